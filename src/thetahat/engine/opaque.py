@@ -1,0 +1,204 @@
+"""Python functions that are called as they are, and differentiated by central differences.
+
+Each step adapts until the function changes well above its rounding and is still nearly straight. So it suits any units,
+an argument of exactly 0, and a narrow peak far from 0.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.graph import CONSTANT, PICK, Array, Expr, Primitive, substitute, walk
+from thetahat.engine.implicit import blank, compute
+from thetahat.errors import ModelError
+
+_TRIES = 6
+#: Levels are tested at the first few points that are differenced, and then now and again.
+_FIRST_TESTS, _TEST_EVERY = 8, 50
+#: A solver's shared steps couple its rows a little, and at absurd values a lot. So a leak must be large, and recur.
+_LEAK, _MOST_LEAKS = 0.01, 2
+
+
+class Opaque:
+    """A function of arrays by row (where `by_row` is true) and of floats. Where it raises, its value is NaN.
+
+    `indexed` maps the position of each indexed parameter to its name and the position of its rows' levels.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., object],
+        by_row: Sequence[bool],
+        rowwise: bool,
+        indexed: Mapping[int, tuple[str, int]] | None = None,
+    ) -> None:
+        self.name, self.function, self.by_row, self.rowwise = name, function, tuple(by_row), rowwise
+        self.indexed = dict(indexed or {})
+        self._differenced: Counter[int] = Counter()
+        self._leaks = 0
+        #: What the function last raised, and whether it ever returned, to explain a fit that found no possible point.
+        self.failure: Exception | None = None
+        self.has_returned = False
+        self._point = lru_cache(maxsize=512)(lambda key: _Point(self, [np.frombuffer(arg) for arg in key]))
+        self._primitives: dict[tuple[int, ...], Primitive] = {}
+
+    def __reduce__(self) -> tuple[type[Opaque], tuple[Any, ...]]:
+        return Opaque, (self.name, self.function, self.by_row, self.rowwise, self.indexed)
+
+    def primitive(self, by: tuple[int, ...] = ()) -> Primitive:
+        """The function, or its derivative by the arguments at the given positions."""
+        if by not in self._primitives:
+
+            def partials(out: Expr, *args: Expr) -> list[Expr]:
+                if len(by) == 2:
+                    raise ModelError(f"This needs third derivatives of {self.name}. Write it with NumPy's ufuncs.")
+                return [self.primitive(tuple(sorted((*by, i))))(*args) for i in range(len(args))]
+
+            self._primitives[by] = Primitive(
+                self.name, Derivative(self, by), partials, rowwise=self.rowwise, origin=(Opaque.primitive, (self, by))
+            )
+        return self._primitives[by]
+
+    def call(self, args: Sequence[Array]) -> Array:
+        """The function at one point, as a flat array."""
+        try:
+            result = np.asarray(
+                self.function(*(a.copy() if row else a[0] for a, row in zip(args, self.by_row, strict=True)))
+            )
+            size = max(map(len, args), default=1)
+            if result.dtype.kind not in "biuf" or (any(self.by_row) and result.size not in (1, size)):
+                raise ValueError(f"it returned {result.dtype} values of shape {result.shape} for {size} rows")
+        except Exception as error:  # the search tries absurd values, at which a user's code may raise anything
+            self.failure = error
+            return np.full(1, np.nan)
+        self.has_returned = True
+        return result.astype(float).ravel()
+
+    def check_levels(self, i: int, leaks: Callable[[Array], bool], args: Sequence[Array]) -> None:
+        """Refuse a function whose rows depend on other levels than their own, as all levels are differenced at once."""
+        name, position = self.indexed[i]
+        self._differenced[i] += 1
+        if self._differenced[i] <= _FIRST_TESTS or self._differenced[i] % _TEST_EVERY == 0:
+            self._leaks += leaks(args[position])
+        if self._leaks > _MOST_LEAKS:
+            raise ModelError(
+                f"The function {self.name} mixes the levels of {name}: a row of its result depends on another level "
+                f"than its own, so its derivatives would be wrong. Give it the levels one by one, as in "
+                f'{self.name}(x, {name}["north"], {name}["south"]), or keep each level\'s rows apart inside it.'
+            )
+
+
+class Derivative:
+    """The NumPy form of an opaque function's primitive."""
+
+    def __init__(self, owner: Opaque, by: tuple[int, ...]) -> None:
+        self.owner, self.by = owner, by
+
+    def __call__(self, *args: Any) -> Array:
+        grids = [np.atleast_2d(np.asarray(arg, dtype=float)) for arg in args]
+        keys = (tuple(grid[i % len(grid)].tobytes() for grid in grids) for i in range(max(map(len, grids), default=1)))
+        with warnings.catch_warnings(action="ignore"):
+            rows = np.array(np.broadcast_arrays(*(self.owner._point(key).derivative(self.by) for key in keys)))
+        shape = np.broadcast_shapes(*map(np.shape, args))
+        return rows.reshape(*shape[:-1], -1) if shape or rows.size > 1 else rows.reshape(())
+
+
+def absorb_arguments(call: Expr) -> Expr:
+    """An opaque call as a function of the parameters and the columns apart. Any other node is returned as it is.
+
+    Differencing moves all the rows of an argument alike. If the function mixes rows, as a convolution does, the chain
+    rule cannot carry that to a parameter that moves each row differently, so such arguments go inside the function.
+    """
+    if call.op.rowwise or not isinstance(derivative := call.op.function, Derivative):
+        return call
+    apart = {node for node in walk(call.args) if node.op is PICK or not (node.by_row and node.by_problem)}
+    inputs = [node for node in walk(call.args, stop=apart) if node in apart and node.op is not CONSTANT]
+    picks = {i: node for i, node in enumerate(inputs) if node.op is PICK and node.by_row}
+    if apart.issuperset(call.args) and not picks:
+        return call
+    bodies = substitute(call.args, {node: blank(i) for i, node in enumerate(inputs)})
+    function = partial(_composed, derivative.owner.function, bodies)
+    indexed = {i: (node.name, len(inputs) + k) for k, (i, node) in enumerate(picks.items())}
+    inputs += [node.args[0] for node in picks.values()]
+    whole = Opaque(derivative.owner.name, function, [node.by_row for node in inputs], rowwise=False, indexed=indexed)
+    return whole.primitive()(*inputs)
+
+
+def _composed(function: Callable[..., object], bodies: Sequence[Expr], *values: object) -> object:
+    return function(*compute(bodies, {blank(i): value for i, value in enumerate(values)}))
+
+
+class _Point:
+    """The function's values around one set of arguments. Derivatives of both orders share them."""
+
+    def __init__(self, owner: Opaque, args: list[Array]) -> None:
+        self.owner, self.args = owner, args
+        self._stencils: dict[int, tuple[float, Array, Array]] = {}
+
+    @cached_property
+    def value(self) -> Array:
+        return self.owner.call(self.args)
+
+    def _moved(self, steps: Mapping[int, float | Array]) -> Array:
+        return self.owner.call([arg + steps.get(i, 0.0) for i, arg in enumerate(self.args)])
+
+    def _largest(self, values: Array) -> float:
+        """The largest size on the rows where the function is finite."""
+        return float(np.where(np.isfinite(self.value), np.abs(values), 0).max())
+
+    def _stencil(self, i: int) -> tuple[float, Array, Array]:
+        """A good step in one argument, and the values a step up and a step down."""
+        if i in self._stencils:
+            return self._stencils[i]
+        size, shrunk = self._largest(self.value), False
+        typical = float(np.where(np.isfinite(self.args[i]), np.abs(self.args[i]), 0).mean())
+        factor = 1.0
+        step = first = 1e-4 * (typical or 1.0)
+        for _ in range(_TRIES):
+            step = float(2.0 ** np.round(np.log2(step * factor)))  # a power of 2 adds almost without rounding
+            up, down = self._moved({i: step}), self._moved({i: -step})
+            slope, bend = self._largest(up - down), self._largest(up + down - 2 * self.value)
+            if not np.isfinite(slope):
+                factor, shrunk = 1e-2, True
+            elif slope < 1e-7 * size and not shrunk:
+                factor = 1e4 if slope == 0 else min(1e4, 1e-5 * size / slope)
+            elif bend > 1e-3 * slope > 1e-11 * size:
+                factor, shrunk = max(1e-3, 2e-4 * slope / bend), True
+            else:
+                break
+        # At the end of the function's domain, one side has to do.
+        up, down = (np.where(np.isfinite(a), a, 2 * self.value - b) for a, b in ((up, down), (down, up)))
+        if i in self.owner.indexed:
+            # Shares stay as they are when all levels move alike, and the step has then grown without limit.
+            self.owner.check_levels(i, partial(self._leaks, i, min(step, first)), self.args)
+        return self._stencils.setdefault(i, (step, up, down))
+
+    def _leaks(self, i: int, step: float, levels: Array) -> bool:
+        """Whether moving some levels moves the rows of others. Any two levels differ in one of their binary digits."""
+        codes = np.unique(levels, return_inverse=True)[1]
+        for digit in range(int(codes.max()).bit_length()):
+            for moving in (codes >> digit & 1 == 0, codes >> digit & 1 == 1):
+                up, down = self._moved({i: step * moving}), self._moved({i: -step * moving})
+                leak, bend = (self._largest(np.where(moving, 0.0, x)) for x in (up - down, up + down - 2 * self.value))
+                if leak > max(_LEAK * self._largest(up - down), 1e-10 * self._largest(self.value), 10 * bend):
+                    return True
+        return False
+
+    def derivative(self, by: tuple[int, ...]) -> Array:
+        if not by or not np.isfinite(self.value).any():
+            return self.value
+        (h, up, down), (k, right, left) = self._stencil(by[0]), self._stencil(by[-1])
+        if len(by) == 1:
+            return (up - down) / (2 * h)
+        if by[0] == by[1]:
+            return (up + down - 2 * self.value) / h / h
+        corners = self._moved({by[0]: h, by[1]: k}) + self._moved({by[0]: -h, by[1]: -k})
+        mixed = (corners + 2 * self.value - up - down - right - left) / (2 * h * k)
+        return np.where(np.isfinite(mixed), mixed, 0.0)

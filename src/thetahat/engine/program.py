@@ -1,0 +1,131 @@
+"""Expressions made ready to run on a batch of problems."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, cached_property, lru_cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Expr, Index, walk
+from thetahat.engine.interpreter import Interpreter
+from thetahat.engine.rows import Rows
+
+if TYPE_CHECKING:
+    from thetahat.engine.kernel.run import Kernel
+
+Evaluator = Literal["auto", "interpreter", "kernel"]
+
+# Costs in units of what a kernel saves on one node for one row, about a nanosecond.
+_BUILD, _BUILD_PER_NODE, _LOAD_LLVM = 2_000_000, 150_000, 50_000_000
+#: How often a solver calls for sums. Values by row are called for less, and gain less.
+_CALLS = {True: 20, False: 3}
+_CROWD = ContextVar("crowd", default=0)
+
+
+@contextmanager
+def crowd(problems: int) -> Iterator[None]:
+    """Choose evaluators as for at least this many problems, so that a solver keeps its kernel as problems finish."""
+    token = _CROWD.set(max(problems, _CROWD.get()))
+    try:
+        yield
+    finally:
+        _CROWD.reset(token)
+
+
+class Program:
+    """Evaluates `outputs` for many problems at once.
+
+    `theta` has one row per problem, and `layout` gives the position in that row of each parameter, and of the first
+    element of each parameter vector. `sets` names each problem's data set in `rows`; None means the first for all.
+    Invalid arithmetic gives NaN or an infinity, never a warning or an error.
+
+    "auto" compiles a kernel when the size of the work repays it. "kernel" compiles whenever it can, which suits a
+    caller that will make very many small calls. With `guarded`, the other sums mean nothing where the first is -inf.
+    """
+
+    def __init__(
+        self, outputs: Sequence[Expr], layout: Mapping[str, int], evaluator: Evaluator = "auto", guarded: bool = False
+    ) -> None:
+        self.outputs, self.layout, self.evaluator, self._guarded = tuple(outputs), dict(layout), evaluator, guarded
+        self._kernels: dict[bool, Kernel | None] = {}
+
+    def sums(self, theta: Array, rows: Rows, sets: Index | None = None) -> Array:
+        """Each output's weighted sum over the rows, shape (problems, outputs)."""
+        sets = _named(sets, theta)
+        if (kernel := self._kernel(len(theta), rows, True)) is None:
+            return self._interpreter.sums(theta, rows, sets)
+        sums, doubtful = kernel.sums(theta, rows, sets)
+        if doubtful is not None:
+            sums[doubtful] = self._interpreter.sums(theta[doubtful], rows, sets[doubtful])
+        return sums
+
+    def values(self, theta: Array, rows: Rows, sets: Index | None = None) -> Array:
+        """Each output by row, unweighted, shape (outputs, problems, rows)."""
+        return (self._kernel(len(theta), rows, False) or self._interpreter).values(theta, rows, _named(sets, theta))
+
+    def runs_on(self, problems: int, rows: Rows, summed: bool = True) -> Literal["interpreter", "kernel"]:
+        """Which evaluator a call of this size to `sums` (or else `values`) uses. Builds the kernel if that is it."""
+        return "interpreter" if self._kernel(problems, rows, summed) is None else "kernel"
+
+    def _kernel(self, problems: int, rows: Rows, summed: bool) -> Kernel | None:
+        if self.evaluator == "interpreter" or not (problems and rows.size and self.outputs):
+            return None
+        if self.evaluator == "auto" and not self._repays(problems, rows, summed):
+            return None
+        if summed not in self._kernels:
+            self._kernels[summed] = _compile(self.outputs, self.layout, summed, self._guarded)
+        return self._kernels[summed]
+
+    def _repays(self, problems: int, rows: Rows, summed: bool) -> bool:
+        """Large data will be passed over many times, however few problems are left. A large batch on small data, such
+        as a search's start values, must repay loading LLVM as well."""
+        build, saving = _BUILD + _BUILD_PER_NODE * self._size, rows.size * self._size
+        if summed and len(self.outputs) > 1:  # derivatives come from a solver's loop
+            problems = _CALLS[summed] * max(problems, _CROWD.get())
+        return _CALLS[summed] * rows.sets * saving > build or problems * saving > build + _LOAD_LLVM
+
+    @cached_property
+    def _size(self) -> int:
+        return sum(node.by_row and node.by_problem for node in walk(self.outputs)) + len(self.outputs)
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(self.outputs, self.layout, self._guarded)
+
+
+def _compile(outputs: Sequence[Expr], layout: Mapping[str, int], summed: bool, guarded: bool) -> Kernel | None:
+    from thetahat.engine.kernel.plan import plan
+
+    if not _has_llvmlite() or (planned := plan(outputs, summed)) is None:
+        return None
+    from thetahat.engine.kernel.run import Kernel
+
+    return Kernel(planned, layout, guarded)
+
+
+@cache
+def _has_llvmlite() -> bool:
+    return find_spec("llvmlite") is not None
+
+
+def _named(sets: Index | None, theta: Array) -> Index:
+    return np.zeros(len(theta), dtype=np.intp) if sets is None else sets
+
+
+def program(
+    outputs: Sequence[Expr], layout: Mapping[str, int], evaluator: Evaluator = "auto", guarded: bool = False
+) -> Program:
+    """A Program, shared with earlier callers that asked for the same one, so that it is built once."""
+    return _shared(tuple(outputs), tuple(layout.items()), evaluator, guarded)
+
+
+@lru_cache(maxsize=512)
+def _shared(
+    outputs: tuple[Expr, ...], layout: tuple[tuple[str, int], ...], evaluator: Evaluator, guarded: bool
+) -> Program:
+    return Program(outputs, dict(layout), evaluator, guarded)
