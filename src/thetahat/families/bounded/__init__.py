@@ -1,0 +1,1 @@
+"""Families on an interval or a circle."""

@@ -1,0 +1,50 @@
+"""The uniform family."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from thetahat.engine.graph import Expr
+from thetahat.engine.ops import exp, log, log1p, where
+from thetahat.families.base import POSITIVE, REAL, Domain
+from thetahat.families.clues import Clues, Values
+from thetahat.families.family import Family
+
+
+def enclose(clues: Clues) -> tuple[Values, Values]:
+    """A low and a high a little outside the values, unless they are known."""
+    margin = (np.ptp(clues.y) or clues.size(clues.y)) / len(clues.y)
+    low, high = clues.y.min() - clues.vary(margin, 1.5), clues.y.max() + clues.vary(margin, 1.5)
+    return clues.given("low", np.nextafter(low, -np.inf)), clues.given("high", np.nextafter(high, np.inf))
+
+
+class Uniform(Family):
+    """Density 1 / (high - low) for low <= y <= high."""
+
+    name, group, support = "uniform", "bounded", Domain(closed_low=True, closed_high=True)
+    arguments: ClassVar = {"low": REAL, "high": REAL}
+    formula, scipy, r = "1 / (high - low)", "uniform(low, high - low)", "dunif(y, low, high)"
+    aliases: ClassVar = {"min": "low", "max": "high", "lower": "low", "upper": "high", "a": "low", "b": "high"}
+
+    def limits(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
+        return low, high
+
+    def implied(self, low: Expr, high: Expr) -> Mapping[str, tuple[Expr, Domain]]:
+        return {"width (high - low)": (high - low, POSITIVE)}
+
+    def logpdf(self, y: Expr, low: Expr, high: Expr) -> Expr:
+        return -log(high - low)
+
+    def tails(self, y: Expr, low: Expr, high: Expr) -> tuple[Expr, Expr]:
+        below, above = (y - low) / (high - low), (high - y) / (high - low)
+        return where(below < 0.5, log(below), log1p(-above)), where(below < 0.5, log1p(-below), log(above))
+
+    def quantile(self, lower: Expr, upper: Expr, low: Expr, high: Expr) -> Expr:
+        return where(lower < upper, low + (high - low) * exp(lower), high - (high - low) * exp(upper))
+
+    def moments(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
+        return (low + high) / 2, (high - low) ** 2 / 12
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        return enclose(clues)

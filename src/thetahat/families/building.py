@@ -1,0 +1,76 @@
+"""From a call in the model text to a distribution, or to a message that says what is wrong with the call."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from thetahat.engine.graph import Expr
+from thetahat.errors import ModelError, suggestion
+from thetahat.families.base import Distribution, Domain
+from thetahat.families.combinators import COMBINATORS
+from thetahat.families.derived import is_constant
+from thetahat.families.family import Family
+from thetahat.families.member import Member, holds
+from thetahat.families.registry import FAMILIES
+
+_ALIASES = {"location": "loc", "prob": "p", "probability": "p"}
+
+
+def build(
+    name: str, args: Sequence[Expr | Distribution], named: Mapping[str, Expr | Distribution], response: Expr
+) -> Distribution:
+    """The family or combinator `name` with these arguments. `response` stands for y inside `density`."""
+    built: Distribution
+    if name in FAMILIES:
+        built = _member(FAMILIES[name], args, named)
+    elif name in COMBINATORS:
+        built = COMBINATORS[name].build(args, named, response)
+    else:
+        raise ModelError(f"There is no family called {name}.{suggestion(name, [*FAMILIES, *COMBINATORS])}")
+    for expr, domain, label in built.arguments():
+        if is_constant(expr) and not holds(domain, expr.number):
+            raise ModelError(f"{label} must be {_describe(domain, expr.number)}, but it is {expr.number:.10g}.")
+    return built
+
+
+def _member(family: Family, args: Sequence[Expr | Distribution], named: Mapping[str, Expr | Distribution]) -> Member:
+    usual, spellings = list(family.arguments), [family.usual, *family.spellings]
+    forms = " or ".join([family.signature, *family.other_signatures])
+    if len(args) > len(usual):
+        count = f"{len(usual)} argument{'s' * (len(usual) > 1)}"
+        raise ModelError(f"{family.name} takes {count}, but has {len(args) + len(named)}. Write {family.signature}.")
+    given = dict(zip(usual, args, strict=False))
+    names = list(dict.fromkeys(name for spelling in spellings for name in spelling.arguments))
+    for written, value in named.items():
+        name = _ALIASES.get(written, written)
+        name = family.aliases.get(name, name)
+        if name not in names:
+            raise ModelError(f"{family.name} has no argument called {written}.{suggestion(written, names)}")
+        if name in given:
+            raise ModelError(f"{family.name} is given its {name} twice. Write {forms}.")
+        given[name] = value
+    values = {name: value for name, value in given.items() if isinstance(value, Expr)}
+    if wrong := [name for name in given if name not in values]:
+        raise ModelError(
+            f"{family.name}'s {wrong[0]} must be a number or an expression, not a distribution. "
+            "To give it one, name it and write a line of its own: name ~ family(...)."
+        )
+    for spelling in spellings:
+        if values.keys() == spelling.arguments.keys():
+            own = [values[name] for name in spelling.arguments]
+            return Member(family.special_case(*spelling.to_usual(*own)), own, spelling)
+    for spelling in spellings:
+        if values.keys() < spelling.arguments.keys():
+            missing = " and ".join(name for name in spelling.arguments if name not in values)
+            raise ModelError(f"{family.name} needs its {missing}. Write {forms}.")
+    raise ModelError(f"{family.name} cannot take {' and '.join(values)} together. Write {forms}.")
+
+
+def _describe(domain: Domain, value: float) -> str:
+    ends = ["finite"] if math.isinf(value) and domain.low == 0 and domain.high == math.inf else []
+    if domain.low > -math.inf:
+        ends.append(f"{'at least' if domain.closed_low else 'above'} {domain.low:g}")
+    if domain.high < math.inf:
+        ends.append(f"{'at most' if domain.closed_high else 'below'} {domain.high:g}")
+    if domain.whole:
+        return ", ".join(["a whole number", *ends])
+    return " and ".join(ends) or ("a number" if domain.closed_high else "a finite number")

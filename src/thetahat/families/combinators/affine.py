@@ -1,0 +1,167 @@
+"""A distribution moved, or stretched."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.engine.graph import ZERO, Array, Expr, constant
+from thetahat.engine.special.stable import ln
+from thetahat.errors import ModelError
+from thetahat.families.base import POSITIVE, REAL, Argument, Domain, Sample, Support
+from thetahat.families.clues import Clues, Values, positive
+from thetahat.families.combinators.call import Call, Combinator, Named, Positional
+from thetahat.families.derived import INF, MINUS_INF, Derived
+from thetahat.families.member import interior
+
+
+class _Affine(Derived):
+    """The distribution of an increasing linear function of the inner one."""
+
+    domain: Domain
+
+    def __init__(self, inner: Derived, by: Expr) -> None:
+        self.inner, self.by, self.discrete = inner, by, inner.discrete
+        self.reliable = inner.reliable and not by.by_problem
+        self.shift, self.scale = (by, constant(1)) if isinstance(self, Shifted) else (ZERO, by)
+
+    def _inward(self, y: Expr) -> Expr:
+        return y if y is INF or y is MINUS_INF else (y - self.shift) / self.scale
+
+    def _outward(self, x: Expr) -> Expr:
+        return x if x is INF or x is MINUS_INF else self.shift + self.scale * x
+
+    def arguments(self) -> list[Argument]:
+        domain = replace(self.domain, whole=self.discrete)
+        return [*self.inner.arguments(), Argument(self.by, domain, f"{self.name}'s by")]
+
+    def map(self, change: Callable[[Expr], Expr]) -> Derived:
+        return type(self)(self.inner.map(change), change(self.by))
+
+    def support(self) -> Support:
+        low, high, *closed = self.inner.support()
+        return Support(self._outward(low), self._outward(high), *closed)
+
+    def span(self) -> tuple[Expr, Expr]:
+        low, high = self.inner.span()
+        return self._outward(low), self._outward(high)
+
+    def logpdf_inside(self, y: Expr) -> Expr:
+        return self.inner.logpdf_inside(self._inward(y)) - ln(self.scale)
+
+    def logpdf(self, y: Expr) -> Expr:
+        return self.inner.logpdf(self._inward(y)) - ln(self.scale)
+
+    def logcdf(self, y: Expr) -> Expr:
+        return self.inner.logcdf(self._inward(y))
+
+    def logsf(self, y: Expr) -> Expr:
+        return self.inner.logsf(self._inward(y))
+
+    def log_between(self, low: Expr, high: Expr) -> Expr:
+        return self.inner.log_between(self._inward(low), self._inward(high))
+
+    def solve(self, lower: Expr, upper: Expr) -> Expr:
+        return self._outward(self.inner.solve(lower, upper))
+
+    def near(self, lower: Expr, upper: Expr) -> Expr:
+        return self._outward(self.inner.near(lower, upper))
+
+    def moments_between(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
+        mean, variance = self.inner.moments_between(self._inward(low), self._inward(high))
+        return self._outward(mean), self.scale * self.scale * variance
+
+    def draw(self, evaluate: Callable[[Expr], Array], rng: np.random.Generator) -> Array:
+        return evaluate(self.shift) + evaluate(self.scale) * self.inner.draw(evaluate, rng)
+
+    def pilot(self, sample: Sample) -> tuple[Expr, Array] | None:
+        if self.by.by_row and self.by.by_problem:
+            rough = sample.values if isinstance(self, Shifted) else positive(np.abs(sample.values))
+            return self.by, interior(self.domain, rough)
+        return self.inner.pilot(self._undo(sample, None)[0])
+
+    def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
+        inner, own = self._undo(sample, rng)
+        return self.inner.guess(inner, rng) + own
+
+    def _undo(self, sample: Sample, rng: np.random.Generator | None) -> tuple[Sample, list[tuple[Expr, float]]]:
+        """The sample as the inner distribution sees it, and the guess at `by` that this took, if any."""
+        by: Values | None = sample.known(self.by)
+        own = []
+        with np.errstate(all="ignore"):
+            if by is None:
+                low, high = self.inner.support()[:2]
+                wanted = {"low": low, "high": high}
+                if not any(sample.known(expr) is None for expr, _, _ in self.inner.arguments()):
+                    wanted["quartile"] = self.inner.quantile(constant(0.75))
+                known = {name: x for name, expr in wanted.items() if (x := sample.known(expr)) is not None}
+                by = float(interior(self.domain, self._start(Clues(sample.values, sample.weights, known, rng))))
+                own = [(self.by, by)]
+            return replace(sample, values=sample.values - by if isinstance(self, Shifted) else sample.values / by), own
+
+    @abstractmethod
+    def _start(self, clues: Clues) -> float:
+        """A guess at `by`, given whichever of the inner low, high and upper quartile are known."""
+
+
+class Shifted(_Affine):
+    """by + X."""
+
+    name, domain = "shifted", REAL
+
+    def _start(self, clues: Clues) -> float:
+        y = clues.y
+        most = float(np.min(y - clues.given("low", -np.inf if "high" in clues.known or y.min() > 0 else 0.0)))
+        least = float(np.max(y - clues.given("high", np.inf)))
+        if "quartile" in clues.known and least < (by := clues.quantiles(y - clues.known["quartile"], 0.75)[0]) < most:
+            return float(by)
+        if np.isfinite(most - least):
+            return least + (most - least) * clues.choose(0.5, 0, 1)
+        # The threshold may lie anywhere from just outside the values to many spreads away.
+        gap = clues.spread(y - clues.median(y)) * np.exp(clues.choose(-np.log(len(y)) / 3, -np.log(10 * len(y)), 3))
+        if np.isfinite(most):
+            return float(np.nextafter(most - gap, -np.inf))
+        return float(np.nextafter(least + gap, np.inf)) if np.isfinite(least) else 0.0
+
+
+class Scaled(_Affine):
+    """by·X, for by > 0."""
+
+    name, domain = "scaled", POSITIVE
+
+    def _start(self, clues: Clues) -> float:
+        y, low, high = clues.y, clues.given("low", -np.inf), clues.given("high", np.inf)
+        least = np.max(np.where(y > 0, y / high, np.where(y < 0, y / low, 0)), initial=0)
+        most = np.min(np.where(np.greater(low, 0), y / low, np.where(np.less(high, 0), y / high, np.inf)))
+        by = clues.quantiles(y / clues.given("quartile", np.nan), 0.75)[0]
+        by = clues.vary(by if by > 0 else clues.spread(y))
+        if least < by < most:
+            return by
+        step = min(clues.vary(len(y) ** -0.5, 1.5), (most / least - 1) / 2)
+        return float(least * (1 + step) if by <= least else most / (1 + step))
+
+
+def _build_shifted(args: Positional, named: Named, response: Expr) -> Shifted:
+    call = Call(SHIFTED.signature, args, named)
+    built = Shifted(call.distribution("f"), call.expression("by"))
+    if built.discrete and built.by.by_problem:
+        raise ModelError("A shift of counts cannot be estimated. Give it as a whole number or a column.")
+    return built
+
+
+def _build_scaled(args: Positional, named: Named, response: Expr) -> Scaled:
+    call = Call(SCALED.signature, args, named)
+    built = Scaled(call.distribution("f"), call.expression("by"))
+    if built.discrete:
+        raise ModelError(
+            f"scaled cannot take {built.inner.name}, whose values are whole numbers. "
+            "Scale its mean instead, as in poisson(rate*exposure), or divide the column before fitting."
+        )
+    return built
+
+
+SHIFTED = Combinator("shifted", "shifted(f, by)", "by + a value from f", _build_shifted)
+SCALED = Combinator("scaled", "scaled(f, by)", "by times a value from f, for by > 0", _build_scaled)

@@ -1,0 +1,51 @@
+"""The Bernoulli family."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from thetahat.engine.graph import ZERO, Array, Expr
+from thetahat.engine.ops import equal, expit, log, log1p, ndtr, times, where
+from thetahat.engine.special.stable import logit
+from thetahat.families.base import PROBABILITY, REAL, Domain
+from thetahat.families.clues import Clues, Values, clip
+from thetahat.families.counts.binomial import Binomial
+from thetahat.families.counts.poisson import Counts
+from thetahat.families.family import Family, Spelling
+
+
+class Bernoulli(Counts):
+    """1 with probability p, and otherwise 0."""
+
+    name, pilot, support = "bernoulli", "p", Domain(0, 1, closed_low=True, closed_high=True, whole=True)
+    arguments: ClassVar = {"p": PROBABILITY}
+    formula, scipy, r = "p^y (1 - p)^(1 - y)", "bernoulli(p)", "dbinom(y, 1, p)"
+    spellings = (Spelling({"logit": REAL}, lambda x: (expit(x),), lambda p: (logit(p),)),)
+
+    def logpdf(self, y: Expr, p: Expr) -> Expr:
+        if p.op is expit or p.op is ndtr:  # a symmetric link needs one call, not two
+            return log(p.op((2 * y - 1) * p.args[0]))
+        return times(y, log(p)) + times(1 - y, log1p(-p))
+
+    def tails(self, y: Expr, p: Expr) -> tuple[Expr, Expr]:
+        return log1p(-p), log(p)
+
+    def quantile(self, lower: Expr, upper: Expr, p: Expr) -> Expr:
+        return where(equal(p, p), upper + 1e-12 < log(p), p)
+
+    def moments(self, p: Expr) -> tuple[Expr, Expr]:
+        return p, p * (1 - p)
+
+    def size_biased(self, p: Expr) -> tuple[Family, Sequence[Expr]]:
+        return Binomial(), (ZERO, p)
+
+    def draw(self, rng: np.random.Generator, p: Array) -> Array:
+        return np.asarray(rng.random(np.shape(p)) < p, dtype=float)
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        margin = 0.5 / (len(clues.y) + 1)
+        return (1 / (1 + clues.vary(1 / clip(clues.mean(clues.y), margin, 1 - margin) - 1)),)
+
+    def rough(self, y: Array, p: Values) -> Array:
+        return (y + 0.5) / 2

@@ -1,0 +1,72 @@
+"""The binomial family."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Expr, Operand
+from thetahat.engine.ops import expit, log, log1p, where
+from thetahat.engine.special.stable import greater, logit
+from thetahat.engine.special.tails import beta_tails
+from thetahat.families.base import COUNT, PROBABILITY, REAL, Domain
+from thetahat.families.clues import Clues, Values, clip
+from thetahat.families.counts.poisson import Counts, log_saturated, log_shortfall
+from thetahat.families.family import Family, Spelling
+
+UP_TO_N = Domain(0, closed_low=True, closed_high=True, whole=True)
+
+
+def log_binomial(y: Expr, n: Expr, p: Expr, q: Expr, log_p: Expr, log_q: Expr) -> Expr:
+    """The log mass, given p, 1 - p and their logarithms: two Poisson counts, given their sum."""
+    shortfall = log_shortfall(y, n * p, log(n) + log_p) + log_shortfall(n - y, n * q, log(n) + log_q)
+    return shortfall + (log_saturated(y) + log_saturated(n - y) - log_saturated(n))
+
+
+def trials(clues: Clues) -> tuple[Values, float]:
+    """The number of trials, and the share of them that succeed, kept off 0 and 1."""
+    n = clues.given("n", np.ceil(max(clues.y.max(), 1) * clues.choose(1.5, 1, 4)))
+    margin = 0.5 / len(clues.y)
+    successes, total = clues.mean(clues.y), clues.mean(n)
+    return n, clip(successes, margin, total - margin) / total if total > 2 * margin else 0.5
+
+
+class Binomial(Counts):
+    """Mass C(n, y) · p^y · (1 - p)^(n - y)."""
+
+    name, pilot, support = "binomial", "p", UP_TO_N
+    arguments: ClassVar = {"n": COUNT, "p": PROBABILITY}
+    formula, scipy, r = "C(n, y) p^y (1 - p)^(n - y)", "binom(n, p)", "dbinom(y, n, p)"
+    aliases: ClassVar = {"size": "n", "trials": "n"}
+    spellings = (Spelling({"n": COUNT, "logit": REAL}, lambda n, x: (n, expit(x)), lambda n, p: (n, logit(p))),)
+
+    def limits(self, n: Expr, p: Expr) -> tuple[Operand, Operand]:
+        return 0, n
+
+    def logpdf(self, y: Expr, n: Expr, p: Expr) -> Expr:
+        return log_binomial(y, n, p, 1 - p, log(p), log1p(-p))
+
+    def tails(self, y: Expr, n: Expr, p: Expr) -> tuple[Expr, Expr]:
+        above, below = beta_tails(y + 1, n - y, logit(p))
+        never, always = log(p) <= -math.inf, log1p(-p) <= -math.inf
+        below = where(y > 0, where(never, 0, where(always, -math.inf, below)), n * log1p(-p))
+        return below, where(y < n - 1, where(never, -math.inf, where(always, 0, above)), n * log(p))
+
+    def moments(self, n: Expr, p: Expr) -> tuple[Expr, Expr]:
+        return n * p, n * p * (1 - p)
+
+    def size_biased(self, n: Expr, p: Expr) -> tuple[Family, Sequence[Expr]]:
+        return self, (greater(n - 1, 0), p)
+
+    def draw(self, rng: np.random.Generator, n: Array, p: Array) -> Array:
+        return np.where(n < 2**62, rng.binomial(np.minimum(n, 2**62).astype(np.int64), p), np.nan)
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        n, p = trials(clues)
+        if "p" in clues.known:
+            n = max(clues.y.max(), clues.mean(clues.y) / clues.mean(clues.known["p"]))
+        return n, 1 / (1 + clues.vary(1 / p - 1))
+
+    def rough(self, y: Array, n: Values, p: Values) -> Array:
+        return (y + 0.5) / (n + 1)

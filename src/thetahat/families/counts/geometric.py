@@ -1,0 +1,43 @@
+"""The geometric family."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from thetahat.engine.graph import Array, Expr, constant
+from thetahat.engine.ops import expit, floor, log, log1p, times
+from thetahat.engine.special.stable import ln
+from thetahat.families.base import POSITIVE
+from thetahat.families.clues import Clues, Values
+from thetahat.families.counts.negative_binomial import SUCCESS, NegativeBinomial
+from thetahat.families.counts.poisson import Counts
+from thetahat.families.family import Family, Spelling
+
+
+class Geometric(Counts):
+    """The number of failures before the first success: mass p·(1 - p)^y."""
+
+    name, pilot = "geometric", "p"
+    arguments: ClassVar = {"p": SUCCESS}
+    formula, scipy, r = "p (1 - p)^y", "geom(p, loc=-1)", "dgeom(y, p)"
+    spellings = (Spelling({"mean": POSITIVE}, lambda mean: (expit(-ln(mean)),), lambda p: ((1 - p) / p,)),)
+
+    def logpdf(self, y: Expr, p: Expr) -> Expr:
+        return log(p) + times(y, log1p(-p))
+
+    def logsf(self, y: Expr, p: Expr) -> Expr:
+        return (y + 1) * log1p(-p)
+
+    def quantile(self, lower: Expr, upper: Expr, p: Expr) -> Expr:
+        return floor(upper / log1p(-p) * (1 - 1e-14))
+
+    def moments(self, p: Expr) -> tuple[Expr, Expr]:
+        return (1 - p) / p, (1 - p) / (p * p)
+
+    def size_biased(self, p: Expr) -> tuple[Family, Sequence[Expr]]:
+        return NegativeBinomial(), (2 * (1 - p) / p, constant(2))
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        return (1 / (1 + clues.vary(clues.mean(clues.y) or 0.5 / len(clues.y))),)
+
+    def rough(self, y: Array, p: Values) -> Array:
+        return 1 / (y + 1.5)

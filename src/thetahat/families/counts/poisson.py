@@ -1,0 +1,77 @@
+"""The Poisson family, and the saddle-point form of its mass (Loader 2000), which the other counts share."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from thetahat.engine.graph import ZERO, Array, Expr
+from thetahat.engine.ops import log, log1p, sqrt, where
+from thetahat.engine.special.stable import LOG_ROOT_2PI, deviance, ln, log1mexp_exp, stirling
+from thetahat.engine.special.tails import gamma_tails
+from thetahat.families.base import COUNT, NON_NEGATIVE
+from thetahat.families.clues import Clues, Values
+from thetahat.families.family import Family
+from thetahat.families.real.normal import normal_quantile
+
+
+def log_saturated(y: Expr) -> Expr:
+    """The log mass at y of the Poisson whose mean is y."""
+    return where(y > 0, -stirling(y) - log(y) / 2 - LOG_ROOT_2PI, 0)
+
+
+def log_shortfall(y: Expr, mean: Expr, log_mean: Expr) -> Expr:
+    """y·log(mean/y) - mean + y: how far the log mass falls short of that. It does not cancel for huge counts."""
+    some = where(y > 0, y, 1)
+    return where(y > 0, some * deviance(mean * (1 / some), log_mean - log(some)), -mean)
+
+
+def poisson_draws(rng: np.random.Generator, mean: Array) -> Array:
+    """Poisson values for any means: NumPy refuses those near the end of its integers, where a normal is exact."""
+    huge = ~(mean < 1e18)
+    counts = np.asarray(rng.poisson(np.where(huge, 0, mean)), dtype=float)
+    return np.where(huge, mean + np.sqrt(mean) * rng.standard_normal(np.shape(mean)), counts) if huge.any() else counts
+
+
+class Counts(Family):
+    """A family on 0, 1, 2, …"""
+
+    group, support = "counts", COUNT
+
+    def near(self, lower: Expr, upper: Expr, *args: Expr) -> Expr:
+        mean, variance = self.moments(*args) or (ZERO, ZERO)
+        return mean + sqrt(variance) * normal_quantile(lower, upper)
+
+
+class Poisson(Counts):
+    """Mass mean^y · exp(-mean) / y!."""
+
+    name, pilot = "poisson", "mean"
+    arguments: ClassVar = {"mean": NON_NEGATIVE}
+    formula, scipy, r = "mean^y exp(-mean) / y!", "poisson(mean)", "dpois(y, mean)"
+    aliases: ClassVar = {"mu": "mean", "lambda": "mean", "rate": "mean"}
+
+    def logpdf(self, y: Expr, mean: Expr) -> Expr:
+        return log_shortfall(y, mean, ln(mean)) + log_saturated(y)
+
+    def tails(self, y: Expr, mean: Expr) -> tuple[Expr, Expr]:
+        if y is ZERO:
+            return -mean, log1mexp_exp(ln(mean))
+        above, below = gamma_tails(y + 1, ln(mean) - log1p(y))
+        return where(y * mean > 0, below, where(y > 0, 0, -mean)), where(mean > 0, above, -math.inf)
+
+    def moments(self, mean: Expr) -> tuple[Expr, Expr]:
+        return mean, mean
+
+    def size_biased(self, mean: Expr) -> tuple[Family, Sequence[Expr]]:
+        return self, (mean,)
+
+    def draw(self, rng: np.random.Generator, mean: Array) -> Array:
+        return poisson_draws(rng, mean)
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        return (clues.vary(clues.mean(clues.y) or 0.5 / len(clues.y)),)
+
+    def rough(self, y: Array, mean: Values) -> Array:
+        return y + 0.5

@@ -1,0 +1,210 @@
+"""A family applied to its arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from thetahat.engine.graph import ZERO, Array, Expr, lift
+from thetahat.engine.implicit import Integral, blank, compute, dependents, variable
+from thetahat.engine.ops import equal, exp, floor, log, logaddexp, times, where
+from thetahat.families.base import Argument, Domain, Sample, Support
+from thetahat.families.clues import Clues, Values
+from thetahat.families.derived import INF, MINUS_INF, Derived, is_finite
+from thetahat.families.family import Family, Spelling
+
+
+class Member(Derived):
+    """A family with its arguments as the user wrote them, in one of its spellings."""
+
+    def __init__(self, family: Family, written: Sequence[Expr], spelling: Spelling | None = None) -> None:
+        self.family, self.written, self.spelling = family, tuple(written), spelling or family.usual
+        self.args = tuple(self.spelling.to_usual(*written))
+        self.name, self.discrete, self.reliable = family.name, family.discrete, family.reliable
+
+    def arguments(self) -> list[Argument]:
+        return list(self._arguments)
+
+    @cached_property
+    def _arguments(self) -> list[Argument]:
+        own = zip(self.spelling.arguments.items(), self.written, strict=True)
+        ranges = {name: (expr, domain) for (name, domain), expr in own} | dict(self.family.implied(*self.args))
+        return [Argument(expr, domain, f"{self.name}'s {name}") for name, (expr, domain) in ranges.items()]
+
+    def map(self, change: Callable[[Expr], Expr]) -> Member:
+        return Member(self.family, [change(expr) for expr in self.written], self.spelling)
+
+    def span(self) -> tuple[Expr, Expr]:
+        return _span(self.family, self.args)
+
+    def support(self) -> Support:
+        low, high = (MINUS_INF, INF) if self.family.period else self.span()
+        return Support(low, high, self.family.support.closed_low, self.family.support.closed_high)
+
+    def logpdf_inside(self, y: Expr) -> Expr:
+        return _logpdf(self.family, y, self.args)
+
+    def logcdf(self, y: Expr) -> Expr:
+        return self._tail(y, upper=False)
+
+    def logsf(self, y: Expr) -> Expr:
+        return self._tail(y, upper=True)
+
+    def _tail(self, y: Expr, upper: bool) -> Expr:
+        low, high = self.span()
+        y = floor(y) if self.discrete else y
+        below, above = (y < low if self.discrete else y <= low), high <= y
+        # A harmless value on rows outside the support spares the evaluators their slow path for NaN.
+        safe = y if (below + above).by_problem else where(below + above, 0 if self.discrete else 0.5, y)
+        first, last = (ZERO, MINUS_INF) if upper else (MINUS_INF, ZERO)
+        return where(below, first, where(above, last, _tails(self.family, safe, self.args)[upper]))
+
+    def log_between(self, low: Expr, high: Expr) -> Expr:
+        period, plain = self.family.period, super().log_between
+        if not period or low is MINUS_INF or high is INF:
+            return plain(low, high)
+        # An arc is turned until it starts on the cdf's own turn. What then runs past the end comes round again.
+        finite = is_finite(high - low)
+        turns = where(finite, period * floor((low - self.span()[0]) / period), 0)
+        wrapped = where(finite, self.logcdf(high - turns - period), MINUS_INF)
+        return where(finite * (high - low >= period), 0, logaddexp(plain(low - turns, high - turns), wrapped))
+
+    def refine_between(self, low: Expr, high: Expr, difference: Expr, gap: Expr) -> Expr:
+        if self.discrete:
+            return where(equal(floor(high) - floor(low), 1), self.logpdf(floor(high)), difference)
+        if not self.family.smooth:
+            return difference
+        # On a very narrow interval the tails cancel, and two Gauss points are exact to rounding.
+        width, span = where(high - low < INF, high - low, 0), self.span()
+        middle = where(width > 0, low + width / 2, 0.5)
+        left, right = (self.logpdf_inside(middle + side * width / math.sqrt(12)) for side in (-1, 1))
+        step = right - left
+        narrow = (gap < 1e-3) * (step * step < 1e-6) * (width > 0) * (span[0] < low) * (high < span[1])
+        return where(narrow, log(width) + (left + right) / 2 + step * step / 8, difference)
+
+    def solve(self, lower: Expr, upper: Expr) -> Expr:
+        closed = self.family.quantile(lower, upper, *self.args)
+        return super().solve(lower, upper) if closed is None else closed
+
+    def near(self, lower: Expr, upper: Expr) -> Expr:
+        closed = self.family.quantile(lower, upper, *self.args)
+        return lift(self.family.near(lower, upper, *self.args)) if closed is None else closed
+
+    def moments_between(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
+        if low is MINUS_INF and high is INF and (closed := self.family.moments(*self.args)) is not None:
+            return closed
+        if self.discrete:
+            once = Member(*self.family.size_biased(*self.args))
+            twice = Member(*once.family.size_biased(*once.args))
+            mass = self.log_between(low, high)
+            mean = times(self.mean(), exp(once.log_between(low - 1, high - 1) - mass))
+            pairs = times(times(self.mean(), once.mean()), exp(twice.log_between(low - 2, high - 2) - mass))
+            return mean, pairs + mean - mean * mean
+        endless = self.family.escapes(*self.args) * equal(high, INF)
+        mean, variance = super().moments_between(low, high)
+        return where(endless, INF, mean), where(endless, INF, variance)
+
+    def draw(self, evaluate: Callable[[Expr], Array], rng: np.random.Generator) -> Array:
+        values = [evaluate(arg) for arg in self.args]
+        domains = self.family.arguments.values()
+        with np.errstate(all="ignore"):
+            # An estimate may land on an infinite limit, as a df does on the normal's.
+            checks = [holds(domain, np.clip(x, -1e308, 1e308)) for domain, x in zip(domains, values, strict=True)]
+            checks += [holds(domain, evaluate(x)) for x, domain in self.family.implied(*self.args).values()]
+            valid = np.all([evaluate(ZERO) == 0, *checks], axis=0)
+            # NumPy's generators raise on an invalid argument. Here it gives NaN, as it does everywhere else.
+            drawn = self.family.draw(rng, *(np.where(valid, x, 1.0) for x in values))
+        return np.where(valid, super().draw(evaluate, rng) if drawn is None else drawn, np.nan)
+
+    def draw_between(
+        self, low: Expr, high: Expr, evaluate: Callable[[Expr], Array], rng: np.random.Generator
+    ) -> Array | None:
+        if not self.family.period or low is MINUS_INF or high is INF:
+            return None
+        y = variable()
+        return Integral(self.logpdf_inside(y), y, low, high).draw(evaluate, rng)
+
+    def pilot(self, sample: Sample) -> tuple[Expr, Array] | None:
+        if self.family.pilot is None:
+            return None
+        names, known = list(self.family.arguments), self._known(sample)
+        place = names.index(self.family.pilot)
+        with np.errstate(all="ignore"):
+            clues = Clues(sample.values, sample.weights, known)
+            starts = zip(names, self.family.start(clues), strict=True)
+            usual: list[Values] = [known.get(name, clues.median(x)) for name, x in starts]
+            usual[place] = self.family.rough(sample.values, *usual)
+            place = list(self.spelling.arguments).index(self.spelling.pilot) if self.spelling.pilot else place
+            values = np.broadcast_to(self._as_written(usual)[place], sample.values.shape)
+            return self.written[place], interior(list(self.spelling.arguments.values())[place], values)
+
+    def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
+        known = self._known(sample)
+        with np.errstate(all="ignore"):
+            clues = Clues(sample.values, sample.weights, known, rng)
+            starts = zip(self.family.arguments, self.family.start(clues), strict=True)
+            values = self._as_written([clues.given(name, x) for name, x in starts])
+            return [
+                (expr, float(interior(domain, clues.median(x))))
+                for (name, domain), expr, x in zip(self.spelling.arguments.items(), self.written, values, strict=True)
+                if name not in known
+            ]
+
+    def _as_written(self, usual: Sequence[Values]) -> list[Array]:
+        """Values of the usual arguments, turned into those of the spelling."""
+        if self.spelling.arguments is self.family.arguments:
+            return [np.asarray(x, float) for x in usual]
+        given = {blank(i): np.asarray(x, float) for i, x in enumerate(usual)}
+        return compute(_formulas(self.spelling.from_usual, len(usual)), given)
+
+    def _known(self, sample: Sample) -> dict[str, Array]:
+        """The arguments that are known, under the names that were written and under the usual ones."""
+        written = [sample.known(expr) for expr in self.written]
+        known = {name: x for name, x in zip(self.spelling.arguments, written, strict=True) if x is not None}
+        if self.spelling.arguments is self.family.arguments:
+            return known
+        given = {blank(i): x for i, x in enumerate(written) if x is not None}
+        missing = [blank(i) for i, x in enumerate(written) if x is None]
+        for name, formula in zip(self.family.arguments, _formulas(self.spelling.to_usual, len(written)), strict=True):
+            if name not in known and not dependents([formula], missing):
+                known[name] = compute([formula], given)[0]
+        return known
+
+
+@lru_cache(maxsize=256)
+def _logpdf(family: Family, y: Expr, args: tuple[Expr, ...]) -> Expr:
+    """Stable forms take milliseconds to build, and every fit asks for them several times."""
+    return family.logpdf(y, *args)
+
+
+@lru_cache(maxsize=256)
+def _span(family: Family, args: tuple[Expr, ...]) -> tuple[Expr, Expr]:
+    low, high = family.limits(*args)
+    return lift(low), lift(high)
+
+
+@lru_cache(maxsize=256)
+def _tails(family: Family, y: Expr, args: tuple[Expr, ...]) -> tuple[Expr, Expr]:
+    return family.tails(y, *args)
+
+
+@lru_cache(maxsize=256)
+def _formulas(conversion: Callable[..., Sequence[Expr]], size: int) -> Sequence[Expr]:
+    return conversion(*map(blank, range(size)))
+
+
+def holds(domain: Domain, x: Values) -> Array:
+    """Where x lies in the domain."""
+    above = np.greater_equal(x, domain.low) if domain.closed_low else np.greater(x, domain.low)
+    below = np.less_equal(x, domain.high) if domain.closed_high else np.less(x, domain.high)
+    return np.asarray(above & below & (np.floor(x) == x if domain.whole else True))
+
+
+def interior(domain: Domain, x: Values) -> Array:
+    """x, with a plain value of the domain wherever x is not strictly inside it."""
+    plain = 0.0 if domain.low == -math.inf else min(domain.low + 1, (domain.low + domain.high) / 2)
+    x = np.ceil(x) if domain.whole else x
+    return np.where((x > domain.low) & (x < domain.high), x, plain)

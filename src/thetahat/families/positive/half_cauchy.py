@@ -1,0 +1,41 @@
+"""The half-Cauchy family."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+from thetahat.engine.graph import Array, Expr, constant
+from thetahat.engine.ops import arctan, exp, log, log1p, tan, where
+from thetahat.engine.special.stable import lesser, ln
+from thetahat.families.base import NON_NEGATIVE, POSITIVE
+from thetahat.families.clues import Clues, Values, positive
+from thetahat.families.family import Family
+
+
+class HalfCauchy(Family):
+    """The absolute value of cauchy(0, scale)."""
+
+    name, group, pilot, support = "half_cauchy", "positive", "scale", NON_NEGATIVE
+    arguments: ClassVar = {"scale": POSITIVE}
+    formula, scipy, r = "2 / (π scale (1 + (y/scale)²))", "halfcauchy(scale=scale)", "2*dcauchy(y, 0, scale)"
+    aliases: ClassVar = {"sigma": "scale"}
+
+    def logpdf(self, y: Expr, scale: Expr) -> Expr:
+        return -log1p((y * (1 / scale)) ** 2) - (ln(scale) + math.log(math.pi / 2))
+
+    def tails(self, y: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        below, above = 2 / math.pi * arctan(y / scale), 2 / math.pi * arctan(scale / y)
+        return where(y < scale, log(below), log1p(-above)), where(y < scale, log1p(-below), log(above))
+
+    def quantile(self, lower: Expr, upper: Expr, scale: Expr) -> Expr:
+        slope = tan(math.pi / 2 * exp(lesser(lower, upper)))
+        return scale * where(upper < lower, 1 / slope, slope)
+
+    def moments(self, scale: Expr) -> tuple[Expr, Expr]:
+        return constant(math.inf), constant(math.inf)
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        return (clues.vary(clues.spread(clues.y)),)
+
+    def rough(self, y: Array, scale: Values) -> Array:
+        return positive(y)

@@ -1,0 +1,49 @@
+"""The half-normal family."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from thetahat.engine.graph import Array, Expr, Primitive
+from thetahat.engine.ops import erf, exp, log, log1mexp, log1p, log_ndtr, where
+from thetahat.engine.special.stable import LOG_ROOT_2PI, ln, ndtri_exp
+from thetahat.families.base import NON_NEGATIVE, POSITIVE
+from thetahat.families.clues import Clues, Values, positive
+from thetahat.families.family import Family
+
+_ERFINV = Primitive("erfinv", special.erfinv, lambda out, x: (math.sqrt(math.pi) / 2 * exp(out * out),))
+
+
+class HalfNormal(Family):
+    """The absolute value of normal(0, scale)."""
+
+    name, group, pilot, support = "half_normal", "positive", "scale", NON_NEGATIVE
+    arguments: ClassVar = {"scale": POSITIVE}
+    formula, scipy, r = "√(2/π) exp(-y² / (2 scale²)) / scale", "halfnorm(scale=scale)", "2*dnorm(y, 0, scale)"
+    aliases: ClassVar = {"sd": "scale", "sigma": "scale"}
+
+    def logpdf(self, y: Expr, scale: Expr) -> Expr:
+        return -((y * (1 / scale)) ** 2) / 2 - (ln(scale) + (LOG_ROOT_2PI - math.log(2)))
+
+    def tails(self, y: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        z = y / scale
+        below, above = erf(z / math.sqrt(2)), math.log(2) + log_ndtr(-z)
+        return where(z < 1, log(below), log1mexp(above)), where(z < 1, log1p(-below), above)
+
+    def quantile(self, lower: Expr, upper: Expr, scale: Expr) -> Expr:
+        return scale * where(lower < upper, math.sqrt(2) * _ERFINV(exp(lower)), -ndtri_exp(upper - math.log(2)))
+
+    def moments(self, scale: Expr) -> tuple[Expr, Expr]:
+        return math.sqrt(2 / math.pi) * scale, (1 - 2 / math.pi) * scale * scale
+
+    def draw(self, rng: np.random.Generator, scale: Array) -> Array:
+        return np.abs(rng.normal(0, scale))
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        return (clues.vary(clues.size(clues.y, 2)),)
+
+    def rough(self, y: Array, scale: Values) -> Array:
+        return positive(y) * math.sqrt(math.pi / 2)

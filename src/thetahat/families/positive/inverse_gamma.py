@@ -1,0 +1,52 @@
+"""The inverse gamma family."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Expr
+from thetahat.engine.ops import log, where
+from thetahat.engine.special.stable import ln, log_gamma_kernel
+from thetahat.engine.special.tails import gamma_tails
+from thetahat.families.base import POSITIVE
+from thetahat.families.clues import Clues, Values, positive
+from thetahat.families.family import Family
+from thetahat.families.positive.gamma import gamma_shape, near_gamma_quantile
+
+
+class InverseGamma(Family):
+    """1/y is gamma(shape, rate=scale)."""
+
+    name, group, pilot, support = "inverse_gamma", "positive", "scale", POSITIVE
+    arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
+    formula = "scale^shape y^(-shape - 1) exp(-scale/y) / Γ(shape)"
+    scipy, r = "invgamma(shape, scale=scale)", "dgamma(1/y, shape, scale)/y^2"
+    aliases: ClassVar = {"alpha": "shape", "beta": "scale"}
+
+    def logpdf(self, y: Expr, shape: Expr, scale: Expr) -> Expr:
+        return log_gamma_kernel(shape, scale / shape * (1 / y), ln(scale) - ln(shape) - log(y)) - log(y)
+
+    def tails(self, y: Expr, shape: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        above, below = gamma_tails(shape, ln(scale) - ln(shape) - log(y))
+        return below, above
+
+    def near(self, lower: Expr, upper: Expr, shape: Expr, scale: Expr) -> Expr:
+        return scale / near_gamma_quantile(upper, lower, shape)
+
+    def moments(self, shape: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        mean = scale / (shape - 1)
+        return where(shape > 1, mean, math.inf), where(shape > 2, mean * mean / (shape - 2), math.inf)
+
+    def draw(self, rng: np.random.Generator, shape: Array, scale: Array) -> Array:
+        return np.minimum(scale / rng.standard_gamma(shape), np.finfo(float).max)
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        inverse = clues.given("scale", 1.0) / positive(clues.y)
+        mean = clues.mean(inverse)
+        shape = clues.given("shape", clues.vary(mean if "scale" in clues.known else gamma_shape(clues, inverse / mean)))
+        return shape, shape / mean * clues.vary(1, 0.3)
+
+    def rough(self, y: Array, shape: Values, scale: Values) -> Array:
+        return shape * positive(y)

@@ -1,0 +1,47 @@
+"""The log-logistic, or Fisk, family."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from thetahat.engine.graph import ONE, Array, Expr
+from thetahat.engine.ops import exp, log, log_expit
+from thetahat.engine.special.stable import ln
+from thetahat.families.base import POSITIVE
+from thetahat.families.clues import Clues, Values, positive
+from thetahat.families.family import Family
+from thetahat.families.positive.burr import burr_moments
+
+
+class Loglogistic(Family):
+    """P(Y <= y) = t / (1 + t), with t = (y/scale)^shape, for y > 0."""
+
+    name, group, pilot, support = "loglogistic", "positive", "scale", POSITIVE
+    arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
+    formula = "(shape/y) t / (1 + t)², t = (y/scale)^shape"
+    scipy, r = "fisk(shape, scale=scale)", "actuar::dllogis(y, shape, scale = scale)"
+    aliases: ClassVar = {"median": "scale"}
+
+    def logpdf(self, y: Expr, shape: Expr, scale: Expr) -> Expr:
+        z = shape * (log(y) - ln(scale))
+        return 2 * log_expit(z) - z + ln(shape) - log(y)
+
+    def tails(self, y: Expr, shape: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        z = shape * (log(y) - ln(scale))
+        return log_expit(z), log_expit(-z)
+
+    def quantile(self, lower: Expr, upper: Expr, shape: Expr, scale: Expr) -> Expr:
+        return scale * exp((lower - upper) / shape)
+
+    def moments(self, shape: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        return burr_moments(shape, ONE, scale)
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        logs = clues.logs()
+        centre = np.log(clues.given("scale", np.exp(clues.locate(logs))))
+        return clues.vary(math.pi / math.sqrt(3) / clues.log_sd(logs - centre)), np.exp(centre)
+
+    def rough(self, y: Array, shape: Values, scale: Values) -> Array:
+        return positive(y)

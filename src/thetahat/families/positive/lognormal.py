@@ -1,0 +1,59 @@
+"""The lognormal family."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Expr
+from thetahat.engine.ops import exp, expm1, log, log1p, log_ndtr, sqrt
+from thetahat.engine.special.stable import LOG_ROOT_2PI, ln
+from thetahat.families.base import POSITIVE, REAL
+from thetahat.families.clues import Clues, Values, positive
+from thetahat.families.family import Family, Spelling
+from thetahat.families.real.normal import normal_quantile
+
+
+class Lognormal(Family):
+    """log y is normal(meanlog, sdlog)."""
+
+    name, group, pilot, support = "lognormal", "positive", "meanlog", POSITIVE
+    arguments: ClassVar = {"meanlog": REAL, "sdlog": POSITIVE}
+    formula = "exp(-z²/2) / (y sdlog √(2π)), z = (log y - meanlog)/sdlog"
+    scipy, r = "lognorm(sdlog, scale=exp(meanlog))", "dlnorm(y, meanlog, sdlog)"
+    aliases: ClassVar = {"mu": "meanlog", "sigma": "sdlog"}
+    spellings = (
+        Spelling({"median": POSITIVE, "sdlog": POSITIVE}, lambda m, s: (ln(m), s), lambda m, s: (exp(m), s)),
+        Spelling(
+            {"mean": POSITIVE, "sd": POSITIVE},
+            lambda mean, sd: (ln(mean) - log1p((sd / mean) ** 2) / 2, sqrt(log1p((sd / mean) ** 2))),
+            lambda m, s: (exp(m + s * s / 2), exp(m + s * s / 2) * sqrt(expm1(s * s))),
+        ),
+    )
+
+    def logpdf(self, y: Expr, meanlog: Expr, sdlog: Expr) -> Expr:
+        z = (log(y) - meanlog) * (1 / sdlog)
+        return -0.5 * (z * z) - (ln(sdlog) + LOG_ROOT_2PI) - log(y)
+
+    def tails(self, y: Expr, meanlog: Expr, sdlog: Expr) -> tuple[Expr, Expr]:
+        return log_ndtr((log(y) - meanlog) / sdlog), log_ndtr((meanlog - log(y)) / sdlog)
+
+    def quantile(self, lower: Expr, upper: Expr, meanlog: Expr, sdlog: Expr) -> Expr:
+        return exp(meanlog + sdlog * normal_quantile(lower, upper))
+
+    def moments(self, meanlog: Expr, sdlog: Expr) -> tuple[Expr, Expr]:
+        return exp(meanlog + sdlog * sdlog / 2), exp(2 * meanlog + sdlog * sdlog) * expm1(sdlog * sdlog)
+
+    def draw(self, rng: np.random.Generator, meanlog: Array, sdlog: Array) -> Array:
+        return rng.lognormal(meanlog, sdlog)
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        logs = clues.logs()
+        if "mean" in clues.known:
+            sdlog = clues.vary(clues.log_sd(logs - np.log(clues.known["mean"])))
+            return np.log(clues.known["mean"]) - sdlog**2 / 2, sdlog
+        meanlog = clues.given("meanlog", clues.locate(logs) if clues.rng else clues.mean(logs))
+        return meanlog, clues.vary(clues.size(logs - meanlog, 2) if np.ptp(logs) else 1.0)
+
+    def rough(self, y: Array, meanlog: Values, sdlog: Values) -> Array:
+        return np.log(positive(y))

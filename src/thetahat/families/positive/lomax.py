@@ -1,0 +1,48 @@
+"""The Lomax family, or Pareto type II."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Expr
+from thetahat.engine.ops import expm1, log1p, where
+from thetahat.engine.special.stable import ln
+from thetahat.families.base import NON_NEGATIVE, POSITIVE
+from thetahat.families.clues import Clues, Values, positive
+from thetahat.families.family import Family
+from thetahat.families.positive.gpd import gpd_start
+
+
+class Lomax(Family):
+    """P(Y > y) = (1 + y/scale)^-shape for y >= 0. It tends to an exponential as both arguments grow."""
+
+    name, group, pilot, support, reliable = "lomax", "positive", "scale", NON_NEGATIVE, False
+    guesses = 1
+    arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
+    formula = "(shape/scale) (1 + y/scale)^(-shape - 1)"
+    scipy, r = "lomax(shape, scale=scale)", "actuar::dpareto(y, shape, scale)"
+    aliases: ClassVar = {"alpha": "shape", "lambda": "scale"}
+
+    def logpdf(self, y: Expr, shape: Expr, scale: Expr) -> Expr:
+        return (ln(shape) - ln(scale)) - (shape + 1) * log1p(y * (1 / scale))
+
+    def logsf(self, y: Expr, shape: Expr, scale: Expr) -> Expr:
+        return -shape * log1p(y * (1 / scale))
+
+    def quantile(self, lower: Expr, upper: Expr, shape: Expr, scale: Expr) -> Expr:
+        return scale * expm1(-upper / shape)
+
+    def moments(self, shape: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        mean = scale / (shape - 1)
+        return where(shape > 1, mean, math.inf), where(shape > 2, mean * mean * shape / (shape - 2), math.inf)
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        if "scale" in clues.known:
+            return clues.vary(1 / clues.size(np.log1p(clues.y / clues.known["scale"]))), clues.known["scale"]
+        shape = clues.given("shape", 1 / gpd_start(clues, clues.y, 0.05)[1])
+        return shape, clues.spread(clues.y) / np.expm1(math.log(2) / shape)
+
+    def rough(self, y: Array, shape: Values, scale: Values) -> Array:
+        return np.asarray(positive(y) / np.expm1(math.log(2) / shape))

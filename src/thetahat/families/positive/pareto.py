@@ -1,0 +1,49 @@
+"""The Pareto family, type I."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Expr, Operand
+from thetahat.engine.ops import exp, log, where
+from thetahat.engine.special.stable import ln
+from thetahat.families.base import NON_NEGATIVE, POSITIVE
+from thetahat.families.clues import Clues, Values, positive
+from thetahat.families.family import Family
+
+
+class Pareto(Family):
+    """P(Y > y) = (scale/y)^shape for y >= scale."""
+
+    name, group, pilot, support = "pareto", "positive", "shape", NON_NEGATIVE
+    arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
+    formula = "shape scale^shape / y^(shape + 1)"
+    scipy, r = "pareto(shape, scale=scale)", "actuar::dpareto1(y, shape, scale)"
+    aliases: ClassVar = {"alpha": "shape", "xmin": "scale", "minimum": "scale"}
+
+    def limits(self, shape: Expr, scale: Expr) -> tuple[Operand, Operand]:
+        return scale, math.inf
+
+    def logpdf(self, y: Expr, shape: Expr, scale: Expr) -> Expr:
+        return ln(shape) - shape * (log(y) - ln(scale)) - log(y)
+
+    def logsf(self, y: Expr, shape: Expr, scale: Expr) -> Expr:
+        return -shape * log(y / scale)
+
+    def quantile(self, lower: Expr, upper: Expr, shape: Expr, scale: Expr) -> Expr:
+        return scale * exp(-upper / shape)
+
+    def moments(self, shape: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        excess = scale / (shape - 1)
+        return where(shape > 1, shape * excess, math.inf), where(shape > 2, excess**2 * shape / (shape - 2), math.inf)
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        logs = clues.logs()
+        margin = clues.vary(max(clues.median(logs) - logs.min(), 1e-6) / (len(logs) + 1))
+        edge = np.log(clues.given("scale", np.exp(logs.min() - margin)))
+        return clues.vary(1 / clues.mean(logs - edge)), np.exp(edge)
+
+    def rough(self, y: Array, shape: Values, scale: Values) -> Array:
+        return 1 / (np.maximum(np.log(positive(y) / scale), 0) + 0.1 / shape)

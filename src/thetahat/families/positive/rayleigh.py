@@ -1,0 +1,40 @@
+"""The Rayleigh family."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+from thetahat.engine.graph import Array, Expr
+from thetahat.engine.ops import exp, log
+from thetahat.engine.special.stable import ln, log1mexp_exp
+from thetahat.families.base import POSITIVE
+from thetahat.families.clues import Clues, Values, positive
+from thetahat.families.family import Family
+from thetahat.families.real.gumbel import log_hazard
+
+
+class Rayleigh(Family):
+    """Density y/scale² · exp(-y² / (2·scale²)) for y > 0."""
+
+    name, group, pilot, support = "rayleigh", "positive", "scale", POSITIVE
+    arguments: ClassVar = {"scale": POSITIVE}
+    formula, scipy, r = "(y/scale²) exp(-y² / (2 scale²))", "rayleigh(scale=scale)", "dweibull(y, 2, sqrt(2)*scale)"
+    aliases: ClassVar = {"sigma": "scale"}
+
+    def logpdf(self, y: Expr, scale: Expr) -> Expr:
+        return log(y) - 2 * ln(scale) - (y * (1 / scale)) ** 2 / 2
+
+    def tails(self, y: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        return log1mexp_exp(2 * (log(y) - ln(scale)) - math.log(2)), -((y * (1 / scale)) ** 2) / 2
+
+    def quantile(self, lower: Expr, upper: Expr, scale: Expr) -> Expr:
+        return scale * math.sqrt(2) * exp(log_hazard(upper, lower) / 2)
+
+    def moments(self, scale: Expr) -> tuple[Expr, Expr]:
+        return math.sqrt(math.pi / 2) * scale, (2 - math.pi / 2) * scale * scale
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        return (clues.vary(clues.size(clues.y, 2) / math.sqrt(2)),)
+
+    def rough(self, y: Array, scale: Values) -> Array:
+        return positive(y) / math.sqrt(math.pi / 2)

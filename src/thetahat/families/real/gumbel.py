@@ -1,0 +1,48 @@
+"""The Gumbel family, for maxima."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from thetahat.engine.graph import Expr
+from thetahat.engine.ops import exp, log, where
+from thetahat.engine.special.stable import ln, log1mexp_exp
+from thetahat.families.base import POSITIVE, REAL
+from thetahat.families.clues import Clues, Values
+from thetahat.families.family import Family
+
+
+def log_hazard(log_tail: Expr, log_other: Expr) -> Expr:
+    """log(-log_tail), still accurate when the other tail is so small that log_tail rounds to 0."""
+    return where(log_other < -40, log_other, log(-log_tail))
+
+
+class Gumbel(Family):
+    """Density exp(-z - exp(-z)) / scale, with z = (y - loc)/scale."""
+
+    name, group, pilot = "gumbel", "real", "loc"
+    arguments: ClassVar = {"loc": REAL, "scale": POSITIVE}
+    formula = "exp(-z - exp(-z)) / scale, z = (y - loc)/scale"
+    scipy, r = "gumbel_r(loc, scale)", "evd::dgumbel(y, loc, scale)"
+    aliases: ClassVar = {"mu": "loc", "sigma": "scale", "beta": "scale"}
+
+    def logpdf(self, y: Expr, loc: Expr, scale: Expr) -> Expr:
+        below = (loc - y) * (1 / scale)
+        return below - exp(below) - ln(scale)
+
+    def tails(self, y: Expr, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        return -exp((loc - y) / scale), log1mexp_exp((loc - y) / scale)
+
+    def quantile(self, lower: Expr, upper: Expr, loc: Expr, scale: Expr) -> Expr:
+        return loc - scale * log_hazard(lower, upper)
+
+    def moments(self, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        return loc + np.euler_gamma * scale, math.pi**2 / 6 * scale * scale
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        residuals = clues.y - clues.given("loc", 0.0)
+        lowest = residuals.min() - (0 if "loc" in clues.known else clues.mean(residuals))
+        scale = clues.given("scale", max(clues.vary(clues.sd(residuals) * math.sqrt(6) / math.pi), -lowest / 8))
+        return clues.mean(clues.y - np.euler_gamma * scale), scale

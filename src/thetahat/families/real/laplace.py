@@ -1,0 +1,42 @@
+"""The Laplace, or double exponential, family."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+from thetahat.engine.graph import Expr
+from thetahat.engine.ops import exp, log1p, where
+from thetahat.engine.special.stable import ln
+from thetahat.families.base import POSITIVE, REAL
+from thetahat.families.clues import Clues, Values
+from thetahat.families.family import Family
+
+
+def _log_tail(z: Expr) -> Expr:
+    return where(z > 0, -z - math.log(2), log1p(-exp(z) / 2))
+
+
+class Laplace(Family):
+    """Density exp(-|z|) / (2·scale), with z = (y - loc)/scale."""
+
+    name, group, pilot, smooth = "laplace", "real", "loc", False
+    arguments: ClassVar = {"loc": REAL, "scale": POSITIVE}
+    formula = "exp(-|z|) / (2 scale), z = (y - loc)/scale"
+    scipy, r = "laplace(loc, scale)", "extraDistr::dlaplace(y, loc, scale)"
+    aliases: ClassVar = {"mu": "loc", "b": "scale"}
+
+    def logpdf(self, y: Expr, loc: Expr, scale: Expr) -> Expr:
+        return -abs((y - loc) * (1 / scale)) - (ln(scale) + math.log(2))
+
+    def tails(self, y: Expr, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        return _log_tail((loc - y) / scale), _log_tail((y - loc) / scale)
+
+    def quantile(self, lower: Expr, upper: Expr, loc: Expr, scale: Expr) -> Expr:
+        return loc + scale * where(lower < upper, lower + math.log(2), -upper - math.log(2))
+
+    def moments(self, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        return loc, 2 * scale * scale
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        loc = clues.given("loc", clues.locate(clues.y))
+        return loc, clues.vary(clues.size(clues.y - loc))

@@ -1,0 +1,53 @@
+"""Student's t family."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from thetahat.engine.graph import Array, Expr, Primitive
+from thetahat.engine.ops import exp, where
+from thetahat.engine.special.stable import lesser, ln
+from thetahat.engine.special.tails import log_student_density, student_tails
+from thetahat.families.base import POSITIVE, REAL
+from thetahat.families.clues import Clues, Values
+from thetahat.families.family import Family
+
+_STDTRIT = Primitive("stdtrit", special.stdtrit)
+
+
+class StudentT(Family):
+    """Density proportional to (1 + z²/df)^(-(df + 1)/2), with z = (y - loc)/scale. It is normal at df = inf."""
+
+    name, group, pilot, reliable = "student_t", "real", "loc", False
+    arguments: ClassVar = {"df": POSITIVE, "loc": REAL, "scale": POSITIVE}
+    formula = "(1 + z²/df)^(-(df + 1)/2) / (scale √df B(df/2, 1/2)), z = (y - loc)/scale"
+    scipy, r = "t(df, loc, scale)", "dt((y - loc)/scale, df)/scale"
+    aliases: ClassVar = {"nu": "df", "mu": "loc", "sigma": "scale"}
+
+    def logpdf(self, y: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
+        return log_student_density(df, (y - loc) * (1 / scale)) - ln(scale)
+
+    def tails(self, y: Expr, df: Expr, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        return student_tails(df, (y - loc) / scale)
+
+    def near(self, lower: Expr, upper: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
+        return loc + where(lower < upper, scale, -scale) * _STDTRIT(df, exp(lesser(lower, upper)))
+
+    def moments(self, df: Expr, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
+        variance = where(df > 2, scale * scale / (1 - 2 / df), math.inf)
+        return where(df > 1, loc, math.nan), where(df > 1, variance, math.nan)
+
+    def draw(self, rng: np.random.Generator, df: Array, loc: Array, scale: Array) -> Array:
+        return loc + scale * rng.standard_t(np.minimum(df, 1e30))
+
+    def start(self, clues: Clues) -> Sequence[Values]:
+        loc = clues.given("loc", clues.locate(clues.y))
+        middle = clues.spread(clues.y - loc)
+        candidates = np.array([0.3, 0.5, 1, 2, 3, 5, 10, 30])
+        ratios = special.stdtrit(candidates, 0.95) / special.stdtrit(candidates, 0.75)
+        observed = clues.quantiles(np.abs(clues.y - loc), 0.9)[0] / middle
+        df = clues.given("df", clues.vary(float(candidates[np.argmin(np.abs(np.log(ratios / observed)))]), 1))
+        return df, loc, clues.vary(middle / float(special.stdtrit(clues.median(df), 0.75)))
