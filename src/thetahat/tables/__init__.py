@@ -1,0 +1,7 @@
+"""Files, frames and arrays in; frames and CSV out."""
+
+from thetahat.tables.output import make_frame, write_csv
+from thetahat.tables.sources import read
+from thetahat.tables.table import Table
+
+__all__ = ["Table", "make_frame", "read", "write_csv"]

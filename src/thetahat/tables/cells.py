@@ -1,0 +1,182 @@
+"""What the text of a cell means: a number, a label or nothing."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+# Never a label, whatever else the column holds.
+_VOID = frozenset({"", "#N/A", "<NA>", "NaN", "nan", "NaT", "\\N"})
+# Empty among numbers, but possibly a true label among words (NA is Namibia, and sodium).
+_MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "null", "none", "missing", "#n/a", "#na", "<na>", "\\n"}
+    | {"(null)", ".", "..", "...", "-", "--", "---", "–", "—", "?"}
+)
+_TRUTH = {"false": 0.0, "true": 1.0}
+_INFINITY = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
+_PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_SPACED = re.compile(r"[+-]?[1-9][0-9]{0,2}([ '][0-9]{3})+([.,][0-9]*)?")
+_EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_GROUPED = {
+    ",": re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{2})*(,[0-9]{3})+(\.[0-9]*)?"),  # pairs are India's lakhs
+    ".": re.compile(r"[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]*)?"),
+}
+_OTHER = {",": ".", ".": ","}
+_TYPOGRAPHY = str.maketrans("−–‐‑－’\u00a0\u202f\u2009０１２３４５６７８９．", "-----'   0123456789.")
+_DATE = re.compile(
+    r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([ T].*)?|\d+:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?|\d+ days?\b.*"
+)
+_ZERO_LED = re.compile(r"[+-]?0[0-9]")
+_WHOLE = re.compile(r"(-?[0-9]+)\.0+")
+
+TIME_ADVICE = (
+    "Dates, times and durations have no single unit, so convert them to numbers first, such as days since a start: "
+    "in polars (t - t.min()).dt.total_days(), in pandas (t - t.min()).dt.days, in a spreadsheet =A2-A$2."
+)
+
+
+def strip(text: str) -> str:
+    """The text without outer white space, invisible kinds included."""
+    return text.strip().strip("\ufeff\u200b").strip()
+
+
+def is_missing(text: str) -> bool:
+    """Whether the text is a usual spelling of "no value" in a column of numbers."""
+    return text.lower() in _MISSING
+
+
+def is_plain(text: str) -> bool:
+    """Whether the text is a number as programs write it."""
+    return _PLAIN.fullmatch(text) is not None
+
+
+def is_number(text: str) -> bool:
+    """Whether the text is a number under some convention."""
+    return _reading(text) is not None
+
+
+def decimal_marks(texts: Iterable[str]) -> frozenset[str]:
+    """The marks that some of the texts can only be using as a decimal mark."""
+    return frozenset(reading[1] for text in texts if (reading := _reading(text)) and reading[1] in _OTHER)
+
+
+def _reading(text: str) -> tuple[str, str, str] | None:
+    """A number as (its plain spelling, its decimal mark, its grouping mark). The decimal mark of 1,234 is "?"."""
+    if not text.isascii():
+        text = text.translate(_TYPOGRAPHY)
+    if _EITHER.fullmatch(text):
+        return text, "?", text[-4]
+    if _PLAIN.fullmatch(text):
+        return text, "." if "." in text else "", ""
+    if _SPACED.fullmatch(text):
+        text = text.replace(" ", "").replace("'", "")
+    if _PLAIN.fullmatch(plain := text.replace(",", ".")):
+        return plain, "," if "," in text else "." if "." in text else "", ""
+    for mark, pattern in _GROUPED.items():
+        if pattern.fullmatch(text):
+            return text.replace(mark, "").replace(",", "."), _OTHER[mark], mark
+    return (text.replace("∞", "inf"), "", "") if _INFINITY.fullmatch(text) else None
+
+
+def respell(texts: Sequence[str], marks: frozenset[str]) -> tuple[list[str], dict[int, str]]:
+    """One column's texts as `float` takes them ("nan" for none), and the trouble with each that has no sure value.
+
+    The column's own cells settle whether 1,234 and 1.234 hold a decimal mark or a thousands separator.
+    Where they are silent, `marks` are the decimal marks known from outside.
+    """
+    readings = [_reading(text) for text in texts]
+    decimal = [reading[1] for reading in readings if reading and reading[1] in _OTHER]
+    grouping = {reading[2] for reading in readings if reading and reading[1] != "?"}
+    usual = max(".,", key=decimal.count) if decimal else next(iter(marks)) if len(marks) == 1 else None
+    if usual and not decimal and _looks_grouped(texts):
+        usual = None
+    plain, troubles = ["nan"] * len(texts), {}
+    for i, (text, reading) in enumerate(zip(texts, readings, strict=True)):
+        if reading is None:
+            if text.lower() in _TRUTH:
+                plain[i] = str(_TRUTH[text.lower()])
+            elif not is_missing(text):
+                troubles[i] = "text"
+        elif reading[1] != "?":
+            if reading[1] in ("", usual):
+                plain[i] = reading[0]
+            else:
+                troubles[i] = "mixed"
+        elif reading[2] == usual:
+            plain[i] = reading[0].replace(",", ".")
+        elif reading[2] in grouping:
+            plain[i] = reading[0].replace(reading[2], "")
+        else:
+            troubles[i] = "ambiguous"
+    return plain, troubles
+
+
+def _looks_grouped(texts: Sequence[str]) -> bool:
+    """Whether 1.120 stands beside 963. Whoever padded the one with a zero would have padded the other."""
+    padded = any(text.endswith("0") and _EITHER.fullmatch(text) for text in texts)
+    return padded and any(text.isdigit() and 2 <= len(text) <= 3 for text in texts)
+
+
+def certain(value: float) -> str:
+    """A float as text that cannot be taken for thousands."""
+    text = repr(value).removesuffix(".0")
+    return text + "0" if _EITHER.fullmatch(text) else text
+
+
+def explain(text: str, trouble: str) -> str:
+    """Why a cell is not taken as a number, and what to do."""
+    if trouble == "mixed":
+        return "The column mixes decimal points and decimal commas. Use one of them throughout."
+    if trouble == "ambiguous":
+        whole, fraction = text[:-4], text[-3:]
+        return (
+            f"It is ambiguous: {whole}{fraction} with a thousands separator, or {whole}.{fraction} with a decimal "
+            f"{'comma' if ',' in text else 'point'}. Save the numbers without thousands separators, and with other "
+            "than three decimals."
+        )
+    if _DATE.fullmatch(text):
+        return TIME_ADVICE
+    if text.startswith(("<", ">", "≤", "≥")):
+        return "If it is a detection limit, give two columns low and high, and write between(low, high) ~ ..."
+    if text.endswith("%"):
+        return "A percentage could be meant out of 1 or out of 100. Remove the % signs."
+    if re.fullmatch(r"\([\d., ]+\)|[\d., ]+-", text):
+        return "If it is a negative number, write it with a leading minus sign."
+    if text.startswith("#"):
+        return "It looks like a spreadsheet's error. Repair the formula, or empty the cell."
+    if re.search(r"\d", text):
+        return "Keep only the number in the cell, and move any unit or note to the header."
+    return "Correct the cell, or empty it if the value is missing."
+
+
+def number_label(plain: str) -> str:
+    """The shortest spelling of a plainly written number, with every digit of a long whole number kept."""
+    value = float(plain)
+    if not math.isfinite(value):
+        return plain
+    if value.is_integer() and value and (exact := Decimal(plain)) == exact.to_integral():
+        return str(int(exact))
+    return repr(value).removesuffix(".0") if value else "0"
+
+
+def label_texts(texts: Sequence[str], marks: frozenset[str]) -> list[str]:
+    """The label of each text of one column, "" for none. Numbers are respelt only if no two labels merge by it."""
+    labels = ["" if text in _VOID else whole[1] if (whole := _WHOLE.fullmatch(text)) else text for text in texts]
+    plain, troubles = respell(texts, marks)
+    if troubles or all(number == "nan" for number in plain):
+        return labels
+    # "None" beside 1, 2, 3 is as likely a dose as a gap.
+    labels = ["" if is_missing(label) and label.lower() != "none" else label for label in labels]
+    labels = [label.lower() if label.lower() in _TRUTH else label for label in labels]
+    if any(_ZERO_LED.match(label) for label in labels):
+        return labels
+    short = [number_label(number) if is_number(label) else label for label, number in zip(labels, plain, strict=True)]
+    return short if len(set(short)) == len(set(labels)) else labels
+
+
+def sort_levels(levels: Iterable[str]) -> list[str]:
+    """Levels in numerical order if all are numbers, else in alphabetical order."""
+    levels = list(levels)
+    if all(is_plain(level) or level in ("inf", "-inf") for level in levels):
+        return sorted(levels, key=lambda level: (float(level), len(level), level))
+    return sorted(levels, key=lambda level: (level.casefold(), level))
