@@ -1,0 +1,189 @@
+"""A Solution: the optimum of a problem, with what is known about how far to trust it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Expr, Mask, unknowns
+from thetahat.findings import Finding
+from thetahat.model.problem import Problem
+from thetahat.solve.objective import Criterion
+from thetahat.solve.steps import eliminate, is_crowded
+
+_LARGE = 200  # coordinates
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """All arrays are in the solver's coordinates, and all expressions in the user's parameters."""
+
+    problem: Problem
+    objective: Criterion
+    #: Always finite. At a limit it is a point so far out that the likelihood no longer changes.
+    theta: Array
+    value: float
+    loglik: float
+    information: Array
+    #: The inverse of the information, within the directions that bounds, edges and ridges leave free.
+    covariance: Array
+    #: Coordinates that have no standard error.
+    doubtful: Mask
+    #: Columns: directions along which the likelihood is constant, each of length 1 in units of `unit`.
+    ridges: Array
+    #: Position -> where a coordinate that runs off would end: ±inf, or 0.
+    limits: dict[int, float] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    #: Rows: other distinct local maxima, best first.
+    rivals: Array = field(default_factory=lambda: np.empty((0, 0)))
+
+    @property
+    def free(self) -> Mask:
+        """Coordinates that `fixed` does not hold."""
+        return self.objective.low < self.objective.high
+
+    @property
+    def unit(self) -> Array:
+        """Each coordinate's standard error if the others were known."""
+        return units(self.information)
+
+    def has(self, *kinds: str) -> bool:
+        """Whether there is a finding of one of these kinds."""
+        return any(finding.kind in kinds for finding in self.findings)
+
+    def _at_limits(self) -> Array:
+        theta = self.theta.copy()
+        theta[list(self.limits)] = list(self.limits.values())
+        return theta
+
+    def parameters(self) -> Array:
+        """The estimate of each of the user's parameters."""
+        coordinates = self.problem.coordinates
+        near, limit = coordinates.natural(self.theta), coordinates.natural(self._at_limits())
+        running = coordinates.touched(np.isinf(self._at_limits()))
+        return np.where(np.isnan(limit), np.where(running, np.copysign(np.inf, near), near), limit)
+
+    def estimates(self, exprs: Sequence[Expr]) -> Array:
+        """The value of each expression. One of several parameters that run off together is taken near their limit."""
+        internal = [self.problem.coordinates.internal(expr) for expr in exprs]
+        near, limit = self.problem.values(internal, np.stack([self.theta, self._at_limits()]))[..., 0].T
+        running = {self.problem.coordinates.leaf(at) for at in self.limits}
+        several = np.array([len(running.intersection(unknowns([expr]))) > 1 for expr in internal], dtype=bool)
+        return np.asarray(np.where(np.isnan(limit) | several, near, limit))
+
+    def gradients(self, exprs: Sequence[Expr]) -> Array:
+        """Each expression's gradient in the coordinates, shape (expressions, coordinates)."""
+        rows = [
+            self.problem.jacobian(self.problem.coordinates.internal(expr), self.theta[None])[0, 0] for expr in exprs
+        ]
+        return np.array(rows).reshape(len(exprs), len(self.theta))
+
+    def undetermined(self, gradients: Array) -> Mask:
+        """Which quantities, given their gradients, have no standard error."""
+        along = np.abs(gradients @ self.ridges).max(axis=1, initial=0.0)
+        on_ridge = along > 1e-5 * np.linalg.norm(gradients * self.unit, axis=1)
+        empty = self.doubtful & self.problem.coordinates.emptied(self.theta)  # it leaves other categories regular
+        resting = self.doubtful & self.problem.coordinates.resting(self.theta)
+        masks = self.doubtful & ~empty & ~resting, empty, ~self.doubtful
+        lost, emptied, regular = ((gradients[:, mask] != 0).any(axis=1) for mask in masks)
+        return np.asarray(on_ridge | lost | (emptied & ~regular) | self.problem.coordinates.depends(gradients, resting))
+
+    def errors(self, exprs: Sequence[Expr], covariance: Array | None = None) -> Array:
+        """Standard errors of expressions, by the delta method. `covariance` replaces the observed one."""
+        covariance = self.covariance if covariance is None else covariance
+        with np.errstate(all="ignore"):
+            gradients = self.gradients(exprs)
+            return np.where(
+                self.undetermined(gradients), np.nan, np.sqrt(((gradients @ covariance) * gradients).sum(axis=1))
+            )
+
+    def parameter_covariance(self, covariance: Array | None = None) -> Array:
+        """The covariance of the user's parameters, NaN for those that have no standard error."""
+        coordinates = self.problem.coordinates
+        half = coordinates.push(self.theta, self.covariance if covariance is None else covariance)
+        result = coordinates.push(self.theta, half.T)
+        if self.doubtful.any() or self.ridges.size:
+            lost = affected(self.problem, self.theta, self.doubtful)
+            lost |= on_ridges(self.problem, self.theta, self.ridges, self.unit)
+            result[lost], result[:, lost] = np.nan, np.nan
+        return result
+
+
+def affected(problem: Problem, theta: Array, marked: Mask) -> Mask:
+    """Which of the user's parameters share the doubt about the marked coordinates."""
+    resting = marked & problem.coordinates.resting(theta)
+    return np.asarray(problem.coordinates.touched(marked & ~resting) | resting)
+
+
+def on_ridges(problem: Problem, theta: Array, ridges: Array, unit: Array) -> Mask:
+    """Which of the user's parameters change along the ridges."""
+    if not ridges.size:
+        return np.zeros(len(theta), dtype=bool)
+    along = np.abs(problem.coordinates.push(theta, ridges)).max(axis=1)
+    return np.asarray(along > 1e-5 * np.linalg.norm(problem.coordinates.push(theta, np.diag(unit)), axis=1))
+
+
+def units(information: Array) -> Array:
+    """1/√diagonal, or 1 where that is not a positive number. Works on stacks."""
+    diagonal = np.abs(information.diagonal(0, -2, -1))
+    return np.asarray(1 / np.sqrt(np.where((diagonal > 0) & (diagonal < np.inf), diagonal, 1.0)))
+
+
+def _scaled(information: Array, free: Mask) -> tuple[Array, Array]:
+    """The free part with a unit diagonal, the identity elsewhere; and the unit of each coordinate that is free."""
+    unit = units(information) * free
+    with np.errstate(all="ignore"):
+        scaled = information * unit[..., None] * unit[..., None, :]
+    scaled = np.where(np.isnan(scaled), 0.0, scaled.clip(-1e100, 1e100))
+    np.einsum("...ii->...i", scaled)[...] += ~free
+    return scaled, unit
+
+
+def scaled_spectrum(information: Array, free: Mask) -> tuple[Array, Array]:
+    """Eigenvalues of the free part with a unit diagonal, and eigenvectors in the coordinates. Works on stacks.
+
+    Each coordinate that is not free gives an eigenvalue of 1 and a vector of zeros.
+    """
+    scaled, unit = _scaled(information, free)
+    eigenvalues, vectors = np.linalg.eigh(scaled)
+    return eigenvalues, vectors * unit[..., None]
+
+
+def large_inverse(information: Array, free: Mask) -> Array | None:
+    """As `invert`, for one large matrix that is far from singular, at a tenth of the cost. Otherwise None."""
+    size = information.shape[-1]
+    if size < _LARGE or information.size != size**2:
+        return None
+    from scipy.linalg import lapack
+
+    unit = (units(information) * free).ravel()
+    scaled = information.reshape(size, size) * unit * unit[:, None]
+    scaled[np.diag_indices(size)] += ~free.ravel()
+    root, failed = lapack.dpotrf(scaled)
+    if failed or not lapack.dpocon(root, np.abs(scaled).sum(axis=0).max())[0] > 1e-6 / size:
+        return None
+    upper = lapack.dpotri(root, overwrite_c=True)[0]
+    return np.asarray((upper + np.triu(upper, 1).T) * unit * unit[:, None]).reshape(information.shape)
+
+
+def invert(information: Array, free: Mask, floor: float = 1e-14) -> Array:
+    """The inverse of the free part, leaving out directions with no curvature; 0 elsewhere. Works on stacks."""
+    if (inverse := large_inverse(information, free)) is not None:
+        return inverse
+    with np.errstate(all="ignore"):
+        if information.ndim != 3 or not is_crowded(*information.shape[:2]):
+            return _by_spectrum(information, free, floor)
+        scaled, unit = _scaled(information, free)
+        inverse = eliminate(scaled, np.eye(unit.shape[1])[None], 0.0)
+        hard = ~(np.einsum("bii->b", inverse) < 1 / max(floor, 1e-6))  # the trace bounds the least eigenvalue
+        inverse = inverse * unit[..., None] * unit[:, None]
+        inverse[hard] = _by_spectrum(information[hard], np.broadcast_to(free, unit.shape)[hard], floor)
+        return inverse
+
+
+def _by_spectrum(information: Array, free: Mask, floor: float) -> Array:
+    eigenvalues, vectors = scaled_spectrum(information, free)
+    weighted = vectors * np.where(eigenvalues > floor, 1 / eigenvalues, 0.0)[..., None, :]
+    return np.asarray(weighted @ vectors.swapaxes(-1, -2))
