@@ -1,0 +1,1 @@
+"""The numbers behind the pictures of a fit. report/ draws them."""
