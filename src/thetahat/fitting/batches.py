@@ -1,0 +1,221 @@
+"""Many groups fitted as one batch, from the maxima of a few that were searched in full.
+
+A group whose climb ends on anything but a plain peak gets the full search. So do the groups that fit worst, until
+several in a row confirm the batch; each that does not gives all groups one more start.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from thetahat.diagnosis.batches import PlainPeaks
+from thetahat.engine.graph import Array, Index
+from thetahat.errors import DataError, Error, FitError
+from thetahat.findings import Finding
+from thetahat.fitting.fit import fit_prepared, problem_for
+from thetahat.fitting.groups import Groups
+from thetahat.fitting.result import Fit
+from thetahat.fitting.settled import Outcome, Settled
+from thetahat.model.dataset import Dataset
+from thetahat.model.functions import needs_all_rows
+from thetahat.model.likelihood import has_change_points
+from thetahat.model.model import Model
+from thetahat.model.observation import arguments_of, expressions_of
+from thetahat.model.problem import Problem, prepare
+from thetahat.solve.least_squares import is_least_squares, regress
+from thetahat.solve.maximise import best_of, maximise
+from thetahat.solve.newton import Ascent
+from thetahat.solve.objective import criterion
+from thetahat.solve.search import few_guesses, is_simple
+from thetahat.solve.solution import Solution
+from thetahat.tables import Table
+from thetahat.work import Workers, run_each
+
+#: Up to this many groups are each searched in full.
+_FEW = 6
+_CONFIRMATIONS = 2
+_ITERATIONS = 60
+_WIDENINGS = np.array([0, 1, 3])
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model text with the options of `fit`."""
+
+    text: str
+    by: tuple[str, ...]
+    start: Mapping[str, float] | None
+    fixed: Mapping[str, float] | None
+    weights: str | None
+    functions: Mapping[str, Callable[..., object]] | None
+    method: str | None
+    prior: str | None
+    seed: int
+
+    def prepare(self, table: Table) -> tuple[Model, Dataset]:
+        """The model and the usable rows of a table."""
+        return prepare(
+            self.text, table, fixed=self.fixed, weights=self.weights, functions=self.functions, reserved=self.by
+        )
+
+    def fit(self, model: Model, dataset: Dataset) -> Fit | Error:
+        """The full search on one group, or why there can be none."""
+        start = {name: value for name, value in (self.start or {}).items() if "[" not in name or _has(model, name)}
+        try:
+            return fit_prepared(model, dataset, start=start, method=self.method, prior=self.prior, seed=self.seed)
+        except (DataError, FitError) as error:
+            return error
+
+
+def _has(model: Model, label: str) -> bool:
+    return any(label in unknown.labels for unknown in model.parameters.values())
+
+
+def fit_groups(job: Job, table: Table, rows: Mapping[str, Index], workers: Workers) -> dict[str, Outcome]:
+    """The outcome for each group of the table's rows. Raises only if no group can be fitted."""
+    outcomes: dict[str, Outcome | Error] = {}
+    try:
+        model, dataset = job.prepare(table.take(np.concatenate(list(rows.values()))))
+    except DataError:
+        outcomes = {label: error for label, own in rows.items() if (error := _fault(job, table.take(own)))}
+        if not (rows := {label: own for label, own in rows.items() if label not in outcomes}):
+            raise
+        model, dataset = job.prepare(table.take(np.concatenate(list(rows.values()))))
+
+    groups = Groups(dataset, {label: len(own) for label, own in rows.items()})
+    numbers = {label: group for group, label in enumerate(groups.labels)}
+    outcomes |= {label: DataError("Each of its rows has an empty cell.") for label in rows if label not in numbers}
+    batchable = not (model.latents or needs_all_rows(expressions_of(model.observations)))
+    batchable &= not has_change_points(arguments_of(model.observations))
+    # A group that lacks a level has fewer parameters, so it needs a model of its own.
+    whole = groups.have_all_levels(model.binding)
+    if batchable and whole.sum() > _FEW:
+        outcomes |= _Batch(job, model, groups, np.flatnonzero(whole)).run()
+    left = {label: groups.dataset(group) for label, group in numbers.items() if label not in outcomes}
+    tasks = [(model, part) if whole[numbers[label]] else part.table for label, part in left.items()]
+    outcomes |= zip(left, run_each(partial(_fit_one, job), tasks, workers, "Fitting groups"), strict=True)
+    errors = {label: error for label, error in outcomes.items() if isinstance(error, Error)}
+    if len(errors) == len(outcomes):
+        raise next(iter(errors.values()))
+    return {label: found for label, found in outcomes.items() if not isinstance(found, Error)} | {
+        label: _failed(job, model, groups.dataset(numbers[label]) if label in numbers else None, dataset, error)
+        for label, error in errors.items()
+    }
+
+
+def _fault(job: Job, table: Table) -> DataError | None:
+    try:
+        job.prepare(table)
+    except DataError as error:
+        return error
+    except Error:  # such as a level that only other groups have
+        return None
+    return None
+
+
+def _fit_one(job: Job, task: tuple[Model, Dataset] | Table) -> Fit | Error:
+    try:
+        prepared = job.prepare(task) if isinstance(task, Table) else task
+    except Error as error:
+        return error
+    return job.fit(*prepared)
+
+
+def _failed(job: Job, model: Model, part: Dataset | None, pooled: Dataset, error: Error) -> Fit:
+    """A Fit with no estimates, whose finding is the error."""
+    problem = problem_for(model, pooled.rows, job.method, job.prior)
+    size, finding = (
+        problem.coordinates.size,
+        Finding("bad_data", tuple(problem.coordinates.labels), str(error), grave=True),
+    )
+    unknown = np.full((size, size), np.nan)
+    solution = Solution(
+        problem,
+        criterion(problem),
+        np.diag(unknown),
+        np.nan,
+        np.nan,
+        unknown,
+        unknown,
+        np.ones(size, dtype=bool),
+        unknown[:, :0],
+        findings=(finding,),
+    )
+    return Fit(solution, part or replace(pooled, rows=pooled.rows.take(np.arange(0)), dropped=0), job.seed)
+
+
+class _Batch:
+    """Climbs for the `members` among the groups."""
+
+    def __init__(self, job: Job, model: Model, groups: Groups, members: Index) -> None:
+        self.job, self.model, self.groups, self.members = job, model, groups, members
+        self.problem: Problem = problem_for(model, groups.pooled.rows, job.method, job.prior)
+        criterion(self.problem)  # settles the priors' rows, which the blocks then share
+        # Groups of like size share a block, so that padding at most quadruples a group.
+        classes = np.ceil(np.log(np.maximum(groups.sizes[members], 32) / 32) / np.log(4))
+        blocks = (members[classes == each] for each in np.unique(classes))
+        self.blocks = [(at, self.problem.on(groups.stack(at))) for at in blocks]
+        self.searched: dict[int, Fit | Error] = {}
+        self.ends: list[Ascent] = []
+
+    def run(self) -> dict[str, Outcome | Error]:
+        by_size = self.members[np.argsort(-self.groups.counts[self.members], kind="stable")].tolist()
+        start = next((theta for theta in map(self._search, by_size[:_FEW]) if theta is not None), None)
+        outcomes: dict[int, Outcome | Error] = {}
+        if start is not None:
+            self._climb(start)
+            smallest = self.problem.on(self.groups.dataset(by_size[-1]).rows)
+            if not is_simple(smallest) and few_guesses(smallest) != 1:
+                self._confirm()
+            for (at, problem), ends in zip(self.blocks, self.ends, strict=True):
+                peaks = PlainPeaks(problem, ends)
+                settled = Settled(peaks, at[peaks.sets], self.groups, self.job.seed)
+                outcomes |= {group: (settled, peak) for peak, group in enumerate(settled.members.tolist())}
+        return {self.groups.labels[group]: outcome for group, outcome in (outcomes | self.searched).items()}
+
+    def _search(self, group: int) -> Array | None:
+        """Search one group in full. Gives its optimum in the batch's coordinates if that makes a good start."""
+        found = self.searched[group] = self.job.fit(self.model, self.groups.dataset(group))
+        if isinstance(found, Error) or not found.ok or found.solution.limits:
+            return None
+        own = found.solution.problem.coordinates
+        return self.problem.coordinates.from_natural(own.natural(found.solution.theta))
+
+    def _climb(self, start: Array) -> None:
+        """Climb in every group from one more start, and keep each group's best end."""
+        for block, (at, problem) in enumerate(self.blocks):
+            objective, sets = criterion(problem), np.arange(len(at))
+            if is_least_squares(problem):
+                options = np.stack([regress(problem, start), np.tile(start, (len(at), 1))])
+            else:  # a start must be possible: a wider spread often makes it so, and costs only a few steps
+                options = start + _WIDENINGS[:, None, None] * problem.coordinates.logged + np.zeros((len(at), 1))
+            ends = maximise(objective, best_of(objective, options, sets)[0], sets, iterations=_ITERATIONS)
+            if block == len(self.ends):
+                self.ends.append(ends)
+            else:
+                better = ends.value > self.ends[block].value + 1e-6
+                self.ends[block][better] = ends[better]
+
+    def _confirm(self) -> None:
+        counts = self.groups.counts
+        values, converged = np.zeros(len(counts)), np.zeros(len(counts), dtype=bool)
+        streak, needed = 0, _CONFIRMATIONS
+        while streak < needed:
+            for (at, _), ends in zip(self.blocks, self.ends, strict=True):
+                values[at], converged[at] = ends.value, ends.converged
+            converged[list(self.searched)] = False
+            if not converged.any():
+                return
+            worst = int(np.where(converged, values / counts, np.inf).argmin())
+            theta, found = self._search(worst), self.searched[worst]
+            if theta is None or isinstance(found, Error):
+                continue
+            if found.solution.value > values[worst] + 1e-4:
+                streak, needed = 0, needed + 2  # each miss makes others likelier
+                self._climb(theta)
+            else:
+                streak += 1

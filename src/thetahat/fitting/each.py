@@ -1,0 +1,151 @@
+"""`fit_each`: one model fitted to each group of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.graph import Index
+from thetahat.errors import DataError, listing
+from thetahat.findings import Finding, all_clear, warn
+from thetahat.fitting.batches import Job, fit_groups
+from thetahat.fitting.result import Fit
+from thetahat.fitting.settled import Figures, Outcome
+from thetahat.model.dataset import find_column
+from thetahat.tables import Table, make_frame, read
+from thetahat.work import Workers
+
+
+def fit_each(
+    model: str,
+    data: object,
+    by: str | Sequence[str],
+    *,
+    start: Mapping[str, float] | None = None,
+    fixed: Mapping[str, float] | None = None,
+    weights: str | None = None,
+    functions: Mapping[str, Callable[..., object]] | None = None,
+    method: str | None = None,
+    prior: str | None = None,
+    seed: int = 0,
+    workers: Workers = None,
+) -> Fits:
+    """Fit the model to each group of rows that share a label in the column `by`, or in each of several columns.
+
+    The other options are those of `fit`. A group whose data are bad gets NaN estimates and a grave finding.
+    """
+    table = read(data)
+    headers = tuple(find_column(table, name, "by") for name in (by if isinstance(by, list | tuple) else [by]))
+    groups = _groups(table, headers)
+    job = Job(model, headers, start, fixed, weights, functions, method, prior, seed)
+    found = fit_groups(job, table, groups, workers)
+    unlabelled = table.size - sum(map(len, groups.values()))
+    fits = Fits(headers, {label: found[label] for label in groups}, unlabelled, table.kind)
+    if doubtful := [label for label in groups if isinstance(fit := found[label], Fit) and not fit.ok]:
+        message = f"{len(doubtful)} of {len(fits)} groups have a grave finding: {listing(doubtful)}."
+        warn(message)
+    return fits
+
+
+def _groups(table: Table, headers: Sequence[str]) -> dict[str, Index]:
+    """Label -> rows. The labels of several columns are joined by slashes."""
+    if not headers:
+        raise DataError("by names no column.")
+    labelled = [table.labels(header) for header in headers]
+    codes = np.array([codes for codes, _ in labelled])
+    order = np.lexsort(codes[::-1])
+    if not len(order := order[(codes[:, order] >= 0).all(axis=0)]):
+        raise DataError(f"No row has a label in {listing(headers)}.", headers[0])
+    firsts = np.flatnonzero(np.diff(codes[:, order], prepend=-1).any(axis=0))
+    names = ([levels[code] for code in codes[order[firsts]].tolist()] for codes, levels in labelled)
+    runs = (order[first:last] for first, last in pairwise([*firsts.tolist(), len(order)]))
+    groups = dict(zip(map("/".join, zip(*names, strict=True)), runs, strict=True))
+    if len(groups) < len(firsts):
+        raise DataError(f"The labels of {listing(headers)} hold slashes, so joined labels would clash.", headers[0])
+    return groups
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fits(Mapping[str, Fit]):
+    """Group label -> Fit. Labels are text, and `fits[3]` finds the group "3"."""
+
+    by: tuple[str, ...]
+    _fits: dict[str, Outcome]
+    #: The number of rows left out for having no label.
+    unlabelled: int
+    _kind: str
+
+    def __getitem__(self, label: object) -> Fit:
+        key = "/".join(map(_spelt, label if isinstance(label, tuple) else (label,)))
+        if not isinstance(found := self._fits[key], Fit):
+            found = self._fits[key] = found[0].fit(found[1])
+        return found
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fits)
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    @cached_property
+    def figures(self) -> Figures:
+        """Internal: all groups' figures, without the cost of a Fit for each."""
+        return Figures(list(self._fits.values()))
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """The findings about each group's optimum. A group's own `findings` add misfit, outliers and ties."""
+        return tuple(
+            Finding(f.kind, f.names, f"{label}: {f.message}", f.grave)
+            for label, fit in self._fits.items()
+            if isinstance(fit, Fit)
+            for f in fit.solution.findings
+        )
+
+    @property
+    def ok(self) -> bool:
+        """Whether no group has a grave finding."""
+        return all_clear(self.findings)
+
+    def table(self) -> Any:
+        """A frame with a row per group: its label, n, each estimate and its error (`name_se`), loglik, ok, findings."""
+        figures = self.figures
+        columns: list[tuple[str, Any]] = [("/".join(self.by), list(self)), ("n", figures.n)]
+        for name, estimates in figures.estimate.items():
+            columns += [(name, estimates), (f"{name}_se", figures.se[name])]
+        columns += [("loglik", figures.loglik), ("ok", [not own or all_clear(own) for own in figures.findings])]
+        columns.append(("findings", [", ".join([finding.kind for finding in own]) for own in figures.findings]))
+        unique: dict[str, Any] = {}
+        for name, values in columns:
+            while name in unique:  # a parameter called n, say
+                name += "_"
+            unique[name] = values.copy()
+        return make_frame(unique, self._kind)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values: for each group what `Fit.to_dict` gives, less the intervals, which are computed on demand."""
+        fits = {label: fit.to_dict(intervals=False) for label, fit in self.items()}
+        return {"by": list(self.by), "fits": fits, "unlabelled": self.unlabelled, "ok": self.ok}
+
+    def plot(self) -> Any:
+        """A matplotlib figure of each estimate across the groups, with bars of two standard errors."""
+        from thetahat.report.groups import plot_groups
+
+        return plot_groups(self)
+
+    def __repr__(self) -> str:
+        from thetahat.report.groups import groups_text
+
+        return groups_text(self)
+
+
+def _spelt(label: object) -> str:
+    """A label as a table spells it."""
+    if isinstance(label, bool | np.bool_):
+        return str(label).lower()
+    return str(int(label)) if isinstance(label, float | np.floating) and float(label).is_integer() else str(label)

@@ -1,0 +1,59 @@
+"""A dataset whose groups are runs of its rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.engine.graph import Index, Mask
+from thetahat.engine.rows import Rows
+from thetahat.model.binding import Binding
+from thetahat.model.dataset import Dataset, codes_of
+
+
+class Groups:
+    """The groups that have a usable row, numbered in order. `sizes` gives each label's run of the table."""
+
+    def __init__(self, pooled: Dataset, sizes: Mapping[str, int]) -> None:
+        self.pooled = pooled
+        edges = np.cumsum([0, *sizes.values()])
+        bounds = edges if pooled.kept is None else np.searchsorted(pooled.kept, edges)
+        present = np.flatnonzero(np.diff(bounds))
+        self.labels: list[str] = np.array(list(sizes), dtype=object)[present].tolist()
+        #: Where each starts in the table and among the usable rows, and its lengths there.
+        self._origins, self._lengths = edges[present], np.diff(edges)[present]
+        self._firsts, self.sizes = bounds[present], np.diff(bounds)[present]
+        #: Their numbers of observations.
+        self.counts = np.add.reduceat(pooled.rows.frequencies, self._firsts).round().astype(int)
+
+    def dataset(self, group: int) -> Dataset:
+        """One group, in the memory of the whole."""
+        pooled, origin, length, size = self.pooled, self._origins[group], self._lengths[group], int(self.sizes[group])
+        span = slice(self._firsts[group], self._firsts[group] + size)
+        columns = {name: values[span] for name, values in pooled.rows.columns.items()}
+        return replace(
+            pooled,
+            table=pooled.table.take(np.arange(origin, origin + length)),
+            rows=Rows(size, columns, None if pooled.rows.weights is None else pooled.rows.weights[span]),
+            kept=None if pooled.kept is None or size == length else pooled.kept[span] - origin,
+            dropped=int(length - size),
+        )
+
+    def stack(self, groups: Index) -> Rows:
+        """Groups side by side. A short one repeats its last row with weight 0."""
+        rows, sizes = self.pooled.rows, self.sizes[groups, None]
+        steps = np.arange(sizes.max())
+        at = self._firsts[groups, None] + np.minimum(steps, sizes - 1)
+        weights = (steps < sizes) * rows.frequencies[at]
+        columns = {name: values[at] for name, values in rows.columns.items()}
+        return Rows(len(steps), columns, None if (weights == 1).all() else weights)
+
+    def have_all_levels(self, binding: Binding) -> Mask:
+        """The groups in which every level of every indexed parameter occurs."""
+        columns, levels, count = self.pooled.rows.columns, self.pooled.levels, len(self.labels)
+        complete = np.ones(count, dtype=bool)
+        for header in {header for headers in binding.indexed.values() for header in headers} & levels.keys():
+            if codes_of(header) in columns:
+                pairs = np.unique(columns[codes_of(header)].astype(int) * count + np.arange(count).repeat(self.sizes))
+                complete &= np.bincount(pairs % count, minlength=count) == len(levels[header])
+        return complete

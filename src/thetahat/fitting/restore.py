@@ -1,0 +1,128 @@
+"""A Solution told in the user's parameters alone, and rebuilt from that."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Mask
+from thetahat.findings import Finding
+from thetahat.model.problem import Problem
+from thetahat.solve.maximise import best_of, jiggled, maximise
+from thetahat.solve.newton import first_set
+from thetahat.solve.objective import Criterion, criterion
+from thetahat.solve.solution import Solution, invert, units
+
+#: Past this many parameters the covariance is not stored, but found again from the data.
+_MOST_STORED = 500
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """Arrays run over `names`, which lists every element of every parameter."""
+
+    names: list[str]
+    #: Finite values: for a parameter that runs off, one so far out that the likelihood no longer changes.
+    point: Array
+    #: The log-likelihood there, plus any log prior.
+    objective: float
+    #: Within the directions that bounds and ridges leave free.
+    covariance: Array | None
+    #: Name -> "low" or "high", and name -> the limit that it runs off to.
+    on_bound: dict[str, str]
+    tends_to: dict[str, float]
+    without_error: list[str]
+    #: Rows: directions along which the likelihood is constant, and other local maxima.
+    ridges: Array
+    rivals: Array
+
+
+def describe(solution: Solution) -> Optimum:
+    """The solution in the user's parameters."""
+    coordinates, theta = solution.problem.coordinates, solution.theta
+    names, size = coordinates.labels, len(theta)
+    sides = {"low": theta <= coordinates.low, "high": theta >= coordinates.high}
+    covariance = None
+    if size <= _MOST_STORED:
+        covariance = coordinates.push(theta, coordinates.push(theta, solution.covariance).T)
+    return Optimum(
+        names=names,
+        point=coordinates.natural(theta),
+        objective=solution.value,
+        covariance=covariance,
+        on_bound={names[at]: side for side, on in sides.items() for at in np.flatnonzero(on & solution.free)},
+        tends_to={names[at]: float(np.exp(x) if coordinates.logged[at] else x) for at, x in solution.limits.items()},
+        without_error=[names[at] for at in np.flatnonzero(solution.doubtful)],
+        ridges=coordinates.push(theta, solution.ridges).T,
+        rivals=coordinates.natural(solution.rivals) if solution.rivals.size else np.empty((0, size)),
+    )
+
+
+def rebuild(problem: Problem, optimum: Optimum, loglik: float, findings: tuple[Finding, ...]) -> tuple[Solution, bool]:
+    """The solution in today's coordinates, and whether the top is where it was, and as high."""
+    coordinates, objective = problem.coordinates, criterion(problem)
+    labels, size = coordinates.labels, coordinates.size
+    place = {name: at for at, name in enumerate(optimum.names)}
+    order = np.array([place[label] for label in labels], dtype=np.intp)
+    doubtful, free = np.isin(labels, optimum.without_error), objective.low < objective.high
+    theta = _coordinates_of(problem, optimum.point[order])
+    for side, bound in (("low", objective.low), ("high", objective.high)):
+        theta = np.where([optimum.on_bound.get(label) == side for label in labels], bound, theta)
+    ridges = _pulled(problem, theta, optimum.ridges.reshape(len(optimum.ridges), size)[:, order].T)
+    regular = not (doubtful.any() or ridges.size)
+    saved = theta
+    theta, value = _settled(objective, saved, optimum.objective, doubtful | (ridges != 0).any(axis=1))
+    information = objective.expand(theta[None], first_set(1))[2][0]
+
+    covariance = invert(information, free & ~doubtful)
+    # Where the parameters as written are all but collinear, their covariance has lost digits that the data still hold.
+    if optimum.covariance is not None and not regular:
+        stored = optimum.covariance[np.ix_(order, order)]
+        covariance = np.nan_to_num(_pulled(problem, theta, _pulled(problem, theta, stored).T), posinf=0.0, neginf=0.0)
+    with np.errstate(all="ignore"):
+        ridges = ridges / np.linalg.norm(ridges / units(information)[:, None], axis=0)
+        ends = {labels.index(name): limit for name, limit in optimum.tends_to.items()}
+        limits = {at: float(np.log(x) if coordinates.logged[at] else x) for at, x in ends.items()}
+    rivals = coordinates.from_natural(optimum.rivals.reshape(len(optimum.rivals), size)[:, order])
+    parts = information, covariance, doubtful, ridges, limits, findings, rivals
+    agrees = math.isinf(optimum.objective) or abs(value - optimum.objective) < 1e-3 + 1e-8 * abs(value)
+    agrees &= bool((np.abs(theta - saved) <= 0.01 * units(information) + 1e-9 * np.abs(saved)).all())
+    return Solution(problem, objective, theta, optimum.objective, loglik, *parts), agrees
+
+
+def _coordinates_of(problem: Problem, point: Array) -> Array:
+    """The coordinates, nudged where that makes a logarithm's round trip exact."""
+    coordinates = problem.coordinates
+    theta = np.clip(coordinates.from_natural(point), coordinates.low, coordinates.high)
+    theta = np.where(np.isinf(theta), np.copysign(700.0, theta), theta)  # a logarithm whose value under- or overflowed
+    for way in (-np.inf, np.inf):
+        nudged = np.nextafter(theta, way)
+        better = coordinates.logged & (coordinates.natural(theta) != point) & (coordinates.natural(nudged) == point)
+        theta = np.where(better, nudged, theta)
+    return theta
+
+
+def _settled(objective: Criterion, theta: Array, wanted: float, held: Mask) -> tuple[Array, float]:
+    """The point and its value, moved back to the top if rounding has put it over an edge or down a steep side."""
+    sets, enough = first_set(1), wanted - 1e-11 * (1 + abs(wanted))
+    if math.isinf(wanted) or (value := objective.value(theta[None], sets))[0] >= enough:
+        return theta, wanted if math.isinf(wanted) else float(value[0])
+    nearby = [theta[None, None], *(theta + scale * (jiggled(theta[None]) - theta) for scale in (1, 4, 64))]
+    best, value = best_of(objective, np.concatenate(nearby), sets)
+    if -np.inf < value[0] < enough and (top := maximise(objective, best, held=held[None])).value[0] > value[0]:
+        best, value = top.theta, top.value
+    return best[0], float(value[0])
+
+
+def _pulled(problem: Problem, theta: Array, directions: Array) -> Array:
+    """The inverse of `Coordinates.push`, on the coordinates that are free."""
+    coordinates, result = problem.coordinates, np.zeros(directions.shape)
+    if directions.size:
+        free = coordinates.low < coordinates.high
+        mixing = coordinates.push(np.zeros(len(theta)), np.eye(len(theta)))[np.ix_(free, free)]
+        with np.errstate(all="ignore"):
+            stretch = np.exp(np.where(coordinates.logged, theta, 0.0))[free, None]
+            result[free] = np.linalg.solve(mixing, np.nan_to_num(directions[free], posinf=0.0, neginf=0.0)) / stretch
+    return result

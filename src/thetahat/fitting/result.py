@@ -1,0 +1,346 @@
+"""`Fit`: a thin, frozen view of a Solution. Its methods call functions that live in their own files."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from thetahat.diagnosis.adequacy import adequacy
+from thetahat.engine.graph import Array, Expr
+from thetahat.errors import ModelError
+from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.model.algebra import names_in
+from thetahat.model.dataset import Dataset
+from thetahat.model.targets import target_of
+from thetahat.plain import plain
+from thetahat.solve.solution import Solution
+from thetahat.uncertainty.bootstrap import Resampling, clusters_of
+from thetahat.uncertainty.calibration import relative_cost
+from thetahat.uncertainty.errors import standard_errors
+from thetahat.uncertainty.intervals import Interval, intervals
+from thetahat.uncertainty.profiles import Peaks
+from thetahat.work import Workers
+
+if TYPE_CHECKING:
+    from thetahat.uncertainty.latents import LatentEstimate
+    from thetahat.uncertainty.outcome import Test
+
+#: Printing profiles every quantity up to this many rows × quantities × parameters, and this many quantities.
+_PRINT_WORK, _PRINT_COUNT = 1_000_000, 30
+#: The simulated rows that printing may spend on calibration.
+_PRINT_BUDGET = 1.5e6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Estimates, their errors, and any doubts about them. `solution` and `dataset` are internal."""
+
+    solution: Solution
+    dataset: Dataset
+    seed: int = 0
+
+    @property
+    def model(self) -> str:
+        """The model text."""
+        return self.solution.problem.model.text
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The table's columns that the model uses."""
+        return tuple(dict.fromkeys(self.solution.problem.model.binding.columns.values()))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The free parameters, in the order of `cov`."""
+        return tuple(
+            label
+            for label, free in zip(self.solution.problem.coordinates.labels, self.solution.free, strict=True)
+            if free
+        )
+
+    @cached_property
+    def estimate(self) -> dict[str, float]:
+        """Name -> value, for the parameters, fixed ones too, and the derived quantities."""
+        model = self.solution.problem.model
+        values = dict(zip(self.solution.problem.coordinates.labels, self.solution.parameters().tolist(), strict=True))
+        derived = self.solution.estimates(list(model.derived.values())).tolist() if model.derived else []
+        return values | model.fixed | dict(zip(model.derived, derived, strict=True))
+
+    @cached_property
+    def se(self) -> dict[str, float]:
+        """Name -> standard error from the observed information: NaN where a finding rules it out, 0 if fixed."""
+        return self.standard_errors("observed")
+
+    @cached_property
+    def cov(self) -> Array:
+        """The covariance matrix of the parameters in `names`."""
+        matrix = self.solution.parameter_covariance()[np.ix_(self.solution.free, self.solution.free)]
+        matrix.flags.writeable = False
+        return matrix
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood at the estimate, with all its constants and without the prior."""
+        return self.solution.loglik
+
+    @property
+    def n(self) -> int:
+        """The number of rows used, counted with their weights."""
+        return self.dataset.n
+
+    @property
+    def dropped(self) -> int:
+        """The number of rows left out for an empty cell."""
+        return self.dataset.dropped
+
+    @property
+    def _determined(self) -> int:
+        return len(self.names) - int(self.solution.ridges.shape[1])
+
+    @property
+    def aic(self) -> float:
+        """2k - 2·loglik, where k counts the free parameters, less those that are redundant."""
+        return 2 * self._determined - 2 * self.loglik
+
+    @property
+    def aicc(self) -> float:
+        """AIC with the correction for small samples; infinite unless n > k + 1."""
+        k = self._determined
+        return self.aic + 2 * k * (k + 1) / (self.n - k - 1) if self.n > k + 1 else math.inf
+
+    @property
+    def bic(self) -> float:
+        """k·log n - 2·loglik."""
+        return self._determined * math.log(max(self.n, 1)) - 2 * self.loglik
+
+    @property
+    def method(self) -> str:
+        """The estimator, "ml" or "map", and then how any latents were integrated out."""
+        estimator = "map" if self.solution.problem.has_prior else "ml"
+        integral = getattr(self.solution.objective, "integration", None)
+        return f"{estimator} ({integral})" if integral else estimator
+
+    @cached_property
+    def latent(self) -> dict[str, LatentEstimate]:
+        """Each latent, such as "u[north]" -> its conditional `estimate` and `se`. Empty if the model has none."""
+        if not self.solution.problem.integrated:
+            return {}
+        from thetahat.uncertainty.latents import latent_estimates
+
+        return latent_estimates(self.solution)
+
+    def memberships(self, new: object = None) -> Any:
+        """For a mixture: a frame of each row's probability of belonging to each component."""
+        from thetahat.uncertainty.memberships import memberships
+
+        return memberships(self.solution, self.dataset, new)
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """The doubts about this fit. Those about the family (misfit, outliers, ties) are looked for on first use."""
+        return self.solution.findings + adequacy(self.solution, self.dataset)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no finding is grave."""
+        return all_clear(self.solution.findings)
+
+    def _resampling(
+        self, reps: int | None, resample: str | None, cluster: str | None, seed: int | None, workers: Workers
+    ) -> Resampling:
+        return Resampling(
+            reps, resample, clusters_of(self.dataset, cluster), self.seed if seed is None else seed, workers
+        )
+
+    def standard_errors(
+        self,
+        method: str = "observed",
+        *,
+        reps: int | None = None,
+        resample: str | None = None,
+        cluster: str | None = None,
+        seed: int | None = None,
+        workers: Workers = None,
+    ) -> dict[str, float]:
+        """Name -> standard error, by "observed" or "expected" information, "sandwich", "bootstrap" or "least_squares".
+
+        The options are those of `interval`. If bootstrap replicates fail, a warning says how many.
+        """
+        errors, findings = standard_errors(
+            self.solution, method, self._resampling(reps, resample, cluster, seed, workers)
+        )
+        warn_of(findings)
+        return errors
+
+    def target(self, text: str) -> Expr:
+        """Internal: the graph of a reported name, or of an expression that does not vary by row."""
+        problem = self.solution.problem
+        expr = target_of(problem, text)
+        if latents := problem.model.latents.keys() & set(names_in(expr)):
+            raise ModelError(f"{text} depends on the latent {min(latents)}, which is no parameter. See fit.latent.")
+        return expr
+
+    def interval(
+        self,
+        target: str,
+        level: float = 0.95,
+        method: str = "auto",
+        side: str = "both",
+        *,
+        reps: int | None = None,
+        resample: str | None = None,
+        cluster: str | None = None,
+        seed: int | None = None,
+        workers: Workers = None,
+    ) -> Interval:
+        """A confidence interval for a parameter, a derived quantity or any expression of them.
+
+        Args:
+            target: A name, or an expression such as "quantile(y, 0.99)".
+            level: The share of such intervals that should hold the truth.
+            method: "wald", "profile", "calibrated", "sandwich" or "bootstrap". "auto" is calibrated below 40
+                informative rows per parameter and on non-regular fits, and the profile otherwise.
+            side: "lower" gives a lower limit, with the upper end open, and "upper" the reverse.
+            reps: The number of replicates, wherever some are drawn. By default 2,000.
+            resample: What the bootstrap draws: "rows", "cluster", or "parametric" for data from the fitted model.
+            cluster: The column whose groups are independent, for the bootstrap and the sandwich.
+            seed: Seeds the replicates. By default the fit's own.
+            workers: Threads, an executor or a Dask client, for the bootstrap.
+        """
+        plan = self._resampling(reps, resample, cluster, seed, workers)
+        expr = self.target(target)
+        found = intervals(self.solution, {target: expr}, level, method, side, plan)[0]
+        warn_of(finding for finding in found.findings if finding not in self.solution.findings)
+        return replace(found, frame=self.dataset.table.kind)
+
+    @cached_property
+    def intervals(self) -> dict[str, Interval]:
+        """The 95 % intervals that are printed. They are cruder than the default ones if those would take long."""
+        names = list(dict.fromkeys([*self.names, *self.solution.problem.model.derived]))
+        work = self.dataset.rows.size * len(names) * len(self.names) * relative_cost(Peaks.of(self.solution))
+        method = "auto" if len(names) <= _PRINT_COUNT and work <= _PRINT_WORK else "wald"
+        targets = {name: self.target(name) for name in names}
+        found = intervals(self.solution, targets, 0.95, method, "both", Resampling(seed=self.seed), _PRINT_BUDGET)
+        return {name: replace(one, frame=self.dataset.table.kind) for name, one in zip(names, found, strict=True)}
+
+    def test(
+        self,
+        null: str | Sequence[str] | Fit,
+        *,
+        method: str = "auto",
+        reps: int | None = None,
+        seed: int | None = None,
+    ) -> Test:
+        """A likelihood-ratio test of constraints, such as "b = 0" or "a = b; c = 1", or against a nested fit.
+
+        `method` is "chi2" or "simulation". "auto" simulates at a boundary and where a parameter vanishes under the
+        null, and corrects for a small sample.
+        """
+        from thetahat.uncertainty.significance import of_constraints, of_nested
+
+        plan = self._resampling(reps, None, None, seed, None)
+        if isinstance(null, Fit):
+            found = of_nested(self.solution, null.solution, method, plan)
+        else:
+            found = of_constraints(self.solution, null, method, plan)
+        warn_of(finding for finding in found.findings if finding not in self.solution.findings)
+        return replace(found, frame=self.dataset.table.kind)
+
+    def goodness(self, *, reps: int | None = None, seed: int | None = None) -> Test:
+        """An Anderson-Darling test of the family, with a simulated p-value that allows for the estimation."""
+        from thetahat.uncertainty.goodness import goodness
+
+        found = goodness(self.solution, self._resampling(reps, None, None, seed, None))
+        warn_of(finding for finding in found.findings if finding not in self.solution.findings)
+        return replace(found, frame=self.dataset.table.kind)
+
+    def predict(self, new: object = None, level: float = 0.95, *, response: str | None = None) -> Any:
+        """A frame with a row for each of `new`, by default the fitted rows. `response` chooses among several.
+
+        Its columns are mean, mean_low and mean_high (a band for the mean), low and high (a band for a new
+        observation), noise_variance and parameter_variance.
+        """
+        from thetahat.uncertainty.prediction import predict
+
+        return predict(self.solution, self.dataset, new, level, response, self.seed)
+
+    def log_predictive(self, new: object = None) -> Array:
+        """The log density, or log probability, of each row of `new` at the estimate."""
+        from thetahat.uncertainty.pointwise import log_predictive
+
+        return log_predictive(self.solution, self.dataset, new)
+
+    def scores(self) -> Array:
+        """The gradient of each fitted row's log-likelihood at the estimate: rows × `names`."""
+        from thetahat.uncertainty.pointwise import scores
+
+        return scores(self.solution)
+
+    def simulate(self, new: object = None, *, reps: int = 1, seed: int | None = None) -> Any:
+        """A frame of data drawn from the fitted model, at the rows of `new`, by default the fitted ones."""
+        from thetahat.uncertainty.pointwise import simulated_table
+
+        return simulated_table(self.solution, self.dataset, new, reps, self.seed if seed is None else seed)
+
+    def invert(
+        self, column: str, given: Mapping[str, object], level: float = 0.95, *, observed: bool = False
+    ) -> Interval:
+        """The value of `column` at which the mean response is the `given` one, with the other covariates given too.
+
+        With `observed`, the given response is one new measurement, and the interval allows for its noise.
+        """
+        from thetahat.uncertainty.inversion import invert
+
+        return invert(self.solution, self.dataset, column, given, level, observed, self.seed)
+
+    def plot(self, kind: str = "auto", **options: Any) -> Any:
+        """A matplotlib figure. By default the picture that suits the model."""
+        from thetahat.report.fit_plots import plot_fit
+
+        return plot_fit(self, kind, **options)
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write one self-contained HTML page."""
+        from thetahat.report.fit_page import write_report
+
+        write_report(self, path)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit, with its model and data, as JSON that `thetahat.load` reads."""
+        from thetahat.report.saved_fit import save
+
+        save(self, path)
+
+    def _repr_html_(self) -> str:
+        from thetahat.report.fit_page import notebook_html
+
+        return notebook_html(self)
+
+    def table(self) -> Any:
+        """A frame with the columns name, estimate, se, low and high."""
+        ends = {name: tuple(self.intervals.get(name, (value, value))) for name, value in self.estimate.items()}
+        columns = {
+            "estimate": self.estimate.values(),
+            "se": self.se.values(),
+            "low": [e[0] for e in ends.values()],
+            "high": [e[1] for e in ends.values()],
+        }
+        return self.dataset.table.frame(
+            {"name": list(self.estimate)} | {key: np.array(list(v), dtype=float) for key, v in columns.items()}
+        )
+
+    def to_dict(self, *, intervals: bool = True) -> dict[str, Any]:
+        """The attributes as plain values that strict JSON can hold. Leaving out the `intervals` saves their time."""
+        keys = "model columns names estimate se cov intervals loglik aic aicc bic n dropped method latent findings ok"
+        return {key: plain(getattr(self, key)) for key in keys.split() if intervals or key != "intervals"}
+
+    def __repr__(self) -> str:
+        from thetahat.report.text import fit_text
+
+        return fit_text(self)
