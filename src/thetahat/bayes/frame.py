@@ -1,0 +1,110 @@
+"""A normal approximation, kept as the linear map from standard normal values. It is NUTS's metric too."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Index
+from thetahat.solve.solution import units
+
+#: Up to this many unknowns, Hessians and the metric are dense.
+DENSE = 250
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """v = centre + diagonal·x + x[head] @ loadings. Any correlation runs through the head, where the diagonal is 0.
+
+    Usually the head is everything. With thousands of latents it is the few parameters that they share.
+    """
+
+    centre: Array
+    head: Index
+    loadings: Array
+    diagonal: Array
+
+    @staticmethod
+    def of_scales(centre: Array, scales: Array, head: Index) -> Frame:
+        """Independent coordinates."""
+        loadings, diagonal = np.zeros((len(head), len(centre))), scales.copy()
+        loadings[np.arange(len(head)), head], diagonal[head] = scales[head], 0.0
+        return Frame(centre, head, loadings, diagonal)
+
+    @staticmethod
+    def of_information(centre: Array, information: Array) -> Frame:
+        """The normal with this precision. A curvature that is not positive counts by its size."""
+        unit = units(information)
+        values, vectors = np.linalg.eigh(np.nan_to_num(information * unit * unit[:, None], posinf=0, neginf=0))
+        spread = 1 / np.sqrt(np.where(np.abs(values) > 1e-14, np.abs(values), 1.0))
+        return Frame(centre, np.arange(len(centre)), (vectors * spread).T * unit, np.zeros(len(centre)))
+
+    @cached_property
+    def dense(self) -> bool:
+        """Whether the head is everything."""
+        return len(self.head) == len(self.centre)
+
+    @cached_property
+    def scales(self) -> Array:
+        """Each coordinate's standard deviation."""
+        return np.asarray(np.sqrt(self.diagonal**2 + (self.loadings**2).sum(axis=0)))
+
+    @cached_property
+    def log_volume(self) -> float:
+        """Minus the log of the normal density at its centre."""
+        rest = np.log(np.delete(self.diagonal, self.head)).sum()
+        return (
+            float(np.linalg.slogdet(self.loadings[:, self.head])[1] + rest) + len(self.centre) * math.log(math.tau) / 2
+        )
+
+    def place(self, x: Array) -> Array:
+        """v for each row of x."""
+        return self.centre + (x @ self.loadings if self.dense else x[:, self.head] @ self.loadings + x * self.diagonal)
+
+    def pull(self, slope: Array) -> Array:
+        """A gradient by v, as one by x."""
+        if self.dense:
+            return slope @ self.loadings.T
+        pulled = slope * self.diagonal
+        pulled[:, self.head] = slope @ self.loadings.T
+        return pulled
+
+    def whiten(self, v: Array) -> Array:
+        """The inverse of `place`."""
+        offset, unit = v - self.centre, self.scales[self.head]
+        head = (offset[:, self.head] / unit) @ np.linalg.inv(self.loadings[:, self.head] / unit)
+        if self.dense:
+            return np.asarray(head)
+        x = (offset - head @ self.loadings) / np.where(self.diagonal > 0, self.diagonal, 1.0)
+        x[:, self.head] = head
+        return np.asarray(x)
+
+    def refit(self, v: Array, count: float, weights: Array | None = None) -> Frame:
+        """The frame of points that are worth `count` independent ones.
+
+        It keeps of their correlations in this frame the share that stands above the noise (Ledoit and Wolf 2004).
+        """
+        weights = np.full(len(v), 1 / len(v)) if weights is None else weights / weights.sum()
+        x = self.whiten(v)
+        x -= weights @ x
+        sd = np.sqrt(weights @ x**2)
+        sd = np.where(sd > 0, sd, 0.1)  # chains that did not move need shorter steps
+        x /= sd
+        correlation, own = (x[:, self.head].T * weights) @ x, (np.arange(len(self.head)), self.head)
+        correlation[own] = 0.0
+        signal = (correlation**2).sum(axis=1) / max(1, x.shape[1] - 1) * count
+        if self.dense:
+            signal[:] = signal.mean()
+        kept = np.sqrt(np.clip(1 - 1 / np.maximum(signal, 1), 0, 1 - 1 / (count + 1)))
+        correlation *= kept[:, None] ** 2 if not self.dense else kept[:, None] * kept
+        block = correlation[:, self.head]
+        values, vectors = np.linalg.eigh((block + block.T) / 2 + np.eye(len(block)))
+        root = np.sqrt(np.maximum(values, 1 / (count + 1)))
+        loadings = (vectors / root).T @ correlation
+        loadings[:, self.head] = (vectors * root).T
+        rest = np.sqrt(np.maximum(1 - (loadings**2).sum(axis=0), 0.05)) * sd
+        origin = replace(self, centre=np.zeros(len(sd)))
+        return Frame(weights @ v, self.head, origin.place(loadings * sd), rest * self.diagonal)

@@ -1,0 +1,118 @@
+"""A posterior whose density peaks where it has no mass: at the tip of a funnel, as when a regression can fit exactly.
+
+One scale is stepped along, with the other unknowns at their best and integrated out by Laplace's method (Tierney and
+Kadane 1986). The normals at those steps together cover the funnel.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thetahat.bayes.frame import Frame
+from thetahat.bayes.rough import NONE_HELD, rough_climb, rough_frame
+from thetahat.bayes.target import Target
+from thetahat.engine.graph import Array, Index
+from thetahat.model.algebra import names_in
+from thetahat.model.observation import expressions_of
+from thetahat.solve.newton import ascend, first_set
+from thetahat.solve.solution import scaled_spectrum, units
+
+#: Logarithms of the scale at which its mass is first sought, and the finer steps around the best of them.
+_COARSE, _STEP = np.arange(-90.0, 91.0, 3.0), 0.5
+_FINE = np.arange(-12.0, 12.1, _STEP)
+#: How far the log mass must fall on both sides, and how far down slices are kept.
+_FALL, _KEPT = 4.0, 10.0
+#: Scales tried alone, and the most funnels that are sliced at once.
+_MOST_TRIED, _MOST_FUNNELS = 3, 8
+#: A curvature in a logarithm below which the data no longer hold it.
+_SLACK = 1e-2
+#: A scale has run off if its logarithm ends this far from where the mass is.
+_RUN_OFF = 3.0
+#: How far from its start that mass is sought. Further on, rounding would make false peaks.
+_FARTHEST = 18.0
+
+#: A normal across the funnel, and the log density at its centre.
+Slice = tuple[Frame, float]
+
+
+def funnel(target: Target, tip: Array) -> list[Slice]:
+    """The slices that hold the mass, the weightiest first. Empty if no scale's mass falls away on both sides."""
+    coordinates = target.problem.coordinates
+    scales = np.flatnonzero(target.bounded & (coordinates.low < coordinates.high))
+    slack = scales[np.abs(np.diag(target.expand(tip[None], first_set(1))[2][0])[scales]) < _SLACK]
+    alone = scales[np.argsort(-np.abs(tip[scales]))][:_MOST_TRIED, None]
+    for group in [slack] * (1 < len(slack) <= _MOST_FUNNELS) + list(alone):
+        slices, masses = _slices(target, tip, group, group, _COARSE)
+        if not _peaks(masses):
+            continue
+        found: list[Slice] = []
+        for at in group[:, None]:
+            best = slices[masses.argmax()][0].centre
+            slices, masses = _slices(target, best, group, at, best[at] + _FINE)
+            if len(group) > 1 and not _peaks(masses):
+                break
+            found += [part for part, mass in zip(slices, masses, strict=True) if mass > masses.max() - _KEPT]
+        else:
+            return sorted(found, key=lambda part: -part[1] - part[0].log_volume)
+    return []
+
+
+def short_of_tip(target: Target, start: Array, ends: Array) -> tuple[Array, Index]:
+    """Where the mass is, if the latents can fit the data exactly and a climb has so taken the data's scales to 0.
+
+    The climbs began at z = `start` and reached the points `ends`. Gives one point and those scales, or else the ends
+    and no scales. Either way the target is tuned for the points given.
+    """
+    z = target.z(ends)
+    tip = z[[target.value(ends).argmax()]]
+    scales = _run_off(target, tip[0] - start)
+    if not len(scales):
+        return ends, NONE_HELD
+    # A poor start moves scales far too. Only at a tip is there less mass than on the way to it.
+    at_tip = _log_mass(target, target.retune(target.from_z(tip)))
+    moves, point = (tip[0] - start)[scales], tip.copy()
+    length, best, highest = np.abs(moves).max(), tip, -np.inf
+    for distance in np.arange(-2.0, min(length - _RUN_OFF, _FARTHEST), _STEP):
+        point[:, scales] = start[scales] + moves * distance / length
+        v = rough_climb(target, target.from_z(point), scales)
+        point, mass = target.z(v), _log_mass(target, v)
+        if mass > highest:
+            best, highest = point.copy(), mass
+        elif mass < highest - _FALL:
+            break
+    if highest > max(at_tip, mass):  # the mass has a peak, and falls from there
+        return target.retune(target.from_z(best)), scales
+    return target.retune(target.from_z(z)), NONE_HELD
+
+
+def _run_off(target: Target, moves: Array) -> Index:
+    """The bounded parameters of the data's lines that have moved far, and about as far as any."""
+    problem = target.problem
+    names = [name for name in names_in(*expressions_of(problem.observations)) if name in problem.model.parameters]
+    at = problem.coordinates.positions(name for name in names if name not in target.map.rescaled)
+    lengths = np.abs(moves[at]) * target.bounded[at]
+    return np.compress(lengths > max(_RUN_OFF, lengths.max(initial=0) / 2), at)
+
+
+def _log_mass(target: Target, v: Array) -> float:
+    return float(target.value(v)[0] + rough_frame(target, v).log_volume)
+
+
+def _peaks(masses: Array) -> bool:
+    return bool(len(masses) and masses[[0, -1]].max() < masses.max() - _FALL)
+
+
+def _slices(target: Target, start: Array, group: Index, moved: Index, steps: Array) -> tuple[list[Slice], Array]:
+    """With a group of scales held, and some of them at each step: the slices that are regular, and their log masses."""
+    starts, held = np.tile(start, (len(steps), 1)), np.zeros((len(steps), target.size), dtype=bool)
+    starts[:, moved], held[:, group] = steps[:, None], True
+    ends = ascend(target, starts, held=held, iterations=40, tolerance=1e-6)
+    information = np.where(held[:, None] | held[..., None], 0.0, ends.information)
+    information[:, group, group], information[:, moved, moved] = 1.0, (0.6 * _STEP) ** -2
+    sound = ends.converged & np.isfinite(ends.value) & (scaled_spectrum(ends.information, ~held)[0][:, 0] > 1e-11)
+    # Narrower than the rounding of its centre, a slice would lose mass that exact arithmetic keeps.
+    sound &= (units(information) > 1e-12 * np.abs(ends.theta)).all(axis=1)
+    slices = [
+        (Frame.of_information(ends.theta[i], information[i]), float(ends.value[i])) for i in np.flatnonzero(sound)
+    ]
+    return slices, np.array([value + frame.log_volume for frame, value in slices])

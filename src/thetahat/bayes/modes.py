@@ -1,0 +1,203 @@
+"""The posterior's peaks on the real line: where Laplace's method expands, and where the chains start."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.bayes.frame import DENSE, Frame
+from thetahat.bayes.funnels import funnel, short_of_tip
+from thetahat.bayes.priors import unconditioned
+from thetahat.bayes.rough import NONE_HELD, rough_climb, rough_frame
+from thetahat.bayes.target import Target
+from thetahat.engine.graph import PARAMETER, Array, Index
+from thetahat.families.combinators.mixture import Mixture
+from thetahat.model.algebra import names_in
+from thetahat.model.problem import Problem
+from thetahat.solve.newton import ascend
+from thetahat.solve.search import generic_points, is_simple, search
+from thetahat.solve.solution import scaled_spectrum, units
+
+_MOST_MODES, _MOST_STARTS = 8, 48
+#: A peak whose mass is this far below the largest, in logarithms, is left out.
+_NEGLIGIBLE = 9.0
+#: A logarithm with this standard deviation lies on a plateau.
+_ENDLESS = 20.0
+
+
+class Mode(NamedTuple):
+    """A peak. It is regular if the density is smooth and strictly concave there, and the frame is then Laplace's."""
+
+    frame: Frame
+    value: float
+    regular: bool
+    #: Where the true peak is the tip of a funnel: the slices across it, of which this is the weightiest.
+    slices: tuple[Mode, ...] = ()
+    #: Where that funnel is one of latents: the scales along it, which a climb must hold or it would end at the tip.
+    held: Index = NONE_HELD
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's estimate of the mass around it."""
+        return self.value + self.frame.log_volume
+
+
+def find_modes(target: Target, rng: np.random.Generator) -> list[Mode]:
+    """The peaks that matter, the weightiest first. Empty if the density is 0 wherever it was tried."""
+    with np.errstate(all="ignore"):
+        v = _starts(target, rng)
+        if not len(v):
+            return []
+        start = target.z(v[:1])[0]
+        if target.size > DENSE:
+            v = v[:1]
+            for _ in range(6):
+                v = rough_climb(target, v)
+            v, held = short_of_tip(target, start, v) if target.problem.model.latents else (v, NONE_HELD)
+            return [_rough_mode(target, v, held)]
+        for _ in range(3 if target.map.rescaled else 0):
+            ends = ascend(target, target.retune(v), iterations=25, tolerance=1e-3)
+            v = ends.theta
+            if not ends.converged[ends.value.argmax()]:
+                v, held = short_of_tip(target, start, v)
+                if len(held):
+                    return [_rough_mode(target, v, held)]
+        modes = _distinct(target, v)
+        if len(mirrored := _mirrors(target, modes)):
+            modes = _distinct(target, np.concatenate([[mode.frame.centre for mode in modes], mirrored]))
+        if modes and _may_be_tip(target, modes[0]) and (found := funnel(target, modes[0].frame.centre)):
+            slices = tuple(Mode(frame, value, False) for frame, value in found)
+            return [slices[0]._replace(slices=slices)]
+    return modes
+
+
+def _rough_mode(target: Target, v: Array, held: Index) -> Mode:
+    return Mode(rough_frame(target, v), float(target.value(v)[0]), regular=False, held=held)
+
+
+def _may_be_tip(target: Target, mode: Mode) -> bool:
+    """Whether a smooth density has no proper peak here, so that a scale must have run off."""
+    if mode.regular:
+        return bool((mode.frame.scales[target.bounded] > _ENDLESS).any())
+    return not (target.walled or any(term.kinks for term in target.problem.likelihood().terms))
+
+
+def _affordable(target: Target) -> int:
+    """How many climbs cost about as much as the sampling will."""
+    work = target.size**2 * (target.size + target.problem.rows.size / 10)
+    return int(np.clip(3e6 / work, 2, _MOST_STARTS))
+
+
+def _starts(target: Target, rng: np.random.Generator) -> Array:
+    """Possible points, the best first: the search's optima, plausible points, and draws from the prior."""
+    problem, coordinates = target.problem, target.problem.coordinates
+    count, simple = _affordable(target), is_simple(problem)
+    # With latents, the peak of the joint density in the parameters as written is the tip of the funnel.
+    ends = None if problem.model.latents or target.size > DENSE else search(problem, rng)
+    found = [] if ends is None else [_inside(target, ends.theta, units(ends.information))]
+    if ends is None or not simple or not np.isfinite(target.value(found[0])).any():
+        found += [_inside(target, generic_points(problem, rng)) for _ in range(1 if simple else 1 + count // 16)]
+    best = _best(target, np.concatenate(found), count if ends is None else max(count, len(ends)))
+    if problem.priors:
+        base = coordinates.natural(target.theta(best[:1]))[0] if len(best) else np.ones(target.size)
+        drawn = _inside(target, coordinates.from_natural(unconditioned(problem, 4 * count, rng, base)))
+        drawn = drawn[np.isfinite(target.value(drawn))][: min(count, 6) if simple else count // 2]
+        best = np.concatenate([best, drawn])
+    return best
+
+
+def _inside(target: Target, theta: Array, unit: Array | None = None) -> Array:
+    margin = np.where(target.map.logged | (theta == 0), 1.0, np.abs(theta)) / 100 if unit is None else unit
+    return target.from_z(target.map.to_line(theta, margin))
+
+
+def _best(target: Target, v: Array, count: int) -> Array:
+    values = target.value(v)
+    order = np.argsort(-values)[:count]
+    return v[order[np.isfinite(values[order])]]
+
+
+def _distinct(target: Target, starts: Array) -> list[Mode]:
+    ends = ascend(target, starts, iterations=100, tolerance=1e-9)
+    if len(again := np.flatnonzero(~ends.converged & (ends.value > ends.value.max() - 50))):
+        ends[again] = ascend(target, ends.theta[again], iterations=100, tolerance=1e-9)
+    smallest = scaled_spectrum(ends.information, np.ones(target.size, dtype=bool))[0][:, 0]
+    regular = ends.converged & (smallest > 1e-12)
+    modes: list[Mode] = []
+    for at in np.argsort(-(ends.value + 1e-6 * regular)):
+        v, value = ends.theta[at], float(ends.value[at])
+        if not value > ends.value.max() - (50 if regular[at] else _NEGLIGIBLE):
+            continue
+        if all(_valley(target, mode, v, value) for mode in modes):
+            frame = Frame.of_information(v, ends.information[at]) if regular[at] else _probed(target, v)
+            modes.append(Mode(frame, value, bool(regular[at])))
+            if len(modes) == 3 * _MOST_MODES:
+                break
+    modes.sort(key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes[:_MOST_MODES] if mode.log_mass >= modes[0].log_mass - _NEGLIGIBLE]
+
+
+def _valley(target: Target, mode: Mode, v: Array, value: float) -> bool:
+    """Whether the density dips on the way from a peak to a point."""
+    if np.linalg.norm(mode.frame.whiten(v[None])) < 0.5:
+        return False
+    line = mode.frame.centre + np.linspace(0, 1, 17)[1:-1, None] * (v - mode.frame.centre)
+    return bool(target.value(line).min() < min(value, mode.value) - 0.05)
+
+
+def _mirrors(target: Target, modes: list[Mode]) -> Array:
+    """The peaks with signs flipped or components swapped. The search for a maximum takes such twins for one."""
+    problem, coordinates = target.problem, target.problem.coordinates
+    if is_simple(problem) or not modes:
+        return np.empty((0, target.size))
+    natural = coordinates.natural(target.theta(np.array([mode.frame.centre for mode in modes])))
+    swapped = [image for values in natural for image in _swaps(problem, values)]
+    signed = [
+        coordinates.positions([name]) for name, unknown in coordinates.parameters.items() if (unknown.low < 0).all()
+    ]
+    flipped = []
+    for at in [*signed, *map(np.concatenate, combinations(signed[:8], 2))]:
+        flipped.append(natural[0].copy())
+        flipped[-1][at] *= -1
+    images = _inside(target, coordinates.from_natural(np.array([*swapped, *flipped]).reshape(-1, target.size)))
+    # A flip that lands far below the peak is no twin, and the other starts serve as well.
+    return _best(target, images[target.value(images) > modes[0].value - 50], _MOST_STARTS)
+
+
+def _swaps(problem: Problem, values: Array) -> Iterator[Array]:
+    layout = problem.coordinates.layout
+    for law in (o.distribution for o in problem.model.observations if isinstance(o.distribution, Mixture)):
+        if any(weight.by_row for weight in law.weights):
+            continue
+        weights = [problem.coordinates.internal(weight) for weight in law.weights]
+        shares = problem.values(weights, problem.coordinates.from_natural(values[None]))[:, 0, 0]
+        for i, j in combinations(range(len(weights)), 2):
+            image = values.copy()
+            first, second = (_own_positions(problem, law, k, other) for k, other in ((i, j), (j, i)))
+            if len(first) == len(second):
+                image[first], image[second] = values[second], values[first]
+                for k, other in ((i, j), (j, i)):
+                    if law.weights[k].op is PARAMETER:
+                        image[layout[law.weights[k].name]] = shares[other]
+                yield image
+
+
+def _own_positions(problem: Problem, law: Mixture, component: int, other: int) -> Index:
+    """Where the parameters stand that one component has and another has not."""
+    own, others = (names_in(*(a.expr for a in law.components[k].arguments())) for k in (component, other))
+    return problem.coordinates.positions(name for name in own if name not in others)
+
+
+def _probed(target: Target, v: Array) -> Frame:
+    """A frame for a point with no useful curvature: how far each coordinate can go before the density falls by e."""
+    steps = np.where(target.bounded | (v == 0), 1.0, np.abs(v))[:, None] * 4.0 ** np.arange(-20, 21)
+    scales, top = np.empty(target.size), target.value(v[None])[0]
+    for at, ladder in enumerate(steps):
+        points = np.tile(v, (2, len(ladder), 1))
+        points[:, :, at] += [ladder, -ladder]
+        high = np.logical_and.accumulate(target.value(points.reshape(-1, target.size)).reshape(2, -1) > top - 1, axis=1)
+        scales[at] = ladder[max(0, high.sum(axis=1).max() - 1) if not high[:, -1].any() else len(ladder) // 2]
+    return Frame.of_scales(v, np.where(target.bounded, np.minimum(scales, 3), scales), np.arange(target.size))

@@ -1,0 +1,131 @@
+"""The latents of groups that a posterior has not seen: drawn from their laws, or averaged over them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from thetahat.bayes.priors import draw_law, in_order
+from thetahat.engine import ops
+from thetahat.engine.graph import (
+    ZERO,
+    Array,
+    Expr,
+    column_names,
+    constant,
+    parameter,
+    pick,
+    substitute,
+    unknowns,
+)
+from thetahat.engine.program import program
+from thetahat.engine.rows import Rows
+from thetahat.families.base import Distribution
+from thetahat.families.combinators.truncated import Truncated
+from thetahat.families.derived import Derived
+from thetahat.model.algebra import linear_names, names_in
+from thetahat.model.dataset import codes_of
+from thetahat.model.problem import Problem
+from thetahat.solve.latent.conditional import normal_nodes
+from thetahat.solve.latent.standard import standardise
+from thetahat.uncertainty.predictive import on_rows
+
+
+def with_new_latents(problem: Problem, rows: Rows, theta: Array, rng: np.random.Generator) -> tuple[Problem, Array]:
+    """The problem on other rows, and the draws with a latent, drawn from its law, for each level that is new."""
+    model, layout = problem.model, problem.coordinates.layout
+    for name in (name for name in in_order(model) if name in model.latents):
+        unknown, index = model.latents[name], model.latent_laws[name].response.args[0].name
+        codes = [rows.columns[key] for key in map(codes_of, model.binding.indexed[name]) if key in rows.columns]
+        levels = np.arange(len(unknown.low), np.max(codes, initial=0) + 1)
+        if not len(levels):
+            continue
+        places = rows.columns.get(index, codes[0]) == levels[:, None]
+        own = Rows(len(levels), {**rows.take(places.argmax(axis=1)).columns, index: levels})
+        ends = np.full(len(levels), unknown.low.min()), np.full(len(levels), unknown.high.max())
+        drawn = draw_law(problem.priors[name].distribution, ends, theta, layout, own, rng)
+        if _has_covariates(problem, name):
+            drawn = np.where(places.any(axis=1), drawn, np.nan)
+        with np.errstate(all="ignore"):
+            offset = program([_offset(problem, name)], layout).values(theta, own)[0]
+            fresh = np.log(drawn) if unknown.positive else drawn - offset
+        layout = layout | {name: theta.shape[1]}  # a latent's levels stand side by side, so the seen ones move too
+        theta = np.hstack([theta, theta[:, problem.coordinates.positions([name])], fresh])
+    return problem.on(rows).laid_out(layout, theta.shape[1]), theta
+
+
+def _offset(problem: Problem, name: str) -> Expr:
+    """What centring adds to a latent's coordinate, unless that is a logarithm."""
+    return substitute([problem.priors[name].response], {problem.model.latent_laws[name].response: ZERO})[0]
+
+
+def _has_covariates(problem: Problem, name: str) -> bool:
+    """Whether a latent's law reads columns. They hold for its own index alone, not for s[away] beside s[home]."""
+    return len(column_names(problem.priors[name].expressions)) > 1
+
+
+def over_new_groups(problem: Problem, mean: Expr, variance: Expr, rows: Rows, theta: Array, seed: int) -> Array:
+    """A mean and a variance, in the coordinates, at each draw and row: shape (2, draws, rows).
+
+    For a new group they are those over all groups, so the spread of its latents is part of the variance.
+    """
+    scores = _Scores(problem, rows)
+    mean, variance = scores.rewritten(mean), scores.rewritten(variance)
+    if not scores.names:
+        return problem.values([mean, variance], theta, rows)
+    linear = set(linear_names(mean, scores.names)) - set(names_in(variance)) == set(scores.names)
+    points, shares = normal_nodes(len(scores.names), None if linear else 0, seed)
+    size = theta.shape[1]
+    layout = problem.coordinates.layout | {name: size + k for k, name in enumerate(scores.names)}
+    inputs, moments = np.pad(theta, ((0, 0), (0, len(scores.names)))), program([mean, variance], layout)
+    centre = moments.values(inputs, rows)[0]  # moments about a value this near do not cancel
+    shift, spread = np.zeros((2, *centre.shape))
+    with np.errstate(all="ignore"):
+        for point, share in zip(points, shares, strict=True):
+            inputs[:, size:] = point
+            means, variances = moments.values(inputs, rows)
+            away = np.where(means == centre, 0.0, means - centre)  # both may be infinite
+            shift += share * away
+            spread += share * (variances + away**2)
+        return np.array([centre + shift, np.where(np.isinf(spread), np.inf, spread - shift**2)])
+
+
+class _Scores:
+    """Writes the latents of new levels as quantiles of their laws, at normal scores that are parameters."""
+
+    def __init__(self, problem: Problem, rows: Rows) -> None:
+        self._problem, self._rows = problem, rows
+        self._leaves: dict[Expr, Expr] = {}
+        #: One score for each latent, and each index, that meets a new level.
+        self.names: list[str] = []
+
+    def rewritten(self, expr: Expr) -> Expr:
+        for leaf in unknowns([expr]):
+            if leaf.name in self._problem.model.latents and leaf not in self._leaves:
+                self._leaves[leaf] = self._coordinate(leaf)
+        return substitute([expr], self._leaves)[0]
+
+    def _coordinate(self, leaf: Expr) -> Expr:
+        problem, name, index = self._problem, leaf.name, leaf.args[0]
+        unknown, own = problem.model.latents[name], problem.model.latent_laws[name].response.args[0]
+        last = len(unknown.low) - 1
+        if not (on_rows(index, self._rows) > last).any():
+            return leaf
+        fresh = constant(math.nan)
+        if index is own or not _has_covariates(problem, name):
+            self.names.append(f"#score{len(self.names)}")
+            score = parameter(self.names[-1])
+            value = _quantile(problem.priors[name].distribution, unknown.low.min(), unknown.high.max(), score)
+            fresh = ops.log(value) if unknown.positive else value - _offset(problem, name)
+            fresh = self.rewritten(substitute([fresh], {own: index})[0])
+        return ops.where(index > last, fresh, pick(name, ops.minimum(index, last)))
+
+
+def _quantile(law: Distribution, low: float, high: float, score: Expr) -> Expr:
+    """The value at a normal score of a law that is kept between two bounds."""
+    assert isinstance(law, Derived)
+    if (ends := (constant(low), constant(high))) != law.support()[:2]:
+        law = Truncated(law, *ends)
+    value, density = standardise(law, score)
+    return value if density is None else law.solve(ops.log_ndtr(score), ops.log_ndtr(-score))

@@ -1,0 +1,229 @@
+"""`posterior`: from a model with priors and data to draws, by the cheapest method that can be trusted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.bayes.diagnostics import tail_shape
+from thetahat.bayes.exact import Exact
+from thetahat.bayes.frame import DENSE
+from thetahat.bayes.importance import FEW, importance, laplace
+from thetahat.bayes.modes import Mode, find_modes
+from thetahat.bayes.outcome import Evidence, Outcome, check_draws, shape_of
+from thetahat.bayes.priors import cut_vectors, improper_names, log_allowed, log_flat, without_prior
+from thetahat.bayes.propriety import improper
+from thetahat.bayes.result import Posterior
+from thetahat.bayes.sampling import sample
+from thetahat.bayes.target import Target
+from thetahat.diagnosis.impossible import why_impossible
+from thetahat.engine.graph import ZERO
+from thetahat.errors import FitError, ModelError, listing, suggestion
+from thetahat.families.combinators.mixture import Mixture
+from thetahat.findings import Finding, warn_of
+from thetahat.model.binding import ROW
+from thetahat.model.conjugacy import conjugate
+from thetahat.model.dataset import Dataset
+from thetahat.model.model import Model
+from thetahat.model.problem import Problem, prepare
+
+METHODS = ("auto", "exact", "laplace", "importance", "nuts")
+MIN_DRAWS = 20
+#: Past this many unknowns, importance sampling is not tried unasked.
+_MOST_WEIGHED = 40
+#: The k̂ of a quantity's draws past which its moments are doubted.
+_HEAVY = 0.6
+
+
+def posterior(
+    model: str,
+    data: object,
+    *,
+    prior: str | None = None,
+    method: str = "auto",
+    draws: int = 4000,
+    fixed: Mapping[str, float] | None = None,
+    weights: str | None = None,
+    functions: Mapping[str, Callable[..., object]] | None = None,
+    seed: int = 0,
+) -> Posterior:
+    """The posterior of a model whose text has priors, such as "y ~ poisson(mu); mu ~ gamma(2, 2)".
+
+    Args:
+        model: The model text.
+        data: A path (CSV, TSV, Excel, Parquet), a frame, a dict of columns, or a 1-D array.
+        prior: "flat" or "jeffreys", for the parameters that have no prior in the text.
+        method: "exact", "laplace", "importance" or "nuts". "auto" is exact if the priors are conjugate, else
+            importance sampling if its weights leave no doubt, else NUTS.
+        draws: The number of draws, over all chains.
+        fixed: Parameters to hold at given values.
+        weights: The name of a column of whole numbers that say how often each row occurred.
+        functions: Python functions that the text calls, by name.
+        seed: Seeds the draws, and any simulation that the result runs later.
+
+    Raises:
+        ModelError: The text or an option is wrong, or a parameter has no prior.
+        DataError: The data cannot be read, or cannot come from the model.
+        FitError: No parameter values make the data possible, or the method asked for does not apply.
+    """
+    built, dataset = prepare(model, data, fixed=fixed, weights=weights, functions=functions)
+    result = posterior_prepared(built, dataset, prior=prior, method=method, draws=draws, seed=seed)
+    warn_of(result.findings)
+    return result
+
+
+def posterior_prepared(
+    model: Model, dataset: Dataset, *, prior: str | None = None, method: str = "auto", draws: int = 4000, seed: int = 0
+) -> Posterior:
+    """As `posterior`, for a model that is already read. It does not warn."""
+    if method not in METHODS:
+        raise ModelError(f"A posterior has no method {method!r}.{suggestion(str(method), METHODS)}")
+    problem = joint_problem(model, dataset, prior)
+    _check_repeats(model, dataset)
+    check_draws(draws, MIN_DRAWS, seed, problem.coordinates.size)
+    rng = np.random.default_rng(seed)
+    exact = closed_form(problem) if method in ("auto", "exact") else None
+    if exact is None and method == "exact":
+        raise FitError(
+            "This posterior has no closed form: its priors are not conjugate, a bound cuts one, or it is improper. "
+            'Use method="auto".'
+        )
+    outcome = exact.outcome(int(draws), rng) if exact else _approximate(problem, dataset, method, int(draws), rng)
+    outcome = replace(outcome, evidence=_normalised(outcome.evidence, problem, exact, rng))
+    result = Posterior(problem, dataset, outcome, exact, prior, int(seed))
+    if heavy := _heavy_tails(result):
+        return replace(result, outcome=replace(outcome, findings=(*outcome.findings, heavy)))
+    return result
+
+
+def joint_problem(model: Model, dataset: Dataset, prior: str | None) -> Problem:
+    """The problem whose coordinates are the parameters and the latents, once each is known to have a prior."""
+    if prior not in (None, "flat", "jeffreys"):
+        raise ModelError(f'prior is "flat" or "jeffreys", not {prior!r}.')
+    for name, law in model.latent_laws.items():
+        if any(
+            expr is ZERO and domain.low == 0 and not domain.closed_low
+            for expr, domain, _ in law.distribution.arguments()
+        ):
+            raise ModelError(f"fixed leaves {name} no spread, so it cannot be sampled. Write its centre in its place.")
+    if (bare := without_prior(model)) and prior is None:
+        raise ModelError(
+            f"{listing(bare)} {'has' if len(bare) == 1 else 'have'} no prior. Add one for each, such as "
+            f'{_example_prior(model, bare[0])}, or pass prior="flat" or prior="jeffreys".'
+        )
+    problem = Problem(model, dataset.rows, joint=True, jeffreys=prior == "jeffreys" and bool(bare))
+    if not (problem.coordinates.low < problem.coordinates.high).any():
+        raise ModelError("The model has no free parameter, so it has no posterior.")
+    return problem
+
+
+def _example_prior(model: Model, name: str) -> str:
+    unknown = model.parameters[name]
+    if unknown.remainder is not None:
+        return f"{name} ~ dirichlet(1)"
+    left = name if unknown.levels is None else f"{name}[{model.binding.indexed[name][0]}]"
+    if (unknown.high == 1).all():
+        return f"{left} ~ beta(1, 1)"
+    return f"{left} ~ normal(0, 10)" if (unknown.low < 0).all() else f"{left} ~ half_normal(10)"
+
+
+def _check_repeats(model: Model, dataset: Dataset) -> None:
+    """Each repeat of a row has a `u[row]` of its own, as in `fit`, but the coordinates hold one for the whole row."""
+    weights, binding = dataset.rows.weights, model.binding
+    if weights is None or ROW in binding.labelled or not (weights > 1).any():
+        return
+    if names := [name for name in model.latents if ROW in binding.indexed[name]]:
+        raise ModelError(
+            f"A row of weight {weights.max():g} stands for as many rows, each with its own {names[0]}[row], which "
+            "posterior cannot sample. Repeat the rows and drop weights, or use fit."
+        )
+
+
+def closed_form(problem: Problem) -> Exact | None:
+    """The exact posterior, if there is one."""
+    blocks = conjugate(problem)
+    return None if blocks is None else Exact(problem, blocks)
+
+
+def _approximate(problem: Problem, dataset: Dataset, method: str, draws: int, rng: np.random.Generator) -> Outcome:
+    target = Target(problem)
+    if not (modes := find_modes(target, rng)):
+        raise why_impossible(problem, dataset)
+    if finding := next(filter(None, (improper(target, mode) for mode in modes)), None):
+        theta = np.full((*shape_of(draws), target.size), np.nan)
+        return Outcome("none", theta, Evidence(refusal="the posterior is improper."), (finding,))
+    # With few unknowns the proposal finds its own shape, which suits a kink or a jump better than NUTS does.
+    shaped = target.size <= FEW or all(mode.regular or mode.slices for mode in modes)
+    if method == "laplace" and not modes[0].regular:
+        cause = f"has more than {DENSE} unknowns" if target.size > DENSE else "peaks at an edge, a kink or a spike"
+        raise FitError(f'This posterior {cause}, so Laplace\'s method does not apply. Use method="auto".')
+    outcome = None
+    if method == "laplace":
+        outcome = laplace(target, modes, draws, rng)
+    elif method == "importance":
+        outcome = importance(target, modes, draws, rng, forced=True)
+    elif method == "auto" and shaped and not problem.model.latents and target.size <= _MOST_WEIGHED:
+        outcome = importance(target, modes, draws, rng, forced=False)
+    peaks = _peaks(target, [mode for mode in modes if mode.regular] or modes)  # before NUTS changes what v means
+    outcome = outcome or sample(target, modes, draws, rng)
+    return replace(outcome, findings=(*outcome.findings, *peaks))
+
+
+def _peaks(target: Target, modes: Sequence[Mode]) -> list[Finding]:
+    """What to say of several peaks. Those of a mixture's relabelled components leave the summaries meaningless."""
+    masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+    if len(modes := [mode for mode, mass in zip(modes, masses, strict=True) if mass > 0.01]) < 2:
+        return []
+    coordinates, centres = target.problem.coordinates, np.array([mode.frame.centre for mode in modes])
+    apart = np.ptp(centres, axis=0) / np.min([mode.frame.scales for mode in modes], axis=0)
+    names = tuple(np.array(coordinates.labels)[apart >= min(2, apart.max())].tolist())
+    places = listing((f"{x:.4g}" for x in coordinates.natural(target.theta(centres))[:, apart.argmax()]), 4)
+    seen = f"The posterior has at least {len(modes)} peaks, with {coordinates.labels[apart.argmax()]} near {places}. "
+    twins = (np.diff(np.sort([mode.value for mode in modes])) < 1e-5).any()
+    if twins and any(isinstance(law.distribution, Mixture) for law in target.problem.observations):
+        message = (
+            f"{seen}They differ only in the labels of the mixture's components, so the summaries of {listing(names)} "
+            "mix up the components. Order them with a bound such as m1 < m2."
+        )
+        return [Finding("poor_sampling", names, message, grave=True)]
+    message = f"{seen}A mean or an interval of {listing(names)} says little then: look at plot(), or bound them to one."
+    return [Finding("multimodal", names, message)]
+
+
+def _heavy_tails(post: Posterior) -> Finding | None:
+    """Draws always have a mean and an sd, even where the posterior has none."""
+    model = post.problem.model
+    if not post.ok or len(post.theta) < 1_000 or (post.exact and not model.derived):
+        return None
+    drawn = [name for name, expr in model.derived.items() if not (post.exact and post.exact.marginal(expr))]
+    drawn += [] if post.exact else [name for name in post.names if "[" not in name]
+    if not (names := tuple(name for name in drawn if tail_shape(post.draws[name]) > _HEAVY)):
+        return None
+    message = (
+        f"The posterior of {listing(names)} has so heavy a tail that its sd, and perhaps its mean, may not exist, and "
+        "those of the draws change with the seed. Intervals and probabilities hold."
+    )
+    return Finding("heavy_tails", names, message)
+
+
+def _normalised(evidence: Evidence, problem: Problem, exact: Exact | None, rng: np.random.Generator) -> Evidence:
+    """The evidence under a prior of mass 1, or the reason why there is none."""
+    if evidence.refusal:
+        return evidence
+    if names := [name for name in improper_names(problem) if not exact or name not in exact.normalised]:
+        fault = "Jeffreys' prior has no known mass" if problem.jeffreys else "a flat prior is improper"
+        return Evidence(
+            refusal=f"{fault} for {listing(names)}, so the evidence would hold an arbitrary constant. "
+            "Give each a proper prior in the text."
+        )
+    if names := cut_vectors(problem.model):
+        return Evidence(refusal=f"the prior of {listing(names)} is cut by bounds or fixed levels to an unknown mass.")
+    allowed, error = log_allowed(problem, rng)
+    if math.isnan(allowed):
+        conditions = listing(condition.label for condition in problem.model.conditions)
+        return Evidence(refusal=f"the priors give {conditions} too little probability to measure.")
+    flat = 0.0 if problem.jeffreys else log_flat(problem)
+    return Evidence(evidence.value + flat - allowed, math.hypot(evidence.se, error))

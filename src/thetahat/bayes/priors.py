@@ -1,0 +1,135 @@
+"""The prior on its own: which parameters lack one, its mass, and draws from it."""
+
+from __future__ import annotations
+
+import math
+from graphlib import TopologicalSorter
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Expr, Mask, column
+from thetahat.engine.program import program
+from thetahat.engine.rows import Rows, slices
+from thetahat.errors import FitError, listing
+from thetahat.families.base import Distribution
+from thetahat.families.combinators.truncated import Truncated
+from thetahat.families.derived import Derived
+from thetahat.model.algebra import names_in
+from thetahat.model.model import Model
+from thetahat.model.problem import Problem
+
+_BLOCK = 1 << 22  # numbers held at once
+_ROUNDS = 50
+
+
+def without_prior(model: Model) -> list[str]:
+    """The free parameters to which the text gives no prior."""
+    free = (name for name, unknown in model.parameters.items() if (unknown.low < unknown.high).any())
+    return [name for name in free if name not in model.priors]
+
+
+def improper_names(problem: Problem) -> list[str]:
+    """The parameters whose prior has no known finite mass. A flat one between two bounds is a uniform."""
+    parameters = problem.model.parameters
+    open_ended = {name for name, unknown in parameters.items() if np.isinf([unknown.low, unknown.high]).any()}
+    return [name for name in without_prior(problem.model) if problem.jeffreys or name in open_ended]
+
+
+def cut_vectors(model: Model) -> list[str]:
+    """The probability vectors that have bounds or fixed levels of their own, by which no prior is renormalised."""
+    vectors = (unknown for unknown in model.parameters.values() if unknown.remainder is not None)
+    return [unknown.name for unknown in vectors if unknown.low.any() or (unknown.high < 1).any()]
+
+
+def in_order(model: Model) -> list[str]:
+    """The names that have a law, each after those on which it depends."""
+    laws = model.priors | model.latent_laws
+    uses = {name: names_in(*(a.expr for a in law.distribution.arguments())) for name, law in laws.items()}
+    return [name for name in TopologicalSorter(uses).static_order() if name in laws]
+
+
+def log_flat(problem: Problem) -> float:
+    """The log density of the flat priors, if each has two bounds."""
+    total = 0.0
+    for unknown in (problem.model.parameters[name] for name in without_prior(problem.model)):
+        widths = (unknown.high - unknown.low)[unknown.low < unknown.high]
+        total += -np.log(widths).sum() if unknown.remainder is None else math.lgamma(len(widths))
+    return float(total)
+
+
+def draw_law(
+    law: Distribution,
+    ends: tuple[Array, Array],
+    values: Array,
+    layout: dict[str, int],
+    rows: Rows,
+    rng: np.random.Generator,
+) -> Array:
+    """A draw for each row of `values` and each of `rows`, from a law kept between two ends."""
+
+    def evaluate(expr: Expr) -> Array:
+        return np.asarray(program([expr], layout).values(values, rows)[0])
+
+    with np.errstate(all="ignore"):
+        drawn = law.draw(evaluate, rng)
+        low, high = ends
+        outside = ((drawn < low) | (drawn > high)) & (low < high)
+        if outside.any() and isinstance(law, Derived):
+            limits = {"#low": np.where(low < high, low, -np.inf), "#high": np.where(low < high, high, np.inf)}
+            rows = Rows(rows.size, {**rows.columns, **limits})
+            drawn = np.where(outside, Truncated(law, column("#low"), column("#high")).draw(evaluate, rng), drawn)
+    return drawn
+
+
+def unconditioned(problem: Problem, count: int, rng: np.random.Generator, base: Array | None = None) -> Array:
+    """Draws of the user's parameters that heed their bounds, but no ordering or other condition.
+
+    Those with an improper prior keep their values in `base`, or are NaN.
+    """
+    model, coordinates = problem.model, problem.coordinates
+    values = np.full((count, coordinates.size), np.nan if base is None else base)
+    improper, laws = improper_names(problem), model.priors | model.latent_laws
+    for name in (*(name for name in model.parameters if name not in laws), *in_order(model)):
+        unknown, at = coordinates.parameters[name], coordinates.positions([name])
+        held = unknown.low == unknown.high
+        if name in laws:
+            rows, ends = problem.prior_term(name, problem.priors[name]).rows, (unknown.low, unknown.high)
+            values[:, at] = draw_law(laws[name].distribution, ends, values, coordinates.layout, rows, rng)
+        elif name not in improper and unknown.remainder is not None:
+            values[:, at] = rng.dirichlet(np.ones(len(at)), count)
+        elif name not in improper:
+            values[:, at] = rng.uniform(unknown.low, unknown.high, (count, len(at)))
+        values[:, at[held]] = unknown.low[held]
+    return values
+
+
+def _allowed(problem: Problem, values: Array) -> Mask:
+    """Which draws meet the text's conditions. One that involves a NaN is taken to hold."""
+    allowed = np.ones(len(values), dtype=bool)
+    for condition in problem.model.conditions:
+        rows = problem.rows if condition.slack.by_row else Rows(1)
+        step, slack = max(1, _BLOCK // rows.size), program([condition.slack], problem.coordinates.layout)
+        for some in slices(len(values), step):
+            allowed[some] &= ~(slack.values(values[some], rows)[0] < 0).any(axis=1)
+    return allowed
+
+
+def draw_prior(problem: Problem, count: int, rng: np.random.Generator) -> Array:
+    """Draws of the user's parameters and latents, shape (count, size). NaN where a prior is improper."""
+    kept = np.empty((0, problem.coordinates.size))
+    for _ in range(_ROUNDS):
+        values = unconditioned(problem, max(count, 2000) if problem.model.conditions else count, rng)
+        if len(kept := np.concatenate([kept, values[_allowed(problem, values)]])) >= count:
+            return kept[:count]
+    conditions = listing(condition.label for condition in problem.model.conditions)
+    raise FitError(f"Too few draws from the priors meet {conditions}. Choose priors that favour it.")
+
+
+def log_allowed(problem: Problem, rng: np.random.Generator) -> tuple[float, float]:
+    """The log of the prior probability of the conditions, by which they renormalise it, and its standard error."""
+    if not problem.model.conditions:
+        return 0.0, 0.0
+    step, hits, tried = min(40_000, _BLOCK // problem.coordinates.size), 0, 0
+    while hits < 10_000 and tried < _ROUNDS * step:
+        hits, tried = hits + int(_allowed(problem, unconditioned(problem, step, rng)).sum()), tried + step
+    return (math.log(hits / tried), math.sqrt(1 / hits - 1 / tried)) if hits >= 10 else (math.nan, math.nan)

@@ -1,0 +1,47 @@
+"""Getting near a peak without a Hessian, which is all that the chains need to start."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thetahat.bayes.frame import DENSE, Frame
+from thetahat.bayes.target import Target
+from thetahat.engine.graph import Array, Index
+
+#: Past DENSE unknowns, correlations run through at most so many.
+_HEAD = 50
+NONE_HELD: Index = np.empty(0, dtype=np.intp)
+
+
+def rough_frame(target: Target, v: Array) -> Frame:
+    """The frame at one point, shape (1, size), from the curvature of each coordinate alone."""
+    curvature = np.abs(np.hstack([target.curvatures(v, name)[1][0] for name in target.problem.coordinates.parameters]))
+    scales = 1 / np.sqrt(np.where((curvature > 0) & (curvature < np.inf), curvature, 1.0))
+    return Frame.of_scales(v[0], np.where(target.bounded, np.minimum(scales, 1), scales), _head(target))
+
+
+def _head(target: Target) -> Index:
+    if target.size <= DENSE:
+        return np.arange(target.size)
+    coordinates = target.problem.coordinates
+    names = sorted(coordinates.parameters, key=lambda name: len(coordinates.parameters[name].low))
+    counts = np.cumsum([len(coordinates.parameters[name].low) for name in names])
+    return coordinates.positions(name for name, count in zip(names, counts, strict=True) if count <= _HEAD)
+
+
+def rough_climb(target: Target, v: Array, held: Index = NONE_HELD) -> Array:
+    """Retune the target at one point, and take some steps of L-BFGS from there."""
+    from scipy.optimize import minimize
+
+    frame = rough_frame(target, target.retune(v))
+
+    def cost(x: Array) -> tuple[float, Array]:
+        found = target.slope(frame.place(x[None]))
+        if not np.isfinite(found).all():
+            return 1e300, np.zeros(len(x))
+        found[:, held] = 0.0
+        return -found[0, -1], -frame.pull(found[:, :-1])[0]
+
+    return frame.place(
+        minimize(cost, np.zeros(target.size), method="L-BFGS-B", jac=True, options={"maxiter": 40}).x[None]
+    )
