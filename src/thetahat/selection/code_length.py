@@ -1,0 +1,59 @@
+"""The description length of a fit's responses, in bits."""
+
+import math
+
+import numpy as np
+
+from thetahat.engine.derivatives import gradient
+from thetahat.engine.graph import column, column_names
+from thetahat.engine.rows import Rows
+from thetahat.fitting.result import Fit
+from thetahat.model.observation import Observation
+from thetahat.model.problem import Problem
+from thetahat.resolution import CodeLength, recorded_step
+from thetahat.selection.responses import event_widths
+from thetahat.solve.newton import first_set
+from thetahat.uncertainty.predictive import on_rows
+
+
+def parameter_count(fit: Fit) -> int:
+    """The free parameters, less those that are redundant."""
+    return len(fit.names) - int(fit.solution.ridges.shape[1])
+
+
+def code_length(fit: Fit) -> CodeLength:
+    """The parameters, the latents and the errors, whose total is BIC in bits plus a constant of the data.
+
+    The errors are coded given the latents' estimates. The latents cost the rest of the marginal likelihood, which is
+    what they cost when each is sent no more precisely than the data determine it (Hinton and van Camp 1993).
+    """
+    problem = fit.solution.problem
+    cells = sum(_log_cells(observation, problem.rows) for observation in problem.model.observations)
+    given = _given_latents(fit) if problem.integrated else fit.loglik
+    parts = parameter_count(fit) * math.log(fit.n) / 2, given - fit.loglik, -(given + cells)
+    return CodeLength(*(part / math.log(2) for part in parts))
+
+
+def _given_latents(fit: Fit) -> float:
+    joint = Problem(fit.solution.problem.model, fit.dataset.rows, priors=False, joint=True)
+    own = fit.solution.problem.coordinates
+    values = dict(zip(own.labels, own.natural(fit.solution.theta), strict=True))
+    values |= {label: estimate for label, (estimate, _) in fit.latent.items()}
+    theta = joint.coordinates.from_natural(np.array([values[label] for label in joint.coordinates.labels]))
+    return float(joint.likelihood().loglik(theta[None], first_set(1))[0])
+
+
+def _log_cells(observation: Observation, rows: Rows) -> float:
+    """Σ log step, which turns the densities of a response into the probabilities of its recorded values."""
+    dense, response = event_widths(observation, rows) == 0, observation.response
+    if not response.by_row or not dense.any():
+        return 0.0
+    # log(y) was recorded as y was, so its step is that of y times the slope.
+    names = [name for name in column_names([response]) if not name.startswith("[")]
+    slopes = gradient(response, [column(name) for name in names])
+    steps = sum(
+        np.abs(on_rows(slope, rows)) * recorded_step(rows.columns[name][dense])
+        for name, slope in zip(names, slopes, strict=True)
+    )
+    steps = np.where(np.isfinite(steps) & (steps > 0), steps, recorded_step(on_rows(response, rows)) or 1.0)
+    return float(np.sum(np.log(steps) * rows.frequencies, where=dense))

@@ -1,0 +1,93 @@
+"""`compare`: choose among models of one response."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from thetahat.errors import DataError
+from thetahat.findings import warn_of
+from thetahat.model.dataset import find_column
+from thetahat.options import check_seed
+from thetahat.selection.choice import Choice, in_order
+from thetahat.selection.entrants import Entrant, Functions, named_texts, on_common_rows, share_fixed
+from thetahat.selection.folds import Splitting
+from thetahat.selection.responses import check_responses
+from thetahat.selection.scoring import CRITERIA, Judge, check_criterion, failed
+from thetahat.tables import Table, read
+from thetahat.work import Workers, run_each
+
+
+def compare(
+    models: Sequence[str] | Mapping[Any, str],
+    data: object,
+    criterion: str = "aicc",
+    *,
+    folds: int | str | None = None,
+    holdout: float | str | None = None,
+    groups: str | None = None,
+    order: str | None = None,
+    fixed: Mapping[str, float] | None = None,
+    weights: str | None = None,
+    functions: Functions = None,
+    method: str | None = None,
+    prior: str | None = None,
+    draws: int = 4000,
+    seed: int = 0,
+    workers: Workers = None,
+) -> Choice:
+    """Fit models of one response to the rows that they have in common, and put them in order of merit.
+
+    Args:
+        models: A list of model texts, or a dict of names and texts.
+        data: A path, a frame, a dict of columns, or a 1-D array.
+        criterion: "aic", "aicc", "bic", "mdl", "cv", "holdout", or, for models with priors, "loo" or "evidence".
+        folds: For "cv": their number, by default 10, or a column that labels them.
+        holdout: For "holdout": the share of the rows to test on, by default 0.25, or a column that is 1 on them.
+        groups: A column whose groups are held out whole.
+        order: A column of times, or "row". Each fold then trains on the past and is tested on what comes next.
+        fixed: Parameters to hold at given values, in the models that have them.
+        weights: A column of whole numbers that say how often each row occurred.
+        functions: Python functions that the texts call, by name.
+        method: As for `fit`; under "loo" and "evidence", as for `posterior`.
+        prior: "flat" or "jeffreys", for the parameters that have no prior in the text.
+        draws: The size of each posterior sample.
+        seed: Seeds the folds, the searches and the sampling.
+        workers: A number of threads, an executor or a Dask client, to share the models among.
+
+    Raises:
+        ModelError: A text or an option is wrong, or the models' likelihoods are not of the same data.
+        DataError: The data cannot be read, or can come from none of the models.
+        FitError: A model has no evidence, as under an improper prior.
+    """
+    texts, criterion, table = named_texts(models), check_criterion(criterion, CRITERIA), read(data)
+    splitting = Splitting.read(table, criterion, folds, holdout, groups, order)
+    weights = None if weights is None else find_column(table, weights, "weights")
+    reserved = splitting.columns(table)
+    held = share_fixed(list(texts.values()), table, fixed, [*reserved, *filter(None, [weights])])
+    entrants = [
+        Entrant(name, text, own, functions, weights, reserved)
+        for (name, text), own in zip(texts.items(), held, strict=True)
+    ]
+    judge = Judge(criterion, seed, method=method, prior=prior, draws=draws)
+    choice = choose(entrants, table, judge, splitting, workers)
+    warn_of(choice.findings)
+    return choice
+
+
+def choose(entrants: Sequence[Entrant], table: Table, judge: Judge, splitting: Splitting, workers: Workers) -> Choice:
+    """Read, fit and score the entrants. It does not warn."""
+    check_seed(judge.seed)
+    found, dropped = on_common_rows(entrants, table, splitting.usable(table))
+    pairs = list(zip(entrants, found, strict=True))
+    tasks = [(entrant, *each) for entrant, each in pairs if not isinstance(each, DataError)]
+    check_responses({entrant.name: (model, dataset) for entrant, model, dataset in tasks})
+    dataset = tasks[0][2]
+    if judge.criterion in ("cv", "holdout"):
+        latents = any(model.latents for _, model, _ in tasks)
+        judge = replace(judge, folds=splitting.split(dataset, judge.seed), by_fold=latents)
+    entries = run_each(judge, tasks, workers, "Fitting models")
+    entries += [failed(entrant, each) for entrant, each in pairs if isinstance(each, DataError)]
+    how = judge.folds.description if judge.folds else ""
+    return Choice(judge.criterion, in_order(entries), dataset, dropped, how, seed=judge.seed)

@@ -1,0 +1,75 @@
+"""Whether models describe the same data, so that their likelihoods can be set against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.engine.graph import COLUMN, Array, Expr, column, column_names, substitute
+from thetahat.engine.rows import Rows
+from thetahat.errors import ModelError, listing
+from thetahat.families.vector import Part
+from thetahat.model.dataset import Dataset
+from thetahat.model.model import Model
+from thetahat.model.observation import Observation
+from thetahat.uncertainty.predictive import on_rows
+
+
+class _Response(NamedTuple):
+    label: str
+    widths: Array
+    #: Whether the total of a group of columns is taken as given.
+    tied: bool
+
+
+def event_widths(observation: Observation, rows: Rows) -> Array:
+    """By row, the width of the interval whose probability the likelihood is: 1 for a count, and 0 for a density."""
+    law, seen = observation.distribution, on_rows(observation.seen, rows) != 0
+    point = np.full(rows.size, float(law.discrete))
+    if not law.discrete and any(argument.label.startswith("zero_inflated") for argument in law.arguments()):
+        point[on_rows(observation.response, rows) == 0] = np.nan  # a mass with no width
+    if observation.kind == "exact":
+        return point
+    low, high = observation.ends
+    return np.where(seen, point, on_rows(high - low, rows))
+
+
+def _responses(model: Model, dataset: Dataset) -> dict[Expr, _Response]:
+    found = {}
+    for observation in model.observations:
+        key = observation.response
+        if dataset.table.unnamed:  # each text may call the one column what it likes
+            key = substitute([key], {column(name): column("y") for name in column_names([key])})[0]
+        elif key.op is COLUMN:  # labels, or numbers
+            key = column(key.name.removeprefix("[").removesuffix("]"))
+        widths = event_widths(observation, dataset.rows)
+        found[key] = _Response(observation.label, widths, isinstance(observation.distribution, Part))
+    return found
+
+
+def check_responses(prepared: Mapping[Hashable, tuple[Model, Dataset]]) -> None:
+    """Refuse different responses, and densities against probabilities."""
+    (first, ours), *others = ((name, _responses(*each)) for name, each in prepared.items())
+    for name, theirs in others:
+        pair = f"The models `{first}` and `{name}`"
+        if ours.keys() != theirs.keys():
+            labels = [listing(response.label for response in side.values()) for side in (ours, theirs)]
+            transformed = set(column_names(ours)) == set(column_names(theirs)) and len(ours) == len(theirs)
+            hint = " Keep the response as it is: log(y) ~ normal(m, s) is y ~ lognormal(m, s)." * transformed
+            raise ModelError(
+                f"{pair} have different responses ({labels[0]} against {labels[1]}), so their likelihoods cannot be "
+                f"compared.{hint}"
+            )
+        for (label, widths, tied), other in ((ours[key], theirs[key]) for key in ours):
+            if tied != other.tied:
+                raise ModelError(f"{pair} have different responses: only one takes each row's total as given.")
+            if ((widths == 0) != (other.widths == 0)).any():
+                raise ModelError(
+                    f"{pair} cannot be compared: one gives {label} a density where the other gives it a probability "
+                    "mass, and a density changes with the units. Censor or round both alike; against a family of "
+                    f"counts, write rounded({label}, 1) ~ ... for the continuous one."
+                )
+            if not np.allclose(widths, other.widths, rtol=1e-6, atol=0, equal_nan=True):
+                raise ModelError(f"{pair} have different responses: they round or censor {label} differently.")

@@ -1,0 +1,152 @@
+"""One model's score under a criterion. Lower is better, and all but code lengths are on the scale of -2·loglik."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thetahat.errors import DataError, FitError, ModelError, listing, suggestion
+from thetahat.findings import Finding, all_clear
+from thetahat.fitting.fit import fit_prepared
+from thetahat.fitting.result import Fit
+from thetahat.model.dataset import Dataset
+from thetahat.model.model import Model
+from thetahat.resolution import CodeLength
+from thetahat.selection.code_length import code_length, parameter_count
+from thetahat.selection.entrants import Entrant
+from thetahat.selection.folds import Folds
+from thetahat.selection.training import climb
+from thetahat.selection.validation import Losses, unlearnt, validate
+
+if TYPE_CHECKING:
+    from thetahat.bayes.result import Posterior
+
+CRITERIA = ("aic", "aicc", "bic", "mdl", "cv", "holdout", "loo", "evidence")
+BAYESIAN = ("loo", "evidence")
+
+
+def check_criterion(criterion: object, choices: tuple[str, ...]) -> str:
+    """The criterion's name in lower case."""
+    if not isinstance(criterion, str) or criterion.lower() not in choices:
+        raise ModelError(f"The criterion is one of {listing(choices)}, not {criterion!r}.{_near(criterion, choices)}")
+    return criterion.lower()
+
+
+def _near(criterion: object, choices: tuple[str, ...]) -> str:
+    hint = suggestion(str(criterion), choices)
+    return hint if hint.endswith("?") else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A model in a comparison. One that could not be fitted has no result, and its finding says why."""
+
+    name: Hashable
+    text: str
+    result: Fit | Posterior | None = None
+    score: float = math.nan
+    #: What fitting and scoring found.
+    findings: tuple[Finding, ...] = ()
+    parameters: float = math.nan
+    #: The Monte Carlo error of an evidence score.
+    error: float = math.nan
+    losses: Losses | None = None
+    bits: CodeLength | None = None
+
+    @property
+    def eligible(self) -> bool:
+        """Whether it may win."""
+        return math.isfinite(self.score) and all_clear(self.findings)
+
+    def noting(self, *findings: Finding) -> Entry:
+        """The entry with more findings."""
+        return replace(self, findings=(*self.findings, *findings))
+
+
+def failed(entrant: Entrant, error: DataError | FitError) -> Entry:
+    """The entry of a model that the data rule out."""
+    return Entry(entrant.name, entrant.text, findings=(Finding("bad_data", (), " ".join(str(error).split()), True),))
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Fits a model and scores it."""
+
+    criterion: str
+    seed: int = 0
+    folds: Folds | None = None
+    by_fold: bool = False
+    method: str | None = None
+    prior: str | None = None
+    draws: int = 4000
+    #: Whether to look for misfit, outliers and ties in each fit. A ranking tests its leaders instead.
+    thorough: bool = True
+
+    def __call__(self, task: tuple[Entrant, Model, Dataset]) -> Entry:
+        entrant, model, dataset = task
+        if self.criterion in BAYESIAN:
+            return self._by_posterior(entrant, model, dataset)
+        try:
+            fit = fit_prepared(model, dataset, method=self.method, prior=self.prior, seed=self.seed)
+        except (DataError, FitError) as error:
+            return failed(entrant, error)
+        findings = fit.findings if self.thorough else fit.solution.findings
+        entry = Entry(entrant.name, model.text, fit, math.nan, findings, parameter_count(fit))
+        if not math.isfinite(fit.loglik):
+            return entry
+        if self.folds is not None:
+            return self._by_folds(entry, fit, self.folds) if all_clear(entry.findings) else entry
+        if fit.solution.problem.has_prior:
+            message = (
+                f"{self.criterion.upper()} charges in full for parameters that a prior holds back. "
+                'The criteria "evidence", "loo" and "cv" allow for priors.'
+            )
+            entry = entry.noting(Finding("penalised", (), message))
+        if self.criterion == "mdl":
+            bits = code_length(fit)
+            return replace(entry, score=bits.total, bits=bits)
+        if math.isinf(score := getattr(fit, self.criterion)):
+            message = f"AICc needs more than {entry.parameters + 1:g} rows for this model, and there are {fit.n}."
+            entry = entry.noting(Finding("too_few_data", fit.names, message, grave=True))
+        return replace(entry, score=score)
+
+    def _by_folds(self, entry: Entry, fit: Fit, folds: Folds) -> Entry:
+        problem, theta = fit.solution.problem, fit.solution.theta
+        if findings := unlearnt(problem, theta, fit.solution.free, folds):
+            return entry.noting(*findings)
+        losses = validate(problem, folds, lambda rows: climb(problem, rows, theta[None]).theta, 1, self.by_fold)[
+            0
+        ].losses
+        if not math.isfinite(losses.total):
+            message = "Fitted without them, the model calls some held-out rows impossible."
+            return replace(entry, score=math.inf).noting(Finding("misfit", (), message, grave=True))
+        return replace(entry, score=2 * losses.total, losses=losses)
+
+    def _by_posterior(self, entrant: Entrant, model: Model, dataset: Dataset) -> Entry:
+        from thetahat.bayes.posterior import posterior_prepared
+        from thetahat.selection.leave_one_out import leave_one_out
+
+        try:
+            posterior = posterior_prepared(
+                model, dataset, prior=self.prior, method=self.method or "auto", draws=self.draws, seed=self.seed
+            )
+        except ModelError as error:
+            raise ModelError(f"In the model {entrant.name}: {error.message}") from None
+        except (DataError, FitError) as error:
+            return failed(entrant, error)
+        coordinates = posterior.problem.coordinates
+        count = np.count_nonzero((coordinates.low < coordinates.high)[coordinates.positions(model.parameters)])
+        entry = Entry(entrant.name, model.text, posterior, math.nan, posterior.findings, int(count))
+        if not posterior.ok:
+            return entry
+        if self.criterion == "loo":
+            losses, findings = leave_one_out(posterior)
+            return replace(entry, score=2 * losses.total, losses=losses).noting(*findings)
+        value, se, refusal = posterior.outcome.evidence
+        if refusal:
+            raise FitError(f"The model {entrant.name} has no evidence: {refusal}")
+        return replace(entry, score=-2 * value, error=2 * se)

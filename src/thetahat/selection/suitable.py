@@ -1,0 +1,155 @@
+"""Which families suit a variable, and the model text of each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from thetahat.engine.graph import Array
+from thetahat.errors import DataError, ModelError, listing
+from thetahat.families import FAMILIES
+from thetahat.findings import Finding
+from thetahat.model.binding import CONSTANTS
+from thetahat.model.dataset import find_column
+from thetahat.model.laws import no_family
+from thetahat.model.problem import prepare
+from thetahat.model.syntax import parse
+from thetahat.tables import Table
+from thetahat.uncertainty.predictive import on_rows
+
+#: Families that take the values to be proportions, or angles in radians.
+OWN_UNITS = ("beta", "von_mises")
+_WITH_TRIALS = ("binomial", "beta_binomial")
+_INFLATED = ("poisson", "negative_binomial", "binomial")
+_SHIFTED = ("exponential", "gamma", "lognormal", "weibull", "loglogistic", "inverse_gaussian", "rayleigh")
+_MIXED = ("normal", "exponential", "gamma", "lognormal", "weibull", "poisson", "binomial")
+#: Whole numbers that are all this large pass for measurements, unless they scatter as Poisson counts do.
+_LARGE = 50
+
+
+def _spelt(header: str) -> str:
+    return header if header.isidentifier() and header not in CONSTANTS else f"`{header}`"
+
+
+class Variable:
+    """What is to be ranked: a left side of `~`, how its rows were selected, and its values."""
+
+    def __init__(
+        self, table: Table, column: object, weights: str | None, truncated: object, trials: object, counts: object
+    ) -> None:
+        self._table, self._taken = table, {name.casefold() for name in table.names}
+        self._limits = self._read_limits(truncated)
+        if not (trials is None or isinstance(trials, str) or (isinstance(trials, int | np.integer) and trials > 0)):
+            raise ModelError(f"trials is a whole number, 1 or more, or a column, not {trials!r}.")
+        self._trials = None if trials is None else self._operand(trials, "trials")
+        if counts not in (None, True, False) or (trials is not None and counts is not None and not counts):
+            raise ModelError(f"counts is True, None or, without trials, False; not {counts!r}.")
+        used = [weights and _spelt(weights), self._trials, *(self._limits or ())]
+        self.left = self._read_left(column, [name for name in table.names if _spelt(name) not in used])
+        self._taken |= {node.text.casefold() for node in parse(self.left)[0].walk()}
+
+        model, dataset = prepare(f"{self.left} ~ {self._call('normal')}", table, weights=weights)
+        law, rows = model.observations[0], dataset.rows
+        seen, values = on_rows(law.seen, rows) != 0, on_rows(law.response, rows)
+        low, high = (values, values) if law.kind == "exact" else (on_rows(end, rows) for end in law.ends)
+        #: What is known of each value: it is at least this, and at most that.
+        self._low, self._high = np.where(seen, values, low), np.where(seen, values, high)
+        self._negative = bool((self._high < 0).any() or (law.kind == "censored" and (values < 0).any()))
+        self.notes: tuple[Finding, ...] = ()
+        self._discrete = bool(counts or trials)
+        if counts is None and trials is None and law.kind == "exact":
+            self._decide(values, np.ones(rows.size) if rows.weights is None else rows.weights)
+
+    def _operand(self, value: object, role: str) -> str:
+        return _spelt(find_column(self._table, value, role)) if isinstance(value, str) else repr(float(value))  # type: ignore[arg-type]
+
+    def _read_limits(self, limits: object) -> tuple[str, str] | None:
+        if limits is None:
+            return None
+        kinds = int | float | np.integer | np.floating | str | None
+        if not (isinstance(limits, tuple | list) and len(limits) == 2 and all(isinstance(x, kinds) for x in limits)):
+            raise ModelError(f"truncated is (low, high), each a number, a column or None, not {limits!r}.")
+        low, high = -math.inf if limits[0] is None else limits[0], math.inf if limits[1] is None else limits[1]
+        if not (isinstance(low, str) or isinstance(high, str) or low < high) or low != low or high != high:
+            raise ModelError(f"truncated needs low < high, not {limits!r}.")
+        return self._operand(low, "truncated"), self._operand(high, "truncated")
+
+    def _read_left(self, column: object, spare: list[str]) -> str:
+        if column is None:
+            if len(spare) != 1:
+                raise DataError(f"Say which column to rank. The data have: {listing(self._table.names)}.")
+            return _spelt(spare[0])
+        if not isinstance(column, str):
+            raise ModelError(f"column is a name, or text such as censored(t, event), not a {type(column).__name__}.")
+        if "(" not in column or column.strip().casefold() in self._taken:
+            return _spelt(find_column(self._table, column, "ranking"))
+        statements = parse(column)
+        if len(statements) != 1 or statements[0].kind in ("follows", "latent", "data", "assign", "tuple"):
+            raise ModelError(f"column is the left side of a ~, such as censored(t, event), not {column!r}.")
+        return str(statements[0])
+
+    def _decide(self, values: Array, weights: Array) -> None:
+        if values.min() < 0 or values.max() > 2**53 or (values != np.floor(values)).any():
+            return
+        mean = np.average(values, weights=weights)
+        ratio = np.average((values - mean) ** 2, weights=weights) / (mean or 1)
+        poisson = abs(ratio - 1) < min(0.7, 4 * math.sqrt(2 / weights.sum()))
+        coarse = np.gcd.reduce(values.astype(np.int64)) > 1 and len(np.unique(values)) > 3
+        self._discrete = not coarse and bool(values.min() < _LARGE or poisson)
+        if values.max() >= _LARGE and not coarse:
+            taken, other = ("counts", "measurements") if self._discrete else ("measurements", "counts")
+            option = "counts=False (--no-counts)" if self._discrete else "counts=True (--counts)"
+            message = f"The values are whole numbers, and were taken as {taken}. If they are {other}, pass {option}."
+            self.notes = (Finding("ties", (), message),)
+
+    def _name(self, wanted: str) -> str:
+        """A parameter's name that is no column's."""
+        while wanted.casefold() in self._taken:
+            wanted += "_"
+        return wanted
+
+    def _call(self, family: str, suffix: str = "") -> str:
+        names = [self._name(name + suffix) for name in FAMILIES[family].arguments]
+        return f"{family}({', '.join([str(self._trials), *names[1:]] if family in _WITH_TRIALS else names)})"
+
+    def _suits(self, name: str) -> bool:
+        support, low, high = FAMILIES[name].support, self._low.min(), self._high.max()
+        if support.whole != self._discrete or (support.low == 0 and self._negative and not self._discrete):
+            return False
+        if name == "von_mises":  # only angles that go round the circle tell it from a normal
+            return bool(6 < high - low <= 2 * math.pi and (low >= 0 or max(-low, high) <= math.pi) and high < 6.3)
+        if name == "bernoulli":
+            return bool(high <= 1 and self._trials is None and self._limits is None)
+        return self._trials is not None if name in _WITH_TRIALS else bool(high <= support.high)
+
+    def _chosen(self, families: object) -> list[str]:
+        if families is None:
+            return list(filter(self._suits, FAMILIES))
+        if isinstance(families, str) or not isinstance(families, Sequence) or not families:
+            raise ModelError(f'families is a list of names, such as ["gamma", "weibull"], not {families!r}.')
+        for name in families:
+            if not isinstance(name, str) or name not in FAMILIES:
+                raise ModelError(no_family(str(name)))
+            if name in _WITH_TRIALS and self._trials is None:
+                raise ModelError(f"{name} needs the number of trials. Give it, or its column, as `trials`.")
+        self.notes = ()
+        return list(dict.fromkeys(families))
+
+    def models(self, families: object, shifted: bool, mixtures: bool) -> dict[str, str]:
+        """Name -> model text, for the given families or those that suit, and for the forms asked for."""
+        chosen = self._chosen(families)
+        calls = {name: self._call(name) for name in chosen}
+        if families is None and (self._low == 0).any() and self._high.max() > 1:
+            inflated = (name for name in chosen if name in _INFLATED)
+            calls |= {f"zero_inflated({x})": f"zero_inflated({calls[x]}, {self._name('p_zero')})" for x in inflated}
+        if shifted and not self._discrete:
+            movable = _SHIFTED if families is None else [x for x in chosen if FAMILIES[x].support.low == 0]
+            calls |= {f"shifted({x})": f"shifted({self._call(x)}, {self._name('shift')})" for x in movable}
+        for x in chosen if mixtures else ():
+            if families is not None or x in _MIXED:
+                calls[f"mixture({x}, {x})"] = f"mixture({self._name('w')}, {self._call(x, '1')}, {self._call(x, '2')})"
+        if self._limits:
+            calls = {name: f"truncated({call}, {', '.join(self._limits)})" for name, call in calls.items()}
+        return {name: f"{self.left} ~ {call}" for name, call in calls.items()}

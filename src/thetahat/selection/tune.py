@@ -1,0 +1,248 @@
+"""`tune`: the strength of a prior or penalty, the number of optimiser steps, or the noise on the inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from thetahat.engine.graph import Array
+from thetahat.engine.rows import Rows
+from thetahat.errors import DataError, FitError, ModelError, listing
+from thetahat.findings import Finding, warn_of
+from thetahat.fitting.fit import fit_prepared, problem_for
+from thetahat.fitting.result import Fit
+from thetahat.model.dataset import Dataset, find_column
+from thetahat.model.model import Model, numbers_by_name
+from thetahat.model.problem import model_text
+from thetahat.options import check_seed
+from thetahat.selection import settings
+from thetahat.selection.entrants import Entrant, Functions, on_common_rows, unknown_names
+from thetahat.selection.folds import Folds, Splitting
+from thetahat.selection.laplace import log_evidences
+from thetahat.selection.scoring import check_criterion
+from thetahat.selection.settings import NOISE, STEPS
+from thetahat.selection.training import NoisyInputs, climb, descend, input_names, slope_mask
+from thetahat.selection.tuning import Tuning
+from thetahat.selection.validation import unlearnt, validate
+from thetahat.solve.maximise import best_of
+from thetahat.solve.newton import Ascent, first_set
+from thetahat.solve.objective import criterion as objective_of
+from thetahat.solve.search import generic_points, is_simple
+from thetahat.tables import read
+
+#: A model that may have several maxima is searched in full at this many settings.
+_SEARCHED = 3
+#: A network's weights begin at about this share of a plausible size.
+_SMALL = 0.1
+
+
+def tune(
+    model: str,
+    data: object,
+    grid: Mapping[str, ArrayLike],
+    criterion: str = "cv",
+    *,
+    folds: int | str | None = None,
+    holdout: float | str | None = None,
+    groups: str | None = None,
+    order: str | None = None,
+    inputs: Sequence[str] | None = None,
+    start: Mapping[str, float] | None = None,
+    fixed: Mapping[str, float] | None = None,
+    weights: str | None = None,
+    functions: Functions = None,
+    seed: int = 0,
+) -> Tuning:
+    """Choose the setting with which a model predicts best, and fit all the rows with it.
+
+    Args:
+        model: The model text.
+        data: A path, a frame, a dict of columns, or a 1-D array.
+        grid: Name -> the values to try; several names give every combination. A name is a constant of the model, such
+            as alpha in `b[j] ~ normal(0, alpha)`; or "steps", the number of gradient steps; or "noise", the sd of
+            normal noise added to the inputs.
+        criterion: "cv", "holdout" or, for constants, "evidence".
+        folds: As for `compare`, and so are `holdout`, `groups` and `order`.
+        inputs: The columns that get the noise. By default all numeric covariates.
+        start: As for `fit`, and so are `fixed`, `weights` and `functions`. With "steps" the descent begins there.
+        seed: Seeds the folds, the search and the noise.
+
+    Raises:
+        ModelError: The text, the grid or an option is wrong.
+        DataError: The data cannot be read, or cannot come from the model.
+        FitError: No setting has a finite score.
+    """
+    criterion, table = check_criterion(criterion, ("cv", "holdout", "evidence")), read(data)
+    check_seed(seed)
+    axes, splitting = settings.read_grid(grid), Splitting.read(table, criterion, folds, holdout, groups, order)
+    weights = None if weights is None else find_column(table, weights, "weights")
+    reserved = [*splitting.columns(table), *filter(None, [weights])]
+    text = settings.opened(model_text(model, table, reserved), list(axes))
+    entrant = Entrant(text, text, fixed, functions, weights, splitting.columns(table))
+    known = unknown_names(text, table, reserved)
+    for name in (special := [name for name in axes if name not in known]):
+        settings.check_special(name, axes[name], known)
+    if len(special) > 1 or (special and criterion == "evidence"):
+        raise ModelError('Tune steps or noise one at a time, by "cv" or "holdout": neither has an evidence.')
+    if inputs is not None and special != [NOISE]:
+        raise ModelError('inputs names the columns that get noise, but the grid has no "noise".')
+
+    (prepared,), dropped = on_common_rows([entrant], table, splitting.usable(table))
+    assert not isinstance(prepared, DataError)
+    tuner = _Tuner(entrant, *prepared, axes, next(iter(special), ""), inputs, start, seed)
+    split = None if criterion == "evidence" else splitting.split(tuner.dataset, seed)
+    training, scores, se, findings = tuner.by_evidence() if split is None else tuner.by_folds(split)
+    if not np.isfinite(scores).any():
+        cause = "has a smooth peak inside its bounds" if split is None else "makes all the held-out rows possible"
+        raise FitError(f"No setting {cause}. Try another grid or criterion.")
+    best = int(np.nanargmin(scores))
+    theta, fit = tuner.final(best)
+    findings += (*_at_ends(tuner.problem.model, tuner.grid, best), *(fit.solution.findings if fit else ()))
+    result = Tuning(
+        criterion=criterion,
+        grid=tuner.grid,
+        training=training,
+        scores=scores,
+        se=se,
+        position=best,
+        fit=fit,
+        problem=tuner.problem,
+        theta=theta,
+        dataset=tuner.dataset,
+        dropped=dropped,
+        splitting=split.description if split else "",
+        findings=findings,
+    )
+    warn_of(result.findings)
+    return result
+
+
+def _at_ends(model: Model, grid: Mapping[str, Array], best: int) -> Iterator[Finding]:
+    """A finding for each name whose best value is at an end of its grid, unless its range ends there too."""
+    for name, values in grid.items():
+        value, unknown = values[best], model.parameters.get(name)
+        bounds = (0.0, math.inf) if unknown is None else (unknown.low[0], unknown.high[0])
+        if np.ptp(values) > 0 and value in (values.min(), values.max()) and value not in bounds:
+            message = f"The best {name}, {value:g}, is at the end of its grid. Extend the grid that way."
+            yield Finding("boundary", (name,), message)
+
+
+class _Tuner:
+    """Settings are in the order of `grid`: `special` (steps, noise or none) varies slowest, then the constants."""
+
+    def __init__(
+        self,
+        entrant: Entrant,
+        model: Model,
+        dataset: Dataset,
+        axes: Mapping[str, Array],
+        special: str,
+        inputs: Sequence[str] | None,
+        start: Mapping[str, float] | None,
+        seed: int,
+    ) -> None:
+        own = {name: values for name, values in axes.items() if name != special}
+        settings.hold_constants(model, own)
+        if special and model.latents:
+            raise ModelError(f"{special} cannot be tuned in a model with latents ({listing(model.latents)}).")
+        self.entrant, self.dataset, self.special, self.seed = entrant, dataset, special, seed
+        self.start = {k: x for k, x in numbers_by_name(start, model.parameters, "start").items() if k not in own}
+        self.problem, rng = problem_for(model, dataset.rows, None, None), np.random.default_rng(seed)
+        self.constants, self.count = settings.combinations(own), math.prod(map(len, own.values()))
+        self.levels = axes[special] if special else np.zeros(1)
+        self.grid = settings.combinations(({special: self.levels} if special else {}) | own)
+        self.held = settings.constant_mask(self.problem, list(own))
+        self.noisy = NoisyInputs(self.problem, input_names(self.problem, inputs), rng) if special == NOISE else None
+        if special == STEPS:
+            coordinates = self.problem.coordinates
+            self.slopes = slope_mask(self.problem) & ~self.held & np.isinf([coordinates.low, coordinates.high]).all(0)
+            self.slopes &= ~coordinates.logged
+            self.starts = self._small(rng)
+        else:
+            self.peaks = self._peaks()
+            self.starts = self.peaks.theta
+
+    def _fit(self, setting: int, start: Mapping[str, float]) -> Fit:
+        values = {name: float(x[setting]) for name, x in self.constants.items()}
+        prepared = settings.closed(self.entrant, values).prepare(self.dataset.table)
+        if isinstance(prepared, DataError):
+            raise prepared
+        return fit_prepared(*prepared, start=start, seed=self.seed)
+
+    def _peaks(self) -> Ascent:
+        """Each setting's fit to all the rows, from the best of a few that were searched in full."""
+        fits = [self._fit(self.count // 2, self.start)]
+        if not is_simple(fits[0].solution.problem):
+            others = set(np.linspace(0, self.count - 1, _SEARCHED).astype(int).tolist()) - {self.count // 2}
+            fits += [self._fit(setting, self.start) for setting in sorted(others)]
+        if not (finite := [fit.solution for fit in fits if math.isfinite(fit.loglik)]):
+            raise FitError(f"The model cannot be tuned. {fits[0].solution.findings[-1].message}")
+        points = [
+            dict(zip(s.problem.coordinates.labels, s.problem.coordinates.natural(s.theta), strict=True)) for s in finite
+        ]
+        options = np.array([settings.placed(self.problem, point, self.constants, self.count) for point in points])
+        starts = best_of(objective_of(self.problem), options, first_set(self.count))[0]
+        return climb(self.problem, self.problem.rows, starts, self.held)
+
+    def _small(self, rng: np.random.Generator) -> Array:
+        """Where a descent begins: with slopes of 0 in a linear predictor, and small random ones in any other."""
+        if not self.slopes.any():
+            raise ModelError(
+                "Early stopping needs coefficients or weights that multiply inputs, and the model has none."
+            )
+        coordinates = self.problem.coordinates
+        plausible = coordinates.natural(generic_points(self.problem, rng))
+        values = plausible[0]
+        size = 0.0 if is_simple(self.problem) else _SMALL * np.median(np.abs(plausible), axis=0)
+        values = np.where(self.slopes, size * rng.standard_normal(len(values)), values)
+        point = dict(zip(coordinates.labels, values.tolist(), strict=True))
+        point |= {
+            label: self.start[name]
+            for name, x in coordinates.parameters.items()
+            if name in self.start
+            for label in x.labels
+        }
+        return settings.placed(self.problem, point | self.start, self.constants, self.count)
+
+    def _train(self, rows: Rows, starts: Array, levels: Array) -> Array:
+        if self.special == STEPS:
+            return descend(self.problem, rows, starts, self.held, self.slopes, levels)
+        if self.noisy is not None:
+            return np.array([self.noisy.fit(rows, starts, self.held, level) for level in levels])
+        return climb(self.problem, rows, starts, self.held).theta
+
+    def by_folds(self, folds: Folds) -> tuple[Array, Array, Array, tuple[Finding, ...]]:
+        """The training and the validation error of each setting, and the latter's error against the best."""
+        count, integrated = self.count * len(self.levels), self.problem.integrated
+        found = validate(
+            self.problem, folds, lambda rows: self._train(rows, self.starts, self.levels), count, integrated
+        )
+        scores = np.array([each.losses.total / each.tested for each in found])
+        best = found[int(np.nanargmin(np.fmin(scores, np.inf)))]
+        se = np.array([each.losses.error(best.losses) / each.tested for each in found])
+        coordinates = self.problem.coordinates
+        free = ~self.held & (coordinates.low < coordinates.high)
+        findings = () if self.special else unlearnt(self.problem, self.starts[self.count // 2], free, folds)
+        return np.array([each.training for each in found]), scores, se, findings
+
+    def by_evidence(self) -> tuple[Array, Array, Array, tuple[Finding, ...]]:
+        """As `by_folds`, with minus the log evidence per row in place of the validation error."""
+        if any(term.kinks for term in self.problem.likelihood().terms):
+            raise ModelError('The evidence needs a smooth peak, and this model has kinks (abs, laplace). Use "cv".')
+        training = -objective_of(self.problem).loglik(self.peaks.theta, first_set(self.count)) / self.dataset.n
+        scores = -log_evidences(self.problem, self.peaks, self.held) / self.dataset.n
+        message = f"{np.isnan(scores).sum()} settings have no smooth peak inside the bounds, and so no evidence."
+        findings = (Finding("nonregular", tuple(self.constants), message),) if np.isnan(scores).any() else ()
+        return training, scores, np.full(self.count, np.nan), findings
+
+    def final(self, best: int) -> tuple[Array, Fit | None]:
+        """The estimate from all the rows at one setting, and the Fit if it is one."""
+        level, setting = divmod(best, self.count)
+        if self.special:
+            return self._train(self.problem.rows, self.starts[[setting]], self.levels[[level]]).ravel(), None
+        coordinates, theta = self.problem.coordinates, self.starts[setting]
+        values = zip(coordinates.labels, coordinates.natural(theta).tolist(), self.held, strict=True)
+        return theta, self._fit(setting, {label: x for label, x, held in values if not held and math.isfinite(x)})

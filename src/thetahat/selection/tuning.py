@@ -1,0 +1,112 @@
+"""`Tuning`: the errors over a grid of settings, and the model at the best one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.graph import Array, constant
+from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.fitting.result import Fit
+from thetahat.model.dataset import Dataset
+from thetahat.model.new_rows import aligned, choose_response, covariates, new_rows
+from thetahat.model.problem import Problem
+from thetahat.options import check_level
+from thetahat.plain import plain
+from thetahat.tables.output import indexed_like
+from thetahat.uncertainty.predictive import scalar
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tuning:
+    """The outcome of `tune`. Arrays have one element a setting. `problem`, `theta` and `dataset` are internal."""
+
+    criterion: str
+    #: Name -> its value in each setting.
+    grid: dict[str, Array]
+    #: Minus the log density per row: on the rows trained on; and on those held out, or minus the log evidence.
+    training: Array
+    scores: Array
+    #: The standard error of each score's difference from the best. NaN under "evidence".
+    se: Array
+    #: Where the best setting stands in the arrays.
+    position: int
+    #: The fit to all the rows at the best setting. None for `steps` and `noise`, which end on no likelihood's peak.
+    fit: Fit | None
+    problem: Problem
+    theta: Array
+    dataset: Dataset
+    dropped: int
+    splitting: str
+    findings: tuple[Finding, ...]
+
+    @property
+    def best(self) -> dict[str, float]:
+        """Name -> its value in the best setting."""
+        return {name: float(values[self.position]) for name, values in self.grid.items()}
+
+    @property
+    def estimate(self) -> dict[str, float]:
+        """The parameters, from all the rows at the best setting."""
+        if self.fit is not None:
+            return self.fit.estimate
+        coordinates, model = self.problem.coordinates, self.problem.model
+        values = dict(zip(coordinates.labels, coordinates.natural(self.theta).tolist(), strict=True))
+        derived = {
+            name: self.problem.values([coordinates.internal(x)], self.theta[None]) for name, x in model.derived.items()
+        }
+        return values | model.fixed | {name: value.item() for name, value in derived.items()}
+
+    @property
+    def n(self) -> int:
+        """The number of rows used, counted with their weights."""
+        return self.dataset.n
+
+    @property
+    def ok(self) -> bool:
+        """Whether no finding is grave."""
+        return all_clear(self.findings)
+
+    def predict(self, new: object = None, level: float = 0.95, *, response: str | None = None) -> Any:
+        """As `Fit.predict`. With no `fit` the columns are mean, low and high, and the band is for the noise alone."""
+        if self.fit is not None:
+            return self.fit.predict(new, level, response=response)
+        check_level(level)
+        which = choose_response(self.problem.model, response)
+        dataset = new_rows(self.problem.model, self.dataset, new, covariates([self.problem.model.observations[which]]))
+        law = scalar(self.problem.observations[which].distribution)
+        exprs = [law.mean(), *(law.quantile(constant((1 + side * level) / 2)) for side in (-1, 1))]
+        values = (
+            self.problem.values(exprs, self.theta[None], dataset.rows)[:, 0] if dataset.rows.size else np.empty((3, 0))
+        )
+        warn_of(self.findings)
+        columns = dict(zip(("mean", "low", "high"), aligned(dataset, self.dataset, values), strict=True))
+        return indexed_like(dataset.table.frame(columns), new)
+
+    def table(self) -> Any:
+        """A frame with a row for each setting: the tuned names, training, score and se."""
+        errors = {"training": self.training, "score": self.scores, "se": self.se}
+        return self.dataset.table.frame({f"{k}_" if k in errors else k: x for k, x in self.grid.items()} | errors)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes as plain values that strict JSON can hold."""
+        keys = "criterion best estimate grid training scores se n dropped findings ok"
+        return {key: plain(getattr(self, key)) for key in keys.split()}
+
+    def plot(self, ax: Any = None) -> Any:
+        """A matplotlib figure of the training and the validation error, along each tuned name."""
+        from thetahat.report.choice_plots import plot_tuning
+
+        return plot_tuning(self, ax)
+
+    def _repr_html_(self) -> str:
+        from thetahat.report.choice import tuning_html
+
+        return tuning_html(self)
+
+    def __repr__(self) -> str:
+        from thetahat.report.choice import tuning_text
+
+        return tuning_text(self)
