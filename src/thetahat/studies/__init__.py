@@ -1,0 +1,1 @@
+"""Information, design, audits and plug-in estimates."""

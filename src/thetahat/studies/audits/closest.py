@@ -1,0 +1,94 @@
+"""The member of a model that is closest to another true model in Kullback-Leibler divergence (White 1982).
+
+It maximises the expected log-likelihood, which is a weighted sum over data sets: the nodes of a quadrature where the
+true model is one plain line, and simulated ones otherwise.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from thetahat.engine.graph import COLUMN, Array, Index, column
+from thetahat.engine.rows import Rows
+from thetahat.errors import FitError
+from thetahat.solve.maximise import best_of, maximise
+from thetahat.solve.newton import first_set
+from thetahat.solve.objective import Objective, criterion
+from thetahat.solve.search import search
+from thetahat.solve.solution import units
+from thetahat.studies.audits.stage import Stage, possible
+
+_NODES, _SIMULATED = 100_000, 1_000_000  # sets × rows
+#: The quadrature's reach in normal scores, and a shorter one that must give much the same.
+_REACH, _SHORTER = 7.0, 6.0
+_ADVICE = "Give the values that the estimators should find in truth."
+
+
+@dataclass
+class _Expected:
+    """The weighted sum of an objective over all its sets."""
+
+    inner: Objective
+    weights: Array
+
+    def __post_init__(self) -> None:
+        self.low, self.high, self.reach = self.inner.low, self.inner.high, self.inner.reach
+
+    def _spread(self, theta: Array) -> tuple[Array, Index]:
+        return theta.repeat(len(self.weights), axis=0), np.tile(np.arange(len(self.weights)), len(theta))
+
+    def _sum(self, x: Array) -> Array:
+        return np.asarray(np.einsum("bs...,s->b...", x.reshape(-1, len(self.weights), *x.shape[1:]), self.weights))
+
+    def value(self, theta: Array, sets: Index) -> Array:
+        return self._sum(self.inner.value(*self._spread(theta)))
+
+    def expand(self, theta: Array, sets: Index) -> tuple[Array, Array, Array]:
+        value, score, information = map(self._sum, self.inner.expand(*self._spread(theta)))
+        return value, score, information
+
+    def soften(self, softness: float, theta: Array, sets: Index) -> Objective | None:
+        soft = self.inner.soften(softness, *self._spread(theta))
+        return None if soft is None else _Expected(soft, self.weights)
+
+
+def _nodes(stage: Stage, like: Rows) -> tuple[Rows, Array] | None:
+    """Data sets at quantiles of the true model, and their normal scores."""
+    problem = stage.source.problem
+    law, *others = problem.observations
+    if others or problem.integrated or law.kind != "exact" or law.response.op is not COLUMN:
+        return None
+    if law.distribution.discrete or any(other.kind != "exact" for other in stage.model.problem.observations):
+        return None
+    z = np.linspace(-_REACH, _REACH, max(101, _NODES // like.size))
+    levels = Rows(like.size, {**like.single(0).columns, "#u": special.ndtr(z)[:, None].repeat(like.size, axis=1)})
+    theta = np.tile(stage.source.theta, (len(z), 1))
+    values = problem.values([law.distribution.quantile(column("#u"))], theta, levels, np.arange(len(z)))[0]
+    return Rows(like.size, {**like.single(0).columns, law.response.name: np.ascontiguousarray(values)}), z
+
+
+@np.errstate(all="ignore")
+def closest(stage: Stage, rng: np.random.Generator) -> tuple[Array, bool]:
+    """The closest member's coordinates, and whether they were simulated."""
+    problem, pilot = stage.problem(), stage.draw(4, rng)
+    starts = [search(problem.on(pilot.single(i)), rng).theta for i, fine in enumerate(possible(problem, pilot)) if fine]
+    nodes = _nodes(stage, pilot)
+    effort = getattr(criterion(problem, pilot), "effort", 1)
+    rows = nodes[0] if nodes else stage.draw(max(50, int(_SIMULATED / (pilot.size * effort))), rng)
+    weights = np.exp(-(nodes[1] ** 2) / 2) if nodes else np.ones(rows.sets)
+    expected = _Expected(criterion(problem, rows), weights / weights.sum())
+    if not starts or not possible(problem, rows).all():
+        raise FitError(f"true_model gives values that the model rules out, so no member of it is closest. {_ADVICE}")
+    options = np.concatenate(starts)[:, None]
+    options = np.concatenate([options, options + problem.coordinates.logged])
+    end = maximise(expected, best_of(expected, options, first_set(1))[0]) if len(options) else None
+    settled = end is not None and bool(end.converged[0])
+    if end is not None and settled and nodes:
+        shorter = _Expected(expected.inner, expected.weights * (np.abs(nodes[1]) < _SHORTER))
+        settled = bool((np.abs(maximise(shorter, end.theta).theta - end.theta) < 0.2 * units(end.information)).all())
+    if end is None or not settled:
+        raise FitError(f"No member of the model is closest to true_model, whose tails may be too heavy. {_ADVICE}")
+    return end.theta[0], nodes is None

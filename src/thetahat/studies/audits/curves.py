@@ -1,0 +1,221 @@
+"""The audit of estimated densities and regression curves: integrated squared error as bias² plus variance."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.graph import Array
+from thetahat.engine.rows import Rows
+from thetahat.errors import DataError, Error, FitError, ModelError
+from thetahat.model.binding import bind
+from thetahat.model.problem import Problem, prepare
+from thetahat.solve.search import search
+from thetahat.studies.audits.estimators import failures
+from thetahat.studies.audits.figures import Row
+from thetahat.studies.audits.functions import named_columns, outcomes
+from thetahat.studies.audits.grids import Grid, curve_of, make_grid
+from thetahat.studies.audits.plan import Plan, named
+from thetahat.studies.audits.refits import Refits
+from thetahat.studies.audits.result import CurveAudit, Picture
+from thetahat.studies.audits.stage import Stage
+from thetahat.studies.audits.trial import Chunk, chunks_of
+from thetahat.work import Workers, run_each
+
+#: Replicates are summed in this many groups, and the Monte Carlo errors come from leaving out each in turn.
+_GROUPS = 20
+_EXAMPLES = 12
+_NUMBERS = 1 << 20  # replicates × grid points
+#: A model text starts from the first of this many replicates that its search can fit.
+_PILOTS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class CurveTrial:
+    """A chunk, and the estimators to evaluate on the grid."""
+
+    chunk: Chunk
+    estimators: Mapping[str, Any]
+    grid: Grid
+    prior: str | None
+
+
+@dataclass
+class _Sums:
+    """By group: the replicates that succeeded, the sum of their errors on the grid, and of their integrated squares."""
+
+    counts: Array
+    errors: Array
+    squares: Array
+    #: On the grid: the sum of the squared errors, and the first few curves.
+    pointwise: Array
+    examples: Array
+    reasons: Counter[str]
+
+
+def audit_curves(
+    plan: Plan, estimators: object, curve: str, points: object, prior: str | None, workers: Workers
+) -> CurveAudit:
+    """Run the trials, and sum them up."""
+    if not (methods := named(estimators, "estimators")):
+        raise ModelError('estimators is empty. Give at least one, such as {"ml": "ml"}.')
+    stages = {n: Stage(*recipes) for n, recipes in plan.recipes.items()}
+    grid = make_grid(stages[max(stages)], curve, points)
+    for name, method in methods.items():
+        if not (isinstance(method, str) or callable(method) or hasattr(method, "fit")) or method == "posterior_mean":
+            raise ModelError(
+                f'The estimator {name} is {method!r:.60}, but for a curve it must be "ml", "map", a model text, a '
+                "scikit-learn estimator, or a function of the data that returns a function."
+            )
+        if isinstance(method, str) and "~" in method:
+            for header in sorted(set(bind(method, None).unknowns).intersection(plan.headers) - grid.named.keys()):
+                raise ModelError(
+                    f"The estimator {name} uses {header}, but only the model's own covariates are simulated. "
+                    f"Add {header} to the model with a coefficient of 0."
+                )
+    sizes = {n: min(stage.chunk, max(1, _NUMBERS // grid.size)) for n, stage in stages.items()}
+    plan.check_memory(math.ceil(len(methods) * grid.size * _GROUPS / min(500, *sizes.values())))
+    chunks = [chunk for n in stages for chunk in chunks_of(*plan.recipes[n], plan.reps, plan.seed, sizes[n])]
+    trials = [CurveTrial(chunk, methods, grid, prior) for chunk in chunks]
+    parts: list[dict[str, _Sums]] = run_each(run_curves, trials, workers, "audit")
+
+    rows, pictures, findings = [], {}, list(plan.findings)
+    reasons: dict[str, dict[int, Counter[str]]] = {name: {} for name in methods}
+    for n in stages:
+        for name in methods:
+            own = [part[name] for part, chunk in zip(parts, chunks, strict=True) if chunk.model.n == n]
+            figures, pictures[n, name] = _split(own, grid, plan.reps)
+            rows.append({"n": n, "estimator": name, "target": grid.labels[1]} | figures)
+            reasons[name][n] = sum((sums.reasons for sums in own), Counter())
+    for name in methods:
+        findings += failures(name, [row for row in rows if row["estimator"] == name], reasons[name], plan.reps)
+    source = stages[max(stages)].source
+    head = (*plan.texts, {x: source.value(x) for x in source.names}, tuple(stages), plan.reps, plan.seed, tuple(rows))
+    return CurveAudit(
+        *head, plan.notes, tuple(findings), plan.kind, curve, grid.labels, grid.axis, grid.truth, pictures
+    )
+
+
+@np.errstate(all="ignore")
+def _split(parts: Sequence[_Sums], grid: Grid, reps: int) -> tuple[Row, Picture]:
+    counts, errors, squares, pointwise = (
+        np.sum([getattr(part, name) for part in parts], axis=0) for name in ("counts", "errors", "squares", "pointwise")
+    )
+    # The first row is of all the replicates, and each other leaves out one group: the jackknife.
+    kept = np.vstack([np.ones(_GROUPS), 1 - np.eye(_GROUPS)[counts > 0]])
+    bias = kept @ errors / (kept @ counts)[:, None]
+    mse = kept @ squares / (kept @ counts)
+    # Without Bessel's factor, variance/reps would pass for bias², and swamp that of a flexible estimator.
+    variance = (mse - bias**2 @ grid.weights) / (1 - 1 / (kept @ counts))
+    figures = {"bias_squared": mse - variance, "variance": variance, "mse": mse}
+    row: Row = {}
+    for name, values in figures.items():
+        error = float(values[1:].std() * math.sqrt(len(values) - 2)) if len(values) > 2 else math.nan
+        row |= {name: float(np.clip(values[0], 0, mse[0])), f"{name}_se": error}
+    row |= {"noise": grid.noise, "prediction_error": row["mse"] + grid.noise}
+    row |= {"prediction_error_se": row["mse_se"] + 0 * grid.noise, "failed": reps - int(counts.sum())}
+    sd = np.sqrt(np.maximum(pointwise / counts.sum() - bias[0] ** 2, 0))
+    return row, Picture(grid.truth + bias[0], sd, parts[0].examples)
+
+
+def run_curves(trial: CurveTrial) -> dict[str, _Sums]:
+    """Draw the chunk, and evaluate each estimate on the grid."""
+    chunk, grid, found = trial.chunk, trial.grid, {}
+    stage = Stage(chunk.model, chunk.source)
+    rows = stage.draw(chunk.count, chunk.rng())
+    groups = np.arange(_GROUPS)[:, None] == (chunk.number + np.arange(chunk.count)) % _GROUPS
+    for name, method in trial.estimators.items():
+        if isinstance(method, str):
+            curves, reasons = _of_model(name, method, stage, rows, trial)
+        else:
+            curves, reasons = _of_function(name, method, stage, rows, grid)
+        good = np.isfinite(curves).all(axis=1)
+        with np.errstate(all="ignore"):
+            errors, members = curves[good] - grid.truth, groups[:, good] * 1.0
+            sums = members.sum(axis=1), members @ errors, members @ (errors**2 @ grid.weights), (errors**2).sum(axis=0)
+        found[name] = _Sums(*sums, curves[good][: 0 if chunk.number else _EXAMPLES].copy(), reasons)
+    return found
+
+
+def _of_model(name: str, text: str, stage: Stage, rows: Rows, trial: CurveTrial) -> tuple[Array, Counter[str]]:
+    """The curves of the audited model, or of another, fitted as one batch."""
+    rng, jeffreys = trial.chunk.rng(1), trial.prior == "jeffreys"
+    if text in ("ml", "map"):
+        problem, start = stage.problem(text == "map", text == "map" and jeffreys), stage.model.theta
+    else:
+        try:
+            problem, rows, start = _rival(text, stage, rows, jeffreys, rng)
+        except ModelError as error:
+            raise ModelError(f"In the estimator {name}: {error.message}", error.text, error.position) from None
+        except Error as error:
+            return np.full((rows.sets, trial.grid.size), np.nan), Counter({str(error).splitlines()[0]: rows.sets})
+    fits = Refits(problem, rows, start, rng)
+    theta = fits.points()
+    curves = curve_of(problem, np.where(np.isnan(theta), start, theta), trial.grid)
+    return np.where(np.isnan(theta).any(axis=1, keepdims=True), np.nan, curves), fits.reasons
+
+
+def _rival(
+    text: str, stage: Stage, rows: Rows, jeffreys: bool, rng: np.random.Generator
+) -> tuple[Problem, Rows, Array]:
+    """Another text's problem, the sets as it reads them, and a start."""
+    columns = named_columns(stage, rows)
+    drawn = {name: values for name, values in columns.items() if values.ndim == 2}
+    fault: Error = FitError("no maximum was found")
+    for i in range(min(_PILOTS, rows.sets)):
+        table = columns | {name: values[i] for name, values in drawn.items()}
+        try:
+            model, dataset = prepare(text, table, functions=stage.recipe.functions)
+        except DataError as error:  # this data set, or all, are outside the family's support
+            fault = error
+            continue
+        if any(stage.levels.get(header, levels) != levels for header, levels in dataset.levels.items()):
+            raise ModelError("These rows lack some levels of the model's. Raise n.")
+        problem = Problem(model, dataset.rows, jeffreys=jeffreys)
+        ends = search(problem, rng)
+        if np.isfinite(values := np.where(ends.converged, ends.value, -np.inf)).any():
+            own = {name: drawn.get(name, values) for name, values in dataset.rows.columns.items()}
+            return problem, Rows(rows.size, own), ends.theta[values.argmax()]
+    raise fault
+
+
+def _of_function(name: str, method: Any, stage: Stage, rows: Rows, grid: Grid) -> tuple[Array, Counter[str]]:
+    reasons: Counter[str] = Counter()
+    curves = np.full((rows.sets, grid.size), np.nan)
+    points = {header: values.copy() for header, values in grid.named.items()}
+
+    def matrix(columns: Mapping[str, Any]) -> Array:
+        return np.column_stack([columns[header] for header in points])
+
+    def estimate(data: Any) -> Any:
+        if not hasattr(method, "fit"):
+            found = method(data)
+        elif grid.density:
+            found = copy.deepcopy(method).fit(matrix(data))
+        else:
+            found = copy.deepcopy(method).fit(matrix(data), np.asarray(data))
+        if hasattr(found, "score_samples") and grid.density:
+            return np.exp(found.score_samples(matrix(points)))
+        if hasattr(found, "predict") and not grid.density:
+            return found.predict(matrix(points))
+        fresh = {header: values.copy() for header, values in points.items()}
+        if not callable(found):
+            return found
+        values = np.asarray(found(fresh if len(fresh) > 1 else next(iter(fresh.values()))))
+        return values if values.ndim else np.full(grid.size, values)
+
+    for i, given in enumerate(outcomes(estimate, stage, rows, reasons)):
+        try:
+            curves[i] = np.nan if given is None else np.asarray(given, dtype=float).reshape(grid.size)
+        except (TypeError, ValueError):
+            raise ModelError(
+                f"{name} must return a function that gives the curve at the grid's {grid.size:,} points, or those "
+                f"values, not {given!r:.60}."
+            ) from None
+    return curves, reasons

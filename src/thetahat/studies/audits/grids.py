@@ -1,0 +1,128 @@
+"""The points at which estimated curves are compared with the true one, and their weights in the integral."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from thetahat.engine.graph import COLUMN, Array, Expr, column, column_names
+from thetahat.engine.ops import exp
+from thetahat.engine.rows import Rows
+from thetahat.errors import DataError, ModelError
+from thetahat.model.observation import Observation
+from thetahat.model.problem import Problem
+from thetahat.studies.audits.functions import by_header
+from thetahat.studies.audits.stage import Stage
+from thetahat.tables import read
+
+MAX_POINTS = 100_000
+#: The default grid of a density: quantiles out to this normal score, and even steps well past the bulk.
+_REACH, _QUANTILES, _STEPS = 4.5, 300, 300
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Plain values. `columns` are as a model reads them, and `named` as a function does."""
+
+    density: bool
+    response: str
+    columns: Mapping[str, Array]
+    named: Mapping[str, Any]
+    weights: Array
+    #: For a plot: the names of the axes, and the positions along the first.
+    labels: tuple[str, str]
+    axis: Array
+    truth: Array
+    #: The mean variance of a new observation about the true curve. NaN for a density.
+    noise: float = math.nan
+
+    @property
+    def size(self) -> int:
+        """The number of points."""
+        return len(self.weights)
+
+
+def _line(problem: Problem) -> Observation:
+    lines = [law for law in problem.observations if law.by_row]
+    if len(lines) != 1 or problem.integrated or lines[0].response.op is not COLUMN:
+        raise ModelError("curve needs a model with one response, which is a plain column, and no latents.")
+    return lines[0]
+
+
+def _on_grid(problem: Problem, expr: Expr, theta: Array, grid: Grid) -> Array:
+    if missing := [name.strip("[]") for name in column_names([expr]) if name not in grid.columns]:
+        raise ModelError(f"The curve depends on {missing[0]}, which the grid lacks.")
+    with np.errstate(all="ignore"):
+        return np.asarray(problem.values([expr], theta, Rows(grid.size, grid.columns))[0])
+
+
+def curve_of(problem: Problem, theta: Array, grid: Grid) -> Array:
+    """A model's density or mean on the grid, for each row of `theta`."""
+    family = _line(problem).distribution
+    return _on_grid(problem, exp(family.logpdf(column(grid.response))) if grid.density else family.mean(), theta, grid)
+
+
+def make_grid(stage: Stage, curve: str, points: object) -> Grid:
+    """The grid, with the true curve on it."""
+    problem, theta = stage.source.problem, stage.source.theta[None]
+    law = _line(problem)
+    grid = _for_density(problem, theta, law, points) if curve == "density" else _for_mean(stage, law, points)
+    if grid.size > MAX_POINTS:
+        raise ModelError(f"The grid has {grid.size:,} points, and the limit is {MAX_POINTS:,}. Give a smaller grid.")
+    truth = curve_of(problem, theta, grid)[0]
+    if not np.isfinite(truth).all():
+        raise ModelError(f"The true {curve} is not finite at every point of the grid. Give a grid on which it is.")
+    if grid.density:
+        return replace(grid, truth=truth)
+    noise = _on_grid(problem, law.distribution.variance(), theta, grid)[0] @ grid.weights
+    return replace(grid, truth=truth, noise=float(noise))
+
+
+def _for_density(problem: Problem, theta: Array, law: Observation, points: object) -> Grid:
+    family, name = law.distribution, law.response.name
+    if any(argument.expr.by_row for argument in family.arguments()) or name.startswith("["):
+        raise ModelError('curve="density" needs a numeric response without covariates. With some, use curve="mean".')
+    if points is None:
+        levels = Rows(_QUANTILES, {"#u": special.ndtr(np.linspace(-_REACH, _REACH, _QUANTILES))})
+        values = problem.values([family.quantile(column("#u"))], theta, levels)[0, 0]
+        low, high = values[_QUANTILES // 4], values[-_QUANTILES // 4]
+        if family.discrete:
+            values = values[0] + np.arange(min(np.ptp(values) + (high - low) + 3, MAX_POINTS + 1))
+        else:
+            # A smoother spills over the ends of the support, where the density jumps, so step closely across them.
+            beyond = np.geomspace(1e-6, 1e-2, 5) * (high - low)
+            steps = np.linspace(2 * low - high, 2 * high - low, _STEPS)
+            values = np.unique(np.concatenate([values, steps, values[0] - beyond, values[-1] + beyond]))
+    else:
+        table = read(points)
+        values = np.array(table.numbers(table.names[0] if len(table.names) == 1 else name))
+        if len(values) < 2 or not (np.isfinite(values).all() and (np.diff(values) > 0).all()):
+            raise DataError("The grid of a density is two or more finite values, in rising order.")
+    gaps = np.diff(values, prepend=values[0], append=values[-1])
+    weights = np.ones(len(values)) if family.discrete else (gaps[1:] + gaps[:-1]) / 2
+    return Grid(True, name, {name: values}, {name: values}, weights, (name, f"density of {name}"), values, values)
+
+
+def _for_mean(stage: Stage, law: Observation, points: object) -> Grid:
+    sources = [stage.model, stage.source] if points is None else [x.on(points) for x in (stage.model, stage.source)]
+    rows, levels = sources[-1].problem.rows, stage.levels
+    recorded = set(column_names(law.parts))
+    columns = {
+        name: values
+        for found in sources
+        for name, values in found.problem.rows.columns.items()
+        if name not in recorded and not name.startswith("#")
+    }
+    if not (named := by_header(columns, levels)):
+        raise ModelError('curve="mean" needs a model with covariates, and data that holds them.')
+    weights = rows.frequencies
+    (first, values), *others = named.items()
+    plain = not others and values.dtype.kind == "f"
+    labels = first if plain else "row", f"mean of {law.response.name}"
+    axis = values if plain else np.arange(1.0, rows.size + 1)
+    return Grid(False, law.response.name, columns, named, weights / weights.sum(), labels, axis, axis)

@@ -1,0 +1,171 @@
+"""An audit's options, checked: the model, the source of the data and the true values, at each n."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from thetahat.errors import DataError, FitError, ModelError, listing, suggestion
+from thetahat.findings import Finding
+from thetahat.fitting.result import Fit
+from thetahat.model.binding import bind
+from thetahat.model.problem import model_text
+from thetahat.model.simulation import MAX_ROWS
+from thetahat.options import check_seed, whole_number
+from thetahat.studies.audits.closest import closest
+from thetahat.studies.audits.stage import Recipe, Stage
+from thetahat.studies.setting import Setting, covariate_order, setting
+from thetahat.tables import read
+
+MAX_REPS, MAX_SIZES, MAX_SIMULATED, MAX_KEPT = 1_000_000, 50, 10**10, 50_000_000
+_DEFAULT_N = 15
+#: Without covariates the closest member does not depend on n, and is sought on data sets of this size.
+_PILOT_N = 100
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The recipes of the model and of any other source, for each n in rising order."""
+
+    recipes: dict[int, tuple[Recipe, Recipe | None]]
+    reps: int
+    seed: int
+    #: The kind of frame that came in, and its headers.
+    kind: str
+    headers: tuple[str, ...]
+    notes: tuple[str, ...]
+    findings: tuple[Finding, ...]
+
+    @property
+    def texts(self) -> tuple[str, str | None]:
+        """The model and the true model."""
+        model, source = next(iter(self.recipes.values()))
+        return model.binding.text, None if source is None else source.binding.text
+
+    def check_memory(self, numbers: int) -> None:
+        """Refuse to keep too many results, given their number for each replicate."""
+        if (total := numbers * self.reps * len(self.recipes)) > MAX_KEPT:
+            raise ModelError(
+                f"The audit would keep {total:,} numbers, and the limit is {MAX_KEPT:,}. "
+                "Name fewer targets, or lower reps."
+            )
+
+
+def named(given: object, option: str) -> dict[str, Any]:
+    """Name -> method, from a dict, a list, or one method."""
+    if isinstance(given, Mapping):
+        pairs = [(f"{name:.6g}" if isinstance(name, float) else str(name), x) for name, x in given.items()]
+    else:
+        listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        pairs = [(x if isinstance(x, str) else getattr(x, "__name__", repr(x)), x) for x in listed]
+    if len(found := dict(pairs)) < len(pairs):
+        raise ModelError(f"Two of the {option} have the same name. Give a dict of name -> method.")
+    return found
+
+
+def _sizes(n: object) -> list[int | None]:
+    if n is None:
+        return [None]
+    listed = list(n) if isinstance(n, list | tuple | range) or np.ndim(n) == 1 else [n]  # type: ignore[call-overload, arg-type]
+    if not 1 <= len(listed) <= MAX_SIZES:
+        raise ModelError(f"n is a number of rows, or a list of 1 to {MAX_SIZES} of them, not of {len(listed)}.")
+    return [*sorted({whole_number(size, "n", MAX_ROWS) for size in listed})]
+
+
+def _stem(name: object) -> str:
+    return str(name).partition("[")[0]
+
+
+def _within(text: str, values: Mapping[str, float] | None) -> dict[str, float]:
+    """The values of a text's own parameters."""
+    words = bind(model_text(text, None), None).unknowns
+    return {name: value for name, value in (values or {}).items() if _stem(name) in words}
+
+
+def make_plan(
+    model: str | Fit,
+    truth: Mapping[str, float] | None,
+    true_model: str | None,
+    n: object,
+    data: object,
+    reps: int,
+    seed: int,
+    limits: tuple[object, object],
+    fixed: Mapping[str, float] | None,
+    weights: str | None,
+    functions: Mapping[str, Callable[..., object]] | None,
+) -> Plan:
+    """`limits` are the options censoring and bins."""
+    seed = check_seed(seed)
+    if (reps := whole_number(reps, "reps", MAX_REPS)) < 2:
+        raise ModelError("reps must be 2 or more, or there is no variance. A usual number is 2,000.")
+    if truth is not None and not isinstance(truth, Mapping):
+        raise ModelError("truth maps parameters' names to numbers, as in {'mu': 1.0}.")
+    if isinstance(model, Fit):
+        _check_fit(model, truth, true_model)
+    table = None if data is None else read(data)
+    recipes: dict[int, tuple[Recipe, Recipe | None]] = {}
+    notes: list[str] = []
+    sizes = _sizes(_DEFAULT_N if n is None and data is None and not isinstance(model, Fit) else n)
+    for size in sizes[::-1]:
+        spelt = size if table is None and not isinstance(model, Fit) else None
+        options: dict[str, Any] = {"weights": weights, "functions": functions, "option": "truth"}
+        found = setting(model, truth, spelt, table, fixed=fixed, unvalued=true_model is not None, **options)
+        size, source, order = size or found.n, None, None
+        if (total := reps * sum(x or size for x in sizes)) > MAX_SIMULATED:
+            raise ModelError(
+                f"That is {total:,} rows to simulate, and the limit is {MAX_SIMULATED:,}. Lower n or reps."
+            )
+        if true_model is not None:
+            own = _within(true_model, truth)
+            other = setting(true_model, own, spelt, table, fixed=_within(true_model, fixed), **options)
+            if not np.array_equal(found.dataset.kept, other.dataset.kept):  # type: ignore[arg-type]
+                raise DataError("Empty cells leave the model and true_model with different rows. Remove those rows.")
+            order = None if table is None else covariate_order([found, other])
+            source = Recipe.of(other, size, order, *limits)
+            if recipes:
+                values = next(iter(recipes.values()))[0].values
+                found = replace(found, theta=found.problem.coordinates.from_natural(values))
+            else:
+                found = _aimed(found, Recipe.of(found, size, order, *limits), source, truth or {}, own, seed, notes)
+        recipes[size] = Recipe.of(found, size, order, *limits), source
+    kind, headers = found.dataset.table.kind, found.dataset.table.names
+    return Plan(dict(sorted(recipes.items())), reps, seed, kind, headers, tuple(notes), found.findings)
+
+
+def _check_fit(fit: Fit, truth: object, true_model: str | None) -> None:
+    if true_model is not None:
+        raise ModelError("A fit is its own true model. For another one, give the model's text and its data.")
+    kinds = [f.kind for f in fit.solution.findings if f.grave and f.kind in ("separation", "unbounded", "bad_data")]
+    if kinds and not truth:
+        raise FitError(f"The fit has the finding {kinds[0]}, so it has no values to simulate at. Give some in truth.")
+
+
+def _aimed(
+    found: Setting,
+    model: Recipe,
+    source: Recipe,
+    truth: Mapping[str, float],
+    used: Mapping[str, float],
+    seed: int,
+    notes: list[str],
+) -> Setting:
+    """The model at the values that its estimators should find: those of truth, and else of the closest member."""
+    known = found.problem.model.parameters.keys() | {_stem(name) for name in model.fixed}
+    for name in truth:
+        if name not in used and _stem(name) not in known:
+            raise ModelError(f"truth names {name}, which neither model has.{suggestion(str(name), known)}")
+    given = {name: value for name, value in truth.items() if _stem(name) in known}
+    if missing := [label for label in found.names if label not in given and _stem(label) not in given]:
+        if not (model.columns or source.columns):
+            model, source = replace(model, n=_PILOT_N), replace(source, n=_PILOT_N)
+        stage = Stage(model, source)
+        theta, simulated = closest(stage, np.random.default_rng(seed))
+        values = stage.model.problem.coordinates.natural(theta)
+        found = replace(found, theta=found.problem.coordinates.from_natural(values))
+        how = "simulation" if simulated else "quadrature"
+        notes.append(f"The truth of {listing(missing)} is that of the model's KL-closest member, found by {how}.")
+    return found.moved(given, "truth")

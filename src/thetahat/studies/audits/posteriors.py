@@ -1,0 +1,153 @@
+"""Posterior means, sds and central intervals on a chunk of replicates.
+
+Conjugate posteriors are exact. Others come by adaptive importance sampling of the whole chunk from each replicate's
+mode, and a replicate whose weights are poor gets `posterior` itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from thetahat.bayes.exact import Exact
+from thetahat.bayes.posterior import closed_form, joint_problem, posterior_prepared
+from thetahat.bayes.summaries import values_of
+from thetahat.engine.graph import Array, Expr, Index, Mask, column_names
+from thetahat.engine.rows import Rows
+from thetahat.errors import FitError
+from thetahat.model.dataset import Dataset
+from thetahat.model.observation import expressions_of
+from thetahat.model.problem import Problem
+from thetahat.solve.solution import invert
+from thetahat.studies.audits.refits import Refits
+from thetahat.studies.audits.stage import Stage, drawn_bytes, possible
+from thetahat.tables import Table
+
+#: The draws of each round of importance sampling, the proposal's degrees of freedom, and the fewest effective draws.
+_ROUNDS, _DF, _ENOUGH = (256, 256, 2048), 4.0, 300
+_NUMBERS = 1 << 19  # replicates × draws × parameters
+_DRAWS = 2000
+
+
+def posterior_summaries(
+    stage: Stage, rows: Rows, exprs: Sequence[Expr], prior: str | None, level: float, rng: np.random.Generator
+) -> Array:
+    """Shape (sets, expressions, 4): the mean, the sd and the interval's ends. NaN for a replicate that failed."""
+    model, tails = stage.model.problem.model, np.array([1 - level, 1 + level]) / 2
+    problem = stage.problem(priors=True, jeffreys=prior == "jeffreys")
+    result, pending = np.full((rows.sets, len(exprs), 4), np.nan), possible(problem, rows)
+    # The model as written cannot read simulated outside measurements, nor censoring that is only stated.
+    as_written = all(law.by_row for law in model.observations) and rows.columns.keys() >= set(
+        column_names(expressions_of(model.observations))
+    )
+
+    def dataset(i: int) -> Dataset:
+        return Dataset(Table((), rows.size, []), rows.single(i), model.scope.levels, None, 0)
+
+    joint = joint_problem(model, dataset(0), prior) if as_written else None
+    for tried, i in enumerate(np.flatnonzero(pending).tolist() if joint else ()):
+        assert joint is not None
+        if exact := closed_form(joint.on(rows.single(i))):
+            result[i], pending[i] = _exact(exact, exprs, tails, rng), False
+        elif tried > 10 and pending[:i].all():
+            break
+    if pending.any():
+        modes = Refits(problem, rows, stage.model.theta, rng)
+        usable = pending & np.isfinite(modes.points()).all(axis=1)
+        usable[[i for i, found in modes.odd.items() if found is not None and found.limits]] = False
+        size = max(1, _NUMBERS // (_ROUNDS[-1] * max(problem.coordinates.size, len(exprs))))
+        roots, at = _roots(modes, usable), np.flatnonzero(usable)
+        for sets in (at[first : first + size] for first in range(0, len(at), size)):
+            result[sets] = _weighed(modes, sets, roots[sets], exprs, tails, rng)
+        pending &= np.isnan(result[..., 0]).all(axis=1)
+    known: dict[bytes, Array] = {}
+    for i in np.flatnonzero(pending & as_written).tolist():
+        if (key := drawn_bytes(rows, i)) not in known:
+            known[key] = _in_full(problem, dataset(i), exprs, prior, tails, int(rng.integers(1 << 31)))
+        result[i] = known[key]
+    return result
+
+
+def _of_draws(values: Array, tails: Array) -> list[float]:
+    return [values.mean(), values.std(ddof=1), *np.quantile(values, tails)]
+
+
+@np.errstate(all="ignore")
+def _exact(exact: Exact, exprs: Sequence[Expr], tails: Array, rng: np.random.Generator) -> Array:
+    found, theta = [], None
+    for expr in exprs:
+        if marginal := exact.marginal(expr):
+            mean, variance = marginal.moments()
+            found.append([mean.item(), np.sqrt(variance).item(), *marginal.quantile(tails[:, None])[:, 0]])
+        else:
+            theta = exact.draw(_DRAWS, rng) if theta is None else theta
+            found.append(_of_draws(values_of(exact.problem, expr, theta), tails))
+    return np.array(found)
+
+
+@np.errstate(all="ignore")
+def _in_full(
+    problem: Problem, dataset: Dataset, exprs: Sequence[Expr], prior: str | None, tails: Array, seed: int
+) -> Array:
+    try:
+        post = posterior_prepared(problem.model, dataset, prior=prior, draws=_DRAWS, seed=seed)
+    except FitError:
+        return np.full((len(exprs), 4), np.nan)
+    found = np.array([_of_draws(values_of(post.problem, expr, post.theta), tails) for expr in exprs])
+    return found if post.ok else np.full_like(found, np.nan)
+
+
+def _root(covariance: Array) -> Array:
+    """R with R·Rᵀ = covariance, for a stack of matrices in any units."""
+    scale = np.sqrt(np.abs(np.einsum("bii->bi", covariance)))
+    values, vectors = np.linalg.eigh(np.nan_to_num(covariance / scale[:, None] / scale[..., None], posinf=0, neginf=0))
+    return np.asarray(scale[..., None] * vectors * np.sqrt(np.maximum(values, 1e-12))[:, None])
+
+
+@np.errstate(all="ignore")
+def _roots(modes: Refits, usable: Mask) -> Array:
+    """First proposals: each peak's own covariance, or for a mode on an edge the scatter of the modes."""
+    free = modes.objective.low < modes.objective.high
+    covariance = invert(modes.ends.information, np.broadcast_to(free, modes.ends.theta.shape))
+    if usable.sum() > 1:
+        covariance[~modes.plain] = np.diag(modes.points()[usable].var(axis=0))
+    return _root(covariance[:, free][:, :, free])
+
+
+@np.errstate(all="ignore")
+def _weighed(
+    modes: Refits, sets: Index, root: Array, exprs: Sequence[Expr], tails: Array, rng: np.random.Generator
+) -> Array:
+    objective, problem, mode = modes.objective, modes.problem, modes.points()[sets]
+    free = objective.low < objective.high
+    centre, size = mode[:, free], int(free.sum())
+    for draws in _ROUNDS:
+        half = rng.standard_normal((len(sets), draws // 2, size))
+        half /= np.sqrt(rng.chisquare(_DF, (*half.shape[:2], 1)) / _DF)
+        z = np.concatenate([half, -half], axis=1)
+        theta = np.repeat(mode[:, None], draws, axis=1)
+        theta[..., free] = points = centre[:, None] + z @ root.swapaxes(1, 2)
+        flat = np.clip(theta, objective.low, objective.high).reshape(-1, len(free))
+        logs = objective.value(flat, sets.repeat(draws)).reshape(len(sets), draws)
+        logs += theta[..., problem.coordinates.logged & free].sum(axis=2)  # the Jacobian
+        logs += (_DF + size) / 2 * np.log1p((z * z).sum(axis=2) / _DF)
+        within = ((theta >= objective.low) & (theta <= objective.high)).all(axis=2) & np.isfinite(logs)
+        weights = special.softmax(np.where(within, logs, -np.inf), axis=1)
+        effective = 1 / (weights**2).sum(axis=1)
+        mean = (weights[:, None] @ points)[:, 0]
+        apart = points - mean[:, None]
+        moved = effective > 3 * size + 5
+        centre = np.where(moved[:, None], mean, centre)
+        root = np.where(moved[:, None, None], _root((apart * weights[..., None]).swapaxes(1, 2) @ apart), root)
+    values = problem.values([problem.coordinates.internal(expr) for expr in exprs], flat).reshape(-1, *weights.shape)
+    values = np.where(weights > 0, values, 0.0)
+    means = (values * weights).sum(axis=2)
+    sds = np.sqrt(((values - means[..., None]) ** 2 * weights).sum(axis=2))
+    order = values.argsort(axis=2)
+    shares = np.take_along_axis(np.broadcast_to(weights, values.shape), order, axis=2).cumsum(axis=2)
+    ranks = np.stack([(shares < tail).sum(axis=2) for tail in tails], axis=2).clip(max=weights.shape[1] - 1)
+    ends = np.take_along_axis(values, np.take_along_axis(order, ranks, axis=2), axis=2)
+    found = np.concatenate([means[..., None], sds[..., None], ends], axis=2).swapaxes(0, 1)
+    return np.where((effective >= _ENOUGH)[:, None, None], found, np.nan)

@@ -1,0 +1,187 @@
+"""Maximum likelihood or MAP on a chunk of replicates: one batch, and `fit`'s own verdict on each that ends oddly."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from thetahat.diagnosis.edges import steep_shapes
+from thetahat.diagnosis.regularity import is_peak
+from thetahat.diagnosis.signal import shapeless
+from thetahat.diagnosis.verdict import examine
+from thetahat.engine.graph import Array, Expr, Index, Mask
+from thetahat.engine.rows import Rows
+from thetahat.errors import FitError
+from thetahat.findings import all_clear
+from thetahat.model.problem import Problem
+from thetahat.solve.maximise import best_of, maximise
+from thetahat.solve.newton import Ascent, ascend
+from thetahat.solve.objective import criterion
+from thetahat.solve.search import is_simple, search
+from thetahat.solve.solution import Solution, invert, units
+from thetahat.studies.audits.stage import drawn_bytes, possible
+from thetahat.uncertainty.batch import batch_intervals
+from thetahat.uncertainty.bootstrap import Resampling
+from thetahat.uncertainty.intervals import intervals
+
+#: Further starts where there may be several maxima, in standard errors from the first end.
+_JUMPS = (3.0, -3.0, 8.0, -8.0)
+#: Of the ends on an edge or a kink, this many must pass the full verdict before the others are taken as they are.
+_WITNESSES = 2
+_BOOTSTRAP_REPS = 499
+
+
+class Refits:
+    """The fit to each set of `rows`, from the values `start`."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, problem: Problem, rows: Rows, start: Array, rng: np.random.Generator) -> None:
+        problem = problem.on(rows.single(0))  # Jeffreys' prior looks for plausible points in observed rows
+        self.problem, self.rows, self.objective = problem, rows, criterion(problem, rows)
+        self._seed = int(rng.integers(1 << 31))
+        self._sets, allowed = np.arange(rows.sets), possible(problem, rows)
+        terms = [] if problem.integrated else problem.likelihood(rows).terms
+        rough = any(term.kinks or any(limit.edge and limit.closed for limit in term.limits) for term in terms)
+        # A start must be possible, and a wider spread often makes it so.
+        options = start + np.array([0, 1, 3])[:, None, None] * problem.coordinates.logged + np.zeros((rows.sets, 1))
+        first = np.clip(options[0], self.objective.low, self.objective.high)
+        if not (fine := np.isfinite(self.objective.value(first, self._sets))).all():
+            first[~fine] = best_of(self.objective, options[:, ~fine], self._sets[~fine])[0]
+        self.ends = ends = maximise(self.objective, first, self._sets, iterations=15 if rough else 100)
+        if not (rough or problem.integrated or is_simple(problem)):
+            self._look_around(rng)
+
+        inside, batch = self._inside(ends), problem.on(rows)
+        sound = allowed & ends.converged & np.isfinite(ends.value)
+        peak = sound & is_peak(self.objective, ends, self._sets, inside) & ~ends.sharp
+        if not problem.integrated:
+            peak &= ~shapeless(batch, ends.theta, self._sets).any(axis=1)
+            for steep in steep_shapes(batch, ends.theta, self._sets).values():
+                peak &= ~steep
+        self.peak: Mask = peak
+        #: The smooth maxima inside all bounds, whose intervals come as a batch.
+        self.plain: Mask = peak & (inside == (self.objective.low < self.objective.high)).all(axis=1)
+        self.covariance = invert(ends.information, inside)
+        self._judged: dict[bytes, Solution | None] = {}
+        taken = peak.copy()
+        if rough and len(at := np.flatnonzero(sound & ~peak & ~ends.sharp)):
+            taken[at] = all(_usable(self.solution(int(k))) for k in at[:_WITNESSES])
+        #: The maxima on an edge of the support, whose plain profiles come as a batch too.
+        self._edged: Mask = taken & ~peak & (not any(term.kinks for term in terms))
+        #: Set -> its Solution, for those that the batch could not vouch for. None if no values make it possible.
+        self.odd = {i: self.solution(i) if allowed[i] else None for i in np.flatnonzero(~taken).tolist()}
+
+    def _inside(self, ends: Ascent) -> Mask:
+        return np.asarray((ends.theta > self.objective.low) & (ends.theta < self.objective.high))
+
+    def _look_around(self, rng: np.random.Generator) -> None:
+        """Climb from further starts, and keep any higher peak."""
+        origin, unit = self.ends.theta.copy(), np.median(units(self.ends.information), axis=0)
+        for jump, signs in zip(_JUMPS, rng.choice([-1.0, 1.0], (2, *origin.shape)).repeat(2, axis=0), strict=True):
+            steps = np.clip(jump * signs * unit, -self.objective.reach, self.objective.reach)
+            start = np.clip(origin + steps, self.objective.low, self.objective.high)
+            other = ascend(self.objective, start, self._sets, iterations=25)
+            higher = other.converged & (other.value > self.ends.value + 1e-4)
+            if len(at := np.flatnonzero(higher)):
+                at = at[is_peak(self.objective, other[at], at, self._inside(other[at]))]
+                self.ends[at] = other[at]
+
+    def solution(self, i: int) -> Solution | None:
+        """One set's end, judged as `fit` would."""
+        if (key := drawn_bytes(self.rows, i)) not in self._judged:
+            own, end = self.problem.on(self.rows.single(i)), self.ends[[i]]
+            found = examine(own, end) if np.isfinite(end.value[0]) else None
+            grave = {"not_converged"} if found is None else {f.kind for f in found.findings if f.grave}
+            if grave & {"not_converged", "unbounded"} and "too_few_data" not in grave:
+                found = self.searched(i)
+            self._judged[key] = found
+        return self._judged[key]
+
+    def searched(self, i: int) -> Solution | None:
+        """One set after `fit`'s full search."""
+        own = self.problem.on(self.rows.single(i))
+        ends = Ascent.join([self.ends[[i]], search(own, np.random.default_rng(self._seed))])
+        return examine(own, ends) if np.isfinite(ends.value).any() else None
+
+    def missed(self, count: int) -> int:
+        """In how many of the `count` worst-fitting peaks the full search finds a higher maximum."""
+        if self.problem.integrated or is_simple(self.problem):
+            return 0
+        worst = [i for i in np.argsort(self.ends.value, kind="stable") if self.peak[i]][:count]
+        found = {i: self.searched(i) for i in worst}
+        return sum(x is not None and _usable(x) and x.value > self.ends.value[i] + 1e-2 for i, x in found.items())
+
+    @property
+    def reasons(self) -> Counter[str]:
+        """Why replicates failed."""
+        return Counter(
+            "impossible data" if found is None else next(f.kind for f in found.findings if f.grave)
+            for found in self.odd.values()
+            if not _usable(found)
+        )
+
+    def points(self) -> Array:
+        """Each set's maximum in the coordinates: NaN if it failed, and far out if it is at a limit."""
+        theta = self.ends.theta.copy()
+        for i, found in self.odd.items():
+            theta[i] = found.theta if found is not None and _usable(found) else np.nan
+        return theta
+
+    @np.errstate(all="ignore")
+    def estimates(self, exprs: Sequence[Expr]) -> tuple[Array, Array]:
+        """Estimates and standard errors, each (sets, expressions), and NaN where there are none."""
+        problem, theta = self.problem, self.ends.theta
+        internal = [problem.coordinates.internal(expr) for expr in exprs]
+        values, errors = problem.values(internal, theta)[..., 0].T.copy(), np.empty((len(theta), len(exprs)))
+        on_bound = ~self._inside(self.ends) & (self.objective.low < self.objective.high)
+        for k, expr in enumerate(internal):
+            slopes = problem.jacobian(expr, theta)[:, 0]
+            variance = np.einsum("bi,bi->b", slopes, (self.covariance @ slopes[..., None])[..., 0])
+            errors[:, k] = np.where(self.peak & ~((slopes != 0) & on_bound).any(axis=1), np.sqrt(variance), np.nan)
+        known: dict[int, tuple[Array, Array]] = {}
+        for i, found in self.odd.items():
+            if id(found) not in known:
+                known[id(found)] = _estimates(found, exprs)
+            values[i], errors[i] = known[id(found)]
+        return values, errors
+
+    def intervals(self, targets: Mapping[str, Expr], level: float, method: str) -> Array:
+        """Shape (sets, targets, 2), with NaN where `fit.interval` would give none."""
+        ends = np.full((self.rows.sets, len(targets), 2), np.nan)
+        batched: Index = np.flatnonzero((self.plain & (method != "bootstrap")) | (self._edged & (method == "profile")))
+        if len(batched):
+            theta, exprs = self.ends.theta[batched], list(targets.values())
+            found = batch_intervals(self.problem, self.rows, theta, exprs, level, method, sets=batched, seed=self._seed)
+            ends[batched] = found.ends
+        known: dict[bytes, Array] = {}
+        unsettled = np.isnan(ends).any(axis=(1, 2)) | (self._edged & np.isinf(ends).any(axis=(1, 2)))
+        for i in np.flatnonzero(unsettled).tolist():
+            if (key := drawn_bytes(self.rows, i)) not in known:
+                solution = self.odd[i] if i in self.odd else self.solution(i)
+                known[key] = _intervals(solution, targets, level, method, self._seed + i)
+            ends[i] = known[key]
+        return ends
+
+
+def _usable(found: Solution | None) -> bool:
+    return found is not None and all_clear(found.findings)
+
+
+def _estimates(found: Solution | None, exprs: Sequence[Expr]) -> tuple[Array, Array]:
+    """On a ridge, the targets that it leaves alone still have estimates."""
+    if found is None or any(f.grave and f.kind != "unidentified" for f in found.findings):
+        return np.full(len(exprs), np.nan), np.full(len(exprs), np.nan)
+    lost = found.has("unidentified") & found.undetermined(found.gradients(exprs))
+    return np.where(lost, np.nan, found.estimates(exprs)), found.errors(exprs)
+
+
+def _intervals(found: Solution | None, targets: Mapping[str, Expr], level: float, method: str, seed: int) -> Array:
+    if found is None or found.has("not_converged"):
+        return np.full((len(targets), 2), np.nan)
+    plan = Resampling(_BOOTSTRAP_REPS if method == "bootstrap" else None, seed=seed)
+    try:
+        return np.array([tuple(interval) for interval in intervals(found, targets, level, method, resampling=plan)])
+    except FitError:
+        return np.full((len(targets), 2), np.nan)

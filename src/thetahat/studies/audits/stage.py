@@ -1,0 +1,125 @@
+"""What an audit simulates: as plain values that can go to another process, and as the graphs rebuilt from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Index, Mask, column_names
+from thetahat.engine.interpreter import data_values
+from thetahat.engine.rows import Rows
+from thetahat.errors import ModelError, listing
+from thetahat.model.binding import ROW, Binding
+from thetahat.model.dataset import Dataset, Levels, find_column
+from thetahat.model.model import Model
+from thetahat.model.new_rows import positions
+from thetahat.model.observation import expressions_of
+from thetahat.model.problem import Problem
+from thetahat.studies.setting import Setting
+from thetahat.tables import Table, read
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A Setting of `n` rows without its graphs: the bound text, the columns, and the parameters as written."""
+
+    binding: Binding
+    levels: Levels
+    fixed: Mapping[str, float]
+    functions: Mapping[str, Callable[..., object]]
+    size: int
+    columns: Mapping[str, Array]
+    weights: Array | None
+    values: Array
+    n: int
+    #: The order in which rows are thinned to n. A model and its source share it, and so keep the same rows.
+    order: Index | None
+    censoring: object
+    bins: object
+    #: The columns that `censoring` names.
+    limits: Mapping[str, Array]
+
+    @staticmethod
+    def of(found: Setting, n: int, order: Index | None, censoring: object, bins: object) -> Recipe:
+        """The recipe of a setting whose censoring is not yet stated."""
+        found.censored(censoring, bins)  # refuses what is wrong with it
+        model, rows, dataset = found.problem.model, found.problem.rows, found.dataset
+        if n != found.n and ROW in dataset.levels:
+            raise ModelError(f"The model has an unknown for each of its {found.n:,} rows, so n cannot be {n:,}.")
+        limits = {
+            name: dataset.table.numbers(find_column(dataset.table, name, "censoring"))[positions(dataset)]
+            for name in (censoring if isinstance(censoring, tuple | list) else [censoring])
+            if isinstance(name, str)
+        }
+        text = model.binding, model.scope.levels, model.fixed, model.scope.functions
+        values = found.problem.coordinates.natural(found.theta)
+        return Recipe(*text, rows.size, dict(rows.columns), rows.weights, values, n, order, censoring, bins, limits)
+
+    def setting(self, priors: bool = False, jeffreys: bool = False) -> Setting:
+        """The setting, censored as stated."""
+        rows = Rows(self.size, self.columns, self.weights)
+        model = Model(self.binding, self.levels, self.fixed, self.functions)
+        problem = Problem(model, rows, priors=priors, jeffreys=jeffreys)
+        coordinates = problem.coordinates
+        dataset = Dataset(read(self.limits) if self.limits else Table((), self.size, []), rows, self.levels, None, 0)
+        theta = np.clip(coordinates.from_natural(self.values), coordinates.low, coordinates.high)
+        found = Setting(problem, dataset, theta).censored(self.censoring, self.bins)
+        return found if found.n == self.n else found.resized(self.n, self.order)
+
+
+class Stage:
+    """The model that is fitted, and the source of the data, which is that model unless another is given."""
+
+    def __init__(self, model: Recipe, source: Recipe | None = None) -> None:
+        self.recipe, self.model = model, model.setting()
+        self.source = self.model if source is None else source.setting()
+        #: Whether the data come from the model itself.
+        self.faithful = source is None
+
+    @property
+    def chunk(self) -> int:
+        """The most replicates to draw at once. It depends on neither the workers nor the estimators."""
+        return min(self.source.simulator.chunk, self.model.simulator.chunk)
+
+    def problem(self, priors: bool = False, jeffreys: bool = False) -> Problem:
+        """The problem to fit to the drawn rows."""
+        found = self.recipe.setting(priors, jeffreys) if priors else self.model
+        return found.simulator.problem if self.faithful else found.problem.on(found.simulator.base)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Rows:
+        """`count` data sets."""
+        rows = self.source.draw(count, rng)
+        if self.faithful:
+            return rows
+        own = self.model.simulator.base.columns
+        columns = {**rows.columns, **own} | {name: x for name, x in rows.columns.items() if x.ndim == 2}
+        needed = column_names(expressions_of(self.model.problem.observations))
+        if missing := [name.strip("[]#") for name in needed if name not in columns]:
+            raise ModelError(f"true_model does not give {listing(missing)}. Give both models the same left side of ~.")
+        return Rows(rows.size, columns, rows.weights)
+
+    @cached_property
+    def levels(self) -> Levels:
+        """The labels of the columns of either model."""
+        return {**self.model.dataset.levels, **self.source.dataset.levels}
+
+
+def drawn_bytes(rows: Rows, i: int) -> bytes:
+    """What was drawn for one set, as a key: counts often repeat a data set, whose work is then done once."""
+    return b"".join(values[i].tobytes() for values in rows.columns.values() if values.ndim == 2)
+
+
+def possible(problem: Problem, rows: Rows) -> Mask:
+    """The sets whose values all lie within the family's fixed support, which the likelihood takes for granted."""
+    fine = np.ones((rows.sets, rows.size), dtype=bool)
+    for law in problem.observations:
+        if law.by_row and law.kind in ("exact", "censored"):
+            y, (low, high, *_) = data_values(law.response, rows), law.distribution.support()
+            inside = np.isfinite(y) & ((y == np.floor(y)) | (not law.distribution.discrete))
+            inside = inside if low.by_problem else inside & (y >= data_values(low, rows))
+            inside = inside if high.by_problem else inside & (y <= data_values(high, rows))
+            fine &= inside | (data_values(law.seen, rows) == 0)
+    return np.asarray(fine.all(axis=1))

@@ -1,0 +1,267 @@
+"""`functional`: the plug-in estimate of a statistic, with bootstrap error bars."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from thetahat.engine.graph import Array
+from thetahat.errors import DataError, FitError, ModelError, suggestion
+from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.options import check_level, check_seed
+from thetahat.plain import plain
+from thetahat.studies.observed import observe
+from thetahat.studies.statistics import Statistic
+from thetahat.tables import make_frame
+from thetahat.uncertainty.intervals import Interval
+from thetahat.work import Workers, run_each
+
+_METHODS = ("bca", "percentile", "basic")
+_MOST_ROWS, _MOST_REPLICATES = 20_000_000, 50_000_000
+_CHUNK = 2**20  # resampled values held at once
+_JACKKNIFE_WORK = 4_000_000  # up to this many rows × rows, the jackknife leaves out one row at a time
+
+
+def functional(
+    statistic: str | Callable[..., Any],
+    data: object,
+    *columns: object,
+    p: ArrayLike | None = None,
+    weights: object = None,
+    level: float = 0.95,
+    method: str = "bca",
+    reps: int | None = None,
+    seed: int = 0,
+    workers: Workers = None,
+) -> Functional:
+    """Compute a statistic of the data, and resample the rows for its bias, standard error and interval.
+
+    Args:
+        statistic: "mean", "median", "variance", "sd", "skewness", "quantile", "covariance", "correlation", or a
+            function that takes one array for each column and returns a number or an array.
+        data: A sequence of values, a path, a frame, a dict of columns, or an array of rows × columns.
+        columns: The names of the table's columns to use (by default all), or further sequences, paired with the first.
+        p: The probability of a "quantile", or several.
+        weights: How often each row occurred: a column's name, or a sequence of whole numbers.
+        level: The interval's confidence level.
+        method: "bca", "percentile" or "basic".
+        reps: The number of resamples: by default 9,999, falling to 999 for large data.
+        seed: Seeds the resampling.
+        workers: A number of threads, an executor or a Dask client.
+    """
+    level, method, seed = check_level(level), _check_method(method), check_seed(seed)
+    if reps is not None and (not isinstance(reps, int | np.integer) or reps < 20):
+        raise ModelError(f"reps is a whole number, 20 or more, not {reps!r}.")
+    seen = observe([data, *columns], weights)
+    n = seen.n
+    if not 2 <= n <= _MOST_ROWS:
+        raise DataError(
+            f"The bootstrap takes from 2 to {_MOST_ROWS:,} rows, counted with weights, but there are {n:,}."
+        )
+    rows = seen.values if seen.counts is None else seen.values.repeat(seen.counts.astype(np.intp), axis=1)
+    computed = Statistic.of(statistic, seen, rows, p)
+    if not np.isfinite(computed.estimate).all():
+        raise FitError(f"The {computed.name} of the data is {computed.estimate}. Is a column constant, or a divisor 0?")
+    reps = int(np.clip(50_000_000 // n, 999, 9999)) if reps is None else int(reps)
+    if reps * computed.estimate.size > _MOST_REPLICATES:
+        raise ModelError(
+            f"{reps:,} resamples of {computed.estimate.size:,} values pass the limit of {_MOST_REPLICATES:,}."
+        )
+
+    size = max(min(8 * _CHUNK // n, 1000), 20)
+    seeds = np.random.SeedSequence(seed).spawn(-(-reps // size))
+    tasks = [(computed, min(size, reps - i * size), own) for i, own in enumerate(seeds)]
+    with warnings.catch_warnings():  # threads restore the filters in any order
+        replicates: Array = np.hstack(run_each(_resample, tasks, workers, "Resampling"))
+    usable = np.isfinite(replicates).all(axis=0)
+    if usable.sum() < 10:
+        raise FitError(f"{computed.name} fails on nearly every resample. It must allow for rows that repeat.")
+    influence = _influence(computed, np.random.default_rng(seed))
+    findings = tuple(_findings(computed, replicates[:, usable], reps, influence, n))
+    warn_of(findings)
+    kept = replicates[:, usable].T.reshape(-1, *computed.estimate.shape)
+    kept.flags.writeable = computed.estimate.flags.writeable = False
+    with np.errstate(invalid="ignore"):
+        skew = np.nan_to_num((influence**3).sum(axis=1) / (influence**2).sum(axis=1) ** 1.5)
+    facts = (n, seen.dropped, level, method, findings)
+    return Functional(computed.name, seen.names, _shaped(computed.estimate), kept, *facts, skew / 6, seen.kind)
+
+
+def _check_method(method: object) -> str:
+    if (name := str(method).lower()) not in _METHODS:
+        raise ModelError(f"A bootstrap interval has no method {method!r}.{suggestion(name, _METHODS)}")
+    return name
+
+
+def _shaped(values: Array) -> Any:
+    return values if values.ndim else float(values)
+
+
+def _resample(task: tuple[Statistic, int, np.random.SeedSequence]) -> Array:
+    from scipy import stats
+
+    statistic, count, seed = task
+    n = statistic.columns.shape[1]
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of degenerate resamples, which become findings
+        found = stats.bootstrap(
+            (np.arange(n),),
+            lambda rows, axis: statistic(np.atleast_2d(rows)),
+            n_resamples=count,
+            batch=max(_CHUNK // n, 1),
+            vectorized=True,
+            method="percentile",
+            rng=np.random.default_rng(seed),
+        )
+    return np.asarray(found.bootstrap_distribution)
+
+
+def _influence(statistic: Statistic, rng: np.random.Generator) -> Array:
+    """Jackknife influences as shares of the largest, shape (values, groups).
+
+    Random groups of rows give the same acceleration as single rows, and keep the work linear in n.
+    """
+    n = statistic.columns.shape[1]
+    groups = min(n, max(_JACKKNIFE_WORK // n, 100))
+    member = rng.permutation(n) % groups
+    left = np.hstack([statistic(np.flatnonzero(member != group)[None]) for group in range(groups)])
+    left = np.where(np.isfinite(left), left - statistic.estimate.reshape(-1, 1), 0)
+    influence = left.mean(axis=1, keepdims=True) - left
+    largest = np.abs(influence).max(axis=1, keepdims=True)
+    return np.asarray(np.divide(influence, largest, out=np.zeros_like(influence), where=largest > 0))
+
+
+def _findings(statistic: Statistic, replicates: Array, reps: int, influence: Array, n: int) -> Iterator[Finding]:
+    name, estimate = statistic.name, statistic.estimate.reshape(-1, 1)
+    if n < 8:
+        yield Finding("too_few_data", (name,), f"Resamples of {n} rows understate the error. Fit a family.", grave=True)
+    if failed := reps - replicates.shape[1]:
+        message = f"{name} failed or was not finite on {failed:,} of {reps:,} resamples, which are left out."
+        yield Finding("not_converged", (name,), message, grave=failed > 0.05 * reps)
+    varies = np.ptp(replicates, axis=1) > 0
+    if not varies.any():
+        message = f"Every resample gives the same {name}, as the values are tied. The error is unknown, not 0."
+        yield Finding("ties", (name,), message, grave=True)
+        return
+    replicates, estimate, influence = replicates[varies], estimate[varies], influence[varies]
+    below, above = (replicates < estimate).mean(axis=1), (replicates > estimate).mean(axis=1)
+    # A maximum is missed by 37 % of resamples. A tied median that few resamples leave is coarse, but sound.
+    lopsided = (np.minimum(below, above) < 0.01) & (np.maximum(below, above) > 0.1)
+    extreme = np.isin(replicates, [statistic.columns.min(axis=1), statistic.columns.max(axis=1)]).mean(axis=1) > 0.1
+    if ((lopsided | extreme) & influence.any(axis=1)).any():
+        message = (
+            f"The resamples of {name} pile up at one end, as for a maximum, an extreme quantile or a "
+            "count of distinct values. The bootstrap does not hold for such a statistic. Fit a family instead."
+        )
+        yield Finding("nonregular", (name,), message, grave=True)
+    elif (below + above < 0.6).any():
+        message = f"Most resamples of {name} take one of a few tied values, so the interval is coarse."
+        yield Finding("ties", (name,), message)
+    elif n >= 20 and (influence.any(axis=1) & ((influence**2).sum(axis=1) < 2)).any():
+        message = (
+            f"One row accounts for most of the variance of {name}. With so heavy a tail the interval is too short. "
+            "Check that row, or use a statistic such as the median."
+        )
+        yield Finding("outliers", (name,), message)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Functional:
+    """A statistic and its bootstrap. Each figure is a number, or an array if the statistic is one."""
+
+    name: str
+    columns: tuple[str, ...]
+    estimate: Any
+    #: The statistic of each resample, along the first axis.
+    replicates: Array
+    n: int
+    dropped: int
+    level: float
+    method: str
+    findings: tuple[Finding, ...]
+    _acceleration: Array
+    _kind: str = "polars"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """A name for each value of the statistic."""
+        return tuple(self.name + (str(list(at)) if at else "") for at in np.ndindex(np.shape(self.estimate)))
+
+    @property
+    def bias(self) -> Any:
+        """The resamples' mean less the estimate."""
+        return _shaped(np.mean(self.replicates - self.estimate, axis=0))
+
+    @property
+    def se(self) -> Any:
+        """The resamples' standard deviation."""
+        return _shaped(np.hypot.reduce(self.replicates - self.estimate - self.bias) / (len(self.replicates) - 1) ** 0.5)
+
+    @cached_property
+    def _ends(self) -> Array:
+        return self._limits(self.level, self.method).reshape(2, *np.shape(self.estimate))
+
+    @property
+    def low(self) -> Any:
+        """The interval's lower end."""
+        return _shaped(self._ends[0].copy())
+
+    @property
+    def high(self) -> Any:
+        """The interval's upper end."""
+        return _shaped(self._ends[1].copy())
+
+    def _limits(self, level: float, method: str) -> Array:
+        """Efron's (1987) limits, with a tie counted as half below the estimate: shape (2, values)."""
+        replicates, estimate = self.replicates.reshape(len(self.replicates), -1), np.ravel(self.estimate)
+        z = special.ndtri([[(1 - level) / 2], [(1 + level) / 2]]) * np.ones(len(estimate))
+        if method == "bca":
+            below = ((replicates < estimate).mean(axis=0) + (replicates <= estimate).mean(axis=0)) / 2
+            shift = special.ndtri(below.clip(0.5 / len(replicates), 1 - 0.5 / len(replicates)))
+            z = shift + (shift + z) / np.maximum(1 - self._acceleration * (shift + z), 1e-9)
+        ends = np.array([np.quantile(*pair) for pair in zip(replicates.T, special.ndtr(z).T, strict=True)]).T
+        return np.asarray(2 * estimate - ends[::-1] if method == "basic" else ends)
+
+    def interval(self, level: float | None = None, method: str | None = None) -> Any:
+        """An Interval from the same resamples, at any level and by any method. For an array, a tuple of them."""
+        level = self.level if level is None else check_level(level)
+        method = self.method if method is None else _check_method(method)
+        values = zip(self.names, np.ravel(self.estimate).tolist(), self._limits(level, method).T.tolist(), strict=True)
+        found = tuple(
+            Interval(name, at, low, high, level, method, self.findings, frame=self._kind)
+            for name, at, (low, high) in values
+        )
+        return found if np.ndim(self.estimate) else found[0]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no finding is grave."""
+        return all_clear(self.findings)
+
+    def table(self) -> Any:
+        """A frame with the columns name, estimate, bias, se, low and high."""
+        figures = {key: np.ravel(getattr(self, key)) for key in ("estimate", "bias", "se", "low", "high")}
+        return make_frame({"name": self.names, **figures}, self._kind)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes, but for the replicates, as plain values that strict JSON can hold."""
+        keys = "name columns estimate bias se low high level method n dropped findings ok"
+        return {key: plain(getattr(self, key)) for key in keys.split()}
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the resamples, the estimate and the interval."""
+        from thetahat.report.plug_in_plots import plot_functional
+
+        return plot_functional(self)
+
+    def __repr__(self) -> str:
+        from thetahat.report.plug_in import functional_text
+
+        return functional_text(self)

@@ -1,0 +1,286 @@
+"""A Setting: a model at given values, with the rows that would be measured and how. It needs no observed response."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.engine.graph import Array, Expr, Index, Mask, column, column_names, unknowns
+from thetahat.engine.rows import NO_ROWS, Excerpt, Rows, refuse_excerpt
+from thetahat.errors import DataError, ModelError, listing
+from thetahat.families.member import holds
+from thetahat.families.vector import Part
+from thetahat.findings import Finding
+from thetahat.fitting.result import Fit
+from thetahat.model.binding import Binding, bind, response_names
+from thetahat.model.dataset import Dataset, find_column, load
+from thetahat.model.model import Model, numbers_by_name
+from thetahat.model.new_rows import covariates, new_rows
+from thetahat.model.problem import Problem, model_text
+from thetahat.model.simulation import Simulator
+from thetahat.model.syntax import parse
+from thetahat.model.targets import target_of
+from thetahat.model.vector_text import is_vector
+from thetahat.options import whole_number
+from thetahat.studies.censoring import recorded, state
+from thetahat.tables import Table, read
+
+MAX_N = 10**15
+#: Rows that are spelt out one by one, as those with a latent each must be.
+_MAX_SPELT = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """`theta` is in the coordinates of `problem`, whose rows hold the covariates and any stated censoring."""
+
+    problem: Problem
+    dataset: Dataset
+    theta: Array
+    #: The grave findings of the fit that gave the values, if one did.
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def n(self) -> int:
+        """The number of rows, counted with their weights."""
+        return round(float(self.problem.rows.frequencies.sum()))
+
+    @property
+    def free(self) -> Mask:
+        """The coordinates that are not held."""
+        return np.asarray(self.problem.coordinates.low < self.problem.coordinates.high)
+
+    def within_free(self, matrix: Array) -> Array:
+        """A matrix in the coordinates, with zeros in the rows and columns of those that are held."""
+        return np.where(self.free & self.free[:, None], matrix, 0.0)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The free parameters."""
+        return tuple(label for label, free in zip(self.problem.coordinates.labels, self.free, strict=True) if free)
+
+    def target(self, text: str) -> Expr:
+        """The graph, in the user's parameters, of a name or of an expression that does not vary by row."""
+        return target_of(self.problem, text)
+
+    def value(self, text: str) -> float:
+        """A target at the given values."""
+        return self.problem.values([self.problem.coordinates.internal(self.target(text))], self.theta[None]).item()
+
+    def gradient(self, text: str) -> Array:
+        """A target's gradient in the coordinates."""
+        with np.errstate(all="ignore"):
+            slopes = self.problem.jacobian(self.problem.coordinates.internal(self.target(text)), self.theta[None])
+        return np.where(self.free, slopes[0, 0], 0.0)
+
+    def resized(self, n: int, order: Index | None = None) -> Setting:
+        """The same with n rows: the present ones as nearly equally often as can be, at even steps in `order`."""
+        rows = self.problem.rows
+        order = covariate_order([self]) if order is None else order
+        totals, counts = np.cumsum(rows.frequencies[order]), np.empty(rows.size)
+        counts[order] = np.diff(np.round(totals / totals[-1] * whole_number(n, "n", MAX_N)), prepend=0.0)
+        return replace(self, problem=self.problem.on(Rows(rows.size, rows.columns, counts)))
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        """Its `problem` is the one to fit to the rows of `draw`."""
+        return Simulator(self.problem)
+
+    def draw(self, sets: int, rng: np.random.Generator) -> Rows:
+        """Data sets drawn at the given values, and censored as stated."""
+        rows = self.simulator.rows(np.tile(self.theta, (sets, 1)), rng)
+        return recorded(self.simulator.problem.observations, rows)
+
+    def moved(self, at: Mapping[str, float], option: str) -> Setting:
+        """The same with other values for some parameters."""
+        return replace(self, theta=_coordinates(self.problem, at, option, self.theta))
+
+    def on(self, data: object) -> Setting:
+        """The same model and values on the covariates of another table."""
+        model = self.problem.model
+        needed = needed_columns(model)
+        dataset = new_rows(model, self.dataset, data, map(column, needed))
+        dataset = replace(dataset, table=_named(dataset.table, [name.strip("[]") for name in needed]))
+        if not dataset.rows.size:
+            raise DataError("No rows are left: each has an empty cell in a column that the model uses.")
+        moved = replace(self, problem=self.problem.on(dataset.rows), dataset=dataset)
+        _check_arguments(moved)
+        return moved
+
+    def censored(self, censoring: object = None, bins: object = None) -> Setting:
+        """The same, seen only between the limits of `censoring`, or only in `bins`."""
+        return replace(self, problem=state(self.problem, self.dataset, censoring, bins))
+
+
+def covariate_order(settings: Sequence[Setting]) -> Index:
+    """The rows that these settings share, sorted by their labels and then by their other covariates.
+
+    Even steps through the rows as they were typed could meet only one of the groups a, b, c, a, b, c, ...
+    """
+    columns = {name: x.problem.rows.columns[name] for x in settings for name in needed_columns(x.problem.model)}
+    names = sorted(columns, key=lambda name: not name.startswith("["))
+    return np.lexsort([np.arange(settings[0].problem.rows.size), *(columns[name] for name in reversed(names))])
+
+
+def setting(
+    model: str | Fit,
+    at: Mapping[str, float] | None = None,
+    n: int | None = None,
+    data: object = None,
+    *,
+    fixed: Mapping[str, float] | None = None,
+    weights: str | None = None,
+    functions: Mapping[str, Callable[..., object]] | None = None,
+    option: str = "at",
+    unvalued: bool = False,
+) -> Setting:
+    """A model text at the values `at`, or a fit at its estimates but for those. `option` is their name in messages.
+
+    The rows are those of `data`, or else the fit's, or else `n` (by default 1) without covariates.
+    With `unvalued`, a text's values are yet to be found, and `theta` is NaN.
+    """
+    if at is not None and not isinstance(at, Mapping):
+        raise ModelError(f"{option} maps parameters' names to numbers, as in {{'a': 1.0}}.")
+    if isinstance(model, Fit):
+        if fixed or weights or functions:
+            raise ModelError("A fit has its own fixed, weights and functions. Leave them out, or give the model text.")
+        solution = model.solution
+        if isinstance(solution.problem.rows, Excerpt):
+            refuse_excerpt("A study of this fit")
+        grave = tuple(finding for finding in solution.findings if finding.grave and finding.kind != "unidentified")
+        theta = _coordinates(solution.problem, at, option, solution.theta) if at else solution.theta
+        found = Setting(solution.problem, model.dataset, theta, grave)
+        found = found if data is None else found.on(data)
+    else:
+        table = None if data is None else read(data)
+        weights = None if weights is None else find_column(table or Table((), 1, []), weights, "weights")
+        text = model_text(model, None)
+        valued = {str(name).partition("[")[0] for name in (*(at or ()), *(fixed or ()))}
+        if table is not None and table.unnamed:
+            table = _named(table, [name for name in bind(text, None).unknowns if name not in valued])
+        binding, absent = _bind(text, table, weights, valued)
+        if table is None:
+            spelt = n is not None and (functions or binding.indexed.keys() - binding.simplexes)
+            table = Table((), whole_number(n, "n", _MAX_SPELT) if spelt else 1, [])
+        dataset = _load(binding, absent, table, weights, at or {})
+        built = Model(binding, dataset.levels, fixed, functions)
+        for header in (name.strip("[]") for name in needed_columns(built) if name not in dataset.rows.columns):
+            counted = any(header in group for group in binding.groups.values())
+            hint = "Give data with all the counts: only each row's total matters." if counted else ""
+            raise DataError(f"The model needs the values of {header}. {hint or 'Give data with that column.'}", header)
+        problem = Problem(built, dataset.rows)
+        theta = np.full(problem.coordinates.size, np.nan) if unvalued else _coordinates(problem, at, option)
+        found = Setting(problem, dataset, theta)
+    if not unvalued:
+        _check_arguments(found)
+    return found if n is None or n == found.n else found.resized(n)
+
+
+def _named(table: Table, wanted: list[str]) -> Table:
+    """A bare sequence of values is the one covariate that is wanted."""
+    return replace(table, names=tuple(wanted), unnamed=False) if table.unnamed and len(wanted) == 1 else table
+
+
+def _bind(text: str, table: Table | None, weights: str | None, valued: set[str]) -> tuple[Binding, set[str]]:
+    """The binding, and the headers in it that are not to be read: the missing ones, and plain responses."""
+    headers = list(table.names) if table else []
+    folded = {header.casefold() for header in headers}
+    # A name that follows a family with parameters, and is given no value, is a response that feeds another line.
+    feeding = [
+        left.text
+        for left, right in (law.children for law in parse(text) if law.kind == "follows")
+        if left.kind == "name" and left.text not in valued and any(node.text in valued for node in right.walk())
+    ]
+    absent = [name.strip() for name in dict.fromkeys(response_names(text) + feeding)]
+    absent = [name for name in absent if name.casefold() not in folded]
+    binding = bind(text, headers + absent, [weights] if weights else [])
+    plain = [law.children[0] for law in binding.laws if not is_vector(law) and law.children[0].kind != "call"]
+    responses = {binding.columns.get(left.text, "") for left in plain if left.kind in ("name", "quoted")}
+    return binding, {*absent, *(responses - set(binding.labelled))}
+
+
+def _load(binding: Binding, absent: set[str], table: Table, weights: str | None, at: Mapping[str, float]) -> Dataset:
+    present = replace(
+        binding,
+        numeric=tuple(header for header in binding.numeric if header not in absent),
+        labelled=tuple(header for header in binding.labelled if header not in absent),
+        open_ended=binding.open_ended - absent,
+        categories={header: labels for header, labels in binding.categories.items() if header not in absent},
+        compositions=(),
+        indexed={name: headers for name, headers in binding.indexed.items() if absent.isdisjoint(headers)},
+    )
+    dataset = load(present, table, weights)
+    levels = dict(dataset.levels)
+    for header in absent.intersection(binding.labelled):
+        vectors = tuple(f"{name}[" for name, headers in binding.indexed.items() if header in headers)
+        named = [str(key).partition("[")[2][:-1].strip('"') for key in at if str(key).startswith(vectors)]
+        levels[header] = tuple(dict.fromkeys([*named, *binding.categories.get(header, ())]))
+        if header not in binding.categories or len(levels[header]) < 2:
+            raise DataError(f"The labels of {header} are not known. Give data with that column.", header)
+    return replace(dataset, levels=levels)
+
+
+def needed_columns(model: Model) -> list[str]:
+    """The columns that a plan must hold: those that the model reads, and does not itself give values to."""
+    laws = model.observations
+    drawn = {law.response.name for law in laws if law.kind == "exact" and not isinstance(law.distribution, Part)}
+    steps = [law.parts[1] for law in laws if law.kind == "rounded"]
+    indices = [law.response for law in model.latent_laws.values()]
+    read = column_names([*covariates([*laws, *model.latent_laws.values()]), *steps, *indices])
+    return [name for name in read if name not in drawn]
+
+
+def _coordinates(problem: Problem, at: object, option: str, base: Array | None = None) -> Array:
+    coordinates, model = problem.coordinates, problem.model
+    if isinstance(at, Mapping):
+        at = {name: value for name, value in at.items() if model.fixed.get(name, math.nan) != value}
+    values = np.full(coordinates.size, np.nan) if base is None else coordinates.natural(base)
+    given = numbers_by_name(at, model.parameters, option)
+    for name, value in sorted((given | model.fixed).items(), key=lambda item: "[" in item[0]):
+        if name in coordinates.layout:
+            values[coordinates.positions([name])] = value
+        elif name in coordinates.labels:
+            values[coordinates.labels.index(name)] = value
+    for last, others in coordinates.remainders.items():
+        whole, name = np.append(others, last), coordinates.leaf(last).name
+        if base is not None and coordinates.labels[last] not in given:
+            values[last] = np.nan
+        if len(open_ := whole[np.isnan(values[whole])]) == 1:
+            values[open_] = 1 - np.nansum(values[whole])
+        if abs(values[whole].sum() - 1) > 1e-9:
+            raise ModelError(f"{option} makes the probabilities {name} add up to {values[whole].sum():g}, not 1.")
+    labels = np.array(coordinates.labels, dtype=object)
+    if missing := labels[np.isnan(values)].tolist():
+        raise ModelError(
+            f"{option} gives no value for {listing(missing)}. Give every parameter one, as in "
+            f"{option}={{{missing[0]!r}: 1.0}}. If {missing[0]} is a covariate, give data with that column."
+        )
+    for unknown in model.parameters.values():
+        own = values[coordinates.positions([unknown.name])]
+        for i in np.flatnonzero((own < unknown.low) | (own > unknown.high) | (unknown.positive & (own == 0))):
+            raise ModelError(f"{option} puts {unknown.labels[i]} at {own[i]:g}, outside its range.")
+    theta = coordinates.from_natural(values)
+    for condition in model.conditions:
+        rows = problem.rows if condition.slack.by_row else NO_ROWS
+        if not problem.values([coordinates.internal(condition.holds)], theta[None], rows).all():
+            raise ModelError(f"{condition.label} does not hold at the values of {option}.")
+    return np.asarray(np.clip(theta, coordinates.low, coordinates.high))
+
+
+def _check_arguments(found: Setting) -> None:
+    """Refuse values at which a family's argument is out of its range on some row."""
+    problem = found.problem
+    for law in problem.observations:
+        for expr, domain, label in law.distribution.arguments():
+            known = set(column_names([expr])) <= problem.rows.columns.keys()
+            if not known or any(leaf.name in problem.model.latents for leaf in unknowns([expr])):
+                continue
+            values = problem.values([expr], found.theta[None], problem.rows if expr.by_row else NO_ROWS)[0, 0]
+            if (bad := ~holds(domain, values).astype(bool)).any():
+                row = int(bad.argmax())
+                where = f" in {found.dataset.table.place(found.dataset.original(row))}" if expr.by_row else ""
+                raise ModelError(f"At these values {label} is {values[row]:g}{where}, outside its range.")
