@@ -1,0 +1,318 @@
+"""What the estimators share: input checks, weights, findings and information criteria."""
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, DensityMixin, clone
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from thetahat.errors import DataError, ModelError, suggestion
+from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.resolution import CodeLength
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+ColumnChoice = str | int | Iterable[str | int]
+Seed = int | np.random.Generator | np.random.RandomState | None
+EPS = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Distinct rows in sorted order with their frequencies, so that a fit depends on neither order nor repetition."""
+
+    rows: Floats
+    weights: Floats
+    names: tuple[str, ...]
+
+    @classmethod
+    def tally(cls, rows: Floats, weights: Floats, names: tuple[str, ...]) -> "Sample":
+        """Merge equal rows, and drop those with no weight or no values."""
+        kept = (weights > 0) & ~np.isnan(rows).all(axis=1)
+        if not kept.any():
+            raise DataError("No row has both a value and a positive weight. Check X and sample_weight.")
+        rows, weights = rows[kept], weights[kept]
+        order = np.lexsort(rows.T[::-1])
+        rows = rows[order]
+        same = (rows[1:] == rows[:-1]) | (np.isnan(rows[1:]) & np.isnan(rows[:-1]))
+        firsts = np.flatnonzero(np.r_[True, ~same.all(axis=1)])
+        return cls(rows[firsts], np.add.reduceat(weights[order], firsts), names)
+
+    @property
+    def n(self) -> float:
+        """The number of rows, each counted by its weight."""
+        return float(self.weights.sum())
+
+    def marginal(self, columns: list[int]) -> "Sample":
+        """The sample of some columns."""
+        return Sample.tally(self.rows[:, columns], self.weights, tuple(self.names[j] for j in columns))
+
+    def named(self, columns: Flags) -> tuple[str, ...]:
+        """The names of the marked columns."""
+        return tuple(name for name, marked in zip(self.names, columns, strict=True) if marked)
+
+
+def check_weights(sample_weight: ArrayLike | None, n: int) -> Floats:
+    """One frequency for each of `n` rows: finite, not negative and not all zero."""
+    if sample_weight is None:
+        return np.ones(n)
+    try:
+        weights = np.asarray(sample_weight, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"sample_weight must hold numbers, one for each row: {error}") from None
+    if weights.ndim == 0:
+        weights = np.full(n, weights)
+    if weights.shape != (n,):
+        raise DataError(f"sample_weight has shape {weights.shape}, but X has {n} rows. Give one weight for each row.")
+    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
+        row, value = int(bad[0]) + 1, float(weights[bad[0]])
+        message = f"sample_weight is {value} in row {row}. Weights count rows, so they are finite and not negative."
+        raise DataError(message, "sample_weight", row, value)
+    if not weights.any():
+        raise DataError("Every sample_weight is zero. At least one row needs a positive weight.")
+    return weights
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    """Refuse an option that is not among its choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ModelError(f"{name} cannot be {value!r}.{suggestion(str(value), choices)}")
+
+
+def check_count(name: str, value: object, least: int = 1) -> int:
+    """An option that is a whole number."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ModelError(f"{name} must be a whole number, {least} or more, but it is {value!r}.")
+    return int(value)
+
+
+def check_above(name: str, value: object, bound: float = 0.0) -> float:
+    """An option that is a finite number above a bound."""
+    if not isinstance(value, Real) or not bound < float(value) < math.inf:
+        raise ModelError(f"{name} must be a finite number above {bound:g}, but it is {value!r}.")
+    return float(value)
+
+
+def check_by_column(name: str, value: object, d: int) -> Floats:
+    """An option that is one positive number, or one for each of `d` columns."""
+    given = list(value) if isinstance(value, Iterable) and np.ndim(np.asarray(value, dtype=object)) else [value] * d
+    if len(given) != d:
+        raise ModelError(f"{name} has {len(given)} numbers, but X has {d} columns. Give one, or one for each.")
+    return np.array([check_above(name, number) for number in given])
+
+
+def check_sizes(value: object, least: int) -> list[int]:
+    """The sizes to try, ascending, from an `n_components` that is a number or several."""
+    if not (several := _as_list(value)):
+        raise ModelError("n_components is empty. Give a number, or a list such as [1, 2, 3] to choose by BIC.")
+    return sorted({check_count("n_components", size, least) for size in several})
+
+
+def _as_list(value: object) -> list[object]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def positions(columns: Iterable[object], names: Sequence[str]) -> list[int]:
+    """The positions of columns that are given by name or by position."""
+    places, found = {name: j for j, name in enumerate(names)}, []
+    for column in columns:
+        if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
+            found.append(int(column) % len(names))
+        elif isinstance(column, str) and column in places:
+            found.append(places[column])
+        else:
+            raise ModelError(f"There is no column {column!r}.{suggestion(str(column), names)}")
+    return found
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """The random numbers of a `random_state`."""
+    try:
+        return np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
+    except (TypeError, ValueError):
+        raise ModelError(f"random_state cannot be {seed!r}. Give a whole number, 0 or more, or a generator.") from None
+
+
+def as_column(X: Any) -> Any:
+    """A number or a sequence as a table of one column. A named series keeps its name, and a table passes as it is."""
+    if isinstance(getattr(X, "name", None), str) and hasattr(X, "to_frame"):
+        return X.to_frame()
+    return np.asarray(X).reshape(-1, 1) if _is_flat(X) else X
+
+
+def _is_flat(X: Any) -> bool:
+    try:
+        return len(X.shape if hasattr(X, "shape") else np.asarray(X).shape) < 2
+    except ValueError:  # ragged rows, which validation reports
+        return False
+
+
+def refusal(X: Any, error: Exception) -> str:
+    """Why scikit-learn refused X. Its own words would print a flat array whole, or list every NumPy type."""
+    if isinstance(error, np.exceptions.DTypePromotionError):
+        return "Some column is not numeric. Turn dates and times into numbers, such as days from a start."
+    if _is_flat(X):
+        return "It needs rows and columns. Reshape your data: x[:, None] is one column, and x[None] is one row."
+    return str(error)
+
+
+def bic_of(loglik: float, parameters: int, n: float) -> float:
+    """Schwarz's criterion. Lower is better."""
+    return -2 * loglik + parameters * math.log(max(n, 1.0))
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """A scikit-learn estimator that reports its doubts as findings."""
+
+    findings_: tuple[Finding, ...]
+    n_features_in_: int
+    feature_names_in_: NDArray[np.object_]
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The doubts about the fit."""
+        check_is_fitted(self)
+        return self.findings_
+
+    @property
+    def ok(self) -> bool:
+        """Whether no finding is grave."""
+        return all_clear(self.findings)
+
+    def _report(self, findings: Iterable[Finding]) -> None:
+        self.findings_ = tuple(findings)
+        warn_of(self.findings_)
+
+    def _names(self) -> tuple[str, ...]:
+        """The columns' names: a frame's own, or else x0, x1, …"""
+        return tuple(getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)]))
+
+    def _positions(self, columns: object) -> list[int]:
+        """The positions of one column or of several different ones."""
+        several = _as_list(columns)
+        found = positions(several, self._names())
+        if not found or len(set(found)) < len(found):
+            raise ModelError(f"The columns are {several}. Name at least one, and none twice.")
+        return found
+
+    def _narrowed(self, kept: list[int]) -> Self:
+        """A copy that knows only some of the columns, and has yet to adopt an estimate."""
+        part: Self = clone(self)
+        part.n_features_in_ = len(kept)
+        if hasattr(self, "feature_names_in_"):
+            part.feature_names_in_ = self.feature_names_in_[kept]
+        return part
+
+    def _rows(self, X: Any, *, fitting: bool = False, infinite: bool = False) -> Floats:
+        """X as floats. NaN passes only if the estimator's tags allow it, and ±inf only if `infinite`."""
+        if not fitting:
+            check_is_fitted(self)
+        try:
+            rows: Floats = validate_data(self, X, reset=fitting, dtype=np.float64, ensure_all_finite=False)
+        except (ValueError, np.exceptions.DTypePromotionError) as error:
+            message = f"{type(self).__name__} cannot use X as its table of numbers. {refusal(X, error)}"
+            raise DataError(message) from None
+        if infinite:
+            bad = np.isnan(rows)
+        else:
+            bad = np.isinf(rows) if self.__sklearn_tags__().input_tags.allow_nan else ~np.isfinite(rows)
+        if bad.any():
+            row, column = np.argwhere(bad)[0].tolist()
+            name, value = self._names()[column], float(rows[row, column])
+            what = "NaN" if math.isnan(value) else value
+            move = "fill them in with Gaussian().impute" if math.isnan(value) else "correct them"
+            message = f"Column {name} is {what} in row {row + 1}, which {type(self).__name__} cannot use."
+            raise DataError(f"{message} Drop such rows or {move}.", name, row + 1, value)
+        return rows
+
+    def _points(self, X: Any, *, infinite: bool = False) -> Floats:
+        """Rows at which to read a fit. If it has one column, bare values will do, whatever that was named."""
+        check_is_fitted(self)
+        if self.n_features_in_ > 1 or hasattr(X, "columns"):
+            return self._rows(X, infinite=infinite)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            return self._rows(as_column(np.asarray(X) if hasattr(X, "to_frame") else X), infinite=infinite)
+
+    def _sample(self, X: Any, sample_weight: ArrayLike | None) -> Sample:
+        """The checked training data."""
+        rows = self._rows(X, fitting=True)
+        return Sample.tally(rows, check_weights(sample_weight, len(rows)), self._names())
+
+
+class Density(DensityMixin, Estimator, ABC):  # type: ignore[misc]
+    """An estimator of a density that can be sampled."""
+
+    random_state: Seed
+
+    @abstractmethod
+    def score_samples(self, X: Any) -> Floats:
+        """The log density of each row."""
+
+    def score(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+        """The mean log density of the rows."""
+        scores = self.score_samples(X)
+        weights = check_weights(sample_weight, len(scores))
+        return float(np.average(scores[weights > 0], weights=weights[weights > 0]))
+
+    def _sampler(self, n_samples: int, random_state: Seed) -> np.random.Generator:
+        """Check the arguments of `sample`, and give its random numbers."""
+        check_is_fitted(self)
+        check_count("n_samples", n_samples)
+        return generator(self.random_state if random_state is None else random_state)
+
+
+class ParametricDensity(Density):
+    """A density with `n_parameters_` free parameters, for columns recorded to `recorded_steps_`."""
+
+    n_parameters_: int
+    recorded_steps_: Floats
+
+    @abstractmethod
+    def _log_density(self, rows: Floats) -> Floats: ...
+
+    def _latent_nats(self, rows: Floats) -> Floats:
+        """Each row's Kullback-Leibler divergence of its latents' posterior from their prior."""
+        return np.zeros(len(rows))
+
+    def _weighted(self, X: Any, sample_weight: ArrayLike | None) -> tuple[Floats, Floats]:
+        rows = self._rows(X)
+        weights = check_weights(sample_weight, len(rows))
+        kept = (weights > 0) & ~np.isnan(rows).all(axis=1)
+        return rows[kept], weights[kept]
+
+    def score_samples(self, X: Any) -> Floats:
+        """The log density of each row."""
+        return self._log_density(self._rows(X))
+
+    def aic(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Akaike's criterion on X. Lower is better."""
+        rows, weights = self._weighted(X, sample_weight)
+        return -2 * float(weights @ self._log_density(rows)) + 2 * self.n_parameters_
+
+    def bic(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Schwarz's criterion on X. Lower is better."""
+        rows, weights = self._weighted(X, sample_weight)
+        return bic_of(float(weights @ self._log_density(rows)), self.n_parameters_, float(weights.sum()))
+
+    def code_length(self, X: Any, sample_weight: ArrayLike | None = None) -> CodeLength:
+        """The bits that it takes to send X: the parameters, the latents' values, and the errors as recorded.
+
+        A latent is sent only as precisely as its row determines it (the bits-back code of Hinton and van Camp, 1993),
+        so totals rank models as BIC does.
+        """
+        rows, weights = self._weighted(X, sample_weight)
+        cells = ~np.isnan(rows) @ np.log(self.recorded_steps_)
+        data = -float(weights @ (self._log_density(rows) + cells))
+        # Errors smaller than the step are free, but earn nothing.
+        latents = min(float(weights @ self._latent_nats(rows)), data)
+        parameters = bic_of(0.0, self.n_parameters_, float(weights.sum())) / 2
+        return CodeLength(*(max(nats, 0.0) / math.log(2) for nats in (parameters, latents, data - latents)))

@@ -1,0 +1,235 @@
+"""GaussianMixture."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_softmax, logsumexp, softmax
+from sklearn.utils.validation import check_is_fitted
+
+from thetahat.errors import DataError
+from thetahat.findings import Finding, all_clear
+from thetahat.learn import base
+from thetahat.learn.base import EPS, ColumnChoice, Floats, Indices, ParametricDensity, Sample, Seed
+from thetahat.learn.covariance import FLAT, LOG_2PI, Columns, Ellipsoid, scatter, singular
+from thetahat.learn.mixture_em import EM
+from thetahat.learn.mixture_search import Grade, Outcome, Search
+from thetahat.learn.views import pairs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TYPES = ("full", "tied", "diag", "spherical")
+_NEARLY = 1.0  # a maximum within this of the best log-likelihood is nearly as good
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """The coordinates of the search: unit spread, and none of the directions in which the data do not vary.
+
+    A row is `centre + z @ back`, and `rest` is the floor's covariance in the directions left out.
+    """
+
+    em: EM
+    metric: Floats
+    centre: Floats
+    back: Floats
+    rest: Floats
+    findings: list[Finding]
+
+    @classmethod
+    def of(cls, sample: Sample, columns: Columns, covariance_type: str) -> "_Frame":
+        varying, scale = ~columns.constant, columns.scale
+        dependent = np.zeros_like(varying)
+        axes, variances = np.eye(len(scale)), np.ones(len(scale))
+        kept = varying.copy() if varying.any() else ~varying
+        if covariance_type == "spherical":
+            scale = np.full_like(scale, np.sqrt(np.mean(scale[kept] ** 2)))
+            kept[:] = True
+        elif covariance_type != "diag" and varying.any():
+            correlation = scatter(columns.standardise(sample.rows)[:, varying], sample.weights) / sample.n
+            ellipsoid = Ellipsoid.of(correlation)
+            axes[np.ix_(varying, varying)], variances[varying] = ellipsoid.axes, ellipsoid.variances
+            kept[varying], dependent[varying] = ~ellipsoid.flat, ellipsoid.dependent
+            axes *= np.where(np.arange(1, len(scale) + 1) ** 0.5 @ axes < 0, -1, 1)  # signs that rounding cannot flip
+        forth = (axes / np.sqrt(variances) / scale[:, None])[:, kept]
+        back = (axes * np.sqrt(variances) * scale[:, None]).T[kept]
+        # A spread within the rounding error of the values is no spread.
+        rounding = 4 * EPS * np.abs(sample.rows).max(axis=0) * varying @ np.abs(forth)
+        floor = float(np.clip(rounding.max() ** 2, 1e-22, 1e-4))
+        em = EM((sample.rows - columns.centre) @ forth, sample.weights, covariance_type, floor)
+        metric = np.diag(1 / variances[kept]).ravel() if em.matrices else em.identity
+        left = (axes * scale[:, None])[:, ~kept]
+        constant = columns.constant & (covariance_type != "spherical" or not varying.any())
+        return cls(em, metric, columns.centre, back, FLAT * left @ left.T, singular(sample, constant, dependent))
+
+    def restore(self, mixture: Floats) -> tuple[Floats, Floats, Floats]:
+        """Weights, means and covariances (matrices or diagonals) in the data's units, ordered by the means."""
+        weights, means, covariances = self.em.unpack(mixture)
+        variances, axes, _ = self.em.spectrum(covariances)
+        if axes is None:
+            covariances = variances @ self.back**2 + np.diag(self.rest)
+        else:
+            roots = (axes * np.sqrt(variances)[:, None]).mT @ self.back
+            covariances = roots.mT @ roots + self.rest
+        means = self.centre + means @ self.back
+        order = np.lexsort(means.T[::-1])
+        return weights[order], means[order], covariances[order]
+
+
+class GaussianMixture(ParametricDensity):
+    """A mixture of multivariate normals at the best regular maximum of its likelihood.
+
+    `n_components` is a number, or a list to choose from by BIC. `covariance_type` is "full", "tied", "diag" or
+    "spherical". `n_init` is the number of starts to screen (None: up to 320, fewer for large problems). EM stops when
+    the mean log-likelihood gains less than `tol`, or after `max_iter` steps.
+
+    Fitted: `n_components_`, `weights_`, `means_`, `covariances_` and `precisions_` (shaped as in scikit-learn),
+    `loglik_`, `bic_by_size_`, `converged_`, `n_iter_` and `findings_`.
+    """
+
+    def __init__(
+        self,
+        n_components: int | Iterable[int] = 1,
+        *,
+        covariance_type: str = "full",
+        n_init: int | None = None,
+        tol: float = 1e-8,
+        max_iter: int = 3000,
+        random_state: Seed = 0,
+    ) -> None:
+        self.n_components, self.covariance_type, self.n_init = n_components, covariance_type, n_init
+        self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
+
+    def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the rows of X, each counted `sample_weight` times."""
+        sizes = base.check_sizes(self.n_components, least=1)
+        base.check_choice("covariance_type", self.covariance_type, _TYPES)
+        starts = None if self.n_init is None else base.check_count("n_init", self.n_init)
+        tol, max_iter = base.check_above("tol", self.tol), base.check_count("max_iter", self.max_iter)
+        sample = self._sample(X, sample_weight)
+        most = max(len(sample.rows), sample.n)
+        if sizes[0] > most:
+            raise DataError(f"{sizes[0]} components need as many rows, but n_samples = {most:g}. Ask for fewer.")
+        columns = Columns.of(sample)
+        frame = _Frame.of(sample, columns, self.covariance_type)
+        self.bic_by_size_: dict[int, float] = {}
+        tried: dict[int, tuple[Outcome, list[Finding]]] = {}
+        for size in (size for size in sizes if size <= most):
+            outcome = Search(frame.em, frame.metric, size, tol, max_iter, base.generator(self.random_state)).run(starts)
+            tried[size] = outcome, list(self._doubts(outcome, sample))
+            self._adopt(frame, outcome, sample)
+            self.bic_by_size_[size] = base.bic_of(self.loglik_, self.n_parameters_, sample.n)
+        # A size never wins through an unbounded likelihood.
+        failed = {size: outcome.grade != Grade.REGULAR for size, (outcome, _) in tried.items()}
+        chosen = min(tried, key=lambda size: (failed[size], size if failed[size] else self.bic_by_size_[size]))
+        outcome, doubts = tried[chosen]
+        if chosen != self.n_components_:
+            self._adopt(frame, outcome, sample)
+        if passed := [size for size in sizes if size != chosen and failed.get(size, True)]:
+            self.bic_by_size_.update(dict.fromkeys(passed, np.nan))
+            if all_clear(doubts):
+                message = f"No regular maximum was found with n_components in {passed}, so BIC chose among the rest."
+                doubts.append(Finding("unbounded", ("n_components",), message))
+        self.recorded_steps_ = columns.steps(sample.rows)
+        self._report(frame.findings + doubts)
+        return self
+
+    def _adopt(self, frame: _Frame, outcome: Outcome, sample: Sample) -> None:
+        self.weights_, self.means_, covariances = frame.restore(outcome.ranking.batch[0])
+        size, d = self.means_.shape
+        self._covariances = covariances
+        precisions = (
+            np.array([Ellipsoid.of(c).precision for c in covariances]) if frame.em.matrices else 1 / covariances
+        )
+        layouts: dict[str, tuple[Any, int]] = {
+            "full": (np.s_[:], size * d * (d + 1) // 2),
+            "tied": (np.s_[0], d * (d + 1) // 2),
+            "diag": (np.s_[:], size * d),
+            "spherical": (np.s_[:, 0], size),
+        }
+        part, count = layouts[self.covariance_type]
+        self.covariances_, self.precisions_ = covariances[part], precisions[part]
+        self.n_components_, self.n_parameters_ = size, size * (d + 1) - 1 + count
+        self.converged_, self.n_iter_ = bool(outcome.ranking.converged[0]), int(outcome.ranking.steps[0])
+        self.loglik_ = float(sample.weights @ self._log_density(sample.rows))
+
+    def _doubts(self, outcome: Outcome, sample: Sample) -> Iterable[Finding]:
+        ranking, names = outcome.ranking, ("covariances_",)
+        move = 'Try fewer components, or covariance_type="tied".'
+        if outcome.grade == Grade.REDUNDANT:
+            what = "Two components coincide, so the data do not determine their weights."
+            yield Finding("unidentified", ("weights_",), f"{what} Try fewer components.", True)
+            return
+        if outcome.grade == Grade.COLLAPSED:
+            rows = ranking.batch[0, ranking.collapsed[0], 0].sum() * sample.n
+            what = f"Every start collapsed onto rows with no spread in some direction (here {rows:.0f} of them)"
+            yield Finding("unbounded", names, f"{what}: the likelihood has no maximum. {move}", True)
+            return
+        if outcome.grade == Grade.SPURIOUS:
+            what = "In every maximum found, a component rests on a few rows that could line up by chance."
+            yield Finding("too_few_data", names, f"{what} {move}", True)
+        if not ranking.converged[0]:
+            what = f"EM was still climbing after {ranking.steps[0]} steps."
+            yield Finding("not_converged", ("means_", *names), f"{what} Raise max_iter, or try fewer components.", True)
+        # Any few rows can be collapsed onto, which is no news. Many are ties in the data.
+        if (rows := outcome.tied * sample.n) > max(3 * (len(sample.names) + 1), 0.05 * sample.n):
+            what = f"About {rows:.0f} rows are tied in some direction, and a component on them has infinite likelihood."
+            yield Finding("unbounded", names, f"{what} This is the best regular maximum.")
+        gaps = (ranking.loglik[0] - ranking.loglik[1:][ranking.converged[1:]]) * sample.n
+        if gaps.size and gaps[0] < _NEARLY:
+            what = f"Another maximum is only {gaps[0]:.2g} lower in log-likelihood"
+            yield Finding("multimodal", ("means_", *names), f"{what}, so the data do not settle on these components.")
+
+    def _joint(self, rows: Floats) -> Floats:
+        """The log density of each row together with each component."""
+        joint = np.empty((self.n_components_, len(rows)))
+        for component, (mean, covariance) in enumerate(zip(self.means_, self._covariances, strict=True)):
+            if covariance.ndim == 2:
+                joint[component] = Ellipsoid.of(covariance).log_density(rows - mean)
+            else:
+                joint[component] = -((rows - mean) ** 2 @ (1 / covariance) + (np.log(covariance) + LOG_2PI).sum()) / 2
+        return joint.T + np.log(self.weights_)
+
+    def _log_density(self, rows: Floats) -> Floats:
+        return np.asarray(logsumexp(self._joint(rows), axis=1))
+
+    def _latent_nats(self, rows: Floats) -> Floats:
+        memberships = log_softmax(self._joint(rows), axis=1)
+        return np.asarray((np.exp(memberships) * (memberships - np.log(self.weights_))).sum(axis=1))
+
+    def _matrices(self) -> Floats:
+        covariances = self._covariances
+        return covariances if covariances.ndim == 3 else covariances[..., None] * np.eye(self.n_features_in_)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each row's probability of belonging to each component."""
+        return np.asarray(softmax(self._joint(self._rows(X)), axis=1))
+
+    def predict(self, X: Any) -> Indices:
+        """Each row's most probable component."""
+        return np.asarray(self._joint(self._rows(X)).argmax(axis=1))
+
+    def fit_predict(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Indices:
+        """Fit, and give each row's most probable component."""
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Floats, Indices]:
+        """Random rows and their components. The seed is the estimator's own unless one is given."""
+        rng = self._sampler(n_samples, random_state)
+        labels = rng.choice(self.n_components_, n_samples, p=self.weights_)
+        rows = rng.standard_normal((n_samples, self.n_features_in_))
+        for component, (mean, covariance) in enumerate(zip(self.means_, self._matrices(), strict=True)):
+            rows[labels == component] = mean + rows[labels == component] @ Ellipsoid.of(covariance).root
+        return rows, labels
+
+    def plot(self, X: Any = None, columns: ColumnChoice | None = None) -> "Figure":
+        """Each column's density and each pair's 50 % and 95 % ellipses, over the rows of X coloured by component."""
+        from thetahat.report.multivariate import plot_pairs
+
+        check_is_fitted(self)
+        rows, labels = (None, None) if X is None else (self._rows(X), self.predict(X))
+        view = pairs(self, columns, self.weights_, self.means_, self._matrices(), rows=rows, labels=labels)
+        return plot_pairs(view)

@@ -1,0 +1,171 @@
+"""Penalised splines as a ridge regression, with the penalties' strengths chosen by evidence or GCV."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, optimize
+from scipy.interpolate import BSpline
+
+from thetahat.learn.base import EPS, Floats
+
+_CLOSEST = 1e-9  # knots, as a share of the range
+_BARRIER = 50  # log GCV gains this for each degree of freedom that the noise lacks
+
+
+class Basis:
+    """Splines of degree 2m - 1 in one column, whose range is mapped to [0, 1].
+
+    The polynomials below degree m are free. The other functions have orthonormal m-th derivatives, so the penalty
+    ∫ f⁽ᵐ⁾² is the sum of their squared coefficients. Past the data they run on as polynomials, which costs nothing.
+    """
+
+    def __init__(self, values: Floats, m: int, most_knots: int) -> None:
+        distinct = np.unique(values)
+        self.m, self.low, self.span = m, float(distinct[0]), float(distinct[-1] - distinct[0]) or 1.0
+        places = (distinct - self.low) / self.span
+        places = places[np.r_[True, np.diff(places) > _CLOSEST]] if len(places) <= most_knots else places
+        self.powers, self.complete = min(m, len(places)) - 1, len(places) <= most_knots
+        knots = places[np.linspace(0, len(places) - 1, min(most_knots, len(places))).round().astype(np.intp)]
+        clear = np.minimum(np.diff(knots)[:-1], np.diff(knots)[1:]) > _CLOSEST
+        self.knots = knots = np.r_[0.0, knots[1:-1][clear], 1.0]
+        self.size = len(knots) + m - 2 if len(places) > m else 0
+        if self.size:
+            padded = np.pad(knots, m - 1, mode="edge")
+            nodes, weights = np.polynomial.legendre.leggauss(m)
+            halves = np.diff(knots)[:, None] / 2
+            design = BSpline.design_matrix((knots[:-1, None] + halves * (1 + nodes)).ravel(), padded, m - 1).toarray()
+            root = linalg.cholesky(design.T @ (design * (halves * weights).reshape(-1, 1)))
+            self._splines = BSpline(padded, linalg.solve_triangular(root, np.eye(self.size)), m - 1).antiderivative(m)
+
+    def free(self, values: Floats) -> Floats:
+        """The polynomials, without the constant."""
+        return np.asarray((2 * (values[:, None] - self.low) / self.span - 1) ** np.arange(1, self.powers + 1))
+
+    def beyond(self, values: Floats) -> Floats:
+        """How far past the data each value lies, with its sign."""
+        places = (values - self.low) / self.span
+        return np.asarray(places - places.clip(0, 1))
+
+    def penalised(self, values: Floats) -> Floats:
+        """The splines."""
+        if not self.size:
+            return np.empty((len(values), 0))
+        inside, beyond = ((values - self.low) / self.span).clip(0, 1), self.beyond(values)
+        result, out = np.asarray(self._splines(inside)), beyond != 0
+        for order in range(1, self.m) if out.any() else ():
+            result[out] += self._splines(inside[out], order) * beyond[out, None] ** order / math.factorial(order)
+        return result
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """The fit at given strengths. Coefficients are scaled so that their penalty is their sum of squares."""
+
+    scales: Floats
+    axes: Floats  # (directions, coefficients)
+    gains: Floats  # squared singular values
+    heights: Floats  # the response along each direction
+    rest: float  # the sum of squares that no spline can fit
+
+    @property
+    def shrink(self) -> Floats:
+        """The share of each direction that is left in the residuals."""
+        return 1 / (1 + self.gains)
+
+    @property
+    def coefficients(self) -> Floats:
+        """The scaled coefficients."""
+        return np.asarray((np.sqrt(self.gains) * self.shrink * self.heights) @ self.axes)
+
+    @property
+    def edf(self) -> Floats:
+        """Each coefficient's effective degrees of freedom."""
+        return np.asarray((self.gains * self.shrink) @ self.axes**2)
+
+    @property
+    def rss(self) -> float:
+        """The residual sum of squares."""
+        return self.rest + float(((self.shrink * self.heights) ** 2).sum())
+
+    @property
+    def penalised_rss(self) -> float:
+        """The residual sum of squares plus the penalty."""
+        return self.rest + float(self.shrink @ self.heights**2)
+
+    def stronger(self, factor: float) -> "Ridge":
+        """The fit with every strength multiplied."""
+        return Ridge(self.scales / math.sqrt(factor), self.axes, self.gains / factor, self.heights, self.rest)
+
+    def loss(self, criterion: str, n: float) -> tuple[float, Floats]:
+        """-2 log evidence or n log GCV, up to a constant, and its slope in each coefficient's log strength.
+
+        `n` is the number of rows less that of the free coefficients.
+        """
+        b = self.coefficients
+        if criterion == "evidence":
+            value = n * math.log(self.penalised_rss) + float(np.log1p(self.gains).sum())
+            return value, n * b**2 / self.penalised_rss - self.edf
+        # GCV has a false minimum at interpolation, so at least one degree of freedom stays with the noise.
+        left = max(n - len(self.gains) + float(self.shrink.sum()), 1e-12)
+        lacking = max(1 - left, 0.0)
+        value = math.log(self.rss) - 2 * math.log(left) + _BARRIER * lacking
+        rss_slopes = 2 * b * ((self.shrink * (self.axes @ b)) @ self.axes)
+        left_slopes = (self.gains * self.shrink**2) @ self.axes**2
+        slopes = rss_slopes / self.rss - left_slopes * (2 / left + _BARRIER * (lacking > 0))
+        return n * value, n * slopes
+
+
+class Reduced:
+    """A least-squares problem with its free columns projected out.
+
+    `triangle` is R of the QR decomposition of [free columns, each column's splines, the response], weighted.
+    """
+
+    def __init__(self, triangle: Floats, free: int, sizes: Sequence[int]) -> None:
+        self.owners = np.repeat(np.arange(len(sizes)), sizes)
+        self.count = len(sizes)
+        left, singular, right = linalg.svd(triangle[:, :free])
+        self.rank = int(np.count_nonzero(singular > 1e-10 * singular[0]))
+        self.ridges = right[self.rank :]
+        #: The free coefficients' covariance is root @ root.T times the noise variance.
+        self.root = right[: self.rank].T / singular[: self.rank]
+        rotated = left.T @ triangle[:, free:]
+        #: The splines and the response, regressed on the free columns.
+        self.explained = self.root @ rotated[: self.rank]
+        self._splines, self._response = rotated[self.rank :, :-1], rotated[self.rank :, -1]
+        self._rounding = 100 * EPS**2 * max(float(triangle[:, -1] @ triangle[:, -1]), 1.0)
+
+    def by_column(self, values: Floats) -> Floats:
+        """The sums, over each column's coefficients, of a value for each."""
+        return np.asarray(np.bincount(self.owners, values, self.count), dtype=np.float64)
+
+    def at(self, strengths: Floats) -> Ridge:
+        """The fit with one strength for each column."""
+        scales = strengths[self.owners] ** -0.5
+        left, singular, right = linalg.svd(self._splines * scales, full_matrices=False, lapack_driver="gesvd")
+        heights = left.T @ self._response
+        rest = float(((self._response - left @ heights) ** 2).sum()) + self._rounding
+        return Ridge(scales, right, singular**2, heights, rest)
+
+    def best(self, criterion: str, n: float) -> Floats:
+        """The strengths: first the best common multiple on a grid, which finds the global minimum, then each apart."""
+        sizes = self.by_column((self._splines**2).sum(axis=0))
+        sizes = np.where(sizes > EPS**2 * n, sizes, 1.0)
+        if (n := n - self.rank) < 2 or not self._splines.size:
+            return np.asarray(sizes * 1e9)
+        common, grid = self.at(sizes), np.arange(21.0, -56.0, -1.0)
+        start = min(grid, key=lambda shift: common.stronger(math.exp(shift)).loss(criterion, n)[0])
+        base = common.stronger(math.exp(start)).loss(criterion, n)[0]
+
+        def loss(shifts: Floats) -> tuple[float, Floats]:
+            ridge = common.stronger(math.exp(shifts[0])) if self.count == 1 else self.at(sizes * np.exp(shifts))
+            value, slopes = ridge.loss(criterion, n)
+            return value - base, self.by_column(slopes)
+
+        # On the plateau of very strong penalties no column would feel a slope.
+        shifts = np.full(self.count, start if self.count == 1 else min(start, 0))
+        bounds = [(grid[-1], grid[0])] * self.count
+        found = optimize.minimize(loss, shifts, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-11})
+        return np.asarray(sizes * np.exp(found.x if found.fun <= 0 else start))
