@@ -1,0 +1,1 @@
+"""Results drawn as text, plots, pages and files. This layer computes no statistics."""

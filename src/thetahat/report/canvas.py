@@ -1,0 +1,178 @@
+"""What all plots share: figures, axes, colours, and labels that stay text. It changes no global setting."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from numpy.typing import ArrayLike
+
+from thetahat.errors import DataError, ModelError, listing
+from thetahat.findings import Finding
+from thetahat.report.files import FilePath, as_path, write_atomically
+from thetahat.report.text import printable
+
+#: Okabe and Ito's colours, which stay apart under colour blindness.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#8C6D31")
+#: The fitted model, the data, filled areas of data, guide lines, and warnings.
+MODEL, DATA, FILL, GUIDE, ALARM = PALETTE[0], "#2B2B2B", "#D4D4D4", "#8A8A8A", "#B3261E"
+
+_offscreen: ContextVar[bool] = ContextVar("offscreen", default=False)
+_MANY_POINTS, _MOST_TICKS = 2_000, 40
+_PICTURES = ("png", "svg", "pdf", "eps", "jpg", "jpeg", "webp", "tif", "tiff")
+
+
+def colour(index: int) -> str:
+    """The colour of a group or a component."""
+    return PALETTE[index % len(PALETTE)]
+
+
+@contextmanager
+def offscreen() -> Iterator[None]:
+    """Figures made in here are unknown to pyplot, so they open no window and need no closing."""
+    token = _offscreen.set(True)
+    try:
+        yield
+    finally:
+        _offscreen.reset(token)
+
+
+def new_figure(width: float = 6.4, height: float = 4.2) -> Figure:
+    """An empty figure, in inches, that `pyplot.show()` shows."""
+    if _offscreen.get():
+        return Figure(figsize=(width, height), layout="constrained")
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(width, height), layout="constrained")
+
+
+def style(axes: Axes) -> Axes:
+    """Give axes the project's look."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(GUIDE)
+    axes.tick_params(which="both", color=GUIDE, labelsize=9)
+    axes.grid(color="#ECECEC", linewidth=0.7)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def single(ax: Axes | None = None, width: float = 6.4, height: float = 4.2) -> tuple[Figure, Axes]:
+    """The user's axes as they are, or else styled ones on a new figure."""
+    if ax is None:
+        figure = new_figure(width, height)
+        return figure, style(figure.add_subplot())
+    if not isinstance(ax, Axes):
+        raise ModelError(f"ax is one matplotlib Axes, not a {type(ax).__name__}.")
+    return ax.figure.figure, ax
+
+
+def panels(count: int, columns: int = 3, width: float = 3.6, height: float = 3.0) -> tuple[Figure, list[Axes]]:
+    """A new figure with a grid of `count` styled axes, each of the given size."""
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    figure = new_figure(width * columns, height * rows)
+    return figure, [style(figure.add_subplot(rows, columns, at + 1)) for at in range(count)]
+
+
+def short(text: object, most: int = 48) -> str:
+    """Users' text on one line, cut to a length that leaves room for the plot."""
+    line = printable(str(text)).replace("\n", " ")
+    return line if len(line) <= most else line[: most - 1] + "…"
+
+
+def label(axes: Axes, x: str | None = None, y: str | None = None, title: str | None = None) -> None:
+    """Name the axes. A $ is a dollar, not the start of a formula."""
+    if x is not None:
+        axes.set_xlabel(short(x), parse_math=False, usetex=False)
+    if y is not None:
+        axes.set_ylabel(short(y), parse_math=False, usetex=False)
+    if title is not None:
+        axes.set_title(short(title, 70), parse_math=False, usetex=False, fontsize=10)
+
+
+def heading(figure: Figure, text: str, findings: Iterable[Finding] = ()) -> None:
+    """Title a figure, and name any grave findings under it."""
+    figure.suptitle(short(text, int(12 * figure.get_figwidth())), parse_math=False, usetex=False, fontsize=10)
+    if grave := list(dict.fromkeys(finding.kind for finding in findings if finding.grave)):
+        figure.supxlabel(f"Do not rely on this result: {listing(grave)}.", color=ALARM, fontsize=9, parse_math=False)
+
+
+def legend(axes: Axes, entries: Sequence[tuple[Artist, str]] | None = None, **options: Any) -> None:
+    """A legend of (artist, text) pairs, by default the labelled artists. Give pairs for users' text."""
+    pairs = list(zip(*axes.get_legend_handles_labels(), strict=True)) if entries is None else entries
+    if pairs:
+        look: dict[str, Any] = {"fontsize": 8, "edgecolor": "none", "framealpha": 0.7} | options
+        box = axes.legend([artist for artist, _ in pairs], ["-"] * len(pairs), **look)
+        for text, (_, name) in zip(box.get_texts(), pairs, strict=True):
+            text.set(text=short(name, 36), parse_math=False, usetex=False)
+
+
+def categories(axis: Axis, names: Sequence[str]) -> None:
+    """Put names at the positions 0, 1, ... of an axis: every one, or as many as can be read."""
+    shown = range(0, len(names), max(1, math.ceil(len(names) / _MOST_TICKS)))
+    texts = [short(names[at], 24) for at in shown]
+    crowded = axis is axis.axes.xaxis and len(texts) * max(map(len, texts), default=0) > 56
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(list(shown), texts, parse_math=False, usetex=False, **slant)
+
+
+def log_axis(axis: Axis, low: float, high: float) -> None:
+    """Make an axis logarithmic, with plain numbers that suit about this range."""
+    (axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale)("log")
+    plain_ticks(axis, low, high)
+
+
+def plain_ticks(axis: Axis, low: float, high: float) -> None:
+    """Mark an axis that is already logarithmic with plain numbers that suit about this range."""
+    decades = math.log10(high / low) if 0 < low < high else 0
+    steps = (1.0,) if decades > 3.2 else (1.0, 2.0, 5.0)
+    locator = LogLocator(subs=steps, numticks=20 if decades < 7 else 7) if decades > 0.8 else MaxNLocator(6)
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def dots(axes: Axes, x: Any, y: ArrayLike, color: str = DATA, **options: Any) -> Artist:
+    """Data points, smaller and fainter the more there are."""
+    size, alpha = (4.5, 0.8) if len(x) <= 150 else (3.0, 0.5) if len(x) <= _MANY_POINTS else (1.8, 0.25)
+    look: dict[str, Any] = {"marker": "o", "markersize": size, "alpha": alpha, "markeredgewidth": 0, "zorder": 3}
+    return axes.plot(x, y, linestyle="none", color=color, rasterized=len(x) > _MANY_POINTS, **look | options)[0]
+
+
+def band(axes: Axes, x: Any, low: Any, high: Any, color: str = MODEL, alpha: float = 0.22, **options: Any) -> Artist:
+    """A shaded band."""
+    return axes.fill_between(x, low, high, color=color, alpha=alpha, linewidth=0, **options)
+
+
+def picture(figure: Figure, kind: str = "svg") -> bytes:
+    """A figure as the bytes of a file. An SVG keeps its text as text, and is the same on every run."""
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "thetahat"}), warnings.catch_warnings():
+        if kind == "svg":  # the viewer's fonts draw the text
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+        bare = {"Date": None, "Creator": None, "Format": None, "Type": None} if kind == "svg" else None
+        figure.savefig(buffer, format=kind, dpi=150, metadata=bare)
+    return buffer.getvalue()
+
+
+def picture_kind(path: FilePath) -> str:
+    """The format that a path's ending asks for."""
+    kind = as_path(path).suffix.lower().removeprefix(".")
+    if kind not in _PICTURES or kind not in FigureCanvasBase.get_supported_filetypes():
+        raise DataError(f"Cannot tell a picture format from the name {path}. End it in .png, .svg or .pdf.")
+    return kind
+
+
+def save_figure(figure: Figure, path: FilePath) -> None:
+    """Write a figure atomically, in the format of the path's ending."""
+    write_atomically(path, picture(figure, picture_kind(path)))

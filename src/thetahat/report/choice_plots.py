@@ -1,0 +1,205 @@
+"""Pictures of a comparison, a ranking and a tuning."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from thetahat.engine.graph import Array
+from thetahat.errors import FitError, ModelError, suggestion
+from thetahat.fitting.result import Fit
+from thetahat.report import canvas
+from thetahat.report.choice import CRITERIA, one_line
+from thetahat.uncertainty.views.empirical import is_multiplicative
+from thetahat.uncertainty.views.marginal import Marginal, marginal_of
+
+if TYPE_CHECKING:
+    from thetahat.selection.choice import Choice
+    from thetahat.selection.tuning import Tuning
+
+_KINDS = ("auto", "scores", "leaders")
+_LEADERS, _MOST_MODELS = 4, 40
+_DASHES = ("-", "--", "-.", ":")
+
+
+def plot_choice(choice: Choice, kind: str) -> Figure:
+    """What `Choice.plot` draws."""
+    if kind not in _KINDS:
+        raise ModelError(f"A comparison has no plot {kind!r}.{suggestion(str(kind), _KINDS)}")
+    if not choice.ok:
+        raise FitError(f"There is nothing to draw. {choice.findings[0].message}")
+    views = _leaders(choice) if kind == "leaders" or (kind == "auto" and choice.ranked) else {}
+    if kind == "leaders" and not views:
+        raise ModelError('The leaders can be drawn only if every row has the same distribution. Use plot("scores").')
+    return _plot_leaders(choice, views) if views else _plot_scores(choice)
+
+
+def _plot_scores(choice: Choice) -> Figure:
+    names = [entry.name for entry in choice.entries if entry.eligible][:_MOST_MODELS]
+    behind, se = (np.array([values[name] for name in names]) for values in (choice.differences, choice.se))
+    figure, axes = canvas.single(None, 7.2, 1.6 + 0.28 * len(names))
+    at, close = np.arange(len(names)), len(choice.leaders)
+    for part, colour in ((slice(close), canvas.MODEL), (slice(close, None), canvas.GUIDE)):
+        axes.hlines(at[part], np.maximum(behind - se, 0)[part], (behind + se)[part], color=colour, linewidth=1.3)
+        axes.plot(behind[part], at[part], "o", color=colour, clip_on=False)
+    axes.set_xscale("symlog", linthresh=10, linscale=1.5)
+    top = max(10.0, 1.15 * np.nanmax([behind, behind + se]))
+    decades = 10.0 ** np.arange(1, np.log10(top) + 1e-9, 1 + int(np.log10(top) / 6))
+    axes.set_xticks([0, 2, 5, *decades], [f"{tick:g}" for tick in (0, 2, 5, *decades)])
+    axes.set(xlim=(-0.3, top), ylim=(len(names) - 0.4, -0.6))
+    axes.set_yticks(at, [one_line(name, 44) for name in names], parse_math=False, usetex=False)
+    weights = axes.secondary_yaxis("right")
+    weights.set_yticks(at, [f"{choice.weights[name]:.3f}" for name in names], fontsize=9)
+    weights.tick_params(length=0)
+    weights.spines["right"].set_visible(False)
+    weights.set_ylabel("weight")
+    bars = ", ± 1 standard error" * bool((se > 0).any())
+    canvas.label(axes, f"{CRITERIA[choice.criterion][0]} behind the best{bars}")
+    others = len(choice.entries) - len(names)
+    canvas.heading(figure, f"Models by {CRITERIA[choice.criterion][1]}" + f" ({others} more not shown)" * bool(others))
+    return figure
+
+
+def _leaders(choice: Choice) -> dict[str, Marginal]:
+    views = {}
+    for entry in (entry for entry in choice.entries[:_LEADERS] if entry.eligible):
+        fit = entry.result
+        if not isinstance(fit, Fit) or len(fit.solution.problem.observations) > 1 or fit.solution.problem.integrated:
+            return {}
+        if (view := marginal_of(fit.solution, 0)) is None:
+            return {}
+        views[f"{one_line(entry.name, 29)} ({choice.weights[entry.name]:.2f})"] = view
+    return views
+
+
+def _plot_leaders(choice: Choice, views: dict[str, Marginal]) -> Figure:
+    """The body of the distribution between its two tails, whose probabilities are on a logarithmic scale."""
+    figure, (lower, body, upper) = canvas.panels(3, width=4.0, height=3.7)
+    first = next(iter(views.values()))
+    values, discrete = first.values, first.distribution.discrete
+    logged = bool(values.min() > 0 and is_multiplicative(values) and values.max() > 20 * np.median(values))
+    scaled = np.log(values) if logged else values
+    grid = np.linspace(scaled.min() - 0.04 * np.ptp(scaled), scaled.max() + 0.04 * np.ptp(scaled), 600)
+    grid = np.exp(grid) if logged else np.maximum(grid, 0 if values.min() >= 0 else -np.inf)
+    grid = np.unique(np.round(np.clip(grid, values.min(), None))) if discrete else grid
+
+    entries = _draw_body(body, list(views.values()), grid, logged)
+    canvas.legend(body, list(zip(entries, ["data", *views], strict=True)), title="family (weight)", title_fontsize=8)
+    for axes, above in ((lower, False), (upper, True)):
+        _draw_tail(axes, list(views.values()), grid, above, logged)
+    canvas.heading(figure, f"The leaders by {CRITERIA[choice.criterion][1]}, on {choice.n:,} values")
+    return figure
+
+
+def _curve(axes: Axes, x: Array, y: Array, place: int) -> Artist:
+    width = 2.2 if place == 0 else 1.4
+    return axes.plot(x, y, _DASHES[place], color=canvas.colour(place), linewidth=width, zorder=4)[0]
+
+
+def _scale_x(axes: Axes, low: float, high: float, logged: bool, whole: bool = False) -> None:
+    if logged:
+        canvas.log_axis(axes.xaxis, low, high)
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=whole))
+    if low < high:
+        axes.set_xlim(low, high)
+
+
+def _draw_body(axes: Axes, views: list[Marginal], grid: Array, logged: bool) -> list[Artist]:
+    first = views[0]
+    data: Artist
+    if not first.complete:
+        values, p = first.steps.points()
+        data, curves = canvas.dots(axes, values, p), [(grid, view.cdf(grid)) for view in views]
+        _scale_x(axes, grid[0], grid[-1], logged)
+        canvas.label(axes, first.label, "probability of a smaller value")
+    elif first.distribution.discrete:
+        masses = first.masses()
+        middles, edges = masses.values + (masses.width - 1) / 2, masses.values - 0.5
+        data = axes.bar(middles, masses.observed, 0.85 * masses.width, color=canvas.FILL)[0]
+        curves = [(middles, view.cdf(edges + masses.width) - view.cdf(edges)) for view in views]
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        canvas.label(axes, first.label, "probability")
+    else:
+        densities = [view.density() for view in views]
+        edges, heights = densities[0].edges, densities[0].heights
+        data = axes.bar(edges[:-1], heights, np.diff(edges), align="edge", color=canvas.FILL, ec="white", lw=0.5)[0]
+        curves = [(density.grid, density.density) for density in densities]
+        _scale_x(axes, curves[0][0][0], curves[0][0][-1], densities[0].logged)
+        axes.set_ylim(0, 1.5 * heights.max())
+        canvas.label(axes, first.label, "density of the logarithm" if densities[0].logged else "density")
+    return [data, *(_curve(axes, x, y, place) for place, (x, y) in enumerate(curves))]
+
+
+def _draw_tail(axes: Axes, views: list[Marginal], grid: Array, above: bool, logged: bool) -> None:
+    first, whole = views[0], views[0].distribution.discrete
+    values, p = first.steps.points()
+    if whole:  # the share of counts at least this large, or at most this large
+        values, p = first.steps.stop, first.steps.before if above else first.steps.after
+    shares = 1 - p if above else p
+    shown = np.isfinite(values) & (shares > 0)
+    canvas.dots(axes, values[shown], shares[shown])
+    for place, view in enumerate(views):
+        _curve(axes, grid, 1 - view.cdf(grid - whole) if above else view.cdf(grid), place)
+    near = values[shown & (shares <= 0.6)]
+    ends = (near.min(initial=grid[-1]), grid[-1]) if above else (grid[0], near.max(initial=grid[0]))
+    low, high = ends if len(near) > 2 else (grid[0], grid[-1])
+    _scale_x(axes, low - 0.3 * (whole and not logged), high + 0.3 * whole, logged, whole)
+    axes.set(yscale="log", ylim=(shares[shown].min(initial=0.2) / 4, 1.15))
+    canvas.plain_ticks(axes.yaxis, *axes.get_ylim())
+    side = ("upper", "this or more") if above else ("lower", "this or less")
+    canvas.label(axes, first.label, f"probability of {side[1]}", f"{side[0]} tail")
+
+
+def plot_tuning(tuning: Tuning, ax: Axes | None) -> Figure:
+    """Training and validation error along each tuned name, with the others at their best."""
+    names = [name for name, values in tuning.grid.items() if np.ptp(values) > 0] or list(tuning.grid)[:1]
+    if len(names) == 1 or ax is not None:
+        figure, axes = canvas.single(ax)
+        panels = [axes]
+    else:
+        figure, panels = canvas.panels(len(names), width=4.4, height=3.6)
+    for name, axes in zip(names, panels, strict=False):
+        _draw_errors(axes, tuning, name)
+    if ax is None:
+        canvas.heading(figure, f"Tuning by {CRITERIA[tuning.criterion][1]}", tuning.findings)
+    return figure
+
+
+def _draw_errors(axes: Axes, tuning: Tuning, name: str) -> None:
+    others = [values == tuning.best[other] for other, values in tuning.grid.items() if other != name]
+    line = np.all([np.ones(len(tuning.scores), dtype=bool), *others], axis=0)
+    x, training, scores, se = (v[line] for v in (tuning.grid[name], tuning.training, tuning.scores, tuning.se))
+    scores = np.where(np.isfinite(scores), scores, np.nan)
+    marker = "o" if len(x) <= 40 else None
+    axes.plot(x, training, color=canvas.colour(1), marker=marker, markersize=3.5, label="training")
+    what = "-log evidence" if tuning.criterion == "evidence" else "validation"
+    axes.plot(x, scores, color=canvas.MODEL, marker=marker, markersize=3.5, linewidth=2, label=what)
+    if (se > 0).any():
+        canvas.band(axes, x, scores - se, scores + se, label="± 1 standard error against the best")
+    best = axes.axvline(tuning.best[name], color=canvas.GUIDE, linestyle="--", linewidth=1)
+    positive = x[x > 0]
+    if x[0] >= 0 and len(positive) > 2 and _is_geometric(positive):
+        if x[0] > 0:
+            _scale_x(axes, x[0] / 1.2, x[-1] * 1.2, True)
+        else:
+            axes.set_xscale("symlog", linthresh=positive[0], linscale=0.4)
+    # A wild overfit would flatten the part that matters.
+    low, least = np.min(training, where=np.isfinite(training), initial=np.nanmin(scores)), np.nanmin(scores)
+    top = max(np.max(training, where=np.isfinite(training), initial=least), 2 * least - low)
+    if top > low and np.nanmax(scores) > top + (top - low):
+        axes.set_ylim(low - 0.08 * (top - low), top + 0.6 * (top - low))
+    canvas.label(axes, name, "error: -log density per row")
+    entries = list(zip(*axes.get_legend_handles_labels(), strict=True))
+    canvas.legend(axes, [*entries, (best, f"best: {tuning.best[name]:.4g}")])
+
+
+def _is_geometric(values: Array) -> bool:
+    """Whether ascending positive values are more evenly spaced on a logarithmic scale."""
+    plain, logged = np.diff(values), np.diff(np.log(values))
+    return bool(logged.max() / logged.sum() < plain.max() / plain.sum())

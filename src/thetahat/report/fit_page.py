@@ -1,0 +1,80 @@
+"""A fit as an HTML page, and in a notebook."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from thetahat.errors import FitError, listing
+from thetahat.report import page
+from thetahat.report.files import FilePath, as_path
+from thetahat.report.text import estimate_rows, fit_facts, fit_findings, fit_method, model_lines
+
+if TYPE_CHECKING:
+    from thetahat.fitting.result import Fit
+
+_NOTEBOOK_ROWS = 60
+#: Profiles are drawn up to this many rows × quantities × parameters.
+_PROFILE_WORK = 200_000
+_CAPTIONS = {
+    "auto": "The fit beside the data. Bands are pointwise. Residuals are standard normal if the model is right.",
+    "qq": "The data against the quantiles of the fit. If the model is right, the points follow the line.",
+    "latents": "The latents, given the data.",
+    "profile": "The best log-likelihood at each value. Standard errors assume Wald's parabola.",
+}
+
+
+def _estimates(fit: Fit, most: int | None = None) -> page.Block:
+    header, *rows = estimate_rows(fit)
+    shown, caption = rows[:most], fit_method(fit).removesuffix(".") + "."
+    more = len(rows) - len(shown)
+    return page.table([header, *shown], caption + (f" {more:,} more are in fit.table()." if more else ""))
+
+
+def _facts(fit: Fit) -> page.Block:
+    scores = [("log-likelihood", f"{fit.loglik:.3f}"), ("AIC, BIC", f"{fit.aic:.2f}, {fit.bic:.2f}")]
+    return page.facts([*fit_facts(fit), *scores])
+
+
+def _findings(fit: Fit) -> page.Block:
+    return page.findings(fit_findings(fit))
+
+
+def _model(fit: Fit) -> page.Block:
+    return page.code("\n".join(model_lines(fit.model)))
+
+
+def notebook_html(fit: Fit) -> str:
+    """What printing shows, as HTML."""
+    return page.fragment([_model(fit), _estimates(fit, _NOTEBOOK_ROWS), _facts(fit), _findings(fit)])
+
+
+def write_report(fit: Fit, path: FilePath) -> None:
+    """Write the model, the findings, the estimates and the pictures as one page."""
+    file, problem = as_path(path), fit.solution.problem
+    responses = listing(law.label for law in problem.observations if law.by_row)
+    blocks = [_model(fit), page.section("Findings"), _findings(fit), page.section("Estimates"), _estimates(fit)]
+    page.write_page(file, f"Fit of {responses or 'the model'}", [*blocks, _facts(fit), *_pictures(fit)])
+
+
+def _pictures(fit: Fit) -> list[page.Block]:
+    from thetahat.report.canvas import offscreen
+
+    solution, blocks = fit.solution, [page.section("Pictures")]
+    work = fit.dataset.rows.size * len(fit.intervals) * len(fit.names) * getattr(solution.objective, "effort", 1)
+    shown: set[str] = set()
+    for kind, caption in _CAPTIONS.items():
+        if kind == "profile" and not (0 < work <= _PROFILE_WORK and fit.ok):
+            continue
+        if kind == "qq" and shown & {"fitted quantile", "normal quantile"}:
+            continue
+        try:
+            with offscreen():
+                figure = fit.plot(kind)
+        except FitError as error:  # the model has no such picture
+            blocks += [page.paragraph(str(error))] * (kind == "auto")
+            continue
+        labels = {axes.get_xlabel() for axes in figure.axes}
+        if kind != "latents" or not labels <= shown:
+            blocks.append(page.figure(figure, caption))
+        shown |= labels
+    return blocks

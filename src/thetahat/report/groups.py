@@ -1,0 +1,70 @@
+"""The fits of many groups, as text and as a plot."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from thetahat.errors import listing
+from thetahat.findings import all_clear
+from thetahat.report.text import grid, model_lines, number, printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from thetahat.fitting.each import Fits
+
+_MOST_GROUPS, _MOST_NAMES, _MOST_MESSAGES = 400, 12, 10
+
+
+def groups_text(fits: Fits) -> str:
+    """A line per group, and then what is wrong with the doubtful ones."""
+    figures, first = fits.figures, next(iter(fits.values()))
+    names = list(figures.estimate)[:_MOST_NAMES]
+    table = [["/".join(fits.by), "n", *names, "findings"]]
+    for row, label in enumerate(list(fits)[:_MOST_GROUPS]):
+        pairs = [(figures.estimate[name][row], figures.se[name][row]) for name in names]
+        cells = [number(value, error) + (f" ± {error:.2g}" if error > 0 else "") for value, error in pairs]
+        kinds = ", ".join(finding.kind.upper() if finding.grave else finding.kind for finding in figures.findings[row])
+        table.append([label, str(figures.n[row]), *cells, kinds])
+    lines = [
+        *model_lines(first.model),
+        "",
+        f"columns:     {listing(first.columns)} ({len(fits):,} groups)",
+        "",
+        *grid(table),
+    ]
+    if len(fits) > _MOST_GROUPS:
+        lines.append(f"... and {len(fits) - _MOST_GROUPS:,} more groups, which the table and the JSON hold.")
+    if fits.unlabelled:
+        lines.append(f"{fits.unlabelled:,} rows have no label and were left out.")
+    grave = [finding for finding in fits.findings if finding.grave]
+    counts = Counter(finding.kind for finding in grave)
+    summary = (
+        f"Grave findings: {listing(f'{count} {kind}' for kind, count in counts.items())}."
+        if grave
+        else "No grave findings."
+    )
+    lines += ["", f"Estimate ± standard error. {summary}", *(finding.message for finding in grave[:_MOST_MESSAGES])]
+    return printable("\n".join(lines))
+
+
+def plot_groups(fits: Fits) -> Figure:
+    """A panel per estimate. A group with a grave finding is a mark on the axis, not a value."""
+    from thetahat.report import canvas
+
+    figures = fits.figures
+    names, sound = list(figures.estimate)[:_MOST_NAMES], np.array([all_clear(own) for own in figures.findings])
+    figure, panels = canvas.panels(len(names), columns=2, width=5.0, height=2.8)
+    for name, axes in zip(names, panels, strict=True):
+        values, errors = figures.estimate[name], figures.se[name]
+        at, lost = np.flatnonzero(sound & np.isfinite(values)), np.flatnonzero(~sound)
+        axes.vlines(at, (values - 2 * errors)[at], (values + 2 * errors)[at], color=canvas.MODEL, alpha=0.5)
+        canvas.dots(axes, at, values[at], canvas.MODEL)
+        axes.plot(lost, np.full(len(lost), 0.03), "x", color=canvas.ALARM, transform=axes.get_xaxis_transform())
+        canvas.categories(axes.xaxis, list(fits))
+        canvas.label(axes, "/".join(fits.by), name)
+    canvas.heading(figure, "Estimates ± 2 standard errors" + " (×: a grave finding)" * (not sound.all()))
+    return figure

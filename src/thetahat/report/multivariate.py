@@ -1,0 +1,102 @@
+"""Plots of Gaussians, their mixtures and factor models."""
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from thetahat.report import canvas
+
+if TYPE_CHECKING:
+    from thetahat.learn.views import Loadings, Pairs
+
+_STYLES: tuple[Literal["-", "--"], ...] = ("-", "--")  # of the inner and outer ellipses
+_MOST_NAMES = 60
+_LONGEST_NAME = 28
+
+
+def plot_pairs(view: "Pairs") -> Figure:
+    """A triangle of panels: densities on the diagonal, and ellipses below it."""
+    d, several = len(view.names), len(view.weights) > 1
+    side = max(5.0, 2.0 * d)
+    figure = canvas.new_figure(side + 1.6, side)
+    grid = figure.add_gridspec(d, d)
+    diagonal = [figure.add_subplot(grid[j, j]) for j in range(d)]
+    for column, axes in enumerate(diagonal):
+        if view.histograms:
+            axes.stairs(*view.histograms[column], fill=True, color=canvas.FILL)
+        for component, density in enumerate(view.densities[column]):
+            axes.plot(view.grids[column], density, color=canvas.colour(component), linewidth=1.2)
+        if several:
+            axes.plot(view.grids[column], view.densities[column].sum(axis=0), color=canvas.DATA, linewidth=0.8)
+        axes.set_ylim(bottom=0)
+        axes.set_yticks([])
+        axes.set_ylabel("density" if column == 0 else "")
+        _label_x(axes, view.names[column], column == d - 1)
+    for (x, y), components in view.ellipses.items():
+        axes = figure.add_subplot(grid[y, x], sharex=diagonal[x])
+        colours = [canvas.colour(label) if several else canvas.GUIDE for label in view.labels]
+        axes.scatter(view.rows[:, x], view.rows[:, y], s=7, c=colours, alpha=0.55, linewidths=0)
+        for component, ellipses in enumerate(components):
+            for ellipse, style in zip(ellipses, _STYLES, strict=True):
+                axes.plot(*ellipse.T, style, color=canvas.colour(component), linewidth=1.2)
+        axes.set_ylim(diagonal[y].get_xlim())
+        canvas.label(axes, y=canvas.short(view.names[y], _LONGEST_NAME) if x == 0 else "")
+        axes.tick_params(labelleft=x == 0)
+        _label_x(axes, view.names[x], y == d - 1)
+
+    keys = [
+        Line2D([], [], color=canvas.colour(k), label=f"{k}: weight {w:.2g}")
+        for k, w in enumerate(view.weights)
+        if several
+    ]
+    for level, style in zip(view.levels, _STYLES, strict=True):
+        keys += [Line2D([], [], color="0.3", linestyle=style, label=f"{level:.0%} region")] * (d > 1)
+    if keys:
+        figure.legend(handles=keys, loc="outside right upper", frameon=False)
+    canvas.heading(figure, view.title)
+    return figure
+
+
+def _label_x(axes: Axes, name: str, bottom: bool) -> None:
+    canvas.label(canvas.style(axes), canvas.short(name, _LONGEST_NAME) if bottom else "")
+    axes.tick_params(labelbottom=bottom)
+
+
+def plot_loadings(view: "Loadings") -> Figure:
+    """The loadings as a shaded table, each column's share of noise, and where there are any, BIC and the scores."""
+    size, d = view.correlations.shape
+    widths = {"loadings": min(1.0 + 0.6 * size, 6.0), "noise": 1.6, "bic": 2.8, "scores": 3.2}
+    wanted = {"loadings": size > 0, "bic": len(view.bic_by_size) > 1, "scores": view.scores is not None and size > 0}
+    widths = {name: width for name, width in widths.items() if wanted.get(name, True)}
+    height = float(np.clip(1.4 + 0.25 * d, 3.4, 14))
+    figure = canvas.new_figure(sum(widths.values()) + 2, height)
+    row = figure.subplots(1, len(widths), width_ratios=list(widths.values()), squeeze=False)[0]
+    panels = {name: axes if name == "loadings" else canvas.style(axes) for name, axes in zip(widths, row, strict=True)}
+
+    if axes := panels.get("loadings"):
+        axes.imshow(view.correlations.T, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
+        axes.set(xticks=range(size), xlabel="factor", title="Correlation")
+        if d <= _MOST_NAMES and size <= 10:
+            for (factor, column), value in np.ndenumerate(view.correlations):
+                colour = "white" if abs(value) > 0.6 else "black"
+                axes.text(factor, column, f"{value:z.2f}", ha="center", va="center", color=colour, fontsize=8)
+    axes = panels["noise"]
+    axes.barh(range(d), view.noise_shares, color=canvas.GUIDE)
+    axes.set(xlim=(0, 1), ylim=(d - 0.5, -0.5), yticks=[], xlabel="share of variance", title="Noise")
+    canvas.categories(row[0].yaxis, view.names)
+    if axes := panels.get("bic"):
+        axes.plot(list(view.bic_by_size), list(view.bic_by_size.values()), "o-", color=canvas.GUIDE)
+        axes.plot(size, view.bic_by_size[size], "o", color=canvas.colour(1))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(xlabel="factors", title="BIC")
+    if (axes := panels.get("scores")) and view.scores is not None:
+        if size > 1:
+            canvas.dots(axes, view.scores[:, 0], view.scores[:, 1], color=canvas.MODEL)
+        else:
+            axes.hist(view.scores[:, 0], bins=30, color=canvas.GUIDE)
+        axes.set(xlabel="factor 0", ylabel="factor 1" if size > 1 else "rows", title="Scores")
+    return figure

@@ -1,0 +1,91 @@
+"""Plots of kernel densities, smoothers and naive Bayes explanations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from thetahat.findings import Finding
+from thetahat.report import canvas
+
+if TYPE_CHECKING:
+    from thetahat.learn.curve_views import Curve, Curves
+
+_MOST_COLUMNS, _MOST_ROWS = 15, 1000
+
+
+def _draw(axes: Axes, curve: Curve, level: float) -> None:
+    axes.plot(curve.grid, curve.values, color=canvas.MODEL, linewidth=1.6, label="estimate", zorder=4)
+    canvas.band(axes, curve.grid, *curve.band, label=f"{100 * level:g} % band", zorder=2)
+
+
+def plot_densities(view: Curves) -> Figure:
+    """A triangle of panels: densities on the diagonal, and contours below it."""
+    d = len(view.curves)
+    figure = canvas.new_figure() if d == 1 else canvas.new_figure(3.2 * d, 2.8 * d)
+    grid = figure.add_gridspec(d, d)
+    for j, curve in enumerate(view.curves):
+        axes = canvas.style(figure.add_subplot(grid[j, j]))
+        _draw(axes, curve, view.level)
+        axes.stairs(*curve.data, fill=True, color=canvas.FILL, label="data", zorder=1)
+        axes.set(xlim=curve.grid[[0, -1]], ylim=(0, None))
+        canvas.label(axes, curve.name, "density", curve.note)
+        if j == 0:
+            canvas.legend(axes)
+    for (x, y), surface in view.surfaces.items():
+        axes = canvas.style(figure.add_subplot(grid[y, x]))
+        canvas.dots(axes, surface.rows[:, 0], surface.rows[:, 1], color=canvas.GUIDE, zorder=1)
+        shares = dict(zip(surface.heights, view.shares, strict=True))
+        lines = axes.contour(*surface.grids, surface.density, list(shares), colors=canvas.MODEL, linewidths=1.2)
+        axes.clabel(lines, fmt={height: f"{100 * share:g} %" for height, share in shares.items()}, fontsize=7)
+        axes.set(xlim=surface.grids[0][[0, -1]], ylim=surface.grids[1][[0, -1]])
+        canvas.label(axes, view.curves[x].name, view.curves[y].name)
+    canvas.heading(figure, "Kernel density estimate", view.findings)
+    return figure
+
+
+def plot_curves(view: Curves) -> Figure:
+    """A panel for each column: its curve and band among the rows."""
+    count = len(view.curves)
+    figure, panels = canvas.panels(count, width=6.4, height=4.2) if count == 1 else canvas.panels(count)
+    for axes, curve in zip(panels, view.curves, strict=True):
+        _draw(axes, curve, view.level)
+        canvas.dots(axes, *curve.data, color=canvas.GUIDE, zorder=1)
+        canvas.label(axes, curve.name, "y", curve.note)
+    canvas.legend(panels[0])
+    canvas.heading(figure, "Smoothing spline" if count == 1 else "Additive smoothing splines", view.findings)
+    return figure
+
+
+def plot_log_odds(explained: Mapping[str, Any], findings: Iterable[Finding]) -> Figure:
+    """The largest parts of the log-odds. An infinite part is drawn at the edge, in the colour of alarm."""
+    (_, ones), (_, others), _, *parts = explained.items()
+    parts = sorted(parts, key=lambda part: -float(np.abs(part[1]).mean()))
+    names, odds = [name for name, _ in parts], np.array([values[:_MOST_ROWS] for _, values in parts])
+    if len(parts) > _MOST_COLUMNS:
+        names[_MOST_COLUMNS - 1 :] = [f"({len(parts) - _MOST_COLUMNS + 1} others)"]
+        with np.errstate(invalid="ignore"):
+            odds = np.vstack([odds[: _MOST_COLUMNS - 1], odds[_MOST_COLUMNS - 1 :].sum(axis=0)])
+    edge = 1.1 * np.abs(odds[np.isfinite(odds)]).max(initial=1.0)
+    figure, axes = canvas.single(height=1.6 + 0.3 * len(names))
+    jitter = np.random.default_rng(0).uniform(-0.25, 0.25, odds.shape[1])
+    for at, values in enumerate(odds):
+        colours = np.where(
+            np.isinf(values), canvas.ALARM, np.where(values < 0, canvas.colour(1), canvas.MODEL)
+        ).tolist()
+        if len(values) == 1:
+            axes.barh(at, values.clip(-edge, edge), color=colours)
+        else:
+            axes.scatter(values.clip(-edge, edge), at + jitter, s=9, c=colours, alpha=0.6, linewidths=0)
+    axes.axvline(0, color=canvas.GUIDE, linewidth=0.8)
+    axes.invert_yaxis()
+    canvas.categories(axes.yaxis, names)
+    canvas.label(axes, "log-odds")
+    one = canvas.short(ones[0], 24) if (ones == ones[0]).all() else "the best class"
+    other = canvas.short(others[0], 24) if (others == others[0]).all() else "its closest rival"
+    canvas.heading(figure, f"Evidence for {one} against {other}", findings)
+    return figure

@@ -1,0 +1,159 @@
+"""Pictures of a posterior."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from thetahat.bayes.pictures import bands_along, density_curves
+from thetahat.bayes.summaries import values_of
+from thetahat.engine.graph import Array
+from thetahat.errors import FitError, ModelError, listing, suggestion
+from thetahat.report import canvas
+from thetahat.report.text import model_title
+
+if TYPE_CHECKING:
+    from thetahat.bayes.result import Posterior
+
+_MOST_PANELS, _MOST_PAIRED, _MOST_LEVELS, _MOST_POINTS = 12, 6, 60, 2_000
+
+
+def plot_posterior(post: Posterior, kind: str, **options: Any) -> Figure:
+    """The picture of that kind."""
+    kind = "marginals" if kind == "auto" else kind
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise ModelError(f"A posterior has no plot {kind!r}.{suggestion(str(kind), KINDS)}")
+    known = list(inspect.signature(KINDS[kind]).parameters)[1:]
+    if wrong := [name for name in options if name not in known]:
+        raise ModelError(f"The plot {kind} has no option {listing(wrong)}.{suggestion(wrong[0], known)}")
+    if post.method == "none":
+        figure = canvas.new_figure(6.4, 1.2)
+        canvas.heading(figure, "The posterior is improper, so there is nothing to draw.", post.findings)
+        return figure
+    figure = KINDS[kind](post, **options)
+    if options.get("ax") is None:
+        canvas.heading(figure, model_title(post.model), post.findings)
+    return figure
+
+
+def _chosen(post: Posterior, names: str | Sequence[str] | None, most: int) -> dict[str, Array]:
+    """The draws of the given names or expressions. An indexed name stands for all its levels."""
+    unknowns = post.problem.coordinates.parameters
+    if names is None:
+        varying = [name for name, expr in post.problem.model.derived.items() if expr.by_problem]
+        names = sorted(dict.fromkeys([*post.names, *varying]), key=lambda name: "[" in name)[:most] or list(unknowns)
+    wanted = [names] if isinstance(names, str) or not isinstance(names, Sequence) else names
+    labels = [x for name in wanted for x in (unknowns[name].labels if str(name) in unknowns else [name])]
+    if not labels:
+        raise ModelError("names is empty, so there is nothing to draw.")
+    shape = post.outcome.theta.shape[:2]
+    return {x: values_of(post.problem, post.target(x), post.theta).reshape(shape) for x in labels[: 3 * most]}
+
+
+def marginals(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
+    """Each quantity's posterior density, with its 95 % interval, over its prior's."""
+    chosen = _chosen(post, names, _MOST_PANELS)
+    figure, panels = canvas.panels(len(chosen), 2 if len(chosen) == 4 else 3, 3.4 if len(chosen) > 1 else 5.6, 2.6)
+    for axes, (name, (x, density, prior)) in zip(panels, density_curves(post, list(chosen)).items(), strict=True):
+        low, high = post.interval(name)
+        inside = np.clip(x, low, high)
+        entries: list[tuple[Artist, str]] = [(axes.plot(x, density, color=canvas.MODEL)[0], "posterior")]
+        entries.append((canvas.band(axes, inside, 0, np.interp(inside, x, density)), "95 %"))
+        if prior is not None:
+            entries.append((axes.plot(x, prior, color=canvas.colour(1), linestyle="--", linewidth=1.2)[0], "prior"))
+        axes.set(yticks=[], ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+        canvas.label(axes, name)
+        if axes is panels[0] or (prior is not None and len(panels[0].lines) == 1):
+            canvas.legend(axes, entries)
+    return figure
+
+
+def pairs(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
+    """The draws of each two quantities against each other."""
+    chosen = {name: x.ravel() for name, x in list(_chosen(post, names, _MOST_PAIRED).items())[: 2 * _MOST_PAIRED]}
+    if (count := len(chosen) - 1) < 1:
+        raise FitError("pairs needs two quantities, and there is one. Name others, or use the plot marginals.")
+    side, labels = max(4.2, 1.9 * count), list(chosen)
+    figure, step = canvas.new_figure(side + 0.4, side), max(1, len(post.theta) // _MOST_POINTS)
+    grid = figure.subplots(count, count, sharex="col", sharey="row", squeeze=False)
+    for (row, place), axes in np.ndenumerate(grid):
+        if place > row:
+            axes.set_visible(False)
+            continue
+        x, y = labels[place], labels[row + 1]
+        canvas.style(axes).plot(
+            chosen[x][::step], chosen[y][::step], ".", color=canvas.MODEL, ms=3, mew=0, alpha=0.35, rasterized=True
+        )
+        axes.locator_params(nbins=4)
+        canvas.label(axes, x if row == count - 1 else None, None if place else y)
+    return figure
+
+
+def traces(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
+    """Each chain's draws in order. Chains that agree look like one band."""
+    chosen = _chosen(post, names, _MOST_PANELS)
+    figure, panels = canvas.panels(len(chosen), 2, 4.6, 2.0)
+    for axes, (name, draws) in zip(panels, chosen.items(), strict=True):
+        for chain, values in enumerate(draws):
+            axes.plot(values, color=canvas.colour(chain), linewidth=0.5, alpha=0.6, rasterized=True)
+        figures = f"R-hat {post.rhat[name]:.3f}, ESS {post.ess[name]:.0f}" if name in post.rhat else None
+        canvas.label(axes, "draw" if axes in panels[-2:] else None, name, figures)
+        axes.margins(x=0)
+    return figure
+
+
+def levels(post: Posterior, name: str | None = None, ax: Axes | None = None) -> Figure:
+    """The mean, and the 50 % and 95 % intervals, of each level of an indexed parameter or a latent."""
+    indexed = {key: unknown for key, unknown in post.problem.coordinates.parameters.items() if unknown.levels}
+    if not indexed:
+        raise FitError("The model has no parameter with levels, such as b[group].")
+    if name is not None and str(name) not in indexed:
+        raise ModelError(f"{name} is no parameter with levels.{suggestion(str(name), indexed)}")
+    unknown = indexed[name or next(iter(indexed))]
+    order = sorted(zip(unknown.labels, unknown.levels or (), strict=True), key=lambda pair: post.mean[pair[0]])
+    figure, axes = canvas.single(ax, 6.4, 1.6 + 0.2 * min(len(order), _MOST_LEVELS // 2))
+    places, thin = np.arange(len(order)), min(1.0, _MOST_LEVELS / len(order))
+    for level, width in ((0.95, 1.0), (0.5, 3.0)):
+        low, high = np.array([tuple(post.interval(label, level)) for label, _ in order]).T
+        axes.hlines(places, low, high, color=canvas.MODEL, linewidth=width * thin)
+    canvas.dots(axes, [post.mean[label] for label, _ in order], places)
+    canvas.categories(axes.yaxis, [level for _, level in order])
+    canvas.label(axes, f"{unknown.name}: mean, 50 % and 95 %")
+    return figure
+
+
+def bands(
+    post: Posterior,
+    x: str | None = None,
+    span: tuple[float, float] | None = None,
+    level: float = 0.95,
+    response: str | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """The data with the bands of the mean and of a new value: along the column `x`, over `span` if that is given.
+
+    With several covariates, or none, the rows stand in the order of their predicted means.
+    """
+    view = bands_along(post, x, span, level, response)
+    figure, axes = canvas.single(ax)
+    found, share = view.columns, f"{100 * level:g} %"
+    entries = [
+        (canvas.dots(axes, view.seen_x, view.seen_y), "data"),
+        (axes.plot(view.x, found["mean"], color=canvas.MODEL, zorder=4)[0], "posterior mean"),
+        (canvas.band(axes, view.x, found["mean_low"], found["mean_high"], alpha=0.35), f"{share} for the mean"),
+        (canvas.band(axes, view.x, found["low"], found["high"], alpha=0.12), f"{share} for a new value"),
+    ]
+    canvas.label(axes, view.x_label, view.y_label)
+    canvas.legend(axes, entries)
+    return figure
+
+
+KINDS: dict[str, Callable[..., Figure]] = {plot.__name__: plot for plot in (marginals, pairs, traces, bands, levels)}

@@ -1,0 +1,179 @@
+"""Pictures of a response that varies with covariates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter
+
+from thetahat.engine.graph import Array, Index
+from thetahat.model.new_rows import positions
+from thetahat.report.canvas import DATA, GUIDE, MODEL, band, categories, colour, dots, label, legend, log_axis
+from thetahat.uncertainty.views.empirical import is_multiplicative
+from thetahat.uncertainty.views.regression import Curve, Regression
+
+_MOST_POINTS = 50_000
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def _some(rows: Index) -> Index:
+    return rows[:: -(-len(rows) // _MOST_POINTS) or 1]
+
+
+def _positions(view: Regression, x: str, by: str | None) -> Array:
+    """Each row's place along x. Rows of one label are spread out a little, and set aside by `by`."""
+    values = view.rows.columns[x]
+    if view.levels(x) is None:
+        return values
+    groups = np.unique(view.rows.columns[by], return_inverse=True)[1] if by else np.zeros(len(values), dtype=np.intp)
+    count = groups.max() + 1
+    return np.asarray(values + _aside(groups, count) + ((np.arange(len(values)) * _GOLDEN) % 1 - 0.5) * 0.4 / count)
+
+
+def _aside(group: Any, count: int) -> Any:
+    return 0.8 * ((group + 0.5) / count - 0.5)
+
+
+def _x_axis(axes: Axes, view: Regression, x: str) -> None:
+    values = view.rows.columns[x]
+    if (levels := view.levels(x)) is not None:
+        categories(axes.xaxis, levels)
+        axes.set_xlim(-0.6, len(levels) - 0.4)
+        axes.xaxis.grid(False)
+    elif is_multiplicative(values) and values.min() > 0:
+        log_axis(axes.xaxis, values.min(), values.max())
+    elif is_multiplicative(values):  # a dose of 0 has its place left of the logarithms
+        least = 10 ** np.floor(np.log10(values[values > 0].min()))
+        axes.set_xscale("symlog", linthresh=least, linscale=0.6)
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.set_xlim(-least / 3, 1.3 * values.max())
+    label(axes, view.name(x))
+
+
+def _points(axes: Axes, view: Regression, x: Array, rows: Index, color: str) -> list[tuple[Artist, str]]:
+    """The observed values: dots, with arrows and bars for what is known only in part."""
+    data, rows, keys = view.data, _some(rows), []
+    seen = rows[data.seen[rows]]
+    if view.binary:
+        dots(axes, x[seen], data.low[seen], color, marker="|", markeredgewidth=0.8, markersize=7, alpha=0.35)
+        return [(dots(axes, *view.binned(x, rows), color, markersize=6), "share, in groups")]
+    if view.errors is not None and len(seen) <= 500:
+        axes.errorbar(x[seen], data.low[seen], view.errors[seen], fmt="none", ecolor=color, elinewidth=0.7, alpha=0.6)
+    if len(seen):
+        keys.append((dots(axes, x[seen], data.low[seen], color), "data"))
+    hollow = {"markerfacecolor": "none", "markeredgewidth": 0.8}
+    for far, near, marker, name in ((data.high, data.low, "^", "at least"), (data.low, data.high, "v", "at most")):
+        if len(open_ended := rows[np.isinf(far[rows])]):
+            keys.append((dots(axes, x[open_ended], near[open_ended], color, marker=marker, **hollow), name))
+    if len(closed := rows[~data.seen[rows] & np.isfinite(data.high[rows] - data.low[rows])]):
+        keys.append((axes.vlines(x[closed], data.low[closed], data.high[closed], color, lw=1, alpha=0.6), "between"))
+    return keys
+
+
+def draw_curve(axes: Axes, view: Regression, level: float, x: str, at: Mapping[str, object] | None) -> None:
+    """The fitted curve, or the mean of each label, with its bands and the data."""
+    _, by, rest = view.layout(x)
+    held = view.settings(at)
+    curves, places = view.curves(x, by, held, level), _positions(view, x, by)
+    shown = np.concatenate([view.data.low, view.data.high, *(curve.centre for curve in curves)])
+    shown = shown[np.isfinite(shown)]
+    room = np.ptp(shown) or abs(shown[0]) or 1.0
+    window = shown.min() - room, shown.max() + room  # an open band runs off the picture
+    several, keys = len(curves) > 1, []
+    for k, curve in enumerate(curves):
+        aside = None if view.levels(x) is None else _aside(k, len(curves))
+        line, bands = _line(axes, curve, colour(k), aside, window, len(curves))
+        points = _points(axes, view, places, curve.rows, colour(k) if several else DATA)
+        keys.append((line, curve.name or f"fitted {view.centre_name}"))
+        if k == len(curves) - 1:
+            keys += [(artist, f"{100 * level:g} % band for {name}") for artist, name in bands]
+            keys += [key for key in points if not several or key[1] != "data"]
+    _x_axis(axes, view, x)
+    notes = [
+        f"{view.name(key)} = {(view.levels(key) or [])[int(held[key])] if view.levels(key) else f'{held[key]:g}'}"
+        for key in rest
+    ]
+    notes += ["a new group"] * view.solution.problem.integrated
+    label(axes, y=view.label, title=f"the curve is for {', '.join(notes)}" if notes else None)
+    if view.levels(x) is None:
+        legend(axes, keys)
+    else:  # bars leave no corner free
+        bottom, top = axes.get_ylim()
+        axes.set_ylim(bottom, top + 0.08 * -(-len(keys) // 2) * (top - bottom))
+        legend(axes, keys, loc="upper left", ncols=2)
+
+
+def _line(
+    axes: Axes, curve: Curve, color: str, aside: float | None, window: tuple[float, float], count: int
+) -> tuple[Artist, list[tuple[Artist, str]]]:
+    """A curve and its bands. For labels they are bars, `aside` from each label's place."""
+    bands = []
+    for ends, name, alpha in ((curve.mean_band, "the mean", 0.3), (curve.observation_band, "a new value", 0.11)):
+        if ends is None or (count > 1 and aside is None and name != "the mean"):
+            continue
+        low, high = np.clip(ends, *window)
+        if aside is None:
+            bands.append((band(axes, curve.x, low, high, color, alpha), name))
+        else:
+            bars = axes.bar(curve.x + aside, high - low, 0.6 / count, low, color=color, alpha=alpha, linewidth=0)
+            bands.append((bars[0], name))
+            axes.use_sticky_edges = False
+    if aside is None:
+        return axes.plot(curve.x, curve.centre, color=color, linewidth=1.8, zorder=4)[0], bands
+    left, right = (curve.x + aside + side * 0.3 / count for side in (-1, 1))
+    return axes.hlines(curve.centre, left, right, color, linewidth=2, zorder=4), bands
+
+
+def draw_fitted(axes: Axes, view: Regression, level: float) -> None:
+    """The observed values against the fitted ones."""
+    centre = view.centre()
+    keys = _points(axes, view, centre, np.flatnonzero(np.isfinite(centre)), DATA)
+    if np.isfinite(centre).any():
+        ends = [np.min(centre[np.isfinite(centre)]), np.max(centre[np.isfinite(centre)])]
+        axes.plot(ends, ends, color=MODEL, linewidth=1.5)
+    label(axes, f"fitted {view.centre_name}", view.label, "dots: shares in groups of rows" if view.binary else None)
+    legend(axes, [key for key in keys if key[1] != "data" and not view.binary])
+
+
+def draw_rows(axes: Axes, view: Regression, level: float) -> None:
+    """The observed and the fitted values by row, where no covariate orders them."""
+    rows = np.arange(view.rows.size)
+    numbers = positions(view.dataset).astype(float) + 1
+    keys = _points(axes, view, numbers, rows, DATA)
+    line = axes.plot(numbers, view.centre(), color=MODEL, linewidth=1.8, drawstyle="steps-mid")[0]
+    label(axes, "row", view.label)
+    legend(axes, [(line, f"fitted {view.centre_name}"), *keys])
+
+
+def draw_residuals(axes: Axes, view: Regression, level: float, x: str | None = None) -> None:
+    """Quantile residuals against a covariate, or else against the fitted values."""
+    (which, scores), by = view.residuals, view.layout(x)[1] if x else None
+    centre = view.centre()
+    flat = x is None and not np.ptp(np.nan_to_num(centre)) > 0
+    places = _positions(view, x, by) if x else np.arange(1.0, view.rows.size + 1) if flat else centre
+    splits = view.rows.columns[by][which] if by else np.zeros(len(which))
+    axes.axhline(0, color=MODEL, linewidth=1)
+    for height in (-2, 2):
+        axes.axhline(height, color=GUIDE, linewidth=0.7, linestyle=":")
+    for k, value in enumerate(np.unique(splits)):
+        for seen in (True, False):
+            at = _some(np.flatnonzero((splits == value) & (view.data.seen[which] == seen)))
+            look = {} if seen else {"markerfacecolor": "none", "markeredgewidth": 0.7}
+            dots(axes, places[which[at]], scores[at], colour(k) if by else DATA, **look)
+    label(axes, "row" if flat else f"fitted {view.centre_name}", "residual")
+    if x:
+        _x_axis(axes, view, x)
+
+
+def draw_residual_qq(axes: Axes, view: Regression, level: float) -> None:
+    """The sorted quantile residuals against normal quantiles."""
+    expected, scores, low, high = view.qq(level)
+    band(axes, expected, low, high, alpha=0.15, label=f"{100 * level:g} % pointwise band")
+    axes.plot(expected, expected, color=MODEL, linewidth=1.2)
+    dots(axes, expected, scores)
+    label(axes, "normal quantile", "residual")
+    legend(axes, loc="upper left")

@@ -1,0 +1,82 @@
+"""A fit as a saved file, and back.
+
+The file holds only what is the user's: the text, the options, the used columns, and results in the parameters as
+written. The solver's coordinates are rebuilt on loading, so they are free to change between releases.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.graph import Array
+from thetahat.errors import ModelError
+from thetahat.fitting.fit import problem_for
+from thetahat.fitting.restore import Optimum, describe, rebuild
+from thetahat.fitting.result import Fit
+from thetahat.plain import plain
+from thetahat.report.files import FilePath, findings_from, from_lists, to_lists, write_saved
+from thetahat.report.model_and_data import Functions, called_functions, model_entries, reopened
+
+_OF_THE_FAMILY = ("misfit", "outliers", "ties")  # findings that a Fit holds, and its Solution does not
+
+
+def save(fit: Fit, path: FilePath) -> None:
+    """Write the fit."""
+    write_saved(path, "fit", content_of(fit), called_functions(fit.solution.problem.model))
+
+
+def content_of(fit: Fit) -> dict[str, Any]:
+    """The fit as plain values."""
+    problem, dataset, optimum = fit.solution.problem, fit.dataset, describe(fit.solution)
+    method = "ml" if problem.model.priors and not problem.priors else None
+    prior = "jeffreys" if problem.jeffreys else None
+    return model_entries(problem.model, dataset, method=method, prior=prior, seed=int(fit.seed)) | {
+        "estimate": plain(fit.estimate),
+        "se": plain(fit.se),
+        "loglik": plain(fit.loglik),
+        "findings": plain(fit.findings),
+        "optimum": {name: to_lists(x) if isinstance(x, np.ndarray) else plain(x) for name, x in vars(optimum).items()},
+    }
+
+
+def _optimum(stored: Mapping[str, Any]) -> Optimum:
+    size = len(stored["names"])
+    return Optimum(
+        names=list(stored["names"]),
+        point=from_lists(stored["point"]),
+        objective=float(from_lists(stored["objective"])),
+        covariance=None if stored["covariance"] is None else from_lists(stored["covariance"]).reshape(size, size),
+        on_bound=dict(stored["on_bound"]),
+        tends_to=_by_name(stored["tends_to"]),
+        without_error=list(stored["without_error"]),
+        ridges=from_lists(stored["ridges"]),
+        rivals=from_lists(stored["rivals"]),
+    )
+
+
+def restore(content: Mapping[str, Any], functions: Functions = None) -> Fit:
+    """The fit that `content_of` described."""
+    options, optimum = content["options"], _optimum(content["optimum"])
+    model, dataset = reopened(content, functions)
+    problem = problem_for(model, dataset.rows, options["method"], options["prior"])
+    findings = findings_from(content["findings"])
+    of_optimum = tuple(finding for finding in findings if finding.kind not in _OF_THE_FAMILY)
+    solution, agrees = rebuild(problem, optimum, float(from_lists(content["loglik"])), of_optimum)
+    if functions and not agrees:
+        raise ModelError("With these functions the model's likelihood is not the saved one. Give the same functions.")
+    fit = Fit(solution, dataset, int(options["seed"]))
+    # What was reported stands as it was: found again, it could differ in the last digit.
+    vars(fit).update(estimate=_by_name(content["estimate"]), se=_by_name(content["se"]), findings=findings)
+    if optimum.covariance is not None:
+        at = [optimum.names.index(name) for name in fit.names]
+        vars(fit)["cov"] = matrix = np.where(np.isnan(fit.cov), np.nan, optimum.covariance[np.ix_(at, at)])
+        matrix.flags.writeable = False
+    return fit
+
+
+def _by_name(values: Mapping[str, Any]) -> dict[str, float]:
+    numbers: Array = from_lists(list(values.values()))
+    return dict(zip(values, numbers.tolist(), strict=True))

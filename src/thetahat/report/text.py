@@ -1,0 +1,123 @@
+"""Results as plain text, for a terminal or a notebook."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from thetahat.errors import listing
+from thetahat.findings import Finding
+
+if TYPE_CHECKING:
+    from thetahat.fitting.result import Fit
+
+WIDTH = 100
+
+
+def printable(text: str) -> str:
+    """Users' text with control characters spelt out, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else " " if c.isspace() else repr(c)[1:-1] for c in text)
+
+
+def number(value: float, error: float = math.nan) -> str:
+    """A value to five significant digits, or as many more as its error calls for. NaN is a dash."""
+    if math.isnan(value):
+        return "-"
+    precise = math.isfinite(value) and value != 0 and 0 < error < math.inf
+    digits = min(15, max(5, math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2)) if precise else 5
+    return f"{value:.{max(digits, 7 if 1e5 <= abs(value) < 1e7 else 0)}g}"
+
+
+def grid(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """Aligned lines. The first `left` columns are set flush left, the others flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = (
+        [cell.ljust(w) if i < left else cell.rjust(w) for i, (cell, w) in enumerate(zip(row, widths, strict=True))]
+        for row in rows
+    )
+    return ["   ".join(row).rstrip() for row in cells]
+
+
+def standard_error(value: float) -> str:
+    """To four significant digits. NaN is a dash."""
+    return "-" if math.isnan(value) else f"{value:.4g}"
+
+
+def wrapped(text: str) -> str:
+    """A paragraph with a hanging indent."""
+    return textwrap.fill(text, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def model_lines(model: str) -> list[str]:
+    """A model text without the indentation of the code that held it."""
+    return [line.strip() for line in model.strip().splitlines()]
+
+
+def model_title(model: str) -> str:
+    """A model text on one line, without its comments."""
+    return "; ".join(filter(None, (line.split("#")[0].strip() for line in model.splitlines())))
+
+
+def rows_used(n: float, dropped: int) -> str:
+    """How many rows count, and how many were left out."""
+    return f"{n:,.0f} row{'s' * (n != 1)}" + (f", {dropped:,} more dropped for empty cells" if dropped else "")
+
+
+def facts_text(facts: Iterable[tuple[str, str]]) -> list[str]:
+    """Short named values, one a line."""
+    return [f"{name + ':':13}{text}" for name, text in facts]
+
+
+def findings_text(findings: Iterable[Finding]) -> list[str]:
+    """One paragraph per finding."""
+    return [wrapped(f"{'GRAVE ' * finding.grave}{finding}") for finding in findings] or ["No findings."]
+
+
+def fit_facts(fit: Fit) -> list[tuple[str, str]]:
+    """Which names are what, and how any latents were integrated out."""
+    model = fit.solution.problem.model
+    facts = [
+        ("columns", f"{listing(fit.columns)} ({rows_used(fit.n, fit.dropped)})"),
+        ("parameters", listing(fit.names) or "none"),
+    ]
+    if model.latents:
+        counted = listing(f"{name} ({len(latent.low):,} levels)" for name, latent in model.latents.items())
+        how = {"exact": "exactly", "quadrature": "by quadrature", "laplace": "by Laplace's method"}
+        facts.append(("latents", f"{counted}, integrated out {how[fit.method.partition('(')[2][:-1]]}"))
+    return facts + [("note", note) for note in model.binding.notes]
+
+
+def estimate_rows(fit: Fit) -> list[list[str]]:
+    """The table of estimates, with its header."""
+    rows = [["", "estimate", "std. error", "2.5 %", "97.5 %"]]
+    for name, value in fit.estimate.items():
+        if name in fit.intervals:
+            error = fit.se[name]
+            ends = [number(end, error) for end in fit.intervals[name]]
+            rows.append([name, number(value, error), standard_error(error), *ends])
+        else:
+            rows.append([name, number(value), "fixed", "", ""])
+    return rows
+
+
+def fit_method(fit: Fit) -> str:
+    """How the estimates and their intervals were found."""
+    estimator = "Maximum likelihood" if fit.method.startswith("ml") else "Maximum a posteriori"
+    methods = dict.fromkeys(interval.method for interval in fit.intervals.values())
+    if "wald" in methods:
+        return f"{estimator}, Wald intervals, to save time: fit.interval(name) gives better ones."
+    return f"{estimator}, {' and '.join(methods)} intervals" if methods else estimator
+
+
+def fit_findings(fit: Fit) -> list[Finding]:
+    """Those of the fit, and any more that its intervals brought to light."""
+    return list(dict.fromkeys([*fit.findings, *(f for each in fit.intervals.values() for f in each.findings)]))
+
+
+def fit_text(fit: Fit) -> str:
+    """A fit as it is printed."""
+    head = [*model_lines(fit.model), "", *facts_text(fit_facts(fit))]
+    foot = [fit_method(fit), f"log-likelihood {fit.loglik:.3f}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}"]
+    return printable("\n".join([*head, "", *grid(estimate_rows(fit)), "", *foot, *findings_text(fit_findings(fit))]))
