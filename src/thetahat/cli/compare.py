@@ -1,0 +1,69 @@
+"""`thetahat compare`."""
+
+from thetahat.cli.common import Data, Settings, Switch, model_text, number_or_text, settings, show
+from thetahat.cli.outputs import check_outputs
+from thetahat.errors import ModelError
+from thetahat.selection.compare import compare as compare_models
+from thetahat.selection.entrants import named_texts
+
+
+def compare(
+    *models_and_data: Data,
+    criterion: str = "aicc",
+    folds: str | None = None,
+    holdout: str | None = None,
+    groups: str | None = None,
+    order: str | None = None,
+    fixed: Settings = None,
+    weights: str | None = None,
+    method: str | None = None,
+    prior: str | None = None,
+    draws: int = 4000,
+    seed: int = 0,
+    workers: int | None = None,
+    plot: str | None = None,
+    json: Switch = False,
+) -> int:
+    """Choose among models of one response.
+
+    Args:
+        models_and_data: The models, each a text or a file; then the data file, or - for standard input.
+        criterion: aic, aicc, bic, mdl, cv, holdout, loo or evidence.
+        folds: For cv: their number, by default 10, or a column that labels them.
+        holdout: For holdout: the share of rows to test on, by default 0.25, or a column that is 1 on them.
+        groups: A column whose groups are held out whole.
+        order: A column of times, or row. Each fold then trains on the past.
+        fixed: A parameter to hold, as NAME=VALUE. May be repeated.
+        weights: A column that says how often each row occurred.
+        method: As for fit; under loo and evidence, as for posterior.
+        prior: flat or jeffreys, for the parameters that have no prior.
+        draws: The size of each posterior sample.
+        seed: Seeds the folds, the searches and the sampling.
+        workers: The number of threads.
+        plot: Write a picture of the scores to this .png, .svg or .pdf file.
+        json: Print JSON.
+    """
+    for argument in models_and_data:
+        if argument.startswith("-") and argument[1:].lstrip("-").partition("=")[0].replace("-", "").isalpha():
+            raise ModelError(f"Unknown option {argument}. See thetahat compare --help.")
+    if len(models_and_data) < 2:
+        raise ModelError("Give the models and then the data: thetahat compare MODEL MODEL... DATA")
+    check_outputs(models_and_data, plot=plot)
+    *models, data = models_and_data
+    choice = compare_models(
+        {name: model_text(model) for name, model in named_texts(models).items()},
+        data,
+        criterion,
+        folds=int(folds) if folds and folds.isdecimal() else folds,
+        holdout=None if holdout is None else number_or_text(holdout),
+        groups=groups,
+        order=order,
+        fixed=settings(fixed, "--fixed"),
+        weights=weights,
+        method=method,
+        prior=prior,
+        draws=draws,
+        seed=seed,
+        workers=workers,
+    )
+    return show(choice, json, plot=plot)

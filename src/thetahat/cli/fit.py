@@ -1,0 +1,72 @@
+"""`thetahat fit`."""
+
+from typing import Any
+
+from thetahat.cli.cluster import connected, is_parquet, partitioned
+from thetahat.cli.common import Data, Settings, Switch, model_text, settings, show
+from thetahat.cli.outputs import check_outputs
+from thetahat.errors import ModelError
+from thetahat.fitting.fit import fit as fit_model
+
+
+def fit(
+    model: Data,
+    data: Data,
+    /,
+    *,
+    by: str | None = None,
+    start: Settings = None,
+    fixed: Settings = None,
+    weights: str | None = None,
+    method: str | None = None,
+    prior: str | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    plot: str | None = None,
+    report: str | None = None,
+    save: str | None = None,
+    json: Switch = False,
+) -> int:
+    """Fit a model to a table.
+
+    Args:
+        model: The model text, or a file that holds it.
+        data: A CSV, TSV, Excel or Parquet file, or - for standard input.
+        by: A column. Each of its groups is fitted on its own.
+        start: A start value, as NAME=VALUE. May be repeated. None is needed.
+        fixed: A parameter to hold, as NAME=VALUE. May be repeated.
+        weights: A column that says how often each row occurred.
+        method: ml ignores the priors in the model.
+        prior: flat or jeffreys, for the parameters that have no prior.
+        seed: Seeds the search and any simulation.
+        workers: With --by, the number of threads.
+        scheduler: The address of a Dask scheduler. Its workers share the groups of --by, or else the partitions of a
+            .parquet file or a folder of them. Any other single table is fitted here.
+        plot: Draw the fit into this .png, .svg or .pdf file.
+        report: Write a self-contained HTML page to this file.
+        save: Save the fit to this JSON file, for thetahat predict or thetahat.load.
+        json: Print JSON.
+    """
+    if by is not None and (save is not None or report is not None):
+        raise ModelError("--save and --report hold one fit, and --by makes one for each group. Use --json or --plot.")
+    check_outputs([model, data], plot=plot, report=report, save=save)
+    options: dict[str, Any] = {
+        "start": settings(start, "--start"),
+        "fixed": settings(fixed, "--fixed"),
+        "weights": weights,
+        "method": method,
+        "prior": prior,
+        "seed": seed,
+    }
+    in_parts = scheduler is not None and by is None and is_parquet(data)
+    if in_parts and (plot, report, save) != (None, None, None):
+        raise ModelError("--plot, --report and --save need all the rows, which stay on the cluster with --scheduler.")
+    with connected(workers, scheduler) as pool:
+        if by is None:
+            result: Any = fit_model(model_text(model), partitioned(data) if in_parts else data, **options)
+        else:
+            from thetahat.fitting.each import fit_each
+
+            result = fit_each(model_text(model), data, by=by, workers=pool, **options)
+        return show(result, json, plot=plot, report=report, save=save)

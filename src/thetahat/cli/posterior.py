@@ -1,0 +1,45 @@
+"""`thetahat posterior`."""
+
+from thetahat.bayes.posterior import posterior as find_posterior
+from thetahat.cli.common import Data, Settings, Switch, model_text, settings, show
+from thetahat.cli.outputs import check_outputs
+
+
+def posterior(
+    model: Data,
+    data: Data,
+    /,
+    *,
+    prior: str | None = None,
+    method: str = "auto",
+    draws: int = 4000,
+    fixed: Settings = None,
+    weights: str | None = None,
+    seed: int = 0,
+    plot: str | None = None,
+    report: str | None = None,
+    save: str | None = None,
+    json: Switch = False,
+) -> int:
+    """The posterior of a model with priors.
+
+    Args:
+        model: The model text, or a file that holds it.
+        data: A CSV, TSV, Excel or Parquet file, or - for standard input.
+        prior: flat or jeffreys, for the parameters that have no prior.
+        method: auto, exact, laplace, importance or nuts.
+        draws: The number of draws, over all chains.
+        fixed: A parameter to hold, as NAME=VALUE. May be repeated.
+        weights: A column that says how often each row occurred.
+        seed: Seeds the draws.
+        plot: Draw prior against posterior into this .png, .svg or .pdf file.
+        report: Write a self-contained HTML page to this file.
+        save: Save the posterior to this JSON file, for thetahat predict or thetahat.load.
+        json: Print JSON.
+    """
+    check_outputs([model, data], plot=plot, report=report, save=save)
+    held = settings(fixed, "--fixed")
+    result = find_posterior(
+        model_text(model), data, prior=prior, method=method, draws=draws, fixed=held, weights=weights, seed=seed
+    )
+    return show(result, json, plot=plot, report=report, save=save)
