@@ -14,6 +14,7 @@ import numpy as np
 
 from thetahat.diagnosis.batches import PlainPeaks
 from thetahat.engine.graph import Array, Index
+from thetahat.engine.program import crowd
 from thetahat.errors import DataError, Error, FitError
 from thetahat.findings import Finding
 from thetahat.fitting.fit import fit_prepared, problem_for
@@ -179,7 +180,8 @@ class _Batch:
 
     def _search(self, group: int) -> Array | None:
         """Search one group in full. Gives its optimum in the batch's coordinates if that makes a good start."""
-        found = self.searched[group] = self.job.fit(self.model, self.groups.dataset(group))
+        with crowd(sets=len(self.members)):
+            found = self.searched[group] = self.job.fit(self.model, self.groups.dataset(group))
         if isinstance(found, Error) or not found.ok or found.solution.limits:
             return None
         own = found.solution.problem.coordinates

@@ -75,8 +75,8 @@ class NumberColumn:
         distinct, inverse = np.unique(self._values[seen], return_inverse=True)
         codes = np.full(len(seen), -1, dtype=np.intp)
         codes[seen] = inverse
-        if distinct.dtype == bool:
-            return codes, tuple(str(value).lower() for value in distinct)
+        if distinct.dtype.kind in "biu":
+            return codes, tuple(str(value).lower() for value in distinct.tolist())
         return codes, tuple(cells.number_label(str(value)) for value in distinct)
 
 
