@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -95,3 +97,13 @@ def test_some_rows_of_a_file_travel_alone_and_keep_their_places(tmp_path):
             table.numbers("b")
         errors.append((str(caught.value), caught.value.row))
     assert errors[0] == errors[1]
+
+
+def test_a_result_travels_from_a_process_that_never_fitted():
+    script = (
+        "import pickle, sys, thetahat as th; "
+        "info = th.information('y ~ gamma(shape=k, scale=s)', at={'k': 1, 's': 2}, n=10); "
+        "sys.stdout.buffer.write(pickle.dumps(info))"
+    )
+    info = pickle.loads(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout)
+    assert info.matrix == pytest.approx(10 * np.array([[np.pi**2 / 6, 1 / 2], [1 / 2, 1 / 4]]))

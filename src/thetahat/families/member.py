@@ -15,6 +15,7 @@ from thetahat.families.base import Argument, Domain, Sample, Support
 from thetahat.families.clues import Clues, Values
 from thetahat.families.derived import INF, MINUS_INF, Derived, is_finite
 from thetahat.families.family import Family, Spelling
+from thetahat.families.registry import FAMILIES
 
 
 class Member(Derived):
@@ -24,6 +25,9 @@ class Member(Derived):
         self.family, self.written, self.spelling = family, tuple(written), spelling or family.usual
         self.args = tuple(self.spelling.to_usual(*written))
         self.name, self.discrete, self.reliable = family.name, family.discrete, family.reliable
+
+    def __reduce__(self) -> tuple[Callable[..., Member], tuple[object, ...]]:
+        return _by_name, (self.family.name, self.written, tuple(self.spelling.arguments))
 
     def arguments(self) -> list[Argument]:
         return list(self._arguments)
@@ -208,3 +212,10 @@ def interior(domain: Domain, x: Values) -> Array:
     plain = 0.0 if domain.low == -math.inf else min(domain.low + 1, (domain.low + domain.high) / 2)
     x = np.ceil(x) if domain.whole else x
     return np.where((x > domain.low) & (x < domain.high), x, plain)
+
+
+def _by_name(name: str, written: tuple[Expr, ...], arguments: tuple[str, ...]) -> Member:
+    """A family's formulas cannot be pickled, so it travels by name."""
+    family = FAMILIES[name]
+    spelling = next((s for s in family.spellings if tuple(s.arguments) == arguments), family.usual)
+    return Member(family.special_case(*spelling.to_usual(*written)), written, spelling)

@@ -11,7 +11,6 @@ from thetahat.diagnosis.verdict import examine
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import ModelError
 from thetahat.findings import warn_of
-from thetahat.fitting import pickling  # noqa: F401  (it enrols itself)
 from thetahat.fitting.result import Fit
 from thetahat.model.dataset import Dataset
 from thetahat.model.model import Model, numbers_by_name

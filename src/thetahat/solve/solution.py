@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 import numpy as np
 
 from thetahat.engine.graph import Array, Expr, Mask, unknowns
 from thetahat.findings import Finding
 from thetahat.model.problem import Problem
-from thetahat.solve.objective import Criterion
+from thetahat.solve.objective import Criterion, criterion
 from thetahat.solve.steps import eliminate, is_crowded
 
 _LARGE = 200  # coordinates
@@ -38,6 +39,10 @@ class Solution:
     findings: tuple[Finding, ...] = ()
     #: Rows: other distinct local maxima, best first.
     rivals: Array = field(default_factory=lambda: np.empty((0, 0)))
+
+    def __reduce__(self) -> tuple[Callable[..., Solution], tuple[Any, ...]]:
+        names = (each.name for each in fields(self) if each.name not in ("problem", "objective"))
+        return _with_objective, (self.problem, {name: getattr(self, name) for name in names})
 
     @property
     def free(self) -> Mask:
@@ -187,3 +192,8 @@ def _by_spectrum(information: Array, free: Mask, floor: float) -> Array:
     eigenvalues, vectors = scaled_spectrum(information, free)
     weighted = vectors * np.where(eigenvalues > floor, 1 / eigenvalues, 0.0)[..., None, :]
     return np.asarray(weighted @ vectors.swapaxes(-1, -2))
+
+
+def _with_objective(problem: Problem, values: dict[str, Any]) -> Solution:
+    """An objective holds compiled code, which cannot be pickled, so it is built again."""
+    return Solution(problem, criterion(problem), **values)

@@ -1,5 +1,6 @@
 """A table packed for another process: its own rows only, as arrays, with no tie to the file or frame it came from."""
 
+import copyreg
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -68,3 +69,7 @@ class _Reasons:
 
     def __call__(self, origin: int) -> tuple[str, str]:
         return self.reasons[int(self.which[np.argmax(self.origins == origin)])]
+
+
+copyreg.pickle(Table, packed)
+copyreg.pickle(PackedTable, packed)
