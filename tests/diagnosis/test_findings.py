@@ -258,6 +258,21 @@ def test_all_censored(family):
     assert "censored" in fit.findings[0].message
 
 
+@pytest.mark.parametrize("family", ["weibull(k, s)", "gamma(k, s)", "lognormal(k, s)"])
+def test_all_censored_data_give_no_limits_for_two_free_parameters(family):
+    fit = th.fit(f"censored(t, e) ~ {family}", {"t": X + 1, "e": 0 * X})
+    assert np.isnan([*fit.interval("k"), *fit.interval("s")]).all()
+    assert np.isnan(fit.predict()["mean_low"].to_numpy()).all()
+
+
+@pytest.mark.parametrize("model", ["weibull(3, s)", "weibull(k, s); 1 < k < 3"])
+def test_all_censored_data_limit_the_scale_of_a_known_shape(model):
+    t = np.linspace(1, 10, 20)
+    fit = th.fit(f"censored(t, e) ~ {model}", {"t": t, "e": 0 * t})
+    # At the limit, no failure at all has probability 0.05.
+    assert list(fit.interval("s")) == pytest.approx([(np.sum(t**3) / math.log(20)) ** (1 / 3), math.inf], rel=1e-4)
+
+
 def test_one_binomial_row_is_enough():
     fit = th.fit("k ~ binomial(n, p)", {"k": [7], "n": [20]})
     assert not fit.findings

@@ -70,7 +70,7 @@ def _sameness(problem: Problem, observation: Observation, names: tuple[str, ...]
         if np.isinf(low).all() or np.isinf(high).all():
             message = (
                 f"Every value of {observation.label} is censored on the same side, so the data give only a limit for "
-                "it. Check that 1 marks the values that were seen. Otherwise more data or priors are needed."
+                "it. Check that 1 marks the values that were seen. Otherwise fix all parameters but one, or add priors."
             )
             return [Finding("too_few_data", names, message, grave=True)]
     values = [_by_row(problem, part) for part in observation.parts]

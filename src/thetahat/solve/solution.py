@@ -54,6 +54,17 @@ class Solution:
         """Each coordinate's standard error if the others were known."""
         return units(self.information)
 
+    @property
+    def degenerate(self) -> bool:
+        """Whether there is no peak to measure an interval from: the likelihood is infinite, or a plateau.
+
+        When all rows are censored, the data are certain over an open region. With several unbounded parameters a
+        profile has no slope to follow there, and would end wherever the climb happened to leave the others.
+        """
+        if self.has("too_few_data") and -1e-6 < self.loglik <= 0:
+            return bool(np.isinf(self.objective.high - self.objective.low).sum() > 1)
+        return not np.isfinite(self.loglik)
+
     def has(self, *kinds: str) -> bool:
         """Whether there is a finding of one of these kinds."""
         return any(finding.kind in kinds for finding in self.findings)

@@ -45,7 +45,7 @@ class Bands:
         self.forecast, self._mean = Forecast(self.distribution), self.distribution.mean()
         self._covariance = working_covariance(solution)
         #: Whether the fit says nothing about its own errors, and whether some of them may be endless.
-        self._lost = solution.has("not_converged", "bad_data") or not math.isfinite(solution.loglik)
+        self._lost = solution.has("not_converged", "bad_data") or solution.degenerate
         self._grave = solution.has("separation", "unidentified")
         self._irregular = bool(solution.doubtful.any()) and not self._lost
 

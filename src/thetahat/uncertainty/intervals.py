@@ -119,7 +119,7 @@ def intervals(
     exprs = list(varying.values())
     if not varying:
         pass
-    elif not math.isfinite(solution.loglik):
+    elif solution.degenerate:
         found |= {name: _with(found[name], *_ends(z, math.nan, math.nan)) for name in varying}
     elif method in ("wald", "sandwich"):
         errors = solution.errors(exprs, sandwich(solution, plan.cluster) if method == "sandwich" else None)

@@ -73,7 +73,7 @@ def invert(
     if len(rivals := roots[(outside == 0) & (roots != root)]):
         message = f"The mean is also {wanted:g} at {header} = {listing(f'{x:.5g}' for x in rivals)}. This is the first."
         findings.append(Finding("multimodal", (target,), message))
-    if solution.has("not_converged") or not math.isfinite(solution.loglik):
+    if solution.has("not_converged") or solution.degenerate:
         low = high = math.nan
     else:
         vast = _vast(grid, means_at(grid), data)
