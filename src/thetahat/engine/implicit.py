@@ -145,20 +145,21 @@ def _root(bodies: tuple[Expr, ...]) -> Primitive:
 
 _Undo = Callable[[Expr, Expr, Expr], Expr]
 #: Given an operation's result and its first and last arguments: the first from the last, and the last from the first.
-_INVERSES: dict[Primitive, tuple[_Undo, ...]] = {
+INVERSES: dict[Primitive, tuple[_Undo, ...]] = {
     ops.add: (lambda out, a, b: out - b, lambda out, a, b: out - a),
     ops.subtract: (lambda out, a, b: out + b, lambda out, a, b: a - out),
-    ops.multiply: (lambda out, a, b: times(out, 1 / b), lambda out, a, b: times(out, 1 / a)),
-    ops.times: (lambda out, a, b: times(out, 1 / b), lambda out, a, b: times(out, 1 / a)),
+    ops.multiply: (lambda out, a, b: out / b, lambda out, a, b: out / a),
     ops.divide: (lambda out, a, b: out * b, lambda out, a, b: a / out),
     ops.power: (lambda out, a, b: out ** (1 / b), lambda out, a, b: ops.log(out) / ops.log(a)),
     ops.negative: (lambda out, a, b: -out,),
-    ops.absolute: (lambda out, a, b: out,),
     ops.sqrt: (lambda out, a, b: out * out,),
     ops.exp: (lambda out, a, b: ops.log(out),),
     ops.log: (lambda out, a, b: ops.exp(out),),
     ops.log1p: (lambda out, a, b: ops.expm1(out),),
 }
+_FACTORS: tuple[_Undo, ...] = (lambda out, a, b: times(out, 1 / b), lambda out, a, b: times(out, 1 / a))
+#: A search for zeros needs only one solution, and a product's zero stays when the other factor vanishes too.
+_SOLUTIONS = INVERSES | {ops.multiply: _FACTORS, ops.times: _FACTORS, ops.absolute: (lambda out, a, b: out,)}
 _SWITCHES = (ops.less, ops.less_equal, ops.sign)
 _LANDMARKS = (*_SWITCHES, ops.add, ops.subtract, ops.minimum, ops.maximum)
 
@@ -171,11 +172,11 @@ def _zeros(roots: Sequence[Expr], x: Expr, kinds: Sequence[Primitive]) -> list[E
             continue
         side = node if node.op is ops.add else node.args[0] if node.op is ops.sign else node.args[0] - node.args[1]
         value = ZERO
-        while side is not x and side.op in _INVERSES:
+        while side is not x and side.op in _SOLUTIONS:
             varying = [i for i, arg in enumerate(side.args) if arg in bound]
             if len(varying) != 1:
                 break
-            value = _INVERSES[side.op][varying[0]](value, side.args[0], side.args[-1])
+            value = _SOLUTIONS[side.op][varying[0]](value, side.args[0], side.args[-1])
             side = side.args[varying[0]]
         if side is x and (value.op is not CONSTANT or math.isfinite(value.number)):
             found.append(value)

@@ -14,7 +14,6 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from thetahat.engine import ops
 from thetahat.engine.graph import (
     COLUMN,
     ONE,
@@ -28,6 +27,7 @@ from thetahat.engine.graph import (
     substitute,
     unknowns,
 )
+from thetahat.engine.implicit import INVERSES
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.program import program
 from thetahat.engine.rows import NO_ROWS, Rows
@@ -44,20 +44,6 @@ from thetahat.model.recording import bracket, censor
 
 MAX_ROWS = 20_000_000
 _CHUNK = 1 << 20  # sets × rows
-
-#: Operation -> its argument at the given place, from its result and its other argument.
-_UNDO: dict[object, Callable[[Expr, Expr, int], Expr]] = {
-    ops.log: lambda y, _, __: ops.exp(y),
-    ops.exp: lambda y, _, __: ops.log(y),
-    ops.log1p: lambda y, _, __: ops.expm1(y),
-    ops.sqrt: lambda y, _, __: y * y,
-    ops.negative: lambda y, _, __: -y,
-    ops.add: lambda y, other, _: y - other,
-    ops.multiply: lambda y, other, _: y / other,
-    ops.subtract: lambda y, other, place: other - y if place else y + other,
-    ops.divide: lambda y, other, place: other / y if place else y * other,
-    ops.power: lambda y, other, place: ops.log(y) / ops.log(other) if place else y ** (1 / other),
-}
 
 
 class _Simulated(Problem):
@@ -318,7 +304,7 @@ def _in_order(lines: Sequence[Observation]) -> list[Observation]:
 
 def _undone(left: Expr, value: Expr) -> tuple[str, Expr] | None:
     """The one column under a left side such as log(y), and its values given those of the left side."""
-    while left.op in _UNDO and sum(arg.by_row for arg in left.args) == 1:
+    while left.op in INVERSES and sum(arg.by_row for arg in left.args) == 1:
         place = int(not left.args[0].by_row)
-        left, value = left.args[place], _UNDO[left.op](value, left.args[place - 1], place)
+        left, value = left.args[place], INVERSES[left.op][place](value, left.args[0], left.args[-1])
     return (left.name, value) if left.op is COLUMN else None
