@@ -60,3 +60,10 @@ def test_invert_needs_no_column_that_only_sets_the_noise():
     fit = th.fit("y ~ normal(b*x, e)", DATA | {"e": X / 5})
     b, se = np.mean(DATA["y"] / X), 0.2 / math.sqrt(30)
     assert np.allclose(fit.invert("x", given={"y": 1}), 1 / (b + 1.959964 * se * np.array([1, -1])), rtol=1e-4)
+
+
+def test_a_band_far_below_its_mean_keeps_its_digits():
+    """On the log scale the band is symmetric, so the product of its ends is the square of the mean."""
+    far = th.fit("y ~ weibull(k, exp(a + b*x))", DATA).predict({"x": np.linspace(300, 2000, 40)})
+    mean, low, high = (np.log(far[name].to_numpy()) for name in ("mean", "mean_low", "mean_high"))
+    assert low + high == pytest.approx(2 * mean, rel=1e-9)

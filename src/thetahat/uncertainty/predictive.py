@@ -59,8 +59,15 @@ def move(value: Array, step: Array, low: Array | float, high: Array | float) -> 
     """value + step to first order, but on a scale that cannot leave the range: a logit, a log, or the plain one."""
     with np.errstate(all="ignore"):
         room = 1 / (1 / (value - low) + 1 / (high - value))
-        change = np.where(np.isinf(room), step, room / (1 / np.expm1(step / room) + room / (high - value)))
-        return np.asarray(np.clip(value + np.where((room == 0) | (step == 0), 0.0, change), low, high))
+        distance = step / room  # on the logit or log scale
+        change = np.where(np.isinf(room), step, room / (1 / np.expm1(distance) + room / (high - value)))
+        moved = value + np.where((room == 0) | (step == 0), 0.0, change)
+        # Close to an end, value + change cancels to rounding error. The gap that is left to that end does not.
+        end, other_end = np.where(step < 0, low, high), np.where(step < 0, high, low)
+        share = room / np.abs(other_end - value)
+        gap = (value - end) / (share + (1 - share) * np.exp(np.abs(distance)))
+        near_end = np.isfinite(end) & (room > 0) & (np.abs(gap) < np.abs(value - end) / 2)
+        return np.asarray(np.clip(np.where(near_end, end + gap, moved), low, high))
 
 
 def fixed_ends(distribution: Distribution, rows: Rows) -> tuple[Array, Array]:
