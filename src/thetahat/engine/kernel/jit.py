@@ -27,10 +27,15 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the midd
 
 @cache
 def host() -> tuple[str, str]:
-    """The processor's name and features."""
+    """The processor's name and features, less those whose names begin with a word of THETAHAT_DISABLE_CPU_FEATURES."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    features = llvm.get_host_cpu_features()
+    disabled = os.environ.get("THETAHAT_DISABLE_CPU_FEATURES", "").replace(",", " ").split()
+    for name in features:
+        if name.startswith(tuple(disabled)):
+            features[name] = False
+    return llvm.get_host_cpu_name(), features.flatten()
 
 
 def lanes() -> int:
