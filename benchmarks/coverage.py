@@ -11,11 +11,11 @@ import time
 import numpy as np
 
 import thetahat as th
-from thetahat.diagnosis.regularity import is_peak
-from thetahat.model.simulation import Simulator
-from thetahat.solve.maximise import maximise
-from thetahat.solve.objective import criterion
-from thetahat.uncertainty.batch import batch_intervals
+from thetahat.estimate.diagnosis.regularity import is_peak
+from thetahat.inference.batch import batch_intervals
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.simulation import Simulator
+from thetahat.optimize.maximise import maximise
 
 RNG = np.random.default_rng(0)
 DOSES = np.repeat(np.geomspace(0.03, 30, 8), 2)

@@ -12,8 +12,8 @@ import numpy as np
 from problems import problem
 
 import thetahat as th
-from thetahat.diagnosis.verdict import examine
-from thetahat.solve.maximise import maximise
+from thetahat.estimate.diagnosis.diagnose import examine
+from thetahat.optimize.maximise import maximise
 
 #: Findings that say why the best likelihood may not have been reached.
 EXPLANATIONS = ("unbounded", "not_converged", "unidentified", "separation", "too_few_data")

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from thetahat.fitting.each import Fits, fit_each
     from thetahat.fitting.fit import fit
     from thetahat.fitting.result import Fit
+    from thetahat.inference.intervals import Interval
+    from thetahat.inference.test_result import Test
     from thetahat.report.files import load
     from thetahat.selection.choice import Choice
     from thetahat.selection.compare import compare
@@ -29,8 +31,6 @@ if TYPE_CHECKING:
     from thetahat.studies.ecdf import ECDF, ecdf
     from thetahat.studies.functional import Functional, functional
     from thetahat.studies.information import Information, information
-    from thetahat.uncertainty.intervals import Interval
-    from thetahat.uncertainty.outcome import Test
 
 __all__ = [
     "ECDF",
@@ -80,9 +80,9 @@ _HOMES = {
     "Fits": "fitting.each",
     "Functional": "studies.functional",
     "Information": "studies.information",
-    "Interval": "uncertainty.intervals",
+    "Interval": "inference.intervals",
     "Posterior": "bayes.result",
-    "Test": "uncertainty.outcome",
+    "Test": "inference.test_result",
     "Tuning": "selection.tuning",
     "audit": "studies.audit",
     "compare": "selection.compare",

@@ -13,7 +13,7 @@ from thetahat.engine.implicit import Integral, compute, root, variable, whole_ro
 from thetahat.engine.ops import arctan, exp, expm1, lgamma, log, log1p, log_ndtr, logaddexp, ndtr, sin, sqrt, where
 from thetahat.engine.program import Program
 from thetahat.engine.rows import Rows
-from thetahat.engine.special.quadrature import counting
+from thetahat.numerics.quadrature import counting
 
 INF, X, A, B = math.inf, variable(), parameter("a"), parameter("b")
 

@@ -9,10 +9,11 @@ from thetahat.engine.graph import ONE, column, constant
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Rows
 from thetahat.families.vector import Categorical, DirichletPrior, Part, draw_parts
-from thetahat.model.information import expected_information
-from thetahat.model.problem import Problem, prepare
-from thetahat.model.simulation import Simulator
-from thetahat.model.vectors import category_counts
+from thetahat.language.prepare import prepare
+from thetahat.language.vectors import category_counts
+from thetahat.likelihood.information.expected import expected_information
+from thetahat.likelihood.simulation import Simulator
+from thetahat.likelihood.transformed import Problem
 
 COUNTS = {"A": 20, "B": 50, "C": 30}
 LABELS = {"x": [label for label, count in COUNTS.items() for _ in range(count)]}

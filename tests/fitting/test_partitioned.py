@@ -13,7 +13,7 @@ import statsmodels.api as sm
 from scipy import special, stats
 
 import thetahat as th
-from thetahat.model.partitions import SAMPLE
+from thetahat.likelihood.partitioned.rows import SAMPLE
 from thetahat.tables.partitions import Partitions
 
 pytestmark = pytest.mark.filterwarnings("ignore::thetahat.FitWarning")

@@ -7,8 +7,8 @@ import pytest
 from scipy import special, stats
 
 import thetahat as th
+from thetahat.likelihood.build import criterion
 from thetahat.report.canvas import offscreen
-from thetahat.solve.objective import criterion
 from thetahat.studies.setting import setting
 
 X = np.linspace(-2, 3, 11)

@@ -11,7 +11,7 @@ from thetahat.bayes.diagnostics import effective_size
 from thetahat.bayes.frame import Frame
 from thetahat.bayes.outcome import Evidence
 from thetahat.bayes.target import Target
-from thetahat.engine.graph import Array
+from thetahat.numerics.arrays import Array
 
 
 def bridge(target: Target, frame: Frame, v: Array, rng: np.random.Generator) -> Evidence:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Array
+from thetahat.numerics.arrays import Array
 
 _BLOCK = 1 << 20  # numbers held at once
 

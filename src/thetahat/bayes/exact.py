@@ -10,22 +10,23 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from thetahat.bayes.conjugacy import Block, Proportions, Rates, Regression, Shares, is_linear_in, power_of
 from thetahat.bayes.marginals import Affine, Beta, GammaPower, Marginal, Student
 from thetahat.bayes.outcome import Evidence, Outcome, shape_of
 from thetahat.bayes.priors import without_prior
+from thetahat.engine.algebra import names_in
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import ONE, ZERO, Array, Expr, Index, column, constant, parameter, substitute, unknowns
+from thetahat.engine.graph import ONE, ZERO, Expr, column, constant, parameter, substitute, unknowns
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.families import FAMILIES
 from thetahat.families.base import Distribution
 from thetahat.families.member import Member
 from thetahat.families.vector import Categorical, Part
-from thetahat.model.algebra import names_in
-from thetahat.model.conjugacy import Block, Proportions, Rates, Regression, Shares, is_linear_in, power_of
-from thetahat.model.observation import Observation
-from thetahat.model.problem import Problem
-from thetahat.solve.newton import first_set
-from thetahat.uncertainty.predictive import on_rows
+from thetahat.language.factor import Observation
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index
+from thetahat.optimize.trust_region import first_set
+from thetahat.predict.predictive import on_rows
 
 
 class Predictive(NamedTuple):

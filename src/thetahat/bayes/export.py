@@ -9,7 +9,7 @@ import numpy as np
 
 from thetahat.engine.graph import column_names
 from thetahat.errors import FitError
-from thetahat.model.dataset import codes_of
+from thetahat.tables.data import codes_of
 
 if TYPE_CHECKING:
     from thetahat.bayes.result import Posterior

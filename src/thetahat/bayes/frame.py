@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Index
-from thetahat.solve.solution import units
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.curvature import units
 
 #: Up to this many unknowns, Hessians and the metric are dense.
 DENSE = 250

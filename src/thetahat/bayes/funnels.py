@@ -11,11 +11,11 @@ import numpy as np
 from thetahat.bayes.frame import Frame
 from thetahat.bayes.rough import NONE_HELD, rough_climb, rough_frame
 from thetahat.bayes.target import Target
-from thetahat.engine.graph import Array, Index
-from thetahat.model.algebra import names_in
-from thetahat.model.observation import expressions_of
-from thetahat.solve.newton import ascend, first_set
-from thetahat.solve.solution import scaled_spectrum, units
+from thetahat.engine.algebra import names_in
+from thetahat.language.factor import expressions_of
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.curvature import scaled_spectrum, units
+from thetahat.optimize.trust_region import ascend, first_set
 
 #: Logarithms of the scale at which its mass is first sought, and the finer steps around the best of them.
 _COARSE, _STEP = np.arange(-90.0, 91.0, 3.0), 0.5

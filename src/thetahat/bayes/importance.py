@@ -16,11 +16,11 @@ from thetahat.bayes.modes import Mode
 from thetahat.bayes.outcome import Evidence, Outcome, shape_of
 from thetahat.bayes.target import Target
 from thetahat.engine import ops
-from thetahat.engine.graph import Array, Index
-from thetahat.engine.rows import slices
 from thetahat.errors import listing
 from thetahat.findings import Finding
-from thetahat.solve.newton import first_set
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.chunks import slices
+from thetahat.optimize.trust_region import first_set
 from thetahat.work import progress
 
 #: k̂ above which weights are unreliable, and up to which this method is chosen unasked: they then have a variance.

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Array
+from thetahat.numerics.arrays import Array
 
 
 class Marginal(Protocol):

@@ -13,13 +13,14 @@ from thetahat.bayes.funnels import funnel, short_of_tip
 from thetahat.bayes.priors import unconditioned
 from thetahat.bayes.rough import NONE_HELD, rough_climb, rough_frame
 from thetahat.bayes.target import Target
-from thetahat.engine.graph import PARAMETER, Array, Index
+from thetahat.engine.algebra import names_in
+from thetahat.engine.graph import PARAMETER
+from thetahat.estimate.search import generic_points, is_simple, search
 from thetahat.families.combinators.mixture import Mixture
-from thetahat.model.algebra import names_in
-from thetahat.model.problem import Problem
-from thetahat.solve.newton import ascend
-from thetahat.solve.search import generic_points, is_simple, search
-from thetahat.solve.solution import scaled_spectrum, units
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.curvature import scaled_spectrum, units
+from thetahat.optimize.trust_region import ascend
 
 _MOST_MODES, _MOST_STARTS = 8, 48
 #: A peak whose mass is this far below the largest, in logarithms, is left out.

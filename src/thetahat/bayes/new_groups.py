@@ -8,28 +8,19 @@ import numpy as np
 
 from thetahat.bayes.priors import draw_law, in_order
 from thetahat.engine import ops
-from thetahat.engine.graph import (
-    ZERO,
-    Array,
-    Expr,
-    column_names,
-    constant,
-    parameter,
-    pick,
-    substitute,
-    unknowns,
-)
+from thetahat.engine.algebra import linear_names, names_in
+from thetahat.engine.graph import ZERO, Expr, column_names, constant, parameter, pick, substitute, unknowns
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.families.base import Distribution
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import Derived
-from thetahat.model.algebra import linear_names, names_in
-from thetahat.model.dataset import codes_of
-from thetahat.model.problem import Problem
-from thetahat.solve.latent.conditional import normal_nodes
-from thetahat.solve.latent.standard import standardise
-from thetahat.uncertainty.predictive import on_rows
+from thetahat.likelihood.marginal.conditional import normal_nodes
+from thetahat.likelihood.marginal.standard import standardise
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array
+from thetahat.predict.predictive import on_rows
+from thetahat.tables.data import codes_of
 
 
 def with_new_latents(problem: Problem, rows: Rows, theta: Array, rng: np.random.Generator) -> tuple[Problem, Array]:

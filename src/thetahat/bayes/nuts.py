@@ -15,7 +15,7 @@ import numpy as np
 
 from thetahat.bayes.frame import Frame
 from thetahat.bayes.target import Target
-from thetahat.engine.graph import Array, Index, Mask
+from thetahat.numerics.arrays import Array, Index, Mask
 
 MAX_DEPTH = 10
 _DIVERGENT = 1000.0  # error in the energy

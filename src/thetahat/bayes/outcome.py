@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine.graph import Array
 from thetahat.errors import ModelError
 from thetahat.findings import Finding
+from thetahat.numerics.arrays import Array
 from thetahat.options import check_seed
 
 MAX_NUMBERS = 200_000_000

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from thetahat.bayes.conjugacy import conjugate
 from thetahat.bayes.diagnostics import tail_shape
 from thetahat.bayes.exact import Exact
 from thetahat.bayes.frame import DENSE
@@ -19,16 +20,16 @@ from thetahat.bayes.propriety import improper
 from thetahat.bayes.result import Posterior
 from thetahat.bayes.sampling import sample
 from thetahat.bayes.target import Target
-from thetahat.diagnosis.impossible import why_impossible
 from thetahat.engine.graph import ZERO
 from thetahat.errors import FitError, ModelError, listing, suggestion
+from thetahat.estimate.diagnosis.impossible import why_impossible
 from thetahat.families.combinators.mixture import Mixture
 from thetahat.findings import Finding, warn_of
-from thetahat.model.binding import ROW
-from thetahat.model.conjugacy import conjugate
-from thetahat.model.dataset import Dataset
-from thetahat.model.model import Model
-from thetahat.model.problem import Problem, prepare
+from thetahat.language.binding import ROW
+from thetahat.language.model import Model
+from thetahat.language.prepare import prepare
+from thetahat.likelihood.transformed import Problem
+from thetahat.tables.data import Dataset
 
 METHODS = ("auto", "exact", "laplace", "importance", "nuts")
 MIN_DRAWS = 20

@@ -14,7 +14,9 @@ from thetahat.bayes.exact import Exact
 from thetahat.bayes.new_groups import over_new_groups, with_new_latents
 from thetahat.bayes.priors import draw_prior, improper_names
 from thetahat.engine import ops
-from thetahat.engine.graph import ZERO, Array, Expr, column_names, constant
+from thetahat.engine.algebra import names_in
+from thetahat.engine.graph import ZERO, Expr, column_names, constant
+from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, listing
 from thetahat.families import FAMILIES
@@ -22,18 +24,17 @@ from thetahat.families.base import Distribution
 from thetahat.families.member import Member
 from thetahat.families.vector import Categorical
 from thetahat.findings import warn
-from thetahat.model.algebra import names_in
-from thetahat.model.dataset import Dataset, codes_of
-from thetahat.model.functions import needs_all_rows
-from thetahat.model.new_rows import aligned, choose_response, covariates, new_rows
-from thetahat.model.observation import Observation, expressions_of
-from thetahat.model.problem import Problem
+from thetahat.language.factor import Observation, expressions_of
+from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array
+from thetahat.optimize.trust_region import first_set
 from thetahat.options import check_level
-from thetahat.solve.newton import first_set
+from thetahat.predict import pointwise as by_row
+from thetahat.predict.prediction import COLUMNS
+from thetahat.predict.predictive import on_rows
+from thetahat.tables.data import Dataset, codes_of
 from thetahat.tables.output import indexed_like
-from thetahat.uncertainty import pointwise as by_row
-from thetahat.uncertainty.prediction import COLUMNS
-from thetahat.uncertainty.predictive import on_rows
 
 if TYPE_CHECKING:
     from thetahat.bayes.result import Posterior

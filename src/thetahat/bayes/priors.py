@@ -7,16 +7,18 @@ from graphlib import TopologicalSorter
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr, Mask, column
+from thetahat.engine.algebra import names_in
+from thetahat.engine.graph import Expr, column
 from thetahat.engine.program import program
-from thetahat.engine.rows import Rows, slices
+from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, listing
 from thetahat.families.base import Distribution
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import Derived
-from thetahat.model.algebra import names_in
-from thetahat.model.model import Model
-from thetahat.model.problem import Problem
+from thetahat.language.model import Model
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.chunks import slices
 
 _BLOCK = 1 << 22  # numbers held at once
 _ROUNDS = 50

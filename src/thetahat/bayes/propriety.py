@@ -13,11 +13,11 @@ from thetahat.bayes.frame import DENSE
 from thetahat.bayes.modes import Mode
 from thetahat.bayes.priors import improper_names
 from thetahat.bayes.target import Target
-from thetahat.engine.graph import Array, Index
 from thetahat.errors import listing
 from thetahat.findings import Finding
-from thetahat.solve.newton import ascend
-from thetahat.solve.solution import scaled_spectrum, units
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.curvature import scaled_spectrum, units
+from thetahat.optimize.trust_region import ascend
 
 #: Distances in standard deviations, and the longest that they may be in a logarithm.
 _RUNGS = ((12, 2), (1e2, 4), (1e3, 6), (1e4, 8), (1e5, 10), (1e6, 12))

@@ -15,14 +15,15 @@ from thetahat.bayes.exact import Exact
 from thetahat.bayes.outcome import Evidence, Outcome, check_draws
 from thetahat.bayes.priors import draw_prior
 from thetahat.bayes.summaries import credible_interval, probability, values_of
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.errors import FitError
 from thetahat.findings import Finding, all_clear, warn_of
-from thetahat.model.dataset import Dataset
-from thetahat.model.problem import Problem
-from thetahat.model.targets import target_of
+from thetahat.inference.intervals import Interval
+from thetahat.likelihood.targets import target_of
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
-from thetahat.uncertainty.intervals import Interval
+from thetahat.tables.data import Dataset
 
 
 @dataclass(frozen=True, eq=False, repr=False)

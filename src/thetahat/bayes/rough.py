@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.bayes.frame import DENSE, Frame
 from thetahat.bayes.target import Target
-from thetahat.engine.graph import Array, Index
+from thetahat.numerics.arrays import Array, Index
 
 #: Past DENSE unknowns, correlations run through at most so many.
 _HEAD = 50

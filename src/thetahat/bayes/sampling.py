@@ -13,9 +13,9 @@ from thetahat.bayes.modes import Mode
 from thetahat.bayes.nuts import Chains, Tally
 from thetahat.bayes.outcome import Outcome, shape_of
 from thetahat.bayes.target import Target
-from thetahat.engine.graph import Array, Mask
 from thetahat.errors import listing
 from thetahat.findings import Finding
+from thetahat.numerics.arrays import Array, Mask
 from thetahat.work import progress
 
 #: The acceptance to aim at, first and after each run with divergences.

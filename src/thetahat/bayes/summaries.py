@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError, suggestion
-from thetahat.model.problem import Problem
+from thetahat.inference.intervals import SIDES, Interval
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
-from thetahat.uncertainty.intervals import SIDES, Interval
 
 if TYPE_CHECKING:
     from thetahat.bayes.result import Posterior

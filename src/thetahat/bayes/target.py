@@ -9,16 +9,18 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.bayes.unbounding import LEVEL, Unbounding
+from thetahat.engine.assembly import expansion
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import ZERO, Array, Expr, Index, column, constant, substitute, unknowns
+from thetahat.engine.graph import ZERO, Expr, column, constant, substitute, unknowns
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.program import Program, program
-from thetahat.engine.rows import NO_ROWS, Rows, slices
-from thetahat.model.expansion import expansion
-from thetahat.model.likelihood import Term
-from thetahat.model.problem import Problem
-from thetahat.solve.jeffreys import jeffreys_prior
-from thetahat.solve.newton import first_set
+from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.likelihood.jeffreys.prior import jeffreys_prior
+from thetahat.likelihood.terms import Term
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.chunks import slices
+from thetahat.optimize.trust_region import first_set
 
 _BLOCK = 1 << 21  # numbers held at once
 _FEW_ROWS = 256

@@ -16,11 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import ONE, ZERO, Array, Expr, column, constant, parameter, pick, substitute, unknowns
+from thetahat.engine.algebra import names_in
+from thetahat.engine.graph import ONE, ZERO, Expr, column, constant, parameter, pick, substitute, unknowns
 from thetahat.engine.special.stable import LOG_ROOT_2PI
 from thetahat.families.member import Member
-from thetahat.model.algebra import names_in
-from thetahat.model.problem import Problem
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array
 
 #: The index of the rows that have one level each.
 LEVEL = "#level"

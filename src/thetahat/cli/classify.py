@@ -16,10 +16,10 @@ from thetahat.learn.base import check_count, generator
 from thetahat.learn.folds import cross_validate
 from thetahat.learn.mixed import kind_of_text
 from thetahat.learn.naive_bayes import NaiveBayes
-from thetahat.model.dataset import find_column
 from thetahat.report.plug_in import classifier_text
 from thetahat.studies.observed import frequencies
 from thetahat.tables import Table, make_frame, read, write_csv
+from thetahat.tables.data import find_column
 from thetahat.tables.output import with_blank_rows
 
 _MOST_CLASSES = 1000

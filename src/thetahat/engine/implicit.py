@@ -16,22 +16,11 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import (
-    CONSTANT,
-    ONE,
-    ZERO,
-    Array,
-    Expr,
-    Index,
-    Operand,
-    Primitive,
-    parameter,
-    substitute,
-    walk,
-)
+from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, Operand, Primitive, parameter, substitute, walk
 from thetahat.engine.ops import exp, times, where
-from thetahat.engine.special.bracketing import real_zero, whole_zero
-from thetahat.engine.special.quadrature import LogIntegrand, Nodes, Rule, adaptive, counting, sample
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.quadrature import LogIntegrand, Nodes, Rule, adaptive, counting, sample
+from thetahat.numerics.roots import real_zero, whole_zero
 
 _BOUND = parameter("@")
 _CHUNK = 256  # problems integrated at a time

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import COLUMN, CONSTANT, PARAMETER, PICK, Array, Expr, Index, Mask, Primitive, walk
+from thetahat.engine.graph import COLUMN, CONSTANT, PARAMETER, PICK, Expr, Primitive, walk
 from thetahat.engine.rows import Rows
+from thetahat.numerics.arrays import Array, Index, Mask
 
 #: Problems × rows. An array of 128 KiB or more would come fresh from the system each time, and not from the cache.
 _BLOCK = 8_192

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import CONSTANT, PICK, Array, Expr, Primitive, substitute, walk
+from thetahat.engine.graph import CONSTANT, PICK, Expr, Primitive, substitute, walk
 from thetahat.engine.implicit import blank, compute
 from thetahat.errors import ModelError
+from thetahat.numerics.arrays import Array
 
 _TRIES = 6
 #: Levels are tested at the first few points that are differenced, and then now and again.
@@ -202,3 +203,14 @@ class _Point:
         corners = self._moved({by[0]: h, by[1]: k}) + self._moved({by[0]: -h, by[1]: -k})
         mixed = (corners + 2 * self.value - up - down - right - left) / (2 * h * k)
         return np.where(np.isfinite(mixed), mixed, 0.0)
+
+
+def opaque_functions(roots: Iterable[Expr]) -> list[Opaque]:
+    """The functions under the roots that could not be traced."""
+    found = (node.op.function.owner for node in walk(roots) if isinstance(node.op.function, Derivative))
+    return list(dict.fromkeys(found))
+
+
+def needs_all_rows(roots: Iterable[Expr]) -> bool:
+    """Whether a row's value may depend on the other rows, so that they cannot be sampled, padded or reordered."""
+    return not all(node.op.rowwise for node in walk(roots))

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.polynomial import polynomial
 from scipy import special
 
-from thetahat.engine.graph import CONSTANT, ONE, ZERO, Array, Expr, Operand, Primitive, constant, register
+from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, Operand, Primitive, constant, register
+from thetahat.numerics.arrays import Array
 
 _MINUS_ONE, _HALF, _TWO = constant(-1), constant(0.5), constant(2)
 

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr, Index, walk
+from thetahat.engine.graph import Expr, walk
 from thetahat.engine.interpreter import Interpreter
 from thetahat.engine.rows import Rows
+from thetahat.numerics.arrays import Array, Index
 
 if TYPE_CHECKING:
     from thetahat.engine.kernel.run import Kernel

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr, Index, Mask
+from thetahat.engine.graph import Expr
 from thetahat.errors import FitError
+from thetahat.numerics.arrays import Array, Index, Mask
 
 IN_MEMORY = "If the rows fit in memory, or a sample will do, fit frame.compute() or frame.sample(frac=0.01).compute()."
 
@@ -61,11 +62,6 @@ class Rows:
         columns = {name: values[which] if values.ndim == 2 else values for name, values in self.columns.items()}
         shared = self.weights is None or self.weights.ndim == 1
         return Rows(self.size, columns, self.weights if shared else self.counts(np.array([which]))[0])
-
-
-def slices(count: int, step: int) -> Iterator[slice]:
-    """`count` items, `step` at a time."""
-    return (slice(first, first + step) for first in range(0, count, step))
 
 
 class Excerpt(Rows):

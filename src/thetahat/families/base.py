@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
+from thetahat.numerics.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from thetahat.engine.graph import Array
+from thetahat.numerics.arrays import Array
 
 Values: TypeAlias = "Array | float"
 

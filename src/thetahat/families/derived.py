@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from thetahat.engine.graph import CONSTANT, ONE, ZERO, Array, Expr, Operand, constant, lift
+from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, Operand, constant, lift
 from thetahat.engine.implicit import Integral, compute, free_parts, frozen, root, variable, whole_root
 from thetahat.engine.ops import equal, exp, floor, log, log1mexp, log1p, times, where
 from thetahat.engine.special.stable import greater, lesser
 from thetahat.families.base import Distribution, Support
+from thetahat.numerics.arrays import Array
 
 INF, MINUS_INF = constant(math.inf), constant(-math.inf)
 LOG_HALF = math.log(0.5)

@@ -6,10 +6,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from thetahat.engine.graph import Array, Expr, Operand
+from thetahat.engine.graph import Expr, Operand
 from thetahat.engine.ops import log1mexp
 from thetahat.families.base import REAL, Domain
 from thetahat.families.clues import Clues, Values
+from thetahat.numerics.arrays import Array
 
 Group = Literal["real", "positive", "bounded", "counts"]
 

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Array, Expr, lift
+from thetahat.engine.graph import ZERO, Expr, lift
 from thetahat.engine.implicit import Integral, blank, compute, dependents, variable
 from thetahat.engine.ops import equal, exp, floor, log, logaddexp, times, where
 from thetahat.families.base import Argument, Domain, Sample, Support
@@ -16,6 +16,7 @@ from thetahat.families.clues import Clues, Values
 from thetahat.families.derived import INF, MINUS_INF, Derived, is_finite
 from thetahat.families.family import Family, Spelling
 from thetahat.families.registry import FAMILIES
+from thetahat.numerics.arrays import Array
 
 
 class Member(Derived):

@@ -16,14 +16,15 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import COLUMN, CONSTANT, ONE, PICK, ZERO, Array, Expr, constant, pick, substitute, unknowns
+from thetahat.engine.graph import COLUMN, CONSTANT, ONE, PICK, ZERO, Expr, constant, pick, substitute, unknowns
 from thetahat.engine.implicit import Integral, variable
 from thetahat.engine.ops import equal, lgamma, log, polygamma, times, where
-from thetahat.engine.special.quadrature import counting
 from thetahat.engine.special.stable import log_gamma_ratio
 from thetahat.families.base import COUNT, NON_NEGATIVE, POSITIVE, Argument, Distribution, Sample, Support
 from thetahat.families.member import Member
 from thetahat.families.registry import FAMILIES
+from thetahat.numerics.arrays import Array
+from thetahat.numerics.quadrature import counting
 
 Evaluate = Callable[[Expr], Array]
 #: Pairs (weight, x) such that one row's expected information is Σ weight·∇x·∇xᵀ.

@@ -12,28 +12,29 @@ from functools import partial
 
 import numpy as np
 
-from thetahat.diagnosis.batches import PlainPeaks
-from thetahat.engine.graph import Array, Index
+from thetahat.engine.kinks import has_change_points
+from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import crowd
 from thetahat.errors import DataError, Error, FitError
+from thetahat.estimate.diagnosis.batches import PlainPeaks
+from thetahat.estimate.optimum import Solution
+from thetahat.estimate.search import few_guesses, is_simple
+from thetahat.estimate.starts.least_squares import is_least_squares, regress
 from thetahat.findings import Finding
 from thetahat.fitting.fit import fit_prepared, problem_for
 from thetahat.fitting.groups import Groups
 from thetahat.fitting.result import Fit
 from thetahat.fitting.settled import Outcome, Settled
-from thetahat.model.dataset import Dataset
-from thetahat.model.functions import needs_all_rows
-from thetahat.model.likelihood import has_change_points
-from thetahat.model.model import Model
-from thetahat.model.observation import arguments_of, expressions_of
-from thetahat.model.problem import Problem, prepare
-from thetahat.solve.least_squares import is_least_squares, regress
-from thetahat.solve.maximise import best_of, maximise
-from thetahat.solve.newton import Ascent
-from thetahat.solve.objective import criterion
-from thetahat.solve.search import few_guesses, is_simple
-from thetahat.solve.solution import Solution
+from thetahat.language.factor import arguments_of, expressions_of
+from thetahat.language.model import Model
+from thetahat.language.prepare import prepare
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index
+from thetahat.optimize.maximise import best_of, maximise
+from thetahat.optimize.trust_region import Ascent
 from thetahat.tables import Table
+from thetahat.tables.data import Dataset
 from thetahat.work import Workers, run_each
 
 #: Up to this many groups are each searched in full.

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from thetahat.engine.graph import Array
 from thetahat.engine.tracing import Traced
 from thetahat.errors import DataError, FitError, ModelError, suggestion
+from thetahat.estimate.optimum import Solution
 from thetahat.findings import warn
 from thetahat.fitting.fit import fit_prepared
-from thetahat.model.binding import CONSTANTS
-from thetahat.model.problem import prepare
-from thetahat.solve.solution import Solution
+from thetahat.language.prepare import prepare
+from thetahat.language.statements import CONSTANTS
+from thetahat.numerics.arrays import Array
 
 _NOISE = "noise_"
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import Index
 from thetahat.errors import DataError, listing
 from thetahat.findings import Finding, all_clear, warn
 from thetahat.fitting.batches import Job, fit_groups
 from thetahat.fitting.result import Fit
 from thetahat.fitting.settled import Figures, Outcome
-from thetahat.model.dataset import find_column
+from thetahat.numerics.arrays import Index
 from thetahat.tables import Table, make_frame, read
+from thetahat.tables.data import find_column
 from thetahat.work import Workers
 
 

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.diagnosis.impossible import why_impossible
-from thetahat.diagnosis.verdict import examine
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import ModelError
+from thetahat.estimate.diagnosis.diagnose import examine
+from thetahat.estimate.diagnosis.impossible import why_impossible
+from thetahat.estimate.search import search
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
-from thetahat.model.dataset import Dataset
-from thetahat.model.model import Model, numbers_by_name
-from thetahat.model.observation import arguments_of
-from thetahat.model.problem import Problem, prepare
+from thetahat.language.factor import arguments_of
+from thetahat.language.model import Model, numbers_by_name
+from thetahat.language.prepare import prepare
+from thetahat.likelihood.transformed import Problem
 from thetahat.options import check_seed
-from thetahat.solve.search import search
+from thetahat.tables.data import Dataset
 from thetahat.tables.sources import dask_collection
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.graph import Index, Mask
 from thetahat.engine.rows import Rows
-from thetahat.model.binding import Binding
-from thetahat.model.dataset import Dataset, codes_of
+from thetahat.language.binding import Binding
+from thetahat.numerics.arrays import Index, Mask
+from thetahat.tables.data import Dataset, codes_of
 
 
 class Groups:

@@ -9,24 +9,25 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from thetahat.diagnosis.adequacy import adequacy
-from thetahat.diagnosis.impossible import why_impossible
-from thetahat.diagnosis.verdict import examine
-from thetahat.engine.graph import Array
 from thetahat.engine.rows import IN_MEMORY, Rows, refuse_excerpt
 from thetahat.errors import ModelError
+from thetahat.estimate.diagnosis.adequacy import adequacy
+from thetahat.estimate.diagnosis.diagnose import examine
+from thetahat.estimate.diagnosis.impossible import why_impossible
+from thetahat.estimate.partitioned import search_partitions
+from thetahat.estimate.search import search
 from thetahat.findings import Finding, all_clear
 from thetahat.fitting.result import Fit
-from thetahat.model.dataset import Dataset
-from thetahat.model.model import numbers_by_name
-from thetahat.model.partitions import PLACE, PartitionedRows, prepare_partitions
-from thetahat.model.problem import Problem
-from thetahat.solve.maximise import maximise
-from thetahat.solve.partitions import PartitionedProblem, search_partitions
-from thetahat.solve.search import search
+from thetahat.inference.bootstrap import Resampling
+from thetahat.inference.intervals import Interval
+from thetahat.language.model import numbers_by_name
+from thetahat.likelihood.partitioned.likelihood import PartitionedProblem
+from thetahat.likelihood.partitioned.rows import PLACE, PartitionedRows, prepare_partitions
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array
+from thetahat.optimize.maximise import maximise
 from thetahat.tables import Table
-from thetahat.uncertainty.bootstrap import Resampling
-from thetahat.uncertainty.intervals import Interval
+from thetahat.tables.data import Dataset
 from thetahat.work import Workers
 
 _TABLE = Table((), 0, (), kind="pandas")

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Mask
+from thetahat.estimate.optimum import Solution
 from thetahat.findings import Finding
-from thetahat.model.problem import Problem
-from thetahat.solve.maximise import best_of, jiggled, maximise
-from thetahat.solve.newton import first_set
-from thetahat.solve.objective import Criterion, criterion
-from thetahat.solve.solution import Solution, invert, units
+from thetahat.likelihood.base import Criterion
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.curvature import invert, units
+from thetahat.optimize.maximise import best_of, jiggled, maximise
+from thetahat.optimize.trust_region import first_set
 
 #: Past this many parameters the covariance is not stored, but found again from the data.
 _MOST_STORED = 500

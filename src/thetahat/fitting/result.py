@@ -11,25 +11,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from thetahat.diagnosis.adequacy import adequacy
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.algebra import names_in
+from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError
+from thetahat.estimate.diagnosis.adequacy import adequacy
+from thetahat.estimate.optimum import Solution
 from thetahat.findings import Finding, all_clear, warn_of
-from thetahat.model.algebra import names_in
-from thetahat.model.dataset import Dataset
-from thetahat.model.targets import target_of
+from thetahat.inference.bootstrap import Resampling, clusters_of
+from thetahat.inference.calibration import relative_cost
+from thetahat.inference.intervals import Interval, intervals
+from thetahat.inference.profiles import Peaks
+from thetahat.inference.standard_errors import standard_errors
+from thetahat.likelihood.targets import target_of
+from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
-from thetahat.solve.solution import Solution
-from thetahat.uncertainty.bootstrap import Resampling, clusters_of
-from thetahat.uncertainty.calibration import relative_cost
-from thetahat.uncertainty.errors import standard_errors
-from thetahat.uncertainty.intervals import Interval, intervals
-from thetahat.uncertainty.profiles import Peaks
+from thetahat.tables.data import Dataset
 from thetahat.work import Workers
 
 if TYPE_CHECKING:
-    from thetahat.uncertainty.latents import LatentEstimate
-    from thetahat.uncertainty.outcome import Test
+    from thetahat.inference.test_result import Test
+    from thetahat.predict.latents import LatentEstimate
 
 #: Printing profiles every quantity up to this many rows × quantities × parameters, and this many quantities.
 _PRINT_WORK, _PRINT_COUNT = 1_000_000, 30
@@ -131,13 +132,13 @@ class Fit:
         """Each latent, such as "u[north]" -> its conditional `estimate` and `se`. Empty if the model has none."""
         if not self.solution.problem.integrated:
             return {}
-        from thetahat.uncertainty.latents import latent_estimates
+        from thetahat.predict.latents import latent_estimates
 
         return latent_estimates(self.solution)
 
     def memberships(self, new: object = None) -> Any:
         """For a mixture: a frame of each row's probability of belonging to each component."""
-        from thetahat.uncertainty.memberships import memberships
+        from thetahat.predict.memberships import memberships
 
         return memberships(self.solution, self.dataset, new)
 
@@ -242,7 +243,7 @@ class Fit:
         `method` is "chi2" or "simulation". "auto" simulates at a boundary and where a parameter vanishes under the
         null, and corrects for a small sample.
         """
-        from thetahat.uncertainty.significance import of_constraints, of_nested
+        from thetahat.inference.significance import of_constraints, of_nested
 
         plan = self._resampling(reps, None, None, seed, None)
         if isinstance(null, Fit):
@@ -254,7 +255,7 @@ class Fit:
 
     def goodness(self, *, reps: int | None = None, seed: int | None = None) -> Test:
         """An Anderson-Darling test of the family, with a simulated p-value that allows for the estimation."""
-        from thetahat.uncertainty.goodness import goodness
+        from thetahat.inference.goodness import goodness
 
         found = goodness(self.solution, self._resampling(reps, None, None, seed, None))
         warn_of(finding for finding in found.findings if finding not in self.solution.findings)
@@ -266,25 +267,25 @@ class Fit:
         Its columns are mean, mean_low and mean_high (a band for the mean), low and high (a band for a new
         observation), noise_variance and parameter_variance.
         """
-        from thetahat.uncertainty.prediction import predict
+        from thetahat.predict.prediction import predict
 
         return predict(self.solution, self.dataset, new, level, response, self.seed)
 
     def log_predictive(self, new: object = None) -> Array:
         """The log density, or log probability, of each row of `new` at the estimate."""
-        from thetahat.uncertainty.pointwise import log_predictive
+        from thetahat.predict.pointwise import log_predictive
 
         return log_predictive(self.solution, self.dataset, new)
 
     def scores(self) -> Array:
         """The gradient of each fitted row's log-likelihood at the estimate: rows × `names`."""
-        from thetahat.uncertainty.pointwise import scores
+        from thetahat.predict.pointwise import scores
 
         return scores(self.solution)
 
     def simulate(self, new: object = None, *, reps: int = 1, seed: int | None = None) -> Any:
         """A frame of data drawn from the fitted model, at the rows of `new`, by default the fitted ones."""
-        from thetahat.uncertainty.pointwise import simulated_table
+        from thetahat.predict.pointwise import simulated_table
 
         return simulated_table(self.solution, self.dataset, new, reps, self.seed if seed is None else seed)
 
@@ -295,7 +296,7 @@ class Fit:
 
         With `observed`, the given response is one new measurement, and the interval allows for its noise.
         """
-        from thetahat.uncertainty.inversion import invert
+        from thetahat.predict.inversion import invert
 
         return invert(self.solution, self.dataset, column, given, level, observed, self.seed)
 

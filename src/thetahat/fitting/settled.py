@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.diagnosis.batches import PlainPeaks
-from thetahat.engine.graph import Array, Index
+from thetahat.estimate.diagnosis.batches import PlainPeaks
 from thetahat.findings import Finding
 from thetahat.fitting.groups import Groups
 from thetahat.fitting.result import Fit
+from thetahat.numerics.arrays import Array, Index
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,9 @@ from scipy import fft, ndimage, special
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from thetahat.engine.rows import slices
 from thetahat.learn.base import Floats, Indices
 from thetahat.learn.covariance import LOG_2PI
+from thetahat.numerics.chunks import slices
 
 EXACT_ROWS = 5000  # more distinct rows than this are binned, in one or two dimensions
 PAIRS = 2**20  # kernel values held at once

@@ -15,14 +15,14 @@ from thetahat.errors import DataError, FitWarning, ModelError, listing, suggesti
 from thetahat.families import FAMILIES
 from thetahat.findings import Finding
 from thetahat.fitting.each import fit_each
+from thetahat.language.binding import bind
+from thetahat.language.model import Model
+from thetahat.language.prepare import prepare
 from thetahat.learn.base import Flags, Floats, Indices, Sample
 from thetahat.learn.bounds import check_within, read_bounds
 from thetahat.learn.conditionals import Conditional, Settings, lacking
 from thetahat.learn.kde import KDE
 from thetahat.learn.mixed import Mixed
-from thetahat.model.binding import bind
-from thetahat.model.model import Model
-from thetahat.model.problem import prepare
 
 
 class Refitted(Conditional):

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from thetahat.engine.graph import Array
+from thetahat.numerics.arrays import Array
 from thetahat.report import canvas
 from thetahat.report.canvas import DATA, GUIDE, colour, label, legend
 from thetahat.report.text import model_title

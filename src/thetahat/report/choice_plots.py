@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from thetahat.engine.graph import Array
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.fitting.result import Fit
+from thetahat.numerics.arrays import Array
+from thetahat.predict.views.empirical import is_multiplicative
+from thetahat.predict.views.marginal import Marginal, marginal_of
 from thetahat.report import canvas
 from thetahat.report.choice import CRITERIA, one_line
-from thetahat.uncertainty.views.empirical import is_multiplicative
-from thetahat.uncertainty.views.marginal import Marginal, marginal_of
 
 if TYPE_CHECKING:
     from thetahat.selection.choice import Choice

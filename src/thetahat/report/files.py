@@ -19,9 +19,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetahat.engine.graph import Array
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.findings import Finding
+from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
 
 FORMAT, VERSION = "thetahat", 1

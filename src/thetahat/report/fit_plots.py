@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 from thetahat.errors import FitError, ModelError, listing, suggestion
 from thetahat.families.combinators.affine import Shifted
 from thetahat.families.vector import Categorical, Part
-from thetahat.model.new_rows import choose_response
+from thetahat.language.new_rows import choose_response
 from thetahat.options import check_level
+from thetahat.predict.views.marginal import Marginal, marginal_of
+from thetahat.predict.views.parameters import Profile, category_shares, profile_of
+from thetahat.predict.views.regression import Regression
 from thetahat.report import canvas, marginal_plots, regression_plots
 from thetahat.report.text import model_title
-from thetahat.uncertainty.views.marginal import Marginal, marginal_of
-from thetahat.uncertainty.views.parameters import Profile, category_shares, profile_of
-from thetahat.uncertainty.views.regression import Regression
 
 if TYPE_CHECKING:
     from thetahat.fitting.result import Fit

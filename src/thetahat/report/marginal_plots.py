@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from thetahat.engine.graph import Array
+from thetahat.numerics.arrays import Array
+from thetahat.predict.views.empirical import is_multiplicative
+from thetahat.predict.views.marginal import Marginal, Quantiles
 from thetahat.report.canvas import DATA, FILL, MODEL, band, colour, dots, label, legend, log_axis
-from thetahat.uncertainty.views.empirical import is_multiplicative
-from thetahat.uncertainty.views.marginal import Marginal, Quantiles
 
 _PERCENTS = np.array([50, 10, 90, 1, 99, 0.1, 99.9, 0.01, 99.99, 0.001, 99.999, 1e-4, 25, 75, 5, 95, 2, 98, 0.5, 0.2])
 _MOST_MARKS = 500

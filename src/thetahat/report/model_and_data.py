@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine.rows import Rows
-from thetahat.model.binding import ROW, bind
-from thetahat.model.dataset import Dataset, codes_of
-from thetahat.model.model import Model
-from thetahat.model.syntax import parse
+from thetahat.language.binding import ROW, bind
+from thetahat.language.model import Model
+from thetahat.language.syntax import parse
 from thetahat.plain import plain
 from thetahat.report.files import from_lists, to_lists
 from thetahat.tables import Table
 from thetahat.tables.columns import Labels, Numbers
+from thetahat.tables.data import Dataset, codes_of
 
 Functions = Mapping[str, Callable[..., object]] | None
 

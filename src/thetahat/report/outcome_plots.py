@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from thetahat.report import canvas
 
 if TYPE_CHECKING:
-    from thetahat.uncertainty.intervals import Interval
-    from thetahat.uncertainty.outcome import Test
+    from thetahat.inference.intervals import Interval
+    from thetahat.inference.test_result import Test
 
 
 def plot_interval(interval: Interval, ax: Axes | None) -> Figure:

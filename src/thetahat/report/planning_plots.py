@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from thetahat.engine.graph import Array
+from thetahat.numerics.arrays import Array
 from thetahat.report import canvas
 from thetahat.report.planning_text import aim
 from thetahat.report.text import model_title

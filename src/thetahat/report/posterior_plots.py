@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator
 
 from thetahat.bayes.pictures import bands_along, density_curves
 from thetahat.bayes.summaries import values_of
-from thetahat.engine.graph import Array
 from thetahat.errors import FitError, ModelError, listing, suggestion
+from thetahat.numerics.arrays import Array
 from thetahat.report import canvas
 from thetahat.report.text import model_title
 

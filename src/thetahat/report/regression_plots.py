@@ -10,11 +10,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
-from thetahat.engine.graph import Array, Index
-from thetahat.model.new_rows import positions
+from thetahat.language.new_rows import positions
+from thetahat.numerics.arrays import Array, Index
+from thetahat.predict.views.empirical import is_multiplicative
+from thetahat.predict.views.regression import Curve, Regression
 from thetahat.report.canvas import DATA, GUIDE, MODEL, band, categories, colour, dots, label, legend, log_axis
-from thetahat.uncertainty.views.empirical import is_multiplicative
-from thetahat.uncertainty.views.regression import Curve, Regression
 
 _MOST_POINTS = 50_000
 _GOLDEN = (5**0.5 - 1) / 2

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import Array
 from thetahat.errors import ModelError
 from thetahat.fitting.fit import problem_for
 from thetahat.fitting.restore import Optimum, describe, rebuild
 from thetahat.fitting.result import Fit
+from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
 from thetahat.report.files import FilePath, findings_from, from_lists, to_lists, write_saved
 from thetahat.report.model_and_data import Functions, called_functions, model_entries, reopened

@@ -15,13 +15,13 @@ import narwhals as nw
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Array, Mask
 from thetahat.errors import FitWarning, ModelError
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
-from thetahat.model.syntax import Node, parse
+from thetahat.inference.intervals import Interval, check_request
+from thetahat.language.syntax import Node, parse
+from thetahat.numerics.arrays import Array, Mask
 from thetahat.options import check_level
-from thetahat.uncertainty.intervals import Interval, check_request
 
 if TYPE_CHECKING:
     from thetahat.bayes.result import Posterior

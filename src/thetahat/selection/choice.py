@@ -14,13 +14,13 @@ import numpy as np
 from thetahat.errors import FitError, listing
 from thetahat.findings import Finding, all_clear
 from thetahat.fitting.result import Fit
-from thetahat.model.dataset import Dataset
+from thetahat.inference.intervals import Interval
 from thetahat.plain import plain
 from thetahat.resolution import CodeLength
 from thetahat.selection.adequacy import adequacy, poor_best
 from thetahat.selection.scoring import Entry
+from thetahat.tables.data import Dataset
 from thetahat.tables.output import indexed_like
-from thetahat.uncertainty.intervals import Interval
 
 if TYPE_CHECKING:
     from thetahat.bayes.result import Posterior

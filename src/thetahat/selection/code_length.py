@@ -8,12 +8,12 @@ from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import column, column_names
 from thetahat.engine.rows import Rows
 from thetahat.fitting.result import Fit
-from thetahat.model.observation import Observation
-from thetahat.model.problem import Problem
+from thetahat.language.factor import Observation
+from thetahat.likelihood.transformed import Problem
+from thetahat.optimize.trust_region import first_set
+from thetahat.predict.predictive import on_rows
 from thetahat.resolution import CodeLength, recorded_step
 from thetahat.selection.responses import event_widths
-from thetahat.solve.newton import first_set
-from thetahat.uncertainty.predictive import on_rows
 
 
 def parameter_count(fit: Fit) -> int:

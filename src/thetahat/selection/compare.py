@@ -8,7 +8,6 @@ from typing import Any
 
 from thetahat.errors import DataError
 from thetahat.findings import warn_of
-from thetahat.model.dataset import find_column
 from thetahat.options import check_seed
 from thetahat.selection.choice import Choice, in_order
 from thetahat.selection.entrants import Entrant, Functions, named_texts, on_common_rows, share_fixed
@@ -16,6 +15,7 @@ from thetahat.selection.folds import Splitting
 from thetahat.selection.responses import check_responses
 from thetahat.selection.scoring import CRITERIA, Judge, check_criterion, failed
 from thetahat.tables import Table, read
+from thetahat.tables.data import find_column
 from thetahat.work import Workers, run_each
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.engine.graph import Mask
 from thetahat.errors import DataError, ModelError, suggestion
-from thetahat.model.binding import bind, response_names
-from thetahat.model.dataset import Dataset
-from thetahat.model.model import Model
-from thetahat.model.new_rows import positions
-from thetahat.model.problem import model_text, prepare
+from thetahat.language.binding import bind, response_names
+from thetahat.language.model import Model
+from thetahat.language.new_rows import positions
+from thetahat.language.prepare import model_text, prepare
+from thetahat.numerics.arrays import Mask
 from thetahat.tables import Table
+from thetahat.tables.data import Dataset
 
 Functions = Mapping[str, Callable[..., object]] | None
 #: A model on its rows, or why those rows cannot come from it.

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Index, Mask
 from thetahat.errors import DataError, ModelError
-from thetahat.model.dataset import Dataset, find_column
-from thetahat.model.new_rows import positions
+from thetahat.language.new_rows import positions
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
+from thetahat.tables.data import Dataset, find_column
 
 FOLDS, HOLDOUT = 10, 0.25
 #: The most folds × rows.

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Index, Mask
-from thetahat.model.problem import Problem
-from thetahat.solve.maximise import maximise
-from thetahat.solve.newton import Ascent, first_set
-from thetahat.solve.objective import Objective, criterion
-from thetahat.solve.solution import invert, scaled_spectrum, units
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import invert, scaled_spectrum, units
+from thetahat.optimize.maximise import maximise
+from thetahat.optimize.objective import Objective
+from thetahat.optimize.trust_region import Ascent, first_set
 
 _ROUNDS, _SETTLED, _NUDGE = 50, 1e-7, 1e-4
 

@@ -10,7 +10,6 @@ import numpy as np
 from thetahat.engine.graph import parameter
 from thetahat.findings import Finding, warn_of
 from thetahat.fitting.result import Fit
-from thetahat.model.dataset import find_column
 from thetahat.selection.choice import Choice, in_order
 from thetahat.selection.compare import choose
 from thetahat.selection.entrants import Entrant
@@ -18,6 +17,7 @@ from thetahat.selection.folds import Splitting
 from thetahat.selection.scoring import BAYESIAN, CRITERIA, Entry, Judge, check_criterion
 from thetahat.selection.suitable import OWN_UNITS, Variable
 from thetahat.tables import read
+from thetahat.tables.data import find_column
 from thetahat.work import Workers
 
 #: A family that takes the units for granted is listed only if it is this close to the best.

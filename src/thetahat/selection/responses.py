@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine.graph import COLUMN, Array, Expr, column, column_names, substitute
+from thetahat.engine.graph import COLUMN, Expr, column, column_names, substitute
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
 from thetahat.families.vector import Part
-from thetahat.model.dataset import Dataset
-from thetahat.model.model import Model
-from thetahat.model.observation import Observation
-from thetahat.uncertainty.predictive import on_rows
+from thetahat.language.factor import Observation
+from thetahat.language.model import Model
+from thetahat.numerics.arrays import Array
+from thetahat.predict.predictive import on_rows
+from thetahat.tables.data import Dataset
 
 
 class _Response(NamedTuple):

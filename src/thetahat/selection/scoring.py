@@ -13,14 +13,14 @@ from thetahat.errors import DataError, FitError, ModelError, listing, suggestion
 from thetahat.findings import Finding, all_clear
 from thetahat.fitting.fit import fit_prepared
 from thetahat.fitting.result import Fit
-from thetahat.model.dataset import Dataset
-from thetahat.model.model import Model
+from thetahat.language.model import Model
 from thetahat.resolution import CodeLength
 from thetahat.selection.code_length import code_length, parameter_count
 from thetahat.selection.entrants import Entrant
 from thetahat.selection.folds import Folds
 from thetahat.selection.training import climb
 from thetahat.selection.validation import Losses, unlearnt, validate
+from thetahat.tables.data import Dataset
 
 if TYPE_CHECKING:
     from thetahat.bayes.result import Posterior

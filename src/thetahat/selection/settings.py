@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Mask
+from thetahat.engine.algebra import names_in
 from thetahat.errors import ModelError, suggestion
-from thetahat.model.algebra import names_in
-from thetahat.model.model import Model
-from thetahat.model.new_rows import covariates
-from thetahat.model.problem import Problem
-from thetahat.model.syntax import Node, parse
+from thetahat.language.model import Model
+from thetahat.language.new_rows import covariates
+from thetahat.language.syntax import Node, parse
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Mask
 from thetahat.selection.entrants import Entrant
 
 STEPS, NOISE = "steps", "noise"

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thetahat.engine.graph import Array
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.families import FAMILIES
 from thetahat.findings import Finding
-from thetahat.model.binding import CONSTANTS
-from thetahat.model.dataset import find_column
-from thetahat.model.laws import no_family
-from thetahat.model.problem import prepare
-from thetahat.model.syntax import parse
+from thetahat.language.factor_builder import no_family
+from thetahat.language.prepare import prepare
+from thetahat.language.statements import CONSTANTS
+from thetahat.language.syntax import parse
+from thetahat.numerics.arrays import Array
+from thetahat.predict.predictive import on_rows
 from thetahat.tables import Table
-from thetahat.uncertainty.predictive import on_rows
+from thetahat.tables.data import find_column
 
 #: Families that take the values to be proportions, or angles in radians.
 OWN_UNITS = ("beta", "von_mises")

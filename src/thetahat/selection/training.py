@@ -7,15 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import Array, Mask, column_names, unknowns
+from thetahat.engine.graph import column_names, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError, suggestion
-from thetahat.model.new_rows import covariates
-from thetahat.model.problem import Problem
-from thetahat.solve.candidates import behind_link
-from thetahat.solve.maximise import maximise
-from thetahat.solve.newton import Ascent, ascend
-from thetahat.solve.objective import criterion
+from thetahat.estimate.starts.candidates import behind_link
+from thetahat.language.new_rows import covariates
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Mask
+from thetahat.optimize.maximise import maximise
+from thetahat.optimize.trust_region import Ascent, ascend
 from thetahat.work import progress
 
 #: Each row is copied at least this often, and the noisy table holds at most this many numbers.

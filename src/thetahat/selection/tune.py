@@ -8,15 +8,18 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetahat.engine.graph import Array
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, FitError, ModelError, listing
+from thetahat.estimate.search import generic_points, is_simple
 from thetahat.findings import Finding, warn_of
 from thetahat.fitting.fit import fit_prepared, problem_for
 from thetahat.fitting.result import Fit
-from thetahat.model.dataset import Dataset, find_column
-from thetahat.model.model import Model, numbers_by_name
-from thetahat.model.problem import model_text
+from thetahat.language.model import Model, numbers_by_name
+from thetahat.language.prepare import model_text
+from thetahat.likelihood.build import criterion as objective_of
+from thetahat.numerics.arrays import Array
+from thetahat.optimize.maximise import best_of
+from thetahat.optimize.trust_region import Ascent, first_set
 from thetahat.options import check_seed
 from thetahat.selection import settings
 from thetahat.selection.entrants import Entrant, Functions, on_common_rows, unknown_names
@@ -27,11 +30,8 @@ from thetahat.selection.settings import NOISE, STEPS
 from thetahat.selection.training import NoisyInputs, climb, descend, input_names, slope_mask
 from thetahat.selection.tuning import Tuning
 from thetahat.selection.validation import unlearnt, validate
-from thetahat.solve.maximise import best_of
-from thetahat.solve.newton import Ascent, first_set
-from thetahat.solve.objective import criterion as objective_of
-from thetahat.solve.search import generic_points, is_simple
 from thetahat.tables import read
+from thetahat.tables.data import Dataset, find_column
 
 #: A model that may have several maxima is searched in full at this many settings.
 _SEARCHED = 3

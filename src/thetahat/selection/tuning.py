@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import Array, constant
+from thetahat.engine.graph import constant
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.fitting.result import Fit
-from thetahat.model.dataset import Dataset
-from thetahat.model.new_rows import aligned, choose_response, covariates, new_rows
-from thetahat.model.problem import Problem
+from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
 from thetahat.plain import plain
+from thetahat.predict.predictive import scalar
+from thetahat.tables.data import Dataset
 from thetahat.tables.output import indexed_like
-from thetahat.uncertainty.predictive import scalar
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Index, Mask
 from thetahat.engine.rows import Rows
 from thetahat.errors import listing
 from thetahat.findings import Finding
-from thetahat.model.problem import Problem
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import scaled_spectrum
 from thetahat.selection.folds import Folds
-from thetahat.solve.objective import criterion
-from thetahat.solve.solution import scaled_spectrum
 from thetahat.work import progress
 
 _BLOCK = 1 << 21  # numbers held at once

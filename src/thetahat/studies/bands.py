@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine.graph import Array
 from thetahat.errors import ModelError
+from thetahat.numerics.arrays import Array
 
 
 class Band(NamedTuple):

@@ -8,15 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.graph import CONSTANT, Array, column, column_names
+from thetahat.engine.graph import CONSTANT, column, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
 from thetahat.families.derived import Derived
-from thetahat.model.dataset import Dataset, find_column
-from thetahat.model.new_rows import positions
-from thetahat.model.observation import Observation
-from thetahat.model.problem import Problem
-from thetahat.model.schemes import EXACT, schemes, stated_edges, stated_name
+from thetahat.language.factor import Observation
+from thetahat.language.new_rows import positions
+from thetahat.likelihood.information.schemes import EXACT, schemes, stated_edges, stated_name
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array
+from thetahat.tables.data import Dataset, find_column
 
 #: A time of right-censoring, the name of a column of them, or a pair (low, high) of those.
 Censoring = float | str | tuple[float | str | None, float | str | None] | None

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Index
 from thetahat.errors import DataError, FitError, ModelError, listing
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.fitting.result import Fit
-from thetahat.model.information import expected_information, row_information
-from thetahat.model.likelihood import Likelihood
-from thetahat.model.new_rows import positions
+from thetahat.language.new_rows import positions
+from thetahat.likelihood.information.expected import expected_information, row_information
+from thetahat.likelihood.terms import Likelihood
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.curvature import units
+from thetahat.optimize.trust_region import first_set
 from thetahat.options import check_seed, whole_number
 from thetahat.plain import plain
-from thetahat.solve.newton import first_set
-from thetahat.solve.solution import units
 from thetahat.studies.censoring import Censoring, state_like
 from thetahat.studies.exchange import Choice
 from thetahat.studies.information import check_size, checked

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, digamma, gammaln, kl_div, log_expit, rel_entr
 
-from thetahat.engine.graph import CONSTANT, ZERO, Array, Expr, Mask, column_names, constant
+from thetahat.engine.graph import CONSTANT, ZERO, Expr, column_names, constant
 from thetahat.engine.implicit import Integral, variable
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import DataError, FitError, ModelError, listing
@@ -20,11 +20,20 @@ from thetahat.families.member import Member
 from thetahat.families.vector import Categorical
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
-from thetahat.model.binding import bind
-from thetahat.model.dataset import Dataset, Levels, codes_of
-from thetahat.model.expectation import Given, at_points, by_case, components, continuous_points, points, tanh_sinh
-from thetahat.model.new_rows import aligned, choose_response, covariates, new_rows
+from thetahat.language.binding import bind
+from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
+from thetahat.likelihood.information.expectation import (
+    Given,
+    at_points,
+    by_case,
+    components,
+    continuous_points,
+    points,
+    tanh_sinh,
+)
+from thetahat.numerics.arrays import Array, Mask
 from thetahat.studies.setting import setting
+from thetahat.tables.data import Dataset, Levels, codes_of
 
 _Y, _LOWER, _UPPER, _ROW = (variable() for _ in range(4))
 #: It reaches tail probabilities of 1e-275, since a log ratio may grow almost as fast as a tail falls.

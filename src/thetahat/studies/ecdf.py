@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from thetahat.engine.graph import Array
 from thetahat.errors import DataError, listing
 from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
 from thetahat.plain import plain
 from thetahat.studies.bands import Band, check_shares

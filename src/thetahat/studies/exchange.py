@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Index
+from thetahat.numerics.arrays import Array, Index
 
 #: Keeps the matrix invertible while too few rows are chosen. An even spread of the runs has the identity.
 _RIDGE = 1e-8

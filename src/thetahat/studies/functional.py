@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from thetahat.engine.graph import Array
 from thetahat.errors import DataError, FitError, ModelError, suggestion
 from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.inference.intervals import Interval
+from thetahat.numerics.arrays import Array
 from thetahat.options import check_level, check_seed
 from thetahat.plain import plain
 from thetahat.studies.observed import observe
 from thetahat.studies.statistics import Statistic
 from thetahat.tables import make_frame
-from thetahat.uncertainty.intervals import Interval
 from thetahat.work import Workers, run_each
 
 _METHODS = ("bca", "percentile", "basic")

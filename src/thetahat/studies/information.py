@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.diagnosis.ridges import determined_combinations
-from thetahat.engine.graph import Array
 from thetahat.engine.rows import NO_ROWS
 from thetahat.errors import FitError, ModelError, listing
+from thetahat.estimate.diagnosis.ridges import determined_combinations
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.fitting.result import Fit
-from thetahat.model.information import expected_information, why_no_information
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.information.expected import expected_information, why_no_information
+from thetahat.numerics.arrays import Array
+from thetahat.numerics.curvature import units
 from thetahat.options import check_seed, whole_number
 from thetahat.plain import plain
-from thetahat.solve.objective import criterion
-from thetahat.solve.solution import units
 from thetahat.studies.censoring import Censoring
 from thetahat.studies.precision import Precision, parameter_gradients, standard_errors, target_gradients
 from thetahat.studies.setting import MAX_N, Setting, setting

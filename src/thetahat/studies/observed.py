@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.engine.graph import Array
 from thetahat.errors import DataError, listing
-from thetahat.model.dataset import find_column
+from thetahat.numerics.arrays import Array
 from thetahat.tables import Table, read
+from thetahat.tables.data import find_column
 
 
 @dataclass(frozen=True)

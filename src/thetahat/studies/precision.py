@@ -9,9 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Mask
 from thetahat.errors import FitError
-from thetahat.solve.solution import on_ridges, scaled_spectrum, units
+from thetahat.estimate.optimum import on_ridges
+from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.curvature import scaled_spectrum, units
 from thetahat.studies.setting import Setting
 
 #: An eigenvalue of the information, at a unit diagonal, that is only rounding error; for each parameter.

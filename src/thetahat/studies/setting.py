@@ -9,25 +9,28 @@ from functools import cached_property
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr, Index, Mask, column, column_names, unknowns
+from thetahat.engine.graph import Expr, column, column_names, unknowns
 from thetahat.engine.rows import NO_ROWS, Excerpt, Rows, refuse_excerpt
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.families.member import holds
 from thetahat.families.vector import Part
 from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
-from thetahat.model.binding import Binding, bind, response_names
-from thetahat.model.dataset import Dataset, find_column, load
-from thetahat.model.model import Model, numbers_by_name
-from thetahat.model.new_rows import covariates, new_rows
-from thetahat.model.problem import Problem, model_text
-from thetahat.model.simulation import Simulator
-from thetahat.model.syntax import parse
-from thetahat.model.targets import target_of
-from thetahat.model.vector_text import is_vector
+from thetahat.language.binding import Binding, bind, response_names
+from thetahat.language.loading import load
+from thetahat.language.model import Model, numbers_by_name
+from thetahat.language.new_rows import covariates, new_rows
+from thetahat.language.prepare import model_text
+from thetahat.language.syntax import parse
+from thetahat.language.vector_text import is_vector
+from thetahat.likelihood.simulation import Simulator
+from thetahat.likelihood.targets import target_of
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.options import whole_number
 from thetahat.studies.censoring import recorded, state
 from thetahat.tables import Table, read
+from thetahat.tables.data import Dataset, find_column
 
 MAX_N = 10**15
 #: Rows that are spelt out one by one, as those with a latent each must be.

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Index
 from thetahat.errors import ModelError, listing, suggestion
+from thetahat.numerics.arrays import Array, Index
 from thetahat.studies.bands import check_shares
 from thetahat.studies.observed import Observed
 

@@ -32,10 +32,10 @@ def host() -> tuple[str, str]:
     llvm.initialize_native_asmprinter()
     features = llvm.get_host_cpu_features()
     disabled = os.environ.get("THETAHAT_DISABLE_CPU_FEATURES", "").replace(",", " ").split()
-    for name in features:
-        if name.startswith(tuple(disabled)):
-            features[name] = False
-    return llvm.get_host_cpu_name(), features.flatten()
+    kept = [f"+{name}" for name, present in features.items() if present and not name.startswith(tuple(disabled))]
+    # LLVM reads the list in order, and one feature can imply another, so those that are off come last.
+    dropped = [f"-{name}" for name in features if f"+{name}" not in kept]
+    return llvm.get_host_cpu_name(), ",".join(kept + dropped)
 
 
 def lanes() -> int:

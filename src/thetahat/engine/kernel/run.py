@@ -9,13 +9,15 @@ from weakref import WeakKeyDictionary, WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from thetahat.engine.graph import PARAMETER, PICK, Array, Expr, Index, Mask, walk
+from thetahat.engine.graph import PARAMETER, PICK, Expr, walk
 from thetahat.engine.interpreter import Interpreter, data_values, plain_products, spoilt
 from thetahat.engine.kernel import jit
 from thetahat.engine.kernel.loop import CHUNK, INFINITE_FACTOR, NAN_SUM, NO_SUCH_SET, position, source
 from thetahat.engine.kernel.plan import Plan, total
-from thetahat.engine.rows import NO_ROWS, Rows, slices
+from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.engine.threads import share
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.chunks import slices
 
 # Work is counted in rows × instructions, of which a core does ten or twenty in a nanosecond.
 _WORTH_A_THREAD = 4_000_000

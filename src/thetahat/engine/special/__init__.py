@@ -1,1 +1,1 @@
-"""Special functions as expressions, and the numerical rules behind the integral and root nodes."""
+"""Special functions as expressions."""

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import ZERO, Array, Expr, Primitive, constant
+from thetahat.engine.graph import ZERO, Expr, Primitive, constant
 from thetahat.engine.implicit import Integral, blank, compute, fill, variable
 from thetahat.engine.ops import (
     erf,
@@ -31,8 +31,9 @@ from thetahat.engine.ops import (
     where,
 )
 from thetahat.engine.special import stable
-from thetahat.engine.special.quadrature import decaying
 from thetahat.engine.special.stable import LOG_ROOT_2PI, lesser
+from thetahat.numerics.arrays import Array
+from thetahat.numerics.quadrature import decaying
 
 _LARGE_SHAPE = 1e4  # past this, scipy's series lose digits in the tails
 _LINEAR = 300  # past this, log1p(x·expm1(s)) is a straight line in s, and the square of expm1 is about to overflow

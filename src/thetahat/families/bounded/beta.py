@@ -6,13 +6,14 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Array, Expr, Primitive
+from thetahat.engine.graph import Expr, Primitive
 from thetahat.engine.ops import exp, log, log1p
 from thetahat.engine.special.stable import log_beta_kernel, logit, over
 from thetahat.engine.special.tails import beta_tails
 from thetahat.families.base import POSITIVE, Domain
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
+from thetahat.numerics.arrays import Array
 
 _BETAINCINV = Primitive("betaincinv", special.betaincinv)
 OPEN_UNIT = Domain(0, 1)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Array, Expr, constant
+from thetahat.engine.graph import ZERO, Expr, constant
 from thetahat.engine.implicit import Integral, variable
 from thetahat.engine.ops import log1mexp, sin, sqrt, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, log_i0e
@@ -14,6 +14,7 @@ from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
+from thetahat.numerics.arrays import Array
 
 
 def _log_height(angle: Expr, kappa: Expr) -> Expr:

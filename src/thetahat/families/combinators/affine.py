@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Array, Expr, constant
+from thetahat.engine.graph import ZERO, Expr, constant
 from thetahat.engine.special.stable import ln
 from thetahat.errors import ModelError
 from thetahat.families.base import POSITIVE, REAL, Argument, Domain, Sample, Support
@@ -16,6 +16,7 @@ from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.combinators.call import Call, Combinator, Named, Positional
 from thetahat.families.derived import INF, MINUS_INF, Derived
 from thetahat.families.member import interior
+from thetahat.numerics.arrays import Array
 
 
 class _Affine(Derived):

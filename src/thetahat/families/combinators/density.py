@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import Array, Expr, substitute
+from thetahat.engine.graph import Expr, substitute
 from thetahat.engine.implicit import Integral, compute, dependents, free_parts, variable
 from thetahat.engine.ops import where
 from thetahat.engine.special.stable import greater, is_non_negative, lesser, ln
@@ -20,6 +20,7 @@ from thetahat.families.combinators.call import Call, Combinator, Named, Position
 from thetahat.families.combinators.truncated import guess_limits, limit_arguments
 from thetahat.families.derived import INF, MINUS_INF, Derived, is_constant
 from thetahat.families.member import interior
+from thetahat.numerics.arrays import Array
 
 _Y = variable()
 _MOST_SIGNS = 3  # factors for which a guess tries both signs

@@ -8,7 +8,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Array, Expr
+from thetahat.engine.graph import ZERO, Expr
 from thetahat.engine.ops import exp, log1mexp, times, where
 from thetahat.engine.special.stable import greater, lesser
 from thetahat.errors import ModelError
@@ -16,6 +16,7 @@ from thetahat.families.base import PROBABILITY, Argument, Sample, Support
 from thetahat.families.clues import Clues
 from thetahat.families.combinators.call import Call, Combinator, Named, Positional
 from thetahat.families.derived import INF, LOG_HALF, MINUS_INF, Derived, is_constant, log_weighted_sum
+from thetahat.numerics.arrays import Array
 
 #: Among more values than this, a component may be too small and narrow for a random split to come near it.
 _MANY = 2_000

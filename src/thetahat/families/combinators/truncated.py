@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.engine.implicit import variable
 from thetahat.engine.ops import floor, log1mexp, logaddexp, where
 from thetahat.engine.special.stable import greater, lesser
@@ -16,6 +16,7 @@ from thetahat.families.bounded.uniform import enclose
 from thetahat.families.clues import Clues
 from thetahat.families.combinators.call import LIMIT, Call, Combinator, Named, Positional
 from thetahat.families.derived import INF, MINUS_INF, Derived, integrated_moments, is_constant
+from thetahat.numerics.arrays import Array
 
 
 def limit_arguments(name: str, low: Expr, high: Expr, discrete: bool = False) -> list[Argument]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Array, Expr, constant
+from thetahat.engine.graph import ZERO, Expr, constant
 from thetahat.engine.ops import equal, log, log1mexp, log1p, where
 from thetahat.engine.special.stable import lesser
 from thetahat.families.base import PROBABILITY, Argument, Domain, Sample
@@ -17,6 +17,7 @@ from thetahat.families.combinators.mixture import Mixture
 from thetahat.families.derived import MINUS_INF, Derived, log_weighted_sum
 from thetahat.families.family import Family
 from thetahat.families.member import Member
+from thetahat.numerics.arrays import Array
 
 
 class _Zero(Family):

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Array, Expr
+from thetahat.engine.graph import ZERO, Expr
 from thetahat.engine.ops import equal, expit, log, log1p, ndtr, times, where
 from thetahat.engine.special.stable import logit
 from thetahat.families.base import PROBABILITY, REAL, Domain
@@ -13,6 +13,7 @@ from thetahat.families.clues import Clues, Values, clip
 from thetahat.families.counts.binomial import Binomial
 from thetahat.families.counts.poisson import Counts
 from thetahat.families.family import Family, Spelling
+from thetahat.numerics.arrays import Array
 
 
 class Bernoulli(Counts):

@@ -5,10 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Array, Expr, Operand
+from thetahat.engine.graph import ZERO, Expr, Operand
 from thetahat.engine.implicit import Integral, variable
 from thetahat.engine.ops import log, log1mexp, log1p, where
-from thetahat.engine.special.quadrature import counting
 from thetahat.engine.special.stable import greater, log1pmx, over, stirling
 from thetahat.engine.special.tails import tail_primitives
 from thetahat.families.base import COUNT, POSITIVE
@@ -17,6 +16,8 @@ from thetahat.families.clues import Clues, Values, clip
 from thetahat.families.counts.binomial import UP_TO_N, Binomial, log_binomial, trials
 from thetahat.families.counts.poisson import Counts
 from thetahat.families.family import Family, Spelling
+from thetahat.numerics.arrays import Array
+from thetahat.numerics.quadrature import counting
 
 
 def _summed_tails(n: Expr, a: Expr, b: Expr, y: Expr) -> tuple[Expr, Expr]:

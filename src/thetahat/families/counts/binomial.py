@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr, Operand
+from thetahat.engine.graph import Expr, Operand
 from thetahat.engine.ops import expit, log, log1p, where
 from thetahat.engine.special.stable import greater, logit
 from thetahat.engine.special.tails import beta_tails
@@ -14,6 +14,7 @@ from thetahat.families.base import COUNT, PROBABILITY, REAL, Domain
 from thetahat.families.clues import Clues, Values, clip
 from thetahat.families.counts.poisson import Counts, log_saturated, log_shortfall
 from thetahat.families.family import Family, Spelling
+from thetahat.numerics.arrays import Array
 
 UP_TO_N = Domain(0, closed_low=True, closed_high=True, whole=True)
 

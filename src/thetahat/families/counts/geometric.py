@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from thetahat.engine.graph import Array, Expr, constant
+from thetahat.engine.graph import Expr, constant
 from thetahat.engine.ops import expit, floor, log, log1p, times
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import POSITIVE
@@ -11,6 +11,7 @@ from thetahat.families.clues import Clues, Values
 from thetahat.families.counts.negative_binomial import SUCCESS, NegativeBinomial
 from thetahat.families.counts.poisson import Counts
 from thetahat.families.family import Family, Spelling
+from thetahat.numerics.arrays import Array
 
 
 class Geometric(Counts):

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Array, Expr
+from thetahat.engine.graph import ZERO, Expr
 from thetahat.engine.ops import log, log1mexp, log1p, sqrt, times, where
 from thetahat.engine.special.stable import lesser, ln, log1p_over, log1pmx, over, stirling
 from thetahat.engine.special.tails import beta_tails
@@ -15,6 +15,7 @@ from thetahat.families.clues import Clues, Values, clip
 from thetahat.families.counts.poisson import Counts, log_saturated, poisson_draws
 from thetahat.families.family import Family, Spelling
 from thetahat.families.real.normal import normal_quantile
+from thetahat.numerics.arrays import Array
 
 _POISSON = 1e40  # a size past which nothing changes, and at which nothing overflows
 SUCCESS = Domain(0, 1, closed_high=True)

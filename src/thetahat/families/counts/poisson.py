@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Array, Expr
+from thetahat.engine.graph import ZERO, Expr
 from thetahat.engine.ops import log, log1p, sqrt, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, deviance, ln, log1mexp_exp, stirling
 from thetahat.engine.special.tails import gamma_tails
@@ -14,6 +14,7 @@ from thetahat.families.base import COUNT, NON_NEGATIVE
 from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
+from thetahat.numerics.arrays import Array
 
 
 def log_saturated(y: Expr) -> Expr:

@@ -7,13 +7,14 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, expm1, lgamma, log, log_expit, where
 from thetahat.engine.special.stable import lgamma_remainder, ln, log1mexp_exp, log_gamma_ratio, softplus
 from thetahat.families.base import POSITIVE
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
 from thetahat.families.real.gumbel import log_hazard
+from thetahat.numerics.arrays import Array
 
 
 def burr_moments(c: Expr, k: Expr, scale: Expr) -> tuple[Expr, Expr]:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import log
 from thetahat.engine.special.stable import ln, log1mexp_exp, over
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
+from thetahat.numerics.arrays import Array
 
 
 class Exponential(Family):

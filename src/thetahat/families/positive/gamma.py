@@ -7,13 +7,14 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Array, Expr, Primitive
+from thetahat.engine.graph import Expr, Primitive
 from thetahat.engine.ops import exp, log, sqrt, where
 from thetahat.engine.special.stable import ln, log_gamma_kernel, over
 from thetahat.engine.special.tails import gamma_tails
 from thetahat.families.base import POSITIVE
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
+from thetahat.numerics.arrays import Array
 
 _BELOW, _ABOVE = Primitive("gammaincinv", special.gammaincinv), Primitive("gammainccinv", special.gammainccinv)
 

@@ -7,12 +7,13 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Array, Expr, Operand
+from thetahat.engine.graph import Expr, Operand
 from thetahat.engine.ops import where
 from thetahat.engine.special.stable import expm1_over, ln, log1p_over
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, REAL
 from thetahat.families.clues import Clues, Values, clear_the_edge, clip, positive
 from thetahat.families.family import Family
+from thetahat.numerics.arrays import Array
 
 
 def gpd_start(clues: Clues, y: Values, least: float) -> tuple[float, float]:

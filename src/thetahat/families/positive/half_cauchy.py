@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from thetahat.engine.graph import Array, Expr, constant
+from thetahat.engine.graph import Expr, constant
 from thetahat.engine.ops import arctan, exp, log, log1p, tan, where
 from thetahat.engine.special.stable import lesser, ln
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
+from thetahat.numerics.arrays import Array
 
 
 class HalfCauchy(Family):

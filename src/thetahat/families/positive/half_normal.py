@@ -7,12 +7,13 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Array, Expr, Primitive
+from thetahat.engine.graph import Expr, Primitive
 from thetahat.engine.ops import erf, exp, log, log1mexp, log1p, log_ndtr, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, ln, ndtri_exp
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
+from thetahat.numerics.arrays import Array
 
 _ERFINV = Primitive("erfinv", special.erfinv, lambda out, x: (math.sqrt(math.pi) / 2 * exp(out * out),))
 

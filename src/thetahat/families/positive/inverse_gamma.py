@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import log, where
 from thetahat.engine.special.stable import ln, log_gamma_kernel
 from thetahat.engine.special.tails import gamma_tails
@@ -14,6 +14,7 @@ from thetahat.families.base import POSITIVE
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
 from thetahat.families.positive.gamma import gamma_shape, near_gamma_quantile
+from thetahat.numerics.arrays import Array
 
 
 class InverseGamma(Family):

@@ -5,12 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import log, log1mexp, log_ndtr, sqrt, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, lesser, ln, log_mills, softplus
 from thetahat.families.base import POSITIVE
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
+from thetahat.numerics.arrays import Array
 
 
 class InverseGaussian(Family):

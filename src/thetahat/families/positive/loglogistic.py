@@ -6,13 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import ONE, Array, Expr
+from thetahat.engine.graph import ONE, Expr
 from thetahat.engine.ops import exp, log, log_expit
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import POSITIVE
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
 from thetahat.families.positive.burr import burr_moments
+from thetahat.numerics.arrays import Array
 
 
 class Loglogistic(Family):

@@ -5,13 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, expm1, log, log1p, log_ndtr, sqrt
 from thetahat.engine.special.stable import LOG_ROOT_2PI, ln
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
 from thetahat.families.real.normal import normal_quantile
+from thetahat.numerics.arrays import Array
 
 
 class Lognormal(Family):

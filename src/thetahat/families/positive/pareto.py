@@ -6,12 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr, Operand
+from thetahat.engine.graph import Expr, Operand
 from thetahat.engine.ops import exp, log, where
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
+from thetahat.numerics.arrays import Array
 
 
 class Pareto(Family):

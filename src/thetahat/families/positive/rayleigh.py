@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, log
 from thetahat.engine.special.stable import ln, log1mexp_exp
 from thetahat.families.base import POSITIVE
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
 from thetahat.families.real.gumbel import log_hazard
+from thetahat.numerics.arrays import Array
 
 
 class Rayleigh(Family):

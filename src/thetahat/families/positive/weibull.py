@@ -6,13 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, expm1, lgamma, log
 from thetahat.engine.special.stable import lgamma_remainder, ln, log1mexp_exp
 from thetahat.families.base import POSITIVE
 from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
 from thetahat.families.real.gumbel import log_hazard
+from thetahat.numerics.arrays import Array
 
 
 class Weibull(Family):

@@ -5,12 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import log_ndtr, sqrt, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, lesser, ln, ndtri_exp, over
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family, Spelling
+from thetahat.numerics.arrays import Array
 
 
 def normal_quantile(lower: Expr, upper: Expr) -> Expr:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import log1p, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, ln, log1pmx_over, stirling
 from thetahat.engine.special.tails import standard_gamma_tails
@@ -14,6 +14,7 @@ from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.clues import Clues, Values, clear_the_edge, clip
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
+from thetahat.numerics.arrays import Array
 
 
 class Pearson3(Family):

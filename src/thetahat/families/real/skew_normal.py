@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Expr
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import arctan, log_ndtr, sin, sqrt, times
 from thetahat.engine.special.stable import LOG_ROOT_2PI, greater, lesser, ln
 from thetahat.engine.special.tails import skew_normal_tails
@@ -14,6 +14,7 @@ from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.clues import Clues, Values, clip
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
+from thetahat.numerics.arrays import Array
 
 _HALF_MEAN = math.sqrt(2 / math.pi)
 

@@ -7,13 +7,14 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Array, Expr, Primitive
+from thetahat.engine.graph import Expr, Primitive
 from thetahat.engine.ops import exp, where
 from thetahat.engine.special.stable import lesser, ln
 from thetahat.engine.special.tails import log_student_density, student_tails
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family
+from thetahat.numerics.arrays import Array
 
 _STDTRIT = Primitive("stdtrit", special.stdtrit)
 

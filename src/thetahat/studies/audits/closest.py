@@ -11,14 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import COLUMN, Array, Index, column
+from thetahat.engine.graph import COLUMN, column
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
-from thetahat.solve.maximise import best_of, maximise
-from thetahat.solve.newton import first_set
-from thetahat.solve.objective import Objective, criterion
-from thetahat.solve.search import search
-from thetahat.solve.solution import units
+from thetahat.estimate.search import search
+from thetahat.likelihood.build import criterion
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.curvature import units
+from thetahat.optimize.maximise import best_of, maximise
+from thetahat.optimize.objective import Objective
+from thetahat.optimize.trust_region import first_set
 from thetahat.studies.audits.stage import Stage, possible
 
 _NODES, _SIMULATED = 100_000, 1_000_000  # sets × rows

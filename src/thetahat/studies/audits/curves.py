@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import Array
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, Error, FitError, ModelError
-from thetahat.model.binding import bind
-from thetahat.model.problem import Problem, prepare
-from thetahat.solve.search import search
+from thetahat.estimate.search import search
+from thetahat.language.binding import bind
+from thetahat.language.prepare import prepare
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.estimators import failures
 from thetahat.studies.audits.figures import Row
 from thetahat.studies.audits.functions import named_columns, outcomes

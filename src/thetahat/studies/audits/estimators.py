@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import Array
 from thetahat.errors import FitError, ModelError, listing, suggestion
 from thetahat.findings import Finding
+from thetahat.inference.intervals import METHODS, check_request
+from thetahat.numerics.arrays import Array
 from thetahat.studies.audits import figures
 from thetahat.studies.audits.figures import Row
 from thetahat.studies.audits.functions import BARE
@@ -22,7 +23,6 @@ from thetahat.studies.audits.stage import Stage
 from thetahat.studies.audits.trial import SPOT_CHECKS, Method, Tally, Trial, chunks_of, join, run_trial
 from thetahat.studies.information import Information, check_size, information_of
 from thetahat.studies.setting import Setting
-from thetahat.uncertainty.intervals import METHODS, check_request
 from thetahat.work import Workers, run_each
 
 ESTIMATORS = ("ml", "map", "posterior_mean")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Array
+from thetahat.numerics.arrays import Array
 
 Row = dict[str, Any]
 _NONE = (math.nan, math.nan)

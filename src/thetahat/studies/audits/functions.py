@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import Array
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
-from thetahat.model.binding import ROW
-from thetahat.model.dataset import Levels, codes_of
+from thetahat.language.binding import ROW
+from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.stage import Stage
+from thetahat.tables.data import Levels, codes_of
 
 #: The key of a bare number, whose target is settled later.
 BARE = ""

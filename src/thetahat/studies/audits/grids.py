@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import COLUMN, Array, Expr, column, column_names
+from thetahat.engine.graph import COLUMN, Expr, column, column_names
 from thetahat.engine.ops import exp
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, ModelError
-from thetahat.model.observation import Observation
-from thetahat.model.problem import Problem
+from thetahat.language.factor import Observation
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.functions import by_header
 from thetahat.studies.audits.stage import Stage
 from thetahat.tables import read

@@ -11,9 +11,9 @@ import numpy as np
 from thetahat.errors import DataError, FitError, ModelError, listing, suggestion
 from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
-from thetahat.model.binding import bind
-from thetahat.model.problem import model_text
-from thetahat.model.simulation import MAX_ROWS
+from thetahat.language.binding import bind
+from thetahat.language.prepare import model_text
+from thetahat.likelihood.simulation import MAX_ROWS
 from thetahat.options import check_seed, whole_number
 from thetahat.studies.audits.closest import closest
 from thetahat.studies.audits.stage import Recipe, Stage

@@ -14,16 +14,17 @@ from scipy import special
 from thetahat.bayes.exact import Exact
 from thetahat.bayes.posterior import closed_form, joint_problem, posterior_prepared
 from thetahat.bayes.summaries import values_of
-from thetahat.engine.graph import Array, Expr, Index, Mask, column_names
+from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
-from thetahat.model.dataset import Dataset
-from thetahat.model.observation import expressions_of
-from thetahat.model.problem import Problem
-from thetahat.solve.solution import invert
+from thetahat.language.factor import expressions_of
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import invert
 from thetahat.studies.audits.refits import Refits
 from thetahat.studies.audits.stage import Stage, drawn_bytes, possible
 from thetahat.tables import Table
+from thetahat.tables.data import Dataset
 
 #: The draws of each round of importance sampling, the proposal's degrees of freedom, and the fewest effective draws.
 _ROUNDS, _DF, _ENOUGH = (256, 256, 2048), 4.0, 300

@@ -7,24 +7,26 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from thetahat.diagnosis.edges import steep_shapes
-from thetahat.diagnosis.regularity import is_peak
-from thetahat.diagnosis.signal import shapeless
-from thetahat.diagnosis.verdict import examine
-from thetahat.engine.graph import Array, Expr, Index, Mask
+from thetahat.engine.graph import Expr
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
+from thetahat.estimate.diagnosis.active import steep_shapes
+from thetahat.estimate.diagnosis.diagnose import examine
+from thetahat.estimate.diagnosis.regularity import is_peak
+from thetahat.estimate.diagnosis.signal import shapeless
+from thetahat.estimate.optimum import Solution
+from thetahat.estimate.search import is_simple, search
 from thetahat.findings import all_clear
-from thetahat.model.problem import Problem
-from thetahat.solve.maximise import best_of, maximise
-from thetahat.solve.newton import Ascent, ascend
-from thetahat.solve.objective import criterion
-from thetahat.solve.search import is_simple, search
-from thetahat.solve.solution import Solution, invert, units
+from thetahat.inference.batch import batch_intervals
+from thetahat.inference.bootstrap import Resampling
+from thetahat.inference.intervals import intervals
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import invert, units
+from thetahat.optimize.maximise import best_of, maximise
+from thetahat.optimize.trust_region import Ascent, ascend
 from thetahat.studies.audits.stage import drawn_bytes, possible
-from thetahat.uncertainty.batch import batch_intervals
-from thetahat.uncertainty.bootstrap import Resampling
-from thetahat.uncertainty.intervals import intervals
 
 #: Further starts where there may be several maxima, in standard errors from the first end.
 _JUMPS = (3.0, -3.0, 8.0, -8.0)

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from thetahat.engine.graph import Array
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.findings import Finding, all_clear
+from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
 from thetahat.studies.audits.figures import Row
 from thetahat.tables.output import make_frame

@@ -8,18 +8,19 @@ from functools import cached_property
 
 import numpy as np
 
-from thetahat.engine.graph import Array, Index, Mask, column_names
+from thetahat.engine.graph import column_names
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
-from thetahat.model.binding import ROW, Binding
-from thetahat.model.dataset import Dataset, Levels, find_column
-from thetahat.model.model import Model
-from thetahat.model.new_rows import positions
-from thetahat.model.observation import expressions_of
-from thetahat.model.problem import Problem
+from thetahat.language.binding import ROW, Binding
+from thetahat.language.factor import expressions_of
+from thetahat.language.model import Model
+from thetahat.language.new_rows import positions
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.studies.setting import Setting
 from thetahat.tables import Table, read
+from thetahat.tables.data import Dataset, Levels, find_column
 
 
 @dataclass(frozen=True, eq=False)

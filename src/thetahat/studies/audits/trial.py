@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import Array
-from thetahat.solve.objective import criterion
+from thetahat.likelihood.build import criterion
+from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.functions import BARE, apply
 from thetahat.studies.audits.refits import Refits
 from thetahat.studies.audits.stage import Recipe, Stage

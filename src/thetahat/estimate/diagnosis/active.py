@@ -1,0 +1,103 @@
+"""Optima that sit on a limit of the rows (p = 1, the end of a support) or at a kink."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.engine import ops
+from thetahat.engine.algebra import SUMS, factors, names_in
+from thetahat.engine.derivatives import gradient
+from thetahat.engine.graph import ZERO, Expr, unknowns, walk
+from thetahat.engine.kinks import kink_gap, switches
+from thetahat.engine.rows import NO_ROWS
+from thetahat.language.factor import arguments_of, end_shapes
+from thetahat.likelihood.base import Criterion
+from thetahat.likelihood.terms import Term
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import units
+from thetahat.optimize.trust_region import Ascent, first_set
+
+#: A slack of this many standard errors is none.
+_TOUCHING = 1e-5
+_MOST_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Contact:
+    """A place where the optimum is not a smooth one: `kind` is "limit", "edge", "kink", "bend" or "shape".
+
+    A kink, of the family or a step in a curve, leaves no curvature to measure. A bend is in the user's curve.
+    """
+
+    kind: str
+    label: str
+    #: The coordinates involved, and rows: the gradients of what is held at zero.
+    coordinates: Mask
+    normals: Array
+
+
+def contacts(problem: Problem, objective: Criterion, end: Ascent) -> list[Contact]:
+    """All such places, for one climb's end."""
+    if problem.integrated:
+        return []
+    theta, terms, coordinates = end.theta[0], problem.likelihood().terms, problem.coordinates
+
+    def named(kind: str, label: str, names: Iterable[str]) -> Contact:
+        involved = np.isin(np.arange(len(theta)), coordinates.positions(names))
+        return Contact(kind, label, involved, np.empty((0, len(theta))))
+
+    shapes = steep_shapes(problem, end.theta, first_set(1))
+    found = [named("shape", label, coordinates.layout) for label in shapes if shapes[label][0]]
+    held = arguments_of(problem.observations)
+    if stepping := names_in(*switches(held)):
+        leaves = [leaf for leaf in unknowns(held) if leaf.name in stepping]
+        smooth = {
+            leaf.name
+            for x in held
+            for leaf, slope in zip(leaves, gradient(x, leaves), strict=True)
+            if slope is not ZERO
+        }
+        found += [named("kink", "", set(stepping) - smooth)] * bool(set(stepping) - smooth)
+    pushed = end.score[0] ** 2 > 1e-8 * np.abs(np.diag(end.information[0]))  # a limit that holds nothing back is none
+    if not any(term.kinks or (term.limits and pushed.any()) for term in terms):
+        return found
+
+    unit, arguments = units(objective.outer(end.theta, first_set(1))[0]), set(walk(held))
+    for term in terms:
+        for limit in term.limits:
+            normals = _touching(problem, limit.slack, term, theta, unit)
+            if ((involved := (normals != 0).any(axis=0)) & pushed).any():
+                found.append(Contact("edge" if limit.edge else "limit", limit.label, involved, normals))
+        for kink in term.kinks:
+            # Between two rows' kinks |y - loc| is straight, so the median of an even number has no curvature either.
+            vanishing = [base for base, power in factors(kink_gap(kink)).items() if base.op in SUMS and power == 1]
+            if kink.op is ops.absolute and vanishing and kink not in arguments and not term.prior:
+                found.append(named("kink", "", names_in(*vanishing)))
+            elif len(normals := _touching(problem, kink_gap(kink), term, theta, unit)):
+                shares = np.abs(normals * unit) / np.linalg.norm(normals * unit, axis=1, keepdims=True)
+                found.append(Contact("bend" if kink in arguments else "kink", "", (shares > 1e-3).any(axis=0), normals))
+    return found
+
+
+def _touching(problem: Problem, slack: Expr, term: Term, theta: Array, unit: Array) -> Array:
+    """The gradients of a slack on the rows where it is zero."""
+    sizes = np.abs(problem.values([slack], theta[None], term.rows)[0, 0])
+    sizes = np.where(term.rows.frequencies > 0, sizes, np.inf)
+    nearest = np.argsort(sizes)[: _MOST_ROWS + 10 * len(theta)]
+    gradients = problem.jacobian(slack, theta[None], term.rows.take(nearest))[0]
+    resolution = _TOUCHING * unit + 8 * np.spacing(np.abs(theta))
+    return np.asarray(gradients[sizes[nearest] < np.linalg.norm(gradients * resolution, axis=1)])
+
+
+def steep_shapes(problem: Problem, theta: Array, sets: Index) -> dict[str, Mask]:
+    """The label of each shape that sets an upper end -> the problems in which it is -1/2 or less on some row.
+
+    There the information about that end is infinite (Smith 1985).
+    """
+    observed = (o for o in problem.observations if o.kind in ("exact", "censored") and not problem.integrated)
+    return {
+        label: (problem.values([expr], theta, problem.rows if expr.by_row else NO_ROWS, sets)[0] <= -0.5).any(axis=1)
+        for expr, _, label in end_shapes(observed)
+    }

@@ -1,0 +1,1 @@
+"""Start values, in the units of the data."""

@@ -1,0 +1,71 @@
+"""Intervals for many fits of one model at once: groups, or the replicates of a study."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from thetahat.engine.graph import Expr
+from thetahat.engine.rows import Rows
+from thetahat.errors import ModelError
+from thetahat.inference.calibration import Bounds, Effort, bounds_of_peaks, normal_deviates
+from thetahat.inference.intervals import check_request
+from thetahat.inference.poles import without_poles
+from thetahat.inference.profiles import Peaks
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.chunks import slices
+from thetahat.numerics.curvature import invert
+
+_CHUNK = 1 << 21  # profiles × rows × parameters
+
+
+def batch_intervals(
+    problem: Problem,
+    rows: Rows,
+    theta: Array,
+    exprs: Sequence[Expr],
+    level: float = 0.95,
+    method: str = "auto",
+    side: str = "both",
+    *,
+    sets: Index | None = None,
+    seed: int = 0,
+) -> Bounds:
+    """Intervals for expressions in the user's parameters, where `theta[b]` is a smooth maximum on the set `sets[b]`.
+
+    By default the b-th maximum belongs to the b-th set. Every method but "bootstrap" is offered. A fit on an edge or
+    at a limit needs its findings, so give it to `intervals` instead.
+    """
+    check_request(level, method, side)
+    if method == "bootstrap":
+        raise ModelError("The bootstrap is a batch of its own: ask each fit for it.")
+    sets = np.arange(len(theta)) if sets is None else sets
+    problem = without_poles(problem, theta)
+    objective, z = criterion(problem, rows), normal_deviates(level, side)
+    height, parts = max(1, _CHUNK // max(1, 2 * len(exprs) * rows.size * theta.shape[1])), []
+    for at in slices(len(theta), height):
+        peaks = Peaks(problem, rows, objective, theta[at], sets[at])
+        if method in ("wald", "sandwich"):
+            parts.append(_symmetric(peaks, exprs, z, method == "sandwich"))
+        else:
+            effort = None if method == "profile" else Effort(method == "calibrated", seed=seed)
+            parts.append(bounds_of_peaks(peaks, exprs, z, effort))
+    return Bounds(*(np.concatenate(fields) for fields in zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+def _symmetric(peaks: Peaks, exprs: Sequence[Expr], z: Array, sandwich: bool) -> Bounds:
+    problem, covariance = peaks.problem, invert(peaks.expansion[2], peaks.inside(peaks.theta))
+    if sandwich:
+        covariance = covariance @ np.nan_to_num(peaks.objective.outer(peaks.theta, peaks.sets)) @ covariance
+    internal = [problem.coordinates.internal(expr) for expr in exprs]
+    gradients = np.stack([problem.jacobian(expr, peaks.theta)[:, 0] for expr in internal], axis=1)
+    with np.errstate(all="ignore"):
+        errors = np.sqrt(((gradients @ covariance) * gradients).sum(axis=2))
+        ends = problem.values(internal, peaks.theta).swapaxes(0, 1) + z * errors[..., None]
+    none = np.zeros(errors.shape, dtype=np.intp)
+    return Bounds(
+        np.where(np.isinf(z), z, ends), np.full(errors.shape, ""), np.zeros(errors.shape), none, none, none > 0
+    )

@@ -1,0 +1,202 @@
+"""The bootstrap: by rows, by clusters, or from the fitted model. All replicates are refitted in batches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from thetahat.engine.graph import Expr
+from thetahat.engine.rows import Rows
+from thetahat.errors import DataError, FitError, ModelError, suggestion
+from thetahat.estimate.optimum import Solution
+from thetahat.findings import Finding
+from thetahat.inference.units import independent_units, unit_scores
+from thetahat.likelihood.base import Criterion
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.simulation import Simulator
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import scaled_spectrum
+from thetahat.optimize.approximate import chunks
+from thetahat.optimize.maximise import maximise
+from thetahat.options import check_seed
+from thetahat.tables.data import Dataset, find_column
+from thetahat.work import Workers, run_each
+
+KINDS = ("rows", "cluster", "parametric")
+REPS, MAX_REPS = 2000, 1_000_000
+_CHUNK, _MOST_SETS = 1 << 21, 500
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """The options of the methods that draw replicates. `cluster` numbers each row's cluster."""
+
+    reps: int | None = None
+    resample: str | None = None
+    cluster: Index | None = None
+    seed: int = 0
+    workers: Workers = None
+
+    def __post_init__(self) -> None:
+        if self.reps is not None and not (isinstance(self.reps, int | np.integer) and 20 <= self.reps <= MAX_REPS):
+            raise ModelError(f"reps is a whole number from 20 to {MAX_REPS:,}, not {self.reps!r}.")
+        check_seed(self.seed)
+        if self.resample not in (None, *KINDS):
+            raise ModelError(f"resample cannot be {self.resample!r}.{suggestion(str(self.resample), KINDS)}")
+        if self.cluster is not None and self.resample not in (None, "cluster"):
+            raise ModelError(f'cluster resamples whole clusters, so it does not go with resample="{self.resample}".')
+
+    def check(self, method: str, *allowed: str) -> None:
+        """Refuse the options that a method would ignore. The bootstrap takes them all."""
+        for option in ("reps", "resample", "cluster"):
+            if method != "bootstrap" and option not in allowed and getattr(self, option) is not None:
+                raise ModelError(f'{option} has no meaning for method="{method}". Did you mean method="bootstrap"?')
+
+
+def clusters_of(dataset: Dataset, name: object) -> Index | None:
+    """Each fitted row's cluster, numbered from 0, given the name of their column."""
+    if name is None:
+        return None
+    header = find_column(dataset.table, name, "cluster")
+    codes = dataset.table.labels(header)[0][slice(None) if dataset.kept is None else dataset.kept]
+    if (codes < 0).any():
+        row = dataset.original(int(np.argmax(codes < 0)))
+        raise DataError(
+            f"Every row needs a cluster, but {header} is empty in {dataset.table.place(row)}.", header, row + 1
+        )
+    return np.asarray(np.unique(codes, return_inverse=True)[1])
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Replicates to draw and refit."""
+
+    problem: Problem
+    theta: Array
+    #: Each row's unit and how often each unit occurred; None to draw from the model.
+    units: tuple[Index, Array] | None
+    count: int
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """The estimates of each replicate, in the coordinates."""
+
+    solution: Solution
+    kind: str
+    theta: Array
+    converged: Mask
+    #: Coordinates that a replicate does not determine, as when it lacks a level.
+    lost: Mask
+    #: The scores at the original estimate: of each unit, or of each simulated data set. And how often each occurred.
+    scores: Array
+    counts: Array
+
+    @property
+    def reps(self) -> int:
+        """How many were drawn."""
+        return len(self.theta)
+
+    def values(self, expr: Expr) -> Array:
+        """An expression's value in each replicate that determines it."""
+        problem = self.solution.problem
+        values = problem.values([problem.coordinates.internal(expr)], self.theta)[0, :, 0]
+        used = self.solution.gradients([expr])[0] != 0
+        return np.asarray(values[self.converged & ~self.lost[:, used].any(axis=1) & ~np.isnan(values)])
+
+    def interval(self, expr: Expr, z: Array) -> tuple[tuple[float, float], int]:
+        """The BCa interval (Efron 1987) for the normal deviates z, and the number of failed replicates."""
+        values, solution = self.values(expr), self.solution
+        if len(values) < 10:
+            return (np.nan, np.nan), self.reps - len(values)
+        estimate = solution.problem.values([solution.problem.coordinates.internal(expr)], solution.theta[None]).item()
+        with np.errstate(all="ignore"):
+            tied = np.abs(values - estimate) <= 1e-6 * np.subtract(*np.quantile(values, [0.9, 0.1], method="nearest"))
+            below = np.mean((values < estimate) & ~tied) + np.mean(tied) / 2
+            bias = special.ndtri(np.clip(below, 1 / len(values), 1 - 1 / len(values)))
+            influence = self.scores @ (solution.covariance @ solution.gradients([expr])[0])
+            influence -= np.average(influence, weights=self.counts)
+            influence /= np.abs(influence).max()
+            acceleration = np.nan_to_num(self.counts @ influence**3 / (self.counts @ influence**2) ** 1.5 / 6)
+            moved = bias + np.nan_to_num(z, posinf=0, neginf=0)
+            shares = special.ndtr(bias + moved / np.maximum(1 - acceleration * moved, 1e-9))
+            low, high = np.where(np.isinf(z), z, np.quantile(values, shares, method="inverted_cdf")).tolist()
+        return (low, high), self.reps - len(values)
+
+    @cached_property
+    def failed(self) -> int:
+        """How many replicates left some parameter without an estimate."""
+        return int(np.count_nonzero(~self.converged | self.lost.any(axis=1)))
+
+
+def failures(name: str, failed: int, reps: int, quiet: float = 0.0, grave: float = 0.2) -> tuple[Finding, ...]:
+    """The finding for more failed replicates than the share `quiet`. Past the share `grave` it is grave."""
+    if failed <= quiet * reps:
+        return ()
+    message = (
+        f"{failed:,} of {reps:,} replicates gave no estimate of {name}, and were left out. "
+        "They tend to be the extreme ones, so the uncertainty may be understated."
+    )
+    return (Finding("failed_replicates", (name,), message, grave=failed > grave * reps),)
+
+
+def bootstrap(solution: Solution, plan: Resampling) -> Replicates:
+    """Draw the replicates and refit them. Latents' groups are kept whole, and crossed ones are simulated."""
+    problem = solution.problem
+    kind, units = plan.resample or ("rows" if plan.cluster is None else "cluster"), None
+    if kind == "cluster" and plan.cluster is None and not problem.integrated:
+        raise ModelError('resample="cluster" needs the column of the clusters, as in cluster="site".')
+    if kind != "parametric":
+        units = independent_units(problem, plan.cluster)
+        kind = "cluster" if problem.integrated else kind
+        outside = not all(law.by_row for law in problem.observations)
+        if (outside or units[1].sum() < 2) and plan.resample is None and plan.cluster is None:
+            kind, units = "parametric", None
+        elif outside or units[1].sum() < 2:
+            what = "An outside measurement cannot be resampled" if outside else "There is only one independent group"
+            raise FitError(f'{what}. Use resample="parametric".')
+    size = max(problem.rows.size if units else float(problem.rows.frequencies.sum()), len(solution.theta) ** 2)
+    batches = [
+        _Batch(problem, solution.theta, units, count, rng)
+        for count, rng in chunks(plan.reps or REPS, int(np.clip(_CHUNK // size, 1, _MOST_SETS)), plan.seed)
+    ]
+    parts = run_each(_refit, batches, plan.workers, "bootstrap")
+    theta, converged, lost, scores = (np.concatenate(part) for part in zip(*parts, strict=True))
+    counts = np.full(len(theta), 1 / len(theta))
+    if units is not None:
+        scores, counts = unit_scores(solution, plan.cluster), units[1]
+    return Replicates(solution, kind, theta, converged, lost, np.nan_to_num(scores), counts)
+
+
+def _refit(batch: _Batch) -> tuple[Array, Mask, Mask, Array]:
+    start, sets = np.tile(batch.theta, (batch.count, 1)), np.arange(batch.count)
+    objective = _resampled(batch.problem, batch, start)
+    scores = objective.expand(start, sets)[1] if batch.units is None else np.empty((0, start.shape[1]))
+    reached = maximise(objective, start, sets, iterations=100, tolerance=1e-9)
+    free = (reached.theta > objective.low) & (reached.theta < objective.high)
+    eigenvalues, vectors = scaled_spectrum(reached.information, free)
+    with np.errstate(all="ignore"):
+        shares = vectors**2 / (vectors**2).sum(axis=2, keepdims=True)
+    lost = ((shares > 1e-6) & (np.abs(eigenvalues) < 1e-13)[:, None]).any(axis=2)
+    return reached.theta, reached.converged, lost, scores
+
+
+def _resampled(problem: Problem, batch: _Batch, start: Array) -> Criterion:
+    rows = problem.rows
+    if batch.units is None:
+        simulator = Simulator(problem)
+        return criterion(simulator.problem, simulator.rows(start, batch.rng))
+    unit, counts = batch.units
+    drawn = batch.rng.multinomial(round(counts.sum()), counts / counts.sum(), batch.count)
+    copies = np.ascontiguousarray(drawn[:, unit], dtype=float)
+    if problem.integrated:
+        from thetahat.likelihood.marginal import COPIES
+
+        return criterion(problem, Rows(rows.size, {**rows.columns, COPIES: copies / counts[unit]}, rows.weights))
+    weights = copies if rows.weights is None else copies * rows.weights / counts[unit]
+    return criterion(problem, Rows(rows.size, rows.columns, weights))

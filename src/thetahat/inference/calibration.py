@@ -1,0 +1,355 @@
+"""Profile intervals whose cut-offs allow for a small sample or an irregular fit: which correction serves which end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from thetahat.engine.graph import ONE, Expr
+from thetahat.engine.interpreter import data_values
+from thetahat.engine.opaque import opaque_functions
+from thetahat.engine.rows import Excerpt, Rows
+from thetahat.estimate.optimum import Solution
+from thetahat.inference import nonsmooth, rstar
+from thetahat.inference.normal_errors import curve_root, noise_root, normal_errors
+from thetahat.inference.pivots import spread_roots
+from thetahat.inference.poles import at_poles, clear_of_poles
+from thetahat.inference.profiles import Peaks, Profiles, involved, profiles_of
+from thetahat.inference.simulated_root import simulate_cutoffs
+from thetahat.inference.units import fewest_levels
+from thetahat.language.factor import end_shapes, expressions_of
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index, Mask
+
+#: The default interval is calibrated below this many informative rows per parameter.
+SMALL = 40
+REPS, _FEWEST_REPS = 2000, 400
+#: What a refit costs apart from its rows, and a softened refit against a smooth one.
+_OVERHEAD, _ROUGH = 40, 3
+#: A Python function is called once for each problem and each difference.
+_OPAQUE = 10_000
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How far calibration may go. `budget` limits the simulated rows that one call evaluates or refits."""
+
+    always: bool = False
+    reps: int | None = None
+    seed: int = 0
+    budget: float = 2e7
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Intervals for peaks × expressions."""
+
+    ends: Array
+    #: How the cut-offs were found, such as "t", "r*" or "simulation", or "" for the plain profile.
+    calibration: NDArray[np.str_]
+    #: By how much the profile beat the maximum; the replicates simulated, and those of them that failed.
+    excess: Array
+    reps: Index
+    failed: Index
+    #: Whether an end has a GEV or GPD shape of -1, past which the likelihood is infinite.
+    at_pole: Mask
+
+
+def informative_rows(problem: Problem, rows: Rows, sets: Index) -> Array:
+    """For each set: the rows, but only events if censored, the rarer outcome if binary, and the groups of a latent."""
+    counts, total = rows.counts(sets), np.zeros(len(sets))
+
+    def by_row(expr: Expr) -> Array:
+        values = data_values(expr, rows)
+        return np.broadcast_to(values[sets] if values.ndim == 2 else values, counts.shape)
+
+    def summed(values: Array | Mask) -> Array:
+        return np.asarray(np.sum(counts * np.where(counts > 0, values, 0), axis=1))
+
+    for law in problem.observations:
+        family = law.distribution
+        if not law.by_row:
+            total += 1
+        elif law.kind in ("censored", "between"):
+            left, right = (summed(np.isinf(by_row(end)) & (by_row(law.seen) == 0)) for end in law.ends)
+            total += counts.sum(axis=1) - np.maximum(left, right)
+        elif family.discrete and family.name != "categorical":
+            events, most = summed(by_row(law.response)), family.support().high
+            room = np.inf if most.by_problem else summed(by_row(most)) - events
+            trials = summed(by_row(most if family.name == "binomial" else ONE))
+            total += np.minimum(np.minimum(events, room), trials)
+        else:
+            total += counts.sum(axis=1)
+    return np.minimum(total, fewest_levels(problem, rows, sets))
+
+
+def rows_per_parameter(peaks: Peaks) -> Array:
+    """The informative rows for each free parameter, by peak."""
+    free = int(np.count_nonzero(peaks.objective.low < peaks.objective.high))
+    return informative_rows(peaks.problem, peaks.rows, peaks.sets) / max(free, 1)
+
+
+def relative_cost(peaks: Peaks) -> float:
+    """The time that the objective takes on a row, against a plain likelihood's."""
+    opaque = opaque_functions(expressions_of(peaks.problem.observations))
+    return float(getattr(peaks.objective, "effort", 1)) * (_OPAQUE if opaque else 1)
+
+
+def evaluation_cost(peaks: Peaks) -> float:
+    """The time that the objective takes on one simulated data set, in plain rows."""
+    return (float(peaks.rows.counts(peaks.sets).sum(axis=1).max()) + _OVERHEAD) * relative_cost(peaks)
+
+
+def normal_deviates(level: float, side: str) -> Array:
+    """The signed roots of a lower and an upper end in a large sample. An open end's is infinite."""
+    z = special.ndtri((1 + level) / 2 if side == "both" else level)
+    return np.array([-math.inf if side == "upper" else -z, math.inf if side == "lower" else z])
+
+
+def bounds_of(solution: Solution, exprs: Sequence[Expr], z: Array, effort: Effort | None) -> Bounds:
+    """Profile intervals for one fit, calibrated unless `effort` is None."""
+    solution = clear_of_poles(solution)
+    # A target may fall as its probe rises, so a one-sided limit needs both of the probe's ends.
+    both, flat = np.abs(z).min() * np.array([-1, 1]), nonsmooth.is_flat(solution, exprs)
+
+    def trace(probes: Sequence[Expr], root: float | None) -> tuple[Array, Array]:
+        roots, spent = (both, effort) if root is None else (np.fmax(root, both[1]) * np.sign(both), None)
+        profiles = _traced(solution, profiles_of(solution, probes), probes, roots, spent).profiles
+        return profiles.values()[0], profiles.ends.theta.reshape(len(probes), 2, -1)
+
+    work = _traced(solution, profiles_of(solution, exprs), exprs, z, effort, flat)
+    bounds, short = work.bounds(), work.profiles.short.reshape(-1, 2)
+    for at, expr in enumerate(exprs):
+        if flat[at]:
+            bounds.ends[0, at], bounds.calibration[0, at] = _past_flat(solution, expr, z, both, effort)
+        if z[0] < 0 < z[1] and not solution.has("not_converged"):
+            bounds.ends[0, at] = nonsmooth.widened(solution, expr, bounds.ends[0, at], short[at], trace)
+    return bounds
+
+
+def _past_flat(solution: Solution, expr: Expr, z: Array, both: Array, effort: Effort | None) -> tuple[Array, str]:
+    """The ends of a flat target, and their calibration. Its own profile goes on from the best point with a slope."""
+    if not (probes := nonsmooth.probes_of(solution, expr)) or not z[0] < 0 < z[1]:
+        return np.where(np.isinf(z), z, np.nan), ""
+    work = _traced(solution, profiles_of(solution, probes), probes, both, effort)
+    points, how = nonsmooth.ways(solution, work.profiles.ends.theta), max(work.bounds().calibration[0], key=len)
+    values, sloped = nonsmooth.values_at(solution, [expr], points)[0], nonsmooth.has_slope(solution, expr, points)
+    ends = np.where(np.isinf(z), z, [np.fmin.reduce(values), np.fmax.reduce(values)])
+    for end, side in enumerate((-1, 1)):
+        if np.isfinite(ends[end]) and len(moved := np.flatnonzero(sloped & (side * values > side * values[0]))):
+            start = points[moved[np.argsort(values[moved])[len(moved) // 2]]]
+            profiles = Profiles(Peaks.of(solution), [expr], start=start[None])
+            own = np.where(np.arange(2) == end, z, [-np.inf, np.inf])
+            further = _traced(solution, profiles, [expr], own, None if solution.doubtful.any() else effort)
+            ends[end] = side * np.fmax(side * ends[end], side * further.profiles.values()[0, 0, end])
+    return ends, str(how)
+
+
+def _traced(
+    solution: Solution,
+    profiles: Profiles,
+    exprs: Sequence[Expr],
+    z: Array,
+    effort: Effort | None,
+    skipped: Mask | None = None,
+) -> _Work:
+    work = _Work(profiles, z, effort or Effort())
+    estimates = solution.estimates(exprs)[work.profiles.which]
+    # Toward a limit the likelihood only rises.
+    with np.errstate(all="ignore"):
+        limit = np.where(work.profiles.logged[work.profiles.which], np.log(estimates), estimates)
+    work.close(np.isinf(limit) & (limit * work.profiles.side > 0), limit)
+    if skipped is not None:
+        work.close(skipped[work.profiles.which], limit)
+    if effort is not None:
+        _calibrate_fit(work, solution, exprs)
+    work.plain()
+    ends = work.profiles.ends.target
+    if solution.has("unidentified"):  # a ridge that could not be followed to its end
+        lost = solution.undetermined(solution.gradients(exprs))[work.profiles.which] & np.isnan(ends)
+        ends[lost] = np.inf * work.profiles.side[lost]
+    return work
+
+
+def bounds_of_peaks(peaks: Peaks, exprs: Sequence[Expr], z: Array, effort: Effort | None) -> Bounds:
+    """The same for a batch of regular fits. An end that stopped at a target's kink is NaN: `bounds_of` finds it."""
+    work = _Work(Profiles(peaks, exprs), z, effort or Effort())
+    if effort is not None:
+        small = work.small()
+        work.normal(small)
+        _calibrate_regular(work, small, np.zeros(peaks.theta.shape[1], dtype=bool))
+    work.plain()
+    bounds, kinked = work.bounds(), np.array([nonsmooth.has_switch(expr) for expr in exprs], dtype=bool)
+    bounds.ends[work.profiles.short.reshape(bounds.ends.shape) & kinked[:, None]] = np.nan
+    return bounds
+
+
+def _calibrate_fit(work: _Work, solution: Solution, exprs: Sequence[Expr]) -> None:
+    peaks, which, small = work.profiles.peaks, work.profiles.which, work.small()
+    if solution.has("not_converged"):
+        return
+    work.normal(small)
+    doubtful = solution.undetermined(solution.gradients(exprs))[which]
+    if not solution.problem.has_prior and _has_certain_rows(solution):
+        # These rows have probability exp(-r²/2) at the end, and nothing is more extreme.
+        # That is set to 1 - level: the mid-p rule for two sides, and the exact limit for one.
+        drop = -math.log(special.ndtr(-np.abs(work.z[:2])).sum())
+        running = solution.free & ~peaks.inside(solution.theta)
+        running[list(solution.limits)] = True
+        stopped = (solution.gradients(exprs)[:, running] != 0).any(axis=1)[which]
+        work.settle(
+            stopped & small, "mid-p" if np.isfinite(work.z).all() else "exact", np.sign(work.z) * math.sqrt(2 * drop)
+        )
+    if solution.has("unidentified", "separation", "too_few_data"):
+        return
+    if solution.has("nonregular"):
+        _calibrate_nonregular(work, solution, exprs, doubtful)
+        return
+    # Refits cannot be trusted near an infinite likelihood, nor started where several parameters have run off.
+    refittable = not solution.has("unbounded") and (not solution.limits or solution.doubtful.sum() == 1)
+    _calibrate_regular(work, small & ~doubtful, solution.doubtful, refittable)
+    work.simulate(small & doubtful & refittable & (work.effort.always or not solution.problem.has_prior))
+
+
+def _calibrate_nonregular(work: _Work, solution: Solution, exprs: Sequence[Expr], doubtful: Mask) -> None:
+    """Simulation: at each end where the root's law depends on the parameters, if that is affordable, else once."""
+    problem, which = solution.problem, work.profiles.which
+    edges = any(limit.edge for limit in problem.likelihood().terms[0].limits)
+    steep = edges and bool(end_shapes(problem.observations)) and solution.doubtful[solution.free].all()
+    smooth_data = all(law.kind in ("exact", "censored") for law in problem.observations)
+    pivotal = smooth_data and not steep and not solution.has("boundary")
+    work.simulate(np.ones(len(which), dtype=bool), pivotal=pivotal, rough=not steep)
+    work.simulate(work.unsimulated(), pivotal=True, rough=not steep)
+    if edges and not steep:
+        # A target that the edges alone determine has twice the drop χ² with 2 degrees of freedom, in the limit.
+        gradients = solution.gradients(exprs)
+        spread = ((gradients @ solution.covariance) * gradients).sum(axis=1)
+        pinned = spread <= 1e-12 * ((gradients * solution.unit) ** 2).sum(axis=1)
+        missing = special.ndtr(-np.abs(work.z)).reshape(-1, 2).sum(axis=1).repeat(2)
+        work.settle(pinned[which] & doubtful, "edge", np.sign(work.z) * np.sqrt(-2 * np.log(missing)))
+
+
+def _calibrate_regular(work: _Work, chosen: Mask, held: Mask, refittable: bool = True) -> None:
+    """A pivot, else r*, else simulation. A prior moves the root on purpose, so that is undone only on request."""
+    if (chosen & work.pending).any():
+        work.settle(chosen, "pivot", spread_roots(work.profiles, work.z))
+    if not work.profiles.peaks.problem.has_prior:
+        work.rstar(chosen, held)
+    work.simulate(chosen & refittable & (work.broken | work.effort.always))
+
+
+def _has_certain_rows(solution: Solution) -> bool:
+    problem = solution.problem
+    if not solution.doubtful.any() or all(
+        o.kind == "exact" and not o.distribution.discrete for o in problem.observations
+    ):
+        return False
+    peaks = Peaks.of(solution)
+    return bool((np.abs(solution.objective.pointwise(peaks.theta, peaks.sets)) < 1e-6).any())
+
+
+@dataclass
+class _Work:
+    """The paths that still lack an end, and the ways to give them one. Each way leaves alone what it cannot settle."""
+
+    profiles: Profiles
+    z: Array
+    effort: Effort
+    pending: Mask = field(init=False)
+
+    def __post_init__(self) -> None:
+        count = len(self.profiles.owner)
+        self.z = np.tile(self.z, count // 2)
+        self.pending = np.ones(count, dtype=bool)
+        #: The paths on which r* broke down, and those that were traced to their plain cut-off.
+        self.broken, self._traced = np.zeros((2, count), dtype=bool)
+        self._how = np.full(count, "", dtype="U10")
+        self._reps, self._failed = np.zeros((2, count), dtype=np.intp)
+        self.close(np.isinf(self.z), self.z)
+        self._cost = evaluation_cost(self.profiles.peaks)
+
+    def small(self) -> Mask:
+        """The paths that are to be calibrated."""
+        if isinstance(self.profiles.peaks.rows, Excerpt):  # the corrections would come from the sample
+            return np.zeros(len(self.pending), dtype=bool)
+        return self.effort.always | (rows_per_parameter(self.profiles.peaks) < SMALL)[self.profiles.owner]
+
+    def unsimulated(self) -> Mask:
+        return np.asarray(self._reps == 0)
+
+    def close(self, chosen: Mask, ends: Array) -> None:
+        """Give ends that need no tracing."""
+        self.profiles.ends.target[chosen], self.pending[chosen] = ends[chosen], False
+
+    def settle(self, chosen: Mask, how: str, roots: Array) -> None:
+        """Trace to known cut-offs, where they are not NaN."""
+        paths = np.flatnonzero(chosen & self.pending & np.isfinite(roots))
+        self.profiles.trace(paths, roots[paths])
+        self._how[paths], self.pending[paths] = how, False
+
+    def _trace(self, paths: Index) -> None:
+        fresh = paths[~self._traced[paths]]
+        self.profiles.trace(fresh, self.z[fresh])
+        self._traced[fresh] = True
+
+    def plain(self) -> None:
+        self._trace(np.flatnonzero(self.pending))
+
+    def normal(self, chosen: Mask) -> None:
+        """With normal errors: t for a target in the curve alone, and χ² for one in the sd alone."""
+        profiles, peaks = self.profiles, self.profiles.peaks
+        if not chosen.any() or (errors := normal_errors(peaks)) is None:
+            return
+        used = np.array([involved(peaks, expr) for expr in profiles.exprs])[profiles.which]
+        n, df = errors.n[profiles.owner], errors.df[profiles.owner]
+        in_noise, in_curve = used[:, errors.noise].any(axis=1), used[:, errors.curve].any(axis=1)
+        with np.errstate(all="ignore"):
+            self.settle(chosen & ~in_noise, "t", curve_root(self.z, n, df))
+            if (chosen & in_noise & ~in_curve).any():
+                sd = peaks.problem.observations[0].distribution.variance()
+                slopes = profiles.targets(np.arange(len(n))).expand(peaks.theta[profiles.owner], np.arange(len(n)))[1]
+                growth = peaks.problem.jacobian(sd, peaks.theta[:1], peaks.rows, peaks.sets[:1])[0][:, errors.noise]
+                rising = np.sign(slopes[:, errors.noise][:, 0] * np.nansum(growth))
+                roots = np.where(rising == 0, np.nan, rising * noise_root(rising * self.z, n, df))
+                self.settle(chosen & in_noise & ~in_curve, "chi2", roots)
+
+    def rstar(self, chosen: Mask, held: Mask) -> None:
+        paths, problem = np.flatnonzero(chosen & self.pending), self.profiles.peaks.problem
+        draws = 0 if rstar.has_closed_form(problem) else rstar.draws_needed(problem)
+        affordable = draws * self._cost * len(paths) * len(held) <= self.effort.budget * self.profiles.shape[0]
+        if not len(paths) or not (affordable or self.effort.always):
+            return
+        self._trace(paths)
+        good = rstar.correct(self.profiles, paths, self.z[paths], held, self.effort.seed)
+        self._how[paths[good]], self.pending[paths[good]] = "r*", False
+        self.broken[paths[~good]] = True
+
+    def simulate(self, chosen: Mask, pivotal: bool = False, rough: bool = False) -> None:
+        if not len(paths := np.flatnonzero(chosen & self.pending)) or isinstance(self.profiles.peaks.rows, Excerpt):
+            return
+        fits = 1 + len(np.unique(paths // 2)) if pivotal else 12 * len(paths)
+        affordable = self.effort.budget / (self._cost * fits * (_ROUGH if rough or pivotal else 1))
+        reps = self.effort.reps or int(min(REPS, max(affordable, _FEWEST_REPS * self.effort.always)))
+        if reps < _FEWEST_REPS and not self.effort.reps:
+            return
+        self._trace(paths)
+        good, self._failed[paths] = simulate_cutoffs(
+            self.profiles, paths, self.z[paths], reps, self.effort.seed, pivotal=pivotal, rough=rough
+        )
+        self._reps[paths], self._how[paths[good]], self.pending[paths[good]] = reps, "simulation", False
+
+    def bounds(self) -> Bounds:
+        shape = self.profiles.shape
+        ends = np.where(np.isinf(self.z).reshape(shape), self.z.reshape(shape), self.profiles.values())
+        lower, upper = (self._how[side::2].reshape(shape[:2]) for side in (0, 1))
+        how = np.where((lower == "") | (upper == "simulation"), upper, lower)
+        excess, reps, failed = (
+            x.reshape(shape).max(axis=2) for x in (self.profiles.ends.excess, self._reps, self._failed)
+        )
+        at_pole = at_poles(self.profiles.peaks.problem, self.profiles.ends.theta).reshape(shape)
+        return Bounds(ends, how, excess, reps, failed, at_pole[..., 0] | at_pole[..., 1])

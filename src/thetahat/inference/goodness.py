@@ -1,0 +1,84 @@
+"""A test of the whole family: Anderson and Darling's statistic, against its values on data simulated and refitted."""
+
+import numpy as np
+
+from thetahat.engine.rows import Rows
+from thetahat.errors import FitError
+from thetahat.estimate.optimum import Solution
+from thetahat.families.member import Member
+from thetahat.inference.bootstrap import Resampling
+from thetahat.inference.test_result import Test, doubts, simulated
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.ranks import Ranks, has_ranks, ranks
+from thetahat.likelihood.simulation import Simulator
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index
+from thetahat.optimize.approximate import affordable_reps, chunks, refit
+from thetahat.optimize.trust_region import first_set
+from thetahat.work import progress
+
+_CELLS = 400
+#: A narrower range of ranks is a point.
+_POINT = 1e-8
+
+
+def goodness(solution: Solution, plan: Resampling) -> Test:
+    """Test whether the data could have come from the fitted model. Several lines add their statistics."""
+    problem, found = solution.problem, doubts(solution)
+    lines = [law for law in problem.observations if law.by_row]
+    if problem.model.latents:
+        raise FitError("Rows that share a latent are not independent, so goodness cannot test them. Use compare.")
+    if not lines or not all(has_ranks(law.distribution) for law in lines):
+        raise FitError("goodness needs rows whose values have an order, which these lack. Use compare.")
+    simulator, drawn = Simulator(problem), []
+    reps = plan.reps or affordable_reps(simulator.base.size)
+    with progress("goodness", reps) as advance:
+        for count, rng in chunks(reps, max(1, min(simulator.chunk // 4, 1000)), plan.seed):
+            start, sets = np.tile(solution.theta, (count, 1)), np.arange(count)
+            rows = simulator.rows(start, rng)
+            best = refit(criterion(simulator.problem, rows), start, sets, rough=solution.has("nonregular"))
+            drawn.append(np.where(best.converged, _total(simulator.problem, best.theta, rows, sets), np.nan))
+            advance(count)
+    statistic = _total(simulator.problem, solution.theta[None], simulator.observed, first_set(1)).item()
+    null = "; ".join(
+        f"{law.label} ~ {law.distribution.name}{'(…)' * (not isinstance(law.distribution, Member))}" for law in lines
+    )
+    return simulated("Anderson-Darling", null, statistic, None, np.concatenate(drawn), found)
+
+
+def _total(problem: Problem, theta: Array, rows: Rows, sets: Index) -> Array:
+    total = np.zeros(len(theta))
+    for law in (law for law in problem.observations if law.by_row):
+        found = ranks(problem, law, theta, rows, sets)
+        exact = law.kind == "exact" and not (law.distribution.discrete or law.distribution.hurdle)
+        on_edge = exact and any(end.by_problem for end in law.distribution.support()[:2])
+        with np.errstate(all="ignore"):
+            total += _of_points(found, on_edge) if exact else _of_ranges(found)
+    return total
+
+
+def _of_points(found: Ranks, on_edge: bool) -> Array:
+    """A² itself. An estimated end of the support may lie on a value, which then counts as half a row inside it."""
+    n, lower, upper = found.below.shape[1], np.sort(found.below, axis=1), np.sort(found.above, axis=1)
+    if on_edge:
+        lower, upper = (np.where(x < np.log(0.01 / n), np.log(0.5 / n), x) for x in (lower, upper))
+    return np.asarray(-n - (lower + upper) @ np.arange(1, 2 * n, 2) / n)
+
+
+def _of_ranges(found: Ranks) -> Array:
+    """n·∫(F - u)²/(u(1 - u)) du, with each rank spread evenly over its range (Czado, Gneiting and Held 2009)."""
+    count, n = found.below.shape
+    angles = np.linspace(0, np.pi / 2, 2 * _CELLS + 1)
+    u, widths = np.sin(angles[1::2]) ** 2, np.diff(np.sin(angles[::2]) ** 2)
+    low, high = np.exp(found.below), np.exp(found.up_to)
+    steep = np.where(high - low > _POINT, 1 / (high - low), 0.0)
+
+    def beyond(places: Array, amounts: Array) -> Array:
+        cells = np.searchsorted(u, places) + (_CELLS + 1) * np.arange(count)[:, None]
+        return (
+            np.bincount(cells.ravel(), amounts.ravel(), count * (_CELLS + 1)).reshape(count, -1).cumsum(axis=1)[:, :-1]
+        )
+
+    slope = beyond(low, steep) - beyond(high, steep)
+    share = (slope * u - beyond(low, steep * low) + beyond(high, steep * low + 1)) / n
+    return np.asarray(n * ((share - u) ** 2 / (u * (1 - u))) @ widths)

@@ -1,0 +1,166 @@
+"""Whether one fit is a special case of another, and where in the larger model it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.engine.interpreter import data_values
+from thetahat.engine.rows import Excerpt, Rows, refuse_excerpt
+from thetahat.errors import FitError
+from thetahat.estimate.optimum import Solution
+from thetahat.estimate.search import generic_points, subsample
+from thetahat.inference.units import group_totals, independent_units, lie_within, scores_at
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Mask
+from thetahat.optimize.trust_region import first_set
+
+#: Rows' log-likelihoods that differ by less than this, in the root mean square, are those of one distribution.
+_SAME, _NEARLY = 1e-6, 2e-3
+#: The same for blocks of rows that share latents, whose integrals the two fits may take by different rules.
+_SAME_BLOCKS, _NEARLY_BLOCKS = 2e-3, 2e-2
+_STARTS = 8
+_NOT_NESTED = (
+    "The larger model cannot reproduce the smaller fit, so they seem not to be nested. Use compare, or state the null "
+    'as a constraint, such as fit.test("b = 0").'
+)
+
+
+class _Match(NamedTuple):
+    """The small fit's log-likelihood on each unit, and the large model's as a function of its coordinates."""
+
+    wanted: Array
+    #: Points -> shape (points, units), and one point -> shape (units, coordinates).
+    values: Callable[[Array], Array]
+    scores: Callable[[Array], Array]
+    #: The distances at which to stop searching, and up to which the models count as nested.
+    same: float
+    nearly: float
+
+
+def check_same_data(small: Problem, large: Problem) -> None:
+    """Refuse two problems unless they describe the same values, recorded in the same way."""
+    if isinstance(small.rows, Excerpt) or isinstance(large.rows, Excerpt):
+        refuse_excerpt("fit.test")
+
+    def observed(problem: Problem) -> list[tuple[str, bool, list[bytes]]]:
+        weights = np.ascontiguousarray(problem.rows.frequencies).tobytes()
+        return [
+            (
+                law.kind,
+                law.distribution.discrete,
+                [weights, *(data_values(x, problem.rows).tobytes() for x in law.parts)],
+            )
+            for law in problem.observations
+        ]
+
+    if sorted(observed(small)) != sorted(observed(large)):
+        sizes = sorted({small.rows.size, large.rows.size})
+        cause = f" They use {sizes[0]:,} and {sizes[1]:,} rows: look for empty cells." if len(sizes) > 1 else ""
+        raise FitError(f"The fits are not of the same observations, so their likelihoods cannot be compared.{cause}")
+    shared = small.rows.columns.keys() & large.rows.columns.keys()
+    for name in shared:
+        if not np.array_equal(small.rows.columns[name], large.rows.columns[name], equal_nan=True):
+            raise FitError(f"The fits are not of the same table: they differ in {name.strip('[]')}.")
+
+
+def embedding(small: Solution, large: Solution) -> tuple[Array, Mask]:
+    """The point at which the large model equals the small fit on each unit, and the coordinates restricted."""
+    own = small.problem.coordinates
+    known = dict(zip(own.labels, own.natural(small.theta), strict=True)) | small.problem.model.fixed
+    given = {label for label, varies in zip(own.labels, small.free, strict=True) if varies}
+    extra = large.free & ~np.isin(large.problem.coordinates.labels, list(given))
+    starts = _starts(large, known, extra)
+    if any(getattr(fit.objective, "integration", "") == "laplace" for fit in (small, large)):
+        # The approximation's own error could pass for a difference between the models, so nesting is taken on trust.
+        totals = large.objective.value(starts, first_set(len(starts)))
+        return starts[np.abs(np.nan_to_num(totals, nan=-np.inf) - small.value).argmin()], extra
+    latents = small.problem.integrated or large.problem.integrated
+    with np.errstate(all="ignore"):
+        return _closest(large, _by_block(small, large) if latents else _by_row(small, large), starts), extra
+
+
+def joint_rows(small: Problem, large: Problem) -> Rows:
+    """The rows of both problems, with the columns of either."""
+    return Rows(large.rows.size, {**large.rows.columns, **small.rows.columns}, large.rows.weights)
+
+
+def _by_row(small: Solution, large: Solution) -> _Match:
+    problem = large.problem
+    rows = subsample(problem.on(joint_rows(small.problem, problem)), 1000, np.random.default_rng(0))
+    sample, formula = criterion(problem, rows), problem.likelihood().terms[0].formula
+    return _Match(
+        criterion(small.problem, rows).pointwise(small.theta[None], first_set(1))[0],
+        lambda points: sample.pointwise(points, first_set(len(points))),
+        lambda theta: problem.jacobian(formula, theta[None], rows)[0],
+        _SAME,
+        _NEARLY,
+    )
+
+
+def _by_block(small: Solution, large: Solution) -> _Match:
+    blocks, copies = independent_units(large.problem, None)
+    if not lie_within(independent_units(small.problem, None)[0], blocks):
+        raise FitError(_NOT_NESTED)
+    own = small.objective.pointwise(small.theta[None], first_set(1))[0]
+    return _Match(
+        group_totals(small.problem, own, blocks) / copies,
+        lambda points: large.objective.pointwise(points, first_set(len(points))),
+        lambda theta: scores_at(large.problem, theta),
+        _SAME_BLOCKS,
+        _NEARLY_BLOCKS,
+    )
+
+
+def _closest(large: Solution, match: _Match, starts: Array) -> Array:
+    """The point that matches, by least squares from the nearest starts."""
+    from scipy.optimize import least_squares
+
+    objective, free = large.objective, large.free
+    unit = np.where(large.problem.coordinates.logged, 1.0, large.unit)[free]
+
+    def point(moves: Array, start: Array) -> Array:
+        theta = start.copy()
+        theta[free] += moves * unit
+        return np.clip(theta, objective.low, objective.high)
+
+    def misses(moves: Array, start: Array) -> Array:
+        return np.asarray(match.values(point(moves, start)[None])[0] - match.wanted)
+
+    def slopes(moves: Array, start: Array) -> Array:
+        return np.asarray(np.nan_to_num(match.scores(point(moves, start))[:, free] * unit, posinf=0, neginf=0))
+
+    errors = np.sqrt(((match.values(starts) - match.wanted) ** 2).mean(axis=1))
+    best, least = starts[0], np.inf
+    for i in (i for i in np.argsort(errors)[:_STARTS] if np.isfinite(errors[i])):
+        theta, error = starts[i], errors[i]
+        if error > match.same:
+            box = tuple((side - theta)[free] / unit for side in (objective.low, objective.high))
+            found = least_squares(misses, 0 * unit, slopes, box, "dogbox", gtol=1e-14, max_nfev=100, args=(theta,))
+            theta, error = point(found.x, theta), np.sqrt(np.mean(found.fun**2))
+        if error < least:
+            best, least = theta, error
+        if least < match.same:
+            break
+    if least > match.nearly:
+        raise FitError(_NOT_NESTED)
+    return np.asarray(best)
+
+
+def _starts(large: Solution, known: dict[str, float], extra: Mask) -> Array:
+    """Parameters of the same name take the small fit's values. The others are at their estimates, 0, 1 or a limit."""
+    coordinates, objective = large.problem.coordinates, large.objective
+    values = coordinates.natural(large.theta)
+    named = np.array([known.get(label, known.get(label.partition("[")[0], np.nan)) for label in coordinates.labels])
+    values, unnamed = np.where(np.isnan(named), values, named), extra & np.isnan(named)
+    changed = [*np.eye(len(values), dtype=bool)[unnamed][:20], unnamed]
+    with np.errstate(all="ignore"):
+        choices = np.where(coordinates.logged, values * 1e-7, 0.0), 1.0, np.where(coordinates.logged, values * 1e7, 0.0)
+        starts = coordinates.from_natural(
+            np.array([values, *(np.where(at, x, values) for x in choices for at in changed)])
+        )
+    others = starts[:0] if large.problem.integrated else generic_points(large.problem, np.random.default_rng(0))[:3]
+    return np.asarray(np.clip(np.nan_to_num([*starts, large.theta, *others]), objective.low, objective.high))

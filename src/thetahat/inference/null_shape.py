@@ -1,0 +1,119 @@
+"""What a model is like at a null hypothesis, and the search that simulated data then need.
+
+Twice the log-likelihood ratio is χ² only if the null is inside the parameter space and every parameter still matters
+there (Self and Liang 1987; Davies 1987).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.estimate.optimum import Solution
+from thetahat.estimate.search import generic_points, subsample
+from thetahat.estimate.starts.candidates import Proposal
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import scaled_spectrum
+from thetahat.optimize.approximate import is_spike, refit
+from thetahat.optimize.objective import Objective
+from thetahat.optimize.trust_region import ascend, first_set
+
+#: Start values that are screened on each simulated data set, and how many of them are climbed from.
+_SCREENED, _CLIMBED = 150, 4
+_BLOCK = 1 << 21
+
+
+@dataclass(frozen=True)
+class NullShape:
+    """A fit's model at the point `theta` of a null hypothesis."""
+
+    solution: Solution
+    theta: Array
+    #: `theta`, with each coordinate that is at a limit brought in to where the likelihood feels it.
+    felt: Array
+    on_boundary: bool
+    #: Coordinates that have no effect, and whether any combination of the others has none.
+    vanished: Mask
+    singular: bool
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether the χ² distribution holds in large samples."""
+        return not (self.on_boundary or self.needs_search or self.solution.has("nonregular"))
+
+    @property
+    def needs_search(self) -> bool:
+        """Whether the full model has many local maxima on data from the null."""
+        return bool(self.vanished.any()) or self.singular
+
+    @property
+    def cost(self) -> int:
+        """The work of `highest`, in plain refits."""
+        return _SCREENED // 6 + 4 * _CLIMBED if self.needs_search else 2
+
+    def highest(self, objective: Objective, sets: Index, rng: np.random.Generator, rough: bool) -> Array:
+        """The full model's highest regular maximum on each data set: NaN if none was found."""
+        starts = [np.tile(self.felt, (len(sets), 1))]
+        if self.needs_search:
+            starts += [np.tile(self.solution.theta, (len(sets), 1)), *self._screened(objective, sets, rng)]
+        ends = refit(objective, np.concatenate(starts), np.tile(sets, len(starts)), rough=rough)
+        # Toward a limit, such as a peak of no width, a climb gains ever less and never ends.
+        usable = (ends.converged | self.needs_search) & ~is_spike(ends, self.solution.problem.coordinates.logged)
+        best = np.where(usable, ends.value, -np.inf).reshape(len(starts), -1).max(axis=0)
+        return np.where(np.isfinite(best), best, np.nan)
+
+    def _screened(self, objective: Objective, sets: Index, rng: np.random.Generator) -> Array:
+        """The starts from which one Newton step promises most, shape (starts, sets, coordinates)."""
+        problem = self.solution.problem
+        if problem.integrated:
+            drawn = generic_points(problem, rng)
+        else:
+            drawn = Proposal(problem, subsample(problem, 1000, rng), rng, _SCREENED // 5, copies=5, shrink=0.0).theta
+        if self.vanished.any():  # the score test, at many places
+            drawn = np.where(rng.random(drawn.shape) < 0.2, self.solution.theta, drawn)
+            drawn = np.where(self.vanished, drawn, self.felt)
+        promise = np.empty((len(sets), len(drawn)))
+        for at in np.array_split(np.arange(len(sets)), 1 + promise.size * drawn.shape[1] ** 2 // _BLOCK):
+            starts = np.tile(drawn, (len(at), 1))
+            held = np.broadcast_to(self.vanished, starts.shape)
+            first = ascend(objective, starts, sets[at].repeat(len(drawn)), held=held, iterations=0)
+            gain = np.where(np.isfinite(first.decrement) & self.vanished.any(), first.decrement / 2, 0.0)
+            promise[at] = (first.value + gain).reshape(len(at), -1)
+        return np.asarray(drawn[np.argsort(-promise, axis=1)[:, :_CLIMBED].T])
+
+
+def null_shape(solution: Solution, theta: Array, tested: Mask) -> NullShape:
+    """Examine a null's point. Only the `tested` coordinates can put it on a boundary."""
+    objective, logged, free = solution.objective, solution.problem.coordinates.logged, solution.free
+    at_fit, at_null = np.nan_to_num(objective.outer(np.stack([solution.theta, theta]), first_set(2)))
+    faint = free & (np.diag(at_null) <= np.where(logged, 1e-5, 1e-8 * np.diag(at_fit)))
+
+    felt, vanished, base = theta.copy(), faint.copy(), objective.value(theta[None], first_set(1))[0]
+    for at in np.flatnonzero(faint):
+        moves = np.arange(1.0, 61.0).repeat(2) * np.tile([1, -1], 60)
+        points = np.tile(theta, (len(moves), 1))
+        points[:, at] = theta[at] + moves if logged[at] else theta[at] / 2 ** np.abs(moves)
+        with np.errstate(invalid="ignore"):
+            changes = np.abs(
+                objective.value(np.clip(points, objective.low, objective.high), first_set(len(moves))) - base
+            )
+        if (noticed := np.isfinite(changes) & (changes > 0.3)).any() and (tested[at] or at in solution.limits):
+            felt[at], vanished[at] = points[noticed.argmax(), at], False
+
+    margin = 1e-4 * solution.unit
+    outermost = (theta <= objective.low + margin) | (theta >= objective.high - margin) | (faint & ~vanished)
+    ranks = [(scaled_spectrum(matrix, free & ~faint)[0] < 1e-8).sum() for matrix in (at_fit, at_null)]
+    on_boundary = bool((outermost & tested & free).any()) or _on_limit(solution, theta)
+    return NullShape(solution, theta, felt, on_boundary, vanished, bool(ranks[1] > ranks[0]))
+
+
+def _on_limit(solution: Solution, theta: Array) -> bool:
+    """Whether a limit that is no side of the box, such as a*b < 1, is reached at the null and not at the estimate."""
+    problem = solution.problem
+    for term in [] if problem.integrated else problem.likelihood().terms:
+        for limit in (limit for limit in term.limits if not limit.edge):
+            at_fit, at_null = problem.values([limit.slack], np.stack([solution.theta, theta]), term.rows)[0]
+            if not limit.slack.by_row and (at_null <= 1e-4 * at_fit).any():
+                return True
+    return False

@@ -1,0 +1,107 @@
+"""Cut-offs from the signed root's simulated distribution, each tail apart (DiCiccio, Martin and Stern 2001)."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from thetahat.engine.graph import unknowns
+from thetahat.inference.poles import shape_coordinates
+from thetahat.inference.profiles import Profiles, involved
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.simulation import Simulator
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.optimize.approximate import chunks, refit
+from thetahat.optimize.profile import Tethered
+
+_STIFFNESS = 100.0
+#: Roots closer than this are the same outcome, and a smaller one is 0.
+_TIE = 0.01
+#: With fewer usable replicates than this share, the rest say little.
+_USABLE = 0.5
+#: Replicates for a first round, which only finds the place at which to draw the rest.
+_PILOT = 400
+
+
+def simulate_cutoffs(
+    profiles: Profiles, paths: Index, z: Array, reps: int, seed: int, *, pivotal: bool, rough: bool
+) -> tuple[Mask, Index]:
+    """Move the ends of traced paths to where the simulated tail probability is that of z.
+
+    Data are drawn at each end, or just once at the estimate if the root is `pivotal`. Returns the paths for which that
+    worked, and how many replicates failed on each. The others stay as they are.
+    """
+    peaks, ends = profiles.peaks, profiles.ends
+    simulator = Simulator(peaks.problem, peaks.rows)
+    good, failed = np.ones(len(paths), dtype=bool), np.zeros(len(paths), dtype=np.intp)
+    # What a tail cannot use, as when the truth is never below the largest value, goes to the other one.
+    paired = np.isin(paths ^ 1, paths)
+    lumpy = any(law.distribution.discrete or law.kind in ("between", "rounded") for law in peaks.problem.observations)
+    rounds = [reps] if pivotal else [reps] * 3 if lumpy else [min(reps, _PILOT), reps]
+    for turn, count in enumerate(rounds):
+        live = np.flatnonzero(good & (pivotal | (np.isfinite(ends.target[paths]) & (np.abs(ends.root[paths]) > _TIE))))
+        cutoffs, groups = np.empty(len(paths)), profiles.owner[paths[live]] if pivotal else live
+        for at in (live[groups == group] for group in np.unique(groups)):
+            truth = peaks.theta[profiles.owner[paths[at[0]]]] if pivotal else ends.theta[paths[at[0]]]
+            _, first, back = np.unique(paths[at] // 2, return_index=True, return_inverse=True)
+            drawn = _roots(profiles, simulator, paths[at][first], truth, count, seed, rough)
+            for i, roots in zip(at, drawn[back], strict=True):
+                side, usable = profiles.side[paths[i]], roots[~np.isnan(roots)]
+                failed[i], good[i] = round(reps * (1 - len(usable) / count)), len(usable) >= _USABLE * count
+                if good[i]:
+                    here = side * ends.root[paths[i]] if lumpy and not pivotal else None
+                    cutoff = _cutoff(side * usable, side * z[i], paired[i] and rough, here, turn)
+                    # From a bound, an exact interval can shrink to nothing when the data overshoot it.
+                    on_bound = abs(ends.root[paths[i] ^ 1]) < _TIE or np.isinf(ends.target[paths[i] ^ 1])
+                    cutoffs[i] = side * (max(cutoff, side * z[i]) if on_bound and not rough else cutoff)
+        profiles.trace(paths[live[good[live]]], cutoffs[live[good[live]]])
+    return good, failed
+
+
+def _cutoff(roots: Array, z: float, paired: bool, here: float | None, turn: int) -> float:
+    tail = special.ndtr(-z)
+    if paired and np.mean(roots > _TIE) < tail / 4:
+        return 0.0
+    if paired and np.mean(roots < -_TIE) < tail / 4:
+        tail *= 2
+    if here is None or np.mean(np.abs(roots - here) < _TIE) < tail / 4:
+        return float(np.quantile(roots, 1 - tail, method="weibull"))
+    # The observed outcome has a mass of its own, of which half counts (the mid-p value).
+    beyond = np.mean(roots > here + _TIE) + np.mean(np.abs(roots - here) <= _TIE) / 2
+    return float(here + (special.ndtri(np.clip(beyond, 1e-4, 1 - 1e-4)) - special.ndtri(tail)) / (1 + turn / 4))
+
+
+def _roots(
+    profiles: Profiles, simulator: Simulator, paths: Index, truth: Array, reps: int, seed: int, rough: bool
+) -> Array:
+    """The signed root at the true value of each path's target, shape (paths, reps): NaN where a fit failed."""
+    parts, peaks = [], profiles.peaks
+    if shape_coordinates(peaks.problem).any():  # many climbs stall at a shape of -1, so they are given up early
+        climb = partial(refit, rough=rough, iterations=15)
+    else:
+        climb = partial(refit, rough=rough, retry=False)
+    for count, rng in chunks(reps, simulator.chunk, seed):
+        start, sets = np.tile(truth, (count, 1)), np.arange(count)
+        rows = simulator.rows(start, rng, np.full(count, peaks.sets[profiles.owner[paths[0]]]))
+        objective = criterion(simulator.problem, rows)
+        best, found = climb(objective, start, sets), np.empty((len(paths), count))
+        for i, path in enumerate(paths):
+            targets, expr = profiles.targets(np.full(count, path)), profiles.exprs[profiles.which[path]]
+            true = targets.expand(start, sets)[0]
+            with np.errstate(all="ignore"):
+                if len(unknowns([expr])) == 1:
+                    null = climb(objective, start, sets, involved(peaks, expr))
+                    height = null.value
+                else:
+                    stiffness = _STIFFNESS / profiles.scale[path] ** 2
+                    tied = Tethered(objective, sets, targets, np.full(count, stiffness), true)
+                    null = climb(tied, start, sets, retry=True)
+                    # The spring gave way, and the profile's slope is its pull.
+                    height = null.value - stiffness * (targets.expand(null.theta, sets)[0] - true) ** 2 / 2
+                size = np.sqrt(2 * np.maximum(best.value - height, 0))
+                sign = np.sign(true - targets.expand(best.theta, sets)[0])
+            found[i] = np.where(best.converged & null.converged, sign * size, np.nan)
+        parts.append(found)
+    return np.concatenate(parts, axis=1)

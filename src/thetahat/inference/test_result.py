@@ -1,0 +1,89 @@
+"""The result of a test."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from thetahat.errors import FitError
+from thetahat.estimate.optimum import Solution
+from thetahat.findings import Finding, all_clear
+from thetahat.inference.bootstrap import failures
+from thetahat.numerics.arrays import Array
+from thetahat.plain import plain
+from thetahat.tables.output import make_frame
+
+_HOW = {"chi2": "χ²", "f": "F", "bartlett": "χ² with Bartlett's correction"}
+
+
+@dataclass(frozen=True)
+class Test:
+    """A statistic, and the probability of one at least as large if `null` holds.
+
+    `method` is "chi2", "f", "bartlett" or "simulation". `df` counts the constraints, and is None for a test of fit.
+    Of `reps` replicates, the `failed` ones were left out and not drawn again.
+    """
+
+    __test__ = False  # for pytest, in the modules that import it
+
+    name: str
+    null: str
+    statistic: float
+    df: int | None
+    pvalue: float
+    method: str
+    findings: tuple[Finding, ...] = ()
+    reps: int = 0
+    failed: int = 0
+    #: Internal: the library whose frame `table` gives.
+    frame: str = field(default="polars", compare=False)
+
+    @property
+    def p_value(self) -> float:
+        """The same as `pvalue`."""
+        return self.pvalue
+
+    @property
+    def ok(self) -> bool:
+        """Whether no finding is grave."""
+        return all_clear(self.findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The test as plain values."""
+        return {key: plain(value) for key, value in vars(self).items() if key != "frame"} | {"ok": self.ok}
+
+    def table(self) -> Any:
+        """A frame of one row, with the columns name, null, statistic, df, pvalue and method."""
+        keys = ("name", "null", "statistic", "df", "pvalue", "method")
+        return make_frame({key: [getattr(self, key)] for key in keys}, self.frame)
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """A matplotlib figure of the p-value among the usual levels."""
+        from thetahat.report.outcome_plots import plot_test
+
+        return plot_test(self, ax)
+
+    def __repr__(self) -> str:
+        how = _HOW.get(self.method, self.method) + (f", {self.reps:,} replicates" if self.reps else "")
+        least = self.method == "simulation" and self.pvalue * (self.reps - self.failed + 1) < 1.5
+        df = "" if self.df is None else f" on {self.df} df"
+        result = f"statistic {self.statistic:.5g}{df}, p {'<=' if least else '='} {self.pvalue:.3g} ({how})"
+        return "\n".join([f"{self.name} test of {self.null}", result, *map(str, self.findings)])
+
+
+def doubts(*solutions: Solution) -> tuple[Finding, ...]:
+    """The findings of fits that carry over to a test of them. A fit with no finite maximum cannot be tested."""
+    if not all(np.isfinite(solution.loglik) for solution in solutions):
+        raise FitError("This fit has no finite maximum, so it cannot be tested. Its findings say what to change.")
+    return tuple(dict.fromkeys(finding for solution in solutions for finding in solution.findings if finding.grave))
+
+
+def simulated(name: str, null: str, statistic: float, df: int | None, drawn: Array, found: tuple[Finding, ...]) -> Test:
+    """The test whose p-value is the statistic's rank among simulated ones, of which the failed are NaN."""
+    usable = drawn[~np.isnan(drawn)]
+    pvalue = (1 + np.count_nonzero(usable >= statistic - 1e-3)) / (1 + len(usable)) if len(usable) else np.nan
+    failed = len(drawn) - len(usable)
+    found += failures("the statistic", failed, len(drawn), quiet=0.02)
+    return Test(name, null, statistic, df, float(pvalue), "simulation", found, len(drawn), failed)

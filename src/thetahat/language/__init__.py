@@ -1,0 +1,1 @@
+"""From the model text and a table to a `Model` and its `Data`."""

@@ -1,0 +1,32 @@
+"""Python functions inside models: traced into the graph if they can be, and otherwise called as they are."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from thetahat.engine.graph import Expr
+from thetahat.engine.opaque import Opaque, absorb_arguments
+from thetahat.engine.tracing import trace
+from thetahat.errors import ModelError
+
+
+def apply(name: str, function: Callable[..., object], args: Sequence[Expr], keywords: Mapping[str, Expr]) -> Expr:
+    """The graph of `function(*args, **keywords)`."""
+    if not callable(function):
+        raise ModelError(f"functions gives {name} as a {type(function).__name__}, which cannot be called.")
+    if inspect.isfunction(function):
+        try:
+            inspect.signature(function).bind(*args, **keywords)
+        except TypeError as error:
+            raise ModelError(f"{name}{inspect.signature(function)} cannot be called like this: {error}.") from None
+
+    positional = partial(_positional, function, len(args), tuple(keywords))
+    inputs = [*args, *keywords.values()]
+    if (graph := trace(positional, inputs)) is not None:
+        return graph
+    by_row = [arg.by_row for arg in inputs]
+    return absorb_arguments(Opaque(name, positional, by_row, rowwise=not any(by_row)).primitive()(*inputs))
+
+
+def _positional(function: Callable[..., object], count: int, keywords: tuple[str, ...], *values: object) -> object:
+    return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))

@@ -1,0 +1,130 @@
+"""A table's cells as the rows that a model runs on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import or_
+
+import numpy as np
+
+from thetahat.engine.rows import Rows
+from thetahat.errors import DataError, listing
+from thetahat.language.binding import ROW, Binding
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.tables import Table
+from thetahat.tables.columns import Labels
+from thetahat.tables.data import Dataset, codes_of
+
+#: How far from 1 the sum of a composition may be.
+_ROUNDING = 0.025
+
+
+def load(
+    binding: Binding, table: Table, weights: str | None = None, source: Mapping[str, str] | None = None
+) -> Dataset:
+    """Read the columns that a model uses. `source` renames: header in the binding -> header in the table."""
+    source = source or {}
+    numbers = {header: _numbers(table, source.get(header, header)) for header in binding.numeric}
+    labels = {header: table.labels(source.get(header, header)) for header in binding.labelled}
+    counts = None if weights is None else table.numbers(weights)
+
+    missing, holes = empty_cells(binding, table.size, numbers, labels, weights, counts)
+    unused = missing if counts is None else missing | (counts == 0)
+    if unused.all():
+        raise no_rows_left(holes, bool(missing.all()))
+
+    kept = np.flatnonzero(~unused) if unused.any() else None
+    chosen = slice(None) if kept is None else kept
+    size = table.size if kept is None else len(kept)
+    columns = {header: np.ascontiguousarray(values[chosen]) for header, values in numbers.items()}
+    present = {header: _occurring(codes[chosen], names) for header, (codes, names) in labels.items()}
+    for header, named in binding.categories.items():  # a weight of 0 is a category with no counts
+        codes, names = labels[header]
+        present[header] = list(dict.fromkeys([*_occurring(codes[~missing], names), *named]))
+    levels = share_levels(present, binding.indexed.values())
+    for header, (codes, names) in labels.items():
+        position = {level: float(i) for i, level in enumerate(levels[header])}
+        columns[codes_of(header)] = np.array([position.get(name, np.nan) for name in names])[codes[chosen]]
+    if any(ROW in headers for headers in binding.indexed.values()) and ROW not in levels:
+        levels[ROW] = tuple(map(str, np.arange(1, table.size + 1)[chosen].tolist()))
+        columns[codes_of(ROW)] = np.arange(size, dtype=float)
+    rows = Rows(size, columns, None if counts is None else np.ascontiguousarray(counts[chosen]))
+    dataset = Dataset(table, rows, levels, kept, int(np.count_nonzero(missing)))
+    _check_cells(dataset, [header for header in numbers if header not in binding.limiting], weights)
+    for group in binding.compositions:
+        columns |= _closed(dataset, group, binding.groups[group])
+    return dataset
+
+
+def empty_cells(
+    binding: Binding,
+    size: int,
+    numbers: Mapping[str, Array],
+    labels: Mapping[str, Labels],
+    weights: str | None,
+    counts: Array | None,
+) -> tuple[Mask, list[str]]:
+    """The rows that an empty cell rules out, and the columns that have such cells."""
+    empty = {header: np.isnan(values) for header, values in numbers.items()}
+    if ends := [empty.pop(header) for header in binding.open_ended]:
+        empty[" and ".join(sorted(binding.open_ended))] = np.all(ends, axis=0)
+    empty |= {header: codes < 0 for header, (codes, _) in labels.items()}
+    if counts is not None:
+        empty[str(weights)] = np.isnan(counts)
+    holes = [header for header, cells in empty.items() if cells.any()]
+    return reduce(or_, (empty[header] for header in holes), np.zeros(size, dtype=bool)), holes
+
+
+def no_rows_left(holes: Iterable[str], all_empty: bool) -> DataError:
+    """The error for a table without a usable row."""
+    cause = f"an empty cell in {listing(holes)}" if all_empty else "a weight of 0 or an empty cell"
+    return DataError(f"No rows are left: each has {cause}.")
+
+
+def _numbers(table: Table, header: str) -> Array:
+    try:
+        return table.numbers(header)
+    except DataError as error:
+        labels = () if error.row is None else table.labels(header)[1]
+        if not labels or not all(label[:1].isalpha() for label in labels):
+            raise
+        name = header if header.isidentifier() else f"`{header}`"
+        uses = f'b[{name}], ({name} == "{labels[0][:40]}") or {name} ~ categorical(p)'
+        message = f"{str(error).splitlines()[0]}\nA column of labels is used as {uses}."
+        raise DataError(message, error.column, error.row, error.value) from None
+
+
+def _occurring(codes: Index, names: tuple[str, ...]) -> list[str]:
+    return [names[i] for i in np.flatnonzero(np.bincount(codes))]
+
+
+def share_levels(present: Mapping[str, list[str]], families: Iterable[tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """Pool the levels of columns that index one parameter, as in s[home] - s[away]."""
+    pools = {header: [header] for header in present}
+    for headers in families:
+        pooled = list(dict.fromkeys(other for header in headers for other in pools.get(header, ())))
+        pools |= dict.fromkeys(pooled, pooled)
+    return {h: tuple(dict.fromkeys(level for other in pools[h] for level in present[other])) for h in present}
+
+
+def _closed(dataset: Dataset, group: str, headers: tuple[str, ...]) -> dict[str, Array]:
+    """Compositions whose rows add up to exactly 1, from those that do but for rounding."""
+    total = np.sum([dataset.rows.columns[header] for header in headers], axis=0)
+    if (bad := np.abs(total - 1) > _ROUNDING).any():
+        hint = "Divide each row by its sum. For counts, write multinomial(p) or dirichlet_multinomial(alpha)."
+        raise dataset.error(f"dirichlet needs the sum of {group} to be 1", headers[0], bad, total, hint)
+    return {header: dataset.rows.columns[header] / total for header in headers}
+
+
+def _check_cells(dataset: Dataset, finite: list[str], weights: str | None) -> None:
+    for header in finite:
+        values = dataset.rows.columns[header]
+        if (bad := np.isinf(values)).any():
+            raise dataset.error(f"{header} must be finite", header, bad, values, "Empty the cell to leave its row out.")
+    counts = dataset.rows.weights
+    if counts is not None and (bad := (counts < 0) | (counts != np.floor(counts)) | np.isinf(counts)).any():
+        hint = (
+            "Weights say how often a row occurred. For measurement errors in a column err, write y ~ normal(mu, err)."
+        )
+        raise dataset.error(f"The weights {weights} must be whole numbers, 0 or more", str(weights), bad, counts, hint)

@@ -1,0 +1,150 @@
+"""A new table as rows for a fitted model, which keeps its binding and its levels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from thetahat.engine.graph import Expr, column_names
+from thetahat.engine.rows import Rows
+from thetahat.errors import DataError, ModelError, listing, nearest, suggestion
+from thetahat.language.binding import ROW
+from thetahat.language.factor import Observation
+from thetahat.language.model import Model
+from thetahat.numerics.arrays import Array, Index
+from thetahat.tables import Table, read
+from thetahat.tables.data import Dataset, codes_of
+
+
+def covariates(observations: Iterable[Observation]) -> list[Expr]:
+    """The expressions that these statements' distributions hold: what a prediction needs, without the responses."""
+    found: dict[Expr, Expr] = {}
+    for observation in observations:
+        observation.distribution.map(lambda expr: found.setdefault(expr, expr))
+    return list(found)
+
+
+def choose_response(model: Model, response: str | None) -> int:
+    """The position among the model's observations of the named response, or of the only one."""
+    labels = {at: o.label for at, o in enumerate(model.observations) if any(part.by_row for part in o.parts)}
+    if not labels:
+        raise ModelError("No column stands on the left of a ~, so the model has no response.")
+    if response is None and len(labels) > 1:
+        raise ModelError(f"The model has several responses: {listing(labels.values())}. Choose one with `response`.")
+    header = model.binding.columns.get(str(response), response)
+    found = [at for at, label in labels.items() if response is None or label in (response, header)]
+    found = found or [at for at in labels if header in column_names(model.observations[at].parts)]
+    if not found:
+        raise ModelError(f"The model has no response {response}.{suggestion(str(response), labels.values())}")
+    return found[0]
+
+
+def new_rows(model: Model, fitted: Dataset, new: object, exprs: Iterable[Expr]) -> Dataset:
+    """The columns of `new` that `exprs` use, coded as in the fit. With None for `new`, the fitted rows themselves.
+
+    A row with an empty cell is left out, and `aligned` puts it back; no row need remain. In a dict, a single value
+    stands for a whole column. A level that the fit has not seen is refused, unless it indexes only latents: it is then
+    appended to the result's `levels`, so its code is at least the fitted number of levels.
+    """
+    if new is None:
+        return fitted
+    used, binding = set(column_names(exprs)), model.binding
+    numeric = [header for header in binding.numeric if header in used]
+    labelled = [header for header in binding.labelled if codes_of(header) in used]
+    needed = list(dict.fromkeys(numeric + labelled))
+    table = _table(new, fitted.table.kind)
+    source = {header: _find(table, header, needed) for header in needed}
+
+    columns = {header: table.numbers(source[header]) for header in numeric}
+    levels = dict(fitted.levels)
+    for header in labelled:
+        columns[codes_of(header)] = _codes(model, levels, header, table, source[header])
+    empty = [np.isnan(values) for name, values in columns.items() if name not in binding.open_ended]
+    if ends := [np.isnan(columns[header]) for header in numeric if header in binding.open_ended]:
+        empty.append(np.all(ends, axis=0))
+    if codes_of(ROW) in used and ROW not in labelled:
+        if not _only_latents(model, ROW):
+            raise ModelError("The model has a parameter for each fitted row, so it says nothing about new rows.")
+        columns[codes_of(ROW)] = len(levels[ROW]) + np.arange(table.size, dtype=float)
+        levels[ROW] += tuple(f"new {row}" for row in range(1, table.size + 1))
+
+    missing = np.any([np.zeros(table.size, dtype=bool), *empty], axis=0)
+    kept = np.flatnonzero(~missing) if missing.any() else None
+    rows = Rows(table.size, {name: np.ascontiguousarray(values) for name, values in columns.items()})
+    dataset = Dataset(table, rows if kept is None else rows.take(kept), levels, kept, int(missing.sum()))
+    for header in numeric:
+        values = dataset.rows.columns[header]
+        if header not in binding.limiting and (bad := np.isinf(values)).any():
+            raise dataset.error(f"{header} must be finite", header, bad, values, "Empty the cell to leave its row out.")
+    return dataset
+
+
+def aligned(dataset: Dataset, fitted: Dataset, values: Array) -> Array:
+    """Values for the rows of `new_rows` (the last axis), with NaN where the new table's row has an empty cell."""
+    if dataset is fitted or dataset.kept is None:
+        return values
+    result = np.full((*values.shape[:-1], dataset.table.size), np.nan)
+    result[..., dataset.kept] = values
+    return result
+
+
+def positions(dataset: Dataset) -> Index:
+    """Where each of the rows stands in its table."""
+    return np.arange(dataset.rows.size) if dataset.kept is None else dataset.kept
+
+
+def _table(new: object, kind: str) -> Table:
+    """The table. Results are frames of its kind if it is a frame, and of the fitted data's kind if not."""
+    if isinstance(new, Mapping):
+        if not new:
+            return Table((), 1, [], kind=kind)
+        single = {name for name, value in new.items() if not hasattr(value, "__len__") or np.isscalar(value)}
+        size = next((len(value) for name, value in new.items() if name not in single), 1)
+        new = {name: [value] * size if name in single else value for name, value in new.items()}
+    table = read([new] if isinstance(new, int | float | np.number) else new)
+    return replace(table, kind=kind) if isinstance(new, Mapping | list | tuple | np.ndarray) else table
+
+
+def _find(table: Table, header: str, needed: list[str]) -> str:
+    if table.unnamed:
+        if len(needed) > 1:
+            raise DataError(f"The new data are one bare column, but the model needs {listing(needed)}. Give a dict.")
+        return table.names[0]
+    if header in table.names:
+        return header
+    spare = [name for name in table.names if name not in needed]
+    matches = [name for name in spare if name.casefold() == header.casefold()]
+    if len(matches) != 1:
+        near = nearest(header, spare)
+        hint = f"Is it {near}? Rename it." if near else f"They have: {listing(table.names) or 'nothing'}."
+        raise DataError(f"The new data have no column {header}, which the model uses. {hint}", header)
+    return matches[0]
+
+
+def _only_latents(model: Model, header: str) -> bool:
+    """Whether a column indexes latents, and no parameter."""
+    indexed = {name for name, headers in model.binding.indexed.items() if header in headers}
+    return bool(indexed & model.latents.keys()) and not indexed & model.parameters.keys()
+
+
+def _codes(model: Model, levels: dict[str, tuple[str, ...]], header: str, table: Table, source: str) -> Array:
+    """A column's labels as positions in the fitted levels, NaN where it is empty. New levels are added to `levels`."""
+    codes, labels = table.labels(source)
+    known = set(levels[header])
+    if unseen := [label for label in labels if label not in known]:
+        if not _only_latents(model, header):
+            row = int(np.argmax(np.isin(codes, [at for at, label in enumerate(labels) if label not in known])))
+            label = labels[codes[row]]
+            raise DataError(
+                f"Column {header} has the level {label!r} in {table.place(row)}, which the fit has not seen, so it has "
+                f"no estimate for it.{suggestion(label, levels[header])}",
+                header,
+                row + 1,
+                label,
+            )
+        pooled = {other for headers in model.binding.indexed.values() if header in headers for other in headers}
+        levels.update(dict.fromkeys(pooled, (*levels[header], *unseen)))
+    position = {level: float(at) for at, level in enumerate(levels[header])}
+    return np.asarray(np.array([*(position[label] for label in labels), np.nan])[codes])

@@ -1,0 +1,86 @@
+"""From a model text and data, as the user gives them, to a `Model` and its `Data`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+
+from thetahat import families
+from thetahat.errors import DataError, ModelError
+from thetahat.families.vector import VECTORS
+from thetahat.language.binding import Binding, bind, response_names
+from thetahat.language.factor_builder import no_family
+from thetahat.language.loading import load
+from thetahat.language.model import Model
+from thetahat.language.statements import CONSTANTS
+from thetahat.language.validation import check_rows
+from thetahat.tables import Table, read
+from thetahat.tables.data import Dataset, find_column
+
+
+def model_text(model: object, table: Table | None, reserved: Iterable[str] = ()) -> str:
+    """The text of a model. A family's name alone stands for that family on the table's only column."""
+    if not isinstance(model, str):
+        raise ModelError(f"The model is text, such as 'y ~ normal(mu, sd)', not a {type(model).__name__}.")
+    name = model.strip()
+    if not name.isidentifier():
+        return model
+    if name in families.COMBINATORS:
+        raise ModelError(f"{name} needs its arguments: y ~ {families.COMBINATORS[name].signature}")
+    if name not in families.FAMILIES and name not in VECTORS:
+        raise ModelError(no_family(name))
+    arguments = [VECTORS[name].argument] if name in VECTORS else list(families.FAMILIES[name].arguments)
+    headers = ["y"] if table is None else [header for header in table.names if header not in reserved]
+    if not headers:
+        raise ModelError("The data have no column left to fit.")
+    columns = [header if header.isidentifier() and header not in CONSTANTS else f"`{header}`" for header in headers]
+    call = f"{name}({', '.join(f'{argument}_' if argument in headers else argument for argument in arguments)})"
+    if name in VECTORS and name != "categorical":
+        return f"({', '.join(columns)}) ~ {call}"
+    if len(columns) > 1:
+        raise ModelError(f"The data have several columns. Say which one to fit: {columns[-1]} ~ {call}")
+    return f"{columns[0]} ~ {call}"
+
+
+def _no_table(model: object) -> Table:
+    """A table without columns, which serves a model of outside measurements alone. Each counts as a row."""
+    text = model_text(model, None)
+    binding = bind(text, None)
+    if binding.columns:
+        raise DataError(f"The model needs data, with the column {next(iter(binding.columns))}.")
+    return Table((), max(1, sum(not binding.names_under(law.children[0]) for law in binding.laws)), ())
+
+
+def prepare(
+    model: object,
+    data: object,
+    *,
+    fixed: Mapping[str, float] | None = None,
+    weights: str | None = None,
+    functions: Mapping[str, Callable[..., object]] | None = None,
+    reserved: Iterable[str] = (),
+    shared: bool = False,
+) -> tuple[Model, Dataset]:
+    """Read a model and its data, and check that they suit each other. `reserved` columns have another use.
+
+    With `shared`, the model may be one that other callers have too, so it must not be changed.
+    """
+    table = _no_table(model) if data is None else read(data)
+    weights = None if weights is None else find_column(table, weights, "weights")
+    reserved = [*reserved, *([weights] if weights else [])]
+    text = model_text(model, table, reserved)
+    source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
+    binding = bind(text, list(source) or table.names, reserved)
+    dataset = load(binding, table, weights, source)
+    if shared and fixed is None and functions is None and not binding.indexed and not dataset.levels:
+        built = _plain_model(binding)
+    else:
+        built = Model(binding, dataset.levels, fixed, functions, dataset.rows)
+    check_rows(built, dataset)
+    return built, dataset
+
+
+@lru_cache(maxsize=128)
+def _plain_model(binding: Binding) -> Model:
+    """A model that its text and the headers settle. A loop over data sets then reads it once."""
+    return Model(binding, {})

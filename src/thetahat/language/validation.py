@@ -1,0 +1,132 @@
+"""Rows that no value of the parameters could explain are refused before any fitting."""
+
+import math
+
+import numpy as np
+
+from thetahat.engine.graph import COLUMN, CONSTANT, ONE, Expr, column_names
+from thetahat.engine.interpreter import data_values
+from thetahat.engine.ops import equal, floor, less, less_equal
+from thetahat.engine.rows import Rows
+from thetahat.errors import ModelError
+from thetahat.families.base import COUNT, POSITIVE, Domain
+from thetahat.families.vector import Part
+from thetahat.language.factor import Observation
+from thetahat.language.model import Model
+from thetahat.numerics.arrays import Array
+from thetahat.tables.data import Dataset
+
+_BELOW_DETECTION = 'If {0:g} means "below the detection limit", write between(low, high) ~ {1}(...).'
+
+
+def check_rows(model: Model, dataset: Dataset) -> None:
+    """Raise a DataError that names the first row with an impossible value."""
+    for observation in model.observations:  # first, since a bad count spoils its row's total too
+        if isinstance(observation.distribution, Part):
+            _Check(observation, dataset).part()
+    for observation in model.observations:
+        _Check(observation, dataset).run()
+
+
+class _Check:
+    def __init__(self, observation: Observation, dataset: Dataset) -> None:
+        self.observation, self.dataset, self.family = observation, dataset, observation.distribution.name
+
+    def _values(self, expr: Expr) -> Array:
+        rows = Rows(self.dataset.rows.size, self.dataset.rows.columns)  # a copy, so that the result is not kept
+        return np.atleast_1d(data_values(expr, rows))
+
+    def _holds_at_extreme(self, condition: Expr) -> bool:
+        """Whether the condition sets a column against a number, and the value nearest to failing passes."""
+        if condition.op not in (less, less_equal) or {arg.op for arg in condition.args} != {COLUMN, CONSTANT}:
+            return False
+        first, second = condition.args
+        values = self.dataset.rows.columns[first.name or second.name]
+        sides = (values.max(), second.number) if first.op is COLUMN else (first.number, values.min())
+        return bool(condition.op.function(*sides))
+
+    def _need(self, condition: Expr, shown: Expr, need: str, hint: str = "") -> None:
+        """Refuse the rows on which `condition` is 0. `need` has a {} for the name of the column at fault."""
+        if condition.by_problem or condition is ONE or self._holds_at_extreme(condition):
+            return
+        if not (bad := self._values(condition) == 0).any():
+            return
+        if not condition.by_row:
+            label = self.observation.label
+            value = f"{self._values(shown)[0]:.10g}"
+            raise ModelError(f"{need.replace('{}', 'the value')}, but it is {value} in {label} ~ {self.family}(...).")
+        header = (column_names([shown]) or column_names([condition]))[0]
+        name = shown.name or (
+            self.observation.label if shown is self.observation.response else f"its value (from {header})"
+        )
+        raise self.dataset.error(need.replace("{}", name), header, bad, self._values(shown), hint)
+
+    def part(self) -> None:
+        self._argument(
+            self.observation.response, COUNT if self.observation.distribution.discrete else POSITIVE, self.family
+        )
+
+    def run(self) -> None:
+        observation = self.observation
+        y, other = observation.response, observation.parts[-1]
+        if observation.kind == "censored":
+            hint = "Code 1 where the value was seen and 0 where it is censored, or write a comparison: (status == 2)."
+            self._need(equal(other, 0) + equal(other, 1), other, "censored needs {} to be 0 or 1", hint)
+        if observation.kind == "rounded":
+            self._need(other > 0, other, "rounded's step needs {} > 0")
+        if observation.kind == "between":
+            self._need(1 - (other < y), y, "between needs {} to be at most the upper end")
+            self._need(
+                1 - equal(y, math.inf) - equal(other, -math.inf) > 0, y, "between needs {} to allow a finite value"
+            )
+        else:
+            for condition in (y > -math.inf, y < math.inf):
+                self._need(condition, y, "{} must be a finite number")
+        for argument in observation.distribution.arguments():
+            self._argument(*argument)
+        if not isinstance(observation.distribution, Part):
+            self._support()
+
+    def _argument(self, expr: Expr, domain: Domain, label: str) -> None:
+        if expr.by_problem:
+            return
+        self._need(equal(expr, expr), expr, f"{label} needs {{}} to be a number")
+        if math.isfinite(domain.low):
+            holds = expr >= domain.low if domain.closed_low else expr > domain.low
+            self._need(holds, expr, f"{label} needs {{}} >{'=' * domain.closed_low} {domain.low:g}")
+        if math.isfinite(domain.high):
+            holds = expr <= domain.high if domain.closed_high else expr < domain.high
+            self._need(holds, expr, f"{label} needs {{}} <{'=' * domain.closed_high} {domain.high:g}")
+        if domain.whole:
+            self._need(equal(expr, floor(expr)), expr, f"{label} needs {{}} to be a whole number")
+
+    def _support(self) -> None:
+        observation, family = self.observation, self.family
+        y, unseen = observation.response, 1 - observation.seen
+        low, high, closed_low, closed_high = observation.distribution.support()
+        first, last = (_spelt(end, side) for end, side in ((low, "lower"), (high, "upper")))
+        detectable = not closed_low and low.op is CONSTANT and (self._values(y) == low.number).any()
+        hint = _BELOW_DETECTION.format(low.number, family) if detectable else ""
+        self._need(
+            unseen + (y >= low if closed_low else y > low), y, f"{family} needs {{}} >{'=' * closed_low} {first}", hint
+        )
+        self._need(
+            unseen + (y <= high if closed_high else y < high), y, f"{family} needs {{}} <{'=' * closed_high} {last}"
+        )
+        if observation.distribution.discrete:
+            self._need(unseen + equal(y, floor(y)), y, f"{family} needs {{}} to be a whole number")
+        if observation.kind == "censored":
+            self._need(y >= low, y, f"{family} needs {{}} >= {first}")
+        if observation.kind != "exact":
+            start, stop = observation.ends
+            reaches = stop >= low if observation.distribution.discrete else stop > low
+            self._need(
+                observation.seen + reaches,
+                observation.parts[observation.kind == "between"],
+                f"{family} needs {{}} > {first}",
+            )
+            self._need(observation.seen + (start < high), y, f"{family} needs {{}} < {last}")
+
+
+def _spelt(end: Expr, side: str) -> str:
+    return f"{end.number:g}" if end.op is CONSTANT else end.name or f"its {side} limit"

@@ -1,0 +1,254 @@
+"""Points at which to take expectations under a distribution, for many sets of arguments at once.
+
+A density is integrated over its own probability scale, so units, heavy tails and poles do not matter. A lattice is
+summed by panels that grow with the distance from its centre and ends. The points move smoothly with the arguments.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from scipy.special import log_expit
+
+from thetahat.engine.graph import ONE, ZERO, Expr, constant
+from thetahat.engine.implicit import compute, variable
+from thetahat.engine.ops import exp
+from thetahat.engine.special.stable import greater, lesser
+from thetahat.families.base import Distribution
+from thetahat.families.combinators.affine import Scaled, Shifted
+from thetahat.families.combinators.mixture import Mixture
+from thetahat.families.combinators.truncated import Truncated
+from thetahat.families.derived import INF, MINUS_INF, Derived
+from thetahat.families.member import Member
+from thetahat.families.vector import Categorical
+from thetahat.numerics.arrays import Array, Index
+
+#: The values of a distribution's leaves: one per case.
+Given = dict[Expr, Array]
+
+_Y, _LOWER, _UPPER = variable(), variable(), variable()
+
+_PANEL = 12  # points that stand for a stretch of a lattice
+_GROWING = _PANEL * (2.0 ** np.arange(50) - 1)
+_SPREADS = np.array([-9.0, -6, -4, -2, 0, 2, 4, 6, 9])
+
+
+class Rule(NamedTuple):
+    """Points in (0, 1), as logits, and the logarithms of their weights."""
+
+    logits: Array
+    log_weights: Array
+
+
+def tanh_sinh(step: float, count: int) -> Rule:
+    """The rule of Takahasi and Mori (1974), with `count` points on each side of ½."""
+    grid = np.arange(-count, count + 1) * step
+    logits = math.pi * np.sinh(grid)
+    return Rule(logits, np.log(step * math.pi * np.cosh(grid)) + log_expit(logits) + log_expit(-logits))
+
+
+#: It reaches tail probabilities of 1e-20.
+USUAL = tanh_sinh(1 / 8, 27)
+
+
+class Points(NamedTuple):
+    """Each point's case, value and weight."""
+
+    case: Index
+    value: Array
+    weight: Array
+
+
+class Component(NamedTuple):
+    """`weight` times the density of shift + scale·base, between `low` and `high`."""
+
+    base: Derived
+    weight: Expr = ONE
+    shift: Expr = ZERO
+    scale: Expr = ONE
+    low: Expr = MINUS_INF
+    high: Expr = INF
+
+    def at_logits(self, logits: Array, given: Given) -> Array:
+        """The quantiles at some logits of probability, before any truncation: shape (cases, logits)."""
+        tails = {_LOWER: log_expit(logits), _UPPER: log_expit(-logits)}
+        return by_case([self.shift + self.scale * self.base.solve(_LOWER, _UPPER)], given, tails)[0]
+
+
+def components(distribution: Derived) -> list[Component]:
+    """A distribution as a weighted sum of families."""
+    if isinstance(distribution, Mixture):
+        pairs = zip(distribution.weights, distribution.components, strict=True)
+        return [part._replace(weight=weight * part.weight) for weight, inner in pairs for part in components(inner)]
+    if isinstance(distribution, Shifted | Scaled):
+        shift, scale = distribution.shift, distribution.scale
+        return [
+            Component(base, weight, shift + scale * own, scale * stretch, *(_moved(x, shift, scale) for x in ends))
+            for base, weight, own, stretch, *ends in components(distribution.inner)
+        ]
+    if isinstance(distribution, Truncated):
+        parts = components(distribution.inner)
+        if not any(isinstance(part.base, Member) and part.base.family.period for part in parts):
+            kept, low, high = exp(-distribution.log_kept()), distribution.low, distribution.high
+            return [
+                p._replace(weight=kept * p.weight, low=greater(p.low, low), high=lesser(p.high, high)) for p in parts
+            ]
+    return [Component(distribution)]
+
+
+def _moved(end: Expr, shift: Expr, scale: Expr) -> Expr:
+    return end if end is INF or end is MINUS_INF else shift + scale * end
+
+
+def by_case(exprs: Sequence[Expr], given: Given, across: Given | None = None) -> list[Array]:
+    """Expressions with a row for each case. The values in `across` vary along the rows."""
+    values = {leaf: x[:, None] for leaf, x in given.items()} | (across or {})
+    shape = np.broadcast_shapes(*(x.shape for x in values.values()))
+    return [np.broadcast_to(x, shape) for x in compute(exprs, values)]
+
+
+def at_points(exprs: Sequence[Expr], given: Given, case: Index, own: Given) -> Array:
+    """Expressions at points, shape (expressions, points)."""
+    values = {leaf: x[0] if (x == x[0]).all() else x[case] for leaf, x in given.items()} | own
+    return np.array([np.broadcast_to(x, case.shape) for x in compute(exprs, values)])
+
+
+def _marks(part: Component, given: Given, others: Sequence[Component]) -> list[Array]:
+    """Where the integrand under a component may bend sharply: at its kink, and where the others take over."""
+    found = []
+    for each in (part, *others):
+        if isinstance(each.base, Member) and not each.base.family.smooth and each.base.name != "uniform":
+            peak = each.base.args[1 if each.base.name == "triangular" else 0]
+            found += by_case([each.shift + each.scale * peak], given)
+    for other in others:
+        ends = [_moved(end, other.shift, other.scale) for end in other.base.support()[:2]] + [other.low, other.high]
+        found += by_case([end for end in ends if end is not INF and end is not MINUS_INF], given)
+        found.append(other.at_logits(np.array([-9.0, 0, 9]), given))
+    return found
+
+
+def continuous_points(
+    distribution: Derived, given: Given, low: Array, high: Array, rule: Rule = USUAL, beside: Sequence[Component] = ()
+) -> Points:
+    """Points whose weights add up to P(low < Y <= high). They also resolve the components `beside` its own."""
+    parts, found = components(distribution), []
+    for part in parts:
+        weight, shift, scale, first, last = by_case(part[1:], given)
+        first, last = np.maximum(first, low[:, None]), np.minimum(last, high[:, None])
+        if part.base.discrete:  # the mass of a hurdle
+            case = np.flatnonzero((low < 0) & (high >= 0))
+            found.append(Points(case, np.zeros(len(case)), weight[case, 0]))
+            continue
+        marks = _marks(
+            part, given, [other for other in (*parts, *beside) if other is not part and not other.base.discrete]
+        )
+        cuts = np.sort(np.clip(np.hstack([first, *marks, last]), first, np.maximum(first, last)), axis=1)
+        below, above = by_case([part.base.logcdf(_Y), part.base.logsf(_Y)], given, {_Y: (cuts - shift) / scale})
+        left = below[:, 1:] < above[:, :-1]
+        larger, smaller = np.where(left, below[:, 1:], above[:, :-1]), np.where(left, below[:, :-1], above[:, 1:])
+        log_mass = larger + np.log(-np.expm1(smaller - larger))
+        case, panel = np.nonzero(log_mass + np.log(weight) > -600)
+        log_mass = log_mass[case, panel, None]
+        lower = np.logaddexp(below[case, panel, None], log_mass + log_expit(rule.logits)).ravel()
+        upper = np.logaddexp(above[case, panel + 1, None], log_mass + log_expit(-rule.logits)).ravel()
+        small = np.minimum(lower, upper)
+        rest = np.log1p(-np.exp(small))
+        tails = {_LOWER: np.where(lower < upper, small, rest), _UPPER: np.where(lower < upper, rest, small)}
+        weights = (weight[case] * np.exp(log_mass + rule.log_weights)).ravel()
+        ends = [np.repeat(cuts[case, panel + side], len(rule.logits)) for side in (0, 1)]
+        case = np.repeat(case, len(rule.logits))
+        value = at_points([part.shift + part.scale * part.base.solve(_LOWER, _UPPER)], given, case, tails)[0]
+        found.append(
+            Points(case, np.clip(value, np.nextafter(ends[0], ends[1]), np.nextafter(ends[1], ends[0])), weights)
+        )
+    return Points(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def lattice_points(
+    distribution: Derived, given: Given, low: Array, high: Array, cell: Callable[[Array], Array]
+) -> Points:
+    """Whole numbers, and weights with which they stand for all the cells that meet (low, high] in a sum.
+
+    `cell` gives the number of the cell that holds each value, for an array with a row for each case.
+    """
+    start, stop = by_case(distribution.span(), given)
+    start, stop = np.maximum(start, low[:, None]), np.minimum(stop, high[:, None])
+    marks, reaches = [], []
+    for part in components(distribution):
+        if part.base.discrete:
+            mean, variance, shift, scale = by_case([part.base.mean(), part.base.variance(), *part[2:4]], given)
+            centre, sd = shift + scale * mean, scale * np.sqrt(variance)
+            reach = 12 * sd + 45 * scale * np.fmax(variance / mean, 0.3)  # a tail falls at least geometrically
+            marks += [centre + sd * _SPREADS, np.maximum(centre, start) + reach * np.array([0.15, 0.3, 0.6, 1])]
+            reaches += [np.minimum(centre, stop) - reach]
+        else:
+            marks.append(part.at_logits(np.arange(-26.0, 27, 2), given))
+            kept = Component(distribution)
+            marks += [kept.at_logits(np.array([-26.0, -9, -3, 0, 3, 9, 26]), given)] if part[4:] != kept[4:] else []
+            reaches += [mark[:, :1] for mark in marks[-2:]]
+        marks += [np.where(np.isfinite(x), x, np.nan) for x in (*by_case(part[4:], given), *_marks(part, given, ()))]
+    places = np.hstack(marks)
+    first = cell(np.maximum(start, np.fmin.reduce(np.hstack(reaches), axis=1, keepdims=True))) - 1
+    last = cell(np.minimum(stop, np.fmax.reduce(places, axis=1, keepdims=True))) + 2
+    growing = _GROWING[: 1 + np.searchsorted(_GROWING, np.nanmax(last - first, initial=0))]
+    cuts = [
+        first,
+        last,
+        cell(places),
+        cell(places) + 1,
+        first + growing,
+        np.where(np.isfinite(stop), last - growing, last),
+    ]
+    # A short range needs no panels but those that hold every cell.
+    short = first + _PANEL * np.arange(11)
+    edges = np.hstack(cuts)
+    edges[:, :11] = np.where(last - first <= 10 * _PANEL, short, edges[:, :11])
+    edges[:, 11:] = np.where(last - first <= 10 * _PANEL, last, edges[:, 11:])
+    edges = np.sort(np.clip(edges, first, last), axis=1)
+    case, panel = np.nonzero(np.diff(edges, axis=1) > 0)
+    lengths, which = np.unique(edges[case, panel + 1] - edges[case, panel], return_inverse=True)
+    offsets, weights = (x[which] for x in _panel_rules(lengths))
+    used = weights != 0
+    return Points(np.repeat(case, used.sum(axis=1)), (edges[case, panel, None] + offsets)[used], weights[used])
+
+
+def _panel_rules(lengths: Array) -> tuple[Array, Array]:
+    """For each length L: whole numbers below L, and weights that sum polynomials over 0 … L - 1 exactly."""
+    order, size = np.arange(_PANEL), np.maximum(lengths, _PANEL)[:, None]
+    offsets = order + np.round((size - _PANEL) * (1 - np.cos(np.pi * order / (_PANEL - 1))) / 2)
+    # The sums of the Chebyshev polynomials, by the Gauss rule of the discrete uniform measure (Golub and Welsch 1969).
+    k, jacobi = order[1:], np.zeros((len(lengths), _PANEL, _PANEL))
+    jacobi[:, k, k - 1] = k * np.sqrt((1 - (k / size) ** 2) / (4 * k**2 - 1))
+    nodes, vectors = np.linalg.eigh(jacobi)
+    sums = size * np.einsum("lk,lkj->lj", vectors[:, 0] ** 2, chebyshev.chebvander(nodes, _PANEL - 1))
+    basis = chebyshev.chebvander((2 * offsets + 1) / size - 1, _PANEL - 1)
+    weights = np.linalg.solve(basis.swapaxes(1, 2), sums[..., None])[..., 0]
+    return offsets, np.where(size > _PANEL, weights, order < lengths[:, None])
+
+
+def points(distribution: Distribution, given: Given) -> Points:
+    """Points and probabilities for an expectation over the whole distribution."""
+    far = np.full(len(next(iter(given.values()))), math.inf)
+    if isinstance(distribution, Categorical):
+        chances = np.hstack(by_case(distribution.probabilities, given))
+        case, code = np.indices(chances.shape).reshape(2, -1)
+        return Points(case, code.astype(float), chances.ravel())
+    assert isinstance(distribution, Derived)
+    if not distribution.discrete:
+        return continuous_points(distribution, given, -far, far)
+    case, value, weight = lattice_points(distribution, given, -far, far, np.floor)
+    weight = weight * at_points([exp(distribution.logpdf(_Y))], given, case, {_Y: value})[0]
+    return Points(*(x[np.abs(weight) > 1e-300] for x in (case, value, weight)))
+
+
+def edge_power(distribution: Derived, given: Given, upper: bool) -> Array:
+    """The power of the distance at which the probability near a finite end of the support vanishes."""
+    far, near = -16.0, -22.0
+    tails = [(constant(x), constant(math.log1p(-math.exp(x))))[:: -1 if upper else 1] for x in (far, near)]
+    end, *inside = by_case([distribution.support()[:2][upper], *(distribution.solve(*pair) for pair in tails)], given)
+    power = (far - near) / np.log((inside[0] - end) / (inside[1] - end))
+    return np.asarray(np.nan_to_num(power[:, 0], nan=0.0, posinf=math.inf, neginf=0.0))

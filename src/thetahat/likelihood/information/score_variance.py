@@ -1,0 +1,248 @@
+"""The information of one row where it has no closed form: the variance of the score, by quadrature and summation.
+
+Its entries are nodes of the graph whose arguments are the distribution's, so a regression on hundreds of columns costs
+no more integrals than a plain sample. Their derivatives are central differences in those few arguments.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.derivatives import gradient
+from thetahat.engine.graph import CONSTANT, ZERO, Expr, Primitive, substitute
+from thetahat.engine.implicit import Integral, dependents, variable
+from thetahat.engine.ops import exp, times, where
+from thetahat.engine.special.stable import greater, lesser
+from thetahat.families.combinators.affine import Shifted
+from thetahat.families.combinators.density import Density
+from thetahat.families.derived import INF, MINUS_INF, Derived
+from thetahat.families.fisher import Fisher
+from thetahat.likelihood.information.expectation import (
+    USUAL,
+    Given,
+    Points,
+    at_points,
+    by_case,
+    components,
+    continuous_points,
+    edge_power,
+    lattice_points,
+    tanh_sinh,
+)
+from thetahat.likelihood.information.schemes import Scheme
+from thetahat.numerics.arrays import Array, Index, Mask
+
+_Y, _LOW, _HIGH = variable(), variable(), variable()
+_TO_THE_EDGE = tanh_sinh(1 / 8, 48)
+_CASES = 256  # at a time
+_KEPT = 8  # results, for the other entries that are asked for next
+#: The step of a difference, as a share of the distance over which an argument changes the distribution.
+_STEP = 4e-4
+#: A score whose mean is this many of its standard deviations shows that probability crosses a moving edge.
+_OFF_CENTRE = 1e-3
+
+
+class ScoreVariance:
+    """A distribution under any scheme with the same `watched` stretches. `fisher` gives the nodes for one of them."""
+
+    def __init__(self, distribution: Derived, watched: tuple[bool, ...]) -> None:
+        self._blanks: dict[Expr, Expr] = {}
+        self._law = distribution.map(lambda x: x if x.op is CONSTANT else self._blanks.setdefault(x, variable()))
+        self._held = sorted(self._blanks, key=lambda x: not x.by_problem)
+        self._inputs = tuple(x for x in self._held if x.by_problem)
+        self._leaves = [self._blanks[x] for x in self._held]
+        self._moving = self._leaves[: len(self._inputs)]
+        self._watched = watched
+        self._pairs = list(itertools.combinations_with_replacement(range(len(self._inputs)), 2))
+        self._density = self._law.logpdf_inside(_Y)
+        self._scores = gradient(self._density, self._moving)
+        mass = self._law.log_between(_LOW, _HIGH)
+        self._cell = [exp(mass), *gradient(mass, self._moving)]
+        self._count = [exp(self._law.logpdf(_Y)), *self._scores]
+        self._shift = self._own_shift()
+        self._node = cache(self._primitive)
+        self._recent: dict[tuple[bytes, bool], Array] = {}
+
+    def _own_shift(self) -> int | None:
+        """The position of a leaf that does nothing but shift a density."""
+        law = self._law
+        if not isinstance(law, Shifted) or law.discrete or law.by not in self._leaves:
+            return None
+        shared = dependents([argument.expr for argument in law.inner.arguments()], [law.by])
+        return None if shared else self._leaves.index(law.by)
+
+    def fisher(self, scheme: Scheme) -> Fisher:
+        """The information about the distribution's arguments."""
+        if scheme.step is ZERO and any(isinstance(part.base, Density) for part in components(self._law)):
+            return self._integrated(scheme)
+        args = [*self._held, scheme.step, scheme.origin, *scheme.edges]
+        return Fisher(self._inputs, {pair: self._node(k, ())(*args) for k, pair in enumerate(self._pairs)})
+
+    def _integrated(self, scheme: Scheme) -> Fisher:
+        """A `density` has no cheap quantiles, but integrals of its own that find its peaks."""
+        entries, means = dict.fromkeys(self._pairs, ZERO), [ZERO] * len(self._moving)
+        start, stop = self._law.span()
+        for low, high, watched in zip(scheme.edges, scheme.edges[1:], scheme.watched, strict=False):
+            if watched:
+                integral = Integral(self._density, _Y, greater(low, start), lesser(high, stop))
+                mass, scores, mean = exp(integral.log_total()), self._scores, integral.average
+            else:
+                (mass, *scores), mean = substitute(self._cell, {_LOW: low, _HIGH: high}), lambda h: h
+            entries = {(i, j): x + times(mass, mean(scores[i] * scores[j])) for (i, j), x in entries.items()}
+            means = [x + times(mass, mean(score)) for x, score in zip(means, scores, strict=True)]
+        for i, x in enumerate(means):
+            edge = bool(dependents([start, stop], [self._moving[i]])) and any(scheme.watched)
+            entries[i, i] = INF if edge else where(x * x > _OFF_CENTRE**2 * entries[i, i], INF, entries[i, i])
+        filled = substitute(list(entries.values()), {blank: x for x, blank in self._blanks.items()})
+        return Fisher(self._inputs, dict(zip(entries, filled, strict=True)))
+
+    def _primitive(self, entry: int, by: tuple[int, ...]) -> Primitive:
+        """An entry's derivative by the inputs at the positions `by`."""
+
+        def partials(out: Expr, *args: Expr) -> list[Expr]:
+            slopes = [self._node(entry, tuple(sorted((*by, i))))(*args) for i in range(len(self._inputs))]
+            return slopes + [ZERO] * (len(args) - len(slopes))
+
+        return Primitive("information", partial(self._value, entry, by), partials if len(by) < 2 else None)
+
+    def _value(self, entry: int, by: tuple[int, ...], *args: Any) -> Array:
+        arrays = np.broadcast_arrays(*args)
+        table = np.array(arrays, dtype=float).reshape(len(args), -1)
+        key, recent = (table.tobytes(), bool(by)), self._recent
+        if (found := recent.get(key)) is None:
+            distinct, which = np.unique(table, axis=1, return_inverse=True)
+            chunks = np.array_split(distinct, 1 + distinct.shape[1] // _CASES, axis=1)
+            with np.errstate(all="ignore"):
+                parts = [self._derivatives(x) if by else self._variance(x)[0][None] for x in chunks]
+            found = np.concatenate(parts, axis=-1)[..., which.ravel()]
+            self._recent = dict(list(recent.items())[-_KEPT:]) | {key: found}
+        row = 0 if not by else by[0] if len(by) == 1 else len(self._inputs) + self._pairs.index((by[0], by[1]))
+        return np.asarray(found[row, entry].reshape(arrays[0].shape))
+
+    def _derivatives(self, table: Array) -> Array:
+        """The first derivatives and then the second, shape (inputs + pairs, entries, cases)."""
+        centre, length = self._variance(table)
+        given = self._given(table)
+        for expr, domain, _ in self._law.arguments():
+            value, *slopes = (x[:, 0] for x in by_case([expr, *gradient(expr, self._moving)], given))
+            length = np.fmin(length, np.fmin(value - domain.low, domain.high - value) / np.abs(slopes))
+        inputs = table[: len(length)]
+        step = (inputs + _STEP * np.where(np.isfinite(length), length, np.abs(inputs))) - inputs
+
+        def moved(*places: int) -> tuple[Array, Array]:
+            shift = np.zeros(table.shape)
+            shift[list(places)] = step[list(places)]
+            return self._variance(table + shift)[0], self._variance(table - shift)[0]
+
+        sides = [moved(i) for i in range(len(step))]
+        bends = [up + down - 2 * centre for up, down in sides]
+        first = [(up - down) / (2 * h) for (up, down), h in zip(sides, step, strict=True)]
+        second = [
+            (bends[i] if i == j else (np.add(*moved(i, j)) - 2 * centre - bends[i] - bends[j]) / 2) / step[i] / step[j]
+            for i, j in self._pairs
+        ]
+        return np.array(first + second)
+
+    def _given(self, table: Array) -> Given:
+        return dict(zip(self._leaves, table, strict=False))
+
+    def _variance(self, table: Array) -> tuple[Array, Array]:
+        """The entries, and for each input the distance over which it changes the distribution."""
+        size, cases = len(self._inputs), table.shape[1]
+        if self._shift is not None:  # only at 0 can floating point follow the values right up to a threshold
+            table = table.copy()
+            table[len(self._leaves) + 1 :] -= table[self._shift]
+            table[self._shift] = 0.0
+        entries, means, sizes = np.zeros((len(self._pairs), cases)), np.zeros((size, cases)), np.zeros((size, cases))
+        total = np.zeros(cases)
+        for case, weight, scores in self._outcomes(table):
+            # Points that rounding has put on an end of the support carry next to no probability.
+            kept = (np.abs(weight) > 0) & np.isfinite(scores.sum(axis=0))
+            case, weight, scores = case[kept], weight[kept], scores[:, kept]
+            total += np.bincount(case, weight, cases)
+            entries += [np.bincount(case, weight * scores[i] * scores[j], cases) for i, j in self._pairs]
+            means += [np.bincount(case, weight * score, cases) for score in scores]
+            sizes += [np.bincount(case, weight * np.abs(score), cases) for score in scores]
+        own = [self._pairs.index((i, i)) for i in range(size)]
+        variances = entries[own]
+        entries[:, ~(np.abs(total - 1) < 1e-5)] = np.nan
+        crossing = (means**2 > _OFF_CENTRE**2 * variances) & (sizes > 0) & (np.abs(total - 1) < 1e-5)
+        entries[own] = np.where((crossing & self._has_edges) | self._on_edges(table), math.inf, entries[own])
+        return entries, sizes / variances
+
+    @property
+    def _has_edges(self) -> bool:
+        """Whether an end of a component's support moves, and values near it may be seen exactly."""
+        parts = components(self._law)
+        ends = [end for part in parts for end in (part.low, part.high)]
+        for part in parts:
+            if finite := [end for end in part.base.support()[:2] if end is not INF and end is not MINUS_INF]:
+                ends += [*finite, part.shift, part.scale]
+        return any(self._watched) and not self._law.discrete and bool(dependents(ends, self._moving))
+
+    def _on_edges(self, table: Array) -> Mask:
+        """Which inputs move an end of the support at which the density vanishes no faster than the distance."""
+        given, (step, _, *edges) = self._given(table), table[len(self._leaves) :]
+        found = np.zeros((len(self._moving), table.shape[1]), dtype=bool)
+        for upper, end in enumerate(self._law.support()[:2]):
+            if dependents([end], self._moving) and self._has_edges:
+                place, *slopes = (x[:, 0] for x in by_case([end, *gradient(end, self._moving)], given))
+                stretches = zip(edges, edges[1:], self._watched, strict=False)
+                seen = np.any(
+                    [(low <= place) & (place <= high) & (low < high) for low, high, on in stretches if on], axis=0
+                )
+                sharp = edge_power(self._law, given, bool(upper)) < 2.001
+                found |= seen & (step == 0) & np.isfinite(place) & sharp & (np.array(slopes) != 0)
+        return found
+
+    def _outcomes(self, table: Array) -> Iterator[tuple[Index, Array, Array]]:
+        """What may be recorded: the cases, their probabilities, and their scores."""
+        given, scheme = self._given(table), table[len(self._leaves) :]
+        step, origin, edges = scheme[0], scheme[1], scheme[2:]
+        hidden = ~np.array(self._watched)[:, None] & (edges[:-1] < edges[1:])
+        yield self._cells(given, np.nonzero(hidden)[1], edges[:-1][hidden], edges[1:][hidden], np.ones(hidden.sum()))
+        for at in np.flatnonzero(self._watched):
+            low, high = edges[at], edges[at + 1]
+            for exact in (True, False):
+                if len(cases := np.flatnonzero((low < high) & ((step == 0) == exact))):
+                    some = {leaf: x[cases] for leaf, x in given.items()}
+                    case, weight, scores = (
+                        self._exact(some, low[cases], high[cases])
+                        if exact
+                        else self._rounded(some, low[cases], high[cases], step[cases], origin[cases])
+                    )
+                    yield cases[case], weight, scores
+
+    def _cells(self, given: Given, case: Index, low: Array, high: Array, weight: Array) -> tuple[Index, Array, Array]:
+        values = (
+            at_points(self._cell, given, case, {_LOW: low, _HIGH: high})
+            if len(case)
+            else np.empty((len(self._cell), 0))
+        )
+        return case, weight * values[0], values[1:]
+
+    def _exact(self, given: Given, low: Array, high: Array) -> tuple[Index, Array, Array]:
+        if not self._law.discrete:
+            rule = USUAL if self._shift is None else _TO_THE_EDGE
+            case, value, weight = continuous_points(self._law, given, low, high, rule)
+            weight = np.where((value != 0) & (np.abs(value) < 1e-306), 0.0, weight)  # lost to underflow
+            return case, weight, at_points(self._scores, given, case, {_Y: value})
+        case, value, weight = lattice_points(self._law, given, np.floor(low) + 1, high, np.floor)
+        values = at_points(self._count, given, case, {_Y: value})
+        return case, weight * values[0] * ((low[case] < value) & (value <= high[case])), values[1:]
+
+    def _rounded(self, given: Given, low: Array, high: Array, step: Array, origin: Array) -> tuple[Index, Array, Array]:
+        found: Points = lattice_points(
+            self._law, given, low, high, lambda y: np.floor((y - origin[:, None]) / step[:, None] + 0.5)
+        )
+        case = found.case
+        ends = [origin[case] + step[case] * (found.value + side) for side in (-0.5, 0.5)]
+        ends = [np.ceil(end) - 1 for end in ends] if self._law.discrete else ends
+        start, stop = (np.clip(end, low[case], high[case]) for end in ends)
+        return self._cells(given, case, start, stop, found.weight * (start < stop))

@@ -1,0 +1,254 @@
+"""The rows, cut into blocks that share no latent, and the blocks gathered into parts of a convenient size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import combinations
+
+import numpy as np
+
+from thetahat.engine.assembly import expansion
+from thetahat.engine.derivatives import gradient
+from thetahat.engine.graph import PARAMETER, ZERO, Expr, column, pick, unknowns
+from thetahat.engine.program import Evaluator, program
+from thetahat.engine.rows import Rows
+from thetahat.errors import DataError
+from thetahat.likelihood.marginal.integrand import EXTRA, Integrand, codes_in
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.chunks import slices
+from thetahat.numerics.sparse import Pattern, Scatter
+
+#: A column, the same on all rows of a block, that says how many independent times the block counts.
+COPIES = "#copies"
+#: How many numbers an intermediate array may hold.
+ROOM = 1 << 21
+_MOST_ROWS = 20_000_000
+#: Rows from which a kernel repays its cost, since each Newton step passes over them several times.
+_WORTH_COMPILING = 25_000
+#: Columns of a part: each row's block, the number of slots, and the row's own number.
+BLOCK, SLOTS, ROW_NUMBER = "#block", "#slots", "#row"
+
+
+def held(width: int = 1, which: int = 0) -> Expr:
+    """One of `width` numbers that a method keeps for each block. They follow the standard variables in EXTRA."""
+    return pick(EXTRA, column(SLOTS) + width * column(BLOCK) + which)
+
+
+def entry_column(a: int, b: int) -> str:
+    """The column that says where each row's entry between two uses is kept."""
+    return f"#slot{a}" if a == b else f"#entry{a}.{b}"
+
+
+class Grouping:
+    """Which latent each row uses, and which block it is in. A slot is one level of one latent."""
+
+    def __init__(self, integrand: Integrand, rows: Rows) -> None:
+        self.integrand, self.rows = integrand, integrand.with_lookups(_separate(integrand, rows))
+        uses = integrand.uses
+        codes = np.array([codes_in(use.leaf.args[0], self.rows) for use in uses])
+        self.slots = np.empty_like(codes)
+        #: Name -> its first slot, and the code of each of its slots.
+        self.levels: dict[str, tuple[int, Index]] = {}
+        count = 0
+        for name in dict.fromkeys(use.name for use in uses):
+            own = [use.name == name for use in uses]
+            present = np.bincount(codes[own].ravel()) > 0
+            self.slots[own] = count + np.cumsum(present)[codes[own]] - 1
+            self.levels[name] = count, np.flatnonzero(present)
+            count += len(self.levels[name][1])
+        self.block_of_slot = _components(self.slots, count)
+        self.block_of_row = self.block_of_slot[self.slots[0]]
+        self.blocks = int(self.block_of_slot.max()) + 1
+        #: The most slots in any block.
+        self.width = int(np.bincount(self.block_of_slot).max())
+
+    def parts(self, height: int) -> list[Part]:
+        """Whole blocks, in parts of about `height` rows."""
+        if not self.integrand.rowwise:  # a Python function sees all the rows, in their order
+            return [Part(self, np.arange(self.rows.size))]
+        order = np.argsort(self.block_of_row, kind="stable")
+        starts = np.searchsorted(self.block_of_row[order], np.arange(self.blocks))
+        cuts = starts[np.flatnonzero(np.diff(starts // height)) + 1]
+        return [Part(self, chosen) for chosen in np.split(order, cuts)]
+
+
+def _separate(integrand: Integrand, rows: Rows) -> Rows:
+    """A row of weight 3 stands for three rows, and each of them has a `u[row]` of its own."""
+    own = [use.leaf.args[0].name for use in integrand.uses if use.per_row]
+    if not own or rows.weights is None or (rows.weights <= 1).all():
+        return rows
+    if len(own) == len(integrand.uses):
+        copies = np.maximum(rows.weights, 1) * rows.columns.get(COPIES, 1.0)
+        return Rows(rows.size, {**rows.columns, COPIES: copies}, (rows.weights > 0).astype(float))
+    repeats = np.maximum(rows.weights, 1)
+    if repeats.sum() > _MOST_ROWS:
+        raise DataError(
+            f"With a latent per row inside groups, the weights stand for {repeats.sum():,.0f} rows, and the limit is "
+            f"{_MOST_ROWS:,}. Use a family that has the extra scatter built in, such as negative_binomial."
+        )
+    again = np.repeat(np.arange(rows.size), repeats.astype(np.intp) - 1)
+    longer = rows.take(np.concatenate([np.arange(rows.size), again]))
+    codes = rows.columns[own[0]]
+    fresh = {own[0]: np.concatenate([codes, np.nanmax(codes) + 1 + np.arange(len(again))])}
+    return Rows(longer.size, {**longer.columns, **fresh}, np.minimum(longer.frequencies, 1.0))
+
+
+def _components(slots: Index, count: int) -> Index:
+    """The block of each slot."""
+    shifted = slots - slots.min(axis=1, keepdims=True)
+    if (shifted == shifted[0]).all() and count == len(slots) * (shifted.max() + 1):  # all go by one column
+        return np.arange(count) % (count // len(slots))
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    ends = np.tile(slots[0], len(slots)), slots.ravel()
+    graph = coo_array((np.ones(slots.size, dtype=bool), ends), shape=(count, count))
+    return np.asarray(connected_components(graph, directed=False)[1], dtype=np.intp)
+
+
+class Part:
+    """Some whole blocks. `block_ids`, `slot_ids` and `row_ids` are the Grouping's numbers for what it holds."""
+
+    def __init__(self, grouping: Grouping, chosen: Index) -> None:
+        self.integrand, self.row_ids = grouping.integrand, chosen
+        self.block_ids, block = np.unique(grouping.block_of_row[chosen], return_inverse=True)
+        self.slot_ids, slots = np.unique(grouping.slots[:, chosen], return_inverse=True)
+        self.blocks, self.slots = len(self.block_ids), len(self.slot_ids)
+        self.block_of_slot = np.searchsorted(self.block_ids, grouping.block_of_slot[self.slot_ids])
+        self.to_block = Scatter(self.block_of_slot)
+        uses, slots = self.integrand.uses, slots.reshape(len(grouping.slots), -1)
+
+        taken = grouping.rows.take(chosen)
+        columns = {use.slot: row.astype(float) for use, row in zip(uses, slots, strict=True)}
+        columns |= {BLOCK: block.astype(float), SLOTS: np.full(len(chosen), float(self.slots))}
+        if self.integrand.jumps:
+            columns[ROW_NUMBER] = np.arange(len(chosen), dtype=float)
+        pairs = list(combinations(range(len(uses)), 2))
+        ends = [np.concatenate([slots[0, :0], *(slots[pair[k]] for pair in pairs)]) for k in (0, 1)]
+        self.pattern = Pattern(self.slots, *ends)
+        columns |= {entry_column(a, b): self.pattern.place(slots[a], slots[b]).astype(float) for a, b in pairs}
+        rows = Rows(taken.size, {**taken.columns, **columns}, taken.weights)
+        self._first = np.unique(block, return_index=True)[1]
+        self._copies = rows.columns[COPIES][..., self._first] if COPIES in rows.columns else np.ones(self.blocks)
+
+        #: The table's rows, and then one row a level for each latent whose z is not standard normal.
+        self.pieces = [Piece(self, self.integrand.formula, rows)]
+        self.normal = np.ones(self.slots)
+        for use, row in zip(uses, slots, strict=True):
+            found, first = np.unique(row, return_index=True)
+            if use.density is not None and len(first := first[self.normal[found] == 1]):
+                self.normal[found] = 0
+                self.pieces.append(Piece(self, use.density, _unweighted(rows, first)))
+
+    @cached_property
+    def leaders(self) -> Piece:
+        """One row for each block."""
+        return Piece(self, ZERO, _unweighted(self.pieces[0].rows, self._first))
+
+    @cached_property
+    def axis(self) -> Index:
+        """Each slot's place within its block."""
+        return places_within(self.block_of_slot)
+
+    @property
+    def room(self) -> int:
+        """About how many numbers the largest array of one problem holds."""
+        uses, updates = len(self.integrand.uses), max((len(step.first) for step in self.pattern.rounds), default=0)
+        by_row = self.pieces[0].rows.size * (uses + 1) * (uses + 2) // 2
+        return max(by_row, updates, len(self.pattern.core) ** 2, self.blocks * self.integrand.size)
+
+    def total(self, scores: Array, sets: Index) -> Array:
+        """The sum of (problems, coordinates, blocks) over the blocks, each as often as it counts."""
+        copies = self.copies(sets)[:, None]
+        return np.asarray(np.where(copies > 0, scores * copies, 0.0).sum(axis=2))
+
+    def copies(self, sets: Index) -> Array:
+        """How often each block counts, shape (problems, blocks)."""
+        return self._copies[sets] if self._copies.ndim == 2 else np.broadcast_to(self._copies, (len(sets), self.blocks))
+
+    def by_block(self, by_slot: Array) -> Array:
+        """Sums over each block's slots, along the last axis."""
+        totals = np.zeros((*by_slot.shape[:-1], self.blocks))
+        self.to_block.add(totals, by_slot)
+        return totals
+
+
+def places_within(block: Index) -> Index:
+    """Each item's place among those of its block."""
+    order = np.argsort(block, kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order)) - np.searchsorted(block[order], block[order])
+    return places
+
+
+def _unweighted(rows: Rows, chosen: Index) -> Rows:
+    return Rows(len(chosen), rows.take(chosen).columns)
+
+
+class Piece:
+    """A log density, and rows of a part over which to sum it. `inputs` are the coordinates followed by EXTRA."""
+
+    def __init__(self, part: Part, formula: Expr, rows: Rows) -> None:
+        self.integrand, self.blocks, self.formula, self.rows = part.integrand, part.blocks, formula, rows
+        self.block = rows.columns[BLOCK].astype(np.intp)
+        self._scatters: dict[object, Scatter] = {}
+
+    def scatter(self, name: str) -> Scatter:
+        """Sums by one of the columns of positions."""
+        if name not in self._scatters:
+            self._scatters[name] = Scatter(self.rows.columns[name].astype(np.intp))
+        return self._scatters[name]
+
+    def values(self, exprs: Sequence[Expr], inputs: Array, sets: Index, evaluator: Evaluator = "auto") -> Array:
+        """By row and weighted, shape (expressions, problems, rows)."""
+        evaluator = "kernel" if self.rows.size > _WORTH_COMPILING else evaluator
+        values = program(exprs, self.integrand.layout, evaluator).values(inputs, self.rows, self._sets(sets))
+        if self.rows.weights is None:
+            return values
+        weights = self.rows.counts(self._sets(sets))
+        return np.where(weights == 0, 0.0, values * weights)
+
+    def _sets(self, sets: Index) -> Index:
+        return sets if self.rows.sets > 1 else np.zeros_like(sets)
+
+    def totals(self, exprs: Sequence[Expr], inputs: Array, sets: Index, evaluator: Evaluator = "auto") -> Array:
+        """By block, shape (expressions, problems, blocks)."""
+        totals = np.zeros((len(exprs), len(inputs), self.blocks))
+        for some in spans(len(inputs), len(exprs) * self.rows.size):
+            self.scatter(BLOCK).add(totals[:, some], self.values(exprs, inputs[some], sets[some], evaluator))
+        return totals
+
+    def scores(self, expr: Expr, inputs: Array, sets: Index, evaluator: Evaluator = "auto") -> Array:
+        """The gradient in the coordinates of each block's total, shape (problems, coordinates, blocks)."""
+        leaves, slopes = _slopes(expr)
+        totals = np.zeros((len(inputs), self.integrand.size * self.blocks))
+        for some in spans(len(inputs), len(slopes) * self.rows.size) if slopes else ():
+            for leaf, slope in zip(leaves, self.values(slopes, inputs[some], sets[some], evaluator), strict=True):
+                self._towards(leaf).add(totals[some], slope)
+        return totals.reshape(len(inputs), self.integrand.size, self.blocks)
+
+    def _towards(self, leaf: Expr) -> Scatter:
+        if leaf not in self._scatters:
+            position = self.integrand.layout[leaf.name] + (
+                0 if leaf.op is PARAMETER else codes_in(leaf.args[0], self.rows)
+            )
+            self._scatters[leaf] = Scatter(position * self.blocks + self.block)
+        return self._scatters[leaf]
+
+    def curvature(self, expr: Expr, inputs: Array, sets: Index, squared: bool = False) -> Array:
+        """Minus the Hessian in the coordinates of the sum over all rows; or the sum of the squared scores."""
+        expand = expansion(expr, self.integrand.layout, expr if squared else None, self.integrand.names)
+        return expand(inputs, self.rows, self._sets(sets), self.integrand.size)[2]
+
+
+@lru_cache(maxsize=256)
+def _slopes(expr: Expr) -> tuple[list[Expr], list[Expr]]:
+    leaves = [leaf for leaf in unknowns([expr]) if leaf.name != EXTRA]
+    return leaves, gradient(expr, leaves)
+
+
+def spans(count: int, each: int) -> Iterator[slice]:
+    """Slices of `count` items, of `each` numbers apiece, that fit in ROOM."""
+    step = max(1, ROOM // max(1, each))
+    return slices(count, step)

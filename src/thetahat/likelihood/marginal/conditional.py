@@ -1,0 +1,197 @@
+"""The distribution of each row's latents given the fitted data, as weighted nodes.
+
+A level that the fit has seen has its conditional distribution. A new one independently has that of its family.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.engine.graph import Expr, column, substitute, unknowns
+from thetahat.engine.rows import Rows
+from thetahat.likelihood.marginal.blocks import Grouping, spans
+from thetahat.likelihood.marginal.integrand import Use, codes_in, integrand_of
+from thetahat.likelihood.marginal.likelihood import Plan, plan_of
+from thetahat.likelihood.marginal.modes import find_modes
+from thetahat.likelihood.marginal.quadrature import Quadrature, hermite, trapezoid
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index
+from thetahat.optimize.trust_region import first_set
+
+#: Axes -> Gauss-Hermite nodes on each. Past that there are so many random points.
+_NODES, _DRAWS = {2: 15, 3: 7, 4: 5}, 1024
+
+
+@lru_cache(maxsize=32)
+def normal_nodes(axes: int, fineness: int | None, seed: int) -> tuple[Array, Array]:
+    """Points (nodes, axes) and probabilities that stand for a standard normal. With None, for two moments alone."""
+    if not axes:
+        return np.zeros((1, 0)), np.ones(1)
+    if fineness is None:
+        return np.sqrt(axes) * np.concatenate([np.eye(axes), -np.eye(axes)]), np.full(2 * axes, 0.5 / axes)
+    if axes > max(_NODES):
+        half = np.linalg.qr(np.random.default_rng(seed).standard_normal((_DRAWS // 2, axes)))[0] * np.sqrt(_DRAWS / 2)
+        return np.concatenate([half, -half]), np.full(_DRAWS, 1 / _DRAWS)
+    rule = trapezoid(fineness, 0) if axes == 1 else hermite(_NODES[axes], axes)
+    shares = np.exp(rule.weights[:, -1] - (rule.points**2).sum(axis=1) / 2)
+    return rule.points[shares > 1e-40], shares[shares > 1e-40] / shares.sum()
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Some rows, for which the `seen` uses have nodes `z` (uses, nodes, rows) of probability `shares` (nodes, rows)."""
+
+    positions: Index
+    rows: Rows
+    seen: list[Use]
+    new: list[Use]
+    z: Array
+    shares: Array
+
+
+def known(use: Use) -> Expr:
+    """The column that stands for a standard variable at given nodes."""
+    return column(f"{use.slot}=")
+
+
+class Conditional:
+    """At one theta. `rows` are the problem's own, or new ones with its covariates."""
+
+    def __init__(self, problem: Problem, theta: Array, rows: Rows, seed: int = 0) -> None:
+        self.problem, self.theta, self.integrand = problem, theta[None], integrand_of(problem)
+        self._own, self.rows = rows is problem.rows, self.integrand.with_lookups(rows)
+        self._plan, self._seed = plan_of(problem, problem.rows), seed
+
+    def clouds(self, exprs: Sequence[Expr], chosen: Index | None = None, linear: bool = False) -> Iterator[Cloud]:
+        """Each of the chosen rows once, with the uses that the expressions hold. If `linear`, two moments suffice."""
+        leaves = set(unknowns(exprs))
+        leaves |= set(unknowns(u.density for u in self.integrand.uses if u.z in leaves and u.density is not None))
+        uses = [use for use in self.integrand.uses if use.z in leaves]
+        chosen = np.arange(self.rows.size) if chosen is None else chosen
+        slots = self._slots(self._plan.grouping, uses, chosen)
+        patterns = (slots >= 0).T @ 2 ** np.arange(len(uses), dtype=object if len(uses) > 60 else np.intp)
+        for pattern in np.unique(patterns):
+            among = np.flatnonzero(patterns == pattern)
+            flags = slots[:, among[0]] >= 0
+            seen, new = ([use for use, flag in zip(uses, flags, strict=True) if flag == side] for side in (True, False))
+            own, at = slots[flags][:, among], chosen[among]
+            blocks = self._plan.grouping.block_of_slot[own]
+            if (
+                seen
+                and not self.integrand.gaussian
+                and self._plan.method.name != "laplace"
+                and (blocks == blocks[0]).all()
+            ):
+                found = self._from_quadrature(own)
+            else:
+                found = self._from_normal(seen, at, None if linear else 0)
+            for some, z, shares in found:
+                for few in spans(len(some), len(shares) * (1 + 250 * bool(new and not linear))):
+                    positions = at[some[few]]
+                    yield Cloud(positions, self.rows.take(positions), seen, new, z[:, :, few], shares[:, few])
+
+    def _slots(self, grouping: Grouping, uses: list[Use], chosen: Index) -> Index:
+        """Each use's slot on each row, or -1 for a level that the grouping lacks."""
+        slots = np.empty((len(uses), len(chosen)), dtype=np.intp)
+        for row, use in zip(slots, uses, strict=True):
+            (first, present), codes = grouping.levels[use.name], codes_in(use.leaf.args[0], self.rows)[chosen]
+            places = np.minimum(np.searchsorted(present, codes), len(present) - 1)
+            row[:] = np.where((present[places] == codes) & (self._own or not use.per_row), first + places, -1)
+        return slots
+
+    def _from_quadrature(self, slots: Index) -> Iterator[tuple[Index, Array, Array]]:
+        method, grouping = self._plan.method, self._plan.grouping
+        method = method if isinstance(method, Quadrature) else Quadrature(1, gaussian=False)
+        blocks = grouping.block_of_slot[slots[0]]
+        order = np.argsort(blocks, kind="stable")
+        for part in self._plan.parts:
+            first, last = np.searchsorted(blocks[order], [part.block_ids[0], part.block_ids[-1] + 1])
+            if first < last:
+                nodes = next(method.nodes(part, self.theta, first_set(1), find_modes(part, self.theta, first_set(1))))
+                kept = nodes.shares[:, 0].max(axis=1) > 1e-40
+                z, shares = nodes.z[kept, 0], nodes.shares[kept, 0]
+                for span in spans(last - first, len(z) * len(slots)):
+                    some = order[first:last][span]
+                    at = np.searchsorted(part.slot_ids, slots[:, some])
+                    yield some, z[:, at].swapaxes(0, 1), shares[:, part.block_of_slot[at[0]]]
+
+    def _from_normal(
+        self, seen: list[Use], chosen: Index, fineness: int | None
+    ) -> Iterator[tuple[Index, Array, Array]]:
+        """From the normal at the peak. New rows join with weight 0, which brings their entries into the pattern."""
+        points, shares = normal_nodes(len(seen), fineness, self._seed)
+        mean, covariance = np.zeros((len(seen), len(chosen))), np.zeros((len(chosen), len(seen), len(seen)))
+        if seen:
+            plan = self._plan if self._own or len(seen) == 1 else self._joined(seen, chosen)
+            slots = self._slots(plan.grouping, seen, chosen)
+            blocks = plan.grouping.block_of_slot[slots[0]]
+            order = np.argsort(blocks, kind="stable")
+            for part in plan.parts:
+                first, last = np.searchsorted(blocks[order], [part.block_ids[0], part.block_ids[-1] + 1])
+                if len(some := order[first:last]):
+                    mode = find_modes(part, self.theta, first_set(1))
+                    at = np.searchsorted(part.slot_ids, slots[:, some])
+                    mean[:, some] = mode.z[0, at]
+                    covariance[some] = mode.factor.inverse()[0, part.pattern.place(at.T[:, None], at.T[..., None])]
+        sizes, vectors = np.linalg.eigh(np.nan_to_num(covariance))
+        roots = vectors * np.sqrt(np.maximum(sizes, 0))[:, None]
+        for span in spans(len(chosen), len(shares) * max(1, len(seen))):
+            z = mean[:, None, span] + np.einsum("nij,kj->ikn", roots[span], points)
+            yield np.arange(len(chosen))[span], z, np.broadcast_to(shares[:, None], z.shape[1:])
+
+    def _joined(self, seen: list[Use], chosen: Index) -> Plan:
+        """The fitted rows, and copies of one of them with no weight that hold the seen levels of the chosen rows."""
+        fitted = self.problem.rows
+        rows = fitted.take(np.concatenate([np.arange(fitted.size), np.zeros_like(chosen)]))
+        for name in {use.leaf.args[0].name for use in seen if use.leaf.by_row}:
+            rows.columns[name][fitted.size :] = self.rows.columns[name][chosen]
+        weights = np.concatenate([fitted.frequencies, np.zeros(len(chosen))])
+        return Plan(self.integrand, self.problem.coordinates, Rows(rows.size, rows.columns, weights))
+
+    def at_nodes(self, exprs: Sequence[Expr], rows: Rows, z: dict[Use, Array], theta: Array | None = None) -> Array:
+        """Expressions at nodes, each z of shape (nodes, rows): shape (expressions, nodes, rows)."""
+        count = max((len(values) for values in z.values()), default=1)
+        columns = {known(use).name: np.ascontiguousarray(values) for use, values in z.items()}
+        exprs = substitute(exprs, {use.z: known(use) for use in z})
+        points = np.repeat(self.theta if theta is None else theta[None], count, axis=0)
+        return self.problem.values(exprs, points, Rows(rows.size, {**rows.columns, **columns}), np.arange(count))
+
+    def with_new(self, cloud: Cloud, linear: bool) -> tuple[dict[Use, Array], Array]:
+        """Nodes (seen × new, rows) for all the uses, and their probabilities (seen, new, rows)."""
+        heavy = [use for use in cloud.new if use.density is not None]
+        if len(cloud.new) == 1 and heavy:
+            rule = trapezoid(0 if cloud.seen else 2, 2)
+            points, logs = rule.points, rule.weights[:, 0]
+        else:
+            points, shares = normal_nodes(len(cloud.new), None if linear else 0 if cloud.seen else 3, self._seed)
+            logs = np.log(shares) + sum(points[:, cloud.new.index(use)] ** 2 / 2 for use in heavy)
+        shape = len(cloud.shares), len(points), cloud.rows.size
+        spread = [*cloud.z[:, :, None], *points.T[:, None, :, None]]
+        z = {
+            use: np.broadcast_to(values, shape).reshape(-1, shape[2])
+            for use, values in zip([*cloud.seen, *cloud.new], spread, strict=True)
+        }
+        logs = np.broadcast_to(logs[:, None], shape)
+        if heavy:
+            densities = [use.density for use in heavy if use.density is not None]
+            logs = logs + self.at_nodes(densities, cloud.rows, z).sum(axis=0).reshape(shape)
+        shares = np.nan_to_num(np.exp(logs))
+        return z, cloud.shares[:, None] * shares / shares.sum(axis=1, keepdims=True)
+
+    def log_density(self, cloud: Cloud) -> Array:
+        """Each row's log-likelihood at each seen node, with its new latents integrated out: shape (nodes, rows)."""
+        z, size = dict(zip(cloud.seen, cloud.z, strict=True)), cloud.rows.size
+        if not cloud.new:
+            return np.asarray(self.at_nodes([self.integrand.formula], cloud.rows, z)[0])
+        integrand = self.integrand.given({use.z: known(use) for use in z}, column("#own"))
+        columns = {known(use).name: values for use, values in z.items()} | {"#own": np.arange(size, dtype=float)}
+        plan = Plan(integrand, self.problem.coordinates, Rows(size, {**cloud.rows.columns, **columns}))
+        values, sets = np.empty(cloud.shares.shape), np.arange(len(cloud.shares))
+        for part in plan.parts:
+            found = plan.method.integrate(part, np.repeat(self.theta, len(sets), axis=0), sets, 0).values
+            values[:, part.row_ids] = found[:, part.pieces[0].block]
+        return values

@@ -1,0 +1,66 @@
+"""Derivatives by central differences, for the integrals that have no formula for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.likelihood.marginal.blocks import Part, spans
+from thetahat.numerics.arrays import Array, Index
+
+#: The step, in standard errors, and the longest in a logarithm, as a share of its reach.
+_STEP, _LOG_STEP = 3e-4, 3e-5
+_MANY_BLOCKS = 8
+
+#: Given points, and the problem that each is near: an array for each point.
+Near = Callable[[Array, Index], Array]
+
+
+def rough_errors(part: Part, theta: Array, sets: Index, z: Array, scores: Array) -> Array:
+    """About each coordinate's standard error: from the blocks' scores if there are enough, or else from the rows'."""
+    inputs = np.hstack([theta, z])
+    by_row = np.einsum("bii->bi", sum(piece.curvature(piece.formula, inputs, sets, True) for piece in part.pieces))
+    by_block = part.total(scores**2, sets)
+    enough = np.count_nonzero(scores, axis=2) >= _MANY_BLOCKS
+    unit = np.where(enough, np.maximum(by_block, 1e-16 * by_row), np.where(by_row > 0, by_row, by_block)) ** -0.5
+    return np.where((unit > 0) & (unit < np.inf), unit, np.where(theta == 0, 1.0, np.abs(theta)))
+
+
+@dataclass(frozen=True)
+class Differences:
+    """They stay within the coordinates' box, and are one-sided where the function is not finite on both sides."""
+
+    low: Array
+    high: Array
+    reach: Array
+
+    def _steps(self, theta: Array, unit: Array) -> Array:
+        return np.asarray(np.maximum(np.minimum(_STEP * unit, _LOG_STEP * self.reach), 1e-13 * np.abs(theta)))
+
+    def _slopes(self, near: Near, theta: Array, here: Array, unit: Array, room: int) -> Array:
+        """The derivatives (problems, coordinates, outputs) of a function that is `here` at theta."""
+        steps = self._steps(theta, unit)
+        ends = np.clip([theta + steps, theta - steps], self.low, self.high)
+        values = np.empty((2, *theta.shape, here.shape[1]))
+        values[:] = here[:, None]
+        side, problem, moved = np.nonzero((ends != theta) & np.isfinite(here).all(axis=1, keepdims=True))
+        for some in spans(len(side), room):
+            at = side[some], problem[some], moved[some]
+            points = theta[at[1]]
+            points[np.arange(len(points)), at[2]] = ends[at]
+            found = near(points, at[1])
+            possible = np.isfinite(found.sum(axis=1))
+            values[at] = np.where(possible[:, None], found, values[at])
+            ends[at] = np.where(possible, ends[at], theta[at[1:]])
+        widths = (ends[0] - ends[1])[..., None]
+        return np.where(widths > 0, (values[0] - values[1]) / widths, 0.0)
+
+    def information(self, near: Near, theta: Array, score: Array, unit: Array, room: int) -> Array:
+        """Minus the Hessian, from the scores at nearby points."""
+        information = -self._slopes(near, theta, score, unit, room)
+        # An entry is found twice. The step that is longer, in standard errors, loses less to rounding.
+        trust = np.where(self.low < self.high, (self._steps(theta, unit) / unit) ** 2, 0.0)[..., None] + 1e-300
+        blended = trust * information
+        return np.asarray((blended + blended.swapaxes(1, 2)) / (trust + trust.swapaxes(1, 2)))

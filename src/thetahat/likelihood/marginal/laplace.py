@@ -1,0 +1,100 @@
+"""Laplace's method on large blocks: the integrand's peak and the determinant of its sparse curvature H.
+
+It is exact when the latents are normal given the data. So is its gradient, which needs only those entries of H⁻¹ that
+lie in the pattern (Kristensen et al. 2016). The information is a difference of gradients.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from thetahat.engine.derivatives import gradient
+from thetahat.engine.graph import ZERO, Expr, column, pick
+from thetahat.engine.ops import times
+from thetahat.likelihood.marginal.blocks import SLOTS, Part, entry_column
+from thetahat.likelihood.marginal.differences import Differences, rough_errors
+from thetahat.likelihood.marginal.integrand import EXTRA
+from thetahat.likelihood.marginal.method import Integrals
+from thetahat.likelihood.marginal.modes import Mode, bends, find_modes
+from thetahat.likelihood.marginal.quadrature import Quadrature
+from thetahat.numerics.arrays import Array, Index
+
+#: A latent's variance, over its variance given the data, past which Louis's formula keeps fewer than six digits.
+_DWARFING = 1e6
+
+
+@lru_cache(maxsize=256)
+def _adjusted(formula: Expr, variables: tuple[Expr, ...]) -> tuple[list[Expr], Expr]:
+    """With H⁻¹ held fixed, the slopes of -½·trace(H⁻¹H) in z; and what has the whole score as its gradient.
+
+    EXTRA holds z, then how far the peak's move counts (H⁻¹ times the slopes in z), then the entries of H⁻¹.
+    """
+    slopes, curvatures = bends(formula, variables)
+    slots, trace, pull = column(SLOTS), ZERO, ZERO
+    for (a, b), curvature in curvatures.items():
+        trace -= times(pick(EXTRA, 2 * slots + column(entry_column(a, b))), curvature) * (0.5 if a == b else 1)
+    for a, slope in slopes.items():
+        pull += times(pick(EXTRA, slots + column(entry_column(a, a))), slope)
+    return gradient(trace, variables), formula + trace + pull
+
+
+class Laplace:
+    """For blocks of any size."""
+
+    effort = 40
+
+    def __init__(self, gaussian: bool, differences: Differences) -> None:
+        self.name, self._differences = "exact" if gaussian else "laplace", differences
+
+    def integrate(self, part: Part, theta: Array, sets: Index, order: int) -> Integrals:
+        mode = find_modes(part, theta, sets)
+        values = np.where(mode.found, mode.laplace(part), -np.inf)
+        if not order:
+            return Integrals(values)
+        scores = _scores(part, theta, sets, mode)
+        if order < 2:
+            return Integrals(values, scores)
+
+        def near(points: Array, problems: Index) -> Array:
+            moved = find_modes(part, points, sets[problems], mode.z[problems])
+            found = np.where(np.isfinite(moved.height)[:, None], _scores(part, points, sets[problems], moved), np.nan)
+            return part.total(found, sets[problems])
+
+        unit = rough_errors(part, theta, sets, mode.z, scores)
+        return Integrals(
+            values, scores, self._differences.information(near, theta, part.total(scores, sets), unit, part.room)
+        )
+
+
+def _scores(part: Part, theta: Array, sets: Index, mode: Mode) -> Array:
+    variables, size = tuple(use.z for use in part.integrand.uses), theta.shape[1]
+    inputs = np.hstack([theta, mode.z, np.zeros_like(mode.z), mode.factor.inverse()])
+    slope = mode.slope.copy()  # 0 but for rounding, which this then cancels
+    for piece in () if part.integrand.gaussian else part.pieces:
+        for a, values in enumerate(piece.values(_adjusted(piece.formula, variables)[0], inputs, sets)):
+            piece.scatter(entry_column(a, a)).add(slope, values)
+    inputs[:, size + part.slots : size + 2 * part.slots] = mode.factor.solve(slope)
+    return np.asarray(sum(piece.scores(_adjusted(piece.formula, variables)[1], inputs, sets) for piece in part.pieces))
+
+
+class LinearGaussian:
+    """For small blocks of latents that are normal given the data, on which three nodes an axis are exact.
+
+    Their information is then a difference of two sums, which cancels where the latents dwarf the noise.
+    """
+
+    name = "exact"
+
+    def __init__(self, width: int, differences: Differences) -> None:
+        self._quick, self._careful = Quadrature(width, gaussian=True), Laplace(True, differences)
+        self.effort = self._quick.effort
+
+    def integrate(self, part: Part, theta: Array, sets: Index, order: int) -> Integrals:
+        mode = find_modes(part, theta, sets)
+        if not order:
+            return Integrals(mode.laplace(part))
+        if (mode.factor.pivots > _DWARFING).any():
+            return self._careful.integrate(part, theta, sets, order)
+        return self._quick.about(mode, part, theta, sets, order)

@@ -1,0 +1,1 @@
+"""The log-likelihood of a Dask frame, summed partition by partition."""

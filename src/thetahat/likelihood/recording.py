@@ -1,0 +1,90 @@
+"""How a drawn value would have been recorded: censored, binned or rounded as the observed rows were."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.numerics.arrays import Array, Mask
+
+
+class Bins(NamedTuple):
+    """`edges` cut the line into stretches (low, high]. In those that are `exact` a value is seen as it is."""
+
+    edges: Array
+    exact: Mask
+
+
+class Watch(NamedTuple):
+    """Each row is inspected from a `first` to a `last` time: at `own`, and every `step` before and after that."""
+
+    first: Array
+    last: Array
+    step: Array
+    own: Array
+
+
+def later_limits(values: Array, reached: Mask, uniform: Array) -> Array:
+    """Each row's right-censoring time: its value if it `reached` it, else a draw given that it is no earlier.
+
+    The draws follow the Kaplan-Meier estimate of the censoring times (Davison and Hinkley 1997, section 3.5), and come
+    from the `uniform` numbers, of shape (sets, rows).
+    """
+    times, counts = np.unique(values[reached], return_counts=True)
+    if not len(times):
+        return np.full(uniform.shape, np.inf)
+    at_risk = counts + np.count_nonzero(~reached) - np.searchsorted(np.sort(values[~reached]), times)
+    at_risk += counts.sum() - np.cumsum(counts)
+    surviving = np.cumprod(1 - counts / at_risk)
+    left = np.concatenate([[1.0], surviving])[np.searchsorted(times, values)] * (1 - uniform)
+    return np.where(reached, values, np.append(times, np.inf)[np.searchsorted(-surviving, -left, side="right")])
+
+
+def censor(drawn: Array, times: Array, seen: Mask, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Times and events, for draws of shape (sets, rows)."""
+    limit = later_limits(times, ~seen, rng.random(drawn.shape))
+    return np.minimum(drawn, limit), (drawn <= limit).astype(float)
+
+
+def common_bins(low: Array, high: Array, seen: Mask) -> Bins | None:
+    """Observed intervals that overlap neither each other nor an exact value are bins common to all rows."""
+    starts, stops = np.unique(np.stack([low[~seen], high[~seen]]), axis=1)
+    inside = np.searchsorted(starts, high[seen]) > np.searchsorted(stops, high[seen], side="right")
+    if (starts[1:] < stops[:-1]).any() or inside.any():
+        return None
+    edges = np.unique([-np.inf, *starts, *stops, np.inf])
+    return Bins(edges, ~np.isin(edges[:-1], starts) & seen.any())
+
+
+def inspections(low: Array, high: Array, seen: Mask, uniform: Array) -> Watch:
+    """The watch behind each row's own interval. `uniform` (3, sets, rows) draws what the row does not show.
+
+    The step is the length of the row's interval, or of another's if that is open. It is 0 for an exact value.
+    """
+    low = np.where(seen, high, low)
+    left, right = np.isinf(low), np.isinf(high)
+    own, closed = np.where(left, high, low), ~(left | right)
+    if not closed.any():  # current status: one inspection each
+        return Watch(own, own, np.zeros(len(own)), own)
+    first = -later_limits(-own, left, uniform[0])
+    last = later_limits(np.where(right, low, high), right, uniform[1])
+    lengths = np.sort((high - low)[closed])
+    others = lengths[np.maximum(np.ceil(uniform[2] * len(lengths)).astype(np.intp) - 1, 0)]
+    return Watch(first, last, np.where(closed, high - low, others), own)
+
+
+def bracket(drawn: Array, low: Array, high: Array, seen: Mask, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The intervals (low, high] in which the draws would be reported, with equal ends for an exact value."""
+    if seen.all():
+        return drawn, drawn
+    if bins := common_bins(low, high, seen):
+        cell = np.clip(np.searchsorted(bins.edges, drawn), 1, len(bins.edges) - 1)
+        exact = bins.exact[cell - 1]
+        return np.where(exact, drawn, bins.edges[cell - 1]), np.where(exact, drawn, bins.edges[cell])
+    first, last, step, own = inspections(low, high, seen, rng.random((3, *drawn.shape)))
+    with np.errstate(all="ignore"):
+        stop = np.where(step > 0, own + step * np.ceil((drawn - own) / step), drawn)
+    start, stop = np.maximum(stop - step, first), np.minimum(stop, last)
+    early, late = drawn <= first, drawn > last
+    return np.select([early, late], [-np.inf, last], start), np.select([early, late], [first, np.inf], stop)

@@ -1,0 +1,299 @@
+"""Data sets drawn from a model, many at once, and recorded as the observed data were.
+
+Covariates keep their values, latents are drawn afresh, and a row of weight w becomes w rows, each with its own
+`u[row]`.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+
+from thetahat.engine.graph import COLUMN, ONE, ZERO, Expr, column, column_names, constant, substitute, unknowns
+from thetahat.engine.implicit import INVERSES
+from thetahat.engine.interpreter import data_values
+from thetahat.engine.program import program
+from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.errors import FitError
+from thetahat.families.vector import Part, draw_parts
+from thetahat.language.binding import ROW
+from thetahat.language.factor import Observation
+from thetahat.language.factor_builder import SHRINKABLE
+from thetahat.language.model import Model, Parameter
+from thetahat.likelihood.recording import bracket, censor
+from thetahat.likelihood.terms import Likelihood
+from thetahat.likelihood.transformed import Problem
+from thetahat.numerics.arrays import Array, Index
+from thetahat.tables.data import codes_of
+
+MAX_ROWS = 20_000_000
+_CHUNK = 1 << 20  # sets × rows
+
+
+class _Simulated(Problem):
+    """A problem whose outside measurements, too, can differ between data sets. Their columns repeat one value."""
+
+    outside: list[Observation]
+
+    def likelihood(self, rows: Rows | None = None) -> Likelihood:
+        whole, columns = super().likelihood(rows), (rows or self.rows).columns
+        names = [law.response.name for law in self.outside]
+        if not names or names[0] not in columns:
+            return whole
+        own = Rows(1, {name: np.ascontiguousarray(columns[name][..., :1]) for name in names})
+        kept = [law for law in self.observations if not law.by_row and law.kind != "exact"]
+        terms = [self._term(self.outside, True, own), self._term(kept, False, NO_ROWS)]
+        terms[0] = replace(terms[0], limits=tuple(x for x in terms[0].limits if _reads_only(x.slack, names)))
+        return Likelihood([whole.terms[0], *terms, *(term for term in whole.terms if term.prior)], self.coordinates)
+
+
+class Simulator:
+    """Draws data sets like `rows`, by default the problem's own. The rows need not hold the responses.
+
+    If `rows` holds several data sets, the methods' `sets` names the one that each draw imitates.
+    """
+
+    def __init__(self, problem: Problem, rows: Rows | None = None) -> None:
+        #: The rows with each weight spelt out as repeats, and each one's position in `rows`.
+        self.base, self.origin = _repeated(rows or problem.rows)
+        self._source = problem.on(self.base)
+        if problem.integrated:
+            if row_latents(problem.model):
+                self.base = _renumbered(self.base, self.origin)
+            self._source = _with_all_levels(problem, self.base)
+        self._lines = _in_order([law for law in problem.observations if law.by_row])
+        self._outside = [law for law in problem.observations if not law.by_row and law.kind == "exact"]
+        #: A left side that is more than a column -> the column that stands for it.
+        self._stand_ins: dict[Expr, Expr] = {}
+        self._columns = {law: self._recorded_in(law, i) for i, law in enumerate(self._lines)}
+
+        simulated = _Simulated.__new__(_Simulated)
+        vars(simulated).update(vars(self._source))
+        simulated.observations = [self._rewritten(law) if law.by_row else law for law in problem.observations]
+        simulated.outside = [replace(law, parts=(column(f"#outside{i}"),)) for i, law in enumerate(self._outside)]
+        #: The problem to fit to the drawn rows. It has the same coordinates.
+        self.problem: Problem = simulated
+        if all(self._has(law) for law in self._lines):
+            simulated.rows = self.observed
+
+    def _recorded_in(self, law: Observation, line: int) -> tuple[Expr, ...]:
+        parts = law.parts[:1] if law.kind == "rounded" else law.parts
+        plain = all(part.op is COLUMN for part in parts) and len(set(parts)) == len(parts)
+        columns = parts if plain else tuple(column(f"#drawn{line}.{k}") for k in range(len(parts)))
+        if not plain and parts[0].by_row and parts[0].op is not COLUMN:
+            self._stand_ins[parts[0]] = columns[0]
+        return columns
+
+    def _rewritten(self, law: Observation) -> Observation:
+        others = {part: stand_in for part, stand_in in self._stand_ins.items() if part is not law.response}
+        distribution = law.distribution.map(lambda x: substitute([x], others)[0]) if others else law.distribution
+        columns = self._columns[law]
+        return replace(law, parts=columns + law.parts[len(columns) :], distribution=distribution)
+
+    def _has(self, law: Observation) -> bool:
+        return _reads_only(sum(law.parts[1:], law.response), list(self.base.columns))
+
+    @cached_property
+    def observed(self) -> Rows:
+        """The given data, in the form that `problem` reads."""
+        added = {
+            new.name: _full(data_values(part, self.base), self.base.size)
+            for law, columns in self._columns.items()
+            for part, new in zip(law.parts, columns, strict=False)
+        }
+        return Rows(self.base.size, {**self.base.columns, **added}, self.base.weights)
+
+    @property
+    def chunk(self) -> int:
+        """How many data sets to draw at once, so that memory stays small."""
+        return max(1, _CHUNK // max(self.base.size, self.problem.coordinates.size**2))
+
+    def rows(self, theta: Array, rng: np.random.Generator, sets: Index | None = None) -> Rows:
+        """One data set for each row of `theta`, for `criterion(self.problem, rows)`."""
+        return self.draw(theta, rng, sets)[0]
+
+    def responses(self, theta: Array, rng: np.random.Generator, sets: Index | None = None) -> dict[str, Array]:
+        """Each response's label -> its values before any censoring or rounding, shape (len(theta), base.size)."""
+        return self.draw(theta, rng, sets)[1]
+
+    def draw(self, theta: Array, rng: np.random.Generator, sets: Index | None = None) -> tuple[Rows, dict[str, Array]]:
+        """Both `rows` and `responses`, of one draw."""
+        sets = np.zeros(len(theta), dtype=np.intp) if sets is None else sets
+        size, each = self.base.size, np.arange(len(theta))
+        columns = {name: values[sets] if values.ndim == 2 else values for name, values in self.base.columns.items()}
+        theta, layout = self.with_latents(theta, rng)
+        raw: dict[str, Array] = {}
+        for law in self._lines:
+            rewritten, given = self._rewritten(law), Rows(size, dict(columns))
+            evaluate = _evaluator(theta, layout, given, each if given.sets > 1 else None)
+            if not isinstance(family := rewritten.distribution, Part):
+                raw[law.label] = np.asarray(family.draw(evaluate, rng), dtype=float)
+            elif law.label not in raw:  # the columns of a vector are drawn together
+                group = _group(self.problem.observations, family.group)
+                raw |= dict(zip(group, draw_parts(list(group.values()), evaluate, rng), strict=True))
+            drawn = raw[law.label]
+            recorded = self._record(law, drawn, sets, evaluate, rng)
+            columns |= {new.name: np.ascontiguousarray(x) for new, x in zip(self._columns[law], recorded, strict=True)}
+            if law.response in self._stand_ins and (undone := _undone(law.response, self._columns[law][0])):
+                columns[undone[0]] = data_values(undone[1], Rows(size, columns))
+        for i, law in enumerate(self._outside):
+            drawn = law.distribution.draw(_evaluator(theta, layout, NO_ROWS, None), rng)
+            columns[f"#outside{i}"] = np.repeat(drawn, size, axis=1)
+        weights = self.base.weights
+        return Rows(size, columns, weights[sets] if weights is not None and weights.ndim == 2 else weights), raw
+
+    def with_latents(self, theta: Array, rng: np.random.Generator) -> tuple[Array, dict[str, int]]:
+        """`theta` followed by a draw of the latents that the problem integrates out, and the layout of both."""
+        problem, layout = self._source, dict(self._source.coordinates.layout)
+        laws = problem.model.latent_laws if problem.integrated else {}
+        needs = {
+            name: {leaf.name for leaf in unknowns(law.expressions)} & (laws.keys() - {name})
+            for name, law in laws.items()
+        }
+        for name in TopologicalSorter(needs).static_order():
+            law, unknown = laws[name].map(problem.coordinates.internal), problem.model.latents[name]
+            evaluate = _evaluator(theta, layout, problem.on(self.base.single(0))._level_rows(unknown, law), None)
+            if law.distribution.name in SHRINKABLE and law.distribution.arguments()[-1].expr is ZERO:
+                drawn = evaluate(law.distribution.quantile(constant(0.5)))
+            elif np.isinf([unknown.low, unknown.high]).all():
+                drawn = law.distribution.draw(evaluate, rng)
+            else:
+                drawn = _within(law, unknown.low, unknown.high, evaluate, rng)
+            layout[name], theta = theta.shape[1], np.hstack([theta, drawn])
+        return theta, layout
+
+    def _record(
+        self, law: Observation, drawn: Array, sets: Index, evaluate: Callable[[Expr], Array], rng: np.random.Generator
+    ) -> Sequence[Array]:
+        if law.kind == "exact":
+            return [drawn]
+        if law.kind == "rounded":
+            step, origin = evaluate(law.parts[1]), evaluate(law.response) if self._has(law) else 0.0
+            return [origin + step * np.floor((drawn - origin) / step + 0.5)]
+        first, second = drawn.copy(), np.ones(drawn.shape) if law.kind == "censored" else drawn.copy()
+        if not self._has(law):
+            return first, second
+        shape = self.base.sets, self.base.size
+        low, high, seen = (np.broadcast_to(data_values(x, self.base), shape) for x in (*law.ends, law.seen))
+        for which in np.unique(sets):
+            used = self.base.counts(np.array([which]))[0] > 0
+            at, known = np.ix_(sets == which, used), seen[which, used] > 0
+            if law.kind == "censored":
+                first[at], second[at] = censor(drawn[at], low[which, used], known, rng)
+            else:
+                first[at], second[at] = bracket(drawn[at], low[which, used], high[which, used], known, rng)
+        if law.kind == "censored":
+            return first, second
+        first = first + (first < second) * law.distribution.discrete  # a bin of counts includes its lower end
+        return np.where(np.isinf(first), np.nan, first), np.where(np.isinf(second), np.nan, second)
+
+
+def _evaluator(theta: Array, layout: Mapping[str, int], rows: Rows, sets: Index | None) -> Callable[[Expr], Array]:
+    return lambda expr: program([expr], layout).values(theta, rows, sets)[0]
+
+
+def _within(
+    law: Observation, low: Array, high: Array, evaluate: Callable[[Expr], Array], rng: np.random.Generator
+) -> Array:
+    """Draws of a latent that has bounds, by rejection. What is still outside after many tries is NaN."""
+    drawn = np.where(low == high, low, np.nan * evaluate(ONE))
+    for _ in range(1000):
+        fresh = law.distribution.draw(evaluate, rng)
+        drawn = np.where(np.isnan(drawn) & (low <= fresh) & (fresh <= high), fresh, drawn)
+        if not np.isnan(drawn).any():
+            break
+    return drawn
+
+
+def _group(lines: Sequence[Observation], name: str) -> dict[str, Part]:
+    parts = {law.label: law.distribution for law in lines}
+    return {label: part for label, part in parts.items() if isinstance(part, Part) and part.group == name}
+
+
+def _reads_only(expr: Expr, names: Sequence[str]) -> bool:
+    return set(column_names([expr])) <= set(names)
+
+
+def _full(values: Array, size: int) -> Array:
+    return values if values.ndim else np.full(size, values)
+
+
+def _repeated(rows: Rows) -> tuple[Rows, Index]:
+    if rows.weights is None:
+        return rows, np.arange(rows.size)
+    repeats = np.atleast_2d(rows.weights).max(axis=0)
+    if repeats.sum() > MAX_ROWS:
+        raise FitError(
+            f"The weights add up to {repeats.sum():,.0f} rows, and at most {MAX_ROWS:,} can be simulated. "
+            "With so many, the methods that do not simulate are accurate."
+        )
+    origin = np.repeat(np.arange(rows.size), repeats.astype(np.intp))
+    taken, rank = rows.take(origin), np.arange(len(origin)) - (np.cumsum(repeats) - repeats)[origin]
+    weights = None if rows.weights.ndim == 1 else (rank < rows.weights[:, origin]).astype(float)
+    return Rows(taken.size, taken.columns, weights), origin
+
+
+def row_latents(model: Model) -> list[str]:
+    """The latents of which every row has its own, as `u[row]`."""
+    return (
+        [] if ROW in model.binding.labelled else [name for name in model.latents if ROW in model.binding.indexed[name]]
+    )
+
+
+def _renumbered(rows: Rows, origin: Index) -> Rows:
+    """The rows, with a new row number for each repeat of a weighted one."""
+    repeat = np.diff(origin, prepend=-1) == 0
+    if not repeat.any():
+        return rows
+    numbers = rows.columns[codes_of(ROW)]
+    numbers = np.where(repeat, np.nanmax(numbers) + np.cumsum(repeat), numbers)
+    return Rows(rows.size, {**rows.columns, codes_of(ROW): numbers}, rows.weights)
+
+
+def _with_all_levels(problem: Problem, rows: Rows) -> Problem:
+    """The problem on rows that may hold levels of a latent which the model has not seen."""
+    other = problem.on(rows)
+    other.model = model = copy.copy(problem.model)
+    model.latents = {}
+    for name, latent in problem.model.latents.items():
+        indices = rows.columns.keys() & map(codes_of, model.binding.indexed[name])
+        count = 1 + max((int(np.nanmax(rows.columns[index])) for index in indices), default=0)
+        model.latents[name] = _lengthened(latent, count) if count > len(latent.low) else latent
+    return other
+
+
+def _lengthened(latent: Parameter, count: int) -> Parameter:
+    """The latent with `count` levels. The added ones have its general bounds, not those of a fixed level."""
+    added = count - len(latent.low)
+    longer = replace(latent, levels=(*(latent.levels or ()), *(f"new {k}" for k in range(1, added + 1))))
+    longer.low = np.append(latent.low, np.full(added, latent.low.min()))
+    longer.high = np.append(latent.high, np.full(added, latent.high.max()))
+    return longer
+
+
+def _in_order(lines: Sequence[Observation]) -> list[Observation]:
+    """Each line after those whose responses it uses."""
+    uses = {law: set(column_names(argument.expr for argument in law.distribution.arguments())) for law in lines}
+    gives = {law: set(column_names(law.parts[:1] if law.kind == "rounded" else law.parts)) for law in lines}
+    for law in lines:  # a vector's total is given, not drawn
+        if isinstance(law.distribution, Part):
+            uses[law] -= set(column_names([law.distribution.trials]))
+    needs = {law: [other for other in lines if other is not law and gives[other] & uses[law]] for law in lines}
+    try:
+        return list(TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        first, second = (law.label for law in error.args[1][:2])
+        raise FitError(f"{first} and {second} each depend on the other, so they cannot be simulated.") from None
+
+
+def _undone(left: Expr, value: Expr) -> tuple[str, Expr] | None:
+    """The one column under a left side such as log(y), and its values given those of the left side."""
+    while left.op in INVERSES and sum(arg.by_row for arg in left.args) == 1:
+        place = int(not left.args[0].by_row)
+        left, value = left.args[place], INVERSES[left.op][place](value, left.args[0], left.args[-1])
+    return (left.name, value) if left.op is COLUMN else None

@@ -1,0 +1,19 @@
+"""What a result is asked about: a reported name, or an expression in the model's names."""
+
+from thetahat.engine.graph import Expr, column_names
+from thetahat.errors import ModelError
+from thetahat.likelihood.transformed import Problem
+
+
+def target_of(problem: Problem, text: str) -> Expr:
+    """Its graph in the user's parameters. It may not vary by row."""
+    model, coordinates = problem.model, problem.coordinates
+    if not isinstance(text, str):
+        raise ModelError(f"A target is a name or an expression, as text, not a {type(text).__name__}.")
+    if text in coordinates.labels:
+        return coordinates.leaf(coordinates.labels.index(text))
+    expr = model.derived[text] if text in model.derived else model.scope.expression(text)
+    if expr.by_row:
+        varying = next(iter(column_names([expr])), "the rows").strip("[]")
+        raise ModelError(f"{text} varies with {varying}. Give that a value, as in mean(y, {varying}=1).")
+    return expr

@@ -1,1 +1,0 @@
-"""From model text to a Model, and from a Model and a table to a likelihood."""

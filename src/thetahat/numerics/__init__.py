@@ -1,0 +1,1 @@
+"""Numerical routines on plain arrays. This layer knows neither graphs nor statistics."""

@@ -1,0 +1,221 @@
+"""Bands for the mean and for a new observation, on rows that are already read."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.engine import ops
+from thetahat.engine.graph import Expr, column_names
+from thetahat.engine.opaque import needs_all_rows
+from thetahat.engine.rows import Rows
+from thetahat.estimate.optimum import Solution
+from thetahat.families.base import Distribution
+from thetahat.families.member import Member
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.predict import widening
+from thetahat.predict.predictive import SQUASHING, Forecast, fixed_ends, inner_part, move, outer_part, scalar
+from thetahat.predict.propagation import (
+    Propagated,
+    has_edges,
+    only_kinked,
+    profile_coordinates,
+    profile_rows,
+    propagate,
+    working_covariance,
+)
+
+SIDES = (-1, 1)
+#: Without standard errors, at most this many distinct rows and coordinates are profiled, and fewer on a large table.
+_MOST_ROWS, _MOST_COORDINATES, _WORK = 250, 20, 2_000_000
+#: The shares of the radius that a parameter without a standard error takes. The rest goes to noise and the others.
+_SHARES = (0.5, 0.8)
+
+
+class Bands:
+    """One response on some rows. `distribution`, in the coordinates, replaces the response's own."""
+
+    def __init__(
+        self, solution: Solution, which: int, rows: Rows, level: float, distribution: Distribution | None = None
+    ) -> None:
+        self.solution, self.which, self.rows, self.level = solution, which, rows, level
+        self.law = solution.problem.observations[which]
+        self.distribution = scalar(distribution or self.law.distribution)
+        self.forecast, self._mean = Forecast(self.distribution), self.distribution.mean()
+        self._covariance = working_covariance(solution)
+        #: Whether the fit says nothing about its own errors, and whether some of them may be endless.
+        self._lost = solution.has("not_converged", "bad_data") or solution.degenerate
+        self._grave = solution.has("separation", "unidentified")
+        self._irregular = bool(solution.doubtful.any()) and not self._lost
+
+    def _values(self, expr: Expr, theta: Array | None = None) -> Array:
+        points = self.solution.theta[None] if theta is None else theta
+        found: Array = self.solution.problem.values([expr], points, self.rows)[0]
+        return found.ravel() if theta is None else found
+
+    def _propagate(self, *exprs: Expr) -> Propagated:
+        return propagate(self.solution, exprs, self.rows, self._covariance)
+
+    @cached_property
+    def _arguments(self) -> Propagated:
+        return self._propagate(*self.forecast.inner)
+
+    @cached_property
+    def _delta(self) -> Propagated:
+        """The mean, and its argument if it has a link."""
+        return self._propagate(*dict.fromkeys([self._mean, inner_part(self._mean)]))
+
+    @cached_property
+    def impossible(self) -> dict[str, Mask]:
+        """An argument's name -> the rows on which it is outside its range, for those that ever are."""
+        return self.forecast.impossible(self.rows, self._arguments.values)
+
+    @cached_property
+    def _range(self) -> dict[int, Array]:
+        """The ends of the support, or infinite where the parameters move them."""
+        return dict(zip(SIDES, fixed_ends(self.distribution, self.rows), strict=True))
+
+    @cached_property
+    def _student(self) -> Array | None:
+        """The exact multiplier, for normal or lognormal errors."""
+        law = self.distribution
+        if not isinstance(law, Member) or law.name not in ("normal", "lognormal"):
+            return None
+        return widening.exact_multiplier(self.solution, self.which, law.args[0], law.args[1], self.rows, self.level)
+
+    @cached_property
+    def _freedom(self) -> tuple[float, float]:
+        return widening.degrees_of_freedom(self.solution, self.law, self.forecast)
+
+    @cached_property
+    def _root(self) -> float:
+        """The cut-off of a profile's signed root."""
+        if has_edges(self.solution):  # the deviance at an edge is χ² on 2 degrees of freedom
+            return math.sqrt(-2 * math.log1p(-self.level))
+        n, spare = self._freedom
+        multiplier = float(widening.student(n, spare, self.level))
+        return multiplier if math.isinf(spare) else math.sqrt(n * math.log1p(multiplier**2 / n))
+
+    def _likely(self, share: float) -> Array:
+        """Points at which the coordinates without a standard error are as far out as a share of the cut-off allows."""
+        positions = np.flatnonzero(self.solution.doubtful)[:_MOST_COORDINATES]
+        return profile_coordinates(self.solution, positions, share * self._root * np.array(SIDES)).theta
+
+    @cached_property
+    def _anchors(self) -> tuple[Index, Index]:
+        """The distinct rows whose mean is profiled, and each row's place among them, or -1."""
+        wanted = np.flatnonzero(self._delta.doubtful[-1] & ~self._delta.unidentified[-1])
+        place = np.full(self.rows.size, -1)
+        if not len(wanted) or only_kinked(self.solution) or needs_all_rows([self._mean]):
+            return wanted[:0], place
+        keys = [np.zeros(len(wanted)), *(self.rows.columns[name][wanted] for name in column_names([self._mean]))]
+        _, first, same = np.unique(np.nan_to_num(keys), axis=1, return_index=True, return_inverse=True)
+        affordable = _WORK // (self.solution.problem.rows.size * len(self.solution.theta))
+        count = min(len(first), max(4, min(affordable, _MOST_ROWS if self._grave else 24)))
+        chosen, ranks = np.linspace(0, len(first) - 1, count).round().astype(np.intp), np.full(len(first), -1)
+        ranks[chosen] = np.arange(count)
+        place[wanted] = ranks[same]
+        return wanted[first[chosen]], place
+
+    @cached_property
+    def _profiled(self) -> tuple[dict[int, Array], Array]:
+        """Each side's end for the anchors, NaN for other rows, and the points reached by all profiles."""
+        (anchors, place), points = self._anchors, self._likely(1.0)
+        if not len(anchors):
+            return dict.fromkeys(SIDES, np.full(self.rows.size, np.nan)), points
+        rows, inner = self.rows.take(anchors), inner_part(self._mean, (*SQUASHING, ops.exp))
+        found = profile_rows(self.solution, inner, rows, self._root * np.array(SIDES))
+        targets = np.where(np.isnan(found.target), np.repeat(SIDES, len(anchors)) * np.inf, found.target)
+        ends = np.sort([outer_part(self._mean, inner, values, rows) for values in targets.reshape(2, -1)], axis=0)
+        spread = {side: np.append(values, np.nan)[place] for side, values in zip(SIDES, ends, strict=True)}
+        return spread, np.concatenate([points, found.theta[:: -(-len(anchors) // 24)]])
+
+    @cached_property
+    def _open(self) -> Mask:
+        """Rows about which the data are not known to say anything."""
+        unprofiled = self._delta.doubtful[-1] & (self._anchors[1] < 0)
+        uncovered = self._grave or np.count_nonzero(self.solution.doubtful) > _MOST_COORDINATES
+        return np.asarray(self._delta.unidentified[-1] | (unprofiled & uncovered & (not only_kinked(self.solution))))
+
+    def moments(self) -> dict[str, Array]:
+        """The mean, the variance of the noise, and that of the estimated mean."""
+        delta = self._delta
+        unknown = delta.doubtful[-1] | delta.unidentified[-1] | self._lost | ~np.isfinite(delta.values[0])
+        return {
+            "mean": delta.values[0],
+            "noise_variance": self._values(self.distribution.variance()),
+            "parameter_variance": np.where(unknown, np.nan, np.maximum(delta.covariance[:, 0, 0], 0)),
+        }
+
+    def for_mean(self) -> tuple[Array, Array]:
+        """The ends of the band for the mean."""
+        return self._mean_ends[-1], self._mean_ends[1]
+
+    @cached_property
+    def _mean_ends(self) -> dict[int, Array]:
+        delta, inner, span = self._delta, inner_part(self._mean), self._range
+        multiplier = widening.student(*self._freedom, self.level) if self._student is None else self._student
+        with np.errstate(all="ignore"):
+            step = multiplier * np.sqrt(np.maximum(delta.covariance[:, -1, -1], 0))
+        if inner is self._mean:
+            pair = [move(delta.values[0], side * step, span[-1], span[1]) for side in SIDES]
+        else:
+            pair = [outer_part(self._mean, inner, delta.values[1] + side * step, self.rows) for side in SIDES]
+        ends = {-1: np.minimum(*pair), 1: np.maximum(*pair)}
+        if self._irregular:
+            profiled, points = self._profiled
+            for point in points:
+                means = self._values(self._mean, point[None])[0]
+                ends = {-1: np.fmin(ends[-1], means), 1: np.fmax(ends[1], means)}
+            ends = {side: np.where(np.isnan(profiled[side]), ends[side], profiled[side]) for side in SIDES}
+        known = np.isfinite(delta.values[0]) & (not self._lost)
+        ends = {side: np.where(self._open, side * np.inf, ends[side]) for side in SIDES}
+        return {side: np.where(known, np.clip(ends[side], span[-1], span[1]), np.nan) for side in SIDES}
+
+    def for_observation(self, seed: int) -> tuple[Array, Array]:
+        """The ends of the band for one new observation."""
+        if self._lost:
+            return np.full(self.rows.size, np.nan), np.full(self.rows.size, np.nan)
+        if self._student is not None and not self._irregular:
+            ends = self._t_band(self._student)
+        else:
+            radii, given = widening.radii(self.solution, self.which, self.forecast, self.level, seed), self._arguments
+            ends = {s: self.forecast.reach(self.rows, given.values, given.covariance, radii[s], s) for s in SIDES}
+            if self._irregular:
+                ends = self._widened(ends, radii)
+        endless = self._arguments.unidentified.any(axis=0) & (self._open | ~np.isfinite(self._delta.values[0]))
+        for side in SIDES:
+            unbounded = self._open | endless | (self._irregular and self._mean_ends[side] == side * np.inf)
+            ends[side] = np.where(unbounded & (self._grave or self._open), self._range[side], ends[side])
+        return ends[-1], ends[1]
+
+    def _t_band(self, multiplier: Array) -> dict[int, Array]:
+        assert isinstance(self.distribution, Member)
+        centre, sd = self._propagate(self.distribution.args[0]), self._values(self.distribution.args[1])
+        with np.errstate(all="ignore"):
+            half = multiplier * np.hypot(sd, np.sqrt(np.maximum(centre.covariance[:, 0, 0], 0)))
+            ends = {side: centre.values[0] + side * half for side in SIDES}
+            return ends if self.distribution.name == "normal" else {side: np.exp(x) for side, x in ends.items()}
+
+    def _widened(self, ends: dict[int, Array], radii: dict[int, float]) -> dict[int, Array]:
+        """Each row's band, stretched to hold the one from the likely point that is worst for that row."""
+        problem, forecast, rows = self.solution.problem, self.forecast, self.rows
+        # A profile far from a parabola cannot be traded against the noise, so after a grave finding both count fully.
+        rounds = (
+            [(self._profiled[1], 1.0)] if self._grave else [(self._likely(s), math.sqrt(1 - s * s)) for s in _SHARES]
+        )
+        for points, rest in rounds:
+            centres = dict.fromkeys(SIDES, self._arguments.values)
+            tails = {side: np.full(rows.size, -np.inf) for side in SIDES}
+            for point in points:
+                centre = problem.values(forecast.inner, point[None], rows)[:, 0]
+                for side in SIDES:
+                    tail = forecast.log_tail(rows, centre, ends[side], side)
+                    centres[side] = np.where(tail > tails[side], centre, centres[side])
+                    tails[side] = np.fmax(tail, tails[side])
+            for side in SIDES:
+                spread, radius = self._arguments.covariance, rest * radii[side]
+                ends[side] = forecast.reach(rows, centres[side], spread, radius, side, ends[side])
+        return ends

@@ -1,0 +1,206 @@
+"""How far a new observation may fall, when the arguments of its distribution are themselves uncertain.
+
+A new value is a function of independent normal scores: one for its own noise, and one for each argument. Its
+quantile at the normal score r is close to the most extreme value on the sphere of radius r (the first-order
+reliability method; Hasofer and Lind 1974). That is a quantile of the family, so it lies in the support.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from thetahat.engine import ops
+from thetahat.engine.graph import Expr, column, substitute, walk
+from thetahat.engine.implicit import variable, whole_root
+from thetahat.engine.interpreter import data_values
+from thetahat.engine.rows import Rows
+from thetahat.families.base import Distribution, Domain
+from thetahat.families.derived import Derived
+from thetahat.families.member import holds
+from thetahat.families.vector import Component
+from thetahat.numerics.arrays import Array, Mask
+
+#: Functions that level off at both ends, and those that keep or reverse the order of their one uncertain argument.
+SQUASHING = (ops.expit, ops.ndtr, ops.erf, ops.tanh, ops.arctan)
+_LINEAR = (ops.add, ops.subtract, ops.multiply, ops.times, ops.negative, ops.divide)
+_INNER, _POINT, _START = "#inner", "#point", "#start"
+#: The most steps towards the extreme point. One is enough where the noise takes this share of the radius.
+_STEPS, _SETTLED = 3, 0.97
+
+
+def on_rows(expr: Expr, rows: Rows, added: Mapping[str, Array] | None = None) -> Array:
+    """An expression without parameters on each row. `added` gives further columns."""
+    extended = Rows(rows.size, {**rows.columns, **(added or {})})
+    return np.array(np.broadcast_to(data_values(expr, extended), rows.size), dtype=float)
+
+
+def inner_part(expr: Expr, links: tuple[object, ...] = SQUASHING) -> Expr:
+    """The argument of a link such as expit, if the expression is a linear function of one. Otherwise itself."""
+    node = expr
+    while len(varying := [arg for arg in node.args if arg.by_problem]) == 1:
+        if node.op in links:
+            return varying[0]
+        if node.op not in _LINEAR or (node.op is ops.divide and varying[0] is node.args[1]):
+            break
+        node = varying[0]
+    return expr
+
+
+def outer_part(expr: Expr, inner: Expr, values: Array, rows: Rows) -> Array:
+    """The expression where its inner part takes the given values."""
+    return on_rows(substitute([expr], {inner: column(_INNER)})[0], rows, {_INNER: values})
+
+
+def move(value: Array, step: Array, low: Array | float, high: Array | float) -> Array:
+    """value + step to first order, but on a scale that cannot leave the range: a logit, a log, or the plain one."""
+    with np.errstate(all="ignore"):
+        room = 1 / (1 / (value - low) + 1 / (high - value))
+        distance = step / room  # on the logit or log scale
+        change = np.where(np.isinf(room), step, room / (1 / np.expm1(distance) + room / (high - value)))
+        moved = value + np.where((room == 0) | (step == 0), 0.0, change)
+        # Close to an end, value + change cancels to rounding error. The gap that is left to that end does not.
+        end, other_end = np.where(step < 0, low, high), np.where(step < 0, high, low)
+        share = room / np.abs(other_end - value)
+        gap = (value - end) / (share + (1 - share) * np.exp(np.abs(distance)))
+        near_end = np.isfinite(end) & (room > 0) & (np.abs(gap) < np.abs(value - end) / 2)
+        return np.asarray(np.clip(np.where(near_end, end + gap, moved), low, high))
+
+
+def fixed_ends(distribution: Distribution, rows: Rows) -> tuple[Array, Array]:
+    """The ends of the support on each row, or infinite where the parameters move them."""
+    low, high = (
+        np.full(rows.size, far) if end.by_problem else on_rows(end, rows)
+        for far, end in zip((-math.inf, math.inf), distribution.support()[:2], strict=True)
+    )
+    return low, high
+
+
+def in_range(domain: Domain, values: Array) -> Mask:
+    """Where an argument is usable: in its domain, or on an end of it, as an estimate may be."""
+    on_end = (values == domain.low) | (values == domain.high)
+    remainder = (np.abs(values) < 1e-15) & (domain.high == 1)  # of weights that add up to 1 but for rounding
+    return np.asarray(holds(domain, values) | on_end | remainder, dtype=bool)
+
+
+def scalar(distribution: Distribution) -> Distribution:
+    """One column of a vector as its marginal. Any other distribution as it is."""
+    return distribution.marginal if isinstance(distribution, Component) else distribution
+
+
+def _count_quantile(law: Derived, side: int, has_start: bool) -> Expr:
+    """The count beyond which the log probability is the column _POINT.
+
+    Most counts' quantiles are found by search. `law.quantile` evaluates both tails at each step, and takes no start.
+    """
+    y, tail = variable(), column(_POINT)
+    excess = law.logcdf(y) - tail if side < 0 else tail - law.logsf(y)
+    lower, upper = (tail, ops.log1mexp(tail)) if side < 0 else (ops.log1mexp(tail), tail)
+    start = column(_START) if has_start else law.near(lower, upper)
+    return whole_root(excess + 1e-12, y, *law.span(), start)  # the margin is that of `Derived.solve`
+
+
+@dataclass(frozen=True)
+class _Held:
+    """An argument that depends on the parameters. Its `inner` part is taken as normal, within a range."""
+
+    expr: Expr
+    inner: Expr
+    low: float
+    high: float
+
+
+class Forecast:
+    """A distribution whose uncertain arguments are given row by row. `centre` is always (arguments, rows)."""
+
+    def __init__(self, distribution: Distribution) -> None:
+        held: dict[Expr, Expr] = {}
+        distribution.map(lambda expr: held.setdefault(expr, expr))
+        domains = {argument.expr: argument.domain for argument in distribution.arguments()}
+        self._held = []
+        for expr in (expr for expr in held if expr.by_problem):
+            inner = inner_part(expr)
+            domain = domains.get(expr) if inner is expr else None
+            low, high = (domain.low, domain.high) if domain else (-math.inf, math.inf)
+            self._held.append(_Held(expr, inner, max(low, 0) if inner.op is ops.exp else low, high))
+        #: The expressions whose values and covariance the methods take.
+        self.inner = [argument.inner for argument in self._held]
+        columns = {a.expr: substitute([a.expr], {a.inner: column(f"#{i}")})[0] for i, a in enumerate(self._held)}
+        self._law = distribution.map(lambda expr: columns.get(expr, expr))
+        point = column(_POINT)
+        self._quantile = self._law.quantile(point)
+        self._searched = self._law.discrete and any(node.op.name == "root" for node in walk([self._quantile]))
+        self._tails = {-1: self._law.logcdf(point), 1: self._law.logsf(point)}
+
+    def _at(self, expr: Expr, rows: Rows, centre: Array, point: Array | float = 0.0) -> Array:
+        added = {f"#{i}": values for i, values in enumerate(centre)}
+        return on_rows(expr, rows, added | {_POINT: np.broadcast_to(point, rows.size)})
+
+    def _moved(self, centre: Array, steps: Array) -> Array:
+        moved = [move(x, step, a.low, a.high) for x, step, a in zip(centre, steps, self._held, strict=True)]
+        return np.array(moved).reshape(centre.shape)
+
+    def impossible(self, rows: Rows, centre: Array) -> dict[str, Mask]:
+        """An argument's name in messages -> the rows on which it is outside its range, for those that ever are."""
+        found: dict[str, Mask] = {}
+        for expr, domain, label in self._law.arguments():
+            if (outside := ~in_range(domain, self._at(expr, rows, centre))).any():
+                found[label] = found.get(label, False) | outside
+        return found
+
+    def _end(self, rows: Rows, centre: Array, radius: Array, side: int, near: Array | None = None) -> Array:
+        """The quantile at the normal score side·radius, with the arguments known. A search starts from `near`."""
+        law, radius = self._law, np.clip(radius, -7.5, 7.5)
+        if not (self._searched and isinstance(law, Derived)):
+            return self._at(self._quantile, rows, centre, special.ndtr(side * radius))
+        if near is not None:
+            rows = Rows(rows.size, {**rows.columns, _START: near})
+        return self._at(_count_quantile(law, side, near is not None), rows, centre, special.log_ndtr(-radius))
+
+    def log_tail(self, rows: Rows, centre: Array, y: Array, side: int) -> Array:
+        """The log probability of a value beyond y: above it if `side` is 1, below it if -1."""
+        return self._at(self._tails[side], rows, centre, y - (self._law.discrete and side < 0))
+
+    def reach(
+        self, rows: Rows, centre: Array, covariance: Array, radius: Array | float, side: int, best: Array | None = None
+    ) -> Array:
+        """The most extreme value within the radius, or `best` if that is further out.
+
+        `covariance` is (rows, arguments, arguments).
+        """
+        radii, steps, live = np.broadcast_to(radius, rows.size), np.zeros(centre.shape), np.arange(rows.size)
+        best = self._end(rows, centre, radii, side) if best is None else best.copy()
+        for _ in range(_STEPS if covariance.any() else 1):
+            own, middle = rows.take(live), centre[:, live]
+            with np.errstate(all="ignore"):
+                slopes = self._slopes(own, middle, covariance[live], steps[:, live], best[live], side)
+                pulls = np.einsum("nij,jn->in", covariance[live], slopes)
+                share = 1 / np.sqrt(1 + (slopes * pulls).sum(axis=0))  # of the radius, that goes to the noise
+                noise, step = radii[live] * share, radii[live] * share * pulls
+                moved = self._moved(middle, step)
+                gains = self.log_tail(own, moved, best[live], side) > special.log_ndtr(-noise)
+            if gains.any():
+                trial = self._end(own.take(gains), moved[:, gains], noise[gains], side, best[live[gains]])
+                best[live[gains]] = side * np.fmax(side * trial, side * best[live[gains]])
+            # A step that overshoots, or leaves the arguments' joint range, is halved to take the next slopes.
+            steps[:, live] = np.where(gains, step, (steps[:, live] + step) / 2)
+            if not len(live := live[share < _SETTLED]):
+                break
+        return best
+
+    def _slopes(self, rows: Rows, centre: Array, covariance: Array, steps: Array, y: Array, side: int) -> Array:
+        """How the normal score of the tail beyond y changes with each argument, once those have taken `steps`."""
+        errors = np.sqrt(np.einsum("nii->in", covariance))
+        nudges = np.where(errors > 0, np.maximum(1e-4 * errors, 1e3 * np.abs(np.spacing(centre))), 0.0)
+
+        def score(offsets: Array | float) -> Array:
+            return np.asarray(special.ndtri_exp(self.log_tail(rows, self._moved(centre, steps + offsets), y, side)))
+
+        here, slopes = score(0.0), np.zeros(centre.shape)
+        for at in np.flatnonzero(nudges.any(axis=1)):
+            slopes[at] = (score(nudges * (np.arange(len(centre)) == at)[:, None]) - here) / nudges[at]
+        return np.nan_to_num(slopes, posinf=0.0, neginf=0.0)

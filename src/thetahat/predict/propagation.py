@@ -1,0 +1,141 @@
+"""The parameters' uncertainty carried to expressions that vary by row: by the delta method, or by profiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.engine.assembly import expansion
+from thetahat.engine.derivatives import gradient
+from thetahat.engine.graph import ZERO, Expr, column_names, unknowns
+from thetahat.engine.rows import Rows
+from thetahat.estimate.optimum import Solution
+from thetahat.inference.poles import clear_of_poles
+from thetahat.inference.profiles import rough_scales
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import invert
+from thetahat.optimize.profile import Ends, Targets, profile_ends
+from thetahat.optimize.trust_region import first_set
+
+_CELLS = 1 << 21  # slopes held at once
+
+
+@dataclass(frozen=True)
+class Propagated:
+    """Expressions on rows: `values` (expressions, rows) and their `covariance` (rows, expressions, expressions)."""
+
+    values: Array
+    covariance: Array
+    #: (expressions, rows): depends on a parameter that has no standard error; changes along a ridge.
+    doubtful: Mask
+    unidentified: Mask
+
+
+def has_edges(solution: Solution) -> bool:
+    """Whether the estimate is non-regular because the parameters move an end of the support."""
+    return solution.has("nonregular") and any(law.edges() for law in solution.problem.observations)
+
+
+def only_kinked(solution: Solution) -> bool:
+    """Whether the only doubt is a kink, as Laplace errors have. The estimate is then still asymptotically normal."""
+    others = solution.has("boundary", "separation", "unidentified", "not_converged") or has_edges(solution)
+    return solution.has("nonregular") and not others and bool(solution.objective.soften(1e-3, *_origin(solution)))
+
+
+def _origin(solution: Solution) -> tuple[Array, Index]:
+    return solution.theta[None], first_set(1)
+
+
+def working_covariance(solution: Solution) -> Array:
+    """The covariance for bands: 0 for coordinates without a standard error, unless the scores' spread gives one."""
+    if only_kinked(solution):
+        return invert(solution.objective.outer(*_origin(solution))[0], solution.free)
+    sound = ~solution.doubtful
+    return (
+        np.where(sound & sound[:, None], solution.covariance, 0.0) if solution.doubtful.any() else solution.covariance
+    )
+
+
+def propagate(solution: Solution, exprs: Sequence[Expr], rows: Rows, covariance: Array) -> Propagated:
+    """The delta method for expressions in the coordinates. Its cost does not grow with the number of levels."""
+    leaves = sorted(unknowns(exprs), key=lambda leaf: leaf.by_row)
+    size = max(1, _CELLS // max(1, len(leaves) * max(len(exprs), solution.ridges.shape[1])))
+    chunks = [rows.take(np.arange(at, min(at + size, rows.size))) for at in range(0, rows.size, size)]
+    parts = [_propagate(solution, exprs, leaves, chunk, covariance) for chunk in chunks]
+    axes = {"values": 1, "covariance": 0, "doubtful": 1, "unidentified": 1}
+    return Propagated(*(np.concatenate([getattr(part, name) for part in parts], axis) for name, axis in axes.items()))
+
+
+def _propagate(solution: Solution, exprs: Sequence[Expr], leaves: list[Expr], rows: Rows, whole: Array) -> Propagated:
+    problem, count, width = solution.problem, len(exprs), len(leaves)
+    formulas = [slope for expr in exprs for slope in gradient(expr, leaves)]
+    outputs = [*exprs, *formulas, *(leaf.args[0] if leaf.args else ZERO for leaf in leaves)]
+    found = problem.values(outputs, solution.theta[None], rows)[:, 0] if outputs else np.empty((0, rows.size))
+    slopes = found[count : count * (1 + width)].reshape(count, width, rows.size)
+    starts = np.array([problem.coordinates.layout[leaf.name] for leaf in leaves], dtype=np.intp)
+    at = starts[:, None] + found[count * (1 + width) :].astype(np.intp)
+
+    # The first `shared` leaves are the same coordinates on every row.
+    shared = sum(not leaf.by_row for leaf in leaves)
+    block, pulls = whole[at[:shared, 0]], np.zeros(slopes.shape)
+    with np.errstate(all="ignore"):
+        pulls[:, :shared] = block[:, at[:shared, 0]] @ slopes[:, :shared]
+        for own in range(shared, width):
+            pulls[:, :shared] += block[:, at[own]] * slopes[:, own, None]
+            pulls[:, own] = (whole[at[own], at] * slopes).sum(axis=1)
+        covariance = np.einsum("aln,bln->nab", slopes, pulls)
+
+        smooth = np.array([formula is not ZERO for formula in formulas], dtype=bool).reshape(count, width, 1)
+        underflown = (slopes == 0).all(axis=1, keepdims=True) & smooth & bool(solution.limits)
+        doubtful = (solution.doubtful[at] & ((slopes != 0) | underflown)).any(axis=1)
+        unidentified = np.zeros(doubtful.shape, dtype=bool)
+        if solution.ridges.size:
+            along = np.abs(np.einsum("aln,lnr->anr", slopes, solution.ridges[at])).max(axis=2)
+            unidentified = along > 1e-5 * np.linalg.norm(slopes * solution.unit[at], axis=1)
+    return Propagated(found[:count], covariance, doubtful, unidentified)
+
+
+@dataclass(frozen=True)
+class _RowTargets(Targets):
+    """One expression, which each problem follows on a row of its own. Each row is a data set of `rows`."""
+
+    rows: Rows
+
+    def expand(self, theta: Array, problems: Index) -> tuple[Array, Array, Array]:
+        sets = self.which[problems] if self.rows.sets > 1 else np.zeros_like(problems)
+        return expansion(self.exprs[0], self.layout)(theta, self.rows, sets, theta.shape[1])
+
+
+def profile_rows(solution: Solution, expr: Expr, rows: Rows, roots: Array) -> Ends:
+    """Where the profile of an expression in the coordinates reaches each signed root, ordered by root, then by row."""
+    problem = solution.problem
+    slopes = np.nan_to_num(problem.jacobian(expr, solution.theta[None], rows)[0])
+    with np.errstate(all="ignore"):
+        scales = np.sqrt(np.abs(((slopes @ working_covariance(solution)) * slopes).sum(axis=1)))
+        if len(lost := np.flatnonzero(solution.doubtful)):
+            scales += np.linalg.norm(slopes[:, lost] * _scales(solution, lost), axis=1)
+    scales = np.where((scales > 0) & np.isfinite(scales), scales, 1.0)
+    sets = Rows(1, {name: np.ascontiguousarray(rows.columns[name][:, None]) for name in column_names([expr])})
+    which = np.tile(np.arange(rows.size), len(roots))
+    return _follow(solution, _RowTargets([expr], problem.coordinates.layout, which, sets), roots, scales)
+
+
+def profile_coordinates(solution: Solution, positions: Index, roots: Array) -> Ends:
+    """As `profile_rows`, for some of the coordinates themselves."""
+    coordinates = solution.problem.coordinates
+    which = np.tile(np.arange(len(positions)), len(roots))
+    targets = Targets([coordinates.leaf(at) for at in positions], coordinates.layout, which)
+    return _follow(solution, targets, roots, _scales(solution, positions))
+
+
+def _scales(solution: Solution, positions: Index) -> Array:
+    return rough_scales(solution, [solution.problem.coordinates.leaf(at) for at in positions])
+
+
+def _follow(solution: Solution, targets: Targets, roots: Array, scales: Array) -> Ends:
+    count = len(targets.which)
+    start, wanted = np.tile(solution.theta, (count, 1)), np.repeat(roots, len(scales))
+    objective = clear_of_poles(solution).objective
+    return profile_ends(objective, targets, start, first_set(count), wanted, scales[targets.which])

@@ -1,0 +1,242 @@
+"""A response that varies with covariates: fitted values, residuals, and curves with their bands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from thetahat.engine.graph import ONE, Expr, column, column_names, constant
+from thetahat.engine.program import program
+from thetahat.engine.rows import Rows
+from thetahat.errors import ModelError, suggestion
+from thetahat.estimate.optimum import Solution
+from thetahat.families.combinators.truncated import Truncated
+from thetahat.families.member import Member
+from thetahat.language.new_rows import covariates, new_rows
+from thetahat.numerics.arrays import Array, Index
+from thetahat.predict.bands import Bands
+from thetahat.predict.prediction import predict_rows
+from thetahat.predict.predictive import on_rows, scalar
+from thetahat.predict.views.empirical import Recorded, is_multiplicative, thinned
+from thetahat.predict.views.marginal import rank_quantile
+from thetahat.tables.data import Dataset, codes_of
+
+MOST_CURVES = 8
+_POINTS, _MOST_RESIDUALS = 240, 200_000
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One group's fitted centre along x, with the bands for it and for a new observation where there are any."""
+
+    name: str
+    #: The fitted rows that belong to it.
+    rows: Index
+    x: Array
+    centre: Array
+    mean_band: tuple[Array, Array] | None
+    observation_band: tuple[Array, Array] | None
+
+
+class Regression:
+    """One response on the fitted rows. Latents are taken at their conditional estimates."""
+
+    def __init__(self, solution: Solution, dataset: Dataset, which: int, seed: int) -> None:
+        self.solution, self.dataset, self.which, self.seed = solution, dataset, which, seed
+        problem = solution.problem
+        self.law, self.rows = problem.observations[which], problem.rows
+        self._own = shown = scalar(self.law.distribution)
+        if isinstance(shown, Truncated) and (shown.low.by_row or shown.high.by_row):
+            shown = shown.inner
+        #: A number of trials that varies by row. The response is then shown as a share of it.
+        counted = isinstance(shown, Member) and shown.name in ("binomial", "beta_binomial") and shown.args[0].by_row
+        trials = shown.args[0] if counted and isinstance(shown, Member) else ONE
+        self._shown = shown.map(lambda expr: ONE if expr is trials else expr) if counted else shown
+        self.label = f"{self.law.label} / {trials.name or 'trials'}" if counted else self.law.label
+        self.binary = not counted and shown.discrete and shown.support()[:2] == (constant(0), ONE)
+
+        recorded = Recorded.of(self.law, self.rows, unround=True)
+        with np.errstate(all="ignore"):
+            size = on_rows(trials, self.rows)
+            self.data = replace(recorded, low=recorded.low / size, high=recorded.high / size)
+        latent = {codes_of(h) for name in problem.model.latents for h in problem.model.binding.indexed[name]}
+        self._latent = latent if problem.integrated else set()
+        held = covariates([replace(self.law, distribution=self._shown)])
+        self._used = [name for name in column_names(covariates([self.law])) if name not in self._latent]
+        varying = [name for name in column_names(held) if name in self._used and np.ptp(self.rows.columns[name]) > 0]
+        moving = column_names([self._shown.quantile(constant(0.5)) if self._no_mean else self._shown.mean()])
+        uncertain = column_names(expr for expr in held if expr.by_problem)
+        #: The columns that move the centre, or failing that any uncertain argument.
+        self.covariates = [n for n in varying if n in moving] or [n for n in varying if n in uncertain]
+        self._plain = not counted and not self.binary and set(varying) <= set(self.covariates)
+        known_sd = isinstance(shown, Member) and shown.name == "normal" and not self._plain
+        #: Each row's sd, where it comes from a column of its own.
+        self.errors = self._values(shown.variance() ** 0.5) if known_sd else None
+
+    @cached_property
+    def _point(self) -> tuple[Array, dict[str, int]]:
+        problem, theta = self.solution.problem, self.solution.theta
+        layout = dict(problem.coordinates.layout)
+        if problem.integrated:
+            from thetahat.predict.latents import latent_estimates
+
+            found = latent_estimates(self.solution)
+            for name, latent in problem.model.latents.items():
+                layout[name], theta = len(theta), np.append(theta, [found[label][0] for label in latent.labels])
+        return theta[None], layout
+
+    def _values(self, expr: Expr, rows: Rows | None = None) -> Array:
+        theta, layout = self._point
+        return np.asarray(program([expr], layout).values(theta, rows or self.rows)[0, 0])
+
+    @cached_property
+    def _no_mean(self) -> bool:
+        return not np.isfinite(self._values(self._shown.mean())).any()
+
+    @property
+    def centre_name(self) -> str:
+        """What the centre is called: "mean", or "median" for a family that has no mean."""
+        return "median" if self._no_mean else "mean"
+
+    def centre(self, rows: Rows | None = None) -> Array:
+        """The fitted mean or median, by default on the fitted rows."""
+        return self._values(self._shown.quantile(constant(0.5)) if self._no_mean else self._shown.mean(), rows)
+
+    @cached_property
+    def residuals(self) -> tuple[Index, Array]:
+        """Rows, each as often as its weight, and their normal scores under the fit (Dunn and Smyth 1996).
+
+        A count, or a censored or rounded value, gets a random score from the range that it allows.
+        """
+        rng, data = np.random.default_rng(self.seed), Recorded.of(self.law, self.rows)
+        if self.rows.weights is None:
+            which = np.arange(self.rows.size)
+        elif data.weights.sum() <= _MOST_RESIDUALS:
+            which = np.repeat(np.arange(self.rows.size), data.weights.astype(np.intp))
+        else:
+            which = np.sort(rng.choice(self.rows.size, _MOST_RESIDUALS, p=data.weights / data.weights.sum()))
+        law, at, high = self._own, column("#at"), data.high
+        mass = data.seen & (law.discrete | (law.hurdle & (data.low == 0)))
+        low = np.where(mass, data.low - 1 if law.discrete else -np.finfo(float).tiny, data.low)
+        if isinstance(law, Member) and (period := law.family.period):
+            turns = period * np.floor((np.where(np.isfinite(low), low, high) - self._values(law.span()[0])) / period)
+            low, high = low - turns, high - turns
+        share = rng.uniform(2.0**-53, 1, len(which))
+
+        def tail(expr: Expr) -> Array:
+            first, last = (self._values(expr, Rows(len(x), {**self.rows.columns, at.name: x})) for x in (low, high))
+            return np.logaddexp(np.log1p(-share) + first[which], np.log(share) + last[which])
+
+        with np.errstate(all="ignore"):
+            below, above = tail(law.logcdf(at)), tail(law.logsf(at))
+            return which, np.where(below < above, special.ndtri_exp(below), -special.ndtri_exp(above))
+
+    def qq(self, level: float) -> tuple[Array, Array, Array, Array]:
+        """Normal quantiles, the sorted residuals, and the pointwise band in which those should fall."""
+        scores = np.sort(self.residuals[1][np.isfinite(self.residuals[1])])
+        at = thinned(len(scores))
+        p = (at + 0.5) / max(len(scores), 1)
+        low, high = (special.ndtri(rank_quantile(p, len(scores), tail)) for tail in ((1 - level) / 2, (1 + level) / 2))
+        return special.ndtri(p), scores[at], low, high
+
+    def binned(self, x: Array, rows: Index) -> tuple[Array, Array]:
+        """The mean x and response in up to ten groups of the given rows, by x."""
+        x, weights = x[rows], self.data.weights[rows]
+        cuts = np.quantile(x, np.linspace(0, 1, int(np.clip(weights.sum() // 15, 3, 10)) + 1)[1:-1])
+        few = len(np.unique(x)) <= 10
+        groups = np.unique(x if few else np.searchsorted(cuts, x), return_inverse=True)[1]
+        means = [np.bincount(groups, weights * v) / np.bincount(groups, weights) for v in (x, self.data.low[rows])]
+        return means[0], means[1]
+
+    def column_of(self, name: object) -> str:
+        """The key in the rows of a covariate that the user names."""
+        header = self.solution.problem.model.binding.columns.get(str(name), str(name))
+        if not (found := [key for key in (header, codes_of(header)) if key in self._used]):
+            raise ModelError(
+                f"{name} is not a covariate of {self.law.label}.{suggestion(header, map(self.name, self._used))}"
+            )
+        return found[0]
+
+    def levels(self, key: str) -> tuple[str, ...] | None:
+        """The labels, if the key is that of a column of labels."""
+        return next((labels for header, labels in self.dataset.levels.items() if codes_of(header) == key), None)
+
+    def name(self, key: str) -> str:
+        """A key as the user knows the column."""
+        return key if self.levels(key) is None else key[1:-1]
+
+    def layout(self, x: str | None = None) -> tuple[str | None, str | None, list[str]]:
+        """The covariate for the x axis, one that splits the rows into a few curves, and the rest."""
+        distinct = {key: len(np.unique(self.rows.columns[key])) for key in self.covariates}
+        keys = sorted(distinct, key=lambda key: (self.levels(key) is not None, -distinct[key]))
+        keys = [key for key in keys if self.levels(key) is None or self.name(key) not in keys]
+        x = x or next(iter(keys), None)
+        rest = [key for key in keys if key != x]
+        few = [key for key in rest if distinct[key] <= (4 if self.levels(key) is None else MOST_CURVES)]
+        by = few[0] if few and len(rest) == 1 else None
+        return x, by, [key for key in rest if key != by]
+
+    def settings(self, at: Mapping[str, object] | None) -> dict[str, float]:
+        """The value at which each covariate is held: the given one, else its median or its commonest label."""
+        found = {}
+        for key in self._used:
+            values, weights = self.rows.columns[key], self.data.weights
+            if self.levels(key) is None:
+                found[key] = float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+            else:
+                found[key] = float(np.bincount(values.astype(np.intp), weights).argmax())
+        if at is not None and not isinstance(at, Mapping):
+            raise ModelError(f"at maps covariates to values, not a {type(at).__name__}.")
+        for name, value in (at or {}).items():
+            key = self.column_of(name)
+            given = new_rows(self.solution.problem.model, self.dataset, {self.name(key): value}, [column(key)]).rows
+            if given.size != 1:
+                raise ModelError(f"at holds one value for {name}.")
+            found[key] = float(given.columns[key][0])
+        return found
+
+    def grid(self, x: str) -> Array:
+        """The values of a covariate at which to draw."""
+        values = np.unique(self.rows.columns[x])
+        if self.levels(x) is not None or (len(values) == 2 and np.ptp(values) == 1):
+            return values
+        if not is_multiplicative(values):
+            return np.linspace(values[0], values[-1], int(np.clip(2 * len(values), _POINTS, 1_000)))
+        least = values[values > 0][0]
+        return np.append(
+            np.linspace(values[0], least, 20 * int(values[0] == 0), False), np.geomspace(least, values[-1], 220)
+        )
+
+    def curves(self, x: str, by: str | None, held: Mapping[str, float], level: float) -> list[Curve]:
+        """A curve for each value of `by`. With latents it is that of a new group."""
+        grid, found = self.grid(x), []
+        splits = np.zeros(self.rows.size) if by is None else self.rows.columns[by]
+        for value in np.unique(splits):
+            columns = {key: np.full(len(grid), held[key]) for key in held} | {x: grid}
+            name = ""
+            if by is not None:
+                columns[by] = np.full(len(grid), value)
+                name = f"{self.name(by)} = " + (labels[int(value)] if (labels := self.levels(by)) else f"{value:g}")
+            found.append(
+                Curve(name, np.flatnonzero(splits == value), grid, *self._banded(Rows(len(grid), columns), level))
+            )
+        return found
+
+    def _banded(self, rows: Rows, level: float) -> tuple[Array, tuple[Array, Array] | None, tuple[Array, Array] | None]:
+        if self._latent:
+            fresh = {key: np.full(rows.size, float(len(self.levels(key) or ()))) for key in self._latent}
+            new = Rows(rows.size, {**rows.columns, **fresh})
+            found = predict_rows(
+                self.solution, self.dataset, replace(self.dataset, rows=new), self.which, level, self.seed
+            )
+            own = scalar(self.law.distribution)
+            size = on_rows(own.args[0], new) if isinstance(own, Member) and self.label != self.law.label else 1.0
+            ends = (found["mean_low"] / size, found["mean_high"] / size), (found["low"], found["high"])
+            return found["mean"] / size, ends[0], ends[1] if self._plain else None
+        bands = Bands(self.solution, self.which, rows, level, self._shown)
+        for_mean = None if self._no_mean else bands.for_mean()
+        return self.centre(rows), for_mean, bands.for_observation(self.seed) if self._plain else None

@@ -1,0 +1,141 @@
+"""How much wider than the normal quantile a small sample makes the bands of a prediction."""
+
+from __future__ import annotations
+
+import math
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import special
+
+from thetahat.engine.algebra import names_in
+from thetahat.engine.graph import Expr, unknowns, walk
+from thetahat.engine.opaque import opaque_functions
+from thetahat.engine.rows import Rows
+from thetahat.estimate.optimum import Solution
+from thetahat.language.factor import Observation
+from thetahat.likelihood.build import criterion
+from thetahat.likelihood.simulation import Simulator
+from thetahat.numerics.arrays import Array
+from thetahat.numerics.curvature import invert
+from thetahat.optimize.maximise import maximise
+from thetahat.predict.predictive import Forecast, on_rows, scalar
+from thetahat.predict.propagation import propagate
+
+#: The band for a new observation is calibrated below this many informative rows per parameter, and this much work.
+ROWS_PER_PARAMETER, _MOST_WORK = 25, 100_000
+_REPLICATES = 1000
+_RADII = np.array([0.7, 0.9, 1.05, 1.25, 1.6, 2.5])  # tried, as multiples of the normal quantile
+
+_known: WeakKeyDictionary[Solution, dict[tuple[int, float, int], dict[int, float] | None]] = WeakKeyDictionary()
+
+
+def _parameters_in(solution: Solution, *exprs: Expr) -> int:
+    """How many determined parameters the expressions use."""
+    at = solution.problem.coordinates.positions(names_in(*exprs))
+    ridges = (solution.ridges / solution.unit[:, None])[at]
+    return int(solution.free[at].sum()) - (int(np.linalg.matrix_rank(ridges, 1e-6)) if ridges.size else 0)
+
+
+def _uncensored_rows(solution: Solution, law: Observation) -> float:
+    """The number of rows, less those censored on one side, of which a quarter count if that is more."""
+    rows, (low, high) = solution.problem.rows, law.ends
+    counts = rows.frequencies
+    return max(float(counts @ (on_rows(law.seen + (high - low < math.inf), rows) > 0)), float(counts.sum()) / 4)
+
+
+def degrees_of_freedom(solution: Solution, law: Observation, forecast: Forecast) -> tuple[float, float]:
+    """The informative rows, and how many are left to estimate the spread: infinite if the mean sets the spread."""
+    n = _uncensored_rows(solution, law)
+    if len(forecast.inner) < 2:
+        return n, math.inf
+    spare = n - max(1, _parameters_in(solution, *forecast.inner) - len(forecast.inner) + 1)
+    return n, max(spare, n / 2 if solution.problem.has_prior else 1.0)
+
+
+def student(n: Array | float, spare: Array | float, level: float) -> Array:
+    """What multiplies a maximum-likelihood standard error: t on `spare` degrees of freedom, times √(n/spare)."""
+    with np.errstate(all="ignore"):
+        t = special.stdtrit(spare, (1 + level) / 2) * np.sqrt(np.divide(n, spare))
+    return np.where(np.isinf(spare), special.ndtri((1 + level) / 2), np.where(np.greater(spare, 0), t, np.inf))
+
+
+def exact_multiplier(solution: Solution, which: int, centre: Expr, sd: Expr, rows: Rows, level: float) -> Array | None:
+    """Student's multiplier on each row, if the sd is known but for one factor, overall or per level. Else None."""
+    problem, law = solution.problem, solution.problem.observations[which]
+    others = [expr for at, other in enumerate(problem.observations) if at != which for expr in other.expressions]
+    scales, curve = unknowns([sd]), set(names_in(centre))
+    if not scales:
+        return student(1.0, math.inf, level)
+    shared = set(names_in(*others)) & {*curve, scales[0].name}
+    if len(scales) > 1 or scales[0].name in curve or shared or law.kind != "exact" or problem.has_prior:
+        return None
+    counts, used = problem.rows.frequencies, _parameters_in(solution, centre)
+    fitted = propagate(solution, [centre, sd, scales[0]], problem.rows, solution.covariance)
+    with np.errstate(all="ignore"):
+        factor = fitted.covariance[:, 1, 2] / fitted.values[1]
+    if fitted.doubtful[1].any() or not (scales[0].by_row or np.ptp(factor) <= 1e-9 * np.abs(factor).max()):
+        return None
+    if not scales[0].by_row:
+        return student(counts.sum(), counts.sum() - used, level)
+    groups = on_rows(scales[0].args[0], problem.rows).astype(np.intp)
+    sizes = np.bincount(groups, counts).astype(float)
+    leverages = np.bincount(groups, counts * fitted.covariance[:, 0, 0] / fitted.values[1] ** 2)
+    spare = sizes - (used * leverages / leverages.sum() if leverages.any() else 0)
+    return np.asarray(student(sizes, spare, level)[on_rows(scales[0].args[0], rows).astype(np.intp)])
+
+
+def radii(solution: Solution, which: int, forecast: Forecast, level: float, seed: int) -> dict[int, float]:
+    """Side -> the radius for `Forecast.reach`."""
+    problem, law = solution.problem, solution.problem.observations[which]
+    n, spare = degrees_of_freedom(solution, law, forecast)
+    size, z = int(solution.free.sum()), float(special.ndtri((1 + level) / 2))
+    regular = not (solution.doubtful.any() or solution.ridges.size or problem.has_prior)
+    quick = problem.rows.frequencies.sum() * size**2 <= _MOST_WORK
+    formulas = [*(line.loglik() for line in problem.observations), scalar(law.distribution).logcdf(law.response)]
+    quick &= not opaque_functions(formulas) and all(node.op.name != "log_integral" for node in walk(formulas))
+    if regular and quick and n < ROWS_PER_PARAMETER * size and not law.distribution.discrete:
+        known = _known.setdefault(solution, {})
+        if (which, level, seed) not in known:
+            known[which, level, seed] = _calibrate(solution, forecast, z, seed)
+        if found := known[which, level, seed]:
+            return found
+    spare = spare if math.isfinite(spare) or regular else max(n - 1, 1.0)
+    wide = max(z * math.sqrt(n / spare), float(special.stdtrit(spare, (1 + level) / 2))) if spare < math.inf else z
+    return {-1: wide, 1: wide}
+
+
+def _calibrate(solution: Solution, forecast: Forecast, z: float, seed: int) -> dict[int, float] | None:
+    """The radii at which bands from refits to simulated data miss as often as they should (Beran 1990)."""
+    problem, rng = solution.problem, np.random.default_rng(seed)
+    simulator, truth = Simulator(problem), solution.theta[None]
+    fits, covariances = [], []
+    for done in range(0, _REPLICATES, simulator.chunk):
+        start = np.repeat(truth, min(simulator.chunk, _REPLICATES - done), axis=0)
+        objective = criterion(simulator.problem, simulator.rows(start, rng))
+        ends = maximise(objective, start, np.arange(len(start)), iterations=30, tolerance=1e-6)
+        ends = ends[ends.converged]
+        fits.append(ends.theta)
+        covariances.append(invert(ends.information, (ends.theta > objective.low) & (ends.theta < objective.high)))
+    theta, covariance = np.concatenate(fits), np.concatenate(covariances)
+    if (count := len(theta)) < _REPLICATES / 2:
+        return None
+
+    rows = simulator.base.take(np.resize(rng.permutation(simulator.base.size), count))  # one to each refit
+    sets = Rows(1, {name: values[:, None] for name, values in rows.columns.items()})
+    centre = problem.values(forecast.inner, theta, sets, np.arange(count))[..., 0]
+    slopes = np.stack([problem.jacobian(expr, theta, sets, np.arange(count))[:, 0] for expr in forecast.inner], axis=1)
+    with np.errstate(all="ignore"):
+        spread = slopes @ covariance @ slopes.swapaxes(1, 2)
+    each, tried = np.tile(np.arange(count), len(_RADII)), np.repeat(z * _RADII, count)
+    actual, rows = problem.values(forecast.inner, truth, rows)[:, 0, each], rows.take(each)
+    found = {}
+    for side in (-1, 1):
+        ends_at = forecast.reach(rows, centre[:, each], spread[each], tried, side)
+        missed = np.exp(forecast.log_tail(rows, actual, ends_at, side)).reshape(len(_RADII), count)
+        if not (usable := np.isfinite(missed).all(axis=0)).any():
+            return None
+        scores = -special.ndtri(np.clip(missed[:, usable].mean(axis=1), 1e-300, 1))
+        # Where the end is a point mass, as a hurdle's 0 is, the radius has no effect and stays as it was.
+        found[side] = float(np.interp(z, np.maximum.accumulate(scores), z * _RADII)) if scores[0] < z else z
+    return found

@@ -1,1 +1,0 @@
-"""Maximising objectives, always many at once: Newton's method, the search for starts, and profiles."""

@@ -1,0 +1,61 @@
+"""The usable rows of a table, as arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from thetahat.engine.rows import Rows
+from thetahat.errors import DataError, suggestion
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.tables.table import Table
+
+Levels = Mapping[str, tuple[str, ...]]
+
+
+def codes_of(header: str) -> str:
+    """The name under which rows hold a column's labels, as positions in its levels."""
+    return f"[{header}]"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The usable rows of a table."""
+
+    table: Table
+    rows: Rows
+    #: Header -> its labels. Columns that index the same parameter share one list.
+    levels: Levels
+    #: The table's rows that were kept (None: all), and how many were dropped for an empty cell.
+    kept: Index | None
+    dropped: int
+
+    @property
+    def n(self) -> int:
+        """The number of observations: the sum of the weights."""
+        return self.rows.size if self.rows.weights is None else round(float(self.rows.weights.sum()))
+
+    def original(self, row: int) -> int:
+        """A row's position in the table."""
+        return row if self.kept is None else int(self.kept[row])
+
+    def error(self, need: str, header: str, bad: Mask, values: Array, hint: str = "") -> DataError:
+        """The error for rows that fail a requirement, which shows the first of them."""
+        first, count = int(np.argmax(bad)), int(np.count_nonzero(bad))
+        row = self.original(first)
+        value = float(np.broadcast_to(values, bad.shape)[first])
+        where = f"{self.table.place(row)}, value {value:.10g}"
+        rows = f"1 row is not ({where})" if count == 1 else f"{count} rows are not (first: {where})"
+        return DataError(f"{need}, but {rows}." + (f"\n{hint}" if hint else ""), header, row + 1, value)
+
+
+def find_column(table: Table, name: object, role: str) -> str:
+    """The header that an option such as `weights` names."""
+    if not isinstance(name, str):
+        raise DataError(f"{role} is the name of a column, not a {type(name).__name__}.")
+    matches = [name] if name in table.names else [h for h in table.names if h.casefold() == name.strip().casefold()]
+    if len(matches) != 1:
+        raise DataError(f"The data have no column {name} for {role}.{suggestion(name, table.names)}", name)
+    return matches[0]

@@ -1,1 +1,0 @@
-"""How far an estimate may be off: standard errors, intervals, tests and predictions."""

@@ -1,0 +1,63 @@
+"""The batched sparse factorisation against dense linear algebra."""
+
+import numpy as np
+import pytest
+
+from thetahat.errors import ModelError
+from thetahat.numerics.sparse import Factor, Pattern, Scatter
+
+RNG = np.random.default_rng(0)
+EACH = np.arange(240)
+GRAPHS = {
+    "diagonal": (5, EACH[:0], EACH[:0]),
+    "nested": (312, np.tile(EACH, 2), np.concatenate([240 + EACH // 4, 300 + EACH // 20])),
+    "chain": (241, EACH, EACH + 1),
+    "crossed": (246, np.repeat(EACH, 4), 240 + RNG.integers(0, 6, 960)),
+    "tangled": (150, RNG.integers(0, 150, 500), RNG.integers(0, 150, 500)),
+}
+
+
+@pytest.mark.parametrize(("size", "i", "j"), GRAPHS.values(), ids=GRAPHS)
+def test_agrees_with_dense_algebra(size, i, j):
+    rng, pattern, own = np.random.default_rng(1), Pattern(size, i, j), np.arange(size)
+    dense = np.zeros((3, size, size))
+    dense[:, i, j] = rng.normal(size=(3, len(i)))
+    dense += dense.swapaxes(1, 2).copy()
+    dense[:, own, own] = 1 + np.abs(dense).sum(axis=2)
+    entries, right = np.zeros((3, pattern.entries)), rng.normal(size=(3, size))
+    i, j = np.concatenate([i, own]), np.concatenate([j, own])
+    entries[:, pattern.place(i, j)] = dense[:, i, j]
+
+    factor = Factor(pattern, entries)
+    assert not factor.mended.any()
+    assert np.log(factor.pivots).sum(axis=1) == pytest.approx(np.linalg.slogdet(dense)[1], rel=1e-12)
+    assert factor.solve(right) == pytest.approx(np.linalg.solve(dense, right[..., None])[..., 0], abs=1e-12)
+    assert factor.inverse()[:, pattern.place(i, j)] == pytest.approx(np.linalg.inv(dense)[:, i, j], abs=1e-12)
+
+
+def test_an_indefinite_matrix_is_marked_and_spoils_no_other():
+    i, j = np.triu_indices(6, 1)
+    pattern = Pattern(6, i, j)
+    entries = np.zeros((3, pattern.entries))
+    entries[:, :6] = [[2.0], [-2.0], [4.0]]
+    factor = Factor(pattern, entries)
+    assert factor.mended.any(axis=1).tolist() == [False, True, False]
+    assert factor.solve(np.ones((3, 6)))[:, 0] == pytest.approx([0.5, 0.5, 0.25])
+
+
+def test_nested_groups_fill_nothing_in():
+    classes = np.arange(20_000)
+    pattern = Pattern(22_000, classes, 20_000 + classes // 10)
+    assert (pattern.entries, len(pattern.core)) == (42_000, 0)
+
+
+def test_too_many_crossed_levels_are_refused(monkeypatch):
+    monkeypatch.setattr("thetahat.numerics.sparse.MOST_CROSSED", 10)
+    with pytest.raises(ModelError, match="tie 20 levels together"):
+        Pattern(20, *np.triu_indices(20, 1))
+
+
+def test_scatter_is_bincount():
+    index, values, totals = np.array([4, 0, 4, 2]), np.arange(1.0, 5.0), np.zeros(6)
+    Scatter(index).add(totals, values)
+    assert totals.tolist() == np.bincount(index, values, 6).tolist()
