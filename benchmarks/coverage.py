@@ -50,18 +50,20 @@ CASES = {
 def study(text, design, truth, target, reps):
     """Each method's shares of intervals wholly above and wholly below the truth, its unknown ends, and its time."""
     fit = th.fit(text, design)
-    problem, expr = fit.solution.problem, fit.target(target)
-    theta = problem.coordinates.from_natural(np.array([truth[name] for name in fit.names], dtype=float))
-    true = problem.values([problem.coordinates.internal(expr)], theta[None]).item()
-    simulator, starts, sets = Simulator(problem), np.tile(theta, (reps, 1)), np.arange(reps)
+    problem, expr = fit.optimum.problem, fit.target(target)
+    theta = problem.transform.unconstrain(np.array([truth[name] for name in fit.names], dtype=float))
+    true = problem.values([problem.transform.rewrite(expr)], theta[None]).item()
+    simulator, starts, dataset_index = Simulator(problem), np.tile(theta, (reps, 1)), np.arange(reps)
     rows = simulator.rows(starts, np.random.default_rng(1))
     objective = criterion(simulator.problem, rows)
-    ends = maximise(objective, starts, sets)
-    regular = is_peak(objective, ends, sets, fit.solution.free)
+    ends = maximise(objective, starts, dataset_index)
+    regular = is_peak(objective, ends, dataset_index, fit.optimum.free)
     results = {}
     for method in ("wald", "profile", "auto"):
         began = time.process_time()
-        found = batch_intervals(simulator.problem, rows, ends.theta[regular], [expr], method=method, sets=sets[regular])
+        found = batch_intervals(
+            simulator.problem, rows, ends.theta[regular], [expr], method=method, dataset_index=dataset_index[regular]
+        )
         low, high = found.ends[:, 0].T
         results[method] = np.mean(low > true), np.mean(high < true), np.isnan(found.ends).any(axis=2).mean()
         results[method] += ((time.process_time() - began) / regular.sum(),)

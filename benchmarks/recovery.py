@@ -12,7 +12,7 @@ import numpy as np
 from problems import problem
 
 import thetahat as th
-from thetahat.estimate.diagnosis.diagnose import examine
+from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.optimize.maximise import maximise
 
 #: Findings that say why the best likelihood may not have been reached.
@@ -22,9 +22,9 @@ CLOSE = 0.01
 
 def from_truth(fit, truth):
     """The log-likelihood that one climb from the truth ends on; that at the truth if the climb meets a spike."""
-    problem, objective = fit.solution.problem, fit.solution.objective
-    start = problem.coordinates.from_natural(np.array([[truth[name] for name in problem.coordinates.labels]]))
-    loglik = examine(problem, maximise(objective, start)).loglik
+    problem, objective = fit.optimum.problem, fit.optimum.objective
+    start = problem.transform.unconstrain(np.array([[truth[name] for name in problem.transform.labels]]))
+    loglik = diagnose(problem, maximise(objective, start)).loglik
     return loglik if np.isfinite(loglik) else objective.value(start, np.zeros(1, dtype=int))[0]
 
 
@@ -40,8 +40,8 @@ def main():
         case, began = problem(seed), time.process_time()
         fit = th.fit(case.model, case.data)
         seconds, goal = time.process_time() - began, from_truth(fit, case.truth)
-        kinds = [finding.kind for finding in fit.solution.findings]
-        explained = any(finding.grave and finding.kind in EXPLANATIONS for finding in fit.solution.findings)
+        kinds = [finding.kind for finding in fit.optimum.findings]
+        explained = any(finding.grave and finding.kind in EXPLANATIONS for finding in fit.optimum.findings)
         outcome = "reached" if goal - CLOSE <= fit.loglik < np.inf else "explained" if explained else "missed"
         if outcome == "missed" or (options.verbose and (not fit.ok or seconds > 3)):
             print(f"{outcome}: seed {seed}, {case.name}, n={fit.n}, {fit.loglik - goal:+.3g}, {kinds}, {seconds:.1f} s")

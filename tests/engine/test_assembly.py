@@ -26,9 +26,12 @@ LONG = " + ".join(f"b{i}*x{i}" for i in range(16))
 def test_derivatives_match_differences(text):
     model, dataset = prepare(text, DATA, weights="w")
     objective = Problem(model, dataset.rows).likelihood()
-    theta, sets = np.random.default_rng(1).normal(0, 0.1, (1, size := len(objective.low))), np.zeros(size, dtype=int)
-    _, score, information = objective.expand(theta, sets[:1])
-    up, down = (objective.expand(theta + sign * 1e-6 * np.eye(size), sets) for sign in (1, -1))
+    theta, dataset_index = (
+        np.random.default_rng(1).normal(0, 0.1, (1, size := len(objective.low))),
+        np.zeros(size, dtype=int),
+    )
+    _, score, information = objective.value_grad_hess(theta, dataset_index[:1])
+    up, down = (objective.value_grad_hess(theta + sign * 1e-6 * np.eye(size), dataset_index) for sign in (1, -1))
     assert score[0] == pytest.approx((up[0] - down[0]) / 2e-6, rel=1e-5, abs=1e-4)
     assert information[0] == pytest.approx((down[1] - up[1]) / 2e-6, rel=1e-5, abs=1e-4)
 

@@ -9,7 +9,7 @@ import pytest
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient, hessian
-from thetahat.engine.graph import ONE, ZERO, column, parameter, pick, walk
+from thetahat.engine.graph import ONE, ZERO, column, gather, parameter, walk
 from thetahat.engine.program import Program
 from thetahat.engine.rows import NO_ROWS, Rows
 
@@ -53,7 +53,7 @@ def test_random_graphs_agree_with_mpmath(seed):
 
 
 def test_any_node_may_be_a_variable():
-    a, level = parameter("a"), pick("v", column("level"))
+    a, level = parameter("a"), gather("v", column("level"))
     inner = ops.exp(a)
     assert gradient(3 * inner + a + level, [inner, a, level]) == [3 * ONE, ONE, ONE]
     assert hessian(a, [a, level]) == ([ONE, ZERO], {})

@@ -10,7 +10,7 @@ from scipy import special
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient, hessian
-from thetahat.engine.graph import Primitive, column, constant, parameter, pick
+from thetahat.engine.graph import Primitive, column, constant, gather, parameter
 from thetahat.engine.kernel import jit
 from thetahat.engine.program import Program, program
 from thetahat.engine.rows import NO_ROWS, Rows
@@ -25,18 +25,18 @@ each_evaluator = pytest.mark.parametrize("evaluator", ["interpreter", "kernel"])
 
 
 def random_graph(rng, steps=14):
-    nodes = [a, b, x, y, pick("v", column("level")), pick("v", 1), constant(0.75)]
+    nodes = [a, b, x, y, gather("v", column("level")), gather("v", 1), constant(0.75)]
     for _ in range(steps):
         first, second = (nodes[i] for i in rng.integers(len(nodes), size=2))
         nodes.append(rng.choice(UNARY)(first) if rng.random() < 0.4 else rng.choice(BINARY)(first, second))
     return nodes[7:]
 
 
-def random_rows(rng, size, sets=3):
+def random_rows(rng, size, dataset_index=3):
     def shape():
-        return (sets, size) if rng.random() < 0.5 else size
+        return (dataset_index, size) if rng.random() < 0.5 else size
 
-    columns = {"x": rng.uniform(0.1, 2, (sets, size)), "y": rng.uniform(0.1, 2, shape())}
+    columns = {"x": rng.uniform(0.1, 2, (dataset_index, size)), "y": rng.uniform(0.1, 2, shape())}
     columns["level"] = rng.integers(3, size=shape()).astype(float)
     return Rows(size, columns, rng.integers(3, size=shape()).astype(float) if rng.random() < 0.7 else None)
 
@@ -56,14 +56,16 @@ def test_evaluators_agree_on_random_graphs(seed, monkeypatch):
     outputs += gradient(outputs[-1] + outputs[-2], [a, b])
     kernel, interpreter = Program(outputs, LAYOUT, "kernel"), Program(outputs, LAYOUT, "interpreter")
     for size in (1, 3, 8, 13, 2051):
-        rows, theta, sets = random_rows(rng, size), rng.uniform(0.1, 2, (6, 5)), rng.integers(3, size=6)
+        rows, theta, dataset_index = random_rows(rng, size), rng.uniform(0.1, 2, (6, 5)), rng.integers(3, size=6)
         theta[:3, :2] = rng.choice([0, -1.5, 0.4, math.inf, -math.inf, math.nan], (3, 2))
         rows.columns["x"][0, rng.integers(size, size=2)] = rng.choice([0, -1.5, math.inf, -math.inf, math.nan], 2)
         assert kernel.runs_on(6, rows) == kernel.runs_on(6, rows, summed=False) == "kernel"
-        expected = interpreter.values(theta, rows, sets)
+        expected = interpreter.values(theta, rows, dataset_index)
         scale = 1 + np.where(np.isfinite(expected), abs(expected), 0)
-        assert_close(kernel.values(theta, rows, sets), expected, scale)
-        assert_close(kernel.sums(theta, rows, sets), interpreter.sums(theta, rows, sets), scale.sum(axis=2).T)
+        assert_close(kernel.values(theta, rows, dataset_index), expected, scale)
+        assert_close(
+            kernel.sums(theta, rows, dataset_index), interpreter.sums(theta, rows, dataset_index), scale.sum(axis=2).T
+        )
 
 
 @each_evaluator
@@ -83,7 +85,7 @@ def test_rows_of_weight_zero_add_nothing(evaluator):
     columns = {"x": np.array([2.0, math.nan, math.inf, 3.0]), "level": np.array([1.0, math.nan, 0.0, 0.0])}
     rows = Rows(4, columns, np.array([[2.0, 0, 0, 1], [0, 0, 0, 0]]))
     theta = np.array([[1.0, 0, 10, 100], [math.nan, 0, 10, 100]])
-    outputs = [pick("v", column("level")) * x, a * x, ops.log(a - 1)]
+    outputs = [gather("v", column("level")) * x, a * x, ops.log(a - 1)]
     found = Program(outputs, LAYOUT, evaluator).sums(theta, rows, np.array([0, 1]))
     assert found.tolist() == [[430, 7, -math.inf], [0, 0, 0]]
 
@@ -93,17 +95,21 @@ def test_any_memory_layout_will_do(evaluator):
     rng = np.random.default_rng(0)
     columns = {"x": np.asfortranarray(rng.normal(size=(3, 20))), "y": np.arange(40)[::-2]}
     rows = Rows(20, columns, np.broadcast_to(rng.random(20), (3, 20)))
-    theta, sets = rng.normal(size=(4, 8)).T[::2, ::2], np.array([2, 9, 0, 9, 1, 9, 2, 9], dtype=np.int32)[::2]
-    expected = ((theta[:, :1] * columns["x"][sets] + theta[:, 1:] * columns["y"]) * rows.weights[0]).sum(axis=1)
-    np.testing.assert_allclose(Program([a * x + b * y], LAYOUT, evaluator).sums(theta, rows, sets)[:, 0], expected)
+    theta, dataset_index = rng.normal(size=(4, 8)).T[::2, ::2], np.array([2, 9, 0, 9, 1, 9, 2, 9], dtype=np.int32)[::2]
+    expected = ((theta[:, :1] * columns["x"][dataset_index] + theta[:, 1:] * columns["y"]) * rows.weights[0]).sum(
+        axis=1
+    )
+    np.testing.assert_allclose(
+        Program([a * x + b * y], LAYOUT, evaluator).sums(theta, rows, dataset_index)[:, 0], expected
+    )
 
 
 @each_evaluator
 def test_reading_past_an_array_is_refused(evaluator):
     rows = Rows(9, {"x": np.ones((2, 9)), "level": np.arange(9.0)})
-    for output, width, sets in [(a * x, 1, [2]), (b * x, 1, [0]), (pick("v", column("level")), 10, [0])]:
+    for output, width, dataset_index in [(a * x, 1, [2]), (b * x, 1, [0]), (gather("v", column("level")), 10, [0])]:
         with pytest.raises(IndexError):
-            Program([output], LAYOUT, evaluator).sums(np.ones((1, width)), rows, np.array(sets))
+            Program([output], LAYOUT, evaluator).sums(np.ones((1, width)), rows, np.array(dataset_index))
 
 
 @each_evaluator

@@ -193,7 +193,7 @@ def test_guess_and_pilot_stay_in_range_on_any_sample(subject, kit):
         domains = {argument.expr: argument.domain for argument in ours.arguments()}
         for y in [*ODD_SAMPLES, kit.draws(subject.fixed, 50)]:
             found = [*ours.guess(kit.sample(y), None), *ours.guess(kit.sample(y), np.random.default_rng(0))]
-            if pilot := ours.pilot(kit.sample(y)):
+            if pilot := ours.linked_argument(kit.sample(y)):
                 assert pilot[1].shape == (len(y),)
                 found.append(pilot)
             assert all(np.all(holds(domains[expr], x) & np.isfinite(x)) for expr, x in found)

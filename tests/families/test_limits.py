@@ -177,5 +177,5 @@ def test_a_narrow_interval_does_not_cancel(kit, width):
 
 def test_a_weibull_row_costs_one_exponential(kit):
     logpdf = kit.call("weibull", exp(parameter("u")), exp(parameter("v"))).logpdf_inside(kit.Y)
-    per_row = [node.op.name for node in walk([logpdf]) if node.by_row and node.by_problem]
+    per_row = [node.op.name for node in walk([logpdf]) if node.by_row and node.has_parameters]
     assert [name for name in per_row if name not in ("add", "subtract", "multiply")] == ["exp"]

@@ -95,9 +95,9 @@ def test_fixed_values_bounds_and_priors(extra, fixed, expected):
 
 def test_the_prior_is_normalised_and_the_counts_are_found():
     model, dataset = prepare("x ~ categorical(p); p ~ dirichlet(2, 0.5, 4)", LABELS)
-    problem, p, sets = Problem(model, dataset.rows), np.array([0.1, 0.6, 0.3]), np.zeros(1, dtype=np.intp)
-    theta, objective = problem.coordinates.from_natural(p)[None], problem.likelihood()
-    prior = objective.value(theta, sets) - objective.loglik(theta, sets)
+    problem, p, dataset_index = Problem(model, dataset.rows), np.array([0.1, 0.6, 0.3]), np.zeros(1, dtype=np.intp)
+    theta, objective = problem.transform.unconstrain(p)[None], problem.likelihood()
+    prior = objective.value(theta, dataset_index) - objective.loglik(theta, dataset_index)
     assert prior[0] == pytest.approx(stats.dirichlet.logpdf(p, [2, 0.5, 4]))
     assert category_counts(model, dataset.rows, "p").tolist() == [20, 50, 30]
 
@@ -183,11 +183,11 @@ def test_expected_information_is_the_mean_over_simulated_data(text):
     rng = np.random.default_rng(5)
     shares = rng.dirichlet([1, 2, 4], 20)
     data = table(rng.multinomial(9, shares)) | dict(zip("uvw", shares.T, strict=True)) | {"x": LABELS["x"][::5]}
-    solution = th.fit(text, data).solution
-    simulator, theta = Simulator(solution.problem), np.tile(solution.theta, (2000, 1))
-    _, score, _ = simulator.problem.likelihood(simulator.rows(theta, rng)).expand(theta, np.arange(2000))
-    expected = expected_information(solution.problem, theta[:1])[0][np.ix_(solution.free, solution.free)]
-    assert np.cov(score[:, solution.free].T) == pytest.approx(expected, abs=0.1 * expected.max())
+    optimum = th.fit(text, data).optimum
+    simulator, theta = Simulator(optimum.problem), np.tile(optimum.theta, (2000, 1))
+    _, score, _ = simulator.problem.likelihood(simulator.rows(theta, rng)).value_grad_hess(theta, np.arange(2000))
+    expected = expected_information(optimum.problem, theta[:1])[0][np.ix_(optimum.free, optimum.free)]
+    assert np.cov(score[:, optimum.free].T) == pytest.approx(expected, abs=0.1 * expected.max())
 
 
 def evaluator(shape, **columns):

@@ -70,7 +70,7 @@ def assert_same(found, local):
     assert found.estimate == pytest.approx(local.estimate, rel=1e-5)
     assert found.se == pytest.approx(local.se, rel=1e-5, nan_ok=True)
     assert found.loglik == pytest.approx(local.loglik, abs=1e-5)
-    assert [(f.kind, f.names) for f in found.solution.findings] == [(f.kind, f.names) for f in local.solution.findings]
+    assert [(f.kind, f.names) for f in found.optimum.findings] == [(f.kind, f.names) for f in local.optimum.findings]
 
 
 def test_a_line_is_least_squares(table, line):
@@ -107,7 +107,7 @@ def test_a_line_is_least_squares(table, line):
 def test_equals_the_local_fit_where_a_sample_would_mislead(table, model, options, kinds):
     found = th.fit(model, split(table), **options)
     assert_same(found, th.fit(model, table, **options))
-    assert [finding.kind for finding in found.solution.findings] == kinds
+    assert [finding.kind for finding in found.optimum.findings] == kinds
 
 
 def test_an_edge_is_the_largest_value(table):

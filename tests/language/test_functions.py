@@ -72,8 +72,8 @@ BLUR = np.exp(-np.abs(np.subtract.outer(T, T)))
 SETS = np.arange(25) // 5
 
 
-def shares(utility, sets):
-    return np.exp(utility) / np.bincount(sets.astype(int), np.exp(utility))[sets.astype(int)]
+def shares(utility, dataset_index):
+    return np.exp(utility) / np.bincount(dataset_index.astype(int), np.exp(utility))[dataset_index.astype(int)]
 
 
 @pytest.mark.parametrize(

@@ -157,7 +157,7 @@ DATA = {
 def prepared(text, values):
     model, dataset = prepare(text, DATA, weights="k" if "[g]" in text else None)
     problem = Problem(model, dataset.rows)
-    return problem, problem.coordinates.from_natural(np.array([values], dtype=float))
+    return problem, problem.transform.unconstrain(np.array([values], dtype=float))
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_information_is_the_variance_of_simulated_scores(text, values):
     problem, theta = prepared(text, values)
     simulator, copies = Simulator(problem), np.repeat(theta, 12000, axis=0)
     rows = simulator.rows(copies, np.random.default_rng(1))
-    score = criterion(simulator.problem, rows).expand(copies, np.arange(len(copies)))[1]
+    score = criterion(simulator.problem, rows).value_grad_hess(copies, np.arange(len(copies)))[1]
     assert_same(score.T @ score / len(score), expected_information(problem, theta)[0], 0.06)
 
 

@@ -77,17 +77,22 @@ def objectives(text):
 )
 def test_value_and_derivatives(text, values):
     problem, plain = objectives(text)
-    theta, size = problem.coordinates.from_natural(np.array(values, dtype=float)), len(values)
+    theta, size = problem.transform.unconstrain(np.array(values, dtype=float)), len(values)
     points = theta + 1e-4 * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
-    sets = np.zeros(len(points), dtype=np.intp)
+    dataset_index = np.zeros(len(points), dtype=np.intp)
     value, score, information = (
-        a - b for a, b in zip(criterion(problem).expand(points, sets), plain.expand(points, sets), strict=True)
+        a - b
+        for a, b in zip(
+            criterion(problem).value_grad_hess(points, dataset_index),
+            plain.value_grad_hess(points, dataset_index),
+            strict=True,
+        )
     )
-    info = th.information(text, dict(zip(problem.coordinates.labels, values, strict=True)), data=DATA)
+    info = th.information(text, dict(zip(problem.transform.labels, values, strict=True)), data=DATA)
     covered = [name not in problem.priors for name in info.names]
     assert value[0] == pytest.approx(np.linalg.slogdet(info.matrix[np.ix_(covered, covered)])[1] / 2, abs=1e-8)
     np.testing.assert_allclose(score[0], (value[1 : size + 1] - value[size + 1 :]) / 2e-4, atol=1e-5)
-    first = jeffreys_prior(problem, problem.rows).terms(points, sets, order=1)
+    first = jeffreys_prior(problem, problem.rows).terms(points, dataset_index, order=1)
     np.testing.assert_allclose(np.column_stack(first), np.column_stack([value, score]), atol=1e-9)
     np.testing.assert_allclose(information[0], (score[size + 1 :] - score[1 : size + 1]) / 2e-4, atol=2e-4)
 
@@ -96,8 +101,8 @@ def test_each_data_set_of_a_batch_has_its_own_prior():
     problem, _ = objectives("hit ~ bernoulli(expit(a + b*x))")
     columns = {**problem.rows.columns, "x": np.stack([X, Z])}
     rows, theta = Rows(14, columns, RNG.integers(0, 3, (2, 14)).astype(float)), np.array([[0.2, 1.0]])
-    together = criterion(problem, rows).expand(np.repeat(theta, 2, axis=0), np.array([1, 0]))
-    alone = criterion(problem, rows.single(1)).expand(theta, np.array([0]))
+    together = criterion(problem, rows).value_grad_hess(np.repeat(theta, 2, axis=0), np.array([1, 0]))
+    alone = criterion(problem, rows.single(1)).value_grad_hess(theta, np.array([0]))
     for a, b in zip(together, alone, strict=True):
         np.testing.assert_allclose(a[0], b[0], rtol=1e-10)
 

@@ -19,8 +19,8 @@ NAN = np.nan
 def drawn(text, data, truth, reps=200, weights=None, rows=None):
     model, dataset = prepare(text, data, weights=weights)
     problem = Problem(model, dataset.rows)
-    values = np.array([truth[label] for label in problem.coordinates.labels], dtype=float)
-    theta = np.tile(problem.coordinates.from_natural(values), (reps, 1))
+    values = np.array([truth[label] for label in problem.transform.labels], dtype=float)
+    theta = np.tile(problem.transform.unconstrain(values), (reps, 1))
     simulator = Simulator(problem, rows)
     return simulator, theta, *simulator.draw(theta, np.random.default_rng(0))
 
@@ -28,7 +28,7 @@ def drawn(text, data, truth, reps=200, weights=None, rows=None):
 def refitted(simulator, theta, rows):
     ends = maximise(criterion(simulator.problem, rows), theta, np.arange(len(theta)))
     assert ends.converged.all()
-    return simulator.problem.coordinates.natural(ends.theta)
+    return simulator.problem.transform.constrain(ends.theta)
 
 
 VISIT, GAP = RNG.uniform(2, 8, 300), RNG.uniform(1, 2, 300)
@@ -100,6 +100,6 @@ def test_circular_lines_are_refused():
 
 def test_a_vector_keeps_its_total():
     fit = th.fit("(a, b, c) ~ multinomial(p)", {"a": [3, 4], "b": [5, 2], "c": [2, 14]})
-    raw = Simulator(fit.solution.problem).responses(np.tile(fit.solution.theta, (2000, 1)), np.random.default_rng(0))
+    raw = Simulator(fit.optimum.problem).responses(np.tile(fit.optimum.theta, (2000, 1)), np.random.default_rng(0))
     assert (sum(raw.values()) == [10, 20]).all()
     assert raw["a"].mean(axis=0) == pytest.approx(np.array([10, 20]) * 7 / 30, rel=0.05)

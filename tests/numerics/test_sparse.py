@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from thetahat.errors import ModelError
-from thetahat.numerics.sparse import Factor, Pattern, Scatter
+from thetahat.numerics.sparse import Pattern, Scatter, SparseCurvature
 
 RNG = np.random.default_rng(0)
 EACH = np.arange(240)
@@ -28,8 +28,8 @@ def test_agrees_with_dense_algebra(size, i, j):
     i, j = np.concatenate([i, own]), np.concatenate([j, own])
     entries[:, pattern.place(i, j)] = dense[:, i, j]
 
-    factor = Factor(pattern, entries)
-    assert not factor.mended.any()
+    factor = SparseCurvature(pattern, entries)
+    assert not factor.modified_pivots.any()
     assert np.log(factor.pivots).sum(axis=1) == pytest.approx(np.linalg.slogdet(dense)[1], rel=1e-12)
     assert factor.solve(right) == pytest.approx(np.linalg.solve(dense, right[..., None])[..., 0], abs=1e-12)
     assert factor.inverse()[:, pattern.place(i, j)] == pytest.approx(np.linalg.inv(dense)[:, i, j], abs=1e-12)
@@ -40,8 +40,8 @@ def test_an_indefinite_matrix_is_marked_and_spoils_no_other():
     pattern = Pattern(6, i, j)
     entries = np.zeros((3, pattern.entries))
     entries[:, :6] = [[2.0], [-2.0], [4.0]]
-    factor = Factor(pattern, entries)
-    assert factor.mended.any(axis=1).tolist() == [False, True, False]
+    factor = SparseCurvature(pattern, entries)
+    assert factor.modified_pivots.any(axis=1).tolist() == [False, True, False]
     assert factor.solve(np.ones((3, 6)))[:, 0] == pytest.approx([0.5, 0.5, 0.25])
 
 

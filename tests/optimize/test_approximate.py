@@ -11,7 +11,7 @@ from thetahat.optimize.approximate import refit
 
 def test_a_softened_gev_is_not_drawn_to_a_shape_of_zero():
     samples = stats.genextreme(0.25).rvs((20, 40), np.random.default_rng(0))
-    problem = th.fit("gev", samples[0]).solution.problem
+    problem = th.fit("gev", samples[0]).optimum.problem
     objective, start = problem.likelihood(Rows(40, {"y": samples})), np.tile([0, 0.5, -0.25], (20, 1))
     ends = refit(objective, start, np.arange(20), rough=True)
     expected = [stats.genextreme.logpdf(y, *stats.genextreme.fit(y, 0.25)).sum() for y in samples[:6]]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from thetahat.optimize.trust_region import ascend
+from thetahat.optimize.trust_region import trust_region_newton
 
 
 class Function:
@@ -12,9 +12,9 @@ class Function:
 
     def __init__(self, parts, unit, low=-np.inf, high=np.inf):
         self.parts, self.unit = parts, np.asarray(unit, dtype=float)
-        self.low, self.high, self.reach = low * self.unit, high * self.unit, np.inf * self.unit
+        self.low, self.high, self.max_step = low * self.unit, high * self.unit, np.inf * self.unit
 
-    def expand(self, theta, sets):
+    def value_grad_hess(self, theta, dataset_index):
         value, score, hessian = (np.array([part(x) for x in theta / self.unit]) for part in self.parts)
         return -value, -score / self.unit, hessian / np.outer(self.unit, self.unit)
 
@@ -24,7 +24,7 @@ ROSENBROCK = optimize.rosen, optimize.rosen_der, optimize.rosen_hess
 
 @pytest.mark.parametrize("unit", [[1, 1, 1], [1e-9, 1, 1e9]])
 def test_a_curved_valley_in_any_units(unit):
-    ends = ascend(Function(ROSENBROCK, unit), np.random.default_rng(0).uniform(-2, 2, (30, 3)) * unit)
+    ends = trust_region_newton(Function(ROSENBROCK, unit), np.random.default_rng(0).uniform(-2, 2, (30, 3)) * unit)
     assert ends.converged.all()
     assert ends.theta / unit == pytest.approx(np.ones((30, 3)), abs=1e-6)
 
@@ -34,7 +34,7 @@ def test_bounds_match_bounded_least_squares(seed):
     rng = np.random.default_rng(seed)
     a, b = rng.normal(size=(12, 6)) @ (np.eye(6) + 1), 3 * rng.normal(size=12)
     parts = lambda x: ((a @ x - b) ** 2).sum() / 2, lambda x: a.T @ (a @ x - b), lambda x: a.T @ a
-    ends = ascend(Function(parts, np.ones(6), -0.3, 0.5), rng.uniform(-0.3, 0.5, (5, 6)))
+    ends = trust_region_newton(Function(parts, np.ones(6), -0.3, 0.5), rng.uniform(-0.3, 0.5, (5, 6)))
     exact = optimize.lsq_linear(a, b, (-0.3, 0.5), method="bvls").x
     assert ends.converged.all()
     assert ends.theta == pytest.approx(np.tile(exact, (5, 1)), abs=1e-7)
@@ -46,13 +46,13 @@ def test_a_saddle_is_left_and_a_bad_problem_stops_no_other():
         lambda x: np.array([4 * x[0] * (x[0] ** 2 - 1), 2 * x[1]]),
         lambda x: np.diag([12 * x[0] ** 2 - 4, 2]),
     )
-    ends = ascend(Function(parts, [1, 1]), np.array([[0.0, 0.0], [np.nan, 1.0], [3.0, 1.0]]))
+    ends = trust_region_newton(Function(parts, [1, 1]), np.array([[0.0, 0.0], [np.nan, 1.0], [3.0, 1.0]]))
     assert ends.converged.tolist() == [True, False, True]
     assert np.abs(ends.theta[[0, 2]]) == pytest.approx(np.array([[1, 0], [1, 0]]), abs=1e-6)
 
 
 def test_held_coordinates_stay():
-    ends = ascend(Function(ROSENBROCK, [1, 1]), np.array([[3.0, 0.0]]), held=np.array([[True, False]]))
+    ends = trust_region_newton(Function(ROSENBROCK, [1, 1]), np.array([[3.0, 0.0]]), held=np.array([[True, False]]))
     assert ends.theta[0] == pytest.approx([3, 9])
 
 
@@ -60,7 +60,7 @@ def test_held_coordinates_stay():
 def test_the_information_is_that_of_the_end_although_the_last_step_may_go_unevaluated(count):
     size = np.array([1e8, 1.0])  # two Poisson means, of which one has far more data
     parts = lambda x: size @ (np.exp(x) - x), lambda x: size * np.expm1(x), lambda x: np.diag(size * np.exp(x))
-    ends = ascend(Function(parts, [1, 1]), np.random.default_rng(count).normal(0, [1e-3, 0.1], (count, 2)))
+    ends = trust_region_newton(Function(parts, [1, 1]), np.random.default_rng(count).normal(0, [1e-3, 0.1], (count, 2)))
     assert ends.converged.all()
     assert ends.theta == pytest.approx(np.zeros((count, 2)), abs=1e-6)
     assert np.einsum("bii->bi", ends.information) == pytest.approx(np.tile(size, (count, 1)), rel=2e-6)
@@ -75,8 +75,10 @@ def test_a_race_gives_up_only_on_a_climb_that_cannot_catch_up():
         )
 
     start = np.array([[1.0], [4.0]])
-    far_behind, close = (ascend(Function(parts(depth), [1]), start, iterations=20, race=True) for depth in (50, 5))
-    assert far_behind.hopeless.tolist() == [False, True]
+    far_behind, close = (
+        trust_region_newton(Function(parts(depth), [1]), start, iterations=20, prune=True) for depth in (50, 5)
+    )
+    assert far_behind.dominated.tolist() == [False, True]
     assert far_behind.theta[1, 0] == pytest.approx(4 * 1.5**2)  # the round after the other was seen at its peak
-    assert not close.hopeless.any()
+    assert not close.dominated.any()
     assert close.theta[1, 0] == pytest.approx(4 * 1.5**20)

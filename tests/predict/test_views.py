@@ -42,10 +42,10 @@ def test_a_histogram_of_rounded_values_has_no_comb():
 def test_residuals_of_counts_are_standard_normal():
     x = RNG.random(2000)
     fit = th.fit("y ~ poisson(exp(a + b*x))", {"x": x, "y": RNG.poisson(np.exp(x - 1))})
-    assert stats.kstest(Regression(fit.solution, fit.dataset, 0, 0).residuals[1], "norm").pvalue > 0.01
+    assert stats.kstest(Regression(fit.optimum, fit.dataset, 0, 0).residuals[1], "norm").pvalue > 0.01
 
 
 def test_the_band_of_return_levels_is_the_profile_interval():
     fit = th.fit("gev", stats.genextreme(-0.1).rvs(60, random_state=1))
-    found = marginal_of(fit.solution, 0).quantiles(np.array([0.5, 0.99, 0.999]), 0.95)
+    found = marginal_of(fit.optimum, 0).quantiles(np.array([0.5, 0.99, 0.999]), 0.95)
     assert_allclose([found.low[1], found.high[1]], tuple(fit.interval("quantile(y, 0.99)", method="profile")), 0.005)

@@ -25,7 +25,7 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.families.member import Member
 from thetahat.families.vector import DirichletPrior
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.language.vectors import category_counts
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
@@ -83,7 +83,7 @@ def conjugate(problem: Problem) -> list[Block] | None:
     lines = [law for law in problem.model.observations if names_in(*law.expressions)]
     blocks: list[Block] = []
     rest = []
-    for name in problem.coordinates.parameters:
+    for name in problem.transform.parameters:
         own = [law for law in lines if name in names_in(*law.expressions)]
         laws = (problem.model.priors | problem.model.latent_laws).values()
         alone = all(names_in(*law.expressions) == [name] for law in [*own, *laws] if name in names_in(*law.expressions))
@@ -100,7 +100,7 @@ def conjugate(problem: Problem) -> list[Block] | None:
 
 def power_of(expr: Expr, leaf: Expr) -> float | None:
     """k, if expr is leaf^k times something known."""
-    if expr is leaf or not expr.by_problem:
+    if expr is leaf or not expr.has_parameters:
         return float(expr is leaf)
     if expr.op not in (ops.multiply, ops.divide, ops.sqrt, ops.power):
         return None
@@ -117,7 +117,7 @@ def _values(exprs: Sequence[Expr], rows: Rows) -> list[Array]:
 
 
 def _spans(problem: Problem, name: str, low: float, high: float) -> bool:
-    unknown = problem.coordinates.parameters[name]
+    unknown = problem.transform.parameters[name]
     return bool((unknown.low == low).all() and (unknown.high == high).all())
 
 
@@ -126,16 +126,16 @@ def _prior(problem: Problem, name: str) -> tuple[str, list[Array]]:
     if name not in problem.priors:
         return "jeffreys" if problem.jeffreys else "flat", []
     law = problem.priors[name].distribution
-    if not isinstance(law, Member) or any(arg.by_problem for arg in law.args):
+    if not isinstance(law, Member) or any(arg.has_parameters for arg in law.args):
         return "", []
     return law.name, _values(law.args, problem.prior_term(name, problem.priors[name]).rows)
 
 
-def _totals(problem: Problem, law: Observation, leaf: Expr, exprs: Sequence[Expr]) -> Array:
+def _totals(problem: Problem, law: Factor, leaf: Expr, exprs: Sequence[Expr]) -> Array:
     """Each expression summed over the rows of each of the leaf's levels."""
     rows = problem.rows if law.by_row else NO_ROWS
     level, weights = _values([leaf.args[0] if leaf.args else ZERO], rows)[0], rows.frequencies
-    count = len(problem.coordinates.parameters[leaf.name].low)
+    count = len(problem.transform.parameters[leaf.name].low)
     return np.array([np.bincount(level.astype(np.intp), weights * x, count) for x in _values(exprs, rows)])
 
 
@@ -152,7 +152,7 @@ def _shares(problem: Problem, name: str) -> Shares | None:
     return Shares(name, counts + np.array([alpha.number for alpha in law.concentrations]))
 
 
-def _proportions(problem: Problem, name: str, lines: Sequence[Observation]) -> Proportions | None:
+def _proportions(problem: Problem, name: str, lines: Sequence[Factor]) -> Proportions | None:
     family, args = _prior(problem, name)
     if family == "uniform" and (args[0] <= 0).all() and (args[1] >= 1).all():
         family = "flat"
@@ -191,7 +191,7 @@ def _one_sided(expr: Expr, leaf: Expr, rows: Rows) -> bool:
     return not (_values(substitute([expr], {leaf: -ONE}), rows)[0] > 0).any()
 
 
-def _rates(problem: Problem, name: str, lines: Sequence[Observation]) -> Rates | None:
+def _rates(problem: Problem, name: str, lines: Sequence[Factor]) -> Rates | None:
     totals, powers, kinds = np.zeros((2, 1)), set(), set()
     one_sided = True
     for law in lines:
@@ -201,7 +201,7 @@ def _rates(problem: Problem, name: str, lines: Sequence[Observation]) -> Rates |
             return None
         factor = substitute(member.args, {leaves[0]: ONE})[0]
         events, exposure = (law.response, factor) if member.name == "poisson" else (law.seen, factor * law.response)
-        if factor.by_problem or (_values([factor], problem.rows)[0] < 0).any():
+        if factor.has_parameters or (_values([factor], problem.rows)[0] < 0).any():
             return None
         totals = totals + _totals(problem, law, leaves[0], [events, exposure])
         powers.add(power_of(member.args[0], leaves[0]))
@@ -218,7 +218,7 @@ def _rates(problem: Problem, name: str, lines: Sequence[Observation]) -> Rates |
 
 def _regression(problem: Problem, names: Sequence[str]) -> Regression | None:
     """Every line, and every coefficient's prior, is a row of one weighted least-squares problem."""
-    coordinates = problem.coordinates
+    transform = problem.transform
     lines = [law for law in problem.observations if not set(names).isdisjoint(names_in(*law.expressions))]
     if not lines or not all(_is_normal(law, ("normal", "lognormal")) for law in lines):
         return None
@@ -227,11 +227,11 @@ def _regression(problem: Problem, names: Sequence[str]) -> Regression | None:
         return None
     coefficients = [name for name in names if not scales or name != scales[0].name]
     priors = {name: problem.priors[name] for name in coefficients if name in problem.priors}
-    positions, leaf = coordinates.positions(coefficients), coordinates.internal(scales[0]) if scales else ZERO
+    positions, leaf = transform.positions(coefficients), transform.rewrite(scales[0]) if scales else ZERO
     usable = (_spans(problem, name, -math.inf, math.inf) for name in coefficients)
     if not all(usable) or not all(_is_normal(law, ("normal",)) for law in priors.values()):
         return None
-    if len(positions) > _MOST_COEFFICIENTS or coordinates.size * problem.rows.size * len(lines) > _MOST_CELLS:
+    if len(positions) > _MOST_COEFFICIENTS or transform.size * problem.rows.size * len(lines) > _MOST_CELLS:
         return None
     parts = [(law, problem.rows if law.by_row else NO_ROWS) for law in lines]
     parts += [(law, problem.prior_term(name, law).rows) for name, law in priors.items()]
@@ -239,7 +239,7 @@ def _regression(problem: Problem, names: Sequence[str]) -> Regression | None:
     if len(powers) != 1 or (power := powers.pop()) is None or bool(power) != bool(scales):
         return None
 
-    origin, stacked, count = np.zeros((1, coordinates.size)), [np.zeros((len(positions) + 1,) * 2)], 0.0
+    origin, stacked, count = np.zeros((1, transform.size)), [np.zeros((len(positions) + 1,) * 2)], 0.0
     for law, rows in parts:
         (mean, sd), y = _arguments(law), law.response
         residual = (ops.log(y) if law.distribution.name == "lognormal" else y) - mean
@@ -263,7 +263,7 @@ def _regression(problem: Problem, names: Sequence[str]) -> Regression | None:
         return Regression(tuple(coefficients), positions, centre, root, None)
 
     # Jeffreys' prior has a factor √λ for each coefficient that it covers, and 1/λ for λ.
-    covered = (len(positions) - len(coordinates.positions(priors))) / 2 * problem.jeffreys
+    covered = (len(positions) - len(transform.positions(priors))) / 2 * problem.jeffreys
     one_sided = _one_sided(_arguments(lines[0])[1], leaf, problem.rows)
     prior = _gamma_prior(problem, scales[0].name, -2 * power, 0.0, one_sided)
     if prior is None or (prior[1, 0] == 0 and own[-1] <= _RESIDUAL * lengths[-1]):
@@ -273,11 +273,11 @@ def _regression(problem: Problem, names: Sequence[str]) -> Regression | None:
     return Regression(tuple(coefficients), positions, centre, root, precision) if shape[0] > 0 else None
 
 
-def _is_normal(law: Observation, families: Sequence[str]) -> bool:
+def _is_normal(law: Factor, families: Sequence[str]) -> bool:
     return law.kind == "exact" and isinstance(law.distribution, Member) and law.distribution.name in families
 
 
-def _arguments(law: Observation) -> tuple[Expr, ...]:
+def _arguments(law: Factor) -> tuple[Expr, ...]:
     assert isinstance(law.distribution, Member)
     return law.distribution.args
 

@@ -22,10 +22,10 @@ from thetahat.families import FAMILIES
 from thetahat.families.base import Distribution
 from thetahat.families.member import Member
 from thetahat.families.vector import Categorical, Part
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 from thetahat.predict.predictive import on_rows
 
 
@@ -52,21 +52,21 @@ class Exact:
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Independent draws, in the coordinates."""
-        coordinates = self.problem.coordinates
-        values = np.zeros((count, coordinates.size))
+        transform = self.problem.transform
+        values = np.zeros((count, transform.size))
         for name, block in self._named.items():
-            shape = count, len(at := coordinates.positions([name]))
+            shape = count, len(at := transform.positions([name]))
             if isinstance(block, Proportions):
                 values[:, at] = rng.beta(block.a, block.b, shape)
             elif isinstance(block, Shares):
                 values[:, at] = rng.dirichlet(block.alpha, count)
             else:
                 values[:, at] = np.maximum(rng.gamma(block.shape, 1 / block.rate, shape), 1e-300) ** (1 / block.power)
-        theta = coordinates.from_natural(values)
+        theta = transform.unconstrain(values)
         if fit := self._regression:
             noise = rng.standard_normal((count, len(fit.mean))) @ fit.root.T
             if fit.precision:
-                noise /= values[:, [coordinates.layout[fit.precision.name]]] ** (fit.precision.power / 2)
+                noise /= values[:, [transform.layout[fit.precision.name]]] ** (fit.precision.power / 2)
             theta[:, fit.positions] = fit.mean + noise
         return theta
 
@@ -77,10 +77,10 @@ class Exact:
 
     def _evidence(self) -> float:
         """Likelihood × prior / posterior, which is the same at every point. Flat priors count as 1."""
-        coordinates, log_posterior = self.problem.coordinates, 0.0
-        values = np.zeros(coordinates.size)
+        transform, log_posterior = self.problem.transform, 0.0
+        values = np.zeros(transform.size)
         for name, block in self._named.items():
-            at = coordinates.positions([name])
+            at = transform.positions([name])
             if isinstance(block, Rates):
                 rate = block.shape / block.rate
                 values[at] = rate ** (1 / block.power)
@@ -93,11 +93,11 @@ class Exact:
             log_posterior += _log_dirichlet(alpha, shares)
             if name in self.normalised:
                 log_posterior -= _log_dirichlet(np.full(alpha.shape, 0.5), shares)
-        theta = coordinates.from_natural(values)
+        theta = transform.unconstrain(values)
         if fit := self._regression:
             theta[fit.positions] = fit.mean
             log_posterior -= np.log(np.abs(np.diag(fit.root)) * self._spread * math.sqrt(math.tau)).sum()
-        return float(self.problem.likelihood().value(theta[None], first_set(1))[0] - log_posterior)
+        return float(self.problem.likelihood().value(theta[None], first_dataset(1))[0] - log_posterior)
 
     @property
     def normalised(self) -> list[str]:
@@ -112,15 +112,15 @@ class Exact:
 
     def elements(self) -> tuple[Array, Array]:
         """The mean and the variance of each of the user's parameters."""
-        coordinates = self.problem.coordinates
-        moments = np.zeros((2, coordinates.size))
+        transform = self.problem.transform
+        moments = np.zeros((2, transform.size))
         if fit := self._regression:
-            directions = np.zeros((coordinates.size, 1 + len(fit.mean)))
+            directions = np.zeros((transform.size, 1 + len(fit.mean)))
             directions[fit.positions] = np.column_stack([fit.mean, fit.root])
-            pushed = coordinates.push(np.zeros(coordinates.size), directions)
+            pushed = transform.jvp(np.zeros(transform.size), directions)
             moments[:] = Student(self._df, pushed[:, 0], self._spread * np.linalg.norm(pushed[:, 1:], axis=1)).moments()
         for name in self._named:
-            moments[:, coordinates.positions([name])] = self._element(name, slice(None), 1.0).moments()
+            moments[:, transform.positions([name])] = self._element(name, slice(None), 1.0).moments()
         return moments[0], moments[1]
 
     def _element(self, name: str, at: Index | slice, power: float) -> Marginal:
@@ -135,7 +135,7 @@ class Exact:
         """The posterior of an expression on each row, if it is linear in the coefficients or in one element."""
         problem, leaves = self.problem, unknowns([expr])
         if (fit := self._regression) and leaves and is_linear_in(expr, fit.names):
-            theta, internal = np.zeros((1, problem.coordinates.size)), problem.coordinates.internal(expr)
+            theta, internal = np.zeros((1, problem.transform.size)), problem.transform.rewrite(expr)
             theta[0, fit.positions] = fit.mean
             spread = np.linalg.norm(problem.jacobian(internal, theta, rows)[0][:, fit.positions] @ fit.root, axis=1)
             return Student(self._df, problem.values([internal], theta, rows)[0, 0], self._spread * spread)
@@ -150,7 +150,7 @@ class Exact:
             return Affine(self._element(name, at, power), on_rows(substitute([expr], {leaf: ONE})[0], rows))
         return None
 
-    def predictive(self, line: Observation, rows: Rows) -> Predictive | None:
+    def predictive(self, line: Factor, rows: Rows) -> Predictive | None:
         """For a line of the model, in the user's parameters. None for a lognormal, whose log is the Student's t."""
         law, names = line.distribution, names_in(*line.expressions)
         if not names:

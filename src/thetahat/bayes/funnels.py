@@ -15,7 +15,7 @@ from thetahat.engine.algebra import names_in
 from thetahat.language.factor import expressions_of
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import scaled_spectrum, units
-from thetahat.optimize.trust_region import ascend, first_set
+from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
 #: Logarithms of the scale at which its mass is first sought, and the finer steps around the best of them.
 _COARSE, _STEP = np.arange(-90.0, 91.0, 3.0), 0.5
@@ -37,9 +37,9 @@ Slice = tuple[Frame, float]
 
 def funnel(target: Target, tip: Array) -> list[Slice]:
     """The slices that hold the mass, the weightiest first. Empty if no scale's mass falls away on both sides."""
-    coordinates = target.problem.coordinates
-    scales = np.flatnonzero(target.bounded & (coordinates.low < coordinates.high))
-    slack = scales[np.abs(np.diag(target.expand(tip[None], first_set(1))[2][0])[scales]) < _SLACK]
+    transform = target.problem.transform
+    scales = np.flatnonzero(target.bounded & (transform.low < transform.high))
+    slack = scales[np.abs(np.diag(target.value_grad_hess(tip[None], first_dataset(1))[2][0])[scales]) < _SLACK]
     alone = scales[np.argsort(-np.abs(tip[scales]))][:_MOST_TRIED, None]
     for group in [slack] * (1 < len(slack) <= _MOST_FUNNELS) + list(alone):
         slices, masses = _slices(target, tip, group, group, _COARSE)
@@ -89,7 +89,7 @@ def _run_off(target: Target, moves: Array) -> Index:
     """The bounded parameters of the data's lines that have moved far, and about as far as any."""
     problem = target.problem
     names = [name for name in names_in(*expressions_of(problem.observations)) if name in problem.model.parameters]
-    at = problem.coordinates.positions(name for name in names if name not in target.map.rescaled)
+    at = problem.transform.positions(name for name in names if name not in target.map.rescaled)
     lengths = np.abs(moves[at]) * target.bounded[at]
     return np.compress(lengths > max(_RUN_OFF, lengths.max(initial=0) / 2), at)
 
@@ -106,7 +106,7 @@ def _slices(target: Target, start: Array, group: Index, moved: Index, steps: Arr
     """With a group of scales held, and some of them at each step: the slices that are regular, and their log masses."""
     starts, held = np.tile(start, (len(steps), 1)), np.zeros((len(steps), target.size), dtype=bool)
     starts[:, moved], held[:, group] = steps[:, None], True
-    ends = ascend(target, starts, held=held, iterations=40, tolerance=1e-6)
+    ends = trust_region_newton(target, starts, held=held, iterations=40, tolerance=1e-6)
     information = np.where(held[:, None] | held[..., None], 0.0, ends.information)
     information[:, group, group], information[:, moved, moved] = 1.0, (0.6 * _STEP) ** -2
     sound = ends.converged & np.isfinite(ends.value) & (scaled_spectrum(ends.information, ~held)[0][:, 0] > 1e-11)

@@ -20,7 +20,7 @@ from thetahat.families.combinators.mixture import Mixture
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import scaled_spectrum, units
-from thetahat.optimize.trust_region import ascend
+from thetahat.optimize.trust_region import trust_region_newton
 
 _MOST_MODES, _MOST_STARTS = 8, 48
 #: A peak whose mass is this far below the largest, in logarithms, is left out.
@@ -60,7 +60,7 @@ def find_modes(target: Target, rng: np.random.Generator) -> list[Mode]:
             v, held = short_of_tip(target, start, v) if target.problem.model.latents else (v, NONE_HELD)
             return [_rough_mode(target, v, held)]
         for _ in range(3 if target.map.rescaled else 0):
-            ends = ascend(target, target.retune(v), iterations=25, tolerance=1e-3)
+            ends = trust_region_newton(target, target.retune(v), iterations=25, tolerance=1e-3)
             v = ends.theta
             if not ends.converged[ends.value.argmax()]:
                 v, held = short_of_tip(target, start, v)
@@ -94,7 +94,7 @@ def _affordable(target: Target) -> int:
 
 def _starts(target: Target, rng: np.random.Generator) -> Array:
     """Possible points, the best first: the search's optima, plausible points, and draws from the prior."""
-    problem, coordinates = target.problem, target.problem.coordinates
+    problem, transform = target.problem, target.problem.transform
     count, simple = _affordable(target), is_simple(problem)
     # With latents, the peak of the joint density in the parameters as written is the tip of the funnel.
     ends = None if problem.model.latents or target.size > DENSE else search(problem, rng)
@@ -103,8 +103,8 @@ def _starts(target: Target, rng: np.random.Generator) -> Array:
         found += [_inside(target, generic_points(problem, rng)) for _ in range(1 if simple else 1 + count // 16)]
     best = _best(target, np.concatenate(found), count if ends is None else max(count, len(ends)))
     if problem.priors:
-        base = coordinates.natural(target.theta(best[:1]))[0] if len(best) else np.ones(target.size)
-        drawn = _inside(target, coordinates.from_natural(unconditioned(problem, 4 * count, rng, base)))
+        base = transform.constrain(target.theta(best[:1]))[0] if len(best) else np.ones(target.size)
+        drawn = _inside(target, transform.unconstrain(unconditioned(problem, 4 * count, rng, base)))
         drawn = drawn[np.isfinite(target.value(drawn))][: min(count, 6) if simple else count // 2]
         best = np.concatenate([best, drawn])
     return best
@@ -122,9 +122,9 @@ def _best(target: Target, v: Array, count: int) -> Array:
 
 
 def _distinct(target: Target, starts: Array) -> list[Mode]:
-    ends = ascend(target, starts, iterations=100, tolerance=1e-9)
+    ends = trust_region_newton(target, starts, iterations=100, tolerance=1e-9)
     if len(again := np.flatnonzero(~ends.converged & (ends.value > ends.value.max() - 50))):
-        ends[again] = ascend(target, ends.theta[again], iterations=100, tolerance=1e-9)
+        ends[again] = trust_region_newton(target, ends.theta[again], iterations=100, tolerance=1e-9)
     smallest = scaled_spectrum(ends.information, np.ones(target.size, dtype=bool))[0][:, 0]
     regular = ends.converged & (smallest > 1e-12)
     modes: list[Mode] = []
@@ -151,30 +151,28 @@ def _valley(target: Target, mode: Mode, v: Array, value: float) -> bool:
 
 def _mirrors(target: Target, modes: list[Mode]) -> Array:
     """The peaks with signs flipped or components swapped. The search for a maximum takes such twins for one."""
-    problem, coordinates = target.problem, target.problem.coordinates
+    problem, transform = target.problem, target.problem.transform
     if is_simple(problem) or not modes:
         return np.empty((0, target.size))
-    natural = coordinates.natural(target.theta(np.array([mode.frame.centre for mode in modes])))
+    natural = transform.constrain(target.theta(np.array([mode.frame.centre for mode in modes])))
     swapped = [image for values in natural for image in _swaps(problem, values)]
-    signed = [
-        coordinates.positions([name]) for name, unknown in coordinates.parameters.items() if (unknown.low < 0).all()
-    ]
+    signed = [transform.positions([name]) for name, unknown in transform.parameters.items() if (unknown.low < 0).all()]
     flipped = []
     for at in [*signed, *map(np.concatenate, combinations(signed[:8], 2))]:
         flipped.append(natural[0].copy())
         flipped[-1][at] *= -1
-    images = _inside(target, coordinates.from_natural(np.array([*swapped, *flipped]).reshape(-1, target.size)))
+    images = _inside(target, transform.unconstrain(np.array([*swapped, *flipped]).reshape(-1, target.size)))
     # A flip that lands far below the peak is no twin, and the other starts serve as well.
     return _best(target, images[target.value(images) > modes[0].value - 50], _MOST_STARTS)
 
 
 def _swaps(problem: Problem, values: Array) -> Iterator[Array]:
-    layout = problem.coordinates.layout
+    layout = problem.transform.layout
     for law in (o.distribution for o in problem.model.observations if isinstance(o.distribution, Mixture)):
         if any(weight.by_row for weight in law.weights):
             continue
-        weights = [problem.coordinates.internal(weight) for weight in law.weights]
-        shares = problem.values(weights, problem.coordinates.from_natural(values[None]))[:, 0, 0]
+        weights = [problem.transform.rewrite(weight) for weight in law.weights]
+        shares = problem.values(weights, problem.transform.unconstrain(values[None]))[:, 0, 0]
         for i, j in combinations(range(len(weights)), 2):
             image = values.copy()
             first, second = (_own_positions(problem, law, k, other) for k, other in ((i, j), (j, i)))
@@ -189,7 +187,7 @@ def _swaps(problem: Problem, values: Array) -> Iterator[Array]:
 def _own_positions(problem: Problem, law: Mixture, component: int, other: int) -> Index:
     """Where the parameters stand that one component has and another has not."""
     own, others = (names_in(*(a.expr for a in law.components[k].arguments())) for k in (component, other))
-    return problem.coordinates.positions(name for name in own if name not in others)
+    return problem.transform.positions(name for name in own if name not in others)
 
 
 def _probed(target: Target, v: Array) -> Frame:

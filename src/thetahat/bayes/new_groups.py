@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.bayes.priors import draw_law, in_order
 from thetahat.engine import ops
 from thetahat.engine.algebra import linear_names, names_in
-from thetahat.engine.graph import ZERO, Expr, column_names, constant, parameter, pick, substitute, unknowns
+from thetahat.engine.graph import ZERO, Expr, column_names, constant, gather, parameter, substitute, unknowns
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.families.base import Distribution
@@ -25,7 +25,7 @@ from thetahat.tables.data import codes_of
 
 def with_new_latents(problem: Problem, rows: Rows, theta: Array, rng: np.random.Generator) -> tuple[Problem, Array]:
     """The problem on other rows, and the draws with a latent, drawn from its law, for each level that is new."""
-    model, layout = problem.model, problem.coordinates.layout
+    model, layout = problem.model, problem.transform.layout
     for name in (name for name in in_order(model) if name in model.latents):
         unknown, index = model.latents[name], model.latent_laws[name].response.args[0].name
         codes = [rows.columns[key] for key in map(codes_of, model.binding.indexed[name]) if key in rows.columns]
@@ -42,7 +42,7 @@ def with_new_latents(problem: Problem, rows: Rows, theta: Array, rng: np.random.
             offset = program([_offset(problem, name)], layout).values(theta, own)[0]
             fresh = np.log(drawn) if unknown.positive else drawn - offset
         layout = layout | {name: theta.shape[1]}  # a latent's levels stand side by side, so the seen ones move too
-        theta = np.hstack([theta, theta[:, problem.coordinates.positions([name])], fresh])
+        theta = np.hstack([theta, theta[:, problem.transform.positions([name])], fresh])
     return problem.on(rows).laid_out(layout, theta.shape[1]), theta
 
 
@@ -68,7 +68,7 @@ def over_new_groups(problem: Problem, mean: Expr, variance: Expr, rows: Rows, th
     linear = set(linear_names(mean, scores.names)) - set(names_in(variance)) == set(scores.names)
     points, shares = normal_nodes(len(scores.names), None if linear else 0, seed)
     size = theta.shape[1]
-    layout = problem.coordinates.layout | {name: size + k for k, name in enumerate(scores.names)}
+    layout = problem.transform.layout | {name: size + k for k, name in enumerate(scores.names)}
     inputs, moments = np.pad(theta, ((0, 0), (0, len(scores.names)))), program([mean, variance], layout)
     centre = moments.values(inputs, rows)[0]  # moments about a value this near do not cancel
     shift, spread = np.zeros((2, *centre.shape))
@@ -110,7 +110,7 @@ class _Scores:
             value = _quantile(problem.priors[name].distribution, unknown.low.min(), unknown.high.max(), score)
             fresh = ops.log(value) if unknown.positive else value - _offset(problem, name)
             fresh = self.rewritten(substitute([fresh], {own: index})[0])
-        return ops.where(index > last, fresh, pick(name, ops.minimum(index, last)))
+        return ops.where(index > last, fresh, gather(name, ops.minimum(index, last)))
 
 
 def _quantile(law: Distribution, low: float, high: float, score: Expr) -> Expr:

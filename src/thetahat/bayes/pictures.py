@@ -31,11 +31,11 @@ _PRIOR_DRAWS, _MOST_NUMBERS = 200_000, 4_000_000
 def density_curves(post: Posterior, targets: Sequence[str]) -> dict[str, tuple[Array, Array, Array | None]]:
     """For each target: points across its posterior, its density there, and its prior's if that is proper."""
     problem, found = post.problem, {}
-    count = min(_PRIOR_DRAWS, _MOST_NUMBERS // problem.coordinates.size)
+    count = min(_PRIOR_DRAWS, _MOST_NUMBERS // problem.transform.size)
     try:
-        before = problem.coordinates.from_natural(draw_prior(problem, count, np.random.default_rng(post.seed)))
+        before = problem.transform.unconstrain(draw_prior(problem, count, np.random.default_rng(post.seed)))
     except FitError:
-        before = np.full((1, problem.coordinates.size), np.nan)
+        before = np.full((1, problem.transform.size), np.nan)
     for target in targets:
         expr = post.target(target)
         values, prior = (values_of(problem, expr, theta) for theta in (post.theta, before))
@@ -44,8 +44,8 @@ def density_curves(post: Posterior, targets: Sequence[str]) -> dict[str, tuple[A
         low, high = np.quantile(values, [0.004, 0.996])
         margin = (high - low or abs(high) or 1.0) / 6
         ends = [low - margin, high + margin]
-        if target in problem.coordinates.labels:
-            unknown = problem.coordinates.parameters[expr.name]
+        if target in problem.transform.labels:
+            unknown = problem.transform.parameters[expr.name]
             ends = np.clip(ends, unknown.low.min(), unknown.high.max()).tolist()
         edges = np.linspace(ends[0], ends[1], _BINS + 1)
         marginal = post.exact.marginal(expr) if post.exact else None

@@ -29,7 +29,7 @@ from thetahat.language.binding import ROW
 from thetahat.language.model import Model
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.transformed import Problem
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 
 METHODS = ("auto", "exact", "laplace", "importance", "nuts")
 MIN_DRAWS = 20
@@ -77,14 +77,14 @@ def posterior(
 
 
 def posterior_prepared(
-    model: Model, dataset: Dataset, *, prior: str | None = None, method: str = "auto", draws: int = 4000, seed: int = 0
+    model: Model, dataset: Data, *, prior: str | None = None, method: str = "auto", draws: int = 4000, seed: int = 0
 ) -> Posterior:
     """As `posterior`, for a model that is already read. It does not warn."""
     if method not in METHODS:
         raise ModelError(f"A posterior has no method {method!r}.{suggestion(str(method), METHODS)}")
     problem = joint_problem(model, dataset, prior)
     _check_repeats(model, dataset)
-    check_draws(draws, MIN_DRAWS, seed, problem.coordinates.size)
+    check_draws(draws, MIN_DRAWS, seed, problem.transform.size)
     rng = np.random.default_rng(seed)
     exact = closed_form(problem) if method in ("auto", "exact") else None
     if exact is None and method == "exact":
@@ -100,7 +100,7 @@ def posterior_prepared(
     return result
 
 
-def joint_problem(model: Model, dataset: Dataset, prior: str | None) -> Problem:
+def joint_problem(model: Model, dataset: Data, prior: str | None) -> Problem:
     """The problem whose coordinates are the parameters and the latents, once each is known to have a prior."""
     if prior not in (None, "flat", "jeffreys"):
         raise ModelError(f'prior is "flat" or "jeffreys", not {prior!r}.')
@@ -116,7 +116,7 @@ def joint_problem(model: Model, dataset: Dataset, prior: str | None) -> Problem:
             f'{_example_prior(model, bare[0])}, or pass prior="flat" or prior="jeffreys".'
         )
     problem = Problem(model, dataset.rows, joint=True, jeffreys=prior == "jeffreys" and bool(bare))
-    if not (problem.coordinates.low < problem.coordinates.high).any():
+    if not (problem.transform.low < problem.transform.high).any():
         raise ModelError("The model has no free parameter, so it has no posterior.")
     return problem
 
@@ -131,7 +131,7 @@ def _example_prior(model: Model, name: str) -> str:
     return f"{left} ~ normal(0, 10)" if (unknown.low < 0).all() else f"{left} ~ half_normal(10)"
 
 
-def _check_repeats(model: Model, dataset: Dataset) -> None:
+def _check_repeats(model: Model, dataset: Data) -> None:
     """Each repeat of a row has a `u[row]` of its own, as in `fit`, but the coordinates hold one for the whole row."""
     weights, binding = dataset.rows.weights, model.binding
     if weights is None or ROW in binding.labelled or not (weights > 1).any():
@@ -149,7 +149,7 @@ def closed_form(problem: Problem) -> Exact | None:
     return None if blocks is None else Exact(problem, blocks)
 
 
-def _approximate(problem: Problem, dataset: Dataset, method: str, draws: int, rng: np.random.Generator) -> Outcome:
+def _approximate(problem: Problem, dataset: Data, method: str, draws: int, rng: np.random.Generator) -> Outcome:
     target = Target(problem)
     if not (modes := find_modes(target, rng)):
         raise why_impossible(problem, dataset)
@@ -178,11 +178,11 @@ def _peaks(target: Target, modes: Sequence[Mode]) -> list[Finding]:
     masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
     if len(modes := [mode for mode, mass in zip(modes, masses, strict=True) if mass > 0.01]) < 2:
         return []
-    coordinates, centres = target.problem.coordinates, np.array([mode.frame.centre for mode in modes])
+    transform, centres = target.problem.transform, np.array([mode.frame.centre for mode in modes])
     apart = np.ptp(centres, axis=0) / np.min([mode.frame.scales for mode in modes], axis=0)
-    names = tuple(np.array(coordinates.labels)[apart >= min(2, apart.max())].tolist())
-    places = listing((f"{x:.4g}" for x in coordinates.natural(target.theta(centres))[:, apart.argmax()]), 4)
-    seen = f"The posterior has at least {len(modes)} peaks, with {coordinates.labels[apart.argmax()]} near {places}. "
+    names = tuple(np.array(transform.labels)[apart >= min(2, apart.max())].tolist())
+    places = listing((f"{x:.4g}" for x in transform.constrain(target.theta(centres))[:, apart.argmax()]), 4)
+    seen = f"The posterior has at least {len(modes)} peaks, with {transform.labels[apart.argmax()]} near {places}. "
     twins = (np.diff(np.sort([mode.value for mode in modes])) < 1e-5).any()
     if twins and any(isinstance(law.distribution, Mixture) for law in target.problem.observations):
         message = (

@@ -24,16 +24,16 @@ from thetahat.families.base import Distribution
 from thetahat.families.member import Member
 from thetahat.families.vector import Categorical
 from thetahat.findings import warn
-from thetahat.language.factor import Observation, expressions_of
+from thetahat.language.factor import Factor, expressions_of
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 from thetahat.options import check_level
 from thetahat.predict import pointwise as by_row
 from thetahat.predict.prediction import COLUMNS
 from thetahat.predict.predictive import on_rows
-from thetahat.tables.data import Dataset, codes_of
+from thetahat.tables.data import Data, codes_of
 from thetahat.tables.output import indexed_like
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ def pointwise(problem: Problem, theta: Array, rows: slice) -> Array:
     """The log-likelihood of some of the problem's rows: shape (draws, rows)."""
     chosen = np.arange(problem.rows.size)[rows]
     if not _rowwise(problem):
-        return problem.likelihood().pointwise(theta, first_set(len(theta)))[:, chosen]
-    return problem.likelihood(problem.rows.take(chosen)).pointwise(theta, first_set(len(theta)))
+        return problem.likelihood().pointwise(theta, first_dataset(len(theta)))[:, chosen]
+    return problem.likelihood(problem.rows.take(chosen)).pointwise(theta, first_dataset(len(theta)))
 
 
 def _rowwise(problem: Problem) -> bool:
@@ -80,7 +80,7 @@ def _check_proper(post: Posterior) -> None:
         raise FitError("The posterior is improper, so it predicts nothing. Give the parameters proper priors.")
 
 
-def _read(post: Posterior, new: object, exprs: Sequence[Expr]) -> Dataset:
+def _read(post: Posterior, new: object, exprs: Sequence[Expr]) -> Data:
     """The new table, with the columns that the expressions and their latents' laws use."""
     _check_proper(post)
     model = post.problem.model
@@ -123,7 +123,7 @@ def _seen(post: Posterior, rows: Rows) -> bool:
     return rows.size > 0 and all((rows.columns[key] < counts[key]).all() for key in counts.keys() & rows.columns.keys())
 
 
-def _closed_bands(exact: Exact, line: Observation, rows: Rows, ends: tuple[float, float]) -> Array | None:
+def _closed_bands(exact: Exact, line: Factor, rows: Rows, ends: tuple[float, float]) -> Array | None:
     found = exact.predictive(line, rows)
     if found is None or found.mean is None:
         return None
@@ -153,7 +153,7 @@ def _drawn_moments(post: Posterior, mean: Expr, variance: Expr, rows: Rows, ends
 
 def _drawn_ends(post: Posterior, law: Distribution, rows: Rows, ends: tuple[float, float]) -> Array:
     """The band of a new observation. Each draw gives several, unless the rows or the unknowns are many."""
-    rng, width = np.random.default_rng(post.seed), max(rows.size, post.problem.coordinates.size // 4, 1)
+    rng, width = np.random.default_rng(post.seed), max(rows.size, post.problem.transform.size // 4, 1)
     copies = max(1, min(_VALUES, _VALUES_IN_ALL // width) // len(post.theta))
     parts = [np.empty((2, 0))]
     for problem, theta in _pieces(post, rows, np.tile(post.theta, (copies, 1)), rng):
@@ -179,7 +179,7 @@ def _category_bands(post: Posterior, which: int, rows: Rows, ends: tuple[float, 
         if post.exact and rows.size and (marginal := post.exact.marginal(share, rows)):
             columns = np.array([marginal.moments()[0], *map(marginal.quantile, ends)])
         else:
-            columns = _drawn_moments(post, post.problem.coordinates.internal(share), ZERO, rows, ends)[:3]
+            columns = _drawn_moments(post, post.problem.transform.rewrite(share), ZERO, rows, ends)[:3]
         found |= zip((f"{name}[{label}]" for name in ("p", "low", "high")), columns, strict=True)
     return found
 
@@ -219,7 +219,7 @@ def _closed_densities(exact: Exact, rows: Rows) -> Array | None:
     return None if np.isnan(total).any() else total
 
 
-def _logged(line: Observation) -> Observation:
+def _logged(line: Factor) -> Factor:
     assert isinstance(line.distribution, Member)
     return replace(
         line, parts=(ops.log(line.response),), distribution=Member(FAMILIES["normal"], line.distribution.args)
@@ -233,9 +233,9 @@ def simulated_table(post: Posterior, new: object, reps: int, prior: bool, seed: 
     if not prior:
         _check_proper(post)
 
-    def source(dataset: Dataset, rng: np.random.Generator) -> tuple[Problem, Array]:
+    def source(dataset: Data, rng: np.random.Generator) -> tuple[Problem, Array]:
         if prior:
-            theta = post.problem.coordinates.from_natural(draw_prior(post.problem, reps, rng))
+            theta = post.problem.transform.unconstrain(draw_prior(post.problem, reps, rng))
         else:
             theta = post.theta[rng.choice(len(post.theta), reps, replace=reps > len(post.theta))]
         return with_new_latents(post.problem, dataset.rows, theta, rng)

@@ -88,15 +88,15 @@ def unconditioned(problem: Problem, count: int, rng: np.random.Generator, base: 
 
     Those with an improper prior keep their values in `base`, or are NaN.
     """
-    model, coordinates = problem.model, problem.coordinates
-    values = np.full((count, coordinates.size), np.nan if base is None else base)
+    model, transform = problem.model, problem.transform
+    values = np.full((count, transform.size), np.nan if base is None else base)
     improper, laws = improper_names(problem), model.priors | model.latent_laws
     for name in (*(name for name in model.parameters if name not in laws), *in_order(model)):
-        unknown, at = coordinates.parameters[name], coordinates.positions([name])
+        unknown, at = transform.parameters[name], transform.positions([name])
         held = unknown.low == unknown.high
         if name in laws:
             rows, ends = problem.prior_term(name, problem.priors[name]).rows, (unknown.low, unknown.high)
-            values[:, at] = draw_law(laws[name].distribution, ends, values, coordinates.layout, rows, rng)
+            values[:, at] = draw_law(laws[name].distribution, ends, values, transform.layout, rows, rng)
         elif name not in improper and unknown.remainder is not None:
             values[:, at] = rng.dirichlet(np.ones(len(at)), count)
         elif name not in improper:
@@ -110,7 +110,7 @@ def _allowed(problem: Problem, values: Array) -> Mask:
     allowed = np.ones(len(values), dtype=bool)
     for condition in problem.model.conditions:
         rows = problem.rows if condition.slack.by_row else Rows(1)
-        step, slack = max(1, _BLOCK // rows.size), program([condition.slack], problem.coordinates.layout)
+        step, slack = max(1, _BLOCK // rows.size), program([condition.slack], problem.transform.layout)
         for some in slices(len(values), step):
             allowed[some] &= ~(slack.values(values[some], rows)[0] < 0).any(axis=1)
     return allowed
@@ -118,7 +118,7 @@ def _allowed(problem: Problem, values: Array) -> Mask:
 
 def draw_prior(problem: Problem, count: int, rng: np.random.Generator) -> Array:
     """Draws of the user's parameters and latents, shape (count, size). NaN where a prior is improper."""
-    kept = np.empty((0, problem.coordinates.size))
+    kept = np.empty((0, problem.transform.size))
     for _ in range(_ROUNDS):
         values = unconditioned(problem, max(count, 2000) if problem.model.conditions else count, rng)
         if len(kept := np.concatenate([kept, values[_allowed(problem, values)]])) >= count:
@@ -131,7 +131,7 @@ def log_allowed(problem: Problem, rng: np.random.Generator) -> tuple[float, floa
     """The log of the prior probability of the conditions, by which they renormalise it, and its standard error."""
     if not problem.model.conditions:
         return 0.0, 0.0
-    step, hits, tried = min(40_000, _BLOCK // problem.coordinates.size), 0, 0
+    step, hits, tried = min(40_000, _BLOCK // problem.transform.size), 0, 0
     while hits < 10_000 and tried < _ROUNDS * step:
         hits, tried = hits + int(_allowed(problem, unconditioned(problem, step, rng)).sum()), tried + step
     return (math.log(hits / tried), math.sqrt(1 / hits - 1 / tried)) if hits >= 10 else (math.nan, math.nan)

@@ -17,7 +17,7 @@ from thetahat.errors import listing
 from thetahat.findings import Finding
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import scaled_spectrum, units
-from thetahat.optimize.trust_region import ascend
+from thetahat.optimize.trust_region import trust_region_newton
 
 #: Distances in standard deviations, and the longest that they may be in a logarithm.
 _RUNGS = ((12, 2), (1e2, 4), (1e3, 6), (1e4, 8), (1e5, 10), (1e6, 12))
@@ -27,13 +27,13 @@ _MOST_PROFILED = 40
 
 def improper(target: Target, mode: Mode) -> Finding | None:
     """The finding, if the posterior has no finite mass."""
-    problem, coordinates = target.problem, target.problem.coordinates
-    flat = np.isin(np.arange(target.size), coordinates.positions(improper_names(problem)))
+    problem, transform = target.problem, target.problem.transform
+    flat = np.isin(np.arange(target.size), transform.positions(improper_names(problem)))
     # Under proper priors only an infinite likelihood can do it, and then the mass has no peak.
     peaked = mode.regular or bool(mode.slices) or len(mode.held) > 0 or target.size > DENSE
-    suspect = (flat | (not peaked)) & (coordinates.low < coordinates.high)
+    suspect = (flat | (not peaked)) & (transform.low < transform.high)
     few = suspect.sum() <= _MOST_PROFILED
-    single = np.array([unknown.levels is None for unknown in coordinates.parameters.values() for _ in unknown.low])
+    single = np.array([unknown.levels is None for unknown in transform.parameters.values() for _ in unknown.low])
     profiled = suspect & (few | single) & (target.size <= DENSE)
     runs_off = np.zeros(target.size, dtype=bool)
     with np.errstate(all="ignore"):
@@ -43,7 +43,7 @@ def improper(target: Target, mode: Mode) -> Finding | None:
                 runs_off[at] = growth.reshape(2, -1).max(axis=0) > np.where(flat[at], -0.1, 0.1)
     if not runs_off.any():
         return None
-    names = tuple(label for label, off in zip(coordinates.labels, runs_off, strict=True) if off)
+    names = tuple(label for label, off in zip(transform.labels, runs_off, strict=True) if off)
     run, them, each = ("runs", "it", "it") if len(names) == 1 else ("run", "them", "each")
     cause = (
         f"the data do not bound {them} there, and neither does the prior. "
@@ -73,7 +73,7 @@ def _growth(target: Target, mode: Mode, at: Index, sign: Array, profile: bool) -
         values = target.value(options.reshape(-1, target.size)).reshape(2, -1)
         reached, value = options[values.argmax(axis=0), np.arange(len(walks))], values.max(axis=0)
         if profile:
-            ends = ascend(target, reached, held=held[walks], iterations=60 if rung else 25, tolerance=1e-4)
+            ends = trust_region_newton(target, reached, held=held[walks], iterations=60 if rung else 25, tolerance=1e-4)
             reached, value = ends.theta, ends.value
             spectrum = scaled_spectrum(ends.information, ~held[walks])[0]
             own = np.log(units(ends.information)).sum(axis=1, where=~held[walks]) - np.log(spectrum).sum(axis=1) / 2

@@ -23,7 +23,7 @@ from thetahat.likelihood.targets import target_of
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +34,7 @@ class Posterior:
     """
 
     problem: Problem
-    dataset: Dataset
+    dataset: Data
     outcome: Outcome
     exact: Exact | None = None
     #: "flat" or "jeffreys", if it was given for the parameters that have no prior in the text.
@@ -92,13 +92,13 @@ class Posterior:
     @property
     def theta(self) -> Array:
         """Internal: the draws in the problem's coordinates, chain after chain: shape (draws, coordinates)."""
-        return self.outcome.theta.reshape(-1, self.problem.coordinates.size)
+        return self.outcome.theta.reshape(-1, self.problem.transform.size)
 
     def by_name(self, theta: Array) -> dict[str, Array]:
         """Internal: every reported quantity at each row of `theta`."""
-        model, coordinates = self.problem.model, self.problem.coordinates
+        model, transform = self.problem.model, self.problem.transform
         with np.errstate(all="ignore"):
-            values = dict(zip(coordinates.labels, coordinates.natural(theta).T, strict=True))
+            values = dict(zip(transform.labels, transform.constrain(theta).T, strict=True))
         own = {label: values[label] for unknown in model.parameters.values() for label in unknown.labels}
         fixed = {name: np.full(len(theta), value) for name, value in model.fixed.items()}
         derived = {
@@ -121,7 +121,7 @@ class Posterior:
         if self.exact:
             mean, variance = self.exact.elements()
             moments = zip(mean.tolist(), np.sqrt(variance).tolist(), strict=True)
-            found |= zip(self.problem.coordinates.labels, moments, strict=True)
+            found |= zip(self.problem.transform.labels, moments, strict=True)
             for name, expr in self.problem.model.derived.items():
                 if marginal := self.exact.marginal(expr):
                     found[name] = marginal.moments()[0].item(), math.sqrt(marginal.moments()[1].item())
@@ -222,9 +222,9 @@ class Posterior:
     def prior_draws(self, draws: int = 4000, seed: int | None = None) -> dict[str, Array]:
         """Name -> independent draws from the prior. They are NaN where that is improper."""
         seed = self.seed if seed is None else seed
-        check_draws(draws, 1, seed, self.problem.coordinates.size)
+        check_draws(draws, 1, seed, self.problem.transform.size)
         values = draw_prior(self.problem, draws, np.random.default_rng(seed))
-        return self.by_name(self.problem.coordinates.from_natural(values))
+        return self.by_name(self.problem.transform.unconstrain(values))
 
     def simulate(self, new: object = None, *, reps: int = 1, prior: bool = False, seed: int | None = None) -> Any:
         """A frame of data sets at the rows of `new`, each from its own draw of the posterior, or of the `prior`."""

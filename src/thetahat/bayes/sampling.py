@@ -47,7 +47,7 @@ def sample(target: Target, modes: Sequence[Mode], draws: int, rng: np.random.Gen
     cheap = target.problem.rows.size + 4 * target.size < 4_000
     count, length = shape_of(draws, 16 if cheap and draws >= 3_200 else 8 if cheap and draws >= 1_000 else 4)
     chains = Chains(target, modes[0].frame, _starts(target, modes, count, rng), rng)
-    coordinates, standard = target.problem.coordinates, _Standard.of(draws, target.size)
+    transform, standard = target.problem.transform, _Standard.of(draws, target.size)
     care, thinning, warm_up, v = 0, 1, 50 + 800 // count, np.empty((count, 0, target.size))
     for attempt in range(_ATTEMPTS):
         step = thinning if warm_up else thinning // 2
@@ -57,7 +57,7 @@ def sample(target: Target, modes: Sequence[Mode], draws: int, rng: np.random.Gen
             drawn = chains.sample(length, step, tick)
         v, used = drawn if warm_up else np.concatenate([v, drawn], axis=1)[:, 1::2], thinning
         theta = target.theta(v.reshape(-1, target.size)).reshape(v.shape)
-        found, tally = mixing(np.moveaxis(coordinates.natural(theta), 2, 0)), chains.tally
+        found, tally = mixing(np.moveaxis(transform.constrain(theta), 2, 0)), chains.tally
         harder = tally.divergences > _DIVERGING * tally.transitions and care + 1 < len(_ACCEPTANCES)
         longer = bool(standard.missed(found).any()) and thinning < _MOST_THINNING
         hopeless = draws < standard.ess or (len(modes) > 1 and found.rhat.max() > 1.3)
@@ -66,7 +66,7 @@ def sample(target: Target, modes: Sequence[Mode], draws: int, rng: np.random.Gen
         # Chains that only fall a little short go on from where they are, and every other draw is kept.
         anew = harder or (not attempt and not found.rhat.max() < 1.1)
         care, thinning, warm_up = care + harder, thinning * (1 + longer), (200 + 1600 // count) * anew
-    findings = _verdict(coordinates.labels, found, standard, tally, len(modes))
+    findings = _verdict(transform.labels, found, standard, tally, len(modes))
     diagnostics = {"divergences": tally.divergences, "thinning": used, "step_size": chains.step}
     return Outcome("nuts", theta, bridge(target, chains.frame, v, rng), findings, diagnostics)
 

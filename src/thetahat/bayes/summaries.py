@@ -25,7 +25,7 @@ _FRESH, _MOST_NUMBERS = 400_000, 4_000_000
 
 def values_of(problem: Problem, expr: Expr, theta: Array) -> Array:
     """An expression in the user's parameters, at each row of `theta`."""
-    return np.asarray(problem.values([problem.coordinates.internal(expr)], theta)[0, :, 0])
+    return np.asarray(problem.values([problem.transform.rewrite(expr)], theta)[0, :, 0])
 
 
 def credible_interval(post: Posterior, target: str, level: float, method: str, side: str) -> Interval:

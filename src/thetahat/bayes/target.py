@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from thetahat.bayes.unbounding import LEVEL, Unbounding
-from thetahat.engine.assembly import expansion
+from thetahat.bayes.unbounding import LEVEL, UnconstrainingTransform
+from thetahat.engine.assembly import assembler
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ZERO, Expr, column, constant, substitute, unknowns
 from thetahat.engine.interpreter import data_values
@@ -20,7 +20,7 @@ from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import slices
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 
 _BLOCK = 1 << 21  # numbers held at once
 _FEW_ROWS = 256
@@ -31,35 +31,35 @@ Piece = tuple[Expr, Rows]
 
 def prior_term(problem: Problem, name: str) -> Term:
     """The term of a prior or a latent's law. A fixed level is a given number, so its prior is left out."""
-    term, unknown = problem.prior_term(name, problem.priors[name]), problem.coordinates.parameters[name]
+    term, unknown = problem.prior_term(name, problem.priors[name]), problem.transform.parameters[name]
     if name in problem.model.priors and not problem.model.fixed.keys().isdisjoint(unknown.labels):
         return replace(term, rows=Rows(term.rows.size, term.rows.columns, (unknown.low < unknown.high).astype(float)))
     return term
 
 
 class Target:
-    """Likelihood × prior × Jacobian as a function of v (see `Unbounding`). It is also the solver's Objective."""
+    """Likelihood × prior × Jacobian as a function of v (see `UnconstrainingTransform`), and an Objective."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.map, coordinates = problem, Unbounding(problem), problem.coordinates
-        self.size = coordinates.size
+        self.problem, self.map, transform = problem, UnconstrainingTransform(problem), problem.transform
+        self.size = transform.size
         self.low, self.high = np.full(self.size, -np.inf), np.full(self.size, np.inf)
         #: The positions that have a bound, and so are logarithms or logits.
         self.bounded = np.isfinite(self.map.low) | np.isfinite(self.map.high)
-        self.reach: Array = np.where(self.bounded, _LOG_REACH, np.inf)
-        starts = np.cumsum([self.size, *map(len, self.map.knobs.values())]).tolist()
-        self.layout = coordinates.layout | dict(zip(self.map.knobs, starts, strict=False))
-        self._knobs = np.concatenate([np.empty(0), *self.map.knobs.values()])
+        self.max_step: Array = np.where(self.bounded, _LOG_REACH, np.inf)
+        starts = np.cumsum([self.size, *map(len, self.map.hyperparameters.values())]).tolist()
+        self.layout = transform.layout | dict(zip(self.map.hyperparameters, starts, strict=False))
+        self._hyperparameters = np.concatenate([np.empty(0), *self.map.hyperparameters.values()])
 
         data = [term for term in problem.likelihood().terms if not term.prior]
         laws = {name: prior_term(problem, name) for name in problem.priors}
         #: Whether the density drops to 0 at some limit that is not a bound.
-        self.walled = any(term.limits for term in [*data, *laws.values()])
+        self.walled = any(term.constraints for term in [*data, *laws.values()])
         self._jeffreys = jeffreys_prior(problem, problem.rows) if problem.jeffreys else None
         self._data: list[Piece] = [(self.map.apply(term.guarded), term.rows) for term in data]
         self._rows: dict[str, Rows] = {}
         self._own: dict[str, list[Piece]] = {}
-        for name, unknown in coordinates.parameters.items():
+        for name, unknown in transform.parameters.items():
             count, law = len(unknown.low), laws.get(name)
             rows = law.rows if law else Rows(count, {LEVEL: np.arange(count, dtype=float)})
             self._rows[name] = rows if rows.weights is None else Rows(count, rows.columns)
@@ -69,10 +69,10 @@ class Target:
         self._pieces = _merged([*self._data, *(piece for pieces in self._own.values() for piece in pieces)])
 
     def _inputs(self, v: Array) -> Array:
-        if not len(self._knobs):
+        if not len(self._hyperparameters):
             return v
-        inputs = np.empty((len(v), self.size + len(self._knobs)))
-        inputs[:, : self.size], inputs[:, self.size :] = v, self._knobs
+        inputs = np.empty((len(v), self.size + len(self._hyperparameters)))
+        inputs[:, : self.size], inputs[:, self.size :] = v, self._hyperparameters
         return inputs
 
     def _each(self, v: Array, exprs: dict[str, Expr]) -> Array:
@@ -100,27 +100,29 @@ class Target:
             for _ in self.map.rescaled:  # each pass settles one more level of the hierarchy
                 for name in self.map.rescaled:
                     element = self.map.element(leaf := self.map.leaf(name))
-                    at, centre = self.problem.coordinates.positions([name]), substitute([element.z], {leaf: ZERO})[0]
+                    at, centre = self.problem.transform.positions([name]), substitute([element.z], {leaf: ZERO})[0]
                     v[:, at] = (z[:, at] - self._each(v, {name: centre})) / self._each(v, {name: element.width})
         return v
 
-    def value(self, theta: Array, sets: Index | None = None) -> Array:
+    def value(self, theta: Array, dataset_index: Index | None = None) -> Array:
         """The log density at each row of v; -inf where there is none."""
-        step, total = max(1, _BLOCK // (self.size + len(self._knobs))), np.zeros(len(theta))
+        step, total = max(1, _BLOCK // (self.size + len(self._hyperparameters))), np.zeros(len(theta))
         with np.errstate(invalid="ignore"):
             for some in slices(len(theta), step):
                 inputs = self._inputs(theta[some])
                 for expr, rows in self._pieces:
                     total[some] += program([expr], self.layout).sums(inputs, rows)[:, 0]
                 if self._jeffreys:
-                    total[some] += self._jeffreys.terms(self.theta(theta[some]), first_set(len(inputs)), order=0)[0]
+                    total[some] += self._jeffreys.terms(self.theta(theta[some]), first_dataset(len(inputs)), order=0)[0]
         return np.where(np.isfinite(total), total, -np.inf)
 
-    def expand(self, theta: Array, sets: Index) -> tuple[Array, Array, Array]:
+    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
         """The log density, its gradient and minus its Hessian."""
         inputs, names = self._inputs(theta), tuple(self._rows)
         parts: list[tuple[Array, ...]]
-        parts = [expansion(e, self.layout, None, names)(inputs, rows, sets, self.size) for e, rows in self._pieces]
+        parts = [
+            assembler(e, self.layout, None, names)(inputs, rows, dataset_index, self.size) for e, rows in self._pieces
+        ]
         with np.errstate(all="ignore"):
             if self._jeffreys:
                 parts.append(self._expand_jeffreys(theta, order=2))
@@ -135,7 +137,7 @@ class Target:
             if expr is not (leaf := self.map.leaf(name)):
                 slope = gradient(expr, [leaf])[0]
                 compiled = program([expr, slope, *gradient(slope, [leaf])], self.layout)
-                changes.append((self.problem.coordinates.positions([name]), compiled, self._rows[name]))
+                changes.append((self.problem.transform.positions([name]), compiled, self._rows[name]))
         return changes
 
     def _expand_jeffreys(self, v: Array, order: int) -> tuple[Array, ...]:
@@ -144,13 +146,13 @@ class Target:
         theta, slope, bend = v.copy(), np.ones(v.shape), np.zeros(v.shape)
         for at, compiled, rows in self._changes:
             theta[:, at], slope[:, at], bend[:, at] = compiled.values(self._inputs(v), rows)
-        value, score, *second = self._jeffreys.terms(theta, first_set(len(v)), order)
+        value, score, *second = self._jeffreys.terms(theta, first_dataset(len(v)), order)
         if not second:
             return value, score * slope
         information = second[0] * slope[:, None] * slope[..., None] - (score * bend)[..., None] * np.eye(self.size)
         return value, score * slope, information
 
-    def soften(self, softness: float, theta: Array, sets: Index) -> None:
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> None:
         """There is no smooth stand-in: a mode is only a place to start from."""
 
     @cached_property
@@ -195,7 +197,7 @@ class Target:
         z = self.z(v)
         for name in reversed(self.map.rescaled):
             with np.errstate(all="ignore"):
-                v, at = self.from_z(z), self.problem.coordinates.positions([name])
+                v, at = self.from_z(z), self.problem.transform.positions([name])
                 width = self._each(v, {name: self.map.element(self.map.leaf(name)).width})
                 score, information = self.curvatures(v, name, own=False)
                 weight = np.median(information / width**2, axis=0)
@@ -203,7 +205,7 @@ class Target:
                 aim = z[:, at].mean(axis=0) + np.clip((score / width).mean(axis=0) / weight, -limit, limit)
             usable = (weight > 0) & np.isfinite(weight + aim)
             for role, values in (("weight", weight), ("aim", aim)):
-                self._knobs[self.layout[f"#{role} {name}"] - self.size + np.arange(len(at))] = np.where(
+                self._hyperparameters[self.layout[f"#{role} {name}"] - self.size + np.arange(len(at))] = np.where(
                     usable, values, 0
                 )
 

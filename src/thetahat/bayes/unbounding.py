@@ -17,7 +17,7 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.algebra import names_in
-from thetahat.engine.graph import ONE, ZERO, Expr, column, constant, parameter, pick, substitute, unknowns
+from thetahat.engine.graph import ONE, ZERO, Expr, column, constant, gather, parameter, substitute, unknowns
 from thetahat.engine.special.stable import LOG_ROOT_2PI
 from thetahat.families.member import Member
 from thetahat.likelihood.transformed import Problem
@@ -36,40 +36,42 @@ class Element(NamedTuple):
     log_jacobian: Expr
 
 
-class Unbounding:
+class UnconstrainingTransform:
     """Rewrites expressions in a problem's coordinates as expressions in v, which has the same names and positions."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, coordinates = problem, problem.coordinates
-        self.logged = coordinates.logged
-        ends = np.array([coordinates.low, coordinates.high])
-        for name, unknown in coordinates.parameters.items():
-            if self.logged[(at := coordinates.positions([name]))[0]]:
+        self.problem, transform = problem, problem.transform
+        self.logged = transform.logged
+        ends = np.array([transform.low, transform.high])
+        for name, unknown in transform.parameters.items():
+            if self.logged[(at := transform.positions([name]))[0]]:
                 ends[:, at] = unknown.low, unknown.high
         self.low, self.high = ends
         #: Name -> one number a level that the graph reads as a parameter, so that a change needs no new kernel.
-        self.knobs: dict[str, Array] = {}
+        self.hyperparameters: dict[str, Array] = {}
         #: Name -> the location and scale of z under its law, for the unknowns that are rescaled.
         self.rescaled: dict[str, tuple[Expr, Expr]] = {}
         self._elements: dict[Expr, Element] = {}
         #: Name -> the position of the element that is the rest, for probability vectors that have no other bounds.
-        self.simplexes = {name: j for name in coordinates.parameters if (j := self._remainder(name)) is not None}
+        self.simplexes = {name: j for name in transform.parameters if (j := self._remainder(name)) is not None}
         # Jeffreys' prior is chained to v one coordinate at a time, so under it no coordinate may depend on another.
         for name in () if problem.jeffreys else problem.priors:
             if (found := self._location_scale(name)) and name not in self._reach(names_in(*found)):
                 self.rescaled[name] = found
-                self.knobs |= {f"#{role} {name}": np.zeros(len(self._ends(name)[0])) for role in ("weight", "aim")}
-        for name in coordinates.parameters:
+                self.hyperparameters |= {
+                    f"#{role} {name}": np.zeros(len(self._ends(name)[0])) for role in ("weight", "aim")
+                }
+        for name in transform.parameters:
             low, high = self._ends(name)
             if (low != low[0]).any() or (high != high[0]).any():
-                self.knobs |= {f"#low {name}": low, f"#high {name}": high}
+                self.hyperparameters |= {f"#low {name}": low, f"#high {name}": high}
 
     def _ends(self, name: str) -> tuple[Array, Array]:
-        at = self.problem.coordinates.positions([name])
+        at = self.problem.transform.positions([name])
         return self.low[at], self.high[at]
 
     def _remainder(self, name: str) -> int | None:
-        at = self.problem.coordinates.parameters[name].remainder
+        at = self.problem.transform.parameters[name].remainder
         if at is None or self.problem.jeffreys:
             return None
         return at if (np.delete(self._ends(name), at, axis=1).T == (0, 1)).all() else None
@@ -86,7 +88,7 @@ class Unbounding:
     def _location_scale(self, name: str) -> tuple[Expr, Expr] | None:
         law, leaf = self.problem.priors[name], self.own_leaf(name)
         family, (low, high) = law.distribution, self._ends(name)
-        if not isinstance(family, Member) or not any(arg.by_problem for arg in family.args):
+        if not isinstance(family, Member) or not any(arg.has_parameters for arg in family.args):
             return None
         args = dict(zip(family.family.arguments, family.args, strict=True))
         found = None
@@ -119,7 +121,7 @@ class Unbounding:
                 ratio = _knob("weight", leaf) * scale * scale
                 width = scale / ops.sqrt(1 + ratio)
                 z = (location + ratio * _knob("aim", leaf)) / (1 + ratio) + width * leaf
-            if f"#low {leaf.name}" in self.knobs:
+            if f"#low {leaf.name}" in self.hyperparameters:
                 low, high = _knob("low", leaf), _knob("high", leaf)
             else:
                 low, high = (constant(ends[0]) for ends in self._ends(leaf.name))
@@ -130,12 +132,12 @@ class Unbounding:
     def _simplex(self, leaf: Expr, low: Expr, high: Expr) -> tuple[Expr, Expr]:
         """Log odds against the remainder. The Jacobian is the product of all the probabilities."""
         others = (j for j in range(len(self._ends(leaf.name)[0])) if j != self.simplexes[leaf.name])
-        total, held = ops.log(sum((ops.exp(pick(leaf.name, j)) for j in others), ONE)), ops.equal(low, high)
+        total, held = ops.log(sum((ops.exp(gather(leaf.name, j)) for j in others), ONE)), ops.equal(low, high)
         return ops.where(held, low, ops.exp(leaf - total)), ops.where(held, _idle(leaf), leaf) - total
 
     def apply(self, expr: Expr) -> Expr:
         """An expression in the coordinates, as one in v."""
-        layout, replacements = self.problem.coordinates.layout, dict[Expr, Expr]()
+        layout, replacements = self.problem.transform.layout, dict[Expr, Expr]()
         for leaf in unknowns([expr]):
             value = self.element(leaf).value
             logged = self.logged[layout[leaf.name]]
@@ -144,9 +146,9 @@ class Unbounding:
 
     def leaf(self, name: str) -> Expr:
         """The leaf that runs over an unknown's elements: on the rows of its law, or on those of LEVEL."""
-        if self.problem.coordinates.parameters[name].levels is None:
+        if self.problem.transform.parameters[name].levels is None:
             return parameter(name)
-        return self.own_leaf(name) if name in self.problem.priors else pick(name, column(LEVEL))
+        return self.own_leaf(name) if name in self.problem.priors else gather(name, column(LEVEL))
 
     def to_line(self, theta: Array, margin: Array) -> Array:
         """z for the coordinates. One on a bound is moved inside by `margin`."""
@@ -157,7 +159,7 @@ class Unbounding:
             below, above = (np.where(np.isinf(gap), 0, np.log(np.where(gap > 0, gap, margin))) for gap in gaps)
             z = np.where(np.isinf(self.low) & np.isinf(self.high), value, below - above)
             for name in self.simplexes:
-                at = self.problem.coordinates.positions([name])
+                at = self.problem.transform.positions([name])
                 shares = np.where(self.low[at] < self.high[at], np.maximum(value[:, at], margin[..., at]), 0)
                 z[:, at] = np.log(shares / np.maximum(1 - shares.sum(axis=1, keepdims=True), 1 / len(at) ** 2))
         return np.where(self.low == self.high, 0.0, z)
@@ -165,7 +167,7 @@ class Unbounding:
 
 def _knob(role: str, leaf: Expr) -> Expr:
     name = f"#{role} {leaf.name}"
-    return pick(name, leaf.args[0]) if leaf.args else parameter(name)
+    return gather(name, leaf.args[0]) if leaf.args else parameter(name)
 
 
 def _trigamma(x: Expr) -> Expr:

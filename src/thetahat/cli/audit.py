@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.cli.cluster import connected
-from thetahat.cli.common import Data, Limits, Settings, Switch, model_text, settings, show
+from thetahat.cli.common import DataPath, Limits, Settings, Switch, model_text, settings, show
 from thetahat.cli.outputs import check_outputs
 from thetahat.cli.planning import limits, model_or_fit
 from thetahat.errors import ModelError, suggestion
@@ -25,8 +25,8 @@ _STATISTICS = {"mean": np.mean, "median": np.median, "variance": _variance, "sd"
 
 
 def audit(
-    model: Data,
-    data: Data | None = None,
+    model: DataPath,
+    data: DataPath | None = None,
     /,
     *,
     truth: Settings = None,

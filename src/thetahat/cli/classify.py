@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.cli.common import Data, Settings, Switch, json_text, say
+from thetahat.cli.common import DataPath, Settings, Switch, json_text, say
 from thetahat.cli.outputs import check_outputs, write_outputs
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.findings import Finding, all_clear
@@ -26,11 +26,11 @@ _MOST_CLASSES = 1000
 
 
 def classify(
-    train: Data,
+    train: DataPath,
     /,
     *,
     target: str,
-    predict: Data | None = None,
+    predict: DataPath | None = None,
     family: Settings = None,
     ignore: Settings = None,
     weights: str | None = None,

@@ -13,7 +13,7 @@ from thetahat.cli.outputs import writing
 from thetahat.errors import ModelError
 from thetahat.plain import plain
 
-Data = Annotated[str, Parameter(allow_leading_hyphen=True)]
+DataPath = Annotated[str, Parameter(allow_leading_hyphen=True)]
 #: An option whose value may be a list of numbers that starts with a negative one.
 Limits = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 Switch = Annotated[bool, Parameter(negative=())]

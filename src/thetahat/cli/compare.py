@@ -1,6 +1,6 @@
 """`thetahat compare`."""
 
-from thetahat.cli.common import Data, Settings, Switch, model_text, number_or_text, settings, show
+from thetahat.cli.common import DataPath, Settings, Switch, model_text, number_or_text, settings, show
 from thetahat.cli.outputs import check_outputs
 from thetahat.errors import ModelError
 from thetahat.selection.compare import compare as compare_models
@@ -8,7 +8,7 @@ from thetahat.selection.entrants import named_texts
 
 
 def compare(
-    *models_and_data: Data,
+    *models_and_data: DataPath,
     criterion: str = "aicc",
     folds: str | None = None,
     holdout: str | None = None,

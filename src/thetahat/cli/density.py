@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.cli.common import Data, Switch, json_text, number_or_text, say
+from thetahat.cli.common import DataPath, Switch, json_text, number_or_text, say
 from thetahat.cli.outputs import check_outputs, write_outputs
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.learn.curve_views import bulk
@@ -20,7 +20,7 @@ _MOST_POINTS = 10_000
 
 
 def density(
-    data: Data,
+    data: DataPath,
     column: str | None = None,
     /,
     *,

@@ -1,6 +1,6 @@
 """`thetahat design`."""
 
-from thetahat.cli.common import Data, Limits, Settings, Switch, settings, show
+from thetahat.cli.common import DataPath, Limits, Settings, Switch, settings, show
 from thetahat.cli.outputs import check_outputs
 from thetahat.cli.planning import limits, model_or_fit
 from thetahat.studies.design import design as choose
@@ -9,7 +9,7 @@ from thetahat.tables import write_csv
 
 def design(
     model: str,
-    candidates: Data,
+    candidates: DataPath,
     /,
     *,
     runs: int = 1,

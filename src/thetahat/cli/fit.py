@@ -3,15 +3,15 @@
 from typing import Any
 
 from thetahat.cli.cluster import connected, is_parquet, partitioned
-from thetahat.cli.common import Data, Settings, Switch, model_text, settings, show
+from thetahat.cli.common import DataPath, Settings, Switch, model_text, settings, show
 from thetahat.cli.outputs import check_outputs
 from thetahat.errors import ModelError
 from thetahat.fitting.fit import fit as fit_model
 
 
 def fit(
-    model: Data,
-    data: Data,
+    model: DataPath,
+    data: DataPath,
     /,
     *,
     by: str | None = None,

@@ -1,6 +1,6 @@
 """`thetahat information`."""
 
-from thetahat.cli.common import Data, Limits, Settings, Switch, json_text, say, settings
+from thetahat.cli.common import DataPath, Limits, Settings, Switch, json_text, say, settings
 from thetahat.cli.outputs import check_outputs, writing
 from thetahat.cli.planning import limits, model_or_fit
 from thetahat.report.planning_text import targets_text
@@ -9,7 +9,7 @@ from thetahat.studies.information import information as information_at
 
 def information(
     model: str,
-    data: Data | None = None,
+    data: DataPath | None = None,
     /,
     *,
     at: Settings = None,

@@ -1,13 +1,13 @@
 """`thetahat posterior`."""
 
 from thetahat.bayes.posterior import posterior as find_posterior
-from thetahat.cli.common import Data, Settings, Switch, model_text, settings, show
+from thetahat.cli.common import DataPath, Settings, Switch, model_text, settings, show
 from thetahat.cli.outputs import check_outputs
 
 
 def posterior(
-    model: Data,
-    data: Data,
+    model: DataPath,
+    data: DataPath,
     /,
     *,
     prior: str | None = None,

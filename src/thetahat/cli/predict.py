@@ -4,7 +4,7 @@ import sys
 import warnings
 from json import dumps
 
-from thetahat.cli.common import Data, Switch, say
+from thetahat.cli.common import DataPath, Switch, say
 from thetahat.errors import DataError, FitWarning
 from thetahat.plain import plain
 from thetahat.report.files import load
@@ -14,7 +14,7 @@ from thetahat.tables.output import with_blank_rows
 
 
 def predict(
-    fit: str, data: Data, /, *, level: float | None = None, response: str | None = None, json: Switch = False
+    fit: str, data: DataPath, /, *, level: float | None = None, response: str | None = None, json: Switch = False
 ) -> int:
     """Predict new rows from a saved fit, as CSV with one row for each.
 

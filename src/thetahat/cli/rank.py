@@ -1,13 +1,13 @@
 """`thetahat rank`."""
 
 from thetahat.cli.cluster import connected
-from thetahat.cli.common import Data, Switch, number_or_text, show
+from thetahat.cli.common import DataPath, Switch, number_or_text, show
 from thetahat.cli.outputs import check_outputs
 from thetahat.selection.rank import rank as rank_families
 
 
 def rank(
-    data: Data,
+    data: DataPath,
     column: str | None = None,
     /,
     *,

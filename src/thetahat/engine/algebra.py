@@ -57,7 +57,7 @@ def linear_names(x: Expr, among: Sequence[str]) -> list[str]:
 def _linear_names(x: Expr, among: tuple[str, ...]) -> list[str]:
     leaves = [leaf for leaf in unknowns([x]) if leaf.name in among]
     stepping = set(
-        names_in(*(node for node in walk([x]) if node.args and not node.op.partials and node.op.name != "pick"))
+        names_in(*(node for node in walk([x]) if node.args and not node.op.partials and node.op.name != "gather"))
     )
     conflicts: dict[str, set[str]] = {leaf.name: set() for leaf in leaves}
     for leaf, slope in zip(leaves, gradient(x, leaves), strict=True):

@@ -27,7 +27,7 @@ _LONG = 6  # terms
 _BLOCK = 1 << 22  # numbers held at once
 
 
-class Expansion:
+class HessianAssembler:
     """Gives Σ w·value, its gradient, and minus its Hessian; or, with `squared`, Σ w·∇squared·∇squaredᵀ in its place.
 
     `squared` must be `value` or a node under it. Derivatives are taken by the names in `only`, by default all.
@@ -79,9 +79,9 @@ class Expansion:
     def _position(self, leaf: Expr) -> int:
         return self._layout[leaf.name] + (0 if leaf.op is PARAMETER else int(leaf.args[0].number))
 
-    def __call__(self, theta: Array, rows: Rows, sets: Index, size: int) -> tuple[Array, Array, Array]:
+    def __call__(self, theta: Array, rows: Rows, dataset_index: Index, size: int) -> tuple[Array, Array, Array]:
         """Shapes (problems,), (problems, size) and (problems, size, size). `theta` may have further columns."""
-        sums = self._summed.sums(theta, rows, sets)
+        sums = self._summed.sums(theta, rows, dataset_index)
         score, matrix = np.zeros((len(theta), size)), np.zeros((len(theta), size, size))
         score[:, self._slopes] = sums[:, 1 : 1 + len(self._slopes)]
         first, second = self._pairs
@@ -89,7 +89,7 @@ class Expansion:
         if self._scattered:
             with np.errstate(all="ignore"):
                 for problems, part in self._blocks(len(theta), rows):
-                    self._scatter(theta[problems], part, sets[problems], score[problems], matrix[problems])
+                    self._scatter(theta[problems], part, dataset_index[problems], score[problems], matrix[problems])
         return sums[:, 0], score, matrix
 
     def _blocks(self, problems: int, rows: Rows) -> Iterator[tuple[slice, Rows]]:
@@ -102,16 +102,20 @@ class Expansion:
             for first in range(0, problems, height):
                 yield slice(first, first + height), part
 
-    def _scatter(self, theta: Array, rows: Rows, sets: Index, score: Array, matrix: Array) -> None:
+    def _scatter(self, theta: Array, rows: Rows, dataset_index: Index, score: Array, matrix: Array) -> None:
         count, size = score.shape
-        values = self._by_row.values(theta, rows, sets)
+        values = self._by_row.values(theta, rows, dataset_index)
         if rows.weights is not None:
-            weights = rows.counts(sets)
+            weights = rows.counts(dataset_index)
             values = np.where(weights == 0, 0.0, values * weights)
-        jacobians = {cut: self._jacobian(first, theta, rows, sets) for cut, (_, first) in self._cuts.items()}
+        jacobians = {cut: self._jacobian(first, theta, rows, dataset_index) for cut, (_, first) in self._cuts.items()}
 
         def places(leaf: Expr) -> Index:
-            index = np.broadcast_to(data_values(leaf.args[0], rows), (rows.sets, rows.size))[sets] if leaf.args else 0
+            index = (
+                np.broadcast_to(data_values(leaf.args[0], rows), (rows.n_datasets, rows.size))[dataset_index]
+                if leaf.args
+                else 0
+            )
             return np.broadcast_to(self._layout[leaf.name] + np.asarray(index, dtype=np.intp), (count, rows.size))
 
         def by_place(place: Index, entry: Array, width: int) -> Array:
@@ -142,12 +146,14 @@ class Expansion:
                 if a is not b:
                     np.add.at(matrix, (problem, places(b), places(a)), entry)
 
-    def _jacobian(self, first: list[Expr], theta: Array, rows: Rows, sets: Index) -> Array:
+    def _jacobian(self, first: list[Expr], theta: Array, rows: Rows, dataset_index: Index) -> Array:
         """Shape (problems or 1, parameters, rows)."""
-        shared = rows.sets == 1 and not any(slope.by_problem for slope in first)
+        shared = rows.n_datasets == 1 and not any(slope.has_parameters for slope in first)
         chosen = slice(1) if shared else slice(None)
-        values = program(first, self._layout).values(theta[chosen], rows, sets[chosen]).swapaxes(0, 1)
-        return values if rows.weights is None else np.where(rows.counts(sets[chosen])[:, None] == 0, 0.0, values)
+        values = program(first, self._layout).values(theta[chosen], rows, dataset_index[chosen]).swapaxes(0, 1)
+        return (
+            values if rows.weights is None else np.where(rows.counts(dataset_index[chosen])[:, None] == 0, 0.0, values)
+        )
 
 
 def _unguarded(value: Expr) -> Expr:
@@ -195,12 +201,12 @@ def _split_sums(root: Expr, single: set[Expr]) -> dict[Expr, tuple[Expr, Expr]]:
 @lru_cache(maxsize=256)
 def _cached(
     value: Expr, layout: tuple[tuple[str, int], ...], squared: Expr | None, only: tuple[str, ...] | None
-) -> Expansion:
-    return Expansion(value, dict(layout), squared, only)
+) -> HessianAssembler:
+    return HessianAssembler(value, dict(layout), squared, only)
 
 
-def expansion(
+def assembler(
     value: Expr, layout: Mapping[str, int], squared: Expr | None = None, only: Collection[str] | None = None
-) -> Expansion:
+) -> HessianAssembler:
     """An Expansion, shared with earlier callers that asked for the same one, so that it is derived once."""
     return _cached(value, tuple(layout.items()), squared, None if only is None else tuple(only))

@@ -66,13 +66,13 @@ class Primitive:
 class Expr:
     """A node. Equal nodes are one object, so `is`, `==` and hashing all compare structure in constant time."""
 
-    __slots__ = ("__weakref__", "args", "by_problem", "by_row", "name", "number", "op")
+    __slots__ = ("__weakref__", "args", "by_row", "has_parameters", "name", "number", "op")
     __array_ufunc__ = None  # a NumPy scalar on the left defers to the operators below
 
     def __init__(self, op: Primitive, args: tuple[Expr, ...], name: str, number: float) -> None:
         self.op, self.args, self.name, self.number = op, args, name, number
         #: Whether the value depends on a parameter, and whether on a column.
-        self.by_problem: bool = op is PARAMETER or op is PICK or any(arg.by_problem for arg in args)
+        self.has_parameters: bool = op is PARAMETER or op is GATHER or any(arg.has_parameters for arg in args)
         self.by_row: bool = op is COLUMN or not op.rowwise or any(arg.by_row for arg in args)
 
     def __repr__(self) -> str:
@@ -142,7 +142,7 @@ def _leaf(name: str) -> Primitive:
     return Primitive(name, unevaluated)
 
 
-CONSTANT, PARAMETER, COLUMN, PICK = map(_leaf, ("constant", "parameter", "column", "pick"))
+CONSTANT, PARAMETER, COLUMN, GATHER = map(_leaf, ("constant", "parameter", "column", "gather"))
 
 #: The named operations. Registering one enrols it in the engine's property tests.
 PRIMITIVES: dict[str, Primitive] = {}
@@ -189,9 +189,9 @@ def column(name: str) -> Expr:
     return _node(COLUMN, name=name)
 
 
-def pick(name: str, index: Operand) -> Expr:
+def gather(name: str, index: Operand) -> Expr:
     """Element `index` (a column of whole numbers, or a constant) of the parameter vector `name`."""
-    return _node(PICK, (lift(index),), name)
+    return _node(GATHER, (lift(index),), name)
 
 
 def lift(operand: Operand) -> Expr:
@@ -219,7 +219,7 @@ def walk(roots: Iterable[Expr], stop: Collection[Expr] = ()) -> Iterator[Expr]:
 
 def unknowns(roots: Iterable[Expr]) -> list[Expr]:
     """The parameters and picks under `roots`, in order of appearance."""
-    return [node for node in walk(roots) if node.op is PARAMETER or node.op is PICK]
+    return [node for node in walk(roots) if node.op is PARAMETER or node.op is GATHER]
 
 
 def column_names(roots: Iterable[Expr]) -> list[str]:
@@ -233,5 +233,5 @@ def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list
     for node in walk(roots, stop=replacements):
         if node not in new:
             args = tuple(new[arg] for arg in node.args)
-            new[node] = node if args == node.args else pick(node.name, *args) if node.op is PICK else node.op(*args)
+            new[node] = node if args == node.args else gather(node.name, *args) if node.op is GATHER else node.op(*args)
     return [new[root] for root in roots]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import COLUMN, CONSTANT, PARAMETER, PICK, Expr, Primitive, walk
+from thetahat.engine.graph import COLUMN, CONSTANT, GATHER, PARAMETER, Expr, Primitive, walk
 from thetahat.engine.rows import Rows
 from thetahat.numerics.arrays import Array, Index, Mask
 
@@ -69,14 +69,14 @@ def _data_span(nodes: Sequence[Expr], rows: Rows, span: slice) -> Array:
     return np.asarray(known[nodes[-1]], dtype=float)
 
 
-def _data_block(expr: Expr, rows: Rows, sets: Index, span: slice) -> Array:
+def _data_block(expr: Expr, rows: Rows, dataset_index: Index, span: slice) -> Array:
     if rows.size > _LONG and expr not in rows.cache:
         nodes = list(walk([expr]))
         if all(node.op.rowwise for node in nodes):
             values = _data_span(nodes, rows, span)
-            return values[sets] if values.ndim == 2 else values
+            return values[dataset_index] if values.ndim == 2 else values
     values = data_values(expr, rows)
-    return values[sets, span] if values.ndim == 2 else values[span]
+    return values[dataset_index, span] if values.ndim == 2 else values[span]
 
 
 def plain_products(outputs: Sequence[Expr]) -> set[Expr]:
@@ -103,19 +103,19 @@ class Interpreter:
     """Evaluates expressions for a batch of problems. See `Program` for the interface."""
 
     def __init__(self, outputs: Sequence[Expr], layout: Mapping[str, int], guarded: bool = False) -> None:
-        varying = [node for node in walk(outputs) if node.by_problem]
+        varying = [node for node in walk(outputs) if node.has_parameters]
         given = dict.fromkeys(
-            x for x in [*outputs, *(arg for node in varying for arg in node.args)] if not x.by_problem
+            x for x in [*outputs, *(arg for node in varying for arg in node.args)] if not x.has_parameters
         )
         slot = {node: i for i, node in enumerate([*given, *varying])}
         self._blank: list[Any] = [np.float64(node.number) if node.op is CONSTANT else None for node in slot]
         self._data = [(slot[node], node) for node in given if node.op is not CONSTANT]
         self._parameters = [(slot[node], layout[node.name]) for node in varying if node.op is PARAMETER]
-        self._picks = [(slot[node], layout[node.name], slot[node.args[0]]) for node in varying if node.op is PICK]
+        self._picks = [(slot[node], layout[node.name], slot[node.args[0]]) for node in varying if node.op is GATHER]
         self._outputs = [slot[node] for node in outputs]
         self._rowwise = all(node.op.rowwise for node in varying)
 
-        computed = [node for node in varying if node.op is not PARAMETER and node.op is not PICK]
+        computed = [node for node in varying if node.op is not PARAMETER and node.op is not GATHER]
         last_use = {arg: node for node in computed for arg in node.args} | dict.fromkeys(outputs)
         self._steps = [
             (
@@ -126,24 +126,24 @@ class Interpreter:
             )
             for node in computed
         ]
-        plain = {slot[node] for node in plain_products(outputs) if node.by_problem}
+        plain = {slot[node] for node in plain_products(outputs) if node.has_parameters}
         self._quick = [(to, operator.mul if to in plain else function, *rest) for to, function, *rest in self._steps]
         self._retries, self._guarded = bool(plain), guarded
 
-    def sums(self, theta: Array, rows: Rows, sets: Index) -> Array:
+    def sums(self, theta: Array, rows: Rows, dataset_index: Index) -> Array:
         """The weighted sums over rows, shape (problems, outputs)."""
         total = np.zeros((len(self._outputs), len(theta)))
         with np.errstate(all="ignore"):
             for problems, span in self._blocks(len(theta), rows.size):
-                total[:, problems] += self._tried(self._sum, theta[problems], rows, sets[problems], span)
+                total[:, problems] += self._tried(self._sum, theta[problems], rows, dataset_index[problems], span)
         return total.T
 
-    def values(self, theta: Array, rows: Rows, sets: Index) -> Array:
+    def values(self, theta: Array, rows: Rows, dataset_index: Index) -> Array:
         """The values by row, shape (outputs, problems, rows)."""
         out = np.empty((len(self._outputs), len(theta), rows.size))
         with np.errstate(all="ignore"):
             for problems, span in self._blocks(len(theta), rows.size):
-                out[:, problems, span] = self._tried(self._run, theta[problems], rows, sets[problems], span)
+                out[:, problems, span] = self._tried(self._run, theta[problems], rows, dataset_index[problems], span)
         return out
 
     def _blocks(self, problems: int, size: int) -> Iterator[tuple[slice, slice]]:
@@ -153,25 +153,29 @@ class Interpreter:
             for row in range(0, size, width):
                 yield slice(first, first + height), slice(row, min(row + width, size))
 
-    def _tried(self, run: Callable[..., Array], theta: Array, rows: Rows, sets: Index, span: slice) -> Array:
-        found = run(self._quick, theta, rows, sets, span)
+    def _tried(self, run: Callable[..., Array], theta: Array, rows: Rows, dataset_index: Index, span: slice) -> Array:
+        found = run(self._quick, theta, rows, dataset_index, span)
         if self._retries and math.isnan(found.min()) and (again := spoilt(found, self._guarded)).any():
-            found[:, again] = run(self._steps, theta[again], rows, sets[again], span)
+            found[:, again] = run(self._steps, theta[again], rows, dataset_index[again], span)
         return found
 
-    def _sum(self, steps: Sequence[Sequence[Any]], theta: Array, rows: Rows, sets: Index, span: slice) -> Array:
-        block = self._run(steps, theta, rows, sets, span)
+    def _sum(
+        self, steps: Sequence[Sequence[Any]], theta: Array, rows: Rows, dataset_index: Index, span: slice
+    ) -> Array:
+        block = self._run(steps, theta, rows, dataset_index, span)
         if rows.weights is not None:
-            weights = rows.weights[sets, span] if rows.weights.ndim == 2 else rows.weights[span]
+            weights = rows.weights[dataset_index, span] if rows.weights.ndim == 2 else rows.weights[span]
             block *= weights
             if not weights.all():
                 np.copyto(block, 0.0, where=weights == 0)
         return np.asarray(block.sum(axis=2))
 
-    def _run(self, steps: Sequence[Sequence[Any]], theta: Array, rows: Rows, sets: Index, span: slice) -> Array:
+    def _run(
+        self, steps: Sequence[Sequence[Any]], theta: Array, rows: Rows, dataset_index: Index, span: slice
+    ) -> Array:
         memory = self._blank.copy()
         for to, node in self._data:
-            memory[to] = _data_block(node, rows, sets, span)
+            memory[to] = _data_block(node, rows, dataset_index, span)
         # One problem's parameters go as single numbers, on which NumPy is quicker than on arrays that broadcast.
         parameters = theta[0] if len(theta) == 1 and self._rowwise else theta.T[:, :, None]
         for to, offset in self._parameters:

@@ -23,9 +23,13 @@ def rounded_kink(kink: Expr, args: Sequence[Expr], width: Operand) -> Expr:
 
 def switches(roots: Sequence[Expr]) -> list[Expr]:
     """The comparisons under the roots that a parameter turns on or off row by row, as at a change point."""
-    return [node for node in walk(roots) if node.op in (ops.less, ops.less_equal) and node.by_problem and node.by_row]
+    return [
+        node for node in walk(roots) if node.op in (ops.less, ops.less_equal) and node.has_parameters and node.by_row
+    ]
 
 
 def has_change_points(roots: Sequence[Expr]) -> bool:
     """Whether the parameters move a step or a kink across the rows, so that any gap between rows may hold a maximum."""
-    return bool(switches(roots)) or any(node.op in KINKS and node.by_problem and node.by_row for node in walk(roots))
+    return bool(switches(roots)) or any(
+        node.op in KINKS and node.has_parameters and node.by_row for node in walk(roots)
+    )

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import CONSTANT, PICK, Expr, Primitive, substitute, walk
+from thetahat.engine.graph import CONSTANT, GATHER, Expr, Primitive, substitute, walk
 from thetahat.engine.implicit import blank, compute
 from thetahat.errors import ModelError
 from thetahat.numerics.arrays import Array
@@ -119,9 +119,9 @@ def absorb_arguments(call: Expr) -> Expr:
     """
     if call.op.rowwise or not isinstance(derivative := call.op.function, Derivative):
         return call
-    apart = {node for node in walk(call.args) if node.op is PICK or not (node.by_row and node.by_problem)}
+    apart = {node for node in walk(call.args) if node.op is GATHER or not (node.by_row and node.has_parameters)}
     inputs = [node for node in walk(call.args, stop=apart) if node in apart and node.op is not CONSTANT]
-    picks = {i: node for i, node in enumerate(inputs) if node.op is PICK and node.by_row}
+    picks = {i: node for i, node in enumerate(inputs) if node.op is GATHER and node.by_row}
     if apart.issuperset(call.args) and not picks:
         return call
     bodies = substitute(call.args, {node: blank(i) for i, node in enumerate(inputs)})

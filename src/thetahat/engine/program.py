@@ -29,13 +29,13 @@ _CROWD = ContextVar("crowd", default=(0, 0))
 
 
 @contextmanager
-def crowd(problems: int = 0, sets: int = 0) -> Iterator[None]:
+def batch_size_hint(problems: int = 0, datasets: int = 0) -> Iterator[None]:
     """Choose evaluators as for at least this many problems and data sets.
 
     A solver then keeps its kernel as problems finish, and work on one set of a batch uses the batch's kernels.
     """
     outer = _CROWD.get()
-    token = _CROWD.set((max(problems, outer[0]), max(sets, outer[1])))
+    token = _CROWD.set((max(problems, outer[0]), max(datasets, outer[1])))
     try:
         yield
     finally:
@@ -46,7 +46,7 @@ class Program:
     """Evaluates `outputs` for many problems at once.
 
     `theta` has one row per problem, and `layout` gives the position in that row of each parameter, and of the first
-    element of each parameter vector. `sets` names each problem's data set in `rows`; None means the first for all.
+    element of each parameter vector. `dataset_index` names each problem's data set; None means the first.
     Invalid arithmetic gives NaN or an infinity, never a warning or an error.
 
     "auto" compiles a kernel when the size of the work repays it. "kernel" compiles whenever it can, which suits a
@@ -59,19 +59,21 @@ class Program:
         self.outputs, self.layout, self.evaluator, self._guarded = tuple(outputs), dict(layout), evaluator, guarded
         self._kernels: dict[bool, Kernel | None] = {}
 
-    def sums(self, theta: Array, rows: Rows, sets: Index | None = None) -> Array:
+    def sums(self, theta: Array, rows: Rows, dataset_index: Index | None = None) -> Array:
         """Each output's weighted sum over the rows, shape (problems, outputs)."""
-        sets = _named(sets, theta)
+        dataset_index = _named(dataset_index, theta)
         if (kernel := self._kernel(len(theta), rows, True)) is None:
-            return self._interpreter.sums(theta, rows, sets)
-        sums, doubtful = kernel.sums(theta, rows, sets)
+            return self._interpreter.sums(theta, rows, dataset_index)
+        sums, doubtful = kernel.sums(theta, rows, dataset_index)
         if doubtful is not None:
-            sums[doubtful] = self._interpreter.sums(theta[doubtful], rows, sets[doubtful])
+            sums[doubtful] = self._interpreter.sums(theta[doubtful], rows, dataset_index[doubtful])
         return sums
 
-    def values(self, theta: Array, rows: Rows, sets: Index | None = None) -> Array:
+    def values(self, theta: Array, rows: Rows, dataset_index: Index | None = None) -> Array:
         """Each output by row, unweighted, shape (outputs, problems, rows)."""
-        return (self._kernel(len(theta), rows, False) or self._interpreter).values(theta, rows, _named(sets, theta))
+        return (self._kernel(len(theta), rows, False) or self._interpreter).values(
+            theta, rows, _named(dataset_index, theta)
+        )
 
     def runs_on(self, problems: int, rows: Rows, summed: bool = True) -> Literal["interpreter", "kernel"]:
         """Which evaluator a call of this size to `sums` (or else `values`) uses. Builds the kernel if that is it."""
@@ -93,11 +95,13 @@ class Program:
         least_problems, least_sets = _CROWD.get()
         if summed and len(self.outputs) > 1:  # derivatives come from a solver's loop
             problems = _CALLS[summed] * max(problems, least_problems)
-        return _CALLS[summed] * max(rows.sets, least_sets) * saving > build or problems * saving > build + _LOAD_LLVM
+        return (
+            _CALLS[summed] * max(rows.n_datasets, least_sets) * saving > build or problems * saving > build + _LOAD_LLVM
+        )
 
     @cached_property
     def _size(self) -> int:
-        return sum(node.by_row and node.by_problem for node in walk(self.outputs)) + len(self.outputs)
+        return sum(node.by_row and node.has_parameters for node in walk(self.outputs)) + len(self.outputs)
 
     @cached_property
     def _interpreter(self) -> Interpreter:
@@ -119,8 +123,8 @@ def _has_llvmlite() -> bool:
     return find_spec("llvmlite") is not None
 
 
-def _named(sets: Index | None, theta: Array) -> Index:
-    return np.zeros(len(theta), dtype=np.intp) if sets is None else sets
+def _named(dataset_index: Index | None, theta: Array) -> Index:
+    return np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
 
 
 def program(

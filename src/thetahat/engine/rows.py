@@ -35,7 +35,7 @@ class Rows:
         return "NO_ROWS" if self is NO_ROWS else (type(self), (self.size, self.columns, self.weights))
 
     @cached_property
-    def sets(self) -> int:
+    def n_datasets(self) -> int:
         """How many data sets there are."""
         arrays = [*self.columns.values(), self.weights]
         return next((len(array) for array in arrays if array is not None and array.ndim == 2), 1)
@@ -46,10 +46,12 @@ class Rows:
         weights = np.ones(1) if self.weights is None else self.weights
         return np.broadcast_to(weights[0] if weights.ndim == 2 else weights, self.size)
 
-    def counts(self, sets: Index) -> Array:
+    def counts(self, dataset_index: Index) -> Array:
         """The weights of the given sets, shape (len(sets), size), as a read-only view where they are shared."""
         weights = np.ones(1) if self.weights is None else self.weights
-        return weights[sets] if weights.ndim == 2 else np.broadcast_to(weights, (len(sets), self.size))
+        return (
+            weights[dataset_index] if weights.ndim == 2 else np.broadcast_to(weights, (len(dataset_index), self.size))
+        )
 
     def take(self, rows: Index | Mask) -> Rows:
         """Some of the rows of every set."""

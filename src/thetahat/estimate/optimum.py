@@ -18,7 +18,7 @@ from thetahat.numerics.curvature import units
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class Optimum:
     """All arrays are in the solver's coordinates, and all expressions in the user's parameters."""
 
     problem: Problem
@@ -35,12 +35,12 @@ class Solution:
     #: Columns: directions along which the likelihood is constant, each of length 1 in units of `unit`.
     ridges: Array
     #: Position -> where a coordinate that runs off would end: ±inf, or 0.
-    limits: dict[int, float] = field(default_factory=dict)
+    diverging: dict[int, float] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     #: Rows: other distinct local maxima, best first.
     rivals: Array = field(default_factory=lambda: np.empty((0, 0)))
 
-    def __reduce__(self) -> tuple[Callable[..., Solution], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., Optimum], tuple[Any, ...]]:
         names = (each.name for each in fields(self) if each.name not in ("problem", "objective"))
         return _with_objective, (self.problem, {name: getattr(self, name) for name in names})
 
@@ -71,40 +71,40 @@ class Solution:
 
     def _at_limits(self) -> Array:
         theta = self.theta.copy()
-        theta[list(self.limits)] = list(self.limits.values())
+        theta[list(self.diverging)] = list(self.diverging.values())
         return theta
 
     def parameters(self) -> Array:
         """The estimate of each of the user's parameters."""
-        coordinates = self.problem.coordinates
-        near, limit = coordinates.natural(self.theta), coordinates.natural(self._at_limits())
-        running = coordinates.touched(np.isinf(self._at_limits()))
+        transform = self.problem.transform
+        near, limit = transform.constrain(self.theta), transform.constrain(self._at_limits())
+        running = transform.depends_on(np.isinf(self._at_limits()))
         return np.where(np.isnan(limit), np.where(running, np.copysign(np.inf, near), near), limit)
 
     def estimates(self, exprs: Sequence[Expr]) -> Array:
         """The value of each expression. One of several parameters that run off together is taken near their limit."""
-        internal = [self.problem.coordinates.internal(expr) for expr in exprs]
+        internal = [self.problem.transform.rewrite(expr) for expr in exprs]
         near, limit = self.problem.values(internal, np.stack([self.theta, self._at_limits()]))[..., 0].T
-        running = {self.problem.coordinates.leaf(at) for at in self.limits}
+        running = {self.problem.transform.leaf(at) for at in self.diverging}
         several = np.array([len(running.intersection(unknowns([expr]))) > 1 for expr in internal], dtype=bool)
         return np.asarray(np.where(np.isnan(limit) | several, near, limit))
 
     def gradients(self, exprs: Sequence[Expr]) -> Array:
         """Each expression's gradient in the coordinates, shape (expressions, coordinates)."""
-        rows = [
-            self.problem.jacobian(self.problem.coordinates.internal(expr), self.theta[None])[0, 0] for expr in exprs
-        ]
+        rows = [self.problem.jacobian(self.problem.transform.rewrite(expr), self.theta[None])[0, 0] for expr in exprs]
         return np.array(rows).reshape(len(exprs), len(self.theta))
 
     def undetermined(self, gradients: Array) -> Mask:
         """Which quantities, given their gradients, have no standard error."""
         along = np.abs(gradients @ self.ridges).max(axis=1, initial=0.0)
         on_ridge = along > 1e-5 * np.linalg.norm(gradients * self.unit, axis=1)
-        empty = self.doubtful & self.problem.coordinates.emptied(self.theta)  # it leaves other categories regular
-        resting = self.doubtful & self.problem.coordinates.resting(self.theta)
+        empty = self.doubtful & self.problem.transform.emptied(self.theta)  # it leaves other categories regular
+        resting = self.doubtful & self.problem.transform.centred_at_bound(self.theta)
         masks = self.doubtful & ~empty & ~resting, empty, ~self.doubtful
         lost, emptied, regular = ((gradients[:, mask] != 0).any(axis=1) for mask in masks)
-        return np.asarray(on_ridge | lost | (emptied & ~regular) | self.problem.coordinates.depends(gradients, resting))
+        return np.asarray(
+            on_ridge | lost | (emptied & ~regular) | self.problem.transform.varies_with(gradients, resting)
+        )
 
     def errors(self, exprs: Sequence[Expr], covariance: Array | None = None) -> Array:
         """Standard errors of expressions, by the delta method. `covariance` replaces the observed one."""
@@ -117,9 +117,9 @@ class Solution:
 
     def parameter_covariance(self, covariance: Array | None = None) -> Array:
         """The covariance of the user's parameters, NaN for those that have no standard error."""
-        coordinates = self.problem.coordinates
-        half = coordinates.push(self.theta, self.covariance if covariance is None else covariance)
-        result = coordinates.push(self.theta, half.T)
+        transform = self.problem.transform
+        half = transform.jvp(self.theta, self.covariance if covariance is None else covariance)
+        result = transform.jvp(self.theta, half.T)
         if self.doubtful.any() or self.ridges.size:
             lost = affected(self.problem, self.theta, self.doubtful)
             lost |= on_ridges(self.problem, self.theta, self.ridges, self.unit)
@@ -129,18 +129,18 @@ class Solution:
 
 def affected(problem: Problem, theta: Array, marked: Mask) -> Mask:
     """Which of the user's parameters share the doubt about the marked coordinates."""
-    resting = marked & problem.coordinates.resting(theta)
-    return np.asarray(problem.coordinates.touched(marked & ~resting) | resting)
+    resting = marked & problem.transform.centred_at_bound(theta)
+    return np.asarray(problem.transform.depends_on(marked & ~resting) | resting)
 
 
 def on_ridges(problem: Problem, theta: Array, ridges: Array, unit: Array) -> Mask:
     """Which of the user's parameters change along the ridges."""
     if not ridges.size:
         return np.zeros(len(theta), dtype=bool)
-    along = np.abs(problem.coordinates.push(theta, ridges)).max(axis=1)
-    return np.asarray(along > 1e-5 * np.linalg.norm(problem.coordinates.push(theta, np.diag(unit)), axis=1))
+    along = np.abs(problem.transform.jvp(theta, ridges)).max(axis=1)
+    return np.asarray(along > 1e-5 * np.linalg.norm(problem.transform.jvp(theta, np.diag(unit)), axis=1))
 
 
-def _with_objective(problem: Problem, values: dict[str, Any]) -> Solution:
+def _with_objective(problem: Problem, values: dict[str, Any]) -> Optimum:
     """An objective holds compiled code, which cannot be pickled, so it is built again."""
-    return Solution(problem, criterion(problem), **values)
+    return Optimum(problem, criterion(problem), **values)

@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import unknowns, walk
 from thetahat.engine.opaque import needs_all_rows
-from thetahat.engine.program import crowd
+from thetahat.engine.program import batch_size_hint
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.estimate.starts.candidates import Proposal, behind_link, is_bare, is_linear
@@ -21,7 +21,13 @@ from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.maximise import best_of, maximise, smoothed_peaks
-from thetahat.optimize.trust_region import Ascent, ascend, distinct, first_set, hope
+from thetahat.optimize.trust_region import (
+    OptimizeResult,
+    distinct,
+    first_dataset,
+    optimistic_value,
+    trust_region_newton,
+)
 
 #: The search runs on this many rows of a larger table, and polishes on that many before it uses them all.
 _SAMPLE, _LARGER_SAMPLE = 1_000, 40_000
@@ -37,7 +43,7 @@ _ITERATIONS = (60, 200)
 _SHRINKS = (1.0, 0.5, 0.1, 0.001, 0.0, 0.0)
 
 
-def search(problem: Problem, rng: np.random.Generator, start: Mapping[str, float] | None = None) -> Ascent:
+def search(problem: Problem, rng: np.random.Generator, start: Mapping[str, float] | None = None) -> OptimizeResult:
     """The ends of the most promising climbs, in order of preference among equals. Empty if no start is possible."""
     if problem.integrated:
         from thetahat.likelihood.marginal import latent_search  # it builds on this search
@@ -56,14 +62,14 @@ def generic_points(problem: Problem, rng: np.random.Generator) -> Array:
     rows = subsample(problem, _SAMPLE, rng)
     drawn = [Proposal(problem, rows, rng, 6, copies=4, shrink=shrink).theta for shrink in (0.0, 0.5)]
     theta = np.concatenate([drawn[1][:3], drawn[0][1:]])
-    shaken = theta + 0.05 * rng.standard_normal(theta.shape) * np.where(problem.coordinates.logged, 1.0, np.abs(theta))
-    return np.clip(shaken, problem.coordinates.low, problem.coordinates.high)
+    shaken = theta + 0.05 * rng.standard_normal(theta.shape) * np.where(problem.transform.logged, 1.0, np.abs(theta))
+    return np.clip(shaken, problem.transform.low, problem.transform.high)
 
 
 def subsample(problem: Problem, size: int, rng: np.random.Generator) -> Rows:
     """About `size` random rows, with each column's extremes and each level; all rows if that would save little."""
     rows, exprs = problem.rows, expressions_of(problem.observations)
-    size = max(size, 20 * problem.coordinates.size)
+    size = max(size, 20 * problem.transform.size)
     if rows.size <= 2 * size or needs_all_rows(exprs):
         return rows
     chosen = np.zeros(rows.size, dtype=bool)
@@ -93,7 +99,7 @@ def few_guesses(problem: Problem) -> int:
     plain = all(
         is_bare(a.expr) and not a.expr.by_row for a in observation.distribution.arguments()[: len(family.arguments)]
     )
-    return family.guesses if plain and problem.coordinates.size == len(family.arguments) else 0
+    return family.guesses if plain and problem.transform.size == len(family.arguments) else 0
 
 
 class _Search:
@@ -106,7 +112,7 @@ class _Search:
         term = problem.likelihood().terms[0]
         #: Whether the maximum is likely at a kink or an edge, where Newton's method would only stall.
         own_kinks = term.kinks and set(term.kinks).difference(walk(self.expressions))
-        self.sharp = bool(own_kinks) or any(limit.edge and limit.closed for limit in term.limits)
+        self.sharp = bool(own_kinks) or any(limit.edge and limit.closed for limit in term.constraints)
         self._sample(_SAMPLE)
 
     def _sample(self, size: int) -> None:
@@ -119,8 +125,8 @@ class _Search:
         #: Whether the last climbs on the sample left no clear winner.
         self.undecided = False
 
-    def run(self, start: Mapping[str, float]) -> Ascent:
-        if self.opaque and self.problem.coordinates.layout.keys() - start.keys() <= self._outside_opaque():
+    def run(self, start: Mapping[str, float]) -> OptimizeResult:
+        if self.opaque and self.problem.transform.layout.keys() - start.keys() <= self._outside_opaque():
             return self._around(start)
         simple, few = is_simple(self.problem), few_guesses(self.problem)
         ends = [self._climb(self._first_guesses(simple, few))] if simple or few else []
@@ -130,12 +136,12 @@ class _Search:
             while self.undecided and self.rows is not self.problem.rows and self.rows.size < _LARGEST_SAMPLE:
                 self._sample(_GROWTH * self.rows.size)
                 ends.append(self._climb(self._broad()))
-        found = Ascent.join(ends)
+        found = OptimizeResult.join(ends)
         if len(found) and not simple:
             found = scan_switches(self.problem, self.whole, found)
         if start:
-            base = found.theta[found.value.argmax()] if len(found) else np.zeros(self.problem.coordinates.size)
-            found = Ascent.join([self._climb(self._from_start(start, base)), found])
+            base = found.theta[found.value.argmax()] if len(found) else np.zeros(self.problem.transform.size)
+            found = OptimizeResult.join([self._climb(self._from_start(start, base)), found])
         return found
 
     def _first_guesses(self, simple: bool, few: int) -> Array:
@@ -143,7 +149,7 @@ class _Search:
             return Proposal(self.problem, self.rows, self.rng, 1).theta
         return self._propose(1 if simple else few, 1)
 
-    def _suffices(self, ends: Ascent, simple: bool) -> bool:
+    def _suffices(self, ends: OptimizeResult, simple: bool) -> bool:
         """Whether the first climbs found one maximum, or else, on ample data, all went on to a limit or a spike.
 
         A majority is not enough: on flat or bimodal data most starts for a skew normal reach the same lesser maximum.
@@ -153,80 +159,86 @@ class _Search:
 
     def _outside_opaque(self) -> set[str]:
         calls = [node for node in walk(self.expressions) if not node.op.rowwise]
-        return self.problem.coordinates.layout.keys() - set(names_in(*calls))
+        return self.problem.transform.layout.keys() - set(names_in(*calls))
 
-    def _around(self, start: Mapping[str, float]) -> Ascent:
+    def _around(self, start: Mapping[str, float]) -> OptimizeResult:
         """An opaque function may be slow, or hang at absurd values, so a start for it keeps the search nearby."""
-        coordinates = self.problem.coordinates
-        given = self._from_start(start, np.zeros(coordinates.size))
+        transform = self.problem.transform
+        given = self._from_start(start, np.zeros(transform.size))
         if not len(given):
             return self._climb(self._broad())
-        shape = _GUESSES * 3, coordinates.size
+        shape = _GUESSES * 3, transform.size
         factors = np.exp(self.rng.normal(0, self.rng.choice([0.03, 0.3, 1.2], shape)))
-        theta = np.clip(
-            coordinates.from_natural(coordinates.natural(given) * factors), coordinates.low, coordinates.high
+        theta = np.clip(transform.unconstrain(transform.constrain(given) * factors), transform.low, transform.high)
+        return self._climb(
+            np.concatenate([given, theta[distinct(self.small.value(theta, first_dataset(len(theta))), 2)]])
         )
-        return self._climb(np.concatenate([given, theta[distinct(self.small.value(theta, first_set(len(theta))), 2)]]))
 
     def _propose(self, count: int, copies: int, **options: object) -> Array:
         """Possible candidates: the best guesses first, then the best of the others, and some at random for variety."""
         for shrink in _SHRINKS:
             proposal = Proposal(self.problem, self.rows, self.rng, count, copies=copies, shrink=shrink, **options)  # type: ignore[arg-type]
-            values = self.small.value(proposal.theta, first_set(len(proposal.theta)))
+            values = self.small.value(proposal.theta, first_dataset(len(proposal.theta)))
             possible = np.flatnonzero(np.isfinite(values))
             if len(possible):
                 best = distinct(values, _POLISHED // 2, apart=0.0)
                 order = np.concatenate([possible[possible < proposal.calm], best, self.rng.permutation(possible)])
                 return proposal.theta[list(dict.fromkeys(order.tolist()))[: min(count, _POLISHED)]]
-        return np.empty((0, self.problem.coordinates.size))
+        return np.empty((0, self.problem.transform.size))
 
     def _broad(self) -> Array:
         if is_least_squares(self.problem):
             proposal = Proposal(self.problem, self.rows, self.rng, 5, only_best=True)
             theta = proposal.theta[: proposal.calm]
-            if np.isfinite(self.small.value(theta, first_set(len(theta)))).any():
+            if np.isfinite(self.small.value(theta, first_dataset(len(theta)))).any():
                 return theta
         arguments = arguments_of(self.problem.observations)
-        scarce = self.opaque or self.problem.coordinates.size > 100  # each climb is then costly
+        scarce = self.opaque or self.problem.transform.size > 100  # each climb is then costly
         return self._propose(6 if scarce else _GUESSES, 1 if scarce or all(map(is_bare, arguments)) else _COPIES)
 
     def _from_start(self, start: Mapping[str, float], base: Array) -> Array:
-        coordinates = self.problem.coordinates
-        values = coordinates.natural(base)
+        transform = self.problem.transform
+        values = transform.constrain(base)
         for name, value in start.items():
-            values[np.isin(coordinates.labels, self._labels(name))] = value
-        theta = coordinates.from_natural(values)
+            values[np.isin(transform.labels, self._labels(name))] = value
+        theta = transform.unconstrain(values)
         slack = 1e-12 * np.abs(theta)  # a start on a bound may round past it
-        given = np.isin(coordinates.labels, [label for name in start for label in self._labels(name)])
-        held = coordinates.low == coordinates.high
+        given = np.isin(transform.labels, [label for name in start for label in self._labels(name)])
+        held = transform.low == transform.high
         for at in np.flatnonzero(
-            given & ~held & ~((coordinates.low <= theta + slack) & (theta - slack <= coordinates.high))
+            given & ~held & ~((transform.low <= theta + slack) & (theta - slack <= transform.high))
         ):
-            name = coordinates.leaf(int(at)).name
-            if name not in coordinates.gaps or set(names_in(coordinates.gaps[name].slack)) <= start.keys():
-                raise ModelError(f"start puts {coordinates.labels[at]} at {values[at]:g}, outside its range.")
-        names = {coordinates.leaf(int(at)).name for at in np.flatnonzero(given)}
+            name = transform.leaf(int(at)).name
+            if name not in transform.gaps or set(names_in(transform.gaps[name].slack)) <= start.keys():
+                raise ModelError(f"start puts {transform.labels[at]} at {values[at]:g}, outside its range.")
+        names = {transform.leaf(int(at)).name for at in np.flatnonzero(given)}
         base = np.where(np.isfinite(theta), theta, base)
-        if self.opaque or len(names) >= len(coordinates.layout) - 1 or is_simple(self.problem):
+        if self.opaque or len(names) >= len(transform.layout) - 1 or is_simple(self.problem):
             return self._propose(1, 1, base=base, given=names)
         # The others are fitted around the given values first, or they might take over those parameters' roles.
-        reached = ascend(self.small, self._propose(12, 2, base=base, given=names), held=given, iterations=30)
+        reached = trust_region_newton(
+            self.small, self._propose(12, 2, base=base, given=names), held=given, iterations=30
+        )
         return reached.theta[distinct(reached.value, 1)]
 
     def _labels(self, name: str) -> list[str]:
-        parameters = self.problem.coordinates.parameters
+        parameters = self.problem.transform.parameters
         return parameters[name].labels if name in parameters else [name]
 
-    def _climb(self, theta: Array) -> Ascent:
+    def _climb(self, theta: Array) -> OptimizeResult:
         """Climb on the sample, and finish the most promising ends on all the rows."""
         if len(theta) > _FEW or self.small is not self.whole:
-            with crowd(self.problem.rows.size // self.rows.size):  # the kernel for all the rows serves here too
-                rough = ascend(self.small, theta, iterations=12 if self.sharp else 50, tolerance=1e-7, race=True)
+            with batch_size_hint(
+                self.problem.rows.size // self.rows.size
+            ):  # the kernel for all the rows serves here too
+                rough = trust_region_newton(
+                    self.small, theta, iterations=12 if self.sharp else 50, tolerance=1e-7, prune=True
+                )
             chosen, self.undecided = _finalists(rough), not self.ample and _is_close(rough, self.sharp)
             options = np.stack([rough.theta[chosen], theta[chosen]])
             theta = options[0] if self.small is self.whole else self._enlarge(options, rough[chosen])
         elif len(theta) > 1 and not self.sharp:
-            ends = ascend(self.whole, theta, iterations=25)
+            ends = trust_region_newton(self.whole, theta, iterations=25)
             if ends.converged.all():
                 return ends
             theta = ends.theta[_finalists(ends)]
@@ -234,30 +246,30 @@ class _Search:
             theta = soft.theta[np.sort(distinct(soft.value, _FEW))]  # starts that have met there go on as one
         if self.sharp and (ends := maximise(self.whole, theta, iterations=0)).converged.all():
             return ends
-        return maximise(self.whole, theta, iterations=_ITERATIONS[self.problem.coordinates.size > 3])
+        return maximise(self.whole, theta, iterations=_ITERATIONS[self.problem.transform.size > 3])
 
-    def _enlarge(self, options: Array, rough: Ascent) -> Array:
+    def _enlarge(self, options: Array, rough: OptimizeResult) -> Array:
         """Carry the sample's maxima over to more rows, where each climb costs more, dropping the hopeless ones."""
         if self.more_rows is self.problem.rows or not len(rough):
-            return best_of(self.whole, options, first_set(len(rough)))[0]
+            return best_of(self.whole, options, first_dataset(len(rough)))[0]
         larger = criterion(self.problem, self.more_rows)
-        theta = best_of(larger, options, first_set(len(rough)))[0]
-        reached = ascend(larger, theta, iterations=30, tolerance=1e-2, race=True)
+        theta = best_of(larger, options, first_dataset(len(rough)))[0]
+        reached = trust_region_newton(larger, theta, iterations=30, tolerance=1e-2, prune=True)
         values = np.where(reached.converged | ~reached.converged.any(), reached.value, -np.inf)
         chosen = np.sort([i for i in distinct(values, 3, 0.1) if values[i] > values.max() - 10]).astype(np.intp)
         return reached.theta[chosen]
 
 
-def _is_close(rough: Ascent, sharp: bool) -> bool:
+def _is_close(rough: OptimizeResult, sharp: bool) -> bool:
     """Whether a climb that leads elsewhere ended near the best maximum. One that stalled at a kink shows nothing."""
-    best = rough.summit if rough.converged.any() else rough.value.max(initial=-np.inf)
-    elsewhere = (hope(rough.value, rough.decrement) < best - 1e-2) | (rough.value > best + 1e-2)
+    best = rough.best_value if rough.converged.any() else rough.value.max(initial=-np.inf)
+    elsewhere = (optimistic_value(rough.value, rough.decrement) < best - 1e-2) | (rough.value > best + 1e-2)
     return bool((elsewhere & (rough.converged | (not sharp)) & (rough.value > best - _CLEAR_LEAD)).any())
 
 
-def _finalists(rough: Ascent) -> Index:
+def _finalists(rough: OptimizeResult) -> Index:
     """The best distinct maxima, and the best climbs that go on: they may lead to an edge, a limit or a spike."""
-    values = np.where(rough.hopeless, -np.inf, rough.value)
+    values = np.where(rough.dominated, -np.inf, rough.value)
     settled, going = (np.where(rough.converged == flag, values, -np.inf) for flag in (True, False))
     chosen = [*distinct(settled, 5, 1e-4), *distinct(going, _GOING, 0.3)]
     # The best guess stands for the climbs that end with it, so that results repeat and angles stay in their first turn.

@@ -120,7 +120,7 @@ class Distribution(ABC):
         """Random values. `evaluate` gives an expression's values, always in one shape, which the result has too."""
 
     @abstractmethod
-    def pilot(self, sample: Sample) -> tuple[Expr, Array] | None:
+    def linked_argument(self, sample: Sample) -> tuple[Expr, Array] | None:
         """The argument that regressions usually model, and a rough estimate of it from each row alone.
 
         The estimates lie strictly inside the argument's domain: y for a normal mean, log y for a meanlog, y + ½ for a

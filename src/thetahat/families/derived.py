@@ -88,10 +88,10 @@ class Derived(Distribution):
         tail = where(left, self.logcdf(y), self.logsf(y))
         excess = where(left, tail - lower, upper - tail)
         if self.discrete:  # the margin keeps rounding from pushing the quantile of an exact P(Y <= y) up to y + 1
-            return whole_root(excess + 1e-12, y, *self.span(), frozen(self.near(lower, upper)))
-        return root(excess, y, *self.span(), frozen(self.near(lower, upper)), exp(self.logpdf(y) - tail))
+            return whole_root(excess + 1e-12, y, *self.span(), frozen(self.quantile_start(lower, upper)))
+        return root(excess, y, *self.span(), frozen(self.quantile_start(lower, upper)), exp(self.logpdf(y) - tail))
 
-    def near(self, lower: Expr, upper: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr) -> Expr:
         """A cheap value near the quantile, or NaN."""
         return constant(math.nan)
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from thetahat.engine.graph import Expr, Operand
 from thetahat.engine.ops import log1mexp
 from thetahat.families.base import REAL, Domain
-from thetahat.families.clues import Clues, Values
+from thetahat.families.summary import SampleSummary, Values
 from thetahat.numerics.arrays import Array
 
 Group = Literal["real", "positive", "bounded", "counts"]
@@ -22,7 +22,7 @@ class Spelling(NamedTuple):
     to_usual: Callable[..., Sequence[Expr]]
     from_usual: Callable[..., Sequence[Expr]]
     #: The argument that regressions model, if it is not the one in the usual one's place.
-    pilot: str | None = None
+    linked_argument: str | None = None
 
 
 def _same(*args: Expr) -> Sequence[Expr]:
@@ -43,20 +43,20 @@ class Family:
     formula: ClassVar[str]
     scipy: ClassVar[str]
     r: ClassVar[str]
-    #: The values that it can take for some arguments. `limits` narrows the ends.
+    #: The values that it can take for some arguments. `support_bounds` narrows the ends.
     support: ClassVar[Domain] = REAL
     #: Other sets of arguments, and other names for single ones. Both go by name only.
     spellings: ClassVar[Sequence[Spelling]] = ()
     aliases: ClassVar[Mapping[str, str]] = {}
-    #: The argument that regressions usually model. `rough` estimates it row by row.
-    pilot: ClassVar[str | None] = None
+    #: The argument that regressions usually model. `mustart` estimates it row by row.
+    linked_argument: ClassVar[str | None] = None
     #: Whether Newton's method from `start` reaches the only maximum.
     reliable: ClassVar[bool] = True
     #: If it is not reliable: how many starts suffice on an ample sample when all its arguments are free.
     guesses: ClassVar[int] = 4
     #: Whether the density has no kink.
     smooth: ClassVar[bool] = True
-    #: The period of an angle. Any real value is then valid, and `limits` gives the turn on which the cdf rises.
+    #: The period of an angle. Any real value is then valid, and `support_bounds` gives the turn on which the cdf rises.
     period: ClassVar[float | None] = None
 
     @property
@@ -83,7 +83,7 @@ class Family:
         """The family to use for these arguments, where the way they are written changes its support."""
         return self
 
-    def limits(self, *args: Any, **kwargs: Any) -> tuple[Operand, Operand]:
+    def support_bounds(self, *args: Any, **kwargs: Any) -> tuple[Operand, Operand]:
         """The ends of the support."""
         return self.support.low, self.support.high
 
@@ -111,7 +111,7 @@ class Family:
         """(log p, log(1 - p), ...): the quantile in closed form."""
         return None
 
-    def near(self, *args: Any, **kwargs: Any) -> Operand:
+    def quantile_start(self, *args: Any, **kwargs: Any) -> Operand:
         """(log p, log(1 - p), ...): where the search for a quantile starts. It needs no derivative."""
         return math.nan
 
@@ -119,7 +119,7 @@ class Family:
         """The mean and the variance in closed form."""
         return None
 
-    def escapes(self, *args: Any, **kwargs: Any) -> Operand:
+    def is_defective(self, *args: Any, **kwargs: Any) -> Operand:
         """1 where some of the probability lies at +inf."""
         return 0
 
@@ -131,10 +131,10 @@ class Family:
         """(generator, ...): random values for arrays of valid arguments, if there is a better way than by quantiles."""
         return None
 
-    def start(self, clues: Clues) -> Sequence[Values]:
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
         """A guess at each usual argument, under which every row is possible."""
         raise NotImplementedError
 
-    def rough(self, y: Array, *args: Any, **kwargs: Any) -> Array:
+    def mustart(self, y: Array, *args: Any, **kwargs: Any) -> Array:
         """The pilot argument from each row alone, given typical values of all the arguments."""
         return y

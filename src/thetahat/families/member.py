@@ -12,10 +12,10 @@ from thetahat.engine.graph import ZERO, Expr, lift
 from thetahat.engine.implicit import Integral, blank, compute, dependents, variable
 from thetahat.engine.ops import equal, exp, floor, log, logaddexp, times, where
 from thetahat.families.base import Argument, Domain, Sample, Support
-from thetahat.families.clues import Clues, Values
 from thetahat.families.derived import INF, MINUS_INF, Derived, is_finite
 from thetahat.families.family import Family, Spelling
 from thetahat.families.registry import FAMILIES
+from thetahat.families.summary import SampleSummary, Values
 from thetahat.numerics.arrays import Array
 
 
@@ -63,7 +63,7 @@ class Member(Derived):
         y = floor(y) if self.discrete else y
         below, above = (y < low if self.discrete else y <= low), high <= y
         # A harmless value on rows outside the support spares the evaluators their slow path for NaN.
-        safe = y if (below + above).by_problem else where(below + above, 0 if self.discrete else 0.5, y)
+        safe = y if (below + above).has_parameters else where(below + above, 0 if self.discrete else 0.5, y)
         first, last = (ZERO, MINUS_INF) if upper else (MINUS_INF, ZERO)
         return where(below, first, where(above, last, _tails(self.family, safe, self.args)[upper]))
 
@@ -94,9 +94,9 @@ class Member(Derived):
         closed = self.family.quantile(lower, upper, *self.args)
         return super().solve(lower, upper) if closed is None else closed
 
-    def near(self, lower: Expr, upper: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr) -> Expr:
         closed = self.family.quantile(lower, upper, *self.args)
-        return lift(self.family.near(lower, upper, *self.args)) if closed is None else closed
+        return lift(self.family.quantile_start(lower, upper, *self.args)) if closed is None else closed
 
     def moments_between(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
         if low is MINUS_INF and high is INF and (closed := self.family.moments(*self.args)) is not None:
@@ -108,7 +108,7 @@ class Member(Derived):
             mean = times(self.mean(), exp(once.log_between(low - 1, high - 1) - mass))
             pairs = times(times(self.mean(), once.mean()), exp(twice.log_between(low - 2, high - 2) - mass))
             return mean, pairs + mean - mean * mean
-        endless = self.family.escapes(*self.args) * equal(high, INF)
+        endless = self.family.is_defective(*self.args) * equal(high, INF)
         mean, variance = super().moments_between(low, high)
         return where(endless, INF, mean), where(endless, INF, variance)
 
@@ -132,28 +132,32 @@ class Member(Derived):
         y = variable()
         return Integral(self.logpdf_inside(y), y, low, high).draw(evaluate, rng)
 
-    def pilot(self, sample: Sample) -> tuple[Expr, Array] | None:
-        if self.family.pilot is None:
+    def linked_argument(self, sample: Sample) -> tuple[Expr, Array] | None:
+        if self.family.linked_argument is None:
             return None
         names, known = list(self.family.arguments), self._known(sample)
-        place = names.index(self.family.pilot)
+        place = names.index(self.family.linked_argument)
         with np.errstate(all="ignore"):
-            clues = Clues(sample.values, sample.weights, known)
-            starts = zip(names, self.family.start(clues), strict=True)
-            usual: list[Values] = [known.get(name, clues.median(x)) for name, x in starts]
-            usual[place] = self.family.rough(sample.values, *usual)
-            place = list(self.spelling.arguments).index(self.spelling.pilot) if self.spelling.pilot else place
+            summary = SampleSummary(sample.values, sample.weights, known)
+            starts = zip(names, self.family.start(summary), strict=True)
+            usual: list[Values] = [known.get(name, summary.median(x)) for name, x in starts]
+            usual[place] = self.family.mustart(sample.values, *usual)
+            place = (
+                list(self.spelling.arguments).index(self.spelling.linked_argument)
+                if self.spelling.linked_argument
+                else place
+            )
             values = np.broadcast_to(self._as_written(usual)[place], sample.values.shape)
             return self.written[place], interior(list(self.spelling.arguments.values())[place], values)
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         known = self._known(sample)
         with np.errstate(all="ignore"):
-            clues = Clues(sample.values, sample.weights, known, rng)
-            starts = zip(self.family.arguments, self.family.start(clues), strict=True)
-            values = self._as_written([clues.given(name, x) for name, x in starts])
+            summary = SampleSummary(sample.values, sample.weights, known, rng)
+            starts = zip(self.family.arguments, self.family.start(summary), strict=True)
+            values = self._as_written([summary.given(name, x) for name, x in starts])
             return [
-                (expr, float(interior(domain, clues.median(x))))
+                (expr, float(interior(domain, summary.median(x))))
                 for (name, domain), expr, x in zip(self.spelling.arguments.items(), self.written, values, strict=True)
                 if name not in known
             ]
@@ -187,7 +191,7 @@ def _logpdf(family: Family, y: Expr, args: tuple[Expr, ...]) -> Expr:
 
 @lru_cache(maxsize=256)
 def _span(family: Family, args: tuple[Expr, ...]) -> tuple[Expr, Expr]:
-    low, high = family.limits(*args)
+    low, high = family.support_bounds(*args)
     return lift(low), lift(high)
 
 

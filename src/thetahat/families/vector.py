@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import COLUMN, CONSTANT, ONE, PICK, ZERO, Expr, constant, pick, substitute, unknowns
+from thetahat.engine.graph import COLUMN, CONSTANT, GATHER, ONE, ZERO, Expr, constant, gather, substitute, unknowns
 from thetahat.engine.implicit import Integral, variable
 from thetahat.engine.ops import equal, lgamma, log, polygamma, times, where
 from thetahat.engine.special.stable import log_gamma_ratio
@@ -82,8 +82,8 @@ def choose(options: Sequence[Expr], index: Expr, vectors: Collection[str] = ()) 
     """options[index]. Options that differ only in their own element of the `vectors` share one expression."""
     forms = list(options)
     for j, option in enumerate(options if index.op is COLUMN else ()):
-        own = [x for x in unknowns([option]) if x.op is PICK and x.name in vectors and x.args[0] is constant(j)]
-        forms[j] = substitute([option], {leaf: pick(leaf.name, index) for leaf in own})[0]
+        own = [x for x in unknowns([option]) if x.op is GATHER and x.name in vectors and x.args[0] is constant(j)]
+        forms[j] = substitute([option], {leaf: gather(leaf.name, index) for leaf in own})[0]
     usual, count = Counter(forms).most_common(1)[0]
     result = usual if count > 1 else options[0]
     for j, option in enumerate(options):
@@ -170,7 +170,7 @@ class Categorical(Distribution):
             drawn += left >= 0
         return drawn
 
-    def pilot(self, sample: Sample) -> None:
+    def linked_argument(self, sample: Sample) -> None:
         return None
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
@@ -223,7 +223,7 @@ class Component(Distribution):
     def draw(self, evaluate: Evaluate, rng: np.random.Generator) -> Array:
         return self.marginal.draw(evaluate, rng)
 
-    def pilot(self, sample: Sample) -> None:
+    def linked_argument(self, sample: Sample) -> None:
         return None
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:

@@ -14,10 +14,10 @@ import numpy as np
 
 from thetahat.engine.kinks import has_change_points
 from thetahat.engine.opaque import needs_all_rows
-from thetahat.engine.program import crowd
+from thetahat.engine.program import batch_size_hint
 from thetahat.errors import DataError, Error, FitError
 from thetahat.estimate.diagnosis.batches import PlainPeaks
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import few_guesses, is_simple
 from thetahat.estimate.starts.least_squares import is_least_squares, regress
 from thetahat.findings import Finding
@@ -32,9 +32,9 @@ from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.maximise import best_of, maximise
-from thetahat.optimize.trust_region import Ascent
+from thetahat.optimize.trust_region import OptimizeResult
 from thetahat.tables import Table
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 from thetahat.work import Workers, run_each
 
 #: Up to this many groups are each searched in full.
@@ -58,13 +58,13 @@ class Job:
     prior: str | None
     seed: int
 
-    def prepare(self, table: Table) -> tuple[Model, Dataset]:
+    def prepare(self, table: Table) -> tuple[Model, Data]:
         """The model and the usable rows of a table."""
         return prepare(
             self.text, table, fixed=self.fixed, weights=self.weights, functions=self.functions, reserved=self.by
         )
 
-    def fit(self, model: Model, dataset: Dataset) -> Fit | Error:
+    def fit(self, model: Model, dataset: Data) -> Fit | Error:
         """The full search on one group, or why there can be none."""
         start = {name: value for name, value in (self.start or {}).items() if "[" not in name or _has(model, name)}
         try:
@@ -119,7 +119,7 @@ def _fault(job: Job, table: Table) -> DataError | None:
     return None
 
 
-def _fit_one(job: Job, task: tuple[Model, Dataset] | Table) -> Fit | Error:
+def _fit_one(job: Job, task: tuple[Model, Data] | Table) -> Fit | Error:
     try:
         prepared = job.prepare(task) if isinstance(task, Table) else task
     except Error as error:
@@ -127,15 +127,15 @@ def _fit_one(job: Job, task: tuple[Model, Dataset] | Table) -> Fit | Error:
     return job.fit(*prepared)
 
 
-def _failed(job: Job, model: Model, part: Dataset | None, pooled: Dataset, error: Error) -> Fit:
+def _failed(job: Job, model: Model, part: Data | None, pooled: Data, error: Error) -> Fit:
     """A Fit with no estimates, whose finding is the error."""
     problem = problem_for(model, pooled.rows, job.method, job.prior)
     size, finding = (
-        problem.coordinates.size,
-        Finding("bad_data", tuple(problem.coordinates.labels), str(error), grave=True),
+        problem.transform.size,
+        Finding("bad_data", tuple(problem.transform.labels), str(error), grave=True),
     )
     unknown = np.full((size, size), np.nan)
-    solution = Solution(
+    optimum = Optimum(
         problem,
         criterion(problem),
         np.diag(unknown),
@@ -147,7 +147,7 @@ def _failed(job: Job, model: Model, part: Dataset | None, pooled: Dataset, error
         unknown[:, :0],
         findings=(finding,),
     )
-    return Fit(solution, part or replace(pooled, rows=pooled.rows.take(np.arange(0)), dropped=0), job.seed)
+    return Fit(optimum, part or replace(pooled, rows=pooled.rows.take(np.arange(0)), dropped=0), job.seed)
 
 
 class _Batch:
@@ -162,7 +162,7 @@ class _Batch:
         blocks = (members[classes == each] for each in np.unique(classes))
         self.blocks = [(at, self.problem.on(groups.stack(at))) for at in blocks]
         self.searched: dict[int, Fit | Error] = {}
-        self.ends: list[Ascent] = []
+        self.ends: list[OptimizeResult] = []
 
     def run(self) -> dict[str, Outcome | Error]:
         by_size = self.members[np.argsort(-self.groups.counts[self.members], kind="stable")].tolist()
@@ -175,28 +175,30 @@ class _Batch:
                 self._confirm()
             for (at, problem), ends in zip(self.blocks, self.ends, strict=True):
                 peaks = PlainPeaks(problem, ends)
-                settled = Settled(peaks, at[peaks.sets], self.groups, self.job.seed)
+                settled = Settled(peaks, at[peaks.dataset_index], self.groups, self.job.seed)
                 outcomes |= {group: (settled, peak) for peak, group in enumerate(settled.members.tolist())}
         return {self.groups.labels[group]: outcome for group, outcome in (outcomes | self.searched).items()}
 
     def _search(self, group: int) -> Array | None:
         """Search one group in full. Gives its optimum in the batch's coordinates if that makes a good start."""
-        with crowd(sets=len(self.members)):
+        with batch_size_hint(datasets=len(self.members)):
             found = self.searched[group] = self.job.fit(self.model, self.groups.dataset(group))
-        if isinstance(found, Error) or not found.ok or found.solution.limits:
+        if isinstance(found, Error) or not found.ok or found.optimum.diverging:
             return None
-        own = found.solution.problem.coordinates
-        return self.problem.coordinates.from_natural(own.natural(found.solution.theta))
+        own = found.optimum.problem.transform
+        return self.problem.transform.unconstrain(own.constrain(found.optimum.theta))
 
     def _climb(self, start: Array) -> None:
         """Climb in every group from one more start, and keep each group's best end."""
         for block, (at, problem) in enumerate(self.blocks):
-            objective, sets = criterion(problem), np.arange(len(at))
+            objective, dataset_index = criterion(problem), np.arange(len(at))
             if is_least_squares(problem):
                 options = np.stack([regress(problem, start), np.tile(start, (len(at), 1))])
             else:  # a start must be possible: a wider spread often makes it so, and costs only a few steps
-                options = start + _WIDENINGS[:, None, None] * problem.coordinates.logged + np.zeros((len(at), 1))
-            ends = maximise(objective, best_of(objective, options, sets)[0], sets, iterations=_ITERATIONS)
+                options = start + _WIDENINGS[:, None, None] * problem.transform.logged + np.zeros((len(at), 1))
+            ends = maximise(
+                objective, best_of(objective, options, dataset_index)[0], dataset_index, iterations=_ITERATIONS
+            )
             if block == len(self.ends):
                 self.ends.append(ends)
             else:
@@ -217,7 +219,7 @@ class _Batch:
             theta, found = self._search(worst), self.searched[worst]
             if theta is None or isinstance(found, Error):
                 continue
-            if found.solution.value > values[worst] + 1e-4:
+            if found.optimum.value > values[worst] + 1e-4:
                 streak, needed = 0, needed + 2  # each miss makes others likelier
                 self._climb(theta)
             else:

@@ -13,7 +13,7 @@ from scipy import linalg
 
 from thetahat.engine.tracing import Traced
 from thetahat.errors import DataError, FitError, ModelError, suggestion
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.findings import warn
 from thetahat.fitting.fit import fit_prepared
 from thetahat.language.prepare import prepare
@@ -58,24 +58,24 @@ def curve_fit(
     limits = list(
         zip(np.broadcast_to(low, len(names)).tolist(), names, np.broadcast_to(high, len(names)).tolist(), strict=True)
     )
-    solution = curve.solve(limits, start, whitened=False)
+    optimum = curve.solve(limits, start, whitened=False)
     if curve.whitener is not None:  # the fit that ignores the correlations is a safe start
-        solution = curve.solve(limits, _estimates(solution, names), whitened=True)
+        optimum = curve.solve(limits, _estimates(optimum, names), whitened=True)
     if solver_options.get("loss", "linear") != "linear":  # a robust loss is no likelihood, so scipy finishes
         from scipy import optimize
 
         finish: Any = optimize.curve_fit
-        arguments = _estimates(solution, names), sigma, absolute_sigma, check_finite, bounds, method, jac
+        arguments = _estimates(optimum, names), sigma, absolute_sigma, check_finite, bounds, method, jac
         return tuple(
             finish(f, xdata, ydata, *arguments, full_output=full_output, nan_policy=nan_policy, **solver_options)
         )
-    jacobian, residuals, covariance = _linearise(solution, names)
+    jacobian, residuals, covariance = _linearise(optimum, names)
     spare = len(residuals) - len(names)
     if not absolute_sigma:
         covariance = covariance * (residuals @ residuals / spare if spare > 0 else np.nan)
     determined = bool(np.isfinite(covariance).all())
-    _complain(solution, names, determined)
-    found = _estimates(solution, names), covariance if determined else np.full_like(covariance, np.inf)
+    _complain(optimum, names, determined)
+    found = _estimates(optimum, names), covariance if determined else np.full_like(covariance, np.inf)
     return (*found, _infodict(jacobian, residuals, curve.calls), "The search converged.", 1) if full_output else found
 
 
@@ -194,7 +194,7 @@ class _Curve:
             linalg.solve_triangular(self.whitener, np.broadcast_to(values, len(self.y)), lower=True, check_finite=False)
         )
 
-    def solve(self, limits: list[tuple[float, str, float]], start: Array | None, whitened: bool) -> Solution:
+    def solve(self, limits: list[tuple[float, str, float]], start: Array | None, whitened: bool) -> Optimum:
         names = [name for _, name, _ in limits]
         table = {f"x {i}": values for i, values in enumerate(self.columns)}
         table = {"one for each point": np.ones(len(self.y))} | table
@@ -212,7 +212,7 @@ class _Curve:
         model, dataset = prepare("\n".join(lines), table, functions={"f": function})
         model.parameters[_NOISE].positive = True
         given = None if start is None else dict(zip(names, start.tolist(), strict=True))
-        return fit_prepared(model, dataset, start=given).solution
+        return fit_prepared(model, dataset, start=given).optimum
 
 
 def _columns(x: Any, size: int) -> tuple[list[Array], int | None]:
@@ -227,19 +227,19 @@ def _columns(x: Any, size: int) -> tuple[list[Array], int | None]:
     return (list(values.T), 1) if values.ndim == 2 and len(values) == size else ([], None)
 
 
-def _estimates(solution: Solution, names: list[str]) -> Array:
-    coordinates = solution.problem.coordinates
-    return coordinates.natural(solution.theta)[coordinates.positions(names)]
+def _estimates(optimum: Optimum, names: list[str]) -> Array:
+    transform = optimum.problem.transform
+    return transform.constrain(optimum.theta)[transform.positions(names)]
 
 
-def _linearise(solution: Solution, names: list[str]) -> tuple[Array, Array, Array]:
+def _linearise(optimum: Optimum, names: list[str]) -> tuple[Array, Array, Array]:
     """The Jacobian of the residuals over their errors, those residuals, and (JᵀJ)⁻¹, which is NaN if J is singular."""
-    problem, theta = solution.problem, solution.theta[None]
-    coordinates, observation = problem.coordinates, problem.observations[0]
-    at, errors = coordinates.positions(names), problem.rows.columns["sigma of y"]
+    problem, theta = optimum.problem, optimum.theta[None]
+    transform, observation = problem.transform, problem.observations[0]
+    at, errors = transform.positions(names), problem.rows.columns["sigma of y"]
     residual = observation.distribution.mean() - observation.response
     jacobian = np.nan_to_num(problem.jacobian(residual, theta, problem.rows)[0][:, at]) / errors[:, None]
-    to_natural = coordinates.push(solution.theta, np.eye(coordinates.size))[np.ix_(at, at)]
+    to_natural = transform.jvp(optimum.theta, np.eye(transform.size))[np.ix_(at, at)]
     with np.errstate(all="ignore"):
         norms = np.linalg.norm(jacobian, axis=0)
         _, sizes, directions = np.linalg.svd(np.nan_to_num(jacobian / norms), full_matrices=False)
@@ -250,12 +250,12 @@ def _linearise(solution: Solution, names: list[str]) -> tuple[Array, Array, Arra
     return jacobian @ np.linalg.inv(to_natural), residuals, covariance
 
 
-def _complain(solution: Solution, names: list[str], determined: bool) -> None:
+def _complain(optimum: Optimum, names: list[str], determined: bool) -> None:
     """Pass on the findings about the curve. An exact fit is no fault here, as scipy's users expect."""
-    if solution.has("not_converged"):
-        raise FitError(next(f.message for f in solution.findings if f.kind == "not_converged"))
-    for finding in solution.findings:
-        if finding.kind in ("unidentified", "multimodal") or (finding.kind == "boundary" and solution.limits):
+    if optimum.has("not_converged"):
+        raise FitError(next(f.message for f in optimum.findings if f.kind == "not_converged"))
+    for finding in optimum.findings:
+        if finding.kind in ("unidentified", "multimodal") or (finding.kind == "boundary" and optimum.diverging):
             warn(str(finding))
     if not determined:
         from scipy.optimize import OptimizeWarning

@@ -104,7 +104,7 @@ class Fits(Mapping[str, Fit]):
             Finding(f.kind, f.names, f"{label}: {f.message}", f.grave)
             for label, fit in self._fits.items()
             if isinstance(fit, Fit)
-            for f in fit.solution.findings
+            for f in fit.optimum.findings
         )
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import ModelError
-from thetahat.estimate.diagnosis.diagnose import examine
+from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.diagnosis.impossible import why_impossible
 from thetahat.estimate.search import search
 from thetahat.findings import warn_of
@@ -18,7 +18,7 @@ from thetahat.language.model import Model, numbers_by_name
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.transformed import Problem
 from thetahat.options import check_seed
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 from thetahat.tables.sources import dask_collection
 
 
@@ -63,13 +63,13 @@ def fit(
         check_seed(seed)
         _check_estimator(method, prior)
         result = fit_partitions(model, frame, **reading, **solving)
-    warn_of(result.solution.findings)
+    warn_of(result.optimum.findings)
     return result
 
 
 def fit_prepared(
     model: Model,
-    dataset: Dataset,
+    dataset: Data,
     *,
     start: Mapping[str, float] | None = None,
     method: str | None = None,
@@ -82,7 +82,7 @@ def fit_prepared(
     ends = search(problem, np.random.default_rng(seed), numbers_by_name(start, model.parameters, "start"))
     if not np.isfinite(ends.value).any():
         raise why_impossible(problem, dataset)
-    return Fit(examine(problem, ends), dataset, seed)
+    return Fit(diagnose(problem, ends), dataset, seed)
 
 
 def problem_for(model: Model, rows: Rows, method: str | None, prior: str | None) -> Problem:

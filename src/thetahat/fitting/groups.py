@@ -8,13 +8,13 @@ import numpy as np
 from thetahat.engine.rows import Rows
 from thetahat.language.binding import Binding
 from thetahat.numerics.arrays import Index, Mask
-from thetahat.tables.data import Dataset, codes_of
+from thetahat.tables.data import Data, codes_of
 
 
 class Groups:
     """The groups that have a usable row, numbered in order. `sizes` gives each label's run of the table."""
 
-    def __init__(self, pooled: Dataset, sizes: Mapping[str, int]) -> None:
+    def __init__(self, pooled: Data, sizes: Mapping[str, int]) -> None:
         self.pooled = pooled
         edges = np.cumsum([0, *sizes.values()])
         bounds = edges if pooled.kept is None else np.searchsorted(pooled.kept, edges)
@@ -26,7 +26,7 @@ class Groups:
         #: Their numbers of observations.
         self.counts = np.add.reduceat(pooled.rows.frequencies, self._firsts).round().astype(int)
 
-    def dataset(self, group: int) -> Dataset:
+    def dataset(self, group: int) -> Data:
         """One group, in the memory of the whole."""
         pooled, origin, length, size = self.pooled, self._origins[group], self._lengths[group], int(self.sizes[group])
         span = slice(self._firsts[group], self._firsts[group] + size)

@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.engine.rows import IN_MEMORY, Rows, refuse_excerpt
 from thetahat.errors import ModelError
 from thetahat.estimate.diagnosis.adequacy import adequacy
-from thetahat.estimate.diagnosis.diagnose import examine
+from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.diagnosis.impossible import why_impossible
 from thetahat.estimate.partitioned import search_partitions
 from thetahat.estimate.search import search
@@ -27,7 +27,7 @@ from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.maximise import maximise
 from thetahat.tables import Table
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 from thetahat.work import Workers
 
 _TABLE = Table((), 0, (), kind="pandas")
@@ -66,12 +66,12 @@ def fit_partitions(
         raise why_impossible(problem.on(problem.rows), _dataset_of(problem.rows, whole))
     tally = whole.tally
     dataset = _Remote(_TABLE, Rows(tally.size, _Elsewhere()), whole.loader.levels, None, tally.dropped, round(tally.n))
-    return PartitionedFit(examine(problem, ends), dataset, seed, whole=whole)
+    return PartitionedFit(diagnose(problem, ends), dataset, seed, whole=whole)
 
 
-def _dataset_of(sample: Rows, whole: PartitionedRows) -> Dataset:
+def _dataset_of(sample: Rows, whole: PartitionedRows) -> Data:
     """Some of the rows, for a message that names them by their places in the whole table."""
-    return Dataset(_TABLE, sample, whole.loader.levels, sample.columns[PLACE].astype(np.intp), 0)
+    return Data(_TABLE, sample, whole.loader.levels, sample.columns[PLACE].astype(np.intp), 0)
 
 
 class _Elsewhere(Mapping[str, Array]):
@@ -88,7 +88,7 @@ class _Elsewhere(Mapping[str, Array]):
 
 
 @dataclass(frozen=True)
-class _Remote(Dataset):
+class _Remote(Data):
     total: int = 0
 
     @property
@@ -116,25 +116,25 @@ class PartitionedFit(Fit):
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """The doubts about this fit. Those about the family are looked for on first use, with one more pass."""
-        solution, problem = self.solution, self.solution.problem
+        optimum, problem = self.optimum, self.optimum.problem
         if not isinstance(problem, PartitionedProblem):
-            return solution.findings + adequacy(solution, _dataset_of(problem.rows, self.whole))
-        if not all_clear(solution.findings) or solution.has("misfit"):
-            return solution.findings
+            return optimum.findings + adequacy(optimum, _dataset_of(problem.rows, self.whole))
+        if not all_clear(optimum.findings) or optimum.has("misfit"):
+            return optimum.findings
         random = problem.sample.take(problem.drawn)
         where = f" (Seen in a random {random.size:,} of the rows.)"
         shapes = [replace(f, message=f.message + where) for f in self._adequacy(random) if f.kind != "outliers"]
         # The least likely rows count once each among a sample that weighs as much as the table.
-        far = [f for f in self._adequacy(problem.with_extremes(solution.theta)) if f.kind == "outliers"]
-        return (*solution.findings, *shapes, *far)
+        far = [f for f in self._adequacy(problem.with_extremes(optimum.theta)) if f.kind == "outliers"]
+        return (*optimum.findings, *shapes, *far)
 
     def _adequacy(self, rows: Rows) -> tuple[Finding, ...]:
         """The checks allow for estimation from the same rows, so the model is fitted to these again."""
-        problem = self.solution.problem.on(rows)
-        ends = maximise(problem.likelihood(), self.solution.theta[None])
+        problem = self.optimum.problem.on(rows)
+        ends = maximise(problem.likelihood(), self.optimum.theta[None])
         if not np.isfinite(ends.value[0]):
             return ()
-        refit = examine(problem, ends)
+        refit = diagnose(problem, ends)
         # A rare level may be separated in the sample alone, which says nothing against checking the other rows.
         kept = tuple(f for f in refit.findings if f.kind not in ("separation", "unidentified"))
         return adequacy(replace(refit, findings=kept), _dataset_of(rows, self.whole))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding
 from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.build import criterion
@@ -15,14 +15,14 @@ from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import invert, units
 from thetahat.optimize.maximise import best_of, jiggled, maximise
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 
 #: Past this many parameters the covariance is not stored, but found again from the data.
 _MOST_STORED = 500
 
 
 @dataclass(frozen=True)
-class Optimum:
+class SavedOptimum:
     """Arrays run over `names`, which lists every element of every parameter."""
 
     names: list[str]
@@ -41,90 +41,92 @@ class Optimum:
     rivals: Array
 
 
-def describe(solution: Solution) -> Optimum:
+def describe(optimum: Optimum) -> SavedOptimum:
     """The solution in the user's parameters."""
-    coordinates, theta = solution.problem.coordinates, solution.theta
-    names, size = coordinates.labels, len(theta)
-    sides = {"low": theta <= coordinates.low, "high": theta >= coordinates.high}
+    transform, theta = optimum.problem.transform, optimum.theta
+    names, size = transform.labels, len(theta)
+    sides = {"low": theta <= transform.low, "high": theta >= transform.high}
     covariance = None
     if size <= _MOST_STORED:
-        covariance = coordinates.push(theta, coordinates.push(theta, solution.covariance).T)
-    return Optimum(
+        covariance = transform.jvp(theta, transform.jvp(theta, optimum.covariance).T)
+    return SavedOptimum(
         names=names,
-        point=coordinates.natural(theta),
-        objective=solution.value,
+        point=transform.constrain(theta),
+        objective=optimum.value,
         covariance=covariance,
-        on_bound={names[at]: side for side, on in sides.items() for at in np.flatnonzero(on & solution.free)},
-        tends_to={names[at]: float(np.exp(x) if coordinates.logged[at] else x) for at, x in solution.limits.items()},
-        without_error=[names[at] for at in np.flatnonzero(solution.doubtful)],
-        ridges=coordinates.push(theta, solution.ridges).T,
-        rivals=coordinates.natural(solution.rivals) if solution.rivals.size else np.empty((0, size)),
+        on_bound={names[at]: side for side, on in sides.items() for at in np.flatnonzero(on & optimum.free)},
+        tends_to={names[at]: float(np.exp(x) if transform.logged[at] else x) for at, x in optimum.diverging.items()},
+        without_error=[names[at] for at in np.flatnonzero(optimum.doubtful)],
+        ridges=transform.jvp(theta, optimum.ridges).T,
+        rivals=transform.constrain(optimum.rivals) if optimum.rivals.size else np.empty((0, size)),
     )
 
 
-def rebuild(problem: Problem, optimum: Optimum, loglik: float, findings: tuple[Finding, ...]) -> tuple[Solution, bool]:
+def rebuild(
+    problem: Problem, saved_optimum: SavedOptimum, loglik: float, findings: tuple[Finding, ...]
+) -> tuple[Optimum, bool]:
     """The solution in today's coordinates, and whether the top is where it was, and as high."""
-    coordinates, objective = problem.coordinates, criterion(problem)
-    labels, size = coordinates.labels, coordinates.size
-    place = {name: at for at, name in enumerate(optimum.names)}
+    transform, objective = problem.transform, criterion(problem)
+    labels, size = transform.labels, transform.size
+    place = {name: at for at, name in enumerate(saved_optimum.names)}
     order = np.array([place[label] for label in labels], dtype=np.intp)
-    doubtful, free = np.isin(labels, optimum.without_error), objective.low < objective.high
-    theta = _coordinates_of(problem, optimum.point[order])
+    doubtful, free = np.isin(labels, saved_optimum.without_error), objective.low < objective.high
+    theta = _coordinates_of(problem, saved_optimum.point[order])
     for side, bound in (("low", objective.low), ("high", objective.high)):
-        theta = np.where([optimum.on_bound.get(label) == side for label in labels], bound, theta)
-    ridges = _pulled(problem, theta, optimum.ridges.reshape(len(optimum.ridges), size)[:, order].T)
+        theta = np.where([saved_optimum.on_bound.get(label) == side for label in labels], bound, theta)
+    ridges = _pulled(problem, theta, saved_optimum.ridges.reshape(len(saved_optimum.ridges), size)[:, order].T)
     regular = not (doubtful.any() or ridges.size)
     saved = theta
-    theta, value = _settled(objective, saved, optimum.objective, doubtful | (ridges != 0).any(axis=1))
-    information = objective.expand(theta[None], first_set(1))[2][0]
+    theta, value = _settled(objective, saved, saved_optimum.objective, doubtful | (ridges != 0).any(axis=1))
+    information = objective.value_grad_hess(theta[None], first_dataset(1))[2][0]
 
     covariance = invert(information, free & ~doubtful)
     # Where the parameters as written are all but collinear, their covariance has lost digits that the data still hold.
-    if optimum.covariance is not None and not regular:
-        stored = optimum.covariance[np.ix_(order, order)]
+    if saved_optimum.covariance is not None and not regular:
+        stored = saved_optimum.covariance[np.ix_(order, order)]
         covariance = np.nan_to_num(_pulled(problem, theta, _pulled(problem, theta, stored).T), posinf=0.0, neginf=0.0)
     with np.errstate(all="ignore"):
         ridges = ridges / np.linalg.norm(ridges / units(information)[:, None], axis=0)
-        ends = {labels.index(name): limit for name, limit in optimum.tends_to.items()}
-        limits = {at: float(np.log(x) if coordinates.logged[at] else x) for at, x in ends.items()}
-    rivals = coordinates.from_natural(optimum.rivals.reshape(len(optimum.rivals), size)[:, order])
+        ends = {labels.index(name): limit for name, limit in saved_optimum.tends_to.items()}
+        limits = {at: float(np.log(x) if transform.logged[at] else x) for at, x in ends.items()}
+    rivals = transform.unconstrain(saved_optimum.rivals.reshape(len(saved_optimum.rivals), size)[:, order])
     parts = information, covariance, doubtful, ridges, limits, findings, rivals
-    agrees = math.isinf(optimum.objective) or abs(value - optimum.objective) < 1e-3 + 1e-8 * abs(value)
+    agrees = math.isinf(saved_optimum.objective) or abs(value - saved_optimum.objective) < 1e-3 + 1e-8 * abs(value)
     agrees &= bool((np.abs(theta - saved) <= 0.01 * units(information) + 1e-9 * np.abs(saved)).all())
-    return Solution(problem, objective, theta, optimum.objective, loglik, *parts), agrees
+    return Optimum(problem, objective, theta, saved_optimum.objective, loglik, *parts), agrees
 
 
 def _coordinates_of(problem: Problem, point: Array) -> Array:
     """The coordinates, nudged where that makes a logarithm's round trip exact."""
-    coordinates = problem.coordinates
-    theta = np.clip(coordinates.from_natural(point), coordinates.low, coordinates.high)
+    transform = problem.transform
+    theta = np.clip(transform.unconstrain(point), transform.low, transform.high)
     theta = np.where(np.isinf(theta), np.copysign(700.0, theta), theta)  # a logarithm whose value under- or overflowed
     for way in (-np.inf, np.inf):
         nudged = np.nextafter(theta, way)
-        better = coordinates.logged & (coordinates.natural(theta) != point) & (coordinates.natural(nudged) == point)
+        better = transform.logged & (transform.constrain(theta) != point) & (transform.constrain(nudged) == point)
         theta = np.where(better, nudged, theta)
     return theta
 
 
 def _settled(objective: Criterion, theta: Array, wanted: float, held: Mask) -> tuple[Array, float]:
     """The point and its value, moved back to the top if rounding has put it over an edge or down a steep side."""
-    sets, enough = first_set(1), wanted - 1e-11 * (1 + abs(wanted))
-    if math.isinf(wanted) or (value := objective.value(theta[None], sets))[0] >= enough:
+    dataset_index, enough = first_dataset(1), wanted - 1e-11 * (1 + abs(wanted))
+    if math.isinf(wanted) or (value := objective.value(theta[None], dataset_index))[0] >= enough:
         return theta, wanted if math.isinf(wanted) else float(value[0])
     nearby = [theta[None, None], *(theta + scale * (jiggled(theta[None]) - theta) for scale in (1, 4, 64))]
-    best, value = best_of(objective, np.concatenate(nearby), sets)
+    best, value = best_of(objective, np.concatenate(nearby), dataset_index)
     if -np.inf < value[0] < enough and (top := maximise(objective, best, held=held[None])).value[0] > value[0]:
         best, value = top.theta, top.value
     return best[0], float(value[0])
 
 
 def _pulled(problem: Problem, theta: Array, directions: Array) -> Array:
-    """The inverse of `Coordinates.push`, on the coordinates that are free."""
-    coordinates, result = problem.coordinates, np.zeros(directions.shape)
+    """The inverse of `Transform.jvp`, on the coordinates that are free."""
+    transform, result = problem.transform, np.zeros(directions.shape)
     if directions.size:
-        free = coordinates.low < coordinates.high
-        mixing = coordinates.push(np.zeros(len(theta)), np.eye(len(theta)))[np.ix_(free, free)]
+        free = transform.low < transform.high
+        mixing = transform.jvp(np.zeros(len(theta)), np.eye(len(theta)))[np.ix_(free, free)]
         with np.errstate(all="ignore"):
-            stretch = np.exp(np.where(coordinates.logged, theta, 0.0))[free, None]
+            stretch = np.exp(np.where(transform.logged, theta, 0.0))[free, None]
             result[free] = np.linalg.solve(mixing, np.nan_to_num(directions[free], posinf=0.0, neginf=0.0)) / stretch
     return result

@@ -15,7 +15,7 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError
 from thetahat.estimate.diagnosis.adequacy import adequacy
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.inference.bootstrap import Resampling, clusters_of
 from thetahat.inference.calibration import relative_cost
@@ -25,7 +25,7 @@ from thetahat.inference.standard_errors import standard_errors
 from thetahat.likelihood.targets import target_of
 from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 from thetahat.work import Workers
 
 if TYPE_CHECKING:
@@ -40,37 +40,35 @@ _PRINT_BUDGET = 1.5e6
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """Estimates, their errors, and any doubts about them. `solution` and `dataset` are internal."""
+    """Estimates, their errors, and any doubts about them. `optimum` and `dataset` are internal."""
 
-    solution: Solution
-    dataset: Dataset
+    optimum: Optimum
+    dataset: Data
     seed: int = 0
 
     @property
     def model(self) -> str:
         """The model text."""
-        return self.solution.problem.model.text
+        return self.optimum.problem.model.text
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The table's columns that the model uses."""
-        return tuple(dict.fromkeys(self.solution.problem.model.binding.columns.values()))
+        return tuple(dict.fromkeys(self.optimum.problem.model.binding.columns.values()))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The free parameters, in the order of `cov`."""
         return tuple(
-            label
-            for label, free in zip(self.solution.problem.coordinates.labels, self.solution.free, strict=True)
-            if free
+            label for label, free in zip(self.optimum.problem.transform.labels, self.optimum.free, strict=True) if free
         )
 
     @cached_property
     def estimate(self) -> dict[str, float]:
         """Name -> value, for the parameters, fixed ones too, and the derived quantities."""
-        model = self.solution.problem.model
-        values = dict(zip(self.solution.problem.coordinates.labels, self.solution.parameters().tolist(), strict=True))
-        derived = self.solution.estimates(list(model.derived.values())).tolist() if model.derived else []
+        model = self.optimum.problem.model
+        values = dict(zip(self.optimum.problem.transform.labels, self.optimum.parameters().tolist(), strict=True))
+        derived = self.optimum.estimates(list(model.derived.values())).tolist() if model.derived else []
         return values | model.fixed | dict(zip(model.derived, derived, strict=True))
 
     @cached_property
@@ -81,14 +79,14 @@ class Fit:
     @cached_property
     def cov(self) -> Array:
         """The covariance matrix of the parameters in `names`."""
-        matrix = self.solution.parameter_covariance()[np.ix_(self.solution.free, self.solution.free)]
+        matrix = self.optimum.parameter_covariance()[np.ix_(self.optimum.free, self.optimum.free)]
         matrix.flags.writeable = False
         return matrix
 
     @property
     def loglik(self) -> float:
         """The log-likelihood at the estimate, with all its constants and without the prior."""
-        return self.solution.loglik
+        return self.optimum.loglik
 
     @property
     def n(self) -> int:
@@ -102,7 +100,7 @@ class Fit:
 
     @property
     def _determined(self) -> int:
-        return len(self.names) - int(self.solution.ridges.shape[1])
+        return len(self.names) - int(self.optimum.ridges.shape[1])
 
     @property
     def aic(self) -> float:
@@ -123,34 +121,34 @@ class Fit:
     @property
     def method(self) -> str:
         """The estimator, "ml" or "map", and then how any latents were integrated out."""
-        estimator = "map" if self.solution.problem.has_prior else "ml"
-        integral = getattr(self.solution.objective, "integration", None)
+        estimator = "map" if self.optimum.problem.has_prior else "ml"
+        integral = getattr(self.optimum.objective, "integration", None)
         return f"{estimator} ({integral})" if integral else estimator
 
     @cached_property
     def latent(self) -> dict[str, LatentEstimate]:
         """Each latent, such as "u[north]" -> its conditional `estimate` and `se`. Empty if the model has none."""
-        if not self.solution.problem.integrated:
+        if not self.optimum.problem.integrated:
             return {}
         from thetahat.predict.latents import latent_estimates
 
-        return latent_estimates(self.solution)
+        return latent_estimates(self.optimum)
 
     def memberships(self, new: object = None) -> Any:
         """For a mixture: a frame of each row's probability of belonging to each component."""
         from thetahat.predict.memberships import memberships
 
-        return memberships(self.solution, self.dataset, new)
+        return memberships(self.optimum, self.dataset, new)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """The doubts about this fit. Those about the family (misfit, outliers, ties) are looked for on first use."""
-        return self.solution.findings + adequacy(self.solution, self.dataset)
+        return self.optimum.findings + adequacy(self.optimum, self.dataset)
 
     @property
     def ok(self) -> bool:
         """Whether no finding is grave."""
-        return all_clear(self.solution.findings)
+        return all_clear(self.optimum.findings)
 
     def _resampling(
         self, reps: int | None, resample: str | None, cluster: str | None, seed: int | None, workers: Workers
@@ -174,14 +172,14 @@ class Fit:
         The options are those of `interval`. If bootstrap replicates fail, a warning says how many.
         """
         errors, findings = standard_errors(
-            self.solution, method, self._resampling(reps, resample, cluster, seed, workers)
+            self.optimum, method, self._resampling(reps, resample, cluster, seed, workers)
         )
         warn_of(findings)
         return errors
 
     def target(self, text: str) -> Expr:
         """Internal: the graph of a reported name, or of an expression that does not vary by row."""
-        problem = self.solution.problem
+        problem = self.optimum.problem
         expr = target_of(problem, text)
         if latents := problem.model.latents.keys() & set(names_in(expr)):
             raise ModelError(f"{text} depends on the latent {min(latents)}, which is no parameter. See fit.latent.")
@@ -216,18 +214,18 @@ class Fit:
         """
         plan = self._resampling(reps, resample, cluster, seed, workers)
         expr = self.target(target)
-        found = intervals(self.solution, {target: expr}, level, method, side, plan)[0]
-        warn_of(finding for finding in found.findings if finding not in self.solution.findings)
+        found = intervals(self.optimum, {target: expr}, level, method, side, plan)[0]
+        warn_of(finding for finding in found.findings if finding not in self.optimum.findings)
         return replace(found, frame=self.dataset.table.kind)
 
     @cached_property
     def intervals(self) -> dict[str, Interval]:
         """The 95 % intervals that are printed. They are cruder than the default ones if those would take long."""
-        names = list(dict.fromkeys([*self.names, *self.solution.problem.model.derived]))
-        work = self.dataset.rows.size * len(names) * len(self.names) * relative_cost(Peaks.of(self.solution))
+        names = list(dict.fromkeys([*self.names, *self.optimum.problem.model.derived]))
+        work = self.dataset.rows.size * len(names) * len(self.names) * relative_cost(Peaks.of(self.optimum))
         method = "auto" if len(names) <= _PRINT_COUNT and work <= _PRINT_WORK else "wald"
         targets = {name: self.target(name) for name in names}
-        found = intervals(self.solution, targets, 0.95, method, "both", Resampling(seed=self.seed), _PRINT_BUDGET)
+        found = intervals(self.optimum, targets, 0.95, method, "both", Resampling(seed=self.seed), _PRINT_BUDGET)
         return {name: replace(one, frame=self.dataset.table.kind) for name, one in zip(names, found, strict=True)}
 
     def test(
@@ -247,18 +245,18 @@ class Fit:
 
         plan = self._resampling(reps, None, None, seed, None)
         if isinstance(null, Fit):
-            found = of_nested(self.solution, null.solution, method, plan)
+            found = of_nested(self.optimum, null.optimum, method, plan)
         else:
-            found = of_constraints(self.solution, null, method, plan)
-        warn_of(finding for finding in found.findings if finding not in self.solution.findings)
+            found = of_constraints(self.optimum, null, method, plan)
+        warn_of(finding for finding in found.findings if finding not in self.optimum.findings)
         return replace(found, frame=self.dataset.table.kind)
 
     def goodness(self, *, reps: int | None = None, seed: int | None = None) -> Test:
         """An Anderson-Darling test of the family, with a simulated p-value that allows for the estimation."""
         from thetahat.inference.goodness import goodness
 
-        found = goodness(self.solution, self._resampling(reps, None, None, seed, None))
-        warn_of(finding for finding in found.findings if finding not in self.solution.findings)
+        found = goodness(self.optimum, self._resampling(reps, None, None, seed, None))
+        warn_of(finding for finding in found.findings if finding not in self.optimum.findings)
         return replace(found, frame=self.dataset.table.kind)
 
     def predict(self, new: object = None, level: float = 0.95, *, response: str | None = None) -> Any:
@@ -269,25 +267,25 @@ class Fit:
         """
         from thetahat.predict.prediction import predict
 
-        return predict(self.solution, self.dataset, new, level, response, self.seed)
+        return predict(self.optimum, self.dataset, new, level, response, self.seed)
 
     def log_predictive(self, new: object = None) -> Array:
         """The log density, or log probability, of each row of `new` at the estimate."""
         from thetahat.predict.pointwise import log_predictive
 
-        return log_predictive(self.solution, self.dataset, new)
+        return log_predictive(self.optimum, self.dataset, new)
 
     def scores(self) -> Array:
         """The gradient of each fitted row's log-likelihood at the estimate: rows × `names`."""
         from thetahat.predict.pointwise import scores
 
-        return scores(self.solution)
+        return scores(self.optimum)
 
     def simulate(self, new: object = None, *, reps: int = 1, seed: int | None = None) -> Any:
         """A frame of data drawn from the fitted model, at the rows of `new`, by default the fitted ones."""
         from thetahat.predict.pointwise import simulated_table
 
-        return simulated_table(self.solution, self.dataset, new, reps, self.seed if seed is None else seed)
+        return simulated_table(self.optimum, self.dataset, new, reps, self.seed if seed is None else seed)
 
     def invert(
         self, column: str, given: Mapping[str, object], level: float = 0.95, *, observed: bool = False
@@ -298,7 +296,7 @@ class Fit:
         """
         from thetahat.predict.inversion import invert
 
-        return invert(self.solution, self.dataset, column, given, level, observed, self.seed)
+        return invert(self.optimum, self.dataset, column, given, level, observed, self.seed)
 
     def plot(self, kind: str = "auto", **options: Any) -> Any:
         """A matplotlib figure. By default the picture that suits the model."""

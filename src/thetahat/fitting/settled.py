@@ -26,7 +26,7 @@ class Settled:
     def fit(self, peak: int) -> Fit:
         """One group's Fit."""
         dataset = self.groups.dataset(int(self.members[peak]))
-        return Fit(self.peaks.solution(peak, dataset.rows), dataset, self.seed)
+        return Fit(self.peaks.optimum(peak, dataset.rows), dataset, self.seed)
 
 
 #: A group's Fit, or its place in a batch.
@@ -58,14 +58,14 @@ class Figures:
         self.estimate[name][rows], self.se[name][rows] = estimate, se
 
     def _add_fit(self, row: int, fit: Fit) -> None:
-        self.n[row], self.loglik[row], self.findings[row] = fit.n, fit.loglik, fit.solution.findings
+        self.n[row], self.loglik[row], self.findings[row] = fit.n, fit.loglik, fit.optimum.findings
         for name, estimate in fit.estimate.items():
             self._add(row, name, estimate, fit.se[name])
 
     def _add_batch(self, rows: Index, settled: Settled, peaks: Index) -> None:
         plain, problem = settled.peaks, settled.peaks.problem
         self.n[rows], self.loglik[rows] = settled.groups.counts[settled.members[peaks]], plain.loglik[peaks]
-        for name, estimates, errors in zip(problem.coordinates.labels, *plain.parameters(), strict=True):
+        for name, estimates, errors in zip(problem.transform.labels, *plain.parameters(), strict=True):
             self._add(rows, name, estimates[peaks], errors[peaks])
         for name, value in problem.model.fixed.items():
             self._add(rows, name, value, 0.0)

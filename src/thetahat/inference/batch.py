@@ -31,10 +31,10 @@ def batch_intervals(
     method: str = "auto",
     side: str = "both",
     *,
-    sets: Index | None = None,
+    dataset_index: Index | None = None,
     seed: int = 0,
 ) -> Bounds:
-    """Intervals for expressions in the user's parameters, where `theta[b]` is a smooth maximum on the set `sets[b]`.
+    """Intervals for expressions in the user's parameters, where `theta[b]` is a smooth maximum on its data set.
 
     By default the b-th maximum belongs to the b-th set. Every method but "bootstrap" is offered. A fit on an edge or
     at a limit needs its findings, so give it to `intervals` instead.
@@ -42,12 +42,12 @@ def batch_intervals(
     check_request(level, method, side)
     if method == "bootstrap":
         raise ModelError("The bootstrap is a batch of its own: ask each fit for it.")
-    sets = np.arange(len(theta)) if sets is None else sets
+    dataset_index = np.arange(len(theta)) if dataset_index is None else dataset_index
     problem = without_poles(problem, theta)
     objective, z = criterion(problem, rows), normal_deviates(level, side)
     height, parts = max(1, _CHUNK // max(1, 2 * len(exprs) * rows.size * theta.shape[1])), []
     for at in slices(len(theta), height):
-        peaks = Peaks(problem, rows, objective, theta[at], sets[at])
+        peaks = Peaks(problem, rows, objective, theta[at], dataset_index[at])
         if method in ("wald", "sandwich"):
             parts.append(_symmetric(peaks, exprs, z, method == "sandwich"))
         else:
@@ -59,8 +59,12 @@ def batch_intervals(
 def _symmetric(peaks: Peaks, exprs: Sequence[Expr], z: Array, sandwich: bool) -> Bounds:
     problem, covariance = peaks.problem, invert(peaks.expansion[2], peaks.inside(peaks.theta))
     if sandwich:
-        covariance = covariance @ np.nan_to_num(peaks.objective.outer(peaks.theta, peaks.sets)) @ covariance
-    internal = [problem.coordinates.internal(expr) for expr in exprs]
+        covariance = (
+            covariance
+            @ np.nan_to_num(peaks.objective.score_outer_product(peaks.theta, peaks.dataset_index))
+            @ covariance
+        )
+    internal = [problem.transform.rewrite(expr) for expr in exprs]
     gradients = np.stack([problem.jacobian(expr, peaks.theta)[:, 0] for expr in internal], axis=1)
     with np.errstate(all="ignore"):
         errors = np.sqrt(((gradients @ covariance) * gradients).sum(axis=2))

@@ -11,7 +11,7 @@ from scipy import special
 from thetahat.engine.graph import Expr
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, FitError, ModelError, suggestion
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding
 from thetahat.inference.units import independent_units, unit_scores
 from thetahat.likelihood.base import Criterion
@@ -23,7 +23,7 @@ from thetahat.numerics.curvature import scaled_spectrum
 from thetahat.optimize.approximate import chunks
 from thetahat.optimize.maximise import maximise
 from thetahat.options import check_seed
-from thetahat.tables.data import Dataset, find_column
+from thetahat.tables.data import Data, find_column
 from thetahat.work import Workers, run_each
 
 KINDS = ("rows", "cluster", "parametric")
@@ -57,7 +57,7 @@ class Resampling:
                 raise ModelError(f'{option} has no meaning for method="{method}". Did you mean method="bootstrap"?')
 
 
-def clusters_of(dataset: Dataset, name: object) -> Index | None:
+def clusters_of(dataset: Data, name: object) -> Index | None:
     """Each fitted row's cluster, numbered from 0, given the name of their column."""
     if name is None:
         return None
@@ -87,7 +87,7 @@ class _Batch:
 class Replicates:
     """The estimates of each replicate, in the coordinates."""
 
-    solution: Solution
+    optimum: Optimum
     kind: str
     theta: Array
     converged: Mask
@@ -104,22 +104,22 @@ class Replicates:
 
     def values(self, expr: Expr) -> Array:
         """An expression's value in each replicate that determines it."""
-        problem = self.solution.problem
-        values = problem.values([problem.coordinates.internal(expr)], self.theta)[0, :, 0]
-        used = self.solution.gradients([expr])[0] != 0
+        problem = self.optimum.problem
+        values = problem.values([problem.transform.rewrite(expr)], self.theta)[0, :, 0]
+        used = self.optimum.gradients([expr])[0] != 0
         return np.asarray(values[self.converged & ~self.lost[:, used].any(axis=1) & ~np.isnan(values)])
 
     def interval(self, expr: Expr, z: Array) -> tuple[tuple[float, float], int]:
         """The BCa interval (Efron 1987) for the normal deviates z, and the number of failed replicates."""
-        values, solution = self.values(expr), self.solution
+        values, optimum = self.values(expr), self.optimum
         if len(values) < 10:
             return (np.nan, np.nan), self.reps - len(values)
-        estimate = solution.problem.values([solution.problem.coordinates.internal(expr)], solution.theta[None]).item()
+        estimate = optimum.problem.values([optimum.problem.transform.rewrite(expr)], optimum.theta[None]).item()
         with np.errstate(all="ignore"):
             tied = np.abs(values - estimate) <= 1e-6 * np.subtract(*np.quantile(values, [0.9, 0.1], method="nearest"))
             below = np.mean((values < estimate) & ~tied) + np.mean(tied) / 2
             bias = special.ndtri(np.clip(below, 1 / len(values), 1 - 1 / len(values)))
-            influence = self.scores @ (solution.covariance @ solution.gradients([expr])[0])
+            influence = self.scores @ (optimum.covariance @ optimum.gradients([expr])[0])
             influence -= np.average(influence, weights=self.counts)
             influence /= np.abs(influence).max()
             acceleration = np.nan_to_num(self.counts @ influence**3 / (self.counts @ influence**2) ** 1.5 / 6)
@@ -145,9 +145,9 @@ def failures(name: str, failed: int, reps: int, quiet: float = 0.0, grave: float
     return (Finding("failed_replicates", (name,), message, grave=failed > grave * reps),)
 
 
-def bootstrap(solution: Solution, plan: Resampling) -> Replicates:
+def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
     """Draw the replicates and refit them. Latents' groups are kept whole, and crossed ones are simulated."""
-    problem = solution.problem
+    problem = optimum.problem
     kind, units = plan.resample or ("rows" if plan.cluster is None else "cluster"), None
     if kind == "cluster" and plan.cluster is None and not problem.integrated:
         raise ModelError('resample="cluster" needs the column of the clusters, as in cluster="site".')
@@ -160,24 +160,26 @@ def bootstrap(solution: Solution, plan: Resampling) -> Replicates:
         elif outside or units[1].sum() < 2:
             what = "An outside measurement cannot be resampled" if outside else "There is only one independent group"
             raise FitError(f'{what}. Use resample="parametric".')
-    size = max(problem.rows.size if units else float(problem.rows.frequencies.sum()), len(solution.theta) ** 2)
+    size = max(problem.rows.size if units else float(problem.rows.frequencies.sum()), len(optimum.theta) ** 2)
     batches = [
-        _Batch(problem, solution.theta, units, count, rng)
+        _Batch(problem, optimum.theta, units, count, rng)
         for count, rng in chunks(plan.reps or REPS, int(np.clip(_CHUNK // size, 1, _MOST_SETS)), plan.seed)
     ]
     parts = run_each(_refit, batches, plan.workers, "bootstrap")
     theta, converged, lost, scores = (np.concatenate(part) for part in zip(*parts, strict=True))
     counts = np.full(len(theta), 1 / len(theta))
     if units is not None:
-        scores, counts = unit_scores(solution, plan.cluster), units[1]
-    return Replicates(solution, kind, theta, converged, lost, np.nan_to_num(scores), counts)
+        scores, counts = unit_scores(optimum, plan.cluster), units[1]
+    return Replicates(optimum, kind, theta, converged, lost, np.nan_to_num(scores), counts)
 
 
 def _refit(batch: _Batch) -> tuple[Array, Mask, Mask, Array]:
-    start, sets = np.tile(batch.theta, (batch.count, 1)), np.arange(batch.count)
+    start, dataset_index = np.tile(batch.theta, (batch.count, 1)), np.arange(batch.count)
     objective = _resampled(batch.problem, batch, start)
-    scores = objective.expand(start, sets)[1] if batch.units is None else np.empty((0, start.shape[1]))
-    reached = maximise(objective, start, sets, iterations=100, tolerance=1e-9)
+    scores = (
+        objective.value_grad_hess(start, dataset_index)[1] if batch.units is None else np.empty((0, start.shape[1]))
+    )
+    reached = maximise(objective, start, dataset_index, iterations=100, tolerance=1e-9)
     free = (reached.theta > objective.low) & (reached.theta < objective.high)
     eigenvalues, vectors = scaled_spectrum(reached.information, free)
     with np.errstate(all="ignore"):

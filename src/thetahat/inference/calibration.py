@@ -14,7 +14,7 @@ from thetahat.engine.graph import ONE, Expr
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Excerpt, Rows
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.inference import nonsmooth, rstar
 from thetahat.inference.normal_errors import curve_root, noise_root, normal_errors
 from thetahat.inference.pivots import spread_roots
@@ -60,13 +60,13 @@ class Bounds:
     at_pole: Mask
 
 
-def informative_rows(problem: Problem, rows: Rows, sets: Index) -> Array:
+def informative_rows(problem: Problem, rows: Rows, dataset_index: Index) -> Array:
     """For each set: the rows, but only events if censored, the rarer outcome if binary, and the groups of a latent."""
-    counts, total = rows.counts(sets), np.zeros(len(sets))
+    counts, total = rows.counts(dataset_index), np.zeros(len(dataset_index))
 
     def by_row(expr: Expr) -> Array:
         values = data_values(expr, rows)
-        return np.broadcast_to(values[sets] if values.ndim == 2 else values, counts.shape)
+        return np.broadcast_to(values[dataset_index] if values.ndim == 2 else values, counts.shape)
 
     def summed(values: Array | Mask) -> Array:
         return np.asarray(np.sum(counts * np.where(counts > 0, values, 0), axis=1))
@@ -80,18 +80,18 @@ def informative_rows(problem: Problem, rows: Rows, sets: Index) -> Array:
             total += counts.sum(axis=1) - np.maximum(left, right)
         elif family.discrete and family.name != "categorical":
             events, most = summed(by_row(law.response)), family.support().high
-            room = np.inf if most.by_problem else summed(by_row(most)) - events
+            room = np.inf if most.has_parameters else summed(by_row(most)) - events
             trials = summed(by_row(most if family.name == "binomial" else ONE))
             total += np.minimum(np.minimum(events, room), trials)
         else:
             total += counts.sum(axis=1)
-    return np.minimum(total, fewest_levels(problem, rows, sets))
+    return np.minimum(total, fewest_levels(problem, rows, dataset_index))
 
 
 def rows_per_parameter(peaks: Peaks) -> Array:
     """The informative rows for each free parameter, by peak."""
     free = int(np.count_nonzero(peaks.objective.low < peaks.objective.high))
-    return informative_rows(peaks.problem, peaks.rows, peaks.sets) / max(free, 1)
+    return informative_rows(peaks.problem, peaks.rows, peaks.dataset_index) / max(free, 1)
 
 
 def relative_cost(peaks: Peaks) -> float:
@@ -102,7 +102,7 @@ def relative_cost(peaks: Peaks) -> float:
 
 def evaluation_cost(peaks: Peaks) -> float:
     """The time that the objective takes on one simulated data set, in plain rows."""
-    return (float(peaks.rows.counts(peaks.sets).sum(axis=1).max()) + _OVERHEAD) * relative_cost(peaks)
+    return (float(peaks.rows.counts(peaks.dataset_index).sum(axis=1).max()) + _OVERHEAD) * relative_cost(peaks)
 
 
 def normal_deviates(level: float, side: str) -> Array:
@@ -111,47 +111,47 @@ def normal_deviates(level: float, side: str) -> Array:
     return np.array([-math.inf if side == "upper" else -z, math.inf if side == "lower" else z])
 
 
-def bounds_of(solution: Solution, exprs: Sequence[Expr], z: Array, effort: Effort | None) -> Bounds:
+def bounds_of(optimum: Optimum, exprs: Sequence[Expr], z: Array, effort: Effort | None) -> Bounds:
     """Profile intervals for one fit, calibrated unless `effort` is None."""
-    solution = clear_of_poles(solution)
+    optimum = clear_of_poles(optimum)
     # A target may fall as its probe rises, so a one-sided limit needs both of the probe's ends.
-    both, flat = np.abs(z).min() * np.array([-1, 1]), nonsmooth.is_flat(solution, exprs)
+    both, flat = np.abs(z).min() * np.array([-1, 1]), nonsmooth.is_flat(optimum, exprs)
 
     def trace(probes: Sequence[Expr], root: float | None) -> tuple[Array, Array]:
         roots, spent = (both, effort) if root is None else (np.fmax(root, both[1]) * np.sign(both), None)
-        profiles = _traced(solution, profiles_of(solution, probes), probes, roots, spent).profiles
+        profiles = _traced(optimum, profiles_of(optimum, probes), probes, roots, spent).profiles
         return profiles.values()[0], profiles.ends.theta.reshape(len(probes), 2, -1)
 
-    work = _traced(solution, profiles_of(solution, exprs), exprs, z, effort, flat)
+    work = _traced(optimum, profiles_of(optimum, exprs), exprs, z, effort, flat)
     bounds, short = work.bounds(), work.profiles.short.reshape(-1, 2)
     for at, expr in enumerate(exprs):
         if flat[at]:
-            bounds.ends[0, at], bounds.calibration[0, at] = _past_flat(solution, expr, z, both, effort)
-        if z[0] < 0 < z[1] and not solution.has("not_converged"):
-            bounds.ends[0, at] = nonsmooth.widened(solution, expr, bounds.ends[0, at], short[at], trace)
+            bounds.ends[0, at], bounds.calibration[0, at] = _past_flat(optimum, expr, z, both, effort)
+        if z[0] < 0 < z[1] and not optimum.has("not_converged"):
+            bounds.ends[0, at] = nonsmooth.widened(optimum, expr, bounds.ends[0, at], short[at], trace)
     return bounds
 
 
-def _past_flat(solution: Solution, expr: Expr, z: Array, both: Array, effort: Effort | None) -> tuple[Array, str]:
+def _past_flat(optimum: Optimum, expr: Expr, z: Array, both: Array, effort: Effort | None) -> tuple[Array, str]:
     """The ends of a flat target, and their calibration. Its own profile goes on from the best point with a slope."""
-    if not (probes := nonsmooth.probes_of(solution, expr)) or not z[0] < 0 < z[1]:
+    if not (probes := nonsmooth.probes_of(optimum, expr)) or not z[0] < 0 < z[1]:
         return np.where(np.isinf(z), z, np.nan), ""
-    work = _traced(solution, profiles_of(solution, probes), probes, both, effort)
-    points, how = nonsmooth.ways(solution, work.profiles.ends.theta), max(work.bounds().calibration[0], key=len)
-    values, sloped = nonsmooth.values_at(solution, [expr], points)[0], nonsmooth.has_slope(solution, expr, points)
+    work = _traced(optimum, profiles_of(optimum, probes), probes, both, effort)
+    points, how = nonsmooth.ways(optimum, work.profiles.ends.theta), max(work.bounds().calibration[0], key=len)
+    values, sloped = nonsmooth.values_at(optimum, [expr], points)[0], nonsmooth.has_slope(optimum, expr, points)
     ends = np.where(np.isinf(z), z, [np.fmin.reduce(values), np.fmax.reduce(values)])
     for end, side in enumerate((-1, 1)):
         if np.isfinite(ends[end]) and len(moved := np.flatnonzero(sloped & (side * values > side * values[0]))):
             start = points[moved[np.argsort(values[moved])[len(moved) // 2]]]
-            profiles = Profiles(Peaks.of(solution), [expr], start=start[None])
+            profiles = Profiles(Peaks.of(optimum), [expr], start=start[None])
             own = np.where(np.arange(2) == end, z, [-np.inf, np.inf])
-            further = _traced(solution, profiles, [expr], own, None if solution.doubtful.any() else effort)
+            further = _traced(optimum, profiles, [expr], own, None if optimum.doubtful.any() else effort)
             ends[end] = side * np.fmax(side * ends[end], side * further.profiles.values()[0, 0, end])
     return ends, str(how)
 
 
 def _traced(
-    solution: Solution,
+    optimum: Optimum,
     profiles: Profiles,
     exprs: Sequence[Expr],
     z: Array,
@@ -159,7 +159,7 @@ def _traced(
     skipped: Mask | None = None,
 ) -> _Work:
     work = _Work(profiles, z, effort or Effort())
-    estimates = solution.estimates(exprs)[work.profiles.which]
+    estimates = optimum.estimates(exprs)[work.profiles.which]
     # Toward a limit the likelihood only rises.
     with np.errstate(all="ignore"):
         limit = np.where(work.profiles.logged[work.profiles.which], np.log(estimates), estimates)
@@ -167,11 +167,11 @@ def _traced(
     if skipped is not None:
         work.close(skipped[work.profiles.which], limit)
     if effort is not None:
-        _calibrate_fit(work, solution, exprs)
+        _calibrate_fit(work, optimum, exprs)
     work.plain()
     ends = work.profiles.ends.target
-    if solution.has("unidentified"):  # a ridge that could not be followed to its end
-        lost = solution.undetermined(solution.gradients(exprs))[work.profiles.which] & np.isnan(ends)
+    if optimum.has("unidentified"):  # a ridge that could not be followed to its end
+        lost = optimum.undetermined(optimum.gradients(exprs))[work.profiles.which] & np.isnan(ends)
         ends[lost] = np.inf * work.profiles.side[lost]
     return work
 
@@ -189,47 +189,47 @@ def bounds_of_peaks(peaks: Peaks, exprs: Sequence[Expr], z: Array, effort: Effor
     return bounds
 
 
-def _calibrate_fit(work: _Work, solution: Solution, exprs: Sequence[Expr]) -> None:
+def _calibrate_fit(work: _Work, optimum: Optimum, exprs: Sequence[Expr]) -> None:
     peaks, which, small = work.profiles.peaks, work.profiles.which, work.small()
-    if solution.has("not_converged"):
+    if optimum.has("not_converged"):
         return
     work.normal(small)
-    doubtful = solution.undetermined(solution.gradients(exprs))[which]
-    if not solution.problem.has_prior and _has_certain_rows(solution):
+    doubtful = optimum.undetermined(optimum.gradients(exprs))[which]
+    if not optimum.problem.has_prior and _has_certain_rows(optimum):
         # These rows have probability exp(-r²/2) at the end, and nothing is more extreme.
         # That is set to 1 - level: the mid-p rule for two sides, and the exact limit for one.
         drop = -math.log(special.ndtr(-np.abs(work.z[:2])).sum())
-        running = solution.free & ~peaks.inside(solution.theta)
-        running[list(solution.limits)] = True
-        stopped = (solution.gradients(exprs)[:, running] != 0).any(axis=1)[which]
+        running = optimum.free & ~peaks.inside(optimum.theta)
+        running[list(optimum.diverging)] = True
+        stopped = (optimum.gradients(exprs)[:, running] != 0).any(axis=1)[which]
         work.settle(
             stopped & small, "mid-p" if np.isfinite(work.z).all() else "exact", np.sign(work.z) * math.sqrt(2 * drop)
         )
-    if solution.has("unidentified", "separation", "too_few_data"):
+    if optimum.has("unidentified", "separation", "too_few_data"):
         return
-    if solution.has("nonregular"):
-        _calibrate_nonregular(work, solution, exprs, doubtful)
+    if optimum.has("nonregular"):
+        _calibrate_nonregular(work, optimum, exprs, doubtful)
         return
     # Refits cannot be trusted near an infinite likelihood, nor started where several parameters have run off.
-    refittable = not solution.has("unbounded") and (not solution.limits or solution.doubtful.sum() == 1)
-    _calibrate_regular(work, small & ~doubtful, solution.doubtful, refittable)
-    work.simulate(small & doubtful & refittable & (work.effort.always or not solution.problem.has_prior))
+    refittable = not optimum.has("unbounded") and (not optimum.diverging or optimum.doubtful.sum() == 1)
+    _calibrate_regular(work, small & ~doubtful, optimum.doubtful, refittable)
+    work.simulate(small & doubtful & refittable & (work.effort.always or not optimum.problem.has_prior))
 
 
-def _calibrate_nonregular(work: _Work, solution: Solution, exprs: Sequence[Expr], doubtful: Mask) -> None:
+def _calibrate_nonregular(work: _Work, optimum: Optimum, exprs: Sequence[Expr], doubtful: Mask) -> None:
     """Simulation: at each end where the root's law depends on the parameters, if that is affordable, else once."""
-    problem, which = solution.problem, work.profiles.which
-    edges = any(limit.edge for limit in problem.likelihood().terms[0].limits)
-    steep = edges and bool(end_shapes(problem.observations)) and solution.doubtful[solution.free].all()
+    problem, which = optimum.problem, work.profiles.which
+    edges = any(limit.edge for limit in problem.likelihood().terms[0].constraints)
+    steep = edges and bool(end_shapes(problem.observations)) and optimum.doubtful[optimum.free].all()
     smooth_data = all(law.kind in ("exact", "censored") for law in problem.observations)
-    pivotal = smooth_data and not steep and not solution.has("boundary")
+    pivotal = smooth_data and not steep and not optimum.has("boundary")
     work.simulate(np.ones(len(which), dtype=bool), pivotal=pivotal, rough=not steep)
     work.simulate(work.unsimulated(), pivotal=True, rough=not steep)
     if edges and not steep:
         # A target that the edges alone determine has twice the drop χ² with 2 degrees of freedom, in the limit.
-        gradients = solution.gradients(exprs)
-        spread = ((gradients @ solution.covariance) * gradients).sum(axis=1)
-        pinned = spread <= 1e-12 * ((gradients * solution.unit) ** 2).sum(axis=1)
+        gradients = optimum.gradients(exprs)
+        spread = ((gradients @ optimum.covariance) * gradients).sum(axis=1)
+        pinned = spread <= 1e-12 * ((gradients * optimum.unit) ** 2).sum(axis=1)
         missing = special.ndtr(-np.abs(work.z)).reshape(-1, 2).sum(axis=1).repeat(2)
         work.settle(pinned[which] & doubtful, "edge", np.sign(work.z) * np.sqrt(-2 * np.log(missing)))
 
@@ -243,14 +243,14 @@ def _calibrate_regular(work: _Work, chosen: Mask, held: Mask, refittable: bool =
     work.simulate(chosen & refittable & (work.broken | work.effort.always))
 
 
-def _has_certain_rows(solution: Solution) -> bool:
-    problem = solution.problem
-    if not solution.doubtful.any() or all(
+def _has_certain_rows(optimum: Optimum) -> bool:
+    problem = optimum.problem
+    if not optimum.doubtful.any() or all(
         o.kind == "exact" and not o.distribution.discrete for o in problem.observations
     ):
         return False
-    peaks = Peaks.of(solution)
-    return bool((np.abs(solution.objective.pointwise(peaks.theta, peaks.sets)) < 1e-6).any())
+    peaks = Peaks.of(optimum)
+    return bool((np.abs(optimum.objective.pointwise(peaks.theta, peaks.dataset_index)) < 1e-6).any())
 
 
 @dataclass
@@ -312,8 +312,12 @@ class _Work:
             self.settle(chosen & ~in_noise, "t", curve_root(self.z, n, df))
             if (chosen & in_noise & ~in_curve).any():
                 sd = peaks.problem.observations[0].distribution.variance()
-                slopes = profiles.targets(np.arange(len(n))).expand(peaks.theta[profiles.owner], np.arange(len(n)))[1]
-                growth = peaks.problem.jacobian(sd, peaks.theta[:1], peaks.rows, peaks.sets[:1])[0][:, errors.noise]
+                slopes = profiles.targets(np.arange(len(n))).value_grad_hess(
+                    peaks.theta[profiles.owner], np.arange(len(n))
+                )[1]
+                growth = peaks.problem.jacobian(sd, peaks.theta[:1], peaks.rows, peaks.dataset_index[:1])[0][
+                    :, errors.noise
+                ]
                 rising = np.sign(slopes[:, errors.noise][:, 0] * np.nansum(growth))
                 roots = np.where(rising == 0, np.nan, rising * noise_root(rising * self.z, n, df))
                 self.settle(chosen & in_noise & ~in_curve, "chi2", roots)

@@ -12,9 +12,9 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.algebra import names_in
-from thetahat.engine.graph import CONSTANT, PARAMETER, PICK, Expr, constant
+from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, Expr, constant
 from thetahat.errors import FitError, ModelError
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import is_simple, search
 from thetahat.inference.nonsmooth import corners, rounded
 from thetahat.inference.profiles import rough_scales
@@ -24,8 +24,8 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.approximate import is_spike, refit
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.profile import Targets, Tethered
-from thetahat.optimize.trust_region import Ascent, first_set
+from thetahat.optimize.profile import QuadraticPenalty, Targets
+from thetahat.optimize.trust_region import OptimizeResult, first_dataset
 
 _TOKENS = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|[<>=!]?=|[()\[\],]|\band\b""")
 #: How far out a logarithm stands for its limit.
@@ -36,7 +36,7 @@ _ROUNDINGS = (0.1, 3e-3, 1e-4)
 
 
 @dataclass(frozen=True)
-class Constraints:
+class Hypothesis:
     """Coordinates held at values, and expressions in the coordinates held at 0, with their rough standard errors."""
 
     text: str
@@ -55,37 +55,39 @@ class Constraints:
         slopes = [self.problem.jacobian(gap, theta[None])[0, 0] for gap in self.gaps]
         return np.array([*np.eye(len(theta))[self.held], *slopes])
 
-    def climb(self, objective: Objective, start: Array, sets: Index, rough: bool | None = None) -> Ascent:
+    def climb(
+        self, objective: Objective, start: Array, dataset_index: Index, rough: bool | None = None
+    ) -> OptimizeResult:
         """Maximise under the constraints: to full precision, or as `refit` does if `rough` is given.
 
         Newton's method cannot slide along a crease, so a climb that ends on one is tried again on the stand-ins.
         """
-        reached = self._close(self.gaps, objective, start, sets, rough)
+        reached = self._close(self.gaps, objective, start, dataset_index, rough)
         if not self.corners:
             return reached
-        switches = [self.problem.coordinates.internal(switch) for switch in self.corners]
+        switches = [self.problem.transform.rewrite(switch) for switch in self.corners]
         distances = np.abs(self.problem.values(switches, reached.theta)[..., 0]).T / list(self.corners.values())
         if len(at := np.flatnonzero((distances < 1e-2).any(axis=1) | ~reached.converged)):
             theta = start[at]
             for gaps in self.stand_ins:
-                again = self._close(gaps, objective, theta, sets[at], rough)
+                again = self._close(gaps, objective, theta, dataset_index[at], rough)
                 theta = again.theta
             better = again.converged & (again.value > reached.value[at] - 1e-3 * ~reached.converged[at])
             reached[at[better]] = again[better]
         return reached
 
     def _close(
-        self, gaps: Sequence[Expr], objective: Objective, start: Array, sets: Index, rough: bool | None
-    ) -> Ascent:
+        self, gaps: Sequence[Expr], objective: Objective, start: Array, dataset_index: Index, rough: bool | None
+    ) -> OptimizeResult:
         """The gaps are closed by ever stiffer springs, whose anchors move to make up for their stretch."""
         theta, each = np.where(self.held, self.values, start), np.arange(len(start))
-        pulls, layout = np.zeros((len(gaps), len(start))), self.problem.coordinates.layout
+        pulls, layout = np.zeros((len(gaps), len(start))), self.problem.transform.layout
         for strength in _STIFFNESS[0 if rough is None else 1 :]:
-            tied, at = objective, sets
+            tied, at = objective, dataset_index
             for gap, scale, pull in zip(gaps, self.scales, pulls, strict=True):
                 stiffness = np.full(len(start), strength / scale**2)
-                targets = Targets([gap], layout, first_set(len(start)))
-                tied, at = Tethered(tied, at, targets, stiffness, pull / stiffness), each
+                targets = Targets([gap], layout, first_dataset(len(start)))
+                tied, at = QuadraticPenalty(tied, at, targets, stiffness, pull / stiffness), each
             if rough is None:
                 reached = maximise(tied, theta, at, held=self.held, tolerance=1e-11)
             else:
@@ -99,49 +101,51 @@ class Constraints:
             if (closed | ~np.isfinite(reached.value)).all():
                 break
         with np.errstate(invalid="ignore"):
-            reached.value = np.where(closed, objective.value(theta, sets) + (pulls * misses).sum(axis=0), -np.inf)
+            reached.value = np.where(
+                closed, objective.value(theta, dataset_index) + (pulls * misses).sum(axis=0), -np.inf
+            )
         reached.converged &= closed
         return reached
 
 
-def read_constraints(solution: Solution, null: object) -> Constraints:
+def read_hypothesis(optimum: Optimum, null: object) -> Hypothesis:
     """The constraints of a text, or of a list of texts."""
     parts = [null] if isinstance(null, str) else null
     if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
         raise ModelError(f'A test takes constraints such as "b = 0", or a nested fit, not a {type(null).__name__}.')
-    problem, text = solution.problem, "; ".join(parts)
-    coordinates = problem.coordinates
-    leaves = {coordinates.leaf(at): at for at in range(coordinates.size)}
-    values, gaps, written = np.full(coordinates.size, np.nan), [], []
+    problem, text = optimum.problem, "; ".join(parts)
+    transform = problem.transform
+    leaves = {transform.leaf(at): at for at in range(transform.size)}
+    values, gaps, written = np.full(transform.size, np.nan), [], []
     for pair in _equalities(problem, _as_comparisons(text)):
-        left, right = sorted(map(coordinates.internal, pair), key=lambda side: side.op is CONSTANT)
-        if not (left - right).by_problem:
+        left, right = sorted(map(transform.rewrite, pair), key=lambda side: side.op is CONSTANT)
+        if not (left - right).has_parameters:
             raise ModelError(f"{text} has a part that constrains no free parameter.")
-        if (left - right).by_row or not set(names_in(left, right)) <= coordinates.layout.keys():
+        if (left - right).by_row or not set(names_in(left, right)) <= transform.layout.keys():
             raise ModelError(f"{text} involves a column or a latent. A constraint is about the parameters alone.")
         logged = left.op is ops.exp and (right.op is ops.exp or right.op is CONSTANT)
         left, right = (left.args[0], right.args[0] if right.args else ops.log(right)) if logged else (left, right)
-        if left.op in (PARAMETER, PICK) and right.op is CONSTANT:
-            at, value = leaves[left], _placed(solution, leaves[left], right.number, text)
+        if left.op in (PARAMETER, GATHER) and right.op is CONSTANT:
+            at, value = leaves[left], _placed(optimum, leaves[left], right.number, text)
             if not np.isnan(values[at]) and values[at] != value:
-                raise ModelError(f"{text} gives {coordinates.labels[at]} two values.")
+                raise ModelError(f"{text} gives {transform.labels[at]} two values.")
             values[at] = value
         else:
             gaps.append(left - right)
             written.append(pair[0] - pair[1])
     if not gaps and np.isnan(values).all():
         raise ModelError('There is no constraint to test. Write one such as "b = 0".')
-    scales = rough_scales(solution, gaps) if gaps else np.empty(0)
-    if not (kinks := corners(solution, written)):
-        return Constraints(text, problem, ~np.isnan(values), values, gaps, scales)
+    scales = rough_scales(optimum, gaps) if gaps else np.empty(0)
+    if not (kinks := corners(optimum, written)):
+        return Hypothesis(text, problem, ~np.isnan(values), values, gaps, scales)
     stand_ins = [
         [
-            coordinates.internal(rounded(own, kinks, share)) if corners(solution, [own]) else gap
+            transform.rewrite(rounded(own, kinks, share)) if corners(optimum, [own]) else gap
             for own, gap in zip(written, gaps, strict=True)
         ]
         for share in _ROUNDINGS
     ]
-    return Constraints(text, problem, ~np.isnan(values), values, gaps, scales, kinks, stand_ins)
+    return Hypothesis(text, problem, ~np.isnan(values), values, gaps, scales, kinks, stand_ins)
 
 
 def _as_comparisons(text: str) -> str:
@@ -172,35 +176,35 @@ def _equalities(problem: Problem, text: str) -> Iterator[tuple[Expr, Expr]]:
         yield from pairwise(side for node in statement.children for side in sides(node))
 
 
-def _placed(solution: Solution, at: int, value: float, text: str) -> float:
+def _placed(optimum: Optimum, at: int, value: float, text: str) -> float:
     """A coordinate's value, or a finite one that stands for its limit."""
-    low, high, now = solution.objective.low[at], solution.objective.high[at], solution.theta[at]
+    low, high, now = optimum.objective.low[at], optimum.objective.high[at], optimum.theta[at]
     slack = 1e-12 * abs(value) if math.isfinite(value) else 0.0
     if not low - slack <= value <= high + slack or low == high:
-        raise ModelError(f"{text} puts {solution.problem.coordinates.labels[at]} outside its range.")
+        raise ModelError(f"{text} puts {optimum.problem.transform.labels[at]} outside its range.")
     if math.isfinite(value):
         return float(np.clip(value, low, high))
-    if solution.limits.get(at) == value:
+    if optimum.diverging.get(at) == value:
         return float(now)
-    if solution.problem.coordinates.logged[at]:
+    if optimum.problem.transform.logged[at]:
         return float(now + math.copysign(_FAR, value))
-    return math.copysign(1e7 * max(abs(now), solution.unit[at]), value)
+    return math.copysign(1e7 * max(abs(now), optimum.unit[at]), value)
 
 
-def best_under(solution: Solution, constraints: Constraints, seed: int) -> Ascent:
+def best_under(optimum: Optimum, constraints: Hypothesis, seed: int) -> OptimizeResult:
     """The best constrained maximum. Its value is -inf if the data are impossible under the constraints."""
-    problem, objective = solution.problem, solution.objective
-    starts = np.concatenate([solution.theta[None], solution.rivals.reshape(-1, len(solution.theta))[:4]])
-    ends = constraints.climb(objective, starts, first_set(len(starts)))
+    problem, objective = optimum.problem, optimum.objective
+    starts = np.concatenate([optimum.theta[None], optimum.rivals.reshape(-1, len(optimum.theta))[:4]])
+    ends = constraints.climb(objective, starts, first_dataset(len(starts)))
     if not (ends.converged[0] and is_simple(problem)):
-        coordinates = problem.coordinates
-        box = (np.where(constraints.held, constraints.values, end) for end in (coordinates.low, coordinates.high))
+        transform = problem.transform
+        box = (np.where(constraints.held, constraints.values, end) for end in (transform.low, transform.high))
         narrowed = problem.within(*box)
-        natural = coordinates.natural(np.where(constraints.held, constraints.values, solution.theta))
-        given = {coordinates.labels[at]: natural[at] for at in np.flatnonzero(constraints.held)}
+        natural = transform.constrain(np.where(constraints.held, constraints.values, optimum.theta))
+        given = {transform.labels[at]: natural[at] for at in np.flatnonzero(constraints.held)}
         if len(more := search(narrowed, np.random.default_rng(seed), given).theta):
-            ends = Ascent.join([ends, constraints.climb(objective, more, first_set(len(more)))])
+            ends = OptimizeResult.join([ends, constraints.climb(objective, more, first_dataset(len(more)))])
     if constraints.gaps and not np.isfinite(ends.value).any():
         raise FitError(f"No parameter values were found that satisfy {constraints.text} and make the data possible.")
-    regular = ~is_spike(ends, problem.coordinates.logged & ~constraints.held)
+    regular = ~is_spike(ends, problem.transform.logged & ~constraints.held)
     return ends[[int(np.where(regular | ~regular.any(), ends.value, -np.inf).argmax())]]

@@ -4,7 +4,7 @@ import numpy as np
 
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.families.member import Member
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.test_result import Test, doubts, simulated
@@ -14,7 +14,7 @@ from thetahat.likelihood.simulation import Simulator
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.approximate import affordable_reps, chunks, refit
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 from thetahat.work import progress
 
 _CELLS = 400
@@ -22,9 +22,9 @@ _CELLS = 400
 _POINT = 1e-8
 
 
-def goodness(solution: Solution, plan: Resampling) -> Test:
+def goodness(optimum: Optimum, plan: Resampling) -> Test:
     """Test whether the data could have come from the fitted model. Several lines add their statistics."""
-    problem, found = solution.problem, doubts(solution)
+    problem, found = optimum.problem, doubts(optimum)
     lines = [law for law in problem.observations if law.by_row]
     if problem.model.latents:
         raise FitError("Rows that share a latent are not independent, so goodness cannot test them. Use compare.")
@@ -34,24 +34,24 @@ def goodness(solution: Solution, plan: Resampling) -> Test:
     reps = plan.reps or affordable_reps(simulator.base.size)
     with progress("goodness", reps) as advance:
         for count, rng in chunks(reps, max(1, min(simulator.chunk // 4, 1000)), plan.seed):
-            start, sets = np.tile(solution.theta, (count, 1)), np.arange(count)
+            start, dataset_index = np.tile(optimum.theta, (count, 1)), np.arange(count)
             rows = simulator.rows(start, rng)
-            best = refit(criterion(simulator.problem, rows), start, sets, rough=solution.has("nonregular"))
-            drawn.append(np.where(best.converged, _total(simulator.problem, best.theta, rows, sets), np.nan))
+            best = refit(criterion(simulator.problem, rows), start, dataset_index, rough=optimum.has("nonregular"))
+            drawn.append(np.where(best.converged, _total(simulator.problem, best.theta, rows, dataset_index), np.nan))
             advance(count)
-    statistic = _total(simulator.problem, solution.theta[None], simulator.observed, first_set(1)).item()
+    statistic = _total(simulator.problem, optimum.theta[None], simulator.observed, first_dataset(1)).item()
     null = "; ".join(
         f"{law.label} ~ {law.distribution.name}{'(…)' * (not isinstance(law.distribution, Member))}" for law in lines
     )
     return simulated("Anderson-Darling", null, statistic, None, np.concatenate(drawn), found)
 
 
-def _total(problem: Problem, theta: Array, rows: Rows, sets: Index) -> Array:
+def _total(problem: Problem, theta: Array, rows: Rows, dataset_index: Index) -> Array:
     total = np.zeros(len(theta))
     for law in (law for law in problem.observations if law.by_row):
-        found = ranks(problem, law, theta, rows, sets)
+        found = ranks(problem, law, theta, rows, dataset_index)
         exact = law.kind == "exact" and not (law.distribution.discrete or law.distribution.hurdle)
-        on_edge = exact and any(end.by_problem for end in law.distribution.support()[:2])
+        on_edge = exact and any(end.has_parameters for end in law.distribution.support()[:2])
         with np.errstate(all="ignore"):
             total += _of_points(found, on_edge) if exact else _of_ranges(found)
     return total

@@ -10,7 +10,7 @@ import numpy as np
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError, suggestion
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding, all_clear
 from thetahat.inference.bootstrap import Resampling, bootstrap, failures
 from thetahat.inference.calibration import Effort, bounds_of, normal_deviates
@@ -96,7 +96,7 @@ def check_request(level: float, method: str, side: str) -> None:
 
 
 def intervals(
-    solution: Solution,
+    optimum: Optimum,
     targets: Mapping[str, Expr],
     level: float,
     method: str,
@@ -110,31 +110,31 @@ def intervals(
     plan.check(
         method, *(("cluster",) if method == "sandwich" else ("reps",) if method in ("auto", "calibrated") else ())
     )
-    estimates = solution.estimates(list(targets.values())).tolist() if targets else []
+    estimates = optimum.estimates(list(targets.values())).tolist() if targets else []
     label = "profile" if method == "auto" else method
     found = {
-        name: Interval(name, value, *_ends(z, value, value), level, label, _inherited(solution, expr, name))
+        name: Interval(name, value, *_ends(z, value, value), level, label, _inherited(optimum, expr, name))
         for (name, expr), value in zip(targets.items(), estimates, strict=True)
     }
-    varying = {name: expr for name, expr in targets.items() if expr.by_problem}
+    varying = {name: expr for name, expr in targets.items() if expr.has_parameters}
     exprs = list(varying.values())
     if not varying:
         pass
-    elif solution.degenerate:
+    elif optimum.degenerate:
         found |= {name: _with(found[name], *_ends(z, math.nan, math.nan)) for name in varying}
     elif method in ("wald", "sandwich"):
-        errors = solution.errors(exprs, sandwich(solution, plan.cluster) if method == "sandwich" else None)
-        errors = without_flat(solution, exprs, errors)
+        errors = optimum.errors(exprs, sandwich(optimum, plan.cluster) if method == "sandwich" else None)
+        errors = without_flat(optimum, exprs, errors)
         for name, error in zip(varying, errors.tolist(), strict=True):
             low, high = (found[name].estimate + deviate * error for deviate in z.tolist())
             found[name] = _with(found[name], *_ends(z, low, high))
-    elif method == "bootstrap" and not _stuck(solution, exprs):
-        replicates = bootstrap(solution, plan)
+    elif method == "bootstrap" and not _stuck(optimum, exprs):
+        replicates = bootstrap(optimum, plan)
         for name, expr in varying.items():
             (low, high), failed = replicates.interval(expr, z)
-            if low == high and solution.has("boundary"):  # all the replicates lie on the bound
+            if low == high and optimum.has("boundary"):  # all the replicates lie on the bound
                 usual = Resampling(seed=plan.seed)
-                found[name] = intervals(solution, {name: expr}, level, "calibrated", side, usual)[0]
+                found[name] = intervals(optimum, {name: expr}, level, "calibrated", side, usual)[0]
                 continue
             extra = failures(name, failed, replicates.reps)
             found[name] = _with(
@@ -142,10 +142,10 @@ def intervals(
             )
     else:
         effort = None if method == "profile" else Effort(method != "auto", plan.reps, plan.seed, budget)
-        bounds = bounds_of(solution, exprs, z, effort)
+        bounds = bounds_of(optimum, exprs, z, effort)
         for i, name in enumerate(varying):
             how, reps, failed = str(bounds.calibration[0, i]), int(bounds.reps[0, i]), int(bounds.failed[0, i])
-            extra = (_AT_POLE,) if bounds.at_pole[0, i] else _beaten(solution, name, bounds.excess[0, i])
+            extra = (_AT_POLE,) if bounds.at_pole[0, i] else _beaten(optimum, name, bounds.excess[0, i])
             extra += failures(name, failed, reps, quiet=0.02, grave=1.0)
             low, high = bounds.ends[0, i].tolist()
             label = "calibrated" if how else "profile"
@@ -161,26 +161,26 @@ def _with(interval: Interval, low: float, high: float, extra: tuple[Finding, ...
     return replace(interval, low=low, high=high, findings=interval.findings + extra, **fields)
 
 
-def _stuck(solution: Solution, exprs: list[Expr]) -> bool:
+def _stuck(optimum: Optimum, exprs: list[Expr]) -> bool:
     """Whether replicates cannot spread around the estimate, so that the calibrated profile must stand in for them.
 
     They never pass the largest value, and they are as separated or as undetermined as the data are.
     """
-    if solution.has("separation", "unidentified") and solution.undetermined(solution.gradients(exprs)).any():
+    if optimum.has("separation", "unidentified") and optimum.undetermined(optimum.gradients(exprs)).any():
         return True
-    return solution.has("nonregular") and any(limit.edge for limit in solution.problem.likelihood().terms[0].limits)
+    return optimum.has("nonregular") and any(limit.edge for limit in optimum.problem.likelihood().terms[0].constraints)
 
 
-def _inherited(solution: Solution, expr: Expr, name: str) -> tuple[Finding, ...]:
+def _inherited(optimum: Optimum, expr: Expr, name: str) -> tuple[Finding, ...]:
     """The fit's findings that bear on a target."""
     own = {name, *names_in(expr)}
-    return tuple(f for f in solution.findings if f.grave or f.kind == "multimodal" or not own.isdisjoint(f.names))
+    return tuple(f for f in optimum.findings if f.grave or f.kind == "multimodal" or not own.isdisjoint(f.names))
 
 
-def _beaten(solution: Solution, name: str, excess: float) -> tuple[Finding, ...]:
-    if excess <= 1e-3 + 1e-9 * abs(solution.value):
+def _beaten(optimum: Optimum, name: str, excess: float) -> tuple[Finding, ...]:
+    if excess <= 1e-3 + 1e-9 * abs(optimum.value):
         return ()
-    if solution.has("unbounded"):
+    if optimum.has("unbounded"):
         message = f"The profile of {name} ran into the infinite likelihood. A lower bound on the scales prevents that."
         return (Finding("unbounded", (name,), message),)
     message = (

@@ -10,13 +10,13 @@ import numpy as np
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Excerpt, Rows, refuse_excerpt
 from thetahat.errors import FitError
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import generic_points, subsample
 from thetahat.inference.units import group_totals, independent_units, lie_within, scores_at
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 
 #: Rows' log-likelihoods that differ by less than this, in the root mean square, are those of one distribution.
 _SAME, _NEARLY = 1e-6, 2e-3
@@ -67,16 +67,16 @@ def check_same_data(small: Problem, large: Problem) -> None:
             raise FitError(f"The fits are not of the same table: they differ in {name.strip('[]')}.")
 
 
-def embedding(small: Solution, large: Solution) -> tuple[Array, Mask]:
+def embedding(small: Optimum, large: Optimum) -> tuple[Array, Mask]:
     """The point at which the large model equals the small fit on each unit, and the coordinates restricted."""
-    own = small.problem.coordinates
-    known = dict(zip(own.labels, own.natural(small.theta), strict=True)) | small.problem.model.fixed
+    own = small.problem.transform
+    known = dict(zip(own.labels, own.constrain(small.theta), strict=True)) | small.problem.model.fixed
     given = {label for label, varies in zip(own.labels, small.free, strict=True) if varies}
-    extra = large.free & ~np.isin(large.problem.coordinates.labels, list(given))
+    extra = large.free & ~np.isin(large.problem.transform.labels, list(given))
     starts = _starts(large, known, extra)
     if any(getattr(fit.objective, "integration", "") == "laplace" for fit in (small, large)):
         # The approximation's own error could pass for a difference between the models, so nesting is taken on trust.
-        totals = large.objective.value(starts, first_set(len(starts)))
+        totals = large.objective.value(starts, first_dataset(len(starts)))
         return starts[np.abs(np.nan_to_num(totals, nan=-np.inf) - small.value).argmin()], extra
     latents = small.problem.integrated or large.problem.integrated
     with np.errstate(all="ignore"):
@@ -88,39 +88,39 @@ def joint_rows(small: Problem, large: Problem) -> Rows:
     return Rows(large.rows.size, {**large.rows.columns, **small.rows.columns}, large.rows.weights)
 
 
-def _by_row(small: Solution, large: Solution) -> _Match:
+def _by_row(small: Optimum, large: Optimum) -> _Match:
     problem = large.problem
     rows = subsample(problem.on(joint_rows(small.problem, problem)), 1000, np.random.default_rng(0))
     sample, formula = criterion(problem, rows), problem.likelihood().terms[0].formula
     return _Match(
-        criterion(small.problem, rows).pointwise(small.theta[None], first_set(1))[0],
-        lambda points: sample.pointwise(points, first_set(len(points))),
+        criterion(small.problem, rows).pointwise(small.theta[None], first_dataset(1))[0],
+        lambda points: sample.pointwise(points, first_dataset(len(points))),
         lambda theta: problem.jacobian(formula, theta[None], rows)[0],
         _SAME,
         _NEARLY,
     )
 
 
-def _by_block(small: Solution, large: Solution) -> _Match:
+def _by_block(small: Optimum, large: Optimum) -> _Match:
     blocks, copies = independent_units(large.problem, None)
     if not lie_within(independent_units(small.problem, None)[0], blocks):
         raise FitError(_NOT_NESTED)
-    own = small.objective.pointwise(small.theta[None], first_set(1))[0]
+    own = small.objective.pointwise(small.theta[None], first_dataset(1))[0]
     return _Match(
         group_totals(small.problem, own, blocks) / copies,
-        lambda points: large.objective.pointwise(points, first_set(len(points))),
+        lambda points: large.objective.pointwise(points, first_dataset(len(points))),
         lambda theta: scores_at(large.problem, theta),
         _SAME_BLOCKS,
         _NEARLY_BLOCKS,
     )
 
 
-def _closest(large: Solution, match: _Match, starts: Array) -> Array:
+def _closest(large: Optimum, match: _Match, starts: Array) -> Array:
     """The point that matches, by least squares from the nearest starts."""
     from scipy.optimize import least_squares
 
     objective, free = large.objective, large.free
-    unit = np.where(large.problem.coordinates.logged, 1.0, large.unit)[free]
+    unit = np.where(large.problem.transform.logged, 1.0, large.unit)[free]
 
     def point(moves: Array, start: Array) -> Array:
         theta = start.copy()
@@ -150,16 +150,16 @@ def _closest(large: Solution, match: _Match, starts: Array) -> Array:
     return np.asarray(best)
 
 
-def _starts(large: Solution, known: dict[str, float], extra: Mask) -> Array:
+def _starts(large: Optimum, known: dict[str, float], extra: Mask) -> Array:
     """Parameters of the same name take the small fit's values. The others are at their estimates, 0, 1 or a limit."""
-    coordinates, objective = large.problem.coordinates, large.objective
-    values = coordinates.natural(large.theta)
-    named = np.array([known.get(label, known.get(label.partition("[")[0], np.nan)) for label in coordinates.labels])
+    transform, objective = large.problem.transform, large.objective
+    values = transform.constrain(large.theta)
+    named = np.array([known.get(label, known.get(label.partition("[")[0], np.nan)) for label in transform.labels])
     values, unnamed = np.where(np.isnan(named), values, named), extra & np.isnan(named)
     changed = [*np.eye(len(values), dtype=bool)[unnamed][:20], unnamed]
     with np.errstate(all="ignore"):
-        choices = np.where(coordinates.logged, values * 1e-7, 0.0), 1.0, np.where(coordinates.logged, values * 1e7, 0.0)
-        starts = coordinates.from_natural(
+        choices = np.where(transform.logged, values * 1e-7, 0.0), 1.0, np.where(transform.logged, values * 1e7, 0.0)
+        starts = transform.unconstrain(
             np.array([values, *(np.where(at, x, values) for x in choices for at in changed)])
         )
     others = starts[:0] if large.problem.integrated else generic_points(large.problem, np.random.default_rng(0))[:3]

@@ -14,10 +14,10 @@ import numpy as np
 from thetahat.engine import ops
 from thetahat.engine.graph import ZERO, Expr, substitute, unknowns, walk
 from thetahat.engine.kinks import KINKS, kink_gap, rounded_kink
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.inference.profiles import targets_of
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 
 #: Gives probes' intervals, shape (probes, 2), and the points at those ends. A signed root replaces their calibration.
 Trace = Callable[[Sequence[Expr], float | None], tuple[Array, Array]]
@@ -34,51 +34,51 @@ _ROUNDINGS = (0.03, 0.001)
 _TOUCHING, _OPEN = 0.1, 100
 
 
-def is_flat(solution: Solution, exprs: Sequence[Expr]) -> Mask:
+def is_flat(optimum: Optimum, exprs: Sequence[Expr]) -> Mask:
     """Which targets are infinite or level at a finite estimate of the parameters."""
-    if solution.limits or any(finding.grave for finding in solution.findings):
+    if optimum.diverging or any(finding.grave for finding in optimum.findings):
         return np.zeros(len(exprs), dtype=bool)
-    stuck = np.array([not has_slope(solution, expr, solution.theta[None])[0] for expr in exprs], dtype=bool)
-    return np.asarray(stuck & ~np.isnan(solution.estimates(exprs))) if stuck.any() else stuck
+    stuck = np.array([not has_slope(optimum, expr, optimum.theta[None])[0] for expr in exprs], dtype=bool)
+    return np.asarray(stuck & ~np.isnan(optimum.estimates(exprs))) if stuck.any() else stuck
 
 
-def without_flat(solution: Solution, exprs: Sequence[Expr], errors: Array) -> Array:
+def without_flat(optimum: Optimum, exprs: Sequence[Expr], errors: Array) -> Array:
     """Standard errors by the delta method, with NaN for the 0 that it gives a flat target."""
     errors = errors.copy()
     for at in np.flatnonzero(errors == 0).tolist():
-        if (solution.gradients(unknowns([exprs[at]]) or [ZERO])[:, solution.free] != 0).any():
-            errors[at] = np.nan if is_flat(solution, [exprs[at]])[0] else 0.0
+        if (optimum.gradients(unknowns([exprs[at]]) or [ZERO])[:, optimum.free] != 0).any():
+            errors[at] = np.nan if is_flat(optimum, [exprs[at]])[0] else 0.0
     return errors
 
 
-def has_slope(solution: Solution, expr: Expr, points: Array) -> Mask:
+def has_slope(optimum: Optimum, expr: Expr, points: Array) -> Mask:
     """The points from which a target's profile can set out."""
-    (target,), _ = targets_of(solution.problem, [expr])
-    slopes = solution.problem.jacobian(target, points)[:, 0]
-    return np.asarray(np.isfinite(solution.problem.values([target], points)[0, :, 0]) & (slopes != 0).any(axis=1))
+    (target,), _ = targets_of(optimum.problem, [expr])
+    slopes = optimum.problem.jacobian(target, points)[:, 0]
+    return np.asarray(np.isfinite(optimum.problem.values([target], points)[0, :, 0]) & (slopes != 0).any(axis=1))
 
 
 def has_switch(expr: Expr) -> bool:
     """Whether a target may have a kink or a jump."""
-    return any(node.by_problem and node.op in (*_TURNING, ops.absolute) for node in walk([expr]))
+    return any(node.has_parameters and node.op in (*_TURNING, ops.absolute) for node in walk([expr]))
 
 
-def probes_of(solution: Solution, expr: Expr) -> list[Expr]:
+def probes_of(optimum: Optimum, expr: Expr) -> list[Expr]:
     """For a flat target: its parameters, the direction in which it grows on the whole, and its switches."""
-    leaves, nodes = unknowns([expr]), [node for node in walk([expr]) if node.by_problem]
-    switches = _near(solution, [node.args[0] - node.args[1] for node in nodes if node.op in _TURNING])
-    found = list(dict.fromkeys([*leaves[:_MOST], *_trend(solution, expr, leaves), *switches]))
-    return [probe for probe in found if has_slope(solution, probe, solution.theta[None])[0]]
+    leaves, nodes = unknowns([expr]), [node for node in walk([expr]) if node.has_parameters]
+    switches = _near(optimum, [node.args[0] - node.args[1] for node in nodes if node.op in _TURNING])
+    found = list(dict.fromkeys([*leaves[:_MOST], *_trend(optimum, expr, leaves), *switches]))
+    return [probe for probe in found if has_slope(optimum, probe, optimum.theta[None])[0]]
 
 
-def _trend(solution: Solution, expr: Expr, leaves: list[Expr]) -> list[Expr]:
+def _trend(optimum: Optimum, expr: Expr, leaves: list[Expr]) -> list[Expr]:
     """The target's linear regression on its parameters, over points scattered as the estimate is."""
-    if len(leaves) < 2 or not np.isfinite(solution.covariance).all():
+    if len(leaves) < 2 or not np.isfinite(optimum.covariance).all():
         return []
-    spreads, axes = np.linalg.eigh(solution.covariance / np.outer(solution.unit, solution.unit))
+    spreads, axes = np.linalg.eigh(optimum.covariance / np.outer(optimum.unit, optimum.unit))
     steps = np.random.default_rng(0).normal(size=(_DRAWS, len(axes))) * np.sqrt(np.maximum(spreads, 0)) @ axes.T
-    points = np.clip(solution.theta + steps * solution.unit, solution.objective.low, solution.objective.high)
-    table = values_at(solution, [expr, *leaves], points).T
+    points = np.clip(optimum.theta + steps * optimum.unit, optimum.objective.low, optimum.objective.high)
+    table = values_at(optimum, [expr, *leaves], points).T
     table = table[np.isfinite(table).all(axis=1)]
     if len(table) < _DRAWS / 2 or not (sizes := table.std(axis=0))[0] > 0:
         return []
@@ -88,43 +88,43 @@ def _trend(solution: Solution, expr: Expr, leaves: list[Expr]) -> list[Expr]:
     return [sum((slope * leaf for slope, leaf in zip(slopes.tolist(), leaves, strict=True)), ZERO)]
 
 
-def _near(solution: Solution, switches: list[Expr]) -> list[Expr]:
+def _near(optimum: Optimum, switches: list[Expr]) -> list[Expr]:
     if not (switches := list(dict.fromkeys(switches))):
         return []
     with np.errstate(all="ignore"):
-        distances = np.abs(solution.estimates(switches))
-        near = np.isfinite(distances) & ~(distances > _FAR * solution.errors(switches))
+        distances = np.abs(optimum.estimates(switches))
+        near = np.isfinite(distances) & ~(distances > _FAR * optimum.errors(switches))
     return [switch for switch, close in zip(switches, near, strict=True) if close][:_MOST]
 
 
-def ways(solution: Solution, ends: Array) -> Array:
+def ways(optimum: Optimum, ends: Array) -> Array:
     """Points on the straight ways from the estimate to each of the `ends`."""
-    return np.concatenate([solution.theta + _STEPS * (end - solution.theta) for end in ends])
+    return np.concatenate([optimum.theta + _STEPS * (end - optimum.theta) for end in ends])
 
 
-def values_at(solution: Solution, exprs: Sequence[Expr], points: Array) -> Array:
+def values_at(optimum: Optimum, exprs: Sequence[Expr], points: Array) -> Array:
     """Expressions in the user's parameters, shape (expressions, points)."""
-    problem = solution.problem
-    return problem.values([problem.coordinates.internal(expr) for expr in exprs], points)[..., 0]
+    problem = optimum.problem
+    return problem.values([problem.transform.rewrite(expr) for expr in exprs], points)[..., 0]
 
 
-def widened(solution: Solution, expr: Expr, ends: Array, short: Mask, trace: Trace) -> Array:
+def widened(optimum: Optimum, expr: Expr, ends: Array, short: Mask, trace: Trace) -> Array:
     """A target's two ends, moved out to the values past its switches. `short` ends stopped before their cut-off."""
-    nodes = [node for node in walk([expr]) if node.by_problem]
+    nodes = [node for node in walk([expr]) if node.has_parameters]
     pairs = [node.args for node in nodes if node.op in (ops.maximum, ops.minimum)]
     # The stable forms of the families hold many of the others, so those count only where the profile was stopped.
     singles = [node for node in nodes if node.op in (ops.absolute, ops.log)] if short.any() else []
     tests = [node.args for node in nodes if node.op in (ops.less, ops.less_equal)] if short.any() else []
-    if not (chosen := _near(solution, [*(node.args[0] for node in singles), *(a - b for a, b in [*pairs, *tests])])):
+    if not (chosen := _near(optimum, [*(node.args[0] for node in singles), *(a - b for a, b in [*pairs, *tests])])):
         return ends
     # The larger of two peaks where one of them does, which need not be where their difference does.
-    probes = [*chosen, *(side for a, b in pairs if a - b in chosen for side in (a, b) if side.by_problem)]
+    probes = [*chosen, *(side for a, b in pairs if a - b in chosen for side in (a, b) if side.has_parameters)]
     ranges, points = trace(probes, None)
     crossed = [at for at in range(len(chosen)) if ranges[at, 0] <= 0 <= ranges[at, 1]]
     for at in [*crossed, *range(len(chosen), len(probes))] if crossed else []:
         turns = {node: node.op(ZERO) for node in singles if node.args[0] is probes[at]}
         exprs = [expr, probes[at], *substitute([expr], turns)]
-        values, switch, turned = values_at(solution, exprs, ways(solution, points[at]))
+        values, switch, turned = values_at(optimum, exprs, ways(optimum, points[at]))
         values = np.append(values, turned[np.argmin(np.nan_to_num(np.abs(switch), nan=np.inf))] if turns else np.nan)
         extremes = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
         ends = np.array([np.minimum(ends[0], extremes[0]), np.maximum(ends[1], extremes[1])])
@@ -135,25 +135,25 @@ def widened(solution: Solution, expr: Expr, ends: Array, short: Mask, trace: Tra
         return ends
     # A sharp bend defeats the calibration, so the switches lend their cut-off.
     outermost = points[crossed].reshape(2 * len(crossed), -1)
-    drop = solution.value - solution.objective.value(outermost, first_set(len(outermost))).min()
-    return _along_kinks(solution, expr, ends, chosen, trace, np.sqrt(2 * max(drop, 0)))
+    drop = optimum.value - optimum.objective.value(outermost, first_dataset(len(outermost))).min()
+    return _along_kinks(optimum, expr, ends, chosen, trace, np.sqrt(2 * max(drop, 0)))
 
 
-def _along_kinks(solution: Solution, expr: Expr, ends: Array, switches: list[Expr], trace: Trace, root: float) -> Array:
+def _along_kinks(optimum: Optimum, expr: Expr, ends: Array, switches: list[Expr], trace: Trace, root: float) -> Array:
     """The ends, moved out to where the target's profile leads once its kinks are rounded off.
 
     The least max(a, b) lies on a = b, and Newton's method cannot slide along such a crease. The rounded target only
     shows the way: the values are the target's own.
     """
-    errors = _errors(solution, switches)
+    errors = _errors(optimum, switches)
     smooth = [rounded(expr, errors, share) for share in _ROUNDINGS]
-    if smooth[0] is expr or not np.isfinite(solution.estimates(smooth)).all():
+    if smooth[0] is expr or not np.isfinite(optimum.estimates(smooth)).all():
         return ends
     ranges, points = trace(smooth, root)
-    ends, estimate, spread = ends.copy(), solution.estimates([expr])[0], solution.errors([expr])[0]
+    ends, estimate, spread = ends.copy(), optimum.estimates([expr])[0], optimum.errors([expr])[0]
     for end, side in enumerate((-1, 1)):
-        reached = np.concatenate([points[:, end], _on_kinks(solution, errors, points[-1, end])])
-        farthest = np.fmax.reduce(side * values_at(solution, [expr], reached)[0])
+        reached = np.concatenate([points[:, end], _on_kinks(optimum, errors, points[-1, end])])
+        farthest = np.fmax.reduce(side * values_at(optimum, [expr], reached)[0])
         # A rounded target that is all but level seems open at once, so the target itself must have gone far.
         if side * ranges[-1, end] == np.inf and farthest - side * estimate > _OPEN * spread > 0:
             ends[end] = ranges[-1, end]
@@ -162,16 +162,16 @@ def _along_kinks(solution: Solution, expr: Expr, ends: Array, switches: list[Exp
     return ends
 
 
-def _errors(solution: Solution, switches: list[Expr]) -> dict[Expr, float]:
-    errors = zip(switches, solution.errors(switches).tolist() if switches else [], strict=True)
+def _errors(optimum: Optimum, switches: list[Expr]) -> dict[Expr, float]:
+    errors = zip(switches, optimum.errors(switches).tolist() if switches else [], strict=True)
     return {switch: error for switch, error in errors if 0 < error < np.inf}
 
 
-def corners(solution: Solution, exprs: Sequence[Expr]) -> dict[Expr, float]:
+def corners(optimum: Optimum, exprs: Sequence[Expr]) -> dict[Expr, float]:
     """The switches of `max`, `min` and `abs` under some expressions, with their standard errors."""
-    nodes = [node for node in walk(exprs) if node.by_problem]
+    nodes = [node for node in walk(exprs) if node.has_parameters]
     found = [node.args[0] - node.args[1] for node in nodes if node.op in (ops.maximum, ops.minimum)]
-    return _errors(solution, [*found, *(node.args[0] for node in nodes if node.op is ops.absolute)])
+    return _errors(optimum, [*found, *(node.args[0] for node in nodes if node.op is ops.absolute)])
 
 
 def rounded(expr: Expr, errors: Mapping[Expr, float], share: float) -> Expr:
@@ -194,17 +194,17 @@ def rounded(expr: Expr, errors: Mapping[Expr, float], share: float) -> Expr:
     return new[expr]
 
 
-def _on_kinks(solution: Solution, errors: Mapping[Expr, float], point: Array) -> Array:
+def _on_kinks(optimum: Optimum, errors: Mapping[Expr, float], point: Array) -> Array:
     """The point moved onto the switches that it all but touches, as one row; or no row if that fits the data worse."""
     switches = list(errors)
-    gaps = values_at(solution, switches, point[None])[:, 0]
+    gaps = values_at(optimum, switches, point[None])[:, 0]
     touched = np.flatnonzero(np.abs(gaps) < _TOUCHING * np.array(list(errors.values())))
     if not len(touched):
         return np.empty((0, len(point)))
-    internal = [solution.problem.coordinates.internal(switches[at]) for at in touched]
-    slopes = np.array([solution.problem.jacobian(switch, point[None])[0, 0] for switch in internal])
-    unit = solution.unit * solution.free
+    internal = [optimum.problem.transform.rewrite(switches[at]) for at in touched]
+    slopes = np.array([optimum.problem.jacobian(switch, point[None])[0, 0] for switch in internal])
+    unit = optimum.unit * optimum.free
     step = np.linalg.lstsq(np.nan_to_num(slopes * unit), gaps[touched])[0] * unit
-    moved = np.clip(point - step, solution.objective.low, solution.objective.high)[None]
-    before, after = solution.objective.value(np.vstack([point, moved]), first_set(2))
-    return np.asarray(moved if after >= min(before, solution.value - 0.1) - 1e-3 else moved[:0])
+    moved = np.clip(point - step, optimum.objective.low, optimum.objective.high)[None]
+    before, after = optimum.objective.value(np.vstack([point, moved]), first_dataset(2))
+    return np.asarray(moved if after >= min(before, optimum.value - 0.1) - 1e-3 else moved[:0])

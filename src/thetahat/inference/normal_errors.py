@@ -46,9 +46,11 @@ def normal_errors(peaks: Peaks) -> NormalErrors | None:
     curve, noise = (involved(peaks, expr) for expr in family.args)
     if noise.sum() != 1 or (curve & noise).any() or not peaks.inside(peaks.theta)[:, noise].all():
         return None
-    counts = peaks.rows.counts(peaks.sets)
+    counts = peaks.rows.counts(peaks.dataset_index)
     if (sd := family.args[1]).by_row:
-        slopes = problem.jacobian(ops.log(sd), peaks.theta[:1], peaks.rows, peaks.sets[:1])[0, counts[0] > 0][:, noise]
+        slopes = problem.jacobian(ops.log(sd), peaks.theta[:1], peaks.rows, peaks.dataset_index[:1])[0, counts[0] > 0][
+            :, noise
+        ]
         if not np.ptp(slopes) <= 1e-9 * np.abs(slopes).max():
             return None
     free = curve & (peaks.objective.low < peaks.objective.high)

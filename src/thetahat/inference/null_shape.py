@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import generic_points, subsample
 from thetahat.estimate.starts.candidates import Proposal
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import scaled_spectrum
 from thetahat.optimize.approximate import is_spike, refit
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import ascend, first_set
+from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
 #: Start values that are screened on each simulated data set, and how many of them are climbed from.
 _SCREENED, _CLIMBED = 150, 4
@@ -28,7 +28,7 @@ _BLOCK = 1 << 21
 class NullShape:
     """A fit's model at the point `theta` of a null hypothesis."""
 
-    solution: Solution
+    optimum: Optimum
     theta: Array
     #: `theta`, with each coordinate that is at a limit brought in to where the likelihood feels it.
     felt: Array
@@ -40,7 +40,7 @@ class NullShape:
     @property
     def is_regular(self) -> bool:
         """Whether the χ² distribution holds in large samples."""
-        return not (self.on_boundary or self.needs_search or self.solution.has("nonregular"))
+        return not (self.on_boundary or self.needs_search or self.optimum.has("nonregular"))
 
     @property
     def needs_search(self) -> bool:
@@ -52,68 +52,73 @@ class NullShape:
         """The work of `highest`, in plain refits."""
         return _SCREENED // 6 + 4 * _CLIMBED if self.needs_search else 2
 
-    def highest(self, objective: Objective, sets: Index, rng: np.random.Generator, rough: bool) -> Array:
+    def highest(self, objective: Objective, dataset_index: Index, rng: np.random.Generator, rough: bool) -> Array:
         """The full model's highest regular maximum on each data set: NaN if none was found."""
-        starts = [np.tile(self.felt, (len(sets), 1))]
+        starts = [np.tile(self.felt, (len(dataset_index), 1))]
         if self.needs_search:
-            starts += [np.tile(self.solution.theta, (len(sets), 1)), *self._screened(objective, sets, rng)]
-        ends = refit(objective, np.concatenate(starts), np.tile(sets, len(starts)), rough=rough)
+            starts += [
+                np.tile(self.optimum.theta, (len(dataset_index), 1)),
+                *self._screened(objective, dataset_index, rng),
+            ]
+        ends = refit(objective, np.concatenate(starts), np.tile(dataset_index, len(starts)), rough=rough)
         # Toward a limit, such as a peak of no width, a climb gains ever less and never ends.
-        usable = (ends.converged | self.needs_search) & ~is_spike(ends, self.solution.problem.coordinates.logged)
+        usable = (ends.converged | self.needs_search) & ~is_spike(ends, self.optimum.problem.transform.logged)
         best = np.where(usable, ends.value, -np.inf).reshape(len(starts), -1).max(axis=0)
         return np.where(np.isfinite(best), best, np.nan)
 
-    def _screened(self, objective: Objective, sets: Index, rng: np.random.Generator) -> Array:
+    def _screened(self, objective: Objective, dataset_index: Index, rng: np.random.Generator) -> Array:
         """The starts from which one Newton step promises most, shape (starts, sets, coordinates)."""
-        problem = self.solution.problem
+        problem = self.optimum.problem
         if problem.integrated:
             drawn = generic_points(problem, rng)
         else:
             drawn = Proposal(problem, subsample(problem, 1000, rng), rng, _SCREENED // 5, copies=5, shrink=0.0).theta
         if self.vanished.any():  # the score test, at many places
-            drawn = np.where(rng.random(drawn.shape) < 0.2, self.solution.theta, drawn)
+            drawn = np.where(rng.random(drawn.shape) < 0.2, self.optimum.theta, drawn)
             drawn = np.where(self.vanished, drawn, self.felt)
-        promise = np.empty((len(sets), len(drawn)))
-        for at in np.array_split(np.arange(len(sets)), 1 + promise.size * drawn.shape[1] ** 2 // _BLOCK):
+        promise = np.empty((len(dataset_index), len(drawn)))
+        for at in np.array_split(np.arange(len(dataset_index)), 1 + promise.size * drawn.shape[1] ** 2 // _BLOCK):
             starts = np.tile(drawn, (len(at), 1))
             held = np.broadcast_to(self.vanished, starts.shape)
-            first = ascend(objective, starts, sets[at].repeat(len(drawn)), held=held, iterations=0)
+            first = trust_region_newton(
+                objective, starts, dataset_index[at].repeat(len(drawn)), held=held, iterations=0
+            )
             gain = np.where(np.isfinite(first.decrement) & self.vanished.any(), first.decrement / 2, 0.0)
             promise[at] = (first.value + gain).reshape(len(at), -1)
         return np.asarray(drawn[np.argsort(-promise, axis=1)[:, :_CLIMBED].T])
 
 
-def null_shape(solution: Solution, theta: Array, tested: Mask) -> NullShape:
+def null_shape(optimum: Optimum, theta: Array, tested: Mask) -> NullShape:
     """Examine a null's point. Only the `tested` coordinates can put it on a boundary."""
-    objective, logged, free = solution.objective, solution.problem.coordinates.logged, solution.free
-    at_fit, at_null = np.nan_to_num(objective.outer(np.stack([solution.theta, theta]), first_set(2)))
+    objective, logged, free = optimum.objective, optimum.problem.transform.logged, optimum.free
+    at_fit, at_null = np.nan_to_num(objective.score_outer_product(np.stack([optimum.theta, theta]), first_dataset(2)))
     faint = free & (np.diag(at_null) <= np.where(logged, 1e-5, 1e-8 * np.diag(at_fit)))
 
-    felt, vanished, base = theta.copy(), faint.copy(), objective.value(theta[None], first_set(1))[0]
+    felt, vanished, base = theta.copy(), faint.copy(), objective.value(theta[None], first_dataset(1))[0]
     for at in np.flatnonzero(faint):
         moves = np.arange(1.0, 61.0).repeat(2) * np.tile([1, -1], 60)
         points = np.tile(theta, (len(moves), 1))
         points[:, at] = theta[at] + moves if logged[at] else theta[at] / 2 ** np.abs(moves)
         with np.errstate(invalid="ignore"):
             changes = np.abs(
-                objective.value(np.clip(points, objective.low, objective.high), first_set(len(moves))) - base
+                objective.value(np.clip(points, objective.low, objective.high), first_dataset(len(moves))) - base
             )
-        if (noticed := np.isfinite(changes) & (changes > 0.3)).any() and (tested[at] or at in solution.limits):
+        if (noticed := np.isfinite(changes) & (changes > 0.3)).any() and (tested[at] or at in optimum.diverging):
             felt[at], vanished[at] = points[noticed.argmax(), at], False
 
-    margin = 1e-4 * solution.unit
+    margin = 1e-4 * optimum.unit
     outermost = (theta <= objective.low + margin) | (theta >= objective.high - margin) | (faint & ~vanished)
     ranks = [(scaled_spectrum(matrix, free & ~faint)[0] < 1e-8).sum() for matrix in (at_fit, at_null)]
-    on_boundary = bool((outermost & tested & free).any()) or _on_limit(solution, theta)
-    return NullShape(solution, theta, felt, on_boundary, vanished, bool(ranks[1] > ranks[0]))
+    on_boundary = bool((outermost & tested & free).any()) or _on_limit(optimum, theta)
+    return NullShape(optimum, theta, felt, on_boundary, vanished, bool(ranks[1] > ranks[0]))
 
 
-def _on_limit(solution: Solution, theta: Array) -> bool:
+def _on_limit(optimum: Optimum, theta: Array) -> bool:
     """Whether a limit that is no side of the box, such as a*b < 1, is reached at the null and not at the estimate."""
-    problem = solution.problem
+    problem = optimum.problem
     for term in [] if problem.integrated else problem.likelihood().terms:
-        for limit in (limit for limit in term.limits if not limit.edge):
-            at_fit, at_null = problem.values([limit.slack], np.stack([solution.theta, theta]), term.rows)[0]
+        for limit in (limit for limit in term.constraints if not limit.edge):
+            at_fit, at_null = problem.values([limit.slack], np.stack([optimum.theta, theta]), term.rows)[0]
             if not limit.slack.by_row and (at_null <= 1e-4 * at_fit).any():
                 return True
     return False

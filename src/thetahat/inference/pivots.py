@@ -28,19 +28,23 @@ def spread_roots(profiles: Profiles, z: Array) -> Array:
         return roots
     if any(argument.by_row for argument in family.args) or peaks.theta.shape[1] != 2:
         return roots
-    values = np.broadcast_to(data_values(law.response, peaks.rows), (peaks.rows.sets, peaks.rows.size))[peaks.sets]
+    values = np.broadcast_to(data_values(law.response, peaks.rows), (peaks.rows.n_datasets, peaks.rows.size))[
+        peaks.dataset_index
+    ]
     shape = family.args[0] if family.name == "weibull" else 1 / family.args[1]
     own, level = involved(peaks, shape), involved(peaks, family.args[family.name == "weibull"])
     if own.sum() != 1 or not (level & ~own).any():
         return roots
-    counts, owner = peaks.rows.counts(peaks.sets), profiles.owner
+    counts, owner = peaks.rows.counts(peaks.dataset_index), profiles.owner
     n = counts.sum(axis=1)[owner]
     alone = np.array([(involved(peaks, expr) == own).all() for expr in profiles.exprs])[profiles.which]
     suits = alone & peaks.inside(peaks.theta[owner]).all(axis=1) & np.isfinite(z) & (n >= 2) & (n <= _MOST_ROWS)
     if not len(paths := np.flatnonzero(suits)):
         return roots
     theta, owner, n = peaks.theta[owner[paths]], owner[paths], n[paths]
-    slopes = profiles.targets(paths).expand(theta, np.arange(len(paths)))[1] * problem.jacobian(shape, theta)[:, 0]
+    slopes = (
+        profiles.targets(paths).value_grad_hess(theta, np.arange(len(paths)))[1] * problem.jacobian(shape, theta)[:, 0]
+    )
     rising, ratio = np.sign(slopes.sum(axis=1)), np.empty(len(paths))
     for size in np.unique(n):
         ratio[n == size] = np.exp(np.interp((rising * z[paths])[n == size], *_law(int(size))))

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.graph import PARAMETER, PICK
+from thetahat.engine.graph import GATHER, PARAMETER
 from thetahat.engine.rows import Excerpt
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.language.factor import end_shapes
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
@@ -22,25 +22,25 @@ LEAST_SHAPE = -1.0
 
 def shape_coordinates(problem: Problem) -> Mask:
     """The free coordinates that are themselves such a shape, of exact values."""
-    coordinates = problem.coordinates
-    found = np.zeros(coordinates.size, dtype=bool)
+    transform = problem.transform
+    found = np.zeros(transform.size, dtype=bool)
     if not problem.model.latents and not isinstance(problem.rows, Excerpt):
         shapes = end_shapes(line for line in problem.observations if line.kind == "exact")
-        found[coordinates.positions({shape.name for shape, _, _ in shapes if shape.op in (PARAMETER, PICK)})] = True
-    return np.asarray(found & (coordinates.low < coordinates.high))
+        found[transform.positions({shape.name for shape, _, _ in shapes if shape.op in (PARAMETER, GATHER)})] = True
+    return np.asarray(found & (transform.low < transform.high))
 
 
 def without_poles(problem: Problem, theta: Array) -> Problem:
     """The problem with each shape bounded by -1, if it is above that at all the maxima `theta`."""
-    low, high = problem.coordinates.low, problem.coordinates.high
+    low, high = problem.transform.low, problem.transform.high
     raised = shape_coordinates(problem) & (low < LEAST_SHAPE) & (theta > LEAST_SHAPE).all(axis=0)
     return problem.within(np.where(raised, LEAST_SHAPE, low), high) if raised.any() else problem
 
 
-def clear_of_poles(solution: Solution) -> Solution:
+def clear_of_poles(optimum: Optimum) -> Optimum:
     """The same fit, as one of that problem."""
-    problem = without_poles(solution.problem, solution.theta[None])
-    return solution if problem is solution.problem else replace(solution, problem=problem, objective=criterion(problem))
+    problem = without_poles(optimum.problem, optimum.theta[None])
+    return optimum if problem is optimum.problem else replace(optimum, problem=problem, objective=criterion(problem))
 
 
 def at_poles(problem: Problem, points: Array) -> Mask:

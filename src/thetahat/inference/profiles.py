@@ -12,35 +12,35 @@ from thetahat.engine import ops
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr, unknowns
 from thetahat.engine.rows import Rows
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import generic_points
 from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import invert
-from thetahat.optimize.profile import Ends, Targets, profile_ends
-from thetahat.optimize.trust_region import ascend, first_set
+from thetahat.optimize.profile import ProfileLimits, Targets, profile_limits
+from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
 
 @dataclass(frozen=True)
 class Peaks:
-    """Maxima of one problem: row b of `theta` belongs to the data set `sets[b]` of `rows`."""
+    """Maxima of one problem: row b of `theta` belongs to the data set `dataset_index[b]` of `rows`."""
 
     problem: Problem
     rows: Rows
     objective: Criterion
     theta: Array
-    sets: Index
+    dataset_index: Index
 
     @staticmethod
-    def of(solution: Solution) -> Peaks:
+    def of(optimum: Optimum) -> Peaks:
         """A single fit as a batch."""
-        return Peaks(solution.problem, solution.problem.rows, solution.objective, solution.theta[None], first_set(1))
+        return Peaks(optimum.problem, optimum.problem.rows, optimum.objective, optimum.theta[None], first_dataset(1))
 
     @cached_property
     def expansion(self) -> tuple[Array, Array, Array]:
         """The value, score and information at each maximum."""
-        return self.objective.expand(self.theta, self.sets)
+        return self.objective.value_grad_hess(self.theta, self.dataset_index)
 
     def inside(self, theta: Array) -> Mask:
         """The coordinates that no bound holds."""
@@ -65,29 +65,31 @@ class Profiles:
         self._start = peaks.theta if start is None else start
         if scales is None:
             gradients = np.stack([peaks.problem.jacobian(expr, self._start)[:, 0] for expr in self.exprs], axis=1)
-            covariance = invert(peaks.objective.expand(self._start, peaks.sets)[2], peaks.inside(self._start))
+            covariance = invert(
+                peaks.objective.value_grad_hess(self._start, peaks.dataset_index)[2], peaks.inside(self._start)
+            )
             with np.errstate(all="ignore"):
                 scales = np.sqrt(((gradients @ covariance) * gradients).sum(axis=2))
         self.scale = np.where((scales > 0) & np.isfinite(scales), scales, 1.0)[self.owner, self.which]
         count = len(self.owner)
         #: The paths that stopped before their cut-off without being open, or whose end is unknown.
         self.short = np.zeros(count, dtype=bool)
-        self.ends = Ends(np.full(count, np.nan), self._start[self.owner], *np.zeros((3, count)))
+        self.ends = ProfileLimits(np.full(count, np.nan), self._start[self.owner], *np.zeros((3, count)))
 
     def targets(self, paths: Index) -> Targets:
         """The expressions that the given paths follow."""
-        return Targets(self.exprs, self.peaks.problem.coordinates.layout, self.which[paths])
+        return Targets(self.exprs, self.peaks.problem.transform.layout, self.which[paths])
 
     def trace(self, paths: Index, roots: Array) -> None:
         """Move the ends of some paths to where the signed root is `roots`."""
         if not len(paths):
             return
         peaks, owner, before = self.peaks, self.owner[paths], self.ends[paths]
-        self.ends[paths] = profile_ends(
+        self.ends[paths] = profile_limits(
             peaks.objective,
             self.targets(paths),
             self._start[owner],
-            peaks.sets[owner],
+            peaks.dataset_index[owner],
             roots,
             self.scale[paths],
             peak=peaks.expansion[0][owner],
@@ -105,55 +107,55 @@ class Profiles:
 
 def involved(peaks: Peaks, expr: Expr) -> Mask:
     """The coordinates in an expression."""
-    coordinates = peaks.problem.coordinates
-    found = np.zeros(coordinates.size, dtype=bool)
+    transform = peaks.problem.transform
+    found = np.zeros(transform.size, dtype=bool)
     for leaf in unknowns([expr]):
-        if leaf.name in coordinates.layout and leaf.args and not leaf.by_row:
-            found[coordinates.layout[leaf.name] + int(leaf.args[0].number)] = True
+        if leaf.name in transform.layout and leaf.args and not leaf.by_row:
+            found[transform.layout[leaf.name] + int(leaf.args[0].number)] = True
         else:
-            found[coordinates.positions(set(names_in(leaf)) & coordinates.layout.keys())] = True
+            found[transform.positions(set(names_in(leaf)) & transform.layout.keys())] = True
     return found
 
 
 def targets_of(problem: Problem, exprs: Sequence[Expr]) -> tuple[list[Expr], Mask]:
     """The expressions in the coordinates, and which of them were replaced by their logarithm."""
-    internal = [problem.coordinates.internal(expr) for expr in exprs]
+    internal = [problem.transform.rewrite(expr) for expr in exprs]
     logged = np.array([expr.op is ops.exp for expr in internal], dtype=bool)
     return [expr.args[0] if expr.op is ops.exp else expr for expr in internal], logged
 
 
-def profiles_of(solution: Solution, exprs: Sequence[Expr]) -> Profiles:
+def profiles_of(optimum: Optimum, exprs: Sequence[Expr]) -> Profiles:
     """The profiles of a single fit, which may be on a bound, at a limit or on a ridge."""
-    if (start := _foothold(solution)) is not None:
-        return Profiles(Peaks.of(solution), exprs, start=start)
-    return Profiles(Peaks.of(solution), exprs, rough_scales(solution, targets_of(solution.problem, exprs)[0])[None])
+    if (start := _foothold(optimum)) is not None:
+        return Profiles(Peaks.of(optimum), exprs, start=start)
+    return Profiles(Peaks.of(optimum), exprs, rough_scales(optimum, targets_of(optimum.problem, exprs)[0])[None])
 
 
-def _foothold(solution: Solution) -> Array | None:
+def _foothold(optimum: Optimum) -> Array | None:
     """Where parameters have run off very far, a point almost as good at which rounding still allows a step."""
-    lone_logarithm = len(solution.limits) == 1 and solution.problem.coordinates.logged[list(solution.limits)].all()
-    if not solution.limits or lone_logarithm or solution.has("separation"):
+    lone_logarithm = len(optimum.diverging) == 1 and optimum.problem.transform.logged[list(optimum.diverging)].all()
+    if not optimum.diverging or lone_logarithm or optimum.has("separation"):
         return None
-    starts = generic_points(solution.problem, np.random.default_rng(0))
+    starts = generic_points(optimum.problem, np.random.default_rng(0))
     for tolerance in (1e-2, 1e-3, 1e-4):
-        reached = ascend(solution.objective, starts, iterations=150, tolerance=tolerance)
+        reached = trust_region_newton(optimum.objective, starts, iterations=150, tolerance=tolerance)
         starts = reached.theta[[reached.value.argmax()]]
-        if reached.value.max() > solution.value - 0.2:
+        if reached.value.max() > optimum.value - 0.2:
             return starts
     return None
 
 
-def rough_scales(solution: Solution, targets: Sequence[Expr]) -> Array:
+def rough_scales(optimum: Optimum, targets: Sequence[Expr]) -> Array:
     """A first step for each target's profile: its standard error, or a stand-in where that is none or vast."""
-    problem, theta = solution.problem, solution.theta
+    problem, theta = optimum.problem, optimum.theta
     gradients = np.nan_to_num(np.array([problem.jacobian(target, theta[None])[0, 0] for target in targets]))
-    covariance = solution.covariance
-    size = np.where(problem.coordinates.logged, 1.0, np.inf)
-    if solution.doubtful.any() or solution.ridges.size:
-        outer = solution.objective.outer(theta[None], first_set(1))[0]
-        covariance = covariance + invert(outer, solution.free)
-        lost = solution.doubtful | (solution.ridges != 0).any(axis=1)
-        size = np.where(lost & np.isinf(size), np.where(theta == 0, solution.unit, np.abs(theta) / 4), size)
+    covariance = optimum.covariance
+    size = np.where(problem.transform.logged, 1.0, np.inf)
+    if optimum.doubtful.any() or optimum.ridges.size:
+        outer = optimum.objective.score_outer_product(theta[None], first_dataset(1))[0]
+        covariance = covariance + invert(outer, optimum.free)
+        lost = optimum.doubtful | (optimum.ridges != 0).any(axis=1)
+        size = np.where(lost & np.isinf(size), np.where(theta == 0, optimum.unit, np.abs(theta) / 4), size)
     with np.errstate(all="ignore"):
         errors = np.sqrt(((gradients @ covariance) * gradients).sum(axis=1))
         most = np.where(gradients != 0, np.abs(gradients) * size, 0.0).sum(axis=1)

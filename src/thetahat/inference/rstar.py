@@ -18,7 +18,7 @@ from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.families.member import Member
 from thetahat.families.vector import Part
 from thetahat.inference.profiles import Peaks, Profiles
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.ranks import has_ranks, on_turn
 from thetahat.likelihood.simulation import Simulator
@@ -26,7 +26,7 @@ from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import slices
 from thetahat.numerics.curvature import units
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 
 #: Points (k, p) and the peak of each -> φ (k, p) and its Jacobian (k, p, p).
 Canonical = Callable[[Array, Index], tuple[Array, Array]]
@@ -47,7 +47,7 @@ _LARGEST = 1.5
 def has_closed_form(problem: Problem) -> bool:
     """Whether φ needs no simulation."""
 
-    def suits(law: Observation) -> bool:
+    def suits(law: Factor) -> bool:
         if law.distribution.discrete:
             return law.kind == "exact" and isinstance(law.distribution, Member) and law.distribution.name in _LINEAR
         return (
@@ -59,7 +59,7 @@ def has_closed_form(problem: Problem) -> bool:
 
 def draws_needed(problem: Problem) -> int:
     """How many data sets stand in for an expectation."""
-    return max(100, 15 * problem.coordinates.size)
+    return max(100, 15 * problem.transform.size)
 
 
 def correct(profiles: Profiles, paths: Index, z: Array, held: Mask, seed: int) -> Mask:
@@ -100,8 +100,8 @@ def _shifts(profiles: Profiles, paths: Index, canonical: Canonical, held: Mask) 
     owners, back = np.unique(owner, return_inverse=True)
     phi, jacobian = canonical(np.concatenate([theta, peaks.theta[owners]]), np.concatenate([owner, owners]))
     top, at_top = phi[len(paths) :][back], jacobian[len(paths) :][back]
-    _, score, information = peaks.objective.expand(theta, peaks.sets[owner])
-    _, slope, bend = profiles.targets(paths).expand(theta, np.arange(len(paths)))
+    _, score, information = peaks.objective.value_grad_hess(theta, peaks.dataset_index[owner])
+    _, slope, bend = profiles.targets(paths).value_grad_hess(theta, np.arange(len(paths)))
 
     free = ~held & peaks.inside(peaks.theta[owner]) & peaks.inside(theta)
     unit = units(peaks.expansion[2][owner]) * free
@@ -140,22 +140,25 @@ def _tangent(peaks: Peaks) -> Canonical:
         rows = peaks.rows if law.by_row else NO_ROWS
         values = data_values(law.response, rows)
         rows = Rows(rows.size, {**rows.columns, _VALUE.name: np.atleast_1d(values)}, rows.weights)
-        sets = peaks.sets if law.by_row else first_set(len(peaks.sets))
-        slope, directions = _directions(problem, law, peaks.theta, rows, sets)
-        counts = rows.counts(sets)[..., None]
-        if law.kind == "censored" and (timed := _ends_at_a_time(law, rows, sets, problem)[:, None, None]).any():
-            scores = problem.jacobian(law.loglik(), peaks.theta, rows, sets)
-            lines.append((law.loglik(), rows, sets, np.where(timed & (counts > 0), counts * scores, 0.0)))
+        dataset_index = peaks.dataset_index if law.by_row else first_dataset(len(peaks.dataset_index))
+        slope, directions = _directions(problem, law, peaks.theta, rows, dataset_index)
+        counts = rows.counts(dataset_index)[..., None]
+        if (
+            law.kind == "censored"
+            and (timed := _ends_at_a_time(law, rows, dataset_index, problem)[:, None, None]).any()
+        ):
+            scores = problem.jacobian(law.loglik(), peaks.theta, rows, dataset_index)
+            lines.append((law.loglik(), rows, dataset_index, np.where(timed & (counts > 0), counts * scores, 0.0)))
             counts = counts * ~timed
-        lines.append((slope, rows, sets, np.where(counts > 0, counts * directions, 0.0)))
+        lines.append((slope, rows, dataset_index, np.where(counts > 0, counts * directions, 0.0)))
 
     def canonical(theta: Array, owner: Index) -> tuple[Array, Array]:
         count, size = theta.shape
         phi, jacobian = np.zeros((count, size)), np.zeros((count, size, size))
-        for slope, rows, sets, weighted in lines:
+        for slope, rows, dataset_index, weighted in lines:
             height = max(1, _BLOCK // (rows.size * size))
             for at in slices(count, height):
-                directions, own = weighted[owner[at]], sets[owner[at]]
+                directions, own = weighted[owner[at]], dataset_index[owner[at]]
                 used = (directions != 0).any(axis=2, keepdims=True)
                 values = np.where(used, problem.values([slope], theta[at], rows, own)[0, ..., None], 0.0)
                 phi[at] += (directions * values).sum(axis=1)
@@ -167,27 +170,33 @@ def _tangent(peaks: Peaks) -> Canonical:
     return canonical
 
 
-def _ends_at_a_time(law: Observation, rows: Rows, sets: Index, problem: Problem) -> Mask:
+def _ends_at_a_time(law: Factor, rows: Rows, dataset_index: Index, problem: Problem) -> Mask:
     """Whether, in each set, all censored rows share one time, later than enough failures to span the scores."""
-    times, seen = (np.broadcast_to(data_values(part, rows), (rows.sets, rows.size))[sets] for part in law.parts)
-    used = rows.counts(sets) > 0
+    times, seen = (
+        np.broadcast_to(data_values(part, rows), (rows.n_datasets, rows.size))[dataset_index] for part in law.parts
+    )
+    used = rows.counts(dataset_index) > 0
     last = times.max(axis=1, where=used, initial=-np.inf, keepdims=True)
-    enough = (used & (seen == 1)).sum(axis=1) >= problem.coordinates.size
+    enough = (used & (seen == 1)).sum(axis=1) >= problem.transform.size
     return np.asarray(enough & (~used | ((times == last) == (seen == 0))).all(axis=1))
 
 
-def _directions(problem: Problem, law: Observation, theta: Array, rows: Rows, sets: Index) -> tuple[Expr, Array]:
+def _directions(problem: Problem, law: Factor, theta: Array, rows: Rows, dataset_index: Index) -> tuple[Expr, Array]:
     """∂loglik/∂y, and V of shape (peaks, rows, coordinates)."""
     family = law.distribution
     if family.discrete:
         slope = family.logpdf_inside(ONE) - family.logpdf_inside(ZERO)
-        return slope, problem.jacobian(family.mean(), theta, rows, sets)
+        return slope, problem.jacobian(family.mean(), theta, rows, dataset_index)
     slope = gradient(replace(law, parts=(_VALUE, *law.parts[1:])).loglik(), [_VALUE])[0]
     lower, upper = family.logcdf(on_turn(family, _VALUE)), family.logsf(on_turn(family, _VALUE))
     tail, density = ops.where(lower < upper, lower, upper), family.logpdf_inside(_VALUE)
     with np.errstate(all="ignore"):
-        factor = problem.values([ops.where(lower < upper, -1, 1) * ops.exp(tail - density)], theta, rows, sets)[0]
-        return slope, np.nan_to_num(factor[..., None] * problem.jacobian(tail, theta, rows, sets), posinf=0, neginf=0)
+        factor = problem.values(
+            [ops.where(lower < upper, -1, 1) * ops.exp(tail - density)], theta, rows, dataset_index
+        )[0]
+        return slope, np.nan_to_num(
+            factor[..., None] * problem.jacobian(tail, theta, rows, dataset_index), posinf=0, neginf=0
+        )
 
 
 def _covariances(peaks: Peaks, seed: int) -> Canonical:
@@ -199,12 +208,14 @@ def _covariances(peaks: Peaks, seed: int) -> Canonical:
         phi, jacobian = np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1]))
         for peak in np.unique(owner):
             top, at = np.tile(peaks.theta[peak], (count, 1)), np.flatnonzero(owner == peak)
-            rows = simulator.rows(top, np.random.default_rng(seed), np.full(count, peaks.sets[peak]))
+            rows = simulator.rows(top, np.random.default_rng(seed), np.full(count, peaks.dataset_index[peak]))
             objective = criterion(simulator.problem, rows)
-            scores = objective.expand(top, each)[1]
+            scores = objective.value_grad_hess(top, each)[1]
             scores = (scores - scores.mean(axis=0)).T / count
             for part in np.array_split(at, 1 + len(at) * count * theta.shape[1] ** 2 // _BLOCK):
-                values, slopes, _ = objective.expand(np.repeat(theta[part], count, axis=0), np.tile(each, len(part)))
+                values, slopes, _ = objective.value_grad_hess(
+                    np.repeat(theta[part], count, axis=0), np.tile(each, len(part))
+                )
                 phi[part] = values.reshape(-1, count) @ scores.T
                 jacobian[part] = scores @ slopes.reshape(len(part), count, theta.shape[1])
         return phi, jacobian

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import special
 
 from thetahat.errors import FitError, ModelError, suggestion
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.calibration import SMALL, evaluation_cost, rows_per_parameter
-from thetahat.inference.constraints import best_under, read_constraints
+from thetahat.inference.constraints import best_under, read_hypothesis
 from thetahat.inference.nesting import check_same_data, embedding, joint_rows
 from thetahat.inference.normal_errors import f_tail, normal_errors
 from thetahat.inference.null_shape import NullShape, null_shape
@@ -24,7 +24,7 @@ from thetahat.likelihood.simulation import Simulator
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.approximate import affordable_reps, chunks, refit
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import Ascent
+from thetahat.optimize.trust_region import OptimizeResult
 from thetahat.work import progress
 
 METHODS = ("auto", "chi2", "simulation")
@@ -46,20 +46,20 @@ class _Null:
     #: What draws data from it, at which point, and what fits it to them.
     simulator: Callable[[], Simulator]
     theta: Array
-    refit: Callable[[Objective, Array, Index, bool], Ascent]
+    refit: Callable[[Objective, Array, Index, bool], OptimizeResult]
     findings: tuple[Finding, ...]
 
 
-def of_constraints(solution: Solution, null: object, method: str, plan: Resampling) -> Test:
+def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling) -> Test:
     """Test equalities among the parameters."""
-    found, constraints = doubts(solution), read_constraints(solution, null)
-    best = best_under(solution, constraints, plan.seed)
+    found, constraints = doubts(optimum), read_hypothesis(optimum, null)
+    best = best_under(optimum, constraints, plan.seed)
     theta = best.theta[0]
-    gradients = np.nan_to_num(constraints.gradients(theta)) * solution.free
-    scaled = gradients * np.where(solution.problem.coordinates.logged, 1.0, solution.unit)
+    gradients = np.nan_to_num(constraints.gradients(theta)) * optimum.free
+    scaled = gradients * np.where(optimum.problem.transform.logged, 1.0, optimum.unit)
     df = int(np.linalg.matrix_rank(scaled / np.maximum(np.abs(scaled).max(axis=1, keepdims=True), 1e-300), 1e-8))
     tested = (gradients != 0).any(axis=0)
-    shape = null_shape(solution, theta, tested) if np.isfinite(best.value[0]) else None
+    shape = null_shape(optimum, theta, tested) if np.isfinite(best.value[0]) else None
     if shape is not None and not df:  # as for a^2 = 0, whose gradient vanishes
         shape = replace(shape, on_boundary=True)
     if shape is not None and not best.converged[0] and not shape.needs_search and best.decrement[0] > 1e-2:
@@ -71,15 +71,15 @@ def of_constraints(solution: Solution, null: object, method: str, plan: Resampli
         float(best.value[0]),
         tested,
         shape,
-        lambda: Simulator(solution.problem),
+        lambda: Simulator(optimum.problem),
         theta,
         constraints.climb,
         found,
     )
-    return _judge(solution, hypothesis, method, plan)
+    return _judge(optimum, hypothesis, method, plan)
 
 
-def of_nested(one: Solution, other: Solution, method: str, plan: Resampling) -> Test:
+def of_nested(one: Optimum, other: Optimum, method: str, plan: Resampling) -> Test:
     """Test the fit with fewer parameters against the other, which must contain it."""
     found = doubts(one, other)
     if one.problem.has_prior or other.problem.has_prior:
@@ -102,60 +102,58 @@ def of_nested(one: Solution, other: Solution, method: str, plan: Resampling) -> 
         shape,
         lambda: Simulator(small.problem, joint_rows(small.problem, large.problem)),
         small.theta,
-        lambda objective, start, sets, rough: refit(objective, start, sets, rough=rough),
+        lambda objective, start, dataset_index, rough: refit(objective, start, dataset_index, rough=rough),
         found,
     )
     return _judge(large, hypothesis, method, plan)
 
 
-def _size(solution: Solution) -> int:
-    return int(solution.free.sum() - solution.ridges.shape[1])
+def _size(optimum: Optimum) -> int:
+    return int(optimum.free.sum() - optimum.ridges.shape[1])
 
 
-def _judge(solution: Solution, null: _Null, method: str, plan: Resampling) -> Test:
+def _judge(optimum: Optimum, null: _Null, method: str, plan: Resampling) -> Test:
     if method not in METHODS:
         raise ModelError(f"A test has no method {method!r}.{suggestion(str(method), METHODS)}")
-    statistic, found = 2 * (solution.value - null.value), null.findings
+    statistic, found = 2 * (optimum.value - null.value), null.findings
     if null.shape is not None and null.shape.needs_search:  # that a weak signal is undetermined is what is tested
         found = tuple(finding for finding in found if finding.kind != "unidentified")
-    if statistic < -1e-3 - 1e-9 * abs(solution.value):
+    if statistic < -1e-3 - 1e-9 * abs(optimum.value):
         message = (
             f"The null fits {-statistic / 2:.3g} better in log-likelihood than the full model, whose fit is therefore "
             "not the best one. Try start values or another seed."
         )
         found += (Finding("not_converged", (), message, grave=True),)
-    statistic, peaks = max(statistic, 0.0), Peaks.of(solution)
+    statistic, peaks = max(statistic, 0.0), Peaks.of(optimum)
     plain = Test(_NAME, null.text, statistic, null.df, float(special.chdtrc(null.df, statistic)), "chi2", found)
     if method == "chi2" or null.shape is None:
         return plain
-    if method == "auto" and null.shape.is_regular and not solution.problem.priors:
+    if method == "auto" and null.shape.is_regular and not optimum.problem.priors:
         size, errors = rows_per_parameter(peaks)[0], normal_errors(peaks)
         if size < SMALL and errors is not None and errors.df[0] > 0 and not (null.tested & errors.noise).any():
             return replace(plain, pvalue=f_tail(statistic, null.df, errors.n[0], errors.df[0]), method="f")
-        if size >= TINY or evaluation_cost(peaks) > 1e4 or solution.problem.jeffreys or solution.has("separation"):
+        if size >= TINY or evaluation_cost(peaks) > 1e4 or optimum.problem.jeffreys or optimum.has("separation"):
             return plain
-        drawn = _simulate(solution, null, null.shape, plan.reps or 2000, plan.seed)
+        drawn = _simulate(optimum, null, null.shape, plan.reps or 2000, plan.seed)
         result = simulated(_NAME, null.text, statistic, null.df, drawn, found)
         if not np.isfinite(result.pvalue) or np.nanmean(drawn) <= 0:
             return plain
         pvalue = special.chdtrc(null.df, statistic * null.df / np.nanmean(drawn))
         return replace(result, pvalue=float(pvalue), method="bartlett")
     reps = plan.reps or affordable_reps(evaluation_cost(peaks) * null.shape.cost)
-    return simulated(
-        _NAME, null.text, statistic, null.df, _simulate(solution, null, null.shape, reps, plan.seed), found
-    )
+    return simulated(_NAME, null.text, statistic, null.df, _simulate(optimum, null, null.shape, reps, plan.seed), found)
 
 
-def _simulate(solution: Solution, null: _Null, shape: NullShape, reps: int, seed: int) -> Array:
+def _simulate(optimum: Optimum, null: _Null, shape: NullShape, reps: int, seed: int) -> Array:
     """The statistic on data drawn under the null: NaN where a fit failed."""
-    simulator, drawn, rough = null.simulator(), [], solution.has("nonregular")
-    full = Simulator(solution.problem).problem
+    simulator, drawn, rough = null.simulator(), [], optimum.has("nonregular")
+    full = Simulator(optimum.problem).problem
     with progress("simulating the null", reps) as advance:
         for count, rng in chunks(reps, min(simulator.chunk, 250 if shape.needs_search else 2000), seed):
-            start, sets = np.tile(null.theta, (count, 1)), np.arange(count)
+            start, dataset_index = np.tile(null.theta, (count, 1)), np.arange(count)
             rows = simulator.rows(start, rng)
-            lower = null.refit(criterion(simulator.problem, rows), start, sets, rough)
-            upper = shape.highest(criterion(full, rows), sets, rng, rough)
+            lower = null.refit(criterion(simulator.problem, rows), start, dataset_index, rough)
+            upper = shape.highest(criterion(full, rows), dataset_index, rng, rough)
             with np.errstate(invalid="ignore"):
                 drawn.append(np.where(lower.converged, 2 * np.maximum(upper - lower.value, 0), np.nan))
             advance(count)

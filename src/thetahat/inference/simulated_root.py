@@ -14,7 +14,7 @@ from thetahat.likelihood.build import criterion
 from thetahat.likelihood.simulation import Simulator
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.approximate import chunks, refit
-from thetahat.optimize.profile import Tethered
+from thetahat.optimize.profile import QuadraticPenalty
 
 _STIFFNESS = 100.0
 #: Roots closer than this are the same outcome, and a smaller one is 0.
@@ -83,25 +83,27 @@ def _roots(
     else:
         climb = partial(refit, rough=rough, retry=False)
     for count, rng in chunks(reps, simulator.chunk, seed):
-        start, sets = np.tile(truth, (count, 1)), np.arange(count)
-        rows = simulator.rows(start, rng, np.full(count, peaks.sets[profiles.owner[paths[0]]]))
+        start, dataset_index = np.tile(truth, (count, 1)), np.arange(count)
+        rows = simulator.rows(start, rng, np.full(count, peaks.dataset_index[profiles.owner[paths[0]]]))
         objective = criterion(simulator.problem, rows)
-        best, found = climb(objective, start, sets), np.empty((len(paths), count))
+        best, found = climb(objective, start, dataset_index), np.empty((len(paths), count))
         for i, path in enumerate(paths):
             targets, expr = profiles.targets(np.full(count, path)), profiles.exprs[profiles.which[path]]
-            true = targets.expand(start, sets)[0]
+            true = targets.value_grad_hess(start, dataset_index)[0]
             with np.errstate(all="ignore"):
                 if len(unknowns([expr])) == 1:
-                    null = climb(objective, start, sets, involved(peaks, expr))
+                    null = climb(objective, start, dataset_index, involved(peaks, expr))
                     height = null.value
                 else:
                     stiffness = _STIFFNESS / profiles.scale[path] ** 2
-                    tied = Tethered(objective, sets, targets, np.full(count, stiffness), true)
-                    null = climb(tied, start, sets, retry=True)
+                    tied = QuadraticPenalty(objective, dataset_index, targets, np.full(count, stiffness), true)
+                    null = climb(tied, start, dataset_index, retry=True)
                     # The spring gave way, and the profile's slope is its pull.
-                    height = null.value - stiffness * (targets.expand(null.theta, sets)[0] - true) ** 2 / 2
+                    height = (
+                        null.value - stiffness * (targets.value_grad_hess(null.theta, dataset_index)[0] - true) ** 2 / 2
+                    )
                 size = np.sqrt(2 * np.maximum(best.value - height, 0))
-                sign = np.sign(true - targets.expand(best.theta, sets)[0])
+                sign = np.sign(true - targets.value_grad_hess(best.theta, dataset_index)[0])
             found[i] = np.where(best.converged & null.converged, sign * size, np.nan)
         parts.append(found)
     return np.concatenate(parts, axis=1)

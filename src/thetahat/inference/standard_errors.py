@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from thetahat.engine.algebra import names_in
-from thetahat.engine.assembly import expansion
+from thetahat.engine.assembly import assembler
 from thetahat.errors import FitError, ModelError, suggestion
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding
 from thetahat.inference.bootstrap import Resampling, bootstrap, failures
 from thetahat.inference.nonsmooth import without_flat
@@ -15,43 +15,43 @@ from thetahat.inference.units import independent_units, unit_scores
 from thetahat.likelihood.build import criterion
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import invert
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 
 
-def expected(solution: Solution) -> Array:
+def expected(optimum: Optimum) -> Array:
     """The inverse of the expected information. A prior adds its own curvature, as it does to the observed one."""
     from thetahat.likelihood.information.expected import expected_information
 
-    problem, theta = solution.problem, solution.theta[None]
+    problem, theta = optimum.problem, optimum.theta[None]
     information = expected_information(problem, theta)[0]
     if problem.has_prior:
         bare = problem.without_priors()
-        information = information + solution.information - criterion(bare).expand(theta, first_set(1))[2][0]
+        information = information + optimum.information - criterion(bare).value_grad_hess(theta, first_dataset(1))[2][0]
     # Bounds, edges and ridges rule out the same directions as they do in the observed covariance.
-    sizes, directions = np.linalg.eigh(solution.covariance / np.outer(solution.unit, solution.unit))
-    basis = solution.unit[:, None] * (directions * np.sqrt(np.abs(sizes)))[:, sizes > 1e-14 * sizes.max(initial=0)]
+    sizes, directions = np.linalg.eigh(optimum.covariance / np.outer(optimum.unit, optimum.unit))
+    basis = optimum.unit[:, None] * (directions * np.sqrt(np.abs(sizes)))[:, sizes > 1e-14 * sizes.max(initial=0)]
     reduced = basis.T @ np.nan_to_num(information, posinf=0, neginf=0) @ basis
     return np.asarray(basis @ invert(reduced, np.ones(len(reduced), dtype=bool)) @ basis.T)
 
 
-def sandwich(solution: Solution, cluster: Index | None = None) -> Array:
+def sandwich(optimum: Optimum, cluster: Index | None = None) -> Array:
     """H⁻¹·Σ score·scoreᵀ·H⁻¹ (White 1982), which holds even if the family is wrong. Clusters sum their scores first."""
-    problem = solution.problem
-    meat = np.nan_to_num(solution.objective.outer(solution.theta[None], first_set(1))[0])
+    problem = optimum.problem
+    meat = np.nan_to_num(optimum.objective.score_outer_product(optimum.theta[None], first_dataset(1))[0])
     if cluster is not None or problem.integrated:
         count = round(independent_units(problem, cluster)[1].sum())
-        if count <= (1 if cluster is not None else solution.free.sum()):
+        if count <= (1 if cluster is not None else optimum.free.sum()):
             raise FitError(f"The sandwich needs more independent groups than the {count} here. Use the default method.")
     if cluster is not None:
-        single, summed = (np.nan_to_num(unit_scores(solution, units)) for units in (None, cluster))
+        single, summed = (np.nan_to_num(unit_scores(optimum, units)) for units in (None, cluster))
         meat = meat + summed.T @ summed - (single.T * independent_units(problem, None)[1]) @ single
-    return np.asarray(solution.covariance @ meat @ solution.covariance)
+    return np.asarray(optimum.covariance @ meat @ optimum.covariance)
 
 
-def least_squares(solution: Solution) -> Array:
+def least_squares(optimum: Optimum) -> Array:
     """(JᵀWJ)⁻¹·χ²/(n - p), with J the curve's Jacobian. The noise parameters keep their observed covariance."""
-    problem, theta = solution.problem, solution.theta[None]
-    observation, coordinates = problem.observations[0], problem.coordinates
+    problem, theta = optimum.problem, optimum.theta[None]
+    observation, transform = problem.observations[0], problem.transform
     normal = observation.kind == "exact" and observation.distribution.name == "normal"
     if not normal or len(problem.observations) > 1 or problem.priors or problem.model.latents:
         raise FitError(
@@ -61,42 +61,42 @@ def least_squares(solution: Solution) -> Array:
     if set(names_in(mean)) & set(names_in(variance)):
         raise FitError("Least-squares errors need an sd that does not depend on the curve's parameters.")
     residual = (observation.response - mean) / variance**0.5
-    squares = expansion(residual**2, coordinates.layout, residual, names_in(mean))
-    chi_square, _, gram = (part[0] for part in squares(theta, problem.rows, first_set(1), coordinates.size))
-    in_curve = np.isin(np.arange(coordinates.size), coordinates.positions(names_in(mean)))
-    varying = in_curve & (np.diag(solution.covariance) > 0)
+    squares = assembler(residual**2, transform.layout, residual, names_in(mean))
+    chi_square, _, gram = (part[0] for part in squares(theta, problem.rows, first_dataset(1), transform.size))
+    in_curve = np.isin(np.arange(transform.size), transform.positions(names_in(mean)))
+    varying = in_curve & (np.diag(optimum.covariance) > 0)
     spare = problem.rows.frequencies.sum() - varying.sum()
     curve = invert(gram, varying) * (chi_square / spare if spare > 0 else np.nan)
-    return np.where(in_curve | in_curve[:, None], curve, solution.covariance)
+    return np.where(in_curve | in_curve[:, None], curve, optimum.covariance)
 
 
 METHODS = ("observed", "expected", "sandwich", "bootstrap", "least_squares")
-_COVARIANCES: dict[str, Callable[[Solution], Array]] = {
-    "observed": lambda solution: solution.covariance,
+_COVARIANCES: dict[str, Callable[[Optimum], Array]] = {
+    "observed": lambda optimum: optimum.covariance,
     "expected": expected,
     "least_squares": least_squares,
 }
 
 
-def standard_errors(solution: Solution, method: str, plan: Resampling) -> tuple[dict[str, float], tuple[Finding, ...]]:
+def standard_errors(optimum: Optimum, method: str, plan: Resampling) -> tuple[dict[str, float], tuple[Finding, ...]]:
     """Name -> standard error for the parameters and the derived quantities, and any finding about the replicates."""
     if method not in METHODS:
         raise ModelError(f"There is no method {method!r} for standard errors.{suggestion(str(method), METHODS)}")
     plan.check(method, *(("cluster",) if method == "sandwich" else ()))
-    model, coordinates = solution.problem.model, solution.problem.coordinates
+    model, transform = optimum.problem.model, optimum.problem.transform
     derived, findings = list(model.derived.values()), tuple[Finding, ...]()
     if method == "bootstrap":
-        replicates = bootstrap(solution, plan)
-        exprs = [*map(coordinates.leaf, range(coordinates.size)), *derived]
-        lost = np.isnan(solution.errors(exprs)) & solution.has("unidentified", "separation", "unbounded")
+        replicates = bootstrap(optimum, plan)
+        exprs = [*map(transform.leaf, range(transform.size)), *derived]
+        lost = np.isnan(optimum.errors(exprs)) & optimum.has("unidentified", "separation", "unbounded")
         with np.errstate(all="ignore"):
             spreads = [float(x.std(ddof=1)) if len(x) > 1 else np.nan for x in map(replicates.values, exprs)]
         errors = np.where(lost, np.nan, spreads).tolist()
         findings = failures("some parameters", replicates.failed, replicates.reps, grave=0.0)
     else:
-        covariance = sandwich(solution, plan.cluster) if method == "sandwich" else _COVARIANCES[method](solution)
+        covariance = sandwich(optimum, plan.cluster) if method == "sandwich" else _COVARIANCES[method](optimum)
         with np.errstate(invalid="ignore"):
-            errors = np.sqrt(np.diag(solution.parameter_covariance(covariance))).tolist()
-        errors += without_flat(solution, derived, solution.errors(derived, covariance)).tolist() if derived else []
-    found = dict(zip(coordinates.labels, errors, strict=False)) | dict.fromkeys(model.fixed, 0.0)
-    return found | dict(zip(model.derived, errors[coordinates.size :], strict=True)), findings
+            errors = np.sqrt(np.diag(optimum.parameter_covariance(covariance))).tolist()
+        errors += without_flat(optimum, derived, optimum.errors(derived, covariance)).tolist() if derived else []
+    found = dict(zip(transform.labels, errors, strict=False)) | dict.fromkeys(model.fixed, 0.0)
+    return found | dict(zip(model.derived, errors[transform.size :], strict=True)), findings

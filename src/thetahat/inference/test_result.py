@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.errors import FitError
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding, all_clear
 from thetahat.inference.bootstrap import failures
 from thetahat.numerics.arrays import Array
@@ -73,11 +73,11 @@ class Test:
         return "\n".join([f"{self.name} test of {self.null}", result, *map(str, self.findings)])
 
 
-def doubts(*solutions: Solution) -> tuple[Finding, ...]:
+def doubts(*optima: Optimum) -> tuple[Finding, ...]:
     """The findings of fits that carry over to a test of them. A fit with no finite maximum cannot be tested."""
-    if not all(np.isfinite(solution.loglik) for solution in solutions):
+    if not all(np.isfinite(optimum.loglik) for optimum in optima):
         raise FitError("This fit has no finite maximum, so it cannot be tested. Its findings say what to change.")
-    return tuple(dict.fromkeys(finding for solution in solutions for finding in solution.findings if finding.grave))
+    return tuple(dict.fromkeys(finding for optimum in optima for finding in optimum.findings if finding.grave))
 
 
 def simulated(name: str, null: str, statistic: float, df: int | None, drawn: Array, found: tuple[Finding, ...]) -> Test:

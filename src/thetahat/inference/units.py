@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.likelihood.simulation import row_latents
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
@@ -49,15 +49,15 @@ def scores_at(problem: Problem, theta: Array) -> Array:
     return np.asarray(problem.jacobian(problem.likelihood().terms[0].formula, theta[None], problem.rows)[0])
 
 
-def unit_scores(solution: Solution, cluster: Index | None) -> Array:
+def unit_scores(optimum: Optimum, cluster: Index | None) -> Array:
     """The same at the estimate, summed within any clusters."""
-    scores = scores_at(solution.problem, solution.theta)
-    return scores if cluster is None else group_totals(solution.problem, scores, cluster)
+    scores = scores_at(optimum.problem, optimum.theta)
+    return scores if cluster is None else group_totals(optimum.problem, scores, cluster)
 
 
-def fewest_levels(problem: Problem, rows: Rows, sets: Index) -> Array:
+def fewest_levels(problem: Problem, rows: Rows, dataset_index: Index) -> Array:
     """For each set: how many levels the latent with the fewest has, or infinity if there is no latent."""
     per_row = row_latents(problem.model)
     grouped = [len(latent.low) for name, latent in problem.model.latents.items() if name not in per_row]
-    fewest = np.full(len(sets), min(grouped, default=math.inf), dtype=float)
-    return np.minimum(fewest, rows.counts(sets).sum(axis=1)) if per_row else fewest
+    fewest = np.full(len(dataset_index), min(grouped, default=math.inf), dtype=float)
+    return np.minimum(fewest, rows.counts(dataset_index).sum(axis=1)) if per_row else fewest

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from thetahat.errors import nearest, suggestion
 from thetahat.language.statements import CONSTANTS as CONSTANTS
-from thetahat.language.statements import Statements, reach, references
+from thetahat.language.statements import Statements, dependencies, references
 from thetahat.language.syntax import Node
 from thetahat.language.vector_text import group_of, is_vector, lone_name, named_labels
 
@@ -48,7 +48,7 @@ class Binding:
 
     def names_under(self, node: Node) -> set[str]:
         """The columns and unknowns that a piece of the text depends on."""
-        return {name.text for name in reach([node], self.definitions)}
+        return {name.text for name in dependencies([node], self.definitions)}
 
 
 def bind(text: str, headers: Sequence[str] | None, reserved: Iterable[str] = ()) -> Binding:
@@ -150,7 +150,7 @@ class _Binder(Statements):
         roots = [s.children[1] if s.kind == "assign" else s for s in self.statements if s.kind != "data"]
         names = [name for root in roots for name in references(root)]
         lefts = [law.children[0] for law in self.laws]
-        computed = self.reach(
+        computed = self.dependencies(
             left for left in lefts if left.kind in ("sum", "product") or left.text in self.definitions
         )
         for name in self.required() + [name for name in names if name.kind == "quoted"]:
@@ -200,8 +200,8 @@ class _Binder(Statements):
             indexed=indexed,
             numeric=tuple(dict.fromkeys(self._headers(n for n in names if n not in unread))),
             labelled=tuple(dict.fromkeys(labelled)),
-            open_ended=frozenset(self._headers(self.reach(ends))) - self._needed(),
-            limiting=frozenset(self._headers(self.reach(ends + limits))),
+            open_ended=frozenset(self._headers(self.dependencies(ends))) - self._needed(),
+            limiting=frozenset(self._headers(self.dependencies(ends + limits))),
             notes=notes
             + _EULER * any(n.kind == "power" and n.children[0].text == "e" for n in nodes) * ("e" in unknowns),
             groups={
@@ -216,7 +216,7 @@ class _Binder(Statements):
         """The headers whose values are used as they are. Inside density(...), a line's own left side is a variable."""
         needed: set[str] = set()
         for left, right in (law.children for law in self.laws):
-            own, used = (set(self._headers(self.reach([side]))) for side in (left, right))
+            own, used = (set(self._headers(self.dependencies([side]))) for side in (left, right))
             binned = left.kind == "call" and left.text == "between"
             integrated = any(node.kind == "call" and node.text == "density" for node in right.walk())
             needed |= own | used if not binned else used - own if integrated else used
@@ -244,7 +244,7 @@ class _Binder(Statements):
         return tuple(notes)
 
     def _check_used(self, unknowns: dict[str, Node]) -> None:
-        used = {name.text for name in self.reach(law.children[1] for law in self.laws)}
+        used = {name.text for name in self.dependencies(law.children[1] for law in self.laws)}
         for name, node in unknowns.items():
             if name not in used:
                 known = [*(other for other in unknowns if other in used), *self.definitions, *(self.headers or ())]

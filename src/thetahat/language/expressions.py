@@ -14,7 +14,7 @@ from thetahat.engine.graph import CONSTANT, Expr, column, constant, parameter, s
 from thetahat.errors import ModelError, listing, suggestion
 from thetahat.families.vector import VECTORS
 from thetahat.language.binding import ROW
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.language.functions import apply
 from thetahat.language.statements import CONSTANTS
 from thetahat.language.syntax import Node
@@ -238,7 +238,7 @@ class Reader:
             raise self.error(f"A quantile's probability lies between 0 and 1, not at {args[0].number:g}.", ordered[1])
         return summary(law.distribution.map(lambda expr: substitute([expr], given)[0]), *args)
 
-    def _law_of(self, response: Node, function: str) -> Observation:
+    def _law_of(self, response: Node, function: str) -> Factor:
         """The statement about a response. A censored, binned or rounded one goes by any of its columns."""
         wanted, found = self.header(response) or str(response), []
         for statement in self.binding.laws:

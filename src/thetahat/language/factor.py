@@ -15,7 +15,7 @@ from thetahat.families.vector import Component
 Kind = Literal["exact", "censored", "between", "rounded"]
 
 
-class Limit(NamedTuple):
+class Constraint(NamedTuple):
     """A condition, `slack >= 0` if closed and `slack > 0` if not. An edge is where a support ends."""
 
     slack: Expr
@@ -30,7 +30,7 @@ class Limit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Observation:
+class Factor:
     """`label ~ distribution`. The left side is data, or, in a prior, a parameter.
 
     `parts` is (y,) if exact, (t, event) if censored, (lo, hi) if between, and (y, step) if rounded.
@@ -77,7 +77,7 @@ class Observation:
         """False for an outside measurement, or a prior on one number."""
         return any(expr.by_row for expr in self.expressions)
 
-    def map(self, change: Callable[[Expr], Expr]) -> Observation:
+    def map(self, change: Callable[[Expr], Expr]) -> Factor:
         """The statement with `change` applied to each of its expressions."""
         return replace(self, parts=tuple(map(change, self.parts)), distribution=self.distribution.map(change))
 
@@ -92,7 +92,7 @@ class Observation:
             return where(self.seen, exact, self.distribution.logsf(self.response))
         return where(self.seen, exact, self.distribution.log_between(*self.ends))
 
-    def edges(self) -> list[Limit]:
+    def edges(self) -> list[Constraint]:
         """The ends of the support, as conditions on the exactly seen rows.
 
         A constant end is left out: the data were checked against it, and for a prior it is the parameter's bound.
@@ -102,23 +102,25 @@ class Observation:
         low, high, closed_low, closed_high = self.distribution.support()
         sides = [(low, self.response - low, closed_low, "lower"), (high, high - self.response, closed_high, "upper")]
         return [
-            Limit(where(self.seen, slack, math.inf), closed, f"the {side} end of {self.distribution.name}", edge=True)
+            Constraint(
+                where(self.seen, slack, math.inf), closed, f"the {side} end of {self.distribution.name}", edge=True
+            )
             for end, slack, closed, side in sides
             if end.op is not CONSTANT
         ]
 
 
-def expressions_of(observations: Iterable[Observation]) -> list[Expr]:
+def expressions_of(observations: Iterable[Factor]) -> list[Expr]:
     """Everything that the statements hold."""
     return [expr for observation in observations for expr in observation.expressions]
 
 
-def arguments_of(observations: Iterable[Observation]) -> list[Expr]:
+def arguments_of(observations: Iterable[Factor]) -> list[Expr]:
     """The arguments of the statements' families."""
     return [argument.expr for observation in observations for argument in observation.distribution.arguments()]
 
 
-def end_shapes(observations: Iterable[Observation]) -> list[Argument]:
+def end_shapes(observations: Iterable[Factor]) -> list[Argument]:
     """The statements' GEV and GPD shapes, which set an upper end when they are negative."""
     arguments = (argument for observation in observations for argument in observation.distribution.arguments())
     return [argument for argument in arguments if argument.label in ("gev's shape", "gpd's shape")]

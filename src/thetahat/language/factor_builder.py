@@ -6,8 +6,8 @@ from thetahat import families
 from thetahat.engine.graph import (
     COLUMN,
     CONSTANT,
+    GATHER,
     ONE,
-    PICK,
     ZERO,
     Expr,
     column,
@@ -21,7 +21,7 @@ from thetahat.errors import ModelError, listing, suggestion
 from thetahat.families.base import Distribution
 from thetahat.families.vector import VECTORS, Categorical, DirichletPrior, Part
 from thetahat.language.expressions import BUILT_IN, Reader, is_family
-from thetahat.language.factor import Kind, Observation
+from thetahat.language.factor import Factor, Kind
 from thetahat.language.syntax import Node
 from thetahat.language.vector_text import group_of, is_vector, named_labels
 from thetahat.tables.data import codes_of
@@ -70,10 +70,10 @@ def no_family(name: str) -> str:
     return f"There is no family {name}.{suggestion(_ELSEWHERE.get(name.casefold(), name), known)}"
 
 
-class LawReader(Reader):
+class FactorBuilder(Reader):
     """Reads the `~` statements of a model's own text."""
 
-    def laws(self, statement: Node) -> list[Observation]:
+    def laws(self, statement: Node) -> list[Factor]:
         """One observation, or one for each column of a group."""
         left, right = statement.children
         if is_vector(statement):
@@ -85,7 +85,7 @@ class LawReader(Reader):
         held = [argument.expr for argument in distribution.arguments()]
         if kind == "exact" and parts[0].op is COLUMN and parts[0].name in column_names(held):
             raise self.error(f"{label} is on both sides of ~. If one is a parameter, give it another name.", right)
-        return [Observation(label, kind, parts, distribution)]
+        return [Factor(label, kind, parts, distribution)]
 
     def _recording(self, left: Node) -> tuple[Kind, list[Node]]:
         for kind, names in _RECORDED.items():
@@ -124,7 +124,7 @@ class LawReader(Reader):
         if isinstance(shape, Expr) and shape.op is not CONSTANT:
             self._check_density(shape, response, node)
         try:
-            if response.op is PICK and not depth and node.text in SHRINKABLE and self._holds_fixed(node):
+            if response.op is GATHER and not depth and node.text in SHRINKABLE and self._holds_fixed(node):
                 return _latent_law(node.text, args, keywords, response)
             return families.build(node.text, args, keywords, response)
         except ModelError as error:
@@ -138,7 +138,7 @@ class LawReader(Reader):
         if response not in walk([shape]):
             name = response.name or "the left of ~"
             raise self.error(f"density takes an expression of {name}, but this one does not contain it.", node)
-        if len(headers) == 1 and not response.by_problem and column(headers[0]) in outside:
+        if len(headers) == 1 and not response.has_parameters and column(headers[0]) in outside:
             raise self.error(
                 f"density integrates over the left of ~, so {headers[0]} cannot also stand apart from it. "
                 f"Write the expression in terms of the left alone, or put {headers[0]} itself on the left.",
@@ -148,13 +148,13 @@ class LawReader(Reader):
     def _holds_fixed(self, node: Node) -> bool:
         return not self.binding.names_under(node).isdisjoint(self.scope.fixed)
 
-    def _vector(self, statement: Node) -> list[Observation]:
+    def _vector(self, statement: Node) -> list[Factor]:
         left, call = statement.children
         if left.kind != "tuple" and call.text == "dirichlet":
             response = self.expr(self.all_levels(left))
             weights = self._weights(statement, self.binding.indexed[left.text][0])
             prior = DirichletPrior(tuple(weights), column(codes_of(self.binding.indexed[left.text][0])))
-            return [Observation(left.text, "exact", (response,), prior)]
+            return [Factor(left.text, "exact", (response,), prior)]
 
         headers = [self.binding.columns[name.text] for name in left.children or (left,)]
         index = group_of(headers) if left.kind == "tuple" else headers[0]
@@ -166,12 +166,10 @@ class LawReader(Reader):
             whole = ONE
         if call.text == "categorical":
             vectors = frozenset(name for name, by in self.binding.indexed.items() if index in by)
-            return [
-                Observation(index, "exact", (column(codes_of(index)),), Categorical(tuple(weights), whole, vectors))
-            ]
+            return [Factor(index, "exact", (column(codes_of(index)),), Categorical(tuple(weights), whole, vectors))]
         trials = ONE if call.text == "dirichlet" else sum(map(column, headers), ZERO)
         return [
-            Observation(header, "exact", (column(header),), Part(call.text, index, j, weights[j], whole, trials))
+            Factor(header, "exact", (column(header),), Part(call.text, index, j, weights[j], whole, trials))
             for j, header in enumerate(headers)
         ]
 

@@ -14,15 +14,13 @@ from thetahat.language.binding import ROW, Binding
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
 from thetahat.tables.columns import Labels
-from thetahat.tables.data import Dataset, codes_of
+from thetahat.tables.data import Data, codes_of
 
 #: How far from 1 the sum of a composition may be.
 _ROUNDING = 0.025
 
 
-def load(
-    binding: Binding, table: Table, weights: str | None = None, source: Mapping[str, str] | None = None
-) -> Dataset:
+def load(binding: Binding, table: Table, weights: str | None = None, source: Mapping[str, str] | None = None) -> Data:
     """Read the columns that a model uses. `source` renames: header in the binding -> header in the table."""
     source = source or {}
     numbers = {header: _numbers(table, source.get(header, header)) for header in binding.numeric}
@@ -50,7 +48,7 @@ def load(
         levels[ROW] = tuple(map(str, np.arange(1, table.size + 1)[chosen].tolist()))
         columns[codes_of(ROW)] = np.arange(size, dtype=float)
     rows = Rows(size, columns, None if counts is None else np.ascontiguousarray(counts[chosen]))
-    dataset = Dataset(table, rows, levels, kept, int(np.count_nonzero(missing)))
+    dataset = Data(table, rows, levels, kept, int(np.count_nonzero(missing)))
     _check_cells(dataset, [header for header in numbers if header not in binding.limiting], weights)
     for group in binding.compositions:
         columns |= _closed(dataset, group, binding.groups[group])
@@ -108,7 +106,7 @@ def share_levels(present: Mapping[str, list[str]], families: Iterable[tuple[str,
     return {h: tuple(dict.fromkeys(level for other in pools[h] for level in present[other])) for h in present}
 
 
-def _closed(dataset: Dataset, group: str, headers: tuple[str, ...]) -> dict[str, Array]:
+def _closed(dataset: Data, group: str, headers: tuple[str, ...]) -> dict[str, Array]:
     """Compositions whose rows add up to exactly 1, from those that do but for rounding."""
     total = np.sum([dataset.rows.columns[header] for header in headers], axis=0)
     if (bad := np.abs(total - 1) > _ROUNDING).any():
@@ -117,7 +115,7 @@ def _closed(dataset: Dataset, group: str, headers: tuple[str, ...]) -> dict[str,
     return {header: dataset.rows.columns[header] / total for header in headers}
 
 
-def _check_cells(dataset: Dataset, finite: list[str], weights: str | None) -> None:
+def _check_cells(dataset: Data, finite: list[str], weights: str | None) -> None:
     for header in finite:
         values = dataset.rows.columns[header]
         if (bad := np.isinf(values)).any():

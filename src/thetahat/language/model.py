@@ -9,14 +9,14 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from thetahat.engine.graph import CONSTANT, PARAMETER, PICK, ZERO, Expr, column_names, constant, pick, unknowns
+from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, ZERO, Expr, column_names, constant, gather, unknowns
 from thetahat.engine.ops import subtract
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, suggestion
 from thetahat.families.vector import VECTORS
 from thetahat.language.binding import Binding
 from thetahat.language.expressions import Reader
-from thetahat.language.factor import Limit, Observation
+from thetahat.language.factor import Constraint, Factor
 from thetahat.language.scope import Scope
 from thetahat.language.statements import references
 from thetahat.language.syntax import Node
@@ -89,11 +89,11 @@ class Model:
             everything[name].low[:], everything[name].high[:] = 0.0, 1.0
 
         #: The statements about data; the priors and the latents' laws by name.
-        self.observations: list[Observation] = []
-        self.priors: dict[str, Observation] = {}
-        self.latent_laws: dict[str, Observation] = {}
+        self.observations: list[Factor] = []
+        self.priors: dict[str, Factor] = {}
+        self.latent_laws: dict[str, Factor] = {}
         #: Bounds that are not a constant limit on one parameter.
-        self.conditions: list[Limit] = []
+        self.conditions: list[Constraint] = []
         for name in binding.definitions:
             self.scope.defined(name)
         for statement in binding.laws:
@@ -122,18 +122,18 @@ class Model:
     def _error(self, message: str, node: Node) -> ModelError:
         return ModelError(message, self.text, node.position)
 
-    def _add_law(self, law: Observation, statement: Node) -> None:
+    def _add_law(self, law: Factor, statement: Node) -> None:
         left = statement.children[0]
         for expr, domain, label in law.distribution.arguments():
-            if domain.whole and expr.by_problem:
+            if domain.whole and expr.has_parameters:
                 name = unknowns([expr])[0].name
                 raise self._error(f"{label} must be a column or a number, but {name} is a parameter.", statement)
-            if expr.op is PARAMETER or expr.op is PICK:
+            if expr.op is PARAMETER or expr.op is GATHER:
                 self._restrict(expr, domain.low, domain.high, statement, strict=not domain.closed_low)
         if left.kind in ("name", "index") and left.text in self.binding.unknowns:
             if left.text not in self.scope.fixed:
                 self._add_prior(law, statement)
-        elif any(part.by_problem for part in law.parts) or statement.kind == "latent":
+        elif any(part.has_parameters for part in law.parts) or statement.kind == "latent":
             raise self._error(
                 "The left of ~ is data or one parameter. For outside knowledge of an expression, "
                 "write the measured value there: 3.1 ~ normal(a/b, 0.2).",
@@ -144,7 +144,7 @@ class Model:
         else:
             self.observations.append(law)
 
-    def _add_prior(self, law: Observation, statement: Node) -> None:
+    def _add_prior(self, law: Factor, statement: Node) -> None:
         leaf = law.response
         if leaf.name in self.priors or leaf.name in self.latent_laws:
             raise self._error(f"{leaf.name} has two priors.", statement)
@@ -157,7 +157,7 @@ class Model:
             raise self._error(
                 f"{leaf.name} is not a column, so this is a prior, which needs a continuous family.", statement
             )
-        if leaf.op is PICK and not leaf.by_row:
+        if leaf.op is GATHER and not leaf.by_row:
             raise self._error(
                 f"A prior covers all levels: write {leaf.name}[{self.binding.indexed[leaf.name][0]}].", statement
             )
@@ -174,7 +174,7 @@ class Model:
         ends = [end.number if end.op is CONSTANT else default for end, default in ((low, -math.inf), (high, math.inf))]
         self._restrict(leaf, ends[0], ends[1], statement, strict=not closed_low)
         free = self.binding.names_under(statement.children[1]) & set(self.binding.unknowns)
-        latent = leaf.op is PICK and not simplex and (statement.kind == "latent" or bool(free))
+        latent = leaf.op is GATHER and not simplex and (statement.kind == "latent" or bool(free))
         (self.latent_laws if latent else self.priors)[leaf.name] = law
 
     def _restrict(self, leaf: Expr, low: float, high: float, statement: Node, strict: bool = False) -> None:
@@ -194,7 +194,7 @@ class Model:
         for left, symbol, right in zip(statement.children, statement.operators, statement.children[1:], strict=False):
             low, high = map(self._side, (left, right) if symbol[0] == "<" else (right, left))
             label = f"{left} {symbol} {right}"
-            if not (low.by_problem or high.by_problem):
+            if not (low.has_parameters or high.has_parameters):
                 if low.by_row or high.by_row:
                     raise self._error(
                         f"{label} bounds no parameter: {column_names([low, high])[0]} is a column. If it is meant as a "
@@ -203,14 +203,14 @@ class Model:
                     )
                 if (low <= high) is ZERO:
                     raise self._error(f"{label} does not hold{' at the fixed values' * bool(self.fixed)}.", left)
-            elif low.op is CONSTANT and high.op in (PARAMETER, PICK):
+            elif low.op is CONSTANT and high.op in (PARAMETER, GATHER):
                 self._restrict(high, low.number, math.inf, statement)
-            elif high.op is CONSTANT and low.op in (PARAMETER, PICK):
+            elif high.op is CONSTANT and low.op in (PARAMETER, GATHER):
                 self._restrict(low, -math.inf, high.number, statement)
             else:
                 if absent := set(column_names([low, high])) & set(map(codes_of, self.binding.groups)):
                     raise self._error(f"In {label}, name single elements of the vector over {min(absent)[1:-1]}.", left)
-                self.conditions.append(Limit(high - low, True, label))
+                self.conditions.append(Constraint(high - low, True, label))
 
     def _check_priors(self) -> None:
         uses = {
@@ -233,7 +233,7 @@ class Model:
     def _check_orderings(self) -> None:
         below: dict[Expr, list[Expr]] = {}
         for slack in (condition.slack for condition in self.conditions):
-            if slack.op is subtract and all(arg.op in (PARAMETER, PICK) for arg in slack.args):
+            if slack.op is subtract and all(arg.op in (PARAMETER, GATHER) for arg in slack.args):
                 below.setdefault(slack.args[0], []).append(slack.args[1])
         length: dict[Expr, int] = {}
         try:
@@ -255,14 +255,14 @@ class Model:
             raise ModelError(f"{name} has a dirichlet prior, which cannot be cut by bounds. Remove one or the other.")
         counts = tally(self.observations, rows, name, len(low))
         unknown.remainder = at = int(np.lexsort((counts, ~bounded, counts > 0, low < high))[-1])
-        leaf, label = pick(name, at), unknown.labels[at]
+        leaf, label = gather(name, at), unknown.labels[at]
         counted = any(
             leaf is a.expr for law in self.observations for a in law.distribution.arguments() if a.domain.low == 0
         )
         if low[at] < high[at] and (low[at] > 0 or not counted):
-            self.conditions.append(Limit(leaf - low[at], True, f"{label} = {low[at]:g}"))
+            self.conditions.append(Constraint(leaf - low[at], True, f"{label} = {low[at]:g}"))
         if low[at] < high[at] < 1:
-            self.conditions.append(Limit(high[at] - leaf, True, f"{label} = {high[at]:g}"))
+            self.conditions.append(Constraint(high[at] - leaf, True, f"{label} = {high[at]:g}"))
 
     def _hold_elements(self) -> None:
         """A single fixed level stays in its vector, between equal bounds."""
@@ -287,7 +287,7 @@ class Model:
 
     def _derived(self) -> dict[str, Expr]:
         found = {
-            unknown.labels[unknown.remainder]: pick(name, unknown.remainder)
+            unknown.labels[unknown.remainder]: gather(name, unknown.remainder)
             for name, unknown in self.parameters.items()
             if unknown.remainder is not None
         }

@@ -11,14 +11,14 @@ from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, ModelError, listing, nearest, suggestion
 from thetahat.language.binding import ROW
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array, Index
 from thetahat.tables import Table, read
-from thetahat.tables.data import Dataset, codes_of
+from thetahat.tables.data import Data, codes_of
 
 
-def covariates(observations: Iterable[Observation]) -> list[Expr]:
+def covariates(observations: Iterable[Factor]) -> list[Expr]:
     """The expressions that these statements' distributions hold: what a prediction needs, without the responses."""
     found: dict[Expr, Expr] = {}
     for observation in observations:
@@ -41,7 +41,7 @@ def choose_response(model: Model, response: str | None) -> int:
     return found[0]
 
 
-def new_rows(model: Model, fitted: Dataset, new: object, exprs: Iterable[Expr]) -> Dataset:
+def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> Data:
     """The columns of `new` that `exprs` use, coded as in the fit. With None for `new`, the fitted rows themselves.
 
     A row with an empty cell is left out, and `aligned` puts it back; no row need remain. In a dict, a single value
@@ -73,7 +73,7 @@ def new_rows(model: Model, fitted: Dataset, new: object, exprs: Iterable[Expr]) 
     missing = np.any([np.zeros(table.size, dtype=bool), *empty], axis=0)
     kept = np.flatnonzero(~missing) if missing.any() else None
     rows = Rows(table.size, {name: np.ascontiguousarray(values) for name, values in columns.items()})
-    dataset = Dataset(table, rows if kept is None else rows.take(kept), levels, kept, int(missing.sum()))
+    dataset = Data(table, rows if kept is None else rows.take(kept), levels, kept, int(missing.sum()))
     for header in numeric:
         values = dataset.rows.columns[header]
         if header not in binding.limiting and (bad := np.isinf(values)).any():
@@ -81,7 +81,7 @@ def new_rows(model: Model, fitted: Dataset, new: object, exprs: Iterable[Expr]) 
     return dataset
 
 
-def aligned(dataset: Dataset, fitted: Dataset, values: Array) -> Array:
+def aligned(dataset: Data, fitted: Data, values: Array) -> Array:
     """Values for the rows of `new_rows` (the last axis), with NaN where the new table's row has an empty cell."""
     if dataset is fitted or dataset.kept is None:
         return values
@@ -90,7 +90,7 @@ def aligned(dataset: Dataset, fitted: Dataset, values: Array) -> Array:
     return result
 
 
-def positions(dataset: Dataset) -> Index:
+def positions(dataset: Data) -> Index:
     """Where each of the rows stands in its table."""
     return np.arange(dataset.rows.size) if dataset.kept is None else dataset.kept
 

@@ -15,7 +15,7 @@ from thetahat.language.model import Model
 from thetahat.language.statements import CONSTANTS
 from thetahat.language.validation import check_rows
 from thetahat.tables import Table, read
-from thetahat.tables.data import Dataset, find_column
+from thetahat.tables.data import Data, find_column
 
 
 def model_text(model: object, table: Table | None, reserved: Iterable[str] = ()) -> str:
@@ -60,7 +60,7 @@ def prepare(
     functions: Mapping[str, Callable[..., object]] | None = None,
     reserved: Iterable[str] = (),
     shared: bool = False,
-) -> tuple[Model, Dataset]:
+) -> tuple[Model, Data]:
     """Read a model and its data, and check that they suit each other. `reserved` columns have another use.
 
     With `shared`, the model may be one that other callers have too, so it must not be changed.

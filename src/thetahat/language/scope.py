@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from thetahat.engine.graph import Expr, column, constant, pick, substitute
+from thetahat.engine.graph import Expr, column, constant, gather, substitute
 from thetahat.errors import ModelError
 from thetahat.language.binding import Binding
 from thetahat.language.expressions import Reader
-from thetahat.language.factor import Observation
-from thetahat.language.factor_builder import LawReader
+from thetahat.language.factor import Factor
+from thetahat.language.factor_builder import FactorBuilder
 from thetahat.language.syntax import Node, parse
 from thetahat.tables.data import Levels, codes_of
 
@@ -26,7 +26,7 @@ class Scope:
     ) -> None:
         self.binding, self.levels, self.fixed, self.functions = binding, levels, fixed, functions
         self._defined: dict[str, Expr] = {}
-        self._laws: dict[Node, list[Observation] | None] = {}
+        self._laws: dict[Node, list[Factor] | None] = {}
 
     def expression(self, text: str) -> Expr:
         """An expression in the model's names. It may bring in no new parameter."""
@@ -45,11 +45,11 @@ class Scope:
             self._defined[name] = self.read(self.binding.definitions[name].children[1])
         return self._defined[name]
 
-    def laws(self, statement: Node) -> list[Observation]:
+    def laws(self, statement: Node) -> list[Factor]:
         """A `~` statement: one observation, or one for each column of a group."""
         if statement not in self._laws:
             self._laws[statement] = None
-            self._laws[statement] = LawReader(self, self.binding.text).laws(statement)
+            self._laws[statement] = FactorBuilder(self, self.binding.text).laws(statement)
         law = self._laws[statement]
         if law is None:
             raise ModelError(
@@ -74,4 +74,4 @@ class Scope:
         if name in self.binding.definitions:
             own = column(codes_of(self.binding.indexed[name][0]))
             return substitute([self.defined(name)], {own: index})[0]
-        return constant(self.fixed[name]) if name in self.fixed else pick(name, index)
+        return constant(self.fixed[name]) if name in self.fixed else gather(name, index)

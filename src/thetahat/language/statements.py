@@ -18,7 +18,7 @@ def references(node: Node) -> Iterator[Node]:
     return (n for n in node.walk() if n.kind in ("name", "quoted", "index") and n not in keywords)
 
 
-def reach(roots: Iterable[Node], definitions: dict[str, Node]) -> list[Node]:
+def dependencies(roots: Iterable[Node], definitions: dict[str, Node]) -> list[Node]:
     """The names that the roots depend on, through any definitions."""
     found, entered, stack = [], set(), list(roots)
     while stack:
@@ -111,17 +111,17 @@ class Statements:
             if statement.kind == "assign":
                 measured[statement.children[0].text] = depth, size
 
-    def reach(self, roots: Iterable[Node]) -> list[Node]:
+    def dependencies(self, roots: Iterable[Node]) -> list[Node]:
         """The names that the roots depend on, through any definitions."""
-        return reach(roots, self.definitions)
+        return dependencies(roots, self.definitions)
 
     def required(self) -> list[Node]:
         """Declared names, and left-hand names on which no family's arguments depend."""
         used: set[str] = set()
         for law in self.laws:  # density(...) names its own response, which is no dependence
-            left, right = ({name.text for name in self.reach([side])} for side in law.children)
+            left, right = ({name.text for name in self.dependencies([side])} for side in law.children)
             used |= right - left
-        lefts = self.reach(law.children[0] for law in self.laws if law.children[0].kind != "index")
+        lefts = self.dependencies(law.children[0] for law in self.laws if law.children[0].kind != "index")
         priors = {law.children[0] for law in self.laws if law.children[1].text == "dirichlet"}
         lefts = [name for name in lefts if name not in priors]
         return self.declared + [n for n in lefts if n.kind != "index" and n.text not in used | CONSTANTS.keys()]

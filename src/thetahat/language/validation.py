@@ -11,15 +11,15 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import COUNT, POSITIVE, Domain
 from thetahat.families.vector import Part
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 
 _BELOW_DETECTION = 'If {0:g} means "below the detection limit", write between(low, high) ~ {1}(...).'
 
 
-def check_rows(model: Model, dataset: Dataset) -> None:
+def check_rows(model: Model, dataset: Data) -> None:
     """Raise a DataError that names the first row with an impossible value."""
     for observation in model.observations:  # first, since a bad count spoils its row's total too
         if isinstance(observation.distribution, Part):
@@ -29,7 +29,7 @@ def check_rows(model: Model, dataset: Dataset) -> None:
 
 
 class _Check:
-    def __init__(self, observation: Observation, dataset: Dataset) -> None:
+    def __init__(self, observation: Factor, dataset: Data) -> None:
         self.observation, self.dataset, self.family = observation, dataset, observation.distribution.name
 
     def _values(self, expr: Expr) -> Array:
@@ -47,7 +47,7 @@ class _Check:
 
     def _need(self, condition: Expr, shown: Expr, need: str, hint: str = "") -> None:
         """Refuse the rows on which `condition` is 0. `need` has a {} for the name of the column at fault."""
-        if condition.by_problem or condition is ONE or self._holds_at_extreme(condition):
+        if condition.has_parameters or condition is ONE or self._holds_at_extreme(condition):
             return
         if not (bad := self._values(condition) == 0).any():
             return
@@ -88,7 +88,7 @@ class _Check:
             self._support()
 
     def _argument(self, expr: Expr, domain: Domain, label: str) -> None:
-        if expr.by_problem:
+        if expr.has_parameters:
             return
         self._need(equal(expr, expr), expr, f"{label} needs {{}} to be a number")
         if math.isfinite(domain.low):

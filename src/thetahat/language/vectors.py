@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.engine.algebra import names_in
-from thetahat.engine.graph import PICK, Expr, pick
+from thetahat.engine.graph import GATHER, Expr, gather
 from thetahat.engine.rows import Rows
 from thetahat.families.vector import Categorical, Part
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.numerics.arrays import Array
 
 if TYPE_CHECKING:
     from thetahat.language.model import Model
 
 
-def _elements(law: Observation, name: str) -> slice | int | None:
+def _elements(law: Factor, name: str) -> slice | int | None:
     """Which elements of the vector a statement counts, if the vector as it stands is its family's argument."""
     family = law.distribution
-    if isinstance(family, Categorical) and all(w is pick(name, j) for j, w in enumerate(family.weights)):
+    if isinstance(family, Categorical) and all(w is gather(name, j) for j, w in enumerate(family.weights)):
         return slice(len(family.weights))
-    return family.position if isinstance(family, Part) and family.own is pick(name, family.position) else None
+    return family.position if isinstance(family, Part) and family.own is gather(name, family.position) else None
 
 
-def tally(observations: Sequence[Observation], rows: Rows | None, name: str, size: int) -> Array:
+def tally(observations: Sequence[Factor], rows: Rows | None, name: str, size: int) -> Array:
     """How often each of a vector's categories occurs in the first data set, or its total share of the compositions."""
     counts = np.zeros(size)
     if rows is None:
@@ -45,13 +45,13 @@ def category_counts(model: Model, rows: Rows, name: str) -> Array | None:
     """The counts on which a probability vector's likelihood depends, or None if it depends on more than those."""
     users = [law for law in model.observations if name in names_in(*law.expressions)]
     plain = all(
-        _elements(law, name) is not None and not _whole(law).by_problem and law.distribution.name != "dirichlet"
+        _elements(law, name) is not None and not _whole(law).has_parameters and law.distribution.name != "dirichlet"
         for law in users
     )
     return tally(users, rows, name, len(model.parameters[name].low)) if users and plain else None
 
 
-def _whole(law: Observation) -> Expr:
+def _whole(law: Factor) -> Expr:
     assert isinstance(law.distribution, Categorical | Part)
     return law.distribution.whole
 
@@ -59,7 +59,7 @@ def _whole(law: Observation) -> Expr:
 def starts(model: Model, rows: Rows) -> dict[str, Array]:
     """Start values for the probability vectors and the concentrations, strictly inside their ranges."""
     parts = [law.distribution for law in model.observations if isinstance(law.distribution, Part)]
-    concentrations = {part.own.name for part in parts if part.name != "multinomial" and part.own.op is PICK}
+    concentrations = {part.own.name for part in parts if part.name != "multinomial" and part.own.op is GATHER}
     found = {}
     for name, unknown in model.parameters.items():
         if unknown.remainder is None and name not in concentrations:

@@ -154,16 +154,16 @@ class Fitted(Refitted):
     def _refit(self) -> list[Finding]:
         table = {"(class)": self.pairs[:, 0], self.header: self.pairs[:, 1], "(weights)": self.weights}
         fits = fit_each(self.text, table, by="(class)", weights="(weights)")
-        if failed := [int(k) for k, fit in fits.items() if fit.solution.has("bad_data")]:
+        if failed := [int(k) for k, fit in fits.items() if fit.optimum.has("bad_data")]:
             reason = " ".join(finding.message for finding in fits[failed[0]].findings)
             where = listing(self.settings.classes[k] for k in failed)
             raise DataError(
                 f"{self.family} cannot be fitted to {self.names[0]} in class {where}. {reason}", self.names[0]
             )
         # At a limit, such as a t's infinite df, this is a finite point that has the limit's likelihood.
-        solutions = [fit.solution for fit in fits.values()]
-        self.theta = np.array([solution.problem.coordinates.natural(solution.theta) for solution in solutions])
-        self.layout = {label: i for i, label in enumerate(solutions[0].problem.coordinates.labels)}
+        solutions = [fit.optimum for fit in fits.values()]
+        self.theta = np.array([solution.problem.transform.constrain(solution.theta) for solution in solutions])
+        self.layout = {label: i for i, label in enumerate(solutions[0].problem.transform.labels)}
         return [
             self._of_class(int(k), f) for k, fit in fits.items() for f in fit.findings if f.grave or f.kind == "misfit"
         ]

@@ -11,11 +11,11 @@ from thetahat.optimize.objective import Objective
 class Criterion(Objective, Protocol):
     """An objective that is a log-likelihood, with or without a log prior."""
 
-    def loglik(self, theta: Array, sets: Index) -> Array:
+    def loglik(self, theta: Array, dataset_index: Index) -> Array:
         """The value without the prior."""
 
-    def pointwise(self, theta: Array, sets: Index) -> Array:
+    def pointwise(self, theta: Array, dataset_index: Index) -> Array:
         """The log-likelihood of each independent unit, unweighted: shape (problems, units)."""
 
-    def outer(self, theta: Array, sets: Index) -> Array:
+    def score_outer_product(self, theta: Array, dataset_index: Index) -> Array:
         """The sum over independent units of score × scoreᵀ."""

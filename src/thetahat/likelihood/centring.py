@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.engine.algebra import SUMS, factors, whole_sums
-from thetahat.engine.graph import CONSTANT, ONE, PARAMETER, PICK, Expr
+from thetahat.engine.graph import CONSTANT, GATHER, ONE, PARAMETER, Expr
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.ops import terms
 from thetahat.engine.rows import Rows
@@ -69,7 +69,7 @@ def _multiplied_out(node: Expr) -> list[Expr]:
     found, stack = [], terms(node)[::-1]
     while stack:
         parts = factors(term := stack.pop())
-        varying = [base for base in parts if base.by_problem]
+        varying = [base for base in parts if base.has_parameters]
         if len(varying) == 1 and varying[0].op in SUMS and parts.pop(varying[0]) == 1:
             known = math.prod((base**power for base, power in parts.items()), start=ONE)
             stack += [known * inner for inner in reversed(terms(varying[0]))]
@@ -80,10 +80,10 @@ def _multiplied_out(node: Expr) -> list[Expr]:
 
 def _parse(term: Expr, plain: Collection[str]) -> _Term | None:
     parts = factors(term)
-    varying = [base for base in parts if base.by_problem]
+    varying = [base for base in parts if base.has_parameters]
     if len(varying) != 1 or parts[leaf := varying[0]] != 1 or leaf.name not in plain:
         return None
-    if not (leaf.op is PARAMETER or (leaf.op is PICK and leaf.by_row)):
+    if not (leaf.op is PARAMETER or (leaf.op is GATHER and leaf.by_row)):
         return None
     coefficient = float(np.prod([np.float64(base.number) ** k for base, k in parts.items() if base.op is CONSTANT]))
     powers = {base: power for base, power in parts.items() if base is not leaf and base.op is not CONSTANT}

@@ -22,7 +22,7 @@ from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import FitError
 from thetahat.families.vector import Part, draw_parts
 from thetahat.language.binding import ROW
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.language.factor_builder import SHRINKABLE
 from thetahat.language.model import Model, Parameter
 from thetahat.likelihood.recording import bracket, censor
@@ -38,7 +38,7 @@ _CHUNK = 1 << 20  # sets × rows
 class _Simulated(Problem):
     """A problem whose outside measurements, too, can differ between data sets. Their columns repeat one value."""
 
-    outside: list[Observation]
+    outside: list[Factor]
 
     def likelihood(self, rows: Rows | None = None) -> Likelihood:
         whole, columns = super().likelihood(rows), (rows or self.rows).columns
@@ -48,14 +48,14 @@ class _Simulated(Problem):
         own = Rows(1, {name: np.ascontiguousarray(columns[name][..., :1]) for name in names})
         kept = [law for law in self.observations if not law.by_row and law.kind != "exact"]
         terms = [self._term(self.outside, True, own), self._term(kept, False, NO_ROWS)]
-        terms[0] = replace(terms[0], limits=tuple(x for x in terms[0].limits if _reads_only(x.slack, names)))
-        return Likelihood([whole.terms[0], *terms, *(term for term in whole.terms if term.prior)], self.coordinates)
+        terms[0] = replace(terms[0], constraints=tuple(x for x in terms[0].constraints if _reads_only(x.slack, names)))
+        return Likelihood([whole.terms[0], *terms, *(term for term in whole.terms if term.prior)], self.transform)
 
 
 class Simulator:
     """Draws data sets like `rows`, by default the problem's own. The rows need not hold the responses.
 
-    If `rows` holds several data sets, the methods' `sets` names the one that each draw imitates.
+    If `rows` holds several data sets, the methods' `dataset_index` names the one that each draw imitates.
     """
 
     def __init__(self, problem: Problem, rows: Rows | None = None) -> None:
@@ -81,7 +81,7 @@ class Simulator:
         if all(self._has(law) for law in self._lines):
             simulated.rows = self.observed
 
-    def _recorded_in(self, law: Observation, line: int) -> tuple[Expr, ...]:
+    def _recorded_in(self, law: Factor, line: int) -> tuple[Expr, ...]:
         parts = law.parts[:1] if law.kind == "rounded" else law.parts
         plain = all(part.op is COLUMN for part in parts) and len(set(parts)) == len(parts)
         columns = parts if plain else tuple(column(f"#drawn{line}.{k}") for k in range(len(parts)))
@@ -89,13 +89,13 @@ class Simulator:
             self._stand_ins[parts[0]] = columns[0]
         return columns
 
-    def _rewritten(self, law: Observation) -> Observation:
+    def _rewritten(self, law: Factor) -> Factor:
         others = {part: stand_in for part, stand_in in self._stand_ins.items() if part is not law.response}
         distribution = law.distribution.map(lambda x: substitute([x], others)[0]) if others else law.distribution
         columns = self._columns[law]
         return replace(law, parts=columns + law.parts[len(columns) :], distribution=distribution)
 
-    def _has(self, law: Observation) -> bool:
+    def _has(self, law: Factor) -> bool:
         return _reads_only(sum(law.parts[1:], law.response), list(self.base.columns))
 
     @cached_property
@@ -111,33 +111,37 @@ class Simulator:
     @property
     def chunk(self) -> int:
         """How many data sets to draw at once, so that memory stays small."""
-        return max(1, _CHUNK // max(self.base.size, self.problem.coordinates.size**2))
+        return max(1, _CHUNK // max(self.base.size, self.problem.transform.size**2))
 
-    def rows(self, theta: Array, rng: np.random.Generator, sets: Index | None = None) -> Rows:
+    def rows(self, theta: Array, rng: np.random.Generator, dataset_index: Index | None = None) -> Rows:
         """One data set for each row of `theta`, for `criterion(self.problem, rows)`."""
-        return self.draw(theta, rng, sets)[0]
+        return self.draw(theta, rng, dataset_index)[0]
 
-    def responses(self, theta: Array, rng: np.random.Generator, sets: Index | None = None) -> dict[str, Array]:
+    def responses(self, theta: Array, rng: np.random.Generator, dataset_index: Index | None = None) -> dict[str, Array]:
         """Each response's label -> its values before any censoring or rounding, shape (len(theta), base.size)."""
-        return self.draw(theta, rng, sets)[1]
+        return self.draw(theta, rng, dataset_index)[1]
 
-    def draw(self, theta: Array, rng: np.random.Generator, sets: Index | None = None) -> tuple[Rows, dict[str, Array]]:
+    def draw(
+        self, theta: Array, rng: np.random.Generator, dataset_index: Index | None = None
+    ) -> tuple[Rows, dict[str, Array]]:
         """Both `rows` and `responses`, of one draw."""
-        sets = np.zeros(len(theta), dtype=np.intp) if sets is None else sets
+        dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
         size, each = self.base.size, np.arange(len(theta))
-        columns = {name: values[sets] if values.ndim == 2 else values for name, values in self.base.columns.items()}
+        columns = {
+            name: values[dataset_index] if values.ndim == 2 else values for name, values in self.base.columns.items()
+        }
         theta, layout = self.with_latents(theta, rng)
         raw: dict[str, Array] = {}
         for law in self._lines:
             rewritten, given = self._rewritten(law), Rows(size, dict(columns))
-            evaluate = _evaluator(theta, layout, given, each if given.sets > 1 else None)
+            evaluate = _evaluator(theta, layout, given, each if given.n_datasets > 1 else None)
             if not isinstance(family := rewritten.distribution, Part):
                 raw[law.label] = np.asarray(family.draw(evaluate, rng), dtype=float)
             elif law.label not in raw:  # the columns of a vector are drawn together
                 group = _group(self.problem.observations, family.group)
                 raw |= dict(zip(group, draw_parts(list(group.values()), evaluate, rng), strict=True))
             drawn = raw[law.label]
-            recorded = self._record(law, drawn, sets, evaluate, rng)
+            recorded = self._record(law, drawn, dataset_index, evaluate, rng)
             columns |= {new.name: np.ascontiguousarray(x) for new, x in zip(self._columns[law], recorded, strict=True)}
             if law.response in self._stand_ins and (undone := _undone(law.response, self._columns[law][0])):
                 columns[undone[0]] = data_values(undone[1], Rows(size, columns))
@@ -145,18 +149,20 @@ class Simulator:
             drawn = law.distribution.draw(_evaluator(theta, layout, NO_ROWS, None), rng)
             columns[f"#outside{i}"] = np.repeat(drawn, size, axis=1)
         weights = self.base.weights
-        return Rows(size, columns, weights[sets] if weights is not None and weights.ndim == 2 else weights), raw
+        return Rows(
+            size, columns, weights[dataset_index] if weights is not None and weights.ndim == 2 else weights
+        ), raw
 
     def with_latents(self, theta: Array, rng: np.random.Generator) -> tuple[Array, dict[str, int]]:
         """`theta` followed by a draw of the latents that the problem integrates out, and the layout of both."""
-        problem, layout = self._source, dict(self._source.coordinates.layout)
+        problem, layout = self._source, dict(self._source.transform.layout)
         laws = problem.model.latent_laws if problem.integrated else {}
         needs = {
             name: {leaf.name for leaf in unknowns(law.expressions)} & (laws.keys() - {name})
             for name, law in laws.items()
         }
         for name in TopologicalSorter(needs).static_order():
-            law, unknown = laws[name].map(problem.coordinates.internal), problem.model.latents[name]
+            law, unknown = laws[name].map(problem.transform.rewrite), problem.model.latents[name]
             evaluate = _evaluator(theta, layout, problem.on(self.base.single(0))._level_rows(unknown, law), None)
             if law.distribution.name in SHRINKABLE and law.distribution.arguments()[-1].expr is ZERO:
                 drawn = evaluate(law.distribution.quantile(constant(0.5)))
@@ -168,7 +174,12 @@ class Simulator:
         return theta, layout
 
     def _record(
-        self, law: Observation, drawn: Array, sets: Index, evaluate: Callable[[Expr], Array], rng: np.random.Generator
+        self,
+        law: Factor,
+        drawn: Array,
+        dataset_index: Index,
+        evaluate: Callable[[Expr], Array],
+        rng: np.random.Generator,
     ) -> Sequence[Array]:
         if law.kind == "exact":
             return [drawn]
@@ -178,11 +189,11 @@ class Simulator:
         first, second = drawn.copy(), np.ones(drawn.shape) if law.kind == "censored" else drawn.copy()
         if not self._has(law):
             return first, second
-        shape = self.base.sets, self.base.size
+        shape = self.base.n_datasets, self.base.size
         low, high, seen = (np.broadcast_to(data_values(x, self.base), shape) for x in (*law.ends, law.seen))
-        for which in np.unique(sets):
+        for which in np.unique(dataset_index):
             used = self.base.counts(np.array([which]))[0] > 0
-            at, known = np.ix_(sets == which, used), seen[which, used] > 0
+            at, known = np.ix_(dataset_index == which, used), seen[which, used] > 0
             if law.kind == "censored":
                 first[at], second[at] = censor(drawn[at], low[which, used], known, rng)
             else:
@@ -193,13 +204,13 @@ class Simulator:
         return np.where(np.isinf(first), np.nan, first), np.where(np.isinf(second), np.nan, second)
 
 
-def _evaluator(theta: Array, layout: Mapping[str, int], rows: Rows, sets: Index | None) -> Callable[[Expr], Array]:
-    return lambda expr: program([expr], layout).values(theta, rows, sets)[0]
+def _evaluator(
+    theta: Array, layout: Mapping[str, int], rows: Rows, dataset_index: Index | None
+) -> Callable[[Expr], Array]:
+    return lambda expr: program([expr], layout).values(theta, rows, dataset_index)[0]
 
 
-def _within(
-    law: Observation, low: Array, high: Array, evaluate: Callable[[Expr], Array], rng: np.random.Generator
-) -> Array:
+def _within(law: Factor, low: Array, high: Array, evaluate: Callable[[Expr], Array], rng: np.random.Generator) -> Array:
     """Draws of a latent that has bounds, by rejection. What is still outside after many tries is NaN."""
     drawn = np.where(low == high, low, np.nan * evaluate(ONE))
     for _ in range(1000):
@@ -210,7 +221,7 @@ def _within(
     return drawn
 
 
-def _group(lines: Sequence[Observation], name: str) -> dict[str, Part]:
+def _group(lines: Sequence[Factor], name: str) -> dict[str, Part]:
     parts = {law.label: law.distribution for law in lines}
     return {label: part for label, part in parts.items() if isinstance(part, Part) and part.group == name}
 
@@ -276,7 +287,7 @@ def _lengthened(latent: Parameter, count: int) -> Parameter:
     return longer
 
 
-def _in_order(lines: Sequence[Observation]) -> list[Observation]:
+def _in_order(lines: Sequence[Factor]) -> list[Factor]:
     """Each line after those whose responses it uses."""
     uses = {law: set(column_names(argument.expr for argument in law.distribution.arguments())) for law in lines}
     gives = {law: set(column_names(law.parts[:1] if law.kind == "rounded" else law.parts)) for law in lines}

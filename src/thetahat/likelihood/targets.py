@@ -7,11 +7,11 @@ from thetahat.likelihood.transformed import Problem
 
 def target_of(problem: Problem, text: str) -> Expr:
     """Its graph in the user's parameters. It may not vary by row."""
-    model, coordinates = problem.model, problem.coordinates
+    model, transform = problem.model, problem.transform
     if not isinstance(text, str):
         raise ModelError(f"A target is a name or an expression, as text, not a {type(text).__name__}.")
-    if text in coordinates.labels:
-        return coordinates.leaf(coordinates.labels.index(text))
+    if text in transform.labels:
+        return transform.leaf(transform.labels.index(text))
     expr = model.derived[text] if text in model.derived else model.scope.expression(text)
     if expr.by_row:
         varying = next(iter(column_names([expr])), "the rows").strip("[]")

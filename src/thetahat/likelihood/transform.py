@@ -16,9 +16,9 @@ from itertools import chain
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import PARAMETER, PICK, ZERO, Expr, parameter, pick, substitute, walk
+from thetahat.engine.graph import GATHER, PARAMETER, ZERO, Expr, gather, parameter, substitute, walk
 from thetahat.engine.rows import Rows
-from thetahat.language.factor import Limit
+from thetahat.language.factor import Constraint
 from thetahat.language.model import Parameter
 from thetahat.likelihood.centring import centre
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -27,11 +27,11 @@ from thetahat.numerics.arrays import Array, Index, Mask
 _LOG_REACH = 3.0
 
 
-class Coordinates:
+class Transform:
     """One coordinate per element of each parameter, under the same name."""
 
     def __init__(
-        self, parameters: Iterable[Parameter], conditions: Sequence[Limit], roots: Sequence[Expr], rows: Rows
+        self, parameters: Iterable[Parameter], conditions: Sequence[Constraint], roots: Sequence[Expr], rows: Rows
     ) -> None:
         self.parameters = {unknown.name: unknown for unknown in parameters}
         listed = list(self.parameters.values())
@@ -53,13 +53,13 @@ class Coordinates:
         self._mixing: dict[str, dict[str, float]] = {}
 
         #: Name -> the ordering whose gap its coordinate is. The other conditions are left to the likelihood.
-        self.gaps: dict[str, Limit] = {}
+        self.gaps: dict[str, Constraint] = {}
         self.conditions = self._absorb(conditions)
         self.logged: Mask = np.zeros(self.size, dtype=bool)
         self.logged[self.positions(self._logged)] = True
         with np.errstate(divide="ignore"):
             self.low[self.logged], self.high[self.logged] = np.log([self.low[self.logged], self.high[self.logged]])
-        self.reach: Array = np.where(self.logged, _LOG_REACH, np.inf)
+        self.max_step: Array = np.where(self.logged, _LOG_REACH, np.inf)
 
         plain = self.parameters.keys() - self._logged - {name for mix in self._mixing.values() for name in mix}
         plain -= {unknown.name for unknown in listed if unknown.remainder is not None}
@@ -68,7 +68,7 @@ class Coordinates:
         self._sums = centring.sums
         self._mixing |= centring.mixing
 
-    def _absorb(self, conditions: Sequence[Limit]) -> list[Limit]:
+    def _absorb(self, conditions: Sequence[Constraint]) -> list[Constraint]:
         """Turn orderings into gaps, where the gap's bound implies the upper parameter's own."""
         below: dict[str, str] = {}
         left = []
@@ -91,26 +91,26 @@ class Coordinates:
         return np.fromiter(chain.from_iterable(spans), np.intp)
 
     def leaf(self, position: int) -> Expr:
-        """The leaf of one element: a coordinate, or, before `internal` is applied, the user's parameter."""
+        """The leaf of one element: a coordinate, or, before `rewrite` is applied, the user's parameter."""
         name = next(name for name in reversed(self.layout) if self.layout[name] <= position)
-        return parameter(name) if self.parameters[name].levels is None else pick(name, position - self.layout[name])
+        return parameter(name) if self.parameters[name].levels is None else gather(name, position - self.layout[name])
 
-    def internal(self, expr: Expr) -> Expr:
+    def rewrite(self, expr: Expr) -> Expr:
         """An expression in the user's parameters, rewritten in the coordinates."""
         replacements: dict[Expr, Expr] = {}
         for node in walk([expr], stop=self._sums):
             if node in self._sums:
-                parts = (self.internal(rest) if leaf is None else leaf * rest for leaf, rest in self._sums[node])
+                parts = (self.rewrite(rest) if leaf is None else leaf * rest for leaf, rest in self._sums[node])
                 replacements[node] = sum(parts, ZERO)
-            elif node.op in (PARAMETER, PICK) and node.name in self.parameters:
+            elif node.op in (PARAMETER, GATHER) and node.name in self.parameters:
                 mix = self._mixing.get(node.name, {node.name: 1.0})
                 replacements[node] = sum((weight * self._element(name, node) for name, weight in mix.items()), ZERO)
         return substitute([expr], replacements)[0]
 
     def _element(self, name: str, beside: Expr) -> Expr:
-        leaf = parameter(name) if self.parameters[name].levels is None else pick(name, beside.args[0])
-        if (at := self.parameters[name].remainder) is not None and (leaf.by_row or leaf is pick(name, at)):
-            others = (pick(name, j) for j in range(len(self.parameters[name].low)) if j != at)
+        leaf = parameter(name) if self.parameters[name].levels is None else gather(name, beside.args[0])
+        if (at := self.parameters[name].remainder) is not None and (leaf.by_row or leaf is gather(name, at)):
+            others = (gather(name, j) for j in range(len(self.parameters[name].low)) if j != at)
             return ops.where(ops.equal(leaf.args[0], at), 1 - sum(others, ZERO), leaf)
         return ops.exp(leaf) if name in self._logged else leaf
 
@@ -126,7 +126,7 @@ class Coordinates:
                 ] = weight
         return mixed, matrix
 
-    def natural(self, theta: Array) -> Array:
+    def constrain(self, theta: Array) -> Array:
         """The user's parameters, for coordinates of shape (..., size). One on its bound is exactly the bound."""
         mixed, matrix = self._matrix
         with np.errstate(all="ignore"):
@@ -138,8 +138,8 @@ class Coordinates:
                 values[..., at] = 1 - values[..., others].sum(axis=-1)
         return values
 
-    def from_natural(self, values: Array) -> Array:
-        """The inverse of `natural`."""
+    def unconstrain(self, values: Array) -> Array:
+        """The inverse of `constrain`."""
         mixed, matrix = self._matrix
         theta, shift = np.array(values, dtype=float), matrix - np.eye(len(mixed))
         with np.errstate(all="ignore"):
@@ -148,7 +148,7 @@ class Coordinates:
             theta[..., list(self.remainders)] = 1.0
             return np.where(self.logged, np.log(theta), theta)
 
-    def push(self, theta: Array, directions: Array) -> Array:
+    def jvp(self, theta: Array, directions: Array) -> Array:
         """Jacobian × directions: how the user's parameters move. Shapes (..., size) and (..., size, k)."""
         mixed, matrix = self._matrix
         with np.errstate(all="ignore"):
@@ -163,14 +163,14 @@ class Coordinates:
         shares = self.positions(name for name, unknown in self.parameters.items() if unknown.remainder is not None)
         return np.asarray(np.isin(np.arange(self.size), shares) & (theta == 0))
 
-    def resting(self, theta: Array) -> Mask:
+    def centred_at_bound(self, theta: Array) -> Mask:
         """Coefficients of a centred polynomial that are on a bound. They shift the lower ones by a mere constant."""
         centred = self.positions(
             {other for name, mix in self._mixing.items() if name not in self.gaps for other in mix}
         )
         return np.asarray(np.isin(np.arange(self.size), centred) & ((theta <= self.low) | (theta >= self.high)))
 
-    def depends(self, gradients: Array, parameters: Mask) -> Mask:
+    def varies_with(self, gradients: Array, parameters: Mask) -> Mask:
         """Which quantities, given their gradients in the coordinates, change with the marked centred parameters."""
         mixed, matrix = self._matrix
         if not parameters.any():
@@ -178,7 +178,7 @@ class Coordinates:
         alone, slopes = np.linalg.inv(matrix)[:, parameters[mixed]], gradients[:, mixed]
         return np.asarray((np.abs(slopes @ alone) > 1e-9 * np.abs(slopes) @ np.abs(alone)).any(axis=1))
 
-    def touched(self, coordinates: Mask) -> Mask:
+    def depends_on(self, coordinates: Mask) -> Mask:
         """Which of the user's parameters depend on the marked coordinates."""
         mixed, matrix = self._matrix
         result = coordinates.copy()

@@ -11,17 +11,17 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import PARAMETER, PICK, ZERO, Expr, column, column_names, unknowns, walk
+from thetahat.engine.graph import GATHER, PARAMETER, ZERO, Expr, column, column_names, unknowns, walk
 from thetahat.engine.kinks import KINKS
 from thetahat.engine.program import program
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import Argument
-from thetahat.language.factor import Limit, Observation, expressions_of
+from thetahat.language.factor import Constraint, Factor, expressions_of
 from thetahat.language.model import Model, Parameter
 from thetahat.language.vectors import starts
 from thetahat.likelihood.terms import Likelihood, Term
-from thetahat.likelihood.transform import Coordinates
+from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
 
 
@@ -42,10 +42,10 @@ class Problem:
         self._kept: tuple[tuple[object, ...], Term] | None = None
         unknown = model.parameters | (model.latents if joint else {})
         roots = expressions_of(model.observations)
-        self.coordinates = Coordinates(unknown.values(), model.conditions, roots, rows)
-        self.observations = [observation.map(self.coordinates.internal) for observation in model.observations]
+        self.transform = Transform(unknown.values(), model.conditions, roots, rows)
+        self.observations = [observation.map(self.transform.rewrite) for observation in model.observations]
         laws = (model.priors if priors else {}) | (model.latent_laws if joint else {})
-        self.priors = {name: law.map(self.coordinates.internal) for name, law in laws.items()}
+        self.priors = {name: law.map(self.transform.rewrite) for name, law in laws.items()}
 
     @property
     def has_prior(self) -> bool:
@@ -73,15 +73,15 @@ class Problem:
     def within(self, low: Array, high: Array) -> Problem:
         """The same problem in another box."""
         other = self._variant()
-        other.coordinates = copy.copy(self.coordinates)
-        other.coordinates.low, other.coordinates.high = low, high
+        other.transform = copy.copy(self.transform)
+        other.transform.low, other.transform.high = low, high
         return other
 
     def laid_out(self, layout: dict[str, int], size: int) -> Problem:
         """The same problem, reading its unknowns from other places in a wider theta: to evaluate, not to fit."""
         other = copy.copy(self)
-        other.coordinates = copy.copy(self.coordinates)
-        other.coordinates.layout, other.coordinates.size = layout, size
+        other.transform = copy.copy(self.transform)
+        other.transform.layout, other.transform.size = layout, size
         return other
 
     def _variant(self) -> Problem:
@@ -92,31 +92,31 @@ class Problem:
     def likelihood(self, rows: Rows | None = None) -> Likelihood:
         """The likelihood and the text's priors, on the problem's own rows or on others with the same columns."""
         # Copies of a problem may replace its observations or coordinates, so the kept term says what it was built from.
-        basis = self.coordinates, *self.observations
+        basis = self.transform, *self.observations
         if self._kept is None or self._kept[0] != basis:
             self._kept = basis, self._term(self.observations, True, NO_ROWS)
-        return Likelihood([self._kept[1].on(rows or self.rows), *self._other_terms], self.coordinates)
+        return Likelihood([self._kept[1].on(rows or self.rows), *self._other_terms], self.transform)
 
     @cached_property
     def _other_terms(self) -> list[Term]:
         outside = self._term(self.observations, False, NO_ROWS)
         priors = _pooled([self.prior_term(name, law) for name, law in self.priors.items()])
-        return [outside, *priors] if outside.formula is not ZERO or outside.limits else priors
+        return [outside, *priors] if outside.formula is not ZERO or outside.constraints else priors
 
-    def _term(self, observations: Sequence[Observation], by_row: bool, rows: Rows) -> Term:
+    def _term(self, observations: Sequence[Factor], by_row: bool, rows: Rows) -> Term:
         chosen = [observation for observation in observations if observation.by_row == by_row]
-        limits = [limit for observation in chosen for limit in self._limits(observation)]
-        conditions = (c._replace(slack=self.coordinates.internal(c.slack)) for c in self.coordinates.conditions)
-        limits += [condition for condition in conditions if condition.slack.by_row == by_row]
-        return Term(sum((o.loglik() for o in chosen), ZERO), tuple(dict.fromkeys(limits)), _kinks(chosen), rows)
+        constraints = [constraint for observation in chosen for constraint in self._constraints(observation)]
+        conditions = (c._replace(slack=self.transform.rewrite(c.slack)) for c in self.transform.conditions)
+        constraints += [condition for condition in conditions if condition.slack.by_row == by_row]
+        return Term(sum((o.loglik() for o in chosen), ZERO), tuple(dict.fromkeys(constraints)), _kinks(chosen), rows)
 
-    def prior_term(self, name: str, law: Observation) -> Term:
+    def prior_term(self, name: str, law: Factor) -> Term:
         """The log density of a prior or a latent's law, summed over the levels and renormalised within the bounds."""
         unknown = (self.model.parameters | self.model.latents)[name]
         rows = NO_ROWS if unknown.levels is None else self._level_rows(unknown, law)
         formula = law.loglik()
         low, high = (
-            end.number if not end.by_problem and not end.by_row else None for end in law.distribution.support()[:2]
+            end.number if not end.has_parameters and not end.by_row else None for end in law.distribution.support()[:2]
         )
         free = unknown.low < unknown.high
         cut_below = unknown.low > (-math.inf if low is None else low)
@@ -127,9 +127,9 @@ class Problem:
             ends = {"#low": np.where(free, unknown.low, -math.inf), "#high": np.where(free, unknown.high, math.inf)}
             rows = Rows(rows.size, {**rows.columns, **ends})
             formula = formula - law.distribution.log_between(*map(column, ends))
-        return Term(formula, tuple(self._limits(law)), _kinks([law]), rows, prior=True)
+        return Term(formula, tuple(self._constraints(law)), _kinks([law]), rows, prior=True)
 
-    def _level_rows(self, unknown: Parameter, law: Observation) -> Rows:
+    def _level_rows(self, unknown: Parameter, law: Factor) -> Rows:
         """One row per level, holding the columns that its law uses."""
         own = self.model.priors.get(unknown.name) or self.model.latent_laws[unknown.name]
         index = own.response.args[0].name
@@ -144,50 +144,57 @@ class Problem:
                 raise ModelError(f"The family of {own.label} uses {name.strip('[]')}, which varies within a level.")
         return Rows(len(unknown.low), columns)
 
-    def _limits(self, observation: Observation) -> list[Limit]:
+    def _constraints(self, observation: Factor) -> list[Constraint]:
         """The conditions on the parameters that the box does not already ensure."""
-        ranges = [limit for argument in observation.distribution.arguments() for limit in self._range(argument)]
-        return [limit for limit in ranges + observation.edges() if limit.slack.by_problem]
+        ranges = [
+            constraint for argument in observation.distribution.arguments() for constraint in self._range(argument)
+        ]
+        return [constraint for constraint in ranges + observation.edges() if constraint.slack.has_parameters]
 
-    def _range(self, argument: Argument) -> list[Limit]:
+    def _range(self, argument: Argument) -> list[Constraint]:
         expr, domain, label = argument
         low, high = self._span(expr)
-        limits = []
+        constraints = []
         if low < domain.low:
-            limits.append(Limit(expr - domain.low, domain.closed_low, f"{label} = {domain.low:g}"))
+            constraints.append(Constraint(expr - domain.low, domain.closed_low, f"{label} = {domain.low:g}"))
         if high > domain.high:
-            limits.append(Limit(domain.high - expr, domain.closed_high, f"{label} = {domain.high:g}"))
-        return limits
+            constraints.append(Constraint(domain.high - expr, domain.closed_high, f"{label} = {domain.high:g}"))
+        return constraints
 
     @cached_property
     def _remainders(self) -> set[Expr]:
-        return {self.coordinates.internal(self.coordinates.leaf(at)) for at in self.coordinates.remainders}
+        return {self.transform.rewrite(self.transform.leaf(at)) for at in self.transform.remainders}
 
     def _span(self, expr: Expr) -> tuple[float, float]:
         """Values that an expression cannot leave, as far as is plain to see."""
-        if expr.op in (PARAMETER, PICK) and expr.name in self.coordinates.layout:
-            at = self.coordinates.positions([expr.name])
-            return self.coordinates.low[at].min().item(), self.coordinates.high[at].max().item()
+        if expr.op in (PARAMETER, GATHER) and expr.name in self.transform.layout:
+            at = self.transform.positions([expr.name])
+            return self.transform.low[at].min().item(), self.transform.high[at].max().item()
         if expr in self._remainders:
             return -math.inf, 1
         if expr.op in (ops.expit, ops.ndtr):
             return 0, 1
         return (0 if expr.op in (ops.exp, ops.sqrt) else -math.inf), math.inf
 
-    def values(self, exprs: Sequence[Expr], theta: Array, rows: Rows = NO_ROWS, sets: Index | None = None) -> Array:
+    def values(
+        self, exprs: Sequence[Expr], theta: Array, rows: Rows = NO_ROWS, dataset_index: Index | None = None
+    ) -> Array:
         """Expressions in the coordinates, by row: shape (expressions, problems, rows)."""
-        return program(exprs, self.coordinates.layout).values(theta, rows, sets)
+        return program(exprs, self.transform.layout).values(theta, rows, dataset_index)
 
-    def jacobian(self, expr: Expr, theta: Array, rows: Rows = NO_ROWS, sets: Index | None = None) -> Array:
+    def jacobian(self, expr: Expr, theta: Array, rows: Rows = NO_ROWS, dataset_index: Index | None = None) -> Array:
         """The gradient of an expression in the coordinates, by row: shape (problems, rows, coordinates)."""
         leaves = unknowns([expr])
-        result = np.zeros((len(theta), rows.size, self.coordinates.size))
+        result = np.zeros((len(theta), rows.size, self.transform.size))
         slopes = self.values(
-            [*gradient(expr, leaves), *(leaf.args[0] if leaf.args else ZERO for leaf in leaves)], theta, rows, sets
+            [*gradient(expr, leaves), *(leaf.args[0] if leaf.args else ZERO for leaf in leaves)],
+            theta,
+            rows,
+            dataset_index,
         )
         problem, row = np.ogrid[: len(theta), : rows.size]
         for leaf, slope, index in zip(leaves, slopes, slopes[len(leaves) :], strict=False):
-            result[problem, row, self.coordinates.layout[leaf.name] + index.astype(np.intp)] += slope
+            result[problem, row, self.transform.layout[leaf.name] + index.astype(np.intp)] += slope
         return result
 
 
@@ -195,13 +202,13 @@ def _pooled(priors: Sequence[Term]) -> list[Term]:
     """The smooth priors on single numbers as one term, since each term costs a call in every step."""
     formula, others = ZERO, []
     for term in priors:
-        if term.rows is NO_ROWS and not (term.limits or term.kinks):
+        if term.rows is NO_ROWS and not (term.constraints or term.kinks):
             formula += term.formula
         else:
             others.append(term)
     return others if len(others) == len(priors) else [Term(formula, (), (), NO_ROWS, prior=True), *others]
 
 
-def _kinks(observations: Sequence[Observation]) -> tuple[Expr, ...]:
+def _kinks(observations: Sequence[Factor]) -> tuple[Expr, ...]:
     densities = [o.loglik() if o.kind == "exact" else o.distribution.logpdf_inside(o.response) for o in observations]
-    return tuple(node for node in walk(densities) if node.op in KINKS and node.by_problem)
+    return tuple(node for node in walk(densities) if node.op in KINKS and node.has_parameters)

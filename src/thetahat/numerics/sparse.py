@@ -122,7 +122,7 @@ class Pattern:
         return chosen, owners, ends, first, first + np.arange(updates) - (np.cumsum(partners) - partners)[first]
 
 
-class Factor:
+class SparseCurvature:
     """The factors of matrices given by their entries, shape (problems, entries), which it overwrites.
 
     A pivot that is not positive is replaced by one that is, so that Newton's step still leads uphill.
@@ -132,7 +132,7 @@ class Factor:
         self.pattern, size = pattern, pattern.size
         self._lower = []
         #: The variables whose pivot had to be replaced.
-        self.mended = np.zeros((len(entries), size), dtype=bool)
+        self.modified_pivots = np.zeros((len(entries), size), dtype=bool)
         for step in pattern.rounds:
             self._mend(entries, step.pivots)
             links = entries[:, step.entries]
@@ -144,12 +144,12 @@ class Factor:
             rows, columns, places = pattern.dense
             dense = np.zeros((len(entries), len(pattern.core), len(pattern.core)))
             dense[:, rows, columns] = dense[:, columns, rows] = entries[:, places]
-            self._root, self.mended[:, pattern.core] = _cholesky(dense)
+            self._root, self.modified_pivots[:, pattern.core] = _cholesky(dense)
             self.pivots[:, pattern.core] = np.einsum("bii->bi", self._root) ** 2
 
     def _mend(self, entries: Array, at: Index | slice) -> None:
         if (bad := ~(entries[:, at] > 0)).any():
-            self.mended[:, at] |= bad
+            self.modified_pivots[:, at] |= bad
             entries[:, at] = np.where(bad, np.fmax(-entries[:, at], 1.0), entries[:, at])
 
     def solve(self, right: Array) -> Array:
@@ -162,7 +162,7 @@ class Factor:
             scaled[:, core] = _solve_factored(self._root, x[:, core])
         return self._back(scaled, slice(None))
 
-    def colour(self, white: Array, problems: Index) -> Array:
+    def solve_Lt(self, white: Array, problems: Index) -> Array:
         """Vectors of covariance H⁻¹ from ones of covariance 1, shape (..., problems, size). There must be no core."""
         return self._back(white / np.sqrt(self.pivots[problems]), problems)
 
@@ -195,7 +195,9 @@ def _cholesky(dense: Array) -> tuple[Array, Mask]:
         return np.asarray(np.linalg.cholesky(dense), dtype=float), np.zeros((len(dense), 1), dtype=bool)
     if len(dense) > 1:
         halves = [_cholesky(half) for half in np.array_split(dense, 2)]
-        return np.concatenate([root for root, _ in halves]), np.concatenate([mended for _, mended in halves])
+        return np.concatenate([root for root, _ in halves]), np.concatenate(
+            [modified_pivots for _, modified_pivots in halves]
+        )
     values, vectors = np.linalg.eigh(dense)
     values = np.maximum(np.abs(values), np.maximum(1.0, 1e-10 * np.abs(values).max()))
     root = np.linalg.cholesky((vectors * values[:, None]) @ vectors.swapaxes(1, 2))

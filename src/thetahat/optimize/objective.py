@@ -8,7 +8,7 @@ from thetahat.numerics.arrays import Array, Index
 
 
 class Objective(Protocol):
-    """A function of `theta` (problems × coordinates) and of each problem's data set, `sets` (problems,).
+    """A function of `theta` (problems × coordinates) and of each problem's data set, `dataset_index` (problems,).
 
     Where it is undefined it gives NaN or -inf, and never raises or warns.
     """
@@ -16,13 +16,13 @@ class Objective(Protocol):
     #: The box, and the longest sensible step in each coordinate.
     low: Array
     high: Array
-    reach: Array
+    max_step: Array
 
-    def value(self, theta: Array, sets: Index) -> Array:
+    def value(self, theta: Array, dataset_index: Index) -> Array:
         """Shape (problems,)."""
 
-    def expand(self, theta: Array, sets: Index) -> tuple[Array, Array, Array]:
+    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
         """The value, the score (its gradient) and the information (minus its Hessian)."""
 
-    def soften(self, softness: float, theta: Array, sets: Index) -> Objective | None:
-        """A stand-in without edges or kinks, if there are any, which tends to this one as `softness` goes to 0."""
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> Objective | None:
+        """A stand-in without edges or kinks, if there are any, which tends to this one as `barrier_mu` goes to 0."""

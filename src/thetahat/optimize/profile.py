@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine.assembly import expansion
+from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import Expr
 from thetahat.engine.rows import NO_ROWS
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import invert
 from thetahat.optimize.maximise import best_of, maximise
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import Ascent
+from thetahat.optimize.trust_region import OptimizeResult
 
 _ROUNDS = 45
 #: Solves that may fail before an end is given up. Each runs to its last iteration, so they are what takes the time.
@@ -37,52 +37,54 @@ class Targets:
     layout: Mapping[str, int]
     which: Index
 
-    def expand(self, theta: Array, problems: Index) -> tuple[Array, Array, Array]:
+    def value_grad_hess(self, theta: Array, problems: Index) -> tuple[Array, Array, Array]:
         """Each problem's target, its gradient and minus its Hessian."""
         count, size = theta.shape
         parts = np.empty(count), np.empty((count, size)), np.empty((count, size, size))
         for which in np.unique(self.which[problems]):
             at = np.flatnonzero(self.which[problems] == which)
-            found = expansion(self.exprs[which], self.layout)(theta[at], NO_ROWS, np.zeros_like(at), size)
+            found = assembler(self.exprs[which], self.layout)(theta[at], NO_ROWS, np.zeros_like(at), size)
             for part, values in zip(parts, found, strict=True):
                 part[at] = values
         return parts
 
 
 @dataclass
-class Tethered:
-    """An objective less ½·stiffness·(target - anchor)². Its `sets` are positions in these arrays."""
+class QuadraticPenalty:
+    """An objective less ½·stiffness·(target - anchor)². Its `dataset_index` are positions in these arrays."""
 
     base: Objective
-    base_sets: Index
+    base_index: Index
     targets: Targets
     stiffness: Array
     anchor: Array
 
     def __post_init__(self) -> None:
-        self.low, self.high, self.reach = self.base.low, self.base.high, self.base.reach
+        self.low, self.high, self.max_step = self.base.low, self.base.high, self.base.max_step
 
-    def value(self, theta: Array, sets: Index) -> Array:
+    def value(self, theta: Array, dataset_index: Index) -> Array:
         with np.errstate(all="ignore"):
-            stretch = self.targets.expand(theta, sets)[0] - self.anchor[sets]
-            return np.asarray(self.base.value(theta, self.base_sets[sets]) - self.stiffness[sets] * stretch**2 / 2)
+            stretch = self.targets.value_grad_hess(theta, dataset_index)[0] - self.anchor[dataset_index]
+            return np.asarray(
+                self.base.value(theta, self.base_index[dataset_index]) - self.stiffness[dataset_index] * stretch**2 / 2
+            )
 
-    def expand(self, theta: Array, sets: Index) -> tuple[Array, Array, Array]:
-        value, score, information = self.base.expand(theta, self.base_sets[sets])
-        target, slope, bend = self.targets.expand(theta, sets)
+    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
+        value, score, information = self.base.value_grad_hess(theta, self.base_index[dataset_index])
+        target, slope, bend = self.targets.value_grad_hess(theta, dataset_index)
         with np.errstate(all="ignore"):
-            stretch, stiffness = target - self.anchor[sets], self.stiffness[sets]
+            stretch, stiffness = target - self.anchor[dataset_index], self.stiffness[dataset_index]
             pull = stiffness * stretch
             spring = stiffness[:, None, None] * slope[:, None] * slope[..., None] - pull[:, None, None] * bend
             return value - pull * stretch / 2, score - pull[:, None] * slope, information + spring
 
-    def soften(self, softness: float, theta: Array, sets: Index) -> Tethered | None:
-        soft = self.base.soften(softness, theta, self.base_sets[sets])
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> QuadraticPenalty | None:
+        soft = self.base.smoothed(barrier_mu, theta, self.base_index[dataset_index])
         return None if soft is None else replace(self, base=soft)
 
 
 @dataclass(frozen=True)
-class Ends:
+class ProfileLimits:
     """Where each profile reaches its cut-off: infinite if it never does, NaN if that could not be settled."""
 
     target: Array
@@ -93,33 +95,33 @@ class Ends:
     #: How much a point on the way beat the supposed maximum, or 0.
     excess: Array
 
-    def __getitem__(self, which: Index) -> Ends:
-        return Ends(*(part[which] for part in vars(self).values()))
+    def __getitem__(self, which: Index) -> ProfileLimits:
+        return ProfileLimits(*(part[which] for part in vars(self).values()))
 
-    def __setitem__(self, which: Index, other: Ends) -> None:
+    def __setitem__(self, which: Index, other: ProfileLimits) -> None:
         for name, part in vars(self).items():
             part[which] = getattr(other, name)
 
 
-def profile_ends(
+def profile_limits(
     objective: Objective,
     targets: Targets,
     theta: Array,
-    sets: Index,
+    dataset_index: Index,
     root: Array,
     scale: Array,
     held: Mask | None = None,
     *,
     peak: Array | None = None,
-    near: Ends | None = None,
-) -> Ends:
+    near: ProfileLimits | None = None,
+) -> ProfileLimits:
     """Follow each problem's target from its maximum `theta` until the signed root of the deviance is `root`.
 
     `root` is negative for a lower end. `scale` is a rough standard error of the target. If `theta` is a little short
     of the maximum, `peak` is the maximum's value. `near` holds the ends for other cut-offs, which saves steps.
     """
     with np.errstate(all="ignore"):
-        tracer = _Tracer(objective, targets, theta, sets, root, scale, held, peak)
+        tracer = _Tracer(objective, targets, theta, dataset_index, root, scale, held, peak)
         if near is not None:
             tracer.recall(near)
         return tracer.run()
@@ -128,7 +130,7 @@ def profile_ends(
 class _Point(NamedTuple):
     """Where each spring's climb ended, as a point of the profile."""
 
-    reached: Ascent
+    reached: OptimizeResult
     #: The target's gradient and its distance; the drop in the objective, its root and that root's slope.
     gradient: Array
     distance: Array
@@ -145,20 +147,20 @@ class _Tracer:
         objective: Objective,
         targets: Targets,
         theta: Array,
-        sets: Index,
+        dataset_index: Index,
         root: Array,
         scale: Array,
         held: Mask | None,
         peak: Array | None,
     ) -> None:
         count = len(theta)
-        self.objective, self.sets, self.scale = objective, sets, scale
+        self.objective, self.dataset_index, self.scale = objective, dataset_index, scale
         self.held = np.broadcast_to(held is not None and held, theta.shape)
         self.side, self.cutoff = np.where(root < 0, -1.0, 1.0), np.abs(root)
-        self.tether = Tethered(objective, sets, targets, np.ones(count), np.zeros(count))
-        value, _, information = objective.expand(theta, sets)
+        self.tether = QuadraticPenalty(objective, dataset_index, targets, np.ones(count), np.zeros(count))
+        value, _, information = objective.value_grad_hess(theta, dataset_index)
         self.peak = value if peak is None else peak
-        self.estimate, slope, _ = targets.expand(theta, np.arange(count))
+        self.estimate, slope, _ = targets.value_grad_hess(theta, np.arange(count))
         # The farthest point known to be inside, and the nearest known to be outside.
         self.origin, self.theta, self.inner = theta, theta.copy(), np.zeros(count)
         self.inner_root = np.sqrt(2 * np.maximum(self.peak - value, 0))
@@ -169,9 +171,11 @@ class _Tracer:
         self.end, self.excess = np.where(root == 0, 0.0, np.nan), np.zeros(count)
         self.failures, self.pressed = np.zeros(count, dtype=int), np.zeros(count, dtype=bool)
 
-    def recall(self, near: Ends) -> None:
+    def recall(self, near: ProfileLimits) -> None:
         """Take points of the same profiles as known."""
-        distance = self.side * (self.tether.targets.expand(near.theta, np.arange(len(self.end)))[0] - self.estimate)
+        distance = self.side * (
+            self.tether.targets.value_grad_hess(near.theta, np.arange(len(self.end)))[0] - self.estimate
+        )
         root = self.side * near.root
         useful = np.isfinite(near.target) & (distance > 0) & (root > 0) & (near.slope > 0)
         wanted = np.clip(distance + (self.cutoff - root) / near.slope, distance / 4, 4 * distance)
@@ -195,14 +199,14 @@ class _Tracer:
         tangent: Array = direction / (direction * pushed).sum(axis=1, keepdims=True)
         return np.nan_to_num(tangent, posinf=0.0, neginf=0.0)
 
-    def run(self) -> Ends:
+    def run(self) -> ProfileLimits:
         for _ in range(_ROUNDS):
             if not len(live := np.flatnonzero(np.isnan(self.end) & (self.failures < _FAILURES))):
                 break
             self._advance(live)
             strained = (self.inner[live] > 3 * self.scale[live]) | (self.failures[live] > 0)
             self._open_at_poles(live[strained & ~np.isinf(self.end[live])])
-        return Ends(
+        return ProfileLimits(
             self.estimate + self.side * self.end, self.theta, self.side * self.inner_root, self.slope, self.excess
         )
 
@@ -216,9 +220,9 @@ class _Tracer:
         points = self.theta[at] + np.concatenate([onward, ahead])
         points = np.clip(points, self.objective.low, self.objective.high).reshape(-1, self.theta.shape[1])
         owners = np.tile(at, len(onward) + len(ahead))
-        if (pole := self.side[owners] * self.tether.targets.expand(points, owners)[0] == np.inf).any():
+        if (pole := self.side[owners] * self.tether.targets.value_grad_hess(points, owners)[0] == np.inf).any():
             owners = owners[pole]
-            drop = self.peak[owners] - self.objective.value(points[pole], self.sets[owners])
+            drop = self.peak[owners] - self.objective.value(points[pole], self.dataset_index[owners])
             self.end[owners[2 * drop <= self.cutoff[owners] ** 2]] = np.inf
 
     def _climb(self, at: Index) -> _Point:
@@ -234,7 +238,7 @@ class _Tracer:
         start, _ = best_of(self.tether, np.concatenate([ahead, [between]]), at)
         reached = maximise(self.tether, start, at, held=self.held[at], iterations=60, tolerance=1e-9)
 
-        target, gradient, _ = self.tether.targets.expand(reached.theta, at)
+        target, gradient, _ = self.tether.targets.value_grad_hess(reached.theta, at)
         stretch = side * (self.tether.anchor[at] - target)
         drop = self.peak[at] - reached.value - stiffness * stretch**2 / 2
         root, distance = np.sqrt(2 * np.maximum(drop, 0)), side * (target - self.estimate[at])

@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.maximise import best_of, rounding_noise
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import ascend, first_set
+from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
 #: Distances in twentieths of an e-fold. From the fourth on, each has three equally spaced predecessors.
 _STOPS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024, 1280)
@@ -21,7 +21,7 @@ _SPENT = 2e-5
 
 
 @dataclass(frozen=True)
-class Walks:
+class ProfileScan:
     """One entry per walk. Walks 2i and 2i + 1 move the same coordinate up and down, or out and toward 0."""
 
     #: The best point met, and how much it gains on the optimum.
@@ -38,16 +38,16 @@ class Walks:
     endless: Mask
 
 
-def walk_out(
+def scan_profile(
     objective: Objective, theta: Array, logged: Mask, moved: Index, held: Mask | None, tolerance: float
-) -> Walks:
+) -> ProfileScan:
     """Walk each of the `moved` coordinates both ways. The others follow unless `held`; with None they all stay."""
     at, side = np.repeat(moved, 2), np.tile([1.0, -1.0], len(moved))
     count, each, origin = len(at), np.arange(len(at)), theta[at]
-    level = objective.value(theta[None], first_set(1))[0]
+    level = objective.value(theta[None], first_dataset(1))[0]
     path, values, lost = {0: np.tile(theta, (count, 1))}, np.full(count, level), np.zeros(count, dtype=int)
     gain, distance, last_gain, rates = np.zeros((4, count))
-    walks = Walks(path[0].copy(), gain, path[0].copy(), distance, last_gain, *np.zeros((3, count), dtype=bool))
+    walks = ProfileScan(path[0].copy(), gain, path[0].copy(), distance, last_gain, *np.zeros((3, count), dtype=bool))
     live, previous = each, 0
     for stop in _STOPS:
         s = stop * _UNIT
@@ -58,13 +58,13 @@ def walk_out(
         options[:, each, at] = target
         if held is not None:
             options[:, :, held] = theta[held]
-        point, value = best_of(objective, options[:, live], first_set(len(live)))
+        point, value = best_of(objective, options[:, live], first_dataset(len(live)))
         settled = np.ones(len(live), dtype=bool)
         if held is not None:
             pinned = held | (np.arange(len(theta)) == at[live, None])
-            reached = ascend(objective, point, held=pinned, iterations=40, tolerance=1e-10)
+            reached = trust_region_newton(objective, point, held=pinned, iterations=40, tolerance=1e-10)
             point, value, settled = reached.theta, reached.value, reached.converged
-            sound = rounding_noise(objective, point, first_set(len(live))) < tolerance  # or it would fake a rise
+            sound = rounding_noise(objective, point, first_dataset(len(live))) < tolerance  # or it would fake a rise
             live, point, value, settled = live[sound], point[sound], value[sound], settled[sound]
         path[stop], step, previous = path[previous].copy(), stop - previous, stop
         path[stop][live] = point

@@ -28,7 +28,14 @@ def blocked(theta: Array, direction: Array, low: Array, high: Array) -> Mask:
 
 
 def step_from(
-    theta: Array, score: Array, information: Array, scale: Array, radius: Array, low: Array, high: Array, reach: Array
+    theta: Array,
+    score: Array,
+    information: Array,
+    scale: Array,
+    radius: Array,
+    low: Array,
+    high: Array,
+    max_step: Array,
 ) -> Step:
     """The step, in coordinates multiplied by `scale`, of at most `radius`. A radius of NaN is not yet known."""
     free = scale > 0
@@ -54,7 +61,7 @@ def step_from(
         return _dot(gradient - 0.5 * np.einsum("bij,bj->bi", matrix, scaled), scaled)
 
     delta = move / scale
-    delta /= (np.abs(delta) / reach).max(axis=1, initial=1.0, keepdims=True)
+    delta /= (np.abs(delta) / max_step).max(axis=1, initial=1.0, keepdims=True)
     length, to = _length(delta * scale), theta + delta
     if ((to < low) | (to > high)).any():
         # Either clip the step or stop it at the first side that it meets, whichever gains more.

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from thetahat.engine.program import crowd
+from thetahat.engine.program import batch_size_hint
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import is_crowded
 from thetahat.optimize.objective import Objective
@@ -31,7 +31,7 @@ _UNCHANGED = 1e-6
 
 
 @dataclass
-class Ascent:
+class OptimizeResult:
     """Where each problem of a batch ended. `value` is -inf for one whose start was impossible."""
 
     theta: Array
@@ -44,10 +44,10 @@ class Ascent:
     def __len__(self) -> int:
         return len(self.value)
 
-    def __getitem__(self, which: Index | Mask | slice | list[int]) -> Ascent:
-        return Ascent(*(part[which] for part in vars(self).values()))
+    def __getitem__(self, which: Index | Mask | slice | list[int]) -> OptimizeResult:
+        return OptimizeResult(*(part[which] for part in vars(self).values()))
 
-    def __setitem__(self, which: Index | Mask, other: Ascent) -> None:
+    def __setitem__(self, which: Index | Mask, other: OptimizeResult) -> None:
         for name, part in vars(self).items():
             part[which] = getattr(other, name)
 
@@ -59,85 +59,87 @@ class Ascent:
             return np.asarray(((np.abs(self.theta) * np.sqrt(curvature) > 1e12) & (curvature < np.inf)).any(axis=1))
 
     @property
-    def summit(self) -> float:
+    def best_value(self) -> float:
         """The highest value at which a climb converged, spikes apart."""
         return float(self.value.max(where=self.converged & ~self.sharp, initial=-np.inf))
 
     @property
-    def hopeless(self) -> Mask:
+    def dominated(self) -> Mask:
         """Among climbs on one problem, those that another has left far behind."""
-        return _is_hopeless(self.value, self.decrement, self.summit)
+        return _is_hopeless(self.value, self.decrement, self.best_value)
 
     @staticmethod
-    def join(parts: Sequence[Ascent]) -> Ascent:
+    def join(parts: Sequence[OptimizeResult]) -> OptimizeResult:
         """Several batches as one."""
-        return Ascent(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
+        return OptimizeResult(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
 
 
-def hope(value: Array, decrement: Array) -> Array:
+def optimistic_value(value: Array, decrement: Array) -> Array:
     """The most that a climb can be expected to reach: ten times the gain that its next Newton step predicts."""
     return value + 5 * decrement
 
 
-def _is_hopeless(value: Array, decrement: Array, summit: float) -> Mask:
-    return hope(value, decrement) < summit - _HOPELESS
+def _is_hopeless(value: Array, decrement: Array, best_value: float) -> Mask:
+    return optimistic_value(value, decrement) < best_value - _HOPELESS
 
 
-def first_set(count: int) -> Index:
-    """`sets` for problems that all run on the one data set."""
+def first_dataset(count: int) -> Index:
+    """`dataset_index` for problems that all run on the one data set."""
     return np.zeros(count, dtype=np.intp)
 
 
-def ascend(
+def trust_region_newton(
     objective: Objective,
     start: Array,
-    sets: Index | None = None,
+    dataset_index: Index | None = None,
     *,
     held: Mask | None = None,
     iterations: int = 200,
     tolerance: float = TOLERANCE,
-    race: bool = False,
-) -> Ascent:
+    prune: bool = False,
+) -> OptimizeResult:
     """Climb from each row of `start` to a local maximum. Coordinates marked in `held` keep their start values.
 
-    In a `race`, all climb on one problem, and those that fall hopelessly behind are given up.
+    In a `prune`, all climb on one problem, and those that fall hopelessly behind are given up.
     """
-    with np.errstate(all="ignore"), crowd(len(start)):
-        sets = first_set(len(start)) if sets is None else sets
+    with np.errstate(all="ignore"), batch_size_hint(len(start)):
+        dataset_index = first_dataset(len(start)) if dataset_index is None else dataset_index
         theta = start.clip(objective.low, objective.high)
         pinned = False if held is None else held
         low, high = np.where(pinned, theta, objective.low), np.where(pinned, theta, objective.high)
-        value, score, information = objective.expand(theta, sets)
+        value, score, information = objective.value_grad_hess(theta, dataset_index)
         usable = _usable(theta, value, score, information, low, high)
         value[~np.isfinite(value)] = -np.inf
-        result = Ascent(theta, value, score, information, np.full(len(theta), np.inf), np.zeros(len(theta), dtype=bool))
-        climbs, summit = _Climbs(result, sets, low, high), -np.inf
+        result = OptimizeResult(
+            theta, value, score, information, np.full(len(theta), np.inf), np.zeros(len(theta), dtype=bool)
+        )
+        climbs, best_value = _Climbs(result, dataset_index, low, high), -np.inf
         if not usable.all():
             climbs.keep(usable)
         for left in range(iterations if usable.any() else -1, -1, -1):
-            step = climbs.propose(objective.reach)
-            converged, stuck = climbs.judge(step, tolerance, objective.reach)
-            if summit > -np.inf:
-                stuck |= _is_hopeless(climbs.value, step.decrement, summit)
+            step = climbs.propose(objective.max_step)
+            converged, stuck = climbs.judge(step, tolerance, objective.max_step)
+            if best_value > -np.inf:
+                stuck |= _is_hopeless(climbs.value, step.decrement, best_value)
             if (ended := converged | stuck).any() or not left:
-                result[climbs.at] = Ascent(*climbs.point, step.decrement, converged)
+                result[climbs.at] = OptimizeResult(*climbs.point, step.decrement, converged)
                 if ended.all() or not left:
                     break
-                summit = result.summit if race else summit
+                best_value = result.best_value if prune else best_value
                 climbs.keep(~ended)
                 step = Step(*(_some(part, ~ended) for part in step))
-            climbs.advance(step, *objective.expand(step.to, climbs.sets))
+            climbs.advance(step, *objective.value_grad_hess(step.to, climbs.dataset_index))
     return result
 
 
 class _Climbs:
     """The state of the problems that are still climbing. Every attribute has a row for each."""
 
-    def __init__(self, start: Ascent, sets: Index, low: Array, high: Array) -> None:
+    def __init__(self, start: OptimizeResult, dataset_index: Index, low: Array, high: Array) -> None:
         count = len(start)
         #: Their positions in the batch.
         self.at: Index = np.arange(count)
-        self.sets, self.low, self.high = sets, _arranged(low), _arranged(high)
+        self.dataset_index, self.low, self.high = dataset_index, _arranged(low), _arranged(high)
         self.theta, self.score, self.information = map(_arranged, (start.theta, start.score, start.information))
         self.value, self.origin, self.scale = start.value, self.theta.copy("K"), np.zeros_like(self.theta)
         self.radius = np.full(count, np.nan)
@@ -157,16 +159,18 @@ class _Climbs:
     def keep(self, chosen: Mask) -> None:
         vars(self).update({name: _some(rows, chosen) for name, rows in vars(self).items()})
 
-    def propose(self, reach: Array) -> Step:
+    def propose(self, max_step: Array) -> Step:
         curvature = np.sqrt(np.abs(self.information.diagonal(0, 1, 2)))
         # The old scale fades slowly: at an inflection the diagonal alone would allow a step of any length.
         self.scale = np.fmax(np.where(curvature > 0, curvature, np.abs(self.score)), self.scale / 2)
-        return step_from(self.theta, self.score, self.information, self.scale, self.radius, self.low, self.high, reach)
+        return step_from(
+            self.theta, self.score, self.information, self.scale, self.radius, self.low, self.high, max_step
+        )
 
-    def judge(self, step: Step, tolerance: float, reach: Array) -> tuple[Mask, Mask]:
+    def judge(self, step: Step, tolerance: float, max_step: Array) -> tuple[Mask, Mask]:
         """Which have converged, and which have stalled or are running away."""
         converged = step.concave & (step.decrement < tolerance)
-        stuck = np.asarray((np.abs(self.theta - self.origin) > _RUNAWAY * reach).any(axis=1))
+        stuck = np.asarray((np.abs(self.theta - self.origin) > _RUNAWAY * max_step).any(axis=1))
         if not (little := step.gain < 30 * self.noise).any():
             self.idle[:], self.least = 0, step.decrement
             return converged, stuck

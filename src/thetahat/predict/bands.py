@@ -11,7 +11,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.families.base import Distribution
 from thetahat.families.member import Member
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -38,25 +38,25 @@ class Bands:
     """One response on some rows. `distribution`, in the coordinates, replaces the response's own."""
 
     def __init__(
-        self, solution: Solution, which: int, rows: Rows, level: float, distribution: Distribution | None = None
+        self, optimum: Optimum, which: int, rows: Rows, level: float, distribution: Distribution | None = None
     ) -> None:
-        self.solution, self.which, self.rows, self.level = solution, which, rows, level
-        self.law = solution.problem.observations[which]
+        self.optimum, self.which, self.rows, self.level = optimum, which, rows, level
+        self.law = optimum.problem.observations[which]
         self.distribution = scalar(distribution or self.law.distribution)
         self.forecast, self._mean = Forecast(self.distribution), self.distribution.mean()
-        self._covariance = working_covariance(solution)
+        self._covariance = working_covariance(optimum)
         #: Whether the fit says nothing about its own errors, and whether some of them may be endless.
-        self._lost = solution.has("not_converged", "bad_data") or solution.degenerate
-        self._grave = solution.has("separation", "unidentified")
-        self._irregular = bool(solution.doubtful.any()) and not self._lost
+        self._lost = optimum.has("not_converged", "bad_data") or optimum.degenerate
+        self._grave = optimum.has("separation", "unidentified")
+        self._irregular = bool(optimum.doubtful.any()) and not self._lost
 
     def _values(self, expr: Expr, theta: Array | None = None) -> Array:
-        points = self.solution.theta[None] if theta is None else theta
-        found: Array = self.solution.problem.values([expr], points, self.rows)[0]
+        points = self.optimum.theta[None] if theta is None else theta
+        found: Array = self.optimum.problem.values([expr], points, self.rows)[0]
         return found.ravel() if theta is None else found
 
     def _propagate(self, *exprs: Expr) -> Propagated:
-        return propagate(self.solution, exprs, self.rows, self._covariance)
+        return propagate(self.optimum, exprs, self.rows, self._covariance)
 
     @cached_property
     def _arguments(self) -> Propagated:
@@ -83,16 +83,16 @@ class Bands:
         law = self.distribution
         if not isinstance(law, Member) or law.name not in ("normal", "lognormal"):
             return None
-        return widening.exact_multiplier(self.solution, self.which, law.args[0], law.args[1], self.rows, self.level)
+        return widening.exact_multiplier(self.optimum, self.which, law.args[0], law.args[1], self.rows, self.level)
 
     @cached_property
     def _freedom(self) -> tuple[float, float]:
-        return widening.degrees_of_freedom(self.solution, self.law, self.forecast)
+        return widening.degrees_of_freedom(self.optimum, self.law, self.forecast)
 
     @cached_property
     def _root(self) -> float:
         """The cut-off of a profile's signed root."""
-        if has_edges(self.solution):  # the deviance at an edge is χ² on 2 degrees of freedom
+        if has_edges(self.optimum):  # the deviance at an edge is χ² on 2 degrees of freedom
             return math.sqrt(-2 * math.log1p(-self.level))
         n, spare = self._freedom
         multiplier = float(widening.student(n, spare, self.level))
@@ -100,19 +100,19 @@ class Bands:
 
     def _likely(self, share: float) -> Array:
         """Points at which the coordinates without a standard error are as far out as a share of the cut-off allows."""
-        positions = np.flatnonzero(self.solution.doubtful)[:_MOST_COORDINATES]
-        return profile_coordinates(self.solution, positions, share * self._root * np.array(SIDES)).theta
+        positions = np.flatnonzero(self.optimum.doubtful)[:_MOST_COORDINATES]
+        return profile_coordinates(self.optimum, positions, share * self._root * np.array(SIDES)).theta
 
     @cached_property
     def _anchors(self) -> tuple[Index, Index]:
         """The distinct rows whose mean is profiled, and each row's place among them, or -1."""
         wanted = np.flatnonzero(self._delta.doubtful[-1] & ~self._delta.unidentified[-1])
         place = np.full(self.rows.size, -1)
-        if not len(wanted) or only_kinked(self.solution) or needs_all_rows([self._mean]):
+        if not len(wanted) or only_kinked(self.optimum) or needs_all_rows([self._mean]):
             return wanted[:0], place
         keys = [np.zeros(len(wanted)), *(self.rows.columns[name][wanted] for name in column_names([self._mean]))]
         _, first, same = np.unique(np.nan_to_num(keys), axis=1, return_index=True, return_inverse=True)
-        affordable = _WORK // (self.solution.problem.rows.size * len(self.solution.theta))
+        affordable = _WORK // (self.optimum.problem.rows.size * len(self.optimum.theta))
         count = min(len(first), max(4, min(affordable, _MOST_ROWS if self._grave else 24)))
         chosen, ranks = np.linspace(0, len(first) - 1, count).round().astype(np.intp), np.full(len(first), -1)
         ranks[chosen] = np.arange(count)
@@ -126,7 +126,7 @@ class Bands:
         if not len(anchors):
             return dict.fromkeys(SIDES, np.full(self.rows.size, np.nan)), points
         rows, inner = self.rows.take(anchors), inner_part(self._mean, (*SQUASHING, ops.exp))
-        found = profile_rows(self.solution, inner, rows, self._root * np.array(SIDES))
+        found = profile_rows(self.optimum, inner, rows, self._root * np.array(SIDES))
         targets = np.where(np.isnan(found.target), np.repeat(SIDES, len(anchors)) * np.inf, found.target)
         ends = np.sort([outer_part(self._mean, inner, values, rows) for values in targets.reshape(2, -1)], axis=0)
         spread = {side: np.append(values, np.nan)[place] for side, values in zip(SIDES, ends, strict=True)}
@@ -136,8 +136,8 @@ class Bands:
     def _open(self) -> Mask:
         """Rows about which the data are not known to say anything."""
         unprofiled = self._delta.doubtful[-1] & (self._anchors[1] < 0)
-        uncovered = self._grave or np.count_nonzero(self.solution.doubtful) > _MOST_COORDINATES
-        return np.asarray(self._delta.unidentified[-1] | (unprofiled & uncovered & (not only_kinked(self.solution))))
+        uncovered = self._grave or np.count_nonzero(self.optimum.doubtful) > _MOST_COORDINATES
+        return np.asarray(self._delta.unidentified[-1] | (unprofiled & uncovered & (not only_kinked(self.optimum))))
 
     def moments(self) -> dict[str, Array]:
         """The mean, the variance of the noise, and that of the estimated mean."""
@@ -181,8 +181,10 @@ class Bands:
         if self._student is not None and not self._irregular:
             ends = self._t_band(self._student)
         else:
-            radii, given = widening.radii(self.solution, self.which, self.forecast, self.level, seed), self._arguments
-            ends = {s: self.forecast.reach(self.rows, given.values, given.covariance, radii[s], s) for s in SIDES}
+            radii, given = widening.radii(self.optimum, self.which, self.forecast, self.level, seed), self._arguments
+            ends = {
+                s: self.forecast.form_quantile(self.rows, given.values, given.covariance, radii[s], s) for s in SIDES
+            }
             if self._irregular:
                 ends = self._widened(ends, radii)
         endless = self._arguments.unidentified.any(axis=0) & (self._open | ~np.isfinite(self._delta.values[0]))
@@ -201,7 +203,7 @@ class Bands:
 
     def _widened(self, ends: dict[int, Array], radii: dict[int, float]) -> dict[int, Array]:
         """Each row's band, stretched to hold the one from the likely point that is worst for that row."""
-        problem, forecast, rows = self.solution.problem, self.forecast, self.rows
+        problem, forecast, rows = self.optimum.problem, self.forecast, self.rows
         # A profile far from a parabola cannot be traded against the noise, so after a grave finding both count fully.
         rounds = (
             [(self._profiled[1], 1.0)] if self._grave else [(self._likely(s), math.sqrt(1 - s * s)) for s in _SHARES]
@@ -217,5 +219,5 @@ class Bands:
                     tails[side] = np.fmax(tail, tails[side])
             for side in SIDES:
                 spread, radius = self._arguments.covariance, rest * radii[side]
-                ends[side] = forecast.reach(rows, centres[side], spread, radius, side, ends[side])
+                ends[side] = forecast.form_quantile(rows, centres[side], spread, radius, side, ends[side])
         return ends

@@ -14,7 +14,7 @@ import numpy as np
 from thetahat.engine.graph import column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError, listing, suggestion
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.families.vector import Categorical
 from thetahat.findings import Finding, warn_of
 from thetahat.inference.intervals import Interval
@@ -22,19 +22,19 @@ from thetahat.language.new_rows import choose_response, covariates, new_rows
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.options import check_level
 from thetahat.predict.bands import Bands
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 
 _POINTS, _ROUNDS = 33, 7  # each round narrows a bracket 32 times
 _VAST = 1e100
 
 
 def invert(
-    solution: Solution, fitted: Dataset, name: str, given: object, level: float, observed: bool, seed: int
+    optimum: Optimum, fitted: Data, name: str, given: object, level: float, observed: bool, seed: int
 ) -> Interval:
     """The Interval that `Fit.invert` returns."""
     check_level(level)
-    which, header, wanted, one = _read(solution, fitted, name, given, observed)
-    problem, law = solution.problem, solution.problem.observations[which]
+    which, header, wanted, one = _read(optimum, fitted, name, given, observed)
+    problem, law = optimum.problem, optimum.problem.observations[which]
 
     def rows_at(x: Array) -> Rows:
         return Rows(len(x), {key: np.repeat(value, len(x)) for key, value in one.rows.columns.items()} | {header: x})
@@ -42,12 +42,12 @@ def invert(
     def with_latents(x: Array) -> dict[str, Array]:
         from thetahat.predict.latents import predict_latent
 
-        return predict_latent(solution, fitted, replace(one, rows=rows_at(x)), which, level, seed)
+        return predict_latent(optimum, fitted, replace(one, rows=rows_at(x)), which, level, seed)
 
     def means_at(x: Array) -> Array:
         if problem.integrated:
             return with_latents(x)["mean"]
-        return np.asarray(problem.values([law.distribution.mean()], solution.theta[None], rows_at(x))[0, 0])
+        return np.asarray(problem.values([law.distribution.mean()], optimum.theta[None], rows_at(x))[0, 0])
 
     def gap(x: Array) -> Array:
         return means_at(x) - wanted
@@ -57,7 +57,7 @@ def invert(
             found = with_latents(x)
             low, high = (found[key if observed else f"mean_{key}"] for key in ("low", "high"))
         else:
-            bands = Bands(solution, which, rows_at(x), level)
+            bands = Bands(optimum, which, rows_at(x), level)
             low, high = bands.for_observation(seed) if observed else bands.for_mean()
         return np.asarray((low <= wanted) & (wanted <= high))
 
@@ -70,11 +70,11 @@ def invert(
         span = f" It goes from {means.min():.5g} to {means.max():.5g}." if len(means) else ""
         raise FitError(f"The fitted mean of {law.label} is not {wanted:g} at any {header}.{span}")
     outside = np.maximum(np.maximum(data.min() - roots, roots - data.max()), 0)
-    root, findings = float(roots[outside.argmin()]), [finding for finding in solution.findings if finding.grave]
+    root, findings = float(roots[outside.argmin()]), [finding for finding in optimum.findings if finding.grave]
     if len(rivals := roots[(outside == 0) & (roots != root)]):
         message = f"The mean is also {wanted:g} at {header} = {listing(f'{x:.5g}' for x in rivals)}. This is the first."
         findings.append(Finding("multimodal", (target,), message))
-    if solution.has("not_converged") or solution.degenerate:
+    if optimum.has("not_converged") or optimum.degenerate:
         low = high = math.nan
     else:
         vast = _vast(grid, means_at(grid), data)
@@ -85,11 +85,9 @@ def invert(
     return Interval(target, root, low, high, level, "inversion", tuple(findings), detail, frame=fitted.table.kind)
 
 
-def _read(
-    solution: Solution, fitted: Dataset, name: str, given: object, observed: bool
-) -> tuple[int, str, float, Dataset]:
+def _read(optimum: Optimum, fitted: Data, name: str, given: object, observed: bool) -> tuple[int, str, float, Data]:
     """The response's position, the column to solve for, the response's value, and a row of the covariates."""
-    model = solution.problem.model
+    model = optimum.problem.model
     columns = model.binding.columns
     if not isinstance(given, Mapping):
         raise ModelError(f"given maps the response and any other covariates to values, not a {type(given).__name__}.")

@@ -11,17 +11,17 @@ from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import Expr, column
 from thetahat.engine.rows import Rows
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.families.base import REAL, Distribution
 from thetahat.families.derived import INF, MINUS_INF, within
 from thetahat.inference.units import fewest_levels
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.marginal.conditional import Cloud, Conditional
 from thetahat.likelihood.marginal.integrand import Use, codes_in
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 from thetahat.predict.predictive import fixed_ends, in_range, move, on_rows, scalar
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 
 #: The step of the delta method's differences, in standard errors.
 _STEP = 1e-3
@@ -46,21 +46,21 @@ def _is_linear(conditional: Conditional, expr: Expr) -> bool:
     return integrand.gaussian and not integrand.varies(*gradient(expr, [use.z for use in integrand.uses]))
 
 
-def latent_estimates(solution: Solution) -> dict[str, LatentEstimate]:
+def latent_estimates(optimum: Optimum) -> dict[str, LatentEstimate]:
     """Label, such as "u[north]" -> its estimate and standard error."""
-    problem = solution.problem
-    conditional, latents = Conditional(problem, solution.theta, problem.rows), problem.model.latents
+    problem = optimum.problem
+    conditional, latents = Conditional(problem, optimum.theta, problem.rows), problem.model.latents
     found = {name: np.full((2, len(latent.low)), np.nan) for name, latent in latents.items()}
-    limit = solution.theta.copy()  # a spread of 0 leaves the latents exactly at their mean
-    limit[[at for at, end in solution.limits.items() if end == -np.inf and problem.coordinates.logged[at]]] = -np.inf
+    limit = optimum.theta.copy()  # a spread of 0 leaves the latents exactly at their mean
+    limit[[at for at, end in optimum.diverging.items() if end == -np.inf and problem.transform.logged[at]]] = -np.inf
     with np.errstate(all="ignore"):
-        for use in conditional.integrand.uses if np.isfinite(solution.loglik) else ():
+        for use in conditional.integrand.uses if np.isfinite(optimum.loglik) else ():
             codes = codes_in(use.leaf.args[0], problem.rows)
             first = np.unique(codes, return_index=True)[1]
             for cloud in conditional.clouds([use.value], first, _is_linear(conditional, use.value)):
                 z = dict(zip(cloud.seen, cloud.z, strict=True))
                 values = conditional.at_nodes([use.value], cloud.rows, z, limit)[0]
-                if solution.limits and np.isnan(values).any():
+                if optimum.diverging and np.isnan(values).any():
                     values = conditional.at_nodes([use.value], cloud.rows, z)[0]
                 mean = _average(cloud.shares, values)
                 found[use.name][:, codes[cloud.positions]] = mean, np.sqrt(_average(cloud.shares, (values - mean) ** 2))
@@ -71,14 +71,14 @@ def latent_estimates(solution: Solution) -> dict[str, LatentEstimate]:
     }
 
 
-def _rows_of(solution: Solution, fitted: Dataset, new: Dataset) -> Rows:
+def _rows_of(optimum: Optimum, fitted: Data, new: Data) -> Rows:
     """`Conditional` knows the fitted rows by their being the problem's own."""
-    return solution.problem.rows if new is fitted else new.rows
+    return optimum.problem.rows if new is fitted else new.rows
 
 
-def impossible_rows(solution: Solution, fitted: Dataset, new: Dataset, law: Distribution) -> dict[str, Mask]:
+def impossible_rows(optimum: Optimum, fitted: Data, new: Data, law: Distribution) -> dict[str, Mask]:
     """An argument's name -> the rows on which it is more likely outside its range than in it, if there are any."""
-    conditional = Conditional(solution.problem, solution.theta, _rows_of(solution, fitted, new))
+    conditional = Conditional(optimum.problem, optimum.theta, _rows_of(optimum, fitted, new))
     found: dict[str, Mask] = {}
     for expr, domain, label in law.map(conditional.integrand.standard).arguments():
         if domain == REAL or (expr.op is ops.exp and domain.high == np.inf) or expr.op is ops.expit:
@@ -94,19 +94,19 @@ def impossible_rows(solution: Solution, fitted: Dataset, new: Dataset, law: Dist
     return found
 
 
-def log_predictive_latent(solution: Solution, fitted: Dataset, new: Dataset) -> Array:
+def log_predictive_latent(optimum: Optimum, fitted: Data, new: Data) -> Array:
     """Each row's log density given the fitted data, with the parameters at their estimates."""
-    conditional = Conditional(solution.problem, solution.theta, _rows_of(solution, fitted, new))
+    conditional = Conditional(optimum.problem, optimum.theta, _rows_of(optimum, fitted, new))
     result, lines = _log_densities(conditional), conditional.integrand.observations
     for line in lines:
         result[_off_support(conditional, line)] = -np.inf
     for line in lines:
-        for outside in impossible_rows(solution, fitted, new, line.distribution).values():
+        for outside in impossible_rows(optimum, fitted, new, line.distribution).values():
             result[outside] = np.nan
     return result
 
 
-def _off_support(conditional: Conditional, line: Observation) -> Mask:
+def _off_support(conditional: Conditional, line: Factor) -> Mask:
     """The rows whose value no latent makes possible. The integrand takes for granted that there are none."""
     integrand, y = conditional.integrand, line.response
     support = line.distribution.map(integrand.standard).support()
@@ -157,41 +157,39 @@ def _moments(conditional: Conditional, law: Distribution) -> Array:
     return result
 
 
-def _directions(solution: Solution) -> Array:
+def _directions(optimum: Optimum) -> Array:
     """Rows whose outer products add up to the covariance, but for coordinates that reach a limit on their own."""
-    kept = ~(solution.doubtful & (~solution.problem.coordinates.logged | (np.diag(solution.covariance) > _ENDLESS)))
-    covariance = solution.covariance * np.outer(kept, kept)
+    kept = ~(optimum.doubtful & (~optimum.problem.transform.logged | (np.diag(optimum.covariance) > _ENDLESS)))
+    covariance = optimum.covariance * np.outer(kept, kept)
     errors = np.sqrt(np.abs(np.diag(covariance)))
     sizes, vectors = np.linalg.eigh(np.nan_to_num(covariance / errors / errors[:, None]))
     return np.asarray((errors[:, None] * vectors * np.sqrt(np.abs(sizes))).T[sizes > 1e-14])
 
 
-def predict_latent(
-    solution: Solution, fitted: Dataset, new: Dataset, which: int, level: float, seed: int
-) -> dict[str, Array]:
+def predict_latent(optimum: Optimum, fitted: Data, new: Data, which: int, level: float, seed: int) -> dict[str, Array]:
     """The columns of `Fit.predict`.
 
     For a seen group the mean is that group's own, and what is not known about its latents counts as parameter variance.
     For a new group the mean is that over all groups, and the spread of its latents counts as noise.
     """
-    problem = solution.problem
-    rows = _rows_of(solution, fitted, new)
-    conditional = Conditional(problem, solution.theta, rows, seed)
+    problem = optimum.problem
+    rows = _rows_of(optimum, fitted, new)
+    conditional = Conditional(problem, optimum.theta, rows, seed)
     law = scalar(problem.observations[which].distribution).map(conditional.integrand.standard)
     with np.errstate(all="ignore"):
         mean, noise, seen = _moments(conditional, law)
         # The variances of the estimates of the mean, and of the variance about it.
         of_mean, of_variance = np.zeros((2, rows.size))
-        for direction in _directions(solution):
-            steps = solution.theta + _STEP * np.array([[1], [-1]]) * direction
+        for direction in _directions(optimum):
+            steps = optimum.theta + _STEP * np.array([[1], [-1]]) * direction
             up, down = (_moments(Conditional(problem, theta, rows, seed), law) for theta in steps)
             change = (up - down) / (2 * _STEP)
             of_mean, of_variance = of_mean + change[0] ** 2, of_variance + (change[1] + change[2]) ** 2
-        if solution.has("not_converged", "unidentified", "separation") or not np.isfinite(solution.loglik):
+        if optimum.has("not_converged", "unidentified", "separation") or not np.isfinite(optimum.loglik):
             of_mean[:] = np.nan
 
         # Student's multipliers, on Satterthwaite's degrees of freedom. Those of the parameters' share are the groups'.
-        spare = max(1, int(fewest_levels(problem, problem.rows, first_set(1))[0]) - 1)
+        spare = max(1, int(fewest_levels(problem, problem.rows, first_dataset(1))[0]) - 1)
         unsure, total = 2 * of_mean**2 / spare, noise + seen + of_mean
         for_mean = _student(2 * (seen + of_mean) ** 2 / unsure, spare, level) * np.sqrt(seen + of_mean)
         for_value = _student(2 * total**2 / (of_variance + unsure), spare, level)

@@ -10,36 +10,36 @@ from scipy import special
 from thetahat.engine import ops
 from thetahat.engine.graph import Expr
 from thetahat.errors import FitError
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.families.base import Distribution
 from thetahat.families.combinators.affine import Scaled, Shifted
 from thetahat.families.combinators.mixture import Mixture
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.findings import warn_of
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.language.new_rows import aligned, new_rows
 from thetahat.predict.pointwise import check_lines
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 from thetahat.tables.output import indexed_like
 
 
-def memberships(solution: Solution, fitted: Dataset, new: object) -> Any:
+def memberships(optimum: Optimum, fitted: Data, new: object) -> Any:
     """A frame with the columns component_1, component_2, ..., in the order of the text."""
-    problem = solution.problem
+    problem = optimum.problem
     mixed = [(law, terms) for law in problem.observations if (terms := log_shares(law))]
     if len(mixed) != 1 or problem.integrated:
         raise FitError("memberships needs a model with one line of mixture(...) or zero_inflated(...), and no latents.")
     law, terms = mixed[0]
     dataset = new_rows(problem.model, fitted, new, law.expressions)
     check_lines([law], dataset)
-    logs = problem.values(terms, solution.theta[None], dataset.rows)[:, 0]
+    logs = problem.values(terms, optimum.theta[None], dataset.rows)[:, 0]
     with np.errstate(all="ignore"):
         shares = aligned(dataset, fitted, np.exp(logs - special.logsumexp(logs, axis=0)))
-    warn_of(solution.findings)
+    warn_of(optimum.findings)
     return indexed_like(dataset.table.frame({f"component_{k}": values for k, values in enumerate(shares, 1)}), new)
 
 
-def log_shares(law: Observation) -> list[Expr]:
+def log_shares(law: Factor) -> list[Expr]:
     """For each component, the log of its weight times its likelihood, up to a shared term. Empty if no mixture."""
     distribution: Distribution = law.distribution
     y, (low, high), possible = law.response, law.ends, law.distribution.logpdf(law.response) > -np.inf

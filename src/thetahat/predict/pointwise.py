@@ -12,43 +12,43 @@ from thetahat.engine import ops
 from thetahat.engine.graph import COLUMN, ZERO, Expr, column, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.findings import warn_of
 from thetahat.inference.units import scores_at
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.language.new_rows import aligned, covariates, new_rows
 from thetahat.likelihood.simulation import MAX_ROWS, Simulator
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array
 from thetahat.predict.predictive import on_rows
-from thetahat.tables.data import Dataset, codes_of
+from thetahat.tables.data import Data, codes_of
 from thetahat.tables.output import indexed_like
 
-Source = Callable[[Dataset, np.random.Generator], tuple[Problem, Array]]
+Source = Callable[[Data, np.random.Generator], tuple[Problem, Array]]
 
 
-def _lines(problem: Problem) -> list[Observation]:
+def _lines(problem: Problem) -> list[Factor]:
     return [law for law in problem.observations if law.by_row]
 
 
-def log_predictive(solution: Solution, fitted: Dataset, new: object) -> Array:
+def log_predictive(optimum: Optimum, fitted: Data, new: object) -> Array:
     """Each row's log density or probability at the estimate: -inf if it is impossible, NaN if a cell is empty."""
-    problem, model = solution.problem, solution.problem.model
+    problem, model = optimum.problem, optimum.problem.model
     held = covariates([*model.observations, *model.latent_laws.values()])
     dataset = new_rows(model, fitted, new, [*held, *(part for law in model.observations for part in law.parts)])
     check_recording(problem, dataset)
     if problem.integrated and dataset.rows.size:
         from thetahat.predict.latents import log_predictive_latent
 
-        values = log_predictive_latent(solution, fitted, dataset)
+        values = log_predictive_latent(optimum, fitted, dataset)
     else:
         total = sum((log_density(law) for law in _lines(problem)), ZERO)
-        values = problem.values([total], solution.theta[None], dataset.rows)[0, 0] if dataset.rows.size else np.empty(0)
-    warn_of(solution.findings)
+        values = problem.values([total], optimum.theta[None], dataset.rows)[0, 0] if dataset.rows.size else np.empty(0)
+    warn_of(optimum.findings)
     return aligned(dataset, fitted, values)
 
 
-def log_density(law: Observation) -> Expr:
+def log_density(law: Factor) -> Expr:
     """As `law.loglik`, which takes for granted that the data were checked and the arguments are in range."""
     outside = law.seen * ops.equal(law.distribution.logpdf(law.response), -math.inf)
     result = ops.where(outside, -math.inf, law.loglik())
@@ -59,12 +59,12 @@ def log_density(law: Observation) -> Expr:
     return result
 
 
-def check_recording(problem: Problem, dataset: Dataset) -> None:
+def check_recording(problem: Problem, dataset: Data) -> None:
     """Refuse new rows whose events, intervals or steps make no sense."""
     check_lines(_lines(problem), dataset)
 
 
-def check_lines(lines: Sequence[Observation], dataset: Dataset) -> None:
+def check_lines(lines: Sequence[Factor], dataset: Data) -> None:
     """The same for some of the lines."""
     for law in lines:
         first, last = law.parts[0], law.parts[-1]
@@ -78,11 +78,11 @@ def check_lines(lines: Sequence[Observation], dataset: Dataset) -> None:
             raise dataset.error(rules[law.kind][1].format(header), header, bad, on_rows(last, dataset.rows))
 
 
-def scores(solution: Solution) -> Array:
+def scores(optimum: Optimum) -> Array:
     """The gradient of each row's log-likelihood in the user's free parameters. With latents, of each block's."""
-    problem, theta, free = solution.problem, solution.theta, solution.free
+    problem, theta, free = optimum.problem, optimum.theta, optimum.free
     internal = scores_at(problem, theta)
-    jacobian = problem.coordinates.push(theta, np.eye(len(theta)))[np.ix_(free, free)]
+    jacobian = problem.transform.jvp(theta, np.eye(len(theta)))[np.ix_(free, free)]
     stretch = np.diag(jacobian)
     with np.errstate(all="ignore"):
         mixing = np.where(jacobian == 0, 0.0, jacobian / stretch)
@@ -90,19 +90,19 @@ def scores(solution: Solution) -> Array:
         return np.asarray(np.linalg.solve(mixing.T, (internal[:, free] / stretch).T).T)
 
 
-def simulated_table(solution: Solution, fitted: Dataset, new: object, reps: int, seed: int) -> Any:
+def simulated_table(optimum: Optimum, fitted: Data, new: object, reps: int, seed: int) -> Any:
     """A frame of the model's columns with the responses drawn afresh, and a column `rep` if there are several sets."""
-    problem = solution.problem
+    problem = optimum.problem
 
-    def source(dataset: Dataset, rng: np.random.Generator) -> tuple[Problem, Array]:
-        return problem, np.tile(solution.theta, (reps, 1))
+    def source(dataset: Data, rng: np.random.Generator) -> tuple[Problem, Array]:
+        return problem, np.tile(optimum.theta, (reps, 1))
 
     frame = drawn_table(problem, fitted, new, reps, seed, source)
-    warn_of(solution.findings)
+    warn_of(optimum.findings)
     return frame
 
 
-def drawn_table(problem: Problem, fitted: Dataset, new: object, reps: int, seed: int, source: Source) -> Any:
+def drawn_table(problem: Problem, fitted: Data, new: object, reps: int, seed: int, source: Source) -> Any:
     """The same, from the problem and the coordinates, shape (reps, size), that `source` gives for the rows."""
     for name, value, least in (("reps", reps, 1), ("seed", seed, 0)):
         if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:

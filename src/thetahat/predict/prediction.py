@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.engine.graph import ONE, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.families.member import Member
 from thetahat.families.registry import FAMILIES
 from thetahat.families.vector import Categorical
@@ -19,50 +19,48 @@ from thetahat.language.new_rows import aligned, choose_response, covariates, new
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.options import check_level
 from thetahat.predict.bands import Bands
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 from thetahat.tables.output import indexed_like
 
 COLUMNS = ("mean", "mean_low", "mean_high", "low", "high", "noise_variance", "parameter_variance")
 _CHUNK = 1 << 18  # rows
 
 
-def predict(solution: Solution, fitted: Dataset, new: object, level: float, response: str | None, seed: int) -> Any:
+def predict(optimum: Optimum, fitted: Data, new: object, level: float, response: str | None, seed: int) -> Any:
     """The frame that `Fit.predict` returns."""
     check_level(level)
-    model = solution.problem.model
+    model = optimum.problem.model
     which = choose_response(model, response)
     dataset = new_rows(model, fitted, new, covariates([model.observations[which], *model.latent_laws.values()]))
     if isinstance(model.observations[which].distribution, Categorical):
-        columns = category_bands(solution, which, dataset.rows, level)
+        columns = category_bands(optimum, which, dataset.rows, level)
     else:
-        columns = predict_rows(solution, fitted, dataset, which, level, seed)
-    warn_of(solution.findings)
+        columns = predict_rows(optimum, fitted, dataset, which, level, seed)
+    warn_of(optimum.findings)
     frame = dataset.table.frame({name: aligned(dataset, fitted, values) for name, values in columns.items()})
     return indexed_like(frame, new)
 
 
-def predict_rows(
-    solution: Solution, fitted: Dataset, new: Dataset, which: int, level: float, seed: int
-) -> dict[str, Array]:
+def predict_rows(optimum: Optimum, fitted: Data, new: Data, which: int, level: float, seed: int) -> dict[str, Array]:
     """The columns of a prediction, for the observation at position `which`."""
-    problem, rows = solution.problem, new.rows
+    problem, rows = optimum.problem, new.rows
     if not rows.size:
         return {name: np.empty(0) for name in COLUMNS}
     if problem.integrated:
         from thetahat.predict.latents import impossible_rows, predict_latent
 
-        found = predict_latent(solution, fitted, new, which, level, seed)
-        impossible = impossible_rows(solution, fitted, new, problem.observations[which].distribution)
+        found = predict_latent(optimum, fitted, new, which, level, seed)
+        impossible = impossible_rows(optimum, fitted, new, problem.observations[which].distribution)
         return _emptied({name: found[name] for name in COLUMNS}, impossible)
     law = problem.model.observations[which]
     if not (used := column_names(covariates([law]))):
-        found = _columns(Bands(solution, which, Rows(1), level), seed)
+        found = _columns(Bands(optimum, which, Rows(1), level), seed)
         if law.distribution.name != "normal":
-            found |= _default_interval(solution, which, level, found)
+            found |= _default_interval(optimum, which, level, found)
         return {name: np.repeat(found[name], rows.size) for name in COLUMNS}
     rows = Rows(rows.size, {name: rows.columns[name] for name in used})
     chunks = (rows.take(np.arange(at, min(at + _CHUNK, rows.size))) for at in range(0, rows.size, _CHUNK))
-    parts = [_columns(Bands(solution, which, chunk, level), seed) for chunk in chunks]
+    parts = [_columns(Bands(optimum, which, chunk, level), seed) for chunk in chunks]
     return {name: np.concatenate([part[name] for part in parts]) for name in COLUMNS}
 
 
@@ -83,18 +81,18 @@ def _emptied(found: dict[str, Array], impossible: dict[str, Mask]) -> dict[str, 
     return found
 
 
-def _default_interval(solution: Solution, which: int, level: float, found: dict[str, Array]) -> dict[str, Array]:
+def _default_interval(optimum: Optimum, which: int, level: float, found: dict[str, Array]) -> dict[str, Array]:
     """With no covariates the mean is one number, and its band is what `fit.interval` gives."""
     if not np.isfinite(found["mean"][0]) or np.isnan(found["mean_low"][0]):
         return {}
-    mean = solution.problem.model.observations[which].distribution.mean()
-    ends = zip(("mean_low", "mean_high"), intervals(solution, {"mean": mean}, level, "auto")[0], strict=True)
+    mean = optimum.problem.model.observations[which].distribution.mean()
+    ends = zip(("mean_low", "mean_high"), intervals(optimum, {"mean": mean}, level, "auto")[0], strict=True)
     return {name: np.array([end]) for name, end in ends if not np.isnan(end)}
 
 
-def category_bands(solution: Solution, which: int, rows: Rows, level: float) -> dict[str, Array]:
+def category_bands(optimum: Optimum, which: int, rows: Rows, level: float) -> dict[str, Array]:
     """For a categorical response: p[label], low[label] and high[label], each category's probability and its band."""
-    problem = solution.problem
+    problem = optimum.problem
     law, written = problem.observations[which], problem.model.observations[which]
     assert isinstance(law.distribution, Categorical)
     if problem.integrated:
@@ -105,7 +103,7 @@ def category_bands(solution: Solution, which: int, rows: Rows, level: float) -> 
         columns = [np.empty(0)] * 3
         if rows.size:
             own = rows if share.by_row else Rows(1)
-            bands = Bands(solution, which, own, level, Member(FAMILIES["binomial"], [ONE, share]))
+            bands = Bands(optimum, which, own, level, Member(FAMILIES["binomial"], [ONE, share]))
             columns = [np.array(np.broadcast_to(x, rows.size)) for x in (bands.moments()["mean"], *bands.for_mean())]
         found |= {f"{name}[{label}]": values for name, values in zip(("p", "low", "high"), columns, strict=True)}
     return found

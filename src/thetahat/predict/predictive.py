@@ -42,7 +42,7 @@ def on_rows(expr: Expr, rows: Rows, added: Mapping[str, Array] | None = None) ->
 def inner_part(expr: Expr, links: tuple[object, ...] = SQUASHING) -> Expr:
     """The argument of a link such as expit, if the expression is a linear function of one. Otherwise itself."""
     node = expr
-    while len(varying := [arg for arg in node.args if arg.by_problem]) == 1:
+    while len(varying := [arg for arg in node.args if arg.has_parameters]) == 1:
         if node.op in links:
             return varying[0]
         if node.op not in _LINEAR or (node.op is ops.divide and varying[0] is node.args[1]):
@@ -74,7 +74,7 @@ def move(value: Array, step: Array, low: Array | float, high: Array | float) -> 
 def fixed_ends(distribution: Distribution, rows: Rows) -> tuple[Array, Array]:
     """The ends of the support on each row, or infinite where the parameters move them."""
     low, high = (
-        np.full(rows.size, far) if end.by_problem else on_rows(end, rows)
+        np.full(rows.size, far) if end.has_parameters else on_rows(end, rows)
         for far, end in zip((-math.inf, math.inf), distribution.support()[:2], strict=True)
     )
     return low, high
@@ -100,7 +100,7 @@ def _count_quantile(law: Derived, side: int, has_start: bool) -> Expr:
     y, tail = variable(), column(_POINT)
     excess = law.logcdf(y) - tail if side < 0 else tail - law.logsf(y)
     lower, upper = (tail, ops.log1mexp(tail)) if side < 0 else (ops.log1mexp(tail), tail)
-    start = column(_START) if has_start else law.near(lower, upper)
+    start = column(_START) if has_start else law.quantile_start(lower, upper)
     return whole_root(excess + 1e-12, y, *law.span(), start)  # the margin is that of `Derived.solve`
 
 
@@ -122,7 +122,7 @@ class Forecast:
         distribution.map(lambda expr: held.setdefault(expr, expr))
         domains = {argument.expr: argument.domain for argument in distribution.arguments()}
         self._held = []
-        for expr in (expr for expr in held if expr.by_problem):
+        for expr in (expr for expr in held if expr.has_parameters):
             inner = inner_part(expr)
             domain = domains.get(expr) if inner is expr else None
             low, high = (domain.low, domain.high) if domain else (-math.inf, math.inf)
@@ -165,7 +165,7 @@ class Forecast:
         """The log probability of a value beyond y: above it if `side` is 1, below it if -1."""
         return self._at(self._tails[side], rows, centre, y - (self._law.discrete and side < 0))
 
-    def reach(
+    def form_quantile(
         self, rows: Rows, centre: Array, covariance: Array, radius: Array | float, side: int, best: Array | None = None
     ) -> Array:
         """The most extreme value within the radius, or `best` if that is further out.

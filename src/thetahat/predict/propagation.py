@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.engine.assembly import expansion
+from thetahat.engine.assembly import assembler
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ZERO, Expr, column_names, unknowns
 from thetahat.engine.rows import Rows
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.inference.poles import clear_of_poles
 from thetahat.inference.profiles import rough_scales
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import invert
-from thetahat.optimize.profile import Ends, Targets, profile_ends
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.profile import ProfileLimits, Targets, profile_limits
+from thetahat.optimize.trust_region import first_dataset
 
 _CELLS = 1 << 21  # slopes held at once
 
@@ -33,48 +33,46 @@ class Propagated:
     unidentified: Mask
 
 
-def has_edges(solution: Solution) -> bool:
+def has_edges(optimum: Optimum) -> bool:
     """Whether the estimate is non-regular because the parameters move an end of the support."""
-    return solution.has("nonregular") and any(law.edges() for law in solution.problem.observations)
+    return optimum.has("nonregular") and any(law.edges() for law in optimum.problem.observations)
 
 
-def only_kinked(solution: Solution) -> bool:
+def only_kinked(optimum: Optimum) -> bool:
     """Whether the only doubt is a kink, as Laplace errors have. The estimate is then still asymptotically normal."""
-    others = solution.has("boundary", "separation", "unidentified", "not_converged") or has_edges(solution)
-    return solution.has("nonregular") and not others and bool(solution.objective.soften(1e-3, *_origin(solution)))
+    others = optimum.has("boundary", "separation", "unidentified", "not_converged") or has_edges(optimum)
+    return optimum.has("nonregular") and not others and bool(optimum.objective.smoothed(1e-3, *_origin(optimum)))
 
 
-def _origin(solution: Solution) -> tuple[Array, Index]:
-    return solution.theta[None], first_set(1)
+def _origin(optimum: Optimum) -> tuple[Array, Index]:
+    return optimum.theta[None], first_dataset(1)
 
 
-def working_covariance(solution: Solution) -> Array:
+def working_covariance(optimum: Optimum) -> Array:
     """The covariance for bands: 0 for coordinates without a standard error, unless the scores' spread gives one."""
-    if only_kinked(solution):
-        return invert(solution.objective.outer(*_origin(solution))[0], solution.free)
-    sound = ~solution.doubtful
-    return (
-        np.where(sound & sound[:, None], solution.covariance, 0.0) if solution.doubtful.any() else solution.covariance
-    )
+    if only_kinked(optimum):
+        return invert(optimum.objective.score_outer_product(*_origin(optimum))[0], optimum.free)
+    sound = ~optimum.doubtful
+    return np.where(sound & sound[:, None], optimum.covariance, 0.0) if optimum.doubtful.any() else optimum.covariance
 
 
-def propagate(solution: Solution, exprs: Sequence[Expr], rows: Rows, covariance: Array) -> Propagated:
+def propagate(optimum: Optimum, exprs: Sequence[Expr], rows: Rows, covariance: Array) -> Propagated:
     """The delta method for expressions in the coordinates. Its cost does not grow with the number of levels."""
     leaves = sorted(unknowns(exprs), key=lambda leaf: leaf.by_row)
-    size = max(1, _CELLS // max(1, len(leaves) * max(len(exprs), solution.ridges.shape[1])))
+    size = max(1, _CELLS // max(1, len(leaves) * max(len(exprs), optimum.ridges.shape[1])))
     chunks = [rows.take(np.arange(at, min(at + size, rows.size))) for at in range(0, rows.size, size)]
-    parts = [_propagate(solution, exprs, leaves, chunk, covariance) for chunk in chunks]
+    parts = [_propagate(optimum, exprs, leaves, chunk, covariance) for chunk in chunks]
     axes = {"values": 1, "covariance": 0, "doubtful": 1, "unidentified": 1}
     return Propagated(*(np.concatenate([getattr(part, name) for part in parts], axis) for name, axis in axes.items()))
 
 
-def _propagate(solution: Solution, exprs: Sequence[Expr], leaves: list[Expr], rows: Rows, whole: Array) -> Propagated:
-    problem, count, width = solution.problem, len(exprs), len(leaves)
+def _propagate(optimum: Optimum, exprs: Sequence[Expr], leaves: list[Expr], rows: Rows, whole: Array) -> Propagated:
+    problem, count, width = optimum.problem, len(exprs), len(leaves)
     formulas = [slope for expr in exprs for slope in gradient(expr, leaves)]
     outputs = [*exprs, *formulas, *(leaf.args[0] if leaf.args else ZERO for leaf in leaves)]
-    found = problem.values(outputs, solution.theta[None], rows)[:, 0] if outputs else np.empty((0, rows.size))
+    found = problem.values(outputs, optimum.theta[None], rows)[:, 0] if outputs else np.empty((0, rows.size))
     slopes = found[count : count * (1 + width)].reshape(count, width, rows.size)
-    starts = np.array([problem.coordinates.layout[leaf.name] for leaf in leaves], dtype=np.intp)
+    starts = np.array([problem.transform.layout[leaf.name] for leaf in leaves], dtype=np.intp)
     at = starts[:, None] + found[count * (1 + width) :].astype(np.intp)
 
     # The first `shared` leaves are the same coordinates on every row.
@@ -88,12 +86,12 @@ def _propagate(solution: Solution, exprs: Sequence[Expr], leaves: list[Expr], ro
         covariance = np.einsum("aln,bln->nab", slopes, pulls)
 
         smooth = np.array([formula is not ZERO for formula in formulas], dtype=bool).reshape(count, width, 1)
-        underflown = (slopes == 0).all(axis=1, keepdims=True) & smooth & bool(solution.limits)
-        doubtful = (solution.doubtful[at] & ((slopes != 0) | underflown)).any(axis=1)
+        underflown = (slopes == 0).all(axis=1, keepdims=True) & smooth & bool(optimum.diverging)
+        doubtful = (optimum.doubtful[at] & ((slopes != 0) | underflown)).any(axis=1)
         unidentified = np.zeros(doubtful.shape, dtype=bool)
-        if solution.ridges.size:
-            along = np.abs(np.einsum("aln,lnr->anr", slopes, solution.ridges[at])).max(axis=2)
-            unidentified = along > 1e-5 * np.linalg.norm(slopes * solution.unit[at], axis=1)
+        if optimum.ridges.size:
+            along = np.abs(np.einsum("aln,lnr->anr", slopes, optimum.ridges[at])).max(axis=2)
+            unidentified = along > 1e-5 * np.linalg.norm(slopes * optimum.unit[at], axis=1)
     return Propagated(found[:count], covariance, doubtful, unidentified)
 
 
@@ -103,39 +101,39 @@ class _RowTargets(Targets):
 
     rows: Rows
 
-    def expand(self, theta: Array, problems: Index) -> tuple[Array, Array, Array]:
-        sets = self.which[problems] if self.rows.sets > 1 else np.zeros_like(problems)
-        return expansion(self.exprs[0], self.layout)(theta, self.rows, sets, theta.shape[1])
+    def value_grad_hess(self, theta: Array, problems: Index) -> tuple[Array, Array, Array]:
+        dataset_index = self.which[problems] if self.rows.n_datasets > 1 else np.zeros_like(problems)
+        return assembler(self.exprs[0], self.layout)(theta, self.rows, dataset_index, theta.shape[1])
 
 
-def profile_rows(solution: Solution, expr: Expr, rows: Rows, roots: Array) -> Ends:
+def profile_rows(optimum: Optimum, expr: Expr, rows: Rows, roots: Array) -> ProfileLimits:
     """Where the profile of an expression in the coordinates reaches each signed root, ordered by root, then by row."""
-    problem = solution.problem
-    slopes = np.nan_to_num(problem.jacobian(expr, solution.theta[None], rows)[0])
+    problem = optimum.problem
+    slopes = np.nan_to_num(problem.jacobian(expr, optimum.theta[None], rows)[0])
     with np.errstate(all="ignore"):
-        scales = np.sqrt(np.abs(((slopes @ working_covariance(solution)) * slopes).sum(axis=1)))
-        if len(lost := np.flatnonzero(solution.doubtful)):
-            scales += np.linalg.norm(slopes[:, lost] * _scales(solution, lost), axis=1)
+        scales = np.sqrt(np.abs(((slopes @ working_covariance(optimum)) * slopes).sum(axis=1)))
+        if len(lost := np.flatnonzero(optimum.doubtful)):
+            scales += np.linalg.norm(slopes[:, lost] * _scales(optimum, lost), axis=1)
     scales = np.where((scales > 0) & np.isfinite(scales), scales, 1.0)
-    sets = Rows(1, {name: np.ascontiguousarray(rows.columns[name][:, None]) for name in column_names([expr])})
+    dataset_index = Rows(1, {name: np.ascontiguousarray(rows.columns[name][:, None]) for name in column_names([expr])})
     which = np.tile(np.arange(rows.size), len(roots))
-    return _follow(solution, _RowTargets([expr], problem.coordinates.layout, which, sets), roots, scales)
+    return _follow(optimum, _RowTargets([expr], problem.transform.layout, which, dataset_index), roots, scales)
 
 
-def profile_coordinates(solution: Solution, positions: Index, roots: Array) -> Ends:
+def profile_coordinates(optimum: Optimum, positions: Index, roots: Array) -> ProfileLimits:
     """As `profile_rows`, for some of the coordinates themselves."""
-    coordinates = solution.problem.coordinates
+    transform = optimum.problem.transform
     which = np.tile(np.arange(len(positions)), len(roots))
-    targets = Targets([coordinates.leaf(at) for at in positions], coordinates.layout, which)
-    return _follow(solution, targets, roots, _scales(solution, positions))
+    targets = Targets([transform.leaf(at) for at in positions], transform.layout, which)
+    return _follow(optimum, targets, roots, _scales(optimum, positions))
 
 
-def _scales(solution: Solution, positions: Index) -> Array:
-    return rough_scales(solution, [solution.problem.coordinates.leaf(at) for at in positions])
+def _scales(optimum: Optimum, positions: Index) -> Array:
+    return rough_scales(optimum, [optimum.problem.transform.leaf(at) for at in positions])
 
 
-def _follow(solution: Solution, targets: Targets, roots: Array, scales: Array) -> Ends:
+def _follow(optimum: Optimum, targets: Targets, roots: Array, scales: Array) -> ProfileLimits:
     count = len(targets.which)
-    start, wanted = np.tile(solution.theta, (count, 1)), np.repeat(roots, len(scales))
-    objective = clear_of_poles(solution).objective
-    return profile_ends(objective, targets, start, first_set(count), wanted, scales[targets.which])
+    start, wanted = np.tile(optimum.theta, (count, 1)), np.repeat(roots, len(scales))
+    objective = clear_of_poles(optimum).objective
+    return profile_limits(objective, targets, start, first_dataset(count), wanted, scales[targets.which])

@@ -12,8 +12,8 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr, unknowns, walk
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Rows
-from thetahat.estimate.optimum import Solution
-from thetahat.language.factor import Observation
+from thetahat.estimate.optimum import Optimum
+from thetahat.language.factor import Factor
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.simulation import Simulator
 from thetahat.numerics.arrays import Array
@@ -27,30 +27,30 @@ ROWS_PER_PARAMETER, _MOST_WORK = 25, 100_000
 _REPLICATES = 1000
 _RADII = np.array([0.7, 0.9, 1.05, 1.25, 1.6, 2.5])  # tried, as multiples of the normal quantile
 
-_known: WeakKeyDictionary[Solution, dict[tuple[int, float, int], dict[int, float] | None]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Optimum, dict[tuple[int, float, int], dict[int, float] | None]] = WeakKeyDictionary()
 
 
-def _parameters_in(solution: Solution, *exprs: Expr) -> int:
+def _parameters_in(optimum: Optimum, *exprs: Expr) -> int:
     """How many determined parameters the expressions use."""
-    at = solution.problem.coordinates.positions(names_in(*exprs))
-    ridges = (solution.ridges / solution.unit[:, None])[at]
-    return int(solution.free[at].sum()) - (int(np.linalg.matrix_rank(ridges, 1e-6)) if ridges.size else 0)
+    at = optimum.problem.transform.positions(names_in(*exprs))
+    ridges = (optimum.ridges / optimum.unit[:, None])[at]
+    return int(optimum.free[at].sum()) - (int(np.linalg.matrix_rank(ridges, 1e-6)) if ridges.size else 0)
 
 
-def _uncensored_rows(solution: Solution, law: Observation) -> float:
+def _uncensored_rows(optimum: Optimum, law: Factor) -> float:
     """The number of rows, less those censored on one side, of which a quarter count if that is more."""
-    rows, (low, high) = solution.problem.rows, law.ends
+    rows, (low, high) = optimum.problem.rows, law.ends
     counts = rows.frequencies
     return max(float(counts @ (on_rows(law.seen + (high - low < math.inf), rows) > 0)), float(counts.sum()) / 4)
 
 
-def degrees_of_freedom(solution: Solution, law: Observation, forecast: Forecast) -> tuple[float, float]:
+def degrees_of_freedom(optimum: Optimum, law: Factor, forecast: Forecast) -> tuple[float, float]:
     """The informative rows, and how many are left to estimate the spread: infinite if the mean sets the spread."""
-    n = _uncensored_rows(solution, law)
+    n = _uncensored_rows(optimum, law)
     if len(forecast.inner) < 2:
         return n, math.inf
-    spare = n - max(1, _parameters_in(solution, *forecast.inner) - len(forecast.inner) + 1)
-    return n, max(spare, n / 2 if solution.problem.has_prior else 1.0)
+    spare = n - max(1, _parameters_in(optimum, *forecast.inner) - len(forecast.inner) + 1)
+    return n, max(spare, n / 2 if optimum.problem.has_prior else 1.0)
 
 
 def student(n: Array | float, spare: Array | float, level: float) -> Array:
@@ -60,9 +60,9 @@ def student(n: Array | float, spare: Array | float, level: float) -> Array:
     return np.where(np.isinf(spare), special.ndtri((1 + level) / 2), np.where(np.greater(spare, 0), t, np.inf))
 
 
-def exact_multiplier(solution: Solution, which: int, centre: Expr, sd: Expr, rows: Rows, level: float) -> Array | None:
+def exact_multiplier(optimum: Optimum, which: int, centre: Expr, sd: Expr, rows: Rows, level: float) -> Array | None:
     """Student's multiplier on each row, if the sd is known but for one factor, overall or per level. Else None."""
-    problem, law = solution.problem, solution.problem.observations[which]
+    problem, law = optimum.problem, optimum.problem.observations[which]
     others = [expr for at, other in enumerate(problem.observations) if at != which for expr in other.expressions]
     scales, curve = unknowns([sd]), set(names_in(centre))
     if not scales:
@@ -70,8 +70,8 @@ def exact_multiplier(solution: Solution, which: int, centre: Expr, sd: Expr, row
     shared = set(names_in(*others)) & {*curve, scales[0].name}
     if len(scales) > 1 or scales[0].name in curve or shared or law.kind != "exact" or problem.has_prior:
         return None
-    counts, used = problem.rows.frequencies, _parameters_in(solution, centre)
-    fitted = propagate(solution, [centre, sd, scales[0]], problem.rows, solution.covariance)
+    counts, used = problem.rows.frequencies, _parameters_in(optimum, centre)
+    fitted = propagate(optimum, [centre, sd, scales[0]], problem.rows, optimum.covariance)
     with np.errstate(all="ignore"):
         factor = fitted.covariance[:, 1, 2] / fitted.values[1]
     if fitted.doubtful[1].any() or not (scales[0].by_row or np.ptp(factor) <= 1e-9 * np.abs(factor).max()):
@@ -85,19 +85,19 @@ def exact_multiplier(solution: Solution, which: int, centre: Expr, sd: Expr, row
     return np.asarray(student(sizes, spare, level)[on_rows(scales[0].args[0], rows).astype(np.intp)])
 
 
-def radii(solution: Solution, which: int, forecast: Forecast, level: float, seed: int) -> dict[int, float]:
-    """Side -> the radius for `Forecast.reach`."""
-    problem, law = solution.problem, solution.problem.observations[which]
-    n, spare = degrees_of_freedom(solution, law, forecast)
-    size, z = int(solution.free.sum()), float(special.ndtri((1 + level) / 2))
-    regular = not (solution.doubtful.any() or solution.ridges.size or problem.has_prior)
+def radii(optimum: Optimum, which: int, forecast: Forecast, level: float, seed: int) -> dict[int, float]:
+    """Side -> the radius for `Forecast.form_quantile`."""
+    problem, law = optimum.problem, optimum.problem.observations[which]
+    n, spare = degrees_of_freedom(optimum, law, forecast)
+    size, z = int(optimum.free.sum()), float(special.ndtri((1 + level) / 2))
+    regular = not (optimum.doubtful.any() or optimum.ridges.size or problem.has_prior)
     quick = problem.rows.frequencies.sum() * size**2 <= _MOST_WORK
     formulas = [*(line.loglik() for line in problem.observations), scalar(law.distribution).logcdf(law.response)]
     quick &= not opaque_functions(formulas) and all(node.op.name != "log_integral" for node in walk(formulas))
     if regular and quick and n < ROWS_PER_PARAMETER * size and not law.distribution.discrete:
-        known = _known.setdefault(solution, {})
+        known = _known.setdefault(optimum, {})
         if (which, level, seed) not in known:
-            known[which, level, seed] = _calibrate(solution, forecast, z, seed)
+            known[which, level, seed] = _calibrate(optimum, forecast, z, seed)
         if found := known[which, level, seed]:
             return found
     spare = spare if math.isfinite(spare) or regular else max(n - 1, 1.0)
@@ -105,10 +105,10 @@ def radii(solution: Solution, which: int, forecast: Forecast, level: float, seed
     return {-1: wide, 1: wide}
 
 
-def _calibrate(solution: Solution, forecast: Forecast, z: float, seed: int) -> dict[int, float] | None:
+def _calibrate(optimum: Optimum, forecast: Forecast, z: float, seed: int) -> dict[int, float] | None:
     """The radii at which bands from refits to simulated data miss as often as they should (Beran 1990)."""
-    problem, rng = solution.problem, np.random.default_rng(seed)
-    simulator, truth = Simulator(problem), solution.theta[None]
+    problem, rng = optimum.problem, np.random.default_rng(seed)
+    simulator, truth = Simulator(problem), optimum.theta[None]
     fits, covariances = [], []
     for done in range(0, _REPLICATES, simulator.chunk):
         start = np.repeat(truth, min(simulator.chunk, _REPLICATES - done), axis=0)
@@ -122,16 +122,18 @@ def _calibrate(solution: Solution, forecast: Forecast, z: float, seed: int) -> d
         return None
 
     rows = simulator.base.take(np.resize(rng.permutation(simulator.base.size), count))  # one to each refit
-    sets = Rows(1, {name: values[:, None] for name, values in rows.columns.items()})
-    centre = problem.values(forecast.inner, theta, sets, np.arange(count))[..., 0]
-    slopes = np.stack([problem.jacobian(expr, theta, sets, np.arange(count))[:, 0] for expr in forecast.inner], axis=1)
+    dataset_index = Rows(1, {name: values[:, None] for name, values in rows.columns.items()})
+    centre = problem.values(forecast.inner, theta, dataset_index, np.arange(count))[..., 0]
+    slopes = np.stack(
+        [problem.jacobian(expr, theta, dataset_index, np.arange(count))[:, 0] for expr in forecast.inner], axis=1
+    )
     with np.errstate(all="ignore"):
         spread = slopes @ covariance @ slopes.swapaxes(1, 2)
     each, tried = np.tile(np.arange(count), len(_RADII)), np.repeat(z * _RADII, count)
     actual, rows = problem.values(forecast.inner, truth, rows)[:, 0, each], rows.take(each)
     found = {}
     for side in (-1, 1):
-        ends_at = forecast.reach(rows, centre[:, each], spread[each], tried, side)
+        ends_at = forecast.form_quantile(rows, centre[:, each], spread[each], tried, side)
         missed = np.exp(forecast.log_tail(rows, actual, ends_at, side)).reshape(len(_RADII), count)
         if not (usable := np.isfinite(missed).all(axis=0)).any():
             return None

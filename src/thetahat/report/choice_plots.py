@@ -69,9 +69,9 @@ def _leaders(choice: Choice) -> dict[str, Marginal]:
     views = {}
     for entry in (entry for entry in choice.entries[:_LEADERS] if entry.eligible):
         fit = entry.result
-        if not isinstance(fit, Fit) or len(fit.solution.problem.observations) > 1 or fit.solution.problem.integrated:
+        if not isinstance(fit, Fit) or len(fit.optimum.problem.observations) > 1 or fit.optimum.problem.integrated:
             return {}
-        if (view := marginal_of(fit.solution, 0)) is None:
+        if (view := marginal_of(fit.optimum, 0)) is None:
             return {}
         views[f"{one_line(entry.name, 29)} ({choice.weights[entry.name]:.2f})"] = view
     return views

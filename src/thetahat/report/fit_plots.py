@@ -59,7 +59,7 @@ def plot_fit(
     if kind not in KINDS:
         raise ModelError(f"There is no plot {kind!r}.{suggestion(kind, KINDS)}")
     check_level(level)
-    if np.isnan(fit.solution.theta).any():
+    if np.isnan(fit.optimum.theta).any():
         raise FitError("This fit has no estimates, so there is nothing to draw.")
     stacked = False
     if kind == "profile":
@@ -78,7 +78,7 @@ def plot_fit(
         if stacked:
             axes[0].set_xlabel("")
             axes[0].tick_params(labelbottom=False)
-        canvas.heading(figure, model_title(fit.model), fit.solution.findings)
+        canvas.heading(figure, model_title(fit.model), fit.optimum.findings)
     return figure
 
 
@@ -92,7 +92,7 @@ def _arrange(count: int, stacked: bool) -> tuple[Figure, list[Axes]]:
 
 def _responses(fit: Fit, response: str | None) -> list[int]:
     """The lines to draw. The columns of one vector count as one."""
-    model = fit.solution.problem.model
+    model = fit.optimum.problem.model
     lines = [
         at
         for at, law in enumerate(model.observations)
@@ -108,7 +108,7 @@ class _Pictures:
         self, fit: Fit, which: int, level: float, x: str | None, at: Mapping[str, object] | None, named: bool
     ) -> None:
         self.fit, self.which, self.level, self.x, self.at = fit, which, level, x, at
-        self.law = fit.solution.problem.observations[which]
+        self.law = fit.optimum.problem.observations[which]
         distribution = self.law.distribution
         self.vector = isinstance(distribution, Categorical) or (isinstance(distribution, Part) and not named)
         #: Whether the panels last asked for share their x axis, one above the other.
@@ -117,12 +117,12 @@ class _Pictures:
     def panels(self, kind: str) -> list[Panel]:
         fit, name = self.fit, self.law.distribution.name
         if self.vector or kind == "shares":
-            if not self.vector or kind not in ("auto", "shares") or fit.solution.problem.integrated:
+            if not self.vector or kind not in ("auto", "shares") or fit.optimum.problem.integrated:
                 raise FitError(
                     f'"shares" is the plot for a vector family without latents, and the only one. This is {name}.'
                 )
-            return [partial(_draw_shares, shares=category_shares(fit.solution, self.which))]
-        marginal = marginal_of(fit.solution, self.which)
+            return [partial(_draw_shares, shares=category_shares(fit.optimum, self.which))]
+        marginal = marginal_of(fit.optimum, self.which)
         if marginal is not None and kind in ("auto", *_MARGINAL) and self.x is None:
             kinds = _suited(marginal) if kind == "auto" else [kind]
             if kind == "density" and not marginal.complete:
@@ -133,7 +133,7 @@ class _Pictures:
                 f'"{kind}" shows one distribution, but that of {self.law.label} differs from row to row. '
                 'Plot "curve", "fitted", "residuals" or "qq".'
             )
-        return self._regression(kind, Regression(fit.solution, fit.dataset, self.which, fit.seed))
+        return self._regression(kind, Regression(fit.optimum, fit.dataset, self.which, fit.seed))
 
     def _regression(self, kind: str, view: Regression) -> list[Panel]:
         x, _, rest = view.layout(None if self.x is None else view.column_of(self.x))
@@ -150,7 +150,7 @@ class _Pictures:
             return [panel(regression_plots.draw_curve, x=along, at=self.at), residuals]
         if kind == "curve":
             raise FitError(f'{self.law.label} depends on no covariate, so it has no curve. Leave the kind as "auto".')
-        if self.fit.solution.problem.integrated:
+        if self.fit.optimum.problem.integrated:
             return [panel(regression_plots.draw_fitted), _latents(self.fit)[0], qq]
         return [panel(regression_plots.draw_fitted), residuals, qq] if x else [panel(regression_plots.draw_rows), qq]
 
@@ -174,9 +174,9 @@ def _draw_shares(axes: Axes, shares: tuple[str, Sequence[str], np.ndarray, np.nd
 
 
 def _latents(fit: Fit) -> list[Panel]:
-    if not fit.solution.problem.integrated:
+    if not fit.optimum.problem.integrated:
         raise FitError("The model has no latents. They are written as u[group] ~ normal(0, tau).")
-    latents = list(fit.solution.problem.model.latents.values())[:_MOST_PANELS]
+    latents = list(fit.optimum.problem.model.latents.values())[:_MOST_PANELS]
     found = [dict(zip(x.levels or (), (fit.latent[label] for label in x.labels), strict=True)) for x in latents]
     return [partial(_draw_latents, name=latent.name, found=each) for latent, each in zip(latents, found, strict=True)]
 
@@ -193,10 +193,10 @@ def _draw_latents(axes: Axes, name: str, found: Mapping[str, tuple[float, float]
 
 
 def _profiles(fit: Fit, names: str | Sequence[str] | None, level: float) -> list[Panel]:
-    everything = list(dict.fromkeys([*fit.names, *fit.solution.problem.model.derived]))
+    everything = list(dict.fromkeys([*fit.names, *fit.optimum.problem.model.derived]))
     chosen = everything[:_MOST_PANELS] if names is None else list(names) if isinstance(names, list | tuple) else [names]
     targets = {name: fit.target(name) for name in chosen}  # type: ignore[arg-type]
-    targets = {name: expr for name, expr in targets.items() if expr.by_problem}
+    targets = {name: expr for name, expr in targets.items() if expr.has_parameters}
     if not everything:
         raise ModelError("This fit has no free parameter, so it has no profile to draw.")
     if not 0 < len(targets) <= _MOST_PANELS:
@@ -205,7 +205,7 @@ def _profiles(fit: Fit, names: str | Sequence[str] | None, level: float) -> list
         )
     if not np.isfinite(fit.loglik):
         raise FitError("The likelihood has no maximum, so it has no profile.")
-    found = {name: profile_of(fit.solution, expr, level) for name, expr in targets.items()}
+    found = {name: profile_of(fit.optimum, expr, level) for name, expr in targets.items()}
     return [partial(_draw_profile, name=str(name), profile=each, level=level) for name, each in found.items()]
 
 

@@ -18,7 +18,7 @@ from thetahat.plain import plain
 from thetahat.report.files import from_lists, to_lists
 from thetahat.tables import Table
 from thetahat.tables.columns import Labels, Numbers
-from thetahat.tables.data import Dataset, codes_of
+from thetahat.tables.data import Data, codes_of
 
 Functions = Mapping[str, Callable[..., object]] | None
 
@@ -31,7 +31,7 @@ def called_functions(model: Model) -> list[str]:
     return [name for name in model.scope.functions if name in called]
 
 
-def model_entries(model: Model, dataset: Dataset, **options: object) -> dict[str, Any]:
+def model_entries(model: Model, dataset: Data, **options: object) -> dict[str, Any]:
     """The entries that `reopened` reads, as plain values."""
     return {
         "written_by": f"thetahat {version('thetahat')}",
@@ -42,14 +42,14 @@ def model_entries(model: Model, dataset: Dataset, **options: object) -> dict[str
     }
 
 
-def reopened(content: Mapping[str, Any], functions: Functions = None) -> tuple[Model, Dataset]:
+def reopened(content: Mapping[str, Any], functions: Functions = None) -> tuple[Model, Data]:
     """The model and its data, from the entries model, options, data and notes."""
     dataset = _dataset(content["data"])
     binding = replace(bind(content["model"], dataset.table.names), notes=tuple(map(str, content["notes"])))
     return Model(binding, dataset.levels, content["options"]["fixed"], functions, dataset.rows), dataset
 
 
-def _cells(model: Model, dataset: Dataset) -> dict[str, Any]:
+def _cells(model: Model, dataset: Data) -> dict[str, Any]:
     columns = dataset.rows.columns
     return {
         "size": dataset.table.size,
@@ -76,7 +76,7 @@ class _Stored:
     labels: Labels
 
 
-def _dataset(data: Mapping[str, Any]) -> Dataset:
+def _dataset(data: Mapping[str, Any]) -> Data:
     """The used rows, in a table of the used columns whose other rows are empty."""
     size = int(data["size"])
     kept = None if data["rows"] is None else np.array(data["rows"], dtype=np.intp) - 1
@@ -97,4 +97,4 @@ def _dataset(data: Mapping[str, Any]) -> Dataset:
         raise ValueError("the columns differ in length")
     kind = data["frame"] if data["frame"] in _FRAMES and find_spec(data["frame"]) else "polars"
     table = Table(tuple(stored), size, list(stored.values()), kind=kind)  # type: ignore[arg-type]
-    return Dataset(table, Rows(len(used), columns, weights), levels, kept, int(data["dropped"]))
+    return Data(table, Rows(len(used), columns, weights), levels, kept, int(data["dropped"]))

@@ -45,9 +45,9 @@ def plot_posterior(post: Posterior, kind: str, **options: Any) -> Figure:
 
 def _chosen(post: Posterior, names: str | Sequence[str] | None, most: int) -> dict[str, Array]:
     """The draws of the given names or expressions. An indexed name stands for all its levels."""
-    unknowns = post.problem.coordinates.parameters
+    unknowns = post.problem.transform.parameters
     if names is None:
-        varying = [name for name, expr in post.problem.model.derived.items() if expr.by_problem]
+        varying = [name for name, expr in post.problem.model.derived.items() if expr.has_parameters]
         names = sorted(dict.fromkeys([*post.names, *varying]), key=lambda name: "[" in name)[:most] or list(unknowns)
     wanted = [names] if isinstance(names, str) or not isinstance(names, Sequence) else names
     labels = [x for name in wanted for x in (unknowns[name].labels if str(name) in unknowns else [name])]
@@ -112,7 +112,7 @@ def traces(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
 
 def levels(post: Posterior, name: str | None = None, ax: Axes | None = None) -> Figure:
     """The mean, and the 50 % and 95 % intervals, of each level of an indexed parameter or a latent."""
-    indexed = {key: unknown for key, unknown in post.problem.coordinates.parameters.items() if unknown.levels}
+    indexed = {key: unknown for key, unknown in post.problem.transform.parameters.items() if unknown.levels}
     if not indexed:
         raise FitError("The model has no parameter with levels, such as b[group].")
     if name is not None and str(name) not in indexed:

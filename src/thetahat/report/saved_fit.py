@@ -13,7 +13,7 @@ import numpy as np
 
 from thetahat.errors import ModelError
 from thetahat.fitting.fit import problem_for
-from thetahat.fitting.restore import Optimum, describe, rebuild
+from thetahat.fitting.restore import SavedOptimum, describe, rebuild
 from thetahat.fitting.result import Fit
 from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
@@ -25,12 +25,12 @@ _OF_THE_FAMILY = ("misfit", "outliers", "ties")  # findings that a Fit holds, an
 
 def save(fit: Fit, path: FilePath) -> None:
     """Write the fit."""
-    write_saved(path, "fit", content_of(fit), called_functions(fit.solution.problem.model))
+    write_saved(path, "fit", content_of(fit), called_functions(fit.optimum.problem.model))
 
 
 def content_of(fit: Fit) -> dict[str, Any]:
     """The fit as plain values."""
-    problem, dataset, optimum = fit.solution.problem, fit.dataset, describe(fit.solution)
+    problem, dataset, saved_optimum = fit.optimum.problem, fit.dataset, describe(fit.optimum)
     method = "ml" if problem.model.priors and not problem.priors else None
     prior = "jeffreys" if problem.jeffreys else None
     return model_entries(problem.model, dataset, method=method, prior=prior, seed=int(fit.seed)) | {
@@ -38,13 +38,15 @@ def content_of(fit: Fit) -> dict[str, Any]:
         "se": plain(fit.se),
         "loglik": plain(fit.loglik),
         "findings": plain(fit.findings),
-        "optimum": {name: to_lists(x) if isinstance(x, np.ndarray) else plain(x) for name, x in vars(optimum).items()},
+        "optimum": {
+            name: to_lists(x) if isinstance(x, np.ndarray) else plain(x) for name, x in vars(saved_optimum).items()
+        },
     }
 
 
-def _optimum(stored: Mapping[str, Any]) -> Optimum:
+def _saved_optimum(stored: Mapping[str, Any]) -> SavedOptimum:
     size = len(stored["names"])
-    return Optimum(
+    return SavedOptimum(
         names=list(stored["names"]),
         point=from_lists(stored["point"]),
         objective=float(from_lists(stored["objective"])),
@@ -59,20 +61,20 @@ def _optimum(stored: Mapping[str, Any]) -> Optimum:
 
 def restore(content: Mapping[str, Any], functions: Functions = None) -> Fit:
     """The fit that `content_of` described."""
-    options, optimum = content["options"], _optimum(content["optimum"])
+    options, saved_optimum = content["options"], _saved_optimum(content["optimum"])
     model, dataset = reopened(content, functions)
     problem = problem_for(model, dataset.rows, options["method"], options["prior"])
     findings = findings_from(content["findings"])
     of_optimum = tuple(finding for finding in findings if finding.kind not in _OF_THE_FAMILY)
-    solution, agrees = rebuild(problem, optimum, float(from_lists(content["loglik"])), of_optimum)
+    optimum, agrees = rebuild(problem, saved_optimum, float(from_lists(content["loglik"])), of_optimum)
     if functions and not agrees:
         raise ModelError("With these functions the model's likelihood is not the saved one. Give the same functions.")
-    fit = Fit(solution, dataset, int(options["seed"]))
+    fit = Fit(optimum, dataset, int(options["seed"]))
     # What was reported stands as it was: found again, it could differ in the last digit.
     vars(fit).update(estimate=_by_name(content["estimate"]), se=_by_name(content["se"]), findings=findings)
-    if optimum.covariance is not None:
-        at = [optimum.names.index(name) for name in fit.names]
-        vars(fit)["cov"] = matrix = np.where(np.isnan(fit.cov), np.nan, optimum.covariance[np.ix_(at, at)])
+    if saved_optimum.covariance is not None:
+        at = [saved_optimum.names.index(name) for name in fit.names]
+        vars(fit)["cov"] = matrix = np.where(np.isnan(fit.cov), np.nan, saved_optimum.covariance[np.ix_(at, at)])
         matrix.flags.writeable = False
     return fit
 

@@ -24,7 +24,7 @@ def save(post: Posterior, path: FilePath) -> None:
     model, evidence = post.problem.model, post.outcome.evidence
     content = model_entries(model, post.dataset, prior=post.prior, seed=post.seed) | {
         "method": post.method,
-        "draws": {label: to_lists(post.draws[label]) for label in post.problem.coordinates.labels},
+        "draws": {label: to_lists(post.draws[label]) for label in post.problem.transform.labels},
         "evidence": plain({"log": evidence.value, "se": evidence.se, "refusal": evidence.refusal}),
         "diagnostics": plain(post.diagnostics),
         "findings": plain(post.findings),
@@ -37,9 +37,9 @@ def restore(content: Mapping[str, Any], functions: Functions = None) -> Posterio
     options, stored, method = content["options"], content["evidence"], str(content["method"])
     model, dataset = reopened(content, functions)
     problem = joint_problem(model, dataset, options["prior"])
-    draws = {label: from_lists(content["draws"][label]) for label in problem.coordinates.labels}
+    draws = {label: from_lists(content["draws"][label]) for label in problem.transform.labels}
     chains, length = next(iter(draws.values())).shape
-    theta = problem.coordinates.from_natural(np.stack(list(draws.values()), axis=-1).reshape(chains, length, -1))
+    theta = problem.transform.unconstrain(np.stack(list(draws.values()), axis=-1).reshape(chains, length, -1))
     evidence = Evidence(float(from_lists(stored["log"])), float(from_lists(stored["se"])), stored["refusal"])
     diagnostics = {name: float(from_lists(value)) for name, value in content["diagnostics"].items()}
     outcome = Outcome(method, theta, evidence, findings_from(content["findings"]), diagnostics)

@@ -19,7 +19,7 @@ from thetahat.plain import plain
 from thetahat.resolution import CodeLength
 from thetahat.selection.adequacy import adequacy, poor_best
 from thetahat.selection.scoring import Entry
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 from thetahat.tables.output import indexed_like
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Choice:
 
     criterion: str
     entries: tuple[Entry, ...]
-    dataset: Dataset
+    dataset: Data
     #: The number of rows left out because some model found an empty cell in them.
     dropped: int = 0
     #: How the rows were split, for cross-validation.

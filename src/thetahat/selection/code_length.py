@@ -8,9 +8,9 @@ from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import column, column_names
 from thetahat.engine.rows import Rows
 from thetahat.fitting.result import Fit
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.transformed import Problem
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 from thetahat.predict.predictive import on_rows
 from thetahat.resolution import CodeLength, recorded_step
 from thetahat.selection.responses import event_widths
@@ -18,7 +18,7 @@ from thetahat.selection.responses import event_widths
 
 def parameter_count(fit: Fit) -> int:
     """The free parameters, less those that are redundant."""
-    return len(fit.names) - int(fit.solution.ridges.shape[1])
+    return len(fit.names) - int(fit.optimum.ridges.shape[1])
 
 
 def code_length(fit: Fit) -> CodeLength:
@@ -27,7 +27,7 @@ def code_length(fit: Fit) -> CodeLength:
     The errors are coded given the latents' estimates. The latents cost the rest of the marginal likelihood, which is
     what they cost when each is sent no more precisely than the data determine it (Hinton and van Camp 1993).
     """
-    problem = fit.solution.problem
+    problem = fit.optimum.problem
     cells = sum(_log_cells(observation, problem.rows) for observation in problem.model.observations)
     given = _given_latents(fit) if problem.integrated else fit.loglik
     parts = parameter_count(fit) * math.log(fit.n) / 2, given - fit.loglik, -(given + cells)
@@ -35,15 +35,15 @@ def code_length(fit: Fit) -> CodeLength:
 
 
 def _given_latents(fit: Fit) -> float:
-    joint = Problem(fit.solution.problem.model, fit.dataset.rows, priors=False, joint=True)
-    own = fit.solution.problem.coordinates
-    values = dict(zip(own.labels, own.natural(fit.solution.theta), strict=True))
+    joint = Problem(fit.optimum.problem.model, fit.dataset.rows, priors=False, joint=True)
+    own = fit.optimum.problem.transform
+    values = dict(zip(own.labels, own.constrain(fit.optimum.theta), strict=True))
     values |= {label: estimate for label, (estimate, _) in fit.latent.items()}
-    theta = joint.coordinates.from_natural(np.array([values[label] for label in joint.coordinates.labels]))
-    return float(joint.likelihood().loglik(theta[None], first_set(1))[0])
+    theta = joint.transform.unconstrain(np.array([values[label] for label in joint.transform.labels]))
+    return float(joint.likelihood().loglik(theta[None], first_dataset(1))[0])
 
 
-def _log_cells(observation: Observation, rows: Rows) -> float:
+def _log_cells(observation: Factor, rows: Rows) -> float:
     """Σ log step, which turns the densities of a response into the probabilities of its recorded values."""
     dense, response = event_widths(observation, rows) == 0, observation.response
     if not response.by_row or not dense.any():

@@ -14,11 +14,11 @@ from thetahat.language.new_rows import positions
 from thetahat.language.prepare import model_text, prepare
 from thetahat.numerics.arrays import Mask
 from thetahat.tables import Table
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 
 Functions = Mapping[str, Callable[..., object]] | None
 #: A model on its rows, or why those rows cannot come from it.
-Prepared = tuple[Model, Dataset] | DataError
+Prepared = tuple[Model, Data] | DataError
 
 MAX_MODELS = 1_000
 

@@ -12,7 +12,7 @@ from thetahat.errors import DataError, ModelError
 from thetahat.language.new_rows import positions
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
-from thetahat.tables.data import Dataset, find_column
+from thetahat.tables.data import Data, find_column
 
 FOLDS, HOLDOUT = 10, 0.25
 #: The most folds × rows.
@@ -88,7 +88,7 @@ class Splitting:
         filled = [table.labels(name)[0] >= 0 for name in self.columns(table)]
         return np.asarray(np.all([np.ones(table.size, dtype=bool), *filled], axis=0))
 
-    def split(self, dataset: Dataset, seed: int) -> Folds:
+    def split(self, dataset: Data, seed: int) -> Folds:
         """The folds of a dataset's rows. A group, or the rows of one time, always stay together."""
         rng, counts = np.random.default_rng(seed), dataset.rows.frequencies
         groups = None if self.groups is None else _codes(dataset, self.groups)
@@ -113,7 +113,7 @@ class Splitting:
             parts = units % count
         return Folds(count, counts, parts, bool(self.order), groups, self._describe(count))
 
-    def _by_column(self, dataset: Dataset, header: str, groups: Index | None) -> Folds:
+    def _by_column(self, dataset: Data, header: str, groups: Index | None) -> Folds:
         parts = _codes(dataset, header) if self.folds else _flags(dataset, header) - 1
         if parts.min() == parts.max():
             raise DataError(f"All rows have the same {header}, so it does not split them.", header)
@@ -139,7 +139,7 @@ class Splitting:
             words.append(f"in order of {self.order}")
         return ", ".join(words)
 
-    def _units(self, dataset: Dataset, groups: Index | None, rng: np.random.Generator) -> Index:
+    def _units(self, dataset: Data, groups: Index | None, rng: np.random.Generator) -> Index:
         """For each row, the turn of what it is held out with: in time, or else at random."""
         if not self.order:
             return rng.permutation(dataset.rows.size) if groups is None else rng.permutation(groups.max() + 1)[groups]
@@ -175,18 +175,18 @@ def _check_size(count: int, size: int, most: int) -> None:
         )
 
 
-def _codes(dataset: Dataset, header: str) -> Index:
+def _codes(dataset: Data, header: str) -> Index:
     return np.unique(dataset.table.labels(header)[0][positions(dataset)], return_inverse=True)[1]
 
 
-def _flags(dataset: Dataset, header: str) -> Index:
+def _flags(dataset: Data, header: str) -> Index:
     values = dataset.table.numbers(header)[positions(dataset)]
     if (bad := (values != 0) & (values != 1)).any():
         raise dataset.error(f"{header} must be 1 for a test row and 0 for a training row", header, bad, values)
     return values.astype(np.intp)
 
 
-def _times(dataset: Dataset, header: str) -> Array:
+def _times(dataset: Data, header: str) -> Array:
     table = dataset.table
     if header not in table.names:
         return positions(dataset).astype(float)

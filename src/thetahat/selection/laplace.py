@@ -13,7 +13,7 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import invert, scaled_spectrum, units
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import Ascent, first_set
+from thetahat.optimize.trust_region import OptimizeResult, first_dataset
 
 _ROUNDS, _SETTLED, _NUDGE = 50, 1e-7, 1e-4
 
@@ -26,16 +26,18 @@ class _Tilted:
     tilt: Array
 
     def __post_init__(self) -> None:
-        self.low, self.high, self.reach = self.inner.low, self.inner.high, self.inner.reach
+        self.low, self.high, self.max_step = self.inner.low, self.inner.high, self.inner.max_step
 
-    def value(self, theta: Array, sets: Index) -> Array:
-        return np.asarray(self.inner.value(theta, first_set(len(theta))) + (theta * self.tilt[sets]).sum(axis=1))
+    def value(self, theta: Array, dataset_index: Index) -> Array:
+        return np.asarray(
+            self.inner.value(theta, first_dataset(len(theta))) + (theta * self.tilt[dataset_index]).sum(axis=1)
+        )
 
-    def expand(self, theta: Array, sets: Index) -> tuple[Array, Array, Array]:
-        value, score, information = self.inner.expand(theta, first_set(len(theta)))
-        return value + (theta * self.tilt[sets]).sum(axis=1), score + self.tilt[sets], information
+    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
+        value, score, information = self.inner.value_grad_hess(theta, first_dataset(len(theta)))
+        return value + (theta * self.tilt[dataset_index]).sum(axis=1), score + self.tilt[dataset_index], information
 
-    def soften(self, softness: float, theta: Array, sets: Index) -> None:
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> None:
         """Laplace's method needs a smooth peak anyway."""
 
 
@@ -46,31 +48,34 @@ def _log_volume(information: Array, inner: Mask) -> Array:
     return np.asarray(np.log(math.sqrt(2 * math.pi) * units(information)).sum(axis=1, where=inner) - logs / 2)
 
 
-def log_evidences(problem: Problem, peaks: Ascent, held: Mask) -> Array:
+def log_evidences(problem: Problem, peaks: OptimizeResult, held: Mask) -> Array:
     """For each setting's posterior mode: the likelihood integrated over the parameters, up to one constant.
 
     Positive parameters without a prior, such as the noise's sd, are set to maximise that integral. Others without one
     count as flat. Where the peak is no smooth one the result is NaN.
     """
-    coordinates, objective, sets = problem.coordinates, criterion(problem), np.arange(len(peaks))
-    covered = np.isin(np.arange(coordinates.size), coordinates.positions(problem.priors))
+    transform, objective, dataset_index = problem.transform, criterion(problem), np.arange(len(peaks))
+    covered = np.isin(np.arange(transform.size), transform.positions(problem.priors))
     free = ~held & (objective.low < objective.high)
-    outer = free & coordinates.logged & ~covered
-    inner, jacobian = free & ~outer, (free & coordinates.logged & covered) * 1.0
-    tilted, theta = _Tilted(objective, np.tile(jacobian, (len(sets), 1))), peaks.theta
-    found = np.full(len(sets), np.inf)
+    outer = free & transform.logged & ~covered
+    inner, jacobian = free & ~outer, (free & transform.logged & covered) * 1.0
+    tilted, theta = _Tilted(objective, np.tile(jacobian, (len(dataset_index), 1))), peaks.theta
+    found = np.full(len(dataset_index), np.inf)
     with np.errstate(all="ignore"):
         for _ in range(_ROUNDS):
             # The volume enters as its tangent in the outer coordinates. For a normal's sd that is MacKay's update.
-            ends = maximise(tilted, theta, sets, held=held)
+            ends = maximise(tilted, theta, dataset_index, held=held)
             theta, volume = ends.theta, _log_volume(ends.information, inner)
             before, found = found, ends.value - (theta * tilted.tilt)[:, outer].sum(axis=1) + volume
             if not outer.any() or not (np.abs(found - before) > _SETTLED).any():
                 break
             covariance = invert(ends.information, inner)
             for at in np.flatnonzero(outer):
-                along = np.eye(coordinates.size)[at] - (covariance @ ends.information[..., at, None])[..., 0]
-                up, down = (_log_volume(tilted.expand(theta + h * along, sets)[2], inner) for h in (_NUDGE, -_NUDGE))
+                along = np.eye(transform.size)[at] - (covariance @ ends.information[..., at, None])[..., 0]
+                up, down = (
+                    _log_volume(tilted.value_grad_hess(theta + h * along, dataset_index)[2], inner)
+                    for h in (_NUDGE, -_NUDGE)
+                )
                 tilted.tilt[:, at] = np.nan_to_num((up - down) / (2 * _NUDGE))
     inside = ((theta > objective.low) & (theta < objective.high))[:, inner].all(axis=1)
     return np.where(ends.converged & inside, found, np.nan)

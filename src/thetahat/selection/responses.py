@@ -11,11 +11,11 @@ from thetahat.engine.graph import COLUMN, Expr, column, column_names, substitute
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
 from thetahat.families.vector import Part
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array
 from thetahat.predict.predictive import on_rows
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 
 
 class _Response(NamedTuple):
@@ -25,7 +25,7 @@ class _Response(NamedTuple):
     tied: bool
 
 
-def event_widths(observation: Observation, rows: Rows) -> Array:
+def event_widths(observation: Factor, rows: Rows) -> Array:
     """By row, the width of the interval whose probability the likelihood is: 1 for a count, and 0 for a density."""
     law, seen = observation.distribution, on_rows(observation.seen, rows) != 0
     point = np.full(rows.size, float(law.discrete))
@@ -37,7 +37,7 @@ def event_widths(observation: Observation, rows: Rows) -> Array:
     return np.where(seen, point, on_rows(high - low, rows))
 
 
-def _responses(model: Model, dataset: Dataset) -> dict[Expr, _Response]:
+def _responses(model: Model, dataset: Data) -> dict[Expr, _Response]:
     found = {}
     for observation in model.observations:
         key = observation.response
@@ -50,7 +50,7 @@ def _responses(model: Model, dataset: Dataset) -> dict[Expr, _Response]:
     return found
 
 
-def check_responses(prepared: Mapping[Hashable, tuple[Model, Dataset]]) -> None:
+def check_responses(prepared: Mapping[Hashable, tuple[Model, Data]]) -> None:
     """Refuse different responses, and densities against probabilities."""
     (first, ours), *others = ((name, _responses(*each)) for name, each in prepared.items())
     for name, theirs in others:

@@ -20,7 +20,7 @@ from thetahat.selection.entrants import Entrant
 from thetahat.selection.folds import Folds
 from thetahat.selection.training import climb
 from thetahat.selection.validation import Losses, unlearnt, validate
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 
 if TYPE_CHECKING:
     from thetahat.bayes.result import Posterior
@@ -86,7 +86,7 @@ class Judge:
     #: Whether to look for misfit, outliers and ties in each fit. A ranking tests its leaders instead.
     thorough: bool = True
 
-    def __call__(self, task: tuple[Entrant, Model, Dataset]) -> Entry:
+    def __call__(self, task: tuple[Entrant, Model, Data]) -> Entry:
         entrant, model, dataset = task
         if self.criterion in BAYESIAN:
             return self._by_posterior(entrant, model, dataset)
@@ -94,13 +94,13 @@ class Judge:
             fit = fit_prepared(model, dataset, method=self.method, prior=self.prior, seed=self.seed)
         except (DataError, FitError) as error:
             return failed(entrant, error)
-        findings = fit.findings if self.thorough else fit.solution.findings
+        findings = fit.findings if self.thorough else fit.optimum.findings
         entry = Entry(entrant.name, model.text, fit, math.nan, findings, parameter_count(fit))
         if not math.isfinite(fit.loglik):
             return entry
         if self.folds is not None:
             return self._by_folds(entry, fit, self.folds) if all_clear(entry.findings) else entry
-        if fit.solution.problem.has_prior:
+        if fit.optimum.problem.has_prior:
             message = (
                 f"{self.criterion.upper()} charges in full for parameters that a prior holds back. "
                 'The criteria "evidence", "loo" and "cv" allow for priors.'
@@ -115,8 +115,8 @@ class Judge:
         return replace(entry, score=score)
 
     def _by_folds(self, entry: Entry, fit: Fit, folds: Folds) -> Entry:
-        problem, theta = fit.solution.problem, fit.solution.theta
-        if findings := unlearnt(problem, theta, fit.solution.free, folds):
+        problem, theta = fit.optimum.problem, fit.optimum.theta
+        if findings := unlearnt(problem, theta, fit.optimum.free, folds):
             return entry.noting(*findings)
         losses = validate(problem, folds, lambda rows: climb(problem, rows, theta[None]).theta, 1, self.by_fold)[
             0
@@ -126,7 +126,7 @@ class Judge:
             return replace(entry, score=math.inf).noting(Finding("misfit", (), message, grave=True))
         return replace(entry, score=2 * losses.total, losses=losses)
 
-    def _by_posterior(self, entrant: Entrant, model: Model, dataset: Dataset) -> Entry:
+    def _by_posterior(self, entrant: Entrant, model: Model, dataset: Data) -> Entry:
         from thetahat.bayes.posterior import posterior_prepared
         from thetahat.selection.leave_one_out import leave_one_out
 
@@ -138,8 +138,8 @@ class Judge:
             raise ModelError(f"In the model {entrant.name}: {error.message}") from None
         except (DataError, FitError) as error:
             return failed(entrant, error)
-        coordinates = posterior.problem.coordinates
-        count = np.count_nonzero((coordinates.low < coordinates.high)[coordinates.positions(model.parameters)])
+        transform = posterior.problem.transform
+        count = np.count_nonzero((transform.low < transform.high)[transform.positions(model.parameters)])
         entry = Entry(entrant.name, model.text, posterior, math.nan, posterior.findings, int(count))
         if not posterior.ok:
             return entry

@@ -97,13 +97,13 @@ def hold_constants(model: Model, axes: Mapping[str, Array]) -> None:
 
 def constant_mask(problem: Problem, names: Sequence[str]) -> Mask:
     """The coordinates of the constants."""
-    return np.isin(np.arange(problem.coordinates.size), problem.coordinates.positions(names))
+    return np.isin(np.arange(problem.transform.size), problem.transform.positions(names))
 
 
 def placed(problem: Problem, values: Mapping[str, float], constants: Mapping[str, Array], count: int) -> Array:
     """The point with these values of the user's parameters, once for each of `count` settings of the constants."""
-    coordinates = problem.coordinates
-    natural = np.tile([values.get(label, 0.0) for label in coordinates.labels], (count, 1))
+    transform = problem.transform
+    natural = np.tile([values.get(label, 0.0) for label in transform.labels], (count, 1))
     for name, own in constants.items():
-        natural[:, coordinates.layout[name]] = own
-    return coordinates.from_natural(natural)
+        natural[:, transform.layout[name]] = own
+    return transform.unconstrain(natural)

@@ -16,7 +16,7 @@ from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.optimize.maximise import maximise
-from thetahat.optimize.trust_region import Ascent, ascend
+from thetahat.optimize.trust_region import OptimizeResult, trust_region_newton
 from thetahat.work import progress
 
 #: Each row is copied at least this often, and the noisy table holds at most this many numbers.
@@ -26,22 +26,22 @@ _BLOCK = 1 << 22  # numbers held at once
 
 def _spread(starts: Array, rows: Rows) -> tuple[Array, np.ndarray]:
     """Each start on each of the sets."""
-    return np.repeat(starts, rows.sets, axis=0), np.tile(np.arange(rows.sets), len(starts))
+    return np.repeat(starts, rows.n_datasets, axis=0), np.tile(np.arange(rows.n_datasets), len(starts))
 
 
-def climb(problem: Problem, rows: Rows, starts: Array, held: Mask | None = None) -> Ascent:
+def climb(problem: Problem, rows: Rows, starts: Array, held: Mask | None = None) -> OptimizeResult:
     """The maximum from each start on each of the sets, the sets varying fastest."""
     return maximise(criterion(problem, rows), *_spread(starts, rows), held=held)
 
 
 def slope_mask(problem: Problem) -> Mask:
     """The coordinates whose effect varies by row: a regression's slopes or a network's weights, but no intercept."""
-    found = np.zeros(problem.coordinates.size, dtype=bool)
+    found = np.zeros(problem.transform.size, dtype=bool)
     for argument in map(behind_link, covariates(problem.model.observations)):
         leaves = unknowns([argument])
         for leaf, slope in zip(leaves, gradient(argument, leaves), strict=True):
             if leaf.by_row or slope.by_row:
-                found[problem.coordinates.positions([leaf.name])] = True
+                found[problem.transform.positions([leaf.name])] = True
     return found
 
 
@@ -84,16 +84,18 @@ class NoisyInputs:
         """The estimates, shape (starts, sets, coordinates). Intercepts and spreads then come from the clean rows."""
         columns = {name: np.repeat(values, self._copies) for name, values in rows.columns.items()}
         columns |= {name: columns[name] + level * noise for name, noise in self._noise.items()}
-        size, sets = rows.size * self._copies, np.arange(rows.sets)
+        size, dataset_index = rows.size * self._copies, np.arange(rows.n_datasets)
         parts = []
-        for some in np.array_split(sets, min(len(sets), 1 + len(sets) * size // _BLOCK)):
+        for some in np.array_split(dataset_index, min(len(dataset_index), 1 + len(dataset_index) * size // _BLOCK)):
             noisy = Rows(size, columns, np.repeat(rows.counts(some), self._copies, axis=1) / self._copies)
             ends = climb(self._problem, noisy, starts, held)
             reached = np.where(np.isfinite(ends.value)[:, None], ends.theta, np.nan)
             parts.append(reached.reshape(len(starts), len(some), -1))
-        theta = np.concatenate(parts, axis=1).reshape(len(starts) * len(sets), -1)
-        ends = maximise(criterion(self._problem, rows), theta, np.tile(sets, len(starts)), held=held | self._slopes)
-        return ends.theta.reshape(len(starts), len(sets), -1)
+        theta = np.concatenate(parts, axis=1).reshape(len(starts) * len(dataset_index), -1)
+        ends = maximise(
+            criterion(self._problem, rows), theta, np.tile(dataset_index, len(starts)), held=held | self._slopes
+        )
+        return ends.theta.reshape(len(starts), len(dataset_index), -1)
 
 
 def descend(problem: Problem, rows: Rows, starts: Array, held: Mask, slopes: Mask, stops: Array) -> Array:
@@ -102,11 +104,11 @@ def descend(problem: Problem, rows: Rows, starts: Array, held: Mask, slopes: Mas
     Each slope is measured in units of its own curvature, as when inputs are standardised, and the rate is 1 over the
     largest curvature. The other coordinates follow by Newton's method, so they are near their best all the way.
     """
-    objective, (theta, sets), coordinates = criterion(problem, rows), _spread(starts, rows), problem.coordinates
+    objective, (theta, dataset_index), transform = criterion(problem, rows), _spread(starts, rows), problem.transform
     pinned, block = np.broadcast_to(held | slopes, theta.shape), np.ix_(slopes, slopes)
     # Steps are taken in the user's parameters: centring a polynomial would change the path.
-    back = np.linalg.inv(coordinates.push(np.zeros(coordinates.size), np.eye(coordinates.size))[block])
-    now = maximise(objective, theta, sets, held=pinned)
+    back = np.linalg.inv(transform.jvp(np.zeros(transform.size), np.eye(transform.size))[block])
+    now = maximise(objective, theta, dataset_index, held=pinned)
     if not np.isfinite(now.value).any():
         raise FitError("The likelihood is 0 with the weights near 0, where early stopping begins. Give `start`.")
     scale, rate, seen = np.zeros((len(theta), len(back))), np.ones(len(theta)), []
@@ -120,9 +122,9 @@ def descend(problem: Problem, rows: Rows, starts: Array, held: Mask, slopes: Mas
                 top = np.abs(np.linalg.eigvalsh(standardised)).max(axis=1)
                 moved = now.theta.copy()
                 moved[:, slopes] += (now.score[:, slopes] @ back * unit**2 * (rate / np.fmax(top, 1))[:, None]) @ back.T
-                trial = ascend(objective, moved, sets, held=pinned, iterations=10, tolerance=1e-3)
+                trial = trust_region_newton(objective, moved, dataset_index, held=pinned, iterations=10, tolerance=1e-3)
                 gains = trial.value >= now.value - 1e-12 * np.abs(now.value)
                 now[gains], rate = trial[gains], np.where(gains, np.minimum(2 * rate, 1), rate / 4)
                 advance(1)
-            seen.append(now.theta.reshape(len(starts), rows.sets, -1).copy())
+            seen.append(now.theta.reshape(len(starts), rows.n_datasets, -1).copy())
     return np.array(seen)

@@ -19,7 +19,7 @@ from thetahat.language.prepare import model_text
 from thetahat.likelihood.build import criterion as objective_of
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.maximise import best_of
-from thetahat.optimize.trust_region import Ascent, first_set
+from thetahat.optimize.trust_region import OptimizeResult, first_dataset
 from thetahat.options import check_seed
 from thetahat.selection import settings
 from thetahat.selection.entrants import Entrant, Functions, on_common_rows, unknown_names
@@ -31,7 +31,7 @@ from thetahat.selection.training import NoisyInputs, climb, descend, input_names
 from thetahat.selection.tuning import Tuning
 from thetahat.selection.validation import unlearnt, validate
 from thetahat.tables import read
-from thetahat.tables.data import Dataset, find_column
+from thetahat.tables.data import Data, find_column
 
 #: A model that may have several maxima is searched in full at this many settings.
 _SEARCHED = 3
@@ -100,7 +100,7 @@ def tune(
         raise FitError(f"No setting {cause}. Try another grid or criterion.")
     best = int(np.nanargmin(scores))
     theta, fit = tuner.final(best)
-    findings += (*_at_ends(tuner.problem.model, tuner.grid, best), *(fit.solution.findings if fit else ()))
+    findings += (*_at_ends(tuner.problem.model, tuner.grid, best), *(fit.optimum.findings if fit else ()))
     result = Tuning(
         criterion=criterion,
         grid=tuner.grid,
@@ -137,7 +137,7 @@ class _Tuner:
         self,
         entrant: Entrant,
         model: Model,
-        dataset: Dataset,
+        dataset: Data,
         axes: Mapping[str, Array],
         special: str,
         inputs: Sequence[str] | None,
@@ -157,9 +157,9 @@ class _Tuner:
         self.held = settings.constant_mask(self.problem, list(own))
         self.noisy = NoisyInputs(self.problem, input_names(self.problem, inputs), rng) if special == NOISE else None
         if special == STEPS:
-            coordinates = self.problem.coordinates
-            self.slopes = slope_mask(self.problem) & ~self.held & np.isinf([coordinates.low, coordinates.high]).all(0)
-            self.slopes &= ~coordinates.logged
+            transform = self.problem.transform
+            self.slopes = slope_mask(self.problem) & ~self.held & np.isinf([transform.low, transform.high]).all(0)
+            self.slopes &= ~transform.logged
             self.starts = self._small(rng)
         else:
             self.peaks = self._peaks()
@@ -172,19 +172,19 @@ class _Tuner:
             raise prepared
         return fit_prepared(*prepared, start=start, seed=self.seed)
 
-    def _peaks(self) -> Ascent:
+    def _peaks(self) -> OptimizeResult:
         """Each setting's fit to all the rows, from the best of a few that were searched in full."""
         fits = [self._fit(self.count // 2, self.start)]
-        if not is_simple(fits[0].solution.problem):
+        if not is_simple(fits[0].optimum.problem):
             others = set(np.linspace(0, self.count - 1, _SEARCHED).astype(int).tolist()) - {self.count // 2}
             fits += [self._fit(setting, self.start) for setting in sorted(others)]
-        if not (finite := [fit.solution for fit in fits if math.isfinite(fit.loglik)]):
-            raise FitError(f"The model cannot be tuned. {fits[0].solution.findings[-1].message}")
+        if not (finite := [fit.optimum for fit in fits if math.isfinite(fit.loglik)]):
+            raise FitError(f"The model cannot be tuned. {fits[0].optimum.findings[-1].message}")
         points = [
-            dict(zip(s.problem.coordinates.labels, s.problem.coordinates.natural(s.theta), strict=True)) for s in finite
+            dict(zip(s.problem.transform.labels, s.problem.transform.constrain(s.theta), strict=True)) for s in finite
         ]
         options = np.array([settings.placed(self.problem, point, self.constants, self.count) for point in points])
-        starts = best_of(objective_of(self.problem), options, first_set(self.count))[0]
+        starts = best_of(objective_of(self.problem), options, first_dataset(self.count))[0]
         return climb(self.problem, self.problem.rows, starts, self.held)
 
     def _small(self, rng: np.random.Generator) -> Array:
@@ -193,15 +193,15 @@ class _Tuner:
             raise ModelError(
                 "Early stopping needs coefficients or weights that multiply inputs, and the model has none."
             )
-        coordinates = self.problem.coordinates
-        plausible = coordinates.natural(generic_points(self.problem, rng))
+        transform = self.problem.transform
+        plausible = transform.constrain(generic_points(self.problem, rng))
         values = plausible[0]
         size = 0.0 if is_simple(self.problem) else _SMALL * np.median(np.abs(plausible), axis=0)
         values = np.where(self.slopes, size * rng.standard_normal(len(values)), values)
-        point = dict(zip(coordinates.labels, values.tolist(), strict=True))
+        point = dict(zip(transform.labels, values.tolist(), strict=True))
         point |= {
             label: self.start[name]
-            for name, x in coordinates.parameters.items()
+            for name, x in transform.parameters.items()
             if name in self.start
             for label in x.labels
         }
@@ -223,8 +223,8 @@ class _Tuner:
         scores = np.array([each.losses.total / each.tested for each in found])
         best = found[int(np.nanargmin(np.fmin(scores, np.inf)))]
         se = np.array([each.losses.error(best.losses) / each.tested for each in found])
-        coordinates = self.problem.coordinates
-        free = ~self.held & (coordinates.low < coordinates.high)
+        transform = self.problem.transform
+        free = ~self.held & (transform.low < transform.high)
         findings = () if self.special else unlearnt(self.problem, self.starts[self.count // 2], free, folds)
         return np.array([each.training for each in found]), scores, se, findings
 
@@ -232,7 +232,7 @@ class _Tuner:
         """As `by_folds`, with minus the log evidence per row in place of the validation error."""
         if any(term.kinks for term in self.problem.likelihood().terms):
             raise ModelError('The evidence needs a smooth peak, and this model has kinks (abs, laplace). Use "cv".')
-        training = -objective_of(self.problem).loglik(self.peaks.theta, first_set(self.count)) / self.dataset.n
+        training = -objective_of(self.problem).loglik(self.peaks.theta, first_dataset(self.count)) / self.dataset.n
         scores = -log_evidences(self.problem, self.peaks, self.held) / self.dataset.n
         message = f"{np.isnan(scores).sum()} settings have no smooth peak inside the bounds, and so no evidence."
         findings = (Finding("nonregular", tuple(self.constants), message),) if np.isnan(scores).any() else ()
@@ -243,6 +243,6 @@ class _Tuner:
         level, setting = divmod(best, self.count)
         if self.special:
             return self._train(self.problem.rows, self.starts[[setting]], self.levels[[level]]).ravel(), None
-        coordinates, theta = self.problem.coordinates, self.starts[setting]
-        values = zip(coordinates.labels, coordinates.natural(theta).tolist(), self.held, strict=True)
+        transform, theta = self.problem.transform, self.starts[setting]
+        values = zip(transform.labels, transform.constrain(theta).tolist(), self.held, strict=True)
         return theta, self._fit(setting, {label: x for label, x, held in values if not held and math.isfinite(x)})

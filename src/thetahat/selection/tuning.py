@@ -16,7 +16,7 @@ from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
 from thetahat.plain import plain
 from thetahat.predict.predictive import scalar
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 from thetahat.tables.output import indexed_like
 
 
@@ -38,7 +38,7 @@ class Tuning:
     fit: Fit | None
     problem: Problem
     theta: Array
-    dataset: Dataset
+    dataset: Data
     dropped: int
     splitting: str
     findings: tuple[Finding, ...]
@@ -53,10 +53,10 @@ class Tuning:
         """The parameters, from all the rows at the best setting."""
         if self.fit is not None:
             return self.fit.estimate
-        coordinates, model = self.problem.coordinates, self.problem.model
-        values = dict(zip(coordinates.labels, coordinates.natural(self.theta).tolist(), strict=True))
+        transform, model = self.problem.transform, self.problem.model
+        values = dict(zip(transform.labels, transform.constrain(self.theta).tolist(), strict=True))
         derived = {
-            name: self.problem.values([coordinates.internal(x)], self.theta[None]) for name, x in model.derived.items()
+            name: self.problem.values([transform.rewrite(x)], self.theta[None]) for name, x in model.derived.items()
         }
         return values | model.fixed | {name: value.item() for name, value in derived.items()}
 

@@ -66,14 +66,14 @@ def validate(problem: Problem, folds: Folds, train: Trainer, settings: int, by_f
     n_tested = n_trained = 0.0
     with progress("Cross-validating", folds.count) as advance, np.errstate(all="ignore"):
         for used, held_out in _batches(problem, folds, settings):
-            theta = train(_weighted(problem, used)).reshape(settings * len(used), problem.coordinates.size)
-            sets = np.tile(np.arange(len(used)), settings)
-            before = _loglik(problem, used, theta, sets)
+            theta = train(_weighted(problem, used)).reshape(settings * len(used), problem.transform.size)
+            dataset_index = np.tile(np.arange(len(used)), settings)
+            before = _loglik(problem, used, theta, dataset_index)
             if problem.integrated:  # p(test | training) = p(both) / p(training)
-                found = (before - _loglik(problem, used + held_out, theta, sets)).reshape(settings, -1)
+                found = (before - _loglik(problem, used + held_out, theta, dataset_index)).reshape(settings, -1)
                 repeats = np.ones(len(used))
             else:
-                by_row = -problem.likelihood(_weighted(problem, held_out)).pointwise(theta, sets)
+                by_row = -problem.likelihood(_weighted(problem, held_out)).pointwise(theta, dataset_index)
                 found, repeats = _by_unit(by_row.reshape(settings, *used.shape), held_out, folds.groups, by_fold)
             values.append(np.where(np.isnan(found), np.inf, found))
             counts.append(repeats)
@@ -88,7 +88,7 @@ def validate(problem: Problem, folds: Folds, train: Trainer, settings: int, by_f
 
 def _batches(problem: Problem, folds: Folds, settings: int = 1) -> Iterator[tuple[Array, Array]]:
     """The training and the test weights, for as many folds at a time as memory allows."""
-    step = max(1, _BLOCK // (settings * max(problem.rows.size, problem.coordinates.size**2)))
+    step = max(1, _BLOCK // (settings * max(problem.rows.size, problem.transform.size**2)))
     for first in range(0, folds.count, step):
         yield folds.weights(np.arange(first, min(first + step, folds.count)))
 
@@ -98,8 +98,8 @@ def _weighted(problem: Problem, weights: Array) -> Rows:
     return Rows(problem.rows.size, problem.rows.columns, weights)
 
 
-def _loglik(problem: Problem, weights: Array, theta: Array, sets: Index) -> Array:
-    return criterion(problem, _weighted(problem, weights)).loglik(theta, sets)
+def _loglik(problem: Problem, weights: Array, theta: Array, dataset_index: Index) -> Array:
+    return criterion(problem, _weighted(problem, weights)).loglik(theta, dataset_index)
 
 
 def _by_unit(losses: Array, weights: Array, groups: Index | None, by_fold: bool) -> tuple[Array, Array]:
@@ -119,7 +119,7 @@ def unlearnt(problem: Problem, theta: Array, free: Mask, folds: Folds) -> tuple[
     """
     with np.errstate(all="ignore"):
         leaks = np.any([_leaks(problem, theta, free, *batch) for batch in _batches(problem, folds)], axis=0)
-    if not (names := np.array(problem.coordinates.labels)[leaks].tolist()):
+    if not (names := np.array(problem.transform.labels)[leaks].tolist()):
         return ()
     message = (
         f"Some fold's training rows do not determine {listing(names, 6)}, so the model cannot predict that fold. Give "
@@ -133,9 +133,13 @@ def _leaks(problem: Problem, theta: Array, free: Mask, used: Array, held_out: Ar
     found, training = np.zeros(len(theta), dtype=bool), _weighted(problem, used)
     objective, both = criterion(problem, training), criterion(problem, _weighted(problem, used + held_out))
     for fold, step in _blind_steps(problem, theta, free, training):
-        points, sets = np.clip([theta, theta + step, theta - step], objective.low, objective.high), np.full(3, fold)
+        points, dataset_index = (
+            np.clip([theta, theta + step, theta - step], objective.low, objective.high),
+            np.full(3, fold),
+        )
         inside, overall = (
-            np.abs(x[1:] - x[0]).max() for x in (objective.value(points, sets), both.value(points, sets))
+            np.abs(x[1:] - x[0]).max()
+            for x in (objective.value(points, dataset_index), both.value(points, dataset_index))
         )
         if inside < 1e-7 and overall > 1e-3:
             moved = np.abs(step) / np.maximum(np.abs(theta), np.abs(step) + 1e-300)
@@ -147,11 +151,13 @@ def _blind_steps(problem: Problem, theta: Array, free: Mask, training: Rows) -> 
     """Folds, each with a step of one standard error of the whole fit along which it has no information."""
 
     def curvature(rows: Rows) -> Array:
-        objective, sets = criterion(problem, rows), np.arange(rows.sets)
-        points = np.tile(theta, (len(sets), 1))
-        found = objective.expand(points, sets)[2]
+        objective, dataset_index = criterion(problem, rows), np.arange(rows.n_datasets)
+        points = np.tile(theta, (len(dataset_index), 1))
+        found = objective.value_grad_hess(points, dataset_index)[2]
         kinked = not problem.integrated and problem.likelihood().terms[0].kinks
-        return np.nan_to_num(found + objective.outer(points, sets) if kinked else found, posinf=0.0, neginf=0.0)
+        return np.nan_to_num(
+            found + objective.score_outer_product(points, dataset_index) if kinked else found, posinf=0.0, neginf=0.0
+        )
 
     eigenvalues, vectors = scaled_spectrum(curvature(problem.rows)[0], free)
     kept = (eigenvalues > 1e-13) & vectors.any(axis=0)

@@ -93,7 +93,7 @@ def audit(  # type: ignore[misc]
         raise ModelError(f'curve is "density" or "mean", not {curve!r}.')
     if (curve is None and grid is not None) or (curve is not None and (intervals or targets) is not None):
         raise ModelError("grid goes with curve, and intervals and targets go without it.")
-    problem = model.solution.problem if isinstance(model, Fit) else None
+    problem = model.optimum.problem if isinstance(model, Fit) else None
     if estimators is None:
         estimators = "map" if (problem and problem.has_prior) or prior == "jeffreys" else "ml"
     if problem and problem.jeffreys:
@@ -101,7 +101,7 @@ def audit(  # type: ignore[misc]
     plan = make_plan(model, truth, true_model, n, data, reps, seed, (censoring, bins), fixed, weights, functions)  # type: ignore[arg-type]
     result: Audit | CurveAudit
     if curve is None:
-        regular = isinstance(model, Fit) and not model.solution.has("nonregular")
+        regular = isinstance(model, Fit) and not model.optimum.has("nonregular")
         wanted = intervals if intervals is not None else ("wald", "profile") if regular else ()
         result = audit_estimators(plan, estimators, wanted, targets, level, prior, workers)
     else:

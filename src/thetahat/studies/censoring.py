@@ -12,12 +12,12 @@ from thetahat.engine.graph import CONSTANT, column, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
 from thetahat.families.derived import Derived
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.language.new_rows import positions
 from thetahat.likelihood.information.schemes import EXACT, schemes, stated_edges, stated_name
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array
-from thetahat.tables.data import Dataset, find_column
+from thetahat.tables.data import Data, find_column
 
 #: A time of right-censoring, the name of a column of them, or a pair (low, high) of those.
 Censoring = float | str | tuple[float | str | None, float | str | None] | None
@@ -26,7 +26,7 @@ MAX_BINS = 1_000
 _FORMS = "censoring is a time, the name of a column of times, or a pair (low, high) of those, with None for no limit"
 
 
-def state(problem: Problem, dataset: Dataset, censoring: object, bins: object) -> Problem:
+def state(problem: Problem, dataset: Data, censoring: object, bins: object) -> Problem:
     """The problem with the limits in its rows. With neither option, each censored line must have observed rows."""
     rows, lines = problem.rows, [law for law in problem.observations if law.by_row]
     if censoring is None and bins is None:
@@ -69,7 +69,7 @@ def state_like(problem: Problem, observed: Rows) -> Problem:
     return problem
 
 
-def _shared_limits(law: Observation, observed: Rows) -> dict[str, float] | None:
+def _shared_limits(law: Factor, observed: Rows) -> dict[str, float] | None:
     """The bins, or the one stretch in which values are seen exactly, if all the rows have the same."""
     (scheme, *others), _ = schemes(law, observed)
     if others or any(x.op is not CONSTANT for x in (*scheme.edges, scheme.step)) or scheme.step.number:
@@ -83,11 +83,11 @@ def _shared_limits(law: Observation, observed: Rows) -> dict[str, float] | None:
     return None
 
 
-def _hides(law: Observation) -> bool:
+def _hides(law: Factor) -> bool:
     return law.by_row and law.kind in ("censored", "between")
 
 
-def _with_limits(problem: Problem, law: Observation, limits: dict[str, Array], keeps_kind: bool = True) -> Problem:
+def _with_limits(problem: Problem, law: Factor, limits: dict[str, Array], keeps_kind: bool = True) -> Problem:
     own = set(column_names(law.parts))
     columns = {name: x for name, x in problem.rows.columns.items() if name not in own}
     columns |= {stated_name(law, what): x for what, x in limits.items()}
@@ -98,7 +98,7 @@ def _with_limits(problem: Problem, law: Observation, limits: dict[str, Array], k
     return result
 
 
-def _limit(given: object, default: float, dataset: Dataset) -> Array:
+def _limit(given: object, default: float, dataset: Data) -> Array:
     if isinstance(given, str):
         values = dataset.table.numbers(find_column(dataset.table, given, "censoring"))
         return np.where(np.isnan(values), default, values)[positions(dataset)]
@@ -117,7 +117,7 @@ def _edges(bins: object) -> Array:
     return np.asarray(edges[np.isfinite(edges)])
 
 
-def recorded(observations: Sequence[Observation], rows: Rows) -> Rows:
+def recorded(observations: Sequence[Factor], rows: Rows) -> Rows:
     """Exactly drawn rows as they would be recorded under the limits that they state."""
     columns = dict(rows.columns)
     for law in observations:

@@ -18,7 +18,7 @@ from thetahat.likelihood.information.expected import expected_information, row_i
 from thetahat.likelihood.terms import Likelihood
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import units
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 from thetahat.options import check_seed, whole_number
 from thetahat.plain import plain
 from thetahat.studies.censoring import Censoring, state_like
@@ -203,7 +203,7 @@ def _aim(criterion: object, target: object) -> tuple[str, tuple[str, ...]]:
 def _check_fit(fit: Fit, data: object) -> None:
     if data is not None:
         raise ModelError("A fit's own rows are those already measured, so data goes only with a model text.")
-    if fit.solution.has("separation"):
+    if fit.optimum.has("separation"):
         raise FitError(
             "The fit's estimates are infinite, as a predictor splits the outcomes, so they cannot guide a design. "
             'Fit with prior="jeffreys".'
@@ -214,7 +214,7 @@ def _known(model: str | Fit, found: Setting, data: object, censoring: object, bi
     """The information at hand: that of the rows already measured, outside measurements, and the text's priors."""
     problem, theta = found.problem, found.theta[None]
     if isinstance(model, Fit):
-        made = model.solution.problem
+        made = model.optimum.problem
     elif data is not None:
         made = found.on(data).censored(censoring, bins).problem
     else:
@@ -224,8 +224,8 @@ def _known(model: str | Fit, found: Setting, data: object, censoring: object, bi
     if problem.priors:
         source = made if isinstance(model, Fit) else problem
         terms = [source.prior_term(name, law) for name, law in problem.priors.items()]
-        _, score, curvature = Likelihood(terms, problem.coordinates).expand(theta, first_set(1))
-        written = np.nan_to_num(curvature[0] + np.diag(score[0] * problem.coordinates.logged))
+        _, score, curvature = Likelihood(terms, problem.transform).value_grad_hess(theta, first_dataset(1))
+        written = np.nan_to_num(curvature[0] + np.diag(score[0] * problem.transform.logged))
         unit = units(written)
         values, vectors = np.linalg.eigh(written * unit * unit[:, None])
         total += (vectors * np.maximum(values, 0)) @ vectors.T / unit / unit[:, None]

@@ -33,7 +33,7 @@ from thetahat.likelihood.information.expectation import (
 )
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.studies.setting import setting
-from thetahat.tables.data import Dataset, Levels, codes_of
+from thetahat.tables.data import Data, Levels, codes_of
 
 _Y, _LOWER, _UPPER, _ROW = (variable() for _ in range(4))
 #: It reaches tail probabilities of 1e-275, since a log ratio may grow almost as fast as a tail falls.
@@ -108,7 +108,7 @@ def kl(p: str | Fit, q: str | Fit, data: object = None, *, response: str | None 
             f"One fit describes {first.transformed or second.transformed} and the other does not, so their "
             "densities are on different scales. Write both for the same left side."
         )
-    warn_of(finding for fit in (p, q) if isinstance(fit, Fit) for finding in fit.solution.findings)
+    warn_of(finding for fit in (p, q) if isinstance(fit, Fit) for finding in fit.optimum.findings)
     if first.labels or second.labels:
         if not (first.labels and second.labels):
             raise ModelError("Labels have no numeric values, so a categorical can only be set against another.")
@@ -123,7 +123,7 @@ def entropy(p: str | Fit, data: object = None, *, response: str | None = None) -
     The arguments are those of `kl`.
     """
     (law,), weights = _laws([p], data, response)
-    warn_of(p.solution.findings if isinstance(p, Fit) else ())
+    warn_of(p.optimum.findings if isinstance(p, Fit) else ())
     if law.labels:
         return -_average(np.sum([rel_entr(x, 1.0) for x in _chances(law).values()], axis=0), weights)
     return 0.0 - _average(_by_row(law, None), weights)
@@ -145,9 +145,9 @@ def _chances(law: _Law) -> dict[str, Array]:
 
 def _laws(sources: list[str | Fit], data: object, response: str | None) -> tuple[list[_Law], Array]:
     """The distributions on the rows that all of them can use, and those rows' weights."""
-    lines = [(x, choose_response(x.solution.problem.model, response)) if isinstance(x, Fit) else x for x in sources]
+    lines = [(x, choose_response(x.optimum.problem.model, response)) if isinstance(x, Fit) else x for x in sources]
     fits = [line for line in lines if isinstance(line, tuple)]
-    varying = [fit for fit, at in fits if column_names(covariates([fit.solution.problem.observations[at]]))]
+    varying = [fit for fit, at in fits if column_names(covariates([fit.optimum.problem.observations[at]]))]
     home = varying[0].dataset if varying and data is None else None
     laws = [_fitted(*line, data, home) if isinstance(line, tuple) else _written(line) for line in lines]
     size = max(len(x) for law in laws for x in law.given.values())
@@ -177,8 +177,8 @@ def _written(text: object) -> _Law:
     return _checked(problem.observations[0].distribution, {_ROW: np.zeros(1)}, "", problem.model.scope.levels)
 
 
-def _fitted(fit: Fit, at: int, data: object, home: Dataset | None) -> _Law:
-    problem = fit.solution.problem
+def _fitted(fit: Fit, at: int, data: object, home: Data | None) -> _Law:
+    problem = fit.optimum.problem
     law = problem.observations[at]
     if problem.integrated:
         raise ModelError(f"With {listing(problem.model.latents)} integrated out, the rows have no distribution each.")
@@ -191,7 +191,7 @@ def _fitted(fit: Fit, at: int, data: object, home: Dataset | None) -> _Law:
             table = data if home is None else home.table if home.kept is None else home.table.take(home.kept)
             dataset = new_rows(problem.model, fit.dataset, table, blanks)
         rows = dataset.rows
-    values = aligned(dataset, fit.dataset, problem.values(list(blanks), fit.solution.theta[None], rows)[:, 0])
+    values = aligned(dataset, fit.dataset, problem.values(list(blanks), fit.optimum.theta[None], rows)[:, 0])
     own = {header: labels for header, labels in fit.dataset.levels.items() if law.response.name == codes_of(header)}
     return _checked(
         distribution, dict(zip(blanks.values(), values, strict=True)), law.label * (not law.response.name), own

@@ -64,7 +64,7 @@ class Information:
     def at(self) -> dict[str, float]:
         """Name -> value, for the free parameters and the derived quantities."""
         problem = self.setting.problem
-        values = problem.coordinates.natural(self.setting.theta)[self.setting.free].tolist()
+        values = problem.transform.constrain(self.setting.theta)[self.setting.free].tolist()
         return dict(zip(self.names, values, strict=True)) | {x: self.setting.value(x) for x in problem.model.derived}
 
     @cached_property
@@ -174,24 +174,24 @@ def _frozen(matrix: Array) -> Array:
 
 
 def _on_bounds(found: Setting) -> list[str]:
-    coordinates = found.problem.coordinates
-    edge = found.free & ((found.theta <= coordinates.low) | (found.theta >= coordinates.high))
-    return [label for label, on in zip(coordinates.labels, edge, strict=True) if on]
+    transform = found.problem.transform
+    edge = found.free & ((found.theta <= transform.low) | (found.theta >= transform.high))
+    return [label for label, on in zip(transform.labels, edge, strict=True) if on]
 
 
 def _combinations(precision: Precision) -> tuple[str, ...]:
     """The sums or products of the unidentified parameters that are determined."""
     found, unit = precision.setting, units(precision.matrix)
-    problem, coordinates = found.problem, found.problem.coordinates
+    problem, transform = found.problem, found.problem.transform
     if problem.integrated:
         return ()
-    sizes = np.where(coordinates.logged, 1.0, np.where(found.theta == 0, unit, found.theta)) * found.free
+    sizes = np.where(transform.logged, 1.0, np.where(found.theta == 0, unit, found.theta)) * found.free
     shakes = np.random.default_rng(0).uniform(0.02, 0.1, (2, len(unit)))
-    others = np.clip(found.theta + shakes * sizes, coordinates.low, coordinates.high)
+    others = np.clip(found.theta + shakes * sizes, transform.low, transform.high)
     ridges = [Precision(found, matrix).ridges for matrix in expected_information(problem, others)]
     if any(there.shape != precision.ridges.shape for there in ridges):  # a singularity of these values alone
         return ()
-    named = np.isin(coordinates.labels, precision.unidentified)
+    named = np.isin(transform.labels, precision.unidentified)
     texts = determined_combinations(problem, named, list(zip(others, ridges, strict=True)), unit)
     return tuple(text for text in texts if "(" not in text)  # the others hold only near the shaken values
 
@@ -199,7 +199,7 @@ def _combinations(precision: Precision) -> tuple[str, ...]:
 def checked(found: Setting, matrix: Array, use: str) -> Array:
     """An information matrix within the free coordinates, or a refusal that says why there is none."""
     matrix = found.within_free(matrix)
-    diagonal = dict(zip(found.problem.coordinates.labels, np.diagonal(matrix), strict=True))
+    diagonal = dict(zip(found.problem.transform.labels, np.diagonal(matrix), strict=True))
     if names := [name for name in _on_bounds(found) if not 0 < diagonal[name] < math.inf]:
         raise FitError(f"{use} does not apply with {listing(names)} on the end of its range. Give a value inside it.")
     if not np.isfinite(matrix).all():
@@ -234,7 +234,7 @@ def _simulated(found: Setting, rng: np.random.Generator) -> tuple[Array, float]:
     """The mean observed information of simulated data sets, within the directions in which their scores vary."""
     problem = found.simulator.problem.on(found.simulator.base)
     problem.priors, problem.jeffreys = {}, False
-    for limit in (limit for law in problem.observations for limit in law.edges() if limit.slack.by_problem):
+    for limit in (limit for law in problem.observations for limit in law.edges() if limit.slack.has_parameters):
         if limit.label.endswith(("uniform", "pareto", "shifted", "triangular")):
             raise FitError(f"The Cramér-Rao bound does not apply: the parameters move {limit.label}.")
     effort = getattr(criterion(problem, found.draw(1, rng)), "effort", 1)
@@ -242,10 +242,10 @@ def _simulated(found: Setting, rng: np.random.Generator) -> tuple[Array, float]:
     size, done, error = len(found.theta), 0, math.inf
     total, outer, squares = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
     while done < count and (done < max(_FEWEST, 2 * size) or error > _ENOUGH):
-        sets = min(found.simulator.chunk, _FEWEST)
-        objective = criterion(problem, found.draw(sets, rng))
-        _, score, matrix = objective.expand(np.tile(found.theta, (sets, 1)), np.arange(sets))
-        total, outer, done = total + matrix.sum(axis=0), outer + score.T @ score, done + sets
+        dataset_index = min(found.simulator.chunk, _FEWEST)
+        objective = criterion(problem, found.draw(dataset_index, rng))
+        _, score, matrix = objective.value_grad_hess(np.tile(found.theta, (dataset_index, 1)), np.arange(dataset_index))
+        total, outer, done = total + matrix.sum(axis=0), outer + score.T @ score, done + dataset_index
         squares += (np.einsum("bii->bi", matrix) ** 2).sum(axis=0)
         with np.errstate(all="ignore"):
             error = math.sqrt(np.fmax(squares / np.diagonal(total) ** 2 - 1 / done, 0)[found.free].max())

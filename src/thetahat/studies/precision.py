@@ -54,12 +54,12 @@ class Precision:
         """The parameters that change along a ridge."""
         problem = self.setting.problem
         moving = on_ridges(problem, self.setting.theta, self.ridges, units(self.matrix))
-        return [label for label, moves in zip(problem.coordinates.labels, moving, strict=True) if moves]
+        return [label for label, moves in zip(problem.transform.labels, moving, strict=True) if moves]
 
 
 def parameter_gradients(found: Setting) -> Array:
     """The gradient of each free parameter in the coordinates, one a row."""
-    return np.asarray(found.problem.coordinates.push(found.theta, np.diag(found.free * 1.0))[found.free])
+    return np.asarray(found.problem.transform.jvp(found.theta, np.diag(found.free * 1.0))[found.free])
 
 
 def target_gradients(found: Setting, targets: Sequence[str]) -> Array:

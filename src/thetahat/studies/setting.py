@@ -30,7 +30,7 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.options import whole_number
 from thetahat.studies.censoring import recorded, state
 from thetahat.tables import Table, read
-from thetahat.tables.data import Dataset, find_column
+from thetahat.tables.data import Data, find_column
 
 MAX_N = 10**15
 #: Rows that are spelt out one by one, as those with a latent each must be.
@@ -42,7 +42,7 @@ class Setting:
     """`theta` is in the coordinates of `problem`, whose rows hold the covariates and any stated censoring."""
 
     problem: Problem
-    dataset: Dataset
+    dataset: Data
     theta: Array
     #: The grave findings of the fit that gave the values, if one did.
     findings: tuple[Finding, ...] = ()
@@ -55,7 +55,7 @@ class Setting:
     @property
     def free(self) -> Mask:
         """The coordinates that are not held."""
-        return np.asarray(self.problem.coordinates.low < self.problem.coordinates.high)
+        return np.asarray(self.problem.transform.low < self.problem.transform.high)
 
     def within_free(self, matrix: Array) -> Array:
         """A matrix in the coordinates, with zeros in the rows and columns of those that are held."""
@@ -64,7 +64,7 @@ class Setting:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The free parameters."""
-        return tuple(label for label, free in zip(self.problem.coordinates.labels, self.free, strict=True) if free)
+        return tuple(label for label, free in zip(self.problem.transform.labels, self.free, strict=True) if free)
 
     def target(self, text: str) -> Expr:
         """The graph, in the user's parameters, of a name or of an expression that does not vary by row."""
@@ -72,12 +72,12 @@ class Setting:
 
     def value(self, text: str) -> float:
         """A target at the given values."""
-        return self.problem.values([self.problem.coordinates.internal(self.target(text))], self.theta[None]).item()
+        return self.problem.values([self.problem.transform.rewrite(self.target(text))], self.theta[None]).item()
 
     def gradient(self, text: str) -> Array:
         """A target's gradient in the coordinates."""
         with np.errstate(all="ignore"):
-            slopes = self.problem.jacobian(self.problem.coordinates.internal(self.target(text)), self.theta[None])
+            slopes = self.problem.jacobian(self.problem.transform.rewrite(self.target(text)), self.theta[None])
         return np.where(self.free, slopes[0, 0], 0.0)
 
     def resized(self, n: int, order: Index | None = None) -> Setting:
@@ -93,9 +93,9 @@ class Setting:
         """Its `problem` is the one to fit to the rows of `draw`."""
         return Simulator(self.problem)
 
-    def draw(self, sets: int, rng: np.random.Generator) -> Rows:
+    def draw(self, dataset_index: int, rng: np.random.Generator) -> Rows:
         """Data sets drawn at the given values, and censored as stated."""
-        rows = self.simulator.rows(np.tile(self.theta, (sets, 1)), rng)
+        rows = self.simulator.rows(np.tile(self.theta, (dataset_index, 1)), rng)
         return recorded(self.simulator.problem.observations, rows)
 
     def moved(self, at: Mapping[str, float], option: str) -> Setting:
@@ -151,12 +151,12 @@ def setting(
     if isinstance(model, Fit):
         if fixed or weights or functions:
             raise ModelError("A fit has its own fixed, weights and functions. Leave them out, or give the model text.")
-        solution = model.solution
-        if isinstance(solution.problem.rows, Excerpt):
+        optimum = model.optimum
+        if isinstance(optimum.problem.rows, Excerpt):
             refuse_excerpt("A study of this fit")
-        grave = tuple(finding for finding in solution.findings if finding.grave and finding.kind != "unidentified")
-        theta = _coordinates(solution.problem, at, option, solution.theta) if at else solution.theta
-        found = Setting(solution.problem, model.dataset, theta, grave)
+        grave = tuple(finding for finding in optimum.findings if finding.grave and finding.kind != "unidentified")
+        theta = _coordinates(optimum.problem, at, option, optimum.theta) if at else optimum.theta
+        found = Setting(optimum.problem, model.dataset, theta, grave)
         found = found if data is None else found.on(data)
     else:
         table = None if data is None else read(data)
@@ -176,7 +176,7 @@ def setting(
             hint = "Give data with all the counts: only each row's total matters." if counted else ""
             raise DataError(f"The model needs the values of {header}. {hint or 'Give data with that column.'}", header)
         problem = Problem(built, dataset.rows)
-        theta = np.full(problem.coordinates.size, np.nan) if unvalued else _coordinates(problem, at, option)
+        theta = np.full(problem.transform.size, np.nan) if unvalued else _coordinates(problem, at, option)
         found = Setting(problem, dataset, theta)
     if not unvalued:
         _check_arguments(found)
@@ -206,7 +206,7 @@ def _bind(text: str, table: Table | None, weights: str | None, valued: set[str])
     return binding, {*absent, *(responses - set(binding.labelled))}
 
 
-def _load(binding: Binding, absent: set[str], table: Table, weights: str | None, at: Mapping[str, float]) -> Dataset:
+def _load(binding: Binding, absent: set[str], table: Table, weights: str | None, at: Mapping[str, float]) -> Data:
     present = replace(
         binding,
         numeric=tuple(header for header in binding.numeric if header not in absent),
@@ -238,40 +238,40 @@ def needed_columns(model: Model) -> list[str]:
 
 
 def _coordinates(problem: Problem, at: object, option: str, base: Array | None = None) -> Array:
-    coordinates, model = problem.coordinates, problem.model
+    transform, model = problem.transform, problem.model
     if isinstance(at, Mapping):
         at = {name: value for name, value in at.items() if model.fixed.get(name, math.nan) != value}
-    values = np.full(coordinates.size, np.nan) if base is None else coordinates.natural(base)
+    values = np.full(transform.size, np.nan) if base is None else transform.constrain(base)
     given = numbers_by_name(at, model.parameters, option)
     for name, value in sorted((given | model.fixed).items(), key=lambda item: "[" in item[0]):
-        if name in coordinates.layout:
-            values[coordinates.positions([name])] = value
-        elif name in coordinates.labels:
-            values[coordinates.labels.index(name)] = value
-    for last, others in coordinates.remainders.items():
-        whole, name = np.append(others, last), coordinates.leaf(last).name
-        if base is not None and coordinates.labels[last] not in given:
+        if name in transform.layout:
+            values[transform.positions([name])] = value
+        elif name in transform.labels:
+            values[transform.labels.index(name)] = value
+    for last, others in transform.remainders.items():
+        whole, name = np.append(others, last), transform.leaf(last).name
+        if base is not None and transform.labels[last] not in given:
             values[last] = np.nan
         if len(open_ := whole[np.isnan(values[whole])]) == 1:
             values[open_] = 1 - np.nansum(values[whole])
         if abs(values[whole].sum() - 1) > 1e-9:
             raise ModelError(f"{option} makes the probabilities {name} add up to {values[whole].sum():g}, not 1.")
-    labels = np.array(coordinates.labels, dtype=object)
+    labels = np.array(transform.labels, dtype=object)
     if missing := labels[np.isnan(values)].tolist():
         raise ModelError(
             f"{option} gives no value for {listing(missing)}. Give every parameter one, as in "
             f"{option}={{{missing[0]!r}: 1.0}}. If {missing[0]} is a covariate, give data with that column."
         )
     for unknown in model.parameters.values():
-        own = values[coordinates.positions([unknown.name])]
+        own = values[transform.positions([unknown.name])]
         for i in np.flatnonzero((own < unknown.low) | (own > unknown.high) | (unknown.positive & (own == 0))):
             raise ModelError(f"{option} puts {unknown.labels[i]} at {own[i]:g}, outside its range.")
-    theta = coordinates.from_natural(values)
+    theta = transform.unconstrain(values)
     for condition in model.conditions:
         rows = problem.rows if condition.slack.by_row else NO_ROWS
-        if not problem.values([coordinates.internal(condition.holds)], theta[None], rows).all():
+        if not problem.values([transform.rewrite(condition.holds)], theta[None], rows).all():
             raise ModelError(f"{condition.label} does not hold at the values of {option}.")
-    return np.asarray(np.clip(theta, coordinates.low, coordinates.high))
+    return np.asarray(np.clip(theta, transform.low, transform.high))
 
 
 def _check_arguments(found: Setting) -> None:

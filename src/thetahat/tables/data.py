@@ -21,7 +21,7 @@ def codes_of(header: str) -> str:
 
 
 @dataclass(frozen=True)
-class Dataset:
+class Data:
     """The usable rows of a table."""
 
     table: Table

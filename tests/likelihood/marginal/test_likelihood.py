@@ -25,8 +25,8 @@ ONE = np.zeros(1, dtype=np.intp)
 def setup(text, at, data=DATA, **options):
     model, dataset = prepare(text, data, **options)
     problem = Problem(model, dataset.rows)
-    coordinates = problem.coordinates
-    return problem, criterion(problem), coordinates.from_natural(np.array([[at[name] for name in coordinates.labels]]))
+    transform = problem.transform
+    return problem, criterion(problem), transform.unconstrain(np.array([[at[name] for name in transform.labels]]))
 
 
 def same(codes):
@@ -184,14 +184,14 @@ CASES = {
 def test_value_and_derivatives(name):
     text, method, truth = CASES[name]
     problem, objective, theta = setup(text, AT)
-    value, score, information = objective.expand(theta, ONE)
+    value, score, information = objective.value_grad_hess(theta, ONE)
     assert objective.integration == method
     assert value[0] == pytest.approx(truth(), abs=1e-6 if name == "two latents" else 2e-9)
     assert objective.pointwise(theta, ONE).sum() == pytest.approx(value[0], abs=1e-11)
     assert block_scores(problem, theta[0]).sum(axis=0) == pytest.approx(score[0], abs=1e-9)
 
     size, step = theta.shape[1], 1e-4
-    near = objective.expand(theta + step * np.vstack([np.eye(size), -np.eye(size)]), np.repeat(ONE, 2 * size))
+    near = objective.value_grad_hess(theta + step * np.vstack([np.eye(size), -np.eye(size)]), np.repeat(ONE, 2 * size))
     values, scores = ((x[:size] - x[size:]) / (2 * step) for x in near[:2])
     assert score[0] == pytest.approx(values, rel=1e-5, abs=2e-5)
     assert information[0] == pytest.approx(-scores, rel=1e-5, abs=1e-4)
@@ -216,7 +216,7 @@ def test_a_weight_repeats_its_row(text):
     counts = 1 + np.arange(N) % 3
     _, weighted, theta = setup(text, AT, DATA | {"n": counts}, weights="n")
     _, repeated, _ = setup(text, AT, {name: np.repeat(values, counts) for name, values in DATA.items()})
-    assert_same(weighted.expand(theta, ONE), repeated.expand(theta, ONE))
+    assert_same(weighted.value_grad_hess(theta, ONE), repeated.value_grad_hess(theta, ONE))
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -225,10 +225,10 @@ def test_a_copy_of_a_block_is_an_independent_block(name):
     blocks, rows = blocks_of(problem), problem.rows
     counts = np.array([np.full(blocks.max() + 1, 2.0), np.resize([3.0, 0.0, 1.0], blocks.max() + 1)])
     drawn = criterion(problem, Rows(N, {**rows.columns, COPIES: counts[:, blocks]}))
-    value, score, information = drawn.expand(np.repeat(theta, 2, axis=0), np.arange(2))
+    value, score, information = drawn.value_grad_hess(np.repeat(theta, 2, axis=0), np.arange(2))
     assert value == pytest.approx(counts @ objective.pointwise(theta, ONE)[0])
     assert score == pytest.approx(counts @ block_scores(problem, theta[0]))
-    assert information[0] == pytest.approx(2 * objective.expand(theta, ONE)[2][0], rel=1e-6, abs=1e-7)
+    assert information[0] == pytest.approx(2 * objective.value_grad_hess(theta, ONE)[2][0], rel=1e-6, abs=1e-7)
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -242,22 +242,24 @@ def test_many_sets_agree_with_each_alone(name, varied):
     if varied == "groups":
         columns = {key: values[orders] for key, values in columns.items()}
     rows = Rows(N, columns, 1.0 * (orders % 3 > 0) if varied == "weights" else None)
-    sets, points = np.array([2, 0, 1]), theta + np.array([[0.0], [0.1], [0.2]])
-    together = criterion(problem, rows).expand(points, sets)
-    for k, which in enumerate(sets):
+    dataset_index, points = np.array([2, 0, 1]), theta + np.array([[0.0], [0.1], [0.2]])
+    together = criterion(problem, rows).value_grad_hess(points, dataset_index)
+    for k, which in enumerate(dataset_index):
         alone = rows.single(which)
         alone = alone if alone.weights is None else Rows(N, alone.columns).take(alone.weights > 0)
-        assert_same([x[k] for x in together], [x[0] for x in criterion(problem, alone).expand(points[[k]], ONE)])
+        assert_same(
+            [x[k] for x in together], [x[0] for x in criterion(problem, alone).value_grad_hess(points[[k]], ONE)]
+        )
 
 
 @pytest.mark.parametrize("name", ["correlated slope", "nested", "gamma-Poisson", "wide logit"])
 def test_parts_add_up(name, monkeypatch):
     _, objective, theta = setup(CASES[name][0], AT)
-    whole = objective.expand(theta, ONE), objective.pointwise(theta, ONE)
+    whole = objective.value_grad_hess(theta, ONE), objective.pointwise(theta, ONE)
     monkeypatch.setattr("thetahat.likelihood.marginal.likelihood.ROOM", 1)
     monkeypatch.setattr("thetahat.likelihood.marginal.blocks.ROOM", 1)
     _, objective, _ = setup(CASES[name][0], AT)
-    assert_same([*whole[0], whole[1]], [*objective.expand(theta, ONE), objective.pointwise(theta, ONE)])
+    assert_same([*whole[0], whole[1]], [*objective.value_grad_hess(theta, ONE), objective.pointwise(theta, ONE)])
 
 
 @pytest.mark.parametrize("log_tau", [-8, -15, -40])
@@ -268,7 +270,7 @@ def test_a_vanishing_spread_gives_the_pooled_likelihood(log_tau, crossed):
     _, objective, theta = setup(text + NORMAL, AT | {"tau": tau})
     # To first order, tau² multiplies half of Σ (each group's total residual)² less its variance.
     slope = sum((np.bincount(codes, residuals) ** 2).sum() - N * np.exp(A) for codes in [G, H][: 1 + crossed]) * tau**2
-    value, score, information = objective.expand(theta, ONE)
+    value, score, information = objective.value_grad_hess(theta, ONE)
     assert value[0] == pytest.approx(stats.poisson.logpmf(K, np.exp(A)).sum() + slope / 2, abs=1e-10)
     assert (score[0, 1], information[0, 1, 1]) == pytest.approx((slope, -2 * slope), rel=1e-4, abs=1e-26)
 
@@ -289,8 +291,8 @@ def test_a_fixed_level_is_known():
 def test_wild_points_neither_raise_nor_spoil_the_batch(name):
     _, objective, theta = setup(CASES[name][0], AT)
     points = theta + np.array([[0.0], [np.nan], [800.0], [-800.0], [np.inf]])
-    found = objective.expand(points, np.repeat(ONE, 5))
-    assert_same([x[:1] for x in found], objective.expand(theta, ONE))
+    found = objective.value_grad_hess(points, np.repeat(ONE, 5))
+    assert_same([x[:1] for x in found], objective.value_grad_hess(theta, ONE))
     assert not (found[0][1:] > found[0][0]).any()
 
 

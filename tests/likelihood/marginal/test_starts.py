@@ -28,7 +28,7 @@ def loglik(y, mu, s, tau):
 
 
 def kinds(fit):
-    return {finding.kind: finding.names for finding in fit.solution.findings}
+    return {finding.kind: finding.names for finding in fit.optimum.findings}
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ and a stride between sets for the weights and for each stream. `out` has shape (
 import math
 from collections.abc import Collection, Iterable, Mapping
 
-from thetahat.engine.graph import CONSTANT, ONE, PARAMETER, PICK, Expr, walk
+from thetahat.engine.graph import CONSTANT, GATHER, ONE, PARAMETER, Expr, walk
 from thetahat.engine.kernel.code import Code, Value, muladd, select
 from thetahat.engine.kernel.elementary import lowered_power
 from thetahat.engine.kernel.forms import form
@@ -70,7 +70,7 @@ class _Loop:
         code = self.code
         code.begin("entry")
         args = [self._load("%args", k, "ptr") for k in range(8)]
-        theta, sets, self.out, table = (self._load(array.text, _ARRAY_DATA, "ptr").text for array in args[:4])
+        theta, dataset_index, self.out, table = (self._load(array.text, _ARRAY_DATA, "ptr").text for array in args[:4])
         for name, number in zip(("problems", "width", "first", "last"), args[4:], strict=True):
             code.write(f"%{name} = {python_function('i64', 'PyLong_AsLongLong', str(number))}")
         code.write(f"%thread = {python_function('ptr', 'PyEval_SaveThread')}", "br label %item")
@@ -82,7 +82,7 @@ class _Loop:
         self.problems = self._integer("%problems")
         self.chunk = self._integer("%i").apply("udiv", self.problems)
         self.problem = self._integer("%i") - self.chunk * self.problems
-        which = self._load(sets, self.problem, "i64")
+        which = self._load(dataset_index, self.problem, "i64")
         code.write(f"br i1 {which.compare('ult', set_count).text}, label %prologue, label %exit")
         code.begin("prologue")
         self.theta = self._at(theta, self.problem * self._integer("%width"))
@@ -120,7 +120,7 @@ class _Loop:
                 continue
             if node.op is CONSTANT:
                 self.scalars[node] = self.zero.like(node.number)
-            elif node.op is PARAMETER or node.op is PICK:
+            elif node.op is PARAMETER or node.op is GATHER:
                 self.scalars[node] = self._load(self.theta, position(node, self.layout))
             else:
                 self.scalars[node] = _write(node, self.scalars)
@@ -132,7 +132,7 @@ class _Loop:
                 continue
             if node in self.plan.streams:
                 self.vectors[node] = self._load(self.streams[self.plan.streams.index(node)], row, lanes=self.lanes)
-            elif node.op is PICK:
+            elif node.op is GATHER:
                 self.vectors[node] = self._gather(self.layout[node.name], self.vectors[node.args[0]])
             elif node in self.plain:
                 self.vectors[node] = self.vectors[node.args[0]] * self.vectors[node.args[1]]
@@ -208,7 +208,7 @@ class _Loop:
 
 def position(node: Expr, layout: Mapping[str, int]) -> int:
     """Where in a problem's parameters to find a parameter, or a pick by a constant."""
-    return layout[node.name] + (int(max(0, node.args[0].number)) if node.op is PICK else 0)
+    return layout[node.name] + (int(max(0, node.args[0].number)) if node.op is GATHER else 0)
 
 
 def _write(node: Expr, known: Mapping[Expr, Value]) -> Value:

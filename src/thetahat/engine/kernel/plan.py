@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from thetahat.engine import ops
-from thetahat.engine.graph import COLUMN, CONSTANT, ONE, PARAMETER, PICK, Expr, parameter, walk
+from thetahat.engine.graph import COLUMN, CONSTANT, GATHER, ONE, PARAMETER, Expr, parameter, walk
 from thetahat.engine.kernel.forms import form
 
 _CHEAP = 4  # instructions, up to which a data-only operation is repeated rather than stored
@@ -44,17 +44,17 @@ def total(k: int) -> Expr:
 def plan(outputs: Sequence[Expr], summed: bool) -> Plan | None:
     """The plan for these outputs, or None if they are too large or use an operation that cannot be compiled."""
     graph = list(walk(outputs))
-    uncompiled = [node for node in graph if node.args and node.op is not PICK and form(node) is None]
-    if any(node.by_row and node.by_problem for node in uncompiled):
+    uncompiled = [node for node in graph if node.args and node.op is not GATHER and form(node) is None]
+    if any(node.by_row and node.has_parameters for node in uncompiled):
         return None
-    if any(node.op is PICK and node.args[0].by_problem for node in graph):
+    if any(node.op is GATHER and node.args[0].has_parameters for node in graph):
         return None
     terms: dict[Expr, int] = {}
     factors: list[Expr] = []
     finish = tuple(_factor(output, terms, factors) for output in outputs) if summed else None
     roots = tuple(terms if summed else outputs)
 
-    given = {*uncompiled, *(node.args[0] for node in graph if node.op is PICK and node.by_row)}
+    given = {*uncompiled, *(node.args[0] for node in graph if node.op is GATHER and node.by_row)}
     given |= _worth_storing(roots, given, columns=sum(node.op is COLUMN for node in graph))
     nodes = tuple(walk(roots, stop=given))
     everything = list(walk([*roots, *(finish or ()), *factors], stop=given))
@@ -74,7 +74,12 @@ def _worth_storing(roots: Sequence[Expr], given: set[Expr], columns: int) -> set
     """The dearest data-only terms, but no more of them than there are columns, so that memory at most doubles."""
 
     def dear(node: Expr) -> bool:
-        return node.by_row and not node.by_problem and node.op is not COLUMN and (node in given or _cost(node) > _CHEAP)
+        return (
+            node.by_row
+            and not node.has_parameters
+            and node.op is not COLUMN
+            and (node in given or _cost(node) > _CHEAP)
+        )
 
     stop = given | {node for node in walk(roots, stop=given) if dear(node)}
     outermost = [node for node in walk(roots, stop=stop) if dear(node)]
@@ -115,6 +120,6 @@ def _inside(node: Expr) -> int | None:
         return inside
     # x - mean is exact row by row where Σx - n·mean is not, so a term moves only if both sides are rounded already.
     if node.op is ops.add or node.op is ops.subtract:
-        rounded = node.args[inside].by_problem and node.args[1 - inside].op not in (CONSTANT, PARAMETER, PICK)
+        rounded = node.args[inside].has_parameters and node.args[1 - inside].op not in (CONSTANT, PARAMETER, GATHER)
         return inside if rounded else None
     return None

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from thetahat.engine.graph import PARAMETER, PICK, Expr, walk
+from thetahat.engine.graph import GATHER, PARAMETER, Expr, walk
 from thetahat.engine.interpreter import Interpreter, data_values, plain_products, spoilt
 from thetahat.engine.kernel import jit
 from thetahat.engine.kernel.loop import CHUNK, INFINITE_FACTOR, NAN_SUM, NO_SUCH_SET, position, source
@@ -56,37 +56,39 @@ class Kernel:
         self._bindings: WeakKeyDictionary[Rows, _Binding] = WeakKeyDictionary()
         stop = {*plan.extras, *map(total, range(len(plan.terms)))}
         nodes = [node for node in walk([*plan.terms, *(plan.finish or ()), *plan.factors], stop) if node not in stop]
-        fixed = [node for node in nodes if node.op is PARAMETER or (node.op is PICK and not node.by_row)]
+        fixed = [node for node in nodes if node.op is PARAMETER or (node.op is GATHER and not node.by_row)]
         self._width = 1 + max((position(node, layout) for node in fixed), default=-1)
 
-    def sums(self, theta: Array, rows: Rows, sets: Index) -> tuple[Array, Mask | None]:
+    def sums(self, theta: Array, rows: Rows, dataset_index: Index) -> tuple[Array, Mask | None]:
         """The weighted sums, and the problems (if any) for which an infinite factor makes them unreliable."""
         binding = self._bindings.get(rows) or self._bind(rows)
-        out, status = self._sum(self._strong if rows in self._awkward else self._quick, theta, sets, binding)
+        out, status = self._sum(self._strong if rows in self._awkward else self._quick, theta, dataset_index, binding)
         if status & NAN_SUM and (again := spoilt(out.T, self._guarded)).any():
-            out[again] = self._sum(self._strong, theta[again], sets[again], binding)[0]
+            out[again] = self._sum(self._strong, theta[again], dataset_index[again], binding)[0]
             if not np.isnan(out).any():
                 self._awkward.add(rows)
         if status & INFINITE_FACTOR:
             return out, np.asarray(np.isinf(_by_problem(self._factors, theta)).any(axis=1))
         return out, None
 
-    def _sum(self, function: Callable[..., int], theta: Array, sets: Index, binding: _Binding) -> tuple[Array, int]:
+    def _sum(
+        self, function: Callable[..., int], theta: Array, dataset_index: Index, binding: _Binding
+    ) -> tuple[Array, int]:
         out, status = np.empty((len(theta), self._outputs)), 0
         if binding.chunks == 1:
-            return out, self._run(function, theta, sets, out, binding)
+            return out, self._run(function, theta, dataset_index, out, binding)
         step = max(1, _MOST_PARTIAL_SUMS // (self._outputs * binding.chunks))
         for some in slices(len(theta), step):
             partial = np.empty((*out[some].shape, binding.chunks))
-            status |= self._run(function, theta[some], sets[some], partial, binding)
+            status |= self._run(function, theta[some], dataset_index[some], partial, binding)
             with np.errstate(all="ignore"):
                 partial.sum(axis=2, out=out[some])
         return out, status
 
-    def values(self, theta: Array, rows: Rows, sets: Index) -> Array:
+    def values(self, theta: Array, rows: Rows, dataset_index: Index) -> Array:
         """The values by row."""
         out = np.empty((self._outputs, len(theta), max(rows.size, self._lanes)))
-        self._run(self._quick, theta, sets, out, self._bindings.get(rows) or self._bind(rows))
+        self._run(self._quick, theta, dataset_index, out, self._bindings.get(rows) or self._bind(rows))
         return np.ascontiguousarray(out[:, :, : rows.size])
 
     @cached_property
@@ -97,23 +99,27 @@ class Kernel:
     def _factors(self) -> Interpreter:
         return Interpreter(self._plan.factors, self._layout)
 
-    def _run(self, function: Callable[..., int], theta: Array, sets: Index, out: Array, binding: _Binding) -> int:
+    def _run(
+        self, function: Callable[..., int], theta: Array, dataset_index: Index, out: Array, binding: _Binding
+    ) -> int:
         table, _, chunks, work, needed = binding
         problems, width = theta.shape
-        sets = np.ascontiguousarray(sets, np.int64)
-        if width < needed or sets.shape != (problems,):
-            raise IndexError(f"theta of shape {theta.shape} needs {needed} columns and one set a row, not {sets.shape}")
+        dataset_index = np.ascontiguousarray(dataset_index, np.int64)
+        if width < needed or dataset_index.shape != (problems,):
+            raise IndexError(
+                f"theta of shape {theta.shape} needs {needed} columns and one set a row, not {dataset_index.shape}"
+            )
         if self._extras is not None:
             theta = np.concatenate([theta, _by_problem(self._extras, theta)], axis=1)
             width = theta.shape[1]
         theta, items = np.ascontiguousarray(theta, np.float64), problems * chunks
         if items * work < _WORTH_A_THREAD:
-            status = function(theta, sets, out, table, problems, width, 0, items)
+            status = function(theta, dataset_index, out, table, problems, width, 0, items)
         else:
             step = max(1, min(max(items // _PIECES, _WORTH_A_THREAD // 4 // work), _LONGEST_PIECE // work))
-            status = _in_pieces(function, (theta, sets, out, table, problems, width), items, step)
+            status = _in_pieces(function, (theta, dataset_index, out, table, problems, width), items, step)
         if status & NO_SUCH_SET:
-            raise IndexError(f"sets run from {sets.min()} to {sets.max()}, but there are {table[2]}")
+            raise IndexError(f"sets run from {dataset_index.min()} to {dataset_index.max()}, but there are {table[2]}")
         return status
 
     def _bind(self, rows: Rows) -> _Binding:
@@ -122,13 +128,13 @@ class Kernel:
         weights = np.ones(min(rows.size, lanes)) if rows.weights is None else _contiguous(rows.weights, rows.size)
         arrays = [_padded(array, lanes) if short else array for array in (weights, *streams)]
         chunks = -(-rows.size // CHUNK)
-        sets = min((len(array) for array in arrays if array.ndim == 2), default=np.iinfo(np.int64).max)
-        table = [rows.size, chunks, sets, rows.weights is not None]
+        dataset_index = min((len(array) for array in arrays if array.ndim == 2), default=np.iinfo(np.int64).max)
+        table = [rows.size, chunks, dataset_index, rows.weights is not None]
         for array in arrays:
             table += [array.ctypes.data, array.strides[0] // 8 if array.ndim == 2 else 0]
         width = self._width
         for node in self._plan.nodes:
-            if node.op is PICK and node.by_row:
+            if node.op is GATHER and node.by_row:
                 highest = np.fmax.reduce(data_values(node.args[0], rows), axis=None, initial=0)
                 width = max(width, self._layout[node.name] + int(min(highest, 2**62)) + 1)
         work = (min(rows.size, CHUNK) + 2 * lanes) * (self._plan.cost + 10)

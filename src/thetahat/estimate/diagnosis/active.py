@@ -17,7 +17,7 @@ from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import units
-from thetahat.optimize.trust_region import Ascent, first_set
+from thetahat.optimize.trust_region import OptimizeResult, first_dataset
 
 #: A slack of this many standard errors is none.
 _TOUCHING = 1e-5
@@ -25,7 +25,7 @@ _MOST_ROWS = 50
 
 
 @dataclass(frozen=True)
-class Contact:
+class ActiveConstraint:
     """A place where the optimum is not a smooth one: `kind` is "limit", "edge", "kink", "bend" or "shape".
 
     A kink, of the family or a step in a curve, leaves no curvature to measure. A bend is in the user's curve.
@@ -38,18 +38,18 @@ class Contact:
     normals: Array
 
 
-def contacts(problem: Problem, objective: Criterion, end: Ascent) -> list[Contact]:
+def active_constraints(problem: Problem, objective: Criterion, end: OptimizeResult) -> list[ActiveConstraint]:
     """All such places, for one climb's end."""
     if problem.integrated:
         return []
-    theta, terms, coordinates = end.theta[0], problem.likelihood().terms, problem.coordinates
+    theta, terms, transform = end.theta[0], problem.likelihood().terms, problem.transform
 
-    def named(kind: str, label: str, names: Iterable[str]) -> Contact:
-        involved = np.isin(np.arange(len(theta)), coordinates.positions(names))
-        return Contact(kind, label, involved, np.empty((0, len(theta))))
+    def named(kind: str, label: str, names: Iterable[str]) -> ActiveConstraint:
+        involved = np.isin(np.arange(len(theta)), transform.positions(names))
+        return ActiveConstraint(kind, label, involved, np.empty((0, len(theta))))
 
-    shapes = steep_shapes(problem, end.theta, first_set(1))
-    found = [named("shape", label, coordinates.layout) for label in shapes if shapes[label][0]]
+    shapes = steep_shapes(problem, end.theta, first_dataset(1))
+    found = [named("shape", label, transform.layout) for label in shapes if shapes[label][0]]
     held = arguments_of(problem.observations)
     if stepping := names_in(*switches(held)):
         leaves = [leaf for leaf in unknowns(held) if leaf.name in stepping]
@@ -61,15 +61,15 @@ def contacts(problem: Problem, objective: Criterion, end: Ascent) -> list[Contac
         }
         found += [named("kink", "", set(stepping) - smooth)] * bool(set(stepping) - smooth)
     pushed = end.score[0] ** 2 > 1e-8 * np.abs(np.diag(end.information[0]))  # a limit that holds nothing back is none
-    if not any(term.kinks or (term.limits and pushed.any()) for term in terms):
+    if not any(term.kinks or (term.constraints and pushed.any()) for term in terms):
         return found
 
-    unit, arguments = units(objective.outer(end.theta, first_set(1))[0]), set(walk(held))
+    unit, arguments = units(objective.score_outer_product(end.theta, first_dataset(1))[0]), set(walk(held))
     for term in terms:
-        for limit in term.limits:
+        for limit in term.constraints:
             normals = _touching(problem, limit.slack, term, theta, unit)
             if ((involved := (normals != 0).any(axis=0)) & pushed).any():
-                found.append(Contact("edge" if limit.edge else "limit", limit.label, involved, normals))
+                found.append(ActiveConstraint("edge" if limit.edge else "limit", limit.label, involved, normals))
         for kink in term.kinks:
             # Between two rows' kinks |y - loc| is straight, so the median of an even number has no curvature either.
             vanishing = [base for base, power in factors(kink_gap(kink)).items() if base.op in SUMS and power == 1]
@@ -77,7 +77,9 @@ def contacts(problem: Problem, objective: Criterion, end: Ascent) -> list[Contac
                 found.append(named("kink", "", names_in(*vanishing)))
             elif len(normals := _touching(problem, kink_gap(kink), term, theta, unit)):
                 shares = np.abs(normals * unit) / np.linalg.norm(normals * unit, axis=1, keepdims=True)
-                found.append(Contact("bend" if kink in arguments else "kink", "", (shares > 1e-3).any(axis=0), normals))
+                found.append(
+                    ActiveConstraint("bend" if kink in arguments else "kink", "", (shares > 1e-3).any(axis=0), normals)
+                )
     return found
 
 
@@ -91,13 +93,15 @@ def _touching(problem: Problem, slack: Expr, term: Term, theta: Array, unit: Arr
     return np.asarray(gradients[sizes[nearest] < np.linalg.norm(gradients * resolution, axis=1)])
 
 
-def steep_shapes(problem: Problem, theta: Array, sets: Index) -> dict[str, Mask]:
+def steep_shapes(problem: Problem, theta: Array, dataset_index: Index) -> dict[str, Mask]:
     """The label of each shape that sets an upper end -> the problems in which it is -1/2 or less on some row.
 
     There the information about that end is infinite (Smith 1985).
     """
     observed = (o for o in problem.observations if o.kind in ("exact", "censored") and not problem.integrated)
     return {
-        label: (problem.values([expr], theta, problem.rows if expr.by_row else NO_ROWS, sets)[0] <= -0.5).any(axis=1)
+        label: (problem.values([expr], theta, problem.rows if expr.by_row else NO_ROWS, dataset_index)[0] <= -0.5).any(
+            axis=1
+        )
         for expr, _, label in end_shapes(observed)
     }

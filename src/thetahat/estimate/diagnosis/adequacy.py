@@ -13,17 +13,17 @@ from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import listing
 from thetahat.estimate.diagnosis.alternatives import Alternatives
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.families.vector import Categorical, Part
 from thetahat.findings import Finding, all_clear
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.ranks import Ranks, has_ranks, ranks
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import invert
-from thetahat.optimize.trust_region import ascend
+from thetahat.optimize.trust_region import trust_region_newton
 from thetahat.resolution import recorded_step
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 
 #: The nominal share of fits, on data from the model, in which a finding appears.
 _ALARM = 0.002
@@ -46,10 +46,10 @@ _HOW = {
 }
 
 
-def adequacy(solution: Solution, dataset: Dataset) -> tuple[Finding, ...]:
+def adequacy(optimum: Optimum, dataset: Data) -> tuple[Finding, ...]:
     """The findings about each line's family. A fit with latents, or with a grave finding, gets none."""
-    problem, found = solution.problem, list[Finding]()
-    if problem.model.latents or not all_clear(solution.findings) or solution.has("misfit") or dataset.n < _FEWEST:
+    problem, found = optimum.problem, list[Finding]()
+    if problem.model.latents or not all_clear(optimum.findings) or optimum.has("misfit") or dataset.n < _FEWEST:
         return ()
     for line, law in enumerate(problem.observations):
         family = law.distribution
@@ -57,37 +57,37 @@ def adequacy(solution: Solution, dataset: Dataset) -> tuple[Finding, ...]:
             continue
         instead = Alternatives(problem, line, dataset.table.names)
         with np.errstate(all="ignore"):
-            tied, coarse = _ties(solution, law, instead)
-            placed = Ranks(*(part[0] for part in ranks(problem, law, solution.theta[None], problem.rows)))
+            tied, coarse = _ties(optimum, law, instead)
+            placed = Ranks(*(part[0] for part in ranks(problem, law, optimum.theta[None], problem.rows)))
             # Ranks in a few clumps say nothing of the family until the rounding is in the model.
-            judged = [] if coarse else _misfit(solution, law, placed, dataset.n, instead)
-            found += [*judged, *_outliers(solution, dataset, law, placed, instead), *tied]
+            judged = [] if coarse else _misfit(optimum, law, placed, dataset.n, instead)
+            found += [*judged, *_outliers(optimum, dataset, law, placed, instead), *tied]
     return tuple(found)
 
 
-def _weights(solution: Solution) -> Array:
-    return np.asarray(solution.problem.rows.frequencies)
+def _weights(optimum: Optimum) -> Array:
+    return np.asarray(optimum.problem.rows.frequencies)
 
 
-def _density(solution: Solution, law: Observation, y: Expr) -> Array:
+def _density(optimum: Optimum, law: Factor, y: Expr) -> Array:
     """The fitted density or mass at y, on each row."""
-    problem = solution.problem
-    return np.asarray(np.exp(problem.values([law.distribution.logpdf(y)], solution.theta[None], problem.rows)[0, 0]))
+    problem = optimum.problem
+    return np.asarray(np.exp(problem.values([law.distribution.logpdf(y)], optimum.theta[None], problem.rows)[0, 0]))
 
 
-def _ties(solution: Solution, law: Observation, instead: Alternatives) -> tuple[list[Finding], bool]:
+def _ties(optimum: Optimum, law: Factor, instead: Alternatives) -> tuple[list[Finding], bool]:
     """The finding for rounded or heaped values of a density, and whether they are all rounded coarsely."""
-    problem = solution.problem
+    problem = optimum.problem
     if law.distribution.discrete or law.kind != "exact":
         return [], False
     y = data_values(law.response, problem.rows)
     dense = y != 0 if law.distribution.hurdle else np.full(len(y), True)
-    (values, where), weights = np.unique(y[dense], return_inverse=True), _weights(solution)[dense]
+    (values, where), weights = np.unique(y[dense], return_inverse=True), _weights(optimum)[dense]
     counts, n = np.bincount(where, weights), weights.sum()
     if len(values) < 2 or counts.max() < 3:
         return [], False
     step = recorded_step(values)
-    masses = step * _density(solution, law, law.response)[dense]
+    masses = step * _density(optimum, law, law.response)[dense]
     if np.average(masses, weights=weights) > _COARSE and len(values) < 0.75 * n:
         message = (
             f"The {n:,.0f} values of {law.label} take only {len(values):,} different ones, in steps of {step:.6g}, "
@@ -107,14 +107,14 @@ def _ties(solution: Solution, law: Observation, instead: Alternatives) -> tuple[
     return [Finding("ties", (), message)], False
 
 
-def _misfit(solution: Solution, law: Observation, placed: Ranks, n: int, instead: Alternatives) -> list[Finding]:
+def _misfit(optimum: Optimum, law: Factor, placed: Ranks, n: int, instead: Alternatives) -> list[Finding]:
     """Neyman's smooth test, less what the estimated parameters can absorb (Thomas and Pierce 1979).
 
     A count or a censored row stands for the average over its range of ranks, which only lowers the variance.
     """
     if n < _FEWEST_FOR_MISFIT:
         return []
-    weights = _weights(solution)
+    weights = _weights(optimum)
     low, high = 2 * np.exp(placed.below) - 1, 2 * np.exp(placed.up_to) - 1
     # Three Gauss points average a polynomial of degree 4 exactly.
     nodes, shares = ([0.0], [2.0]) if np.array_equal(low, high) else legendre.leggauss(3)
@@ -128,17 +128,17 @@ def _misfit(solution: Solution, law: Observation, placed: Ranks, n: int, instead
     if not np.isfinite(sums).all():
         return []
     # The floor allows for the quadrature, and for the terms of second order that remain where the first vanish.
-    variance = n * np.add(_unexplained(solution, law), (0.02 + 2 / n) * np.eye(len(sums)))
+    variance = n * np.add(_unexplained(optimum, law), (0.02 + 2 / n) * np.eye(len(sums)))
     statistic = sums @ np.linalg.solve(variance, sums)
     if not (pvalue := special.chdtrc(len(sums), statistic)) < _ALARM:
         return []
-    shape = _shape(solution, law, sums / np.sqrt(np.diag(variance)))
+    shape = _shape(optimum, law, sums / np.sqrt(np.diag(variance)))
     chance = "p < 1e-06" if pvalue < 1e-6 else f"p = {pvalue:.1g}"
     message = f"The values of {law.label} do not look like {law.distribution.name}: {_HOW[shape]} ({chance})."
     return [Finding("misfit", (), f"{message} {instead.for_misfit(shape)}")]
 
 
-def _shape(solution: Solution, law: Observation, scores: Array) -> str:
+def _shape(optimum: Optimum, law: Factor, scores: Array) -> str:
     """The kind of a misfit, from the normal scores of the four polynomials."""
     _, spread, skew, tails = scores
     if not law.distribution.discrete:
@@ -147,15 +147,15 @@ def _shape(solution: Solution, law: Observation, scores: Array) -> str:
     if spread > 0:
         return "spread"
     # Where 0 is the usual count, its ranks are the middle ones, so extra zeros also crowd the ranks together.
-    zeros, weights = data_values(law.seen * ops.equal(law.response, 0), solution.problem.rows), _weights(solution)
-    seen, expected = (np.average(share, weights=weights) for share in (zeros, _density(solution, law, ZERO)))
+    zeros, weights = data_values(law.seen * ops.equal(law.response, 0), optimum.problem.rows), _weights(optimum)
+    seen, expected = (np.average(share, weights=weights) for share in (zeros, _density(optimum, law, ZERO)))
     return "zeros" if seen > max(expected, 0.5) else "narrow"
 
 
-def _unexplained(solution: Solution, law: Observation) -> Array:
+def _unexplained(optimum: Optimum, law: Factor) -> Array:
     """The covariance that the polynomials keep after regression on the scores, for one row, by quadrature."""
-    problem, size, rows = solution.problem, _SHAPES.shape[1], solution.problem.rows
-    estimated = solution.free & ~solution.doubtful
+    problem, size, rows = optimum.problem, _SHAPES.shape[1], optimum.problem.rows
+    estimated = optimum.free & ~optimum.doubtful
     if problem.has_prior or not estimated.any() or needs_all_rows(law.expressions):
         return np.eye(size)
     varies = any(argument.expr.by_row for argument in law.distribution.arguments())
@@ -165,12 +165,12 @@ def _unexplained(solution: Solution, law: Observation) -> Array:
     chosen = np.random.default_rng(0).choice(rows.size, count, replace=False)
     nodes, shares = legendre.leggauss(_NODES)
     grid = Rows(count * _NODES, {**rows.take(chosen.repeat(_NODES)).columns, "#u": np.tile((nodes + 1) / 2, count)})
-    values = problem.values([law.distribution.quantile(column("#u"))], solution.theta[None], grid)[0, 0]
+    values = problem.values([law.distribution.quantile(column("#u"))], optimum.theta[None], grid)[0, 0]
     grid = Rows(grid.size, {**grid.columns, "#value": values})
-    scores = problem.jacobian(law.distribution.logpdf_inside(column("#value")), solution.theta[None], grid)[0]
+    scores = problem.jacobian(law.distribution.logpdf_inside(column("#value")), optimum.theta[None], grid)[0]
     scores = np.nan_to_num(scores, posinf=0, neginf=0).reshape(count, _NODES, -1)
     scores -= (shares / 2 @ scores)[:, None]
-    weights = _weights(solution)[chosen]
+    weights = _weights(optimum)[chosen]
     weighted = scores * np.outer(weights / weights.sum(), shares / 2)[..., None]
     crossed = legendre.legval(nodes, _SHAPES) @ weighted.sum(axis=0)
     information = weighted.reshape(grid.size, -1).T @ scores.reshape(grid.size, -1)
@@ -182,19 +182,17 @@ def _normal_scores(placed: Ranks) -> Array:
     return np.asarray(-special.ndtri_exp(np.fmin(np.fmin(placed.up_to, placed.from_), np.log(0.5))))
 
 
-def _outliers(
-    solution: Solution, dataset: Dataset, law: Observation, placed: Ranks, instead: Alternatives
-) -> list[Finding]:
+def _outliers(optimum: Optimum, dataset: Data, law: Factor, placed: Ranks, instead: Alternatives) -> list[Finding]:
     """Leave out the farthest rows one by one, and test each against the fit to the rest (as Rosner 1983 does).
 
     A row's squared normal score, plus twice what the rest gain without it, is the normal test for a shift.
     """
-    problem, weights, n = solution.problem, _weights(solution), dataset.n
-    scores, size = _normal_scores(placed), int(solution.free.sum())
+    problem, weights, n = optimum.problem, _weights(optimum), dataset.n
+    scores, size = _normal_scores(placed), int(optimum.free.sum())
     limit = special.chdtri(1, _ALARM / n)
     if law.distribution.name == "student_t":  # its df is there to answer far values
         return []
-    if not scores.max() > (_SUSPECT if n < 500 else np.sqrt(limit) - 1) or solution.has("nonregular") or not size:
+    if not scores.max() > (_SUSPECT if n < 500 else np.sqrt(limit) - 1) or optimum.has("nonregular") or not size:
         return []
     order: Index = np.argsort(-scores)[: 10 if problem.rows.size <= 20_000 else 1]
     order = order[(np.cumsum(weights[order]) <= min(n / 5, n - 2 * size - 2)) & (scores[order] > 1.5)]
@@ -202,23 +200,25 @@ def _outliers(
         return []
     kept = np.tile(weights, (count, 1))
     kept[:, order] *= ~np.tri(count, dtype=bool)
-    objective, sets = criterion(problem, Rows(problem.rows.size, problem.rows.columns, kept)), np.arange(count)
-    without = ascend(objective, np.tile(solution.theta, (count, 1)), sets, iterations=40, tolerance=1e-4)
-    before = np.concatenate([solution.theta[None], without.theta[:-1]])
-    gains = 2 * (without.value - objective.value(before, sets)) / weights[order]
-    own = _normal_scores(ranks(problem, law, before, problem.rows))[sets, order]
+    objective, dataset_index = criterion(problem, Rows(problem.rows.size, problem.rows.columns, kept)), np.arange(count)
+    without = trust_region_newton(
+        objective, np.tile(optimum.theta, (count, 1)), dataset_index, iterations=40, tolerance=1e-4
+    )
+    before = np.concatenate([optimum.theta[None], without.theta[:-1]])
+    gains = 2 * (without.value - objective.value(before, dataset_index)) / weights[order]
+    own = _normal_scores(ranks(problem, law, before, problem.rows))[dataset_index, order]
     left = n - np.cumsum(weights[order])
     statistic = (own**2 + gains) * (left - size + 0.5) / left
     sound = np.logical_and.accumulate(without.converged)
-    if not (far := sound & (statistic > limit + 2 * np.log1p(sets))).any():
+    if not (far := sound & (statistic > limit + 2 * np.log1p(dataset_index))).any():
         return []
     last = int(np.flatnonzero(far)[-1])
-    moves = np.abs(problem.coordinates.natural(without.theta[last]) - solution.parameters())
-    errors = np.sqrt(np.diag(solution.parameter_covariance()))
-    if 2 * (without.value[last] - objective.value(solution.theta[None], sets[[last]])[0]) < 1:
+    moves = np.abs(problem.transform.constrain(without.theta[last]) - optimum.parameters())
+    errors = np.sqrt(np.diag(optimum.parameter_covariance()))
+    if 2 * (without.value[last] - objective.value(optimum.theta[None], dataset_index[[last]])[0]) < 1:
         return []
     moved = np.nan_to_num(moves / errors, posinf=0)
-    names = tuple(problem.coordinates.labels[at] for at in np.argsort(-moved) if moved[at] >= min(1, moved.max()))
+    names = tuple(problem.transform.labels[at] for at in np.argsort(-moved) if moved[at] >= min(1, moved.max()))
     places = listing(dataset.table.place(dataset.original(row)) for row in sorted(order[: last + 1].tolist()))
     message = (
         f"{law.label} is far out in {places}. Without {'them' if last else 'it'}, {names[0]} moves by "

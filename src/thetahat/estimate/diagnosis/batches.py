@@ -7,34 +7,34 @@ from thetahat.estimate.diagnosis.active import steep_shapes
 from thetahat.estimate.diagnosis.counting import are_plenty
 from thetahat.estimate.diagnosis.regularity import is_peak
 from thetahat.estimate.diagnosis.signal import shapeless
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import invert
-from thetahat.optimize.trust_region import Ascent
+from thetahat.optimize.trust_region import OptimizeResult
 
 
 class PlainPeaks:
-    """Those of a problem's `sets` whose climb ended on a plain peak."""
+    """Those of a problem's `dataset_index` whose climb ended on a plain peak."""
 
-    def __init__(self, problem: Problem, ends: Ascent) -> None:
-        objective, sets = criterion(problem), np.arange(len(ends))
+    def __init__(self, problem: Problem, ends: OptimizeResult) -> None:
+        objective, dataset_index = criterion(problem), np.arange(len(ends))
         free = np.broadcast_to(objective.low < objective.high, ends.theta.shape)
         plain = ((ends.theta > objective.low) & (ends.theta < objective.high) | ~free).all(axis=1)
-        plain &= is_peak(objective, ends, sets, free) & ~ends.sharp & are_plenty(problem)
-        plain &= ~shapeless(problem, ends.theta, sets).any(axis=1)
-        for steep in steep_shapes(problem, ends.theta, sets).values():
+        plain &= is_peak(objective, ends, dataset_index, free) & ~ends.sharp & are_plenty(problem)
+        plain &= ~shapeless(problem, ends.theta, dataset_index).any(axis=1)
+        for steep in steep_shapes(problem, ends.theta, dataset_index).values():
             plain &= ~steep
         self.problem, self.ends = problem, ends[plain]
-        self.sets: Index = sets[plain]
-        self.loglik = (objective.loglik(ends.theta, sets) if problem.has_prior else ends.value)[plain]
+        self.dataset_index: Index = dataset_index[plain]
+        self.loglik = (objective.loglik(ends.theta, dataset_index) if problem.has_prior else ends.value)[plain]
         self.covariance = invert(ends.information, free)[plain]
 
-    def solution(self, peak: int, rows: Rows) -> Solution:
+    def optimum(self, peak: int, rows: Rows) -> Optimum:
         """One of them, on its own rows."""
-        own, ends, size = self.problem.on(rows), self.ends, self.problem.coordinates.size
-        return Solution(
+        own, ends, size = self.problem.on(rows), self.ends, self.problem.transform.size
+        return Optimum(
             own,
             criterion(own),
             ends.theta[peak],
@@ -49,15 +49,15 @@ class PlainPeaks:
     @np.errstate(all="ignore")
     def parameters(self) -> tuple[Array, Array]:
         """The estimates and the standard errors of the user's parameters, each of shape (parameters, peaks)."""
-        coordinates, theta = self.problem.coordinates, self.ends.theta
-        covariance = coordinates.push(theta, coordinates.push(theta, self.covariance).swapaxes(1, 2))
-        return coordinates.natural(theta).T, np.sqrt(covariance.diagonal(0, 1, 2)).T
+        transform, theta = self.problem.transform, self.ends.theta
+        covariance = transform.jvp(theta, transform.jvp(theta, self.covariance).swapaxes(1, 2))
+        return transform.constrain(theta).T, np.sqrt(covariance.diagonal(0, 1, 2)).T
 
     @np.errstate(all="ignore")
     def derived(self) -> tuple[Array, Array]:
         """The same for the derived quantities, by the delta method."""
         problem, theta = self.problem, self.ends.theta
-        exprs = [problem.coordinates.internal(expr) for expr in problem.model.derived.values()]
+        exprs = [problem.transform.rewrite(expr) for expr in problem.model.derived.values()]
         slopes = (problem.jacobian(expr, theta)[:, 0] for expr in exprs)
         variances = [np.einsum("bi,bij,bj->b", slope, self.covariance, slope) for slope in slopes]
         return problem.values(exprs, theta)[..., 0], np.sqrt(variances).reshape(len(exprs), len(theta))

@@ -6,23 +6,23 @@ from thetahat.engine.graph import ONE, Expr
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import NO_ROWS
 from thetahat.findings import Finding
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
 
 
 def count_data(problem: Problem) -> list[Finding]:
     """What the data lack, whatever the optimum."""
-    coordinates = problem.coordinates
-    held = dict(zip(coordinates.labels, coordinates.low == coordinates.high, strict=True))
-    bare = (unknown for name, unknown in coordinates.parameters.items() if name not in problem.priors)
+    transform = problem.transform
+    held = dict(zip(transform.labels, transform.low == transform.high, strict=True))
+    bare = (unknown for name, unknown in transform.parameters.items() if name not in problem.priors)
     names = tuple(label for unknown in bare for label in unknown.labels if not held[label])
     if not names or problem.jeffreys:
         return []
     count = round(sum(_total(problem, o, _trials(o)) for o in problem.observations))
     # With known error bars, each value tells its own precision. Otherwise some are needed to judge the scatter.
     known_errors = all(
-        o.distribution.name == "normal" and not o.distribution.variance().by_problem for o in problem.observations
+        o.distribution.name == "normal" and not o.distribution.variance().has_parameters for o in problem.observations
     )
     if count < (len(names) if known_errors else max(len(names), 2) + 1):
         message = (
@@ -36,8 +36,8 @@ def count_data(problem: Problem) -> list[Finding]:
 def are_plenty(problem: Problem) -> Mask:
     """The sets of a batch in which `count_data` would plainly find nothing."""
     rows = problem.rows
-    counts = rows.counts(np.arange(rows.sets))
-    plenty = counts.sum(axis=1) > max(problem.coordinates.size, 2)
+    counts = rows.counts(np.arange(rows.n_datasets))
+    plenty = counts.sum(axis=1) > max(problem.transform.size, 2)
     for observation in (o for o in problem.observations if o.by_row):
         values = np.broadcast_to(data_values(observation.response, rows), counts.shape)
         plenty &= (values != values[:, :1]).any(axis=1)
@@ -53,19 +53,19 @@ def _by_row(problem: Problem, expr: Expr) -> Array:
     return values if problem.rows.weights is None else values[problem.rows.weights > 0]
 
 
-def _total(problem: Problem, observation: Observation, expr: Expr) -> float:
+def _total(problem: Problem, observation: Factor, expr: Expr) -> float:
     rows = problem.rows if observation.by_row else NO_ROWS
     if not expr.by_row and rows.weights is None:
         return rows.size * float(data_values(expr, rows))
     return float(np.sum(data_values(expr, rows) * rows.frequencies))
 
 
-def _trials(observation: Observation) -> Expr:
+def _trials(observation: Factor) -> Expr:
     """How many values a row stands for: a binomial count sums up its n trials."""
     return next((argument.expr for argument in observation.distribution.arguments() if argument.domain.whole), ONE)
 
 
-def _sameness(problem: Problem, observation: Observation, names: tuple[str, ...]) -> list[Finding]:
+def _sameness(problem: Problem, observation: Factor, names: tuple[str, ...]) -> list[Finding]:
     if observation.kind in ("censored", "between") and not _by_row(problem, observation.seen).any():
         low, high = (_by_row(problem, end) for end in observation.ends)
         if np.isinf(low).all() or np.isinf(high).all():

@@ -8,99 +8,99 @@ import numpy as np
 
 from thetahat.estimate.diagnosis import messages
 from thetahat.estimate.diagnosis.counting import count_data
-from thetahat.estimate.diagnosis.diagnostics import Judgement, names_of
+from thetahat.estimate.diagnosis.diagnostics import OptimumDiagnostics, names_of
 from thetahat.estimate.diagnosis.groups import count_groups
 from thetahat.estimate.diagnosis.regularity import is_peak, rising_logarithms, spike_coordinates
 from thetahat.estimate.diagnosis.signal import shapeless
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding, all_clear
 from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.optimize.maximise import maximise
-from thetahat.optimize.trust_region import Ascent, first_set
+from thetahat.optimize.trust_region import OptimizeResult, first_dataset
 
 #: Another maximum within this much log-likelihood lies inside a 95 % interval's reach.
 _NEARLY_AS_GOOD = 2.0
 
 
 @np.errstate(all="ignore")
-def examine(problem: Problem, ends: Ascent) -> Solution:
+def diagnose(problem: Problem, ends: OptimizeResult) -> Optimum:
     """Judge the ends of climbs on a problem's own rows, of which earlier ones win ties. At least one must be finite."""
     objective = criterion(problem)
     ends = ends if np.isfinite(ends.value).all() else ends[np.isfinite(ends.value)]
     spikes = _spikes(problem, objective, ends, poles=False)
     if 0 < len(spikes) < len(ends):
         spikes = _spikes(problem, objective, ends, poles=True)
-    solution = None
+    optimum = None
     # A climb that stalled a hair above a converged one is the same maximum.
     values = np.where(ends.converged, ends.value, ends.value - 1e-4)
-    while solution is None and len(spikes) < len(ends):
+    while optimum is None and len(spikes) < len(ends):
         values[list(spikes)] = -np.inf
         best = int(np.argmax(values >= values.max() - 1e-7 - 1e-13 * abs(values.max())))
-        judgement = Judgement(problem, objective, ends[[best]])
+        judgement = OptimumDiagnostics(problem, objective, ends[[best]])
         if judgement.spike.any():
             spikes[best] = judgement.spike
         elif peak := _peak_beyond(judgement, ends.value[best]):
-            return examine(problem, Ascent.join([peak, ends]))
+            return diagnose(problem, OptimizeResult.join([peak, ends]))
         else:
-            solution = judgement.solution()
+            optimum = judgement.optimum()
     if spikes:
         first = min(spikes)
         if (
-            solution is None
-            or solution.has("not_converged", "unidentified")
-            or _is_exact(objective, ends.theta[first], solution)
+            optimum is None
+            or optimum.has("not_converged", "unidentified")
+            or _is_exact(objective, ends.theta[first], optimum)
         ):
-            solution = _on_spike(problem, objective, ends[[first]], spikes[first])
+            optimum = _on_spike(problem, objective, ends[[first]], spikes[first])
         else:
             passed = messages.spike_passed(names_of(problem, spikes[first]))
-            solution = replace(solution, findings=(*solution.findings, passed))
-    assert solution is not None
-    if not np.isinf(solution.loglik):
+            optimum = replace(optimum, findings=(*optimum.findings, passed))
+    assert optimum is not None
+    if not np.isinf(optimum.loglik):
         regular = [i for i in range(len(ends)) if ends.converged[i] and i not in spikes]
-        solution = _with_rivals(solution, ends[regular])
-    lacking = [finding for finding in count_data(problem) if finding.grave or not solution.findings]
-    if not lacking and all_clear(solution.findings):
-        solution = _with_signal(solution)
-    return replace(solution, findings=(*lacking, *count_groups(problem), *solution.findings))
+        optimum = _with_rivals(optimum, ends[regular])
+    lacking = [finding for finding in count_data(problem) if finding.grave or not optimum.findings]
+    if not lacking and all_clear(optimum.findings):
+        optimum = _with_signal(optimum)
+    return replace(optimum, findings=(*lacking, *count_groups(problem), *optimum.findings))
 
 
-def _spikes(problem: Problem, objective: Criterion, ends: Ascent, poles: bool) -> dict[int, Mask]:
+def _spikes(problem: Problem, objective: Criterion, ends: OptimizeResult, poles: bool) -> dict[int, Mask]:
     found = {i: spike_coordinates(problem, objective, ends[[i]], poles) for i in range(len(ends))}
     return {i: coordinates for i, coordinates in found.items() if coordinates.any()}
 
 
-def _peak_beyond(judgement: Judgement, value: float) -> Ascent | None:
+def _peak_beyond(judgement: OptimumDiagnostics, value: float) -> OptimizeResult | None:
     """A plain peak, if a walk toward a limit gained much because it came upon one."""
-    if not judgement.limits or not judgement.end.value[0] > value + 1:
+    if not judgement.diverging or not judgement.end.value[0] > value + 1:
         return None
     reached = maximise(judgement.objective, judgement.end.theta, iterations=30)
-    return reached if is_peak(judgement.objective, reached, first_set(1), judgement.free)[0] else None
+    return reached if is_peak(judgement.objective, reached, first_dataset(1), judgement.free)[0] else None
 
 
-def _with_signal(solution: Solution) -> Solution:
-    lost = shapeless(solution.problem, solution.theta[None], first_set(1))[0]
+def _with_signal(optimum: Optimum) -> Optimum:
+    lost = shapeless(optimum.problem, optimum.theta[None], first_dataset(1))[0]
     if not lost.any():
-        return solution
-    finding = messages.no_signal(names_of(solution.problem, lost))
-    return replace(solution, doubtful=solution.doubtful | lost, findings=(finding, *solution.findings))
+        return optimum
+    finding = messages.no_signal(names_of(optimum.problem, lost))
+    return replace(optimum, doubtful=optimum.doubtful | lost, findings=(finding, *optimum.findings))
 
 
-def _is_exact(objective: Criterion, spike: Array, solution: Solution) -> bool:
+def _is_exact(objective: Criterion, spike: Array, optimum: Optimum) -> bool:
     """Whether a spike is better on every row, as when a curve passes through all the points."""
-    rows = objective.pointwise(np.stack([spike, solution.theta]), first_set(2))
+    rows = objective.pointwise(np.stack([spike, optimum.theta]), first_dataset(2))
     return bool((rows[0] >= rows[1]).all())
 
 
-def _on_spike(problem: Problem, objective: Criterion, end: Ascent, running: Mask) -> Solution:
+def _on_spike(problem: Problem, objective: Criterion, end: OptimizeResult, running: Mask) -> Optimum:
     theta, size = end.theta[0], len(running)
     steady = rising_logarithms(problem, end)
-    limits = {int(at): float(np.copysign(np.inf, end.score[0, at])) for at in np.flatnonzero(steady)}
+    diverging = {int(at): float(np.copysign(np.inf, end.score[0, at])) for at in np.flatnonzero(steady)}
     finding = messages.spike(names_of(problem, running))
     everything = objective.low < objective.high
-    return Solution(
+    return Optimum(
         problem,
         objective,
         theta,
@@ -110,28 +110,28 @@ def _on_spike(problem: Problem, objective: Criterion, end: Ascent, running: Mask
         np.zeros((size, size)),
         everything,
         np.empty((size, 0)),
-        limits,
+        diverging,
         (finding,),
     )
 
 
-def _with_rivals(solution: Solution, ends: Ascent) -> Solution:
+def _with_rivals(optimum: Optimum, ends: OptimizeResult) -> Optimum:
     """Note the other maxima. One that gives every row the same likelihood is only a relabelling."""
-    ends = ends[(ends.theta != solution.theta).any(axis=1) & (ends.value > solution.value - 25)]
+    ends = ends[(ends.theta != optimum.theta).any(axis=1) & (ends.value > optimum.value - 25)]
     if not len(ends):
-        return solution
+        return optimum
     ends = ends[np.argsort(-ends.value, kind="stable")]
-    rows = solution.objective.pointwise(np.concatenate([solution.theta[None], ends.theta]), first_set(len(ends) + 1))
+    rows = optimum.objective.pointwise(np.concatenate([optimum.theta[None], ends.theta]), first_dataset(len(ends) + 1))
     kept = [0]
     for i in range(1, len(rows)):
         if all(np.abs(rows[i] - rows[other]).max() > 0.02 for other in kept):
             kept.append(i)
     rivals = ends[np.array(kept[1:], dtype=np.intp) - 1]
-    findings: tuple[Finding, ...] = solution.findings
+    findings: tuple[Finding, ...] = optimum.findings
     if (
         len(rivals)
-        and rivals.value[0] > solution.value - _NEARLY_AS_GOOD
-        and not solution.has("nonregular", "unidentified")
+        and rivals.value[0] > optimum.value - _NEARLY_AS_GOOD
+        and not optimum.has("nonregular", "unidentified")
     ):
-        findings += (messages.multimodal(solution, rivals.theta[0], float(rivals.value[0])),)
-    return replace(solution, rivals=rivals.theta, findings=findings)
+        findings += (messages.multimodal(optimum, rivals.theta[0], float(rivals.value[0])),)
+    return replace(optimum, rivals=rivals.theta, findings=findings)

@@ -8,60 +8,62 @@ from operator import or_
 
 import numpy as np
 
-from thetahat.engine.graph import PARAMETER, PICK
+from thetahat.engine.graph import GATHER, PARAMETER
 from thetahat.estimate.diagnosis import messages
-from thetahat.estimate.diagnosis.active import contacts
-from thetahat.estimate.diagnosis.divergence import survey
+from thetahat.estimate.diagnosis.active import active_constraints
+from thetahat.estimate.diagnosis.divergence import detect_divergence
 from thetahat.estimate.diagnosis.regularity import SINGULAR, spike_coordinates
 from thetahat.estimate.diagnosis.ridges import find_ridges
-from thetahat.estimate.optimum import Solution, affected, on_ridges
+from thetahat.estimate.optimum import Optimum, affected, on_ridges
 from thetahat.findings import Finding
 from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import invert, scaled_spectrum, units
-from thetahat.optimize.trust_region import Ascent, first_set
+from thetahat.optimize.trust_region import OptimizeResult, first_dataset
 
 
 def names_of(problem: Problem, coordinates: Mask) -> tuple[str, ...]:
     """The user's parameters that depend on the marked coordinates."""
-    return tuple(problem.coordinates.labels[at] for at in np.flatnonzero(problem.coordinates.touched(coordinates)))
+    return tuple(problem.transform.labels[at] for at in np.flatnonzero(problem.transform.depends_on(coordinates)))
 
 
-class Judgement:
-    """Explores around one end. If `spike` marks no coordinate, `solution` gives the verdict."""
+class OptimumDiagnostics:
+    """Explores around one end. If `spike` marks no coordinate, `optimum` gives the verdict."""
 
-    def __init__(self, problem: Problem, objective: Criterion, end: Ascent) -> None:
+    def __init__(self, problem: Problem, objective: Criterion, end: OptimizeResult) -> None:
         self.problem, self.objective, self.free = problem, objective, objective.low < objective.high
-        self.touching = contacts(problem, objective, end) if end.converged[0] else []
+        self.touching = active_constraints(problem, objective, end) if end.converged[0] else []
         self.rough = self._marked("limit", "edge", "kink", "bend", "shape")
-        self.curvature = objective.outer(end.theta, first_set(1))[0] if self.rough.any() else end.information[0]
+        self.curvature = (
+            objective.score_outer_product(end.theta, first_dataset(1))[0] if self.rough.any() else end.information[0]
+        )
         stepping = self._marked("kink") & (np.diag(self.curvature) == 0)
         scored = self._inside(end) & ~self._marked("limit", "edge", "shape") & ~stepping  # set by their scores alone
         self.ridges = find_ridges(problem, objective, end.theta[0], self.curvature, scored)
-        found = survey(objective, end, problem.coordinates.logged, self.rough | self.ridges.pinned)
+        found = detect_divergence(objective, end, problem.transform.logged, self.rough | self.ridges.pinned)
 
-        self.end, self.theta, self.limits = found.end, found.end.theta[0], found.limits
+        self.end, self.theta, self.diverging = found.end, found.end.theta[0], found.diverging
         self.on_bound = self.free & ~self._inside(found.end)
         marks = np.zeros((4, len(self.free)), dtype=bool)
-        for mark, positions in zip(marks, (found.flat, found.limits, found.uneven, found.unbounded), strict=True):
+        for mark, positions in zip(marks, (found.flat, found.diverging, found.uneven, found.unbounded), strict=True):
             mark[list(positions)] = True
         self.flat, self.running, self.uneven, self.spike = marks
-        if found.end is not end and not found.limits:
+        if found.end is not end and not found.diverging:
             self.spike = spike_coordinates(problem, objective, found.end)
 
-    def _inside(self, end: Ascent) -> Mask:
+    def _inside(self, end: OptimizeResult) -> Mask:
         return np.asarray((end.theta[0] > self.objective.low) & (end.theta[0] < self.objective.high))
 
     def _marked(self, *kinds: str) -> Mask:
         marks = (contact.coordinates for contact in self.touching if contact.kind in kinds)
         return reduce(or_, marks, np.zeros(len(self.free), dtype=bool)) & self.free
 
-    def solution(self) -> Solution:
+    def optimum(self) -> Optimum:
         """The Solution, without the findings that compare it with other ends."""
         problem, end = self.problem, self.end
         value, information = float(end.value[0]), end.information[0]
-        loglik = float(self.objective.loglik(end.theta, first_set(1))[0]) if problem.has_prior else value
+        loglik = float(self.objective.loglik(end.theta, first_dataset(1))[0]) if problem.has_prior else value
         separated = self._separate(loglik)
         varying = self.free & ~self.on_bound & ~self.ridges.pinned & ~self.flat & ~self._marked("kink")
         if self.uneven.any() and not separated and not self.running.any():
@@ -71,7 +73,7 @@ class Judgement:
             self.on_bound | self.flat | self.running | self.uneven | self._marked("limit", "edge", "kink", "shape")
         )
         covariance = self._covariance(information, varying, 1e-9 if self.running.any() else SINGULAR / 10)
-        solution = Solution(
+        optimum = Optimum(
             problem,
             self.objective,
             self.theta,
@@ -81,22 +83,20 @@ class Judgement:
             covariance,
             doubtful if end.converged[0] else self.free,
             self.ridges.directions,
-            self.limits,
+            self.diverging,
         )
-        return replace(solution, findings=tuple(self._findings(solution, separated)))
+        return replace(optimum, findings=tuple(self._findings(optimum, separated)))
 
-    def _findings(self, solution: Solution, separated: bool) -> list[Finding]:
+    def _findings(self, optimum: Optimum, separated: bool) -> list[Finding]:
         problem, found, limited = self.problem, [], self.running & (not separated)
         if separated:
-            found.append(messages.separation(names_of(problem, self.running | self.uneven), solution))
+            found.append(messages.separation(names_of(problem, self.running | self.uneven), optimum))
         if (reached := self.on_bound | limited | (self.uneven & limited.any()) | self._marked("limit")).any():
-            labels = tuple(
-                problem.coordinates.labels[i] for i in np.flatnonzero(affected(problem, self.theta, reached))
-            )
-            found.append(messages.boundary(labels, solution, self.on_bound, limited, self.touching))
+            labels = tuple(problem.transform.labels[i] for i in np.flatnonzero(affected(problem, self.theta, reached)))
+            found.append(messages.boundary(labels, optimum, self.on_bound, limited, self.touching))
         if self.flat.any() or self.ridges.pinned.any():
             tangled = on_ridges(problem, self.theta, self.ridges.directions, units(self.curvature))
-            labels = tuple(problem.coordinates.labels[at] for at in np.flatnonzero(tangled))
+            labels = tuple(problem.transform.labels[at] for at in np.flatnonzero(tangled))
             found.append(messages.unidentified(labels, self.ridges.determined, names_of(problem, self.flat)))
         unexplained = self.end.converged[0] and not separated and not self.running.any()
         if (odd := self._marked("edge", "kink", "bend", "shape") | (self.uneven & unexplained)).any():
@@ -119,25 +119,25 @@ class Judgement:
 
     def _separate(self, loglik: float) -> bool:
         """Whether a predictor makes some outcomes certain. If it makes all so, the coordinates are marked anew."""
-        problem, logged = self.problem, self.problem.coordinates.logged
+        problem, logged = self.problem, self.problem.transform.logged
         if not any(o.distribution.discrete or o.kind != "exact" for o in problem.observations):
             return False
-        arguments = [a.expr for o in problem.observations for a in o.distribution.arguments() if a.expr.by_problem]
-        predicted = any(expr.by_row and expr.op not in (PARAMETER, PICK) for expr in arguments)
+        arguments = [a.expr for o in problem.observations for a in o.distribution.arguments() if a.expr.has_parameters]
+        predicted = any(expr.by_row and expr.op not in (PARAMETER, GATHER) for expr in arguments)
         if predicted and -1e-6 < loglik <= 0:
             doubled = np.where(logged | ~self.free, self.theta, 2 * self.theta)
-            together = self.objective.loglik(doubled[None], first_set(1))[0] >= loglik - 1e-6
+            together = self.objective.loglik(doubled[None], first_dataset(1))[0] >= loglik - 1e-6
             if together:
                 self.running |= self.free & ~logged & ~self.on_bound
-                self.limits = self.limits | {
+                self.diverging = self.diverging | {
                     int(at): np.copysign(np.inf, self.theta[at]) for at in np.flatnonzero(self.running & ~logged)
                 }
             self.uneven, self.touching = self.free & ~self.running, []
             self.flat, self.on_bound = np.zeros((2, len(logged)), dtype=bool)
             return True
-        if all(logged[at] for at in self.limits):
+        if all(logged[at] for at in self.diverging):
             return False
         nearer = self.theta.copy()
-        nearer[list(self.limits)] /= np.where(np.array(list(self.limits.values())) == 0, 1e-3, 1e3)
-        rows, before = self.objective.pointwise(np.stack([self.theta, nearer]), first_set(2))
+        nearer[list(self.diverging)] /= np.where(np.array(list(self.diverging.values())) == 0, 1e-3, 1e3)
+        rows, before = self.objective.pointwise(np.stack([self.theta, nearer]), first_dataset(2))
         return bool(((np.abs(rows) < 1e-6) & ~(before >= rows)).any())

@@ -8,8 +8,8 @@ from thetahat.estimate.diagnosis.regularity import is_peak, uneven_coordinates
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.maximise import maximise, rounding_noise
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.scan import Walks, walk_out
-from thetahat.optimize.trust_region import Ascent, first_set
+from thetahat.optimize.scan import ProfileScan, scan_profile
+from thetahat.optimize.trust_region import OptimizeResult, first_dataset
 
 #: Walks in which the other coordinates follow are costly, so only this many coordinates get them.
 _MOST_FOLLOWED = 10
@@ -17,57 +17,65 @@ _ROUNDS = 4
 
 
 @dataclass
-class Survey:
+class Divergence:
     """The best end found, and what became of each coordinate that was in doubt."""
 
-    end: Ascent
+    end: OptimizeResult
     #: Position -> the value that it tends to.
-    limits: dict[int, float] = field(default_factory=dict)
+    diverging: dict[int, float] = field(default_factory=dict)
     flat: list[int] = field(default_factory=list)
     unbounded: list[int] = field(default_factory=list)
     #: The likelihood falls both ways, but not as a parabola.
     uneven: list[int] = field(default_factory=list)
 
 
-def survey(objective: Objective, end: Ascent, logged: Mask, held: Mask) -> Survey:
+def detect_divergence(objective: Objective, end: OptimizeResult, logged: Mask, held: Mask) -> Divergence:
     """Explore around one climb's end, leaving the `held` coordinates alone, and move on if there is better ground."""
     for _ in range(_ROUNDS):
-        theta, result = end.theta[0], Survey(end)
+        theta, result = end.theta[0], Divergence(end)
         free = ~held & (theta > objective.low) & (theta < objective.high)
-        if is_peak(objective, end, first_set(1), free)[0]:
+        if is_peak(objective, end, first_dataset(1), free)[0]:
             return result
-        tolerance = 1e-5 + 1e-12 * abs(end.value[0]) + 20 * rounding_noise(objective, end.theta, first_set(1))[0]
+        tolerance = 1e-5 + 1e-12 * abs(end.value[0]) + 20 * rounding_noise(objective, end.theta, first_dataset(1))[0]
         doubtful = uneven_coordinates(objective, end, free)
-        walks = walk_out(objective, theta, logged, doubtful, None, tolerance)
+        walks = scan_profile(objective, theta, logged, doubtful, None, tolerance)
         if end.converged[0] and walks.gain.max(initial=0) < tolerance:
             doubtful = _classify(result, objective, logged, doubtful, walks, tolerance, False)
         if len(doubtful):
             followed = doubtful[:_MOST_FOLLOWED]
-            settled = held | np.isin(np.arange(len(theta)), [*result.limits, *result.flat])
-            walks = walk_out(objective, theta, logged, followed, settled, tolerance)
+            settled = held | np.isin(np.arange(len(theta)), [*result.diverging, *result.flat])
+            walks = scan_profile(objective, theta, logged, followed, settled, tolerance)
             result.uneven = [
                 *_classify(result, objective, logged, followed, walks, tolerance, True),
                 *doubtful[_MOST_FOLLOWED:],
             ]
             _follow_the_rest(result, logged, walks)
-        if not any(np.isinf(limit) for limit in result.limits.values()):  # alone, passing through 0 is no limit
-            passing = [at for at in result.limits if objective.low[at] < result.limits[at] < objective.high[at]]
-            result.uneven += [at for at in passing if result.limits.pop(at) == 0]
+        if not any(np.isinf(limit) for limit in result.diverging.values()):  # alone, passing through 0 is no limit
+            passing = [at for at in result.diverging if objective.low[at] < result.diverging[at] < objective.high[at]]
+            result.uneven += [at for at in passing if result.diverging.pop(at) == 0]
         if walks.gain.max(initial=0) < tolerance:
-            if result.limits:  # Newton's method never ends on a plateau, but there is nothing left to gain
+            if result.diverging:  # Newton's method never ends on a plateau, but there is nothing left to gain
                 result.end = replace(end, converged=np.ones(1, dtype=bool))
             return result
         best = walks.theta[walks.gain.argmax()][None]
-        if result.limits or result.unbounded:
-            result.end = Ascent(best, *objective.expand(best, first_set(1)), np.zeros(1), np.ones(1, dtype=bool))
+        if result.diverging or result.unbounded:
+            result.end = OptimizeResult(
+                best, *objective.value_grad_hess(best, first_dataset(1)), np.zeros(1), np.ones(1, dtype=bool)
+            )
             return result
         end = maximise(objective, best, held=held[None])
     end.converged[:] = False
-    return Survey(end)
+    return Divergence(end)
 
 
 def _classify(
-    result: Survey, objective: Objective, logged: Mask, moved: Index, walks: Walks, tolerance: float, followed: bool
+    result: Divergence,
+    objective: Objective,
+    logged: Mask,
+    moved: Index,
+    walks: ProfileScan,
+    tolerance: float,
+    followed: bool,
 ) -> Index:
     """Record the coordinates whose walks show a limit, a plain or an endless rise. Returns the others."""
     theta, closed = result.end.theta[0], list[int]()
@@ -89,20 +97,20 @@ def _classify(
             side = max(sides, key=lambda k: walks.gain[2 * pair + k])
             outward = np.inf * (-1 if side else 1)
             limit = outward if logged[at] or theta[at] == 0 else 0.0 if side else np.copysign(np.inf, theta[at])
-            result.limits[at] = float(np.clip(limit, objective.low[at], objective.high[at]))
+            result.diverging[at] = float(np.clip(limit, objective.low[at], objective.high[at]))
             if walks.endless[2 * pair + side]:
                 result.unbounded.append(at)
     return np.array(closed, dtype=np.intp)
 
 
-def _follow_the_rest(result: Survey, logged: Mask, walks: Walks) -> None:
+def _follow_the_rest(result: Divergence, logged: Mask, walks: ProfileScan) -> None:
     """A coordinate that ran off in the company of another has a limit too, even if its own walk failed."""
     opened = ~walks.fell | (walks.gain > 1e-5)
-    if not result.limits or not opened.any():
+    if not result.diverging or not opened.any():
         return
     theta: Array = result.end.theta[0]
     far = walks.last[np.where(opened, walks.distance + walks.gain, -1).argmax()]
     for at in list(result.uneven):
         if abs(far[at] - theta[at]) > 1 if logged[at] else abs(far[at]) > 3 * abs(theta[at]):
             result.uneven.remove(at)
-            result.limits[at] = float(np.copysign(np.inf, far[at] - theta[at]))
+            result.diverging[at] = float(np.copysign(np.inf, far[at] - theta[at]))

@@ -7,7 +7,7 @@ from thetahat.engine.graph import ONE, Expr, unknowns
 from thetahat.engine.interpreter import data_values
 from thetahat.errors import listing
 from thetahat.findings import Finding
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.marginal.integrand import Use, codes_in, integrand_of
 from thetahat.likelihood.marginal.likelihood import plan_of
 from thetahat.likelihood.marginal.panels import Panels
@@ -30,10 +30,10 @@ def count_groups(problem: Problem) -> list[Finding]:
 
 def _law_parameters(problem: Problem, *latents: str) -> tuple[str, ...]:
     """The labels of the free parameters in the latents' families that have no prior."""
-    coordinates, laws = problem.coordinates, problem.model.latent_laws
+    transform, laws = problem.transform, problem.model.latent_laws
     names = names_in(*(argument.expr for name in latents for argument in laws[name].distribution.arguments()))
-    at = coordinates.positions(name for name in names if name in coordinates.layout and name not in problem.priors)
-    return tuple(coordinates.labels[i] for i in at if coordinates.low[i] < coordinates.high[i])
+    at = transform.positions(name for name in names if name in transform.layout and name not in problem.priors)
+    return tuple(transform.labels[i] for i in at if transform.low[i] < transform.high[i])
 
 
 def _too_few(problem: Problem, name: str) -> Finding | None:
@@ -108,7 +108,7 @@ def _events(problem: Problem, use: Use) -> float:
             return values
         return np.asarray(np.bincount(codes, values * weights)[np.unique(codes)], dtype=float)
 
-    def events(observation: Observation) -> Array:
+    def events(observation: Factor) -> Array:
         law, y = observation.distribution, observation.response
         if not law.discrete:
             return _EVENTS * by_level(observation.seen if observation.kind == "censored" else ONE)

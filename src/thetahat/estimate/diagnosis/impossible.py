@@ -10,14 +10,14 @@ from thetahat.estimate.search import generic_points
 from thetahat.language.factor import expressions_of
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
-from thetahat.optimize.trust_region import first_set
-from thetahat.tables.data import Dataset
+from thetahat.optimize.trust_region import first_dataset
+from thetahat.tables.data import Data
 
 
-def why_impossible(problem: Problem, dataset: Dataset) -> Error:
+def why_impossible(problem: Problem, dataset: Data) -> Error:
     """The error to raise. It names the row, and the column, at fault if there is one."""
     points = generic_points(problem, np.random.default_rng(0))[:8]
-    hopeless = ~np.asarray(np.isfinite(criterion(problem).pointwise(points, first_set(len(points)))).any(axis=0))
+    hopeless = ~np.asarray(np.isfinite(criterion(problem).pointwise(points, first_dataset(len(points)))).any(axis=0))
     hopeless = hopeless if len(hopeless) == problem.rows.size else np.ones(problem.rows.size, dtype=bool)
     exprs = expressions_of(problem.observations)
     failed = [function for function in opaque_functions(exprs) if function.failure is not None]
@@ -27,7 +27,7 @@ def why_impossible(problem: Problem, dataset: Dataset) -> Error:
             error.__cause__ = function.failure
             return error
     for node in walk(exprs):
-        if node.by_row and not node.by_problem and node.args:
+        if node.by_row and not node.has_parameters and node.args:
             bad = hopeless & ~np.isfinite(data_values(node, problem.rows))
             if bad.any() and (headers := column_names([node])):
                 need = f"{headers[0]} must be a value at which the model's {node.op.name} is finite"

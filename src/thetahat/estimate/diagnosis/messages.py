@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from thetahat.errors import listing
-from thetahat.estimate.diagnosis.active import Contact
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.diagnosis.active import ActiveConstraint
+from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding
 from thetahat.numerics.arrays import Array, Mask
 
@@ -17,27 +17,27 @@ def _assignments(labels: list[str], values: Array, chosen: Mask, symbol: str = "
     return listing(f"{labels[at]} {symbol} {values[at]:.6g}" for at in np.flatnonzero(chosen))
 
 
-def boundary(names: Names, solution: Solution, on_bound: Mask, running: Mask, touching: Sequence[Contact]) -> Finding:
+def boundary(
+    names: Names, optimum: Optimum, on_bound: Mask, running: Mask, touching: Sequence[ActiveConstraint]
+) -> Finding:
     """The best fit is on a bound, or is approached in a limit."""
-    coordinates, estimates = solution.problem.coordinates, solution.parameters()
-    gaps = np.isin(coordinates.labels, list(coordinates.gaps))
-    places = [_assignments(coordinates.labels, estimates, on_bound & ~gaps)] if (on_bound & ~gaps).any() else []
-    places += [
-        f"the edge of {coordinates.gaps[coordinates.labels[at]].label}" for at in np.flatnonzero(on_bound & gaps)
-    ]
+    transform, estimates = optimum.problem.transform, optimum.parameters()
+    gaps = np.isin(transform.labels, list(transform.gaps))
+    places = [_assignments(transform.labels, estimates, on_bound & ~gaps)] if (on_bound & ~gaps).any() else []
+    places += [f"the edge of {transform.gaps[transform.labels[at]].label}" for at in np.flatnonzero(on_bound & gaps)]
     places += [contact.label for contact in touching if contact.kind == "limit"]
     parts = [f"The best fit lies on a bound: {listing(dict.fromkeys(places))}."] if places else []
     if running.any():
-        runs = _assignments(coordinates.labels, estimates, coordinates.touched(running), "->")
+        runs = _assignments(transform.labels, estimates, transform.depends_on(running), "->")
         parts.append(f"The best fit is a limit: {runs}.")
     advice = "Standard errors do not apply there, and the intervals are one-sided. A simpler model may fit as well."
     return Finding("boundary", names, " ".join([*parts, advice]))
 
 
-def separation(names: Names, solution: Solution) -> Finding:
+def separation(names: Names, optimum: Optimum) -> Finding:
     """A predictor splits the outcomes."""
-    estimates = solution.parameters()
-    runs = _assignments(solution.problem.coordinates.labels, estimates, np.isinf(estimates), "->")
+    estimates = optimum.parameters()
+    runs = _assignments(optimum.problem.transform.labels, estimates, np.isinf(estimates), "->")
     message = (
         f"A predictor splits the outcomes, so the fit improves without end ({runs or listing(names)}). "
         'For finite estimates use prior="jeffreys", or merge the levels that have only one outcome.'
@@ -66,7 +66,7 @@ def no_signal(names: Names) -> Finding:
     return Finding("unidentified", names, message, grave=True)
 
 
-def nonregular(names: Names, touching: Sequence[Contact]) -> Finding:
+def nonregular(names: Names, touching: Sequence[ActiveConstraint]) -> Finding:
     """The likelihood is not smooth at its maximum."""
     causes = {
         "edge": "a value lies on {}",
@@ -109,17 +109,17 @@ def not_converged(names: Names) -> Finding:
     return Finding("not_converged", names, message, grave=True)
 
 
-def multimodal(solution: Solution, rival: Array, value: float) -> Finding:
+def multimodal(optimum: Optimum, rival: Array, value: float) -> Finding:
     """Another maximum is nearly as high."""
-    coordinates = solution.problem.coordinates
-    values = coordinates.natural(rival)
+    transform = optimum.problem.transform
+    values = transform.constrain(rival)
     with np.errstate(invalid="ignore"):
-        errors = np.sqrt(np.diag(solution.parameter_covariance()))
-        apart = ~(np.abs(values - coordinates.natural(solution.theta)) < 0.5 * errors)
-    apart = (apart if apart.any() else ~apart) & solution.free
+        errors = np.sqrt(np.diag(optimum.parameter_covariance()))
+        apart = ~(np.abs(values - transform.constrain(optimum.theta)) < 0.5 * errors)
+    apart = (apart if apart.any() else ~apart) & optimum.free
     message = (
-        f"Another maximum is only {max(0.0, solution.value - value):.2g} lower in log-likelihood: "
-        f"{_assignments(coordinates.labels, values, apart)}. The errors describe the best one alone. "
+        f"Another maximum is only {max(0.0, optimum.value - value):.2g} lower in log-likelihood: "
+        f"{_assignments(transform.labels, values, apart)}. The errors describe the best one alone. "
         "If other knowledge rules one out, add a bound."
     )
-    return Finding("multimodal", tuple(coordinates.labels[at] for at in np.flatnonzero(apart)), message)
+    return Finding("multimodal", tuple(transform.labels[at] for at in np.flatnonzero(apart)), message)

@@ -9,7 +9,7 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import large_inverse, scaled_spectrum, units
 from thetahat.optimize.maximise import jiggled
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import Ascent, first_set
+from thetahat.optimize.trust_region import OptimizeResult, first_dataset
 
 #: Scaled eigenvalues below this leave fewer than three digits of a standard error.
 SINGULAR = 1e-13
@@ -19,7 +19,7 @@ _PROBES = (2e-2, 3e-4)
 _TOWERING = 37.0
 
 
-def is_quadratic(objective: Objective, theta: Array, value: Array, sets: Index, steps: Array) -> Mask:
+def is_quadratic(objective: Objective, theta: Array, value: Array, dataset_index: Index, steps: Array) -> Mask:
     """Whether the objective falls as a parabola should, both ways along steps that are one standard error long.
 
     On a plateau Newton's decrement is tiny too, but a standard error is then so long that no parabola holds.
@@ -29,12 +29,14 @@ def is_quadratic(objective: Objective, theta: Array, value: Array, sets: Index, 
         if len(at := np.flatnonzero(~passed)):
             points = np.concatenate([theta[at] + probe * steps[at], theta[at] - probe * steps[at]])
             with np.errstate(all="ignore"):
-                drops = (value[at] - objective.value(points, np.tile(sets[at], 2)).reshape(2, -1)) / (probe**2 / 2)
+                drops = (value[at] - objective.value(points, np.tile(dataset_index[at], 2)).reshape(2, -1)) / (
+                    probe**2 / 2
+                )
                 passed[at] = (np.abs(drops.mean(axis=0) - 1) < 0.03) & (np.abs(drops[0] - drops[1]) < 0.3)
     return passed
 
 
-def is_peak(objective: Objective, ends: Ascent, sets: Index, free: Mask) -> Mask:
+def is_peak(objective: Objective, ends: OptimizeResult, dataset_index: Index, free: Mask) -> Mask:
     """Whether each climb ended on a strict, roughly quadratic maximum in the `free` coordinates."""
     free = np.broadcast_to(free, ends.theta.shape)
     if not free.size:
@@ -49,11 +51,11 @@ def is_peak(objective: Objective, ends: Ascent, sets: Index, free: Mask) -> Mask
         strict, steps = eigenvalues[:, 0] > SINGULAR, (vectors @ along[..., None])[..., 0]
     with np.errstate(all="ignore"):
         steps /= np.sqrt((steps * (np.nan_to_num(ends.information) @ steps[..., None])[..., 0]).sum(axis=1))[:, None]
-    quadratic = is_quadratic(objective, ends.theta, ends.value, sets, steps) | ~free.any(axis=1)
+    quadratic = is_quadratic(objective, ends.theta, ends.value, dataset_index, steps) | ~free.any(axis=1)
     return np.asarray(ends.converged & strict & quadratic)
 
 
-def uneven_coordinates(objective: Objective, end: Ascent, free: Mask) -> Index:
+def uneven_coordinates(objective: Objective, end: OptimizeResult, free: Mask) -> Index:
     """The free coordinates whose own profile is no parabola, the least determined first."""
     eigenvalues, vectors = scaled_spectrum(end.information[0], free)
     at = np.flatnonzero(free)
@@ -61,30 +63,30 @@ def uneven_coordinates(objective: Objective, end: Ascent, free: Mask) -> Index:
         covariance = (vectors / np.maximum(np.abs(eigenvalues), SINGULAR / 10)) @ vectors.T
         errors = np.sqrt(np.diag(covariance))[at]
         theta, value = np.tile(end.theta, (len(at), 1)), np.tile(end.value, len(at))
-        uneven = ~is_quadratic(objective, theta, value, first_set(len(at)), covariance[at] / errors[:, None])
-        size = np.where(np.isfinite(objective.reach), 1.0, np.abs(end.theta[0]))[at]
+        uneven = ~is_quadratic(objective, theta, value, first_dataset(len(at)), covariance[at] / errors[:, None])
+        size = np.where(np.isfinite(objective.max_step), 1.0, np.abs(end.theta[0]))[at]
         return np.asarray(at[uneven][np.argsort(-(errors / size)[uneven], kind="stable")])
 
 
-def rising_logarithms(problem: Problem, end: Ascent) -> Mask:
+def rising_logarithms(problem: Problem, end: OptimizeResult) -> Mask:
     """The logarithms in which the likelihood was still a rising straight line when one climb was stopped."""
     slope, curvature = np.abs(end.score[0]), np.abs(np.diag(end.information[0]))
-    return np.asarray(problem.coordinates.logged & (slope > 0.1) & (curvature < 1e-3 * slope) & ~end.converged[0])
+    return np.asarray(problem.transform.logged & (slope > 0.1) & (curvature < 1e-3 * slope) & ~end.converged[0])
 
 
-def spike_coordinates(problem: Problem, objective: Criterion, end: Ascent, poles: bool = False) -> Mask:
+def spike_coordinates(problem: Problem, objective: Criterion, end: OptimizeResult, poles: bool = False) -> Mask:
     """The coordinates that took one climb into an infinite likelihood; none if it did not end there.
 
     Such a climb stops with a logarithm still rising steadily, against an edge of the support, or where rounding alone
     changes a row's density. If other climbs have met `poles`, one that is stuck at an edge is at the foot of one.
     """
-    theta, coordinates = end.theta[0], problem.coordinates
+    theta, transform = end.theta[0], problem.transform
     inside: Mask = (theta > objective.low) & (theta < objective.high)
     found: Mask = rising_logarithms(problem, end) & inside
     stopped = not (end.converged[0] and end.decrement[0] < 1e-6)  # by rounding, perhaps, but not by a maximum
     if stopped:
         term = problem.likelihood().terms[0]
-        for limit in (limit for limit in term.limits if limit.edge and not problem.integrated):
+        for limit in (limit for limit in term.constraints if limit.edge and not problem.integrated):
             slack = problem.values([limit.slack], end.theta, term.rows)[0, 0]
             nearest, finite = term.rows.take(slack.argmin()[None]), slack[np.isfinite(slack)]
             if len(finite) and (closeness := slack.min() / finite.mean()) < 1e-3:
@@ -97,11 +99,11 @@ def spike_coordinates(problem: Problem, objective: Criterion, end: Ascent, poles
         return found
     if stopped or end.sharp[0]:
         points = np.concatenate([end.theta, jiggled(end.theta)[:, 0]])
-        rows = objective.pointwise(points, first_set(len(points)))
+        rows = objective.pointwise(points, first_dataset(len(points)))
         with np.errstate(invalid="ignore"):
             changes = np.abs(rows - rows[0])
         width = sum(np.log(np.ptp(typical_values(o, problem.rows))) for o in problem.observations if o.by_row)
         towering = not (end.converged[0] or problem.integrated) and rows[0].max() + width > _TOWERING
         if towering or changes.max(where=np.isfinite(changes), initial=0) > 0.1:
-            return coordinates.logged if coordinates.logged.any() else inside
+            return transform.logged if transform.logged.any() else inside
     return found

@@ -14,7 +14,7 @@ from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import large_inverse, scaled_spectrum, units
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ def find_ridges(problem: Problem, objective: Criterion, theta: Array, curvature:
     if not (weak := int(np.count_nonzero(np.abs(eigenvalues) < 1e-6))):
         return none
     points = generic_points(problem, np.random.default_rng(0))
-    points = points[np.isfinite(objective.value(points, first_set(len(points))))][: 12 if size < 300 else 2]
-    outer = objective.outer(points, first_set(len(points)))
+    points = points[np.isfinite(objective.value(points, first_dataset(len(points))))][: 12 if size < 300 else 2]
+    outer = objective.score_outer_product(points, first_dataset(len(points)))
     usable = np.isfinite(outer).all(axis=(1, 2))
     if not usable.any():
         return none
@@ -48,7 +48,7 @@ def find_ridges(problem: Problem, objective: Criterion, theta: Array, curvature:
     clearest = int(generic_values[:, min(count, size - 1)].argmax())
     directions = vectors[:, np.argsort(np.abs(eigenvalues))[:count]]
     # On a curved ridge the information is singular only at the exact maximum, but the scores are dependent anywhere.
-    here, exact = scaled_spectrum(objective.outer(theta[None], first_set(1))[0], free)
+    here, exact = scaled_spectrum(objective.score_outer_product(theta[None], first_dataset(1))[0], free)
     if np.count_nonzero(here < 2e-14 * size) == count:
         directions = exact[:, :count] / np.linalg.norm(exact[:, :count] / units(curvature)[:, None], axis=0)
     pinned = np.zeros(size, dtype=bool)
@@ -74,12 +74,12 @@ def determined_combinations(
     problem: Problem, named: Mask, ridges: list[tuple[Array, Array]], unit: Array
 ) -> tuple[str, ...]:
     """Sums or products of the named parameters that stay constant along the ridge, at both of two points."""
-    coordinates = problem.coordinates
-    labels = [label for label, flag in zip(coordinates.labels, named, strict=True) if flag]
-    moves = [coordinates.push(theta, directions)[named].T for theta, directions in ridges]
-    sizes = np.linalg.norm(coordinates.push(ridges[0][0], np.diag(unit))[named], axis=1)
+    transform = problem.transform
+    labels = [label for label, flag in zip(transform.labels, named, strict=True) if flag]
+    moves = [transform.jvp(theta, directions)[named].T for theta, directions in ridges]
+    sizes = np.linalg.norm(transform.jvp(ridges[0][0], np.diag(unit))[named], axis=1)
     with np.errstate(all="ignore"):
-        relative = [move / coordinates.natural(theta)[named] for move, (theta, _) in zip(moves, ridges, strict=True)]
+        relative = [move / transform.constrain(theta)[named] for move, (theta, _) in zip(moves, ridges, strict=True)]
         if len(labels) <= len(moves[0]):
             return ()
         pivots = _echelon(moves[0] / sizes)[1]

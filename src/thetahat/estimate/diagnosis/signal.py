@@ -18,20 +18,20 @@ from thetahat.numerics.arrays import Array, Index, Mask
 _LEVEL, _LEVEL_FOR_FEW, _FEW = 0.001, 0.01, 8
 
 
-def shapeless(problem: Problem, theta: Array, sets: Index) -> Mask:
+def shapeless(problem: Problem, theta: Array, dataset_index: Index) -> Mask:
     """For each problem, the coordinates that shape a curve which the data cannot tell from a flat one."""
-    coordinates, observation = problem.coordinates, problem.observations[0]
+    transform, observation = problem.transform, problem.observations[0]
     found = np.zeros(theta.shape, dtype=bool)
     plain = observation.kind == "exact" and observation.distribution.name in FAMILIES and len(problem.observations) == 1
     if not plain or problem.has_prior or problem.integrated:
         return found
-    arguments = [argument.expr for argument in observation.distribution.arguments() if argument.expr.by_problem]
+    arguments = [argument.expr for argument in observation.distribution.arguments() if argument.expr.has_parameters]
     if not any(argument.by_row for argument in arguments):
         return found
     mean, variance = observation.distribution.mean(), observation.distribution.variance()
     if mean not in arguments:
         return found
-    parts = [term for term in ops.terms(mean) if term.by_problem]
+    parts = [term for term in ops.terms(mean) if term.has_parameters]
     curve = sum(parts, ZERO)
     names = names_in(curve)
     linear = linear_names(curve, names)
@@ -39,17 +39,17 @@ def shapeless(problem: Problem, theta: Array, sets: Index) -> Mask:
         return found
 
     with np.errstate(all="ignore"):
-        heights, variances = problem.values([curve, variance], theta, problem.rows, sets)
-        counts = problem.rows.counts(sets)
+        heights, variances = problem.values([curve, variance], theta, problem.rows, dataset_index)
+        counts = problem.rows.counts(dataset_index)
         weights, heights = np.where(counts > 0, counts / variances, 0.0), np.where(counts > 0, heights, 0.0)
         if intercept := any(term.op is PARAMETER for term in parts):
             heights = heights - (weights * heights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
         explained, n = (weights * heights**2).sum(axis=1), counts.sum(axis=1)
-        count = np.count_nonzero((coordinates.low < coordinates.high)[coordinates.positions(names)])
+        count = np.count_nonzero((transform.low < transform.high)[transform.positions(names)])
         if set(names_in(variance)) <= set(names):
             chance = special.chdtrc(count - intercept, explained)
         else:
             chance = special.fdtrc(count - intercept, n - count, explained * (n - count) / n / (count - intercept))
     flat = chance > np.where(n - count < _FEW, _LEVEL_FOR_FEW, _LEVEL)
-    found[np.ix_(flat, coordinates.positions(name for name in names if name not in linear))] = True
-    return np.asarray(found & (coordinates.low < coordinates.high))
+    found[np.ix_(flat, transform.positions(name for name in names if name not in linear))] = True
+    return np.asarray(found & (transform.low < transform.high))

@@ -10,14 +10,14 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.algebra import factors, linear_names, names_in
-from thetahat.engine.graph import ONE, PARAMETER, PICK, Expr, constant
+from thetahat.engine.graph import GATHER, ONE, PARAMETER, Expr, constant
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.feasible import into_bounds
-from thetahat.estimate.starts.sampler import INVERSES, WORKING, Draw
+from thetahat.estimate.starts.sampler import INVERSES, WORKING, StartSampler
 from thetahat.estimate.starts.varpro import fit_curve
 from thetahat.families.base import REAL, Sample
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array
 
@@ -34,7 +34,7 @@ def behind_link(expr: Expr) -> Expr:
 def _peel(expr: Expr) -> Expr | None:
     if expr.op in _LINKS:
         return expr.args[0]
-    varying = [(base, power) for base, power in factors(expr).items() if base.by_problem]
+    varying = [(base, power) for base, power in factors(expr).items() if base.has_parameters]
     return varying[0][0] if len(varying) == 1 and varying[0][0].op in _LINKS and varying[0][1] == 1 else None
 
 
@@ -44,7 +44,7 @@ def is_linear(expr: Expr) -> bool:
     return len(linear_names(expr, names)) == len(names)
 
 
-def typical_values(observation: Observation, rows: Rows) -> Array:
+def typical_values(observation: Factor, rows: Rows) -> Array:
     """Each row's value, or a point of the interval in which it is known to lie."""
     if observation.kind != "between":
         return np.broadcast_to(data_values(observation.response, rows), rows.size)
@@ -74,16 +74,16 @@ class Proposal:
         given: Collection[str] = (),
         only_best: bool = False,
     ) -> None:
-        self.problem, self.coordinates, self.rows, self.rng = problem, problem.coordinates, rows, rng
+        self.problem, self.transform, self.rows, self.rng = problem, problem.transform, rows, rng
         self.count, self.shrink, self.only_best = count, shrink, only_best
         start = np.clip(
-            np.zeros(self.coordinates.size) if base is None else base, self.coordinates.low, self.coordinates.high
+            np.zeros(self.transform.size) if base is None else base, self.transform.low, self.transform.high
         )
         #: Each of the `count` guesses appears `copies` times, as an argument of several parameters has many solutions.
         self.theta = np.tile(start, (count * copies, 1))
-        self.open = {name for name in self.coordinates.layout if name not in given}
+        self.open = {name for name in self.transform.layout if name not in given}
         for name in self.open & problem.known_starts.keys():
-            self.theta[:, self.coordinates.positions([name])] = problem.known_starts[name]
+            self.theta[:, self.transform.positions([name])] = problem.known_starts[name]
             self.open.remove(name)
         #: How many leading candidates are best guesses.
         self.calm = 1
@@ -91,13 +91,13 @@ class Proposal:
             for observation in sorted(problem.observations, key=lambda observation: not observation.by_row):
                 self._observe(observation)
             self._rest()
-            if self.coordinates.conditions:
+            if self.transform.conditions:
                 self.theta = into_bounds(problem, self.theta, rows)
 
-    def _draw(self) -> Draw:
-        return Draw(self.coordinates, self.rows, self.theta, self.open, self.rng, calm=self.calm)
+    def _draw(self) -> StartSampler:
+        return StartSampler(self.transform, self.rows, self.theta, self.open, self.rng, calm=self.calm)
 
-    def _observe(self, observation: Observation) -> None:
+    def _observe(self, observation: Factor) -> None:
         if self.open.isdisjoint(names_in(*observation.expressions)):
             return
         values, weights = typical_values(observation, self.rows), self.rows.frequencies
@@ -106,13 +106,13 @@ class Proposal:
 
         def sample(theta: Array) -> Sample:
             def known(expr: Expr) -> Array | None:
-                if not expr.by_problem:
+                if not expr.has_parameters:
                     return data(expr)
                 if not self.open.isdisjoint(names := names_in(expr)):
                     return None
                 key = (
                     expr,
-                    theta[self.coordinates.positions(n for n in names if n in self.coordinates.layout)].tobytes(),
+                    theta[self.transform.positions(n for n in names if n in self.transform.layout)].tobytes(),
                 )
                 if key not in fitted:
                     fitted[key] = self.problem.values([expr], theta[None], self.rows)[0, 0]
@@ -121,7 +121,7 @@ class Proposal:
             return Sample(values, weights, known)
 
         varying = any(argument.expr.by_row for argument in observation.distribution.arguments())
-        if self.shrink and varying and (pilot := observation.distribution.pilot(sample(self.theta[0]))):
+        if self.shrink and varying and (pilot := observation.distribution.linked_argument(sample(self.theta[0]))):
             self._fit(observation, *pilot)
         targets: dict[Expr, Array] = {}
         for i in range(self.calm if self.only_best else self.count):
@@ -136,7 +136,7 @@ class Proposal:
             draw.vary(argument.expr)
         self.open = draw.open
 
-    def _fit(self, observation: Observation, curve: Expr, working: Array) -> None:
+    def _fit(self, observation: Factor, curve: Expr, working: Array) -> None:
         names = [name for name in names_in(curve) if name in self.open]
         if not names or not curve.by_row:
             return
@@ -144,7 +144,9 @@ class Proposal:
         domain = next((a.domain for a in observation.distribution.arguments() if a.expr is curve), REAL)
         if domain == REAL:  # known error bars, or a known part of them, weight the rows
             known = [
-                b**k for b, k in factors(observation.distribution.variance()).items() if b.by_row and not b.by_problem
+                b**k
+                for b, k in factors(observation.distribution.variance()).items()
+                if b.by_row and not b.has_parameters
             ]
             weights = weights / data_values(reduce(mul, known, ONE), self.rows)
         if domain != REAL or is_linear(behind_link(curve)):
@@ -156,9 +158,9 @@ class Proposal:
         if self.shrink < 1:
             working = self.shrink * working + (1 - self.shrink) * np.average(working, weights=weights)
         rows = Rows(self.rows.size, {**self.rows.columns, WORKING: working}, None if (weights == 1).all() else weights)
-        fits = fit_curve(curve, self.coordinates, rows, self.theta[0], names, self.rng)[: self.count]
+        fits = fit_curve(curve, self.transform, rows, self.theta[0], names, self.rng)[: self.count]
         if len(fits):
-            at = self.coordinates.positions(names)
+            at = self.transform.positions(names)
             self.theta[:, at] = fits[np.arange(len(self.theta)) % self.count % len(fits)][:, at]
             self.open -= set(names)
             self.calm = max(self.calm, len(fits))
@@ -189,4 +191,4 @@ class Proposal:
 
 def is_bare(expr: Expr) -> bool:
     """Whether an argument is known or just one parameter, so that a guess at it settles the matter."""
-    return not expr.by_problem or behind_link(expr).op in (PARAMETER, PICK)
+    return not expr.has_parameters or behind_link(expr).op in (PARAMETER, GATHER)

@@ -9,12 +9,12 @@ from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import Ascent, ascend, distinct, first_set
+from thetahat.optimize.trust_region import OptimizeResult, distinct, first_dataset, trust_region_newton
 
 _NEAR, _SPREAD, _POLISHED, _ROUNDS = 50, 60, 12, 10
 
 
-def scan_switches(problem: Problem, objective: Objective, found: Ascent) -> Ascent:
+def scan_switches(problem: Problem, objective: Objective, found: OptimizeResult) -> OptimizeResult:
     """`found`, and the better ends that come of trying each change point between every two rows."""
     arguments = arguments_of(problem.observations)
     gaps = [kink_gap(node) for node in [*problem.likelihood().terms[0].kinks, *switches(arguments)] if node.by_row]
@@ -23,9 +23,9 @@ def scan_switches(problem: Problem, objective: Objective, found: Ascent) -> Asce
         for gap in gaps:
             best = found[[int(np.where(found.converged, found.value, found.value - 1e3).argmax())]]
             for at, theta, room in _across(problem, gap, best.theta[0]):
-                chosen = distinct(objective.value(theta, first_set(len(theta))), _POLISHED, apart=0.0)
+                chosen = distinct(objective.value(theta, first_dataset(len(theta))), _POLISHED, apart=0.0)
                 theta, room, held = theta[chosen], room[chosen], np.arange(theta.shape[1]) == at
-                rough = ascend(objective, theta, held=held, iterations=6, tolerance=1e-7)
+                rough = trust_region_newton(objective, theta, held=held, iterations=6, tolerance=1e-7)
                 # Up to the next row the likelihood is smooth, so a parabola shows how much there is to gain.
                 slope, curvature = np.abs(rough.score[:, at]), rough.information[:, at, at]
                 hope = np.where(rough.converged, room * (slope + room * np.fmax(-curvature, 0) / 2), 0.05)
@@ -33,7 +33,9 @@ def scan_switches(problem: Problem, objective: Objective, found: Ascent) -> Asce
                 if not len(promising):
                     continue
                 reached = maximise(objective, rough.theta[promising], iterations=15)
-                found = Ascent.join([found, reached[reached.converged & (reached.value > best.value[0] + 1e-6)]])
+                found = OptimizeResult.join(
+                    [found, reached[reached.converged & (reached.value > best.value[0] + 1e-6)]]
+                )
         if len(found) == count:
             break
     return found
@@ -48,7 +50,7 @@ def _tried(count: int, current: int) -> Index:
 
 def _across(problem: Problem, gap: Expr, theta: Array) -> list[tuple[int, Array, Array]]:
     """For each coordinate that moves the change point: copies of theta with it between rows, and its room there."""
-    coordinates, result = problem.coordinates, []
+    transform, result = problem.transform, []
     sizes = problem.values([gap], theta[None], problem.rows)[0, 0]
     slopes = problem.jacobian(gap, theta[None], problem.rows)[0]
     moving = np.abs(slopes[np.nan_to_num(np.abs(sizes), nan=np.inf).argmin()]) > 0.2 * np.median(np.abs(slopes), axis=0)
@@ -58,6 +60,6 @@ def _across(problem: Problem, gap: Expr, theta: Array) -> list[tuple[int, Array,
         places = (crossings[1:] + crossings[:-1]) / 2
         chosen = _tried(len(places), int(np.searchsorted(places, theta[at])))
         copies = np.tile(theta, (len(chosen), 1))
-        copies[:, at] = np.clip(places[chosen], coordinates.low[at], coordinates.high[at])
+        copies[:, at] = np.clip(places[chosen], transform.low[at], transform.high[at])
         result.append((at, copies, np.diff(crossings)[chosen] / 2))
     return result

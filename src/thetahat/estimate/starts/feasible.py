@@ -13,11 +13,11 @@ _OVERSHOOT = 0.1
 
 def into_bounds(problem: Problem, theta: Array, rows: Rows) -> Array:
     """Each row of `theta`, projected onto one broken bound after another (Agmon 1954). Some may stay outside."""
-    coordinates = problem.coordinates
-    slacks = [coordinates.internal(condition.slack) for condition in coordinates.conditions]
+    transform = problem.transform
+    slacks = [transform.rewrite(condition.slack) for condition in transform.conditions]
     theta = theta.copy()
     # Steps are relative to each coordinate's size, so that they do not depend on its units.
-    sizes = np.where(coordinates.logged | (theta == 0), 1.0, np.abs(theta))
+    sizes = np.where(transform.logged | (theta == 0), 1.0, np.abs(theta))
     for _ in range(_ROUNDS):
         moved = False
         for slack in slacks:
@@ -27,15 +27,15 @@ def into_bounds(problem: Problem, theta: Array, rows: Rows) -> Array:
                 continue
             moved, worst = True, values[at].argmin(axis=1)
             alone = Rows(1, {name: column[worst, None] for name, column in on.columns.items()})
-            slope = problem.jacobian(slack, theta[at], alone, np.arange(len(at)) % alone.sets)[:, 0]
+            slope = problem.jacobian(slack, theta[at], alone, np.arange(len(at)) % alone.n_datasets)[:, 0]
             with np.errstate(all="ignore"):
-                blocked = np.where(slope > 0, theta[at] >= coordinates.high, theta[at] <= coordinates.low)
+                blocked = np.where(slope > 0, theta[at] >= transform.high, theta[at] <= transform.low)
                 direction = np.where(blocked, 0.0, slope * sizes[at] ** 2)
                 rate = (direction * slope).sum(axis=1)
                 gain = -(1 + _OVERSHOOT) * values[at, worst] + 1e-6 * np.sqrt(rate)
                 step = np.nan_to_num(direction * (gain / rate)[:, None], posinf=0.0, neginf=0.0)
-            step = np.clip(step, -coordinates.reach, coordinates.reach)
-            theta[at] = np.clip(theta[at] + step, coordinates.low, coordinates.high)
+            step = np.clip(step, -transform.max_step, transform.max_step)
+            theta[at] = np.clip(theta[at] + step, transform.low, transform.high)
         if not moved:
             break
     return theta

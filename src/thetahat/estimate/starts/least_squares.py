@@ -9,10 +9,10 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.candidates import is_bare
 from thetahat.estimate.starts.sampler import WORKING
-from thetahat.estimate.starts.varpro import Projected
+from thetahat.estimate.starts.varpro import VariableProjection
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array
-from thetahat.optimize.trust_region import ascend
+from thetahat.optimize.trust_region import trust_region_newton
 
 
 def is_least_squares(problem: Problem) -> bool:
@@ -28,16 +28,19 @@ def is_least_squares(problem: Problem) -> bool:
 @np.errstate(all="ignore")
 def regress(problem: Problem, start: Array) -> Array:
     """For each of the problem's sets, the curve fitted from `start`, with the noise level that it leaves."""
-    observation, rows, coordinates = problem.observations[0], problem.rows, problem.coordinates
+    observation, rows, transform = problem.observations[0], problem.rows, problem.transform
     mean, variance = observation.distribution.mean(), observation.distribution.variance()
-    sets, names = np.arange(rows.sets), names_in(mean)
-    theta, counts = np.tile(start, (rows.sets, 1)), rows.counts(sets)
-    weights = np.where(counts > 0, counts / problem.values([variance], theta, rows, sets)[0], 0.0)
+    dataset_index, names = np.arange(rows.n_datasets), names_in(mean)
+    theta, counts = np.tile(start, (rows.n_datasets, 1)), rows.counts(dataset_index)
+    weights = np.where(counts > 0, counts / problem.values([variance], theta, rows, dataset_index)[0], 0.0)
     working = Rows(rows.size, {**rows.columns, WORKING: data_values(observation.response, rows)}, weights)
     linear = linear_names(mean, names)
-    curve = Projected(mean, coordinates, working, start, linear, [name for name in names if name not in linear])
-    theta = curve.complete(ascend(curve, theta[:, curve.moving], sets, iterations=10, tolerance=1e-4).theta, sets)
+    curve = VariableProjection(mean, transform, working, start, linear, [name for name in names if name not in linear])
+    theta = curve.complete(
+        trust_region_newton(curve, theta[:, curve.moving], dataset_index, iterations=10, tolerance=1e-4).theta,
+        dataset_index,
+    )
     # The logarithm of the variance is usually linear in its coordinate, and this step is then exact.
     slope = problem.jacobian(ops.log(variance), start[None], rows.take(np.arange(1)))[0, 0]
-    excess = np.log(curve.squares(theta, sets) / counts.sum(axis=1))
+    excess = np.log(curve.squares(theta, dataset_index) / counts.sum(axis=1))
     return theta + excess[:, None] * (slope / (slope @ slope)) if slope.any() else theta

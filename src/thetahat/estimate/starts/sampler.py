@@ -12,12 +12,12 @@ from scipy import special
 
 from thetahat.engine import ops
 from thetahat.engine.algebra import SUMS, factors, names_in
-from thetahat.engine.graph import ONE, PARAMETER, PICK, ZERO, Expr, Primitive
+from thetahat.engine.graph import GATHER, ONE, PARAMETER, ZERO, Expr, Primitive
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.frequencies import likely_frequencies
-from thetahat.likelihood.transform import Coordinates
+from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
 
 #: The column that holds the values to which a curve is being fitted.
@@ -54,7 +54,7 @@ def _spots(rows: Rows, residual: Array) -> Index:
     return np.array(spots, dtype=np.intp)
 
 
-class Draw:
+class StartSampler:
     """Fills in the `open` parameters of `theta` (candidates × coordinates), in place.
 
     `linear` ones are left for least squares. `residual`, by row, is what the drawn terms should explain: it attracts
@@ -63,7 +63,7 @@ class Draw:
 
     def __init__(
         self,
-        coordinates: Coordinates,
+        transform: Transform,
         rows: Rows,
         theta: Array,
         open_names: Iterable[str],
@@ -73,7 +73,7 @@ class Draw:
         residual: Array | None = None,
         calm: int = 0,
     ) -> None:
-        self.coordinates, self.rows, self.theta, self.rng = coordinates, rows, theta, rng
+        self.transform, self.rows, self.theta, self.rng = transform, rows, theta, rng
         self.open, self.linear, self.residual, self.count = set(open_names), set(linear), residual, len(theta)
         self.vigour = (np.arange(self.count) >= calm) * 1.0
         self.anchors = rng.integers(rows.size, size=self.count)
@@ -96,7 +96,7 @@ class Draw:
         return not (self._has(node, self.open) or self._has(node, self.linear))
 
     def _value(self, node: Expr) -> Array:
-        evaluate = program([node], self.coordinates.layout, "interpreter")
+        evaluate = program([node], self.transform.layout, "interpreter")
         return np.asarray(evaluate.values(self.theta, self._at_anchors, np.arange(self.count))[0, :, 0])
 
     def _between(self, low: float, high: float, positive: float = 1.0) -> Array:
@@ -110,7 +110,7 @@ class Draw:
         """Whether the expression's own shape says how large its unknowns should be."""
         if self._known(node):
             return True
-        if node.op in (PARAMETER, PICK) or (node.op is ops.exp and node.args[0].op in (PARAMETER, PICK)):
+        if node.op in (PARAMETER, GATHER) or (node.op is ops.exp and node.args[0].op in (PARAMETER, GATHER)):
             return False
         if node.op in SUMS:
             return any(map(self._sized, ops.terms(node)))
@@ -119,8 +119,8 @@ class Draw:
         return self._sized(node.args[0]) if node.op is ops.power or node.op in _UNIT_KEEPING else True
 
     def _assign(self, name: str, values: Array) -> None:
-        at = self.coordinates.positions([name])
-        low, high = self.coordinates.low[at], self.coordinates.high[at]
+        at = self.transform.positions([name])
+        low, high = self.transform.low[at], self.transform.high[at]
         if not (usable := np.isfinite(values)).all():
             values = np.where(usable, values, self.rng.choice(values[usable], self.count) if usable.any() else 1.0)
         values = values[:, None]
@@ -138,7 +138,7 @@ class Draw:
         op = node.op
         if self._has(node, self.linear):
             self.vary(node)
-        elif op in (PARAMETER, PICK):
+        elif op in (PARAMETER, GATHER):
             self._assign(node.name, target)
         elif op in SUMS:
             self._aim_sum(node, target, np.abs(target) * self._between(0.02, 2) if spread is None else spread)
@@ -250,7 +250,9 @@ class Draw:
     def _vary_phase(self, phase: Expr) -> None:
         for term in ops.terms(phase):
             carrier = next((base for base, power in factors(term).items() if base.by_row and power == 1), None)
-            time = ZERO if carrier is None else sum((part for part in ops.terms(carrier) if not part.by_problem), ZERO)
+            time = (
+                ZERO if carrier is None else sum((part for part in ops.terms(carrier) if not part.has_parameters), ZERO)
+            )
             if carrier is not None and time.by_row and self._has(term, self.open):
                 self.vary(carrier)
                 frequencies = likely_frequencies(data_values(time, self.rows), self.residual, self.count, self.rng)

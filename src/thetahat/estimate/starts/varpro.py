@@ -14,16 +14,16 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.algebra import linear_names, names_in
-from thetahat.engine.assembly import expansion
+from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import Expr, column
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
-from thetahat.estimate.starts.sampler import WORKING, Draw
-from thetahat.likelihood.transform import Coordinates
+from thetahat.estimate.starts.sampler import WORKING, StartSampler
+from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import eliminate, is_crowded
-from thetahat.optimize.trust_region import Ascent, ascend, distinct, first_set
+from thetahat.optimize.trust_region import OptimizeResult, distinct, first_dataset, trust_region_newton
 
 #: By the number of nonlinear parameters (1, 2, more): candidates drawn, and candidates polished.
 _EFFORT = ((200, 12), (800, 40), (2000, 128))
@@ -34,40 +34,40 @@ _MOST_OPAQUE = 24
 _TINY = np.finfo(float).tiny
 
 
-class Projected:
+class VariableProjection:
     """The normal log-likelihood of a curve, maximised over the noise level and the linear parameters.
 
     It is a function of the nonlinear coordinates alone, and `base` holds the rest. The information is Gauss-Newton's.
     """
 
     def __init__(
-        self, curve: Expr, coordinates: Coordinates, rows: Rows, base: Array, linear: list[str], nonlinear: list[str]
+        self, curve: Expr, transform: Transform, rows: Rows, base: Array, linear: list[str], nonlinear: list[str]
     ) -> None:
-        self.rows, self.linear, self.moving = rows, coordinates.positions(linear), coordinates.positions(nonlinear)
-        self.low, self.high = coordinates.low[self.moving], coordinates.high[self.moving]
-        self.reach = coordinates.reach[self.moving]
+        self.rows, self.linear, self.moving = rows, transform.positions(linear), transform.positions(nonlinear)
+        self.low, self.high = transform.low[self.moving], transform.high[self.moving]
+        self.max_step = transform.max_step[self.moving]
         self._base = base.copy()
         self._base[self.linear] = 0.0
-        self._box = coordinates.low[self.linear], coordinates.high[self.linear]
+        self._box = transform.low[self.linear], transform.high[self.linear]
         fit = guarded = -0.5 * (column(WORKING) - curve) ** 2
-        for condition in coordinates.conditions:
-            holds = coordinates.internal(condition.holds)
+        for condition in transform.conditions:
+            holds = transform.rewrite(condition.holds)
             if set(names_in(holds)) <= {*linear, *nonlinear}:
                 guarded = ops.where(holds, guarded, -math.inf)
-        self._fit, self._curve = program([guarded], coordinates.layout), program([curve], coordinates.layout)
-        self._in_linear = expansion(fit, coordinates.layout, curve, linear)
-        self._in_all = cache(partial(expansion, guarded, coordinates.layout, curve, linear + nonlinear))
+        self._fit, self._curve = program([guarded], transform.layout), program([curve], transform.layout)
+        self._in_linear = assembler(fit, transform.layout, curve, linear)
+        self._in_all = cache(partial(assembler, guarded, transform.layout, curve, linear + nonlinear))
         self._half_n = rows.size / 2
         #: For each set, a sum of squares that rounding alone would leave.
-        self._exact = 1e-32 * (rows.counts(np.arange(rows.sets)) * rows.columns[WORKING] ** 2).sum(axis=1) + _TINY
+        self._exact = 1e-32 * (rows.counts(np.arange(rows.n_datasets)) * rows.columns[WORKING] ** 2).sum(axis=1) + _TINY
 
-    def complete(self, points: Array, sets: Index | None = None) -> Array:
+    def complete(self, points: Array, dataset_index: Index | None = None) -> Array:
         """All the coordinates, with the best linear ones. One that would pass its bound stays on it."""
         theta, at, (low, high) = self._base[None].repeat(len(points), axis=0), self.linear, self._box
         theta[:, self.moving] = points
         if len(at):
-            sets = first_set(len(theta)) if sets is None else sets
-            _, score, gram = self._in_linear(theta, self.rows, sets, len(self._base))
+            dataset_index = first_dataset(len(theta)) if dataset_index is None else dataset_index
+            _, score, gram = self._in_linear(theta, self.rows, dataset_index, len(self._base))
             score, gram = score[:, at, None], gram[:, at[:, None], at]
             free, best = low < high, np.minimum(np.maximum(0.0, low), high)
             for _ in range(2):
@@ -84,27 +84,29 @@ class Projected:
         fitted: Array = self._curve.values(theta[None], self.rows)[0, 0]
         return np.nan_to_num(self.rows.columns[WORKING] - fitted)
 
-    def squares(self, theta: Array, sets: Index) -> Array:
+    def squares(self, theta: Array, dataset_index: Index) -> Array:
         """The weighted sum of squared residuals, for complete candidates."""
-        return -2 * self._fit.sums(theta, self.rows, sets)[:, 0]
+        return -2 * self._fit.sums(theta, self.rows, dataset_index)[:, 0]
 
-    def value(self, theta: Array, sets: Index) -> Array:
-        misfit: Array = self._exact[sets] + self.squares(self.complete(theta, sets), sets) / 2
+    def value(self, theta: Array, dataset_index: Index) -> Array:
+        misfit: Array = (
+            self._exact[dataset_index] + self.squares(self.complete(theta, dataset_index), dataset_index) / 2
+        )
         return -self._half_n * np.log(misfit)
 
-    def expand(self, theta: Array, sets: Index) -> tuple[Array, Array, Array]:
-        theta, at, moving = self.complete(theta, sets), self.linear, self.moving
-        fit, score, gram = self._in_all()(theta, self.rows, sets, len(self._base))
+    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
+        theta, at, moving = self.complete(theta, dataset_index), self.linear, self.moving
+        fit, score, gram = self._in_all()(theta, self.rows, dataset_index, len(self._base))
         joint = np.concatenate([gram[:, :, moving], score[..., None]], axis=2)
         reduced = joint[:, moving]
         if len(at):
             free, coupling = (theta[:, at] > self._box[0]) & (theta[:, at] < self._box[1]), joint[:, at]
             reduced -= coupling[..., :-1].swapaxes(1, 2) @ _solve(gram[:, at[:, None], at], coupling, free)
-        misfit = self._exact[sets] - fit
+        misfit = self._exact[dataset_index] - fit
         reduced *= (self._half_n / misfit)[:, None, None]
         return -self._half_n * np.log(misfit), reduced[..., -1], reduced[..., :-1]
 
-    def soften(self, softness: float, theta: Array, sets: Index) -> None:
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> None:
         return None
 
 
@@ -120,29 +122,29 @@ def _solve(gram: Array, right: Array, free: Mask) -> Array:
 
 
 def fit_curve(
-    curve: Expr, coordinates: Coordinates, rows: Rows, base: Array, open_names: Sequence[str], rng: np.random.Generator
+    curve: Expr, transform: Transform, rows: Rows, base: Array, open_names: Sequence[str], rng: np.random.Generator
 ) -> Array:
     """The best few fits of `curve` to the column WORKING, best first: copies of `base` with the open parameters set."""
     opaque = needs_all_rows([curve])
-    linear = (
-        _seem_linear(curve, coordinates, rows, base, open_names, rng) if opaque else linear_names(curve, open_names)
-    )
+    linear = _seem_linear(curve, transform, rows, base, open_names, rng) if opaque else linear_names(curve, open_names)
     nonlinear = [name for name in open_names if name not in linear]
-    objective = Projected(curve, coordinates, rows, base, linear, nonlinear)
+    objective = VariableProjection(curve, transform, rows, base, linear, nonlinear)
     if not nonlinear:
         return objective.complete(np.empty((1, 0)))
 
-    def attempt(names: Sequence[str], around: Array, residual: Array, share: float) -> Ascent:
+    def attempt(names: Sequence[str], around: Array, residual: Array, share: float) -> OptimizeResult:
         drawn, polished = (math.ceil(share * count) for count in _EFFORT[min(len(names), 3) - 1])
         polished = min(polished, _MOST_OPAQUE) if opaque else polished
-        theta = np.tile(around, (max(16, min(drawn, int(_MOST_ENTRIES / coordinates.size**2))), 1))
-        Draw(coordinates, rows, theta, names, rng, linear=linear, residual=residual).aim_curve(curve)
+        theta = np.tile(around, (max(16, min(drawn, int(_MOST_ENTRIES / transform.size**2))), 1))
+        StartSampler(transform, rows, theta, names, rng, linear=linear, residual=residual).aim_curve(curve)
         points = theta[:, objective.moving]
-        chosen = distinct(objective.value(points, first_set(len(points))), min(polished, len(points) // 8), apart=0.0)
-        rough = ascend(objective, points[chosen], iterations=12, tolerance=1e-5, race=True)
-        best = rough[distinct(np.where(rough.hopeless, -np.inf, rough.value), 8, 1e-3)]
+        chosen = distinct(
+            objective.value(points, first_dataset(len(points))), min(polished, len(points) // 8), apart=0.0
+        )
+        rough = trust_region_newton(objective, points[chosen], iterations=12, tolerance=1e-5, prune=True)
+        best = rough[distinct(np.where(rough.dominated, -np.inf, rough.value), 8, 1e-3)]
         if not best.converged.all():
-            best = ascend(objective, best.theta, iterations=60, tolerance=1e-7, race=True)
+            best = trust_region_newton(objective, best.theta, iterations=60, tolerance=1e-7, prune=True)
         return best
 
     working = rows.columns[WORKING]
@@ -152,7 +154,7 @@ def fit_curve(
         before = found.value.max()
         for names in groups:
             best = objective.complete(found.theta[[found.value.argmax()]])[0]
-            found = Ascent.join([found, attempt(names, best, objective.residual(best), 0.4)])
+            found = OptimizeResult.join([found, attempt(names, best, objective.residual(best), 0.4)])
         if found.value.max() < before + 1e-3:
             break
     best = found.theta[distinct(found.value, 5, 1e-3)]
@@ -161,7 +163,7 @@ def fit_curve(
     return objective.complete(best)
 
 
-def _positive_twin(objective: Projected, point: Array) -> Array:
+def _positive_twin(objective: VariableProjection, point: Array) -> Array:
     """The same curve with positive widths and frequencies, where a sign, or a pair of them, makes no difference."""
     each = np.arange(min(len(point), 30))
     for at in each:
@@ -169,21 +171,21 @@ def _positive_twin(objective: Projected, point: Array) -> Array:
             twins = np.tile(point, (len(each) + 1, 1))
             twins[each, each], twins[:-1, at] = -point[each], -point[at]
             twins = twins.clip(objective.low, objective.high)
-            values = objective.value(twins, first_set(len(twins)))
+            values = objective.value(twins, first_dataset(len(twins)))
             same = np.flatnonzero((np.abs(values[:-1] - values[-1]) < 1e-7) & (each >= at))
             point = twins[same[0]] if len(same) else point
     return point
 
 
 def _seem_linear(
-    curve: Expr, coordinates: Coordinates, rows: Rows, base: Array, names: Sequence[str], rng: np.random.Generator
+    curve: Expr, transform: Transform, rows: Rows, base: Array, names: Sequence[str], rng: np.random.Generator
 ) -> list[str]:
     """Parameters in which an opaque curve is jointly linear, as far as second differences at a few points show."""
     theta = np.tile(base, (40, 1))
-    Draw(coordinates, rows, theta, names, rng).aim_curve(curve)
-    evaluate, linear = program([curve], coordinates.layout), list[str]()
+    StartSampler(transform, rows, theta, names, rng).aim_curve(curve)
+    evaluate, linear = program([curve], transform.layout), list[str]()
     for name in names:
-        at, step = coordinates.positions([*linear, name]), np.zeros(theta.shape)
+        at, step = transform.positions([*linear, name]), np.zeros(theta.shape)
         step[:, at] = theta[:, at] * rng.uniform(0.5, 2, (len(theta), len(at)))
         down, middle, up = (evaluate.values(theta + k * step, rows)[0] for k in (-1, 0, 1))
         change, bend = np.abs(up - down).max(axis=1), np.abs(up + down - 2 * middle).max(axis=1)

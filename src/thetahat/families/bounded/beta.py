@@ -11,8 +11,8 @@ from thetahat.engine.ops import exp, log, log1p
 from thetahat.engine.special.stable import log_beta_kernel, logit, over
 from thetahat.engine.special.tails import beta_tails
 from thetahat.families.base import POSITIVE, Domain
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 _BETAINCINV = Primitive("betaincinv", special.betaincinv)
@@ -22,7 +22,7 @@ OPEN_UNIT = Domain(0, 1)
 class Beta(Family):
     """Density y^(a - 1) · (1 - y)^(b - 1) / B(a, b) for 0 < y < 1."""
 
-    name, group, pilot, support = "beta", "bounded", "a", OPEN_UNIT
+    name, group, linked_argument, support = "beta", "bounded", "a", OPEN_UNIT
     arguments: ClassVar = {"a": POSITIVE, "b": POSITIVE}
     formula, scipy, r = "y^(a - 1) (1 - y)^(b - 1) / B(a, b)", "beta(a, b)", "dbeta(y, a, b)"
     aliases: ClassVar = {"alpha": "a", "beta": "b", "shape1": "a", "shape2": "b", "mu": "mean", "phi": "precision"}
@@ -40,7 +40,7 @@ class Beta(Family):
     def tails(self, y: Expr, a: Expr, b: Expr) -> tuple[Expr, Expr]:
         return beta_tails(a, b, logit(y))
 
-    def near(self, lower: Expr, upper: Expr, a: Expr, b: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr, a: Expr, b: Expr) -> Expr:
         return _BETAINCINV(a, b, exp(lower))
 
     def moments(self, a: Expr, b: Expr) -> tuple[Expr, Expr]:
@@ -50,16 +50,16 @@ class Beta(Family):
     def draw(self, rng: np.random.Generator, a: Array, b: Array) -> Array:
         return np.clip(rng.beta(a, b), np.finfo(float).tiny, np.nextafter(1, 0))  # small shapes round to the ends
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        y = clues.y
-        mean = clues.given("mean", clues.mean(y))
-        ratio = clues.mean((y - mean) ** 2 / (mean * (1 - mean)))
-        precision = clues.given("precision", clues.vary(1 / ratio - 1 if np.ptp(y) and 0 < ratio < 0.99 else 2.0))
-        if "a" in clues.known or "b" in clues.known:
-            a, b = clues.given("a", 1.0), clues.given("b", 1.0)
-            odds = clues.mean(y / a) / clues.mean((1 - y) / b)
-            return clues.given("a", clues.vary(odds)), clues.given("b", clues.vary(1 / odds))
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        y = summary.y
+        mean = summary.given("mean", summary.mean(y))
+        ratio = summary.mean((y - mean) ** 2 / (mean * (1 - mean)))
+        precision = summary.given("precision", summary.vary(1 / ratio - 1 if np.ptp(y) and 0 < ratio < 0.99 else 2.0))
+        if "a" in summary.known or "b" in summary.known:
+            a, b = summary.given("a", 1.0), summary.given("b", 1.0)
+            odds = summary.mean(y / a) / summary.mean((1 - y) / b)
+            return summary.given("a", summary.vary(odds)), summary.given("b", summary.vary(1 / odds))
         return mean * precision, (1 - mean) * precision
 
-    def rough(self, y: Array, a: Values, b: Values) -> Array:
+    def mustart(self, y: Array, a: Values, b: Values) -> Array:
         return b * positive(y) / positive(1 - y)

@@ -10,8 +10,8 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, log, log1p, minimum, sqrt, where
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, REAL, Domain
 from thetahat.families.bounded.uniform import enclose
-from thetahat.families.clues import Clues, Values, clip
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values, clip
 
 
 def _log_tail(gone: Expr, left: Expr, rise: Expr, fall: Expr) -> Expr:
@@ -33,7 +33,7 @@ class Triangular(Family):
     def special_case(self, low: Expr, mode: Expr, high: Expr) -> Family:
         return _FALLING if mode is low else _RISING if mode is high else self
 
-    def limits(self, low: Expr, mode: Expr, high: Expr) -> tuple[Expr, Expr]:
+    def support_bounds(self, low: Expr, mode: Expr, high: Expr) -> tuple[Expr, Expr]:
         return low, high
 
     def implied(self, low: Expr, mode: Expr, high: Expr) -> Mapping[str, tuple[Expr, Domain]]:
@@ -59,15 +59,15 @@ class Triangular(Family):
     def moments(self, low: Expr, mode: Expr, high: Expr) -> tuple[Expr, Expr]:
         return (low + mode + high) / 3, ((high - low) ** 2 + (mode - low) ** 2 + (high - mode) ** 2) / 36
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        low, high = enclose(clues)
-        margin = np.ptp(clues.y) / math.sqrt(4 * len(clues.y))  # the density vanishes at the ends
-        mode = clues.given("mode", clues.median(clues.y))
-        low = clues.given("low", min(np.min(low), np.min(mode)) - margin)
-        high = clues.given("high", max(np.max(high), np.max(mode)) + margin)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        low, high = enclose(summary)
+        margin = np.ptp(summary.y) / math.sqrt(4 * len(summary.y))  # the density vanishes at the ends
+        mode = summary.given("mode", summary.median(summary.y))
+        low = summary.given("low", min(np.min(low), np.min(mode)) - margin)
+        high = summary.given("high", max(np.max(high), np.max(mode)) + margin)
         start, width = np.max(low), np.min(high) - np.max(low)
-        place = clip((clues.mean(3 * clues.y - low - high) - start) / width, 0.05, 0.95)
-        return low, start + width * clues.choose(place, 0.01, 0.99), high
+        place = clip((summary.mean(3 * summary.y - low - high) - start) / width, 0.05, 0.95)
+        return low, start + width * summary.choose(place, 0.01, 0.99), high
 
 
 class _Falling(Triangular):
@@ -78,8 +78,8 @@ class _Falling(Triangular):
     def logpdf(self, y: Expr, low: Expr, mode: Expr, high: Expr) -> Expr:
         return log(2 * (high - y) / (high - low)) - log(high - low)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        low, _, high = super().start(clues)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        low, _, high = super().start(summary)
         return low, low, high
 
 
@@ -91,8 +91,8 @@ class _Rising(Triangular):
     def logpdf(self, y: Expr, low: Expr, mode: Expr, high: Expr) -> Expr:
         return log(2 * (y - low) / (high - low)) - log(high - low)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        low, _, high = super().start(clues)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        low, _, high = super().start(summary)
         return low, high, high
 
 

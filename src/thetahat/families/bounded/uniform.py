@@ -8,15 +8,15 @@ import numpy as np
 from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, log, log1p, where
 from thetahat.families.base import POSITIVE, REAL, Domain
-from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values
 
 
-def enclose(clues: Clues) -> tuple[Values, Values]:
+def enclose(summary: SampleSummary) -> tuple[Values, Values]:
     """A low and a high a little outside the values, unless they are known."""
-    margin = (np.ptp(clues.y) or clues.size(clues.y)) / len(clues.y)
-    low, high = clues.y.min() - clues.vary(margin, 1.5), clues.y.max() + clues.vary(margin, 1.5)
-    return clues.given("low", np.nextafter(low, -np.inf)), clues.given("high", np.nextafter(high, np.inf))
+    margin = (np.ptp(summary.y) or summary.size(summary.y)) / len(summary.y)
+    low, high = summary.y.min() - summary.vary(margin, 1.5), summary.y.max() + summary.vary(margin, 1.5)
+    return summary.given("low", np.nextafter(low, -np.inf)), summary.given("high", np.nextafter(high, np.inf))
 
 
 class Uniform(Family):
@@ -27,7 +27,7 @@ class Uniform(Family):
     formula, scipy, r = "1 / (high - low)", "uniform(low, high - low)", "dunif(y, low, high)"
     aliases: ClassVar = {"min": "low", "max": "high", "lower": "low", "upper": "high", "a": "low", "b": "high"}
 
-    def limits(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
+    def support_bounds(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
         return low, high
 
     def implied(self, low: Expr, high: Expr) -> Mapping[str, tuple[Expr, Domain]]:
@@ -46,5 +46,5 @@ class Uniform(Family):
     def moments(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
         return (low + high) / 2, (high - low) ** 2 / 12
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        return enclose(clues)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        return enclose(summary)

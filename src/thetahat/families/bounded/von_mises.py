@@ -11,9 +11,9 @@ from thetahat.engine.implicit import Integral, variable
 from thetahat.engine.ops import log1mexp, sin, sqrt, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, log_i0e
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
+from thetahat.families.summary import SampleSummary, Values
 from thetahat.numerics.arrays import Array
 
 
@@ -27,13 +27,13 @@ class VonMises(Family):
     Any real angle is valid, and an interval is an arc. Tails, quantiles and moments are those of loc ± π.
     """
 
-    name, group, pilot, period = "von_mises", "bounded", "loc", 2 * math.pi
+    name, group, linked_argument, period = "von_mises", "bounded", "loc", 2 * math.pi
     arguments: ClassVar = {"loc": REAL, "kappa": POSITIVE}
     formula = "exp(kappa cos(y - loc)) / (2π I₀(kappa))"
     scipy, r = "vonmises(kappa, loc)", "circular::dvonmises(y, loc, kappa)"
     aliases: ClassVar = {"mu": "loc", "concentration": "kappa"}
 
-    def limits(self, loc: Expr, kappa: Expr) -> tuple[Expr, Expr]:
+    def support_bounds(self, loc: Expr, kappa: Expr) -> tuple[Expr, Expr]:
         return loc - math.pi, loc + math.pi
 
     def logpdf(self, y: Expr, loc: Expr, kappa: Expr) -> Expr:
@@ -45,7 +45,7 @@ class VonMises(Family):
         tail = outside.log_total() - (log_i0e(kappa) + 2 * LOG_ROOT_2PI)
         return where(left, tail, log1mexp(tail)), where(left, log1mexp(tail), tail)
 
-    def near(self, lower: Expr, upper: Expr, loc: Expr, kappa: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr, loc: Expr, kappa: Expr) -> Expr:
         return loc + normal_quantile(lower, upper) / sqrt(kappa + 0.5)
 
     def moments(self, loc: Expr, kappa: Expr) -> tuple[Expr, Expr]:
@@ -56,12 +56,12 @@ class VonMises(Family):
         normal = rng.standard_normal(np.shape(kappa)) / np.sqrt(kappa)  # NumPy's own wrapping would round these off
         return loc + np.where(kappa > 1e8, normal, rng.vonmises(0, np.minimum(kappa, 1e8)))
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        loc = clues.given("loc", math.atan2(clues.mean(np.sin(clues.y)), clues.mean(np.cos(clues.y))))
-        spread = min(clues.mean(2 * np.sin((clues.y - loc) / 2) ** 2) if np.ptp(clues.y) else 0.5, 0.99) or 0.5
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        loc = summary.given("loc", math.atan2(summary.mean(np.sin(summary.y)), summary.mean(np.cos(summary.y))))
+        spread = min(summary.mean(2 * np.sin((summary.y - loc) / 2) ** 2) if np.ptp(summary.y) else 0.5, 0.99) or 0.5
         length = 1 - spread
         kappa = length * (2 - length**2) / (spread * (1 + length))  # nearly the one with this mean resultant length
-        return loc + clues.choose(0, -1, 1) * math.sqrt(spread), clues.vary(kappa)
+        return loc + summary.choose(0, -1, 1) * math.sqrt(spread), summary.vary(kappa)
 
-    def rough(self, y: Array, loc: Values, kappa: Values) -> Array:
+    def mustart(self, y: Array, loc: Values, kappa: Values) -> Array:
         return np.asarray(y - 2 * math.pi * np.round((y - loc) / (2 * math.pi)))

@@ -12,10 +12,10 @@ from thetahat.engine.graph import ZERO, Expr, constant
 from thetahat.engine.special.stable import ln
 from thetahat.errors import ModelError
 from thetahat.families.base import POSITIVE, REAL, Argument, Domain, Sample, Support
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.combinators.call import Call, Combinator, Named, Positional
 from thetahat.families.derived import INF, MINUS_INF, Derived
 from thetahat.families.member import interior
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
@@ -26,7 +26,7 @@ class _Affine(Derived):
 
     def __init__(self, inner: Derived, by: Expr) -> None:
         self.inner, self.by, self.discrete = inner, by, inner.discrete
-        self.reliable = inner.reliable and not by.by_problem
+        self.reliable = inner.reliable and not by.has_parameters
         self.shift, self.scale = (by, constant(1)) if isinstance(self, Shifted) else (ZERO, by)
 
     def _inward(self, y: Expr) -> Expr:
@@ -68,8 +68,8 @@ class _Affine(Derived):
     def solve(self, lower: Expr, upper: Expr) -> Expr:
         return self._outward(self.inner.solve(lower, upper))
 
-    def near(self, lower: Expr, upper: Expr) -> Expr:
-        return self._outward(self.inner.near(lower, upper))
+    def quantile_start(self, lower: Expr, upper: Expr) -> Expr:
+        return self._outward(self.inner.quantile_start(lower, upper))
 
     def moments_between(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
         mean, variance = self.inner.moments_between(self._inward(low), self._inward(high))
@@ -78,11 +78,11 @@ class _Affine(Derived):
     def draw(self, evaluate: Callable[[Expr], Array], rng: np.random.Generator) -> Array:
         return evaluate(self.shift) + evaluate(self.scale) * self.inner.draw(evaluate, rng)
 
-    def pilot(self, sample: Sample) -> tuple[Expr, Array] | None:
-        if self.by.by_row and self.by.by_problem:
+    def linked_argument(self, sample: Sample) -> tuple[Expr, Array] | None:
+        if self.by.by_row and self.by.has_parameters:
             rough = sample.values if isinstance(self, Shifted) else positive(np.abs(sample.values))
             return self.by, interior(self.domain, rough)
-        return self.inner.pilot(self._undo(sample, None)[0])
+        return self.inner.linked_argument(self._undo(sample, None)[0])
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         inner, own = self._undo(sample, rng)
@@ -99,12 +99,12 @@ class _Affine(Derived):
                 if not any(sample.known(expr) is None for expr, _, _ in self.inner.arguments()):
                     wanted["quartile"] = self.inner.quantile(constant(0.75))
                 known = {name: x for name, expr in wanted.items() if (x := sample.known(expr)) is not None}
-                by = float(interior(self.domain, self._start(Clues(sample.values, sample.weights, known, rng))))
+                by = float(interior(self.domain, self._start(SampleSummary(sample.values, sample.weights, known, rng))))
                 own = [(self.by, by)]
             return replace(sample, values=sample.values - by if isinstance(self, Shifted) else sample.values / by), own
 
     @abstractmethod
-    def _start(self, clues: Clues) -> float:
+    def _start(self, summary: SampleSummary) -> float:
         """A guess at `by`, given whichever of the inner low, high and upper quartile are known."""
 
 
@@ -113,16 +113,21 @@ class Shifted(_Affine):
 
     name, domain = "shifted", REAL
 
-    def _start(self, clues: Clues) -> float:
-        y = clues.y
-        most = float(np.min(y - clues.given("low", -np.inf if "high" in clues.known or y.min() > 0 else 0.0)))
-        least = float(np.max(y - clues.given("high", np.inf)))
-        if "quartile" in clues.known and least < (by := clues.quantiles(y - clues.known["quartile"], 0.75)[0]) < most:
+    def _start(self, summary: SampleSummary) -> float:
+        y = summary.y
+        most = float(np.min(y - summary.given("low", -np.inf if "high" in summary.known or y.min() > 0 else 0.0)))
+        least = float(np.max(y - summary.given("high", np.inf)))
+        if (
+            "quartile" in summary.known
+            and least < (by := summary.quantiles(y - summary.known["quartile"], 0.75)[0]) < most
+        ):
             return float(by)
         if np.isfinite(most - least):
-            return least + (most - least) * clues.choose(0.5, 0, 1)
+            return least + (most - least) * summary.choose(0.5, 0, 1)
         # The threshold may lie anywhere from just outside the values to many spreads away.
-        gap = clues.spread(y - clues.median(y)) * np.exp(clues.choose(-np.log(len(y)) / 3, -np.log(10 * len(y)), 3))
+        gap = summary.spread(y - summary.median(y)) * np.exp(
+            summary.choose(-np.log(len(y)) / 3, -np.log(10 * len(y)), 3)
+        )
         if np.isfinite(most):
             return float(np.nextafter(most - gap, -np.inf))
         return float(np.nextafter(least + gap, np.inf)) if np.isfinite(least) else 0.0
@@ -133,22 +138,22 @@ class Scaled(_Affine):
 
     name, domain = "scaled", POSITIVE
 
-    def _start(self, clues: Clues) -> float:
-        y, low, high = clues.y, clues.given("low", -np.inf), clues.given("high", np.inf)
+    def _start(self, summary: SampleSummary) -> float:
+        y, low, high = summary.y, summary.given("low", -np.inf), summary.given("high", np.inf)
         least = np.max(np.where(y > 0, y / high, np.where(y < 0, y / low, 0)), initial=0)
         most = np.min(np.where(np.greater(low, 0), y / low, np.where(np.less(high, 0), y / high, np.inf)))
-        by = clues.quantiles(y / clues.given("quartile", np.nan), 0.75)[0]
-        by = clues.vary(by if by > 0 else clues.spread(y))
+        by = summary.quantiles(y / summary.given("quartile", np.nan), 0.75)[0]
+        by = summary.vary(by if by > 0 else summary.spread(y))
         if least < by < most:
             return by
-        step = min(clues.vary(len(y) ** -0.5, 1.5), (most / least - 1) / 2)
+        step = min(summary.vary(len(y) ** -0.5, 1.5), (most / least - 1) / 2)
         return float(least * (1 + step) if by <= least else most / (1 + step))
 
 
 def _build_shifted(args: Positional, named: Named, response: Expr) -> Shifted:
     call = Call(SHIFTED.signature, args, named)
     built = Shifted(call.distribution("f"), call.expression("by"))
-    if built.discrete and built.by.by_problem:
+    if built.discrete and built.by.has_parameters:
         raise ModelError("A shift of counts cannot be estimated. Give it as a whole number or a column.")
     return built
 

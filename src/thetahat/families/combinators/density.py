@@ -15,11 +15,11 @@ from thetahat.engine.ops import where
 from thetahat.engine.special.stable import greater, is_non_negative, lesser, ln
 from thetahat.errors import ModelError
 from thetahat.families.base import REAL, Argument, Sample, Support
-from thetahat.families.clues import Clues
 from thetahat.families.combinators.call import Call, Combinator, Named, Positional
 from thetahat.families.combinators.truncated import guess_limits, limit_arguments
 from thetahat.families.derived import INF, MINUS_INF, Derived, is_constant
 from thetahat.families.member import interior
+from thetahat.families.summary import SampleSummary
 from thetahat.numerics.arrays import Array
 
 _Y = variable()
@@ -71,7 +71,7 @@ class Density(Derived):
         empty = lesser(high, self.high) <= greater(low, self.low)
         return where(empty, MINUS_INF, where((low <= self.low) * (self.high <= high), 0, share))
 
-    def near(self, lower: Expr, upper: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr) -> Expr:
         return self._integral().average(_Y)
 
     def draw(self, evaluate: Callable[[Expr], Array], rng: np.random.Generator) -> Array:
@@ -80,7 +80,7 @@ class Density(Derived):
     def draw_between(self, low: Expr, high: Expr, evaluate: Callable[[Expr], Array], rng: np.random.Generator) -> Array:
         return self._integral(low, high).draw(evaluate, rng)
 
-    def pilot(self, sample: Sample) -> None:
+    def linked_argument(self, sample: Sample) -> None:
         return None
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
@@ -88,15 +88,15 @@ class Density(Derived):
         limits = guess_limits(self.low, self.high, sample, rng)
         known = {str(i): x for i, part in enumerate(self.parts) if (x := sample.known(part)) is not None}
         with np.errstate(all="ignore"):
-            clues = Clues(sample.values, sample.weights, known, rng)
-            values = {self.parts[int(i)]: clues.median(x) for i, x in clues.known.items()}
+            summary = SampleSummary(sample.values, sample.weights, known, rng)
+            values = {self.parts[int(i)]: summary.median(x) for i, x in summary.known.items()}
             factors = []
             for node in dependents([self.height], [_Y]):
                 for part in [arg for arg in node.args if arg in self.parts and arg not in values]:
                     others = [arg for arg in node.args if arg is not part]
-                    met = compute(others[:1], values | {_Y: clues.y})[0] if len(others) == 1 else 1.0
+                    met = compute(others[:1], values | {_Y: summary.y})[0] if len(others) == 1 else 1.0
                     is_peak = any(arg.op is ops.exp for arg in others)
-                    values[part] = float(interior(REAL, _size(clues, node, met, is_peak)))
+                    values[part] = float(interior(REAL, _size(summary, node, met, is_peak)))
                     if node.op in (ops.multiply, ops.divide, ops.power):
                         factors.append(part)
             ends = {
@@ -104,35 +104,39 @@ class Density(Derived):
                 for end in (self.low, self.high)
                 if (x := sample.known(end)) is not None
             }
-            self._choose_signs(clues, factors[:_MOST_SIGNS], values, ends | dict(limits))
+            self._choose_signs(summary, factors[:_MOST_SIGNS], values, ends | dict(limits))
         return [(part, values.get(part, 1.0)) for i, part in enumerate(self.parts) if str(i) not in known] + limits
 
     def _choose_signs(
-        self, clues: Clues, factors: list[Expr], values: dict[Expr, float], ends: dict[Expr, float]
+        self, summary: SampleSummary, factors: list[Expr], values: dict[Expr, float], ends: dict[Expr, float]
     ) -> None:
         if not factors:
             return
-        signs = np.array(list(itertools.product((1, -1) if clues.rng else (1, -1, 5, -5), repeat=len(factors))))
+        signs = np.array(list(itertools.product((1, -1) if summary.rng else (1, -1, 5, -5), repeat=len(factors))))
         trials = {part: values[part] * signs[:, i, None] for i, part in enumerate(factors)}
         leaves = {part: variable() for part in self.parts}
         low, high = variable(), variable()
         logpdf = Density(substitute([self.height], leaves)[0], low, high).logpdf_inside(_Y)
         given = {leaves[part]: np.asarray(x) for part, x in (values | trials).items()}
-        given |= {_Y: clues.y, low: np.asarray(min(ends[self.low], clues.y.min())), high: np.asarray(ends[self.high])}
-        scores = (compute([logpdf], given)[0] * clues.weights).sum(axis=-1)
+        given |= {
+            _Y: summary.y,
+            low: np.asarray(min(ends[self.low], summary.y.min())),
+            high: np.asarray(ends[self.high]),
+        }
+        scores = (compute([logpdf], given)[0] * summary.weights).sum(axis=-1)
         best = np.argmax(np.where(np.isfinite(scores), scores, -np.inf))
         values.update({part: float(trials[part][best, 0]) for part in factors})
 
 
-def _size(clues: Clues, node: Expr, met: Array | float, is_peak: bool) -> float:
+def _size(summary: SampleSummary, node: Expr, met: Array | float, is_peak: bool) -> float:
     """A value for the part that suits the values that it meets in the node."""
     if node.op is ops.multiply:
-        return clues.choose(0.5, 0.05, 0.95) if is_peak else clues.vary(0.5 / clues.size(met))
+        return summary.choose(0.5, 0.05, 0.95) if is_peak else summary.vary(0.5 / summary.size(met))
     if node.op is ops.add or node.op is ops.divide:
-        return clues.vary(clues.size(met))
+        return summary.vary(summary.size(met))
     if node.op is ops.power:
-        return clues.vary(1.5)
-    return clues.locate(met)
+        return summary.vary(1.5)
+    return summary.locate(met)
 
 
 def _build(args: Positional, named: Named, response: Expr) -> Density:

@@ -13,9 +13,9 @@ from thetahat.engine.ops import exp, log1mexp, times, where
 from thetahat.engine.special.stable import greater, lesser
 from thetahat.errors import ModelError
 from thetahat.families.base import PROBABILITY, Argument, Sample, Support
-from thetahat.families.clues import Clues
 from thetahat.families.combinators.call import Call, Combinator, Named, Positional
 from thetahat.families.derived import INF, LOG_HALF, MINUS_INF, Derived, is_constant, log_weighted_sum
+from thetahat.families.summary import SampleSummary
 from thetahat.numerics.arrays import Array
 
 #: Among more values than this, a component may be too small and narrow for a random split to come near it.
@@ -91,8 +91,10 @@ class Mixture(Derived):
     def log_between(self, low: Expr, high: Expr) -> Expr:
         return log_weighted_sum(self.weights, [component.log_between(low, high) for component in self.components])
 
-    def near(self, lower: Expr, upper: Expr) -> Expr:
-        return sum((w * part.near(lower, upper) for w, part in zip(self.weights, self.components, strict=True)), ZERO)
+    def quantile_start(self, lower: Expr, upper: Expr) -> Expr:
+        return sum(
+            (w * part.quantile_start(lower, upper) for w, part in zip(self.weights, self.components, strict=True)), ZERO
+        )
 
     def moments_between(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
         shares: Sequence[Expr] = self.weights
@@ -111,9 +113,9 @@ class Mixture(Derived):
         valid = (weights > -1e-12).all(axis=0)
         return np.where(valid, np.take_along_axis(drawn, np.asarray(chosen)[None], axis=0)[0], np.nan)
 
-    def pilot(self, sample: Sample) -> tuple[Expr, Array] | None:
-        pilots = [pilot for component in self.components if (pilot := component.pilot(sample))]
-        return next((pilot for pilot in pilots if pilot[0].by_row and pilot[0].by_problem), None)
+    def linked_argument(self, sample: Sample) -> tuple[Expr, Array] | None:
+        pilots = [pilot for component in self.components if (pilot := component.linked_argument(sample))]
+        return next((pilot for pilot in pilots if pilot[0].by_row and pilot[0].has_parameters), None)
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         """Each component is guessed from a part of the sample: a band of the values, or a shell around some centre."""
@@ -145,12 +147,12 @@ class Mixture(Derived):
         """A key by which to sort the rows, and the order in which the components take their parts of them."""
         order = list(range(len(self.components)))
         fixed = [all(sample.known(expr) is not None for expr in held) for held in self._held]
-        key, shared = sample.values, self.components[0].pilot(sample) if self._shares_pilot else None
+        key, shared = sample.values, self.components[0].linked_argument(sample) if self._shares_pilot else None
         if shared and (centre := sample.known(shared[0])) is not None:
             key = np.abs(shared[1] - centre)
         elif shared or (any(fixed) if rng is None else rng.random() < (0.7 if any(fixed) else 0.25)):
-            clues = Clues(sample.values, sample.weights, {}, None if shared else rng)
-            key = np.abs(key - clues.locate(clues.y))
+            summary = SampleSummary(sample.values, sample.weights, {}, None if shared else rng)
+            key = np.abs(key - summary.locate(summary.y))
             order.sort(key=fixed.__getitem__)  # a known background takes what is far from the centre
         if rng is not None and rng.random() < 0.4:
             rng.shuffle(order)
@@ -164,7 +166,9 @@ class Mixture(Derived):
     def _shares_pilot(self) -> bool:
         """Whether all components have the same pilot, as when they differ only in their spread."""
         anything = Sample(np.ones(1), np.ones(1), lambda _: None)
-        pilots = {pilot and pilot[0] for pilot in (component.pilot(anything) for component in self.components)}
+        pilots = {
+            pilot and pilot[0] for pilot in (component.linked_argument(anything) for component in self.components)
+        }
         return len(pilots) == 1 and None not in pilots
 
 

@@ -13,9 +13,9 @@ from thetahat.engine.special.stable import greater, lesser
 from thetahat.errors import ModelError
 from thetahat.families.base import Argument, Domain, Sample, Support
 from thetahat.families.bounded.uniform import enclose
-from thetahat.families.clues import Clues
 from thetahat.families.combinators.call import LIMIT, Call, Combinator, Named, Positional
 from thetahat.families.derived import INF, MINUS_INF, Derived, integrated_moments, is_constant
+from thetahat.families.summary import SampleSummary
 from thetahat.numerics.arrays import Array
 
 
@@ -31,7 +31,7 @@ def guess_limits(low: Expr, high: Expr, sample: Sample, rng: np.random.Generator
     """Starts just outside the values, for those of two limits that are not known."""
     wanted = [i for i, end in enumerate((low, high)) if sample.known(end) is None]
     with np.errstate(all="ignore"):
-        ends = enclose(Clues(sample.values, sample.weights, {}, rng)) if wanted else (0, 0)
+        ends = enclose(SampleSummary(sample.values, sample.weights, {}, rng)) if wanted else (0, 0)
     return [((low, high)[i], float(ends[i])) for i in wanted]
 
 
@@ -109,8 +109,8 @@ class Truncated(Derived):
         drawn = self.inner.draw_between(self.low, self.high, evaluate, rng)
         return super().draw(evaluate, rng) if drawn is None else drawn
 
-    def pilot(self, sample: Sample) -> tuple[Expr, Array] | None:
-        return self.inner.pilot(sample)
+    def linked_argument(self, sample: Sample) -> tuple[Expr, Array] | None:
+        return self.inner.linked_argument(sample)
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         return self.inner.guess(sample, rng) + guess_limits(self.low, self.high, sample, rng)
@@ -122,7 +122,7 @@ def _build(args: Positional, named: Named, response: Expr) -> Truncated:
     if not named and len(args) < 3:
         raise call.error("truncated needs both limits: use -inf or inf for an open end, or name the one you mean.")
     built = Truncated(inner, call.expression("low", MINUS_INF), call.expression("high", INF))
-    if built.discrete and (built.low.by_problem or built.high.by_problem):
+    if built.discrete and (built.low.has_parameters or built.high.has_parameters):
         raise ModelError("A limit of truncated counts cannot be estimated. Give it as a number or a column.")
     low, high = built.support()[:2]
     empty = (high < low if built.discrete else high <= low) * (1 - (built.high < built.low))

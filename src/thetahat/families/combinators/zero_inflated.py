@@ -11,12 +11,12 @@ from thetahat.engine.graph import ZERO, Expr, constant
 from thetahat.engine.ops import equal, log, log1mexp, log1p, where
 from thetahat.engine.special.stable import lesser
 from thetahat.families.base import PROBABILITY, Argument, Domain, Sample
-from thetahat.families.clues import Clues, clip
 from thetahat.families.combinators.call import Call, Combinator, Named, Positional
 from thetahat.families.combinators.mixture import Mixture
 from thetahat.families.derived import MINUS_INF, Derived, log_weighted_sum
 from thetahat.families.family import Family
 from thetahat.families.member import Member
+from thetahat.families.summary import SampleSummary, clip
 from thetahat.numerics.arrays import Array
 
 
@@ -71,18 +71,18 @@ class ZeroInflated(Mixture):
         value = self.inner.solve(where(negative, lower, log1mexp(upper)), where(negative, log1mexp(lower), upper))
         return where(negative + beyond, value, where(equal(lower + upper, lower + upper), 0, lower + upper))
 
-    def pilot(self, sample: Sample) -> tuple[Expr, Array] | None:
+    def linked_argument(self, sample: Sample) -> tuple[Expr, Array] | None:
         if self.hurdle:  # a zero says nothing of the inner distribution
             with np.errstate(all="ignore"):
-                clues = Clues(sample.values, sample.weights * (sample.values != 0), {})
-                sample = replace(sample, values=np.where(sample.values == 0, clues.median(clues.y), sample.values))
-        return self.inner.pilot(sample)
+                summary = SampleSummary(sample.values, sample.weights * (sample.values != 0), {})
+                sample = replace(sample, values=np.where(sample.values == 0, summary.median(summary.y), sample.values))
+        return self.inner.linked_argument(sample)
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         with np.errstate(all="ignore"):
-            clues = Clues(sample.values, sample.weights, {}, rng)
-            extra = 1 if self.hurdle else clues.choose(0.5, 0.02, 1)  # the share of the zeros that are extra
-            own = [(self.p_zero, clip(extra * clues.mean(1.0 * (clues.y == 0)), 0.01, 0.99))]
+            summary = SampleSummary(sample.values, sample.weights, {}, rng)
+            extra = 1 if self.hurdle else summary.choose(0.5, 0.02, 1)  # the share of the zeros that are extra
+            own = [(self.p_zero, clip(extra * summary.mean(1.0 * (summary.y == 0)), 0.01, 0.99))]
         inner = replace(sample, weights=sample.weights * np.where(sample.values == 0, 1 - extra, 1))
         return self.inner.guess(inner, rng) + own * (sample.known(self.p_zero) is None)
 

@@ -9,17 +9,17 @@ from thetahat.engine.graph import ZERO, Expr
 from thetahat.engine.ops import equal, expit, log, log1p, ndtr, times, where
 from thetahat.engine.special.stable import logit
 from thetahat.families.base import PROBABILITY, REAL, Domain
-from thetahat.families.clues import Clues, Values, clip
 from thetahat.families.counts.binomial import Binomial
 from thetahat.families.counts.poisson import Counts
 from thetahat.families.family import Family, Spelling
+from thetahat.families.summary import SampleSummary, Values, clip
 from thetahat.numerics.arrays import Array
 
 
 class Bernoulli(Counts):
     """1 with probability p, and otherwise 0."""
 
-    name, pilot, support = "bernoulli", "p", Domain(0, 1, closed_low=True, closed_high=True, whole=True)
+    name, linked_argument, support = "bernoulli", "p", Domain(0, 1, closed_low=True, closed_high=True, whole=True)
     arguments: ClassVar = {"p": PROBABILITY}
     formula, scipy, r = "p^y (1 - p)^(1 - y)", "bernoulli(p)", "dbinom(y, 1, p)"
     spellings = (Spelling({"logit": REAL}, lambda x: (expit(x),), lambda p: (logit(p),)),)
@@ -44,9 +44,9 @@ class Bernoulli(Counts):
     def draw(self, rng: np.random.Generator, p: Array) -> Array:
         return np.asarray(rng.random(np.shape(p)) < p, dtype=float)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        margin = 0.5 / (len(clues.y) + 1)
-        return (1 / (1 + clues.vary(1 / clip(clues.mean(clues.y), margin, 1 - margin) - 1)),)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        margin = 0.5 / (len(summary.y) + 1)
+        return (1 / (1 + summary.vary(1 / clip(summary.mean(summary.y), margin, 1 - margin) - 1)),)
 
-    def rough(self, y: Array, p: Values) -> Array:
+    def mustart(self, y: Array, p: Values) -> Array:
         return (y + 0.5) / 2

@@ -12,10 +12,10 @@ from thetahat.engine.special.stable import greater, log1pmx, over, stirling
 from thetahat.engine.special.tails import tail_primitives
 from thetahat.families.base import COUNT, POSITIVE
 from thetahat.families.bounded.beta import OPEN_UNIT
-from thetahat.families.clues import Clues, Values, clip
 from thetahat.families.counts.binomial import UP_TO_N, Binomial, log_binomial, trials
 from thetahat.families.counts.poisson import Counts
 from thetahat.families.family import Family, Spelling
+from thetahat.families.summary import SampleSummary, Values, clip
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.quadrature import counting
 
@@ -38,7 +38,7 @@ class BetaBinomial(Counts):
     Its tails are sums, so they and its quantiles are NaN for an n past about four million.
     """
 
-    name, pilot, support, reliable = "beta_binomial", "a", UP_TO_N, False
+    name, linked_argument, support, reliable = "beta_binomial", "a", UP_TO_N, False
     arguments: ClassVar = {"n": COUNT, "a": POSITIVE, "b": POSITIVE}
     formula = "C(n, y) B(y + a, n - y + b) / B(a, b)"
     scipy, r = "betabinom(n, a, b)", "extraDistr::dbbinom(y, n, a, b)"
@@ -59,7 +59,7 @@ class BetaBinomial(Counts):
         ),
     )
 
-    def limits(self, n: Expr, a: Expr, b: Expr) -> tuple[Operand, Operand]:
+    def support_bounds(self, n: Expr, a: Expr, b: Expr) -> tuple[Operand, Operand]:
         return 0, n
 
     def logpdf(self, y: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
@@ -89,14 +89,14 @@ class BetaBinomial(Counts):
     def draw(self, rng: np.random.Generator, n: Array, a: Array, b: Array) -> Array:
         return Binomial().draw(rng, n, np.nan_to_num(rng.beta(a, b), nan=0.5))
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        n, share = trials(clues)
-        p = clues.given("p", 1 / (1 + clues.vary(1 / share - 1, 0.3)))
-        if "a" in clues.known or "b" in clues.known:
-            return n, clues.given("b", 1.0) * p / (1 - p), clues.given("a", 1.0) * (1 - p) / p
-        excess = clues.mean((clues.y - n * p) ** 2 / (p * (1 - p)) - n) / clues.mean(n * (n - 1))
-        total = clues.given("precision", clues.vary(1 / clip(excess, 0.05 / max(clues.mean(n), 1), 0.9) - 1, 1))
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        n, share = trials(summary)
+        p = summary.given("p", 1 / (1 + summary.vary(1 / share - 1, 0.3)))
+        if "a" in summary.known or "b" in summary.known:
+            return n, summary.given("b", 1.0) * p / (1 - p), summary.given("a", 1.0) * (1 - p) / p
+        excess = summary.mean((summary.y - n * p) ** 2 / (p * (1 - p)) - n) / summary.mean(n * (n - 1))
+        total = summary.given("precision", summary.vary(1 / clip(excess, 0.05 / max(summary.mean(n), 1), 0.9) - 1, 1))
         return n, p * total, (1 - p) * total
 
-    def rough(self, y: Array, n: Values, a: Values, b: Values) -> Array:
+    def mustart(self, y: Array, n: Values, a: Values, b: Values) -> Array:
         return b * (y + 0.5) / (n - y + 0.5)

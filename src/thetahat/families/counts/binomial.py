@@ -11,9 +11,9 @@ from thetahat.engine.ops import expit, log, log1p, where
 from thetahat.engine.special.stable import greater, logit
 from thetahat.engine.special.tails import beta_tails
 from thetahat.families.base import COUNT, PROBABILITY, REAL, Domain
-from thetahat.families.clues import Clues, Values, clip
 from thetahat.families.counts.poisson import Counts, log_saturated, log_shortfall
 from thetahat.families.family import Family, Spelling
+from thetahat.families.summary import SampleSummary, Values, clip
 from thetahat.numerics.arrays import Array
 
 UP_TO_N = Domain(0, closed_low=True, closed_high=True, whole=True)
@@ -25,24 +25,24 @@ def log_binomial(y: Expr, n: Expr, p: Expr, q: Expr, log_p: Expr, log_q: Expr) -
     return shortfall + (log_saturated(y) + log_saturated(n - y) - log_saturated(n))
 
 
-def trials(clues: Clues) -> tuple[Values, float]:
+def trials(summary: SampleSummary) -> tuple[Values, float]:
     """The number of trials, and the share of them that succeed, kept off 0 and 1."""
-    n = clues.given("n", np.ceil(max(clues.y.max(), 1) * clues.choose(1.5, 1, 4)))
-    margin = 0.5 / len(clues.y)
-    successes, total = clues.mean(clues.y), clues.mean(n)
+    n = summary.given("n", np.ceil(max(summary.y.max(), 1) * summary.choose(1.5, 1, 4)))
+    margin = 0.5 / len(summary.y)
+    successes, total = summary.mean(summary.y), summary.mean(n)
     return n, clip(successes, margin, total - margin) / total if total > 2 * margin else 0.5
 
 
 class Binomial(Counts):
     """Mass C(n, y) · p^y · (1 - p)^(n - y)."""
 
-    name, pilot, support = "binomial", "p", UP_TO_N
+    name, linked_argument, support = "binomial", "p", UP_TO_N
     arguments: ClassVar = {"n": COUNT, "p": PROBABILITY}
     formula, scipy, r = "C(n, y) p^y (1 - p)^(n - y)", "binom(n, p)", "dbinom(y, n, p)"
     aliases: ClassVar = {"size": "n", "trials": "n"}
     spellings = (Spelling({"n": COUNT, "logit": REAL}, lambda n, x: (n, expit(x)), lambda n, p: (n, logit(p))),)
 
-    def limits(self, n: Expr, p: Expr) -> tuple[Operand, Operand]:
+    def support_bounds(self, n: Expr, p: Expr) -> tuple[Operand, Operand]:
         return 0, n
 
     def logpdf(self, y: Expr, n: Expr, p: Expr) -> Expr:
@@ -63,11 +63,11 @@ class Binomial(Counts):
     def draw(self, rng: np.random.Generator, n: Array, p: Array) -> Array:
         return np.where(n < 2**62, rng.binomial(np.minimum(n, 2**62).astype(np.int64), p), np.nan)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        n, p = trials(clues)
-        if "p" in clues.known:
-            n = max(clues.y.max(), clues.mean(clues.y) / clues.mean(clues.known["p"]))
-        return n, 1 / (1 + clues.vary(1 / p - 1))
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        n, p = trials(summary)
+        if "p" in summary.known:
+            n = max(summary.y.max(), summary.mean(summary.y) / summary.mean(summary.known["p"]))
+        return n, 1 / (1 + summary.vary(1 / p - 1))
 
-    def rough(self, y: Array, n: Values, p: Values) -> Array:
+    def mustart(self, y: Array, n: Values, p: Values) -> Array:
         return (y + 0.5) / (n + 1)

@@ -7,17 +7,17 @@ from thetahat.engine.graph import Expr, constant
 from thetahat.engine.ops import expit, floor, log, log1p, times
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import POSITIVE
-from thetahat.families.clues import Clues, Values
 from thetahat.families.counts.negative_binomial import SUCCESS, NegativeBinomial
 from thetahat.families.counts.poisson import Counts
 from thetahat.families.family import Family, Spelling
+from thetahat.families.summary import SampleSummary, Values
 from thetahat.numerics.arrays import Array
 
 
 class Geometric(Counts):
     """The number of failures before the first success: mass p·(1 - p)^y."""
 
-    name, pilot = "geometric", "p"
+    name, linked_argument = "geometric", "p"
     arguments: ClassVar = {"p": SUCCESS}
     formula, scipy, r = "p (1 - p)^y", "geom(p, loc=-1)", "dgeom(y, p)"
     spellings = (Spelling({"mean": POSITIVE}, lambda mean: (expit(-ln(mean)),), lambda p: ((1 - p) / p,)),)
@@ -37,8 +37,8 @@ class Geometric(Counts):
     def size_biased(self, p: Expr) -> tuple[Family, Sequence[Expr]]:
         return NegativeBinomial(), (2 * (1 - p) / p, constant(2))
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        return (1 / (1 + clues.vary(clues.mean(clues.y) or 0.5 / len(clues.y))),)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        return (1 / (1 + summary.vary(summary.mean(summary.y) or 0.5 / len(summary.y))),)
 
-    def rough(self, y: Array, p: Values) -> Array:
+    def mustart(self, y: Array, p: Values) -> Array:
         return 1 / (y + 1.5)

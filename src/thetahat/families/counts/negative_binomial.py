@@ -11,10 +11,10 @@ from thetahat.engine.ops import log, log1mexp, log1p, sqrt, times, where
 from thetahat.engine.special.stable import lesser, ln, log1p_over, log1pmx, over, stirling
 from thetahat.engine.special.tails import beta_tails
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, Domain
-from thetahat.families.clues import Clues, Values, clip
 from thetahat.families.counts.poisson import Counts, log_saturated, poisson_draws
 from thetahat.families.family import Family, Spelling
 from thetahat.families.real.normal import normal_quantile
+from thetahat.families.summary import SampleSummary, Values, clip
 from thetahat.numerics.arrays import Array
 
 _POISSON = 1e40  # a size past which nothing changes, and at which nothing overflows
@@ -24,7 +24,7 @@ SUCCESS = Domain(0, 1, closed_high=True)
 class NegativeBinomial(Counts):
     """A Poisson count whose mean is gamma with shape `size`. Its variance is mean + mean²/size."""
 
-    name, pilot = "negative_binomial", "mean"
+    name, linked_argument = "negative_binomial", "mean"
     arguments: ClassVar = {"mean": NON_NEGATIVE, "size": POSITIVE}
     formula = "Γ(y + size) / (Γ(size) y!) p^size (1 - p)^y, p = size/(size + mean)"
     scipy, r = "nbinom(size, size/(size + mean))", "dnbinom(y, size, mu = mean)"
@@ -50,7 +50,7 @@ class NegativeBinomial(Counts):
         above, below = beta_tails(y + 1, lesser(size, _POISSON), ln(mean) - log(lesser(size, _POISSON)))
         return where(y * mean > 0, below, where(y > 0, 0, none)), where(mean > 0, above, -math.inf)
 
-    def near(self, lower: Expr, upper: Expr, *args: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr, *args: Expr) -> Expr:
         mean, size = args
         ninth = (1 / mean + 1 / size) / 9  # as for a gamma with these moments, by Wilson and Hilferty (1931)
         return mean * (1 - ninth + sqrt(ninth) * normal_quantile(lower, upper)) ** 3
@@ -65,16 +65,16 @@ class NegativeBinomial(Counts):
         size = np.minimum(size, _POISSON)
         return poisson_draws(rng, mean * rng.standard_gamma(size) / size)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        average = clues.mean(clues.y) or 0.5 / len(clues.y)
-        if "p" in clues.known:
-            odds = (1 - clues.known["p"]) / clues.known["p"]
-            size = clues.vary(average / clues.size(odds))
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        average = summary.mean(summary.y) or 0.5 / len(summary.y)
+        if "p" in summary.known:
+            odds = (1 - summary.known["p"]) / summary.known["p"]
+            size = summary.vary(average / summary.size(odds))
             return size * odds, size
-        mean = clues.given("mean", average)
-        excess = clues.mean((clues.y - mean) ** 2 - mean) / clues.size(mean, 2) ** 2
+        mean = summary.given("mean", average)
+        excess = summary.mean((summary.y - mean) ** 2 - mean) / summary.size(mean, 2) ** 2
         size = 1 / clip(excess, 0.05 / max(average, 1), 100)
-        return clues.given("mean", clues.vary(average, 0.3)), clues.vary(size, 1)
+        return summary.given("mean", summary.vary(average, 0.3)), summary.vary(size, 1)
 
-    def rough(self, y: Array, mean: Values, size: Values) -> Array:
+    def mustart(self, y: Array, mean: Values, size: Values) -> Array:
         return y + 0.5

@@ -11,9 +11,9 @@ from thetahat.engine.ops import log, log1p, sqrt, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, deviance, ln, log1mexp_exp, stirling
 from thetahat.engine.special.tails import gamma_tails
 from thetahat.families.base import COUNT, NON_NEGATIVE
-from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
+from thetahat.families.summary import SampleSummary, Values
 from thetahat.numerics.arrays import Array
 
 
@@ -40,7 +40,7 @@ class Counts(Family):
 
     group, support = "counts", COUNT
 
-    def near(self, lower: Expr, upper: Expr, *args: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr, *args: Expr) -> Expr:
         mean, variance = self.moments(*args) or (ZERO, ZERO)
         return mean + sqrt(variance) * normal_quantile(lower, upper)
 
@@ -48,7 +48,7 @@ class Counts(Family):
 class Poisson(Counts):
     """Mass mean^y · exp(-mean) / y!."""
 
-    name, pilot = "poisson", "mean"
+    name, linked_argument = "poisson", "mean"
     arguments: ClassVar = {"mean": NON_NEGATIVE}
     formula, scipy, r = "mean^y exp(-mean) / y!", "poisson(mean)", "dpois(y, mean)"
     aliases: ClassVar = {"mu": "mean", "lambda": "mean", "rate": "mean"}
@@ -71,8 +71,8 @@ class Poisson(Counts):
     def draw(self, rng: np.random.Generator, mean: Array) -> Array:
         return poisson_draws(rng, mean)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        return (clues.vary(clues.mean(clues.y) or 0.5 / len(clues.y)),)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        return (summary.vary(summary.mean(summary.y) or 0.5 / len(summary.y)),)
 
-    def rough(self, y: Array, mean: Values) -> Array:
+    def mustart(self, y: Array, mean: Values) -> Array:
         return y + 0.5

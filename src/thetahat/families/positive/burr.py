@@ -11,9 +11,9 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, expm1, lgamma, log, log_expit, where
 from thetahat.engine.special.stable import lgamma_remainder, ln, log1mexp_exp, log_gamma_ratio, softplus
 from thetahat.families.base import POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
 from thetahat.families.real.gumbel import log_hazard
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
@@ -29,7 +29,7 @@ def burr_moments(c: Expr, k: Expr, scale: Expr) -> tuple[Expr, Expr]:
 class Burr(Family):
     """P(Y > y) = (1 + (y/scale)^c)^-k for y > 0. It tends to a Weibull as k grows, and to a Pareto as c does."""
 
-    name, group, pilot, support, reliable = "burr", "positive", "scale", POSITIVE, False
+    name, group, linked_argument, support, reliable = "burr", "positive", "scale", POSITIVE, False
     arguments: ClassVar = {"c": POSITIVE, "k": POSITIVE, "scale": POSITIVE}
     formula = "(c k/y) t / (1 + t)^(k + 1), t = (y/scale)^c"
     scipy, r = "burr12(c, k, scale=scale)", "actuar::dburr(y, k, c, scale = scale)"
@@ -48,17 +48,19 @@ class Burr(Family):
     def moments(self, c: Expr, k: Expr, scale: Expr) -> tuple[Expr, Expr]:
         return burr_moments(c, k, scale)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
         # c·log(Y/scale) has cumulants ψ⁽ʲ⁾(1) ± ψ⁽ʲ⁾(k), so its skewness gives k.
-        logs = clues.logs() - np.log(clues.given("scale", 1.0))
+        logs = summary.logs() - np.log(summary.given("scale", 1.0))
         candidates = np.array([1, 0.2, 0.5, 2, 4, 10])
         variances = special.zeta(2) + special.zeta(2, candidates)
         skews = 2 * (special.zeta(3, candidates) - special.zeta(3)) / variances**1.5
-        k = clues.median(clues.given("k", clues.vary(candidates[np.argmin(np.abs(skews - clues.skewness(logs)))], 1.2)))
-        c = clues.given("c", np.sqrt(special.zeta(2) + special.zeta(2, k)) / clues.log_sd(logs))
-        if "scale" in clues.known:
-            return c, 1 / clues.mean(np.logaddexp(0, c * logs)), clues.known["scale"]
-        return c, k, np.exp(clues.mean(clues.logs() - (special.digamma(1) - special.digamma(k)) / c))
+        k = summary.median(
+            summary.given("k", summary.vary(candidates[np.argmin(np.abs(skews - summary.skewness(logs)))], 1.2))
+        )
+        c = summary.given("c", np.sqrt(special.zeta(2) + special.zeta(2, k)) / summary.log_sd(logs))
+        if "scale" in summary.known:
+            return c, 1 / summary.mean(np.logaddexp(0, c * logs)), summary.known["scale"]
+        return c, k, np.exp(summary.mean(summary.logs() - (special.digamma(1) - special.digamma(k)) / c))
 
-    def rough(self, y: Array, c: Values, k: Values, scale: Values) -> Array:
+    def mustart(self, y: Array, c: Values, k: Values, scale: Values) -> Array:
         return np.asarray(positive(y) * np.exp((special.digamma(k) - special.digamma(1)) / c))

@@ -7,15 +7,15 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import log
 from thetahat.engine.special.stable import ln, log1mexp_exp, over
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
 class Exponential(Family):
     """Density rate·exp(-rate·y) for y >= 0."""
 
-    name, group, pilot, support = "exponential", "positive", "rate", NON_NEGATIVE
+    name, group, linked_argument, support = "exponential", "positive", "rate", NON_NEGATIVE
     arguments: ClassVar = {"rate": POSITIVE}
     formula, scipy, r = "rate exp(-rate y)", "expon(scale=1/rate)", "dexp(y, rate)"
     aliases: ClassVar = {"lambda": "rate"}
@@ -36,8 +36,8 @@ class Exponential(Family):
     def moments(self, rate: Expr) -> tuple[Expr, Expr]:
         return over(1, rate), over(1, rate) ** 2
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        return (clues.vary(1 / clues.size(clues.y)),)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        return (summary.vary(1 / summary.size(summary.y)),)
 
-    def rough(self, y: Array, rate: Values) -> Array:
+    def mustart(self, y: Array, rate: Values) -> Array:
         return 1 / positive(y)

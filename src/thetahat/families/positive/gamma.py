@@ -12,8 +12,8 @@ from thetahat.engine.ops import exp, log, sqrt, where
 from thetahat.engine.special.stable import ln, log_gamma_kernel, over
 from thetahat.engine.special.tails import gamma_tails
 from thetahat.families.base import POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 _BELOW, _ABOVE = Primitive("gammaincinv", special.gammaincinv), Primitive("gammainccinv", special.gammainccinv)
@@ -25,16 +25,16 @@ def near_gamma_quantile(lower: Expr, upper: Expr, shape: Expr) -> Expr:
     return where(left, _BELOW(shape, where(left, exp(lower), 0)), _ABOVE(shape, where(left, 0, exp(upper))))
 
 
-def gamma_shape(clues: Clues, ratios: Values) -> float:
+def gamma_shape(summary: SampleSummary, ratios: Values) -> float:
     """Nearly the maximum likelihood shape, from the values over their means (Minka 2002)."""
-    gap = clues.mean(ratios - 1 - np.log(ratios))
+    gap = summary.mean(ratios - 1 - np.log(ratios))
     return (3 - gap + math.hypot(gap - 3, math.sqrt(24 * gap))) / (12 * gap) if 1e-30 < gap < 1e6 else 1.0
 
 
 class Gamma(Family):
     """Density rate^shape · y^(shape - 1) · exp(-rate·y) / Γ(shape) for y > 0."""
 
-    name, group, pilot, support = "gamma", "positive", "rate", POSITIVE
+    name, group, linked_argument, support = "gamma", "positive", "rate", POSITIVE
     arguments: ClassVar = {"shape": POSITIVE, "rate": POSITIVE}
     formula = "rate^shape y^(shape - 1) exp(-rate y) / Γ(shape)"
     scipy, r = "gamma(shape, scale=1/rate)", "dgamma(y, shape, rate)"
@@ -63,7 +63,7 @@ class Gamma(Family):
     def tails(self, y: Expr, shape: Expr, rate: Expr) -> tuple[Expr, Expr]:
         return gamma_tails(shape, log(y) - ln(over(shape, rate)))
 
-    def near(self, lower: Expr, upper: Expr, shape: Expr, rate: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr, shape: Expr, rate: Expr) -> Expr:
         return near_gamma_quantile(lower, upper, shape) / rate
 
     def moments(self, shape: Expr, rate: Expr) -> tuple[Expr, Expr]:
@@ -72,13 +72,13 @@ class Gamma(Family):
     def draw(self, rng: np.random.Generator, shape: Array, rate: Array) -> Array:
         return np.maximum(rng.standard_gamma(shape) / rate, np.finfo(float).tiny)  # a small shape underflows to 0
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        y = positive(clues.y)
-        if "rate" in clues.known:
-            return clues.vary(clues.mean(y * clues.known["rate"])), clues.known["rate"]
-        mean = clues.given("mean", clues.mean(y))
-        shape = clues.given("shape", clues.vary(gamma_shape(clues, y / mean)))
-        return shape, shape / mean * (1 if "mean" in clues.known else clues.vary(1, 0.3))
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        y = positive(summary.y)
+        if "rate" in summary.known:
+            return summary.vary(summary.mean(y * summary.known["rate"])), summary.known["rate"]
+        mean = summary.given("mean", summary.mean(y))
+        shape = summary.given("shape", summary.vary(gamma_shape(summary, y / mean)))
+        return shape, shape / mean * (1 if "mean" in summary.known else summary.vary(1, 0.3))
 
-    def rough(self, y: Array, shape: Values, rate: Values) -> Array:
+    def mustart(self, y: Array, shape: Values, rate: Values) -> Array:
         return shape / positive(y)

@@ -11,8 +11,8 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import where
 from thetahat.engine.special.stable import expm1_over, ln, log1p_over
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, REAL
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
@@ -23,7 +23,7 @@ class Gompertz(Family):
     counts for a right-censored row and in a truncation with no upper limit, and it makes the mean infinite.
     """
 
-    name, group, pilot, support = "gompertz", "positive", "rate", NON_NEGATIVE
+    name, group, linked_argument, support = "gompertz", "positive", "rate", NON_NEGATIVE
     arguments: ClassVar = {"shape": REAL, "rate": POSITIVE}
     formula = "rate exp(shape y - rate (exp(shape y) - 1)/shape)"
     scipy, r = "gompertz(rate/shape, scale=1/shape)", "flexsurv::dgompertz(y, shape, rate)"
@@ -37,19 +37,19 @@ class Gompertz(Family):
     def quantile(self, lower: Expr, upper: Expr, shape: Expr, rate: Expr) -> Expr:
         return where(shape * upper >= rate, math.inf, log1p_over(-upper / rate, shape))
 
-    def escapes(self, shape: Expr, rate: Expr) -> Expr:
+    def is_defective(self, shape: Expr, rate: Expr) -> Expr:
         return shape < 0
 
-    def start(self, clues: Clues) -> Sequence[Values]:
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
         # The best rate for a shape has a closed form, so the best of a few shapes is cheap to find.
-        y, best = np.abs(clues.y), 4 / clues.size(clues.y.max())
+        y, best = np.abs(summary.y), 4 / summary.size(summary.y.max())
         for step in (2, 1.1):
             shapes = best * step ** np.arange(-5.0, 6)
-            exposures = [clues.mean(clues.given("rate", 1.0) * y * special.exprel(shape * y)) for shape in shapes]
-            logliks = shapes * clues.mean(y) - (exposures if "rate" in clues.known else np.log(exposures))
+            exposures = [summary.mean(summary.given("rate", 1.0) * y * special.exprel(shape * y)) for shape in shapes]
+            logliks = shapes * summary.mean(y) - (exposures if "rate" in summary.known else np.log(exposures))
             best = shapes[np.argmax(logliks)]
-        shape = clues.given("shape", best * clues.choose(1, -0.5, 2))
-        return shape, 1 / clues.size(y * special.exprel(shape * y))
+        shape = summary.given("shape", best * summary.choose(1, -0.5, 2))
+        return shape, 1 / summary.size(y * special.exprel(shape * y))
 
-    def rough(self, y: Array, shape: Values, rate: Values) -> Array:
+    def mustart(self, y: Array, shape: Values, rate: Values) -> Array:
         return np.asarray(1 / (positive(y) * special.exprel(shape * y)))

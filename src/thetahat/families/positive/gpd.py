@@ -11,30 +11,30 @@ from thetahat.engine.graph import Expr, Operand
 from thetahat.engine.ops import where
 from thetahat.engine.special.stable import expm1_over, ln, log1p_over
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, REAL
-from thetahat.families.clues import Clues, Values, clear_the_edge, clip, positive
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values, clear_the_edge, clip, positive
 from thetahat.numerics.arrays import Array
 
 
-def gpd_start(clues: Clues, y: Values, least: float) -> tuple[float, float]:
+def gpd_start(summary: SampleSummary, y: Values, least: float) -> tuple[float, float]:
     """The scale, and a shape of at least `least`, from the median and the upper quartile (Pickands 1975)."""
-    middle, high = clues.quantiles(y, 0.5, 0.75)
+    middle, high = summary.quantiles(y, 0.5, 0.75)
     shape = clip(np.log2(high / middle - 1), least, 3)
-    shape = clues.choose(shape, least, max(shape, 0) + 1)
-    return clues.spread(y) / (math.log(2) * special.exprel(shape * math.log(2))), shape
+    shape = summary.choose(shape, least, max(shape, 0) + 1)
+    return summary.spread(y) / (math.log(2) * special.exprel(shape * math.log(2))), shape
 
 
 class Gpd(Family):
     """P(Y > y) = (1 + shape·y/scale)^(-1/shape) for y >= 0. A positive shape is a heavy tail."""
 
-    name, group, pilot, support, reliable = "gpd", "positive", "scale", NON_NEGATIVE, False
+    name, group, linked_argument, support, reliable = "gpd", "positive", "scale", NON_NEGATIVE, False
     guesses = 1
     arguments: ClassVar = {"scale": POSITIVE, "shape": REAL}
     formula = "(1 + shape y/scale)^(-1/shape - 1) / scale"
     scipy, r = "genpareto(shape, scale=scale)", "evd::dgpd(y, 0, scale, shape)"
     aliases: ClassVar = {"sigma": "scale", "xi": "shape"}
 
-    def limits(self, scale: Expr, shape: Expr) -> tuple[Operand, Operand]:
+    def support_bounds(self, scale: Expr, shape: Expr) -> tuple[Operand, Operand]:
         return 0, where(shape < 0, -scale / shape, math.inf)
 
     def logpdf(self, y: Expr, scale: Expr, shape: Expr) -> Expr:
@@ -50,10 +50,10 @@ class Gpd(Family):
         mean = scale / (1 - shape)
         return where(shape < 1, mean, math.inf), where(shape < 0.5, mean * mean / (1 - 2 * shape), math.inf)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        scale, shape = gpd_start(clues, clues.y / clues.given("scale", 1.0), -0.4)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        scale, shape = gpd_start(summary, summary.y / summary.given("scale", 1.0), -0.4)
         names = ("loc", "scale", "shape")
-        return clear_the_edge(clues, names, 0.0, clues.given("scale", scale), clues.given("shape", shape))[1:]
+        return clear_the_edge(summary, names, 0.0, summary.given("scale", scale), summary.given("shape", shape))[1:]
 
-    def rough(self, y: Array, scale: Values, shape: Values) -> Array:
+    def mustart(self, y: Array, scale: Values, shape: Values) -> Array:
         return positive(y)

@@ -8,15 +8,15 @@ from thetahat.engine.graph import Expr, constant
 from thetahat.engine.ops import arctan, exp, log, log1p, tan, where
 from thetahat.engine.special.stable import lesser, ln
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
 class HalfCauchy(Family):
     """The absolute value of cauchy(0, scale)."""
 
-    name, group, pilot, support = "half_cauchy", "positive", "scale", NON_NEGATIVE
+    name, group, linked_argument, support = "half_cauchy", "positive", "scale", NON_NEGATIVE
     arguments: ClassVar = {"scale": POSITIVE}
     formula, scipy, r = "2 / (π scale (1 + (y/scale)²))", "halfcauchy(scale=scale)", "2*dcauchy(y, 0, scale)"
     aliases: ClassVar = {"sigma": "scale"}
@@ -35,8 +35,8 @@ class HalfCauchy(Family):
     def moments(self, scale: Expr) -> tuple[Expr, Expr]:
         return constant(math.inf), constant(math.inf)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        return (clues.vary(clues.spread(clues.y)),)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        return (summary.vary(summary.spread(summary.y)),)
 
-    def rough(self, y: Array, scale: Values) -> Array:
+    def mustart(self, y: Array, scale: Values) -> Array:
         return positive(y)

@@ -11,8 +11,8 @@ from thetahat.engine.graph import Expr, Primitive
 from thetahat.engine.ops import erf, exp, log, log1mexp, log1p, log_ndtr, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, ln, ndtri_exp
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 _ERFINV = Primitive("erfinv", special.erfinv, lambda out, x: (math.sqrt(math.pi) / 2 * exp(out * out),))
@@ -21,7 +21,7 @@ _ERFINV = Primitive("erfinv", special.erfinv, lambda out, x: (math.sqrt(math.pi)
 class HalfNormal(Family):
     """The absolute value of normal(0, scale)."""
 
-    name, group, pilot, support = "half_normal", "positive", "scale", NON_NEGATIVE
+    name, group, linked_argument, support = "half_normal", "positive", "scale", NON_NEGATIVE
     arguments: ClassVar = {"scale": POSITIVE}
     formula, scipy, r = "√(2/π) exp(-y² / (2 scale²)) / scale", "halfnorm(scale=scale)", "2*dnorm(y, 0, scale)"
     aliases: ClassVar = {"sd": "scale", "sigma": "scale"}
@@ -43,8 +43,8 @@ class HalfNormal(Family):
     def draw(self, rng: np.random.Generator, scale: Array) -> Array:
         return np.abs(rng.normal(0, scale))
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        return (clues.vary(clues.size(clues.y, 2)),)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        return (summary.vary(summary.size(summary.y, 2)),)
 
-    def rough(self, y: Array, scale: Values) -> Array:
+    def mustart(self, y: Array, scale: Values) -> Array:
         return positive(y) * math.sqrt(math.pi / 2)

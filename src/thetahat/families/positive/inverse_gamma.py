@@ -11,16 +11,16 @@ from thetahat.engine.ops import log, where
 from thetahat.engine.special.stable import ln, log_gamma_kernel
 from thetahat.engine.special.tails import gamma_tails
 from thetahat.families.base import POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
 from thetahat.families.positive.gamma import gamma_shape, near_gamma_quantile
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
 class InverseGamma(Family):
     """1/y is gamma(shape, rate=scale)."""
 
-    name, group, pilot, support = "inverse_gamma", "positive", "scale", POSITIVE
+    name, group, linked_argument, support = "inverse_gamma", "positive", "scale", POSITIVE
     arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
     formula = "scale^shape y^(-shape - 1) exp(-scale/y) / Γ(shape)"
     scipy, r = "invgamma(shape, scale=scale)", "dgamma(1/y, shape, scale)/y^2"
@@ -33,7 +33,7 @@ class InverseGamma(Family):
         above, below = gamma_tails(shape, ln(scale) - ln(shape) - log(y))
         return below, above
 
-    def near(self, lower: Expr, upper: Expr, shape: Expr, scale: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr, shape: Expr, scale: Expr) -> Expr:
         return scale / near_gamma_quantile(upper, lower, shape)
 
     def moments(self, shape: Expr, scale: Expr) -> tuple[Expr, Expr]:
@@ -43,11 +43,13 @@ class InverseGamma(Family):
     def draw(self, rng: np.random.Generator, shape: Array, scale: Array) -> Array:
         return np.minimum(scale / rng.standard_gamma(shape), np.finfo(float).max)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        inverse = clues.given("scale", 1.0) / positive(clues.y)
-        mean = clues.mean(inverse)
-        shape = clues.given("shape", clues.vary(mean if "scale" in clues.known else gamma_shape(clues, inverse / mean)))
-        return shape, shape / mean * clues.vary(1, 0.3)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        inverse = summary.given("scale", 1.0) / positive(summary.y)
+        mean = summary.mean(inverse)
+        shape = summary.given(
+            "shape", summary.vary(mean if "scale" in summary.known else gamma_shape(summary, inverse / mean))
+        )
+        return shape, shape / mean * summary.vary(1, 0.3)
 
-    def rough(self, y: Array, shape: Values, scale: Values) -> Array:
+    def mustart(self, y: Array, shape: Values, scale: Values) -> Array:
         return shape * positive(y)

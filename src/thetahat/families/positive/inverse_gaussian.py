@@ -9,15 +9,15 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import log, log1mexp, log_ndtr, sqrt, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, lesser, ln, log_mills, softplus
 from thetahat.families.base import POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
 class InverseGaussian(Family):
     """Density √(shape / (2π·y³)) · exp(-shape·(y/mean - 1)² / (2y)) for y > 0."""
 
-    name, group, pilot, support = "inverse_gaussian", "positive", "mean", POSITIVE
+    name, group, linked_argument, support = "inverse_gaussian", "positive", "mean", POSITIVE
     arguments: ClassVar = {"mean": POSITIVE, "shape": POSITIVE}
     formula = "√(shape / (2π y³)) exp(-shape (y/mean - 1)² / (2 y))"
     scipy, r = "invgauss(mean/shape, scale=shape)", "statmod::dinvgauss(y, mean, shape)"
@@ -37,7 +37,7 @@ class InverseGaussian(Family):
         above = log_ndtr(-a) + log1mexp(log_mills(b) - log_mills(a))
         return where(below < -1, below, log1mexp(above)), where(below < -1, log1mexp(below), above)
 
-    def near(self, lower: Expr, upper: Expr, mean: Expr, shape: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr, mean: Expr, shape: Expr) -> Expr:
         return lesser(mean, shape)
 
     def moments(self, mean: Expr, shape: Expr) -> tuple[Expr, Expr]:
@@ -49,10 +49,10 @@ class InverseGaussian(Family):
         smaller = 1 / (1 / mean + half + np.sqrt(half * (half + 2 / mean)))
         return np.where(rng.random(np.shape(mean)) * (1 + smaller / mean) <= 1, smaller, mean * (mean / smaller))
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        y = positive(clues.y)
-        mean = clues.given("mean", clues.vary(clues.mean(y), 0.3))
-        return mean, clues.vary(1 / clues.size((y / mean - 1) ** 2 / y) if np.ptp(y) else clues.mean(y))
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        y = positive(summary.y)
+        mean = summary.given("mean", summary.vary(summary.mean(y), 0.3))
+        return mean, summary.vary(1 / summary.size((y / mean - 1) ** 2 / y) if np.ptp(y) else summary.mean(y))
 
-    def rough(self, y: Array, mean: Values, shape: Values) -> Array:
+    def mustart(self, y: Array, mean: Values, shape: Values) -> Array:
         return positive(y)

@@ -10,16 +10,16 @@ from thetahat.engine.graph import ONE, Expr
 from thetahat.engine.ops import exp, log, log_expit
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
 from thetahat.families.positive.burr import burr_moments
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
 class Loglogistic(Family):
     """P(Y <= y) = t / (1 + t), with t = (y/scale)^shape, for y > 0."""
 
-    name, group, pilot, support = "loglogistic", "positive", "scale", POSITIVE
+    name, group, linked_argument, support = "loglogistic", "positive", "scale", POSITIVE
     arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
     formula = "(shape/y) t / (1 + t)², t = (y/scale)^shape"
     scipy, r = "fisk(shape, scale=scale)", "actuar::dllogis(y, shape, scale = scale)"
@@ -39,10 +39,10 @@ class Loglogistic(Family):
     def moments(self, shape: Expr, scale: Expr) -> tuple[Expr, Expr]:
         return burr_moments(shape, ONE, scale)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        logs = clues.logs()
-        centre = np.log(clues.given("scale", np.exp(clues.locate(logs))))
-        return clues.vary(math.pi / math.sqrt(3) / clues.log_sd(logs - centre)), np.exp(centre)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        logs = summary.logs()
+        centre = np.log(summary.given("scale", np.exp(summary.locate(logs))))
+        return summary.vary(math.pi / math.sqrt(3) / summary.log_sd(logs - centre)), np.exp(centre)
 
-    def rough(self, y: Array, shape: Values, scale: Values) -> Array:
+    def mustart(self, y: Array, shape: Values, scale: Values) -> Array:
         return positive(y)

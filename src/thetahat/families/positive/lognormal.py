@@ -9,16 +9,16 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, expm1, log, log1p, log_ndtr, sqrt
 from thetahat.engine.special.stable import LOG_ROOT_2PI, ln
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
 from thetahat.families.real.normal import normal_quantile
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
 class Lognormal(Family):
     """log y is normal(meanlog, sdlog)."""
 
-    name, group, pilot, support = "lognormal", "positive", "meanlog", POSITIVE
+    name, group, linked_argument, support = "lognormal", "positive", "meanlog", POSITIVE
     arguments: ClassVar = {"meanlog": REAL, "sdlog": POSITIVE}
     formula = "exp(-z²/2) / (y sdlog √(2π)), z = (log y - meanlog)/sdlog"
     scipy, r = "lognorm(sdlog, scale=exp(meanlog))", "dlnorm(y, meanlog, sdlog)"
@@ -48,13 +48,13 @@ class Lognormal(Family):
     def draw(self, rng: np.random.Generator, meanlog: Array, sdlog: Array) -> Array:
         return rng.lognormal(meanlog, sdlog)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        logs = clues.logs()
-        if "mean" in clues.known:
-            sdlog = clues.vary(clues.log_sd(logs - np.log(clues.known["mean"])))
-            return np.log(clues.known["mean"]) - sdlog**2 / 2, sdlog
-        meanlog = clues.given("meanlog", clues.locate(logs) if clues.rng else clues.mean(logs))
-        return meanlog, clues.vary(clues.size(logs - meanlog, 2) if np.ptp(logs) else 1.0)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        logs = summary.logs()
+        if "mean" in summary.known:
+            sdlog = summary.vary(summary.log_sd(logs - np.log(summary.known["mean"])))
+            return np.log(summary.known["mean"]) - sdlog**2 / 2, sdlog
+        meanlog = summary.given("meanlog", summary.locate(logs) if summary.rng else summary.mean(logs))
+        return meanlog, summary.vary(summary.size(logs - meanlog, 2) if np.ptp(logs) else 1.0)
 
-    def rough(self, y: Array, meanlog: Values, sdlog: Values) -> Array:
+    def mustart(self, y: Array, meanlog: Values, sdlog: Values) -> Array:
         return np.log(positive(y))

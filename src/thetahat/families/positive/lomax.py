@@ -10,16 +10,16 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import expm1, log1p, where
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
 from thetahat.families.positive.gpd import gpd_start
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
 class Lomax(Family):
     """P(Y > y) = (1 + y/scale)^-shape for y >= 0. It tends to an exponential as both arguments grow."""
 
-    name, group, pilot, support, reliable = "lomax", "positive", "scale", NON_NEGATIVE, False
+    name, group, linked_argument, support, reliable = "lomax", "positive", "scale", NON_NEGATIVE, False
     guesses = 1
     arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
     formula = "(shape/scale) (1 + y/scale)^(-shape - 1)"
@@ -39,11 +39,11 @@ class Lomax(Family):
         mean = scale / (shape - 1)
         return where(shape > 1, mean, math.inf), where(shape > 2, mean * mean * shape / (shape - 2), math.inf)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        if "scale" in clues.known:
-            return clues.vary(1 / clues.size(np.log1p(clues.y / clues.known["scale"]))), clues.known["scale"]
-        shape = clues.given("shape", 1 / gpd_start(clues, clues.y, 0.05)[1])
-        return shape, clues.spread(clues.y) / np.expm1(math.log(2) / shape)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        if "scale" in summary.known:
+            return summary.vary(1 / summary.size(np.log1p(summary.y / summary.known["scale"]))), summary.known["scale"]
+        shape = summary.given("shape", 1 / gpd_start(summary, summary.y, 0.05)[1])
+        return shape, summary.spread(summary.y) / np.expm1(math.log(2) / shape)
 
-    def rough(self, y: Array, shape: Values, scale: Values) -> Array:
+    def mustart(self, y: Array, shape: Values, scale: Values) -> Array:
         return np.asarray(positive(y) / np.expm1(math.log(2) / shape))

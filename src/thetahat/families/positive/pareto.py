@@ -10,21 +10,21 @@ from thetahat.engine.graph import Expr, Operand
 from thetahat.engine.ops import exp, log, where
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
 class Pareto(Family):
     """P(Y > y) = (scale/y)^shape for y >= scale."""
 
-    name, group, pilot, support = "pareto", "positive", "shape", NON_NEGATIVE
+    name, group, linked_argument, support = "pareto", "positive", "shape", NON_NEGATIVE
     arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
     formula = "shape scale^shape / y^(shape + 1)"
     scipy, r = "pareto(shape, scale=scale)", "actuar::dpareto1(y, shape, scale)"
     aliases: ClassVar = {"alpha": "shape", "xmin": "scale", "minimum": "scale"}
 
-    def limits(self, shape: Expr, scale: Expr) -> tuple[Operand, Operand]:
+    def support_bounds(self, shape: Expr, scale: Expr) -> tuple[Operand, Operand]:
         return scale, math.inf
 
     def logpdf(self, y: Expr, shape: Expr, scale: Expr) -> Expr:
@@ -40,11 +40,11 @@ class Pareto(Family):
         excess = scale / (shape - 1)
         return where(shape > 1, shape * excess, math.inf), where(shape > 2, excess**2 * shape / (shape - 2), math.inf)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        logs = clues.logs()
-        margin = clues.vary(max(clues.median(logs) - logs.min(), 1e-6) / (len(logs) + 1))
-        edge = np.log(clues.given("scale", np.exp(logs.min() - margin)))
-        return clues.vary(1 / clues.mean(logs - edge)), np.exp(edge)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        logs = summary.logs()
+        margin = summary.vary(max(summary.median(logs) - logs.min(), 1e-6) / (len(logs) + 1))
+        edge = np.log(summary.given("scale", np.exp(logs.min() - margin)))
+        return summary.vary(1 / summary.mean(logs - edge)), np.exp(edge)
 
-    def rough(self, y: Array, shape: Values, scale: Values) -> Array:
+    def mustart(self, y: Array, shape: Values, scale: Values) -> Array:
         return 1 / (np.maximum(np.log(positive(y) / scale), 0) + 0.1 / shape)

@@ -8,16 +8,16 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, log
 from thetahat.engine.special.stable import ln, log1mexp_exp
 from thetahat.families.base import POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family
 from thetahat.families.real.gumbel import log_hazard
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
 class Rayleigh(Family):
     """Density y/scale² · exp(-y² / (2·scale²)) for y > 0."""
 
-    name, group, pilot, support = "rayleigh", "positive", "scale", POSITIVE
+    name, group, linked_argument, support = "rayleigh", "positive", "scale", POSITIVE
     arguments: ClassVar = {"scale": POSITIVE}
     formula, scipy, r = "(y/scale²) exp(-y² / (2 scale²))", "rayleigh(scale=scale)", "dweibull(y, 2, sqrt(2)*scale)"
     aliases: ClassVar = {"sigma": "scale"}
@@ -34,8 +34,8 @@ class Rayleigh(Family):
     def moments(self, scale: Expr) -> tuple[Expr, Expr]:
         return math.sqrt(math.pi / 2) * scale, (2 - math.pi / 2) * scale * scale
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        return (clues.vary(clues.size(clues.y, 2) / math.sqrt(2)),)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        return (summary.vary(summary.size(summary.y, 2) / math.sqrt(2)),)
 
-    def rough(self, y: Array, scale: Values) -> Array:
+    def mustart(self, y: Array, scale: Values) -> Array:
         return positive(y) / math.sqrt(math.pi / 2)

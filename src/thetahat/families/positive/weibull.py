@@ -10,16 +10,16 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, expm1, lgamma, log
 from thetahat.engine.special.stable import lgamma_remainder, ln, log1mexp_exp
 from thetahat.families.base import POSITIVE
-from thetahat.families.clues import Clues, Values, positive
 from thetahat.families.family import Family, Spelling
 from thetahat.families.real.gumbel import log_hazard
+from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
 
 
 class Weibull(Family):
     """P(Y > y) = exp(-(y/scale)^shape) for y > 0."""
 
-    name, group, pilot, support = "weibull", "positive", "scale", POSITIVE
+    name, group, linked_argument, support = "weibull", "positive", "scale", POSITIVE
     arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
     formula = "(shape/y) t exp(-t), t = (y/scale)^shape"
     scipy, r = "weibull_min(shape, scale=scale)", "dweibull(y, shape, scale)"
@@ -44,12 +44,12 @@ class Weibull(Family):
         mean = scale * exp(lgamma(1 + k))
         return mean, mean * mean * expm1(k * k * (4 * lgamma_remainder(-2 * k) - 2 * lgamma_remainder(-k)))
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        logs = clues.logs() - np.log(clues.given("scale", 1.0))
-        highest = logs.max() - (0 if "scale" in clues.known else clues.mean(logs))
-        width = max(clues.vary(clues.log_sd(logs) * math.sqrt(6) / math.pi), highest / 8)
-        shape = clues.given("shape", 1 / width)
-        return shape, clues.vary(clues.size(positive(clues.y), clues.median(shape)), min(width, 0.5))
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        logs = summary.logs() - np.log(summary.given("scale", 1.0))
+        highest = logs.max() - (0 if "scale" in summary.known else summary.mean(logs))
+        width = max(summary.vary(summary.log_sd(logs) * math.sqrt(6) / math.pi), highest / 8)
+        shape = summary.given("shape", 1 / width)
+        return shape, summary.vary(summary.size(positive(summary.y), summary.median(shape)), min(width, 0.5))
 
-    def rough(self, y: Array, shape: Values, scale: Values) -> Array:
+    def mustart(self, y: Array, shape: Values, scale: Values) -> Array:
         return positive(y)

@@ -8,8 +8,8 @@ from thetahat.engine.graph import Expr, constant
 from thetahat.engine.ops import arctan, exp, log, log1p, tan, where
 from thetahat.engine.special.stable import lesser, ln
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values
 
 
 def log_arctan_tail(z: Expr) -> Expr:
@@ -21,7 +21,7 @@ def log_arctan_tail(z: Expr) -> Expr:
 class Cauchy(Family):
     """Density 1 / (π·scale·(1 + z²)), with z = (y - loc)/scale."""
 
-    name, group, pilot, reliable = "cauchy", "real", "loc", False
+    name, group, linked_argument, reliable = "cauchy", "real", "loc", False
     guesses = 1
     arguments: ClassVar = {"loc": REAL, "scale": POSITIVE}
     formula = "1 / (π scale (1 + z²)), z = (y - loc)/scale"
@@ -43,6 +43,6 @@ class Cauchy(Family):
     def moments(self, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
         return constant(math.nan), constant(math.nan)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        loc = clues.given("loc", clues.locate(clues.y))
-        return loc, clues.vary(clues.spread(clues.y - loc), 1)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        loc = summary.given("loc", summary.locate(summary.y))
+        return loc, summary.vary(summary.spread(summary.y - loc), 1)

@@ -10,8 +10,8 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, log, where
 from thetahat.engine.special.stable import ln, log1mexp_exp
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values
 
 
 def log_hazard(log_tail: Expr, log_other: Expr) -> Expr:
@@ -22,7 +22,7 @@ def log_hazard(log_tail: Expr, log_other: Expr) -> Expr:
 class Gumbel(Family):
     """Density exp(-z - exp(-z)) / scale, with z = (y - loc)/scale."""
 
-    name, group, pilot = "gumbel", "real", "loc"
+    name, group, linked_argument = "gumbel", "real", "loc"
     arguments: ClassVar = {"loc": REAL, "scale": POSITIVE}
     formula = "exp(-z - exp(-z)) / scale, z = (y - loc)/scale"
     scipy, r = "gumbel_r(loc, scale)", "evd::dgumbel(y, loc, scale)"
@@ -41,8 +41,8 @@ class Gumbel(Family):
     def moments(self, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
         return loc + np.euler_gamma * scale, math.pi**2 / 6 * scale * scale
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        residuals = clues.y - clues.given("loc", 0.0)
-        lowest = residuals.min() - (0 if "loc" in clues.known else clues.mean(residuals))
-        scale = clues.given("scale", max(clues.vary(clues.sd(residuals) * math.sqrt(6) / math.pi), -lowest / 8))
-        return clues.mean(clues.y - np.euler_gamma * scale), scale
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        residuals = summary.y - summary.given("loc", 0.0)
+        lowest = residuals.min() - (0 if "loc" in summary.known else summary.mean(residuals))
+        scale = summary.given("scale", max(summary.vary(summary.sd(residuals) * math.sqrt(6) / math.pi), -lowest / 8))
+        return summary.mean(summary.y - np.euler_gamma * scale), scale

@@ -8,8 +8,8 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import exp, log1p, where
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values
 
 
 def _log_tail(z: Expr) -> Expr:
@@ -19,7 +19,7 @@ def _log_tail(z: Expr) -> Expr:
 class Laplace(Family):
     """Density exp(-|z|) / (2·scale), with z = (y - loc)/scale."""
 
-    name, group, pilot, smooth = "laplace", "real", "loc", False
+    name, group, linked_argument, smooth = "laplace", "real", "loc", False
     arguments: ClassVar = {"loc": REAL, "scale": POSITIVE}
     formula = "exp(-|z|) / (2 scale), z = (y - loc)/scale"
     scipy, r = "laplace(loc, scale)", "extraDistr::dlaplace(y, loc, scale)"
@@ -37,6 +37,6 @@ class Laplace(Family):
     def moments(self, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
         return loc, 2 * scale * scale
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        loc = clues.given("loc", clues.locate(clues.y))
-        return loc, clues.vary(clues.size(clues.y - loc))
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        loc = summary.given("loc", summary.locate(summary.y))
+        return loc, summary.vary(summary.size(summary.y - loc))

@@ -8,14 +8,14 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import log_expit
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values
 
 
 class Logistic(Family):
     """P(Y <= y) = expit((y - loc)/scale)."""
 
-    name, group, pilot = "logistic", "real", "loc"
+    name, group, linked_argument = "logistic", "real", "loc"
     arguments: ClassVar = {"loc": REAL, "scale": POSITIVE}
     formula = "exp(-z) / (scale (1 + exp(-z))²), z = (y - loc)/scale"
     scipy, r = "logistic(loc, scale)", "dlogis(y, loc, scale)"
@@ -34,6 +34,6 @@ class Logistic(Family):
     def moments(self, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
         return loc, math.pi**2 / 3 * scale * scale
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        loc = clues.given("loc", clues.locate(clues.y))
-        return loc, clues.vary(clues.size(clues.y - loc) / math.log(4))
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        loc = summary.given("loc", summary.locate(summary.y))
+        return loc, summary.vary(summary.size(summary.y - loc) / math.log(4))

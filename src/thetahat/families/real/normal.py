@@ -9,8 +9,8 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.ops import log_ndtr, sqrt, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, lesser, ln, ndtri_exp, over
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family, Spelling
+from thetahat.families.summary import SampleSummary, Values
 from thetahat.numerics.arrays import Array
 
 
@@ -22,7 +22,7 @@ def normal_quantile(lower: Expr, upper: Expr) -> Expr:
 class Normal(Family):
     """Density exp(-z²/2) / (sd·√(2π)), with z = (y - mean)/sd."""
 
-    name, group, pilot = "normal", "real", "mean"
+    name, group, linked_argument = "normal", "real", "mean"
     arguments: ClassVar = {"mean": REAL, "sd": POSITIVE}
     formula, scipy, r = "exp(-z²/2) / (sd √(2π)), z = (y - mean)/sd", "norm(mean, sd)", "dnorm(y, mean, sd)"
     aliases: ClassVar = {
@@ -54,6 +54,6 @@ class Normal(Family):
     def draw(self, rng: np.random.Generator, mean: Array, sd: Array) -> Array:
         return rng.normal(mean, sd)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        mean = clues.given("mean", clues.locate(clues.y) if clues.rng else clues.mean(clues.y))
-        return mean, clues.vary(clues.size(clues.y - mean if np.ptp(clues.y) or clues.known else 0.0, 2))
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        mean = summary.given("mean", summary.locate(summary.y) if summary.rng else summary.mean(summary.y))
+        return mean, summary.vary(summary.size(summary.y - mean if np.ptp(summary.y) or summary.known else 0.0, 2))

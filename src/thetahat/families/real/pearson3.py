@@ -11,22 +11,22 @@ from thetahat.engine.ops import log1p, where
 from thetahat.engine.special.stable import LOG_ROOT_2PI, ln, log1pmx_over, stirling
 from thetahat.engine.special.tails import standard_gamma_tails
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.clues import Clues, Values, clear_the_edge, clip
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
+from thetahat.families.summary import SampleSummary, Values, clear_the_edge, clip
 from thetahat.numerics.arrays import Array
 
 
 class Pearson3(Family):
     """A gamma with shape 4/skew², moved and scaled to this mean and sd, and mirrored if skew < 0. It is normal at 0."""
 
-    name, group, pilot, reliable = "pearson3", "real", "mean", False
+    name, group, linked_argument, reliable = "pearson3", "real", "mean", False
     arguments: ClassVar = {"mean": REAL, "sd": POSITIVE, "skew": REAL}
     formula = "√a x^(a - 1) exp(-x) / (sd Γ(a)), a = 4/skew², x = a + 2 (y - mean)/(sd skew)"
     scipy, r = "pearson3(skew, mean, sd)", "dgamma(4/skew^2 + 2*(y - mean)/(sd*skew), 4/skew^2)*2/abs(sd*skew)"
     aliases: ClassVar = {"mu": "mean", "sigma": "sd", "skewness": "skew"}
 
-    def limits(self, mean: Expr, sd: Expr, skew: Expr) -> tuple[Expr, Expr]:
+    def support_bounds(self, mean: Expr, sd: Expr, skew: Expr) -> tuple[Expr, Expr]:
         edge = mean - 2 * sd / skew
         return where(skew > 0, edge, -math.inf), where(skew < 0, edge, math.inf)
 
@@ -37,7 +37,7 @@ class Pearson3(Family):
     def tails(self, y: Expr, mean: Expr, sd: Expr, skew: Expr) -> tuple[Expr, Expr]:
         return standard_gamma_tails(skew / 2, (y - mean) / sd)
 
-    def near(self, lower: Expr, upper: Expr, mean: Expr, sd: Expr, skew: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr, mean: Expr, sd: Expr, skew: Expr) -> Expr:
         x, k = normal_quantile(lower, upper) - skew / 6, skew / 6
         return mean + sd * x * (1 + k * x + (k * x) ** 2 / 3)  # Wilson and Hilferty (1931)
 
@@ -48,10 +48,10 @@ class Pearson3(Family):
         k = np.where(np.abs(skew) < 1e-8, 1e-8, skew) / 2
         return mean + sd * (k * rng.standard_gamma(k**-2) - 1 / k)
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        mean = clues.given("mean", clues.mean(clues.y))
-        skew = clip(clues.skewness(clues.y - mean), -1.8, 1.8)
-        sd = clues.given("sd", clues.vary(clues.sd(clues.y - mean), 0.2))
-        k = clues.given("skew", clues.choose(skew, -2, 2)) / 2
-        mean, sd, k = clear_the_edge(clues, ("mean", "sd", "skew"), mean, sd, k)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        mean = summary.given("mean", summary.mean(summary.y))
+        skew = clip(summary.skewness(summary.y - mean), -1.8, 1.8)
+        sd = summary.given("sd", summary.vary(summary.sd(summary.y - mean), 0.2))
+        k = summary.given("skew", summary.choose(skew, -2, 2)) / 2
+        mean, sd, k = clear_the_edge(summary, ("mean", "sd", "skew"), mean, sd, k)
         return mean, sd, 2 * k

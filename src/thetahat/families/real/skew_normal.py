@@ -11,9 +11,9 @@ from thetahat.engine.ops import arctan, log_ndtr, sin, sqrt, times
 from thetahat.engine.special.stable import LOG_ROOT_2PI, greater, lesser, ln
 from thetahat.engine.special.tails import skew_normal_tails
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.clues import Clues, Values, clip
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
+from thetahat.families.summary import SampleSummary, Values, clip
 from thetahat.numerics.arrays import Array
 
 _HALF_MEAN = math.sqrt(2 / math.pi)
@@ -22,7 +22,7 @@ _HALF_MEAN = math.sqrt(2 / math.pi)
 class SkewNormal(Family):
     """Density 2·φ(z)·Φ(shape·z) / scale, with z = (y - loc)/scale. It is half-normal at shape = ±inf."""
 
-    name, group, pilot, reliable = "skew_normal", "real", "loc", False
+    name, group, linked_argument, reliable = "skew_normal", "real", "loc", False
     arguments: ClassVar = {"loc": REAL, "scale": POSITIVE, "shape": REAL}
     formula = "2 φ(z) Φ(shape z) / scale, z = (y - loc)/scale"
     scipy, r = "skewnorm(shape, loc, scale)", "sn::dsn(y, loc, scale, shape)"
@@ -35,7 +35,7 @@ class SkewNormal(Family):
     def tails(self, y: Expr, loc: Expr, scale: Expr, shape: Expr) -> tuple[Expr, Expr]:
         return skew_normal_tails(greater(lesser(shape, 1e20), -1e20), (y - loc) / scale)
 
-    def near(self, lower: Expr, upper: Expr, loc: Expr, scale: Expr, shape: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr, loc: Expr, scale: Expr, shape: Expr) -> Expr:
         mean, variance = self.moments(loc, scale, shape)
         return mean + sqrt(variance) * normal_quantile(lower, upper)
 
@@ -47,14 +47,14 @@ class SkewNormal(Family):
         folded, plain = rng.standard_normal((2, *np.shape(loc)))
         return np.asarray(loc + scale * (np.sin(np.arctan(shape)) * np.abs(folded) + plain / np.hypot(1, shape)))
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        residuals = clues.y - clues.given("loc", 0.0)
-        skew = clues.skewness(residuals)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        residuals = summary.y - summary.given("loc", 0.0)
+        skew = summary.skewness(residuals)
         size = clip(abs(skew), 0.03, 0.9)  # kept off 0, where the score always vanishes
         ratio = (2 * size / (4 - math.pi)) ** (1 / 3)
         delta = ratio / math.hypot(1, ratio) / _HALF_MEAN
-        shape = clues.vary(delta / math.sqrt(1 - delta * delta), 1.2) * (-1 if skew < 0 else 1)
-        shape = clues.median(clues.given("shape", shape if clues.choose(1, 0, 1) > 0.25 else -shape))
+        shape = summary.vary(delta / math.sqrt(1 - delta * delta), 1.2) * (-1 if skew < 0 else 1)
+        shape = summary.median(summary.given("shape", shape if summary.choose(1, 0, 1) > 0.25 else -shape))
         shift = _HALF_MEAN * math.sin(math.atan(shape))
-        scale = clues.given("scale", clues.sd(residuals) / math.sqrt(1 - shift * shift))
-        return clues.mean(clues.y - shift * scale), scale, shape
+        scale = summary.given("scale", summary.sd(residuals) / math.sqrt(1 - shift * shift))
+        return summary.mean(summary.y - shift * scale), scale, shape

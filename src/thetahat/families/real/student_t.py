@@ -12,8 +12,8 @@ from thetahat.engine.ops import exp, where
 from thetahat.engine.special.stable import lesser, ln
 from thetahat.engine.special.tails import log_student_density, student_tails
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.clues import Clues, Values
 from thetahat.families.family import Family
+from thetahat.families.summary import SampleSummary, Values
 from thetahat.numerics.arrays import Array
 
 _STDTRIT = Primitive("stdtrit", special.stdtrit)
@@ -22,7 +22,7 @@ _STDTRIT = Primitive("stdtrit", special.stdtrit)
 class StudentT(Family):
     """Density proportional to (1 + z²/df)^(-(df + 1)/2), with z = (y - loc)/scale. It is normal at df = inf."""
 
-    name, group, pilot, reliable = "student_t", "real", "loc", False
+    name, group, linked_argument, reliable = "student_t", "real", "loc", False
     arguments: ClassVar = {"df": POSITIVE, "loc": REAL, "scale": POSITIVE}
     formula = "(1 + z²/df)^(-(df + 1)/2) / (scale √df B(df/2, 1/2)), z = (y - loc)/scale"
     scipy, r = "t(df, loc, scale)", "dt((y - loc)/scale, df)/scale"
@@ -34,7 +34,7 @@ class StudentT(Family):
     def tails(self, y: Expr, df: Expr, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
         return student_tails(df, (y - loc) / scale)
 
-    def near(self, lower: Expr, upper: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
+    def quantile_start(self, lower: Expr, upper: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
         return loc + where(lower < upper, scale, -scale) * _STDTRIT(df, exp(lesser(lower, upper)))
 
     def moments(self, df: Expr, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
@@ -44,11 +44,11 @@ class StudentT(Family):
     def draw(self, rng: np.random.Generator, df: Array, loc: Array, scale: Array) -> Array:
         return loc + scale * rng.standard_t(np.minimum(df, 1e30))
 
-    def start(self, clues: Clues) -> Sequence[Values]:
-        loc = clues.given("loc", clues.locate(clues.y))
-        middle = clues.spread(clues.y - loc)
+    def start(self, summary: SampleSummary) -> Sequence[Values]:
+        loc = summary.given("loc", summary.locate(summary.y))
+        middle = summary.spread(summary.y - loc)
         candidates = np.array([0.3, 0.5, 1, 2, 3, 5, 10, 30])
         ratios = special.stdtrit(candidates, 0.95) / special.stdtrit(candidates, 0.75)
-        observed = clues.quantiles(np.abs(clues.y - loc), 0.9)[0] / middle
-        df = clues.given("df", clues.vary(float(candidates[np.argmin(np.abs(np.log(ratios / observed)))]), 1))
-        return df, loc, clues.vary(middle / float(special.stdtrit(clues.median(df), 0.75)))
+        observed = summary.quantiles(np.abs(summary.y - loc), 0.9)[0] / middle
+        df = summary.given("df", summary.vary(float(candidates[np.argmin(np.abs(np.log(ratios / observed)))]), 1))
+        return df, loc, summary.vary(middle / float(special.stdtrit(summary.median(df), 0.75)))

@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from thetahat.engine.assembly import expansion
+from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import COLUMN, CONSTANT, ONE, ZERO, Expr, column_names, lift, unknowns
 from thetahat.engine.implicit import frozen, variable
 from thetahat.engine.ops import gap, times, where
@@ -23,7 +23,7 @@ from thetahat.families.derived import Derived
 from thetahat.families.fisher import CLOSED_FORMS, Fisher, diagonal
 from thetahat.families.member import Member
 from thetahat.families.vector import Categorical, Part
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.information.expectation import USUAL, points
 from thetahat.likelihood.information.schemes import EXACT, Scheme, schemes
 from thetahat.likelihood.information.score_variance import ScoreVariance
@@ -42,35 +42,37 @@ class Share(NamedTuple):
     fisher: Fisher
     rows: Rows
     #: The lines, in order, whose responses the graph reads. They are to be averaged over.
-    feeding: tuple[Observation, ...] = ()
+    feeding: tuple[Factor, ...] = ()
 
-    def sets(self, sets: Index) -> Index:
+    def dataset_index(self, dataset_index: Index) -> Index:
         """The data set that each problem runs on."""
-        return sets if self.rows.sets > 1 else np.zeros_like(sets)
+        return dataset_index if self.rows.n_datasets > 1 else np.zeros_like(dataset_index)
 
 
-def expected_information(problem: Problem, theta: Array, rows: Rows | None = None, sets: Index | None = None) -> Array:
+def expected_information(
+    problem: Problem, theta: Array, rows: Rows | None = None, dataset_index: Index | None = None
+) -> Array:
     """The information in the coordinates, shape (problems, coordinates, coordinates).
 
     It is not finite where it does not exist or the arguments are out of range: `why_no_information` says which.
     The rows need not hold the responses.
     """
-    sets = np.zeros(len(theta), dtype=np.intp) if sets is None else sets
-    return total_information(problem, shares(problem, rows or problem.rows), theta, sets)
+    dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
+    return total_information(problem, shares(problem, rows or problem.rows), theta, dataset_index)
 
 
-def total_information(problem: Problem, parts: Sequence[Share], theta: Array, sets: Index) -> Array:
+def total_information(problem: Problem, parts: Sequence[Share], theta: Array, dataset_index: Index) -> Array:
     """`expected_information`, for shares that are already at hand."""
-    size = problem.coordinates.size
+    size = problem.transform.size
     total = np.zeros((len(theta), size, size))
     with np.errstate(all="ignore"):
         for share in parts:
-            summed = expansion(_quadratic(share.fisher), problem.coordinates.layout)
+            summed = assembler(_quadratic(share.fisher), problem.transform.layout)
             if not share.feeding:
-                total += summed(theta, share.rows, share.sets(sets), size)[2]
+                total += summed(theta, share.rows, share.dataset_index(dataset_index), size)[2]
                 continue
-            for at, rows, _ in _averaged(problem, share, theta, share.sets(sets)):
-                total[at] += summed(theta[at], rows, np.arange(rows.sets), size)[2]
+            for at, rows, _ in _averaged(problem, share, theta, share.dataset_index(dataset_index)):
+                total[at] += summed(theta[at], rows, np.arange(rows.n_datasets), size)[2]
     return total
 
 
@@ -125,7 +127,7 @@ def shares(problem: Problem, rows: Rows) -> list[Share]:
     return [_collapsed(share) for share in found if share.fisher.entries]
 
 
-def _share(laws: Sequence[Observation], rows: Rows) -> Share:
+def _share(laws: Sequence[Factor], rows: Rows) -> Share:
     added: dict[str, Array] = {}
     recorded = []
     for law in laws:
@@ -153,7 +155,7 @@ def _collapsed(share: Share) -> Share:
 
 
 @lru_cache(maxsize=64)
-def _joined(recorded: tuple[tuple[Observation, tuple[Scheme, ...]], ...]) -> Fisher:
+def _joined(recorded: tuple[tuple[Factor, tuple[Scheme, ...]], ...]) -> Fisher:
     """The sum over lines, without the inputs that hold no parameter."""
     places: dict[Expr, int] = {}
     entries: dict[tuple[int, int], Expr] = {}
@@ -161,16 +163,16 @@ def _joined(recorded: tuple[tuple[Observation, tuple[Scheme, ...]], ...]) -> Fis
         valid = _in_range(law)
         for inputs, own in _fishers(law, options):
             for (i, j), entry in own.items():
-                if inputs[i].by_problem and inputs[j].by_problem:
+                if inputs[i].has_parameters and inputs[j].has_parameters:
                     first, second = sorted(places.setdefault(inputs[k], len(places)) for k in (i, j))
                     count = (2 if i != j and first == second else 1) / len(options)
                     entries[first, second] = entries.get((first, second), ZERO) + count * where(valid, entry, math.nan)
     return Fisher(tuple(places), entries)
 
 
-def _fishers(law: Observation, options: Sequence[Scheme]) -> list[Fisher]:
+def _fishers(law: Factor, options: Sequence[Scheme]) -> list[Fisher]:
     distribution = cast(Derived, law.distribution)
-    if not any(argument.expr.by_problem for argument in distribution.arguments()):
+    if not any(argument.expr.has_parameters for argument in distribution.arguments()):
         return []
     if tuple(options) == (EXACT,):
         if isinstance(distribution, Member) and distribution.name in CLOSED_FORMS:
@@ -181,10 +183,10 @@ def _fishers(law: Observation, options: Sequence[Scheme]) -> list[Fisher]:
     return [variance.fisher(scheme) for scheme in options]
 
 
-def _in_range(law: Observation) -> Expr:
+def _in_range(law: Factor) -> Expr:
     valid = ONE
     for expr, domain, _ in law.distribution.arguments():
-        if expr.by_problem:
+        if expr.has_parameters:
             above = expr >= domain.low if domain.low > -math.inf else ONE
             below = expr <= domain.high if domain.high < math.inf else ONE
             valid *= above * below
@@ -201,14 +203,14 @@ def _quadratic(fisher: Fisher) -> Expr:
     return -sum(terms, ZERO)
 
 
-def _feeding(laws: Sequence[Observation], read: set[str], rows: Rows) -> tuple[Observation, ...]:
+def _feeding(laws: Sequence[Factor], read: set[str], rows: Rows) -> tuple[Factor, ...]:
     """The lines whose responses are among the columns read, and those that they need in turn, the latter first.
 
     A response that is censored or transformed keeps its observed values, as a covariate does.
     """
     plain = {law.response.name: law for law in laws if law.kind == "exact" and law.response.op is COLUMN}
     plain = {name: law for name, law in plain.items() if not isinstance(law.distribution, Part)}
-    order: list[Observation] = []
+    order: list[Factor] = []
 
     def visit(name: str, path: tuple[str, ...]) -> None:
         if name in path:
@@ -226,13 +228,15 @@ def _feeding(laws: Sequence[Observation], read: set[str], rows: Rows) -> tuple[O
     return tuple(order)
 
 
-def _averaged(problem: Problem, share: Share, theta: Array, sets: Index) -> Iterator[tuple[slice, Rows, Index]]:
+def _averaged(
+    problem: Problem, share: Share, theta: Array, dataset_index: Index
+) -> Iterator[tuple[slice, Rows, Index]]:
     """Some problems at a time: rows whose weights average over the feeding responses, and each one's original row."""
     height = max(1, 500_000 // (share.rows.size * _SPREAD ** len(share.feeding)))
     for first in range(0, len(theta), height):
         at = slice(first, first + height)
-        weights = share.rows.counts(sets[at])
-        columns = {name: x[sets[at]] if x.ndim == 2 else x for name, x in share.rows.columns.items()}
+        weights = share.rows.counts(dataset_index[at])
+        columns = {name: x[dataset_index[at]] if x.ndim == 2 else x for name, x in share.rows.columns.items()}
         rows, origin = Rows(share.rows.size, columns, weights), np.indices(weights.shape)[1]
         for law in share.feeding:
             rows, source = _spread(problem, law, theta[at], rows)
@@ -240,7 +244,7 @@ def _averaged(problem: Problem, share: Share, theta: Array, sets: Index) -> Iter
         yield at, rows, origin
 
 
-def _spread(problem: Problem, law: Observation, theta: Array, rows: Rows) -> tuple[Rows, Index]:
+def _spread(problem: Problem, law: Factor, theta: Array, rows: Rows) -> tuple[Rows, Index]:
     """Each row as one row for each value that the line's response may take."""
     if rows.size * _SPREAD > MAX_POINTS:
         raise FitError(
@@ -265,9 +269,9 @@ def _spread(problem: Problem, law: Observation, theta: Array, rows: Rows) -> tup
 
 def why_no_information(problem: Problem, information: Array, use: str) -> FitError:
     """The error for a matrix that is not finite. `use` is what needed it, such as "Jeffreys' prior"."""
-    edges = [limit for law in problem.observations for limit in law.edges() if limit.slack.by_problem]
+    edges = [limit for law in problem.observations for limit in law.edges() if limit.slack.has_parameters]
     infinite = np.isinf(np.diagonal(information))
-    labels = np.array(problem.coordinates.labels)[infinite].tolist()
+    labels = np.array(problem.transform.labels)[infinite].tolist()
     names, bare = listing(labels), {label.partition("[")[0] for label in labels}
     if not infinite.any():
         return FitError(

@@ -16,7 +16,7 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.ops import floor
 from thetahat.engine.rows import Rows
 from thetahat.families.derived import INF, MINUS_INF
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.recording import common_bins, inspections, later_limits
 from thetahat.numerics.arrays import Array, Mask
 
@@ -38,7 +38,7 @@ class Scheme(NamedTuple):
 EXACT = Scheme()
 
 
-def stated_name(law: Observation, what: str) -> str:
+def stated_name(law: Factor, what: str) -> str:
     """The column in which rows state a line's "first" or "last" limit of sight, or "edge0", "edge1", … of its bins."""
     return f"#{what} of {law.label}"
 
@@ -47,21 +47,21 @@ def _window(first: Expr, last: Expr, step: Expr = ZERO, origin: Expr = ZERO) -> 
     return Scheme((MINUS_INF, first, last, INF), (False, True, False), step, origin)
 
 
-def stated_edges(law: Observation, rows: Rows) -> list[str]:
+def stated_edges(law: Factor, rows: Rows) -> list[str]:
     """The columns in which the rows state a line's two limits, or the edges of its bins. Empty if they do not."""
     if stated_name(law, "last") in rows.columns:
         return [stated_name(law, "first"), stated_name(law, "last")]
     return list(takewhile(rows.columns.__contains__, (stated_name(law, f"edge{k}") for k in count())))
 
 
-def _stated(law: Observation, rows: Rows) -> Scheme | None:
+def _stated(law: Factor, rows: Rows) -> Scheme | None:
     edges = [column(name) for name in stated_edges(law, rows)]
     if stated_name(law, "last") in rows.columns:
         return _window(*edges)
     return Scheme((MINUS_INF, *edges, INF), (False,) * (len(edges) + 1)) if edges else None
 
 
-def schemes(law: Observation, rows: Rows) -> tuple[list[Scheme], dict[str, Array]]:
+def schemes(law: Factor, rows: Rows) -> tuple[list[Scheme], dict[str, Array]]:
     """Equally likely schemes for a line, and the columns that they read besides the rows' own."""
     observed = set(column_names(law.parts)) <= rows.columns.keys()
     if law.kind == "rounded":
@@ -72,9 +72,9 @@ def schemes(law: Observation, rows: Rows) -> tuple[list[Scheme], dict[str, Array
         return [stated], {}
     if law.kind == "exact" or not observed:
         return [EXACT], {}
-    shape = rows.sets, rows.size
+    shape = rows.n_datasets, rows.size
     low, high, flags = (np.broadcast_to(data_values(x, rows), shape) for x in (*law.ends, law.seen))
-    used, seen = rows.counts(np.arange(rows.sets)) > 0, flags > 0
+    used, seen = rows.counts(np.arange(rows.n_datasets)) > 0, flags > 0
     if seen[used].all():
         return [EXACT], {}
     if law.kind == "between" and (bins := common_bins(low[used], high[used], seen[used])):
@@ -92,7 +92,7 @@ def schemes(law: Observation, rows: Rows) -> tuple[list[Scheme], dict[str, Array
     def held(values: Array, name: str) -> Expr:
         if (values[used] == values[used][0]).all():
             return constant(values[used][0])
-        columns[stated_name(law, name)] = values if rows.sets > 1 else values[0]
+        columns[stated_name(law, name)] = values if rows.n_datasets > 1 else values[0]
         return column(stated_name(law, name))
 
     return [_window(*(held(x, f"{k}.{i}") for i, x in enumerate(table[:, k]))) for k in range(table.shape[1])], columns

@@ -54,8 +54,8 @@ class ScoreVariance:
     def __init__(self, distribution: Derived, watched: tuple[bool, ...]) -> None:
         self._blanks: dict[Expr, Expr] = {}
         self._law = distribution.map(lambda x: x if x.op is CONSTANT else self._blanks.setdefault(x, variable()))
-        self._held = sorted(self._blanks, key=lambda x: not x.by_problem)
-        self._inputs = tuple(x for x in self._held if x.by_problem)
+        self._held = sorted(self._blanks, key=lambda x: not x.has_parameters)
+        self._inputs = tuple(x for x in self._held if x.has_parameters)
         self._leaves = [self._blanks[x] for x in self._held]
         self._moving = self._leaves[: len(self._inputs)]
         self._watched = watched

@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient, hessian
-from thetahat.engine.graph import PARAMETER, PICK, ZERO, Expr, Operand, column_names, lift, substitute, walk
+from thetahat.engine.graph import GATHER, PARAMETER, ZERO, Expr, Operand, column_names, lift, substitute, walk
 from thetahat.engine.implicit import compute, free_parts, variable
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import needs_all_rows
@@ -41,14 +41,14 @@ def _predictors(roots: Sequence[Expr]) -> list[Expr]:
     """The largest linear sums of coordinates under the roots, and the coordinates that stand outside them."""
     linear: set[Expr] = set()
     for node in walk(roots):
-        moving = [arg for arg in node.args if arg.by_problem]
-        scaled = node.op in (ops.multiply, ops.times) or (node.op is ops.divide and not node.args[1].by_problem)
+        moving = [arg for arg in node.args if arg.has_parameters]
+        scaled = node.op in (ops.multiply, ops.times) or (node.op is ops.divide and not node.args[1].has_parameters)
         summed = node.op in (ops.add, ops.subtract, ops.negative)
-        if node.op in (PARAMETER, PICK) or (
+        if node.op in (PARAMETER, GATHER) or (
             moving and linear.issuperset(moving) and (summed or (scaled and len(moving) == 1))
         ):
             linear.add(node)
-    whole = {node for node in linear if sum(arg.by_problem for arg in node.args) != 1}
+    whole = {node for node in linear if sum(arg.has_parameters for arg in node.args) != 1}
     return [node for node in walk(roots, stop=whole) if node in whole]
 
 
@@ -88,11 +88,13 @@ class Design:
         with np.errstate(all="ignore"):
             self.data = {part: data_values(part, rows) for part in graph.data}
         varies = any(x.ndim == 2 for name, x in rows.columns.items() if name in column_names(graph.predictors))
-        sets = np.arange(rows.sets if varies else 1)
-        zero = np.zeros((len(sets), problem.coordinates.size))
+        dataset_index = np.arange(rows.n_datasets if varies else 1)
+        zero = np.zeros((len(dataset_index), problem.transform.size))
         #: Shapes (sets or 1, rows, predictors) and (sets or 1, rows, predictors, coordinates).
-        self.offset = np.nan_to_num(np.moveaxis(problem.values(graph.predictors, zero, rows, sets), 0, -1))
-        self.x = np.nan_to_num(np.stack([problem.jacobian(eta, zero, rows, sets) for eta in graph.predictors], axis=2))
+        self.offset = np.nan_to_num(np.moveaxis(problem.values(graph.predictors, zero, rows, dataset_index), 0, -1))
+        self.x = np.nan_to_num(
+            np.stack([problem.jacobian(eta, zero, rows, dataset_index) for eta in graph.predictors], axis=2)
+        )
         self.along = self.x @ directions
         #: The numbers that one problem needs.
         self.cells = self.x[0].size + rows.size * len(graph.predictors) ** 3
@@ -101,14 +103,16 @@ class Design:
 class State:
     """A design at some values of the coordinates."""
 
-    def __init__(self, design: Design, theta: Array, sets: Index) -> None:
-        self._graph, sets = design.graph, design.share.sets(sets)
-        self._x, self._along, offset = (x[sets] if len(x) > 1 else x for x in (design.x, design.along, design.offset))
+    def __init__(self, design: Design, theta: Array, dataset_index: Index) -> None:
+        self._graph, dataset_index = design.graph, design.share.dataset_index(dataset_index)
+        self._x, self._along, offset = (
+            x[dataset_index] if len(x) > 1 else x for x in (design.x, design.along, design.offset)
+        )
         self._shape = len(theta), *offset.shape[1:]
         eta = offset + (_flat(self._x) @ theta[..., None]).reshape(self._shape)
-        self._given = {part: x[sets] if x.ndim == 2 else x for part, x in design.data.items()}
+        self._given = {part: x[dataset_index] if x.ndim == 2 else x for part, x in design.data.items()}
         self._given |= {blank: eta[..., k] for k, blank in enumerate(self._graph.blanks)}
-        self._counts = None if design.share.rows.weights is None else design.share.rows.counts(sets)[..., None]
+        self._counts = None if design.share.rows.weights is None else design.share.rows.counts(dataset_index)[..., None]
 
     def _weighted(self, exprs: Sequence[Expr], given: dict[Expr, Array]) -> Array:
         values = np.empty((*self._shape[:2], len(exprs)))

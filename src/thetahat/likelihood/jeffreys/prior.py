@@ -17,7 +17,7 @@ from thetahat.estimate.optimum import on_ridges
 from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.information.expected import Share, shares, total_information, why_no_information
 from thetahat.likelihood.jeffreys.predictors import Design, State, cut
-from thetahat.likelihood.transform import Coordinates
+from thetahat.likelihood.transform import Transform
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import slices
@@ -29,7 +29,7 @@ MAX_CELLS = 50_000_000  # rows × parameters
 _BLOCK = 1 << 21  # numbers held at once
 _SINGULAR = 1e-13
 
-_CHECKED: WeakSet[Coordinates] = WeakSet()
+_CHECKED: WeakSet[Transform] = WeakSet()
 
 
 def with_jeffreys(base: Criterion, problem: Problem, rows: Rows) -> Criterion:
@@ -40,9 +40,9 @@ def with_jeffreys(base: Criterion, problem: Problem, rows: Rows) -> Criterion:
 
 def jeffreys_prior(problem: Problem, rows: Rows) -> JeffreysPrior | None:
     """The prior alone, or None if every parameter has one in the text."""
-    coordinates = problem.coordinates
-    covered = coordinates.low < coordinates.high
-    covered[coordinates.positions(problem.priors.keys() & coordinates.layout.keys())] = False
+    transform = problem.transform
+    covered = transform.low < transform.high
+    covered[transform.positions(problem.priors.keys() & transform.layout.keys())] = False
     if not covered.any():
         return None
     if problem.model.latents:
@@ -51,14 +51,14 @@ def jeffreys_prior(problem: Problem, rows: Rows) -> JeffreysPrior | None:
             "Give the parameters priors in the text, such as tau ~ half_normal(1)."
         )
     prior = JeffreysPrior(problem, shares(problem, rows), covered)
-    if coordinates.size > MAX_PARAMETERS or max(rows.size for rows in prior.rows) * coordinates.size > MAX_CELLS:
+    if transform.size > MAX_PARAMETERS or max(rows.size for rows in prior.rows) * transform.size > MAX_CELLS:
         raise FitError(
             f"Jeffreys' prior takes at most {MAX_PARAMETERS} parameters, and {MAX_CELLS:,} rows × parameters. "
             "Give the parameters priors in the text, such as b[group] ~ normal(0, 2.5)."
         )
-    if coordinates not in _CHECKED:
+    if transform not in _CHECKED:
         prior.check()
-        _CHECKED.add(coordinates)
+        _CHECKED.add(transform)
     return prior
 
 
@@ -67,25 +67,25 @@ class _Softened:
 
     def __init__(self, base: Objective, prior: JeffreysPrior) -> None:
         self._objective, self._prior = base, prior
-        self.low, self.high, self.reach = base.low, base.high, base.reach
+        self.low, self.high, self.max_step = base.low, base.high, base.max_step
 
-    def value(self, theta: Array, sets: Index) -> Array:
-        value = self._objective.value(theta, sets)
+    def value(self, theta: Array, dataset_index: Index) -> Array:
+        value = self._objective.value(theta, dataset_index)
         if len(live := np.flatnonzero(np.isfinite(value))):
-            value[live] += self._prior.terms(theta[live], sets[live], order=0)[0]
+            value[live] += self._prior.terms(theta[live], dataset_index[live], order=0)[0]
         return value
 
-    def expand(self, theta: Array, sets: Index) -> tuple[Array, Array, Array]:
-        result = self._objective.expand(theta, sets)
+    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
+        result = self._objective.value_grad_hess(theta, dataset_index)
         if len(live := np.flatnonzero(np.isfinite(result[0]))):
             with np.errstate(invalid="ignore"):
-                terms = self._prior.terms(theta[live], sets[live], order=2)
+                terms = self._prior.terms(theta[live], dataset_index[live], order=2)
                 for total, part in zip(result, terms, strict=True):
                     total[live] += part
         return result
 
-    def soften(self, softness: float, theta: Array, sets: Index) -> Objective | None:
-        soft = self._objective.soften(softness, theta, sets)
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> Objective | None:
+        soft = self._objective.smoothed(barrier_mu, theta, dataset_index)
         return None if soft is None else _Softened(soft, self._prior)
 
 
@@ -96,14 +96,14 @@ class _Penalised(_Softened):
         super().__init__(base, prior)
         self._base = base
 
-    def loglik(self, theta: Array, sets: Index) -> Array:
-        return self._base.loglik(theta, sets)
+    def loglik(self, theta: Array, dataset_index: Index) -> Array:
+        return self._base.loglik(theta, dataset_index)
 
-    def pointwise(self, theta: Array, sets: Index) -> Array:
-        return self._base.pointwise(theta, sets)
+    def pointwise(self, theta: Array, dataset_index: Index) -> Array:
+        return self._base.pointwise(theta, dataset_index)
 
-    def outer(self, theta: Array, sets: Index) -> Array:
-        return self._base.outer(theta, sets)
+    def score_outer_product(self, theta: Array, dataset_index: Index) -> Array:
+        return self._base.score_outer_product(theta, dataset_index)
 
 
 class JeffreysPrior:
@@ -112,21 +112,21 @@ class JeffreysPrior:
     def __init__(self, problem: Problem, parts: Sequence[Share], covered: Mask) -> None:
         self._problem, self._shares, self._covered = problem, parts, covered
         self.rows = [problem.rows.take(np.arange(0)), *(share.rows for share in parts)]
-        coordinates = problem.coordinates
-        self._free = coordinates.low < coordinates.high
-        self._logged = coordinates.logged & covered
-        mixing = coordinates.push(np.zeros(coordinates.size), np.eye(coordinates.size))
+        transform = problem.transform
+        self._free = transform.low < transform.high
+        self._logged = transform.logged & covered
+        mixing = transform.jvp(np.zeros(transform.size), np.eye(transform.size))
         #: Whether moving the covered coordinates moves a parameter that has a prior of its own.
         self._entangled = bool(mixing[np.ix_(self._free & ~covered, covered)].any())
         self._bent = self._entangled and np.count_nonzero(mixing[:, self._logged]) > self._logged.sum()
-        self._directions = self._basis(np.zeros((1, coordinates.size)))[0]
+        self._directions = self._basis(np.zeros((1, transform.size)))[0]
 
     def _basis(self, theta: Array) -> Array:
         """Directions in the coordinates that move one covered parameter, or its logarithm, and no uncovered one."""
         identity = np.broadcast_to(np.eye(theta.shape[1]), (len(theta), theta.shape[1], theta.shape[1]))
         if not self._entangled:
             return identity[..., self._covered]
-        jacobian = np.where(self._free & self._free[:, None], self._problem.coordinates.push(theta, identity), identity)
+        jacobian = np.where(self._free & self._free[:, None], self._problem.transform.jvp(theta, identity), identity)
         return np.asarray(np.linalg.inv(jacobian) * np.exp(theta * self._logged)[:, None])[..., self._covered]
 
     @cached_property
@@ -146,7 +146,9 @@ class JeffreysPrior:
 
         problem = self._problem
         theta = generic_points(problem, np.random.default_rng(0))
-        parts = self._shares if self.rows[-1].sets == problem.rows.sets == 1 else shares(problem, problem.rows)
+        parts = (
+            self._shares if self.rows[-1].n_datasets == problem.rows.n_datasets == 1 else shares(problem, problem.rows)
+        )
         matrices = total_information(problem, parts, theta, np.zeros(len(theta), dtype=np.intp))
         matrices = np.where(self._covered & self._covered[:, None], matrices, 0.0)
         finite = np.isfinite(matrices).all(axis=(1, 2))
@@ -158,13 +160,13 @@ class JeffreysPrior:
         if (values[:, 0] < _SINGULAR).all():
             best = values[:, 1:].prod(axis=1).argmax()
             ridges, unit = vectors[best][:, values[best] < _SINGULAR], units(matrices[finite][best])
-            names = np.array(problem.coordinates.labels)[on_ridges(problem, theta[finite][best], ridges, unit)]
+            names = np.array(problem.transform.labels)[on_ridges(problem, theta[finite][best], ridges, unit)]
             raise FitError(
                 f"Jeffreys' prior does not exist: the data cannot determine {listing(names.tolist())}, so the "
                 "information is singular. Remove a parameter, hold it with `fixed`, or give it a prior in the text."
             )
 
-    def terms(self, theta: Array, sets: Index, order: int) -> tuple[Array, ...]:
+    def terms(self, theta: Array, dataset_index: Index, order: int) -> tuple[Array, ...]:
         """The value, the gradient and minus the Hessian, up to this order of derivative."""
         size, designs = theta.shape[1], self._designs
         work = sum(design.cells for design in designs or ()) + size ** (3 if order == 2 else 2)
@@ -172,17 +174,17 @@ class JeffreysPrior:
         with np.errstate(all="ignore"):
             for at in slices(len(theta), height):
                 if designs is not None:
-                    parts.append(self._exact(designs, theta[at], sets[at], order))
+                    parts.append(self._exact(designs, theta[at], dataset_index[at], order))
                 elif order:
-                    parts.append(self._differenced(theta[at], sets[at], order))
+                    parts.append(self._differenced(theta[at], dataset_index[at], order))
                 else:
-                    parts.append(self._plain(theta[at], sets[at])[:1])
+                    parts.append(self._plain(theta[at], dataset_index[at])[:1])
         value, *rest = map(np.concatenate, zip(*parts, strict=True))
         value -= theta[:, self._logged].sum(axis=1)
         return (value, rest[0] - self._logged, *rest[1:]) if order else (value,)
 
-    def _exact(self, designs: Sequence[Design], theta: Array, sets: Index, order: int) -> tuple[Array, ...]:
-        states = [State(design, theta, sets) for design in designs]
+    def _exact(self, designs: Sequence[Design], theta: Array, dataset_index: Index, order: int) -> tuple[Array, ...]:
+        states = [State(design, theta, dataset_index) for design in designs]
         value, whitener = _half_log_det(reduce(np.add, (state.information() for state in states)))
         if order == 0:
             return (value,)
@@ -192,26 +194,28 @@ class JeffreysPrior:
         score, bend, slopes = (reduce(np.add, parts) for parts in zip(*terms, strict=True))
         return value, score / 2, (slopes.swapaxes(1, 2) @ slopes - bend) / 2
 
-    def _plain(self, theta: Array, sets: Index) -> tuple[Array, Array]:
-        matrices, basis = total_information(self._problem, self._shares, theta, sets), self._basis(theta)
+    def _plain(self, theta: Array, dataset_index: Index) -> tuple[Array, Array]:
+        matrices, basis = total_information(self._problem, self._shares, theta, dataset_index), self._basis(theta)
         used = np.asarray(basis.any(axis=(0, 2)))
         inner = basis.swapaxes(1, 2) @ np.where(used & used[:, None], matrices, 0.0) @ basis
         return _half_log_det(inner)[0], matrices
 
-    def _differenced(self, theta: Array, sets: Index, order: int) -> tuple[Array, ...]:
+    def _differenced(self, theta: Array, dataset_index: Index, order: int) -> tuple[Array, ...]:
         """Central differences, with steps so short that the log prior changes by a few thousandths."""
         (count, size), free = theta.shape, np.flatnonzero(self._free)
-        centre, matrices = self._plain(theta, sets)
+        centre, matrices = self._plain(theta, dataset_index)
 
         def sides(moves: Array) -> Array:
             trials = theta + np.stack([moves, -moves])
             values = (
-                self._plain(trials.reshape(-1, size), np.tile(sets, 2 * len(moves)))[0] if len(moves) else np.empty(0)
+                self._plain(trials.reshape(-1, size), np.tile(dataset_index, 2 * len(moves)))[0]
+                if len(moves)
+                else np.empty(0)
             )
             return values.reshape(2, len(moves), count) - centre
 
         rows = max(float(rows.frequencies.sum()) for rows in self.rows)
-        step = 2e-3 * np.minimum(units(matrices) * np.sqrt(rows), self._problem.coordinates.reach / 3).T[free]
+        step = 2e-3 * np.minimum(units(matrices) * np.sqrt(rows), self._problem.transform.max_step / 3).T[free]
         axes = np.eye(size)[free, None]
         for left in range(5, -1, -1):
             near = sides(axes * step[..., None])

@@ -8,9 +8,9 @@ from itertools import combinations
 
 import numpy as np
 
-from thetahat.engine.assembly import expansion
+from thetahat.engine.assembly import assembler
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import PARAMETER, ZERO, Expr, column, pick, unknowns
+from thetahat.engine.graph import PARAMETER, ZERO, Expr, column, gather, unknowns
 from thetahat.engine.program import Evaluator, program
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError
@@ -32,7 +32,7 @@ BLOCK, SLOTS, ROW_NUMBER = "#block", "#slots", "#row"
 
 def held(width: int = 1, which: int = 0) -> Expr:
     """One of `width` numbers that a method keeps for each block. They follow the standard variables in EXTRA."""
-    return pick(EXTRA, column(SLOTS) + width * column(BLOCK) + which)
+    return gather(EXTRA, column(SLOTS) + width * column(BLOCK) + which)
 
 
 def entry_column(a: int, b: int) -> str:
@@ -158,14 +158,18 @@ class Part:
         by_row = self.pieces[0].rows.size * (uses + 1) * (uses + 2) // 2
         return max(by_row, updates, len(self.pattern.core) ** 2, self.blocks * self.integrand.size)
 
-    def total(self, scores: Array, sets: Index) -> Array:
+    def total(self, scores: Array, dataset_index: Index) -> Array:
         """The sum of (problems, coordinates, blocks) over the blocks, each as often as it counts."""
-        copies = self.copies(sets)[:, None]
+        copies = self.copies(dataset_index)[:, None]
         return np.asarray(np.where(copies > 0, scores * copies, 0.0).sum(axis=2))
 
-    def copies(self, sets: Index) -> Array:
+    def copies(self, dataset_index: Index) -> Array:
         """How often each block counts, shape (problems, blocks)."""
-        return self._copies[sets] if self._copies.ndim == 2 else np.broadcast_to(self._copies, (len(sets), self.blocks))
+        return (
+            self._copies[dataset_index]
+            if self._copies.ndim == 2
+            else np.broadcast_to(self._copies, (len(dataset_index), self.blocks))
+        )
 
     def by_block(self, by_slot: Array) -> Array:
         """Sums over each block's slots, along the last axis."""
@@ -200,31 +204,37 @@ class Piece:
             self._scatters[name] = Scatter(self.rows.columns[name].astype(np.intp))
         return self._scatters[name]
 
-    def values(self, exprs: Sequence[Expr], inputs: Array, sets: Index, evaluator: Evaluator = "auto") -> Array:
+    def values(
+        self, exprs: Sequence[Expr], inputs: Array, dataset_index: Index, evaluator: Evaluator = "auto"
+    ) -> Array:
         """By row and weighted, shape (expressions, problems, rows)."""
         evaluator = "kernel" if self.rows.size > _WORTH_COMPILING else evaluator
-        values = program(exprs, self.integrand.layout, evaluator).values(inputs, self.rows, self._sets(sets))
+        values = program(exprs, self.integrand.layout, evaluator).values(inputs, self.rows, self._sets(dataset_index))
         if self.rows.weights is None:
             return values
-        weights = self.rows.counts(self._sets(sets))
+        weights = self.rows.counts(self._sets(dataset_index))
         return np.where(weights == 0, 0.0, values * weights)
 
-    def _sets(self, sets: Index) -> Index:
-        return sets if self.rows.sets > 1 else np.zeros_like(sets)
+    def _sets(self, dataset_index: Index) -> Index:
+        return dataset_index if self.rows.n_datasets > 1 else np.zeros_like(dataset_index)
 
-    def totals(self, exprs: Sequence[Expr], inputs: Array, sets: Index, evaluator: Evaluator = "auto") -> Array:
+    def totals(
+        self, exprs: Sequence[Expr], inputs: Array, dataset_index: Index, evaluator: Evaluator = "auto"
+    ) -> Array:
         """By block, shape (expressions, problems, blocks)."""
         totals = np.zeros((len(exprs), len(inputs), self.blocks))
         for some in spans(len(inputs), len(exprs) * self.rows.size):
-            self.scatter(BLOCK).add(totals[:, some], self.values(exprs, inputs[some], sets[some], evaluator))
+            self.scatter(BLOCK).add(totals[:, some], self.values(exprs, inputs[some], dataset_index[some], evaluator))
         return totals
 
-    def scores(self, expr: Expr, inputs: Array, sets: Index, evaluator: Evaluator = "auto") -> Array:
+    def scores(self, expr: Expr, inputs: Array, dataset_index: Index, evaluator: Evaluator = "auto") -> Array:
         """The gradient in the coordinates of each block's total, shape (problems, coordinates, blocks)."""
         leaves, slopes = _slopes(expr)
         totals = np.zeros((len(inputs), self.integrand.size * self.blocks))
         for some in spans(len(inputs), len(slopes) * self.rows.size) if slopes else ():
-            for leaf, slope in zip(leaves, self.values(slopes, inputs[some], sets[some], evaluator), strict=True):
+            for leaf, slope in zip(
+                leaves, self.values(slopes, inputs[some], dataset_index[some], evaluator), strict=True
+            ):
                 self._towards(leaf).add(totals[some], slope)
         return totals.reshape(len(inputs), self.integrand.size, self.blocks)
 
@@ -236,10 +246,10 @@ class Piece:
             self._scatters[leaf] = Scatter(position * self.blocks + self.block)
         return self._scatters[leaf]
 
-    def curvature(self, expr: Expr, inputs: Array, sets: Index, squared: bool = False) -> Array:
+    def curvature(self, expr: Expr, inputs: Array, dataset_index: Index, squared: bool = False) -> Array:
         """Minus the Hessian in the coordinates of the sum over all rows; or the sum of the squared scores."""
-        expand = expansion(expr, self.integrand.layout, expr if squared else None, self.integrand.names)
-        return expand(inputs, self.rows, self._sets(sets), self.integrand.size)[2]
+        expand = assembler(expr, self.integrand.layout, expr if squared else None, self.integrand.names)
+        return expand(inputs, self.rows, self._sets(dataset_index), self.integrand.size)[2]
 
 
 @lru_cache(maxsize=256)

@@ -20,7 +20,7 @@ from thetahat.likelihood.marginal.modes import find_modes
 from thetahat.likelihood.marginal.quadrature import Quadrature, hermite, trapezoid
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 
 #: Axes -> Gauss-Hermite nodes on each. Past that there are so many random points.
 _NODES, _DRAWS = {2: 15, 3: 7, 4: 5}, 1024
@@ -111,7 +111,9 @@ class Conditional:
         for part in self._plan.parts:
             first, last = np.searchsorted(blocks[order], [part.block_ids[0], part.block_ids[-1] + 1])
             if first < last:
-                nodes = next(method.nodes(part, self.theta, first_set(1), find_modes(part, self.theta, first_set(1))))
+                nodes = next(
+                    method.nodes(part, self.theta, first_dataset(1), find_modes(part, self.theta, first_dataset(1)))
+                )
                 kept = nodes.shares[:, 0].max(axis=1) > 1e-40
                 z, shares = nodes.z[kept, 0], nodes.shares[kept, 0]
                 for span in spans(last - first, len(z) * len(slots)):
@@ -133,7 +135,7 @@ class Conditional:
             for part in plan.parts:
                 first, last = np.searchsorted(blocks[order], [part.block_ids[0], part.block_ids[-1] + 1])
                 if len(some := order[first:last]):
-                    mode = find_modes(part, self.theta, first_set(1))
+                    mode = find_modes(part, self.theta, first_dataset(1))
                     at = np.searchsorted(part.slot_ids, slots[:, some])
                     mean[:, some] = mode.z[0, at]
                     covariance[some] = mode.factor.inverse()[0, part.pattern.place(at.T[:, None], at.T[..., None])]
@@ -150,7 +152,7 @@ class Conditional:
         for name in {use.leaf.args[0].name for use in seen if use.leaf.by_row}:
             rows.columns[name][fitted.size :] = self.rows.columns[name][chosen]
         weights = np.concatenate([fitted.frequencies, np.zeros(len(chosen))])
-        return Plan(self.integrand, self.problem.coordinates, Rows(rows.size, rows.columns, weights))
+        return Plan(self.integrand, self.problem.transform, Rows(rows.size, rows.columns, weights))
 
     def at_nodes(self, exprs: Sequence[Expr], rows: Rows, z: dict[Use, Array], theta: Array | None = None) -> Array:
         """Expressions at nodes, each z of shape (nodes, rows): shape (expressions, nodes, rows)."""
@@ -189,9 +191,11 @@ class Conditional:
             return np.asarray(self.at_nodes([self.integrand.formula], cloud.rows, z)[0])
         integrand = self.integrand.given({use.z: known(use) for use in z}, column("#own"))
         columns = {known(use).name: values for use, values in z.items()} | {"#own": np.arange(size, dtype=float)}
-        plan = Plan(integrand, self.problem.coordinates, Rows(size, {**cloud.rows.columns, **columns}))
-        values, sets = np.empty(cloud.shares.shape), np.arange(len(cloud.shares))
+        plan = Plan(integrand, self.problem.transform, Rows(size, {**cloud.rows.columns, **columns}))
+        values, dataset_index = np.empty(cloud.shares.shape), np.arange(len(cloud.shares))
         for part in plan.parts:
-            found = plan.method.integrate(part, np.repeat(self.theta, len(sets), axis=0), sets, 0).values
+            found = plan.method.integrate(
+                part, np.repeat(self.theta, len(dataset_index), axis=0), dataset_index, 0
+            ).values
             values[:, part.row_ids] = found[:, part.pieces[0].block]
         return values

@@ -17,7 +17,7 @@ from thetahat.engine.derivatives import hessian
 from thetahat.engine.graph import ONE, ZERO, Expr, constant, substitute, unknowns
 from thetahat.engine.special.stable import log1pmx, log_gamma_ratio
 from thetahat.families.member import Member
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.marginal.blocks import Part, held
 from thetahat.likelihood.marginal.integrand import Integrand, Use
 from thetahat.likelihood.marginal.method import Integrals
@@ -54,7 +54,7 @@ def _power(expr: Expr, leaf: Expr) -> float | None:
     return total
 
 
-def _sums(observation: Observation, use: Use) -> tuple[Expr, Expr] | None:
+def _sums(observation: Factor, use: Use) -> tuple[Expr, Expr] | None:
     """A and B, with the latent still in them, or None if the statement is not conjugate."""
     law, y = observation.distribution, observation.response
     if use.leaf not in unknowns(observation.expressions):
@@ -104,30 +104,30 @@ class Conjugate:
         self._slopes, pairs = hessian(closed, [_A, _B])
         self._curvatures = [pairs.get(key, ZERO) for key in ((0, 0), (0, 1), (0, 1), (1, 1))]
 
-    def integrate(self, part: Part, theta: Array, sets: Index, order: int) -> Integrals:
+    def integrate(self, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
         rows, leaders, start = part.pieces[0], part.leaders, theta.shape[1] + part.slots
         inputs = np.hstack([theta, np.zeros((len(theta), part.slots + 5 * part.blocks))])
-        values, inputs[:, start::5], inputs[:, start + 1 :: 5] = rows.totals(self._by_row, inputs, sets)
-        values = values + leaders.totals([self._closed], inputs, sets)[0]
+        values, inputs[:, start::5], inputs[:, start + 1 :: 5] = rows.totals(self._by_row, inputs, dataset_index)
+        values = values + leaders.totals([self._closed], inputs, dataset_index)[0]
         if not order:
             return Integrals(values)
 
-        slopes = leaders.totals(self._slopes, inputs, sets)
-        direct, *moves = (rows.scores(expr, inputs, sets) for expr in self._by_row)
-        scores = direct + leaders.scores(self._closed, inputs, sets)
+        slopes = leaders.totals(self._slopes, inputs, dataset_index)
+        direct, *moves = (rows.scores(expr, inputs, dataset_index) for expr in self._by_row)
+        scores = direct + leaders.scores(self._closed, inputs, dataset_index)
         scores += slopes[0, :, None] * moves[0] + slopes[1, :, None] * moves[1]
         if order < 2:
             return Integrals(values, scores)
 
-        copies = part.copies(sets)
+        copies = part.copies(dataset_index)
         for which, kept in enumerate([copies, *(copies * slopes)], start=2):
             inputs[:, start + which :: 5] = kept
         combined = _COPIES * self._by_row[0] + _BY_A * self._by_row[1] + _BY_B * self._by_row[2]
-        information = rows.curvature(ops.where(_COPIES > 0, combined, 0), inputs, sets)
-        information += leaders.curvature(ops.where(_COPIES > 0, _COPIES * self._closed, 0), inputs, sets)
-        curvatures = leaders.totals(self._curvatures, inputs, sets).reshape(2, 2, len(theta), 1, part.blocks)
+        information = rows.curvature(ops.where(_COPIES > 0, combined, 0), inputs, dataset_index)
+        information += leaders.curvature(ops.where(_COPIES > 0, _COPIES * self._closed, 0), inputs, dataset_index)
+        curvatures = leaders.totals(self._curvatures, inputs, dataset_index).reshape(2, 2, len(theta), 1, part.blocks)
         for move, slope, (by_a, by_b) in zip(moves, self._slopes, curvatures, strict=True):
-            change = leaders.scores(slope, inputs, sets) + (by_a * moves[0] + by_b * moves[1]) / 2
+            change = leaders.scores(slope, inputs, dataset_index) + (by_a * moves[0] + by_b * moves[1]) / 2
             half = (move * copies[:, None]) @ change.swapaxes(1, 2)
             information -= half + half.swapaxes(1, 2)
         return Integrals(values, scores, information)

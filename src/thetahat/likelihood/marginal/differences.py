@@ -18,11 +18,13 @@ _MANY_BLOCKS = 8
 Near = Callable[[Array, Index], Array]
 
 
-def rough_errors(part: Part, theta: Array, sets: Index, z: Array, scores: Array) -> Array:
+def rough_errors(part: Part, theta: Array, dataset_index: Index, z: Array, scores: Array) -> Array:
     """About each coordinate's standard error: from the blocks' scores if there are enough, or else from the rows'."""
     inputs = np.hstack([theta, z])
-    by_row = np.einsum("bii->bi", sum(piece.curvature(piece.formula, inputs, sets, True) for piece in part.pieces))
-    by_block = part.total(scores**2, sets)
+    by_row = np.einsum(
+        "bii->bi", sum(piece.curvature(piece.formula, inputs, dataset_index, True) for piece in part.pieces)
+    )
+    by_block = part.total(scores**2, dataset_index)
     enough = np.count_nonzero(scores, axis=2) >= _MANY_BLOCKS
     unit = np.where(enough, np.maximum(by_block, 1e-16 * by_row), np.where(by_row > 0, by_row, by_block)) ** -0.5
     return np.where((unit > 0) & (unit < np.inf), unit, np.where(theta == 0, 1.0, np.abs(theta)))
@@ -34,10 +36,10 @@ class Differences:
 
     low: Array
     high: Array
-    reach: Array
+    max_step: Array
 
     def _steps(self, theta: Array, unit: Array) -> Array:
-        return np.asarray(np.maximum(np.minimum(_STEP * unit, _LOG_STEP * self.reach), 1e-13 * np.abs(theta)))
+        return np.asarray(np.maximum(np.minimum(_STEP * unit, _LOG_STEP * self.max_step), 1e-13 * np.abs(theta)))
 
     def _slopes(self, near: Near, theta: Array, here: Array, unit: Array, room: int) -> Array:
         """The derivatives (problems, coordinates, outputs) of a function that is `here` at theta."""

@@ -12,7 +12,18 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import hessian
-from thetahat.engine.graph import CONSTANT, PICK, Expr, column, column_names, constant, pick, substitute, unknowns, walk
+from thetahat.engine.graph import (
+    CONSTANT,
+    GATHER,
+    Expr,
+    column,
+    column_names,
+    constant,
+    gather,
+    substitute,
+    unknowns,
+    walk,
+)
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.kinks import kink_gap
 from thetahat.engine.rows import Rows
@@ -21,10 +32,10 @@ from thetahat.families.base import Distribution
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import Derived
 from thetahat.language.binding import ROW
-from thetahat.language.factor import Limit, Observation, expressions_of
+from thetahat.language.factor import Constraint, Factor, expressions_of
 from thetahat.likelihood.marginal.standard import standardise
 from thetahat.likelihood.terms import Term
-from thetahat.likelihood.transform import Coordinates
+from thetahat.likelihood.transform import Transform
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.tables.data import codes_of
@@ -58,8 +69,8 @@ class Integrand:
     """`formula` is a row's log-likelihood given the z of each of `uses`."""
 
     def __init__(self, problem: Problem) -> None:
-        self.size, self.names = problem.coordinates.size, tuple(problem.coordinates.layout)
-        self.layout = problem.coordinates.layout | {EXTRA: self.size}
+        self.size, self.names = problem.transform.size, tuple(problem.transform.layout)
+        self.layout = problem.transform.layout | {EXTRA: self.size}
         self.uses: list[Use] = []
         #: Columns to be made for a law that is reached through another index: name -> (index, value by level).
         self.lookups: dict[str, tuple[Expr, Array]] = {}
@@ -71,13 +82,17 @@ class Integrand:
         term = problem.likelihood().terms[0]
         self._reach(problem, expressions_of(self.observations), ())
         #: The conditions that no latent enters, those of the laws included, and the others.
-        ranges = [limit for use in self.uses for limit in _ranges(use.law)]
-        limits = [limit._replace(slack=self.standard(limit.slack)) for limit in (*term.limits, *ranges)]
-        limits = [limit for limit in dict.fromkeys(limits) if limit.slack.op not in (ops.exp, ops.expit)]
-        self.limits = tuple(limit for limit in limits if not self.varies(limit.slack))
-        self.edges = tuple(limit for limit in limits if self.varies(limit.slack))
+        ranges = [constraint for use in self.uses for constraint in _ranges(use.law)]
+        constraints = [
+            constraint._replace(slack=self.standard(constraint.slack)) for constraint in (*term.constraints, *ranges)
+        ]
+        constraints = [
+            constraint for constraint in dict.fromkeys(constraints) if constraint.slack.op not in (ops.exp, ops.expit)
+        ]
+        self.constraints = tuple(constraint for constraint in constraints if not self.varies(constraint.slack))
+        self.edges = tuple(constraint for constraint in constraints if self.varies(constraint.slack))
         self._find_breaks(term)
-        self.formula = Term(self.standard(term.formula), tuple(limits), (), term.rows).guarded
+        self.formula = Term(self.standard(term.formula), tuple(constraints), (), term.rows).guarded
         self.rowwise = all(node.op.rowwise for node in walk([self.formula]))
         #: Whether the latents, given the data, are jointly normal.
         self.gaussian = (
@@ -108,12 +123,12 @@ class Integrand:
     def given(self, known: dict[Expr, Expr], index: Expr) -> Integrand:
         """The integrand with some standard variables known, and each of the others a latent of its own by `index`."""
         other, rest = copy.copy(self), [use for use in self.uses if use.z not in known]
-        moves = known | {use.z: pick(EXTRA, column(f"#slot{k}")) for k, use in enumerate(rest)}
+        moves = known | {use.z: gather(EXTRA, column(f"#slot{k}")) for k, use in enumerate(rest)}
         other.uses = [
             replace(
                 use,
                 name=f"{use.name}#{k}",
-                leaf=pick(use.name, index),
+                leaf=gather(use.name, index),
                 z=moves[use.z],
                 density=None if use.density is None else substitute([use.density], moves)[0],
                 per_row=False,
@@ -143,7 +158,7 @@ class Integrand:
         """Whether any of the expressions holds a standard variable."""
         return any(leaf.name == EXTRA for leaf in unknowns(exprs))
 
-    def is_linear_normal(self, observation: Observation) -> bool:
+    def is_linear_normal(self, observation: Factor) -> bool:
         """Whether the standard variables enter a statement, if at all, only linearly in the mean of a normal."""
         observation = observation.map(self.standard)
         if not self.varies(*observation.expressions):
@@ -152,7 +167,7 @@ class Integrand:
             return False
         mean, spread = observation.distribution.args  # type: ignore[attr-defined]
         slopes, curvatures = hessian(mean, [use.z for use in self.uses])
-        steps = [node for node in walk([mean]) if node.args and not node.op.partials and node.op is not PICK]
+        steps = [node for node in walk([mean]) if node.args and not node.op.partials and node.op is not GATHER]
         return not curvatures and not self.varies(spread, *slopes, *steps)
 
     def _reach(self, problem: Problem, exprs: Sequence[Expr], above: tuple[str, ...]) -> None:
@@ -163,12 +178,12 @@ class Integrand:
                 continue
             if leaf.name in above:
                 raise ModelError(f"The family of the latent {leaf.name} depends on {leaf.name} itself.")
-            written = model.latent_laws[leaf.name].map(problem.coordinates.internal)
+            written = model.latent_laws[leaf.name].map(problem.transform.rewrite)
             moves = self._moves(problem, written, leaf.args[0])
             law = written.distribution.map(lambda expr, moves=moves: substitute([expr], moves)[0])  # type: ignore[misc]
             self._reach(problem, [argument.expr for argument in law.arguments()], (*above, leaf.name))
 
-            unknown, z = model.latents[leaf.name], pick(EXTRA, column(f"#slot{len(self.uses)}"))
+            unknown, z = model.latents[leaf.name], gather(EXTRA, column(f"#slot{len(self.uses)}"))
             free = unknown.low < unknown.high
             if any((ends[free] != ends[free][:1]).any() for ends in (unknown.low, unknown.high)):
                 raise ModelError(f"A bound on the latent {leaf.name} must hold for all its levels alike.")
@@ -181,12 +196,12 @@ class Integrand:
             self.uses.append(Use(leaf.name, leaf, z, value, law, density, per_row))
             self._values[leaf] = value
 
-    def _moves(self, problem: Problem, law: Observation, index: Expr) -> dict[Expr, Expr]:
+    def _moves(self, problem: Problem, law: Factor, index: Expr) -> dict[Expr, Expr]:
         """What each column of a law becomes when its latent is reached through `index`."""
         own = law.response.args[0]
         moves = {own: index}
         others = [name for name in column_names(law.expressions) if name != own.name]
-        if others and problem.rows.sets == 1:
+        if others and problem.rows.n_datasets == 1:
             by_level = problem.prior_term(law.response.name, law).rows.columns  # refuses one that varies in a level
             for name in others if index is not own else ():
                 self.lookups[f"{name}@{index.name or index.number}"] = index, by_level[name]
@@ -216,12 +231,12 @@ def _within(law: Distribution, low: float, high: float) -> Distribution:
     return Truncated(law, constant(low if low > first else -math.inf), constant(high if high < last else math.inf))
 
 
-def _ranges(law: Distribution) -> Iterable[Limit]:
+def _ranges(law: Distribution) -> Iterable[Constraint]:
     for expr, domain, label in law.arguments():
-        if expr.by_problem and domain.low > -math.inf:
-            yield Limit(expr - domain.low, domain.closed_low, f"{label} = {domain.low:g}")
-        if expr.by_problem and domain.high < math.inf:
-            yield Limit(domain.high - expr, domain.closed_high, f"{label} = {domain.high:g}")
+        if expr.has_parameters and domain.low > -math.inf:
+            yield Constraint(expr - domain.low, domain.closed_low, f"{label} = {domain.low:g}")
+        if expr.has_parameters and domain.high < math.inf:
+            yield Constraint(domain.high - expr, domain.closed_high, f"{label} = {domain.high:g}")
 
 
 def _refuse_strays(problem: Problem) -> None:
@@ -239,11 +254,11 @@ def _refuse_strays(problem: Problem) -> None:
                 )
 
 
-_BUILT: WeakKeyDictionary[Coordinates, Integrand] = WeakKeyDictionary()
+_BUILT: WeakKeyDictionary[Transform, Integrand] = WeakKeyDictionary()
 
 
 def integrand_of(problem: Problem) -> Integrand:
     """The problem's Integrand, which it shares with its copies on other rows."""
-    if problem.coordinates not in _BUILT:
-        _BUILT[problem.coordinates] = Integrand(problem)
-    return _BUILT[problem.coordinates]
+    if problem.transform not in _BUILT:
+        _BUILT[problem.transform] = Integrand(problem)
+    return _BUILT[problem.transform]

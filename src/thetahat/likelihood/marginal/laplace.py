@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import ZERO, Expr, column, pick
+from thetahat.engine.graph import ZERO, Expr, column, gather
 from thetahat.engine.ops import times
 from thetahat.likelihood.marginal.blocks import SLOTS, Part, entry_column
 from thetahat.likelihood.marginal.differences import Differences, rough_errors
@@ -34,9 +34,9 @@ def _adjusted(formula: Expr, variables: tuple[Expr, ...]) -> tuple[list[Expr], E
     slopes, curvatures = bends(formula, variables)
     slots, trace, pull = column(SLOTS), ZERO, ZERO
     for (a, b), curvature in curvatures.items():
-        trace -= times(pick(EXTRA, 2 * slots + column(entry_column(a, b))), curvature) * (0.5 if a == b else 1)
+        trace -= times(gather(EXTRA, 2 * slots + column(entry_column(a, b))), curvature) * (0.5 if a == b else 1)
     for a, slope in slopes.items():
-        pull += times(pick(EXTRA, slots + column(entry_column(a, a))), slope)
+        pull += times(gather(EXTRA, slots + column(entry_column(a, a))), slope)
     return gradient(trace, variables), formula + trace + pull
 
 
@@ -48,35 +48,41 @@ class Laplace:
     def __init__(self, gaussian: bool, differences: Differences) -> None:
         self.name, self._differences = "exact" if gaussian else "laplace", differences
 
-    def integrate(self, part: Part, theta: Array, sets: Index, order: int) -> Integrals:
-        mode = find_modes(part, theta, sets)
+    def integrate(self, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
+        mode = find_modes(part, theta, dataset_index)
         values = np.where(mode.found, mode.laplace(part), -np.inf)
         if not order:
             return Integrals(values)
-        scores = _scores(part, theta, sets, mode)
+        scores = _scores(part, theta, dataset_index, mode)
         if order < 2:
             return Integrals(values, scores)
 
         def near(points: Array, problems: Index) -> Array:
-            moved = find_modes(part, points, sets[problems], mode.z[problems])
-            found = np.where(np.isfinite(moved.height)[:, None], _scores(part, points, sets[problems], moved), np.nan)
-            return part.total(found, sets[problems])
+            moved = find_modes(part, points, dataset_index[problems], mode.z[problems])
+            found = np.where(
+                np.isfinite(moved.height)[:, None], _scores(part, points, dataset_index[problems], moved), np.nan
+            )
+            return part.total(found, dataset_index[problems])
 
-        unit = rough_errors(part, theta, sets, mode.z, scores)
+        unit = rough_errors(part, theta, dataset_index, mode.z, scores)
         return Integrals(
-            values, scores, self._differences.information(near, theta, part.total(scores, sets), unit, part.room)
+            values,
+            scores,
+            self._differences.information(near, theta, part.total(scores, dataset_index), unit, part.room),
         )
 
 
-def _scores(part: Part, theta: Array, sets: Index, mode: Mode) -> Array:
+def _scores(part: Part, theta: Array, dataset_index: Index, mode: Mode) -> Array:
     variables, size = tuple(use.z for use in part.integrand.uses), theta.shape[1]
     inputs = np.hstack([theta, mode.z, np.zeros_like(mode.z), mode.factor.inverse()])
     slope = mode.slope.copy()  # 0 but for rounding, which this then cancels
     for piece in () if part.integrand.gaussian else part.pieces:
-        for a, values in enumerate(piece.values(_adjusted(piece.formula, variables)[0], inputs, sets)):
+        for a, values in enumerate(piece.values(_adjusted(piece.formula, variables)[0], inputs, dataset_index)):
             piece.scatter(entry_column(a, a)).add(slope, values)
     inputs[:, size + part.slots : size + 2 * part.slots] = mode.factor.solve(slope)
-    return np.asarray(sum(piece.scores(_adjusted(piece.formula, variables)[1], inputs, sets) for piece in part.pieces))
+    return np.asarray(
+        sum(piece.scores(_adjusted(piece.formula, variables)[1], inputs, dataset_index) for piece in part.pieces)
+    )
 
 
 class LinearGaussian:
@@ -91,10 +97,10 @@ class LinearGaussian:
         self._quick, self._careful = Quadrature(width, gaussian=True), Laplace(True, differences)
         self.effort = self._quick.effort
 
-    def integrate(self, part: Part, theta: Array, sets: Index, order: int) -> Integrals:
-        mode = find_modes(part, theta, sets)
+    def integrate(self, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
+        mode = find_modes(part, theta, dataset_index)
         if not order:
             return Integrals(mode.laplace(part))
         if (mode.factor.pivots > _DWARFING).any():
-            return self._careful.integrate(part, theta, sets, order)
-        return self._quick.about(mode, part, theta, sets, order)
+            return self._careful.integrate(part, theta, dataset_index, order)
+        return self._quick.about(mode, part, theta, dataset_index, order)

@@ -20,10 +20,10 @@ from thetahat.likelihood.marginal.method import Integrals, Method
 from thetahat.likelihood.marginal.panels import Panels
 from thetahat.likelihood.marginal.quadrature import WIDEST, Quadrature
 from thetahat.likelihood.terms import Likelihood
-from thetahat.likelihood.transform import Coordinates
+from thetahat.likelihood.transform import Transform
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 
 #: The curvature in a logarithm below which it is rounding error: a spread has then shrunk by a factor of 1e13.
 _VANISHED = 1e-26
@@ -32,9 +32,9 @@ _VANISHED = 1e-26
 class Plan:
     """Rows whose groups are the same in every set, cut into parts, and the method that suits them."""
 
-    def __init__(self, integrand: Integrand, coordinates: Coordinates, rows: Rows) -> None:
+    def __init__(self, integrand: Integrand, transform: Transform, rows: Rows) -> None:
         self.grouping = Grouping(integrand, rows)
-        width, differences = self.grouping.width, Differences(coordinates.low, coordinates.high, coordinates.reach)
+        width, differences = self.grouping.width, Differences(transform.low, transform.high, transform.max_step)
         self.method: Method
         if closed := conjugate(integrand):
             self.method = closed
@@ -68,9 +68,9 @@ _PLANS: WeakKeyDictionary[Problem, Plan] = WeakKeyDictionary()
 def plan_of(problem: Problem, rows: Rows) -> Plan:
     """The Plan, which is made only once for the problem's own rows."""
     if rows is not problem.rows:
-        return Plan(integrand_of(problem), problem.coordinates, rows)
+        return Plan(integrand_of(problem), problem.transform, rows)
     if problem not in _PLANS:
-        _PLANS[problem] = Plan(integrand_of(problem), problem.coordinates, rows)
+        _PLANS[problem] = Plan(integrand_of(problem), problem.transform, rows)
     return _PLANS[problem]
 
 
@@ -88,13 +88,13 @@ class Marginal:
     """The log-likelihood with the latents integrated out, plus the log prior. Its units are the blocks."""
 
     def __init__(self, problem: Problem, rows: Rows) -> None:
-        coordinates = problem.coordinates
-        self.low, self.high, self.reach = coordinates.low, coordinates.high, coordinates.reach
-        self._logged = coordinates.logged
-        self._rest = Likelihood(problem.likelihood(rows).terms[1:], coordinates)
+        transform = problem.transform
+        self.low, self.high, self.max_step = transform.low, transform.high, transform.max_step
+        self._logged = transform.logged
+        self._rest = Likelihood(problem.likelihood(rows).terms[1:], transform)
         self._by_set = _groups_differ(integrand_of(problem), rows)
         self._plans = (
-            [Plan(integrand_of(problem), problem.coordinates, rows.single(which)) for which in range(rows.sets)]
+            [Plan(integrand_of(problem), problem.transform, rows.single(which)) for which in range(rows.n_datasets)]
             if self._by_set
             else [plan_of(problem, rows)]
         )
@@ -102,62 +102,67 @@ class Marginal:
         self.integration, self.effort = self._plans[0].method.name, self._plans[0].method.effort
         self.blocks = max(plan.grouping.blocks for plan in self._plans)
 
-    def _integrals(self, theta: Array, sets: Index, order: int) -> Iterator[tuple[Index, Part, Array, Integrals]]:
+    def _integrals(
+        self, theta: Array, dataset_index: Index, order: int
+    ) -> Iterator[tuple[Index, Part, Array, Integrals]]:
         """Some problems, a part, the copies of its blocks, and their integrals, which are 0 if there are no copies."""
         usable = ~np.isnan(theta).any(axis=1)
-        for which in np.unique(sets) if self._by_set else (0,):
-            plan, chosen = self._plans[which], np.flatnonzero(usable & (sets == which) if self._by_set else usable)
+        for which in np.unique(dataset_index) if self._by_set else (0,):
+            plan, chosen = (
+                self._plans[which],
+                np.flatnonzero(usable & (dataset_index == which) if self._by_set else usable),
+            )
             for part in plan.parts:
                 for some in spans(len(chosen), part.room):
                     at = chosen[some]
-                    own = np.zeros_like(at) if self._by_set else sets[at]
+                    own = np.zeros_like(at) if self._by_set else dataset_index[at]
                     values, scores, information = plan.method.integrate(part, theta[at], own, order)
                     counted = (copies := part.copies(own)) > 0
                     values = np.where(counted, np.where(np.isnan(values), -np.inf, values), 0.0)
                     scores = None if scores is None else np.where(counted[:, None], scores, 0.0)
                     yield at, part, copies, Integrals(values, scores, information)
 
-    def _total(self, theta: Array, sets: Index, total: Array) -> Array:
+    def _total(self, theta: Array, dataset_index: Index, total: Array) -> Array:
         with np.errstate(all="ignore"):
-            for at, _, copies, found in self._integrals(theta, sets, 0):
+            for at, _, copies, found in self._integrals(theta, dataset_index, 0):
                 total[at] += (copies * found.values).sum(axis=1)
         return np.where(np.isnan(theta).any(axis=1), np.nan, total)
 
-    def value(self, theta: Array, sets: Index) -> Array:
+    def value(self, theta: Array, dataset_index: Index) -> Array:
         """The objective, shape (problems,)."""
-        return self._total(theta, sets, self._rest.value(theta, sets))
+        return self._total(theta, dataset_index, self._rest.value(theta, dataset_index))
 
-    def loglik(self, theta: Array, sets: Index) -> Array:
+    def loglik(self, theta: Array, dataset_index: Index) -> Array:
         """The objective without the priors."""
-        return self._total(theta, sets, self._rest.loglik(theta, sets))
+        return self._total(theta, dataset_index, self._rest.loglik(theta, dataset_index))
 
-    def pointwise(self, theta: Array, sets: Index) -> Array:
+    def pointwise(self, theta: Array, dataset_index: Index) -> Array:
         """Each block's own log-likelihood, shape (problems, blocks)."""
         values = np.zeros((len(theta), self.blocks))
         with np.errstate(all="ignore"):
-            for at, part, _, found in self._integrals(theta, sets, 0):
+            for at, part, _, found in self._integrals(theta, dataset_index, 0):
                 values[np.ix_(at, part.block_ids)] = found.values
         return np.where(np.isnan(theta).any(axis=1, keepdims=True), np.nan, values)
 
-    def scores(self, theta: Array, sets: Index) -> Array:
+    def scores(self, theta: Array, dataset_index: Index) -> Array:
         """The gradient of each block's own log-likelihood, shape (problems, blocks, coordinates)."""
         scores = np.zeros((len(theta), self.blocks, theta.shape[1]))
         with np.errstate(all="ignore"):
-            for at, part, _, found in self._integrals(theta, sets, 1):
+            for at, part, _, found in self._integrals(theta, dataset_index, 1):
                 assert found.scores is not None
                 scores[np.ix_(at, part.block_ids)] = found.scores.swapaxes(1, 2)
         return scores
 
-    def _start(self, theta: Array, sets: Index) -> tuple[Array, Array, Array]:
+    def _start(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
         if self._rest.terms:
-            return self._rest.expand(theta, sets)
+            return self._rest.value_grad_hess(theta, dataset_index)
         return np.zeros(len(theta)), np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1]))
 
-    def expand(self, theta: Array, sets: Index) -> tuple[Array, Array, Array]:
+    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
         """The objective, its gradient and minus its Hessian."""
-        value, score, information = self._start(theta, sets)
+        value, score, information = self._start(theta, dataset_index)
         with np.errstate(all="ignore"):
-            for at, _, copies, found in self._integrals(theta, sets, 2):
+            for at, _, copies, found in self._integrals(theta, dataset_index, 2):
                 assert found.scores is not None
                 assert found.information is not None
                 value[at] += (copies * found.values).sum(axis=1)
@@ -167,16 +172,16 @@ class Marginal:
             value = np.where(np.isnan(theta).any(axis=1), np.nan, value)
             return value, score * kept, information * kept[:, None] * kept[..., None]
 
-    def outer(self, theta: Array, sets: Index) -> Array:
+    def score_outer_product(self, theta: Array, dataset_index: Index) -> Array:
         """Σ over blocks of score × scoreᵀ, plus the information of any prior or outside measurement."""
-        total = self._start(theta, sets)[2]
+        total = self._start(theta, dataset_index)[2]
         with np.errstate(all="ignore"):
-            for at, _, copies, found in self._integrals(theta, sets, 1):
+            for at, _, copies, found in self._integrals(theta, dataset_index, 1):
                 assert found.scores is not None
                 total[at] += (found.scores * copies[:, None]) @ found.scores.swapaxes(1, 2)
         return total
 
-    def soften(self, softness: float, theta: Array, sets: Index) -> None:
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> None:
         """Integration has smoothed the edges and kinks already."""
 
 
@@ -195,10 +200,10 @@ def block_copies(problem: Problem) -> Array:
     plan = plan_of(problem, problem.rows)
     copies = np.empty(plan.grouping.blocks)
     for part in plan.parts:
-        copies[part.block_ids] = part.copies(first_set(1))[0]
+        copies[part.block_ids] = part.copies(first_dataset(1))[0]
     return copies
 
 
 def block_scores(problem: Problem, theta: Array) -> Array:
     """The gradient of each block's log-likelihood at one point, shape (blocks, coordinates)."""
-    return np.asarray(Marginal(problem, problem.rows).scores(theta[None], first_set(1))[0])
+    return np.asarray(Marginal(problem, problem.rows).scores(theta[None], first_dataset(1))[0])

@@ -26,5 +26,5 @@ class Method(Protocol):
     name: str
     effort: int
 
-    def integrate(self, part: Part, theta: Array, sets: Index, order: int) -> Integrals:
+    def integrate(self, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
         """With derivatives up to that order."""

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import Expr, column, pick, substitute
+from thetahat.engine.graph import Expr, column, gather, substitute
 from thetahat.engine.ops import where
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
@@ -50,29 +50,31 @@ class Panels(Quadrature):
             )
         self.effort = 2 * len(_POINTS) * (len(_GRID) + breaks)
 
-    def integrate(self, part: Part, theta: Array, sets: Index, order: int) -> Integrals:
-        mode = find_modes(part, theta, sets)
-        values, scores, _ = self.about(mode, part, theta, sets, min(order, 1))
+    def integrate(self, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
+        mode = find_modes(part, theta, dataset_index)
+        values, scores, _ = self.about(mode, part, theta, dataset_index, min(order, 1))
         assert scores is not None
         if order and part.integrand.jumps:
-            scores += self._across_jumps(part, theta, sets, mode, values)
+            scores += self._across_jumps(part, theta, dataset_index, mode, values)
         if order < 2:
             return Integrals(values, scores)
 
         def near(points: Array, problems: Index) -> Array:
-            found = self.integrate(part, points, sets[problems], 1)
+            found = self.integrate(part, points, dataset_index[problems], 1)
             assert found.scores is not None
-            return part.total(np.where(np.isfinite(found.values)[:, None], found.scores, np.nan), sets[problems])
+            return part.total(
+                np.where(np.isfinite(found.values)[:, None], found.scores, np.nan), dataset_index[problems]
+            )
 
-        unit, total = rough_errors(part, theta, sets, mode.z, scores), part.total(scores, sets)
+        unit, total = rough_errors(part, theta, dataset_index, mode.z, scores), part.total(scores, dataset_index)
         return Integrals(values, scores, self._differences.information(near, theta, total, unit, part.room))
 
-    def _across_jumps(self, part: Part, theta: Array, sets: Index, mode: Mode, values: Array) -> Array:
+    def _across_jumps(self, part: Part, theta: Array, dataset_index: Index, mode: Mode, values: Array) -> Array:
         """Leibniz's terms of the score: the fall of the integrand at each jump, times the speed of that jump."""
         piece, integrand, z = part.pieces[0], part.integrand, part.integrand.uses[0].z
-        breaks = self._breaks(part, theta, sets, mode.z, integrand.jumps)
+        breaks = self._breaks(part, theta, dataset_index, mode.z, integrand.jumps)
         nudge = _NUDGE * (1 + np.abs(breaks))
-        sides = (self._logs(part, theta, sets, np.nan_to_num(breaks + side * nudge)) for side in (-1, 1))
+        sides = (self._logs(part, theta, dataset_index, np.nan_to_num(breaks + side * nudge)) for side in (-1, 1))
         below, above = (np.exp(logs - values) / math.sqrt(2 * math.pi) for logs in sides)
         ties = sum(np.abs(breaks - other) < nudge for other in breaks)
         falls = np.where(np.isfinite(breaks), (below - above) / ties, 0.0)
@@ -83,23 +85,23 @@ class Panels(Quadrature):
             for x in (breaks, falls)
         )
         for gap, place, fall in zip(integrand.jumps, *(x.transpose(1, 2, 0) for x in by_row), strict=True):
-            moves, held = {use.z: pick(EXTRA, 2 * row) for use in integrand.uses}, pick(EXTRA, 2 * row + 1)
+            moves, held = {use.z: gather(EXTRA, 2 * row) for use in integrand.uses}, gather(EXTRA, 2 * row + 1)
             gap, slope = substitute([gap, *gradient(gap, [z])], moves)
             extra = np.stack([place, fall], axis=2).reshape(len(theta), -1)
             inputs = np.hstack([theta, extra])
             slopes = program([slope], integrand.layout).values(
-                inputs, piece.rows, sets if piece.rows.sets > 1 else None
+                inputs, piece.rows, dataset_index if piece.rows.n_datasets > 1 else None
             )[0]
-            weights = piece.rows.counts(sets)
+            weights = piece.rows.counts(dataset_index)
             inputs[:, theta.shape[1] + 1 :: 2] = np.where((fall != 0) & (weights > 0), -fall / slopes / weights, 0.0)
-            scores += piece.scores(where(held * held > 0, held * gap, 0), inputs, sets)
+            scores += piece.scores(where(held * held > 0, held * gap, 0), inputs, dataset_index)
         return scores
 
-    def nodes(self, part: Part, theta: Array, sets: Index, mode: Mode) -> Iterator[Nodes]:
+    def nodes(self, part: Part, theta: Array, dataset_index: Index, mode: Mode) -> Iterator[Nodes]:
         """A first pass finds each block's mean and spread, since the curvature at the peak says little of them."""
         for some in spans(len(theta), self.effort * part.blocks * (theta.shape[1] + 1) // 2):
             at = np.arange(len(theta))[some]
-            breaks = self._breaks(part, theta[at], sets[at], mode.z[at], part.integrand.breaks)
+            breaks = self._breaks(part, theta[at], dataset_index[at], mode.z[at], part.integrand.breaks)
             centre, spread = mode.z[at], np.fmin(mode.factor.pivots[at] ** -0.5, 1.0)
             for _ in range(2):
                 grid = centre + spread * _GRID[:, None, None]
@@ -107,16 +109,18 @@ class Panels(Quadrature):
                 half = np.diff(ends, axis=0)[:, None] / 2
                 z = (ends[:-1, None] + half * (1 + _POINTS[:, None, None])).reshape(-1, *centre.shape)
                 weights = np.log(half * _WEIGHTS[:, None, None] / math.sqrt(2 * math.pi)).reshape(z.shape)
-                values, shares = self._weigh(part, theta[at], sets[at], z, weights)
+                values, shares = self._weigh(part, theta[at], dataset_index[at], z, weights)
                 centre = (shares * z).sum(axis=0)
                 spread = np.fmax(np.sqrt((shares * (z - centre) ** 2).sum(axis=0)), spread / 100)
             yield Nodes(at, z, shares, values, np.zeros_like(values))
 
-    def _breaks(self, part: Part, theta: Array, sets: Index, start: Array, gaps: list[Expr]) -> Array:
+    def _breaks(self, part: Part, theta: Array, dataset_index: Index, start: Array, gaps: list[Expr]) -> Array:
         """Shape (breaks, problems, blocks), with NaN where there is none."""
         piece, integrand = part.pieces[0], part.integrand
-        place, absent = places_within(piece.block), piece.rows.counts(sets) == 0
-        columns = {name: values[sets] if values.ndim == 2 else values for name, values in piece.rows.columns.items()}
+        place, absent = places_within(piece.block), piece.rows.counts(dataset_index) == 0
+        columns = {
+            name: values[dataset_index] if values.ndim == 2 else values for name, values in piece.rows.columns.items()
+        }
         breaks = np.full((len(gaps), self._tallest, len(theta), part.blocks), np.nan)
         for found, gap in zip(breaks, gaps, strict=True):
             gap = substitute([gap], {use.z: column(_Z) for use in integrand.uses})[0]

@@ -79,31 +79,31 @@ class Quadrature:
         self.name = "exact" if gaussian else "quadrature"
         self.effort = 5 + len((self._rule or trapezoid(0, 0)).points)
 
-    def integrate(self, part: Part, theta: Array, sets: Index, order: int) -> Integrals:
-        return self.about(find_modes(part, theta, sets), part, theta, sets, order)
+    def integrate(self, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
+        return self.about(find_modes(part, theta, dataset_index), part, theta, dataset_index, order)
 
-    def about(self, mode: Mode, part: Part, theta: Array, sets: Index, order: int) -> Integrals:
+    def about(self, mode: Mode, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
         """`integrate`, given the peaks."""
         count, size = theta.shape
         values, scores = np.empty((count, part.blocks)), np.zeros((count, size, part.blocks))
         information = np.zeros((count, size, size))
-        for nodes in self.nodes(part, theta, sets, mode):
+        for nodes in self.nodes(part, theta, dataset_index, mode):
             at = nodes.problems
             values[at] = nodes.values
             if order:
-                scores[at], information[at] = self._derivatives(part, theta[at], sets[at], nodes, order)
+                scores[at], information[at] = self._derivatives(part, theta[at], dataset_index[at], nodes, order)
         return Integrals(values, scores, information)
 
-    def nodes(self, part: Part, theta: Array, sets: Index, mode: Mode) -> Iterator[Nodes]:
+    def nodes(self, part: Part, theta: Array, dataset_index: Index, mode: Mode) -> Iterator[Nodes]:
         """Every problem once. With one latent a block, each problem's rule is refined until it has converged."""
         if self._rule is not None:
-            yield from self._place(part, theta, sets, mode, self._rule, np.arange(len(theta)))
+            yield from self._place(part, theta, dataset_index, mode, self._rule, np.arange(len(theta)))
             return
         waiting = {(0, 0): np.arange(len(theta))}
         while waiting:
             key = min(waiting)
-            for nodes in self._place(part, theta, sets, mode, trapezoid(*key), waiting.pop(key)):
-                counted = np.isfinite(nodes.values) & (part.copies(sets[nodes.problems]) > 0)
+            for nodes in self._place(part, theta, dataset_index, mode, trapezoid(*key), waiting.pop(key)):
+                counted = np.isfinite(nodes.values) & (part.copies(dataset_index[nodes.problems]) > 0)
                 noise = 1e-13 * np.abs(nodes.values)
                 coarse = (counted & (nodes.gaps > _GAP + noise)).any(axis=1) & (key[0] < _FINEST)
                 nodes.values[counted & (nodes.gaps > _HOPELESS + noise) & (key[0] == _FINEST)] = -np.inf
@@ -118,31 +118,33 @@ class Quadrature:
                     by_node = nodes.z[:, kept], nodes.shares[:, kept]
                     yield Nodes(nodes.problems[kept], *by_node, nodes.values[kept], nodes.gaps[kept])
 
-    def _place(self, part: Part, theta: Array, sets: Index, mode: Mode, rule: Rule, chosen: Index) -> Iterator[Nodes]:
+    def _place(
+        self, part: Part, theta: Array, dataset_index: Index, mode: Mode, rule: Rule, chosen: Index
+    ) -> Iterator[Nodes]:
         count, widths = len(rule.points), -part.by_block(np.log(mode.factor.pivots)) / 2
         weights = rule.weights[:, None, np.bincount(part.block_of_slot) - 1]
         for some in spans(len(chosen), count * (part.slots + part.blocks * theta.shape[1])):
             at = chosen[some]
-            z = mode.z[at] + mode.factor.colour(rule.points[:, None, part.axis], at)
+            z = mode.z[at] + mode.factor.solve_Lt(rule.points[:, None, part.axis], at)
             if self._exact:
                 base = mode.height[at] + widths[at]
                 logs = weights - part.by_block(rule.points[:, None, part.axis] ** 2) / 2 + np.zeros_like(base)
                 yield Nodes(at, z, np.exp(logs), base, np.zeros_like(base))
                 continue
-            values, shares = self._weigh(part, theta[at], sets[at], z, weights + widths[at])
+            values, shares = self._weigh(part, theta[at], dataset_index[at], z, weights + widths[at])
             yield Nodes(at, z, shares, values, np.abs(2 * shares[::2].sum(axis=0) - 1))
 
-    def _logs(self, part: Part, theta: Array, sets: Index, z: Array) -> Array:
+    def _logs(self, part: Part, theta: Array, dataset_index: Index, z: Array) -> Array:
         """The log integrand of each block at each node."""
-        inputs, repeated = _inputs(theta, z), np.tile(sets, len(z))
+        inputs, repeated = _inputs(theta, z), np.tile(dataset_index, len(z))
         logs = -part.by_block(z * z * part.normal) / 2
         for piece in part.pieces:
             logs += piece.totals([piece.formula], inputs, repeated, self._evaluator(part)).reshape(logs.shape)
         return np.where(logs < np.inf, logs, -np.inf)
 
-    def _weigh(self, part: Part, theta: Array, sets: Index, z: Array, weights: Array) -> tuple[Array, Array]:
+    def _weigh(self, part: Part, theta: Array, dataset_index: Index, z: Array, weights: Array) -> tuple[Array, Array]:
         """The log integrals and each node's share of them, given the nodes' log weights."""
-        logs = np.fmax(weights + self._logs(part, theta, sets, z), -np.inf)
+        logs = np.fmax(weights + self._logs(part, theta, dataset_index, z), -np.inf)
         top = logs.max(axis=0)
         shares = np.exp(logs - top)
         total, possible = shares.sum(axis=0), top > -np.inf
@@ -152,11 +154,13 @@ class Quadrature:
         costly = not self._exact and self.effort * part.pieces[0].rows.size > _WORTH_COMPILING
         return "kernel" if costly else "auto"
 
-    def _derivatives(self, part: Part, theta: Array, sets: Index, nodes: Nodes, order: int) -> tuple[Array, Array]:
+    def _derivatives(
+        self, part: Part, theta: Array, dataset_index: Index, nodes: Nodes, order: int
+    ) -> tuple[Array, Array]:
         count, size = len(nodes.z), theta.shape[1]
         shares = np.where(nodes.shares > 1e-24, nodes.shares, 0.0)
-        weights = shares * part.copies(sets)
-        inputs, repeated = _inputs(theta, nodes.z, weights), np.tile(sets, count)
+        weights = shares * part.copies(dataset_index)
+        inputs, repeated = _inputs(theta, nodes.z, weights), np.tile(dataset_index, count)
         scores = sum(piece.scores(piece.formula, inputs, repeated, self._evaluator(part)) for piece in part.pieces)
         scores = np.reshape(scores, (count, len(theta), size, part.blocks))
         if not np.isfinite(scores.sum()):

@@ -24,7 +24,7 @@ from thetahat.likelihood.partitioned.rows import PLACE, PartitionedRows, lowest,
 from thetahat.likelihood.terms import Likelihood
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 
 #: The rows kept beside each limit and each kink or step.
 _NEAR_LIMIT, _NEAR_KINK = 60, 200
@@ -34,7 +34,7 @@ class PartitionedLikelihood(Likelihood):
     """A likelihood whose first term runs over all the partitions, and not over its own rows."""
 
     def __init__(self, local: Likelihood, whole: PartitionedRows) -> None:
-        super().__init__(local.terms, local.coordinates, local._knobs)
+        super().__init__(local.terms, local.transform, local._hyperparameters)
         self._whole = whole
 
     @cached_property
@@ -44,7 +44,7 @@ class PartitionedLikelihood(Likelihood):
 
     @cached_property
     def _by_row(self) -> Likelihood:
-        return Likelihood(self._rest.terms[:1], self.coordinates, self._knobs)
+        return Likelihood(self._rest.terms[:1], self.transform, self._hyperparameters)
 
     def _sum(self, method: str, theta: Array) -> list[Array]:
         rest = _evaluate(self._rest, method, theta, self._rest.terms[0].rows)
@@ -54,25 +54,25 @@ class PartitionedLikelihood(Likelihood):
         with np.errstate(invalid="ignore"):
             return [a + b for a, b in zip(summed, rest, strict=True)]
 
-    def value(self, theta: Array, sets: Index) -> Array:
+    def value(self, theta: Array, dataset_index: Index) -> Array:
         return self._sum("value", theta)[0]
 
-    def loglik(self, theta: Array, sets: Index) -> Array:
+    def loglik(self, theta: Array, dataset_index: Index) -> Array:
         return self._sum("loglik", theta)[0]
 
-    def expand(self, theta: Array, sets: Index) -> tuple[Array, Array, Array]:
-        value, score, information = self._sum("expand", theta)
+    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
+        value, score, information = self._sum("value_grad_hess", theta)
         return value, score, information
 
-    def outer(self, theta: Array, sets: Index) -> Array:
-        return self._sum("outer", theta)[0]
+    def score_outer_product(self, theta: Array, dataset_index: Index) -> Array:
+        return self._sum("score_outer_product", theta)[0]
 
-    def pointwise(self, theta: Array, sets: Index) -> Array:
+    def pointwise(self, theta: Array, dataset_index: Index) -> Array:
         """Only the rows at which a log-likelihood, or the difference of two, is extreme."""
-        return self.on(self._whole.choose(partial(_extreme, self._by_row, theta))).pointwise(theta, sets)
+        return self.on(self._whole.choose(partial(_extreme, self._by_row, theta))).pointwise(theta, dataset_index)
 
-    def soften(self, softness: float, theta: Array, sets: Index) -> Likelihood | None:
-        soft = super().soften(softness, theta, sets)
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> Likelihood | None:
+        soft = super().smoothed(barrier_mu, theta, dataset_index)
         return None if soft is None else PartitionedLikelihood(soft, self._whole)
 
 
@@ -83,13 +83,13 @@ def _weightless(rows: Rows) -> Rows:
 
 def _evaluate(likelihood: Likelihood, method: str, theta: Array, rows: Rows) -> list[Array]:
     with np.errstate(all="ignore"):
-        found = getattr(likelihood.on(rows), method)(theta, first_set(len(theta)))
+        found = getattr(likelihood.on(rows), method)(theta, first_dataset(len(theta)))
     return list(found) if isinstance(found, tuple) else [found]
 
 
 @np.errstate(all="ignore")
 def _extreme(likelihood: Likelihood, theta: Array, rows: Rows) -> Index:
-    values = likelihood.on(rows).pointwise(theta, first_set(len(theta)))
+    values = likelihood.on(rows).pointwise(theta, first_dataset(len(theta)))
     chosen = [values.argmin(axis=1), values.argmax(axis=1), np.flatnonzero(~np.isfinite(values).any(axis=0))[:1]]
     chosen.append(lowest(values[0], _NEAR_LIMIT))  # the candidates for outliers
     for first, second in itertools.combinations(values, 2):
@@ -159,7 +159,7 @@ class PartitionedProblem(Problem):
         term = self.likelihood().terms[0]
         arguments = arguments_of(self.observations)
         gaps = [kink_gap(node) for node in [*term.kinks, *switches(arguments)]]
-        groups = [limit.slack for limit in term.limits], gaps, arguments
-        varying = [[expr for expr in group if expr.by_row and expr.by_problem] for group in groups]
+        groups = [limit.slack for limit in term.constraints], gaps, arguments
+        varying = [[expr for expr in group if expr.by_row and expr.has_parameters] for group in groups]
         if len(theta) and any(varying[: 2 if is_simple(self) else 3]):
-            self.include(self.whole.choose(_Nearest(theta, self.coordinates.layout, *varying)))
+            self.include(self.whole.choose(_Nearest(theta, self.transform.layout, *varying)))

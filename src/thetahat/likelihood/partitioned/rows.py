@@ -23,7 +23,7 @@ from thetahat.language.new_rows import positions
 from thetahat.language.prepare import model_text
 from thetahat.language.validation import check_rows
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.tables.data import Dataset, Levels, codes_of, find_column
+from thetahat.tables.data import Data, Levels, codes_of, find_column
 from thetahat.tables.partitions import Part, Partitions, outline
 
 Summary = TypeVar("Summary")
@@ -81,7 +81,7 @@ class Loader:
         size, dropped = int(np.count_nonzero(counts)), int(np.count_nonzero(missing))
         return Tally(size, float(counts.sum()), dropped, frozenset(holes), levels, seen)
 
-    def dataset(self, part: Part) -> Dataset | None:
+    def dataset(self, part: Part) -> Data | None:
         """The usable rows, or None if there are none."""
         try:
             dataset = load(self.binding, part, self.weights, self.source)
@@ -127,7 +127,7 @@ class PartitionedRows:
         rows: Rows = self.summarise(partial(_chosen, choice, model, self.seed), partial(_chosen_again, choice))
         return rows
 
-    def summarise(self, look: Callable[[Dataset], Summary], merge: Callable[[Summary, Summary], Summary]) -> Summary:
+    def summarise(self, look: Callable[[Data], Summary], merge: Callable[[Summary, Summary], Summary]) -> Summary:
         """One pass over the partitions that have usable rows."""
         found: Summary = self.partitions.summarise(partial(_look, self.loader, look), partial(_merge, merge))
         return found
@@ -150,7 +150,7 @@ def strata(binding: Binding) -> list[str]:
     return [header for header in dict.fromkeys([*indices, *binding.categories]) if header in binding.labelled]
 
 
-def _look(loader: Loader, look: Callable[[Dataset], Summary], part: Part) -> Any:
+def _look(loader: Loader, look: Callable[[Data], Summary], part: Part) -> Any:
     with threads(1):  # Dask keeps the cores busy
         return None if (dataset := loader.dataset(part)) is None else look(dataset)
 
@@ -159,7 +159,7 @@ def _merge(merge: Callable[[Summary, Summary], Summary], first: Summary | None, 
     return second if first is None else first if second is None else merge(first, second)
 
 
-def _on_rows(function: Callable[[Rows], Summary], dataset: Dataset) -> Summary:
+def _on_rows(function: Callable[[Rows], Summary], dataset: Data) -> Summary:
     return function(dataset.rows)
 
 
@@ -168,7 +168,7 @@ def _add(first: Sequence[Array], second: Sequence[Array]) -> Sequence[Array]:
         return [a + b for a, b in zip(first, second, strict=True)]
 
 
-def _chosen(choice: Callable[[Rows], Index], model: Model | None, seed: int, dataset: Dataset) -> Rows:
+def _chosen(choice: Callable[[Rows], Index], model: Model | None, seed: int, dataset: Data) -> Rows:
     part, rows = dataset.table, dataset.rows
     assert isinstance(part, Part)
     if model is not None:
@@ -247,7 +247,9 @@ class Sampling:
 
 def _of_data(nodes: Iterable[Expr], binding: Binding) -> tuple[Expr, ...]:
     absent = set(map(codes_of, binding.groups))
-    found = (node for node in nodes if node.by_row and not node.by_problem and absent.isdisjoint(column_names([node])))
+    found = (
+        node for node in nodes if node.by_row and not node.has_parameters and absent.isdisjoint(column_names([node]))
+    )
     return tuple(dict.fromkeys(found))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.engine.rows import Rows
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.predict.predictive import on_rows
 
@@ -24,7 +24,7 @@ class Recorded:
     weights: Array
 
     @classmethod
-    def of(cls, law: Observation, rows: Rows, unround: bool = False) -> Recorded:
+    def of(cls, law: Factor, rows: Rows, unround: bool = False) -> Recorded:
         """What a line of a model observed. With `unround`, a rounded value counts as exact."""
         value = on_rows(law.response, rows)
         seen = (on_rows(law.seen, rows) > 0) | (unround and law.kind == "rounded")

@@ -14,7 +14,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import Expr, column, walk
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Rows
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.families.base import Distribution
 from thetahat.families.combinators.mixture import Mixture
 from thetahat.families.combinators.truncated import Truncated
@@ -89,25 +89,25 @@ _PAPERS = {
 }
 
 
-def marginal_of(solution: Solution, which: int) -> Marginal | None:
+def marginal_of(optimum: Optimum, which: int) -> Marginal | None:
     """The view, or None if the distribution varies by row other than through late entry."""
-    law = solution.problem.observations[which]
+    law = optimum.problem.observations[which]
     distribution, entry = scalar(law.distribution), None
-    late = isinstance(distribution, Truncated) and distribution.low.by_row and not distribution.low.by_problem
+    late = isinstance(distribution, Truncated) and distribution.low.by_row and not distribution.low.has_parameters
     if late and isinstance(distribution, Truncated) and distribution.high is INF and law.kind != "between":
-        entry, distribution = on_rows(distribution.below, solution.problem.rows), distribution.inner
+        entry, distribution = on_rows(distribution.below, optimum.problem.rows), distribution.inner
     if any(expr.by_row for expr in covariates([replace(law, distribution=distribution)])):
         return None
-    return Marginal(solution, which, distribution, entry)
+    return Marginal(optimum, which, distribution, entry)
 
 
 class Marginal:
     """The fitted distribution of one response, and the estimate that assumes no family."""
 
-    def __init__(self, solution: Solution, which: int, distribution: Distribution, entry: Array | None) -> None:
-        law = solution.problem.observations[which]
-        self.solution, self.distribution, self.entry = solution, distribution, entry
-        self.label, self.data = law.label, Recorded.of(law, solution.problem.rows, unround=True)
+    def __init__(self, optimum: Optimum, which: int, distribution: Distribution, entry: Array | None) -> None:
+        law = optimum.problem.observations[which]
+        self.optimum, self.distribution, self.entry = optimum, distribution, entry
+        self.label, self.data = law.label, Recorded.of(law, optimum.problem.rows, unround=True)
         #: Whether the values are a plain sample of the distribution.
         self.complete = bool(self.data.seen.all()) and entry is None
         if isinstance(distribution, Member) and (period := distribution.family.period) and self.complete:
@@ -120,7 +120,7 @@ class Marginal:
 
     def _at(self, expr: Expr, points: Array) -> Array:
         rows = Rows(len(points), {_AT.name: np.ascontiguousarray(points, dtype=float)})
-        return np.asarray(self.solution.problem.values([expr], self.solution.theta[None], rows)[0, 0])
+        return np.asarray(self.optimum.problem.values([expr], self.optimum.theta[None], rows)[0, 0])
 
     def cdf(self, values: Array) -> Array:
         """The fitted distribution function."""
@@ -175,18 +175,18 @@ class Marginal:
 
     def quantiles(self, p: Array, level: float) -> Quantiles:
         """Quantiles at increasing probabilities. The band is the profile's, unless that would take long."""
-        solution, expr, fitted = self.solution, self.distribution.quantile(_AT), self.quantile(p)
-        if self.distribution.discrete or not expr.by_problem or not all_clear(solution.findings):
+        optimum, expr, fitted = self.optimum, self.distribution.quantile(_AT), self.quantile(p)
+        if self.distribution.discrete or not expr.has_parameters or not all_clear(optimum.findings):
             return Quantiles(p, fitted, fitted * np.nan, fitted * np.nan, "")
         roots = special.ndtri((1 + level) / 2) * np.array([-1.0, 1.0])
         slow = opaque_functions([expr]) or any(node.op.name in ("root", "log_integral") for node in walk([expr]))
-        regular = not solution.doubtful.any() or only_kinked(solution)
-        if not regular or not (slow or only_kinked(solution) or solution.problem.rows.size > _MOST_PROFILED):
-            if slow or solution.has("nonregular"):
+        regular = not optimum.doubtful.any() or only_kinked(optimum)
+        if not regular or not (slow or only_kinked(optimum) or optimum.problem.rows.size > _MOST_PROFILED):
+            if slow or optimum.has("nonregular"):
                 return Quantiles(p, fitted, fitted * np.nan, fitted * np.nan, "")
             return Quantiles(p, fitted, *self._profiled(expr, p, fitted, roots), "profile")
         rows = Rows(len(p), {_AT.name: p})
-        errors = np.sqrt(np.abs(propagate(solution, [expr], rows, working_covariance(solution)).covariance[:, 0, 0]))
+        errors = np.sqrt(np.abs(propagate(optimum, [expr], rows, working_covariance(optimum)).covariance[:, 0, 0]))
         low, high = move(fitted, roots[:, None] * errors, *fixed_ends(self.distribution, rows))
         return Quantiles(p, fitted, low, high, "Wald")
 
@@ -196,7 +196,7 @@ class Marginal:
         knots = np.linspace(scale[0], scale[-1], 25)
         rows, centre = Rows(len(knots), {_AT.name: special.expit(knots)}), self.quantile(special.expit(knots))
         positive = self._at(self.distribution.support()[0], np.zeros(1))[0] >= 0 and centre.min() > 0
-        ends = profile_rows(self.solution, ops.log(expr) if positive else expr, rows, roots).target.reshape(2, -1)
+        ends = profile_rows(self.optimum, ops.log(expr) if positive else expr, rows, roots).target.reshape(2, -1)
         with np.errstate(all="ignore"):
             offsets = [np.interp(scale, knots, end - (np.log(centre) if positive else centre)) for end in ends]
             low, high = (fitted * np.exp(offset) if positive else fitted + offset for offset in offsets)

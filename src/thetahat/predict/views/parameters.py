@@ -10,7 +10,7 @@ from scipy import special
 from thetahat.engine import ops
 from thetahat.engine.graph import Expr
 from thetahat.engine.rows import Rows
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.families.vector import Categorical, Part
 from thetahat.numerics.arrays import Array
 from thetahat.predict.predictive import inner_part, on_rows, outer_part
@@ -31,13 +31,13 @@ class Profile:
     open: tuple[bool, bool]
 
 
-def profile_of(solution: Solution, expr: Expr, level: float) -> Profile:
+def profile_of(optimum: Optimum, expr: Expr, level: float) -> Profile:
     """The profile of an expression in the user's parameters."""
-    z, internal = float(special.ndtri((1 + level) / 2)), solution.problem.coordinates.internal(expr)
+    z, internal = float(special.ndtri((1 + level) / 2)), optimum.problem.transform.rewrite(expr)
     roots, inner = z * np.concatenate([-_ROOTS[::-1], _ROOTS]), inner_part(internal, (ops.exp,))
-    ends = profile_rows(solution, inner, Rows(1), roots).target
+    ends = profile_rows(optimum, inner, Rows(1), roots).target
     values = outer_part(internal, inner, np.where(np.isfinite(ends), ends, np.nan), Rows(len(ends)))
-    estimate, error = solution.estimates([expr])[0], solution.errors([expr])[0]
+    estimate, error = optimum.estimates([expr])[0], optimum.errors([expr])[0]
     values, drops = np.insert(values, len(_ROOTS), estimate), np.insert(roots**2 / 2, len(_ROOTS), 0)
     # At a bound the profile stops short of the wanted drop, and all further ends are the same point.
     inward = np.concatenate([values[1 : len(_ROOTS) + 1], [np.nan], values[len(_ROOTS) : -1]])
@@ -48,9 +48,9 @@ def profile_of(solution: Solution, expr: Expr, level: float) -> Profile:
     return Profile(values[reached], drops[reached], parabola, z * z / 2, (bool(at_cutoff[0]), bool(at_cutoff[1])))
 
 
-def category_shares(solution: Solution, which: int) -> tuple[str, tuple[str, ...], Array, Array]:
+def category_shares(optimum: Optimum, which: int) -> tuple[str, tuple[str, ...], Array, Array]:
     """A vector response's name, its categories, and the observed and the fitted share of each over all rows."""
-    problem = solution.problem
+    problem = optimum.problem
     law, rows = problem.observations[which], problem.rows
     weights = rows.frequencies
     if isinstance(law.distribution, Categorical):
@@ -63,5 +63,5 @@ def category_shares(solution: Solution, which: int) -> tuple[str, tuple[str, ...
         parts = [o for o in problem.observations if isinstance(o.distribution, Part) and o.distribution.group == name]
         labels, means = tuple(part.label for part in parts), [part.distribution.mean() for part in parts]
         observed = np.array([on_rows(part.response, rows) @ weights for part in parts])
-    fitted = problem.values(means, solution.theta[None], rows)[:, 0] @ weights
+    fitted = problem.values(means, optimum.theta[None], rows)[:, 0] @ weights
     return name, labels, observed / observed.sum(), fitted / observed.sum()

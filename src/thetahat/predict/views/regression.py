@@ -13,7 +13,7 @@ from thetahat.engine.graph import ONE, Expr, column, column_names, constant
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, suggestion
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.member import Member
 from thetahat.language.new_rows import covariates, new_rows
@@ -23,7 +23,7 @@ from thetahat.predict.prediction import predict_rows
 from thetahat.predict.predictive import on_rows, scalar
 from thetahat.predict.views.empirical import Recorded, is_multiplicative, thinned
 from thetahat.predict.views.marginal import rank_quantile
-from thetahat.tables.data import Dataset, codes_of
+from thetahat.tables.data import Data, codes_of
 
 MOST_CURVES = 8
 _POINTS, _MOST_RESIDUALS = 240, 200_000
@@ -45,9 +45,9 @@ class Curve:
 class Regression:
     """One response on the fitted rows. Latents are taken at their conditional estimates."""
 
-    def __init__(self, solution: Solution, dataset: Dataset, which: int, seed: int) -> None:
-        self.solution, self.dataset, self.which, self.seed = solution, dataset, which, seed
-        problem = solution.problem
+    def __init__(self, optimum: Optimum, dataset: Data, which: int, seed: int) -> None:
+        self.optimum, self.dataset, self.which, self.seed = optimum, dataset, which, seed
+        problem = optimum.problem
         self.law, self.rows = problem.observations[which], problem.rows
         self._own = shown = scalar(self.law.distribution)
         if isinstance(shown, Truncated) and (shown.low.by_row or shown.high.by_row):
@@ -69,7 +69,7 @@ class Regression:
         self._used = [name for name in column_names(covariates([self.law])) if name not in self._latent]
         varying = [name for name in column_names(held) if name in self._used and np.ptp(self.rows.columns[name]) > 0]
         moving = column_names([self._shown.quantile(constant(0.5)) if self._no_mean else self._shown.mean()])
-        uncertain = column_names(expr for expr in held if expr.by_problem)
+        uncertain = column_names(expr for expr in held if expr.has_parameters)
         #: The columns that move the centre, or failing that any uncertain argument.
         self.covariates = [n for n in varying if n in moving] or [n for n in varying if n in uncertain]
         self._plain = not counted and not self.binary and set(varying) <= set(self.covariates)
@@ -79,12 +79,12 @@ class Regression:
 
     @cached_property
     def _point(self) -> tuple[Array, dict[str, int]]:
-        problem, theta = self.solution.problem, self.solution.theta
-        layout = dict(problem.coordinates.layout)
+        problem, theta = self.optimum.problem, self.optimum.theta
+        layout = dict(problem.transform.layout)
         if problem.integrated:
             from thetahat.predict.latents import latent_estimates
 
-            found = latent_estimates(self.solution)
+            found = latent_estimates(self.optimum)
             for name, latent in problem.model.latents.items():
                 layout[name], theta = len(theta), np.append(theta, [found[label][0] for label in latent.labels])
         return theta[None], layout
@@ -154,7 +154,7 @@ class Regression:
 
     def column_of(self, name: object) -> str:
         """The key in the rows of a covariate that the user names."""
-        header = self.solution.problem.model.binding.columns.get(str(name), str(name))
+        header = self.optimum.problem.model.binding.columns.get(str(name), str(name))
         if not (found := [key for key in (header, codes_of(header)) if key in self._used]):
             raise ModelError(
                 f"{name} is not a covariate of {self.law.label}.{suggestion(header, map(self.name, self._used))}"
@@ -193,7 +193,7 @@ class Regression:
             raise ModelError(f"at maps covariates to values, not a {type(at).__name__}.")
         for name, value in (at or {}).items():
             key = self.column_of(name)
-            given = new_rows(self.solution.problem.model, self.dataset, {self.name(key): value}, [column(key)]).rows
+            given = new_rows(self.optimum.problem.model, self.dataset, {self.name(key): value}, [column(key)]).rows
             if given.size != 1:
                 raise ModelError(f"at holds one value for {name}.")
             found[key] = float(given.columns[key][0])
@@ -231,12 +231,12 @@ class Regression:
             fresh = {key: np.full(rows.size, float(len(self.levels(key) or ()))) for key in self._latent}
             new = Rows(rows.size, {**rows.columns, **fresh})
             found = predict_rows(
-                self.solution, self.dataset, replace(self.dataset, rows=new), self.which, level, self.seed
+                self.optimum, self.dataset, replace(self.dataset, rows=new), self.which, level, self.seed
             )
             own = scalar(self.law.distribution)
             size = on_rows(own.args[0], new) if isinstance(own, Member) and self.label != self.law.label else 1.0
             ends = (found["mean_low"] / size, found["mean_high"] / size), (found["low"], found["high"])
             return found["mean"] / size, ends[0], ends[1] if self._plain else None
-        bands = Bands(self.solution, self.which, rows, level, self._shown)
+        bands = Bands(self.optimum, self.which, rows, level, self._shown)
         for_mean = None if self._no_mean else bands.for_mean()
         return self.centre(rows), for_mean, bands.for_observation(self.seed) if self._plain else None

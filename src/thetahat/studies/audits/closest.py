@@ -20,7 +20,7 @@ from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import units
 from thetahat.optimize.maximise import best_of, maximise
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import first_set
+from thetahat.optimize.trust_region import first_dataset
 from thetahat.studies.audits.stage import Stage, possible
 
 _NODES, _SIMULATED = 100_000, 1_000_000  # sets × rows
@@ -37,7 +37,7 @@ class _Expected:
     weights: Array
 
     def __post_init__(self) -> None:
-        self.low, self.high, self.reach = self.inner.low, self.inner.high, self.inner.reach
+        self.low, self.high, self.max_step = self.inner.low, self.inner.high, self.inner.max_step
 
     def _spread(self, theta: Array) -> tuple[Array, Index]:
         return theta.repeat(len(self.weights), axis=0), np.tile(np.arange(len(self.weights)), len(theta))
@@ -45,15 +45,15 @@ class _Expected:
     def _sum(self, x: Array) -> Array:
         return np.asarray(np.einsum("bs...,s->b...", x.reshape(-1, len(self.weights), *x.shape[1:]), self.weights))
 
-    def value(self, theta: Array, sets: Index) -> Array:
+    def value(self, theta: Array, dataset_index: Index) -> Array:
         return self._sum(self.inner.value(*self._spread(theta)))
 
-    def expand(self, theta: Array, sets: Index) -> tuple[Array, Array, Array]:
-        value, score, information = map(self._sum, self.inner.expand(*self._spread(theta)))
+    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
+        value, score, information = map(self._sum, self.inner.value_grad_hess(*self._spread(theta)))
         return value, score, information
 
-    def soften(self, softness: float, theta: Array, sets: Index) -> Objective | None:
-        soft = self.inner.soften(softness, *self._spread(theta))
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> Objective | None:
+        soft = self.inner.smoothed(barrier_mu, *self._spread(theta))
         return None if soft is None else _Expected(soft, self.weights)
 
 
@@ -80,13 +80,13 @@ def closest(stage: Stage, rng: np.random.Generator) -> tuple[Array, bool]:
     nodes = _nodes(stage, pilot)
     effort = getattr(criterion(problem, pilot), "effort", 1)
     rows = nodes[0] if nodes else stage.draw(max(50, int(_SIMULATED / (pilot.size * effort))), rng)
-    weights = np.exp(-(nodes[1] ** 2) / 2) if nodes else np.ones(rows.sets)
+    weights = np.exp(-(nodes[1] ** 2) / 2) if nodes else np.ones(rows.n_datasets)
     expected = _Expected(criterion(problem, rows), weights / weights.sum())
     if not starts or not possible(problem, rows).all():
         raise FitError(f"true_model gives values that the model rules out, so no member of it is closest. {_ADVICE}")
     options = np.concatenate(starts)[:, None]
-    options = np.concatenate([options, options + problem.coordinates.logged])
-    end = maximise(expected, best_of(expected, options, first_set(1))[0]) if len(options) else None
+    options = np.concatenate([options, options + problem.transform.logged])
+    end = maximise(expected, best_of(expected, options, first_dataset(1))[0]) if len(options) else None
     settled = end is not None and bool(end.converged[0])
     if end is not None and settled and nodes:
         shorter = _Expected(expected.inner, expected.weights * (np.abs(nodes[1]) < _SHORTER))

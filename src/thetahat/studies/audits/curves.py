@@ -155,7 +155,9 @@ def _of_model(name: str, text: str, stage: Stage, rows: Rows, trial: CurveTrial)
         except ModelError as error:
             raise ModelError(f"In the estimator {name}: {error.message}", error.text, error.position) from None
         except Error as error:
-            return np.full((rows.sets, trial.grid.size), np.nan), Counter({str(error).splitlines()[0]: rows.sets})
+            return np.full((rows.n_datasets, trial.grid.size), np.nan), Counter(
+                {str(error).splitlines()[0]: rows.n_datasets}
+            )
     fits = Refits(problem, rows, start, rng)
     theta = fits.points()
     curves = curve_of(problem, np.where(np.isnan(theta), start, theta), trial.grid)
@@ -169,7 +171,7 @@ def _rival(
     columns = named_columns(stage, rows)
     drawn = {name: values for name, values in columns.items() if values.ndim == 2}
     fault: Error = FitError("no maximum was found")
-    for i in range(min(_PILOTS, rows.sets)):
+    for i in range(min(_PILOTS, rows.n_datasets)):
         table = columns | {name: values[i] for name, values in drawn.items()}
         try:
             model, dataset = prepare(text, table, functions=stage.recipe.functions)
@@ -188,7 +190,7 @@ def _rival(
 
 def _of_function(name: str, method: Any, stage: Stage, rows: Rows, grid: Grid) -> tuple[Array, Counter[str]]:
     reasons: Counter[str] = Counter()
-    curves = np.full((rows.sets, grid.size), np.nan)
+    curves = np.full((rows.n_datasets, grid.size), np.nan)
     points = {header: values.copy() for header, values in grid.named.items()}
 
     def matrix(columns: Mapping[str, Any]) -> Array:

@@ -121,7 +121,7 @@ def _intervals(given: object, estimators: Mapping[str, Method], level: float) ->
 def _targets(found: Setting, given: object, aims: Mapping[str, str]) -> list[str]:
     model = found.problem.model
     if given is None:
-        labels = [x for x in found.problem.coordinates.labels if x not in model.fixed]
+        labels = [x for x in found.problem.transform.labels if x not in model.fixed]
         given = [x for x in (*labels, *model.derived) if x in labels or _varies(found, x)]
     listed: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not found.names:
@@ -130,14 +130,14 @@ def _targets(found: Setting, given: object, aims: Mapping[str, str]) -> list[str
         raise ModelError("targets is empty. Leave it out for all the parameters and derived quantities.")
     check_size(found)
     for name in (*listed, *aims.values()):
-        if not found.target(name).by_problem:
+        if not found.target(name).has_parameters:
             raise ModelError(f"The target {name} does not depend on a free parameter, so there is nothing to estimate.")
         _truth(found, name)
     return list(dict.fromkeys([*listed, *aims.values()]))
 
 
 def _varies(found: Setting, name: str) -> bool:
-    return found.target(name).by_problem and math.isfinite(found.value(name))
+    return found.target(name).has_parameters and math.isfinite(found.value(name))
 
 
 def _truth(found: Setting, target: str) -> float:

@@ -79,7 +79,7 @@ def data_sets(stage: Stage, rows: Rows) -> Iterator[Any]:
     """Each set as a function gets it. It is a copy, which the function may change."""
     columns = named_columns(stage, rows)
     drawn = [name for name, values in columns.items() if values.ndim == 2]
-    for i in range(rows.sets):
+    for i in range(rows.n_datasets):
         own = {name: (values[i] if values.ndim == 2 else values).copy() for name, values in columns.items()}
         data: Any = own
         if len(drawn) == 1 == len(own):
@@ -121,6 +121,6 @@ def apply(
                 one = "a number" if width == 1 else "a pair (low, high)"
                 raise ModelError(f"{name} must return {one}, or a dict of target -> {one}, not {given!r:.80}.")
             if target not in found:
-                found[target] = np.full((rows.sets, width), np.nan)
+                found[target] = np.full((rows.n_datasets, width), np.nan)
             found[target][i] = numbers
     return found, reasons

@@ -14,7 +14,7 @@ from thetahat.engine.graph import COLUMN, Expr, column, column_names
 from thetahat.engine.ops import exp
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, ModelError
-from thetahat.language.factor import Observation
+from thetahat.language.factor import Factor
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.functions import by_header
@@ -48,7 +48,7 @@ class Grid:
         return len(self.weights)
 
 
-def _line(problem: Problem) -> Observation:
+def _line(problem: Problem) -> Factor:
     lines = [law for law in problem.observations if law.by_row]
     if len(lines) != 1 or problem.integrated or lines[0].response.op is not COLUMN:
         raise ModelError("curve needs a model with one response, which is a plain column, and no latents.")
@@ -84,7 +84,7 @@ def make_grid(stage: Stage, curve: str, points: object) -> Grid:
     return replace(grid, truth=truth, noise=float(noise))
 
 
-def _for_density(problem: Problem, theta: Array, law: Observation, points: object) -> Grid:
+def _for_density(problem: Problem, theta: Array, law: Factor, points: object) -> Grid:
     family, name = law.distribution, law.response.name
     if any(argument.expr.by_row for argument in family.arguments()) or name.startswith("["):
         raise ModelError('curve="density" needs a numeric response without covariates. With some, use curve="mean".')
@@ -109,7 +109,7 @@ def _for_density(problem: Problem, theta: Array, law: Observation, points: objec
     return Grid(True, name, {name: values}, {name: values}, weights, (name, f"density of {name}"), values, values)
 
 
-def _for_mean(stage: Stage, law: Observation, points: object) -> Grid:
+def _for_mean(stage: Stage, law: Factor, points: object) -> Grid:
     sources = [stage.model, stage.source] if points is None else [x.on(points) for x in (stage.model, stage.source)]
     rows, levels = sources[-1].problem.rows, stage.levels
     recorded = set(column_names(law.parts))

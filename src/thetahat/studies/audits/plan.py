@@ -128,7 +128,7 @@ def make_plan(
             source = Recipe.of(other, size, order, *limits)
             if recipes:
                 values = next(iter(recipes.values()))[0].values
-                found = replace(found, theta=found.problem.coordinates.from_natural(values))
+                found = replace(found, theta=found.problem.transform.unconstrain(values))
             else:
                 found = _aimed(found, Recipe.of(found, size, order, *limits), source, truth or {}, own, seed, notes)
         recipes[size] = Recipe.of(found, size, order, *limits), source
@@ -139,7 +139,7 @@ def make_plan(
 def _check_fit(fit: Fit, truth: object, true_model: str | None) -> None:
     if true_model is not None:
         raise ModelError("A fit is its own true model. For another one, give the model's text and its data.")
-    kinds = [f.kind for f in fit.solution.findings if f.grave and f.kind in ("separation", "unbounded", "bad_data")]
+    kinds = [f.kind for f in fit.optimum.findings if f.grave and f.kind in ("separation", "unbounded", "bad_data")]
     if kinds and not truth:
         raise FitError(f"The fit has the finding {kinds[0]}, so it has no values to simulate at. Give some in truth.")
 
@@ -164,8 +164,8 @@ def _aimed(
             model, source = replace(model, n=_PILOT_N), replace(source, n=_PILOT_N)
         stage = Stage(model, source)
         theta, simulated = closest(stage, np.random.default_rng(seed))
-        values = stage.model.problem.coordinates.natural(theta)
-        found = replace(found, theta=found.problem.coordinates.from_natural(values))
+        values = stage.model.problem.transform.constrain(theta)
+        found = replace(found, theta=found.problem.transform.unconstrain(values))
         how = "simulation" if simulated else "quadrature"
         notes.append(f"The truth of {listing(missing)} is that of the model's KL-closest member, found by {how}.")
     return found.moved(given, "truth")

@@ -24,7 +24,7 @@ from thetahat.numerics.curvature import invert
 from thetahat.studies.audits.refits import Refits
 from thetahat.studies.audits.stage import Stage, drawn_bytes, possible
 from thetahat.tables import Table
-from thetahat.tables.data import Dataset
+from thetahat.tables.data import Data
 
 #: The draws of each round of importance sampling, the proposal's degrees of freedom, and the fewest effective draws.
 _ROUNDS, _DF, _ENOUGH = (256, 256, 2048), 4.0, 300
@@ -38,14 +38,14 @@ def posterior_summaries(
     """Shape (sets, expressions, 4): the mean, the sd and the interval's ends. NaN for a replicate that failed."""
     model, tails = stage.model.problem.model, np.array([1 - level, 1 + level]) / 2
     problem = stage.problem(priors=True, jeffreys=prior == "jeffreys")
-    result, pending = np.full((rows.sets, len(exprs), 4), np.nan), possible(problem, rows)
+    result, pending = np.full((rows.n_datasets, len(exprs), 4), np.nan), possible(problem, rows)
     # The model as written cannot read simulated outside measurements, nor censoring that is only stated.
     as_written = all(law.by_row for law in model.observations) and rows.columns.keys() >= set(
         column_names(expressions_of(model.observations))
     )
 
-    def dataset(i: int) -> Dataset:
-        return Dataset(Table((), rows.size, []), rows.single(i), model.scope.levels, None, 0)
+    def dataset(i: int) -> Data:
+        return Data(Table((), rows.size, []), rows.single(i), model.scope.levels, None, 0)
 
     joint = joint_problem(model, dataset(0), prior) if as_written else None
     for tried, i in enumerate(np.flatnonzero(pending).tolist() if joint else ()):
@@ -57,11 +57,11 @@ def posterior_summaries(
     if pending.any():
         modes = Refits(problem, rows, stage.model.theta, rng)
         usable = pending & np.isfinite(modes.points()).all(axis=1)
-        usable[[i for i, found in modes.odd.items() if found is not None and found.limits]] = False
-        size = max(1, _NUMBERS // (_ROUNDS[-1] * max(problem.coordinates.size, len(exprs))))
+        usable[[i for i, found in modes.odd.items() if found is not None and found.diverging]] = False
+        size = max(1, _NUMBERS // (_ROUNDS[-1] * max(problem.transform.size, len(exprs))))
         roots, at = _roots(modes, usable), np.flatnonzero(usable)
-        for sets in (at[first : first + size] for first in range(0, len(at), size)):
-            result[sets] = _weighed(modes, sets, roots[sets], exprs, tails, rng)
+        for dataset_index in (at[first : first + size] for first in range(0, len(at), size)):
+            result[dataset_index] = _weighed(modes, dataset_index, roots[dataset_index], exprs, tails, rng)
         pending &= np.isnan(result[..., 0]).all(axis=1)
     known: dict[bytes, Array] = {}
     for i in np.flatnonzero(pending & as_written).tolist():
@@ -90,7 +90,7 @@ def _exact(exact: Exact, exprs: Sequence[Expr], tails: Array, rng: np.random.Gen
 
 @np.errstate(all="ignore")
 def _in_full(
-    problem: Problem, dataset: Dataset, exprs: Sequence[Expr], prior: str | None, tails: Array, seed: int
+    problem: Problem, dataset: Data, exprs: Sequence[Expr], prior: str | None, tails: Array, seed: int
 ) -> Array:
     try:
         post = posterior_prepared(problem.model, dataset, prior=prior, draws=_DRAWS, seed=seed)
@@ -119,20 +119,20 @@ def _roots(modes: Refits, usable: Mask) -> Array:
 
 @np.errstate(all="ignore")
 def _weighed(
-    modes: Refits, sets: Index, root: Array, exprs: Sequence[Expr], tails: Array, rng: np.random.Generator
+    modes: Refits, dataset_index: Index, root: Array, exprs: Sequence[Expr], tails: Array, rng: np.random.Generator
 ) -> Array:
-    objective, problem, mode = modes.objective, modes.problem, modes.points()[sets]
+    objective, problem, mode = modes.objective, modes.problem, modes.points()[dataset_index]
     free = objective.low < objective.high
     centre, size = mode[:, free], int(free.sum())
     for draws in _ROUNDS:
-        half = rng.standard_normal((len(sets), draws // 2, size))
+        half = rng.standard_normal((len(dataset_index), draws // 2, size))
         half /= np.sqrt(rng.chisquare(_DF, (*half.shape[:2], 1)) / _DF)
         z = np.concatenate([half, -half], axis=1)
         theta = np.repeat(mode[:, None], draws, axis=1)
         theta[..., free] = points = centre[:, None] + z @ root.swapaxes(1, 2)
         flat = np.clip(theta, objective.low, objective.high).reshape(-1, len(free))
-        logs = objective.value(flat, sets.repeat(draws)).reshape(len(sets), draws)
-        logs += theta[..., problem.coordinates.logged & free].sum(axis=2)  # the Jacobian
+        logs = objective.value(flat, dataset_index.repeat(draws)).reshape(len(dataset_index), draws)
+        logs += theta[..., problem.transform.logged & free].sum(axis=2)  # the Jacobian
         logs += (_DF + size) / 2 * np.log1p((z * z).sum(axis=2) / _DF)
         within = ((theta >= objective.low) & (theta <= objective.high)).all(axis=2) & np.isfinite(logs)
         weights = special.softmax(np.where(within, logs, -np.inf), axis=1)
@@ -142,7 +142,7 @@ def _weighed(
         moved = effective > 3 * size + 5
         centre = np.where(moved[:, None], mean, centre)
         root = np.where(moved[:, None, None], _root((apart * weights[..., None]).swapaxes(1, 2) @ apart), root)
-    values = problem.values([problem.coordinates.internal(expr) for expr in exprs], flat).reshape(-1, *weights.shape)
+    values = problem.values([problem.transform.rewrite(expr) for expr in exprs], flat).reshape(-1, *weights.shape)
     values = np.where(weights > 0, values, 0.0)
     means = (values * weights).sum(axis=2)
     sds = np.sqrt(((values - means[..., None]) ** 2 * weights).sum(axis=2))

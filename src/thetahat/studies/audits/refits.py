@@ -11,10 +11,10 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
 from thetahat.estimate.diagnosis.active import steep_shapes
-from thetahat.estimate.diagnosis.diagnose import examine
+from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.diagnosis.regularity import is_peak
 from thetahat.estimate.diagnosis.signal import shapeless
-from thetahat.estimate.optimum import Solution
+from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import is_simple, search
 from thetahat.findings import all_clear
 from thetahat.inference.batch import batch_intervals
@@ -25,7 +25,7 @@ from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import invert, units
 from thetahat.optimize.maximise import best_of, maximise
-from thetahat.optimize.trust_region import Ascent, ascend
+from thetahat.optimize.trust_region import OptimizeResult, trust_region_newton
 from thetahat.studies.audits.stage import drawn_bytes, possible
 
 #: Further starts where there may be several maxima, in standard errors from the first end.
@@ -43,11 +43,11 @@ class Refits:
         problem = problem.on(rows.single(0))  # Jeffreys' prior looks for plausible points in observed rows
         self.problem, self.rows, self.objective = problem, rows, criterion(problem, rows)
         self._seed = int(rng.integers(1 << 31))
-        self._sets, allowed = np.arange(rows.sets), possible(problem, rows)
+        self._sets, allowed = np.arange(rows.n_datasets), possible(problem, rows)
         terms = [] if problem.integrated else problem.likelihood(rows).terms
-        rough = any(term.kinks or any(limit.edge and limit.closed for limit in term.limits) for term in terms)
+        rough = any(term.kinks or any(limit.edge and limit.closed for limit in term.constraints) for term in terms)
         # A start must be possible, and a wider spread often makes it so.
-        options = start + np.array([0, 1, 3])[:, None, None] * problem.coordinates.logged + np.zeros((rows.sets, 1))
+        options = start + np.array([0, 1, 3])[:, None, None] * problem.transform.logged + np.zeros((rows.n_datasets, 1))
         first = np.clip(options[0], self.objective.low, self.objective.high)
         if not (fine := np.isfinite(self.objective.value(first, self._sets))).all():
             first[~fine] = best_of(self.objective, options[:, ~fine], self._sets[~fine])[0]
@@ -66,46 +66,46 @@ class Refits:
         #: The smooth maxima inside all bounds, whose intervals come as a batch.
         self.plain: Mask = peak & (inside == (self.objective.low < self.objective.high)).all(axis=1)
         self.covariance = invert(ends.information, inside)
-        self._judged: dict[bytes, Solution | None] = {}
+        self._judged: dict[bytes, Optimum | None] = {}
         taken = peak.copy()
         if rough and len(at := np.flatnonzero(sound & ~peak & ~ends.sharp)):
-            taken[at] = all(_usable(self.solution(int(k))) for k in at[:_WITNESSES])
+            taken[at] = all(_usable(self.optimum(int(k))) for k in at[:_WITNESSES])
         #: The maxima on an edge of the support, whose plain profiles come as a batch too.
         self._edged: Mask = taken & ~peak & (not any(term.kinks for term in terms))
         #: Set -> its Solution, for those that the batch could not vouch for. None if no values make it possible.
-        self.odd = {i: self.solution(i) if allowed[i] else None for i in np.flatnonzero(~taken).tolist()}
+        self.odd = {i: self.optimum(i) if allowed[i] else None for i in np.flatnonzero(~taken).tolist()}
 
-    def _inside(self, ends: Ascent) -> Mask:
+    def _inside(self, ends: OptimizeResult) -> Mask:
         return np.asarray((ends.theta > self.objective.low) & (ends.theta < self.objective.high))
 
     def _look_around(self, rng: np.random.Generator) -> None:
         """Climb from further starts, and keep any higher peak."""
         origin, unit = self.ends.theta.copy(), np.median(units(self.ends.information), axis=0)
         for jump, signs in zip(_JUMPS, rng.choice([-1.0, 1.0], (2, *origin.shape)).repeat(2, axis=0), strict=True):
-            steps = np.clip(jump * signs * unit, -self.objective.reach, self.objective.reach)
+            steps = np.clip(jump * signs * unit, -self.objective.max_step, self.objective.max_step)
             start = np.clip(origin + steps, self.objective.low, self.objective.high)
-            other = ascend(self.objective, start, self._sets, iterations=25)
+            other = trust_region_newton(self.objective, start, self._sets, iterations=25)
             higher = other.converged & (other.value > self.ends.value + 1e-4)
             if len(at := np.flatnonzero(higher)):
                 at = at[is_peak(self.objective, other[at], at, self._inside(other[at]))]
                 self.ends[at] = other[at]
 
-    def solution(self, i: int) -> Solution | None:
+    def optimum(self, i: int) -> Optimum | None:
         """One set's end, judged as `fit` would."""
         if (key := drawn_bytes(self.rows, i)) not in self._judged:
             own, end = self.problem.on(self.rows.single(i)), self.ends[[i]]
-            found = examine(own, end) if np.isfinite(end.value[0]) else None
+            found = diagnose(own, end) if np.isfinite(end.value[0]) else None
             grave = {"not_converged"} if found is None else {f.kind for f in found.findings if f.grave}
             if grave & {"not_converged", "unbounded"} and "too_few_data" not in grave:
                 found = self.searched(i)
             self._judged[key] = found
         return self._judged[key]
 
-    def searched(self, i: int) -> Solution | None:
+    def searched(self, i: int) -> Optimum | None:
         """One set after `fit`'s full search."""
         own = self.problem.on(self.rows.single(i))
-        ends = Ascent.join([self.ends[[i]], search(own, np.random.default_rng(self._seed))])
-        return examine(own, ends) if np.isfinite(ends.value).any() else None
+        ends = OptimizeResult.join([self.ends[[i]], search(own, np.random.default_rng(self._seed))])
+        return diagnose(own, ends) if np.isfinite(ends.value).any() else None
 
     def missed(self, count: int) -> int:
         """In how many of the `count` worst-fitting peaks the full search finds a higher maximum."""
@@ -135,7 +135,7 @@ class Refits:
     def estimates(self, exprs: Sequence[Expr]) -> tuple[Array, Array]:
         """Estimates and standard errors, each (sets, expressions), and NaN where there are none."""
         problem, theta = self.problem, self.ends.theta
-        internal = [problem.coordinates.internal(expr) for expr in exprs]
+        internal = [problem.transform.rewrite(expr) for expr in exprs]
         values, errors = problem.values(internal, theta)[..., 0].T.copy(), np.empty((len(theta), len(exprs)))
         on_bound = ~self._inside(self.ends) & (self.objective.low < self.objective.high)
         for k, expr in enumerate(internal):
@@ -151,27 +151,29 @@ class Refits:
 
     def intervals(self, targets: Mapping[str, Expr], level: float, method: str) -> Array:
         """Shape (sets, targets, 2), with NaN where `fit.interval` would give none."""
-        ends = np.full((self.rows.sets, len(targets), 2), np.nan)
+        ends = np.full((self.rows.n_datasets, len(targets), 2), np.nan)
         batched: Index = np.flatnonzero((self.plain & (method != "bootstrap")) | (self._edged & (method == "profile")))
         if len(batched):
             theta, exprs = self.ends.theta[batched], list(targets.values())
-            found = batch_intervals(self.problem, self.rows, theta, exprs, level, method, sets=batched, seed=self._seed)
+            found = batch_intervals(
+                self.problem, self.rows, theta, exprs, level, method, dataset_index=batched, seed=self._seed
+            )
             ends[batched] = found.ends
         known: dict[bytes, Array] = {}
         unsettled = np.isnan(ends).any(axis=(1, 2)) | (self._edged & np.isinf(ends).any(axis=(1, 2)))
         for i in np.flatnonzero(unsettled).tolist():
             if (key := drawn_bytes(self.rows, i)) not in known:
-                solution = self.odd[i] if i in self.odd else self.solution(i)
-                known[key] = _intervals(solution, targets, level, method, self._seed + i)
+                optimum = self.odd[i] if i in self.odd else self.optimum(i)
+                known[key] = _intervals(optimum, targets, level, method, self._seed + i)
             ends[i] = known[key]
         return ends
 
 
-def _usable(found: Solution | None) -> bool:
+def _usable(found: Optimum | None) -> bool:
     return found is not None and all_clear(found.findings)
 
 
-def _estimates(found: Solution | None, exprs: Sequence[Expr]) -> tuple[Array, Array]:
+def _estimates(found: Optimum | None, exprs: Sequence[Expr]) -> tuple[Array, Array]:
     """On a ridge, the targets that it leaves alone still have estimates."""
     if found is None or any(f.grave and f.kind != "unidentified" for f in found.findings):
         return np.full(len(exprs), np.nan), np.full(len(exprs), np.nan)
@@ -179,7 +181,7 @@ def _estimates(found: Solution | None, exprs: Sequence[Expr]) -> tuple[Array, Ar
     return np.where(lost, np.nan, found.estimates(exprs)), found.errors(exprs)
 
 
-def _intervals(found: Solution | None, targets: Mapping[str, Expr], level: float, method: str, seed: int) -> Array:
+def _intervals(found: Optimum | None, targets: Mapping[str, Expr], level: float, method: str, seed: int) -> Array:
     if found is None or found.has("not_converged"):
         return np.full((len(targets), 2), np.nan)
     plan = Resampling(_BOOTSTRAP_REPS if method == "bootstrap" else None, seed=seed)

@@ -20,7 +20,7 @@ from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.studies.setting import Setting
 from thetahat.tables import Table, read
-from thetahat.tables.data import Dataset, Levels, find_column
+from thetahat.tables.data import Data, Levels, find_column
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class Recipe:
             if isinstance(name, str)
         }
         text = model.binding, model.scope.levels, model.fixed, model.scope.functions
-        values = found.problem.coordinates.natural(found.theta)
+        values = found.problem.transform.constrain(found.theta)
         return Recipe(*text, rows.size, dict(rows.columns), rows.weights, values, n, order, censoring, bins, limits)
 
     def setting(self, priors: bool = False, jeffreys: bool = False) -> Setting:
@@ -64,9 +64,9 @@ class Recipe:
         rows = Rows(self.size, self.columns, self.weights)
         model = Model(self.binding, self.levels, self.fixed, self.functions)
         problem = Problem(model, rows, priors=priors, jeffreys=jeffreys)
-        coordinates = problem.coordinates
-        dataset = Dataset(read(self.limits) if self.limits else Table((), self.size, []), rows, self.levels, None, 0)
-        theta = np.clip(coordinates.from_natural(self.values), coordinates.low, coordinates.high)
+        transform = problem.transform
+        dataset = Data(read(self.limits) if self.limits else Table((), self.size, []), rows, self.levels, None, 0)
+        theta = np.clip(transform.unconstrain(self.values), transform.low, transform.high)
         found = Setting(problem, dataset, theta).censored(self.censoring, self.bins)
         return found if found.n == self.n else found.resized(self.n, self.order)
 
@@ -115,12 +115,12 @@ def drawn_bytes(rows: Rows, i: int) -> bytes:
 
 def possible(problem: Problem, rows: Rows) -> Mask:
     """The sets whose values all lie within the family's fixed support, which the likelihood takes for granted."""
-    fine = np.ones((rows.sets, rows.size), dtype=bool)
+    fine = np.ones((rows.n_datasets, rows.size), dtype=bool)
     for law in problem.observations:
         if law.by_row and law.kind in ("exact", "censored"):
             y, (low, high, *_) = data_values(law.response, rows), law.distribution.support()
             inside = np.isfinite(y) & ((y == np.floor(y)) | (not law.distribution.discrete))
-            inside = inside if low.by_problem else inside & (y >= data_values(low, rows))
-            inside = inside if high.by_problem else inside & (y <= data_values(high, rows))
+            inside = inside if low.has_parameters else inside & (y >= data_values(low, rows))
+            inside = inside if high.has_parameters else inside & (y <= data_values(high, rows))
             fine &= inside | (data_values(law.seen, rows) == 0)
     return np.asarray(fine.all(axis=1))

@@ -127,7 +127,7 @@ def run_trial(trial: Trial) -> Tally:
         tally.guide = by_target(refits("ml").estimates(exprs)[0])
     if trial.scored:
         theta = np.tile(stage.model.theta, (chunk.count, 1))
-        tally.scores = criterion(stage.problem(), rows).expand(theta, np.arange(chunk.count))[1]
+        tally.scores = criterion(stage.problem(), rows).value_grad_hess(theta, np.arange(chunk.count))[1]
     return tally
 
 

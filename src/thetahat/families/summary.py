@@ -13,7 +13,7 @@ from thetahat.numerics.arrays import Array
 Values: TypeAlias = "Array | float"
 
 
-class Clues:
+class SampleSummary:
     """The usable rows of a sample, and those of a family's arguments that are known on them, by name.
 
     With a generator, `vary`, `choose` and `locate` are random. Use it with NumPy's warnings off.
@@ -112,15 +112,15 @@ def clip(x: float, low: float, high: float) -> float:
 
 
 def clear_the_edge(
-    clues: Clues, names: tuple[str, str, str], loc: Values, scale: Values, k: Values
+    summary: SampleSummary, names: tuple[str, str, str], loc: Values, scale: Values, k: Values
 ) -> tuple[Values, ...]:
     """(loc, scale, k) with 1 + k·(y - loc)/scale > 0 on every row, by changing the last of them that is not known."""
-    reach = float(np.max(-k * (clues.y - loc) / scale))
+    reach = float(np.max(-k * (summary.y - loc) / scale))
     if reach < 0.9:
         return loc, scale, k
-    if names[2] not in clues.known:
+    if names[2] not in summary.known:
         return loc, scale, k * 0.9 / reach
-    if names[1] not in clues.known:
+    if names[1] not in summary.known:
         return loc, scale * reach / 0.9, k
-    limits = clues.y + 0.9 * scale / np.asarray(k)
+    limits = summary.y + 0.9 * scale / np.asarray(k)
     return float(limits.min() if np.mean(k) > 0 else limits.max()), scale, k
