@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.curvature import units
+from thetahat.numerics.curvature import conditional_errors
 
 #: Up to this many unknowns, Hessians and the metric are dense.
 DENSE = 250
@@ -37,7 +37,7 @@ class Frame:
     @staticmethod
     def of_information(centre: Array, information: Array) -> Frame:
         """The normal with this precision. A curvature that is not positive counts by its size."""
-        unit = units(information)
+        unit = conditional_errors(information)
         values, vectors = np.linalg.eigh(np.nan_to_num(information * unit * unit[:, None], posinf=0, neginf=0))
         spread = 1 / np.sqrt(np.where(np.abs(values) > 1e-14, np.abs(values), 1.0))
         return Frame(centre, np.arange(len(centre)), (vectors * spread).T * unit, np.zeros(len(centre)))

@@ -14,7 +14,7 @@ from thetahat.bayes.target import Target
 from thetahat.engine.algebra import names_in
 from thetahat.language.factor import expressions_of
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.curvature import scaled_spectrum, units
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
 #: Logarithms of the scale at which its mass is first sought, and the finer steps around the best of them.
@@ -109,9 +109,11 @@ def _slices(target: Target, start: Array, group: Index, moved: Index, steps: Arr
     ends = trust_region_newton(target, starts, held=held, iterations=40, tolerance=1e-6)
     information = np.where(held[:, None] | held[..., None], 0.0, ends.information)
     information[:, group, group], information[:, moved, moved] = 1.0, (0.6 * _STEP) ** -2
-    sound = ends.converged & np.isfinite(ends.value) & (scaled_spectrum(ends.information, ~held)[0][:, 0] > 1e-11)
+    sound = (
+        ends.converged & np.isfinite(ends.value) & (DenseCurvature(ends.information, ~held).spectrum[0][:, 0] > 1e-11)
+    )
     # Narrower than the rounding of its centre, a slice would lose mass that exact arithmetic keeps.
-    sound &= (units(information) > 1e-12 * np.abs(ends.theta)).all(axis=1)
+    sound &= (conditional_errors(information) > 1e-12 * np.abs(ends.theta)).all(axis=1)
     slices = [
         (Frame.of_information(ends.theta[i], information[i]), float(ends.value[i])) for i in np.flatnonzero(sound)
     ]

@@ -19,7 +19,7 @@ from thetahat.estimate.search import generic_points, is_simple, search
 from thetahat.families.combinators.mixture import Mixture
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.curvature import scaled_spectrum, units
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.trust_region import trust_region_newton
 
 _MOST_MODES, _MOST_STARTS = 8, 48
@@ -98,7 +98,7 @@ def _starts(target: Target, rng: np.random.Generator) -> Array:
     count, simple = _affordable(target), is_simple(problem)
     # With latents, the peak of the joint density in the parameters as written is the tip of the funnel.
     ends = None if problem.model.latents or target.size > DENSE else search(problem, rng)
-    found = [] if ends is None else [_inside(target, ends.theta, units(ends.information))]
+    found = [] if ends is None else [_inside(target, ends.theta, conditional_errors(ends.information))]
     if ends is None or not simple or not np.isfinite(target.value(found[0])).any():
         found += [_inside(target, generic_points(problem, rng)) for _ in range(1 if simple else 1 + count // 16)]
     best = _best(target, np.concatenate(found), count if ends is None else max(count, len(ends)))
@@ -125,7 +125,7 @@ def _distinct(target: Target, starts: Array) -> list[Mode]:
     ends = trust_region_newton(target, starts, iterations=100, tolerance=1e-9)
     if len(again := np.flatnonzero(~ends.converged & (ends.value > ends.value.max() - 50))):
         ends[again] = trust_region_newton(target, ends.theta[again], iterations=100, tolerance=1e-9)
-    smallest = scaled_spectrum(ends.information, np.ones(target.size, dtype=bool))[0][:, 0]
+    smallest = DenseCurvature(ends.information, np.ones(target.size, dtype=bool)).spectrum[0][:, 0]
     regular = ends.converged & (smallest > 1e-12)
     modes: list[Mode] = []
     for at in np.argsort(-(ends.value + 1e-6 * regular)):

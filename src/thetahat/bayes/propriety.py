@@ -16,7 +16,7 @@ from thetahat.bayes.target import Target
 from thetahat.errors import listing
 from thetahat.findings import Finding
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.curvature import scaled_spectrum, units
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.trust_region import trust_region_newton
 
 #: Distances in standard deviations, and the longest that they may be in a logarithm.
@@ -75,8 +75,11 @@ def _growth(target: Target, mode: Mode, at: Index, sign: Array, profile: bool) -
         if profile:
             ends = trust_region_newton(target, reached, held=held[walks], iterations=60 if rung else 25, tolerance=1e-4)
             reached, value = ends.theta, ends.value
-            spectrum = scaled_spectrum(ends.information, ~held[walks])[0]
-            own = np.log(units(ends.information)).sum(axis=1, where=~held[walks]) - np.log(spectrum).sum(axis=1) / 2
+            spectrum = DenseCurvature(ends.information, ~held[walks]).spectrum[0]
+            own = (
+                np.log(conditional_errors(ends.information)).sum(axis=1, where=~held[walks])
+                - np.log(spectrum).sum(axis=1) / 2
+            )
             own += (target.size - 1) * np.log(2 * np.pi) / 2
             volume[walks] = np.where(ends.converged & (spectrum[:, 0] > 1e-14), own, volume[walks])
         direction[walks] = np.where(step != 0, (reached - v[walks]) / step, direction[walks])

@@ -14,7 +14,7 @@ from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.curvature import units
+from thetahat.numerics.curvature import conditional_errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Optimum:
     @property
     def unit(self) -> Array:
         """Each coordinate's standard error if the others were known."""
-        return units(self.information)
+        return conditional_errors(self.information)
 
     @property
     def degenerate(self) -> bool:

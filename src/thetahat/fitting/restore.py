@@ -13,7 +13,7 @@ from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.curvature import invert, units
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.maximise import best_of, jiggled, maximise
 from thetahat.optimize.trust_region import first_dataset
 
@@ -80,19 +80,19 @@ def rebuild(
     theta, value = _settled(objective, saved, saved_optimum.objective, doubtful | (ridges != 0).any(axis=1))
     information = objective.value_grad_hess(theta[None], first_dataset(1))[2][0]
 
-    covariance = invert(information, free & ~doubtful)
+    covariance = DenseCurvature(information, free & ~doubtful).inverse()
     # Where the parameters as written are all but collinear, their covariance has lost digits that the data still hold.
     if saved_optimum.covariance is not None and not regular:
         stored = saved_optimum.covariance[np.ix_(order, order)]
         covariance = np.nan_to_num(_pulled(problem, theta, _pulled(problem, theta, stored).T), posinf=0.0, neginf=0.0)
     with np.errstate(all="ignore"):
-        ridges = ridges / np.linalg.norm(ridges / units(information)[:, None], axis=0)
+        ridges = ridges / np.linalg.norm(ridges / conditional_errors(information)[:, None], axis=0)
         ends = {labels.index(name): limit for name, limit in saved_optimum.tends_to.items()}
         limits = {at: float(np.log(x) if transform.logged[at] else x) for at, x in ends.items()}
     rivals = transform.unconstrain(saved_optimum.rivals.reshape(len(saved_optimum.rivals), size)[:, order])
     parts = information, covariance, doubtful, ridges, limits, findings, rivals
     agrees = math.isinf(saved_optimum.objective) or abs(value - saved_optimum.objective) < 1e-3 + 1e-8 * abs(value)
-    agrees &= bool((np.abs(theta - saved) <= 0.01 * units(information) + 1e-9 * np.abs(saved)).all())
+    agrees &= bool((np.abs(theta - saved) <= 0.01 * conditional_errors(information) + 1e-9 * np.abs(saved)).all())
     return Optimum(problem, objective, theta, saved_optimum.objective, loglik, *parts), agrees
 
 

@@ -17,7 +17,7 @@ from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import slices
-from thetahat.numerics.curvature import invert
+from thetahat.numerics.curvature import DenseCurvature
 
 _CHUNK = 1 << 21  # profiles × rows × parameters
 
@@ -57,7 +57,7 @@ def batch_intervals(
 
 
 def _symmetric(peaks: Peaks, exprs: Sequence[Expr], z: Array, sandwich: bool) -> Bounds:
-    problem, covariance = peaks.problem, invert(peaks.expansion[2], peaks.inside(peaks.theta))
+    problem, covariance = peaks.problem, DenseCurvature(peaks.expansion[2], peaks.inside(peaks.theta)).inverse()
     if sandwich:
         covariance = (
             covariance

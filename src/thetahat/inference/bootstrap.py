@@ -19,7 +19,7 @@ from thetahat.likelihood.build import criterion
 from thetahat.likelihood.simulation import Simulator
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import scaled_spectrum
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.approximate import chunks
 from thetahat.optimize.maximise import maximise
 from thetahat.options import check_seed
@@ -181,7 +181,7 @@ def _refit(batch: _Batch) -> tuple[Array, Mask, Mask, Array]:
     )
     reached = maximise(objective, start, dataset_index, iterations=100, tolerance=1e-9)
     free = (reached.theta > objective.low) & (reached.theta < objective.high)
-    eigenvalues, vectors = scaled_spectrum(reached.information, free)
+    eigenvalues, vectors = DenseCurvature(reached.information, free).spectrum
     with np.errstate(all="ignore"):
         shares = vectors**2 / (vectors**2).sum(axis=2, keepdims=True)
     lost = ((shares > 1e-6) & (np.abs(eigenvalues) < 1e-13)[:, None]).any(axis=2)

@@ -12,7 +12,7 @@ from thetahat.families.member import Member
 from thetahat.inference.profiles import Peaks, involved
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.curvature import scaled_spectrum
+from thetahat.numerics.curvature import DenseCurvature
 
 _FAMILIES = ("normal", "lognormal")
 
@@ -54,7 +54,7 @@ def normal_errors(peaks: Peaks) -> NormalErrors | None:
         if not np.ptp(slopes) <= 1e-9 * np.abs(slopes).max():
             return None
     free = curve & (peaks.objective.low < peaks.objective.high)
-    rank = free.sum() - (np.abs(scaled_spectrum(peaks.expansion[2], free[None])[0]) < 1e-12).sum(axis=1)
+    rank = free.sum() - (np.abs(DenseCurvature(peaks.expansion[2], free[None]).spectrum[0]) < 1e-12).sum(axis=1)
     n = counts.sum(axis=1)
     return NormalErrors(curve, noise, n, np.where(n > rank, n - rank, np.nan))
 

@@ -14,7 +14,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import generic_points, subsample
 from thetahat.estimate.starts.candidates import Proposal
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import scaled_spectrum
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.approximate import is_spike, refit
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
@@ -108,7 +108,7 @@ def null_shape(optimum: Optimum, theta: Array, tested: Mask) -> NullShape:
 
     margin = 1e-4 * optimum.unit
     outermost = (theta <= objective.low + margin) | (theta >= objective.high - margin) | (faint & ~vanished)
-    ranks = [(scaled_spectrum(matrix, free & ~faint)[0] < 1e-8).sum() for matrix in (at_fit, at_null)]
+    ranks = [(DenseCurvature(matrix, free & ~faint).spectrum[0] < 1e-8).sum() for matrix in (at_fit, at_null)]
     on_boundary = bool((outermost & tested & free).any()) or _on_limit(optimum, theta)
     return NullShape(optimum, theta, felt, on_boundary, vanished, bool(ranks[1] > ranks[0]))
 

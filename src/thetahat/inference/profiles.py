@@ -17,7 +17,7 @@ from thetahat.estimate.search import generic_points
 from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import invert
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.profile import ProfileLimits, Targets, profile_limits
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
@@ -65,9 +65,9 @@ class Profiles:
         self._start = peaks.theta if start is None else start
         if scales is None:
             gradients = np.stack([peaks.problem.jacobian(expr, self._start)[:, 0] for expr in self.exprs], axis=1)
-            covariance = invert(
+            covariance = DenseCurvature(
                 peaks.objective.value_grad_hess(self._start, peaks.dataset_index)[2], peaks.inside(self._start)
-            )
+            ).inverse()
             with np.errstate(all="ignore"):
                 scales = np.sqrt(((gradients @ covariance) * gradients).sum(axis=2))
         self.scale = np.where((scales > 0) & np.isfinite(scales), scales, 1.0)[self.owner, self.which]
@@ -153,7 +153,7 @@ def rough_scales(optimum: Optimum, targets: Sequence[Expr]) -> Array:
     size = np.where(problem.transform.logged, 1.0, np.inf)
     if optimum.doubtful.any() or optimum.ridges.size:
         outer = optimum.objective.score_outer_product(theta[None], first_dataset(1))[0]
-        covariance = covariance + invert(outer, optimum.free)
+        covariance = covariance + DenseCurvature(outer, optimum.free).inverse()
         lost = optimum.doubtful | (optimum.ridges != 0).any(axis=1)
         size = np.where(lost & np.isinf(size), np.where(theta == 0, optimum.unit, np.abs(theta) / 4), size)
     with np.errstate(all="ignore"):

@@ -25,7 +25,7 @@ from thetahat.likelihood.simulation import Simulator
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import slices
-from thetahat.numerics.curvature import units
+from thetahat.numerics.curvature import conditional_errors
 from thetahat.optimize.trust_region import first_dataset
 
 #: Points (k, p) and the peak of each -> φ (k, p) and its Jacobian (k, p, p).
@@ -104,7 +104,7 @@ def _shifts(profiles: Profiles, paths: Index, canonical: Canonical, held: Mask) 
     _, slope, bend = profiles.targets(paths).value_grad_hess(theta, np.arange(len(paths)))
 
     free = ~held & peaks.inside(peaks.theta[owner]) & peaks.inside(theta)
-    unit = units(peaks.expansion[2][owner]) * free
+    unit = conditional_errors(peaks.expansion[2][owner]) * free
     slope, score, gap = (np.where(free, x * unit, 0.0) for x in (slope, score, phi[: len(paths)] - top))
     pull = (score * slope).sum(axis=1) / (slope * slope).sum(axis=1)
     slope /= np.linalg.norm(slope, axis=1, keepdims=True)

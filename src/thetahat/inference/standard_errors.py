@@ -14,7 +14,7 @@ from thetahat.inference.nonsmooth import without_flat
 from thetahat.inference.units import independent_units, unit_scores
 from thetahat.likelihood.build import criterion
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.curvature import invert
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.trust_region import first_dataset
 
 
@@ -31,7 +31,7 @@ def expected(optimum: Optimum) -> Array:
     sizes, directions = np.linalg.eigh(optimum.covariance / np.outer(optimum.unit, optimum.unit))
     basis = optimum.unit[:, None] * (directions * np.sqrt(np.abs(sizes)))[:, sizes > 1e-14 * sizes.max(initial=0)]
     reduced = basis.T @ np.nan_to_num(information, posinf=0, neginf=0) @ basis
-    return np.asarray(basis @ invert(reduced, np.ones(len(reduced), dtype=bool)) @ basis.T)
+    return np.asarray(basis @ DenseCurvature(reduced).inverse() @ basis.T)
 
 
 def sandwich(optimum: Optimum, cluster: Index | None = None) -> Array:
@@ -66,7 +66,7 @@ def least_squares(optimum: Optimum) -> Array:
     in_curve = np.isin(np.arange(transform.size), transform.positions(names_in(mean)))
     varying = in_curve & (np.diag(optimum.covariance) > 0)
     spare = problem.rows.frequencies.sum() - varying.sum()
-    curve = invert(gram, varying) * (chi_square / spare if spare > 0 else np.nan)
+    curve = DenseCurvature(gram, varying).inverse() * (chi_square / spare if spare > 0 else np.nan)
     return np.where(in_curve | in_curve[:, None], curve, optimum.covariance)
 
 

@@ -17,7 +17,7 @@ from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import Expr
 from thetahat.engine.rows import NO_ROWS
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import invert
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.maximise import best_of, maximise
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.trust_region import OptimizeResult
@@ -195,7 +195,7 @@ class _Tracer:
             & ((theta > self.objective.low) | (pushed > 0))
             & ((theta < self.objective.high) | (pushed < 0))
         )
-        direction = (invert(information, free) @ pushed[..., None])[..., 0]
+        direction = (DenseCurvature(information, free).inverse() @ pushed[..., None])[..., 0]
         tangent: Array = direction / (direction * pushed).sum(axis=1, keepdims=True)
         return np.nan_to_num(tangent, posinf=0.0, neginf=0.0)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.curvature import FEW_COORDINATES, eliminate, is_crowded
+from thetahat.numerics.stacked import FEW_COORDINATES, eliminate, is_crowded
 
 #: Eigenvalues of the scaled information below this are rounding error.
 _FLOOR = 1e-14

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from thetahat.engine.program import batch_size_hint
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import is_crowded
+from thetahat.numerics.stacked import is_crowded
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.subproblem import Step, blocked, step_from
 

@@ -15,7 +15,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.inference.poles import clear_of_poles
 from thetahat.inference.profiles import rough_scales
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import invert
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.profile import ProfileLimits, Targets, profile_limits
 from thetahat.optimize.trust_region import first_dataset
 
@@ -51,7 +51,7 @@ def _origin(optimum: Optimum) -> tuple[Array, Index]:
 def working_covariance(optimum: Optimum) -> Array:
     """The covariance for bands: 0 for coordinates without a standard error, unless the scores' spread gives one."""
     if only_kinked(optimum):
-        return invert(optimum.objective.score_outer_product(*_origin(optimum))[0], optimum.free)
+        return DenseCurvature(optimum.objective.score_outer_product(*_origin(optimum))[0], optimum.free).inverse()
     sound = ~optimum.doubtful
     return np.where(sound & sound[:, None], optimum.covariance, 0.0) if optimum.doubtful.any() else optimum.covariance
 

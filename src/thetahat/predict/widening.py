@@ -17,7 +17,7 @@ from thetahat.language.factor import Factor
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.simulation import Simulator
 from thetahat.numerics.arrays import Array
-from thetahat.numerics.curvature import invert
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.maximise import maximise
 from thetahat.predict.predictive import Forecast, on_rows, scalar
 from thetahat.predict.propagation import propagate
@@ -116,7 +116,9 @@ def _calibrate(optimum: Optimum, forecast: Forecast, z: float, seed: int) -> dic
         ends = maximise(objective, start, np.arange(len(start)), iterations=30, tolerance=1e-6)
         ends = ends[ends.converged]
         fits.append(ends.theta)
-        covariances.append(invert(ends.information, (ends.theta > objective.low) & (ends.theta < objective.high)))
+        covariances.append(
+            DenseCurvature(ends.information, (ends.theta > objective.low) & (ends.theta < objective.high)).inverse()
+        )
     theta, covariance = np.concatenate(fits), np.concatenate(covariances)
     if (count := len(theta)) < _REPLICATES / 2:
         return None

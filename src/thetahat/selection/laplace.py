@@ -10,7 +10,7 @@ import numpy as np
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import invert, scaled_spectrum, units
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.trust_region import OptimizeResult, first_dataset
@@ -43,9 +43,11 @@ class _Tilted:
 
 def _log_volume(information: Array, inner: Mask) -> Array:
     """The log of the Gaussian integral over the inner coordinates; NaN where they have no peak."""
-    eigenvalues = scaled_spectrum(information, inner)[0]
+    eigenvalues = DenseCurvature(information, inner).spectrum[0]
     logs = np.log(np.where(eigenvalues > 1e-14, eigenvalues, np.nan)).sum(axis=1)
-    return np.asarray(np.log(math.sqrt(2 * math.pi) * units(information)).sum(axis=1, where=inner) - logs / 2)
+    return np.asarray(
+        np.log(math.sqrt(2 * math.pi) * conditional_errors(information)).sum(axis=1, where=inner) - logs / 2
+    )
 
 
 def log_evidences(problem: Problem, peaks: OptimizeResult, held: Mask) -> Array:
@@ -69,7 +71,7 @@ def log_evidences(problem: Problem, peaks: OptimizeResult, held: Mask) -> Array:
             before, found = found, ends.value - (theta * tilted.tilt)[:, outer].sum(axis=1) + volume
             if not outer.any() or not (np.abs(found - before) > _SETTLED).any():
                 break
-            covariance = invert(ends.information, inner)
+            covariance = DenseCurvature(ends.information, inner).inverse()
             for at in np.flatnonzero(outer):
                 along = np.eye(transform.size)[at] - (covariance @ ends.information[..., at, None])[..., 0]
                 up, down = (

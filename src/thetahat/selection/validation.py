@@ -14,7 +14,7 @@ from thetahat.findings import Finding
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import scaled_spectrum
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.selection.folds import Folds
 from thetahat.work import progress
 
@@ -159,7 +159,7 @@ def _blind_steps(problem: Problem, theta: Array, free: Mask, training: Rows) -> 
             found + objective.score_outer_product(points, dataset_index) if kinked else found, posinf=0.0, neginf=0.0
         )
 
-    eigenvalues, vectors = scaled_spectrum(curvature(problem.rows)[0], free)
+    eigenvalues, vectors = DenseCurvature(curvature(problem.rows)[0], free).spectrum
     kept = (eigenvalues > 1e-13) & vectors.any(axis=0)
     basis = vectors[:, kept] / np.sqrt(eigenvalues[kept])
     shares, directions = np.linalg.eigh(np.clip(basis.T @ curvature(training) @ basis, -1e100, 1e100))

@@ -17,7 +17,7 @@ from thetahat.language.new_rows import positions
 from thetahat.likelihood.information.expected import expected_information, row_information
 from thetahat.likelihood.terms import Likelihood
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.curvature import units
+from thetahat.numerics.curvature import conditional_errors
 from thetahat.optimize.trust_region import first_dataset
 from thetahat.options import check_seed, whole_number
 from thetahat.plain import plain
@@ -226,7 +226,7 @@ def _known(model: str | Fit, found: Setting, data: object, censoring: object, bi
         terms = [source.prior_term(name, law) for name, law in problem.priors.items()]
         _, score, curvature = Likelihood(terms, problem.transform).value_grad_hess(theta, first_dataset(1))
         written = np.nan_to_num(curvature[0] + np.diag(score[0] * problem.transform.logged))
-        unit = units(written)
+        unit = conditional_errors(written)
         values, vectors = np.linalg.eigh(written * unit * unit[:, None])
         total += (vectors * np.maximum(values, 0)) @ vectors.T / unit / unit[:, None]
     return found.within_free(total)

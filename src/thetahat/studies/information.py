@@ -18,7 +18,7 @@ from thetahat.fitting.result import Fit
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.information.expected import expected_information, why_no_information
 from thetahat.numerics.arrays import Array
-from thetahat.numerics.curvature import units
+from thetahat.numerics.curvature import conditional_errors
 from thetahat.options import check_seed, whole_number
 from thetahat.plain import plain
 from thetahat.studies.censoring import Censoring
@@ -181,7 +181,7 @@ def _on_bounds(found: Setting) -> list[str]:
 
 def _combinations(precision: Precision) -> tuple[str, ...]:
     """The sums or products of the unidentified parameters that are determined."""
-    found, unit = precision.setting, units(precision.matrix)
+    found, unit = precision.setting, conditional_errors(precision.matrix)
     problem, transform = found.problem, found.problem.transform
     if problem.integrated:
         return ()

@@ -12,7 +12,7 @@ import numpy as np
 from thetahat.errors import FitError
 from thetahat.estimate.optimum import on_ridges
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.curvature import scaled_spectrum, units
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.studies.setting import Setting
 
 #: An eigenvalue of the information, at a unit diagonal, that is only rounding error; for each parameter.
@@ -28,7 +28,7 @@ class Precision:
 
     @cached_property
     def _spectrum(self) -> tuple[Array, Array, Mask]:
-        values, vectors = scaled_spectrum(self.matrix, self.setting.free)
+        values, vectors = DenseCurvature(self.matrix, self.setting.free).spectrum
         return values, vectors, values < SINGULAR * len(values)
 
     @property
@@ -46,14 +46,14 @@ class Precision:
     def variances(self, gradients: Array) -> Array:
         """The variance of quantities with these gradients, one a row: infinite for one that changes along a ridge."""
         along = np.abs(gradients @ self.ridges).max(axis=1, initial=0.0)
-        lost = along > 1e-6 * np.linalg.norm(gradients * units(self.matrix), axis=1)
+        lost = along > 1e-6 * np.linalg.norm(gradients * conditional_errors(self.matrix), axis=1)
         return np.where(lost, np.inf, ((gradients @ self.root) ** 2).sum(axis=1))
 
     @cached_property
     def unidentified(self) -> list[str]:
         """The parameters that change along a ridge."""
         problem = self.setting.problem
-        moving = on_ridges(problem, self.setting.theta, self.ridges, units(self.matrix))
+        moving = on_ridges(problem, self.setting.theta, self.ridges, conditional_errors(self.matrix))
         return [label for label, moves in zip(problem.transform.labels, moving, strict=True) if moves]
 
 

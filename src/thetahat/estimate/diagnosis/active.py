@@ -16,7 +16,7 @@ from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import units
+from thetahat.numerics.curvature import conditional_errors
 from thetahat.optimize.trust_region import OptimizeResult, first_dataset
 
 #: A slack of this many standard errors is none.
@@ -64,7 +64,7 @@ def active_constraints(problem: Problem, objective: Criterion, end: OptimizeResu
     if not any(term.kinks or (term.constraints and pushed.any()) for term in terms):
         return found
 
-    unit, arguments = units(objective.score_outer_product(end.theta, first_dataset(1))[0]), set(walk(held))
+    unit, arguments = conditional_errors(objective.score_outer_product(end.theta, first_dataset(1))[0]), set(walk(held))
     for term in terms:
         for limit in term.constraints:
             normals = _touching(problem, limit.slack, term, theta, unit)

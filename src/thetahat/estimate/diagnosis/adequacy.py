@@ -20,7 +20,7 @@ from thetahat.language.factor import Factor
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.ranks import Ranks, has_ranks, ranks
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.curvature import invert
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.trust_region import trust_region_newton
 from thetahat.resolution import recorded_step
 from thetahat.tables.data import Data
@@ -174,7 +174,7 @@ def _unexplained(optimum: Optimum, law: Factor) -> Array:
     weighted = scores * np.outer(weights / weights.sum(), shares / 2)[..., None]
     crossed = legendre.legval(nodes, _SHAPES) @ weighted.sum(axis=0)
     information = weighted.reshape(grid.size, -1).T @ scores.reshape(grid.size, -1)
-    return np.asarray(np.eye(size) - crossed @ invert(information, estimated, 1e-10) @ crossed.T)
+    return np.asarray(np.eye(size) - crossed @ DenseCurvature(information, estimated).inverse(1e-10) @ crossed.T)
 
 
 def _normal_scores(placed: Ranks) -> Array:

@@ -11,7 +11,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.curvature import invert
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.trust_region import OptimizeResult
 
 
@@ -29,7 +29,7 @@ class PlainPeaks:
         self.problem, self.ends = problem, ends[plain]
         self.dataset_index: Index = dataset_index[plain]
         self.loglik = (objective.loglik(ends.theta, dataset_index) if problem.has_prior else ends.value)[plain]
-        self.covariance = invert(ends.information, free)[plain]
+        self.covariance = DenseCurvature(ends.information, free).inverse()[plain]
 
     def optimum(self, peak: int, rows: Rows) -> Optimum:
         """One of them, on its own rows."""

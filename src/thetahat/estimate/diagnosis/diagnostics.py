@@ -19,7 +19,7 @@ from thetahat.findings import Finding
 from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.curvature import invert, scaled_spectrum, units
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.trust_region import OptimizeResult, first_dataset
 
 
@@ -68,7 +68,7 @@ class OptimumDiagnostics:
         varying = self.free & ~self.on_bound & ~self.ridges.pinned & ~self.flat & ~self._marked("kink")
         if self.uneven.any() and not separated and not self.running.any():
             # A skewed likelihood still has its curvature.
-            self.uneven &= scaled_spectrum(information, varying & ~self.rough)[0].min() <= SINGULAR
+            self.uneven &= DenseCurvature(information, varying & ~self.rough).spectrum[0].min() <= SINGULAR
         doubtful = (
             self.on_bound | self.flat | self.running | self.uneven | self._marked("limit", "edge", "kink", "shape")
         )
@@ -95,7 +95,7 @@ class OptimumDiagnostics:
             labels = tuple(problem.transform.labels[i] for i in np.flatnonzero(affected(problem, self.theta, reached)))
             found.append(messages.boundary(labels, optimum, self.on_bound, limited, self.touching))
         if self.flat.any() or self.ridges.pinned.any():
-            tangled = on_ridges(problem, self.theta, self.ridges.directions, units(self.curvature))
+            tangled = on_ridges(problem, self.theta, self.ridges.directions, conditional_errors(self.curvature))
             labels = tuple(problem.transform.labels[at] for at in np.flatnonzero(tangled))
             found.append(messages.unidentified(labels, self.ridges.determined, names_of(problem, self.flat)))
         unexplained = self.end.converged[0] and not separated and not self.running.any()
@@ -109,13 +109,13 @@ class OptimumDiagnostics:
         """The inverse information, along the directions that keep the active limits and edges at zero."""
         normals = [contact.normals for contact in self.touching if contact.kind in ("limit", "edge")]
         if not normals:
-            return invert(information, varying, floor)
-        unit = units(information) * varying
+            return DenseCurvature(information, varying).inverse(floor)
+        unit = conditional_errors(information) * varying
         scaled = np.concatenate(normals) * unit
         _, sizes, directions = np.linalg.svd(np.nan_to_num(scaled / np.linalg.norm(scaled, axis=1, keepdims=True)))
         basis = unit[:, None] * directions[np.count_nonzero(sizes > 1e-8) :].T
         reduced = basis.T @ np.nan_to_num(information) @ basis
-        return np.asarray(basis @ invert(reduced, np.ones(len(reduced), dtype=bool), floor) @ basis.T)
+        return np.asarray(basis @ DenseCurvature(reduced).inverse(floor) @ basis.T)
 
     def _separate(self, loglik: float) -> bool:
         """Whether a predictor makes some outcomes certain. If it makes all so, the coordinates are marked anew."""

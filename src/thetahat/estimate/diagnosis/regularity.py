@@ -6,7 +6,7 @@ from thetahat.estimate.starts.candidates import typical_values
 from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import large_inverse, scaled_spectrum, units
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.maximise import jiggled
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.trust_region import OptimizeResult, first_dataset
@@ -42,11 +42,11 @@ def is_peak(objective: Objective, ends: OptimizeResult, dataset_index: Index, fr
     if not free.size:
         return ends.converged.copy()
     # Unequal weights, on the covariance or its symmetric root, so that no coordinate cancels out of the probe.
-    weights, unit = 1 + 0.4 * np.sin(np.arange(free.shape[1])), units(ends.information)
-    if (covariance := large_inverse(ends.information, free)) is not None:
+    weights, unit = 1 + 0.4 * np.sin(np.arange(free.shape[1])), conditional_errors(ends.information)
+    if (covariance := DenseCurvature(ends.information, free).large_inverse) is not None:
         strict, steps = np.ones(1, dtype=bool), covariance[0] @ (weights / unit[0]) + np.zeros(unit.shape)
     else:
-        eigenvalues, vectors = scaled_spectrum(ends.information, free)
+        eigenvalues, vectors = DenseCurvature(ends.information, free).spectrum
         along = (vectors / unit[..., None]).swapaxes(1, 2) @ weights / np.sqrt(np.maximum(eigenvalues, SINGULAR))
         strict, steps = eigenvalues[:, 0] > SINGULAR, (vectors @ along[..., None])[..., 0]
     with np.errstate(all="ignore"):
@@ -57,7 +57,7 @@ def is_peak(objective: Objective, ends: OptimizeResult, dataset_index: Index, fr
 
 def uneven_coordinates(objective: Objective, end: OptimizeResult, free: Mask) -> Index:
     """The free coordinates whose own profile is no parabola, the least determined first."""
-    eigenvalues, vectors = scaled_spectrum(end.information[0], free)
+    eigenvalues, vectors = DenseCurvature(end.information[0], free).spectrum
     at = np.flatnonzero(free)
     with np.errstate(all="ignore"):
         covariance = (vectors / np.maximum(np.abs(eigenvalues), SINGULAR / 10)) @ vectors.T

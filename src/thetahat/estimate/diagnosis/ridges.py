@@ -13,7 +13,7 @@ from thetahat.estimate.search import generic_points
 from thetahat.likelihood.base import Criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.curvature import large_inverse, scaled_spectrum, units
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.trust_region import first_dataset
 
 
@@ -30,9 +30,9 @@ def find_ridges(problem: Problem, objective: Criterion, theta: Array, curvature:
     """`curvature` is the information at the optimum `theta`, or any matrix with the same null space."""
     size = len(theta)
     none = Ridges(np.empty((size, 0)), np.zeros(size, dtype=bool))
-    if large_inverse(curvature, free) is not None:
+    if DenseCurvature(curvature, free).large_inverse is not None:
         return none
-    eigenvalues, vectors = scaled_spectrum(curvature, free)
+    eigenvalues, vectors = DenseCurvature(curvature, free).spectrum
     if not (weak := int(np.count_nonzero(np.abs(eigenvalues) < 1e-6))):
         return none
     points = generic_points(problem, np.random.default_rng(0))
@@ -41,22 +41,28 @@ def find_ridges(problem: Problem, objective: Criterion, theta: Array, curvature:
     usable = np.isfinite(outer).all(axis=(1, 2))
     if not usable.any():
         return none
-    generic_values, generic_vectors = scaled_spectrum(outer[usable], np.broadcast_to(free, points[usable].shape))
+    generic_values, generic_vectors = DenseCurvature(
+        outer[usable], np.broadcast_to(free, points[usable].shape)
+    ).spectrum
     nulls = np.count_nonzero(generic_values < 2e-14 * size, axis=1)
     if not (count := min(weak, int(nulls.min()))):
         return none
     clearest = int(generic_values[:, min(count, size - 1)].argmax())
     directions = vectors[:, np.argsort(np.abs(eigenvalues))[:count]]
     # On a curved ridge the information is singular only at the exact maximum, but the scores are dependent anywhere.
-    here, exact = scaled_spectrum(objective.score_outer_product(theta[None], first_dataset(1))[0], free)
+    here, exact = DenseCurvature(objective.score_outer_product(theta[None], first_dataset(1))[0], free).spectrum
     if np.count_nonzero(here < 2e-14 * size) == count:
-        directions = exact[:, :count] / np.linalg.norm(exact[:, :count] / units(curvature)[:, None], axis=0)
+        directions = exact[:, :count] / np.linalg.norm(
+            exact[:, :count] / conditional_errors(curvature)[:, None], axis=0
+        )
     pinned = np.zeros(size, dtype=bool)
-    pinned[_echelon((directions / units(curvature)[:, None]).T)[1]] = True
+    pinned[_echelon((directions / conditional_errors(curvature)[:, None]).T)[1]] = True
     elsewhere = points[usable][clearest], generic_vectors[clearest, :, :count]
-    named = on_ridges(problem, theta, directions, units(curvature))
+    named = on_ridges(problem, theta, directions, conditional_errors(curvature))
     return Ridges(
-        directions, pinned, determined_combinations(problem, named, [(theta, directions), elsewhere], units(curvature))
+        directions,
+        pinned,
+        determined_combinations(problem, named, [(theta, directions), elsewhere], conditional_errors(curvature)),
     )
 
 

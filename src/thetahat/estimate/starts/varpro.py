@@ -22,7 +22,7 @@ from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.sampler import WORKING, StartSampler
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import eliminate, is_crowded
+from thetahat.numerics.stacked import eliminate, is_crowded
 from thetahat.optimize.trust_region import OptimizeResult, distinct, first_dataset, trust_region_newton
 
 #: By the number of nonlinear parameters (1, 2, more): candidates drawn, and candidates polished.

@@ -21,7 +21,7 @@ from thetahat.likelihood.transform import Transform
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import slices
-from thetahat.numerics.curvature import scaled_spectrum, units
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.objective import Objective
 
 MAX_PARAMETERS = 500
@@ -156,10 +156,10 @@ class JeffreysPrior:
             if len(infinite := matrices[np.isinf(np.einsum("bii->bi", matrices)).any(axis=1)]):
                 raise why_no_information(problem, infinite[0], "Jeffreys' prior")
             return
-        values, vectors = scaled_spectrum(matrices[finite], self._covered)
+        values, vectors = DenseCurvature(matrices[finite], self._covered).spectrum
         if (values[:, 0] < _SINGULAR).all():
             best = values[:, 1:].prod(axis=1).argmax()
-            ridges, unit = vectors[best][:, values[best] < _SINGULAR], units(matrices[finite][best])
+            ridges, unit = vectors[best][:, values[best] < _SINGULAR], conditional_errors(matrices[finite][best])
             names = np.array(problem.transform.labels)[on_ridges(problem, theta[finite][best], ridges, unit)]
             raise FitError(
                 f"Jeffreys' prior does not exist: the data cannot determine {listing(names.tolist())}, so the "
@@ -215,7 +215,10 @@ class JeffreysPrior:
             return values.reshape(2, len(moves), count) - centre
 
         rows = max(float(rows.frequencies.sum()) for rows in self.rows)
-        step = 2e-3 * np.minimum(units(matrices) * np.sqrt(rows), self._problem.transform.max_step / 3).T[free]
+        step = (
+            2e-3
+            * np.minimum(conditional_errors(matrices) * np.sqrt(rows), self._problem.transform.max_step / 3).T[free]
+        )
         axes = np.eye(size)[free, None]
         for left in range(5, -1, -1):
             near = sides(axes * step[..., None])
@@ -237,7 +240,7 @@ class JeffreysPrior:
 
 def _half_log_det(matrices: Array) -> tuple[Array, Array]:
     """½·log det, and L with L·Lᵀ the inverse."""
-    unit = units(matrices)
+    unit = conditional_errors(matrices)
     scaled = matrices * unit[:, None] * unit[..., None]
     values, vectors = np.linalg.eigh(np.where(np.isfinite(scaled).all(axis=(1, 2), keepdims=True), scaled, 0.0))
     value = np.where(values[:, 0] > _SINGULAR / 100, np.log(values).sum(axis=1) / 2 - np.log(unit).sum(axis=1), -np.inf)

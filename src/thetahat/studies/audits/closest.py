@@ -17,7 +17,7 @@ from thetahat.errors import FitError
 from thetahat.estimate.search import search
 from thetahat.likelihood.build import criterion
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.curvature import units
+from thetahat.numerics.curvature import conditional_errors
 from thetahat.optimize.maximise import best_of, maximise
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.trust_region import first_dataset
@@ -90,7 +90,9 @@ def closest(stage: Stage, rng: np.random.Generator) -> tuple[Array, bool]:
     settled = end is not None and bool(end.converged[0])
     if end is not None and settled and nodes:
         shorter = _Expected(expected.inner, expected.weights * (np.abs(nodes[1]) < _SHORTER))
-        settled = bool((np.abs(maximise(shorter, end.theta).theta - end.theta) < 0.2 * units(end.information)).all())
+        settled = bool(
+            (np.abs(maximise(shorter, end.theta).theta - end.theta) < 0.2 * conditional_errors(end.information)).all()
+        )
     if end is None or not settled:
         raise FitError(f"No member of the model is closest to true_model, whose tails may be too heavy. {_ADVICE}")
     return end.theta[0], nodes is None

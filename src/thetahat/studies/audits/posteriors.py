@@ -20,7 +20,7 @@ from thetahat.errors import FitError
 from thetahat.language.factor import expressions_of
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import invert
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.studies.audits.refits import Refits
 from thetahat.studies.audits.stage import Stage, drawn_bytes, possible
 from thetahat.tables import Table
@@ -111,7 +111,7 @@ def _root(covariance: Array) -> Array:
 def _roots(modes: Refits, usable: Mask) -> Array:
     """First proposals: each peak's own covariance, or for a mode on an edge the scatter of the modes."""
     free = modes.objective.low < modes.objective.high
-    covariance = invert(modes.ends.information, np.broadcast_to(free, modes.ends.theta.shape))
+    covariance = DenseCurvature(modes.ends.information, np.broadcast_to(free, modes.ends.theta.shape)).inverse()
     if usable.sum() > 1:
         covariance[~modes.plain] = np.diag(modes.points()[usable].var(axis=0))
     return _root(covariance[:, free][:, :, free])

@@ -23,7 +23,7 @@ from thetahat.inference.intervals import intervals
 from thetahat.likelihood.build import criterion
 from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import invert, units
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.maximise import best_of, maximise
 from thetahat.optimize.trust_region import OptimizeResult, trust_region_newton
 from thetahat.studies.audits.stage import drawn_bytes, possible
@@ -65,7 +65,7 @@ class Refits:
         self.peak: Mask = peak
         #: The smooth maxima inside all bounds, whose intervals come as a batch.
         self.plain: Mask = peak & (inside == (self.objective.low < self.objective.high)).all(axis=1)
-        self.covariance = invert(ends.information, inside)
+        self.covariance = DenseCurvature(ends.information, inside).inverse()
         self._judged: dict[bytes, Optimum | None] = {}
         taken = peak.copy()
         if rough and len(at := np.flatnonzero(sound & ~peak & ~ends.sharp)):
@@ -80,7 +80,7 @@ class Refits:
 
     def _look_around(self, rng: np.random.Generator) -> None:
         """Climb from further starts, and keep any higher peak."""
-        origin, unit = self.ends.theta.copy(), np.median(units(self.ends.information), axis=0)
+        origin, unit = self.ends.theta.copy(), np.median(conditional_errors(self.ends.information), axis=0)
         for jump, signs in zip(_JUMPS, rng.choice([-1.0, 1.0], (2, *origin.shape)).repeat(2, axis=0), strict=True):
             steps = np.clip(jump * signs * unit, -self.objective.max_step, self.objective.max_step)
             start = np.clip(origin + steps, self.objective.low, self.objective.high)
