@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from thetahat.errors import FitWarning
+from thetahat.plain import encodable
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Finding:
     """What happened (`kind`), to which parameters (`names`), and what to try (`message`).
 
@@ -21,7 +22,11 @@ class Finding:
     grave: bool = False
 
     def __str__(self) -> str:
-        return f"{self.kind}: {self.message}"
+        return encodable(f"{self.kind}: {self.message}")
+
+    def __repr__(self) -> str:
+        fields = f"kind={self.kind!r}, names={self.names!r}, message={self.message!r}, grave={self.grave!r}"
+        return encodable(f"Finding({fields})")
 
     def to_dict(self) -> dict[str, object]:
         """The finding as plain values."""
@@ -35,10 +40,12 @@ def all_clear(findings: Iterable[Finding]) -> bool:
 
 def warn(message: str, category: type[Warning] = FitWarning) -> None:
     """Issue a warning that points at the line which called into the package, however deep the call has gone."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "thetahat":
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+        frame = frame.f_back
+        level += 1
+    warnings.warn(encodable(message), category, stacklevel=level)
 
 
 def warn_of(findings: Iterable[Finding]) -> None:

@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from thetahat.errors import DataError, ModelError, suggestion
 from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.options import number_above, whole_number
 from thetahat.resolution import CodeLength
 
 Floats = NDArray[np.float64]
@@ -81,24 +82,9 @@ def check_weights(sample_weight: ArrayLike | None, n: int) -> Floats:
     return weights
 
 
-def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    """Refuse an option that is not among its choices."""
-    if not isinstance(value, str) or value not in choices:
-        raise ModelError(f"{name} cannot be {value!r}.{suggestion(str(value), choices)}")
-
-
 def check_count(name: str, value: object, least: int = 1) -> int:
     """An option that is a whole number."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ModelError(f"{name} must be a whole number, {least} or more, but it is {value!r}.")
-    return int(value)
-
-
-def check_above(name: str, value: object, bound: float = 0.0) -> float:
-    """An option that is a finite number above a bound."""
-    if not isinstance(value, Real) or not bound < float(value) < math.inf:
-        raise ModelError(f"{name} must be a finite number above {bound:g}, but it is {value!r}.")
-    return float(value)
+    return whole_number(value, name, least=least)
 
 
 def check_by_column(name: str, value: object, d: int) -> Floats:
@@ -106,14 +92,14 @@ def check_by_column(name: str, value: object, d: int) -> Floats:
     given = list(value) if isinstance(value, Iterable) and np.ndim(np.asarray(value, dtype=object)) else [value] * d
     if len(given) != d:
         raise ModelError(f"{name} has {len(given)} numbers, but X has {d} columns. Give one, or one for each.")
-    return np.array([check_above(name, number) for number in given])
+    return np.array([number_above(number, name) for number in given])
 
 
 def check_sizes(value: object, least: int) -> list[int]:
     """The sizes to try, ascending, from an `n_components` that is a number or several."""
     if not (several := _as_list(value)):
         raise ModelError("n_components is empty. Give a number, or a list such as [1, 2, 3] to choose by BIC.")
-    return sorted({check_count("n_components", size, least) for size in several})
+    return sorted({whole_number(size, "n_components", least=least) for size in several})
 
 
 def _as_list(value: object) -> list[object]:
@@ -263,10 +249,9 @@ class Density(DensityMixin, Estimator, ABC):  # type: ignore[misc]
         weights = check_weights(sample_weight, len(scores))
         return float(np.average(scores[weights > 0], weights=weights[weights > 0]))
 
-    def _sampler(self, n_samples: int, random_state: Seed) -> np.random.Generator:
-        """Check the arguments of `sample`, and give its random numbers."""
+    def _generator(self, random_state: Seed) -> np.random.Generator:
+        """The random numbers of a fitted density: from the given `random_state`, or else from its own."""
         check_is_fitted(self)
-        check_count("n_samples", n_samples)
         return generator(self.random_state if random_state is None else random_state)
 
 

@@ -16,6 +16,7 @@ from thetahat.learn.base import Floats, ParametricDensity, Sample, Seed
 from thetahat.learn.covariance import FLAT, LOG_2PI, Columns, Ellipsoid, singular
 from thetahat.learn.factor_fit import Factors, equal_noise, own_noise
 from thetahat.learn.views import Loadings
+from thetahat.options import one_of, whole_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,11 +49,11 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parametr
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the rows of X, each counted `sample_weight` times."""
-        base.check_choice("noise", self.noise, ("diagonal", "equal"))
-        max_iter = base.check_count("max_iter", self.max_iter)
+        one_of(self.noise, "noise", ("diagonal", "equal"))
+        max_iter = whole_number(self.max_iter, "max_iter")
         sample = self._sample(X, sample_weight)
         d, columns = len(sample.names), Columns.of(sample)
-        starts = int(np.clip(600 // d, 2, 12)) if self.n_init is None else base.check_count("n_init", self.n_init)
+        starts = int(np.clip(600 // d, 2, 12)) if self.n_init is None else whole_number(self.n_init, "n_init")
         sizes, varying = self._sizes(d), ~columns.constant
         scaled = columns.standardise(sample.rows) * np.sqrt(sample.weights / sample.n)[:, None]
         root = np.asarray(np.linalg.qr(scaled * varying, mode="r"))
@@ -174,7 +175,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parametr
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Floats:
         """Random rows. The seed is the estimator's own unless one is given."""
-        rng = self._sampler(n_samples, random_state)
+        n_samples = whole_number(n_samples, "n_samples")
+        rng = self._generator(random_state)
         factors = rng.standard_normal((n_samples, self.n_components_))
         noise = rng.standard_normal((n_samples, self.n_features_in_)) * np.sqrt(self.noise_variance_)
         return np.asarray(self.mean_ + factors @ self.components_ + noise)

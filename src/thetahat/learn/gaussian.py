@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from thetahat.errors import FitError, ModelError
-from thetahat.learn import base
 from thetahat.learn.base import ColumnChoice, Floats, ParametricDensity, Sample, Seed
 from thetahat.learn.covariance import Columns, Ellipsoid
 from thetahat.learn.elliptical import Incomplete, Prior
 from thetahat.learn.gaussian_fit import Independence, Solution, independence, solve, variance_factor
 from thetahat.learn.views import pairs
+from thetahat.options import number_above, one_of, whole_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,11 +58,11 @@ class Gaussian(ParametricDensity):
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the rows of X, each counted `sample_weight` times."""
-        base.check_choice("method", self.method, _METHODS)
+        one_of(self.method, "method", _METHODS)
         for option, method in {"df": "robust", **dict.fromkeys(_PRIOR, "map")}.items():
             if getattr(self, option) is not None and self.method != method:
                 raise ModelError(f'{option} has no effect with method="{self.method}". Use method="{method}".')
-        df, max_iter = self._given_df(), base.check_count("max_iter", self.max_iter)
+        df, max_iter = self._given_df(), whole_number(self.max_iter, "max_iter")
         sample = self._sample(X, sample_weight)
         columns = Columns.of(sample)
         prior = self._prior(columns) if self.method == "map" else None
@@ -74,7 +74,7 @@ class Gaussian(ParametricDensity):
     def _given_df(self) -> float | None:
         if self.method != "robust":
             return math.inf
-        return None if self.df is None else base.check_above("df", self.df)
+        return None if self.df is None else number_above(self.df, "df")
 
     def _prior(self, columns: Columns) -> Prior:
         d = len(columns.scale)
@@ -86,8 +86,8 @@ class Gaussian(ParametricDensity):
             if not symmetric or np.diag(scale).min() <= 0 or Ellipsoid.of(scale).flat.any():
                 raise ModelError("covariance_prior must be symmetric and positive definite, like a covariance.")
         rows, df = self.mean_precision_prior, self.degrees_of_freedom_prior
-        rows = 0.01 if rows is None else base.check_above("mean_precision_prior", rows)
-        df = d + 2 if df is None else base.check_above("degrees_of_freedom_prior", df, d - 1)
+        rows = 0.01 if rows is None else number_above(rows, "mean_precision_prior")
+        df = d + 2 if df is None else number_above(df, "degrees_of_freedom_prior", d - 1)
         return Prior(mean, rows, scale, df)
 
     def _adopt(self, solution: Solution, sample: Sample | None, steps: Floats) -> None:
@@ -166,7 +166,8 @@ class Gaussian(ParametricDensity):
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Floats:
         """Random rows. The seed is the estimator's own unless one is given."""
-        rng = self._sampler(n_samples, random_state)
+        n_samples = whole_number(n_samples, "n_samples")
+        rng = self._generator(random_state)
         rows = rng.standard_normal((n_samples, self.n_features_in_))
         if math.isfinite(self.df_):
             rows /= np.sqrt(rng.chisquare(self.df_, (n_samples, 1)) / self.df_)

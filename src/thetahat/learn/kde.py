@@ -14,7 +14,7 @@ from thetahat.learn.base import ColumnChoice, Density, Floats, Sample, Seed
 from thetahat.learn.bounds import check_within, read_bounds
 from thetahat.learn.covariance import Ellipsoid
 from thetahat.learn.kde_fit import Estimate
-from thetahat.options import check_level
+from thetahat.options import check_level, one_of, whole_number
 from thetahat.studies.bands import Band, check_shares
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class KDE(Density):
         d, rule = len(tallies), self.bandwidth
         if not isinstance(rule, str):
             return np.diag(base.check_by_column("bandwidth", rule, d)), []
-        base.check_choice("bandwidth", rule, bandwidth.RULES)
+        one_of(rule, "bandwidth", bandwidth.RULES)
         columns = zip(tallies, sample.names, low.tolist(), high.tolist(), strict=True)
         chosen = [bandwidth.choose(tally, rule, name, a, b, d) for tally, name, a, b in columns]
         widths, findings = np.array([width for width, _ in chosen]), [f for _, found in chosen for f in found]
@@ -127,7 +127,8 @@ class KDE(Density):
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Floats:
         """Random rows. The seed is the estimator's own unless one is given."""
-        rng = self._sampler(n_samples, random_state)
+        n_samples = whole_number(n_samples, "n_samples")
+        rng = self._generator(random_state)
         return self._estimate.draw(n_samples, rng)
 
     def band(self, X: Any, level: float = 0.95, *, simultaneous: bool = False, n_resamples: int = 1000) -> Band:
@@ -136,7 +137,8 @@ class KDE(Density):
         They cover the density as blurred by the kernel, which is lower than the true one at a sharp peak.
         """
         rows, level = self._points(X), check_level(level)
-        if base.check_count("n_resamples", n_resamples, 20) * len(rows) > _MOST_BAND_VALUES:
+        n_resamples = whole_number(n_resamples, "n_resamples", least=20)
+        if n_resamples * len(rows) > _MOST_BAND_VALUES:
             raise ModelError(f"A band holds up to {_MOST_BAND_VALUES:,} resampled values. Ask for it at fewer points.")
         draws = self._estimate.resampled(rows, n_resamples, base.generator(self.random_state))
         if not simultaneous:

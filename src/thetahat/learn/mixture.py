@@ -17,6 +17,7 @@ from thetahat.learn.covariance import FLAT, LOG_2PI, Columns, Ellipsoid, scatter
 from thetahat.learn.mixture_em import EM
 from thetahat.learn.mixture_search import Grade, Outcome, Search
 from thetahat.learn.views import pairs
+from thetahat.options import number_above, one_of, whole_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -106,9 +107,9 @@ class GaussianMixture(ParametricDensity):
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the rows of X, each counted `sample_weight` times."""
         sizes = base.check_sizes(self.n_components, least=1)
-        base.check_choice("covariance_type", self.covariance_type, _TYPES)
-        starts = None if self.n_init is None else base.check_count("n_init", self.n_init)
-        tol, max_iter = base.check_above("tol", self.tol), base.check_count("max_iter", self.max_iter)
+        one_of(self.covariance_type, "covariance_type", _TYPES)
+        starts = None if self.n_init is None else whole_number(self.n_init, "n_init")
+        tol, max_iter = number_above(self.tol, "tol"), whole_number(self.max_iter, "max_iter")
         sample = self._sample(X, sample_weight)
         most = max(len(sample.rows), sample.n)
         if sizes[0] > most:
@@ -218,7 +219,8 @@ class GaussianMixture(ParametricDensity):
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Floats, Indices]:
         """Random rows and their components. The seed is the estimator's own unless one is given."""
-        rng = self._sampler(n_samples, random_state)
+        n_samples = whole_number(n_samples, "n_samples")
+        rng = self._generator(random_state)
         labels = rng.choice(self.n_components_, n_samples, p=self.weights_)
         rows = rng.standard_normal((n_samples, self.n_features_in_))
         for component, (mean, covariance) in enumerate(zip(self.means_, self._matrices(), strict=True)):

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from thetahat.learn.conditionals import Categories, Conditional, Counts, Normals
 from thetahat.learn.kde import KDE
 from thetahat.learn.mixed import Mixed
 from thetahat.learn.refitted import Fitted, Smoothed
+from thetahat.options import number_above, one_of
 from thetahat.tables import make_frame
 from thetahat.tables.output import indexed_like
 
@@ -124,12 +124,11 @@ class NaiveBayes(ClassifierMixin, Estimator):  # type: ignore[misc]
         return table
 
     def _new_parts(self, table: Mixed, classes: NDArray[Any]) -> list[Conditional]:
-        base.check_choice("method", self.method, ("map", "predictive"))
+        one_of(self.method, "method", ("map", "predictive"))
         for option in ("alpha", "var_smoothing"):
-            if not isinstance(value := getattr(self, option), Real) or not 0 <= float(value) < np.inf:
-                raise ModelError(f"{option} must be a finite number, 0 or more, but it is {value!r}.")
+            number_above(getattr(self, option), option, or_equal=True)
         if predictive := self.method == "predictive":
-            base.check_above('With method="predictive", alpha', self.alpha)
+            number_above(self.alpha, 'With method="predictive", alpha')
         settings = Settings(tuple(map(str, classes)), float(self.alpha), predictive, float(self.var_smoothing))
         names, chosen = self._names(), self._families(table)
         self.families_ = {name: kind for name, (kind, _) in zip(names, chosen, strict=True)}

@@ -16,7 +16,7 @@ from thetahat.learn import base
 from thetahat.learn.base import ColumnChoice, Estimator, Floats, Sample, Seed
 from thetahat.learn.kernels import blocks
 from thetahat.learn.splines import Basis, Reduced
-from thetahat.options import check_level
+from thetahat.options import check_level, one_of, whole_number
 from thetahat.studies.bands import Band
 
 if TYPE_CHECKING:
@@ -51,12 +51,14 @@ class Smoother(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit y on the columns of X. Whole weights count their rows; others are precisions, such as 1/error²."""
-        base.check_choice("criterion", self.criterion, ("evidence", "gcv"))
-        if (m := base.check_count("derivative", self.derivative)) > _MOST_DERIVATIVE:
+        one_of(self.criterion, "criterion", ("evidence", "gcv"))
+        if (m := whole_number(self.derivative, "derivative")) > _MOST_DERIVATIVE:
             raise ModelError(f"derivative is {m}, and the limit is {_MOST_DERIVATIVE}. The usual penalty is on 2.")
         rows = self._rows(X, fitting=True)
         (size, d), weights = rows.shape, base.check_weights(sample_weight, len(rows))
-        knots = max(_KNOTS // d, _LEAST_KNOTS) if self.n_knots is None else base.check_count("n_knots", self.n_knots, 2)
+        knots = (
+            max(_KNOTS // d, _LEAST_KNOTS) if self.n_knots is None else whole_number(self.n_knots, "n_knots", least=2)
+        )
         sample = Sample.tally(np.column_stack([rows, _response(y, size)]), weights, self._names())
         counted = (weights == np.floor(weights)).all()
         n = sample.n if counted else float(np.count_nonzero(weights))
