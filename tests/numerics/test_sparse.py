@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from thetahat.errors import ModelError
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.numerics.sparse import Pattern, Scatter, SparseCurvature
 
 RNG = np.random.default_rng(0)
@@ -33,6 +34,43 @@ def test_agrees_with_dense_algebra(size, i, j):
     assert np.log(factor.pivots).sum(axis=1) == pytest.approx(np.linalg.slogdet(dense)[1], rel=1e-12)
     assert factor.solve(right) == pytest.approx(np.linalg.solve(dense, right[..., None])[..., 0], abs=1e-12)
     assert factor.inverse()[:, pattern.place(i, j)] == pytest.approx(np.linalg.inv(dense)[:, i, j], abs=1e-12)
+
+
+def sparse_curvature(dense):
+    pattern = Pattern(dense.shape[-1], *np.nonzero(dense.any(axis=0)))
+    return SparseCurvature(pattern, dense[:, pattern.row, pattern.column])
+
+
+def two_way_information(ridge):
+    """XᵀX + ridge·I of six separate two-way layouts, in units from 1e-6 to 1e6. Each layout loses one direction."""
+    rng = np.random.default_rng(2)
+    layout = np.hstack([np.eye(40)[np.repeat(np.arange(40), 6)], np.eye(5)[rng.integers(0, 5, 240)]])
+    design = np.kron(np.eye(6), layout)
+    units = np.geomspace(1e-6, 1e6, design.shape[1])
+    return (design.T @ design + ridge * np.eye(len(units))) * np.outer(units, units), units
+
+
+@pytest.mark.parametrize("curvature", [DenseCurvature, sparse_curvature])
+def test_both_kinds_of_curvature_agree_with_numpy(curvature):
+    matrix, units = two_way_information(0.5)
+    plain, right = matrix / np.outer(units, units), np.cos(np.arange(len(units)))
+    found = curvature(matrix[None])
+    assert found.is_singular.tolist() == [False]
+    assert found.null_directions().shape == (len(units), 0)
+    assert found.solve((right * units)[None])[0] * units == pytest.approx(np.linalg.solve(plain, right))
+    assert found.inverse_diagonal()[0] * units**2 == pytest.approx(np.linalg.inv(plain).diagonal())
+    assert found.log_determinant() == pytest.approx([np.linalg.slogdet(plain)[1] + 2 * np.log(units).sum()])
+
+
+@pytest.mark.parametrize("curvature", [DenseCurvature, sparse_curvature])
+def test_both_kinds_of_curvature_find_what_is_not_identified(curvature):
+    matrix, units = two_way_information(0.0)
+    both = curvature(np.array([matrix, two_way_information(1e-8)[0]]))
+    assert both.is_singular.tolist() == [True, False]
+    assert np.isfinite(both.log_determinant()).tolist() == [False, True]
+    null = np.linalg.qr(curvature(matrix[None]).null_directions() * units[:, None])[0]
+    contrasts = np.kron(np.eye(6), np.r_[np.ones(40), -np.ones(5)][:, None]) / np.sqrt(45)
+    assert null @ null.T == pytest.approx(contrasts @ contrasts.T, abs=1e-9)
 
 
 def test_an_indefinite_matrix_is_marked_and_spoils_no_other():

@@ -1,3 +1,7 @@
 """Expression graphs, their derivatives and their evaluators. This layer knows no statistics."""
 
-__all__ = ["ops"]
+# These modules declare the primitives, which a node's operators and an unpickled graph look up by name.
+from thetahat.engine import implicit, ops
+from thetahat.engine.special import inverses, stable, tails
+
+__all__ = ["implicit", "inverses", "ops", "stable", "tails"]

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import CONSTANT, ZERO, Expr, constant, unknowns, walk
+from thetahat.engine.graph import CONSTANT, GATHER, ZERO, Expr, constant, unknowns, walk
 
 SUMS = (ops.add, ops.subtract)
 
@@ -23,29 +23,35 @@ def _names_in(roots: tuple[Expr, ...]) -> dict[str, None]:
 def whole_sums(roots: Sequence[Expr]) -> Iterator[Expr]:
     """The sums under the roots that are more than a part of a longer sum."""
     nodes = list(walk(roots))
-    whole = {*roots, *(arg for node in nodes if node.op not in SUMS for arg in node.args)}
+    whole = set(roots)
+    for node in nodes:
+        if node.op not in SUMS:
+            whole.update(node.args)
     return (node for node in nodes if node.op in SUMS and node in whole)
 
 
 def factors(x: Expr) -> dict[Expr, float]:
     """Bases and whole powers whose product is x."""
     found: dict[Expr, float] = {x: 1.0}
-    splittable = (ops.multiply, ops.divide, ops.negative, ops.power)
     for node in reversed(list(walk([x]))):  # parents first, so that shared factors are split once
-        if node not in found or node.op not in splittable:
-            continue
-        if node.op is ops.power and not (node.args[1].op is CONSTANT and node.args[1].number.is_integer()):
-            continue
-        power = found.pop(node)
-        if node.op is ops.power:
-            parts = [(node.args[0], node.args[1].number)]
-        elif node.op is ops.negative:
-            parts = [(constant(-1), 1), (node.args[0], 1)]
-        else:
-            parts = [(node.args[0], 1), (node.args[1], 1 if node.op is ops.multiply else -1)]
-        for base, inner in parts:
-            found[base] = found.get(base, 0.0) + power * inner
+        if node in found and (parts := _immediate_factors(node)):
+            power = found.pop(node)
+            for base, inner in parts:
+                found[base] = found.get(base, 0.0) + power * inner
     return {base: power for base, power in found.items() if power}
+
+
+def _immediate_factors(node: Expr) -> list[tuple[Expr, float]]:
+    """The bases and whole powers that a node multiplies, or nothing if it is no product."""
+    if node.op is ops.multiply:
+        return [(node.args[0], 1), (node.args[1], 1)]
+    if node.op is ops.divide:
+        return [(node.args[0], 1), (node.args[1], -1)]
+    if node.op is ops.negative:
+        return [(constant(-1), 1), (node.args[0], 1)]
+    if node.op is ops.power and node.args[1].op is CONSTANT and node.args[1].number.is_integer():
+        return [(node.args[0], node.args[1].number)]
+    return []
 
 
 def linear_names(x: Expr, among: Sequence[str]) -> list[str]:
@@ -56,15 +62,18 @@ def linear_names(x: Expr, among: Sequence[str]) -> list[str]:
 @lru_cache(maxsize=256)
 def _linear_names(x: Expr, among: tuple[str, ...]) -> list[str]:
     leaves = [leaf for leaf in unknowns([x]) if leaf.name in among]
-    stepping = set(
-        names_in(*(node for node in walk([x]) if node.args and not node.op.partials and node.op.name != "gather"))
-    )
+    # The gradient does not show what enters through a comparison or a floor.
+    steps = [node for node in walk([x]) if node.args and not node.op.partials and node.op is not GATHER]
+    in_steps = set(names_in(*steps))
+    # Name -> the names on which the slope by it depends. A slope of 0 rules a name out, as one that holds it does.
     conflicts: dict[str, set[str]] = {leaf.name: set() for leaf in leaves}
     for leaf, slope in zip(leaves, gradient(x, leaves), strict=True):
         conflicts[leaf.name].update([leaf.name] if slope is ZERO else names_in(slope))
-    linear = {name for name, others in conflicts.items() if name not in others and name not in stepping}
+    linear = {name for name, others in conflicts.items() if name not in others and name not in in_steps}
+    candidates = [name for name in among if name in linear]
+    candidates.sort(key=lambda name: len(conflicts[name] & linear))
     chosen: dict[str, None] = {}
-    for name in sorted((name for name in among if name in linear), key=lambda name: len(conflicts[name] & linear)):
+    for name in candidates:
         if conflicts[name].isdisjoint(chosen):
             chosen[name] = None
     return list(chosen)

@@ -27,7 +27,7 @@ _FEW = 4
 _DEPTH = 4
 
 
-class _Step(NamedTuple):
+class _LocalDerivatives(NamedTuple):
     """A node's first and second derivatives by some earlier nodes, keyed by their positions."""
 
     args: tuple[Expr, ...]
@@ -103,7 +103,7 @@ def _all_pairs(positions: Collection[int]) -> list[tuple[int, int]]:
     return [(i, j) for i in positions for j in positions if i <= j]
 
 
-def _steps(output: Expr, variables: Collection[Expr], second: bool, depth: int) -> dict[Expr, _Step]:
+def _steps(output: Expr, variables: Collection[Expr], second: bool, depth: int) -> dict[Expr, _LocalDerivatives]:
     """The step to each node that the sweep may reach, arguments first."""
     inputs = _varying(output, variables)
     terms = _terms(inputs, variables) if depth and output.by_row else {}
@@ -113,13 +113,13 @@ def _steps(output: Expr, variables: Collection[Expr], second: bool, depth: int) 
     for node in reversed(inputs):
         needed.update(inputs[node] if node in needed else ())
 
-    steps: dict[Expr, _Step] = {}
+    steps: dict[Expr, _LocalDerivatives] = {}
     # For each such node: the earliest node of which alone it is a function, and its two derivatives by that one.
     chains = {variable: (variable, ONE, ZERO) for variable in variables}
     for node in filter(needed.__contains__, inputs):
         if node in terms:
             slopes, curvatures = _sweep(node, inputs[node], second, depth - 1)
-            step = _Step(inputs[node], dict(enumerate(slopes)), curvatures)
+            step = _LocalDerivatives(inputs[node], dict(enumerate(slopes)), curvatures)
         elif node in choices:
             step = _branches(node, inputs[node], second, depth - 1)
         else:
@@ -134,7 +134,7 @@ def _steps(output: Expr, variables: Collection[Expr], second: bool, depth: int) 
         for (i, j), local in step.curvatures.items():
             product = times(times(local, first[i]), first[j])
             curvature = _plus(curvature, product if i == j else _twice(product))
-        steps[node] = _Step((source,), {0: slope}, {(0, 0): curvature} if second else {})
+        steps[node] = _LocalDerivatives((source,), {0: slope}, {(0, 0): curvature} if second else {})
         chains[node] = source, slope, curvature
     return steps
 
@@ -184,20 +184,20 @@ def _is_choice(node: Expr, varying: tuple[Expr, ...]) -> bool:
     return node.op is where and node.args[0] not in varying and (len(varying) == 2 or not node.by_row)
 
 
-def _branches(node: Expr, args: tuple[Expr, ...], second: bool, depth: int) -> _Step:
+def _branches(node: Expr, args: tuple[Expr, ...], second: bool, depth: int) -> _LocalDerivatives:
     condition, *branches = node.args
     (yes, yes_pairs), (no, no_pairs) = (_sweep(branch, args, second, depth) for branch in branches)
     slopes = {i: where(condition, *both) for i, both in enumerate(zip(yes, no, strict=True))}
     pairs = {key: where(condition, yes_pairs.get(key, ZERO), no_pairs.get(key, ZERO)) for key in yes_pairs | no_pairs}
-    return _Step(args, slopes, pairs)
+    return _LocalDerivatives(args, slopes, pairs)
 
 
-def _local(node: Expr, wanted: tuple[int, ...], second: bool) -> _Step:
+def _local(node: Expr, wanted: tuple[int, ...], second: bool) -> _LocalDerivatives:
     """A node's own first and second derivatives by the arguments at the wanted positions."""
     blanks = tuple(arg if arg.op is CONSTANT else parameter(f"#{i}") for i, arg in enumerate(node.args))
     result, keys, formulas = _rule(node.op, blanks, wanted, second)
     filled = substitute(formulas, dict(zip(blanks, node.args, strict=True)) | {result: node})
-    return _Step(
+    return _LocalDerivatives(
         node.args, dict(zip(wanted, filled, strict=False)), dict(zip(keys, filled[len(wanted) :], strict=True))
     )
 

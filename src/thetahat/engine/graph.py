@@ -1,30 +1,19 @@
 """The expression graph: immutable nodes, shared whenever they are equal.
 
-Leaves are constants, parameters (one value per problem), columns (one value per row) and picks (the element of a
-parameter vector that an index chooses). Every walk is a loop, so a graph may be as deep as it likes.
+Leaves are constants, parameters (one value per problem), columns (one value per row) and gathers (the element of a
+parameter vector that an index chooses). Nothing here recurses, so a graph may be as deep as it likes.
 """
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 Operand: TypeAlias = "Expr | float"
-
-
-#: Name -> the module that declares an operation, and the operation.
-_DECLARED: dict[str, tuple[str, Primitive]] = {}
-
-
-def _declared(module: str, name: str) -> Primitive:
-    import_module(module)
-    return _DECLARED[name][1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +29,13 @@ class Primitive:
     rewrite: Callable[..., Expr | None] | None = None
     #: False if a row's result may depend on other rows: the function then always gets (problems, all rows).
     rowwise: bool = True
+    #: True if a value takes a search, an integral or a user's function, and so costs as much as hundreds of others.
+    costly: bool = False
     #: For one that is made on demand: a function and the arguments that make it again, in any process.
     origin: tuple[Callable[..., Primitive], tuple[Any, ...]] | None = None
 
-    def __post_init__(self) -> None:
-        if self.origin is None:  # note the declaring module, as a namedtuple does for pickle's sake
-            frame = sys._getframe(1)
-            while frame.f_back and frame.f_globals["__name__"] == __name__ and frame.f_code.co_name != "<module>":
-                frame = frame.f_back
-            _DECLARED.setdefault(self.name, (frame.f_globals["__name__"], self))
-
     def __reduce__(self) -> tuple[Callable[..., Primitive], tuple[Any, ...]]:
-        return self.origin or (_declared, (_DECLARED[self.name][0], self.name))
+        return self.origin or (_declared, (self.name,))
 
     def __call__(self, *operands: Operand) -> Expr:
         args = tuple(lift(operand) for operand in operands)
@@ -135,16 +119,29 @@ class Expr:
         return PRIMITIVES["less_equal"](other, self)
 
 
+_DECLARED: dict[str, Primitive] = {}
+
+
+def declare(primitive: Primitive) -> Primitive:
+    """Let a primitive be pickled by its name. Importing the engine declares them all, so any process can read it."""
+    _DECLARED[primitive.name] = primitive
+    return primitive
+
+
+def _declared(name: str) -> Primitive:
+    return _DECLARED[name]
+
+
 def _leaf(name: str) -> Primitive:
     def unevaluated() -> None:
         raise TypeError(f"a {name} takes its value from the evaluator")
 
-    return Primitive(name, unevaluated)
+    return declare(Primitive(name, unevaluated))
 
 
 CONSTANT, PARAMETER, COLUMN, GATHER = map(_leaf, ("constant", "parameter", "column", "gather"))
 
-#: The named operations. Registering one enrols it in the engine's property tests.
+#: The elementary operations. Registering one enrols it in the engine's property tests.
 PRIMITIVES: dict[str, Primitive] = {}
 
 _NODES: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
@@ -156,8 +153,8 @@ def register(
     partials: Callable[..., Sequence[Operand]] | None = None,
     rewrite: Callable[..., Expr | None] | None = None,
 ) -> Primitive:
-    """Declare a named operation."""
-    PRIMITIVES[name] = Primitive(name, function, partials, rewrite)
+    """Declare an elementary operation."""
+    PRIMITIVES[name] = declare(Primitive(name, function, partials, rewrite))
     return PRIMITIVES[name]
 
 
@@ -218,7 +215,7 @@ def walk(roots: Iterable[Expr], stop: Collection[Expr] = ()) -> Iterator[Expr]:
 
 
 def unknowns(roots: Iterable[Expr]) -> list[Expr]:
-    """The parameters and picks under `roots`, in order of appearance."""
+    """The parameters and gathers under `roots`, in order of appearance."""
     return [node for node in walk(roots) if node.op is PARAMETER or node.op is GATHER]
 
 
@@ -227,11 +224,22 @@ def column_names(roots: Iterable[Expr]) -> list[str]:
     return [node.name for node in walk(roots) if node.op is COLUMN]
 
 
+def is_costly(roots: Iterable[Expr]) -> bool:
+    """Whether the roots hold an operation that is too slow to evaluate at very many points."""
+    return any(node.op.costly for node in walk(roots))
+
+
 def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
     """The roots with all replacements made at once."""
     new = dict(replacements)
     for node in walk(roots, stop=replacements):
-        if node not in new:
-            args = tuple(new[arg] for arg in node.args)
-            new[node] = node if args == node.args else gather(node.name, *args) if node.op is GATHER else node.op(*args)
+        if node in new:
+            continue
+        args = tuple(new[arg] for arg in node.args)
+        if args == node.args:
+            new[node] = node
+        elif node.op is GATHER:
+            new[node] = gather(node.name, *args)
+        else:
+            new[node] = node.op(*args)
     return [new[root] for root in roots]

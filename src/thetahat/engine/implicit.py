@@ -16,10 +16,10 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, Operand, Primitive, parameter, substitute, walk
+from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, Operand, Primitive, declare, parameter, substitute, walk
 from thetahat.engine.ops import exp, times, where
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.quadrature import LogIntegrand, Nodes, Rule, adaptive, counting, sample
+from thetahat.numerics.quadrature.integrators import Integrator, LogIntegrand, WeightedNodes, adaptive, counting, sample
 from thetahat.numerics.roots import real_zero, whole_zero
 
 _BOUND = parameter("@")
@@ -28,7 +28,7 @@ _MOST_MARKS = 24
 _MOST_KEPT = 1 << 22  # nodes kept for the derivatives that follow a value
 
 #: The identity, with no derivative.
-frozen = Primitive("frozen", np.positive)
+frozen = declare(Primitive("frozen", np.positive))
 
 
 def variable() -> Expr:
@@ -129,7 +129,7 @@ def _root(bodies: tuple[Expr, ...]) -> Primitive:
         slope, *others = fill(gradient(bodies[0], [_BOUND, *map(blank, range(len(args)))]), args, out)
         return [-times(other, 1 / slope) for other in others]
 
-    return Primitive("root", function, None if whole else partials, origin=(_root, (bodies,)))
+    return Primitive("root", function, None if whole else partials, costly=True, origin=(_root, (bodies,)))
 
 
 _Undo = Callable[[Expr, Expr, Expr], Expr]
@@ -177,11 +177,11 @@ class _Measure:
     """exp(body) under a rule. Its `size` arguments are the two limits, the marks, then the body's own."""
 
     body: Expr
-    rule: Rule
+    rule: Integrator
     marks: int
     size: int
 
-    def chunks(self, table: Array) -> Iterator[tuple[Array, Nodes]]:
+    def chunks(self, table: Array) -> Iterator[tuple[Array, WeightedNodes]]:
         """The table's problems, some at a time, with their nodes."""
         work = np.clip(np.nan_to_num(table[1] - table[0]) / 1000, 1, _CHUNK) if self.rule is counting else 1
         batch = np.cumsum(np.broadcast_to(work, table.shape[1])) // _CHUNK
@@ -192,7 +192,7 @@ class _Measure:
         """The body, for the table's problems."""
         return lambda owner, x: _run([self.body], table, owner, x)[0]
 
-    def _nodes(self, table: Array) -> Nodes:
+    def _nodes(self, table: Array) -> WeightedNodes:
         kept = vars(_RECENT).setdefault("nodes", {})
         key = (self, table.tobytes())
         if key not in kept:
@@ -200,7 +200,7 @@ class _Measure:
                 kept.clear()
             marks = table[2 : 2 + self.marks].T
             kept[key] = self.rule(self.integrand(table), table[0], table[1], marks)
-        nodes: Nodes = kept[key]
+        nodes: WeightedNodes = kept[key]
         return nodes
 
 
@@ -220,7 +220,7 @@ class Integral:
         x: Expr,
         low: Expr,
         high: Expr,
-        rule: Rule = adaptive,
+        rule: Integrator = adaptive,
         marks: Sequence[Expr] | None = None,
         inputs: Sequence[Expr] = (),
     ) -> None:
@@ -289,7 +289,7 @@ def _log_total(measure: _Measure) -> Primitive:
         edges = _edge_terms(measure, ONE, args)
         return [_average_of(measure, score, args) + edge for score, edge in zip(scores, edges, strict=True)]
 
-    return Primitive("log_integral", function, partials, origin=(_log_total, (measure,)))
+    return Primitive("log_integral", function, partials, costly=True, origin=(_log_total, (measure,)))
 
 
 @lru_cache(maxsize=2048)
@@ -317,4 +317,4 @@ def _average(measure: _Measure, h: Expr) -> Primitive:
                 found.append(_average_of(measure, slope, args) + edge)
         return found
 
-    return Primitive("average", function, partials, origin=(_average, (measure, h)))
+    return Primitive("average", function, partials, costly=True, origin=(_average, (measure, h)))

@@ -38,7 +38,7 @@ _OPERATORS: dict[Primitive, Callable[..., Any]] = {
 
 
 def data_values(expr: Expr, rows: Rows) -> Array:
-    """An expression without parameters, computed once per `rows`: shape (), (size,) or (sets, size)."""
+    """An expression without parameters, computed once per `rows`: shape (), (size,) or (datasets, size)."""
     if expr.op is COLUMN:
         return rows.columns[expr.name]
     if not expr.by_row:
@@ -111,7 +111,7 @@ class Interpreter:
         self._blank: list[Any] = [np.float64(node.number) if node.op is CONSTANT else None for node in slot]
         self._data = [(slot[node], node) for node in given if node.op is not CONSTANT]
         self._parameters = [(slot[node], layout[node.name]) for node in varying if node.op is PARAMETER]
-        self._picks = [(slot[node], layout[node.name], slot[node.args[0]]) for node in varying if node.op is GATHER]
+        self._gathers = [(slot[node], layout[node.name], slot[node.args[0]]) for node in varying if node.op is GATHER]
         self._outputs = [slot[node] for node in outputs]
         self._rowwise = all(node.op.rowwise for node in varying)
 
@@ -180,7 +180,7 @@ class Interpreter:
         parameters = theta[0] if len(theta) == 1 and self._rowwise else theta.T[:, :, None]
         for to, offset in self._parameters:
             memory[to] = parameters[offset]
-        for to, offset, index in self._picks:
+        for to, offset, index in self._gathers:
             positions = offset + np.fmax(memory[index], 0).astype(np.intp)  # a row of weight 0 may hold NaN
             if positions.ndim == 2:
                 memory[to] = np.take_along_axis(theta, positions, axis=1)

@@ -6,30 +6,33 @@ from thetahat.engine import ops
 from thetahat.engine.graph import Expr, Operand, walk
 
 KINKS = (ops.absolute, ops.minimum, ops.maximum)
+_COMPARISONS = (ops.less, ops.less_equal)
 
 
 def kink_gap(kink: Expr) -> Expr:
-    """What is 0 at a kink."""
+    """The expression whose sign says which side of the kink a point is on."""
     return kink.args[0] if kink.op is ops.absolute else kink.args[0] - kink.args[1]
 
 
 def rounded_kink(kink: Expr, args: Sequence[Expr], width: Operand) -> Expr:
-    """A hyperbola in place of the kink, on these arguments."""
+    """The kink on these arguments, smoothed by writing √(x² + width²) for |x|."""
     if kink.op is ops.absolute:
         return ops.sqrt(args[0] ** 2 + width**2)
-    size = ops.sqrt((args[0] - args[1]) ** 2 + width**2)
-    return (args[0] + args[1] + (size if kink.op is ops.maximum else -size)) / 2
+    distance = ops.sqrt((args[0] - args[1]) ** 2 + width**2)
+    if kink.op is ops.maximum:
+        return (args[0] + args[1] + distance) / 2
+    return (args[0] + args[1] - distance) / 2
+
+
+def _moves_across_rows(node: Expr) -> bool:
+    return node.has_parameters and node.by_row
 
 
 def switches(roots: Sequence[Expr]) -> list[Expr]:
     """The comparisons under the roots that a parameter turns on or off row by row, as at a change point."""
-    return [
-        node for node in walk(roots) if node.op in (ops.less, ops.less_equal) and node.has_parameters and node.by_row
-    ]
+    return [node for node in walk(roots) if node.op in _COMPARISONS and _moves_across_rows(node)]
 
 
 def has_change_points(roots: Sequence[Expr]) -> bool:
     """Whether the parameters move a step or a kink across the rows, so that any gap between rows may hold a maximum."""
-    return bool(switches(roots)) or any(
-        node.op in KINKS and node.has_parameters and node.by_row for node in walk(roots)
-    )
+    return any(node.op in _COMPARISONS + KINKS and _moves_across_rows(node) for node in walk(roots))

@@ -18,8 +18,10 @@ from thetahat.engine.graph import CONSTANT, GATHER, Expr, Primitive, substitute,
 from thetahat.engine.implicit import blank, compute
 from thetahat.errors import ModelError
 from thetahat.numerics.arrays import Array
+from thetahat.numerics.differences import Stencil, adaptive_stencil, largest_where_finite
 
-_TRIES = 6
+#: The first step to try, as a share of the argument's usual size.
+_FIRST_STEP = 1e-4
 #: Levels are tested at the first few points that are differenced, and then now and again.
 _FIRST_TESTS, _TEST_EVERY = 8, 50
 #: A solver's shared steps couple its rows a little, and at absurd values a lot. So a leak must be large, and recur.
@@ -47,7 +49,7 @@ class Opaque:
         #: What the function last raised, and whether it ever returned, to explain a fit that found no possible point.
         self.failure: Exception | None = None
         self.has_returned = False
-        self._point = lru_cache(maxsize=512)(lambda key: _Point(self, [np.frombuffer(arg) for arg in key]))
+        self._point = lru_cache(maxsize=512)(lambda key: _Neighbourhood(self, [np.frombuffer(arg) for arg in key]))
         self._primitives: dict[tuple[int, ...], Primitive] = {}
 
     def __reduce__(self) -> tuple[type[Opaque], tuple[Any, ...]]:
@@ -63,7 +65,12 @@ class Opaque:
                 return [self.primitive(tuple(sorted((*by, i))))(*args) for i in range(len(args))]
 
             self._primitives[by] = Primitive(
-                self.name, Derivative(self, by), partials, rowwise=self.rowwise, origin=(Opaque.primitive, (self, by))
+                self.name,
+                Derivative(self, by),
+                partials,
+                rowwise=self.rowwise,
+                costly=True,
+                origin=(Opaque.primitive, (self, by)),
             )
         return self._primitives[by]
 
@@ -121,13 +128,13 @@ def absorb_arguments(call: Expr) -> Expr:
         return call
     apart = {node for node in walk(call.args) if node.op is GATHER or not (node.by_row and node.has_parameters)}
     inputs = [node for node in walk(call.args, stop=apart) if node in apart and node.op is not CONSTANT]
-    picks = {i: node for i, node in enumerate(inputs) if node.op is GATHER and node.by_row}
-    if apart.issuperset(call.args) and not picks:
+    gathers = {i: node for i, node in enumerate(inputs) if node.op is GATHER and node.by_row}
+    if apart.issuperset(call.args) and not gathers:
         return call
     bodies = substitute(call.args, {node: blank(i) for i, node in enumerate(inputs)})
     function = partial(_composed, derivative.owner.function, bodies)
-    indexed = {i: (node.name, len(inputs) + k) for k, (i, node) in enumerate(picks.items())}
-    inputs += [node.args[0] for node in picks.values()]
+    indexed = {i: (node.name, len(inputs) + k) for k, (i, node) in enumerate(gathers.items())}
+    inputs += [node.args[0] for node in gathers.values()]
     whole = Opaque(derivative.owner.name, function, [node.by_row for node in inputs], rowwise=False, indexed=indexed)
     return whole.primitive()(*inputs)
 
@@ -136,12 +143,12 @@ def _composed(function: Callable[..., object], bodies: Sequence[Expr], *values: 
     return function(*compute(bodies, {blank(i): value for i, value in enumerate(values)}))
 
 
-class _Point:
+class _Neighbourhood:
     """The function's values around one set of arguments. Derivatives of both orders share them."""
 
     def __init__(self, owner: Opaque, args: list[Array]) -> None:
         self.owner, self.args = owner, args
-        self._stencils: dict[int, tuple[float, Array, Array]] = {}
+        self._stencils: dict[int, Stencil] = {}
 
     @cached_property
     def value(self) -> Array:
@@ -150,58 +157,44 @@ class _Point:
     def _moved(self, steps: Mapping[int, float | Array]) -> Array:
         return self.owner.call([arg + steps.get(i, 0.0) for i, arg in enumerate(self.args)])
 
-    def _largest(self, values: Array) -> float:
-        """The largest size on the rows where the function is finite."""
-        return float(np.where(np.isfinite(self.value), np.abs(values), 0).max())
-
-    def _stencil(self, i: int) -> tuple[float, Array, Array]:
-        """A good step in one argument, and the values a step up and a step down."""
-        if i in self._stencils:
-            return self._stencils[i]
-        size, shrunk = self._largest(self.value), False
-        typical = float(np.where(np.isfinite(self.args[i]), np.abs(self.args[i]), 0).mean())
-        factor = 1.0
-        step = first = 1e-4 * (typical or 1.0)
-        for _ in range(_TRIES):
-            step = float(2.0 ** np.round(np.log2(step * factor)))  # a power of 2 adds almost without rounding
-            up, down = self._moved({i: step}), self._moved({i: -step})
-            slope, bend = self._largest(up - down), self._largest(up + down - 2 * self.value)
-            if not np.isfinite(slope):
-                factor, shrunk = 1e-2, True
-            elif slope < 1e-7 * size and not shrunk:
-                factor = 1e4 if slope == 0 else min(1e4, 1e-5 * size / slope)
-            elif bend > 1e-3 * slope > 1e-11 * size:
-                factor, shrunk = max(1e-3, 2e-4 * slope / bend), True
-            else:
-                break
-        # At the end of the function's domain, one side has to do.
-        up, down = (np.where(np.isfinite(a), a, 2 * self.value - b) for a, b in ((up, down), (down, up)))
-        if i in self.owner.indexed:
-            # Shares stay as they are when all levels move alike, and the step has then grown without limit.
-            self.owner.check_levels(i, partial(self._leaks, i, min(step, first)), self.args)
-        return self._stencils.setdefault(i, (step, up, down))
+    def _stencil(self, i: int) -> Stencil:
+        if i not in self._stencils:
+            typical = float(np.where(np.isfinite(self.args[i]), np.abs(self.args[i]), 0).mean())
+            first_step = _FIRST_STEP * (typical or 1.0)
+            stencil = adaptive_stencil(lambda step: self._moved({i: step}), self.value, first_step)
+            if i in self.owner.indexed:
+                # Shares stay as they are when all levels move alike, and the step has then grown without limit.
+                step = min(float(stencil.step), first_step)
+                self.owner.check_levels(i, partial(self._leaks, i, step), self.args)
+            self._stencils[i] = stencil
+        return self._stencils[i]
 
     def _leaks(self, i: int, step: float, levels: Array) -> bool:
         """Whether moving some levels moves the rows of others. Any two levels differ in one of their binary digits."""
         codes = np.unique(levels, return_inverse=True)[1]
+        largest = partial(largest_where_finite, centre=self.value)
         for digit in range(int(codes.max()).bit_length()):
             for moving in (codes >> digit & 1 == 0, codes >> digit & 1 == 1):
-                up, down = self._moved({i: step * moving}), self._moved({i: -step * moving})
-                leak, bend = (self._largest(np.where(moving, 0.0, x)) for x in (up - down, up + down - 2 * self.value))
-                if leak > max(_LEAK * self._largest(up - down), 1e-10 * self._largest(self.value), 10 * bend):
+                up = self._moved({i: step * moving})
+                down = self._moved({i: -step * moving})
+                leak = largest(np.where(moving, 0.0, up - down))
+                bend = largest(np.where(moving, 0.0, up + down - 2 * self.value))
+                if leak > max(_LEAK * largest(up - down), 1e-10 * largest(self.value), 10 * bend):
                     return True
         return False
 
     def derivative(self, by: tuple[int, ...]) -> Array:
         if not by or not np.isfinite(self.value).any():
             return self.value
-        (h, up, down), (k, right, left) = self._stencil(by[0]), self._stencil(by[-1])
+        stencil = self._stencil(by[0])
         if len(by) == 1:
-            return (up - down) / (2 * h)
+            return stencil.first()
         if by[0] == by[1]:
-            return (up + down - 2 * self.value) / h / h
-        corners = self._moved({by[0]: h, by[1]: k}) + self._moved({by[0]: -h, by[1]: -k})
-        mixed = (corners + 2 * self.value - up - down - right - left) / (2 * h * k)
+            return stencil.second()
+        other = self._stencil(by[1])
+        both_up = self._moved({by[0]: stencil.step, by[1]: other.step})
+        both_down = self._moved({by[0]: -stencil.step, by[1]: -other.step})
+        mixed = stencil.mixed(other, both_down, both_up)
         return np.where(np.isfinite(mixed), mixed, 0.0)
 
 

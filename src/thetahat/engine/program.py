@@ -25,21 +25,21 @@ Evaluator = Literal["auto", "interpreter", "kernel"]
 _BUILD, _BUILD_PER_NODE, _LOAD_LLVM = 2_000_000, 150_000, 50_000_000
 #: How often a solver calls for sums. Values by row are called for less, and gain less.
 _CALLS = {True: 20, False: 3}
-_CROWD = ContextVar("crowd", default=(0, 0))
+_BATCH_SIZE_HINT = ContextVar("batch_size_hint", default=(0, 0))
 
 
 @contextmanager
 def batch_size_hint(problems: int = 0, datasets: int = 0) -> Iterator[None]:
     """Choose evaluators as for at least this many problems and data sets.
 
-    A solver then keeps its kernel as problems finish, and work on one set of a batch uses the batch's kernels.
+    A solver then keeps its kernel as problems finish, and work on one data set of a batch uses the batch's kernels.
     """
-    outer = _CROWD.get()
-    token = _CROWD.set((max(problems, outer[0]), max(datasets, outer[1])))
+    outer = _BATCH_SIZE_HINT.get()
+    token = _BATCH_SIZE_HINT.set((max(problems, outer[0]), max(datasets, outer[1])))
     try:
         yield
     finally:
-        _CROWD.reset(token)
+        _BATCH_SIZE_HINT.reset(token)
 
 
 class Program:
@@ -92,11 +92,12 @@ class Program:
         """Large data will be passed over many times, however few problems are left. A large batch on small data, such
         as a search's start values, must repay loading LLVM as well."""
         build, saving = _BUILD + _BUILD_PER_NODE * self._size, rows.size * self._size
-        least_problems, least_sets = _CROWD.get()
+        least_problems, least_datasets = _BATCH_SIZE_HINT.get()
         if summed and len(self.outputs) > 1:  # derivatives come from a solver's loop
             problems = _CALLS[summed] * max(problems, least_problems)
         return (
-            _CALLS[summed] * max(rows.n_datasets, least_sets) * saving > build or problems * saving > build + _LOAD_LLVM
+            _CALLS[summed] * max(rows.n_datasets, least_datasets) * saving > build
+            or problems * saving > build + _LOAD_LLVM
         )
 
     @cached_property

@@ -1,14 +1,21 @@
-"""Zeros of a batch of increasing functions, with no knowledge of their units."""
+"""Root finding for a batch of problems.
+
+`real_zero` and `whole_zero` solve increasing functions with no knowledge of their units. `bisect` needs only a
+condition, which may jump. For a continuous function that has a bracket and no slope, use scipy's `find_root`.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.arrays import Array, Index, Mask
 
 #: The values (then the slopes, if they are wanted) of the given problems' functions, each at its own point.
 Increasing: TypeAlias = Callable[[Index, Array], Sequence[Array]]
+
+_NEWTON_STEPS = 30
+_NEWTON_TOLERANCE = 1e-9
 
 
 def _middle(low: Array, high: Array) -> Array:
@@ -59,3 +66,33 @@ def whole_zero(f: Increasing, low: Array, high: Array, start: Array) -> Array:
             break
         active, x, low, high = active[going], x[going], low[going], high[going]
     return found
+
+
+def newton(f: Callable[[Array], Sequence[Array]], start: Array) -> Array:
+    """Newton's method with no safeguard, for a nearly linear f of either slope. f gives its values and its slopes."""
+    x = start
+    for _ in range(_NEWTON_STEPS):
+        value, slope = f(x)
+        step = value / slope
+        x = x - step
+        if not (np.abs(step) > _NEWTON_TOLERANCE * (1 + np.abs(x))).any():
+            break
+    return x
+
+
+def bisect(
+    holds: Callable[[Array], Mask], inside: Array | float, outside: Array | float, calls: int, sections: int = 2
+) -> tuple[Array, Array]:
+    """A narrower bracket (inside, outside) about the first point from `inside` at which a condition fails.
+
+    Each call cuts every bracket into equal sections: `holds` gets the cuts, of shape (sections - 1, *inside.shape).
+    Many sections suit a condition that costs no more at many points than at one.
+    """
+    ends = np.array([inside, outside], dtype=float)
+    shares = np.arange(1, sections) / sections
+    for _ in range(calls):
+        cuts = np.multiply.outer(1 - shares, ends[0]) + np.multiply.outer(shares, ends[1])
+        passed = np.logical_and.accumulate(holds(cuts), axis=0).sum(axis=0)
+        points = np.concatenate([ends[:1], cuts, ends[1:]])
+        ends = np.take_along_axis(points, np.array([passed, passed + 1]), axis=0)
+    return ends[0], ends[1]

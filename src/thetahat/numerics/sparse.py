@@ -1,24 +1,28 @@
-"""Batches of symmetric positive definite matrices with one sparse pattern: L·D·Lᵀ, solutions, and part of the inverse.
+"""Curvature that is sparse with a dense border: a batch of symmetric matrices with one pattern, as L·D·Lᵀ.
 
 Each round eliminates a set of variables of low degree that share no entry, so it is a few array operations for the
-whole batch. Nested groups go in one round a level. What crossed groups leave is dense, and goes to LAPACK.
-scipy's sparse LU takes no batch, and gives no entries of the inverse.
+whole batch. Nested groups go in one round a level. What crossed groups and shared parameters leave is the dense
+border, or core, which goes to LAPACK. scipy's sparse LU takes no batch, and gives no entries of the inverse.
 """
 
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from thetahat.errors import ModelError
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import Curvature, singular_below
 
 MOST_CROSSED = 5_000
 _MOST_UPDATES = 60_000_000
 #: One indexed update costs as much as this many dense operations.
 _SPARSE_COST = 200
+#: Each step of inverse iteration shrinks a direction of ordinary curvature by many orders of magnitude.
+_INVERSE_ITERATIONS = 4
 
 
 class Scatter:
@@ -76,8 +80,9 @@ class Pattern:
             edges = np.union1d(edges[left[edges // size] & left[edges % size]], found[-1])
         self._edges = np.unique(np.concatenate(found))
         self.entries = size + len(self._edges)
-        #: The row of each entry.
+        #: The row and the column of each entry, in the upper triangle.
         self.row = np.concatenate([np.arange(size), self._edges // size])
+        self.column = np.concatenate([np.arange(size), self._edges % size])
         self.rounds = []
         for chosen, owners, ends, first, second in steps:
             between = self.place(ends[first], ends[second])
@@ -122,23 +127,25 @@ class Pattern:
         return chosen, owners, ends, first, first + np.arange(updates) - (np.cumsum(partners) - partners)[first]
 
 
-class SparseCurvature:
+class SparseCurvature(Curvature):
     """The factors of matrices given by their entries, shape (problems, entries), which it overwrites.
 
     A pivot that is not positive is replaced by one that is, so that Newton's step still leads uphill.
     """
 
     def __init__(self, pattern: Pattern, entries: Array) -> None:
-        self.pattern, size = pattern, pattern.size
+        size = pattern.size
+        self.pattern = pattern
+        self._entries = entries.copy()
         self._lower = []
         #: The variables whose pivot had to be replaced.
         self.modified_pivots = np.zeros((len(entries), size), dtype=bool)
         for step in pattern.rounds:
-            self._mend(entries, step.pivots)
+            self._make_positive(entries, step.pivots)
             links = entries[:, step.entries]
             self._lower.append(links / entries[:, step.owners])
             step.to_between.add(entries, -links[:, step.first] * self._lower[-1][:, step.second])
-        self._mend(entries, np.flatnonzero(pattern.outside) if len(pattern.core) else slice(size))
+        self._make_positive(entries, np.flatnonzero(pattern.outside) if len(pattern.core) else slice(size))
         self.pivots = entries[:, :size]
         if len(pattern.core):
             rows, columns, places = pattern.dense
@@ -147,10 +154,48 @@ class SparseCurvature:
             self._root, self.modified_pivots[:, pattern.core] = _cholesky(dense)
             self.pivots[:, pattern.core] = np.einsum("bii->bi", self._root) ** 2
 
-    def _mend(self, entries: Array, at: Index | slice) -> None:
+    def _make_positive(self, entries: Array, at: Index | slice) -> None:
         if (bad := ~(entries[:, at] > 0)).any():
             self.modified_pivots[:, at] |= bad
             entries[:, at] = np.where(bad, np.fmax(-entries[:, at], 1.0), entries[:, at])
+
+    @cached_property
+    def is_singular(self) -> Mask:
+        # By Sylvester's law of inertia, the least scaled eigenvalue exceeds t if H - t·diag(H) has positive pivots.
+        shifted = self._entries.copy()
+        shifted[:, : self.pattern.size] *= 1 - singular_below(self.pattern.size)
+        return np.asarray(SparseCurvature(self.pattern, shifted).modified_pivots.any(axis=1))
+
+    def log_determinant(self) -> Array:
+        """log det H: -inf if it is singular."""
+        return np.where(self.is_singular, -np.inf, np.log(self.pivots).sum(axis=1))
+
+    def inverse_diagonal(self) -> Array:
+        return self.inverse()[:, : self.pattern.size]
+
+    def null_directions(self) -> Array:
+        """By inverse subspace iteration, on ever more vectors until one of them has curvature."""
+        from scipy import sparse
+        from scipy.sparse.linalg import splu
+
+        pattern, size = self.pattern, self.pattern.size
+        threshold = singular_below(size)
+        diagonal = np.abs(self._entries[0, :size])
+        scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+        entries = self._entries[0] * scale[pattern.row] * scale[pattern.column]
+        upper = sparse.csc_array((entries, (pattern.row, pattern.column)), shape=(size, size))
+        scaled = upper + sparse.triu(upper, 1).T
+        factors = splu(sparse.csc_array(scaled + threshold * sparse.eye_array(size)))
+        count = 1
+        while True:
+            count = min(4 * count, size)
+            basis = np.random.default_rng(0).standard_normal((size, count))
+            for _ in range(_INVERSE_ITERATIONS):
+                basis = np.linalg.qr(factors.solve(basis))[0]
+            values, vectors = np.linalg.eigh(basis.T @ (scaled @ basis))
+            null = np.abs(values) <= threshold
+            if count == size or not null.all():
+                return np.asarray(scale[:, None] * (basis @ vectors[:, null]))
 
     def solve(self, right: Array) -> Array:
         """H⁻¹·right, shape (problems, size)."""
@@ -194,10 +239,8 @@ def _cholesky(dense: Array) -> tuple[Array, Mask]:
     with suppress(np.linalg.LinAlgError):
         return np.asarray(np.linalg.cholesky(dense), dtype=float), np.zeros((len(dense), 1), dtype=bool)
     if len(dense) > 1:
-        halves = [_cholesky(half) for half in np.array_split(dense, 2)]
-        return np.concatenate([root for root, _ in halves]), np.concatenate(
-            [modified_pivots for _, modified_pivots in halves]
-        )
+        roots, modified = zip(*map(_cholesky, np.array_split(dense, 2)), strict=True)
+        return np.concatenate(roots), np.concatenate(modified)
     values, vectors = np.linalg.eigh(dense)
     values = np.maximum(np.abs(values), np.maximum(1.0, 1e-10 * np.abs(values).max()))
     root = np.linalg.cholesky((vectors * values[:, None]) @ vectors.swapaxes(1, 2))

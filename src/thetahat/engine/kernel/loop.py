@@ -1,11 +1,11 @@
 """A plan written out as one function: a loop over items, each a problem on a chunk of rows, around a loop over rows.
 
-    status = kernel(theta, sets, out, table, problems, width, first, last)
+    status = kernel(theta, dataset_index, out, table, problems, width, first, last)
 
 It is a builtin function to Python, and the first four arguments are contiguous NumPy arrays: going through ctypes, or
 asking NumPy for an address, would take longer than a small call. It drops the GIL, and trusts its caller.
-`table` holds the number of rows, of chunks and of sets, whether there are weights, and then an address
-and a stride between sets for the weights and for each stream. `out` has shape (problems, outputs, chunks) for sums and
+`table` holds the number of rows, of chunks and of data sets, whether there are weights, and then an address
+and a stride between them for the weights and for each stream. `out` has shape (problems, outputs, chunks) for sums and
 (outputs, problems, rows) for values. Every array of rows is at least one vector long.
 """
 
@@ -17,18 +17,18 @@ from thetahat.engine.kernel.code import Code, Value, muladd, select
 from thetahat.engine.kernel.elementary import lowered_power
 from thetahat.engine.kernel.forms import form
 from thetahat.engine.kernel.library import python_function
-from thetahat.engine.kernel.plan import Plan, total
+from thetahat.engine.kernel.plan import KernelPlan, total
 from thetahat.engine.ops import power, subtract
 
 #: Rows to an item. It fixes the order of the additions, whatever the number of threads.
 CHUNK = 2048
 #: Bits of the status.
-INFINITE_FACTOR, NO_SUCH_SET, NAN_SUM = 1, 2, 4
+INFINITE_FACTOR, NO_SUCH_DATASET, NAN_SUM = 1, 2, 4
 
 _ARRAY_DATA = object.__basicsize__ // 8  # NumPy's ABI puts the data pointer straight after the object's header
 
 
-def source(plan: Plan, layout: Mapping[str, int], lanes: int, plain: Collection[Expr] = ()) -> str:
+def source(plan: KernelPlan, layout: Mapping[str, int], lanes: int, plain: Collection[Expr] = ()) -> str:
     """The kernel as LLVM IR. In the row loop, the `plain` nodes are written as plain products."""
     code = _Loop(plan, layout, lanes, plain).code
     return "\n".join(
@@ -44,7 +44,7 @@ def source(plan: Plan, layout: Mapping[str, int], lanes: int, plain: Collection[
 
 
 class _Loop:
-    def __init__(self, plan: Plan, layout: Mapping[str, int], lanes: int, plain: Collection[Expr]) -> None:
+    def __init__(self, plan: KernelPlan, layout: Mapping[str, int], lanes: int, plain: Collection[Expr]) -> None:
         self.plan, self.layout, self.lanes, self.plain, self.code = plan, layout, lanes, plain, Code()
         self.zero = Value(self.code, "", 1).like(0)
         self.scalars: dict[Expr, Value] = {}
@@ -100,7 +100,7 @@ class _Loop:
         self.code.write(f"%status.next = or {status}, %status", "%i.next = add i64 %i, 1")
         self.code.write("%more = icmp slt i64 %i.next, %last", "br i1 %more, label %item, label %exit")
         self.code.begin("exit")
-        self.code.write(f"%outcome = phi i64 [{NO_SUCH_SET}, %item], [%status.next, %item.end]")
+        self.code.write(f"%outcome = phi i64 [{NO_SUCH_DATASET}, %item], [%status.next, %item.end]")
         self.code.write(python_function("void", "PyEval_RestoreThread", "ptr %thread"))
         self.code.write(f"%result = {python_function('ptr', 'PyLong_FromLongLong', 'i64 %outcome')}", "ret ptr %result")
 
@@ -207,7 +207,7 @@ class _Loop:
 
 
 def position(node: Expr, layout: Mapping[str, int]) -> int:
-    """Where in a problem's parameters to find a parameter, or a pick by a constant."""
+    """Where in a problem's parameters to find a parameter, or a gather by a constant."""
     return layout[node.name] + (int(max(0, node.args[0].number)) if node.op is GATHER else 0)
 
 

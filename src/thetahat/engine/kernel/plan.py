@@ -12,7 +12,7 @@ _LARGEST = 20_000  # instructions and nodes together: building takes a second or
 
 
 @dataclass(frozen=True)
-class Plan:
+class KernelPlan:
     """The parts of a kernel."""
 
     #: What the row loop sums, or stores.
@@ -41,7 +41,7 @@ def total(k: int) -> Expr:
     return parameter(f"#sum {k}")
 
 
-def plan(outputs: Sequence[Expr], summed: bool) -> Plan | None:
+def plan(outputs: Sequence[Expr], summed: bool) -> KernelPlan | None:
     """The plan for these outputs, or None if they are too large or use an operation that cannot be compiled."""
     graph = list(walk(outputs))
     uncompiled = [node for node in graph if node.args and node.op is not GATHER and form(node) is None]
@@ -63,7 +63,7 @@ def plan(outputs: Sequence[Expr], summed: bool) -> Plan | None:
         return None
     streams = tuple(node for node in nodes if node.op is COLUMN or (node in given and node.by_row))
     extras = tuple(node for node in everything if node in given and not node.by_row)
-    return Plan(roots, finish, tuple(dict.fromkeys(factors)), streams, extras, nodes, cost)
+    return KernelPlan(roots, finish, tuple(dict.fromkeys(factors)), streams, extras, nodes, cost)
 
 
 def _cost(node: Expr) -> int:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from thetahat.engine.graph import GATHER, PARAMETER, Expr, walk
 from thetahat.engine.interpreter import Interpreter, data_values, plain_products, spoilt
 from thetahat.engine.kernel import jit
-from thetahat.engine.kernel.loop import CHUNK, INFINITE_FACTOR, NAN_SUM, NO_SUCH_SET, position, source
-from thetahat.engine.kernel.plan import Plan, total
+from thetahat.engine.kernel.loop import CHUNK, INFINITE_FACTOR, NAN_SUM, NO_SUCH_DATASET, position, source
+from thetahat.engine.kernel.plan import KernelPlan, total
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.engine.threads import share
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -26,7 +26,7 @@ _PIECES = 16
 _MOST_PARTIAL_SUMS = 1_000_000
 
 
-class _Binding(NamedTuple):
+class _BoundRows(NamedTuple):
     """A kernel's view of some rows."""
 
     table: NDArray[np.int64]
@@ -46,14 +46,14 @@ class Kernel:
     have given the same bits.
     """
 
-    def __init__(self, plan: Plan, layout: Mapping[str, int], guarded: bool) -> None:
+    def __init__(self, plan: KernelPlan, layout: Mapping[str, int], guarded: bool) -> None:
         self._plan, self._layout, self._lanes, self._outputs = plan, layout, jit.lanes(), plan.outputs
         plain = plain_products(plan.terms) if plan.finish is not None else ()
         self._quick, self._guarded = jit.build(source(plan, layout, self._lanes, plain)), guarded
         #: Rows on which the first try has failed, as it does every time on a dose of zero.
         self._awkward: WeakSet[Rows] = WeakSet()
         self._extras = Interpreter(plan.extras, layout) if plan.extras else None
-        self._bindings: WeakKeyDictionary[Rows, _Binding] = WeakKeyDictionary()
+        self._bindings: WeakKeyDictionary[Rows, _BoundRows] = WeakKeyDictionary()
         stop = {*plan.extras, *map(total, range(len(plan.terms)))}
         nodes = [node for node in walk([*plan.terms, *(plan.finish or ()), *plan.factors], stop) if node not in stop]
         fixed = [node for node in nodes if node.op is PARAMETER or (node.op is GATHER and not node.by_row)]
@@ -72,7 +72,7 @@ class Kernel:
         return out, None
 
     def _sum(
-        self, function: Callable[..., int], theta: Array, dataset_index: Index, binding: _Binding
+        self, function: Callable[..., int], theta: Array, dataset_index: Index, binding: _BoundRows
     ) -> tuple[Array, int]:
         out, status = np.empty((len(theta), self._outputs)), 0
         if binding.chunks == 1:
@@ -100,14 +100,14 @@ class Kernel:
         return Interpreter(self._plan.factors, self._layout)
 
     def _run(
-        self, function: Callable[..., int], theta: Array, dataset_index: Index, out: Array, binding: _Binding
+        self, function: Callable[..., int], theta: Array, dataset_index: Index, out: Array, binding: _BoundRows
     ) -> int:
         table, _, chunks, work, needed = binding
         problems, width = theta.shape
         dataset_index = np.ascontiguousarray(dataset_index, np.int64)
         if width < needed or dataset_index.shape != (problems,):
             raise IndexError(
-                f"theta of shape {theta.shape} needs {needed} columns and one set a row, not {dataset_index.shape}"
+                f"theta of shape {theta.shape} needs {needed} columns and one data set a row, not {dataset_index.shape}"
             )
         if self._extras is not None:
             theta = np.concatenate([theta, _by_problem(self._extras, theta)], axis=1)
@@ -118,18 +118,20 @@ class Kernel:
         else:
             step = max(1, min(max(items // _PIECES, _WORTH_A_THREAD // 4 // work), _LONGEST_PIECE // work))
             status = _in_pieces(function, (theta, dataset_index, out, table, problems, width), items, step)
-        if status & NO_SUCH_SET:
-            raise IndexError(f"sets run from {dataset_index.min()} to {dataset_index.max()}, but there are {table[2]}")
+        if status & NO_SUCH_DATASET:
+            raise IndexError(
+                f"data sets run from {dataset_index.min()} to {dataset_index.max()}, but there are {table[2]}"
+            )
         return status
 
-    def _bind(self, rows: Rows) -> _Binding:
+    def _bind(self, rows: Rows) -> _BoundRows:
         lanes, short = self._lanes, rows.size < self._lanes
         streams = [_stream(node, rows) for node in self._plan.streams]
         weights = np.ones(min(rows.size, lanes)) if rows.weights is None else _contiguous(rows.weights, rows.size)
         arrays = [_padded(array, lanes) if short else array for array in (weights, *streams)]
         chunks = -(-rows.size // CHUNK)
-        dataset_index = min((len(array) for array in arrays if array.ndim == 2), default=np.iinfo(np.int64).max)
-        table = [rows.size, chunks, dataset_index, rows.weights is not None]
+        n_datasets = min((len(array) for array in arrays if array.ndim == 2), default=np.iinfo(np.int64).max)
+        table = [rows.size, chunks, n_datasets, rows.weights is not None]
         for array in arrays:
             table += [array.ctypes.data, array.strides[0] // 8 if array.ndim == 2 else 0]
         width = self._width
@@ -138,7 +140,7 @@ class Kernel:
                 highest = np.fmax.reduce(data_values(node.args[0], rows), axis=None, initial=0)
                 width = max(width, self._layout[node.name] + int(min(highest, 2**62)) + 1)
         work = (min(rows.size, CHUNK) + 2 * lanes) * (self._plan.cost + 10)
-        binding = _Binding(np.array(table, dtype=np.int64), arrays, chunks, work, width)
+        binding = _BoundRows(np.array(table, dtype=np.int64), arrays, chunks, work, width)
         return self._bindings.setdefault(rows, binding)
 
 
@@ -161,7 +163,7 @@ def _stream(node: Expr, rows: Rows) -> Array:
 
 
 def _contiguous(array: Array, size: int) -> Array:
-    """The array with each set's rows side by side."""
+    """The array with each data set's rows side by side."""
     if array.ndim not in (1, 2) or array.shape[-1] != size:
         raise IndexError(f"an array of shape {array.shape} does not hold {size} rows")
     fits = array.dtype == np.float64 and array.strides[-1] == 8 and array.flags.aligned

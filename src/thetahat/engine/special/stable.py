@@ -8,7 +8,7 @@ import math
 from scipy import special
 
 from thetahat.engine import ops
-from thetahat.engine.graph import CONSTANT, ONE, Expr, Operand, Primitive, lift
+from thetahat.engine.graph import CONSTANT, ONE, Expr, Operand, Primitive, declare, lift
 from thetahat.engine.ops import exp, expm1, lgamma, log, log1mexp, log1p, log_expit, log_ndtr, series, times, where
 
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2
@@ -179,9 +179,11 @@ def log_mills(x: Expr) -> Expr:
 
 
 #: The x whose log_ndtr is given.
-ndtri_exp: Primitive = Primitive("ndtri_exp", special.ndtri_exp, lambda out, x: (1 / ops.normal_hazard(-out),))
-_ive: Primitive = Primitive(
-    "ive", special.ive, lambda out, order, x: (0, (_ive(abs(order - ONE), x) + _ive(order + ONE, x)) / 2 - out)
+ndtri_exp: Primitive = declare(Primitive("ndtri_exp", special.ndtri_exp, lambda out, x: (1 / ops.normal_hazard(-out),)))
+_ive: Primitive = declare(
+    Primitive(
+        "ive", special.ive, lambda out, order, x: (0, (_ive(abs(order - ONE), x) + _ive(order + ONE, x)) / 2 - out)
+    )
 )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import ZERO, Expr, Primitive, constant
+from thetahat.engine.graph import ZERO, Expr, Primitive, constant, declare
 from thetahat.engine.implicit import Integral, blank, compute, fill, variable
 from thetahat.engine.ops import (
     erf,
@@ -171,7 +171,7 @@ def tail_primitives(
             return found
 
         label = f"log_{name}_{'upper' if upper else 'lower'}"
-        return Primitive(label, function, lambda out, *args: fill(gradient(bodies()[upper], blanks), args))
+        return declare(Primitive(label, function, lambda out, *args: fill(gradient(bodies()[upper], blanks), args)))
 
     lower, upper = primitive(False), primitive(True)
     return lambda *args: Tails(lower(*args), upper(*args))

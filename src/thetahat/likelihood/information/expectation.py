@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import chebyshev
 from scipy.special import log_expit
 
 from thetahat.engine.graph import ONE, ZERO, Expr, constant
@@ -26,6 +25,8 @@ from thetahat.families.derived import INF, MINUS_INF, Derived
 from thetahat.families.member import Member
 from thetahat.families.vector import Categorical
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.quadrature.rules import LogitRule, lattice_rules
+from thetahat.numerics.quadrature.rules import tanh_sinh as tanh_sinh
 
 #: The values of a distribution's leaves: one per case.
 Given = dict[Expr, Array]
@@ -35,20 +36,6 @@ _Y, _LOWER, _UPPER = variable(), variable(), variable()
 _PANEL = 12  # points that stand for a stretch of a lattice
 _GROWING = _PANEL * (2.0 ** np.arange(50) - 1)
 _SPREADS = np.array([-9.0, -6, -4, -2, 0, 2, 4, 6, 9])
-
-
-class Rule(NamedTuple):
-    """Points in (0, 1), as logits, and the logarithms of their weights."""
-
-    logits: Array
-    log_weights: Array
-
-
-def tanh_sinh(step: float, count: int) -> Rule:
-    """The rule of Takahasi and Mori (1974), with `count` points on each side of ½."""
-    grid = np.arange(-count, count + 1) * step
-    logits = math.pi * np.sinh(grid)
-    return Rule(logits, np.log(step * math.pi * np.cosh(grid)) + log_expit(logits) + log_expit(-logits))
 
 
 #: It reaches tail probabilities of 1e-20.
@@ -63,7 +50,7 @@ class Points(NamedTuple):
     weight: Array
 
 
-class Component(NamedTuple):
+class WeightedComponent(NamedTuple):
     """`weight` times the density of shift + scale·base, between `low` and `high`."""
 
     base: Derived
@@ -79,7 +66,7 @@ class Component(NamedTuple):
         return by_case([self.shift + self.scale * self.base.solve(_LOWER, _UPPER)], given, tails)[0]
 
 
-def components(distribution: Derived) -> list[Component]:
+def components(distribution: Derived) -> list[WeightedComponent]:
     """A distribution as a weighted sum of families."""
     if isinstance(distribution, Mixture):
         pairs = zip(distribution.weights, distribution.components, strict=True)
@@ -87,7 +74,9 @@ def components(distribution: Derived) -> list[Component]:
     if isinstance(distribution, Shifted | Scaled):
         shift, scale = distribution.shift, distribution.scale
         return [
-            Component(base, weight, shift + scale * own, scale * stretch, *(_moved(x, shift, scale) for x in ends))
+            WeightedComponent(
+                base, weight, shift + scale * own, scale * stretch, *(_moved(x, shift, scale) for x in ends)
+            )
             for base, weight, own, stretch, *ends in components(distribution.inner)
         ]
     if isinstance(distribution, Truncated):
@@ -97,7 +86,7 @@ def components(distribution: Derived) -> list[Component]:
             return [
                 p._replace(weight=kept * p.weight, low=greater(p.low, low), high=lesser(p.high, high)) for p in parts
             ]
-    return [Component(distribution)]
+    return [WeightedComponent(distribution)]
 
 
 def _moved(end: Expr, shift: Expr, scale: Expr) -> Expr:
@@ -117,7 +106,7 @@ def at_points(exprs: Sequence[Expr], given: Given, case: Index, own: Given) -> A
     return np.array([np.broadcast_to(x, case.shape) for x in compute(exprs, values)])
 
 
-def _marks(part: Component, given: Given, others: Sequence[Component]) -> list[Array]:
+def _marks(part: WeightedComponent, given: Given, others: Sequence[WeightedComponent]) -> list[Array]:
     """Where the integrand under a component may bend sharply: at its kink, and where the others take over."""
     found = []
     for each in (part, *others):
@@ -132,7 +121,12 @@ def _marks(part: Component, given: Given, others: Sequence[Component]) -> list[A
 
 
 def continuous_points(
-    distribution: Derived, given: Given, low: Array, high: Array, rule: Rule = USUAL, beside: Sequence[Component] = ()
+    distribution: Derived,
+    given: Given,
+    low: Array,
+    high: Array,
+    rule: LogitRule = USUAL,
+    beside: Sequence[WeightedComponent] = (),
 ) -> Points:
     """Points whose weights add up to P(low < Y <= high). They also resolve the components `beside` its own."""
     parts, found = components(distribution), []
@@ -187,7 +181,7 @@ def lattice_points(
             reaches += [np.minimum(centre, stop) - reach]
         else:
             marks.append(part.at_logits(np.arange(-26.0, 27, 2), given))
-            kept = Component(distribution)
+            kept = WeightedComponent(distribution)
             marks += [kept.at_logits(np.array([-26.0, -9, -3, 0, 3, 9, 26]), given)] if part[4:] != kept[4:] else []
             reaches += [mark[:, :1] for mark in marks[-2:]]
         marks += [np.where(np.isfinite(x), x, np.nan) for x in (*by_case(part[4:], given), *_marks(part, given, ()))]
@@ -211,23 +205,9 @@ def lattice_points(
     edges = np.sort(np.clip(edges, first, last), axis=1)
     case, panel = np.nonzero(np.diff(edges, axis=1) > 0)
     lengths, which = np.unique(edges[case, panel + 1] - edges[case, panel], return_inverse=True)
-    offsets, weights = (x[which] for x in _panel_rules(lengths))
+    offsets, weights = (x[which] for x in lattice_rules(lengths, _PANEL))
     used = weights != 0
     return Points(np.repeat(case, used.sum(axis=1)), (edges[case, panel, None] + offsets)[used], weights[used])
-
-
-def _panel_rules(lengths: Array) -> tuple[Array, Array]:
-    """For each length L: whole numbers below L, and weights that sum polynomials over 0 … L - 1 exactly."""
-    order, size = np.arange(_PANEL), np.maximum(lengths, _PANEL)[:, None]
-    offsets = order + np.round((size - _PANEL) * (1 - np.cos(np.pi * order / (_PANEL - 1))) / 2)
-    # The sums of the Chebyshev polynomials, by the Gauss rule of the discrete uniform measure (Golub and Welsch 1969).
-    k, jacobi = order[1:], np.zeros((len(lengths), _PANEL, _PANEL))
-    jacobi[:, k, k - 1] = k * np.sqrt((1 - (k / size) ** 2) / (4 * k**2 - 1))
-    nodes, vectors = np.linalg.eigh(jacobi)
-    sums = size * np.einsum("lk,lkj->lj", vectors[:, 0] ** 2, chebyshev.chebvander(nodes, _PANEL - 1))
-    basis = chebyshev.chebvander((2 * offsets + 1) / size - 1, _PANEL - 1)
-    weights = np.linalg.solve(basis.swapaxes(1, 2), sums[..., None])[..., 0]
-    return offsets, np.where(size > _PANEL, weights, order < lengths[:, None])
 
 
 def points(distribution: Distribution, given: Given) -> Points:

@@ -33,10 +33,12 @@ from thetahat.likelihood.information.expectation import (
     continuous_points,
     edge_power,
     lattice_points,
-    tanh_sinh,
 )
 from thetahat.likelihood.information.schemes import Scheme
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.chunks import slices
+from thetahat.numerics.differences import CentralDifferences
+from thetahat.numerics.quadrature.rules import tanh_sinh
 
 _Y, _LOW, _HIGH = variable(), variable(), variable()
 _TO_THE_EDGE = tanh_sinh(1 / 8, 48)
@@ -53,33 +55,35 @@ class ScoreVariance:
 
     def __init__(self, distribution: Derived, watched: tuple[bool, ...]) -> None:
         self._blanks: dict[Expr, Expr] = {}
-        self._law = distribution.map(lambda x: x if x.op is CONSTANT else self._blanks.setdefault(x, variable()))
+        self._distribution = distribution.map(
+            lambda x: x if x.op is CONSTANT else self._blanks.setdefault(x, variable())
+        )
         self._held = sorted(self._blanks, key=lambda x: not x.has_parameters)
         self._inputs = tuple(x for x in self._held if x.has_parameters)
         self._leaves = [self._blanks[x] for x in self._held]
         self._moving = self._leaves[: len(self._inputs)]
         self._watched = watched
         self._pairs = list(itertools.combinations_with_replacement(range(len(self._inputs)), 2))
-        self._density = self._law.logpdf_inside(_Y)
+        self._density = self._distribution.logpdf_inside(_Y)
         self._scores = gradient(self._density, self._moving)
-        mass = self._law.log_between(_LOW, _HIGH)
+        mass = self._distribution.log_between(_LOW, _HIGH)
         self._cell = [exp(mass), *gradient(mass, self._moving)]
-        self._count = [exp(self._law.logpdf(_Y)), *self._scores]
+        self._count = [exp(self._distribution.logpdf(_Y)), *self._scores]
         self._shift = self._own_shift()
         self._node = cache(self._primitive)
         self._recent: dict[tuple[bytes, bool], Array] = {}
 
     def _own_shift(self) -> int | None:
         """The position of a leaf that does nothing but shift a density."""
-        law = self._law
-        if not isinstance(law, Shifted) or law.discrete or law.by not in self._leaves:
+        distribution = self._distribution
+        if not isinstance(distribution, Shifted) or distribution.discrete or distribution.by not in self._leaves:
             return None
-        shared = dependents([argument.expr for argument in law.inner.arguments()], [law.by])
-        return None if shared else self._leaves.index(law.by)
+        shared = dependents([argument.expr for argument in distribution.inner.arguments()], [distribution.by])
+        return None if shared else self._leaves.index(distribution.by)
 
     def fisher(self, scheme: Scheme) -> Fisher:
         """The information about the distribution's arguments."""
-        if scheme.step is ZERO and any(isinstance(part.base, Density) for part in components(self._law)):
+        if scheme.step is ZERO and any(isinstance(part.base, Density) for part in components(self._distribution)):
             return self._integrated(scheme)
         args = [*self._held, scheme.step, scheme.origin, *scheme.edges]
         return Fisher(self._inputs, {pair: self._node(k, ())(*args) for k, pair in enumerate(self._pairs)})
@@ -87,7 +91,7 @@ class ScoreVariance:
     def _integrated(self, scheme: Scheme) -> Fisher:
         """A `density` has no cheap quantiles, but integrals of its own that find its peaks."""
         entries, means = dict.fromkeys(self._pairs, ZERO), [ZERO] * len(self._moving)
-        start, stop = self._law.span()
+        start, stop = self._distribution.span()
         for low, high, watched in zip(scheme.edges, scheme.edges[1:], scheme.watched, strict=False):
             if watched:
                 integral = Integral(self._density, _Y, greater(low, start), lesser(high, stop))
@@ -109,7 +113,7 @@ class ScoreVariance:
             slopes = [self._node(entry, tuple(sorted((*by, i))))(*args) for i in range(len(self._inputs))]
             return slopes + [ZERO] * (len(args) - len(slopes))
 
-        return Primitive("information", partial(self._value, entry, by), partials if len(by) < 2 else None)
+        return Primitive("information", partial(self._value, entry, by), partials if len(by) < 2 else None, costly=True)
 
     def _value(self, entry: int, by: tuple[int, ...], *args: Any) -> Array:
         arrays = np.broadcast_arrays(*args)
@@ -117,7 +121,7 @@ class ScoreVariance:
         key, recent = (table.tobytes(), bool(by)), self._recent
         if (found := recent.get(key)) is None:
             distinct, which = np.unique(table, axis=1, return_inverse=True)
-            chunks = np.array_split(distinct, 1 + distinct.shape[1] // _CASES, axis=1)
+            chunks = [distinct[:, some] for some in slices(max(1, distinct.shape[1]), _CASES)]
             with np.errstate(all="ignore"):
                 parts = [self._derivatives(x) if by else self._variance(x)[0][None] for x in chunks]
             found = np.concatenate(parts, axis=-1)[..., which.ravel()]
@@ -129,25 +133,18 @@ class ScoreVariance:
         """The first derivatives and then the second, shape (inputs + pairs, entries, cases)."""
         centre, length = self._variance(table)
         given = self._given(table)
-        for expr, domain, _ in self._law.arguments():
+        for expr, domain, _ in self._distribution.arguments():
             value, *slopes = (x[:, 0] for x in by_case([expr, *gradient(expr, self._moving)], given))
             length = np.fmin(length, np.fmin(value - domain.low, domain.high - value) / np.abs(slopes))
         inputs = table[: len(length)]
         step = (inputs + _STEP * np.where(np.isfinite(length), length, np.abs(inputs))) - inputs
 
-        def moved(*places: int) -> tuple[Array, Array]:
-            shift = np.zeros(table.shape)
-            shift[list(places)] = step[list(places)]
-            return self._variance(table + shift)[0], self._variance(table - shift)[0]
+        def moved(moves: Array) -> Array:
+            held = table[len(inputs) :]
+            return np.array([self._variance(np.vstack([inputs + move, held]))[0] for move in moves])
 
-        sides = [moved(i) for i in range(len(step))]
-        bends = [up + down - 2 * centre for up, down in sides]
-        first = [(up - down) / (2 * h) for (up, down), h in zip(sides, step, strict=True)]
-        second = [
-            (bends[i] if i == j else (np.add(*moved(i, j)) - 2 * centre - bends[i] - bends[j]) / 2) / step[i] / step[j]
-            for i, j in self._pairs
-        ]
-        return np.array(first + second)
+        differences = CentralDifferences(moved, centre, step)
+        return np.concatenate([differences.gradient(), differences.hessian()[np.triu_indices(len(inputs))]])
 
     def _given(self, table: Array) -> Given:
         return dict(zip(self._leaves, table, strict=False))
@@ -179,25 +176,25 @@ class ScoreVariance:
     @property
     def _has_edges(self) -> bool:
         """Whether an end of a component's support moves, and values near it may be seen exactly."""
-        parts = components(self._law)
+        parts = components(self._distribution)
         ends = [end for part in parts for end in (part.low, part.high)]
         for part in parts:
             if finite := [end for end in part.base.support()[:2] if end is not INF and end is not MINUS_INF]:
                 ends += [*finite, part.shift, part.scale]
-        return any(self._watched) and not self._law.discrete and bool(dependents(ends, self._moving))
+        return any(self._watched) and not self._distribution.discrete and bool(dependents(ends, self._moving))
 
     def _on_edges(self, table: Array) -> Mask:
         """Which inputs move an end of the support at which the density vanishes no faster than the distance."""
         given, (step, _, *edges) = self._given(table), table[len(self._leaves) :]
         found = np.zeros((len(self._moving), table.shape[1]), dtype=bool)
-        for upper, end in enumerate(self._law.support()[:2]):
+        for upper, end in enumerate(self._distribution.support()[:2]):
             if dependents([end], self._moving) and self._has_edges:
                 place, *slopes = (x[:, 0] for x in by_case([end, *gradient(end, self._moving)], given))
                 stretches = zip(edges, edges[1:], self._watched, strict=False)
                 seen = np.any(
                     [(low <= place) & (place <= high) & (low < high) for low, high, on in stretches if on], axis=0
                 )
-                sharp = edge_power(self._law, given, bool(upper)) < 2.001
+                sharp = edge_power(self._distribution, given, bool(upper)) < 2.001
                 found |= seen & (step == 0) & np.isfinite(place) & sharp & (np.array(slopes) != 0)
         return found
 
@@ -228,21 +225,21 @@ class ScoreVariance:
         return case, weight * values[0], values[1:]
 
     def _exact(self, given: Given, low: Array, high: Array) -> tuple[Index, Array, Array]:
-        if not self._law.discrete:
+        if not self._distribution.discrete:
             rule = USUAL if self._shift is None else _TO_THE_EDGE
-            case, value, weight = continuous_points(self._law, given, low, high, rule)
+            case, value, weight = continuous_points(self._distribution, given, low, high, rule)
             weight = np.where((value != 0) & (np.abs(value) < 1e-306), 0.0, weight)  # lost to underflow
             return case, weight, at_points(self._scores, given, case, {_Y: value})
-        case, value, weight = lattice_points(self._law, given, np.floor(low) + 1, high, np.floor)
+        case, value, weight = lattice_points(self._distribution, given, np.floor(low) + 1, high, np.floor)
         values = at_points(self._count, given, case, {_Y: value})
         return case, weight * values[0] * ((low[case] < value) & (value <= high[case])), values[1:]
 
     def _rounded(self, given: Given, low: Array, high: Array, step: Array, origin: Array) -> tuple[Index, Array, Array]:
         found: Points = lattice_points(
-            self._law, given, low, high, lambda y: np.floor((y - origin[:, None]) / step[:, None] + 0.5)
+            self._distribution, given, low, high, lambda y: np.floor((y - origin[:, None]) / step[:, None] + 0.5)
         )
         case = found.case
         ends = [origin[case] + step[case] * (found.value + side) for side in (-0.5, 0.5)]
-        ends = [np.ceil(end) - 1 for end in ends] if self._law.discrete else ends
+        ends = [np.ceil(end) - 1 for end in ends] if self._distribution.discrete else ends
         start, stop = (np.clip(end, low[case], high[case]) for end in ends)
         return self._cells(given, case, start, stop, found.weight * (start < stop))

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.likelihood.marginal.blocks import Part, spans
+from thetahat.likelihood.marginal.blocks import Part
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.differences import bounded_jacobian
 
-#: The step, in standard errors, and the longest in a logarithm, as a share of its reach.
+#: The step, in standard errors, and the longest in a logarithm, as a share of the optimiser's longest step.
 _STEP, _LOG_STEP = 3e-4, 3e-5
 _MANY_BLOCKS = 8
 
@@ -41,28 +42,11 @@ class Differences:
     def _steps(self, theta: Array, unit: Array) -> Array:
         return np.asarray(np.maximum(np.minimum(_STEP * unit, _LOG_STEP * self.max_step), 1e-13 * np.abs(theta)))
 
-    def _slopes(self, near: Near, theta: Array, here: Array, unit: Array, room: int) -> Array:
-        """The derivatives (problems, coordinates, outputs) of a function that is `here` at theta."""
-        steps = self._steps(theta, unit)
-        ends = np.clip([theta + steps, theta - steps], self.low, self.high)
-        values = np.empty((2, *theta.shape, here.shape[1]))
-        values[:] = here[:, None]
-        side, problem, moved = np.nonzero((ends != theta) & np.isfinite(here).all(axis=1, keepdims=True))
-        for some in spans(len(side), room):
-            at = side[some], problem[some], moved[some]
-            points = theta[at[1]]
-            points[np.arange(len(points)), at[2]] = ends[at]
-            found = near(points, at[1])
-            possible = np.isfinite(found.sum(axis=1))
-            values[at] = np.where(possible[:, None], found, values[at])
-            ends[at] = np.where(possible, ends[at], theta[at[1:]])
-        widths = (ends[0] - ends[1])[..., None]
-        return np.where(widths > 0, (values[0] - values[1]) / widths, 0.0)
-
     def information(self, near: Near, theta: Array, score: Array, unit: Array, room: int) -> Array:
         """Minus the Hessian, from the scores at nearby points."""
-        information = -self._slopes(near, theta, score, unit, room)
+        steps = self._steps(theta, unit)
+        information = -bounded_jacobian(near, theta, score, steps, (self.low, self.high), room)
         # An entry is found twice. The step that is longer, in standard errors, loses less to rounding.
-        trust = np.where(self.low < self.high, (self._steps(theta, unit) / unit) ** 2, 0.0)[..., None] + 1e-300
+        trust = np.where(self.low < self.high, (steps / unit) ** 2, 0.0)[..., None] + 1e-300
         blended = trust * information
         return np.asarray((blended + blended.swapaxes(1, 2)) / (trust + trust.swapaxes(1, 2)))

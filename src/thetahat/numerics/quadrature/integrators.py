@@ -1,7 +1,7 @@
-"""Rules that integrate exp(g) for a batch of problems at once, in logarithms.
+"""Integrals of exp(g) for a batch of problems at once, in logarithms.
 
-A rule gets g, each problem's limits and its marks (hints, one row per problem), and places its nodes in panels: rows
-of equal length, of which a problem may own any number.
+An integrator gets g, each problem's limits and its marks (hints, one row per problem). It places its nodes in panels:
+rows of equal length, of which a problem may own any number.
 """
 
 from collections.abc import Callable
@@ -10,12 +10,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.quadrature.rules import clenshaw_curtis
 
 #: g, given the owner of each panel and the panels' nodes.
 LogIntegrand: TypeAlias = Callable[[Index, Array], Array]
 
 
-class Nodes(NamedTuple):
+class WeightedNodes(NamedTuple):
     """Each problem's log integral, and the share of it that every node carries."""
 
     log_total: Array
@@ -24,24 +25,24 @@ class Nodes(NamedTuple):
     shares: Array
 
 
-Rule: TypeAlias = Callable[[LogIntegrand, Array, Array, Array], Nodes]
+Integrator: TypeAlias = Callable[[LogIntegrand, Array, Array, Array], WeightedNodes]
 _Panels: TypeAlias = tuple[Index, Array, Array]  # owners, nodes, and the log of each node's term
 
 _EPS = float(np.finfo(float).eps)
 MOST_TERMS = 1 << 22  # of one sum
 
 
-def _collect(size: int, parts: list[_Panels]) -> Nodes:
+def _collect(size: int, parts: list[_Panels]) -> WeightedNodes:
     owner, points, terms = parts[0] if len(parts) == 1 else (np.concatenate(x) for x in zip(*parts, strict=True))
     top = np.full(size, -np.inf)
     np.maximum.at(top, owner, terms.max(axis=1))
     shares = np.exp(terms - np.where(np.isfinite(top), top, 0)[owner, None])
     total = np.bincount(owner, shares.sum(axis=1), size)
     shares /= total[owner, None]
-    return Nodes(np.where(np.isfinite(top), top + np.log(total), top), owner, points, shares)
+    return WeightedNodes(np.where(np.isfinite(top), top + np.log(total), top), owner, points, shares)
 
 
-def decaying(g: LogIntegrand, low: Array, high: Array, marks: Array) -> Nodes:
+def decaying(g: LogIntegrand, low: Array, high: Array, marks: Array) -> WeightedNodes:
     """From 0 to infinity, for a smooth concave g that is largest near 0. The one mark is its shortest length scale.
 
     It is the trapezoid rule after the change of variable exp(t - exp(-t)) (Takahasi and Mori 1974).
@@ -62,7 +63,7 @@ def decaying(g: LogIntegrand, low: Array, high: Array, marks: Array) -> Nodes:
     return nodes._replace(log_total=nodes.log_total + np.log(marks[:, 0]))
 
 
-def counting(g: LogIntegrand, low: Array, high: Array, marks: Array) -> Nodes:
+def counting(g: LogIntegrand, low: Array, high: Array, marks: Array) -> WeightedNodes:
     """The sum over the whole numbers from low to high. It is NaN past MOST_TERMS terms."""
     feasible = high - low < MOST_TERMS
     panels = np.where(feasible, np.maximum(high - low, 0) // 16 + 1, 1).astype(np.intp)
@@ -73,33 +74,26 @@ def counting(g: LogIntegrand, low: Array, high: Array, marks: Array) -> Nodes:
     return nodes._replace(log_total=np.where(feasible, nodes.log_total, np.nan))
 
 
-def _clenshaw_curtis(n: int) -> tuple[Array, Array]:
-    """n + 1 nodes on [0, 1], ends included, and their weights."""
-    angles = np.pi * np.arange(n + 1) / n
-    moments = np.array([0 if k % 2 else 1 / (1 - k * k) for k in range(n + 1)])
-    return (1 - np.cos(angles)) / 2, np.linalg.solve(np.cos(np.outer(np.arange(n + 1), angles)), moments)
-
-
-_NODES, _WEIGHTS = _clenshaw_curtis(24)
+_NODES, _WEIGHTS = clenshaw_curtis(24)
 _ERROR = _WEIGHTS.copy()
-_ERROR[::2] -= _clenshaw_curtis(12)[1]
+_ERROR[::2] -= clenshaw_curtis(12).weights
 _REACH = 230.0  # distances run from 1e-100 to 1e100, whose cubes do not overflow
 _STEPS = np.array([np.inf, 36, 12, 4, 1.5, 0])  # a bounded arm's first panels, in log distance below its length
 _ROUNDS, _MOST_PANELS = 26, 600
 
 
 def _arms(low: Array, high: Array, marks: Array) -> tuple[Index, Array]:
-    """The first panels: their owners, and rows of (anchor, direction, start, end, the arm's start, its open end)."""
+    """The first panels: their owners, and rows of (origin, direction, start, end, the arm's start, its open end)."""
     inner = np.column_stack([np.zeros(len(low)), marks])
     inner = np.clip(np.where(np.isfinite(inner), inner, 0), low[:, None], high[:, None])
     cuts = np.sort(np.column_stack([low, inner, high]), axis=1)
-    anchor = np.column_stack([cuts[:, :-1], cuts[:, 1:]])
+    origin = np.column_stack([cuts[:, :-1], cuts[:, 1:]])
     length = np.tile(np.diff(cuts, axis=1) / 2, 2)
-    owner, arm = np.nonzero(np.isfinite(anchor) & (length > 0))
-    anchor, length = anchor[owner, arm], length[owner, arm]
+    owner, arm = np.nonzero(np.isfinite(origin) & (length > 0))
+    origin, length = origin[owner, arm], length[owner, arm]
     endless = np.isinf(length)
-    last = np.where(endless, np.maximum(_REACH, np.log(np.abs(anchor)) + 50), np.log(length))
-    first = np.minimum(np.where(anchor == 0, -_REACH, np.log(2 * _EPS * np.abs(anchor))), last - 1)
+    last = np.where(endless, np.maximum(_REACH, np.log(np.abs(origin)) + 50), np.log(length))
+    first = np.minimum(np.where(origin == 0, -_REACH, np.log(2 * _EPS * np.abs(origin))), last - 1)
     edges = np.where(
         endless[:, None],
         np.linspace(first, last, len(_STEPS), axis=1),
@@ -108,10 +102,10 @@ def _arms(low: Array, high: Array, marks: Array) -> tuple[Index, Array]:
     which, step = np.nonzero(np.diff(edges, axis=1) > 0)
     direction = np.where(arm < cuts.shape[1] - 1, 1.0, -1.0)
     ends = edges[which, step], edges[which, step + 1], first[which], np.where(endless, last, np.nan)[which]
-    return owner[which], np.column_stack([anchor[which], direction[which], *ends])
+    return owner[which], np.column_stack([origin[which], direction[which], *ends])
 
 
-def adaptive(g: LogIntegrand, low: Array, high: Array, marks: Array) -> Nodes:
+def adaptive(g: LogIntegrand, low: Array, high: Array, marks: Array) -> WeightedNodes:
     """Between any limits. The marks are places where g may have a peak, a kink or a pole.
 
     Arms reach out from every limit and mark, and from 0, in the logarithm of the distance, so no length is special.
@@ -128,10 +122,10 @@ def adaptive(g: LogIntegrand, low: Array, high: Array, marks: Array) -> Nodes:
     for depth in range(_ROUNDS):
         if not len(owner):
             break
-        anchor, direction, start, end, first, last = panels.T
+        origin, direction, start, end, first, last = panels.T
         width = end - start
         u = start[:, None] + width[:, None] * _NODES
-        points = anchor[:, None] + direction[:, None] * np.exp(u)
+        points = origin[:, None] + direction[:, None] * np.exp(u)
         heights = g(owner, points) + u
         fault = heights.max(axis=1)
         heights[~(heights < np.inf)] = -np.inf
@@ -143,7 +137,7 @@ def adaptive(g: LogIntegrand, low: Array, high: Array, marks: Array) -> Nodes:
         np.logaddexp.at(total, owner, mass)
         share = np.exp(mass - total[owner])
         error = np.abs(np.einsum("pn,n->p", relative, _ERROR)) / area
-        noise = 4 * _EPS * (np.abs(anchor) * np.exp(-end) + np.abs(peak) + 1 / width)
+        noise = 4 * _EPS * (np.abs(origin) * np.exp(-end) + np.abs(peak) + 1 / width)
         rough = (error * share > 1e-10) & (error > noise) | (share > 1e-17) & (error > np.maximum(noise, 0.01))
         broken = ~(fault < np.inf) & (share > 1e-10) & (width < 2)
         split = rough & ~broken & (depth < _ROUNDS - 1)
@@ -165,12 +159,12 @@ def _extend(terms: Array, heights: Array, u: Array, outermost: Array, end: int, 
     """Add what lies past an arm's end to its last node, as a power law: infinite if that does not fall."""
     rows = np.flatnonzero(outermost & np.isfinite(heights[:, end]))
     rate = (heights[rows, inner] - heights[rows, end]) / np.abs(u[rows, inner] - u[rows, end])
-    # Next to an anchor other than 0, rounding blurs the rate, and a steep fall is no sign of a pole.
+    # Next to an origin other than 0, rounding blurs the rate, and a steep fall is no sign of a pole.
     rate = np.where((end == 0) & (u[rows, end] > -_REACH) & (rate <= 1e-3), 1, rate)
     terms[rows, end] = np.logaddexp(terms[rows, end], np.where(rate > 1e-3, heights[rows, end] - np.log(rate), np.inf))
 
 
-def sample(g: LogIntegrand, nodes: Nodes, problems: Index, rng: np.random.Generator) -> Array:
+def sample(g: LogIntegrand, nodes: WeightedNodes, problems: Index, rng: np.random.Generator) -> Array:
     """A random point for each of `problems`, given `adaptive`'s nodes: a panel by its share, then rejection in it."""
     usable = np.flatnonzero(np.isfinite(nodes.log_total)[nodes.owner] & (nodes.shares.sum(axis=1) > 0))
     usable = usable[np.argsort(nodes.owner[usable], kind="stable")]
@@ -180,7 +174,7 @@ def sample(g: LogIntegrand, nodes: Nodes, problems: Index, rng: np.random.Genera
         return drawn
     first, last = (np.searchsorted(owner, problems[waiting], side) for side in ("left", "right"))
     panel = np.clip(np.searchsorted(ends, np.append(0, ends)[first] + rng.random(len(waiting))), first, last - 1)
-    # A panel is even in the log of the distance from its anchor, so its ends and its middle give its width in that.
+    # A panel is even in the log of the distance from its origin, so its ends and its middle give its width in that.
     start, middle, end = points[:, 0], points[:, len(_NODES) // 2], points[:, -1]
     width = 2 * np.log((end - middle) / (middle - start))
     width = np.where(np.isfinite(width) & (width != 0), width, 1e-9)
