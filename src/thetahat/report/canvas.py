@@ -13,6 +13,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
@@ -24,17 +25,39 @@ from thetahat.report.text import printable
 
 #: Okabe and Ito's colours, which stay apart under colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#8C6D31")
-#: The fitted model, the data, filled areas of data, guide lines, and warnings.
-MODEL, DATA, FILL, GUIDE, ALARM = PALETTE[0], "#2B2B2B", "#D4D4D4", "#8A8A8A", "#B3261E"
+#: Colours for a light background. Pass one through `legible` to suit it to the axes that it is drawn on.
+MODEL = PALETTE[0]
+DATA = "#2B2B2B"
+FILL = "#D4D4D4"  # areas of data, such as a histogram
+GUIDE = "#8A8A8A"  # guide lines
+ALARM = "#B3261E"
+_GRID = "#ECECEC"
+#: What takes their place on a dark background. The other colours show on both.
+_ON_DARK = {MODEL: "#3D9BDB", DATA: "#E6E6E6", FILL: "#555555", ALARM: "#FF8A80", _GRID: "#303030"}
 
 _offscreen: ContextVar[bool] = ContextVar("offscreen", default=False)
-_MANY_POINTS, _MOST_TICKS = 2_000, 40
+_MANY_POINTS = 2_000
+_MOST_TICKS = 40
 _PICTURES = ("png", "svg", "pdf", "eps", "jpg", "jpeg", "webp", "tif", "tiff")
 
 
 def colour(index: int) -> str:
     """The colour of a group or a component."""
     return PALETTE[index % len(PALETTE)]
+
+
+def _is_dark(color: Any) -> bool:
+    red, green, blue, _ = to_rgba(color)
+    return 0.299 * red + 0.587 * green + 0.114 * blue < 0.5  # the luma of ITU-R BT.601
+
+
+def legible(on: Axes | Figure, color: str) -> str:
+    """One of this module's colours, or its counterpart if the axes or the figure have a dark background."""
+    background = to_rgba(on.get_facecolor())
+    is_transparent = background[3] == 0
+    # A transparent style shows by the colour of its text what it is meant to lie on.
+    dark = not _is_dark(matplotlib.rcParams["text.color"]) if is_transparent else _is_dark(background)
+    return _ON_DARK.get(color, color) if dark else color
 
 
 @contextmanager
@@ -61,7 +84,7 @@ def style(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(GUIDE)
     axes.tick_params(which="both", color=GUIDE, labelsize=9)
-    axes.grid(color="#ECECEC", linewidth=0.7)
+    axes.grid(color=legible(axes, _GRID), linewidth=0.7)
     axes.set_axisbelow(True)
     return axes
 
@@ -104,7 +127,8 @@ def heading(figure: Figure, text: str, findings: Iterable[Finding] = ()) -> None
     """Title a figure, and name any grave findings under it."""
     figure.suptitle(short(text, int(12 * figure.get_figwidth())), parse_math=False, usetex=False, fontsize=10)
     if grave := list(dict.fromkeys(finding.kind for finding in findings if finding.grave)):
-        figure.supxlabel(f"Do not rely on this result: {listing(grave)}.", color=ALARM, fontsize=9, parse_math=False)
+        warning = f"Do not rely on this result: {listing(grave)}."
+        figure.supxlabel(warning, color=legible(figure, ALARM), fontsize=9, parse_math=False)
 
 
 def legend(axes: Axes, entries: Sequence[tuple[Artist, str]] | None = None, **options: Any) -> None:
@@ -144,14 +168,20 @@ def plain_ticks(axis: Axis, low: float, high: float) -> None:
 
 def dots(axes: Axes, x: Any, y: ArrayLike, color: str = DATA, **options: Any) -> Artist:
     """Data points, smaller and fainter the more there are."""
-    size, alpha = (4.5, 0.8) if len(x) <= 150 else (3.0, 0.5) if len(x) <= _MANY_POINTS else (1.8, 0.25)
+    if len(x) <= 150:
+        size, alpha = 4.5, 0.8
+    elif len(x) <= _MANY_POINTS:
+        size, alpha = 3.0, 0.5
+    else:
+        size, alpha = 1.8, 0.25
+    color = legible(axes, color)
     look: dict[str, Any] = {"marker": "o", "markersize": size, "alpha": alpha, "markeredgewidth": 0, "zorder": 3}
     return axes.plot(x, y, linestyle="none", color=color, rasterized=len(x) > _MANY_POINTS, **look | options)[0]
 
 
 def band(axes: Axes, x: Any, low: Any, high: Any, color: str = MODEL, alpha: float = 0.22, **options: Any) -> Artist:
     """A shaded band."""
-    return axes.fill_between(x, low, high, color=color, alpha=alpha, linewidth=0, **options)
+    return axes.fill_between(x, low, high, color=legible(axes, color), alpha=alpha, linewidth=0, **options)
 
 
 def picture(figure: Figure, kind: str = "svg") -> bytes:

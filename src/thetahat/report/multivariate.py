@@ -20,18 +20,20 @@ _LONGEST_NAME = 28
 
 def plot_pairs(view: "Pairs") -> Figure:
     """A triangle of panels: densities on the diagonal, and ellipses below it."""
-    d, several = len(view.names), len(view.weights) > 1
+    d = len(view.names)
+    several = len(view.weights) > 1
     side = max(5.0, 2.0 * d)
     figure = canvas.new_figure(side + 1.6, side)
     grid = figure.add_gridspec(d, d)
     diagonal = [figure.add_subplot(grid[j, j]) for j in range(d)]
     for column, axes in enumerate(diagonal):
         if view.histograms:
-            axes.stairs(*view.histograms[column], fill=True, color=canvas.FILL)
+            axes.stairs(*view.histograms[column], fill=True, color=canvas.legible(axes, canvas.FILL))
         for component, density in enumerate(view.densities[column]):
             axes.plot(view.grids[column], density, color=canvas.colour(component), linewidth=1.2)
         if several:
-            axes.plot(view.grids[column], view.densities[column].sum(axis=0), color=canvas.DATA, linewidth=0.8)
+            total = view.densities[column].sum(axis=0)
+            axes.plot(view.grids[column], total, color=canvas.legible(axes, canvas.DATA), linewidth=0.8)
         axes.set_ylim(bottom=0)
         axes.set_yticks([])
         axes.set_ylabel("density" if column == 0 else "")
@@ -48,13 +50,14 @@ def plot_pairs(view: "Pairs") -> Figure:
         axes.tick_params(labelleft=x == 0)
         _label_x(axes, view.names[x], y == d - 1)
 
-    keys = [
-        Line2D([], [], color=canvas.colour(k), label=f"{k}: weight {w:.2g}")
-        for k, w in enumerate(view.weights)
-        if several
-    ]
-    for level, style in zip(view.levels, _STYLES, strict=True):
-        keys += [Line2D([], [], color="0.3", linestyle=style, label=f"{level:.0%} region")] * (d > 1)
+    keys = []
+    if several:
+        for k, weight in enumerate(view.weights):
+            keys.append(Line2D([], [], color=canvas.colour(k), label=f"{k}: weight {weight:.2g}"))
+    if d > 1:
+        neutral = canvas.legible(figure, canvas.DATA)
+        for level, style in zip(view.levels, _STYLES, strict=True):
+            keys.append(Line2D([], [], color=neutral, linestyle=style, label=f"{level:.0%} region"))
     if keys:
         figure.legend(handles=keys, loc="outside right upper", frameon=False)
     canvas.heading(figure, view.title)
@@ -82,7 +85,7 @@ def plot_loadings(view: "Loadings") -> Figure:
         axes.set(xticks=range(size), xlabel="factor", title="Correlation")
         if d <= _MOST_NAMES and size <= 10:
             for (factor, column), value in np.ndenumerate(view.correlations):
-                colour = "white" if abs(value) > 0.6 else "black"
+                colour = "white" if abs(value) > 0.6 else "black"  # on the cell's shade, whatever the style
                 axes.text(factor, column, f"{value:z.2f}", ha="center", va="center", color=colour, fontsize=8)
     axes = panels["noise"]
     axes.barh(range(d), view.noise_shares, color=canvas.GUIDE)

@@ -15,7 +15,8 @@ from thetahat.report import canvas
 if TYPE_CHECKING:
     from thetahat.learn.curve_views import Curve, Curves
 
-_MOST_COLUMNS, _MOST_ROWS = 15, 1000
+_MOST_COLUMNS = 15
+_MOST_ROWS = 1000
 
 
 def _draw(axes: Axes, curve: Curve, level: float) -> None:
@@ -31,7 +32,7 @@ def plot_densities(view: Curves) -> Figure:
     for j, curve in enumerate(view.curves):
         axes = canvas.style(figure.add_subplot(grid[j, j]))
         _draw(axes, curve, view.level)
-        axes.stairs(*curve.data, fill=True, color=canvas.FILL, label="data", zorder=1)
+        axes.stairs(*curve.data, fill=True, color=canvas.legible(axes, canvas.FILL), label="data", zorder=1)
         axes.set(xlim=curve.grid[[0, -1]], ylim=(0, None))
         canvas.label(axes, curve.name, "density", curve.note)
         if j == 0:
@@ -74,9 +75,8 @@ def plot_log_odds(explained: Mapping[str, Any], findings: Iterable[Finding]) -> 
     figure, axes = canvas.single(height=1.6 + 0.3 * len(names))
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, odds.shape[1])
     for at, values in enumerate(odds):
-        colours = np.where(
-            np.isinf(values), canvas.ALARM, np.where(values < 0, canvas.colour(1), canvas.MODEL)
-        ).tolist()
+        by_sign = np.where(values < 0, canvas.colour(1), canvas.MODEL)
+        colours = np.where(np.isinf(values), canvas.legible(axes, canvas.ALARM), by_sign).tolist()
         if len(values) == 1:
             axes.barh(at, values.clip(-edge, edge), color=colours)
         else:
