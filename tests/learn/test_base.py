@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
 
 import thetahat as th
-from thetahat.learn import FactorAnalysis, Gaussian, GaussianMixture
+from thetahat.learn import KDE, FactorAnalysis, Gaussian, GaussianMixture, NaiveBayes, Smoother
 
 ESTIMATORS = [
     Gaussian(),
@@ -122,3 +122,28 @@ def test_a_flat_array_is_refused_without_being_printed():
 def test_dates_are_refused_in_plain_words():
     with pytest.raises(th.DataError, match="Turn dates and times into numbers"):
         Gaussian().fit(pd.DataFrame({"day": pd.date_range("2020", periods=9), "x": np.arange(9.0)}))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("kind", [Gaussian, GaussianMixture, FactorAnalysis, KDE, NaiveBayes, Smoother])
+def test_columns_must_be_those_of_the_fit(kind, frame, rows):
+    table = frame(dict(zip("abcd", rows.T, strict=True)))
+    y = np.arange(len(rows)) % 2
+    fitted = kind().fit(table, y)
+    assert list(fitted.feature_names_in_) == ["a", "b", "c", "d"]
+    with pytest.raises(th.DataError, match="same order as at the fit: a, b, c, d"):
+        fitted.score(table[["b", "a", "c", "d"]], y)
+    with pytest.raises(th.DataError, match=r"Missing from X: d\. Unseen at the fit: e\."):
+        fitted.score(frame(dict(zip("abce", rows.T, strict=True))), y)
+    with pytest.warns(UserWarning, match="X does not have valid feature names"):
+        assert fitted.score(rows, y) == pytest.approx(fitted.score(table, y))
+
+
+def test_a_fit_to_numbered_columns_forgets_earlier_names(rows):
+    named = pl.DataFrame(rows, schema=list("abcd"))
+    fitted = Gaussian().fit(named).fit(pd.DataFrame(rows))
+    assert not hasattr(fitted, "feature_names_in_")
+    with pytest.warns(UserWarning, match="fitted without feature names"):
+        fitted.score(named)
+    with pytest.raises(th.DataError, match="one is named 3"):
+        fitted.fit(pd.DataFrame(rows, columns=["a", "b", "c", 3]))

@@ -1,20 +1,20 @@
 """What the estimators share: input checks, weights, findings and information criteria."""
 
 import math
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, DensityMixin, clone
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted
 
-from thetahat.errors import DataError, ModelError, suggestion
-from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.errors import DataError, ModelError, listing, suggestion
+from thetahat.findings import Finding, all_clear, warn, warn_of
 from thetahat.options import number_above, whole_number
 from thetahat.resolution import CodeLength
 
@@ -141,6 +141,30 @@ def _is_flat(X: Any) -> bool:
         return False
 
 
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """The names of a frame's columns. None for an array, or for a frame whose columns are only numbered."""
+    if not nw.dependencies.is_into_dataframe(X):
+        return None
+    names = tuple(nw.from_native(X, eager_only=True).columns)
+    numbered = [name for name in names if not isinstance(name, str)]
+    if len(numbered) == len(names):
+        return None
+    if numbered:
+        raise DataError(
+            f"Some columns of X are named by text, but one is named {numbered[0]!r}. Name them all by text."
+        )
+    return names
+
+
+def _difference(names: Sequence[str], fitted: Sequence[str]) -> str:
+    """How the names of some columns differ from those at the fit."""
+    missing = sorted(set(fitted) - set(names))
+    unseen = sorted(set(names) - set(fitted))
+    if not missing and not unseen:
+        return f"Put the columns in the same order as at the fit: {listing(fitted)}."
+    return f"Missing from X: {listing(missing) or 'none'}. Unseen at the fit: {listing(unseen) or 'none'}."
+
+
 def refusal(X: Any, error: Exception) -> str:
     """Why scikit-learn refused X. Its own words would print a flat array whole, or list every NumPy type."""
     if isinstance(error, np.exceptions.DTypePromotionError):
@@ -197,15 +221,48 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             part.feature_names_in_ = self.feature_names_in_[kept]
         return part
 
-    def _rows(self, X: Any, *, fitting: bool = False, infinite: bool = False) -> Floats:
-        """X as floats. NaN passes only if the estimator's tags allow it, and ±inf only if `infinite`."""
+    def _learn_columns(self, count: int, names: Sequence[str] | None) -> None:
+        """Record the number of columns and their names, under scikit-learn's attributes."""
+        self.n_features_in_ = count
+        if names is not None:
+            self.feature_names_in_ = np.array(names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _check_columns(self, count: int, names: Sequence[str] | None) -> None:
+        """Refuse other columns than those of the fit, in the phrases that scikit-learn's users know and filter.
+
+        Its own check will not do: before version 1.9 it finds no names in a frame of polars 2.
+        """
+        estimator = type(self).__name__
+        was_named = hasattr(self, "feature_names_in_")
+        if was_named and names is not None and tuple(names) != self._names():
+            raise DataError(f"The feature names should match those of the fit. {_difference(names, self._names())}")
+        if count != self.n_features_in_:
+            expected = self.n_features_in_
+            raise DataError(f"X has {count} features, but {estimator} is expecting {expected} features as input.")
+        if was_named and names is None:
+            warn(f"X does not have valid feature names, but {estimator} was fitted with feature names", UserWarning)
+        if names is not None and not was_named:
+            warn(f"X has feature names, but {estimator} was fitted without feature names", UserWarning)
+
+    def _rows(self, X: Any, *, fitting: bool = False, infinite: bool = False, unnamed: bool = False) -> Floats:
+        """X as floats. NaN passes only if the estimator's tags allow it, and ±inf only if `infinite`.
+
+        With `unnamed`, the columns are taken to be those of the fit.
+        """
         if not fitting:
             check_is_fitted(self)
         try:
-            rows: Floats = validate_data(self, X, reset=fitting, dtype=np.float64, ensure_all_finite=False)
+            names = getattr(self, "feature_names_in_", None) if unnamed else column_names(X)
+            rows: Floats = check_array(X, dtype=np.float64, ensure_all_finite=False, estimator=self, input_name="X")
         except (ValueError, np.exceptions.DTypePromotionError) as error:
             message = f"{type(self).__name__} cannot use X as its table of numbers. {refusal(X, error)}"
             raise DataError(message) from None
+        if fitting:
+            self._learn_columns(rows.shape[1], names)
+        else:
+            self._check_columns(rows.shape[1], names)
         if infinite:
             bad = np.isnan(rows)
         else:
@@ -224,9 +281,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if self.n_features_in_ > 1 or hasattr(X, "columns"):
             return self._rows(X, infinite=infinite)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "X does not have valid feature names")
-            return self._rows(as_column(np.asarray(X) if hasattr(X, "to_frame") else X), infinite=infinite)
+        values = np.asarray(X) if hasattr(X, "to_frame") else X
+        return self._rows(as_column(values), infinite=infinite, unnamed=True)
 
     def _sample(self, X: Any, sample_weight: ArrayLike | None) -> Sample:
         """The checked training data."""

@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn.utils.validation import check_array
 
 from thetahat.errors import DataError
-from thetahat.learn.base import Floats, refusal
-from thetahat.tables import Table, make_frame, read
+from thetahat.learn.base import Floats, column_names, refusal
+from thetahat.tables import Table, read
 from thetahat.tables.cells import is_number
 from thetahat.tables.columns import Labels
 
@@ -42,11 +42,11 @@ class Mixed:
             self.table, self.matrix = read({f"x{j}": column for j, column in enumerate(self.matrix.T)}), None
 
     @property
-    def described(self) -> Any:
-        """Something with the table's shape and names, in a form that scikit-learn can check."""
+    def names(self) -> tuple[str, ...] | None:
+        """The columns' own names, if they have any."""
         if self.table is not None and isinstance(self.source, Table | Mapping):
-            return make_frame({name: np.zeros(1) for name in self.table.names})
-        return self.source
+            return tuple(self.table.names)
+        return column_names(self.source)
 
     @property
     def is_sparse(self) -> bool:

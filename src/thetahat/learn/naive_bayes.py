@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from thetahat.errors import DataError, ModelError, listing, suggestion
 from thetahat.findings import Finding
@@ -117,10 +117,10 @@ class NaiveBayes(ClassifierMixin, Estimator):  # type: ignore[misc]
         if not fitting:
             check_is_fitted(self)
         table = Mixed(X)
-        try:
-            validate_data(self, table.described, reset=fitting, skip_check_array=True)
-        except (TypeError, ValueError) as error:
-            raise DataError(f"NaiveBayes cannot use the columns of X. {error}") from None
+        if fitting:
+            self._learn_columns(table.shape[1], table.names)
+        else:
+            self._check_columns(table.shape[1], table.names)
         return table
 
     def _new_parts(self, table: Mixed, classes: NDArray[Any]) -> list[Conditional]:
