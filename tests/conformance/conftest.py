@@ -1,0 +1,467 @@
+"""The kinds of model. An entry in KINDS enrols its kind in every operation and every invariant."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+import thetahat as th
+
+
+@dataclass
+class Kind:
+    """A small model of one kind, with what the operations need to be told about it."""
+
+    name: str
+    model: str
+    #: Columns drawn at the true values, by NumPy.
+    draw: Callable[[np.random.Generator], dict]
+    truth: dict[str, float]
+    #: The parameter whose intervals and errors are checked.
+    target: str
+    #: A constraint of one degree of freedom that the truth obeys, and the same null as a model.
+    null: str
+    nested: str
+    #: Priors so weak that the data decide, for the parameters that have none.
+    priors: str
+    #: New rows, with their responses.
+    new: dict[str, list]
+    #: Columns that share a unit, and the power of that unit in each parameter that has it.
+    units: tuple[list[str], dict[str, int]] | None = None
+    #: Arguments of `th.fit`.
+    options: dict = field(default_factory=dict)
+    #: What `fit.method` says.
+    method: str = "ml"
+    #: The response to predict, if there are several.
+    response: str | None = None
+    #: Whether the estimate is asymptotically normal.
+    regular: bool = True
+    #: Whether the log-likelihood is a sum over the rows and nothing else.
+    sum_of_rows: bool = True
+    #: Turns a pandas frame into what `th.fit` is given.
+    container: Callable = pd.DataFrame
+    #: Operation -> a pattern for the cause that its error must name. Every other operation must work.
+    refuses: dict[str, str] = field(default_factory=dict)
+
+    def sample(self, seed):
+        return pd.DataFrame(self.draw(np.random.default_rng(seed)))
+
+    @functools.cached_property
+    def table(self):
+        return self.sample(0)
+
+    @functools.cached_property
+    def fit(self):
+        return self.fit_to(self.table)
+
+    @functools.cached_property
+    def profile(self):
+        return self.fit.interval(self.target, method="profile")
+
+    @functools.cached_property
+    def null_fit(self):
+        return th.fit(self.nested, self.container(self.table), **self.options)
+
+    def fit_to(self, table, **options):
+        return th.fit(self.model, self.container(table), **self.options, **options)
+
+    def operation(self, name):
+        """A context whose body must raise the declared refusal, or must run to its end if there is none."""
+        if name in self.refuses:
+            return pytest.raises(th.Error, match=self.refuses[name])
+        return contextlib.nullcontext()
+
+
+def line(rng, n=30):
+    x = np.linspace(-1, 1, n)
+    return {"x": x, "y": rng.normal(1 + 2 * x, 0.5)}
+
+
+def decay(rng):
+    x = np.linspace(0, 3, 30)
+    return {"x": x, "y": rng.normal(3 * np.exp(-x), 0.1)}
+
+
+def decay_in_python(x, a, k):
+    return np.array([a * np.exp(-k * value) for value in x])
+
+
+def counts_by_site(rng):
+    x = np.linspace(-1, 1, 40)
+    level = np.tile([1.0, 2.0], 20)
+    return {"x": x, "site": np.tile(["north", "south"], 20), "y": rng.poisson(np.exp(level + 0.5 * x))}
+
+
+def lifetimes(rng):
+    life = 2 * rng.weibull(1.5, 60)
+    return {"t": np.minimum(life, 2.5), "event": (life < 2.5).astype(int)}
+
+
+def inspections(rng):
+    start = np.floor(rng.normal(5, 2, 50))
+    return {"lo": start, "hi": start + 1}
+
+
+def above_a_threshold(rng):
+    values = rng.normal(2, 1, 200)
+    return {"y": values[values > 0.5][:80], "cut": np.full(80, 0.5)}
+
+
+def two_components(rng):
+    return {"y": rng.normal(np.where(rng.random(60) < 0.4, 0, 6), 1)}
+
+
+def choices(rng):
+    x = np.linspace(-2, 2, 90)
+    odds = np.column_stack([np.ones(90), np.exp(0.2 + x), np.ones(90)])
+    chosen = np.argmax(np.log(odds) + rng.gumbel(size=(90, 3)), axis=1)
+    return {"x": x, "y": np.array(["bus", "car", "foot"])[chosen]}
+
+
+def shares(rng):
+    return dict(zip("uvw", rng.multinomial(10, [0.25, 0.25, 0.5], 30).T, strict=True))
+
+
+def two_responses(rng):
+    return line(rng) | {"z": rng.normal(1, 0.5, 30)}
+
+
+def outcomes(rng):
+    x = np.linspace(-2, 2, 80)
+    return {"x": x, "y": rng.binomial(1, special.expit(x))}
+
+
+def grouped_line(rng):
+    table = line(rng, 48)
+    g = np.arange(48) % 12
+    return table | {"g": g, "y": table["y"] + rng.normal(0, 1, 12)[g]}
+
+
+def grouped_trials(rng):
+    x = np.linspace(-1, 1, 36)
+    g = np.arange(36) % 12
+    return {"x": x, "g": g, "y": rng.binomial(10, special.expit(0.2 + 0.5 * x + rng.normal(0, 1, 12)[g]))}
+
+
+def crossed_trials(rng):
+    g, h = np.divmod(np.arange(36), 6)
+    x = rng.uniform(-1, 1, 36)
+    effects = rng.normal(0, 1, 6)[g] + rng.normal(0, 1, 6)[h]
+    return {"x": x, "g": g, "h": h, "y": rng.binomial(10, special.expit(0.2 + 0.5 * x + effects))}
+
+
+NOT_A_NORMAL_CURVE = {"least_squares errors": "need one line y ~ normal"}
+WITH_PRIORS = NOT_A_NORMAL_CURVE | {"nested test": "with priors cannot be tested against each other"}
+WITH_LATENTS = NOT_A_NORMAL_CURVE | {"expected errors": "integrated out", "goodness": "share a latent"}
+ON_A_DASK_FRAME = dict.fromkeys(
+    [
+        "calibrated interval",
+        "bootstrap interval",
+        "expected errors",
+        "bootstrap errors",
+        "least_squares errors",
+        "test",
+        "nested test",
+        "goodness",
+        "invert",
+        "scores",
+        "posterior",
+        "compare",
+        "fit_each",
+        "information",
+        "audit",
+        "plot",
+        "report",
+        "save",
+    ],
+    "needs all the rows.*Dask",
+)
+
+KINDS = [
+    Kind(
+        "one family",
+        "y ~ gamma(k, r)",
+        lambda rng: {"y": rng.gamma(3, 1 / 2, 50)},
+        truth={"k": 3, "r": 2},
+        target="r",
+        null="k = 3",
+        nested="y ~ gamma(3, r)",
+        priors="k ~ lognormal(0, 3); r ~ lognormal(0, 3)",
+        new={"y": [1.0, 2.0]},
+        units=(["y"], {"r": -1}),
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "linear regression",
+        "y ~ normal(a + b*x, s)",
+        line,
+        truth={"a": 1, "b": 2, "s": 0.5},
+        target="b",
+        null="a = 1",
+        nested="y ~ normal(1 + b*x, s)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); s ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "y": [1.5, 2.0]},
+        units=(["y"], {"a": 1, "b": 1, "s": 1}),
+    ),
+    Kind(
+        "nonlinear curve",
+        "y ~ normal(a*exp(-k*x), s)",
+        decay,
+        truth={"a": 3, "k": 1, "s": 0.1},
+        target="k",
+        null="a = 3",
+        nested="y ~ normal(3*exp(-k*x), s)",
+        priors="a ~ normal(0, 10); k ~ normal(0, 10); s ~ half_normal(5)",
+        new={"x": [0.5, 1.0], "y": [1.8, 1.1]},
+        units=(["x"], {"k": -1}),
+    ),
+    Kind(
+        "glm with levels",
+        "y ~ poisson(exp(a[site] + b*x))",
+        counts_by_site,
+        truth={"a[north]": 1, "a[south]": 2, "b": 0.5},
+        target="b",
+        null="b = 0.5",
+        nested="y ~ poisson(exp(a[site] + 0.5*x))",
+        priors="a[site] ~ normal(0, 10); b ~ normal(0, 10)",
+        new={"x": [0.2, 0.6], "site": ["south", "north"], "y": [7, 3]},
+        units=(["x"], {"b": -1}),
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "right-censored",
+        "censored(t, event) ~ weibull(k, s)",
+        lifetimes,
+        truth={"k": 1.5, "s": 2},
+        target="s",
+        null="k = 1.5",
+        nested="censored(t, event) ~ weibull(1.5, s)",
+        priors="k ~ lognormal(0, 3); s ~ lognormal(0, 3)",
+        new={"t": [1.0, 2.5], "event": [1, 0]},
+        units=(["t"], {"s": 1}),
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "interval-censored",
+        "between(lo, hi) ~ normal(m, s)",
+        inspections,
+        truth={"m": 5, "s": 2},
+        target="m",
+        null="s = 2",
+        nested="between(lo, hi) ~ normal(m, 2)",
+        priors="m ~ normal(0, 30); s ~ half_normal(10)",
+        new={"lo": [3.0, 5.0], "hi": [4.0, 6.0]},
+        units=(["lo", "hi"], {"m": 1, "s": 1}),
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "truncated",
+        "y ~ truncated(normal(m, s), cut, inf)",
+        above_a_threshold,
+        truth={"m": 2, "s": 1},
+        target="m",
+        null="s = 1",
+        nested="y ~ truncated(normal(m, 1), cut, inf)",
+        priors="m ~ normal(0, 10); s ~ half_normal(5)",
+        new={"cut": [0.5, 1.0], "y": [1.0, 2.0]},
+        units=(["y", "cut"], {"m": 1, "s": 1}),
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "mixture",
+        "y ~ mixture(w, normal(m1, s), normal(m2, s)); m1 < m2",
+        two_components,
+        truth={"w": 0.4, "m1": 0, "m2": 6, "s": 1},
+        target="m2",
+        null="s = 1",
+        nested="y ~ mixture(w, normal(m1, 1), normal(m2, 1)); m1 < m2",
+        priors="w ~ beta(1, 1); m1 ~ normal(0, 20); m2 ~ normal(0, 20); s ~ half_normal(5)",
+        new={"y": [0.5, 5.0]},
+        units=(["y"], {"m1": 1, "m2": 1, "s": 1}),
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "edge of the support",
+        "y ~ uniform(0, t)",
+        lambda rng: {"y": rng.uniform(0, 2, 30)},
+        truth={"t": 2},
+        target="t",
+        null="t = 2",
+        nested="y ~ uniform(0, 2)",
+        priors="t ~ lognormal(0, 3)",
+        new={"y": [0.5, 1.0]},
+        units=(["y"], {"t": 1}),
+        regular=False,
+        refuses=NOT_A_NORMAL_CURVE | {"information": "support of the data depends on t"},
+    ),
+    Kind(
+        "categorical",
+        "y ~ categorical(1, exp(a + b*x), 1)",
+        choices,
+        truth={"a": 0.2, "b": 1},
+        target="b",
+        null="a = 0.2",
+        nested="y ~ categorical(1, exp(0.2 + b*x), 1)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10)",
+        new={"x": [0.2, 0.6], "y": ["bus", "car"]},
+        units=(["x"], {"b": -1}),
+        refuses=NOT_A_NORMAL_CURVE | {"invert": "no mean that depends on x"},
+    ),
+    Kind(
+        "multinomial",
+        "(u, v, w) ~ multinomial(p)",
+        shares,
+        truth={"p[u]": 0.25, "p[v]": 0.25, "p[w]": 0.5},
+        target="p[u]",
+        null='p["u"] = p["v"]',
+        nested="(u, v, w) ~ multinomial(q, q, 1 - 2*q); 0 < q < 0.5",
+        priors="p ~ dirichlet(1)",
+        new={"u": [2, 5], "v": [3, 5], "w": [5, 10]},
+        response="u",
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "several responses",
+        "y ~ normal(a + b*x, s); z ~ normal(a, s); 1.1 ~ normal(a, 0.2)",
+        two_responses,
+        truth={"a": 1, "b": 2, "s": 0.5},
+        target="b",
+        null="b = 2",
+        nested="y ~ normal(a + 2*x, s); z ~ normal(a, s); 1.1 ~ normal(a, 0.2)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); s ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "y": [1.5, 2.0], "z": [1.0, 0.5]},
+        units=(["x"], {"b": -1}),
+        response="y",
+        sum_of_rows=False,
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "priors",
+        "y ~ normal(a + b*x, s); a ~ normal(1, 1); s ~ half_normal(2)",
+        line,
+        truth={"a": 1, "b": 2, "s": 0.5},
+        target="b",
+        null="b = 2",
+        nested="y ~ normal(a + 2*x, s); a ~ normal(1, 1); s ~ half_normal(2)",
+        priors="b ~ normal(0, 10)",
+        new={"x": [0.2, 0.6], "y": [1.5, 2.0]},
+        units=(["x"], {"b": -1}),
+        method="map",
+        refuses=WITH_PRIORS,
+    ),
+    Kind(
+        "jeffreys prior",
+        "y ~ bernoulli(expit(a + b*x))",
+        outcomes,
+        truth={"a": 0, "b": 1},
+        target="b",
+        null="a = 0",
+        nested="y ~ bernoulli(expit(b*x))",
+        priors="",
+        new={"x": [0.2, 0.6], "y": [0, 1]},
+        units=(["x"], {"b": -1}),
+        options={"prior": "jeffreys"},
+        method="map",
+        refuses=WITH_PRIORS,
+    ),
+    Kind(
+        "untraced function",
+        "y ~ normal(decay(x, a, k), s)",
+        decay,
+        truth={"a": 3, "k": 1, "s": 0.1},
+        target="k",
+        null="a = 3",
+        nested="y ~ normal(decay(x, 3, k), s)",
+        priors="a ~ normal(0, 10); k ~ half_normal(10); s ~ half_normal(5)",
+        new={"x": [0.5, 1.0], "y": [1.8, 1.1]},
+        units=(["y"], {"a": 1, "s": 1}),
+        options={"functions": {"decay": decay_in_python}},
+    ),
+    Kind(
+        "exact latents",
+        "y ~ normal(a + b*x + u[g], s); u[g] ~ normal(0, tau)",
+        grouped_line,
+        truth={"a": 1, "b": 2, "s": 0.5, "tau": 1},
+        target="b",
+        null="b = 2",
+        nested="y ~ normal(a + 2*x + u[g], s); u[g] ~ normal(0, tau)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); s ~ half_normal(5); tau ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "g": [3, 99], "y": [1.5, 2.0]},
+        units=(["y"], {"a": 1, "b": 1, "s": 1, "tau": 1}),
+        method="ml (exact)",
+        sum_of_rows=False,
+        refuses=WITH_LATENTS,
+    ),
+    Kind(
+        "latents by quadrature",
+        "y ~ binomial(10, expit(a + b*x + u[g])); u[g] ~ normal(0, tau)",
+        grouped_trials,
+        truth={"a": 0.2, "b": 0.5, "tau": 1},
+        target="b",
+        null="b = 0.5",
+        nested="y ~ binomial(10, expit(a + 0.5*x + u[g])); u[g] ~ normal(0, tau)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); tau ~ half_normal(2)",
+        new={"x": [0.2, 0.6], "g": [3, 99], "y": [7, 9]},
+        units=(["x"], {"b": -1}),
+        method="ml (quadrature)",
+        sum_of_rows=False,
+        refuses=WITH_LATENTS,
+    ),
+    Kind(
+        "crossed latents",
+        "y ~ binomial(10, expit(a + b*x + u[g] + v[h])); u[g] ~ normal(0, tau); v[h] ~ normal(0, tau)",
+        crossed_trials,
+        truth={"a": 0.2, "b": 0.5, "tau": 1},
+        target="b",
+        null="b = 0.5",
+        nested="y ~ binomial(10, expit(a + 0.5*x + u[g] + v[h])); u[g] ~ normal(0, tau); v[h] ~ normal(0, tau)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); tau ~ half_normal(2)",
+        new={"x": [0.2, 0.6], "g": [3, 99], "h": [1, 2], "y": [7, 9]},
+        units=(["x"], {"b": -1}),
+        method="ml (laplace)",
+        sum_of_rows=False,
+        refuses=WITH_LATENTS | dict.fromkeys(["sandwich interval", "sandwich errors"], "more independent groups"),
+    ),
+    Kind(
+        "dask frame",
+        "y ~ normal(a + b*x, s)",
+        functools.partial(line, n=6000),  # a frame of up to 5,000 rows would be fitted in memory
+        truth={"a": 1, "b": 2, "s": 0.5},
+        target="b",
+        null="a = 1",
+        nested="y ~ normal(1 + b*x, s)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); s ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "y": [1.5, 2.0]},
+        units=(["y"], {"a": 1, "b": 1, "s": 1}),
+        container=functools.partial(dd.from_pandas, npartitions=2),
+        refuses=ON_A_DASK_FRAME,
+    ),
+]
+
+
+@pytest.fixture(params=KINDS, ids=lambda kind: kind.name)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(params=[kind for kind in KINDS if kind.units], ids=lambda kind: kind.name)
+def kind_with_units(request):
+    return request.param
+
+
+@pytest.fixture(params=[kind for kind in KINDS if "x" in kind.new], ids=lambda kind: kind.name)
+def kind_with_covariate(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def dask_in_this_thread():
+    with dask.config.set(scheduler="sync"):
+        yield
