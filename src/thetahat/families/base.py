@@ -4,13 +4,29 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from thetahat.engine.graph import Expr
+from thetahat.families.traits import (
+    CategoryWeights,
+    ConjugateKernel,
+    ConjugatePrior,
+    Event,
+    Fisher,
+    GaussianForm,
+    LocationScale,
+    ProbabilityPaper,
+    RegularRegion,
+    Standardised,
+    StandardLaw,
+    Trials,
+    UnconstrainedForm,
+    VectorColumn,
+)
 from thetahat.numerics.arrays import Array
 
 
@@ -70,6 +86,17 @@ class Distribution(ABC):
     hurdle = False
     #: Whether, with constant arguments, Newton's method from the first guess reaches the only maximum.
     reliable: bool
+    #: The traits follow. Each says what the distribution can do, and its default promises nothing.
+    event = Event.NUMBER
+    #: The period of an angle, if the cdf rises over one turn. `is_circular` holds if there is an angle at any depth.
+    period: float | None = None
+    is_circular = False
+    #: Whether the density is constant on the support.
+    is_flat = False
+    #: Whether it is a limit law of maxima or of excesses over a threshold, so that return levels are of interest.
+    is_extreme_value = False
+    #: Whether the log mass is linear in the count, as in a natural exponential family.
+    is_linear_in_count = False
 
     @abstractmethod
     def arguments(self) -> list[Argument]:
@@ -134,3 +161,100 @@ class Distribution(ABC):
         Without `rng` it is the best single guess. With it, it is a random one, and many calls cover the places
         where the maximum may be (the splits of a mixture, the distance of a threshold from the smallest value).
         """
+
+    @property
+    def may_jump_at_ends(self) -> bool:
+        """Whether the density may be above 0 at an end of the support."""
+        return not self.discrete
+
+    def location_scale(self) -> LocationScale | None:
+        """The location and the scale of Y or of its logarithm."""
+        return None
+
+    def gaussian(self) -> GaussianForm | None:
+        """The mean and the sd, if Y or its logarithm is normal."""
+        form = self.location_scale()
+        if form is None or form.standard is not StandardLaw.NORMAL:
+            return None
+        return GaussianForm(form.location, form.scale, form.link)
+
+    def probability_paper(self) -> ProbabilityPaper | None:
+        """The axes on which a sample lies on or near a straight line."""
+        return None
+
+    def point_mass(self) -> Expr | None:
+        """The only value that it takes, if its scale is held at 0."""
+        return None
+
+    def standardised(self, z: Expr) -> Standardised:
+        """The variable as a function of z, which keeps its size as the variable's own spread shrinks to 0."""
+        raise NotImplementedError(f"{self.name} has no non-centred form")
+
+    def unconstrained_form(self) -> UnconstrainedForm | None:
+        """The rough centre and spread after the support is mapped to the whole line."""
+        return None
+
+    def regular_regions(self) -> list[RegularRegion]:
+        """The shapes, at any depth, that make maximum likelihood non-regular when they are too low."""
+        return []
+
+    def kinks(self) -> list[Expr]:
+        """The values of y, other than the ends of a support, at which the density has a kink."""
+        return []
+
+    def tail_index(self) -> Expr | None:
+        """The k for which both tails are heavy, with P(|Y| > y) falling as y^-k."""
+        return None
+
+    def binomial_trials(self) -> Trials | None:
+        """The trials whose successes it counts."""
+        return None
+
+    def fisher(self) -> Fisher | None:
+        """The expected information of one exactly seen value, in closed form."""
+        return None
+
+    def conjugate_kernel(self, y: Expr, seen: Expr | None = None) -> ConjugateKernel | None:
+        """The gamma or beta kernel of the likelihood of y. If `seen` is given, y is right-censored where that is 0."""
+        return None
+
+    def conjugate_prior(self) -> ConjugatePrior | None:
+        """The gamma or beta distribution that this is."""
+        return None
+
+    def compound(self, *prior: Expr) -> Distribution | None:
+        """The distribution of Y averaged over a conjugate prior, if that is a family.
+
+        `prior` is the shape and the rate of a gamma kernel's r, the two shapes of a beta kernel's argument, or the
+        Dirichlet concentrations of the categories' chances.
+        """
+        return None
+
+    def entropy(self, evaluate: Callable[[Expr], Array]) -> Array | None:
+        """The entropy in nats, in closed form."""
+        return None
+
+    def divergence(self, other: Distribution, evaluate: Callable[[Expr], Array]) -> Array | None:
+        """KL(self ‖ other) in nats, in closed form."""
+        return None
+
+    def mixture_components(self) -> Sequence[tuple[Expr, Distribution]]:
+        """The weights and the components of a mixture, each moved and truncated as the mixture is."""
+        return []
+
+    def category_weights(self) -> CategoryWeights | None:
+        """The weights of all the categories, for a label or for the prior of a vector of chances."""
+        return None
+
+    def vector_column(self) -> VectorColumn | None:
+        """Its place in a group of columns that is observed as one vector."""
+        return None
+
+    @property
+    def marginal(self) -> Distribution:
+        """The distribution of this response alone. It differs only for an element of a vector."""
+        return self
+
+    def share(self, y: Expr) -> Expr:
+        """This response's term of the joint log density. It differs from `logpdf_inside` only for such an element."""
+        return self.logpdf_inside(y)

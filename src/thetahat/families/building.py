@@ -7,7 +7,7 @@ from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError, suggestion
 from thetahat.families.base import Distribution, Domain
 from thetahat.families.combinators import COMBINATORS
-from thetahat.families.derived import is_constant
+from thetahat.families.derived import Derived, is_constant
 from thetahat.families.family import Family
 from thetahat.families.member import Member, holds
 from thetahat.families.registry import FAMILIES
@@ -19,7 +19,7 @@ def build(
     name: str, args: Sequence[Expr | Distribution], named: Mapping[str, Expr | Distribution], response: Expr
 ) -> Distribution:
     """The family or combinator `name` with these arguments. `response` stands for y inside `density`."""
-    built: Distribution
+    built: Derived
     if name in FAMILIES:
         built = _member(FAMILIES[name], args, named)
     elif name in COMBINATORS:
@@ -29,7 +29,7 @@ def build(
     for expr, domain, label in built.arguments():
         if is_constant(expr) and not holds(domain, expr.number):
             raise ModelError(f"{label} must be {_describe(domain, expr.number)}, but it is {expr.number:.10g}.")
-    return built
+    return built.simplified()
 
 
 def _member(family: Family, args: Sequence[Expr | Distribution], named: Mapping[str, Expr | Distribution]) -> Member:

@@ -10,9 +10,25 @@ import numpy as np
 
 from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, Operand, constant, lift
 from thetahat.engine.implicit import Integral, compute, free_parts, frozen, root, variable, whole_root
-from thetahat.engine.ops import equal, exp, floor, log, log1mexp, log1p, times, where
-from thetahat.engine.special.stable import greater, lesser
+from thetahat.engine.ops import (
+    equal,
+    exp,
+    floor,
+    log,
+    log1mexp,
+    log1p,
+    log_ndtr,
+    times,
+    where,
+)
+from thetahat.engine.special.stable import (
+    greater,
+    lesser,
+)
 from thetahat.families.base import Distribution, Support
+from thetahat.families.traits import (
+    Standardised,
+)
 from thetahat.numerics.arrays import Array
 
 INF, MINUS_INF = constant(math.inf), constant(-math.inf)
@@ -117,6 +133,19 @@ class Derived(Distribution):
     ) -> Array | None:
         """Random values given low <= Y <= high, if there is a better way than by quantiles."""
         return None
+
+    def standardised(self, z: Expr) -> Standardised:
+        return Standardised(self.solve(log_ndtr(z), log_ndtr(-z)))
+
+    def compound(self, *prior: Expr) -> Derived | None:
+        return None
+
+    def mixture_components(self) -> Sequence[tuple[Expr, Derived]]:
+        return []
+
+    def simplified(self) -> Derived:
+        """The same distribution as a plain family, if it is one."""
+        return self
 
 
 def integrated_moments(g: Expr, y: Expr, low: Operand, high: Operand, inputs: Sequence[Expr]) -> tuple[Expr, Expr]:

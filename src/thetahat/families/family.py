@@ -6,10 +6,26 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from thetahat.engine.graph import Expr, Operand
-from thetahat.engine.ops import log1mexp
+from thetahat.engine.graph import ONE, ZERO, Expr, Operand
+from thetahat.engine.ops import (
+    log1mexp,
+)
+from thetahat.engine.special.stable import LOG_ROOT_2PI
 from thetahat.families.base import REAL, Domain
 from thetahat.families.summary import SampleSummary, Values
+from thetahat.families.traits import (
+    IDENTITY,
+    AlternativeFamilies,
+    ConjugateKernel,
+    ConjugatePrior,
+    Fisher,
+    LocationScale,
+    ProbabilityPaper,
+    Standardised,
+    StandardLaw,
+    Trials,
+    UnconstrainedForm,
+)
 from thetahat.numerics.arrays import Array
 
 Group = Literal["real", "positive", "bounded", "counts"]
@@ -27,6 +43,13 @@ class Spelling(NamedTuple):
 
 def _same(*args: Expr) -> Sequence[Expr]:
     return args
+
+
+def _times_power(x: Expr, by: Expr, power: int) -> Expr:
+    if power == 0 or x is ZERO:
+        return x
+    factor = by if abs(power) == 1 else by ** abs(power)
+    return x * factor if power > 0 else x / factor
 
 
 class Family:
@@ -54,15 +77,50 @@ class Family:
     reliable: ClassVar[bool] = True
     #: If it is not reliable: how many starts suffice on an ample sample when all its arguments are free.
     guesses: ClassVar[int] = 4
-    #: Whether the density has no kink.
-    smooth: ClassVar[bool] = True
+    #: The argument at which the density has a kink.
+    kink: ClassVar[str | None] = None
     #: The period of an angle. Any real value is then valid, and `support_bounds` gives the turn on which the cdf rises.
     period: ClassVar[float | None] = None
+    #: The arguments that a shift of Y is added to. It is closed under shifts if there are any.
+    locations: ClassVar[Sequence[str]] = ()
+    #: The power of Y's unit that each argument has, in any spelling, where it is not 0. It is closed under scaling if
+    #: there are any.
+    dimensions: ClassVar[Mapping[str, int]] = {}
+    #: The argument that a latent may hold at 0, which leaves a point mass.
+    vanishing_scale: ClassVar[str | None] = None
+    #: The argument to which the hazard is proportional. It has a gamma kernel, with or without right censoring.
+    hazard_factor: ClassVar[str | None] = None
+    #: The argument that is the number of trials.
+    trials_argument: ClassVar[str | None] = None
+    #: The shape that sets an end of the support, with the two limits of `RegularRegion`.
+    regular_region: ClassVar[tuple[str, float, float] | None] = None
+    #: Whether the density falls to 0 at the ends of the support, wherever maximum likelihood is regular.
+    vanishes_at_ends: ClassVar[bool] = False
+    #: See `Distribution` for these three.
+    is_flat: ClassVar[bool] = False
+    is_extreme_value: ClassVar[bool] = False
+    is_linear_in_count: ClassVar[bool] = False
+    #: The probability paper to use, if it is not the one that `location_scale` implies.
+    paper: ClassVar[ProbabilityPaper | None] = None
+    #: What to suggest when it fits badly.
+    alternatives: ClassVar[AlternativeFamilies] = AlternativeFamilies()
+    #: The combinators in which it is commonly used, and so is ranked: "shifted", "mixture" and "zero_inflated".
+    common_forms: ClassVar[Sequence[str]] = ()
 
     @property
     def discrete(self) -> bool:
         """Whether it has masses on whole numbers."""
         return self.support.whole
+
+    @property
+    def smooth(self) -> bool:
+        """Whether the density has no kink."""
+        return self.kink is None
+
+    @property
+    def has_own_units(self) -> bool:
+        """Whether a density takes its values to be in given units, such as proportions or radians."""
+        return not self.discrete and not self.dimensions
 
     @property
     def usual(self) -> Spelling:
@@ -136,5 +194,86 @@ class Family:
         raise NotImplementedError
 
     def mustart(self, y: Array, *args: Any, **kwargs: Any) -> Array:
-        """The pilot argument from each row alone, given typical values of all the arguments."""
+        """The linked argument estimated from each row alone, given typical values of all the arguments."""
         return y
+
+    def shifted(self, by: Expr, named: Mapping[str, Expr]) -> dict[str, Expr] | None:
+        """The arguments of by + Y, in the spelling of `named`. None if that is not in the family."""
+        if not self.locations:
+            return None
+        return {name: by + x if name in self.locations else x for name, x in named.items()}
+
+    def scaled(self, by: Expr, named: Mapping[str, Expr]) -> dict[str, Expr] | None:
+        """The arguments of by·Y, in the spelling of `named`. None if that is not in the family."""
+        if not self.dimensions:
+            return None
+        return {name: _times_power(x, by, self.dimensions.get(name, 0)) for name, x in named.items()}
+
+    def location_scale(self, *args: Any, **kwargs: Any) -> LocationScale | None:
+        """The location and the scale of Y or of log Y."""
+        return None
+
+    def standardised(self, *args: Any, **kwargs: Any) -> Standardised | None:
+        """(z, ...): the non-centred form, if there is a better one than the quantile at Φ(z)."""
+        return None
+
+    def unconstrained_form(self, *args: Any, **kwargs: Any) -> UnconstrainedForm | None:
+        """The rough centre and spread of Y, log Y or logit Y."""
+        form = self.location_scale(*args)
+        ends = self.support_bounds(*args)
+        if form is None or any(isinstance(end, Expr) for end in ends):
+            return None
+        return UnconstrainedForm(form.location, form.scale, self.support.low, self.support.high)
+
+    def tail_index(self, *args: Any, **kwargs: Any) -> Expr | None:
+        """The k for which both tails fall as |y|^-k."""
+        return None
+
+    def trials(self, *args: Any, **kwargs: Any) -> Trials | None:
+        """The trials whose successes it counts."""
+        return None
+
+    def fisher(self, *args: Any, **kwargs: Any) -> Fisher | None:
+        """The expected information in closed form."""
+        return None
+
+    def conjugate_kernel(self, *args: Any, **kwargs: Any) -> ConjugateKernel | None:
+        """(y, ...): the gamma or beta kernel of the density in one of its arguments."""
+        return None
+
+    def conjugate_prior(self, *args: Any, **kwargs: Any) -> ConjugatePrior | None:
+        """The gamma or beta distribution that it is."""
+        return None
+
+    def compound(self, *args: Any, **kwargs: Any) -> tuple[str, Sequence[Expr]] | None:
+        """(a, b, ...): the name and arguments of the family that Y follows if its kernel's variable has this prior."""
+        return None
+
+    def entropy(self, *args: Any, **kwargs: Any) -> Array | None:
+        """The entropy in closed form, for arrays of arguments."""
+        return None
+
+    def divergence(self, *args: Any, **kwargs: Any) -> Array | None:
+        """(..., ...): the Kullback-Leibler divergence in closed form, for the arrays of one member and then another."""
+        return None
+
+
+class LocationScaleFamily(Family):
+    """Y = loc + scale·Z. Any other argument is a shape of Z."""
+
+    group = "real"
+    linked_argument = "loc"
+    locations = ("loc",)
+    dimensions: ClassVar = {"loc": 1, "scale": 1}
+    standard: ClassVar[StandardLaw] = StandardLaw.OTHER
+
+    def location_scale(self, *args: Expr) -> LocationScale:
+        named = dict(zip(self.arguments, args, strict=True))
+        return LocationScale(named["loc"], named["scale"], IDENTITY, self.standard)
+
+    def standardised(self, z: Expr, *args: Expr) -> Standardised | None:
+        named = dict(zip(self.arguments, args, strict=True))
+        standard = named | {"loc": ZERO, "scale": ONE}
+        density = self.logpdf(z, *standard.values()) + LOG_ROOT_2PI
+        kinks = () if self.kink is None else (z - standard[self.kink],)
+        return Standardised(named["loc"] + named["scale"] * z, density, kinks)

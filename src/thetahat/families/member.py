@@ -8,30 +8,73 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Expr, lift
+from thetahat.engine.graph import ONE, ZERO, Expr, lift
 from thetahat.engine.implicit import Integral, blank, compute, dependents, variable
-from thetahat.engine.ops import equal, exp, floor, log, logaddexp, times, where
-from thetahat.families.base import Argument, Domain, Sample, Support
-from thetahat.families.derived import INF, MINUS_INF, Derived, is_finite
+from thetahat.engine.ops import (
+    equal,
+    exp,
+    floor,
+    log,
+    logaddexp,
+    times,
+    where,
+)
+from thetahat.families.base import REAL, Argument, Distribution, Domain, Sample, Support
+from thetahat.families.derived import INF, MINUS_INF, Derived, is_constant, is_finite
 from thetahat.families.family import Family, Spelling
 from thetahat.families.registry import FAMILIES
 from thetahat.families.summary import SampleSummary, Values
+from thetahat.families.traits import (
+    Conjugacy,
+    ConjugateKernel,
+    ConjugatePrior,
+    Fisher,
+    LocationScale,
+    ProbabilityPaper,
+    RegularRegion,
+    Standardised,
+    StandardLaw,
+    Trials,
+    UnconstrainedForm,
+)
 from thetahat.numerics.arrays import Array
 
 
 class Member(Derived):
-    """A family with its arguments as the user wrote them, in one of its spellings."""
+    """A family with its arguments as the user wrote them, in one of its spellings.
 
-    def __init__(self, family: Family, written: Sequence[Expr], spelling: Spelling | None = None) -> None:
-        self.family, self.written, self.spelling = family, tuple(written), spelling or family.usual
+    `constraints` are parts of those arguments that have domains of their own, as a and b do in scaled(normal(0, a), b).
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        written: Sequence[Expr],
+        spelling: Spelling | None = None,
+        constraints: Sequence[Argument] = (),
+    ) -> None:
+        self.family = family
+        self.written = tuple(written)
+        self.spelling = spelling or family.usual
+        self.constraints = tuple(constraints)
+        #: The usual arguments, in order.
         self.args = tuple(self.spelling.to_usual(*written))
-        self.name, self.discrete, self.reliable = family.name, family.discrete, family.reliable
+        self.name = family.name
+        self.discrete = family.discrete
+        self.reliable = family.reliable
+        self.period = family.period
+        self.is_circular = family.period is not None
+        self.is_flat = family.is_flat
+        self.is_extreme_value = family.is_extreme_value
+        self.is_linear_in_count = family.is_linear_in_count
 
     def __reduce__(self) -> tuple[Callable[..., Member], tuple[object, ...]]:
-        return _by_name, (self.family.name, self.written, tuple(self.spelling.arguments))
+        # A registered family travels by name, so that its copy shares the cached formulas.
+        family = self.name if FAMILIES.get(self.name) is self.family else self.family
+        return _unpickle, (family, self.written, tuple(self.spelling.arguments), self.constraints)
 
     def arguments(self) -> list[Argument]:
-        return list(self._arguments)
+        return [*self._arguments, *self.constraints]
 
     @cached_property
     def _arguments(self) -> list[Argument]:
@@ -40,7 +83,8 @@ class Member(Derived):
         return [Argument(expr, domain, f"{self.name}'s {name}") for name, (expr, domain) in ranges.items()]
 
     def map(self, change: Callable[[Expr], Expr]) -> Member:
-        return Member(self.family, [change(expr) for expr in self.written], self.spelling)
+        constraints = [argument._replace(expr=change(argument.expr)) for argument in self.constraints]
+        return Member(self.family, [change(expr) for expr in self.written], self.spelling, constraints)
 
     def span(self) -> tuple[Expr, Expr]:
         return _span(self.family, self.args)
@@ -182,6 +226,100 @@ class Member(Derived):
                 known[name] = compute([formula], given)[0]
         return known
 
+    def shifted(self, by: Expr) -> Member | None:
+        """The distribution of by + Y, if the family is closed under shifts."""
+        return self._transformed(self.family.shifted, by)
+
+    def scaled(self, by: Expr) -> Member | None:
+        """The distribution of by·Y, if the family is closed under scaling."""
+        return self._transformed(self.family.scaled, by)
+
+    def _transformed(self, rule: Callable[..., dict[str, Expr] | None], by: Expr) -> Member | None:
+        """Another spelling is taken if `by` then stands alone: scaled(gamma(a, 1), s) is gamma(a, scale=s)."""
+        own = rule(by, dict(zip(self.spelling.arguments, self.written, strict=True)))
+        if own is None:
+            return None
+        for spelling in () if by in own.values() else (self.family.usual, *self.family.spellings):
+            other = rule(by, dict(zip(spelling.arguments, spelling.from_usual(*self.args), strict=True))) or {}
+            if by in other.values() and all(x is by or x in self.written for x in other.values()):
+                return Member(self.family, list(other.values()), spelling)
+        return Member(self.family, list(own.values()), self.spelling)
+
+    def keeping_domains(self, arguments: Sequence[Argument]) -> Member:
+        """The same distribution, in which these expressions too must stay in their domains."""
+        own = {(expr, domain) for expr, domain, _ in self.arguments()}
+        kept = [x for x in arguments if x.domain != REAL and not is_constant(x.expr) and (x.expr, x.domain) not in own]
+        return Member(self.family, self.written, self.spelling, kept)
+
+    def _argument(self, name: str) -> Expr:
+        return self.args[list(self.family.arguments).index(name)]
+
+    @property
+    def may_jump_at_ends(self) -> bool:
+        return not self.discrete and not self.family.vanishes_at_ends
+
+    def location_scale(self) -> LocationScale | None:
+        return self.family.location_scale(*self.args)
+
+    def probability_paper(self) -> ProbabilityPaper | None:
+        form = self.location_scale()
+        if form is None or form.standard is StandardLaw.OTHER:
+            return self.family.paper
+        return ProbabilityPaper(form.standard, form.link.logarithmic)
+
+    def point_mass(self) -> Expr | None:
+        form = self.location_scale() if self.family.vanishing_scale else None
+        return form.link.inverse(form.location) if form and form.scale is ZERO else None
+
+    def standardised(self, z: Expr) -> Standardised:
+        return self.family.standardised(z, *self.args) or super().standardised(z)
+
+    def unconstrained_form(self) -> UnconstrainedForm | None:
+        return self.family.unconstrained_form(*self.args)
+
+    def regular_regions(self) -> list[RegularRegion]:
+        if self.family.regular_region is None:
+            return []
+        name, regular_above, bounded_above = self.family.regular_region
+        return [RegularRegion(self._argument(name), f"{self.name}'s {name}", regular_above, bounded_above)]
+
+    def kinks(self) -> list[Expr]:
+        return [] if self.family.kink is None else [self._argument(self.family.kink)]
+
+    def tail_index(self) -> Expr | None:
+        return self.family.tail_index(*self.args)
+
+    def binomial_trials(self) -> Trials | None:
+        return self.family.trials(*self.args)
+
+    def fisher(self) -> Fisher | None:
+        return self.family.fisher(*self.args)
+
+    def conjugate_kernel(self, y: Expr, seen: Expr | None = None) -> ConjugateKernel | None:
+        if self.family.hazard_factor is None:
+            return self.family.conjugate_kernel(y, *self.args) if seen is None else None
+        factor = self._argument(self.family.hazard_factor)
+        others = tuple(self._argument(name) for name in self.family.arguments if name != self.family.hazard_factor)
+        if seen is None:
+            return ConjugateKernel(Conjugacy.GAMMA, factor, ONE, -self.logsf(y), others, jeffreys=0.0)
+        # Under censoring the expected information, and so Jeffreys' prior, depends on how the limits came about.
+        return ConjugateKernel(Conjugacy.GAMMA, factor, seen, -self.logsf(y), others)
+
+    def conjugate_prior(self) -> ConjugatePrior | None:
+        return self.family.conjugate_prior(*self.args)
+
+    def compound(self, *prior: Expr) -> Member | None:
+        found = self.family.compound(*prior, *self.args)
+        return None if found is None else Member(FAMILIES[found[0]], found[1])
+
+    def entropy(self, evaluate: Callable[[Expr], Array]) -> Array | None:
+        return self.family.entropy(*map(evaluate, self.args))
+
+    def divergence(self, other: Distribution, evaluate: Callable[[Expr], Array]) -> Array | None:
+        if not isinstance(other, Member) or type(self.family).divergence is not type(other.family).divergence:
+            return None
+        return self.family.divergence(*map(evaluate, self.args + other.args))
+
 
 @lru_cache(maxsize=256)
 def _logpdf(family: Family, y: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -219,8 +357,10 @@ def interior(domain: Domain, x: Values) -> Array:
     return np.where((x > domain.low) & (x < domain.high), x, plain)
 
 
-def _by_name(name: str, written: tuple[Expr, ...], arguments: tuple[str, ...]) -> Member:
-    """A family's formulas cannot be pickled, so it travels by name."""
-    family = FAMILIES[name]
-    spelling = next((s for s in family.spellings if tuple(s.arguments) == arguments), family.usual)
-    return Member(family.special_case(*spelling.to_usual(*written)), written, spelling)
+def _unpickle(
+    family: Family | str, written: tuple[Expr, ...], names: tuple[str, ...], constraints: tuple[Argument, ...]
+) -> Member:
+    """A spelling's conversions cannot be pickled, so it is found again by the names of its arguments."""
+    family = FAMILIES[family] if isinstance(family, str) else family
+    spelling = next((s for s in family.spellings if tuple(s.arguments) == names), family.usual)
+    return Member(family.special_case(*spelling.to_usual(*written)), written, spelling, constraints)

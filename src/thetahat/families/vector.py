@@ -1,4 +1,4 @@
-"""The vector families, written as scalar distributions so that the layers above need not know of vectors.
+"""The vector families, written as scalar distributions whose `event` says what is observed.
 
 A label is one whole number. A vector of columns is one `Part` per column, and a Dirichlet prior one row per level.
 """
@@ -16,13 +16,40 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import COLUMN, CONSTANT, GATHER, ONE, ZERO, Expr, constant, gather, substitute, unknowns
+from thetahat.engine.graph import (
+    COLUMN,
+    CONSTANT,
+    GATHER,
+    ONE,
+    ZERO,
+    Expr,
+    constant,
+    gather,
+    substitute,
+    unknowns,
+)
 from thetahat.engine.implicit import Integral, variable
-from thetahat.engine.ops import equal, lgamma, log, polygamma, times, where
-from thetahat.engine.special.stable import log_gamma_ratio
+from thetahat.engine.ops import (
+    equal,
+    lgamma,
+    log,
+    polygamma,
+    times,
+    where,
+)
+from thetahat.engine.special.stable import (
+    log_gamma_ratio,
+)
 from thetahat.families.base import COUNT, NON_NEGATIVE, POSITIVE, Argument, Distribution, Sample, Support
 from thetahat.families.member import Member
 from thetahat.families.registry import FAMILIES
+from thetahat.families.traits import (
+    CategoryWeights,
+    Event,
+    Fisher,
+    VectorColumn,
+    diagonal,
+)
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.quadrature import counting
 
@@ -39,6 +66,9 @@ class Vector(NamedTuple):
     formula: str
     scipy: str
     r: str
+    event: Event
+    #: Whether its argument holds Dirichlet concentrations, and not a simplex of chances.
+    concentrations: bool
 
     @property
     def argument(self) -> str:
@@ -53,6 +83,8 @@ VECTORS = {
         "p[x], for a column of labels x",
         "multinomial(1, p)",
         "dmultinom(y, 1, p)",
+        Event.LABEL,
+        concentrations=False,
     ),
     "multinomial": Vector(
         "multinomial(p)",
@@ -60,6 +92,8 @@ VECTORS = {
         "n! prod p[j]^y[j] / y[j]!, with n = sum y[j]",
         "multinomial(n, p)",
         "dmultinom(y, n, p)",
+        Event.COUNTS,
+        concentrations=False,
     ),
     "dirichlet": Vector(
         "dirichlet(alpha)",
@@ -67,6 +101,8 @@ VECTORS = {
         "prod y[j]^(alpha[j] - 1) / B(alpha)",
         "dirichlet(alpha)",
         "extraDistr::ddirichlet(y, alpha)",
+        Event.COMPOSITION,
+        concentrations=True,
     ),
     "dirichlet_multinomial": Vector(
         "dirichlet_multinomial(alpha)",
@@ -74,6 +110,8 @@ VECTORS = {
         "n! B(y + alpha) / (B(alpha) prod y[j]!)",
         "dirichlet_multinomial(alpha, n)",
         "extraDistr::ddirmnom(y, n, alpha)",
+        Event.COUNTS,
+        concentrations=True,
     ),
 }
 
@@ -115,6 +153,7 @@ class Categorical(Distribution):
 
     name = "categorical"
     discrete = reliable = True
+    event = Event.LABEL
 
     @cached_property
     def probabilities(self) -> list[Expr]:
@@ -180,6 +219,15 @@ class Categorical(Distribution):
         scale = next((x.mean() / s for x, s in zip(known, shares, strict=True) if x is not None and x.mean() > 0), 1.0)
         return [(w, float(scale * s)) for w, s, x in zip(self.weights, shares, known, strict=True) if x is None]
 
+    def category_weights(self) -> CategoryWeights:
+        return CategoryWeights(self.weights, self.whole, concentrations=False)
+
+    def fisher(self) -> Fisher:
+        return diagonal(*((x, weight) for weight, x in self.information()))
+
+    def compound(self, *prior: Expr) -> Categorical:
+        return replace(self, weights=prior, whole=sum(prior, ZERO))
+
 
 class Component(Distribution):
     """One element of a vector. As a distribution it is the marginal; `share` gives its part of the joint density."""
@@ -237,13 +285,20 @@ class Part(Component):
     """
 
     def __init__(self, name: str, group: str, position: int, own: Expr, whole: Expr, trials: Expr) -> None:
-        self.name, self.group, self.position = name, group, position
-        self.own, self.whole, self.trials = own, whole, trials
-        self.discrete, self.reliable = name != "dirichlet", name != "dirichlet_multinomial"
+        self.name = name
+        self.group = group
+        self.position = position
+        self.own = own
+        self.whole = whole
+        self.trials = trials
+        self.event = VECTORS[name].event
+        self.concentrations = VECTORS[name].concentrations
+        self.discrete = self.event is Event.COUNTS
+        self.reliable = not (self.discrete and self.concentrations)
 
     @cached_property
     def marginal(self) -> Member:
-        if self.name == "multinomial":
+        if not self.concentrations:
             return Member(FAMILIES["binomial"], [self.trials, self.own / self.whole])
         shapes = [self.own, self.whole - self.own]
         return (
@@ -254,19 +309,19 @@ class Part(Component):
 
     def share(self, y: Expr) -> Expr:
         own, whole, first = self.own, self.whole, self.position == 0
-        if self.name == "dirichlet":
+        if not self.discrete:
             return (own - 1) * log(y) - lgamma(own) + first * lgamma(whole)
         term, shared = y * _log_share(own, whole), lgamma(self.trials + 1)
-        if self.name == "dirichlet_multinomial":  # these ratios go to 0 as the concentrations grow, and do not cancel
+        if self.concentrations:  # these ratios go to 0 as the concentrations grow, and do not cancel
             term, shared = term + log_gamma_ratio(own, y), shared - log_gamma_ratio(whole, self.trials)
         return where(y > 0, term, 0) - lgamma(y + 1) + first * shared
 
     def information(self) -> Information:
         """This column's terms of one row's expected information."""
         own, whole, first = self.own, self.whole, self.position == 0
-        if self.name == "multinomial":
+        if not self.concentrations:
             return [(self.trials * whole / own, own / whole)]
-        if self.name == "dirichlet":
+        if not self.discrete:
             return [(polygamma(1, own), own), *[(-polygamma(1, whole), whole)] * first]
         y, n = variable(), self.trials
         # The marginal's own form is more accurate, but takes seconds to differentiate.
@@ -277,7 +332,7 @@ class Part(Component):
         return [(where(self.trials > 0, mean, 0), own), *[(shared, whole)] * first]
 
     def arguments(self) -> list[Argument]:
-        domain, label = (NON_NEGATIVE, "p") if self.name == "multinomial" else (POSITIVE, "alpha")
+        domain, label = (POSITIVE, "alpha") if self.concentrations else (NON_NEGATIVE, "p")
         own = Argument(self.own, domain, f"{self.name}'s {label}")
         return [own, Argument(self.trials, COUNT, f"{self.name}'s total")] if self.discrete else [own]
 
@@ -288,9 +343,21 @@ class Part(Component):
         if (trials := sample.known(self.trials)) is None or sample.known(self.own) is not None:
             return []
         share = (sample.values @ sample.weights + 0.5) / (trials @ sample.weights + 1)
-        if self.name == "multinomial":
+        if not self.concentrations:
             return [(self.own, float(share if rng is None else rng.random()))]
         return [(self.own, float(5 * share * (1 if rng is None else rng.lognormal(0, 2))))]
+
+    def vector_column(self) -> VectorColumn:
+        return VectorColumn(self.group, self.position, self.own, self.whole, self.concentrations, self.trials)
+
+    def fisher(self) -> Fisher:
+        return diagonal(*((x, weight) for weight, x in self.information()))
+
+    def compound(self, *prior: Expr) -> Part | None:
+        if self.concentrations:
+            return None
+        whole = sum(prior, ZERO)
+        return Part("dirichlet_multinomial", self.group, self.position, prior[self.position], whole, self.trials)
 
 
 def _dirichlet_draws(alpha: Array, rng: np.random.Generator) -> Array:
@@ -305,7 +372,7 @@ def draw_parts(parts: Sequence[Part], evaluate: Evaluate, rng: np.random.Generat
     """Random values for all the columns of a group together. Counts keep each row's total."""
     weights = np.stack([evaluate(part.own) for part in parts], axis=-1)
     with np.errstate(all="ignore"):
-        multinomial = parts[0].name == "multinomial"
+        multinomial = not parts[0].concentrations
         drawn = weights / weights.sum(axis=-1, keepdims=True) if multinomial else _dirichlet_draws(weights, rng)
     if parts[0].discrete:
         trials = evaluate(parts[0].trials)
@@ -323,7 +390,9 @@ class DirichletPrior(Component):
     index: Expr
 
     name = "dirichlet"
-    discrete, reliable = False, True
+    discrete = False
+    reliable = True
+    event = Event.COMPOSITION
 
     @cached_property
     def _shapes(self) -> tuple[Expr, Expr]:
@@ -349,3 +418,6 @@ class DirichletPrior(Component):
 
     def draw(self, evaluate: Evaluate, rng: np.random.Generator) -> Array:
         return _dirichlet_draws(evaluate(self._shapes[0]), rng)
+
+    def category_weights(self) -> CategoryWeights:
+        return CategoryWeights(self.concentrations, self._shapes[1], concentrations=True)

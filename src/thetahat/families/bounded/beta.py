@@ -7,24 +7,59 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine.graph import Expr, Primitive
-from thetahat.engine.ops import exp, log, log1p
-from thetahat.engine.special.stable import log_beta_kernel, logit, over
+from thetahat.engine.ops import (
+    exp,
+    expit,
+    expm1,
+    log,
+    log1p,
+    polygamma,
+    sqrt,
+)
+from thetahat.engine.special.stable import (
+    ln,
+    log1pmx,
+    log_beta_kernel,
+    logit,
+    over,
+    stirling,
+)
 from thetahat.engine.special.tails import beta_tails
 from thetahat.families.base import POSITIVE, Domain
 from thetahat.families.family import Family, Spelling
+from thetahat.families.positive.gamma import rough_trigamma
 from thetahat.families.summary import SampleSummary, Values, positive
+from thetahat.families.traits import (
+    Conjugacy,
+    ConjugatePrior,
+    Fisher,
+    Standardised,
+    UnconstrainedForm,
+    two_by_two,
+)
 from thetahat.numerics.arrays import Array
 
 _BETAINCINV = Primitive("betaincinv", special.betaincinv)
 OPEN_UNIT = Domain(0, 1)
 
 
+def _shortfall(share: Expr, step: Expr) -> Expr:
+    """log(r) - r + 1 for r = 1/(1 + x), the ratio of the variable, or of 1 less it, to its mean."""
+    x = share * expm1(step)
+    return log1pmx(-x / (1 + x), -log1p(x))
+
+
 class Beta(Family):
     """Density y^(a - 1) · (1 - y)^(b - 1) / B(a, b) for 0 < y < 1."""
 
-    name, group, linked_argument, support = "beta", "bounded", "a", OPEN_UNIT
+    name = "beta"
+    group = "bounded"
+    linked_argument = "a"
+    support = OPEN_UNIT
     arguments: ClassVar = {"a": POSITIVE, "b": POSITIVE}
-    formula, scipy, r = "y^(a - 1) (1 - y)^(b - 1) / B(a, b)", "beta(a, b)", "dbeta(y, a, b)"
+    formula = "y^(a - 1) (1 - y)^(b - 1) / B(a, b)"
+    scipy = "beta(a, b)"
+    r = "dbeta(y, a, b)"
     aliases: ClassVar = {"alpha": "a", "beta": "b", "shape1": "a", "shape2": "b", "mu": "mean", "phi": "precision"}
     spellings = (
         Spelling(
@@ -63,3 +98,27 @@ class Beta(Family):
 
     def mustart(self, y: Array, a: Values, b: Values) -> Array:
         return b * positive(y) / positive(1 - y)
+
+    def standardised(self, z: Expr, a: Expr, b: Expr) -> Standardised:
+        step = sqrt(1 / a + 1 / b) * z
+        log_odds = ln(over(a, b))
+        density = a * _shortfall(expit(-log_odds), -step) + b * _shortfall(expit(log_odds), step)
+        return Standardised(expit(log_odds + step), density + (stirling(a + b) - stirling(a) - stirling(b)))
+
+    def unconstrained_form(self, a: Expr, b: Expr) -> UnconstrainedForm:
+        return UnconstrainedForm(log(a / b), sqrt(rough_trigamma(a) + rough_trigamma(b)), 0, 1)
+
+    def fisher(self, a: Expr, b: Expr) -> Fisher:
+        both = polygamma(1, a + b)
+        return two_by_two(a, b, polygamma(1, a) - both, -both, polygamma(1, b) - both)
+
+    def conjugate_prior(self, a: Expr, b: Expr) -> ConjugatePrior:
+        return ConjugatePrior(Conjugacy.BETA, a, b)
+
+    def entropy(self, a: Array, b: Array) -> Array:
+        return -self.divergence(a, b, np.ones(()), np.ones(()))
+
+    def divergence(self, a: Array, b: Array, other_a: Array, other_b: Array) -> Array:
+        both = special.digamma(a + b)
+        mean_logs = (a - other_a) * (special.digamma(a) - both) + (b - other_b) * (special.digamma(b) - both)
+        return np.asarray(special.betaln(other_a, other_b) - special.betaln(a, b) + mean_logs)

@@ -7,7 +7,14 @@ from typing import ClassVar
 import numpy as np
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import exp, log, log1p, minimum, sqrt, where
+from thetahat.engine.ops import (
+    exp,
+    log,
+    log1p,
+    minimum,
+    sqrt,
+    where,
+)
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, REAL, Domain
 from thetahat.families.bounded.uniform import enclose
 from thetahat.families.family import Family
@@ -24,11 +31,17 @@ def _log_tail(gone: Expr, left: Expr, rise: Expr, fall: Expr) -> Expr:
 class Triangular(Family):
     """A density that rises in a straight line from low to the mode, and falls in one to high."""
 
-    name, group, smooth, reliable = "triangular", "bounded", False, False
+    name = "triangular"
+    group = "bounded"
+    reliable = False
     arguments: ClassVar = {"low": REAL, "mode": REAL, "high": REAL}
     formula = "2 min((y - low)/(mode - low), (high - y)/(high - mode)) / (high - low)"
-    scipy, r = "triang((mode - low)/(high - low), low, high - low)", "extraDistr::dtriang(y, low, high, mode)"
+    scipy = "triang((mode - low)/(high - low), low, high - low)"
+    r = "extraDistr::dtriang(y, low, high, mode)"
     aliases: ClassVar = {"min": "low", "max": "high", "lower": "low", "upper": "high", "peak": "mode"}
+    kink = "mode"
+    locations = ("low", "mode", "high")
+    dimensions: ClassVar = {"low": 1, "mode": 1, "high": 1}
 
     def special_case(self, low: Expr, mode: Expr, high: Expr) -> Family:
         return _FALLING if mode is low else _RISING if mode is high else self

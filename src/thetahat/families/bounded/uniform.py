@@ -1,15 +1,26 @@
 """The uniform family."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import exp, log, log1p, where
+from thetahat.engine.ops import (
+    exp,
+    log,
+    log1p,
+    where,
+)
 from thetahat.families.base import POSITIVE, REAL, Domain
 from thetahat.families.family import Family
 from thetahat.families.summary import SampleSummary, Values
+from thetahat.families.traits import (
+    Fisher,
+    diagonal,
+)
+from thetahat.numerics.arrays import Array
 
 
 def enclose(summary: SampleSummary) -> tuple[Values, Values]:
@@ -22,10 +33,17 @@ def enclose(summary: SampleSummary) -> tuple[Values, Values]:
 class Uniform(Family):
     """Density 1 / (high - low) for low <= y <= high."""
 
-    name, group, support = "uniform", "bounded", Domain(closed_low=True, closed_high=True)
+    name = "uniform"
+    group = "bounded"
+    support = Domain(closed_low=True, closed_high=True)
     arguments: ClassVar = {"low": REAL, "high": REAL}
-    formula, scipy, r = "1 / (high - low)", "uniform(low, high - low)", "dunif(y, low, high)"
+    formula = "1 / (high - low)"
+    scipy = "uniform(low, high - low)"
+    r = "dunif(y, low, high)"
     aliases: ClassVar = {"min": "low", "max": "high", "lower": "low", "upper": "high", "a": "low", "b": "high"}
+    locations = ("low", "high")
+    dimensions: ClassVar = {"low": 1, "high": 1}
+    is_flat = True
 
     def support_bounds(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
         return low, high
@@ -48,3 +66,9 @@ class Uniform(Family):
 
     def start(self, summary: SampleSummary) -> Sequence[Values]:
         return enclose(summary)
+
+    def fisher(self, low: Expr, high: Expr) -> Fisher:
+        return diagonal((low, math.inf), (high, math.inf))
+
+    def entropy(self, low: Array, high: Array) -> Array:
+        return np.asarray(np.log(high - low))

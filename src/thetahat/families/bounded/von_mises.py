@@ -6,14 +6,25 @@ from typing import ClassVar
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Expr, constant
+from thetahat.engine.derivatives import gradient
+from thetahat.engine.graph import ZERO, Expr, constant, substitute
 from thetahat.engine.implicit import Integral, variable
-from thetahat.engine.ops import log1mexp, sin, sqrt, where
+from thetahat.engine.ops import (
+    log1mexp,
+    sin,
+    sqrt,
+    times,
+    where,
+)
 from thetahat.engine.special.stable import LOG_ROOT_2PI, log_i0e
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
 from thetahat.families.summary import SampleSummary, Values
+from thetahat.families.traits import (
+    Fisher,
+    diagonal,
+)
 from thetahat.numerics.arrays import Array
 
 
@@ -27,11 +38,16 @@ class VonMises(Family):
     Any real angle is valid, and an interval is an arc. Tails, quantiles and moments are those of loc ± π.
     """
 
-    name, group, linked_argument, period = "von_mises", "bounded", "loc", 2 * math.pi
+    name = "von_mises"
+    group = "bounded"
+    linked_argument = "loc"
+    period = 2 * math.pi
     arguments: ClassVar = {"loc": REAL, "kappa": POSITIVE}
     formula = "exp(kappa cos(y - loc)) / (2π I₀(kappa))"
-    scipy, r = "vonmises(kappa, loc)", "circular::dvonmises(y, loc, kappa)"
+    scipy = "vonmises(kappa, loc)"
+    r = "circular::dvonmises(y, loc, kappa)"
     aliases: ClassVar = {"mu": "loc", "concentration": "kappa"}
+    locations = ("loc",)
 
     def support_bounds(self, loc: Expr, kappa: Expr) -> tuple[Expr, Expr]:
         return loc - math.pi, loc + math.pi
@@ -65,3 +81,9 @@ class VonMises(Family):
 
     def mustart(self, y: Array, loc: Values, kappa: Values) -> Array:
         return np.asarray(y - 2 * math.pi * np.round((y - loc) / (2 * math.pi)))
+
+    def fisher(self, loc: Expr, kappa: Expr) -> Fisher:
+        x = variable()
+        (first,) = gradient(log_i0e(x), [x])
+        first, second = substitute([first, *gradient(first, [x])], {x: kappa})
+        return diagonal((loc, times(kappa, 1 + first)), (kappa, second))

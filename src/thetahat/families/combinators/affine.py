@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,8 +14,16 @@ from thetahat.errors import ModelError
 from thetahat.families.base import POSITIVE, REAL, Argument, Domain, Sample, Support
 from thetahat.families.combinators.call import Call, Combinator, Named, Positional
 from thetahat.families.derived import INF, MINUS_INF, Derived
-from thetahat.families.member import interior
+from thetahat.families.member import Member, interior
 from thetahat.families.summary import SampleSummary, Values, positive
+from thetahat.families.traits import (
+    ConjugateKernel,
+    Link,
+    LocationScale,
+    ProbabilityPaper,
+    RegularRegion,
+    Standardised,
+)
 from thetahat.numerics.arrays import Array
 
 
@@ -25,7 +33,13 @@ class _Affine(Derived):
     domain: Domain
 
     def __init__(self, inner: Derived, by: Expr) -> None:
-        self.inner, self.by, self.discrete = inner, by, inner.discrete
+        self.inner = inner
+        self.by = by
+        self.discrete = inner.discrete
+        self.is_circular = inner.is_circular
+        self.is_flat = inner.is_flat
+        self.is_extreme_value = inner.is_extreme_value
+        self.is_linear_in_count = inner.is_linear_in_count
         self.reliable = inner.reliable and not by.has_parameters
         self.shift, self.scale = (by, constant(1)) if isinstance(self, Shifted) else (ZERO, by)
 
@@ -80,8 +94,8 @@ class _Affine(Derived):
 
     def linked_argument(self, sample: Sample) -> tuple[Expr, Array] | None:
         if self.by.by_row and self.by.has_parameters:
-            rough = sample.values if isinstance(self, Shifted) else positive(np.abs(sample.values))
-            return self.by, interior(self.domain, rough)
+            estimates = sample.values if isinstance(self, Shifted) else positive(np.abs(sample.values))
+            return self.by, interior(self.domain, estimates)
         return self.inner.linked_argument(self._undo(sample, None)[0])
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
@@ -107,11 +121,65 @@ class _Affine(Derived):
     def _start(self, summary: SampleSummary) -> float:
         """A guess at `by`, given whichever of the inner low, high and upper quartile are known."""
 
+    @property
+    def may_jump_at_ends(self) -> bool:
+        return self.inner.may_jump_at_ends
+
+    def probability_paper(self) -> ProbabilityPaper | None:
+        paper = self.inner.probability_paper()
+        return None if paper and paper.logarithmic and self.shift is not ZERO else paper
+
+    def location_scale(self) -> LocationScale | None:
+        form = self.inner.location_scale()
+        if form is None:
+            return None
+        if not form.link.logarithmic:
+            return form._replace(location=self._outward(form.location), scale=self.scale * form.scale)
+        threshold = self.shift if form.link.threshold is ZERO else self._outward(form.link.threshold)
+        if threshold.has_parameters:
+            return None
+        return form._replace(location=form.location + ln(self.scale), link=Link(True, threshold))
+
+    def standardised(self, z: Expr) -> Standardised:
+        inner = self.inner.standardised(z)
+        return inner._replace(value=self._outward(inner.value))
+
+    def regular_regions(self) -> list[RegularRegion]:
+        return self.inner.regular_regions()
+
+    def kinks(self) -> list[Expr]:
+        return [self._outward(kink) for kink in self.inner.kinks()]
+
+    def tail_index(self) -> Expr | None:
+        return self.inner.tail_index()
+
+    def conjugate_kernel(self, y: Expr, seen: Expr | None = None) -> ConjugateKernel | None:
+        kernel = self.inner.conjugate_kernel(self._inward(y), seen)
+        return None if kernel is None else kernel._replace(others=(*kernel.others, self.by))
+
+    def compound(self, *prior: Expr) -> Derived | None:
+        inner = self.inner.compound(*prior)
+        return None if inner is None else type(self)(inner, self.by)
+
+    def entropy(self, evaluate: Callable[[Expr], Array]) -> Array | None:
+        inner = self.inner.entropy(evaluate)
+        return None if inner is None else inner + np.log(evaluate(self.scale))
+
+    def mixture_components(self) -> Sequence[tuple[Expr, Derived]]:
+        return [(weight, type(self)(part, self.by)) for weight, part in self.inner.mixture_components()]
+
+    def simplified(self) -> Derived:
+        if not isinstance(self.inner, Member):
+            return self
+        member = self.inner.shifted(self.by) if isinstance(self, Shifted) else self.inner.scaled(self.by)
+        return self if member is None else member.keeping_domains(self.arguments())
+
 
 class Shifted(_Affine):
     """by + X."""
 
-    name, domain = "shifted", REAL
+    name = "shifted"
+    domain = REAL
 
     def _start(self, summary: SampleSummary) -> float:
         y = summary.y
@@ -136,7 +204,8 @@ class Shifted(_Affine):
 class Scaled(_Affine):
     """by·X, for by > 0."""
 
-    name, domain = "scaled", POSITIVE
+    name = "scaled"
+    domain = POSITIVE
 
     def _start(self, summary: SampleSummary) -> float:
         y, low, high = summary.y, summary.given("low", -np.inf), summary.given("high", np.inf)

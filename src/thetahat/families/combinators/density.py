@@ -29,7 +29,9 @@ _MOST_SIGNS = 3  # factors for which a guess tries both signs
 class Density(Derived):
     """Proportional to an expression of y between two limits. It is NaN if the expression is negative anywhere there."""
 
-    name, discrete, reliable = "density", False, False
+    name = "density"
+    discrete = False
+    reliable = False
 
     def __init__(self, height: Expr, low: Expr, high: Expr) -> None:
         self.height, self.low, self.high = height, low, high

@@ -9,13 +9,28 @@ from functools import cached_property, reduce
 import numpy as np
 
 from thetahat.engine.graph import ZERO, Expr
-from thetahat.engine.ops import exp, log1mexp, times, where
-from thetahat.engine.special.stable import greater, lesser
+from thetahat.engine.ops import (
+    exp,
+    log1mexp,
+    sqrt,
+    times,
+    where,
+)
+from thetahat.engine.special.stable import (
+    LOG_ROOT_2PI,
+    greater,
+    lesser,
+    ln,
+)
 from thetahat.errors import ModelError
 from thetahat.families.base import PROBABILITY, Argument, Sample, Support
 from thetahat.families.combinators.call import Call, Combinator, Named, Positional
 from thetahat.families.derived import INF, LOG_HALF, MINUS_INF, Derived, is_constant, log_weighted_sum
 from thetahat.families.summary import SampleSummary
+from thetahat.families.traits import (
+    RegularRegion,
+    Standardised,
+)
 from thetahat.numerics.arrays import Array
 
 #: Among more values than this, a component may be too small and narrow for a random split to come near it.
@@ -42,7 +57,8 @@ def _bump(values: Array) -> tuple[float, float] | None:
 class Mixture(Derived):
     """A value from one of the components, chosen by the weights. The last weight is what the others leave."""
 
-    name, reliable = "mixture", False
+    name = "mixture"
+    reliable = False
 
     def __init__(self, written: Sequence[Expr], components: Sequence[Derived]) -> None:
         self.written, self.components = tuple(written), tuple(components)
@@ -50,6 +66,7 @@ class Mixture(Derived):
         # Numbers that add up to 1 on paper may not quite in binary.
         self.weights = (*written, ZERO if is_constant(last) and -1e-15 < last.number < 0 else last)
         self.discrete = all(component.discrete for component in components)
+        self.is_circular = any(component.is_circular for component in components)
 
     def arguments(self) -> list[Argument]:
         weights = [Argument(w, PROBABILITY, f"mixture's weight {i + 1}") for i, w in enumerate(self.written)]
@@ -170,6 +187,22 @@ class Mixture(Derived):
             pilot and pilot[0] for pilot in (component.linked_argument(anything) for component in self.components)
         }
         return len(pilots) == 1 and None not in pilots
+
+    def standardised(self, z: Expr) -> Standardised:
+        if self.support()[:2] != (MINUS_INF, INF):
+            return super().standardised(z)
+        # The quantile function leaps from mode to mode, so a linear map serves better.
+        value = self.mean() + sqrt(self.variance()) * z
+        return Standardised(value, self.logpdf_inside(value) + ln(self.variance()) / 2 + LOG_ROOT_2PI)
+
+    def regular_regions(self) -> list[RegularRegion]:
+        return [region for component in self.components for region in component.regular_regions()]
+
+    def kinks(self) -> list[Expr]:
+        return [kink for component in self.components for kink in component.kinks()]
+
+    def mixture_components(self) -> Sequence[tuple[Expr, Derived]]:
+        return list(zip(self.weights, self.components, strict=True))
 
 
 def _build(args: Positional, named: Named, response: Expr) -> Mixture:

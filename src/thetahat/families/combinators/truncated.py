@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from thetahat.engine.graph import Expr
 from thetahat.engine.implicit import variable
-from thetahat.engine.ops import floor, log1mexp, logaddexp, where
-from thetahat.engine.special.stable import greater, lesser
+from thetahat.engine.ops import (
+    exp,
+    floor,
+    log1mexp,
+    logaddexp,
+    where,
+)
+from thetahat.engine.special.stable import (
+    greater,
+    lesser,
+)
 from thetahat.errors import ModelError
 from thetahat.families.base import Argument, Domain, Sample, Support
 from thetahat.families.bounded.uniform import enclose
 from thetahat.families.combinators.call import LIMIT, Call, Combinator, Named, Positional
 from thetahat.families.derived import INF, MINUS_INF, Derived, integrated_moments, is_constant
 from thetahat.families.summary import SampleSummary
+from thetahat.families.traits import (
+    RegularRegion,
+)
 from thetahat.numerics.arrays import Array
 
 
@@ -38,10 +50,15 @@ def guess_limits(low: Expr, high: Expr, sample: Sample, rng: np.random.Generator
 class Truncated(Derived):
     """The inner distribution, given low <= y <= high."""
 
-    name, reliable = "truncated", False
+    name = "truncated"
+    reliable = False
 
     def __init__(self, inner: Derived, low: Expr, high: Expr) -> None:
-        self.inner, self.low, self.high, self.discrete = inner, low, high, inner.discrete
+        self.inner = inner
+        self.low, self.high = low, high
+        self.discrete = inner.discrete
+        self.is_circular = inner.is_circular
+        self.is_flat = inner.is_flat
         #: The largest value that is cut off below.
         self.below = -floor(-low) - 1 if self.discrete else low
 
@@ -114,6 +131,19 @@ class Truncated(Derived):
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         return self.inner.guess(sample, rng) + guess_limits(self.low, self.high, sample, rng)
+
+    def regular_regions(self) -> list[RegularRegion]:
+        return self.inner.regular_regions()
+
+    def kinks(self) -> list[Expr]:
+        return self.inner.kinks()
+
+    def mixture_components(self) -> Sequence[tuple[Expr, Derived]]:
+        found = []
+        for weight, component in self.inner.mixture_components():
+            part = Truncated(component, self.low, self.high)
+            found.append((weight * exp(part.log_kept() - self.log_kept()), part))
+        return found
 
 
 def _build(args: Positional, named: Named, response: Expr) -> Truncated:

@@ -23,7 +23,8 @@ from thetahat.numerics.arrays import Array
 class _Zero(Family):
     """Always 0."""
 
-    name, support = "zero", Domain(0, 0, closed_low=True, closed_high=True, whole=True)
+    name = "zero"
+    support = Domain(0, 0, closed_low=True, closed_high=True, whole=True)
 
     def logpdf(self, y: Expr) -> Expr:
         return ZERO

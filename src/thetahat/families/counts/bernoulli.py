@@ -4,25 +4,46 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
+from scipy import special
 
-from thetahat.engine.graph import ZERO, Expr
-from thetahat.engine.ops import equal, expit, log, log1p, ndtr, times, where
+from thetahat.engine.graph import ONE, ZERO, Expr
+from thetahat.engine.ops import (
+    equal,
+    expit,
+    log,
+    log1p,
+    ndtr,
+    times,
+    where,
+)
 from thetahat.engine.special.stable import logit
 from thetahat.families.base import PROBABILITY, REAL, Domain
 from thetahat.families.counts.binomial import Binomial
 from thetahat.families.counts.poisson import Counts
 from thetahat.families.family import Family, Spelling
 from thetahat.families.summary import SampleSummary, Values, clip
+from thetahat.families.traits import (
+    AlternativeFamilies,
+    ConjugateKernel,
+    Fisher,
+    Trials,
+)
 from thetahat.numerics.arrays import Array
 
 
 class Bernoulli(Counts):
     """1 with probability p, and otherwise 0."""
 
-    name, linked_argument, support = "bernoulli", "p", Domain(0, 1, closed_low=True, closed_high=True, whole=True)
+    name = "bernoulli"
+    linked_argument = "p"
+    support = Domain(0, 1, closed_low=True, closed_high=True, whole=True)
     arguments: ClassVar = {"p": PROBABILITY}
-    formula, scipy, r = "p^y (1 - p)^(1 - y)", "bernoulli(p)", "dbinom(y, 1, p)"
+    formula = "p^y (1 - p)^(1 - y)"
+    scipy = "bernoulli(p)"
+    r = "dbinom(y, 1, p)"
     spellings = (Spelling({"logit": REAL}, lambda x: (expit(x),), lambda p: (logit(p),)),)
+    is_linear_in_count = True
+    alternatives = AlternativeFamilies(robust="bernoulli([slip] + (1 - 2*[slip])*({0})); 0 < [slip] < 0.5")
 
     def logpdf(self, y: Expr, p: Expr) -> Expr:
         if p.op is expit or p.op is ndtr:  # a symmetric link needs one call, not two
@@ -50,3 +71,18 @@ class Bernoulli(Counts):
 
     def mustart(self, y: Array, p: Values) -> Array:
         return (y + 0.5) / 2
+
+    def trials(self, p: Expr) -> Trials:
+        return Trials(ONE, p)
+
+    def fisher(self, p: Expr) -> Fisher:
+        return Binomial().fisher(ONE, p)
+
+    def conjugate_kernel(self, y: Expr, p: Expr) -> ConjugateKernel:
+        return Binomial().conjugate_kernel(y, ONE, p)
+
+    def compound(self, a: Expr, b: Expr, p: Expr) -> tuple[str, Sequence[Expr]]:
+        return Binomial().compound(a, b, ONE, p)
+
+    def divergence(self, p: Array, other_p: Array) -> Array:
+        return np.asarray(special.rel_entr(p, other_p) + special.rel_entr(1 - p, 1 - other_p))

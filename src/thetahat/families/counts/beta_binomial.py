@@ -7,15 +7,23 @@ import numpy as np
 
 from thetahat.engine.graph import ZERO, Expr, Operand
 from thetahat.engine.implicit import Integral, variable
-from thetahat.engine.ops import log, log1mexp, log1p, where
+from thetahat.engine.ops import (
+    log,
+    log1mexp,
+    log1p,
+    where,
+)
 from thetahat.engine.special.stable import greater, log1pmx, over, stirling
 from thetahat.engine.special.tails import tail_primitives
 from thetahat.families.base import COUNT, POSITIVE
 from thetahat.families.bounded.beta import OPEN_UNIT
-from thetahat.families.counts.binomial import UP_TO_N, Binomial, log_binomial, trials
+from thetahat.families.counts.binomial import UP_TO_N, Binomial, guess_trials, log_binomial
 from thetahat.families.counts.poisson import Counts
 from thetahat.families.family import Family, Spelling
 from thetahat.families.summary import SampleSummary, Values, clip
+from thetahat.families.traits import (
+    Trials,
+)
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.quadrature import counting
 
@@ -38,10 +46,14 @@ class BetaBinomial(Counts):
     Its tails are sums, so they and its quantiles are NaN for an n past about four million.
     """
 
-    name, linked_argument, support, reliable = "beta_binomial", "a", UP_TO_N, False
+    name = "beta_binomial"
+    linked_argument = "a"
+    support = UP_TO_N
+    reliable = False
     arguments: ClassVar = {"n": COUNT, "a": POSITIVE, "b": POSITIVE}
     formula = "C(n, y) B(y + a, n - y + b) / B(a, b)"
-    scipy, r = "betabinom(n, a, b)", "extraDistr::dbbinom(y, n, a, b)"
+    scipy = "betabinom(n, a, b)"
+    r = "extraDistr::dbbinom(y, n, a, b)"
     aliases: ClassVar = {
         "size": "n",
         "trials": "n",
@@ -58,6 +70,7 @@ class BetaBinomial(Counts):
             lambda n, a, b: (n, a / (a + b), a + b),
         ),
     )
+    trials_argument = "n"
 
     def support_bounds(self, n: Expr, a: Expr, b: Expr) -> tuple[Operand, Operand]:
         return 0, n
@@ -90,7 +103,7 @@ class BetaBinomial(Counts):
         return Binomial().draw(rng, n, np.nan_to_num(rng.beta(a, b), nan=0.5))
 
     def start(self, summary: SampleSummary) -> Sequence[Values]:
-        n, share = trials(summary)
+        n, share = guess_trials(summary)
         p = summary.given("p", 1 / (1 + summary.vary(1 / share - 1, 0.3)))
         if "a" in summary.known or "b" in summary.known:
             return n, summary.given("b", 1.0) * p / (1 - p), summary.given("a", 1.0) * (1 - p) / p
@@ -100,3 +113,6 @@ class BetaBinomial(Counts):
 
     def mustart(self, y: Array, n: Values, a: Values, b: Values) -> Array:
         return b * (y + 0.5) / (n - y + 0.5)
+
+    def trials(self, n: Expr, a: Expr, b: Expr) -> Trials:
+        return Trials(n, None)

@@ -7,14 +7,31 @@ from typing import ClassVar
 import numpy as np
 
 from thetahat.engine.graph import ZERO, Expr
-from thetahat.engine.ops import log, log1mexp, log1p, sqrt, times, where
-from thetahat.engine.special.stable import lesser, ln, log1p_over, log1pmx, over, stirling
+from thetahat.engine.ops import (
+    log,
+    log1mexp,
+    log1p,
+    sqrt,
+    times,
+    where,
+)
+from thetahat.engine.special.stable import (
+    lesser,
+    ln,
+    log1p_over,
+    log1pmx,
+    over,
+    stirling,
+)
 from thetahat.engine.special.tails import beta_tails
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, Domain
 from thetahat.families.counts.poisson import Counts, log_saturated, poisson_draws
 from thetahat.families.family import Family, Spelling
 from thetahat.families.real.normal import normal_quantile
 from thetahat.families.summary import SampleSummary, Values, clip
+from thetahat.families.traits import (
+    AlternativeFamilies,
+)
 from thetahat.numerics.arrays import Array
 
 _POISSON = 1e40  # a size past which nothing changes, and at which nothing overflows
@@ -24,15 +41,22 @@ SUCCESS = Domain(0, 1, closed_high=True)
 class NegativeBinomial(Counts):
     """A Poisson count whose mean is gamma with shape `size`. Its variance is mean + mean²/size."""
 
-    name, linked_argument = "negative_binomial", "mean"
+    name = "negative_binomial"
+    linked_argument = "mean"
     arguments: ClassVar = {"mean": NON_NEGATIVE, "size": POSITIVE}
     formula = "Γ(y + size) / (Γ(size) y!) p^size (1 - p)^y, p = size/(size + mean)"
-    scipy, r = "nbinom(size, size/(size + mean))", "dnbinom(y, size, mu = mean)"
+    scipy = "nbinom(size, size/(size + mean))"
+    r = "dnbinom(y, size, mu = mean)"
     aliases: ClassVar = {"mu": "mean", "n": "size", "r": "size", "theta": "size"}
     spellings = (
         Spelling({"p": SUCCESS, "size": POSITIVE}, lambda p, k: (k * (1 - p) / p, k), lambda m, k: (k / (k + m), k)),
         Spelling({"mean": NON_NEGATIVE, "dispersion": POSITIVE}, lambda m, d: (m, 1 / d), lambda m, k: (m, 1 / k)),
     )
+    alternatives = AlternativeFamilies(
+        dict.fromkeys(("spread", "zeros"), "zero_inflated(negative_binomial({0}, {1}), [p_zero])"),
+        narrower="normal({0}, [spread])",
+    )
+    common_forms = ("zero_inflated",)
 
     def logpdf(self, y: Expr, mean: Expr, size: Expr) -> Expr:
         # The saddle-point form, arranged so that every term with the size in it vanishes as the size grows.

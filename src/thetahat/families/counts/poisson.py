@@ -5,15 +5,34 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
+from scipy import special
 
 from thetahat.engine.graph import ZERO, Expr
-from thetahat.engine.ops import log, log1p, sqrt, where
-from thetahat.engine.special.stable import LOG_ROOT_2PI, deviance, ln, log1mexp_exp, stirling
+from thetahat.engine.ops import (
+    log,
+    log1p,
+    sqrt,
+    where,
+)
+from thetahat.engine.special.stable import (
+    LOG_ROOT_2PI,
+    deviance,
+    ln,
+    log1mexp_exp,
+    stirling,
+)
 from thetahat.engine.special.tails import gamma_tails
 from thetahat.families.base import COUNT, NON_NEGATIVE
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
 from thetahat.families.summary import SampleSummary, Values
+from thetahat.families.traits import (
+    AlternativeFamilies,
+    Conjugacy,
+    ConjugateKernel,
+    Fisher,
+    diagonal,
+)
 from thetahat.numerics.arrays import Array
 
 
@@ -38,7 +57,8 @@ def poisson_draws(rng: np.random.Generator, mean: Array) -> Array:
 class Counts(Family):
     """A family on 0, 1, 2, …"""
 
-    group, support = "counts", COUNT
+    group = "counts"
+    support = COUNT
 
     def quantile_start(self, lower: Expr, upper: Expr, *args: Expr) -> Expr:
         mean, variance = self.moments(*args) or (ZERO, ZERO)
@@ -48,10 +68,20 @@ class Counts(Family):
 class Poisson(Counts):
     """Mass mean^y · exp(-mean) / y!."""
 
-    name, linked_argument = "poisson", "mean"
+    name = "poisson"
+    linked_argument = "mean"
     arguments: ClassVar = {"mean": NON_NEGATIVE}
-    formula, scipy, r = "mean^y exp(-mean) / y!", "poisson(mean)", "dpois(y, mean)"
+    formula = "mean^y exp(-mean) / y!"
+    scipy = "poisson(mean)"
+    r = "dpois(y, mean)"
     aliases: ClassVar = {"mu": "mean", "lambda": "mean", "rate": "mean"}
+    is_linear_in_count = True
+    alternatives = AlternativeFamilies(
+        {"spread": "negative_binomial({0}, [size])", "zeros": "zero_inflated(poisson({0}), [p_zero])"},
+        narrower="normal({0}, [spread])",
+        robust="negative_binomial({0}, [size])",
+    )
+    common_forms = ("zero_inflated", "mixture")
 
     def logpdf(self, y: Expr, mean: Expr) -> Expr:
         return log_shortfall(y, mean, ln(mean)) + log_saturated(y)
@@ -76,3 +106,15 @@ class Poisson(Counts):
 
     def mustart(self, y: Array, mean: Values) -> Array:
         return y + 0.5
+
+    def fisher(self, mean: Expr) -> Fisher:
+        return diagonal((ln(mean), mean))
+
+    def conjugate_kernel(self, y: Expr, mean: Expr) -> ConjugateKernel:
+        return ConjugateKernel(Conjugacy.GAMMA, mean, y, mean, jeffreys=0.5)
+
+    def compound(self, a: Expr, b: Expr, mean: Expr) -> tuple[str, Sequence[Expr]]:
+        return "negative_binomial", (a * (mean / b), a)
+
+    def divergence(self, mean: Array, other_mean: Array) -> Array:
+        return np.asarray(special.kl_div(mean, other_mean))

@@ -8,8 +8,21 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import exp, expm1, lgamma, log, log_expit, where
-from thetahat.engine.special.stable import lgamma_remainder, ln, log1mexp_exp, log_gamma_ratio, softplus
+from thetahat.engine.ops import (
+    exp,
+    expm1,
+    lgamma,
+    log,
+    log_expit,
+    where,
+)
+from thetahat.engine.special.stable import (
+    lgamma_remainder,
+    ln,
+    log1mexp_exp,
+    log_gamma_ratio,
+    softplus,
+)
 from thetahat.families.base import POSITIVE
 from thetahat.families.family import Family
 from thetahat.families.real.gumbel import log_hazard
@@ -29,10 +42,16 @@ def burr_moments(c: Expr, k: Expr, scale: Expr) -> tuple[Expr, Expr]:
 class Burr(Family):
     """P(Y > y) = (1 + (y/scale)^c)^-k for y > 0. It tends to a Weibull as k grows, and to a Pareto as c does."""
 
-    name, group, linked_argument, support, reliable = "burr", "positive", "scale", POSITIVE, False
+    name = "burr"
+    group = "positive"
+    linked_argument = "scale"
+    support = POSITIVE
+    reliable = False
     arguments: ClassVar = {"c": POSITIVE, "k": POSITIVE, "scale": POSITIVE}
     formula = "(c k/y) t / (1 + t)^(k + 1), t = (y/scale)^c"
-    scipy, r = "burr12(c, k, scale=scale)", "actuar::dburr(y, k, c, scale = scale)"
+    scipy = "burr12(c, k, scale=scale)"
+    r = "actuar::dburr(y, k, c, scale = scale)"
+    dimensions: ClassVar = {"scale": 1}
 
     def logpdf(self, y: Expr, c: Expr, k: Expr, scale: Expr) -> Expr:
         z = c * (log(y) - ln(scale))

@@ -8,11 +8,21 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import where
-from thetahat.engine.special.stable import expm1_over, ln, log1p_over
+from thetahat.engine.ops import (
+    where,
+)
+from thetahat.engine.special.stable import (
+    expm1_over,
+    ln,
+    log1p_over,
+)
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, REAL
 from thetahat.families.family import Family
 from thetahat.families.summary import SampleSummary, Values, positive
+from thetahat.families.traits import (
+    ProbabilityPaper,
+    StandardLaw,
+)
 from thetahat.numerics.arrays import Array
 
 
@@ -23,10 +33,17 @@ class Gompertz(Family):
     counts for a right-censored row and in a truncation with no upper limit, and it makes the mean infinite.
     """
 
-    name, group, linked_argument, support = "gompertz", "positive", "rate", NON_NEGATIVE
+    name = "gompertz"
+    group = "positive"
+    linked_argument = "rate"
+    support = NON_NEGATIVE
     arguments: ClassVar = {"shape": REAL, "rate": POSITIVE}
     formula = "rate exp(shape y - rate (exp(shape y) - 1)/shape)"
-    scipy, r = "gompertz(rate/shape, scale=1/shape)", "flexsurv::dgompertz(y, shape, rate)"
+    scipy = "gompertz(rate/shape, scale=1/shape)"
+    r = "flexsurv::dgompertz(y, shape, rate)"
+    dimensions: ClassVar = {"shape": -1, "rate": -1}
+    hazard_factor = "rate"
+    paper = ProbabilityPaper(StandardLaw.SMALLEST_EXTREME_VALUE, logarithmic=True)
 
     def logpdf(self, y: Expr, shape: Expr, rate: Expr) -> Expr:
         return ln(rate) + shape * y - rate * expm1_over(y, shape)

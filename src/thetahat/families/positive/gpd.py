@@ -8,11 +8,21 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine.graph import Expr, Operand
-from thetahat.engine.ops import where
-from thetahat.engine.special.stable import expm1_over, ln, log1p_over
+from thetahat.engine.ops import (
+    where,
+)
+from thetahat.engine.special.stable import (
+    expm1_over,
+    ln,
+    log1p_over,
+)
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, REAL
 from thetahat.families.family import Family
 from thetahat.families.summary import SampleSummary, Values, clear_the_edge, clip, positive
+from thetahat.families.traits import (
+    Fisher,
+    two_by_two,
+)
 from thetahat.numerics.arrays import Array
 
 
@@ -27,12 +37,20 @@ def gpd_start(summary: SampleSummary, y: Values, least: float) -> tuple[float, f
 class Gpd(Family):
     """P(Y > y) = (1 + shape·y/scale)^(-1/shape) for y >= 0. A positive shape is a heavy tail."""
 
-    name, group, linked_argument, support, reliable = "gpd", "positive", "scale", NON_NEGATIVE, False
+    name = "gpd"
+    group = "positive"
+    linked_argument = "scale"
+    support = NON_NEGATIVE
+    reliable = False
     guesses = 1
     arguments: ClassVar = {"scale": POSITIVE, "shape": REAL}
     formula = "(1 + shape y/scale)^(-1/shape - 1) / scale"
-    scipy, r = "genpareto(shape, scale=scale)", "evd::dgpd(y, 0, scale, shape)"
+    scipy = "genpareto(shape, scale=scale)"
+    r = "evd::dgpd(y, 0, scale, shape)"
     aliases: ClassVar = {"sigma": "scale", "xi": "shape"}
+    dimensions: ClassVar = {"scale": 1}
+    regular_region = ("shape", -0.5, -1.0)
+    is_extreme_value = True
 
     def support_bounds(self, scale: Expr, shape: Expr) -> tuple[Operand, Operand]:
         return 0, where(shape < 0, -scale / shape, math.inf)
@@ -57,3 +75,8 @@ class Gpd(Family):
 
     def mustart(self, y: Array, scale: Values, shape: Values) -> Array:
         return positive(y)
+
+    def fisher(self, scale: Expr, shape: Expr) -> Fisher:
+        first = where(shape > -0.5, 1 / (1 + 2 * shape), math.inf)
+        both = where(shape > -0.5, first / (1 + shape), math.inf)
+        return two_by_two(ln(scale), shape, first, both, 2 * both)

@@ -4,22 +4,41 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from thetahat.engine.graph import Expr, constant
-from thetahat.engine.ops import arctan, exp, log, log1p, tan, where
+from thetahat.engine.graph import ONE, Expr, constant
+from thetahat.engine.ops import (
+    arctan,
+    exp,
+    log,
+    log1p,
+    tan,
+    where,
+)
 from thetahat.engine.special.stable import lesser, ln
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
 from thetahat.families.family import Family
 from thetahat.families.summary import SampleSummary, Values, positive
+from thetahat.families.traits import (
+    LOG,
+    Fisher,
+    LocationScale,
+    diagonal,
+)
 from thetahat.numerics.arrays import Array
 
 
 class HalfCauchy(Family):
     """The absolute value of cauchy(0, scale)."""
 
-    name, group, linked_argument, support = "half_cauchy", "positive", "scale", NON_NEGATIVE
+    name = "half_cauchy"
+    group = "positive"
+    linked_argument = "scale"
+    support = NON_NEGATIVE
     arguments: ClassVar = {"scale": POSITIVE}
-    formula, scipy, r = "2 / (π scale (1 + (y/scale)²))", "halfcauchy(scale=scale)", "2*dcauchy(y, 0, scale)"
+    formula = "2 / (π scale (1 + (y/scale)²))"
+    scipy = "halfcauchy(scale=scale)"
+    r = "2*dcauchy(y, 0, scale)"
     aliases: ClassVar = {"sigma": "scale"}
+    dimensions: ClassVar = {"scale": 1}
 
     def logpdf(self, y: Expr, scale: Expr) -> Expr:
         return -log1p((y * (1 / scale)) ** 2) - (ln(scale) + math.log(math.pi / 2))
@@ -40,3 +59,9 @@ class HalfCauchy(Family):
 
     def mustart(self, y: Array, scale: Values) -> Array:
         return positive(y)
+
+    def location_scale(self, scale: Expr) -> LocationScale:
+        return LocationScale(ln(scale), ONE, LOG)
+
+    def fisher(self, scale: Expr) -> Fisher:
+        return diagonal((ln(scale), 1 / 2))

@@ -7,12 +7,26 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Expr, Primitive
-from thetahat.engine.ops import erf, exp, log, log1mexp, log1p, log_ndtr, where
+from thetahat.engine.graph import ONE, Expr, Primitive
+from thetahat.engine.ops import (
+    erf,
+    exp,
+    log,
+    log1mexp,
+    log1p,
+    log_ndtr,
+    where,
+)
 from thetahat.engine.special.stable import LOG_ROOT_2PI, ln, ndtri_exp
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
 from thetahat.families.family import Family
 from thetahat.families.summary import SampleSummary, Values, positive
+from thetahat.families.traits import (
+    LOG,
+    Fisher,
+    LocationScale,
+    diagonal,
+)
 from thetahat.numerics.arrays import Array
 
 _ERFINV = Primitive("erfinv", special.erfinv, lambda out, x: (math.sqrt(math.pi) / 2 * exp(out * out),))
@@ -21,10 +35,16 @@ _ERFINV = Primitive("erfinv", special.erfinv, lambda out, x: (math.sqrt(math.pi)
 class HalfNormal(Family):
     """The absolute value of normal(0, scale)."""
 
-    name, group, linked_argument, support = "half_normal", "positive", "scale", NON_NEGATIVE
+    name = "half_normal"
+    group = "positive"
+    linked_argument = "scale"
+    support = NON_NEGATIVE
     arguments: ClassVar = {"scale": POSITIVE}
-    formula, scipy, r = "√(2/π) exp(-y² / (2 scale²)) / scale", "halfnorm(scale=scale)", "2*dnorm(y, 0, scale)"
+    formula = "√(2/π) exp(-y² / (2 scale²)) / scale"
+    scipy = "halfnorm(scale=scale)"
+    r = "2*dnorm(y, 0, scale)"
     aliases: ClassVar = {"sd": "scale", "sigma": "scale"}
+    dimensions: ClassVar = {"scale": 1}
 
     def logpdf(self, y: Expr, scale: Expr) -> Expr:
         return -((y * (1 / scale)) ** 2) / 2 - (ln(scale) + (LOG_ROOT_2PI - math.log(2)))
@@ -48,3 +68,9 @@ class HalfNormal(Family):
 
     def mustart(self, y: Array, scale: Values) -> Array:
         return positive(y) * math.sqrt(math.pi / 2)
+
+    def location_scale(self, scale: Expr) -> LocationScale:
+        return LocationScale(ln(scale), ONE, LOG)
+
+    def fisher(self, scale: Expr) -> Fisher:
+        return diagonal((ln(scale), 2))

@@ -7,24 +7,41 @@ from typing import ClassVar
 import numpy as np
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import log, where
-from thetahat.engine.special.stable import ln, log_gamma_kernel
+from thetahat.engine.ops import (
+    log,
+    where,
+)
+from thetahat.engine.special.stable import (
+    ln,
+    log_gamma_kernel,
+)
 from thetahat.engine.special.tails import gamma_tails
 from thetahat.families.base import POSITIVE
 from thetahat.families.family import Family
-from thetahat.families.positive.gamma import gamma_shape, near_gamma_quantile
+from thetahat.families.positive.gamma import Gamma, gamma_shape, near_gamma_quantile, standardised_gamma
 from thetahat.families.summary import SampleSummary, Values, positive
+from thetahat.families.traits import (
+    Conjugacy,
+    ConjugatePrior,
+    Fisher,
+    Standardised,
+)
 from thetahat.numerics.arrays import Array
 
 
 class InverseGamma(Family):
     """1/y is gamma(shape, rate=scale)."""
 
-    name, group, linked_argument, support = "inverse_gamma", "positive", "scale", POSITIVE
+    name = "inverse_gamma"
+    group = "positive"
+    linked_argument = "scale"
+    support = POSITIVE
     arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
     formula = "scale^shape y^(-shape - 1) exp(-scale/y) / Γ(shape)"
-    scipy, r = "invgamma(shape, scale=scale)", "dgamma(1/y, shape, scale)/y^2"
+    scipy = "invgamma(shape, scale=scale)"
+    r = "dgamma(1/y, shape, scale)/y^2"
     aliases: ClassVar = {"alpha": "shape", "beta": "scale"}
+    dimensions: ClassVar = {"scale": 1}
 
     def logpdf(self, y: Expr, shape: Expr, scale: Expr) -> Expr:
         return log_gamma_kernel(shape, scale / shape * (1 / y), ln(scale) - ln(shape) - log(y)) - log(y)
@@ -53,3 +70,15 @@ class InverseGamma(Family):
 
     def mustart(self, y: Array, shape: Values, scale: Values) -> Array:
         return shape * positive(y)
+
+    def standardised(self, z: Expr, shape: Expr, scale: Expr) -> Standardised:
+        return standardised_gamma(z, shape, scale, power=-1)
+
+    def fisher(self, shape: Expr, scale: Expr) -> Fisher:
+        return Gamma().fisher(shape, scale)
+
+    def conjugate_prior(self, shape: Expr, scale: Expr) -> ConjugatePrior:
+        return ConjugatePrior(Conjugacy.GAMMA, shape, scale, power=-1)
+
+    def divergence(self, *args: Array) -> Array:
+        return Gamma().divergence(*args)

@@ -6,25 +6,47 @@ from typing import ClassVar
 import numpy as np
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import log, log1mexp, log_ndtr, sqrt, where
-from thetahat.engine.special.stable import LOG_ROOT_2PI, lesser, ln, log_mills, softplus
+from thetahat.engine.ops import (
+    log,
+    log1mexp,
+    log_ndtr,
+    sqrt,
+    where,
+)
+from thetahat.engine.special.stable import (
+    LOG_ROOT_2PI,
+    lesser,
+    ln,
+    log_mills,
+    softplus,
+)
 from thetahat.families.base import POSITIVE
 from thetahat.families.family import Family, Spelling
 from thetahat.families.summary import SampleSummary, Values, positive
+from thetahat.families.traits import (
+    Fisher,
+    diagonal,
+)
 from thetahat.numerics.arrays import Array
 
 
 class InverseGaussian(Family):
     """Density √(shape / (2π·y³)) · exp(-shape·(y/mean - 1)² / (2y)) for y > 0."""
 
-    name, group, linked_argument, support = "inverse_gaussian", "positive", "mean", POSITIVE
+    name = "inverse_gaussian"
+    group = "positive"
+    linked_argument = "mean"
+    support = POSITIVE
     arguments: ClassVar = {"mean": POSITIVE, "shape": POSITIVE}
     formula = "√(shape / (2π y³)) exp(-shape (y/mean - 1)² / (2 y))"
-    scipy, r = "invgauss(mean/shape, scale=shape)", "statmod::dinvgauss(y, mean, shape)"
+    scipy = "invgauss(mean/shape, scale=shape)"
+    r = "statmod::dinvgauss(y, mean, shape)"
     aliases: ClassVar = {"mu": "mean", "lambda": "shape"}
     spellings = (
         Spelling({"mean": POSITIVE, "dispersion": POSITIVE}, lambda m, d: (m, 1 / d), lambda m, k: (m, 1 / k)),
     )
+    dimensions: ClassVar = {"mean": 1, "shape": 1, "dispersion": -1}
+    common_forms = ("shifted",)
 
     def logpdf(self, y: Expr, mean: Expr, shape: Expr) -> Expr:
         excess = y * (1 / mean) - 1
@@ -56,3 +78,6 @@ class InverseGaussian(Family):
 
     def mustart(self, y: Array, mean: Values, shape: Values) -> Array:
         return positive(y)
+
+    def fisher(self, mean: Expr, shape: Expr) -> Fisher:
+        return diagonal((ln(mean), shape / mean), (ln(shape), 1 / 2))

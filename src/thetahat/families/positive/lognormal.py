@@ -1,27 +1,46 @@
 """The lognormal family."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import exp, expm1, log, log1p, log_ndtr, sqrt
+from thetahat.engine.ops import (
+    exp,
+    expm1,
+    log,
+    log1p,
+    log_ndtr,
+    sqrt,
+)
 from thetahat.engine.special.stable import LOG_ROOT_2PI, ln
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.family import Family, Spelling
-from thetahat.families.real.normal import normal_quantile
+from thetahat.families.real.normal import STUDENT_T, Normal, normal_quantile
 from thetahat.families.summary import SampleSummary, Values, positive
+from thetahat.families.traits import (
+    LOG,
+    AlternativeFamilies,
+    Fisher,
+    LocationScale,
+    Standardised,
+    StandardLaw,
+)
 from thetahat.numerics.arrays import Array
 
 
 class Lognormal(Family):
     """log y is normal(meanlog, sdlog)."""
 
-    name, group, linked_argument, support = "lognormal", "positive", "meanlog", POSITIVE
+    name = "lognormal"
+    group = "positive"
+    linked_argument = "meanlog"
+    support = POSITIVE
     arguments: ClassVar = {"meanlog": REAL, "sdlog": POSITIVE}
     formula = "exp(-z²/2) / (y sdlog √(2π)), z = (log y - meanlog)/sdlog"
-    scipy, r = "lognorm(sdlog, scale=exp(meanlog))", "dlnorm(y, meanlog, sdlog)"
+    scipy = "lognorm(sdlog, scale=exp(meanlog))"
+    r = "dlnorm(y, meanlog, sdlog)"
     aliases: ClassVar = {"mu": "meanlog", "sigma": "sdlog"}
     spellings = (
         Spelling({"median": POSITIVE, "sdlog": POSITIVE}, lambda m, s: (ln(m), s), lambda m, s: (exp(m), s)),
@@ -31,6 +50,12 @@ class Lognormal(Family):
             lambda m, s: (exp(m + s * s / 2), exp(m + s * s / 2) * sqrt(expm1(s * s))),
         ),
     )
+    dimensions: ClassVar = {"median": 1, "mean": 1, "sd": 1}
+    vanishing_scale = "sdlog"
+    alternatives = AlternativeFamilies(
+        dict.fromkeys(("skew", "tails"), "burr([c], [k], exp({0}))"), robust_for_log=STUDENT_T
+    )
+    common_forms = ("shifted", "mixture")
 
     def logpdf(self, y: Expr, meanlog: Expr, sdlog: Expr) -> Expr:
         z = (log(y) - meanlog) * (1 / sdlog)
@@ -58,3 +83,23 @@ class Lognormal(Family):
 
     def mustart(self, y: Array, meanlog: Values, sdlog: Values) -> Array:
         return np.log(positive(y))
+
+    def scaled(self, by: Expr, named: Mapping[str, Expr]) -> dict[str, Expr] | None:
+        if "meanlog" in named:
+            return {**named, "meanlog": named["meanlog"] + ln(by)}
+        return super().scaled(by, named)
+
+    def location_scale(self, meanlog: Expr, sdlog: Expr) -> LocationScale:
+        return LocationScale(meanlog, sdlog, LOG, StandardLaw.NORMAL)
+
+    def standardised(self, z: Expr, meanlog: Expr, sdlog: Expr) -> Standardised:
+        return Standardised(exp(meanlog + sdlog * z))
+
+    def fisher(self, meanlog: Expr, sdlog: Expr) -> Fisher:
+        return Normal().fisher(meanlog, sdlog)
+
+    def entropy(self, meanlog: Array, sdlog: Array) -> Array:
+        return Normal().entropy(meanlog, sdlog) + meanlog
+
+    def divergence(self, *args: Array) -> Array:
+        return Normal().divergence(*args)

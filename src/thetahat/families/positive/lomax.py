@@ -7,24 +7,39 @@ from typing import ClassVar
 import numpy as np
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import expm1, log1p, where
+from thetahat.engine.ops import (
+    expm1,
+    log1p,
+    where,
+)
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
 from thetahat.families.family import Family
 from thetahat.families.positive.gpd import gpd_start
 from thetahat.families.summary import SampleSummary, Values, positive
+from thetahat.families.traits import (
+    Fisher,
+    two_by_two,
+)
 from thetahat.numerics.arrays import Array
 
 
 class Lomax(Family):
     """P(Y > y) = (1 + y/scale)^-shape for y >= 0. It tends to an exponential as both arguments grow."""
 
-    name, group, linked_argument, support, reliable = "lomax", "positive", "scale", NON_NEGATIVE, False
+    name = "lomax"
+    group = "positive"
+    linked_argument = "scale"
+    support = NON_NEGATIVE
+    reliable = False
     guesses = 1
     arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
     formula = "(shape/scale) (1 + y/scale)^(-shape - 1)"
-    scipy, r = "lomax(shape, scale=scale)", "actuar::dpareto(y, shape, scale)"
+    scipy = "lomax(shape, scale=scale)"
+    r = "actuar::dpareto(y, shape, scale)"
     aliases: ClassVar = {"alpha": "shape", "lambda": "scale"}
+    dimensions: ClassVar = {"scale": 1}
+    hazard_factor = "shape"
 
     def logpdf(self, y: Expr, shape: Expr, scale: Expr) -> Expr:
         return (ln(shape) - ln(scale)) - (shape + 1) * log1p(y * (1 / scale))
@@ -47,3 +62,6 @@ class Lomax(Family):
 
     def mustart(self, y: Array, shape: Values, scale: Values) -> Array:
         return np.asarray(positive(y) / np.expm1(math.log(2) / shape))
+
+    def fisher(self, shape: Expr, scale: Expr) -> Fisher:
+        return two_by_two(ln(shape), ln(scale), 1, -shape / (shape + 1), shape / (shape + 2))

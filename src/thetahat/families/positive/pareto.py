@@ -7,22 +7,36 @@ from typing import ClassVar
 import numpy as np
 
 from thetahat.engine.graph import Expr, Operand
-from thetahat.engine.ops import exp, log, where
+from thetahat.engine.ops import (
+    exp,
+    log,
+    where,
+)
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
 from thetahat.families.family import Family
 from thetahat.families.summary import SampleSummary, Values, positive
+from thetahat.families.traits import (
+    Fisher,
+    diagonal,
+)
 from thetahat.numerics.arrays import Array
 
 
 class Pareto(Family):
     """P(Y > y) = (scale/y)^shape for y >= scale."""
 
-    name, group, linked_argument, support = "pareto", "positive", "shape", NON_NEGATIVE
+    name = "pareto"
+    group = "positive"
+    linked_argument = "shape"
+    support = NON_NEGATIVE
     arguments: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
     formula = "shape scale^shape / y^(shape + 1)"
-    scipy, r = "pareto(shape, scale=scale)", "actuar::dpareto1(y, shape, scale)"
+    scipy = "pareto(shape, scale=scale)"
+    r = "actuar::dpareto1(y, shape, scale)"
     aliases: ClassVar = {"alpha": "shape", "xmin": "scale", "minimum": "scale"}
+    dimensions: ClassVar = {"scale": 1}
+    hazard_factor = "shape"
 
     def support_bounds(self, shape: Expr, scale: Expr) -> tuple[Operand, Operand]:
         return scale, math.inf
@@ -48,3 +62,6 @@ class Pareto(Family):
 
     def mustart(self, y: Array, shape: Values, scale: Values) -> Array:
         return 1 / (np.maximum(np.log(positive(y) / scale), 0) + 0.1 / shape)
+
+    def fisher(self, shape: Expr, scale: Expr) -> Fisher:
+        return diagonal((ln(shape), 1), (scale, math.inf))

@@ -4,23 +4,42 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from thetahat.engine.graph import Expr
-from thetahat.engine.ops import exp, log
+from thetahat.engine.graph import Expr, constant
+from thetahat.engine.ops import (
+    exp,
+    log,
+)
 from thetahat.engine.special.stable import ln, log1mexp_exp
 from thetahat.families.base import POSITIVE
 from thetahat.families.family import Family
 from thetahat.families.real.gumbel import log_hazard
 from thetahat.families.summary import SampleSummary, Values, positive
+from thetahat.families.traits import (
+    LOG,
+    AlternativeFamilies,
+    Fisher,
+    LocationScale,
+    StandardLaw,
+    diagonal,
+)
 from thetahat.numerics.arrays import Array
 
 
 class Rayleigh(Family):
     """Density y/scale² · exp(-y² / (2·scale²)) for y > 0."""
 
-    name, group, linked_argument, support = "rayleigh", "positive", "scale", POSITIVE
+    name = "rayleigh"
+    group = "positive"
+    linked_argument = "scale"
+    support = POSITIVE
     arguments: ClassVar = {"scale": POSITIVE}
-    formula, scipy, r = "(y/scale²) exp(-y² / (2 scale²))", "rayleigh(scale=scale)", "dweibull(y, 2, sqrt(2)*scale)"
+    formula = "(y/scale²) exp(-y² / (2 scale²))"
+    scipy = "rayleigh(scale=scale)"
+    r = "dweibull(y, 2, sqrt(2)*scale)"
     aliases: ClassVar = {"sigma": "scale"}
+    dimensions: ClassVar = {"scale": 1}
+    alternatives = AlternativeFamilies("weibull([shape], {0})")
+    common_forms = ("shifted",)
 
     def logpdf(self, y: Expr, scale: Expr) -> Expr:
         return log(y) - 2 * ln(scale) - (y * (1 / scale)) ** 2 / 2
@@ -39,3 +58,9 @@ class Rayleigh(Family):
 
     def mustart(self, y: Array, scale: Values) -> Array:
         return positive(y) / math.sqrt(math.pi / 2)
+
+    def location_scale(self, scale: Expr) -> LocationScale:
+        return LocationScale(ln(scale) + math.log(2) / 2, constant(0.5), LOG, StandardLaw.SMALLEST_EXTREME_VALUE)
+
+    def fisher(self, scale: Expr) -> Fisher:
+        return diagonal((ln(scale), 4))

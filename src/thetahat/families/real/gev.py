@@ -1,19 +1,37 @@
 """The generalised extreme value family."""
 
 import math
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import exp, where
-from thetahat.engine.special.stable import expm1_over, lgamma_remainder, ln, log1mexp_exp, log1p_over
+from thetahat.engine.ops import (
+    digamma,
+    exp,
+    lgamma,
+    series,
+    where,
+)
+from thetahat.engine.special.stable import (
+    expm1_over,
+    lgamma_remainder,
+    ln,
+    log1mexp_exp,
+    log1p_over,
+)
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.family import Family
-from thetahat.families.real.gumbel import log_hazard
+from thetahat.families.family import LocationScaleFamily
+from thetahat.families.real.gumbel import EULER_GAP, log_hazard
 from thetahat.families.summary import SampleSummary, Values, clear_the_edge, clip
+from thetahat.families.traits import (
+    Fisher,
+    ProbabilityPaper,
+    StandardLaw,
+)
 
 
 def _by_l_moments(summary: SampleSummary) -> tuple[float, float, float] | None:
@@ -41,15 +59,38 @@ def _by_quantiles(summary: SampleSummary) -> tuple[Values, Values, Values]:
     return summary.given("loc", centre), scale, shape
 
 
-class Gev(Family):
+def _information(k: Any, gamma: Callable[[Any], Any], psi: Callable[[Any], Any]) -> list[Any]:
+    """The upper triangle of the information at scale 1 and shape k (Prescott and Walden 1980)."""
+    g, p = gamma(2 + k), (1 + k) ** 2 * gamma(1 + 2 * k)
+    q = g * (psi(1 + k) + (1 + k) / k)
+    mixed = -(EULER_GAP + (1 - g) / k - q + p / k) / k**2
+    last = (math.pi**2 / 6 + (EULER_GAP + 1 / k) ** 2 - 2 * q / k + p / k**2) / k**2
+    return [p, (g - p) / k, (p / k - q) / k, (1 - 2 * g + p) / k**2, mixed, last]
+
+
+@cache
+def _information_series() -> list[list[float]]:
+    """The entries' Taylor coefficients at shape 0, where the formulas cancel: Cauchy's integral on a circle."""
+    radius, points, terms = 0.3, 128, 24
+    entries = _information(radius * np.exp(2j * np.pi * np.arange(points) / points), special.gamma, special.digamma)
+    return list((np.fft.fft(entries).real[:, :terms] / points / radius ** np.arange(terms)).tolist())
+
+
+class Gev(LocationScaleFamily):
     """P(Y <= y) = exp(-(1 + shape·z)^(-1/shape)), with z = (y - loc)/scale. A positive shape is a heavy tail."""
 
-    name, group, linked_argument, reliable = "gev", "real", "loc", False
+    name = "gev"
+    reliable = False
     guesses = 1
     arguments: ClassVar = {"loc": REAL, "scale": POSITIVE, "shape": REAL}
     formula = "t^(1 + shape) exp(-t) / scale, t = (1 + shape (y - loc)/scale)^(-1/shape)"
-    scipy, r = "genextreme(-shape, loc, scale)", "evd::dgev(y, loc, scale, shape)"
+    scipy = "genextreme(-shape, loc, scale)"
+    r = "evd::dgev(y, loc, scale, shape)"
     aliases: ClassVar = {"mu": "loc", "sigma": "scale", "xi": "shape"}
+    regular_region = ("shape", -0.5, -1.0)
+    is_extreme_value = True
+    vanishes_at_ends = True
+    paper = ProbabilityPaper(StandardLaw.LARGEST_EXTREME_VALUE, logarithmic=False)
 
     def support_bounds(self, loc: Expr, scale: Expr, shape: Expr) -> tuple[Expr, Expr]:
         edge = loc - scale / shape
@@ -79,3 +120,15 @@ class Gev(Family):
         if "scale" not in summary.known:  # a row far below the rest would make exp(-z) enormous
             scale = max(scale, float(np.max(loc - summary.y)) / 6)
         return clear_the_edge(summary, ("loc", "scale", "shape"), loc, scale, summary.given("shape", shape))
+
+    def standardised(self, z: Expr, *args: Expr) -> None:
+        return None  # the quantile is smooth and in closed form, and leaves z normal
+
+    def fisher(self, loc: Expr, scale: Expr, shape: Expr) -> Fisher:
+        exact = _information(shape, lambda x: exp(lgamma(x)), digamma)
+        places = [(i, j) for i in range(3) for j in range(i, 3)]
+        entries = {}
+        for place, coefficients, formula in zip(places, _information_series(), exact, strict=True):
+            entry = where(shape * shape < 0.01, series(shape, *coefficients), formula)
+            entries[place] = where(shape > -0.5, entry, math.inf) * scale ** -place.count(0)
+        return Fisher((loc, ln(scale), shape), entries)

@@ -7,11 +7,26 @@ from typing import ClassVar
 import numpy as np
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import exp, log, where
+from thetahat.engine.ops import (
+    exp,
+    log,
+    where,
+)
 from thetahat.engine.special.stable import ln, log1mexp_exp
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.family import Family
+from thetahat.families.family import LocationScaleFamily
 from thetahat.families.summary import SampleSummary, Values
+from thetahat.families.traits import (
+    AlternativeFamilies,
+    Fisher,
+    StandardLaw,
+    two_by_two,
+)
+
+EULER_GAP = 1 - np.euler_gamma
+#: The information of one value about the logarithm of the scale.
+LOG_SCALE_INFORMATION = EULER_GAP**2 + math.pi**2 / 6
+_GEV = "gev({0}, {1}, [shape])"
 
 
 def log_hazard(log_tail: Expr, log_other: Expr) -> Expr:
@@ -19,14 +34,18 @@ def log_hazard(log_tail: Expr, log_other: Expr) -> Expr:
     return where(log_other < -40, log_other, log(-log_tail))
 
 
-class Gumbel(Family):
+class Gumbel(LocationScaleFamily):
     """Density exp(-z - exp(-z)) / scale, with z = (y - loc)/scale."""
 
-    name, group, linked_argument = "gumbel", "real", "loc"
+    name = "gumbel"
     arguments: ClassVar = {"loc": REAL, "scale": POSITIVE}
     formula = "exp(-z - exp(-z)) / scale, z = (y - loc)/scale"
-    scipy, r = "gumbel_r(loc, scale)", "evd::dgumbel(y, loc, scale)"
+    scipy = "gumbel_r(loc, scale)"
+    r = "evd::dgumbel(y, loc, scale)"
     aliases: ClassVar = {"mu": "loc", "sigma": "scale", "beta": "scale"}
+    standard = StandardLaw.LARGEST_EXTREME_VALUE
+    is_extreme_value = True
+    alternatives = AlternativeFamilies(_GEV, robust=_GEV)
 
     def logpdf(self, y: Expr, loc: Expr, scale: Expr) -> Expr:
         below = (loc - y) * (1 / scale)
@@ -46,3 +65,9 @@ class Gumbel(Family):
         lowest = residuals.min() - (0 if "loc" in summary.known else summary.mean(residuals))
         scale = summary.given("scale", max(summary.vary(summary.sd(residuals) * math.sqrt(6) / math.pi), -lowest / 8))
         return summary.mean(summary.y - np.euler_gamma * scale), scale
+
+    def standardised(self, z: Expr, *args: Expr) -> None:
+        return None  # the quantile is smooth and in closed form, and leaves z normal
+
+    def fisher(self, loc: Expr, scale: Expr) -> Fisher:
+        return two_by_two(loc, ln(scale), scale**-2, -EULER_GAP / scale, LOG_SCALE_INFORMATION)

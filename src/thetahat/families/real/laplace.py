@@ -5,25 +5,38 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import exp, log1p, where
+from thetahat.engine.ops import (
+    exp,
+    log1p,
+    where,
+)
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.family import Family
+from thetahat.families.family import LocationScaleFamily
+from thetahat.families.real.normal import SKEW_NORMAL, STUDENT_T
 from thetahat.families.summary import SampleSummary, Values
+from thetahat.families.traits import (
+    AlternativeFamilies,
+    Fisher,
+    diagonal,
+)
 
 
 def _log_tail(z: Expr) -> Expr:
     return where(z > 0, -z - math.log(2), log1p(-exp(z) / 2))
 
 
-class Laplace(Family):
+class Laplace(LocationScaleFamily):
     """Density exp(-|z|) / (2·scale), with z = (y - loc)/scale."""
 
-    name, group, linked_argument, smooth = "laplace", "real", "loc", False
+    name = "laplace"
     arguments: ClassVar = {"loc": REAL, "scale": POSITIVE}
     formula = "exp(-|z|) / (2 scale), z = (y - loc)/scale"
-    scipy, r = "laplace(loc, scale)", "extraDistr::dlaplace(y, loc, scale)"
+    scipy = "laplace(loc, scale)"
+    r = "extraDistr::dlaplace(y, loc, scale)"
     aliases: ClassVar = {"mu": "loc", "b": "scale"}
+    kink = "loc"
+    alternatives = AlternativeFamilies({"tails": STUDENT_T, "skew": SKEW_NORMAL, "flat": "normal({0}, {1})"})
 
     def logpdf(self, y: Expr, loc: Expr, scale: Expr) -> Expr:
         return -abs((y - loc) * (1 / scale)) - (ln(scale) + math.log(2))
@@ -40,3 +53,6 @@ class Laplace(Family):
     def start(self, summary: SampleSummary) -> Sequence[Values]:
         loc = summary.given("loc", summary.locate(summary.y))
         return loc, summary.vary(summary.size(summary.y - loc))
+
+    def fisher(self, loc: Expr, scale: Expr) -> Fisher:
+        return diagonal((loc, scale**-2), (ln(scale), 1))

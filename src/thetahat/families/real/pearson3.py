@@ -7,24 +7,37 @@ from typing import ClassVar
 import numpy as np
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import log1p, where
+from thetahat.engine.ops import (
+    log1p,
+    where,
+)
 from thetahat.engine.special.stable import LOG_ROOT_2PI, ln, log1pmx_over, stirling
 from thetahat.engine.special.tails import standard_gamma_tails
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
 from thetahat.families.summary import SampleSummary, Values, clear_the_edge, clip
+from thetahat.families.traits import (
+    LocationScale,
+)
 from thetahat.numerics.arrays import Array
 
 
 class Pearson3(Family):
     """A gamma with shape 4/skew², moved and scaled to this mean and sd, and mirrored if skew < 0. It is normal at 0."""
 
-    name, group, linked_argument, reliable = "pearson3", "real", "mean", False
+    name = "pearson3"
+    group = "real"
+    linked_argument = "mean"
+    reliable = False
     arguments: ClassVar = {"mean": REAL, "sd": POSITIVE, "skew": REAL}
     formula = "√a x^(a - 1) exp(-x) / (sd Γ(a)), a = 4/skew², x = a + 2 (y - mean)/(sd skew)"
-    scipy, r = "pearson3(skew, mean, sd)", "dgamma(4/skew^2 + 2*(y - mean)/(sd*skew), 4/skew^2)*2/abs(sd*skew)"
+    scipy = "pearson3(skew, mean, sd)"
+    r = "dgamma(4/skew^2 + 2*(y - mean)/(sd*skew), 4/skew^2)*2/abs(sd*skew)"
     aliases: ClassVar = {"mu": "mean", "sigma": "sd", "skewness": "skew"}
+    locations = ("mean",)
+    dimensions: ClassVar = {"mean": 1, "sd": 1}
+    vanishes_at_ends = True
 
     def support_bounds(self, mean: Expr, sd: Expr, skew: Expr) -> tuple[Expr, Expr]:
         edge = mean - 2 * sd / skew
@@ -55,3 +68,6 @@ class Pearson3(Family):
         k = summary.given("skew", summary.choose(skew, -2, 2)) / 2
         mean, sd, k = clear_the_edge(summary, ("mean", "sd", "skew"), mean, sd, k)
         return mean, sd, 2 * k
+
+    def location_scale(self, mean: Expr, sd: Expr, skew: Expr) -> LocationScale:
+        return LocationScale(mean, sd)

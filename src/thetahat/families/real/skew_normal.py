@@ -7,11 +7,22 @@ from typing import ClassVar
 import numpy as np
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.ops import arctan, log_ndtr, sin, sqrt, times
-from thetahat.engine.special.stable import LOG_ROOT_2PI, greater, lesser, ln
+from thetahat.engine.ops import (
+    arctan,
+    log_ndtr,
+    sin,
+    sqrt,
+    times,
+)
+from thetahat.engine.special.stable import (
+    LOG_ROOT_2PI,
+    greater,
+    lesser,
+    ln,
+)
 from thetahat.engine.special.tails import skew_normal_tails
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.family import Family
+from thetahat.families.family import LocationScaleFamily
 from thetahat.families.real.normal import normal_quantile
 from thetahat.families.summary import SampleSummary, Values, clip
 from thetahat.numerics.arrays import Array
@@ -19,13 +30,15 @@ from thetahat.numerics.arrays import Array
 _HALF_MEAN = math.sqrt(2 / math.pi)
 
 
-class SkewNormal(Family):
+class SkewNormal(LocationScaleFamily):
     """Density 2·φ(z)·Φ(shape·z) / scale, with z = (y - loc)/scale. It is half-normal at shape = ±inf."""
 
-    name, group, linked_argument, reliable = "skew_normal", "real", "loc", False
+    name = "skew_normal"
+    reliable = False
     arguments: ClassVar = {"loc": REAL, "scale": POSITIVE, "shape": REAL}
     formula = "2 φ(z) Φ(shape z) / scale, z = (y - loc)/scale"
-    scipy, r = "skewnorm(shape, loc, scale)", "sn::dsn(y, loc, scale, shape)"
+    scipy = "skewnorm(shape, loc, scale)"
+    r = "sn::dsn(y, loc, scale, shape)"
     aliases: ClassVar = {"xi": "loc", "omega": "scale", "alpha": "shape"}
 
     def logpdf(self, y: Expr, loc: Expr, scale: Expr, shape: Expr) -> Expr:

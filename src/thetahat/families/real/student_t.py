@@ -8,25 +8,36 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine.graph import Expr, Primitive
-from thetahat.engine.ops import exp, where
+from thetahat.engine.ops import (
+    exp,
+    polygamma,
+    series,
+    where,
+)
 from thetahat.engine.special.stable import lesser, ln
 from thetahat.engine.special.tails import log_student_density, student_tails
 from thetahat.families.base import POSITIVE, REAL
-from thetahat.families.family import Family
+from thetahat.families.family import LocationScaleFamily
 from thetahat.families.summary import SampleSummary, Values
+from thetahat.families.traits import (
+    Fisher,
+)
 from thetahat.numerics.arrays import Array
 
 _STDTRIT = Primitive("stdtrit", special.stdtrit)
 
 
-class StudentT(Family):
+class StudentT(LocationScaleFamily):
     """Density proportional to (1 + z²/df)^(-(df + 1)/2), with z = (y - loc)/scale. It is normal at df = inf."""
 
-    name, group, linked_argument, reliable = "student_t", "real", "loc", False
+    name = "student_t"
+    reliable = False
     arguments: ClassVar = {"df": POSITIVE, "loc": REAL, "scale": POSITIVE}
     formula = "(1 + z²/df)^(-(df + 1)/2) / (scale √df B(df/2, 1/2)), z = (y - loc)/scale"
-    scipy, r = "t(df, loc, scale)", "dt((y - loc)/scale, df)/scale"
+    scipy = "t(df, loc, scale)"
+    r = "dt((y - loc)/scale, df)/scale"
     aliases: ClassVar = {"nu": "df", "mu": "loc", "sigma": "scale"}
+    vanishing_scale = "scale"
 
     def logpdf(self, y: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
         return log_student_density(df, (y - loc) * (1 / scale)) - ln(scale)
@@ -52,3 +63,19 @@ class StudentT(Family):
         observed = summary.quantiles(np.abs(summary.y - loc), 0.9)[0] / middle
         df = summary.given("df", summary.vary(float(candidates[np.argmin(np.abs(np.log(ratios / observed)))]), 1))
         return df, loc, summary.vary(middle / float(special.stdtrit(summary.median(df), 0.75)))
+
+    def tail_index(self, df: Expr, loc: Expr, scale: Expr) -> Expr:
+        return df
+
+    def fisher(self, df: Expr, loc: Expr, scale: Expr) -> Fisher:
+        # Lange, Little and Taylor (1989). The entry of df cancels to 3.5/df⁴, so a series takes over.
+        exact = (polygamma(1, df / 2) - polygamma(1, (df + 1) / 2)) / 4 - (df + 5) / (2 * df * (df + 1) * (df + 3))
+        own = where(df > 100, series(1 / df, 0, 0, 3.5, -13, 39.5, -119, 363.5, -1101), df * df * exact)
+        share = 1 / (1 + 3 / df)
+        entries = {
+            (0, 0): own,
+            (0, 2): -2 * share / (df + 1),
+            (1, 1): (1 + 1 / df) * share * scale**-2,
+            (2, 2): 2 * share,
+        }
+        return Fisher((ln(df), loc, ln(scale)), entries)
