@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import thetahat as th
 from thetahat.learn import KDE
+from thetahat.learn.bandwidth import ValueCounts
 
 RULES = ["auto", "sheather-jones", "silverman", "scott", "cv"]
 
@@ -229,3 +230,17 @@ def test_bad_questions_are_named(values, cloud):
         KDE().fit(values).quantile(90)
     with pytest.raises(th.ModelError, match="marginal"):
         KDE().fit(cloud).quantile(0.5)
+
+
+@pytest.mark.parametrize(("family", "heavy"), [("norm", False), ("expon", False), ("cauchy", True)])
+def test_a_tail_is_heavy_beside_the_quartiles(family, heavy):
+    values = getattr(stats, family).ppf(np.linspace(0.001, 0.999, 999))
+    assert ValueCounts.of(values).has_heavy_tail == heavy
+
+
+@pytest.mark.parametrize(("count", "masses", "n"), [(20, [], 107), (21, [7.0], 90)])
+def test_a_point_mass_stands_far_above_its_neighbours(count, masses, n):
+    counts = np.full(30, 3.0)
+    counts[7] = count
+    rest, found = ValueCounts(np.arange(30.0), counts).without_point_masses()
+    assert (found.tolist(), rest.n) == (masses, n)

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 from sklearn import datasets, mixture
 
 import thetahat as th
-from thetahat.learn import GaussianMixture, mixture_em
+from thetahat.learn import GaussianMixture
+from thetahat.learn.mixture import has_many_ties
+from thetahat.learn.mixture_em import EM
 
 TYPES = ["full", "tied", "diag", "spherical"]
 
@@ -30,14 +32,36 @@ def test_agrees_with_scikit_learn_run_to_the_end(covariance_type):
 
 
 @pytest.mark.parametrize("covariance_type", TYPES)
-def test_both_ways_to_sum_agree(covariance_type):
+@pytest.mark.parametrize("offset", [0.0, 1e6], ids=["near the origin", "where raw moments would cancel"])
+def test_an_em_step_is_the_textbook_one(covariance_type, offset):
     rng = np.random.default_rng(0)
-    em = mixture_em.EM(rng.normal(size=(5000, 3)), rng.random(5000), covariance_type, 1e-22)
-    batch = em.pack(rng.random((2, 3)), rng.normal(size=(2, 3, 3)), em.identity + em.outer(rng.normal(size=(2, 3, 3))))
-    by_products = em.step(batch)
-    em._products = []
-    for one, other in zip(by_products, em.step(batch), strict=True):
-        np.testing.assert_allclose(one, other, rtol=1e-9)
+    rows, counts = offset + rng.normal(size=(5000, 3)), rng.random(5000)
+    em = EM(rows, counts, covariance_type, floor=1e-22)
+    start = em.pack(rng.random(2), offset + rng.normal(size=(2, 3)), em.identity + em.outer(rng.normal(size=(2, 3))))
+    following, loglik, collapsed = em.step(start[None])
+
+    weights, means, covariances = em.unpack(start)
+    normals = map(stats.multivariate_normal, means, em.square(covariances))
+    joint = np.log(weights)[:, None] + [normal.logpdf(rows) for normal in normals]
+    shares = special.softmax(joint, axis=0) * counts / counts.sum()
+    scatters = np.array([np.cov(rows.T, aweights=own, ddof=0) for own in shares])
+    expected = {
+        "full": scatters,
+        "tied": [np.average(scatters, axis=0, weights=shares.sum(axis=1))] * 2,
+        "diag": scatters * np.eye(3),
+        "spherical": [np.trace(scatter) / 3 * np.eye(3) for scatter in scatters],
+    }
+    weights, means, covariances = em.unpack(following[0])
+    np.testing.assert_allclose(weights, shares.sum(axis=1), atol=1e-8)
+    np.testing.assert_allclose(means, [np.average(rows, axis=0, weights=own) for own in shares], atol=1e-7, rtol=0)
+    np.testing.assert_allclose(em.square(covariances), expected[covariance_type], atol=1e-8)
+    assert loglik[0] == pytest.approx(np.average(special.logsumexp(joint, axis=0), weights=counts))
+    assert not collapsed.any()
+
+
+@pytest.mark.parametrize(("rows", "n", "many"), [(9, 40, False), (10, 40, True), (40, 1000, False), (60, 1000, True)])
+def test_ties_are_many_beside_both_the_columns_and_the_rows(rows, n, many):
+    assert has_many_ties(rows, n, d=2) == many
 
 
 def test_iris_reaches_the_regular_maximum_not_the_spurious_one():

@@ -1,7 +1,6 @@
-"""What the estimators share: input checks, weights, findings and information criteria."""
+"""What the estimators share: input checks, weights and findings."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -10,13 +9,12 @@ from typing import Any, Self
 import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, DensityMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from thetahat.errors import DataError, ModelError, listing, suggestion
 from thetahat.findings import Finding, all_clear, warn, warn_of
 from thetahat.options import number_above, whole_number
-from thetahat.resolution import CodeLength
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -24,10 +22,12 @@ Indices = NDArray[np.intp]
 ColumnChoice = str | int | Iterable[str | int]
 Seed = int | np.random.Generator | np.random.RandomState | None
 EPS = float(np.finfo(np.float64).eps)
+#: Another local maximum within this of the best log-likelihood fits the data about as well.
+NEARLY_AS_LIKELY = 1.0
 
 
 @dataclass(frozen=True)
-class Sample:
+class WeightedRows:
     """Distinct rows in sorted order with their frequencies, so that a fit depends on neither order nor repetition."""
 
     rows: Floats
@@ -35,12 +35,13 @@ class Sample:
     names: tuple[str, ...]
 
     @classmethod
-    def tally(cls, rows: Floats, weights: Floats, names: tuple[str, ...]) -> "Sample":
+    def tally(cls, rows: Floats, weights: Floats, names: tuple[str, ...]) -> "WeightedRows":
         """Merge equal rows, and drop those with no weight or no values."""
         kept = (weights > 0) & ~np.isnan(rows).all(axis=1)
         if not kept.any():
             raise DataError("No row has both a value and a positive weight. Check X and sample_weight.")
-        rows, weights = rows[kept], weights[kept]
+        rows = rows[kept]
+        weights = weights[kept]
         order = np.lexsort(rows.T[::-1])
         rows = rows[order]
         same = (rows[1:] == rows[:-1]) | (np.isnan(rows[1:]) & np.isnan(rows[:-1]))
@@ -52,13 +53,16 @@ class Sample:
         """The number of rows, each counted by its weight."""
         return float(self.weights.sum())
 
-    def marginal(self, columns: list[int]) -> "Sample":
+    def marginal(self, columns: list[int]) -> "WeightedRows":
         """The sample of some columns."""
-        return Sample.tally(self.rows[:, columns], self.weights, tuple(self.names[j] for j in columns))
+        return WeightedRows.tally(self.rows[:, columns], self.weights, tuple(self.names[j] for j in columns))
 
     def named(self, columns: Flags) -> tuple[str, ...]:
         """The names of the marked columns."""
         return tuple(name for name, marked in zip(self.names, columns, strict=True) if marked)
+
+
+Sample = WeightedRows  # the name under which refitted.py imports it
 
 
 def check_weights(sample_weight: ArrayLike | None, n: int) -> Floats:
@@ -73,8 +77,10 @@ def check_weights(sample_weight: ArrayLike | None, n: int) -> Floats:
         weights = np.full(n, weights)
     if weights.shape != (n,):
         raise DataError(f"sample_weight has shape {weights.shape}, but X has {n} rows. Give one weight for each row.")
-    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
-        row, value = int(bad[0]) + 1, float(weights[bad[0]])
+    bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+    if bad.size:
+        row = int(bad[0]) + 1
+        value = float(weights[bad[0]])
         message = f"sample_weight is {value} in row {row}. Weights count rows, so they are finite and not negative."
         raise DataError(message, "sample_weight", row, value)
     if not weights.any():
@@ -89,7 +95,9 @@ def check_count(name: str, value: object, least: int = 1) -> int:
 
 def check_by_column(name: str, value: object, d: int) -> Floats:
     """An option that is one positive number, or one for each of `d` columns."""
-    given = list(value) if isinstance(value, Iterable) and np.ndim(np.asarray(value, dtype=object)) else [value] * d
+    given = [value] * d
+    if isinstance(value, Iterable) and np.asarray(value, dtype=object).ndim:
+        given = list(value)
     if len(given) != d:
         raise ModelError(f"{name} has {len(given)} numbers, but X has {d} columns. Give one, or one for each.")
     return np.array([number_above(number, name) for number in given])
@@ -97,7 +105,8 @@ def check_by_column(name: str, value: object, d: int) -> Floats:
 
 def check_sizes(value: object, least: int) -> list[int]:
     """The sizes to try, ascending, from an `n_components` that is a number or several."""
-    if not (several := _as_list(value)):
+    several = _as_list(value)
+    if not several:
         raise ModelError("n_components is empty. Give a number, or a list such as [1, 2, 3] to choose by BIC.")
     return sorted({whole_number(size, "n_components", least=least) for size in several})
 
@@ -108,7 +117,8 @@ def _as_list(value: object) -> list[object]:
 
 def positions(columns: Iterable[object], names: Sequence[str]) -> list[int]:
     """The positions of columns that are given by name or by position."""
-    places, found = {name: j for j, name in enumerate(names)}, []
+    places = {name: j for j, name in enumerate(names)}
+    found = []
     for column in columns:
         if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
             found.append(int(column) % len(names))
@@ -265,11 +275,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self._check_columns(rows.shape[1], names)
         if infinite:
             bad = np.isnan(rows)
+        elif self.__sklearn_tags__().input_tags.allow_nan:
+            bad = np.isinf(rows)
         else:
-            bad = np.isinf(rows) if self.__sklearn_tags__().input_tags.allow_nan else ~np.isfinite(rows)
+            bad = ~np.isfinite(rows)
         if bad.any():
             row, column = np.argwhere(bad)[0].tolist()
-            name, value = self._names()[column], float(rows[row, column])
+            name = self._names()[column]
+            value = float(rows[row, column])
             what = "NaN" if math.isnan(value) else value
             move = "fill them in with Gaussian().impute" if math.isnan(value) else "correct them"
             message = f"Column {name} is {what} in row {row + 1}, which {type(self).__name__} cannot use."
@@ -284,76 +297,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         values = np.asarray(X) if hasattr(X, "to_frame") else X
         return self._rows(as_column(values), infinite=infinite, unnamed=True)
 
-    def _sample(self, X: Any, sample_weight: ArrayLike | None) -> Sample:
+    def _sample(self, X: Any, sample_weight: ArrayLike | None) -> WeightedRows:
         """The checked training data."""
         rows = self._rows(X, fitting=True)
-        return Sample.tally(rows, check_weights(sample_weight, len(rows)), self._names())
-
-
-class Density(DensityMixin, Estimator, ABC):  # type: ignore[misc]
-    """An estimator of a density that can be sampled."""
-
-    random_state: Seed
-
-    @abstractmethod
-    def score_samples(self, X: Any) -> Floats:
-        """The log density of each row."""
-
-    def score(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> float:
-        """The mean log density of the rows."""
-        scores = self.score_samples(X)
-        weights = check_weights(sample_weight, len(scores))
-        return float(np.average(scores[weights > 0], weights=weights[weights > 0]))
-
-    def _generator(self, random_state: Seed) -> np.random.Generator:
-        """The random numbers of a fitted density: from the given `random_state`, or else from its own."""
-        check_is_fitted(self)
-        return generator(self.random_state if random_state is None else random_state)
-
-
-class ParametricDensity(Density):
-    """A density with `n_parameters_` free parameters, for columns recorded to `recorded_steps_`."""
-
-    n_parameters_: int
-    recorded_steps_: Floats
-
-    @abstractmethod
-    def _log_density(self, rows: Floats) -> Floats: ...
-
-    def _latent_nats(self, rows: Floats) -> Floats:
-        """Each row's Kullback-Leibler divergence of its latents' posterior from their prior."""
-        return np.zeros(len(rows))
-
-    def _weighted(self, X: Any, sample_weight: ArrayLike | None) -> tuple[Floats, Floats]:
-        rows = self._rows(X)
-        weights = check_weights(sample_weight, len(rows))
-        kept = (weights > 0) & ~np.isnan(rows).all(axis=1)
-        return rows[kept], weights[kept]
-
-    def score_samples(self, X: Any) -> Floats:
-        """The log density of each row."""
-        return self._log_density(self._rows(X))
-
-    def aic(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
-        """Akaike's criterion on X. Lower is better."""
-        rows, weights = self._weighted(X, sample_weight)
-        return -2 * float(weights @ self._log_density(rows)) + 2 * self.n_parameters_
-
-    def bic(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
-        """Schwarz's criterion on X. Lower is better."""
-        rows, weights = self._weighted(X, sample_weight)
-        return bic_of(float(weights @ self._log_density(rows)), self.n_parameters_, float(weights.sum()))
-
-    def code_length(self, X: Any, sample_weight: ArrayLike | None = None) -> CodeLength:
-        """The bits that it takes to send X: the parameters, the latents' values, and the errors as recorded.
-
-        A latent is sent only as precisely as its row determines it (the bits-back code of Hinton and van Camp, 1993),
-        so totals rank models as BIC does.
-        """
-        rows, weights = self._weighted(X, sample_weight)
-        cells = ~np.isnan(rows) @ np.log(self.recorded_steps_)
-        data = -float(weights @ (self._log_density(rows) + cells))
-        # Errors smaller than the step are free, but earn nothing.
-        latents = min(float(weights @ self._latent_nats(rows)), data)
-        parameters = bic_of(0.0, self.n_parameters_, float(weights.sum())) / 2
-        return CodeLength(*(max(nats, 0.0) / math.log(2) for nats in (parameters, latents, data - latents)))
+        return WeightedRows.tally(rows, check_weights(sample_weight, len(rows)), self._names())

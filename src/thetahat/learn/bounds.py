@@ -35,8 +35,10 @@ def read_bounds(bounds: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
 
 def check_within(rows: Floats, low: Floats, high: Floats, names: Sequence[str]) -> None:
     """Refuse a value outside its column's bounds. NaN passes."""
-    if (outside := (rows < low) | (rows > high)).any():
+    outside = (rows < low) | (rows > high)
+    if outside.any():
         row, j = np.argwhere(outside)[0].tolist()
-        name, value = names[j], float(rows[row, j])
+        name = names[j]
+        value = float(rows[row, j])
         message = f"Column {name} is {value:.10g} in row {row + 1}, outside its bounds ({low[j]:g}, {high[j]:g})."
         raise DataError(f"{message} Widen the bounds, or drop such rows.", name, row + 1, value)

@@ -17,6 +17,8 @@ from thetahat.learn.mixed import Mixed
 from thetahat.tables.cells import label_texts
 
 _FAR = 1e100  # standard deviations: the square of this is still a float
+_ROUNDING = 1e-13  # a standard deviation below this share of the mean is rounding error
+_MANY_LEVELS = 20  # more than this, with under two rows to each, suggest an identifier
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,14 @@ class Settings:
     var_smoothing: float
 
 
-class Conditional(ABC):
+class ClassConditional(ABC):
     """The distribution of some columns given the class. `update` binds new arrays, so a shallow copy is a snapshot."""
 
     def __init__(self, columns: Sequence[int], names: Sequence[str], settings: Settings) -> None:
-        self.columns, self.names, self.settings, self.k = list(columns), tuple(names), settings, len(settings.classes)
+        self.columns = list(columns)
+        self.names = tuple(names)
+        self.settings = settings
+        self.k = len(settings.classes)
 
     @abstractmethod
     def update(self, X: Mixed, classes: Indices, weights: Floats) -> None:
@@ -55,7 +60,10 @@ class Conditional(ABC):
         return sparse.csr_array((weights, (classes, np.arange(len(classes)))), shape=(self.k, len(classes)))
 
 
-class Normals(Conditional):
+Conditional = ClassConditional  # the name under which refitted.py imports it
+
+
+class NormalColumns(ClassConditional):
     """Independent normal columns. Each is held in its own unit and from its own origin, so neither matters."""
 
     def __init__(self, columns: Sequence[int], names: Sequence[str], settings: Settings) -> None:
@@ -67,36 +75,40 @@ class Normals(Conditional):
         """Merge the rows' moments into the running ones (Chan, Golub and LeVeque 1979)."""
         values = np.where(weights[:, None] > 0, X.numbers(self.columns), np.nan)
         self.origin = np.where(np.isnan(self.origin), np.fmin.reduce(values), self.origin)
-        reach = np.fmax.reduce(np.abs(values - self.origin))
-        self.unit = np.where(np.isnan(self.unit) & (reach > 0), reach, self.unit)
+        spread = np.fmax.reduce(np.abs(values - self.origin))
+        self.unit = np.where(np.isnan(self.unit) & (spread > 0), spread, self.unit)
         values = (values - self.origin) / np.nan_to_num(self.unit, nan=1.0)
-        member, seen = self._membership(classes, weights), ~np.isnan(values)
+        member = self._membership(classes, weights)
+        seen = ~np.isnan(values)
         counts = member @ seen.astype(float)
         means = _ratio(member @ np.nan_to_num(values), counts)
         squares = member @ np.nan_to_num(values - means[classes]) ** 2
-        share, shift = _ratio(counts, self.counts + counts), means - self.means
+        share = _ratio(counts, self.counts + counts)
+        shift = means - self.means
         self.squares = self.squares + squares + self.counts * share * shift**2
-        self.counts, self.means = self.counts + counts, self.means + share * shift
+        self.counts = self.counts + counts
+        self.means = self.means + share * shift
 
     @property
     def _flat(self) -> Flags:
         """Classes with one value, up to the rounding of their mean."""
-        return np.asarray(self.squares <= self.counts * (1e-13 * self.means) ** 2)
+        return np.asarray(self.squares <= self.counts * (_ROUNDING * self.means) ** 2)
 
     def moments(self) -> tuple[Floats, Floats]:
         """Means and variances in the inner units. The whole column stands in, as one row, where a class is lacking."""
         total = self.counts.sum(axis=0)
         mean = _ratio((self.counts * self.means).sum(axis=0), total)
         variance = _ratio((self.squares + self.counts * (self.means - mean) ** 2).sum(axis=0), total)
-        lent = self._flat | self.settings.predictive
-        variances = (self.squares + lent * variance) / (self.counts + lent)
+        borrowed_rows = np.where(self._flat | self.settings.predictive, 1.0, 0.0)
+        variances = (self.squares + borrowed_rows * variance) / (self.counts + borrowed_rows)
         return np.where(self.counts > 0, self.means, mean), variances + self.settings.var_smoothing * variance
 
     def _logs(self, values: Floats) -> Floats:
         """Shape (rows, classes, columns). A column with one value says nothing."""
         means, variances = self.moments()
         used = ~np.isnan(self.unit)
-        variances, df = np.where(used, variances, 1.0), self.counts + 1
+        variances = np.where(used, variances, 1.0)
+        df = self.counts + 1
         if self.settings.predictive:
             variances = variances * (1 + _ratio(np.ones(1), self.counts))
         with np.errstate(over="ignore"):
@@ -120,7 +132,8 @@ class Normals(Conditional):
 
     def findings(self, present: Flags) -> Iterator[Finding]:
         """Classes that have no spread or no values in a column."""
-        used, names = ~np.isnan(self.unit), np.array(self.names)
+        used = ~np.isnan(self.unit)
+        names = np.array(self.names)
         flat = self._flat & (self.counts > 0) & (not self.settings.predictive)
         if alike := tuple(names[flat.any(axis=0) & used].tolist()):
             message = "The whole column's variance counts there as one more row."
@@ -129,7 +142,7 @@ class Normals(Conditional):
             yield lacking(empty)
 
 
-class Categories(Conditional):
+class CategoricalColumn(ClassConditional):
     """One column of labels."""
 
     def __init__(self, columns: Sequence[int], names: Sequence[str], settings: Settings) -> None:
@@ -149,11 +162,12 @@ class Categories(Conditional):
         """Add to the counts, and take up new levels."""
         codes, levels = X.labels(self.columns[0])
         codes = np.where(weights > 0, codes, -1)
-        fresh = np.unique(codes[(codes >= 0) & (self._codes(codes, levels) < 0)])
-        self.levels = self.levels | {levels[code]: len(self.levels) + i for i, code in enumerate(fresh)}
-        codes, size = self._codes(codes, levels), len(self.levels)
+        new_levels = np.unique(codes[(codes >= 0) & (self._codes(codes, levels) < 0)])
+        self.levels = self.levels | {levels[code]: len(self.levels) + i for i, code in enumerate(new_levels)}
+        codes = self._codes(codes, levels)
+        size = len(self.levels)
         added = np.bincount((classes * size + codes)[codes >= 0], weights[codes >= 0], self.k * size)
-        self.counts = np.pad(self.counts, ((0, 0), (0, len(fresh)))) + added.reshape(self.k, size)
+        self.counts = np.pad(self.counts, ((0, 0), (0, len(new_levels)))) + added.reshape(self.k, size)
 
     def terms(self, X: Mixed) -> Iterator[tuple[str, Floats]]:
         """The log probability of the row's level. An unseen one is as good as empty."""
@@ -162,7 +176,7 @@ class Categories(Conditional):
 
     def findings(self, present: Flags) -> Iterator[Finding]:
         """A column that looks like an identifier."""
-        if len(self.levels) > max(20, self.counts.sum() / 2):
+        if len(self.levels) > max(_MANY_LEVELS, self.counts.sum() / 2):
             message = (
                 f"{self.names[0]} has {len(self.levels):,} categories in {self.counts.sum():,.0f} rows. "
                 "If it is an identifier, a date or free text, drop it."
@@ -170,7 +184,7 @@ class Categories(Conditional):
             yield Finding("too_few_data", self.names, message)
 
 
-class Counts(Conditional):
+class MultinomialColumns(ClassConditional):
     """A block of columns that count the outcomes of one multinomial."""
 
     def __init__(self, columns: Sequence[int], names: Sequence[str], settings: Settings) -> None:
@@ -183,7 +197,8 @@ class Counts(Conditional):
 
     def update(self, X: Mixed, classes: Indices, weights: Floats) -> None:
         """Add to the counts."""
-        member, (values, empty) = self._membership(classes, weights), X.counts(self.columns)
+        member = self._membership(classes, weights)
+        values, empty = X.counts(self.columns)
         self.counts = self.counts + (member @ values).toarray()
         self.missed = self.missed + (member @ empty).toarray()
         self.rows = self.rows + member.sum(axis=1)[:, None]
@@ -203,9 +218,11 @@ class Counts(Conditional):
 
         Given their total, the cells that are present are again multinomial. The coefficient is common to all classes.
         """
-        (values, empty), smoothed = X.counts(self.columns), self.smoothed
+        values, empty = X.counts(self.columns)
+        smoothed = self.smoothed
         smoothed = np.where(smoothed.any(axis=1, keepdims=True), smoothed, 1.0)
-        whole, trials = smoothed.sum(axis=1), values.sum(axis=1)[:, None]
+        whole = smoothed.sum(axis=1)
+        trials = values.sum(axis=1)[:, None]
         present = whole - empty @ smoothed.T
         present = np.where(present > 0, present, whole)
         if self.settings.predictive:
@@ -227,7 +244,8 @@ class Counts(Conditional):
         places = sparse.csr_array((np.arange(values.nnz), values.indices, values.indptr), shape=values.shape).tocsc()
         logs = np.column_stack(list(cells))
         for j in np.unique(values.indices) if X.is_sparse else range(len(self.names)):
-            term, own = np.zeros(rest.shape), slice(*places.indptr[j : j + 2])
+            term = np.zeros(rest.shape)
+            own = slice(*places.indptr[j : j + 2])
             term[places.indices[own]] = logs[places.data[own]]
             yield self.names[j], term
         if rest.any():

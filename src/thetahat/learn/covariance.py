@@ -8,16 +8,17 @@ from numpy.typing import NDArray
 
 from thetahat.errors import DataError, listing
 from thetahat.findings import Finding
-from thetahat.learn.base import EPS, Floats, Sample
+from thetahat.learn.base import EPS, Floats, WeightedRows
 from thetahat.resolution import recorded_step
 
 FLAT = 1e-12  # a direction with less than this share of its columns' variance counts as having none
 LOG_2PI = math.log(2 * math.pi)
+INVOLVED = 1e-8  # a column takes part in a linear relation if it has this share of its unit vector
 _SIZES = (1e-140, 1e140)  # between these, variances and their floors are floats
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnScales:
     """Each column's mean and standard deviation. A constant column takes its own size as its scale."""
 
     centre: Floats
@@ -25,22 +26,21 @@ class Columns:
     constant: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, sample: Sample) -> "Columns":
+    def of(cls, sample: WeightedRows) -> "ColumnScales":
         """Measure the cells that are present."""
         counts = sample.weights @ ~np.isnan(sample.rows)
-        for name in sample.named(counts == 0):
-            raise DataError(f"Column {name} has no values. Drop it.", name)
+        if empty := sample.named(counts == 0):
+            raise DataError(f"Column {empty[0]} has no values. Drop it.", empty[0])
         low, high = np.nanmin(sample.rows, axis=0), np.nanmax(sample.rows, axis=0)
         size = np.maximum(np.abs(low), np.abs(high))
-        for name in sample.named((size > 0) & ((size < _SIZES[0]) | (size > _SIZES[1]))):
-            limits = f"{_SIZES[0]:g} to {_SIZES[1]:g}"
-            raise DataError(
-                f"Column {name} is outside the sizes whose variance fits a float ({limits}). Rescale it.", name
-            )
+        if extreme := sample.named((size > 0) & ((size < _SIZES[0]) | (size > _SIZES[1]))):
+            what = f"Column {extreme[0]} is outside the sizes whose variance fits a float"
+            raise DataError(f"{what} ({_SIZES[0]:g} to {_SIZES[1]:g}). Rescale it.", extreme[0])
         constant = high - low <= 4 * EPS * size
         centre = low + sample.weights @ np.nan_to_num(sample.rows - low) / counts
         spread = np.sqrt(sample.weights @ np.nan_to_num(sample.rows - centre) ** 2 / counts)
-        return cls(centre, np.where(constant, np.where(size > 0, size, 1.0), spread), constant)
+        own_size = np.where(size > 0, size, 1.0)
+        return cls(centre, np.where(constant, own_size, spread), constant)
 
     def standardise(self, rows: Floats) -> Floats:
         """Rows in standard deviations from the mean."""
@@ -75,7 +75,7 @@ class Ellipsoid:
     @property
     def dependent(self) -> NDArray[np.bool_]:
         """The columns that take part in an exact linear relation."""
-        return np.asarray((self.axes[:, self.flat] ** 2).sum(axis=1) > 1e-8)
+        return np.asarray((self.axes[:, self.flat] ** 2).sum(axis=1) > INVOLVED)
 
     @property
     def whitener(self) -> Floats:
@@ -109,7 +109,7 @@ def scatter(residuals: Floats, weights: Floats) -> Floats:
     return scaled.T @ scaled
 
 
-def singular(sample: Sample, constant: NDArray[np.bool_], dependent: NDArray[np.bool_]) -> list[Finding]:
+def singular(sample: WeightedRows, constant: NDArray[np.bool_], dependent: NDArray[np.bool_]) -> list[Finding]:
     """The findings for columns that are constant, or exactly determined by others."""
     findings = []
     outcome = "so the covariance is singular and the likelihood has no maximum"

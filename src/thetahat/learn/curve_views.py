@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.findings import Finding
-from thetahat.learn.bandwidth import Tally
+from thetahat.learn.bandwidth import ValueCounts
 from thetahat.learn.base import ColumnChoice, Floats
 from thetahat.learn.views import histogram, shown_columns, shown_rows
 from thetahat.studies.bands import Band
@@ -23,7 +23,7 @@ _USUAL_COLUMNS, _MOST_COLUMNS = 4, 9
 
 
 @dataclass(frozen=True)
-class Curve:
+class EstimatedCurve:
     """One column's curve in its band. `data` is a histogram's heights and edges, or the rows' x and y."""
 
     name: str
@@ -48,7 +48,7 @@ class Surface:
 class Curves:
     """A figure's worth of curves, and of surfaces by their pair of columns."""
 
-    curves: list[Curve]
+    curves: list[EstimatedCurve]
     surfaces: dict[tuple[int, int], Surface]
     level: float
     findings: tuple[Finding, ...]
@@ -73,8 +73,8 @@ def densities(kde: KDE, columns: ColumnChoice | None, level: float) -> Curves:
         grid, sample = bulk(one, 400), one._estimate.sample
         left = 1 - float(np.diff(one.cdf(grid[[0, -1]]))[0])
         note = f"bandwidth {one.bandwidth_:.3g}" + (f", {left:.1%} lies off the plot" if left > 0.005 else "")
-        bars = histogram(Tally(sample.rows[:, 0], sample.weights), grid[0], grid[-1])
-        curves.append(Curve(kde._names()[j], note, grid, one.pdf(grid), one.band(grid, level), bars))
+        bars = histogram(ValueCounts(sample.rows[:, 0], sample.weights), grid[0], grid[-1])
+        curves.append(EstimatedCurve(kde._names()[j], note, grid, one.pdf(grid), one.band(grid, level), bars))
     for x, y in itertools.combinations(range(len(shown)), 2):
         pair = kde.marginal([shown[x], shown[y]])._estimate
         across, up = (np.linspace(curves[at].grid[0], curves[at].grid[-1], 80) for at in (x, y))
@@ -88,7 +88,7 @@ def curves(smoother: Smoother, columns: ColumnChoice | None, level: float) -> Cu
     """Each column's curve with the others at their medians, and the residuals set around it."""
     sample, found = smoother._training, []
     rows = sample.rows[shown_rows(len(sample.rows))]
-    middle = np.array([Tally.of(column, sample.weights).median for column in sample.rows.T[:-1]])
+    middle = np.array([ValueCounts.of(column, sample.weights).median for column in sample.rows.T[:-1]])
     residuals = rows[:, -1] - smoother._mean(rows[:, :-1])
     for j in shown_columns(smoother, columns, _MOST_COLUMNS, _MOST_COLUMNS):
         grid, own = np.linspace(sample.rows[:, j].min(), sample.rows[:, j].max(), 300), np.arange(len(middle)) == j
@@ -96,5 +96,5 @@ def curves(smoother: Smoother, columns: ColumnChoice | None, level: float) -> Cu
         moved = smoother._mean(np.where(own, rows[:, [j]], middle)) + residuals
         note = f"{smoother.edf_by_column_[j] + (len(middle) == 1):.1f} degrees of freedom"
         band = smoother._band(along, level, False, False)
-        found.append(Curve(sample.names[j], note, grid, smoother._mean(along), band, (rows[:, j], moved)))
+        found.append(EstimatedCurve(sample.names[j], note, grid, smoother._mean(along), band, (rows[:, j], moved)))
     return Curves(found, {}, level, smoother.findings)

@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from thetahat.errors import ModelError, listing
 from thetahat.findings import Finding
 from thetahat.learn import base
-from thetahat.learn.base import Floats, ParametricDensity, Sample, Seed
-from thetahat.learn.covariance import FLAT, LOG_2PI, Columns, Ellipsoid, singular
+from thetahat.learn.base import Floats, Seed, WeightedRows
+from thetahat.learn.covariance import FLAT, LOG_2PI, ColumnScales, Ellipsoid, singular
+from thetahat.learn.density import ParametricDensity
 from thetahat.learn.factor_fit import Factors, equal_noise, own_noise
 from thetahat.learn.views import Loadings
 from thetahat.options import one_of, whole_number
@@ -44,76 +45,93 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parametr
         max_iter: int = 1000,
         random_state: Seed = 0,
     ) -> None:
-        self.n_components, self.noise, self.n_init = n_components, noise, n_init
-        self.max_iter, self.random_state = max_iter, random_state
+        self.n_components = n_components
+        self.noise = noise
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.random_state = random_state
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the rows of X, each counted `sample_weight` times."""
         one_of(self.noise, "noise", ("diagonal", "equal"))
         max_iter = whole_number(self.max_iter, "max_iter")
         sample = self._sample(X, sample_weight)
-        d, columns = len(sample.names), Columns.of(sample)
+        d = len(sample.names)
+        columns = ColumnScales.of(sample)
         starts = int(np.clip(600 // d, 2, 12)) if self.n_init is None else whole_number(self.n_init, "n_init")
-        sizes, varying = self._sizes(d), ~columns.constant
+        sizes = self._sizes(d)
+        varying = ~columns.constant
         scaled = columns.standardise(sample.rows) * np.sqrt(sample.weights / sample.n)[:, None]
         root = np.asarray(np.linalg.qr(scaled * varying, mode="r"))
         self.mean_ = columns.centre
         self.bic_by_size_: dict[int, float] = {}
         tried: dict[int, Factors] = {}
 
-        def merit(size: int) -> tuple[bool, float, int]:
+        def preference(size: int) -> tuple[bool, float, int]:
             """A size never wins through an unbounded likelihood. Of sizes that fit alike, the smallest wins."""
-            return tried[size].unbounded, 0 if tried[size].unbounded else round(self.bic_by_size_[size], 3), size
+            if tried[size].unbounded:
+                return True, 0, size
+            return False, round(self.bic_by_size_[size], 3), size
 
         for size in sizes:
             tried[size] = self._solve(root, columns, size, starts, max_iter)
             self._adopt(tried[size], sample)
             self.bic_by_size_[size] = base.bic_of(self.loglik_, self.n_parameters_, sample.n)
-            if self.n_components is None and size - min(tried, key=merit) >= _PATIENCE:
+            if self.n_components is None and size - min(tried, key=preference) >= _PATIENCE:
                 break
-        chosen = min(tried, key=merit)
+        chosen = min(tried, key=preference)
         self._adopt(tried[chosen], sample)
         self.bic_by_size_.update({size: np.nan for size in tried if tried[size].unbounded and size != chosen})
         self.recorded_steps_ = columns.steps(sample.rows)
-        self._report(self._doubts(tried[chosen], sample, columns, root))
+        self._report(self._findings(tried[chosen], sample, columns, root))
         return self
 
-    def _count(self, size: int, d: int) -> int:
+    def _covariance_parameters(self, size: int, d: int) -> int:
         """The parameters of the covariance, less the rotations of the factors."""
         return d * size - size * (size - 1) // 2 + (1 if self.noise == "equal" else d)
 
     def _sizes(self, d: int) -> list[int]:
         if self.n_components is None:  # Ledermann's bound
-            return [size for size in range(1, d) if self._count(size, d) <= d * (d + 1) // 2] or [1]
+            return [size for size in range(1, d) if self._covariance_parameters(size, d) <= d * (d + 1) // 2] or [1]
         sizes = base.check_sizes(self.n_components, least=0)
         if sizes[0] > d:
             raise ModelError(f"n_components is {sizes[0]}, but there are only n_features = {d} columns. Ask for fewer.")
         return [size for size in sizes if size <= d]
 
-    def _solve(self, root: Floats, columns: Columns, size: int, starts: int, max_iter: int) -> Factors:
+    def _solve(self, root: Floats, columns: ColumnScales, size: int, starts: int, max_iter: int) -> Factors:
         """The factors in the data's units."""
-        varying, d = ~columns.constant, len(columns.scale)
+        varying = ~columns.constant
+        d = len(columns.scale)
         if self.noise == "equal" and varying.any():
             return equal_noise(root * columns.scale, size, FLAT * float(columns.scale[varying].min()) ** 2)
-        loadings, noise, noiseless = np.zeros((size, d)), np.full(d, FLAT), np.zeros(d, dtype=bool)
+        loadings = np.zeros((size, d))
+        noise = np.full(d, FLAT)
+        noiseless = np.zeros(d, dtype=bool)
         found = Factors(loadings, noise, noiseless, False)
         if varying.any():
             found = own_noise(root[:, varying], size, starts, max_iter, base.generator(self.random_state))
-            loadings[:, varying], noise[varying], noiseless[varying] = found.loadings, found.noise, found.noiseless
+            loadings[:, varying] = found.loadings
+            noise[varying] = found.noise
+            noiseless[varying] = found.noiseless
         return replace(found, loadings=loadings * columns.scale, noise=noise * columns.scale**2, noiseless=noiseless)
 
-    def _adopt(self, factors: Factors, sample: Sample) -> None:
-        self.components_, self.noise_variance_, self.n_iter_ = factors.loadings, factors.noise, max(factors.steps, 1)
+    def _adopt(self, factors: Factors, sample: WeightedRows) -> None:
+        self.components_ = factors.loadings
+        self.noise_variance_ = factors.noise
+        self.n_iter_ = max(factors.steps, 1)
         size, d = factors.loadings.shape
         self.n_components_ = self._n_features_out = size
-        self.n_parameters_ = d + min(self._count(size, d), d * (d + 1) // 2)
+        self.n_parameters_ = d + min(self._covariance_parameters(size, d), d * (d + 1) // 2)
         self.loglik_ = float(sample.weights @ self._log_density(sample.rows))
 
-    def _doubts(self, factors: Factors, sample: Sample, columns: Columns, root: Floats) -> Iterable[Finding]:
+    def _findings(
+        self, factors: Factors, sample: WeightedRows, columns: ColumnScales, root: Floats
+    ) -> Iterable[Finding]:
         size, d = factors.loadings.shape
         constant = columns.constant & (self.noise == "diagonal" or columns.constant.all())
         yield from singular(sample, constant, np.zeros(d, dtype=bool))
-        names, both = sample.named(factors.noiseless), ("components_", "noise_variance_")
+        names = sample.named(factors.noiseless)
+        both = ("components_", "noise_variance_")
         if factors.unbounded:
             what = f"The factors reproduce {listing(names)} exactly, so the likelihood has no maximum."
             yield Finding("unbounded", names, f"{what} Drop columns that others determine, or use fewer factors.", True)
@@ -132,11 +150,12 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parametr
             what = f"The search was still moving after {factors.steps} steps."
             yield Finding("not_converged", both, f"{what} Raise max_iter, or use fewer factors.", True)
         varying = d - int(constant.sum())
-        if size and (size >= varying or self._count(size, varying) > varying * (varying + 1) // 2):
+        gap = factors.runner_up_gap * sample.n / 2  # in log-likelihood
+        if size and (size >= varying or self._covariance_parameters(size, varying) > varying * (varying + 1) // 2):
             what = f"{varying} varying columns cannot separate {size} factor(s) from noise"
             rest = "Only get_covariance() and the likelihood are determined."
             yield Finding("unidentified", both, f'{what}. {rest} Use fewer factors or noise="equal".', True)
-        elif (gap := factors.rival * sample.n / 2) < 1 and not factors.unbounded:
+        elif gap < base.NEARLY_AS_LIKELY and not factors.unbounded:
             what = f"Other loadings fit nearly as well ({max(gap, 0):.2g} lower in log-likelihood)."
             yield Finding("multimodal", both, f"{what} There may be too many factors.")
 
@@ -153,7 +172,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parametr
         return np.asarray(-(squares + np.log(precisions).sum() + (np.log(self.noise_variance_) + LOG_2PI).sum()) / 2)
 
     def _latent_nats(self, rows: Floats) -> Floats:
-        # However little noise a column has, it pins the factors down no finer than it was recorded.
+        # However little noise a column has, it determines the factors no finer than it was recorded.
         sd = np.sqrt(np.maximum(self.noise_variance_, self.recorded_steps_**2 / (2 * np.pi * np.exp(1))))
         _, strengths, axes = np.linalg.svd(self.components_ / sd, full_matrices=False)
         precisions = 1 + strengths**2
@@ -187,6 +206,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parametr
 
         check_is_fitted(self)
         variances = (self.components_**2).sum(axis=0) + self.noise_variance_
-        correlations, shares = self.components_ / np.sqrt(variances), self.noise_variance_ / variances
+        correlations = self.components_ / np.sqrt(variances)
+        shares = self.noise_variance_ / variances
         scores = None if X is None else self._posterior(self._rows(X))[0]
         return plot_loadings(Loadings(self._names(), correlations, shares, self.bic_by_size_, scores))

@@ -14,6 +14,11 @@ from thetahat.learn.base import Floats
 from thetahat.learn.covariance import FLAT
 
 _SAME = 1e-7  # losses this close belong to one maximum
+_OTHER_NOISE = 0.05  # a maximum is another one if some standardised noise variance differs by this
+_NEAR_ZERO = 0.03  # a search that ends with a root share of noise below this is tried at zero too
+_CONVERGED_SLOPE = 1e-3  # of the loss, in the log of a noise variance
+_UNBOUNDED_SLOPE = 0.5  # at zero noise that slope tends to 1 if the likelihood is unbounded, and else to 0
+_QUICK_NOISE = 1e-4  # the least noise variance at which the leading eigenvalues keep enough digits
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Factors:
     """Loadings (factors, columns) and noise variances.
 
     `noiseless` marks the columns whose noise is at zero, and `unbounded` says that the likelihood is infinite there.
-    `rival` is how much higher the loss is at the next best maximum.
+    `runner_up_gap` is how much higher the loss is at the next best maximum.
     """
 
     loadings: Floats
@@ -30,7 +35,7 @@ class Factors:
     unbounded: bool
     steps: int = 1
     converged: bool = True
-    rival: float = np.inf
+    runner_up_gap: float = np.inf
 
 
 def equal_noise(root: Floats, size: int, floor: float) -> Factors:
@@ -51,20 +56,23 @@ def own_noise(root: Floats, size: int, starts: int, max_iter: int, rng: np.rando
     regular = len(values) == d and values[-1] ** 2 > FLAT
     # A column's noise is about what regression on the others leaves. The search is over the root of its share of
     # that: in the root, unlike the logarithm, a noise of zero is an ordinary minimum.
-    left = np.maximum(1 / ((axes / values[:, None]) ** 2).sum(axis=0), 4 * FLAT) if regular else np.ones(d)
-    low, high = np.sqrt(FLAT / left), np.sqrt(1 / left)
+    unexplained = np.ones(d)
+    if regular:
+        precision_diagonal = ((axes / values[:, None]) ** 2).sum(axis=0)
+        unexplained = np.maximum(1 / precision_diagonal, 4 * FLAT)
+    low, high = np.sqrt(FLAT / unexplained), np.sqrt(1 / unexplained)
 
     correlation = root.T @ root if len(root) > max(20, d / 2, size) else None
 
     def loss(shares: Floats) -> tuple[float, Floats]:
-        noise = left * shares**2
-        if correlation is not None and noise.min() > 1e-4:
+        noise = unexplained * shares**2
+        if correlation is not None and noise.min() > _QUICK_NOISE:
             value, slopes = _quick_profile(correlation, noise, size)
         else:
             value, slopes = _profile(root, noise, size)
         return value, 2 * slopes / shares
 
-    def descend(start: Floats) -> tuple[float, Floats, int]:
+    def minimise(start: Floats) -> tuple[float, Floats, int]:
         options = {"maxiter": max_iter, "ftol": 1e-15, "gtol": 1e-8, "maxcor": 20}
         result = minimize(
             loss, start, jac=True, method="L-BFGS-B", bounds=np.column_stack([low, high]), options=options
@@ -74,23 +82,30 @@ def own_noise(root: Floats, size: int, starts: int, max_iter: int, rng: np.rando
     found: list[tuple[float, Factors]] = []
     for attempt in range(starts):
         start = np.sqrt(rng.uniform(0.02, 1, d) if attempt else np.full(d, 1 - size / d / 2))
-        value, shares, steps = descend(np.clip(start, low, high))
-        for column in np.flatnonzero((shares < 0.03) & (shares > low)):
+        value, shares, steps = minimise(np.clip(start, low, high))
+        for column in np.flatnonzero((shares < _NEAR_ZERO) & (shares > low)):
             trial = np.where(np.arange(d) == column, low, shares)
-            if (lower := loss(trial)[0]) <= value + _SAME / 10:
-                value, shares = lower, trial
+            trial_value = loss(trial)[0]
+            if trial_value <= value + _SAME / 10:
+                value, shares = trial_value, trial
         noiseless = shares <= low
-        slopes = _profile(root, left * shares**2, size)[1]
-        unbounded = bool(slopes[noiseless].sum() > 0.5)  # each halving of the noise would gain as much again
-        converged = bool(np.abs(slopes[~noiseless]).max(initial=0) < 1e-3) or (unbounded and steps < max_iter)
-        noise = left * shares**2
+        noise = unexplained * shares**2
+        slopes = _profile(root, noise, size)[1]
+        unbounded = bool(slopes[noiseless].sum() > _UNBOUNDED_SLOPE)
+        stationary = bool(np.abs(slopes[~noiseless]).max(initial=0) < _CONVERGED_SLOPE)
+        converged = stationary or (unbounded and steps < max_iter)
         found.append((value, Factors(_loadings(root, noise, size), noise, noiseless, unbounded, steps, converged)))
+    return _best(found)
+
+
+def _best(found: list[tuple[float, Factors]]) -> Factors:
+    """Of pairs (loss, factors), the factors of least loss, if possible among those that converged and are bounded."""
     found = [(value, each) for value, each in found if each.converged] or found
     found = [(value, each) for value, each in found if not each.unbounded] or found
     least = min(value for value, _ in found)
     best = next(each for value, each in found if value <= least + _SAME)
-    rivals = [value - least for value, each in found if np.abs(each.noise - best.noise).max() > 0.05]
-    return replace(best, rival=min(rivals, default=np.inf))
+    gaps = [value - least for value, each in found if np.abs(each.noise - best.noise).max() > _OTHER_NOISE]
+    return replace(best, runner_up_gap=min(gaps, default=np.inf))
 
 
 def _profile(root: Floats, noise: Floats, size: int) -> tuple[float, Floats]:
@@ -116,5 +131,5 @@ def _loadings(root: Floats, noise: Floats, size: int) -> Floats:
     _, values, axes = np.linalg.svd(root / np.sqrt(noise), full_matrices=False)
     loadings = np.zeros((size, len(noise)))
     loadings[: len(values)] = np.sqrt(np.maximum(values[:size, None] ** 2 - 1, 0)) * axes[:size] * np.sqrt(noise)
-    favour = np.linspace(1.01, 1, len(noise))  # so that rounding cannot flip a balanced contrast
-    return np.asarray(loadings * np.where(loadings @ favour < 0, -1, 1)[:, None])
+    tie_breaker = np.linspace(1.01, 1, len(noise))  # so that rounding cannot flip a balanced contrast
+    return np.asarray(loadings * np.where(loadings @ tie_breaker < 0, -1, 1)[:, None])

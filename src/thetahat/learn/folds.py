@@ -29,7 +29,9 @@ def cross_validate(
     if not dealt.any():
         raise DataError("No class has two rows, so none can be held out. Is the target an identifier or a measurement?")
     folds = min(folds, int(dealt.sum()))
-    confusion, losses, weights = np.zeros((len(totals), len(totals))), [], []
+    confusion = np.zeros((len(totals), len(totals)))
+    losses = []
+    weights = []
     with progress("Cross-validating", folds) as advance, warnings.catch_warnings():
         warnings.simplefilter("ignore", FitWarning)
         for held in _stratified(classes, dealt, folds, rng):
@@ -39,8 +41,10 @@ def cross_validate(
             losses.append(-logs[np.arange(len(rows)), classes[rows]])
             weights.append(held[rows])
             advance(1)
-    loss, n = Losses(np.concatenate(losses), np.concatenate(weights)), float(dealt.sum())
-    accuracy, shares = float(np.trace(confusion)) / n, confusion.sum(axis=1) / n
+    loss = Losses(np.concatenate(losses), np.concatenate(weights))
+    n = float(dealt.sum())
+    accuracy = float(np.trace(confusion)) / n
+    shares = confusion.sum(axis=1) / n
     return {
         "folds": folds,
         "accuracy": accuracy,

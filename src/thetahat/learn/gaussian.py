@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from thetahat.errors import FitError, ModelError
-from thetahat.learn.base import ColumnChoice, Floats, ParametricDensity, Sample, Seed
-from thetahat.learn.covariance import Columns, Ellipsoid
-from thetahat.learn.elliptical import Incomplete, Prior
-from thetahat.learn.gaussian_fit import Independence, Solution, independence, solve, variance_factor
+from thetahat.learn.base import ColumnChoice, Floats, Seed, WeightedRows
+from thetahat.learn.covariance import ColumnScales, Ellipsoid
+from thetahat.learn.density import ParametricDensity
+from thetahat.learn.elliptical import Incomplete, NormalInverseWishart
+from thetahat.learn.gaussian_fit import GaussianSolution, Independence, independence, solve, variance_factor
 from thetahat.learn.views import pairs
 from thetahat.options import number_above, one_of, whole_number
 
@@ -47,9 +48,14 @@ class Gaussian(ParametricDensity):
         max_iter: int = 5000,
         random_state: Seed = 0,
     ) -> None:
-        self.method, self.df, self.max_iter, self.random_state = method, df, max_iter, random_state
-        self.mean_prior, self.mean_precision_prior = mean_prior, mean_precision_prior
-        self.covariance_prior, self.degrees_of_freedom_prior = covariance_prior, degrees_of_freedom_prior
+        self.method = method
+        self.df = df
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.mean_prior = mean_prior
+        self.mean_precision_prior = mean_precision_prior
+        self.covariance_prior = covariance_prior
+        self.degrees_of_freedom_prior = degrees_of_freedom_prior
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -62,9 +68,10 @@ class Gaussian(ParametricDensity):
         for option, method in {"df": "robust", **dict.fromkeys(_PRIOR, "map")}.items():
             if getattr(self, option) is not None and self.method != method:
                 raise ModelError(f'{option} has no effect with method="{self.method}". Use method="{method}".')
-        df, max_iter = self._given_df(), whole_number(self.max_iter, "max_iter")
+        df = self._given_df()
+        max_iter = whole_number(self.max_iter, "max_iter")
         sample = self._sample(X, sample_weight)
-        columns = Columns.of(sample)
+        columns = ColumnScales.of(sample)
         prior = self._prior(columns) if self.method == "map" else None
         solution = solve(sample, df, prior, self.method == "unbiased", max_iter)
         self._adopt(solution, sample, columns.steps(sample.rows))
@@ -76,7 +83,7 @@ class Gaussian(ParametricDensity):
             return math.inf
         return None if self.df is None else number_above(self.df, "df")
 
-    def _prior(self, columns: Columns) -> Prior:
+    def _prior(self, columns: ColumnScales) -> NormalInverseWishart:
         d = len(columns.scale)
         mean = columns.centre if self.mean_prior is None else _array("mean_prior", self.mean_prior, (d,))
         scale = np.diag(columns.scale**2)
@@ -85,25 +92,36 @@ class Gaussian(ParametricDensity):
             symmetric = np.allclose(scale, scale.T, rtol=1e-8, atol=0)
             if not symmetric or np.diag(scale).min() <= 0 or Ellipsoid.of(scale).flat.any():
                 raise ModelError("covariance_prior must be symmetric and positive definite, like a covariance.")
-        rows, df = self.mean_precision_prior, self.degrees_of_freedom_prior
+        rows = self.mean_precision_prior
+        df = self.degrees_of_freedom_prior
         rows = 0.01 if rows is None else number_above(rows, "mean_precision_prior")
         df = d + 2 if df is None else number_above(df, "degrees_of_freedom_prior", d - 1)
-        return Prior(mean, rows, scale, df)
+        return NormalInverseWishart(mean, rows, scale, df)
 
-    def _adopt(self, solution: Solution, sample: Sample | None, steps: Floats) -> None:
-        at, d = solution.estimate, len(steps)
-        self._estimate, self._training, self.recorded_steps_ = at, sample, steps
+    def _adopt(self, solution: GaussianSolution, sample: WeightedRows | None, steps: Floats) -> None:
+        at = solution.estimate
+        d = len(steps)
+        self._estimate = at
+        self._training = sample
+        self.recorded_steps_ = steps
         self.mean_ = self.location_ = at.mean
-        self.scale_, self.df_, self.n_iter_ = at.scale, at.df, at.steps
-        self.mean_se_, self.covariance_se_, self.df_se_ = solution.mean_se, solution.covariance_se, solution.df_se
-        ellipsoid, factor = Ellipsoid.of(at.scale), variance_factor(at.df)
+        self.scale_ = at.scale
+        self.df_ = at.df
+        self.n_iter_ = at.steps
+        self.mean_se_ = solution.mean_se
+        self.covariance_se_ = solution.covariance_se
+        self.df_se_ = solution.df_se
+        ellipsoid = Ellipsoid.of(at.scale)
+        factor = variance_factor(at.df)
         self.covariance_ = at.scale * factor if at.df > 2 else np.copysign(np.inf, at.scale)
         self.precision_ = ellipsoid.precision / factor
         self.correlation_ = at.scale / np.outer(ellipsoid.sd, ellipsoid.sd)
-        self.n_parameters_ = d * (d + 3) // 2 + (self._given_df() is None)
+        self.n_parameters_ = d * (d + 3) // 2
+        if self._given_df() is None:
+            self.n_parameters_ += 1
         self.loglik_ = math.nan if sample is None else float(sample.weights @ self._log_density(sample.rows))
 
-    def _part(self, kept: list[int], solution: Solution, sample: Sample | None) -> Self:
+    def _part(self, kept: list[int], solution: GaussianSolution, sample: WeightedRows | None) -> Self:
         """A fitted Gaussian of some of the columns."""
         part = self._narrowed(kept)
         part._adopt(solution, sample, self.recorded_steps_[kept])
@@ -115,20 +133,23 @@ class Gaussian(ParametricDensity):
 
     def mahalanobis(self, X: Any) -> Floats:
         """Each row's squared distance from the mean, over the cells that it has, by `scale_`."""
-        return Incomplete(self._rows(X)).distances(self.mean_, self.scale_)[0]
+        return Incomplete(self._rows(X)).distances(self.mean_, self.scale_).squares
 
     def impute(self, X: Any) -> Floats:
         """The rows of X, with each missing cell at its expected value given the rest of its row."""
         data = Incomplete(self._rows(X))
-        return data.filled(self.mean_, self.scale_, data.distances(self.mean_, self.scale_)[2])
+        return data.filled(self.mean_, self.scale_, data.distances(self.mean_, self.scale_).gradients)
 
     def marginal(self, columns: ColumnChoice) -> Self:
         """The fitted distribution of some columns, by name or position."""
         check_is_fitted(self)
         kept = self._positions(columns)
-        block, sample = np.ix_(kept, kept), None if self._training is None else self._training.marginal(kept)
+        block = np.ix_(kept, kept)
+        sample = None if self._training is None else self._training.marginal(kept)
         at = replace(self._estimate, mean=self.mean_[kept], scale=self.scale_[block])
-        return self._part(kept, Solution(at, self.mean_se_[kept], self.covariance_se_[block], self.df_se_), sample)
+        return self._part(
+            kept, GaussianSolution(at, self.mean_se_[kept], self.covariance_se_[block], self.df_se_), sample
+        )
 
     def conditional(self, given: Mapping[Any, float]) -> Self:
         """The fitted distribution of the other columns, given values by name or position. It has no standard errors."""
@@ -141,11 +162,15 @@ class Gaussian(ParametricDensity):
             raise ModelError("Every column is given, so nothing is left to describe. Use score_samples for a density.")
         # The Schur complement, as a product of roots so that it stays positive.
         root = np.asarray(np.linalg.qr(Ellipsoid.of(self.scale_).root[:, known + kept], mode="r"))
-        m, df = len(known), self.df_
-        white = np.linalg.solve(root[:m, :m].T, _array("given", list(given.values()), (m,)) - self.mean_[known])
-        scale = root[m:, m:].T @ root[m:, m:] * (1 if math.isinf(df) else (df + white @ white) / (df + m))
+        m = len(known)
+        df = self.df_
+        values = _array("given", list(given.values()), (m,))
+        white = np.linalg.solve(root[:m, :m].T, values - self.mean_[known])
+        scale = root[m:, m:].T @ root[m:, m:]
+        if math.isfinite(df):
+            scale *= (df + white @ white) / (df + m)
         at = replace(self._estimate, mean=self.mean_[kept] + white @ root[:m, m:], scale=scale, df=df + m)
-        return self._part(kept, Solution(at, np.full(len(kept), np.nan), np.full_like(scale, np.nan)), None)
+        return self._part(kept, GaussianSolution(at, np.full(len(kept), np.nan), np.full_like(scale, np.nan)), None)
 
     def test_independence(self, *groups: ColumnChoice) -> Independence:
         """Test that groups of columns are independent (for a t: uncorrelated), by the likelihood alone.

@@ -9,9 +9,18 @@ from scipy.special import chdtrc
 
 from thetahat.errors import DataError, FitError, listing
 from thetahat.findings import Finding
-from thetahat.learn.base import Floats, Sample
-from thetahat.learn.covariance import FLAT, Columns, Ellipsoid, singular
-from thetahat.learn.elliptical import Estimate, Incomplete, Prior, collapsed, information, maximise
+from thetahat.learn.base import Floats, WeightedRows
+from thetahat.learn.covariance import FLAT, ColumnScales, Ellipsoid, singular
+from thetahat.learn.elliptical import (
+    EllipticalEstimate,
+    Incomplete,
+    NormalInverseWishart,
+    collapsed,
+    information,
+    maximise,
+)
+from thetahat.numerics.curvature import DenseCurvature
+from thetahat.plain import encodable
 
 _MOST_COLUMNS = 50  # for an information matrix, which has d⁴/4 entries
 _MOST_NUMBERS = 5e7  # in the precision matrices of all patterns of missing cells
@@ -26,35 +35,43 @@ class Independence:
     p_value: float
 
     def __str__(self) -> str:
-        return f"χ² = {self.statistic:.4g} on {self.df} df, p = {self.p_value:.3g}"
+        return encodable(f"χ² = {self.statistic:.4g} on {self.df} df, p = {self.p_value:.3g}")
 
 
 @dataclass(frozen=True)
-class Solution:
+class GaussianSolution:
     """An estimate, and the standard errors of its mean, its covariance and its degrees of freedom."""
 
-    estimate: Estimate
+    estimate: EllipticalEstimate
     mean_se: Floats
     covariance_se: Floats
     df_se: float = math.nan
     findings: list[Finding] = field(default_factory=list)
 
 
-def solve(sample: Sample, df: float | None, prior: Prior | None, unbiased: bool, max_iter: int) -> Solution:
+def solve(
+    sample: WeightedRows, df: float | None, prior: NormalInverseWishart | None, unbiased: bool, max_iter: int
+) -> GaussianSolution:
     """Fit a normal (`df` infinite) or a t. Without a prior, constant columns are set aside with a token variance."""
-    columns = Columns.of(sample)
-    d, (centre, unit) = len(columns.scale), _units(sample, columns, df)
-    used = ~columns.constant | (prior is not None) | columns.constant.all()
+    columns = ColumnScales.of(sample)
+    d = len(columns.scale)
+    centre, unit = _units(sample, columns, df)
+    used = ~columns.constant
+    if prior is not None or not used.any():
+        used = np.ones(d, dtype=bool)
     block = np.ix_(used, used)
     data = Incomplete(((sample.rows - centre) / unit)[:, used])
     if len(data.patterns) * d * d > _MOST_NUMBERS and not data.complete:
         what = f"{len(data.patterns):,} patterns of missing cells in {d} columns are more than EM can hold"
         raise DataError(f"{what} (patterns × columns² up to {_MOST_NUMBERS:g}). Fit fewer columns at a time.")
     if prior is not None:
-        prior = Prior((prior.mean - centre) / unit, prior.rows, prior.scale / np.outer(unit, unit), prior.df)
+        prior = NormalInverseWishart(
+            (prior.mean - centre) / unit, prior.rows, prior.scale / np.outer(unit, unit), prior.df
+        )
     at = maximise(data, sample.weights, df, prior, max_iter)
 
-    constant, dependent = columns.constant & (prior is None), np.zeros(d, dtype=bool)
+    constant = columns.constant & (prior is None)
+    dependent = np.zeros(d, dtype=bool)
     dependent[used] = Ellipsoid.of(at.scale).dependent
     findings = singular(sample, constant, dependent)
     if not findings and collapsed(at.scale).any():
@@ -72,20 +89,27 @@ def solve(sample: Sample, df: float | None, prior: Prior | None, unbiased: bool,
     spread = (unit * inflation)[used]
     if prior is not None or not constant.all():
         scale[block] = at.scale * np.outer(spread, spread)
-    mean_se, covariance_se, df_se = np.full(d, np.nan), np.full((d, d), np.nan), math.nan
+    mean_se = np.full(d, np.nan)
+    covariance_se = np.full((d, d), np.nan)
+    df_se = math.nan
     closed = data.complete and math.isinf(at.df)
     if closed or not (dependent.any() or collapsed(at.scale).any()):
-        errors = (
-            _closed_errors(at, sample.n, prior, unbiased) if closed else _errors(data, sample.weights, at, prior, df)
-        )
-        mean_se[used], covariance_se[block], df_se = errors[0] * spread, errors[1] * np.outer(spread, spread), errors[2]
-    mean_se[constant], covariance_se[constant], covariance_se[:, constant] = np.nan, np.nan, np.nan
-    findings += _doubts(sample, at, df, prior)
-    return Solution(Estimate(mean, scale, at.df, at.steps, at.converged), mean_se, covariance_se, df_se, findings)
+        if closed:
+            errors = _closed_form_errors(at, sample.n, prior, unbiased)
+        else:
+            errors = _observed_errors(data, sample.weights, at, prior, df)
+        mean_se[used] = errors[0] * spread
+        covariance_se[block] = errors[1] * np.outer(spread, spread)
+        df_se = errors[2]
+    mean_se[constant] = covariance_se[constant] = covariance_se[:, constant] = np.nan
+    findings += _findings(sample, at, df, prior)
+    return GaussianSolution(
+        EllipticalEstimate(mean, scale, at.df, at.steps, at.converged), mean_se, covariance_se, df_se, findings
+    )
 
 
-def _units(sample: Sample, columns: Columns, df: float | None) -> tuple[Floats, Floats]:
-    """Each column's centre and spread. For a t they are the median and its deviation, which wild rows cannot move."""
+def _units(sample: WeightedRows, columns: ColumnScales, df: float | None) -> tuple[Floats, Floats]:
+    """Each column's centre and spread. For a t they are the median and its deviation, which outliers cannot move."""
     if df == math.inf:
         return columns.centre, columns.scale
 
@@ -99,30 +123,37 @@ def _units(sample: Sample, columns: Columns, df: float | None) -> tuple[Floats, 
     return centre, np.where((deviation > 0) & ~columns.constant, deviation, columns.scale)
 
 
-def _closed_errors(at: Estimate, n: float, prior: Prior | None, unbiased: bool) -> tuple[Floats, Floats, float]:
+def _closed_form_errors(
+    at: EllipticalEstimate, n: float, prior: NormalInverseWishart | None, unbiased: bool
+) -> tuple[Floats, Floats, float]:
     variances = np.diag(at.scale)
-    for_mean, for_scale = (n, n - unbiased) if prior is None else (n + prior.rows, n + prior.power)
-    return np.sqrt(variances / for_mean), np.sqrt((at.scale**2 + np.outer(variances, variances)) / for_scale), math.nan
+    if prior is None:
+        mean_rows, scale_rows = n, n - 1 if unbiased else n
+    else:
+        mean_rows, scale_rows = n + prior.rows, n + prior.power
+    covariance_se = np.sqrt((at.scale**2 + np.outer(variances, variances)) / scale_rows)
+    return np.sqrt(variances / mean_rows), covariance_se, math.nan
 
 
-def _errors(
-    data: Incomplete, weights: Floats, at: Estimate, prior: Prior | None, df: float | None
+def _observed_errors(
+    data: Incomplete, weights: Floats, at: EllipticalEstimate, prior: NormalInverseWishart | None, df: float | None
 ) -> tuple[Floats, Floats, float]:
     """Standard errors from the observed information. NaN where there is none."""
-    d, free_df = len(at.mean), df is None and math.isfinite(at.df)
+    d = len(at.mean)
+    free_df = df is None and math.isfinite(at.df)
     mean_se, covariance_se = np.full(d, np.nan), np.full((d, d), np.nan)
     if d > _MOST_COLUMNS:
         return mean_se, covariance_se, math.nan
     i, j = np.triu_indices(d)
-    paired = prior is not None or (data.patterns.T @ data.patterns).all()
-    basis = Ellipsoid.of(at.scale).root.T if paired else np.eye(d)
+    all_pairs_seen = prior is not None or (data.patterns.T @ data.patterns).all()
+    basis = Ellipsoid.of(at.scale).root.T if all_pairs_seen else np.eye(d)
     matrix = information(data, weights, at, prior, free_df, basis)
     known = np.diag(matrix) > 0  # not so for a pair of columns that no row has
+    curvature = DenseCurvature(matrix, free=known)
     cov = np.full_like(matrix, np.nan)
-    ellipsoid = Ellipsoid.of(matrix[np.ix_(known, known)])
-    if not ellipsoid.flat.any():
-        cov[np.ix_(known, known)] = ellipsoid.precision
-    if paired:
+    if not curvature.is_singular:
+        cov = np.where(np.outer(known, known), curvature.inverse(), np.nan)
+    if all_pairs_seen:
         products = (basis[i][:, i] * basis[j][:, j] + basis[i][:, j] * basis[j][:, i]) / (1 + (i == j))
         jacobian = block_diag(basis, products, np.eye(int(free_df)))
         cov = jacobian @ cov @ jacobian.T
@@ -140,10 +171,13 @@ def variance_factor(df: float) -> float:
     return 1 / (1 - 2 / df) if df > 2 else math.inf
 
 
-def _doubts(sample: Sample, at: Estimate, df: float | None, prior: Prior | None) -> list[Finding]:
+def _findings(
+    sample: WeightedRows, at: EllipticalEstimate, df: float | None, prior: NormalInverseWishart | None
+) -> list[Finding]:
     findings = []
     seen = (~np.isnan(sample.rows)).astype(float)
-    if prior is None and (names := sample.named((seen.T @ seen == 0).any(axis=1))):
+    names = sample.named((seen.T @ seen == 0).any(axis=1))
+    if prior is None and names:
         what = f"Some pairs among {listing(names)} are never present in one row, so their covariance is arbitrary."
         findings.append(Finding("unidentified", names, f"{what} Add rows that have both.", True))
     if not at.converged:
@@ -157,11 +191,11 @@ def _doubts(sample: Sample, at: Estimate, df: float | None, prior: Prior | None)
     return findings
 
 
-def independence(sample: Sample, groups: list[list[int]], df: float | None, max_iter: int) -> Independence:
+def independence(sample: WeightedRows, groups: list[list[int]], df: float | None, max_iter: int) -> Independence:
     """Wilks's test that the covariances between groups of columns are zero, with Box's (1949) correction."""
     used = [column for group in groups for column in group]
     sample = sample.marginal(used)
-    columns = Columns.of(sample)
+    columns = ColumnScales.of(sample)
     centre, unit = _units(sample, columns, df)
     data = Incomplete((sample.rows - centre) / unit)
     sizes = np.array([len(group) for group in groups])
@@ -170,7 +204,9 @@ def independence(sample: Sample, groups: list[list[int]], df: float | None, max_
     joint = maximise(data, sample.weights, df, None, max_iter)
     together = (data.seen.T * sample.weights) @ data.seen
     squares, cubes = (len(used) ** power - int((sizes**power).sum()) for power in (2, 3))
-    correction = 1 - (2 * cubes + 9 * squares) / (6 * squares * together[between].mean()) if together.all() else 0
+    correction = 0.0
+    if together.all():
+        correction = 1 - (2 * cubes + 9 * squares) / (6 * squares * together[between].mean())
     regular = not (columns.constant.any() or collapsed(joint.scale).any() or Ellipsoid.of(joint.scale).flat.any())
     if correction <= 0 or not regular:
         what = f"The rows do not determine a regular covariance of {listing(sample.names)}, so there is no test."

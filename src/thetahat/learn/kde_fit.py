@@ -8,30 +8,36 @@ from scipy import linalg, special, stats
 from scipy.optimize.elementwise import find_root
 from scipy.spatial.distance import cdist
 
-from thetahat.learn.base import Floats, Sample
+from thetahat.learn.base import Floats, WeightedRows
 from thetahat.learn.covariance import LOG_2PI
 from thetahat.learn.kernels import EXACT_ROWS, PAIRS, Kernels, blocks
 from thetahat.learn.mirrors import Mirrors, mass_within
 
 _FAR = 1e150  # bandwidths: the square of this is still a float
-_NODES = 128  # of the quadrature over a slanted kernel
+_NODES = 128  # of the quadrature over a correlated kernel
 
 
-class Estimate:
+class KernelEstimate:
     """Normal kernels of covariance `root @ root.T` on a sample's rows, cut to a box and normalised.
 
     `root` is lower triangular, and diagonal in the columns that have a bound, so whitening keeps the box a box.
     """
 
-    def __init__(self, sample: Sample, origin: Floats, root: Floats, low: Floats, high: Floats) -> None:
-        self.sample, self.origin, self.root, self.low, self.high = sample, origin, root, low, high
+    def __init__(self, sample: WeightedRows, origin: Floats, root: Floats, low: Floats, high: Floats) -> None:
+        self.sample = sample
+        self.origin = origin
+        self.root = root
+        self.low = low
+        self.high = high
         self.box = (low - origin) / np.diag(root), (high - origin) / np.diag(root)
         self.bounded = np.isfinite(low) | np.isfinite(high)
-        centres, weights = self.whiten(sample.rows), sample.weights
+        centres = self.whiten(sample.rows)
+        weights = sample.weights
         if self.bounded.any():
             mirrors = Mirrors.of(centres, *self.box)
             order = np.argsort(mirrors.centres[:, 0], kind="stable")
-            centres, weights = mirrors.centres[order], mirrors.weights(weights)[order]
+            centres = mirrors.centres[order]
+            weights = mirrors.weights(weights)[order]
         self.total = weights @ mass_within(centres, *self.box) if self.bounded.any() else weights.sum()
         self.kernels = Kernels(centres, weights, len(sample.rows) > EXACT_ROWS)
         #: What the kernels' sum is divided by to give a density.
@@ -56,13 +62,14 @@ class Estimate:
             return scaled
         return np.asarray(linalg.solve_triangular(self.root / widths[:, None], scaled.T, lower=True).T)
 
-    def holds(self, rows: Floats) -> np.ndarray:
+    def contains(self, rows: Floats) -> np.ndarray:
         """Which rows lie within the bounds."""
         return np.asarray(((rows >= self.low) & (rows <= self.high)).all(axis=1))
 
     def log_density(self, rows: Floats) -> Floats:
         """The log density: -inf outside the bounds."""
-        result, inside = np.full(len(rows), -np.inf), self.holds(rows)
+        result = np.full(len(rows), -np.inf)
+        inside = self.contains(rows)
         result[inside] = self.kernels.log_density(self.whiten(rows[inside])) - self.log_scale
         return result
 
@@ -73,40 +80,43 @@ class Estimate:
             return self._share_below(self.whiten(rows)[:, 0])
         return np.clip([self._orthant(row) for row in rows], 0, 1)
 
-    def _ends(self) -> Floats:
-        line = self.kernels.centres[:, 0]
-        margin = 40 + 1e-9 * np.abs(line[[0, -1]])
-        return np.array([max(self.box[0][0], line[0] - margin[0]), min(self.box[1][0], line[-1] + margin[1])])
+    def _effective_support(self) -> Floats:
+        centres = self.kernels.centres[:, 0]
+        margin = 40 + 1e-9 * np.abs(centres[[0, -1]])
+        return np.array([max(self.box[0][0], centres[0] - margin[0]), min(self.box[1][0], centres[-1] + margin[1])])
 
     def _share_below(self, points: Floats) -> Floats:
-        ends = self._ends()
+        ends = self._effective_support()
         masses = self.kernels.mass_below(np.r_[ends, np.clip(points, *ends)])
         return np.asarray(np.clip((masses[2:] - masses[0]) / (masses[1] - masses[0]), 0, 1))
 
     def _orthant(self, row: Floats) -> float:
-        """Genz's (1992) conditioning, column by column. It is exact, on one node, if the kernel is not slanted."""
-        centres, d = self.kernels.centres, len(row)
-        slant = np.tril(self.root / np.diag(self.root)[:, None], -1)
-        count = _NODES if slant.any() else 1
+        """Genz's (1992) conditioning, column by column. It is exact, on one node, if the kernel is not correlated."""
+        centres = self.kernels.centres
+        d = len(row)
+        shear = np.tril(self.root / np.diag(self.root)[:, None], -1)
+        count = _NODES if shear.any() else 1
         nodes = stats.qmc.Sobol(d, scramble=False).random(count) + 0.5 / count
         total = 0.0
         for part in blocks(len(centres), count * d):
-            gaps = (row - self.origin) / np.diag(self.root) - centres[part] @ (slant + np.eye(d)).T
-            mass, noise = np.ones((len(gaps), count)), np.zeros((len(gaps), count, d))
+            gaps = (row - self.origin) / np.diag(self.root) - centres[part] @ (shear + np.eye(d)).T
+            mass = np.ones((len(gaps), count))
+            noise = np.zeros((len(gaps), count, d))
             for j in range(d):
-                below = special.ndtr(gaps[:, j, None] - noise @ slant[j])
+                below = special.ndtr(gaps[:, j, None] - noise @ shear[j])
                 mass *= below - special.ndtr(self.box[0][j] - centres[part, j, None])
-                if slant[:, j].any():
+                if shear[:, j].any():
                     noise[..., j] = special.ndtri(below * nodes[:, j]).clip(-40, 40)
             total += self.kernels.weights[part] @ mass.mean(axis=1)
         return float(total / self.total)
 
     def quantile(self, p: Floats) -> Floats:
         """The inverse of the distribution function of one column."""
-        result, inner = np.where(p < 0.5, self.low[0], self.high[0]), (p > 0) & (p < 1)
+        result = np.where(p < 0.5, self.low[0], self.high[0])
+        inner = (p > 0) & (p < 1)
         if inner.any():
             # On an arcsinh scale the search takes as few steps for a long tail as for a short one.
-            ends = np.arcsinh(self._ends()) + np.array([-1e-6, 1e-6])
+            ends = np.arcsinh(self._effective_support()) + np.array([-1e-6, 1e-6])
 
             def excess(t: Floats, /, *args: Any, **_: Any) -> Floats:
                 return np.asarray(self._share_below(np.sinh(t).ravel()).reshape(t.shape) - args[0])
@@ -129,12 +139,16 @@ class Estimate:
         Many rows are first merged within cells a quarter of a bandwidth wide. That touches only the deviations from
         the estimate, so its error is a small share of a small quantity.
         """
-        centres, counts = self.whiten(self.sample.rows), self.sample.weights
+        centres = self.whiten(self.sample.rows)
+        counts = self.sample.weights
         if len(centres) > EXACT_ROWS:
-            merged = Sample.tally((np.floor(4 * centres) + 0.5) / 4, counts, ())
-            centres, counts = np.clip(merged.rows, *self.box), merged.weights
-        mirrors, points = Mirrors.of(centres, *self.box), self.whiten(rows)
-        inside, n = mass_within(mirrors.centres, *self.box), max(round(float(counts.sum())), 1)
+            merged = WeightedRows.tally((np.floor(4 * centres) + 0.5) / 4, counts, ())
+            centres = np.clip(merged.rows, *self.box)
+            counts = merged.weights
+        mirrors = Mirrors.of(centres, *self.box)
+        points = self.whiten(rows)
+        inside = mass_within(mirrors.centres, *self.box)
+        n = max(round(float(counts.sum())), 1)
 
         def densities(resamples: Floats) -> Floats:
             weights = mirrors.weights(resamples)
@@ -145,6 +159,6 @@ class Estimate:
         step = max(4 * PAIRS // len(inside), 1)
         sizes = [min(step, count - start) for start in range(0, count, step)]
         found = np.vstack([densities(rng.multinomial(n, counts / counts.sum(), size).astype(float)) for size in sizes])
-        peak = math.exp(-rows.shape[1] * LOG_2PI / 2 - self.log_scale) * self.total
-        moved = np.exp(self.log_density(rows)) + peak * (found - densities(counts[None]))
-        return np.asarray(np.maximum(moved, 0) * self.holds(rows))
+        kernel_height = math.exp(-rows.shape[1] * LOG_2PI / 2 - self.log_scale) * self.total
+        moved = np.exp(self.log_density(rows)) + kernel_height * (found - densities(counts[None]))
+        return np.asarray(np.maximum(moved, 0) * self.contains(rows))

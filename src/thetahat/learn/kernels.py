@@ -17,8 +17,8 @@ from thetahat.numerics.chunks import slices
 EXACT_ROWS = 5000  # more distinct rows than this are binned, in one or two dimensions
 PAIRS = 2**20  # kernel values held at once
 _LATTICES = {1: (64, 2**19), 2: (10, 1800)}  # dimensions -> cells per bandwidth, and the most along an axis
-_REACH = 9  # bandwidths beyond which a kernel is below rounding
-_TRUSTED = 1e-10  # of the highest density: below this the FFT's rounding shows
+_CUTOFF = 9  # bandwidths beyond which a kernel is below rounding
+_FFT_FLOOR = 1e-10  # of the highest density: below this the FFT's rounding shows
 
 
 def blocks(size: int, cost: int) -> Iterator[slice]:
@@ -36,11 +36,12 @@ def bin_ascending(values: Floats, weights: Floats, origin: float, cell: float) -
     """Linear binning: whole numbers of cells from the origin, and their weights. A number may occur more than once."""
     found = []
     for run in runs(len(values)):
-        offsets, first = values[run] - origin, np.floor((values[run.start] - origin) / cell)
-        if 8 * (count := offsets[-1] / cell - first) < len(offsets):  # crowded: look up the cells' edges instead
-            edges = np.concatenate(
-                [[0], offsets.searchsorted(cell * np.arange(first + 1, first + count)), [len(offsets)]]
-            )
+        offsets = values[run] - origin
+        first = np.floor(offsets[0] / cell)
+        count = offsets[-1] / cell - first
+        if 8 * count < len(offsets):  # many values to a cell: look up the cells' edges instead
+            inner = offsets.searchsorted(cell * np.arange(first + 1, first + count))
+            edges = np.concatenate([[0], inner, [len(offsets)]])
             firsts = edges[:-1][edges[1:] > edges[:-1]]
         else:
             firsts = np.flatnonzero(np.diff(np.floor(offsets / cell), prepend=-np.inf))
@@ -57,23 +58,26 @@ class Kernels:
     """A weighted sum of standard normal densities. In one dimension the centres must ascend."""
 
     def __init__(self, centres: Floats, weights: Floats, binned: bool) -> None:
-        self.centres, self.weights, self.d = centres, weights, centres.shape[1]
+        self.centres = centres
+        self.weights = weights
+        self.d = centres.shape[1]
         self.lattice = _Lattice(centres, weights) if binned and self.d in _LATTICES else None
 
     def log_density(self, points: Floats) -> Floats:
         """The log of the sum. Points off the lattice, or where it is next to zero, are summed exactly."""
-        result, exact = np.empty(len(points)), np.ones(len(points), dtype=bool)
+        result = np.empty(len(points))
+        exact = np.ones(len(points), dtype=bool)
         if self.lattice is not None:
             values = self.lattice.read(self.lattice.density, points)
-            exact = ~(values > self.lattice.trusted)
+            exact = ~(values > self.lattice.floor)
             result[~exact] = np.log(values[~exact])
         if exact.any():
             with np.errstate(over="ignore", divide="ignore"):
-                found = self._on_line(points[exact, 0]) if self.d == 1 else self._in_space(points[exact])
+                found = self._exact_1d(points[exact, 0]) if self.d == 1 else self._exact_nd(points[exact])
             result[exact] = found - self.d * LOG_2PI / 2
         return result
 
-    def _in_space(self, points: Floats) -> Floats:
+    def _exact_nd(self, points: Floats) -> Floats:
         if self.lattice is not None:
             return self._by_tree(points)
         logs = np.log(self.weights)
@@ -85,7 +89,7 @@ class Kernels:
         return KDTree(self.centres)
 
     def _by_tree(self, points: Floats) -> Floats:
-        radii = np.hypot(self._tree.query(points)[0], _REACH) * (1 + 1e-12)
+        radii = np.hypot(self._tree.query(points)[0], _CUTOFF) * (1 + 1e-12)
         result = np.empty(len(points))
         for i, (point, radius) in enumerate(zip(points, radii, strict=True)):
             near = self._tree.query_ball_point(point, radius)
@@ -96,19 +100,19 @@ class Kernels:
     def _windows(self, points: Floats) -> Iterator[tuple[slice, Indices, Indices, Floats, Floats]]:
         """For runs of points: where each one's pairs begin, the centres that matter, the distances to them, and the
         distance to the nearest."""
-        line = self.centres[:, 0]
-        right = np.searchsorted(line, points).clip(max=len(line) - 1)
+        centres = self.centres[:, 0]
+        right = np.searchsorted(centres, points).clip(max=len(centres) - 1)
         left = (right - 1).clip(min=0)
-        nearest = np.minimum(np.abs(points - line[left]), np.abs(points - line[right]))
-        radii = np.hypot(nearest, _REACH)
-        starts = np.minimum(np.searchsorted(line, points - radii), left)
-        sizes = np.maximum(np.searchsorted(line, points + radii), right + 1) - starts
+        nearest = np.minimum(np.abs(points - centres[left]), np.abs(points - centres[right]))
+        radii = np.hypot(nearest, _CUTOFF)
+        starts = np.minimum(np.searchsorted(centres, points - radii), left)
+        sizes = np.maximum(np.searchsorted(centres, points + radii), right + 1) - starts
         for part in blocks(len(points), int(sizes.max(initial=1))):
             firsts = np.cumsum(sizes[part]) - sizes[part]
             which = np.arange(sizes[part].sum()) + np.repeat(starts[part] - firsts, sizes[part])
-            yield part, firsts, which, np.repeat(points[part], sizes[part]) - line[which], nearest[part]
+            yield part, firsts, which, np.repeat(points[part], sizes[part]) - centres[which], nearest[part]
 
-    def _on_line(self, points: Floats) -> Floats:
+    def _exact_1d(self, points: Floats) -> Floats:
         result = np.empty(len(points))
         for part, firsts, which, gaps, nearest in self._windows(points):
             least = np.repeat(nearest, np.diff(firsts, append=len(which)))
@@ -117,13 +121,13 @@ class Kernels:
         return result
 
     @cached_property
-    def _before(self) -> Floats:
+    def _cumulative_weights(self) -> Floats:
         return np.cumulative_sum(self.weights, include_initial=True)
 
     def _exact_mass(self, points: Floats) -> Floats:
         result = np.empty(len(points))
         for part, firsts, which, gaps, _ in self._windows(points):
-            result[part] = self._before[which[firsts]] + np.add.reduceat(
+            result[part] = self._cumulative_weights[which[firsts]] + np.add.reduceat(
                 self.weights[which] * special.ndtr(gaps), firsts
             )
         return result
@@ -140,7 +144,7 @@ class Kernels:
         result = np.full(len(points), np.nan)
         if self.lattice is not None:
             result = self.lattice.read(self._masses, points[:, None])
-        exact = ~(result > _TRUSTED * self._before[-1])
+        exact = ~(result > _FFT_FLOOR * self._cumulative_weights[-1])
         result[exact] = self._exact_mass(points[exact])
         return result
 
@@ -154,16 +158,18 @@ class _Lattice:
         if d == 1:  # the same result, sooner
             nodes, weights = bin_ascending(centres[:, 0], weights, 0.0, 1 / self.cells)
             centres = nodes[:, None] / self.cells
-        margin, limit = _REACH * self.cells, most / self.cells - 4 * _REACH
-        first, last = centres.min(axis=0) - _REACH, centres.max(axis=0) + _REACH
+        margin = _CUTOFF * self.cells
+        limit = most / self.cells - 4 * _CUTOFF
+        first, last = centres.min(axis=0) - _CUTOFF, centres.max(axis=0) + _CUTOFF
         low = np.maximum(first, np.minimum(-limit / 2, last - limit))
         high = np.minimum(last, low + limit)
         self.origin = np.floor(low * self.cells) / self.cells
         shape = tuple(np.ceil((high - self.origin) * self.cells).astype(int) + 2 + 2 * margin)
-        places = (centres - (self.origin - _REACH)) * self.cells
+        places = (centres - (self.origin - _CUTOFF)) * self.cells
         if (low > first).any() or (high < last).any():
             inside = ((places >= 0) & (places < np.array(shape) - 1)).all(axis=1)
-            places, weights = places[inside], weights[inside]
+            places = places[inside]
+            weights = weights[inside]
         corners = places.astype(np.intp)
         places -= corners
         cells = corners[:, 0] if d == 1 else corners[:, 0] * shape[1] + corners[:, 1]
@@ -179,7 +185,7 @@ class _Lattice:
             smooth = fft.irfft(fft.rfft(np.moveaxis(counts, axis, -1), padded) * kernel, padded)
             counts = np.moveaxis(smooth[..., margin : size - margin], -1, axis)
         self.density = np.ascontiguousarray(counts)
-        self.trusted = _TRUSTED * max(float(self.density.max()), 0.0)
+        self.floor = _FFT_FLOOR * max(float(self.density.max()), 0.0)
 
     @property
     def error(self) -> float:

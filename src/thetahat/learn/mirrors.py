@@ -15,6 +15,8 @@ from thetahat.learn.base import Floats, Indices
 
 _DEEPEST = 6.0  # bandwidths: an image further out adds nothing inside
 _WINDOW = 2.0  # bandwidths over which the slope is measured
+_NOISY_MASS = 5  # a slope is halved if its window holds only this many rows
+_SLOPE_LIMITS = (-0.5, 2)  # of the log density, per bandwidth
 _MOST_IMAGES = 5_000_000
 # A normal window times exp(st) is a normal cut at 0. These are its means, at each slope that is allowed.
 _SLOPES = np.linspace(-1.0, 4.0, 201)
@@ -27,29 +29,35 @@ class Mirrors:
 
     centres: Floats
     sources: Indices
-    depths: Floats  # (centres, walls): how far behind each wall a centre lies, or 0
-    distances: Floats  # (rows, walls), in windows
+    depths: Floats  # (centres, bounds): how far behind each bound a centre lies, or 0
+    distances: Floats  # (rows, bounds), in windows
     windows: Floats
 
     @classmethod
     def of(cls, rows: Floats, low: Floats, high: Floats) -> "Mirrors":
-        """Reflect the rows in each finite wall, and those images in the walls of the other axes."""
-        walls = [(axis, end[axis]) for axis in range(len(low)) for end in (low, high) if np.isfinite(end[axis])]
-        centres, sources, depths = rows, np.arange(len(rows)), np.zeros((len(rows), len(walls)))
+        """Reflect the rows in each finite bound, and those images in the bounds of the other axes."""
+        bounds = [(axis, end[axis]) for axis in range(len(low)) for end in (low, high) if np.isfinite(end[axis])]
+        centres = rows
+        sources = np.arange(len(rows))
+        depths = np.zeros((len(rows), len(bounds)))
         size = len(rows)
-        for k, (axis, wall) in enumerate(walls):
-            depth = np.abs(centres[:, axis] - wall).clip(max=_DEEPEST)
+        for k, (axis, bound) in enumerate(bounds):
+            depth = np.abs(centres[:, axis] - bound).clip(max=_DEEPEST)
             near = (depths**2).sum(axis=1) + depth**2 < _DEEPEST**2
-            if k and walls[k - 1][0] == axis:
-                near[size:] = False  # the images in the opposite wall
+            if k and bounds[k - 1][0] == axis:
+                near[size:] = False  # the images in the opposite bound
             size = len(centres)
             if size + np.count_nonzero(near) > 9 * len(rows) + _MOST_IMAGES:
                 raise ModelError(f"These bounds need over {_MOST_IMAGES:,} mirror images. Bound fewer columns.")
-            images, behind = centres[near], depths[near]
-            images[:, axis], behind[:, k] = 2 * wall - images[:, axis], depth[near]
-            centres, sources, depths = np.r_[centres, images], np.r_[sources, sources[near]], np.r_[depths, behind]
-        windows = np.array([min(_WINDOW, (high[axis] - low[axis]) / 3) for axis, _ in walls])
-        distances = np.abs(rows[:, [axis for axis, _ in walls]] - [wall for _, wall in walls]) / windows
+            images = centres[near]
+            behind = depths[near]
+            images[:, axis] = 2 * bound - images[:, axis]
+            behind[:, k] = depth[near]
+            centres = np.r_[centres, images]
+            sources = np.r_[sources, sources[near]]
+            depths = np.r_[depths, behind]
+        windows = np.array([min(_WINDOW, (high[axis] - low[axis]) / 3) for axis, _ in bounds])
+        distances = np.abs(rows[:, [axis for axis, _ in bounds]] - [bound for _, bound in bounds]) / windows
         return cls(centres, sources, depths, distances.clip(max=30), windows)
 
     def weights(self, counts: Floats) -> Floats:
@@ -58,7 +66,7 @@ class Mirrors:
         mass = counts @ window
         slopes = np.interp(counts @ (window * self.distances) / mass, _MEANS, _SLOPES) / self.windows
         # A slope from a handful of rows is mostly noise. A bandwidth as wide as the box must not magnify it.
-        slopes = np.clip(slopes * mass / (mass + 5), -0.5, 2)
+        slopes = np.clip(slopes * mass / (mass + _NOISY_MASS), *_SLOPE_LIMITS)
         return np.asarray(counts[..., self.sources] * np.exp(-2 * slopes @ self.depths.T))
 
 

@@ -16,6 +16,10 @@ from thetahat.tables import Table, read
 from thetahat.tables.cells import is_number
 from thetahat.tables.columns import Labels
 
+# A column of text is numeric, with some slips, if it has more distinct values than this and this share are numbers.
+_MANY_VALUES = 10
+_NUMERIC_SHARE = 0.9
+
 
 class Mixed:
     """A frame, an array or a sparse matrix, read by position as numbers, labels or counts."""
@@ -39,7 +43,8 @@ class Mixed:
             raise DataError(f"NaiveBayes cannot use X as its table. {refusal(X, error)}") from None
         self.shape = self.matrix.shape
         if self.matrix.dtype.kind not in "biuf":
-            self.table, self.matrix = read({f"x{j}": column for j, column in enumerate(self.matrix.T)}), None
+            self.table = read({f"x{j}": column for j, column in enumerate(self.matrix.T)})
+            self.matrix = None
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -63,17 +68,11 @@ class Mixed:
             return ["multinomial" if self.is_sparse else dense] * self.shape[1]
         if nw.dependencies.is_into_dataframe(self.source):
             frame = nw.from_native(self.source, eager_only=True)
-            types = zip(frame.iter_columns(), frame.schema.dtypes(), strict=True)
-            return [
-                "normal" if kind.is_numeric() else _by_objects(cells.to_list()) if kind == nw.Object else "categorical"
-                for cells, kind in types
-            ]
+            return [_by_type(cells) for cells in frame.iter_columns()]
         if isinstance(self.source, Table):
             return [kind_of_text(self.source, name) for name in self.source.names]
-        return [
-            _by_objects(cells)
-            for cells in (self.source.values() if isinstance(self.source, Mapping) else self.source.T)
-        ]
+        columns = self.source.values() if isinstance(self.source, Mapping) else self.source.T
+        return [_by_objects(cells) for cells in columns]
 
     def numbers(self, columns: Sequence[int]) -> Floats:
         """Some columns as floats, NaN where they are empty."""
@@ -99,7 +98,8 @@ class Mixed:
             advice = "Negative values in data or infinite ones are not counts. Give such a column another family."
             self._refuse((values < 0) + (values > np.finfo(float).max), values, columns, advice)
         empty = values.copy()
-        empty.data, values.data = np.isnan(values.data).astype(float), np.nan_to_num(values.data)
+        empty.data = np.isnan(values.data).astype(float)
+        values.data = np.nan_to_num(values.data)
         empty.eliminate_zeros()
         values.eliminate_zeros()
         return values, empty
@@ -113,8 +113,15 @@ class Mixed:
 
     def _refuse(self, bad: Any, values: Any, columns: Sequence[int], advice: str) -> None:
         row, at = (int(places[0]) for places in bad.nonzero())
-        name, value = self._name(columns[at]), float(values[row, at])
+        name = self._name(columns[at])
+        value = float(values[row, at])
         raise DataError(f"Column {name} is {value:g} in row {row + 1}. {advice}", name, row + 1, value)
+
+
+def _by_type(cells: nw.Series[Any]) -> str:
+    if cells.dtype == nw.Object:
+        return _by_objects(cells.to_list())
+    return "normal" if cells.dtype.is_numeric() else "categorical"
 
 
 def _by_objects(cells: Iterable[object]) -> str:
@@ -133,5 +140,5 @@ def kind_of_text(table: Table, name: str) -> str:
     levels = table.labels(name)[1]
     if len(levels) <= 2:
         return "categorical"
-    mostly = len(levels) > 10 and sum(map(is_number, levels)) > 0.9 * len(levels)
+    mostly = len(levels) > _MANY_VALUES and sum(map(is_number, levels)) > _NUMERIC_SHARE * len(levels)
     return "normal" if table.is_numeric(name) or mostly else "categorical"

@@ -12,10 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 from thetahat.errors import DataError
 from thetahat.findings import Finding, all_clear
 from thetahat.learn import base
-from thetahat.learn.base import EPS, ColumnChoice, Floats, Indices, ParametricDensity, Sample, Seed
-from thetahat.learn.covariance import FLAT, LOG_2PI, Columns, Ellipsoid, scatter, singular
+from thetahat.learn.base import EPS, ColumnChoice, Floats, Indices, Seed, WeightedRows
+from thetahat.learn.covariance import FLAT, LOG_2PI, ColumnScales, Ellipsoid, scatter, singular
+from thetahat.learn.density import ParametricDensity
 from thetahat.learn.mixture_em import EM
-from thetahat.learn.mixture_search import Grade, Outcome, Search
+from thetahat.learn.mixture_search import Grade, MixtureOptimum, MixtureSearch
 from thetahat.learn.views import pairs
 from thetahat.options import number_above, one_of, whole_number
 
@@ -23,11 +24,16 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _TYPES = ("full", "tied", "diag", "spherical")
-_NEARLY = 1.0  # a maximum within this of the best log-likelihood is nearly as good
+_VARIANCE_FLOORS = (1e-22, 1e-4)  # limits on the whitened variance below which a component has collapsed
+
+
+def has_many_ties(rows: float, n: float, d: int) -> bool:
+    """Whether a collapse onto so many of `n` rows shows ties in the data. A component can collapse onto any d + 1."""
+    return rows > max(3 * (d + 1), 0.05 * n)
 
 
 @dataclass(frozen=True)
-class _Frame:
+class _Whitening:
     """The coordinates of the search: unit spread, and none of the directions in which the data do not vary.
 
     A row is `centre + z @ back`, and `rest` is the floor's covariance in the directions left out.
@@ -41,10 +47,12 @@ class _Frame:
     findings: list[Finding]
 
     @classmethod
-    def of(cls, sample: Sample, columns: Columns, covariance_type: str) -> "_Frame":
-        varying, scale = ~columns.constant, columns.scale
+    def of(cls, sample: WeightedRows, columns: ColumnScales, covariance_type: str) -> "_Whitening":
+        varying = ~columns.constant
+        scale = columns.scale
         dependent = np.zeros_like(varying)
-        axes, variances = np.eye(len(scale)), np.ones(len(scale))
+        axes = np.eye(len(scale))
+        variances = np.ones(len(scale))
         kept = varying.copy() if varying.any() else ~varying
         if covariance_type == "spherical":
             scale = np.full_like(scale, np.sqrt(np.mean(scale[kept] ** 2)))
@@ -52,15 +60,19 @@ class _Frame:
         elif covariance_type != "diag" and varying.any():
             correlation = scatter(columns.standardise(sample.rows)[:, varying], sample.weights) / sample.n
             ellipsoid = Ellipsoid.of(correlation)
-            axes[np.ix_(varying, varying)], variances[varying] = ellipsoid.axes, ellipsoid.variances
-            kept[varying], dependent[varying] = ~ellipsoid.flat, ellipsoid.dependent
-            axes *= np.where(np.arange(1, len(scale) + 1) ** 0.5 @ axes < 0, -1, 1)  # signs that rounding cannot flip
-        forth = (axes / np.sqrt(variances) / scale[:, None])[:, kept]
+            axes[np.ix_(varying, varying)] = ellipsoid.axes
+            variances[varying] = ellipsoid.variances
+            kept[varying] = ~ellipsoid.flat
+            dependent[varying] = ellipsoid.dependent
+            # Each axis is signed by a direction that no symmetry of the data shares, so rounding cannot flip it.
+            direction = np.arange(1, len(scale) + 1) ** 0.5
+            axes *= np.where(direction @ axes < 0, -1, 1)
+        whitener = (axes / np.sqrt(variances) / scale[:, None])[:, kept]
         back = (axes * np.sqrt(variances) * scale[:, None]).T[kept]
         # A spread within the rounding error of the values is no spread.
-        rounding = 4 * EPS * np.abs(sample.rows).max(axis=0) * varying @ np.abs(forth)
-        floor = float(np.clip(rounding.max() ** 2, 1e-22, 1e-4))
-        em = EM((sample.rows - columns.centre) @ forth, sample.weights, covariance_type, floor)
+        rounding = 4 * EPS * np.abs(sample.rows).max(axis=0) * varying @ np.abs(whitener)
+        floor = float(np.clip(rounding.max() ** 2, *_VARIANCE_FLOORS))
+        em = EM((sample.rows - columns.centre) @ whitener, sample.weights, covariance_type, floor)
         metric = np.diag(1 / variances[kept]).ravel() if em.matrices else em.identity
         left = (axes * scale[:, None])[:, ~kept]
         constant = columns.constant & (covariance_type != "spherical" or not varying.any())
@@ -101,50 +113,59 @@ class GaussianMixture(ParametricDensity):
         max_iter: int = 3000,
         random_state: Seed = 0,
     ) -> None:
-        self.n_components, self.covariance_type, self.n_init = n_components, covariance_type, n_init
-        self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.n_init = n_init
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the rows of X, each counted `sample_weight` times."""
         sizes = base.check_sizes(self.n_components, least=1)
         one_of(self.covariance_type, "covariance_type", _TYPES)
         starts = None if self.n_init is None else whole_number(self.n_init, "n_init")
-        tol, max_iter = number_above(self.tol, "tol"), whole_number(self.max_iter, "max_iter")
+        tol = number_above(self.tol, "tol")
+        max_iter = whole_number(self.max_iter, "max_iter")
         sample = self._sample(X, sample_weight)
         most = max(len(sample.rows), sample.n)
         if sizes[0] > most:
             raise DataError(f"{sizes[0]} components need as many rows, but n_samples = {most:g}. Ask for fewer.")
-        columns = Columns.of(sample)
-        frame = _Frame.of(sample, columns, self.covariance_type)
+        columns = ColumnScales.of(sample)
+        whitening = _Whitening.of(sample, columns, self.covariance_type)
         self.bic_by_size_: dict[int, float] = {}
-        tried: dict[int, tuple[Outcome, list[Finding]]] = {}
+        tried: dict[int, tuple[MixtureOptimum, list[Finding]]] = {}
         for size in (size for size in sizes if size <= most):
-            outcome = Search(frame.em, frame.metric, size, tol, max_iter, base.generator(self.random_state)).run(starts)
-            tried[size] = outcome, list(self._doubts(outcome, sample))
-            self._adopt(frame, outcome, sample)
+            rng = base.generator(self.random_state)
+            optimum = MixtureSearch(whitening.em, whitening.metric, size, tol, max_iter, rng).run(starts)
+            tried[size] = optimum, list(self._findings(optimum, sample))
+            self._adopt(whitening, optimum, sample)
             self.bic_by_size_[size] = base.bic_of(self.loglik_, self.n_parameters_, sample.n)
         # A size never wins through an unbounded likelihood.
-        failed = {size: outcome.grade != Grade.REGULAR for size, (outcome, _) in tried.items()}
+        failed = {size: optimum.grade != Grade.REGULAR for size, (optimum, _) in tried.items()}
         chosen = min(tried, key=lambda size: (failed[size], size if failed[size] else self.bic_by_size_[size]))
-        outcome, doubts = tried[chosen]
+        optimum, findings = tried[chosen]
         if chosen != self.n_components_:
-            self._adopt(frame, outcome, sample)
-        if passed := [size for size in sizes if size != chosen and failed.get(size, True)]:
-            self.bic_by_size_.update(dict.fromkeys(passed, np.nan))
-            if all_clear(doubts):
-                message = f"No regular maximum was found with n_components in {passed}, so BIC chose among the rest."
-                doubts.append(Finding("unbounded", ("n_components",), message))
+            self._adopt(whitening, optimum, sample)
+        passed_over = [size for size in sizes if size != chosen and failed.get(size, True)]
+        if passed_over:
+            self.bic_by_size_.update(dict.fromkeys(passed_over, np.nan))
+            if all_clear(findings):
+                what = f"No regular maximum was found with n_components in {passed_over}"
+                findings.append(Finding("unbounded", ("n_components",), f"{what}, so BIC chose among the rest."))
         self.recorded_steps_ = columns.steps(sample.rows)
-        self._report(frame.findings + doubts)
+        self._report(whitening.findings + findings)
         return self
 
-    def _adopt(self, frame: _Frame, outcome: Outcome, sample: Sample) -> None:
-        self.weights_, self.means_, covariances = frame.restore(outcome.ranking.batch[0])
+    def _adopt(self, whitening: _Whitening, optimum: MixtureOptimum, sample: WeightedRows) -> None:
+        self.weights_, self.means_, covariances = whitening.restore(optimum.ranking.batch[0])
         size, d = self.means_.shape
         self._covariances = covariances
-        precisions = (
-            np.array([Ellipsoid.of(c).precision for c in covariances]) if frame.em.matrices else 1 / covariances
-        )
+        if whitening.em.matrices:
+            precisions = np.array([Ellipsoid.of(covariance).precision for covariance in covariances])
+        else:
+            precisions = 1 / covariances
+        # For each type: the part of the covariances that scikit-learn shows, and their number of parameters.
         layouts: dict[str, tuple[Any, int]] = {
             "full": (np.s_[:], size * d * (d + 1) // 2),
             "tied": (np.s_[0], d * (d + 1) // 2),
@@ -152,35 +173,39 @@ class GaussianMixture(ParametricDensity):
             "spherical": (np.s_[:, 0], size),
         }
         part, count = layouts[self.covariance_type]
-        self.covariances_, self.precisions_ = covariances[part], precisions[part]
-        self.n_components_, self.n_parameters_ = size, size * (d + 1) - 1 + count
-        self.converged_, self.n_iter_ = bool(outcome.ranking.converged[0]), int(outcome.ranking.steps[0])
+        self.covariances_ = covariances[part]
+        self.precisions_ = precisions[part]
+        self.n_components_ = size
+        self.n_parameters_ = size * (d + 1) - 1 + count
+        self.converged_ = bool(optimum.ranking.converged[0])
+        self.n_iter_ = int(optimum.ranking.steps[0])
         self.loglik_ = float(sample.weights @ self._log_density(sample.rows))
 
-    def _doubts(self, outcome: Outcome, sample: Sample) -> Iterable[Finding]:
-        ranking, names = outcome.ranking, ("covariances_",)
+    def _findings(self, optimum: MixtureOptimum, sample: WeightedRows) -> Iterable[Finding]:
+        ranking = optimum.ranking
+        names = ("covariances_",)
         move = 'Try fewer components, or covariance_type="tied".'
-        if outcome.grade == Grade.REDUNDANT:
+        if optimum.grade == Grade.REDUNDANT:
             what = "Two components coincide, so the data do not determine their weights."
             yield Finding("unidentified", ("weights_",), f"{what} Try fewer components.", True)
             return
-        if outcome.grade == Grade.COLLAPSED:
+        if optimum.grade == Grade.COLLAPSED:
             rows = ranking.batch[0, ranking.collapsed[0], 0].sum() * sample.n
             what = f"Every start collapsed onto rows with no spread in some direction (here {rows:.0f} of them)"
             yield Finding("unbounded", names, f"{what}: the likelihood has no maximum. {move}", True)
             return
-        if outcome.grade == Grade.SPURIOUS:
+        if optimum.grade == Grade.SPURIOUS:
             what = "In every maximum found, a component rests on a few rows that could line up by chance."
             yield Finding("too_few_data", names, f"{what} {move}", True)
         if not ranking.converged[0]:
-            what = f"EM was still climbing after {ranking.steps[0]} steps."
+            what = f"EM had not converged after {ranking.steps[0]} steps."
             yield Finding("not_converged", ("means_", *names), f"{what} Raise max_iter, or try fewer components.", True)
-        # Any few rows can be collapsed onto, which is no news. Many are ties in the data.
-        if (rows := outcome.tied * sample.n) > max(3 * (len(sample.names) + 1), 0.05 * sample.n):
+        rows = optimum.collapsed_weight * sample.n
+        if has_many_ties(rows, sample.n, len(sample.names)):
             what = f"About {rows:.0f} rows are tied in some direction, and a component on them has infinite likelihood."
             yield Finding("unbounded", names, f"{what} This is the best regular maximum.")
         gaps = (ranking.loglik[0] - ranking.loglik[1:][ranking.converged[1:]]) * sample.n
-        if gaps.size and gaps[0] < _NEARLY:
+        if gaps.size and gaps[0] < base.NEARLY_AS_LIKELY:
             what = f"Another maximum is only {gaps[0]:.2g} lower in log-likelihood"
             yield Finding("multimodal", ("means_", *names), f"{what}, so the data do not settle on these components.")
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import betaln, chdtri
 
 from thetahat.learn.base import Floats
-from thetahat.learn.mixture_em import EM, Climb
-from thetahat.learn.mixture_starts import fresh, rearranged
+from thetahat.learn.mixture_em import EM, EMRuns
+from thetahat.learn.mixture_starts import random_starts, split_merge_starts
 
 _SCREEN_ROWS = 2000  # starts are screened on a subsample of about this size
 _GROWTH = 8  # the survivors go on to a subsample this many times larger
@@ -17,13 +17,18 @@ _WORK = 2e7  # products in one step of all the starts
 _STARTS = (32, 320)
 _FINALISTS = 10
 _SAME = 2e-5  # mean log-likelihoods this close belong to one maximum
-_FEW = 5  # a component is small with under this many times the rows that define its covariance
-_SLIVER = 1e-2  # and thin with under this share of the pooled variance in some direction
+_SMALL_MULTIPLE = 5  # a component is small with under this many times the rows that define its covariance
+_THIN_SHARE = 1e-2  # and thin with under this share of the pooled variance in some direction
 _ALIKE = 1e-3  # a squared distance, in a component's own spread, within which another is its copy
+_CLUSTER_LEVEL = 0.01  # a component stands apart if the others would put a row that far out with this chance
+_CHANCE_LEVEL = 1e-3  # a thin component is real if fewer subsets than this are expected to be as thin
+# Differences in total log-likelihood. Its noise between subsamples is a few units.
+_NOISE = 5
+_FAR_BEHIND = 20
 
 
 class Grade(IntEnum):
-    """What a stationary point is worth, best first. A redundant one is a smaller mixture in disguise."""
+    """What a stationary point is worth, best first. In a redundant one, two components coincide."""
 
     REGULAR = 0
     SPURIOUS = 1
@@ -32,43 +37,49 @@ class Grade(IntEnum):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """The best mixture first, then rivals of its grade. `tied` is the largest weight that any start collapsed onto."""
+class MixtureOptimum:
+    """The best mixture first, then the other local maxima of its grade."""
 
-    ranking: Climb
+    ranking: EMRuns
     grade: Grade
-    tied: float
+    #: The largest weight of a component that collapsed, in any run. A large one means tied rows.
+    collapsed_weight: float
 
 
-class Search:
+class MixtureSearch:
     """Successive halving over many starts, then over rearrangements of the best, then over more and more rows."""
 
     def __init__(self, em: EM, metric: Floats, size: int, tol: float, max_iter: int, rng: np.random.Generator) -> None:
-        self.em, self.metric, self.size, self.tol, self.max_iter, self.rng = em, metric, size, tol, max_iter, rng
-        self.tied = 0.0
+        self.em = em
+        self.metric = metric
+        self.size = size
+        self.tol = tol
+        self.max_iter = max_iter
+        self.rng = rng
+        self.collapsed_weight = 0.0
 
-    def run(self, starts: int | None) -> Outcome:
+    def run(self, starts: int | None) -> MixtureOptimum:
         """Search from so many starts, or from as many as the size of the problem affords."""
         if self.size == 1:
             start = self.em.pack(np.ones((1, 1)), np.zeros((1, 1, self.em.d)), self.em.identity[None, None])
-            only = self.em.climb(start, 9, self.tol)
-            return Outcome(only, self._grade(self.em, only, 0), 0.0)
+            only = self.em.run(start, 9, self.tol)
+            return MixtureOptimum(only, _grade(self.em, only, 0), 0.0)
         rows = max(_SCREEN_ROWS, 20 * self.size * self.em.d)
         em = self._subsample(rows)
         if starts is None:
-            starts = int(np.clip(_WORK / (em.n * self.size * (20 + len(em.identity))), *_STARTS))
-        best = self._screen(em, fresh(em, self.size, starts, self.metric, self.rng))
+            work_per_start = em.n * self.size * (20 + len(em.identity))
+            starts = int(np.clip(_WORK / work_per_start, *_STARTS))
+        best = self._screen(em, random_starts(em, self.size, starts, self.metric, self.rng))
         best = screened = self._rearrange(em, best, starts)
         while em is not self.em:
             rows *= _GROWTH
             em = self._subsample(rows)
-            best = self._leaders(em, self._climb(em, best.batch, 12), 3)
-            best = self._leaders(em, self._climb(em, best.batch, 12), 3)
-            # A start that trails by many times the noise of a log-likelihood will not catch up.
-            best = best.take(np.flatnonzero((best.loglik[0] - best.loglik) * em.n < 20))
+            best = _best_distinct(em, self._advance(em, best.batch, 12), 3)
+            best = _best_distinct(em, self._advance(em, best.batch, 12), 3)
+            best = best.take(np.flatnonzero((best.loglik[0] - best.loglik) * em.n < _FAR_BEHIND))
         outcome = self._finish(best)
         if outcome.grade != Grade.REGULAR and best is not screened:  # what led on a subsample failed on all the rows
-            again = self._finish(self._leaders(em, self._climb(em, screened.batch, 30), _FINALISTS))
+            again = self._finish(_best_distinct(em, self._advance(em, screened.batch, 30), _FINALISTS))
             return min(outcome, again, key=lambda each: each.grade)
         return outcome
 
@@ -82,65 +93,74 @@ class Search:
         kept = self.rng.random(em.n) < chance
         return EM(em.rows[kept], em.weights[kept] / chance[kept], em.type, em.floor)
 
-    def _climb(self, em: EM, batch: Floats, steps: int) -> Climb:
-        climb = em.climb(batch, min(steps, self.max_iter), max(self.tol, _SAME / 100))
-        self.tied = max(self.tied, float(climb.batch[..., 0][climb.collapsed].max(initial=0.0)))
-        return climb
+    def _advance(self, em: EM, batch: Floats, steps: int) -> EMRuns:
+        runs = em.run(batch, min(steps, self.max_iter), max(self.tol, _SAME / 100))
+        self.collapsed_weight = max(self.collapsed_weight, float(runs.batch[..., 0][runs.collapsed].max(initial=0.0)))
+        return runs
 
-    def _screen(self, em: EM, batch: Floats) -> Climb:
-        climb = self._leaders(em, self._climb(em, batch, 12), max(_FINALISTS, len(batch) // 3))
-        climb = self._leaders(em, self._climb(em, climb.batch, 18), _FINALISTS)
-        return self._leaders(em, self._climb(em, climb.batch, 150 if em is self.em else 30), _FINALISTS)
+    def _screen(self, em: EM, batch: Floats) -> EMRuns:
+        """Three rounds of EM, each longer than the last and for fewer of the starts."""
+        runs = _best_distinct(em, self._advance(em, batch, 12), max(_FINALISTS, len(batch) // 3))
+        runs = _best_distinct(em, self._advance(em, runs.batch, 18), _FINALISTS)
+        return _best_distinct(em, self._advance(em, runs.batch, 150 if em is self.em else 30), _FINALISTS)
 
-    def _rearrange(self, em: EM, best: Climb, starts: int) -> Climb:
+    def _rearrange(self, em: EM, best: EMRuns, starts: int) -> EMRuns:
         """Rearrange the best mixture until that stops helping. On a subsample, a small gain is only noise."""
-        worthwhile = _SAME if em is self.em else 5 / em.n
+        worthwhile = _SAME if em is self.em else _NOISE / em.n
         patience = 2 if em is self.em and starts > _STARTS[0] else 1
-        count, failures = starts // 2, 0
-        for _ in range(6 + 2 * self.size if count >= 4 else 0):
-            before = (self._grade(em, best, 0), -best.loglik[0] - worthwhile)
+        count = starts // 2
+        if count < 4:  # too few for one of each kind of move
+            return best
+        failures = 0
+        for _ in range(6 + 2 * self.size):
+            to_beat = (_grade(em, best, 0), -best.loglik[0] - worthwhile)
             parent = best.batch[min(failures, len(best.batch) - 1)]
-            best = self._leaders(em, best.join(self._screen(em, rearranged(em, parent, count, self.rng))), _FINALISTS)
-            failures = 0 if (self._grade(em, best, 0), -best.loglik[0]) < before else failures + 1
+            children = self._screen(em, split_merge_starts(em, parent, count, self.rng))
+            best = _best_distinct(em, best.join(children), _FINALISTS)
+            improved = (_grade(em, best, 0), -best.loglik[0]) < to_beat
+            failures = 0 if improved else failures + 1
             if failures == patience:
                 break
         return best
 
-    def _finish(self, best: Climb) -> Outcome:
+    def _finish(self, best: EMRuns) -> MixtureOptimum:
+        """Run the leading mixtures to convergence on all the rows, and the others only if none of those is regular."""
         em = self.em
         if best.collapsed[0].any():
-            climb = em.climb(best.batch[:3], min(60, self.max_iter), self.tol, past_collapse=True)
-            climb = self._leaders(em, climb, 1)
-            return Outcome(climb, self._grade(em, climb, 0), self.tied)
-        close = (best.loglik[0] - best.loglik) * em.n < 5
+            runs = em.run(best.batch[:3], min(60, self.max_iter), self.tol, past_collapse=True)
+            runs = _best_distinct(em, runs, 1)
+            return MixtureOptimum(runs, _grade(em, runs, 0), self.collapsed_weight)
+        close = (best.loglik[0] - best.loglik) * em.n < _NOISE
         if em.n > 2 * _SCREEN_ROWS:
             close[2:] = False
-        climb = em.climb(best.batch[close], self.max_iter, self.tol)
-        if not close.all() and all(self._grade(em, climb, member) for member in range(len(climb.batch))):
-            climb = climb.join(em.climb(best.batch[~close], self.max_iter, self.tol))
-        climb = self._leaders(em, climb, _FINALISTS)
-        if em.n <= 2 * _SCREEN_ROWS and climb.converged[0]:  # the last digits are cheap here
-            climb.batch[0] = em.climb(climb.batch[:1], 60, 0.0).batch[0]
-        return Outcome(climb, self._grade(em, climb, 0), self.tied)
+        runs = em.run(best.batch[close], self.max_iter, self.tol)
+        grades = (_grade(em, runs, member) for member in range(len(runs.batch)))
+        if not close.all() and Grade.REGULAR not in grades:
+            runs = runs.join(em.run(best.batch[~close], self.max_iter, self.tol))
+        runs = _best_distinct(em, runs, _FINALISTS)
+        if em.n <= 2 * _SCREEN_ROWS and runs.converged[0]:  # the last digits are cheap here
+            runs.batch[0] = em.run(runs.batch[:1], 60, 0.0).batch[0]
+        return MixtureOptimum(runs, _grade(em, runs, 0), self.collapsed_weight)
 
-    def _leaders(self, em: EM, climb: Climb, count: int) -> Climb:
-        """The best distinct mixtures of the best grade there is."""
-        graded: list[list[int]] = [[] for _ in Grade]
-        for member in np.argsort(-climb.loglik, kind="stable").tolist():
-            peers = graded[self._grade(em, climb, member)]
-            if not peers or climb.loglik[peers[-1]] - climb.loglik[member] > _SAME:
-                peers.append(member)
-            if len(graded[Grade.REGULAR]) == count:
-                break
-        return climb.take(next(peers for peers in graded if peers)[:count])
 
-    @staticmethod
-    def _grade(em: EM, climb: Climb, member: int) -> Grade:
-        if climb.collapsed[member].any():
-            return Grade.COLLAPSED
-        if _is_redundant(em, climb.batch[member]):
-            return Grade.REDUNDANT
-        return Grade.SPURIOUS if _is_spurious(em, climb.batch[member]) else Grade.REGULAR
+def _best_distinct(em: EM, runs: EMRuns, count: int) -> EMRuns:
+    """The best distinct mixtures of the best grade there is."""
+    graded: list[list[int]] = [[] for _ in Grade]
+    for member in np.argsort(-runs.loglik, kind="stable").tolist():
+        peers = graded[_grade(em, runs, member)]
+        if not peers or runs.loglik[peers[-1]] - runs.loglik[member] > _SAME:
+            peers.append(member)
+        if len(graded[Grade.REGULAR]) == count:
+            break
+    return runs.take(next(peers for peers in graded if peers)[:count])
+
+
+def _grade(em: EM, runs: EMRuns, member: int) -> Grade:
+    if runs.collapsed[member].any():
+        return Grade.COLLAPSED
+    if _is_redundant(em, runs.batch[member]):
+        return Grade.REDUNDANT
+    return Grade.SPURIOUS if _is_spurious(em, runs.batch[member]) else Grade.REGULAR
 
 
 def _is_redundant(em: EM, mixture: Floats) -> bool:
@@ -164,8 +184,9 @@ def _is_spurious(em: EM, mixture: Floats) -> bool:
     Such a component is small, thin, amid the others, and no thinner than the best of all subsets of its size would be.
     """
     weights, means, covariances = em.unpack(mixture)
-    defining, counts = em.d + 1 if em.matrices else 2, weights * em.n
-    small = np.flatnonzero(counts < _FEW * defining)
+    defining = em.d + 1 if em.matrices else 2
+    counts = weights * em.n
+    small = np.flatnonzero(counts < _SMALL_MULTIPLE * defining)
     if em.type == "tied" or not small.size:
         return False
     variances, axes, _ = em.spectrum(np.vstack([covariances, weights @ covariances]))
@@ -177,12 +198,14 @@ def _is_spurious(em: EM, mixture: Floats) -> bool:
             whitener = axes[-1] / np.sqrt(variances[-1])
             shares = np.linalg.eigvalsh(whitener.T @ em.square(covariances[component]) @ whitener)
             offsets = (offsets[:, None] @ axes[:-1])[:, 0]
-        if shares.min() > _SLIVER:
+        if shares.min() > _THIN_SHARE:
             continue
-        apart = np.delete((offsets**2 / variances[:-1]).sum(axis=1), component).min() > chdtri(em.d, 0.01 / em.n)
+        distances = np.delete((offsets**2 / variances[:-1]).sum(axis=1), component)
+        if distances.min() > chdtri(em.d, _CLUSTER_LEVEL / em.n):
+            continue
         rows = counts[component]
         log_subsets = -math.log(em.n + 1) - betaln(em.n - rows + 1, rows + 1)
         log_chance = max(rows - defining, 0) * np.log(np.clip(shares, em.floor, 1)).sum() / 2
-        if not apart and log_subsets + log_chance > math.log(1e-3):
+        if log_subsets + log_chance > math.log(_CHANCE_LEVEL):
             return True
     return False

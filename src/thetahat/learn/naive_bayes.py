@@ -15,7 +15,7 @@ from thetahat.errors import DataError, ModelError, listing, suggestion
 from thetahat.findings import Finding
 from thetahat.learn import base
 from thetahat.learn.base import Estimator, Floats, Indices
-from thetahat.learn.conditionals import Categories, Conditional, Counts, Normals, Settings
+from thetahat.learn.conditionals import CategoricalColumn, ClassConditional, MultinomialColumns, NormalColumns, Settings
 from thetahat.learn.kde import KDE
 from thetahat.learn.mixed import Mixed
 from thetahat.learn.refitted import Fitted, Smoothed
@@ -48,7 +48,7 @@ class NaiveBayes(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     classes_: NDArray[Any]
     class_count_: Floats
-    _parts: list[Conditional]
+    _parts: list[ClassConditional]
 
     def __init__(
         self,
@@ -60,8 +60,12 @@ class NaiveBayes(ClassifierMixin, Estimator):  # type: ignore[misc]
         fit_prior: bool = True,
         class_prior: ArrayLike | None = None,
     ) -> None:
-        self.families, self.alpha, self.method, self.var_smoothing = families, alpha, method, var_smoothing
-        self.fit_prior, self.class_prior = fit_prior, class_prior
+        self.families = families
+        self.alpha = alpha
+        self.method = method
+        self.var_smoothing = var_smoothing
+        self.fit_prior = fit_prior
+        self.class_prior = class_prior
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -94,17 +98,22 @@ class NaiveBayes(ClassifierMixin, Estimator):  # type: ignore[misc]
     def _learn(self, X: Any, y: Any, classes: Any, sample_weight: ArrayLike | None) -> Self:
         first = not self.__sklearn_is_fitted__()
         table = self._table(X, first)
-        labels, weights = _labels(y, table.shape[0]), base.check_weights(sample_weight, table.shape[0])
+        labels = _labels(y, table.shape[0])
+        weights = base.check_weights(sample_weight, table.shape[0])
         known = np.unique(labels if classes is None else classes) if first else self.classes_
         codes = _codes(labels, known)
         parts = self._new_parts(table, known) if first else [copy.copy(part) for part in self._parts]
         for part in parts:
             part.update(table, codes, weights)
-        counts = np.bincount(codes, weights, len(known)).astype(np.float64) + (0 if first else self.class_count_)
+        counts = np.bincount(codes, weights, len(known)).astype(np.float64)
+        if not first:
+            counts += self.class_count_
         self.class_prior_ = self._prior(counts)
         with np.errstate(divide="ignore"):
             self.class_log_prior_ = np.log(self.class_prior_)
-        self.classes_, self.class_count_, self._parts = known, counts, parts
+        self.classes_ = known
+        self.class_count_ = counts
+        self._parts = parts
         self._publish()
         findings = [finding for part in parts for finding in part.findings(counts > 0)]
         if len(known) == 1:
@@ -123,16 +132,18 @@ class NaiveBayes(ClassifierMixin, Estimator):  # type: ignore[misc]
             self._check_columns(table.shape[1], table.names)
         return table
 
-    def _new_parts(self, table: Mixed, classes: NDArray[Any]) -> list[Conditional]:
+    def _new_parts(self, table: Mixed, classes: NDArray[Any]) -> list[ClassConditional]:
         one_of(self.method, "method", ("map", "predictive"))
         for option in ("alpha", "var_smoothing"):
             number_above(getattr(self, option), option, or_equal=True)
-        if predictive := self.method == "predictive":
+        predictive = self.method == "predictive"
+        if predictive:
             number_above(self.alpha, 'With method="predictive", alpha')
         settings = Settings(tuple(map(str, classes)), float(self.alpha), predictive, float(self.var_smoothing))
-        names, chosen = self._names(), self._families(table)
+        names = self._names()
+        chosen = self._families(table)
         self.families_ = {name: kind for name, (kind, _) in zip(names, chosen, strict=True)}
-        parts: list[Conditional] = []
+        parts: list[ClassConditional] = []
         groups: dict[tuple[str, object], list[int]] = {}
         for j, (kind, block) in enumerate(chosen):
             if isinstance(kind, KDE) or kind == "kde":
@@ -140,23 +151,27 @@ class NaiveBayes(ClassifierMixin, Estimator):  # type: ignore[misc]
             elif kind in ("normal", "multinomial"):
                 groups.setdefault((kind, block if kind == "multinomial" else None), []).append(j)
             elif kind == "categorical":
-                parts.append(Categories([j], [names[j]], settings))
+                parts.append(CategoricalColumn([j], [names[j]], settings))
             else:
                 parts.append(Fitted([j], [names[j]], settings, kind))
         for (kind, _), columns in groups.items():
-            parts.append((Normals if kind == "normal" else Counts)(columns, [names[j] for j in columns], settings))
+            conditional = NormalColumns if kind == "normal" else MultinomialColumns
+            parts.append(conditional(columns, [names[j] for j in columns], settings))
         return parts
 
     def _families(self, table: Mixed) -> list[tuple[Any, int | None]]:
         """Each column's family, and a number that the columns of one tuple or range share."""
-        given, d, names = self.families, self.n_features_in_, self._names()
+        given = self.families
+        d = self.n_features_in_
+        names = self._names()
         if isinstance(given, list | tuple):
             if len(given) != d:
                 raise ModelError(f"families lists {len(given)} choices, but X has {d} columns. Give one for each.")
             given = dict(enumerate(given))
         elif not isinstance(given, Mapping):
             given = {} if given is None else {range(d): given}
-        columns, choices = [], []
+        columns = []
+        choices = []
         for block, (key, kind) in enumerate(given.items()):
             if not isinstance(kind, str | KDE):
                 raise ModelError(f'A family is text, such as "gamma", or a KDE, but one is {kind!r}.')
@@ -188,25 +203,26 @@ class NaiveBayes(ClassifierMixin, Estimator):  # type: ignore[misc]
         none = np.empty((len(self.classes_), 0))
         self.theta_ = self.var_ = none
         for part in self._parts:
-            if isinstance(part, Normals):
+            if isinstance(part, NormalColumns):
                 (means, variances), unit = part.moments(), np.nan_to_num(part.unit)
                 with np.errstate(over="ignore"):
-                    self.theta_, self.var_ = part.origin + unit * means, unit * variances * unit
-        labelled = [part for part in self._parts if isinstance(part, Categories)]
+                    self.theta_ = part.origin + unit * means
+                    self.var_ = unit * variances * unit
+        labelled = [part for part in self._parts if isinstance(part, CategoricalColumn)]
         self.categories_ = [np.array(list(part.levels), dtype=object) for part in labelled]
         self.category_count_ = [part.counts for part in labelled]
-        counted = [part for part in self._parts if isinstance(part, Counts)]
+        counted = [part for part in self._parts if isinstance(part, MultinomialColumns)]
         self.feature_count_ = np.hstack([none, *(part.counts for part in counted)])
         self.feature_log_prob_ = np.hstack([none, *(part.log_shares for part in counted)])
 
     def _joint(self, table: Mixed) -> Floats:
         """A class is ruled out by a value that it cannot have, unless no class is ruled out by fewer."""
-        total, barred = np.zeros((2, table.shape[0], len(self.classes_)))
+        total, impossible = np.zeros((2, table.shape[0], len(self.classes_)))
         for term in (term for part in self._parts for term in part.totals(table)):
-            barred += np.isinf(term)
+            impossible += np.isinf(term)
             total += np.where(np.isinf(term), 0, term)
-        barred[:, self.class_prior_ == 0] = np.inf
-        return np.where(barred > barred.min(axis=1, keepdims=True), -np.inf, total + self.class_log_prior_)
+        impossible[:, self.class_prior_ == 0] = np.inf
+        return np.where(impossible > impossible.min(axis=1, keepdims=True), -np.inf, total + self.class_log_prior_)
 
     def predict_joint_log_proba(self, X: Any) -> Floats:
         """log P(class) + log p(row | class), shape (rows, classes), without any multinomial coefficient."""
@@ -228,12 +244,19 @@ class NaiveBayes(ClassifierMixin, Estimator):  # type: ignore[misc]
     def _explained(self, table: Mixed, label: object, against: object) -> dict[str, NDArray[Any]]:
         if len(self.classes_) < 2:
             raise ModelError("There is only one class, so there are no odds to explain.")
-        joint, rows = self._joint(table), np.arange(table.shape[0])
+        joint = self._joint(table)
+        rows = np.arange(table.shape[0])
         order = np.argsort(-joint, axis=1, kind="stable")
-        one, other = (None if c is None else np.full(len(rows), self._class_position(c)) for c in (label, against))
+
+        def likeliest_but(excluded: Indices) -> Indices:
+            return np.where(order[:, 0] == excluded, order[:, 1], order[:, 0])
+
+        one = None if label is None else np.full(len(rows), self._class_position(label))
+        other = None if against is None else np.full(len(rows), self._class_position(against))
         if one is None:
-            one = order[:, 0] if other is None else np.where(order[:, 0] == other, order[:, 1], order[:, 0])
-        other = np.where(order[:, 0] == one, order[:, 1], order[:, 0]) if other is None else other
+            one = order[:, 0] if other is None else likeliest_but(other)
+        if other is None:
+            other = likeliest_but(one)
 
         def odds(logs: Floats) -> Floats:
             top, bottom = logs[rows, one], logs[rows, other]
@@ -249,7 +272,8 @@ class NaiveBayes(ClassifierMixin, Estimator):  # type: ignore[misc]
         return head | prior | {name: found[name] for name in self._names() if name in found} | found
 
     def _class_position(self, label: object) -> int:
-        if label not in (classes := self.classes_.tolist()):
+        classes = self.classes_.tolist()
+        if label not in classes:
             raise ModelError(f"There is no class {label!r}.{suggestion(str(label), map(str, classes))}")
         return int(classes.index(label))
 
@@ -284,6 +308,6 @@ def _labels(y: Any, size: int) -> NDArray[Any]:
 def _codes(labels: NDArray[Any], classes: NDArray[Any]) -> Indices:
     present, places = np.unique(labels, return_inverse=True)
     known = {label: k for k, label in enumerate(classes.tolist())}
-    if strange := [str(label) for label in present.tolist() if label not in known]:
-        raise DataError(f"y holds {listing(strange)}, but the classes are {listing(map(str, classes))}.")
+    if unknown := [str(label) for label in present.tolist() if label not in known]:
+        raise DataError(f"y holds {listing(unknown)}, but the classes are {listing(map(str, classes))}.")
     return np.array([known[label] for label in present.tolist()], dtype=np.intp)[places]

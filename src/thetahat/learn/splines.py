@@ -11,10 +11,11 @@ from scipy.interpolate import BSpline
 from thetahat.learn.base import EPS, Floats
 
 _CLOSEST = 1e-9  # knots, as a share of the range
+_RANK_TOLERANCE = 1e-10  # a singular value of the free columns, as a share of the largest
 _BARRIER = 50  # log GCV gains this for each degree of freedom that the noise lacks
 
 
-class Basis:
+class SplineBasis:
     """Splines of degree 2m - 1 in one column, whose range is mapped to [0, 1].
 
     The polynomials below degree m are free. The other functions have orthonormal m-th derivatives, so the penalty
@@ -23,10 +24,14 @@ class Basis:
 
     def __init__(self, values: Floats, m: int, most_knots: int) -> None:
         distinct = np.unique(values)
-        self.m, self.low, self.span = m, float(distinct[0]), float(distinct[-1] - distinct[0]) or 1.0
+        self.m = m
+        self.low = float(distinct[0])
+        self.span = float(distinct[-1] - distinct[0]) or 1.0
         places = (distinct - self.low) / self.span
-        places = places[np.r_[True, np.diff(places) > _CLOSEST]] if len(places) <= most_knots else places
-        self.powers, self.complete = min(m, len(places)) - 1, len(places) <= most_knots
+        if len(places) <= most_knots:
+            places = places[np.r_[True, np.diff(places) > _CLOSEST]]
+        self.powers = min(m, len(places)) - 1
+        self.complete = len(places) <= most_knots
         knots = places[np.linspace(0, len(places) - 1, min(most_knots, len(places))).round().astype(np.intp)]
         clear = np.minimum(np.diff(knots)[:-1], np.diff(knots)[1:]) > _CLOSEST
         self.knots = knots = np.r_[0.0, knots[1:-1][clear], 1.0]
@@ -52,51 +57,57 @@ class Basis:
         """The splines."""
         if not self.size:
             return np.empty((len(values), 0))
-        inside, beyond = ((values - self.low) / self.span).clip(0, 1), self.beyond(values)
-        result, out = np.asarray(self._splines(inside)), beyond != 0
-        for order in range(1, self.m) if out.any() else ():
+        inside = ((values - self.low) / self.span).clip(0, 1)
+        beyond = self.beyond(values)
+        result = np.asarray(self._splines(inside))
+        out = beyond != 0
+        if not out.any():
+            return result
+        for order in range(1, self.m):
             result[out] += self._splines(inside[out], order) * beyond[out, None] ** order / math.factorial(order)
         return result
 
 
 @dataclass(frozen=True)
-class Ridge:
+class RidgeFit:
     """The fit at given strengths. Coefficients are scaled so that their penalty is their sum of squares."""
 
     scales: Floats
     axes: Floats  # (directions, coefficients)
-    gains: Floats  # squared singular values
-    heights: Floats  # the response along each direction
+    eigenvalues: Floats  # squared singular values
+    projections: Floats  # the response along each direction
     rest: float  # the sum of squares that no spline can fit
 
     @property
     def shrink(self) -> Floats:
         """The share of each direction that is left in the residuals."""
-        return 1 / (1 + self.gains)
+        return 1 / (1 + self.eigenvalues)
 
     @property
     def coefficients(self) -> Floats:
         """The scaled coefficients."""
-        return np.asarray((np.sqrt(self.gains) * self.shrink * self.heights) @ self.axes)
+        return np.asarray((np.sqrt(self.eigenvalues) * self.shrink * self.projections) @ self.axes)
 
     @property
     def edf(self) -> Floats:
         """Each coefficient's effective degrees of freedom."""
-        return np.asarray((self.gains * self.shrink) @ self.axes**2)
+        return np.asarray((self.eigenvalues * self.shrink) @ self.axes**2)
 
     @property
     def rss(self) -> float:
         """The residual sum of squares."""
-        return self.rest + float(((self.shrink * self.heights) ** 2).sum())
+        return self.rest + float(((self.shrink * self.projections) ** 2).sum())
 
     @property
     def penalised_rss(self) -> float:
         """The residual sum of squares plus the penalty."""
-        return self.rest + float(self.shrink @ self.heights**2)
+        return self.rest + float(self.shrink @ self.projections**2)
 
-    def stronger(self, factor: float) -> "Ridge":
+    def stronger(self, factor: float) -> "RidgeFit":
         """The fit with every strength multiplied."""
-        return Ridge(self.scales / math.sqrt(factor), self.axes, self.gains / factor, self.heights, self.rest)
+        return RidgeFit(
+            self.scales / math.sqrt(factor), self.axes, self.eigenvalues / factor, self.projections, self.rest
+        )
 
     def loss(self, criterion: str, n: float) -> tuple[float, Floats]:
         """-2 log evidence or n log GCV, up to a constant, and its slope in each coefficient's log strength.
@@ -105,19 +116,20 @@ class Ridge:
         """
         b = self.coefficients
         if criterion == "evidence":
-            value = n * math.log(self.penalised_rss) + float(np.log1p(self.gains).sum())
+            value = n * math.log(self.penalised_rss) + float(np.log1p(self.eigenvalues).sum())
             return value, n * b**2 / self.penalised_rss - self.edf
         # GCV has a false minimum at interpolation, so at least one degree of freedom stays with the noise.
-        left = max(n - len(self.gains) + float(self.shrink.sum()), 1e-12)
-        lacking = max(1 - left, 0.0)
-        value = math.log(self.rss) - 2 * math.log(left) + _BARRIER * lacking
+        residual_df = max(n - len(self.eigenvalues) + float(self.shrink.sum()), 1e-12)
+        lacking = max(1 - residual_df, 0.0)
+        value = math.log(self.rss) - 2 * math.log(residual_df) + _BARRIER * lacking
         rss_slopes = 2 * b * ((self.shrink * (self.axes @ b)) @ self.axes)
-        left_slopes = (self.gains * self.shrink**2) @ self.axes**2
-        slopes = rss_slopes / self.rss - left_slopes * (2 / left + _BARRIER * (lacking > 0))
+        df_slopes = (self.eigenvalues * self.shrink**2) @ self.axes**2
+        barrier_slope = _BARRIER if lacking > 0 else 0
+        slopes = rss_slopes / self.rss - df_slopes * (2 / residual_df + barrier_slope)
         return n * value, n * slopes
 
 
-class Reduced:
+class ReducedProblem:
     """A least-squares problem with its free columns projected out.
 
     `triangle` is R of the QR decomposition of [free columns, each column's splines, the response], weighted.
@@ -127,35 +139,38 @@ class Reduced:
         self.owners = np.repeat(np.arange(len(sizes)), sizes)
         self.count = len(sizes)
         left, singular, right = linalg.svd(triangle[:, :free])
-        self.rank = int(np.count_nonzero(singular > 1e-10 * singular[0]))
-        self.ridges = right[self.rank :]
+        self.rank = int(np.count_nonzero(singular > _RANK_TOLERANCE * singular[0]))
+        self.null_space = right[self.rank :]
         #: The free coefficients' covariance is root @ root.T times the noise variance.
         self.root = right[: self.rank].T / singular[: self.rank]
         rotated = left.T @ triangle[:, free:]
         #: The splines and the response, regressed on the free columns.
         self.explained = self.root @ rotated[: self.rank]
-        self._splines, self._response = rotated[self.rank :, :-1], rotated[self.rank :, -1]
+        self._splines = rotated[self.rank :, :-1]
+        self._response = rotated[self.rank :, -1]
         self._rounding = 100 * EPS**2 * max(float(triangle[:, -1] @ triangle[:, -1]), 1.0)
 
     def by_column(self, values: Floats) -> Floats:
         """The sums, over each column's coefficients, of a value for each."""
         return np.asarray(np.bincount(self.owners, values, self.count), dtype=np.float64)
 
-    def at(self, strengths: Floats) -> Ridge:
+    def at(self, strengths: Floats) -> RidgeFit:
         """The fit with one strength for each column."""
         scales = strengths[self.owners] ** -0.5
         left, singular, right = linalg.svd(self._splines * scales, full_matrices=False, lapack_driver="gesvd")
-        heights = left.T @ self._response
-        rest = float(((self._response - left @ heights) ** 2).sum()) + self._rounding
-        return Ridge(scales, right, singular**2, heights, rest)
+        projections = left.T @ self._response
+        rest = float(((self._response - left @ projections) ** 2).sum()) + self._rounding
+        return RidgeFit(scales, right, singular**2, projections, rest)
 
     def best(self, criterion: str, n: float) -> Floats:
         """The strengths: first the best common multiple on a grid, which finds the global minimum, then each apart."""
         sizes = self.by_column((self._splines**2).sum(axis=0))
         sizes = np.where(sizes > EPS**2 * n, sizes, 1.0)
-        if (n := n - self.rank) < 2 or not self._splines.size:
+        n -= self.rank
+        if n < 2 or not self._splines.size:
             return np.asarray(sizes * 1e9)
-        common, grid = self.at(sizes), np.arange(21.0, -56.0, -1.0)
+        common = self.at(sizes)
+        grid = np.arange(21.0, -56.0, -1.0)
         start = min(grid, key=lambda shift: common.stronger(math.exp(shift)).loss(criterion, n)[0])
         base = common.stronger(math.exp(start)).loss(criterion, n)[0]
 
@@ -164,7 +179,7 @@ class Reduced:
             value, slopes = ridge.loss(criterion, n)
             return value - base, self.by_column(slopes)
 
-        # On the plateau of very strong penalties no column would feel a slope.
+        # Under very strong penalties the loss is flat, and the optimiser would stop where it starts.
         shifts = np.full(self.count, start if self.count == 1 else min(start, 0))
         bounds = [(grid[-1], grid[0])] * self.count
         found = optimize.minimize(loss, shifts, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-11})

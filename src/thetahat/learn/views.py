@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from thetahat.errors import ModelError
-from thetahat.learn.bandwidth import Tally
+from thetahat.learn.bandwidth import ValueCounts
 from thetahat.learn.base import ColumnChoice, Estimator, Floats, Indices
 from thetahat.learn.covariance import Ellipsoid
 
@@ -69,7 +69,7 @@ def pairs(
         densities.append(weights[:, None] * stats.t.pdf(grids[-1], df, mean[:, None], sd[:, None]))
         if len(rows):
             covered = values if values.size and np.ptp(values) > 0 else ends
-            histograms.append(histogram(Tally.of(values), covered.min(), covered.max()))
+            histograms.append(histogram(ValueCounts.of(values), covered.min(), covered.max()))
 
     angles = np.linspace(0, 2 * np.pi, 121)
     circles = radii[:, None, None] * np.column_stack([np.cos(angles), np.sin(angles)])
@@ -97,7 +97,7 @@ def shown_rows(size: int) -> Indices:
     return np.random.default_rng(0).permutation(size)[:_MOST_ROWS]
 
 
-def histogram(tally: Tally, low: float, high: float) -> tuple[Floats, Floats]:
+def histogram(tally: ValueCounts, low: float, high: float) -> tuple[Floats, Floats]:
     """Heights and edges. Each bin holds the same number of recording steps, or rounding would show as ripples."""
     if not tally.n:
         return np.empty(0), np.zeros(1)

@@ -13,13 +13,13 @@ from thetahat.findings import Finding
 from thetahat.report import canvas
 
 if TYPE_CHECKING:
-    from thetahat.learn.curve_views import Curve, Curves
+    from thetahat.learn.curve_views import Curves, EstimatedCurve
 
 _MOST_COLUMNS = 15
 _MOST_ROWS = 1000
 
 
-def _draw(axes: Axes, curve: Curve, level: float) -> None:
+def _draw(axes: Axes, curve: EstimatedCurve, level: float) -> None:
     axes.plot(curve.grid, curve.values, color=canvas.MODEL, linewidth=1.6, label="estimate", zorder=4)
     canvas.band(axes, curve.grid, *curve.band, label=f"{100 * level:g} % band", zorder=2)
 
