@@ -1,4 +1,4 @@
-"""Quick fits to simulated data sets, where only the maximum's height matters, and to a hundredth at that."""
+"""Quick fits to simulated data sets, where only the maximum's value matters, and only to a hundredth."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.maximise import best_of
-from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import OptimizeResult, trust_region_newton
+from thetahat.optimize.continuation import QUICK, follow_central_path
+from thetahat.optimize.objective import Objective, best_of
+from thetahat.optimize.result import ROUGHLY_LINEAR, OptimizeResult
+from thetahat.optimize.trust_region import trust_region_newton
 
-_SOFTNESS = (1e-1, 1e-2, 1e-3)
+#: The Newton decrement at which a run stops, and the one that is accepted from a run that ended for another reason.
 _TOLERANCE = 1e-5
+_LOOSE_TOLERANCE = 1e-2
 
 
 def refit(
@@ -24,33 +26,34 @@ def refit(
     retry: bool = True,
     iterations: int = 40,
 ) -> OptimizeResult:
-    """Climb from each start. With `rough`, the maxima are expected on edges or kinks, which are then softened.
+    """Maximise from each start. With `rough`, the maxima are expected on edges or kinks, and a continuation is used.
 
-    With `retry`, so are those on which the plain climb has not ended after its `iterations`.
-    A climb that runs into an infinite likelihood, or goes nowhere near a maximum, does not count as converged.
+    With `retry`, it is also used for the problems on which Newton's method has not converged in `iterations`.
+    A run that heads for an infinite likelihood, or comes nowhere near a maximum, does not count as converged.
     """
     held = np.broadcast_to(False if held is None else held, start.shape)
-    if not rough or objective.smoothed(1.0, start, dataset_index) is None:
-        reached = trust_region_newton(
-            objective, start, dataset_index, held=held, iterations=iterations, tolerance=_TOLERANCE
-        )
-        reached.converged |= reached.decrement < 1e-2
-        again = np.flatnonzero(~reached.converged & np.isfinite(reached.value))
-        if retry and len(again) and objective.smoothed(1.0, start, dataset_index) is not None:
-            reached[again] = refit(objective, start[again], dataset_index[again], held[again], rough=True)
-        return reached
-    theta = previous = start
-    for barrier_mu in _SOFTNESS:
-        soft = objective.smoothed(barrier_mu, start, dataset_index)
-        assert soft is not None
-        # The path of the maxima is nearly linear in the softness, which falls tenfold each time.
-        guess = best_of(soft, np.stack([theta, theta + (theta - previous) / 10]), dataset_index)[0]
-        reached = trust_region_newton(soft, guess, dataset_index, held=held, iterations=30, tolerance=barrier_mu / 10)
-        previous, theta = theta, reached.theta
-    reached.theta, reached.value = best_of(
-        objective, np.stack([theta, theta + (theta - previous) / 9.01, start]), dataset_index
+    if rough and (smoothed := _refit_smoothed(objective, start, dataset_index, held)) is not None:
+        return smoothed
+    reached = trust_region_newton(
+        objective, start, dataset_index, held=held, iterations=iterations, tolerance=_TOLERANCE
     )
-    reached.converged = (reached.converged | (reached.decrement < 1e-2)) & np.isfinite(reached.value)
+    reached.converged |= reached.decrement < _LOOSE_TOLERANCE
+    stalled = np.flatnonzero(~reached.converged & np.isfinite(reached.value))
+    if retry and len(stalled):
+        smoothed = _refit_smoothed(objective, start[stalled], dataset_index[stalled], held[stalled])
+        if smoothed is not None:
+            reached[stalled] = smoothed
+    return reached
+
+
+def _refit_smoothed(objective: Objective, start: Array, dataset_index: Index, held: Mask) -> OptimizeResult | None:
+    """The quick continuation. The values are the objective's own, and the derivatives those of the last stage."""
+    path = follow_central_path(objective, QUICK, start, start[None], dataset_index, held)
+    if path is None:
+        return None
+    reached = path.last_stage
+    reached.theta, reached.value = best_of(objective, np.concatenate([path.candidates, [start]]), dataset_index)
+    reached.converged = (reached.converged | (reached.decrement < _LOOSE_TOLERANCE)) & np.isfinite(reached.value)
     return reached
 
 
@@ -66,8 +69,5 @@ def affordable_reps(cost: float) -> int:
 
 
 def is_spike(ends: OptimizeResult, logged: Mask) -> Mask:
-    """Which climbs stopped with a logarithm still rising steadily, as it does into an infinite likelihood."""
-    curvature = np.abs(np.einsum("bii->bi", ends.information))
-    return np.asarray(
-        ~ends.converged & (logged & (np.abs(ends.score) > 0.1) & (curvature < np.abs(ends.score))).any(axis=1)
-    )
+    """Which quick runs were heading for an infinite likelihood when they were stopped."""
+    return np.asarray(ends.rising_logarithms(logged, ROUGHLY_LINEAR).any(axis=1))

@@ -1,19 +1,24 @@
-"""Local maximisation that also settles where Newton's method stalls: at an edge, a kink, or the rounding level."""
-
-from collections.abc import Sequence
+"""Local maximisation that also converges where Newton's method stalls: at an edge, a kink, or the rounding level."""
 
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import TOLERANCE, OptimizeResult, first_dataset, trust_region_newton
+from thetahat.optimize.continuation import LOCAL, PRECISE, follow_central_path
+from thetahat.optimize.objective import Objective, best_of, jiggled, rounding_noise
+from thetahat.optimize.result import OptimizeResult
+from thetahat.optimize.trust_region import TOLERANCE, first_dataset, trust_region_newton
 
-_SOFTNESS = (3e-2, 1e-3, 3e-5, 1e-6)
-#: Much rounding can lead away from a maximum that lies among many kinks, so a second try stays close.
-_SLIGHT_SOFTNESS = (1e-5, 1e-6, 1e-7)
-#: Where rounding alone changes the value this much, the climb is on a spike, which no softening mends.
-_SPIKE_NOISE = 1e-2
-_ULP = float(np.finfo(float).eps)
+__all__ = ["best_of", "is_limited_by_rounding", "jiggled", "maximise", "rounding_noise", "smoothed_peaks"]
+
+#: Rounding noise below this cannot be what stopped a run: the trust-region method allows for that much itself.
+_LEAST_NOISE = 1e-8
+#: A noisy run has converged if its decrement is below this many times the noise, and below `_MOST_DECREMENT`.
+_NOISE_MULTIPLE = 20
+_MOST_DECREMENT = 0.05
+#: Where rounding alone changes the value this much, the likelihood is nearly infinite, which no smoothing mends.
+_MOST_NOISE = 1e-2
+#: The continuation's maximum replaces the point at which a run stalled unless it is lower by more than this.
+_MOST_LOSS = 1e-6
 
 
 def maximise(
@@ -25,98 +30,48 @@ def maximise(
     iterations: int = 200,
     tolerance: float = TOLERANCE,
 ) -> OptimizeResult:
-    """As `trust_region_newton`, and then finishes the problems on which that stalled."""
+    """Run `trust_region_newton`, and finish the problems on which it stalled by a barrier continuation."""
     dataset_index = first_dataset(len(start)) if dataset_index is None else dataset_index
     held = np.broadcast_to(False if held is None else held, start.shape)
     result = trust_region_newton(objective, start, dataset_index, held=held, iterations=iterations, tolerance=tolerance)
-    noise, left = np.zeros(len(start)), np.flatnonzero(~result.converged & np.isfinite(result.value))
-    if not len(left):
+    stalled = np.flatnonzero(~result.converged & np.isfinite(result.value))
+    if not len(stalled):
         return result
-    noise[left] = rounding_noise(objective, result.theta[left], dataset_index[left])
-    result.converged |= (result.decrement < np.minimum(0.05, 20 * noise)) & (noise > 1e-8)
-    for schedule, origin in ((_SOFTNESS, start), (_SLIGHT_SOFTNESS, result.theta)):
-        stalled = np.flatnonzero(~result.converged & np.isfinite(result.value) & (noise < _SPIKE_NOISE))
+    noise = rounding_noise(objective, result.theta[stalled], dataset_index[stalled])
+    result.converged[stalled] = is_limited_by_rounding(result.decrement[stalled], noise)
+    stalled = stalled[noise < _MOST_NOISE]
+
+    for schedule, origin in ((PRECISE, start), (LOCAL, result.theta)):
+        stalled = stalled[~result.converged[stalled]]
         if not len(stalled):
             break
-        ends = np.stack([origin[stalled], result.theta[stalled]])
-        if (softened := _from_soft(objective, ends, dataset_index[stalled], held[stalled], schedule)) is None:
+        stop, datasets = result.theta[stalled], dataset_index[stalled]
+        starts = _interior_starts(origin[stalled], stop, held[stalled])
+        path = follow_central_path(objective, schedule, stop, starts, datasets, held[stalled])
+        if path is None or not path.followed.any():
             break
-        better = softened.converged & (softened.value > result.value[stalled] - 1e-6)
-        result[stalled[better]] = softened[better]
+        theta, _ = best_of(objective, path.candidates, datasets)
+        ends = OptimizeResult(theta, *objective.value_grad_hess(theta, datasets), np.zeros(len(theta)), path.followed)
+        better = ends.converged & (ends.value > result.value[stalled] - _MOST_LOSS)
+        result[stalled[better]] = ends[better]
     return result
 
 
+def is_limited_by_rounding(decrement: Array, noise: Array) -> Mask:
+    """Whether what a stalled run has still to gain is small, and is hidden by the objective's rounding noise."""
+    return (noise > _LEAST_NOISE) & (decrement < np.minimum(_MOST_DECREMENT, _NOISE_MULTIPLE * noise))
+
+
 def smoothed_peaks(objective: Objective, start: Array) -> OptimizeResult | None:
-    """The ends of climbs on the objective as `maximise` first softens it, or None if it is smooth already."""
-    soft = objective.smoothed(_SOFTNESS[0], start, first_dataset(len(start)))
-    return None if soft is None else trust_region_newton(soft, start, iterations=100, tolerance=1e-6)
-
-
-def best_of(objective: Objective, options: Array, dataset_index: Index) -> tuple[Array, Array]:
-    """Each problem's best among `options` (options × problems × coordinates), and its value. The first wins ties."""
-    count, problems, size = options.shape
-    options = np.clip(options, objective.low, objective.high)
-    values = objective.value(options.reshape(count * problems, size), np.tile(dataset_index, count)).reshape(
-        count, problems
-    )
-    values = np.where(np.isfinite(values), values, -np.inf)
-    chosen = values.argmax(axis=0), np.arange(problems)
-    return options[chosen], values[chosen]
-
-
-def jiggled(theta: Array) -> Array:
-    """Six copies of `theta`, each moved in the last bit or two of its coordinates."""
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (3, 1, theta.shape[1]))
-    return np.asarray(theta * (1 + _ULP * np.concatenate([signs, -signs])))
-
-
-def rounding_noise(objective: Objective, theta: Array, dataset_index: Index) -> Array:
-    """How much the objective changes when its argument changes only by rounding."""
-    points = np.clip(np.concatenate([theta[None], jiggled(theta)]), objective.low, objective.high)
-    values = objective.value(
-        points.reshape(len(points) * len(theta), theta.shape[1]), np.tile(dataset_index, len(points))
-    ).reshape(len(points), -1)
-    with np.errstate(invalid="ignore"):
-        changes = np.abs(values - values[0])
-    return np.asarray(changes.max(axis=0, where=np.isfinite(changes), initial=0.0))
-
-
-def _from_soft(
-    objective: Objective, ends: Array, dataset_index: Index, held: Mask, schedule: Sequence[float]
-) -> OptimizeResult | None:
-    """Follow the maxima of ever less softened objectives, and extrapolate their path, which is linear in the end.
-
-    `ends` holds where each plain climb started, and where it stalled.
-    """
-    start, stop = ends
-    theta, slope, live = stop.copy(), np.zeros(stop.shape), np.arange(len(stop))
-    least = np.full(len(stop), np.inf)  # the least softness solved: rounding may rule out the last ones
-    for stage, barrier_mu in enumerate(schedule):
-        if (soft := objective.smoothed(barrier_mu, stop, dataset_index)) is None:
-            return None
-        if stage:
-            change = barrier_mu - schedule[stage - 1]
-            options = theta[live] + np.array([1, 0.97, 0.7, 0])[:, None, None] * change * slope[live]
-        else:  # a barrier needs a start strictly inside the limits, and both known points may lie on one
-            sizes = np.repeat([1e-2, 1e-4, 1e-8], 8)[:, None, None] * np.where(stop == 0, 1.0, np.abs(stop)) * ~held
-            nearby = stop + sizes * np.random.default_rng(0).standard_normal((len(sizes), 1, stop.shape[1]))
-            change, options = np.inf, np.concatenate([[start, (start + stop) / 2, stop], nearby])
-        guess, _ = best_of(soft, options, dataset_index[live])
-        reached = trust_region_newton(
-            soft, guess, dataset_index[live], held=held[live], iterations=100, tolerance=1e-7 * barrier_mu
-        )
-        if stage and len(lost := live[~reached.converged]):
-            least[lost[rounding_noise(objective, theta[lost], dataset_index[lost]) < 1e-3 * barrier_mu]] = np.inf
-        live, solved = live[reached.converged], reached.theta[reached.converged]
-        slope[live], theta[live], least[live] = (solved - theta[live]) / change, solved, barrier_mu
-        if not len(live):
-            break
-    if not (converged := least < schedule[0]).any():
+    """Local maxima of the objective as `maximise` first smooths it, or None if it is smooth already."""
+    smoothed = objective.smoothed(PRECISE.mus[0], start, first_dataset(len(start)))
+    if smoothed is None:
         return None
-    shortfalls = np.array([-1e-6, 0, 1e-9, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1])[:, None, None]
-    theta, _ = best_of(
-        objective, theta - (1 - shortfalls) * np.where(converged, least, 0)[:, None] * slope, dataset_index
-    )
-    return OptimizeResult(
-        theta, *objective.value_grad_hess(theta, dataset_index), np.where(converged, 0.0, np.inf), converged
-    )
+    return trust_region_newton(smoothed, start, iterations=PRECISE.iterations, tolerance=1e-6)
+
+
+def _interior_starts(start: Array, stop: Array, held: Mask) -> Array:
+    """Starts for a barrier, which must be strictly inside every edge, although both ends of a run may lie on one."""
+    sizes = np.repeat([1e-2, 1e-4, 1e-8], 8)[:, None, None] * np.where(stop == 0, 1.0, np.abs(stop)) * ~held
+    nearby = stop + sizes * np.random.default_rng(0).standard_normal((len(sizes), 1, stop.shape[1]))
+    return np.concatenate([[start, (start + stop) / 2, stop], nearby])

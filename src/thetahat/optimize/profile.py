@@ -1,86 +1,70 @@
 """Ends of profile-likelihood intervals, for any expressions, data sets and cut-offs in one batch.
 
-The maximum of loglik - ½·k·(target - t)² lies exactly on the target's profile, whatever the stiffness k and the
-anchor t, and the spring's pull k·(t - target) is the profile's slope there. So nothing is reparametrised, and each
-solve gives a point and a slope for Newton's method on the signed root r = √(2·drop), which is nearly linear.
+The maximum of the quadratic penalty loglik - ½·rho·(target - centre)² lies exactly on the target's profile, whatever
+rho and the centre, and its Lagrange multiplier rho·(target - centre) is the profile's slope there. So nothing is
+reparametrised, and each solve gives a point and a slope for a bracketed Newton's method on the signed root
+r = √(2·drop), which is nearly linear. Distances are measured from the estimate, toward the wanted end.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine.assembly import assembler
-from thetahat.engine.graph import Expr
-from thetahat.engine.rows import NO_ROWS
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
-from thetahat.optimize.maximise import best_of, maximise
-from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import OptimizeResult
+from thetahat.optimize.constrained import QuadraticPenalty, Targets
+from thetahat.optimize.maximise import maximise
+from thetahat.optimize.objective import Objective, best_of
+from thetahat.optimize.result import OptimizeResult
+from thetahat.optimize.subproblem import blocked
 
-_ROUNDS = 45
+__all__ = ["ProfileLimits", "ProfileOutcome", "ProfileSolver", "QuadraticPenalty", "Targets", "profile_limits"]
+
+_MOST_ROUNDS = 45
 #: Solves that may fail before an end is given up. Each runs to its last iteration, so they are what takes the time.
-_FAILURES = 6
-_STIFFNESS = 30.0
-_CLOSE = 2e-3
+_MOST_FAILURES = 6
+#: A failed solve that beats the maximum by this much is heading for an infinite likelihood, and counts as three.
+_UNBOUNDED_EXCESS = 1.0
+#: rho over the profile's own curvature: enough to land near the wanted distance, and still well conditioned.
+_RELATIVE_RHO = 30.0
+#: A trial goes at most this many times as far as the last.
+_MOST_GROWTH = 4
+#: Below this signed root, the slope of the root is 0 over 0.
+_LEAST_ROOT = 1e-3
+#: An end is reached if the root is this near the cut-off, and Newton's correction is below this share of the distance.
+_ROOT_TOLERANCE = 2e-3
+_DISTANCE_TOLERANCE = 0.01
+#: The target is on a bound if it makes less than this share of the wanted move. The second holds for a shorter retry.
+_LEAST_MOVE = 1e-7
+_LEAST_RETRY_MOVE = 1e-5
+#: A bracket whose relative width is below this holds a jump.
+_JUMP_WIDTH = 1e-7
+#: A profile is flat if, this many standard errors out, a trial this many times as far as the last
+_FLAT_DISTANCE = 300
+_FLAT_GROWTH = 1.5
+#: changes the root so little that this many such trials would neither reach the cut-off nor add `_FLAT_RISE`.
+_FLAT_TRIALS = 30
+_FLAT_RISE = 0.1
+#: Past this many standard errors the profile is far from quadratic, and the target may have a pole ahead.
+_POLE_DISTANCE = 3
 
 
-@dataclass(frozen=True)
-class Targets:
-    """Expressions in the coordinates, and which of them each problem follows."""
+class ProfileOutcome(IntEnum):
+    """How the search for one end stands. One that is still SEARCHING when the effort is spent has no answer."""
 
-    exprs: Sequence[Expr]
-    layout: Mapping[str, int]
-    which: Index
-
-    def value_grad_hess(self, theta: Array, problems: Index) -> tuple[Array, Array, Array]:
-        """Each problem's target, its gradient and minus its Hessian."""
-        count, size = theta.shape
-        parts = np.empty(count), np.empty((count, size)), np.empty((count, size, size))
-        for which in np.unique(self.which[problems]):
-            at = np.flatnonzero(self.which[problems] == which)
-            found = assembler(self.exprs[which], self.layout)(theta[at], NO_ROWS, np.zeros_like(at), size)
-            for part, values in zip(parts, found, strict=True):
-                part[at] = values
-        return parts
-
-
-@dataclass
-class QuadraticPenalty:
-    """An objective less ½·stiffness·(target - anchor)². Its `dataset_index` are positions in these arrays."""
-
-    base: Objective
-    base_index: Index
-    targets: Targets
-    stiffness: Array
-    anchor: Array
-
-    def __post_init__(self) -> None:
-        self.low, self.high, self.max_step = self.base.low, self.base.high, self.base.max_step
-
-    def value(self, theta: Array, dataset_index: Index) -> Array:
-        with np.errstate(all="ignore"):
-            stretch = self.targets.value_grad_hess(theta, dataset_index)[0] - self.anchor[dataset_index]
-            return np.asarray(
-                self.base.value(theta, self.base_index[dataset_index]) - self.stiffness[dataset_index] * stretch**2 / 2
-            )
-
-    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
-        value, score, information = self.base.value_grad_hess(theta, self.base_index[dataset_index])
-        target, slope, bend = self.targets.value_grad_hess(theta, dataset_index)
-        with np.errstate(all="ignore"):
-            stretch, stiffness = target - self.anchor[dataset_index], self.stiffness[dataset_index]
-            pull = stiffness * stretch
-            spring = stiffness[:, None, None] * slope[:, None] * slope[..., None] - pull[:, None, None] * bend
-            return value - pull * stretch / 2, score - pull[:, None] * slope, information + spring
-
-    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> QuadraticPenalty | None:
-        soft = self.base.smoothed(barrier_mu, theta, self.base_index[dataset_index])
-        return None if soft is None else replace(self, base=soft)
+    SEARCHING = 0
+    #: The profile crosses the cut-off.
+    REACHED = 1
+    #: The target can go no farther, and the profile is still above the cut-off.
+    AT_BOUND = 2
+    #: The profile jumps across the cut-off, as at an edge of the support.
+    JUMP = 3
+    #: The profile stays above the cut-off until the target is infinite.
+    OPEN = 4
 
 
 @dataclass(frozen=True)
@@ -121,26 +105,62 @@ def profile_limits(
     of the maximum, `peak` is the maximum's value. `near` holds the ends for other cut-offs, which saves steps.
     """
     with np.errstate(all="ignore"):
-        tracer = _Tracer(objective, targets, theta, dataset_index, root, scale, held, peak)
+        solver = ProfileSolver(objective, targets, theta, dataset_index, root, scale, held, peak)
         if near is not None:
-            tracer.recall(near)
-        return tracer.run()
+            solver.warm_start(near)
+        return solver.run()
 
 
-class _Point(NamedTuple):
-    """Where each spring's climb ended, as a point of the profile."""
+class _Trial(NamedTuple):
+    """A point of each profile: the penalised maximum, and the target's gradient and distance there."""
 
-    reached: OptimizeResult
-    #: The target's gradient and its distance; the drop in the objective, its root and that root's slope.
+    solve: OptimizeResult
     gradient: Array
     distance: Array
+    #: The objective's drop from its maximum, the root √(2·drop), and that root's slope in the distance.
     drop: Array
     root: Array
     slope: Array
+    #: Newton's estimate of the distance at which the root is the cut-off.
+    newton: Array
 
 
-class _Tracer:
-    """Distances are measured from the estimate, in the direction of the wanted end."""
+@dataclass
+class _BracketEnd:
+    """One side of the bracket around each wanted end."""
+
+    theta: Array
+    distance: Array
+    root: Array
+
+    def move(self, at: Index | Mask, theta: Array, distance: Array, root: Array) -> None:
+        self.theta[at], self.distance[at], self.root[at] = theta, distance, root
+
+
+def _has_reached(trial: _Trial, cutoff: Array) -> Mask:
+    near_cutoff = np.abs(trial.root - cutoff) < _ROOT_TOLERANCE
+    small_correction = np.abs(trial.newton - trial.distance) < _DISTANCE_TOLERANCE * trial.distance
+    return trial.solve.converged & near_cutoff & small_correction
+
+
+def _has_not_moved(trial: _Trial, inner: Array, wanted: Array, retried: Mask) -> Mask:
+    least_move = np.where(retried, _LEAST_RETRY_MOVE, _LEAST_MOVE) * (wanted - inner)
+    return trial.solve.converged & (trial.distance - inner <= least_move)
+
+
+def _is_flat(trial: _Trial, inner: Array, inner_root: Array, cutoff: Array, scale: Array) -> Mask:
+    far = (trial.distance > _FLAT_DISTANCE * scale) & (trial.distance > _FLAT_GROWTH * inner)
+    return far & (_FLAT_TRIALS * np.abs(trial.root - inner_root) < np.minimum(cutoff - trial.root, _FLAT_RISE))
+
+
+def _is_jump(inner: Array, outer: Array, target: Array) -> Mask:
+    """The width is relative to the distance, or to the target itself if that is much nearer to 0 than the estimate."""
+    size: Array = np.clip(np.abs(target), 1e-6 * outer, outer)
+    return np.isfinite(outer) & (outer - inner < _JUMP_WIDTH * size)
+
+
+class ProfileSolver:
+    """The search behind `profile_limits`. Its arrays have a row for each end, and `at` holds positions in them."""
 
     def __init__(
         self,
@@ -150,155 +170,175 @@ class _Tracer:
         dataset_index: Index,
         root: Array,
         scale: Array,
-        held: Mask | None,
-        peak: Array | None,
+        held: Mask | None = None,
+        maximum: Array | None = None,
     ) -> None:
         count = len(theta)
-        self.objective, self.dataset_index, self.scale = objective, dataset_index, scale
-        self.held = np.broadcast_to(held is not None and held, theta.shape)
-        self.side, self.cutoff = np.where(root < 0, -1.0, 1.0), np.abs(root)
-        self.tether = QuadraticPenalty(objective, dataset_index, targets, np.ones(count), np.zeros(count))
+        self.objective = objective
+        self.targets = targets
+        self.theta_hat = theta
+        self.dataset_index = dataset_index
+        self.scale = scale
+        self.held = np.broadcast_to(False if held is None else held, theta.shape)
+        self.side = np.where(root < 0, -1.0, 1.0)
+        self.cutoff = np.abs(root)
+        self.penalised = QuadraticPenalty(objective, dataset_index, targets, np.ones(count), np.zeros(count))
         value, _, information = objective.value_grad_hess(theta, dataset_index)
-        self.peak = value if peak is None else peak
-        self.estimate, slope, _ = targets.value_grad_hess(theta, np.arange(count))
-        # The farthest point known to be inside, and the nearest known to be outside.
-        self.origin, self.theta, self.inner = theta, theta.copy(), np.zeros(count)
-        self.inner_root = np.sqrt(2 * np.maximum(self.peak - value, 0))
-        self.outer, self.outer_root, self.outer_theta = np.full(count, np.inf), np.full(count, np.inf), theta.copy()
-        spring = slope[:, None] * slope[..., None] / scale[:, None, None] ** 2
-        self.tangent = self._tangent(theta, information + spring, slope, np.arange(count))
-        self.wanted, self.slope = self.cutoff * scale, 1 / scale
-        self.end, self.excess = np.where(root == 0, 0.0, np.nan), np.zeros(count)
-        self.failures, self.pressed = np.zeros(count, dtype=int), np.zeros(count, dtype=bool)
+        self.maximum = value if maximum is None else maximum
+        self.estimate, gradient, _ = targets.value_grad_hess(theta, np.arange(count))
+        #: The farthest point known to be inside the interval, and the nearest known to be outside it.
+        self.inner = _BracketEnd(theta.copy(), np.zeros(count), np.sqrt(2 * np.maximum(self.maximum - value, 0)))
+        self.outer = _BracketEnd(theta.copy(), np.full(count, np.inf), np.full(count, np.inf))
+        penalty_hessian = gradient[:, None] * gradient[..., None] / scale[:, None, None] ** 2
+        self.tangent = self._tangent(np.arange(count), theta, information + penalty_hessian, gradient)
+        #: The distance of the next trial, and the slope that the root is expected to have there.
+        self.wanted = self.cutoff * scale
+        self.slope = 1 / scale
+        self.outcome = np.where(root == 0, ProfileOutcome.REACHED, ProfileOutcome.SEARCHING)
+        #: The distance of each end that has been settled.
+        self.end = np.where(root == 0, 0.0, np.nan)
+        self.excess = np.zeros(count)
+        self.failures = np.zeros(count, dtype=int)
+        self.retried = np.zeros(count, dtype=bool)
 
-    def recall(self, near: ProfileLimits) -> None:
-        """Take points of the same profiles as known."""
-        distance = self.side * (
-            self.tether.targets.value_grad_hess(near.theta, np.arange(len(self.end)))[0] - self.estimate
-        )
+    def warm_start(self, near: ProfileLimits) -> None:
+        """Take the ends of the same profiles at other cut-offs as known points."""
+        target = self.targets.value_grad_hess(near.theta, np.arange(len(self.end)))[0]
+        distance = self.side * (target - self.estimate)
         root = self.side * near.root
         useful = np.isfinite(near.target) & (distance > 0) & (root > 0) & (near.slope > 0)
-        wanted = np.clip(distance + (self.cutoff - root) / near.slope, distance / 4, 4 * distance)
-        chord = (near.theta - self.theta) / distance[:, None]
-        self.wanted[useful], self.slope[useful] = wanted[useful], near.slope[useful]
-        self.tangent[useful] = chord[useful]
-        at = useful & (root <= self.cutoff)
-        self.theta[at], self.inner[at], self.inner_root[at] = near.theta[at], distance[at], root[at]
-        at = useful & (root > self.cutoff)
-        self.outer_theta[at], self.outer[at], self.outer_root[at] = near.theta[at], distance[at], root[at]
-
-    def _tangent(self, theta: Array, information: Array, slope: Array, at: Index) -> Array:
-        """How the coordinates move per unit of distance."""
-        pushed = slope * self.side[at, None]
-        free = (
-            ~self.held[at]
-            & ((theta > self.objective.low) | (pushed > 0))
-            & ((theta < self.objective.high) | (pushed < 0))
-        )
-        direction = (DenseCurvature(information, free).inverse() @ pushed[..., None])[..., 0]
-        tangent: Array = direction / (direction * pushed).sum(axis=1, keepdims=True)
-        return np.nan_to_num(tangent, posinf=0.0, neginf=0.0)
+        newton = distance + (self.cutoff - root) / near.slope
+        self.wanted[useful] = np.clip(newton, distance / _MOST_GROWTH, _MOST_GROWTH * distance)[useful]
+        self.slope[useful] = near.slope[useful]
+        self.tangent[useful] = ((near.theta - self.inner.theta) / distance[:, None])[useful]
+        for end, at in ((self.inner, useful & (root <= self.cutoff)), (self.outer, useful & (root > self.cutoff))):
+            end.move(at, near.theta[at], distance[at], root[at])
 
     def run(self) -> ProfileLimits:
-        for _ in range(_ROUNDS):
-            if not len(live := np.flatnonzero(np.isnan(self.end) & (self.failures < _FAILURES))):
+        for _ in range(_MOST_ROUNDS):
+            live = np.flatnonzero((self.outcome == ProfileOutcome.SEARCHING) & (self.failures < _MOST_FAILURES))
+            if not len(live):
                 break
             self._advance(live)
-            strained = (self.inner[live] > 3 * self.scale[live]) | (self.failures[live] > 0)
-            self._open_at_poles(live[strained & ~np.isinf(self.end[live])])
-        return ProfileLimits(
-            self.estimate + self.side * self.end, self.theta, self.side * self.inner_root, self.slope, self.excess
-        )
+            irregular = (self.inner.distance[live] > _POLE_DISTANCE * self.scale[live]) | (self.failures[live] > 0)
+            self._open_at_poles(live[irregular & ~np.isinf(self.end[live])])
+        target = self.estimate + self.side * self.end
+        return ProfileLimits(target, self.inner.theta, self.side * self.inner.root, self.slope, self.excess)
+
+    def _advance(self, at: Index) -> None:
+        """Find one more point of each profile, and settle the ends that it shows."""
+        trial = self._solve(at)
+        converged, cutoff = trial.solve.converged, self.cutoff[at]
+        inner, inner_root, wanted = self.inner.distance[at], self.inner.root[at], self.wanted[at]
+        self.excess[at] = np.fmax(self.excess[at], np.where(np.isfinite(trial.drop), -trial.drop, 0.0))
+        self.failures[at] += np.where(converged, 0, np.where(trial.drop < -_UNBOUNDED_EXCESS, 3, 1))
+
+        # Any point above the cut-off proves that the interval reaches it; one below proves the opposite only if it is
+        # a maximum. A solve that is heading for an infinite likelihood proves nothing.
+        inside = (trial.root <= cutoff) & (trial.distance > inner) & (converged | (trial.drop > -_UNBOUNDED_EXCESS))
+        outside = (trial.root > cutoff) & converged
+        self._narrow_bracket(at, trial, inside, outside)
+        self._choose_next_trial(at, trial, inside, outside)
+
+        # Where several outcomes apply, the last of these holds.
+        low, high = self.inner.distance[at], self.outer.distance[at]
+        flat = inside & np.isinf(high) & _is_flat(trial, inner, inner_root, cutoff, self.scale[at])
+        self._settle(at[flat], ProfileOutcome.OPEN, np.inf)
+        jump = _is_jump(low, high, self.estimate[at] + self.side[at] * low)
+        self._settle(at[jump], ProfileOutcome.JUMP, low[jump])
+        unmoved = ~outside & _has_not_moved(trial, inner, wanted, self.retried[at])
+        if unmoved.any():
+            self._retry_or_stop_at_bound(at[unmoved], inner[unmoved], wanted[unmoved])
+        reached = _has_reached(trial, cutoff)
+        self._settle(at[reached], ProfileOutcome.REACHED, trial.newton[reached])
+        self.inner.move(at[reached], trial.solve.theta[reached], trial.distance[reached], trial.root[reached])
+
+    def _settle(self, at: Index, outcome: ProfileOutcome, distance: Array | float) -> None:
+        if len(at):
+            self.outcome[at] = outcome
+            self.end[at] = distance
+
+    def _solve(self, at: Index) -> _Trial:
+        """Maximise a penalised objective whose maximum should lie near the wanted distance."""
+        wanted, cutoff, side = self.wanted[at], self.cutoff[at], self.side[at]
+        rho = _RELATIVE_RHO * np.maximum(self.slope[at], 1 / wanted) ** 2
+        # The maximum falls short of the centre by the multiplier over rho, and the multiplier is root × slope.
+        centre = self.estimate[at] + side * (wanted + cutoff * self.slope[at] / rho)
+        self.penalised.rho[at] = rho
+        self.penalised.centre[at] = centre
+        start, _ = best_of(self.penalised, self._predictions(at), at)
+        solve = maximise(self.penalised, start, at, held=self.held[at], iterations=60, tolerance=1e-9)
+
+        target, gradient, _ = self.targets.value_grad_hess(solve.theta, at)
+        shortfall = side * (centre - target)
+        distance = side * (target - self.estimate[at])
+        drop = self.maximum[at] - solve.value - rho * shortfall**2 / 2
+        root = np.sqrt(2 * np.maximum(drop, 0))
+        slope = np.where(root > _LEAST_ROOT, np.maximum(rho * shortfall, 0) / root, 0.0)
+        return _Trial(solve, gradient, distance, drop, root, slope, distance + (cutoff - root) / slope)
+
+    def _predictions(self, at: Index) -> Array:
+        """Starts for the next solve: along the tangent at the inner point, and on the chord across the bracket."""
+        theta, inner = self.inner.theta[at], self.inner.distance[at]
+        step = self.wanted[at] - inner
+        along_tangent = theta + np.array([1, 0.5, 0.2, 0])[:, None, None] * step[:, None] * self.tangent[at]
+        share = step / (self.outer.distance[at] - inner)
+        on_chord = theta + share[:, None] * (self.outer.theta[at] - theta)
+        return np.concatenate([along_tangent, [on_chord]])
+
+    def _tangent(self, at: Index, theta: Array, information: Array, gradient: Array) -> Array:
+        """How the coordinates move along the profile, per unit of distance."""
+        outward = gradient * self.side[at, None]
+        free = ~self.held[at] & ~blocked(theta, outward, self.objective.low, self.objective.high)
+        direction = (DenseCurvature(information, free).inverse() @ outward[..., None])[..., 0]
+        tangent: Array = direction / (direction * outward).sum(axis=1, keepdims=True)
+        return np.nan_to_num(tangent, posinf=0.0, neginf=0.0)
+
+    def _narrow_bracket(self, at: Index, trial: _Trial, inside: Mask, outside: Mask) -> None:
+        theta, information = trial.solve.theta, trial.solve.information
+        self.inner.move(at[inside], theta[inside], trial.distance[inside], trial.root[inside])
+        self.outer.move(at[outside], theta[outside], trial.distance[outside], trial.root[outside])
+        self.tangent[at[inside]] = self._tangent(at[inside], theta[inside], information[inside], trial.gradient[inside])
+
+    def _choose_next_trial(self, at: Index, trial: _Trial, inside: Mask, outside: Mask) -> None:
+        """Newton's distance if it is in the bracket, else the secant's, or a limited step outward if there is none."""
+        low, high, wanted, newton = self.inner.distance[at], self.outer.distance[at], self.wanted[at], trial.newton
+        share = (self.cutoff[at] - self.inner.root[at]) / (self.outer.root[at] - self.inner.root[at])
+        secant = low + (high - low) * np.clip(share, 0.1, 0.9)
+        bracketed = np.where((low < newton) & (newton < high), newton, secant)
+        farthest = _MOST_GROWTH * np.maximum(low, wanted)
+        outward = np.where((newton > low) & (trial.slope > 0), np.minimum(newton, farthest), farthest)
+        following = np.where(np.isinf(high), outward, bracketed)
+        # After a solve that failed or showed nothing, at most double the distance, or halve the step.
+        cautious = np.where(inside, np.minimum(2 * low, following), (low + wanted) / 2)
+        trusted = trial.solve.converged & (inside | outside)
+        self.wanted[at] = np.where(trusted, following, cautious)
+        self.slope[at] = np.where(trusted & np.isfinite(trial.slope), trial.slope, self.slope[at])
+
+    def _retry_or_stop_at_bound(self, at: Index, inner: Array, wanted: Array) -> None:
+        """For targets that the penalty did not move from the distance `inner` toward `wanted`.
+
+        From an estimate on an edge or a kink the likelihood falls at once, perhaps too steeply for that penalty. So
+        such a target gets one more trial, much nearer and therefore with a much larger rho.
+        """
+        retry = ~self.retried[at] & (inner == 0)
+        self.wanted[at[retry]] = wanted[retry] / 100
+        self.slope[at[retry]] = 0.0
+        self.retried[at[retry]] = True
+        self._settle(at[~retry], ProfileOutcome.AT_BOUND, self.inner.distance[at[~retry]])
 
     def _open_at_poles(self, at: Index) -> None:
         """Look past the last point inside: the target may be infinite there, as a quantile is if some never fail."""
         if not len(at):
             return
-        steps = np.array([1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 0.1])[:, None, None]
-        onward = steps * (self.theta[at] - self.origin[at])
-        ahead = np.array([0.3, 1, 3, 10])[:, None, None] * self.scale[at, None] * self.tangent[at]
-        points = self.theta[at] + np.concatenate([onward, ahead])
-        points = np.clip(points, self.objective.low, self.objective.high).reshape(-1, self.theta.shape[1])
-        owners = np.tile(at, len(onward) + len(ahead))
-        if (pole := self.side[owners] * self.tether.targets.value_grad_hess(points, owners)[0] == np.inf).any():
+        theta = self.inner.theta[at]
+        along_chord = np.array([1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 0.1])[:, None, None] * (theta - self.theta_hat[at])
+        along_tangent = np.array([0.3, 1, 3, 10])[:, None, None] * self.scale[at, None] * self.tangent[at]
+        points = np.clip(theta + np.concatenate([along_chord, along_tangent]), self.objective.low, self.objective.high)
+        owners = np.tile(at, len(points))
+        points = points.reshape(len(owners), -1)
+        pole = self.side[owners] * self.targets.value_grad_hess(points, owners)[0] == np.inf
+        if pole.any():
             owners = owners[pole]
-            drop = self.peak[owners] - self.objective.value(points[pole], self.dataset_index[owners])
-            self.end[owners[2 * drop <= self.cutoff[owners] ** 2]] = np.inf
-
-    def _climb(self, at: Index) -> _Point:
-        """Anchor each spring so that it comes to rest near the wanted distance."""
-        inner, wanted, cutoff, side = self.inner[at], self.wanted[at], self.cutoff[at], self.side[at]
-        stiffness = _STIFFNESS * np.maximum(self.slope[at], 1 / wanted) ** 2
-        self.tether.stiffness[at] = stiffness
-        self.tether.anchor[at] = self.estimate[at] + side * (wanted + cutoff * self.slope[at] / stiffness)
-        shares = np.array([1, 0.5, 0.2, 0])[:, None, None]
-        ahead = self.theta[at] + shares * (wanted - inner)[:, None] * self.tangent[at]
-        across = (wanted - inner) / (self.outer[at] - inner)
-        between = self.theta[at] + across[:, None] * (self.outer_theta[at] - self.theta[at])
-        start, _ = best_of(self.tether, np.concatenate([ahead, [between]]), at)
-        reached = maximise(self.tether, start, at, held=self.held[at], iterations=60, tolerance=1e-9)
-
-        target, gradient, _ = self.tether.targets.value_grad_hess(reached.theta, at)
-        stretch = side * (self.tether.anchor[at] - target)
-        drop = self.peak[at] - reached.value - stiffness * stretch**2 / 2
-        root, distance = np.sqrt(2 * np.maximum(drop, 0)), side * (target - self.estimate[at])
-        slope = np.where(root > 1e-3, np.maximum(stiffness * stretch, 0) / root, 0.0)
-        return _Point(reached, gradient, distance, drop, root, slope)
-
-    def _narrow(self, at: Index, point: _Point, inside: Mask, outside: Mask) -> None:
-        """Move the two ends of the brackets."""
-        there, theta = at[inside], point.reached.theta[inside]
-        self.theta[there], self.inner[there], self.inner_root[there] = theta, point.distance[inside], point.root[inside]
-        self.tangent[there] = self._tangent(theta, point.reached.information[inside], point.gradient[inside], there)
-        beyond = at[outside]
-        self.outer[beyond], self.outer_root[beyond] = point.distance[outside], point.root[outside]
-        self.outer_theta[beyond] = point.reached.theta[outside]
-
-    def _following(self, at: Index, newton: Array, slope: Array) -> Array:
-        """The next distance to try: Newton's if it is in the bracket, else the secant's, or a limited step outward."""
-        low, high = self.inner[at], self.outer[at]
-        share = (self.cutoff[at] - self.inner_root[at]) / (self.outer_root[at] - self.inner_root[at])
-        secant, farthest = low + (high - low) * np.clip(share, 0.1, 0.9), 4 * np.maximum(low, self.wanted[at])
-        expanding = np.where((newton > low) & (slope > 0), np.minimum(newton, farthest), farthest)
-        return np.where(np.isinf(high), expanding, np.where((low < newton) & (newton < high), newton, secant))
-
-    def _advance(self, at: Index) -> None:
-        """Find one more point of each profile, and settle the ends that it shows."""
-        inner, wanted, cutoff, side = self.inner[at], self.wanted[at], self.cutoff[at], self.side[at]
-        point = self._climb(at)
-        reached, _, distance, drop, root, slope = point
-        newton, rise = distance + (cutoff - root) / slope, root - self.inner_root[at]
-        self.excess[at] = np.fmax(self.excess[at], np.where(np.isfinite(drop), -drop, 0.0))
-
-        # A point above the cut-off proves that the interval reaches it; one below, only if it is a maximum.
-        # A climb that is running into an infinite likelihood proves nothing.
-        inside = (root <= cutoff) & (distance > inner) & (reached.converged | (drop > -1))
-        outside = (root > cutoff) & reached.converged
-        least_move = np.where(self.pressed[at], 1e-5, 1e-7) * (wanted - inner)
-        stuck = reached.converged & ~outside & (distance - inner <= least_move)
-        self._narrow(at, point, inside, outside)
-
-        low, high, following = self.inner[at], self.outer[at], self._following(at, newton, slope)
-        trusted = reached.converged & (inside | outside)
-        self.wanted[at] = np.where(
-            trusted, following, np.where(inside, np.minimum(2 * low, following), (low + wanted) / 2)
-        )
-        self.slope[at] = np.where(trusted & np.isfinite(slope), slope, self.slope[at])
-
-        arrived = reached.converged & (np.abs(root - cutoff) < _CLOSE) & (np.abs(newton - distance) < 0.01 * distance)
-        level = (
-            inside
-            & np.isinf(high)
-            & (distance > 300 * self.scale[at])
-            & (distance > 1.5 * inner)
-            & (30 * np.abs(rise) < np.minimum(cutoff - root, 0.1))
-        )
-        # From an edge the likelihood falls at once, perhaps more steeply than the spring pulls: pull harder first.
-        again = stuck & ~self.pressed[at] & (inner == 0)
-        self.wanted[at[again]], self.slope[at[again]], self.pressed[at[again]] = wanted[again] / 100, 0.0, True
-        stuck &= ~again
-        # The profile jumps across the cut-off. Coming from a far estimate, the end's own size sets the precision.
-        cliff = high - low < 1e-7 * np.clip(np.abs(self.estimate[at] + side * low), 1e-6 * high, high)
-        self.failures[at] += ~reached.converged * np.where(drop < -1, 3, 1)
-        self.theta[at[arrived]], self.inner_root[at[arrived]] = reached.theta[arrived], root[arrived]
-        self.end[at] = np.select([arrived, stuck | (cliff & np.isfinite(high)), level], [newton, low, np.inf], np.nan)
+            drop = self.maximum[owners] - self.objective.value(points[pole], self.dataset_index[owners])
+            self._settle(owners[2 * drop <= self.cutoff[owners] ** 2], ProfileOutcome.OPEN, np.inf)

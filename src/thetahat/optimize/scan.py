@@ -1,7 +1,10 @@
-"""Walks away from an optimum, to learn whether the likelihood falls, stays level or goes on rising.
+"""A profile scan: whether the likelihood falls, stays level or goes on rising as one coordinate leaves an optimum.
 
-One coordinate is moved by ever larger factors, and the others follow. Near a limit, such as a Weibull turning into an
-extreme-value law, they follow a + b·exp(k·s), so earlier points predict the next where Newton's method would crawl.
+The coordinate is moved by ever larger factors, and the others are maximised at each point. Near a limit, such as a
+Weibull turning into an extreme-value distribution, they follow a + b·exp(k·s) in the distance s, so earlier points
+predict the next where Newton's method alone would be slow.
+
+Distances are in e-folds: a coordinate that is a logarithm is shifted by s, and any other is multiplied by exp(±s).
 """
 
 from dataclasses import dataclass
@@ -9,92 +12,152 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.maximise import best_of, rounding_noise
-from thetahat.optimize.objective import Objective
+from thetahat.optimize.objective import Objective, best_of, rounding_noise
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
-#: Distances in twentieths of an e-fold. From the fourth on, each has three equally spaced predecessors.
-_STOPS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024, 1280)
+#: The distances, in units of `_UNIT` e-folds. From the fourth on, each has three equally spaced predecessors.
+_GRID = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024, 1280)
 _UNIT = 0.05
-#: A rise this small ends a walk: farther out, rounding would soon make up gains of its own.
-_SPENT = 2e-5
+#: A step that gains less than this is level. Farther out, rounding would soon make up gains of its own.
+_LEVEL_GAIN = 2e-5
+#: A level scan ends at this distance (a factor of 11) if the opposite one fell, which shows where the plateau lies.
+_ONE_SIDED_DISTANCE = 2.4
+#: Otherwise it ends at this one (a factor of 15,000). A logarithm goes on, as it may lie deep inside its plateau.
+_TWO_SIDED_DISTANCE = 9.6
+#: Past this distance, a scan is given up after this many failed maximisations in a row.
+_FAILURE_DISTANCE = 1
+_MOST_FAILURES = 2
+#: A rise is endless if, past this distance, it gains this much per e-fold and keeps this share of its previous rate.
+#: The rate toward a finite supremum decays geometrically, and that of an unbounded likelihood is constant.
+_ENDLESS_DISTANCE = 3
+_ENDLESS_RATE = 0.05
+_ENDLESS_SHARE = 0.8
+#: A point replaces the best one only if it is higher by more than rounding.
+_LEAST_IMPROVEMENT = 1e-9
 
 
 @dataclass(frozen=True)
 class ProfileScan:
-    """One entry per walk. Walks 2i and 2i + 1 move the same coordinate up and down, or out and toward 0."""
+    """A row for each scan. Scans 2i and 2i + 1 move the i-th of the moved coordinates in opposite directions.
 
-    #: The best point met, and how much it gains on the optimum.
+    For a logarithm, or a coordinate at 0, these are up and down. For any other they are away from 0 and toward it.
+    """
+
+    #: The best point met (scans × coordinates), and how far its value is above the optimum's: 0 if none was.
     theta: Array
     gain: Array
-    #: The last point before any fall, its distance in e-folds, and the gain of the step to it.
+    #: The last point before any fall, its distance in e-folds, and how much the step to it gained.
     last: Array
     distance: Array
     last_gain: Array
-    #: Whether the likelihood fell, and whether the other coordinates were maximised in the last step tried.
+    #: Whether the scan ended because the likelihood fell below the best value met, by more than the tolerance.
     fell: Mask
+    #: Whether the other coordinates were maximised at the last point tried. If they were not, a fall is unproved.
     settled: Mask
-    #: Whether it was still rising at an undiminished rate.
+    #: Whether the likelihood was still rising at an undiminished rate at `last`, as an unbounded one does.
     endless: Mask
 
 
 def scan_profile(
     objective: Objective, theta: Array, logged: Mask, moved: Index, held: Mask | None, tolerance: float
 ) -> ProfileScan:
-    """Walk each of the `moved` coordinates both ways. The others follow unless `held`; with None they all stay."""
-    at, side = np.repeat(moved, 2), np.tile([1.0, -1.0], len(moved))
-    count, each, origin = len(at), np.arange(len(at)), theta[at]
-    level = objective.value(theta[None], first_dataset(1))[0]
-    path, values, lost = {0: np.tile(theta, (count, 1))}, np.full(count, level), np.zeros(count, dtype=int)
-    gain, distance, last_gain, rates = np.zeros((4, count))
-    walks = ProfileScan(path[0].copy(), gain, path[0].copy(), distance, last_gain, *np.zeros((3, count), dtype=bool))
-    live, previous = each, 0
-    for stop in _STOPS:
-        s = stop * _UNIT
-        scaled = np.where(origin == 0, side * np.expm1(s), origin * np.exp(side * s))
-        wanted = np.where(logged[at], origin + side * s, scaled)
-        target = np.clip(wanted, objective.low[at], objective.high[at])
-        options = path[previous][None].copy() if held is None else _predictions(path, stop, logged, side)
-        options[:, each, at] = target
+    """Scan each of the `moved` coordinates both ways from `theta`. `logged` marks the coordinates that are logarithms.
+
+    The others are maximised unless `held`; with None they all stay. A change below `tolerance` is not a fall.
+    """
+    coordinate = np.repeat(moved, 2)
+    side = np.tile([1.0, -1.0], len(moved))
+    count = len(coordinate)
+    each = np.arange(count)
+    opposite = each ^ 1
+    start_value = objective.value(theta[None], first_dataset(1))[0]
+    path = {0: np.tile(theta, (count, 1))}
+    scan = _unstarted(path[0])
+    last_value = np.full(count, start_value)
+    last_rate = np.zeros(count)
+    failures = np.zeros(count, dtype=int)
+
+    live = each
+    for knot in _GRID:
+        previous = max(path)
+        distance = knot * _UNIT
+        wanted = _moved_by(theta[coordinate], logged[coordinate], side, distance)
+        allowed = np.clip(wanted, objective.low[coordinate], objective.high[coordinate])
+        options = path[previous][None].copy() if held is None else _predictions(path, knot, logged, side)
+        options[:, each, coordinate] = allowed
         if held is not None:
             options[:, :, held] = theta[held]
         point, value = best_of(objective, options[:, live], first_dataset(len(live)))
         settled = np.ones(len(live), dtype=bool)
         if held is not None:
-            pinned = held | (np.arange(len(theta)) == at[live, None])
-            reached = trust_region_newton(objective, point, held=pinned, iterations=40, tolerance=1e-10)
+            fixed = held | (np.arange(len(theta)) == coordinate[live, None])
+            reached = trust_region_newton(objective, point, held=fixed, iterations=40, tolerance=1e-10)
+            # A scan ends where rounding is large enough to fake a rise.
+            precise = rounding_noise(objective, reached.theta, first_dataset(len(live))) < tolerance
+            live, reached = live[precise], reached[precise]
             point, value, settled = reached.theta, reached.value, reached.converged
-            sound = rounding_noise(objective, point, first_dataset(len(live))) < tolerance  # or it would fake a rise
-            live, point, value, settled = live[sound], point[sound], value[sound], settled[sound]
-        path[stop], step, previous = path[previous].copy(), stop - previous, stop
-        path[stop][live] = point
+        path[knot] = path[previous].copy()
+        path[knot][live] = point
 
-        fell = value < level + walks.gain[live] - tolerance
-        walks.fell[live], walks.settled[live], lost[live] = fell, settled, np.where(settled, 0, lost[live] + 1)
-        on, value = live[~fell], value[~fell]
-        walks.last[on], walks.distance[on], walks.last_gain[on] = path[stop][on], s, value - values[on]
-        rate = walks.last_gain[on] / max(step * _UNIT, _UNIT)
-        walks.endless[on], rates[on], values[on] = (s > 3) & (rate > np.maximum(0.05, 0.8 * rates[on])), rate, value
-        better = on[value > level + walks.gain[on] + 1e-9]
-        walks.theta[better], walks.gain[better] = path[stop][better], values[better] - level
+        fell = value < start_value + scan.gain[live] - tolerance
+        scan.fell[live] = fell
+        scan.settled[live] = settled
+        failures[live] = np.where(settled, 0, failures[live] + 1)
+        live, value = live[~fell], value[~fell]
 
-        # On level ground a walk goes on until its twin falls, which shows on which side the plateau lies.
-        far_enough = np.where(walks.fell[each ^ 1], 2.4, np.where(logged[at], np.inf, 9.6))
-        done = ((walks.last_gain < _SPENT) & (s >= far_enough)) | ((lost > 1) & (s > 1)) | (target != wanted)
-        if not len(live := on[~done[on]]):
+        scan.last[live] = path[knot][live]
+        scan.distance[live] = distance
+        scan.last_gain[live] = value - last_value[live]
+        rate = scan.last_gain[live] / (max(knot - previous, 1) * _UNIT)
+        scan.endless[live] = _is_endless(distance, rate, last_rate[live])
+        last_rate[live] = rate
+        last_value[live] = value
+        better = live[value > start_value + scan.gain[live] + _LEAST_IMPROVEMENT]
+        scan.theta[better] = path[knot][better]
+        scan.gain[better] = last_value[better] - start_value
+
+        level = _is_level(distance, scan.last_gain, scan.fell[opposite], logged[coordinate])
+        given_up = (failures >= _MOST_FAILURES) & (distance > _FAILURE_DISTANCE)
+        at_bound = allowed != wanted
+        live = live[~(level | given_up | at_bound)[live]]
+        if not len(live):
             break
-    return walks
+    return scan
 
 
-def _predictions(path: dict[int, Array], stop: int, logged: Mask, side: Array) -> Array:
-    """Guesses at the next point of each walk."""
+def _unstarted(theta: Array) -> ProfileScan:
+    gain, distance, last_gain = np.zeros((3, len(theta)))
+    fell, settled, endless = np.zeros((3, len(theta)), dtype=bool)
+    return ProfileScan(theta.copy(), gain, theta.copy(), distance, last_gain, fell, settled, endless)
+
+
+def _moved_by(origin: Array, logged: Mask, side: Array, distance: float) -> Array:
+    scaled = np.where(origin == 0, side * np.expm1(distance), origin * np.exp(side * distance))
+    return np.where(logged, origin + side * distance, scaled)
+
+
+def _is_endless(distance: float, rate: Array, previous_rate: Array) -> Mask:
+    undiminished: Mask = rate > np.maximum(_ENDLESS_RATE, _ENDLESS_SHARE * previous_rate)
+    return undiminished & (distance > _ENDLESS_DISTANCE)
+
+
+def _is_level(distance: float, last_gain: Array, opposite_fell: Mask, logged: Mask) -> Mask:
+    far_enough = np.where(opposite_fell, _ONE_SIDED_DISTANCE, np.where(logged, np.inf, _TWO_SIDED_DISTANCE))
+    return (last_gain < _LEVEL_GAIN) & (distance >= far_enough)
+
+
+def _predictions(path: dict[int, Array], knot: int, logged: Mask, side: Array) -> Array:
+    """Guesses at the next point of each scan, by each of the ways in which one coordinate may follow another."""
     previous = max(path)
-    step = stop - previous
+    step = knot - previous
     last, before, earliest = (path[max(0, previous - k * step)] for k in range(3))
     factor = np.exp(side * step * _UNIT)[:, None]
     with np.errstate(all="ignore"):
-        change, ratio = last - before, (last - before) / (before - earliest)
-        geometric = last + change * np.where((ratio > 0) & (ratio < 1e3), ratio, 1.0)
-        steady_ratio = np.where(~logged & (last * before > 0), last * last / before, last + change)
-        straight = last + np.where(logged, np.log1p(-factor * np.expm1(-change)), factor * change)  # as the user's
-    return np.stack([last, np.where(logged, last, last * factor), last + change, steady_ratio, straight, geometric])
+        change = last - before
+        ratio = change / (before - earliest)
+        proportional = np.where(logged, last, last * factor)
+        linear_in_distance = last + change
+        power_law = np.where(~logged & (last * before > 0), last * last / before, linear_in_distance)
+        linear_in_parameter = last + np.where(logged, np.log1p(-factor * np.expm1(-change)), factor * change)
+        geometric_changes = last + change * np.where((ratio > 0) & (ratio < 1e3), ratio, 1.0)
+    return np.stack([last, proportional, linear_in_distance, power_law, linear_in_parameter, geometric_changes])

@@ -1,4 +1,8 @@
-"""One trust-region step for each problem of a batch, inside a box."""
+"""The trust-region subproblem for each problem of a batch, inside a box (Nocedal and Wright, section 4.3).
+
+The step maximises the quadratic model gᵀp - ½·pᵀHp subject to |p| <= trust_radius, in scaled coordinates. Negative
+eigenvalues of H are replaced by their absolute values (section 3.4), so the book's "hard case" does not arise.
+"""
 
 from typing import NamedTuple
 
@@ -8,16 +12,29 @@ from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.stacked import FEW_COORDINATES, eliminate, is_crowded
 
 #: Eigenvalues of the scaled information below this are rounding error.
-_FLOOR = 1e-14
+_LEAST_EIGENVALUE = 1e-14
+#: The objective counts as concave unless an eigenvalue is below minus this.
+_CONCAVITY_TOLERANCE = 1e-7
+#: A factorisation with a pivot below this has lost half its digits, and the eigenvectors are used instead.
+_LEAST_PIVOT = 1e-8
+#: A step may be this many times the trust radius. The radius is a rough guess, so an exact solve would be wasted.
+_RADIUS_SLACK = 1.1
+#: A point that is not concave and has a decrement below this is near a saddle.
+_SADDLE_DECREMENT = 1e-2
+#: Above this many coordinates, eigenvectors cost so much that a Cholesky factorisation is tried first.
 _MANY_COORDINATES = 40
+_DAMPING_ITERATIONS = 12
+_ACTIVE_SET_ITERATIONS = 3
 
 
 class Step(NamedTuple):
-    """Where each step leads, its scaled length and its predicted gain; and the decrement and concavity at its start."""
+    """A proposed step for each problem."""
 
-    to: Array
+    #: Where it leads, its length in scaled coordinates, and its gain by the quadratic model.
+    theta: Array
     length: Array
-    gain: Array
+    predicted_gain: Array
+    #: The Newton decrement where it starts, and whether the objective is concave there, in the free coordinates.
     decrement: Array
     concave: Mask
 
@@ -27,50 +44,58 @@ def blocked(theta: Array, direction: Array, low: Array, high: Array) -> Mask:
     return ((theta <= low) & ~(direction > 0)) | ((theta >= high) & ~(direction < 0))
 
 
-def step_from(
+def trust_region_step(
     theta: Array,
     score: Array,
     information: Array,
     scale: Array,
-    radius: Array,
+    trust_radius: Array,
     low: Array,
     high: Array,
     max_step: Array,
 ) -> Step:
-    """The step, in coordinates multiplied by `scale`, of at most `radius`. A radius of NaN is not yet known."""
+    """The step of at most `trust_radius`, in coordinates multiplied by `scale`. A radius of NaN is not yet known."""
     free = scale > 0
-    if touching := ((theta <= low) | (theta >= high)).any():
+    on_bound = ((theta <= low) | (theta >= high)).any()
+    if on_bound:
         free &= ~blocked(theta, score, low, high)
     if free.all():
         gradient, matrix = score / scale, information / scale[:, None] / scale[..., None]
     else:
         scale = np.where(free, scale, 1.0)
         gradient, matrix = _restricted(score / scale, information / scale[:, None] / scale[..., None], free)
-    move, decrement, concave = _subproblem(gradient, matrix, radius)
+    move, decrement, concave = _solve_subproblem(gradient, matrix, trust_radius)
     move *= free
-    for _ in range(3 if touching else 0):  # the step may leave the box although the gradient points into it
-        outward = free & blocked(theta, move, low, high)
-        if not len(again := np.flatnonzero(outward.any(axis=1))):
-            break
-        free &= ~outward
-        fewer = _restricted(gradient[again], matrix[again], free[again])
-        move[again] = _subproblem(*fewer, radius[again])[0] * free[again]
+    if on_bound:  # the step may leave the box although the gradient points into it: fix those coordinates too
+        for _ in range(_ACTIVE_SET_ITERATIONS):
+            outward = free & blocked(theta, move, low, high)
+            again = np.flatnonzero(outward.any(axis=1))
+            if not len(again):
+                break
+            free &= ~outward
+            restricted = _restricted(gradient[again], matrix[again], free[again])
+            move[again] = _solve_subproblem(*restricted, trust_radius[again])[0] * free[again]
 
-    def gain(to: Array) -> Array:
-        scaled = (to - theta) * scale
+    def predicted_gain(end: Array) -> Array:
+        scaled = (end - theta) * scale
         return _dot(gradient - 0.5 * np.einsum("bij,bj->bi", matrix, scaled), scaled)
 
     delta = move / scale
     delta /= (np.abs(delta) / max_step).max(axis=1, initial=1.0, keepdims=True)
-    length, to = _length(delta * scale), theta + delta
-    if ((to < low) | (to > high)).any():
-        # Either clip the step or stop it at the first side that it meets, whichever gains more.
-        side = np.where(delta > 0, high, low)
-        room = np.where(delta == 0, np.inf, (side - theta) / delta)
-        fraction = np.minimum(room.min(axis=1, keepdims=True), 1.0)
-        stopped, clipped = np.where(room <= fraction, side, theta + fraction * delta), to.clip(low, high)
-        to = np.where((gain(clipped) >= gain(stopped))[:, None], clipped, stopped)
-    return Step(to, length, gain(to), decrement, concave)
+    end = theta + delta
+    if ((end < low) | (end > high)).any():
+        projected = end.clip(low, high)
+        truncated = _to_first_bound(theta, delta, low, high)
+        end = np.where((predicted_gain(projected) >= predicted_gain(truncated))[:, None], projected, truncated)
+    return Step(end, _norm(delta * scale), predicted_gain(end), decrement, concave)
+
+
+def _to_first_bound(theta: Array, delta: Array, low: Array, high: Array) -> Array:
+    """The end of the step `delta`, stopped exactly on the first side of the box that it meets."""
+    side = np.where(delta > 0, high, low)
+    room = np.where(delta == 0, np.inf, (side - theta) / delta)
+    fraction = np.minimum(room.min(axis=1, keepdims=True), 1.0)
+    return np.where(room <= fraction, side, theta + fraction * delta)
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -78,7 +103,7 @@ def _dot(a: Array, b: Array) -> Array:
     return product
 
 
-def _length(vectors: Array) -> Array:
+def _norm(vectors: Array) -> Array:
     return np.sqrt(_dot(vectors, vectors))
 
 
@@ -89,47 +114,65 @@ def _restricted(gradient: Array, matrix: Array, free: Mask) -> tuple[Array, Arra
     return np.where(free, gradient, 0.0), matrix
 
 
-def _subproblem(gradient: Array, matrix: Array, radius: Array) -> tuple[Array, Array, Mask]:
-    """The damped Newton step of at most `radius`, with each curvature taken as positive; the decrement; concavity."""
+def _solve_subproblem(gradient: Array, matrix: Array, trust_radius: Array) -> tuple[Array, Array, Mask]:
+    """The step without regard to the box, the Newton decrement, and whether the model is concave."""
     count, size = gradient.shape
     if not size:
         return gradient.copy(), np.zeros(count), np.ones(count, dtype=bool)
-    matrix = np.minimum(np.maximum(matrix, -1e100), 1e100)
+    matrix = np.minimum(np.maximum(matrix, -1e100), 1e100)  # so that products of entries do not overflow
     if size <= _MANY_COORDINATES and not is_crowded(count, size):
-        return _damped_steps(gradient, matrix, radius)
-    move = _plain_steps(gradient, matrix)
-    decrement, concave = _dot(gradient, move), np.ones(count, dtype=bool)
-    if (rest := ~(_length(move) <= np.fmin(1.1 * radius, np.inf))).any():
-        move[rest], decrement[rest], concave[rest] = _damped_steps(gradient[rest], matrix[rest], radius[rest])
+        return _damped_steps(gradient, matrix, trust_radius)
+    move = _newton_steps(gradient, matrix)
+    decrement = _dot(gradient, move)
+    concave = np.ones(count, dtype=bool)
+    rest = ~(_norm(move) <= np.fmin(_RADIUS_SLACK * trust_radius, np.inf))
+    if rest.any():
+        move[rest], decrement[rest], concave[rest] = _damped_steps(gradient[rest], matrix[rest], trust_radius[rest])
     return move, decrement, concave
 
 
-def _plain_steps(gradient: Array, matrix: Array) -> Array:
+def _newton_steps(gradient: Array, matrix: Array) -> Array:
     """Newton's steps, or NaN where a matrix is not safely positive definite. Far cheaper than eigenvectors."""
     if gradient.shape[1] <= FEW_COORDINATES:
-        return eliminate(matrix, gradient[..., None], 1e-8)[..., 0]
+        return eliminate(matrix, gradient[..., None], _LEAST_PIVOT)[..., 0]
     from scipy.linalg import lapack
 
-    solved = [lapack.dposv(each, right) for each, right in zip(matrix, gradient, strict=True)]
-    return np.array([x * (1 if not failed and np.diag(root).min() > 1e-4 else np.nan) for root, x, failed in solved])
+    steps = np.full(gradient.shape, np.nan)
+    for at in range(len(steps)):
+        cholesky, step, failed = lapack.dposv(matrix[at], gradient[at])
+        if not failed and np.diag(cholesky).min() ** 2 > _LEAST_PIVOT:
+            steps[at] = step
+    return steps
 
 
-def _damped_steps(gradient: Array, matrix: Array, radius: Array) -> tuple[Array, Array, Mask]:
+def _damped_steps(gradient: Array, matrix: Array, trust_radius: Array) -> tuple[Array, Array, Mask]:
+    """Solve (|H| + λI)·p = g along the eigenvectors of H, with the least λ >= 0 that keeps p within the radius."""
     eigenvalues, vectors = np.linalg.eigh(matrix)
-    along, curvature = (gradient[:, None] @ vectors)[:, 0], np.maximum(np.abs(eigenvalues), _FLOOR)
-    move, least = along / curvature, eigenvalues[:, 0]
-    decrement, concave, length = _dot(along, move), least > -1e-7, _length(move)
-    if (unknown := np.isnan(radius)).any():
-        radius = np.where(unknown, np.where(least > 10 * _FLOOR, np.inf, 1 + 3 * _length(along)), radius)
-    damped, longest = curvature, 1.1 * radius
-    for _ in range(12):  # Newton on 1/length, which is nearly linear in the damping (Moré and Sorensen 1983)
-        if not (long := length > longest).any():
+    slope = (gradient[:, None] @ vectors)[:, 0]
+    curvature = np.maximum(np.abs(eigenvalues), _LEAST_EIGENVALUE)
+    move = slope / curvature
+    decrement = _dot(slope, move)
+    least = eigenvalues[:, 0]
+    concave = least > -_CONCAVITY_TOLERANCE
+
+    unknown = np.isnan(trust_radius)
+    if unknown.any():  # a first step is Newton's if the model has a maximum, and else a few times the gradient
+        first_radius = np.where(least > 10 * _LEAST_EIGENVALUE, np.inf, 1 + 3 * _norm(slope))
+        trust_radius = np.where(unknown, first_radius, trust_radius)
+    longest = _RADIUS_SLACK * trust_radius
+    length = _norm(move)
+    damped = curvature
+    for _ in range(_DAMPING_ITERATIONS):  # Newton's method on 1/length, which is nearly linear in λ (algorithm 4.3)
+        too_long = length > longest
+        if not too_long.any():
             break
         direction = move / length[:, None]
-        damped = damped + np.where(long, (length / radius - 1) / _dot(direction, direction / damped), 0.0)[:, None]
-        move = along / damped
-        length = _length(move)
-    if not concave.all():  # from near a saddle, the gradient alone would take long to lead away
-        leap = np.copysign(np.minimum(radius, 1 / np.sqrt(curvature[:, 0])), along[:, 0])
-        move[:, 0] = np.where(~concave & (decrement < 1e-2), leap, move[:, 0])
+        increase = (length / trust_radius - 1) / _dot(direction, direction / damped)
+        damped = damped + np.where(too_long, increase, 0.0)[:, None]
+        move = slope / damped
+        length = _norm(move)
+
+    if not concave.all():  # near a saddle the gradient is tiny, so follow the direction of negative curvature
+        escape = np.copysign(np.minimum(trust_radius, 1 / np.sqrt(curvature[:, 0])), slope[:, 0])
+        move[:, 0] = np.where(~concave & (decrement < _SADDLE_DECREMENT), escape, move[:, 0])
     return (vectors @ move[..., None])[..., 0], decrement, concave

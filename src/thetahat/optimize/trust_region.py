@@ -1,13 +1,12 @@
-"""A trust-region Newton method that advances a batch of problems together, inside a box.
+"""A trust-region Newton method for a batch of problems inside a box (Nocedal and Wright, algorithm 4.1).
 
-Coordinates are scaled by the information's diagonal and progress is measured by the Newton decrement gᵀH⁻¹g, which is
-twice the log-likelihood still to gain. Neither depends on the units of the data or the parameters.
+It maximises, so the book's reductions are gains here. Coordinates are scaled by the information's diagonal (section
+4.5), and progress is measured by the Newton decrement gᵀH⁻¹g, which is twice the log-likelihood still to gain. Neither
+depends on the units of the data or the parameters.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,70 +16,41 @@ from thetahat.engine.program import batch_size_hint
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.stacked import is_crowded
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.subproblem import Step, blocked, step_from
+from thetahat.optimize.result import OptimizeResult, distinct, is_dominated, optimistic_value
+from thetahat.optimize.subproblem import Step, blocked, trust_region_step
 
+__all__ = ["TOLERANCE", "OptimizeResult", "distinct", "first_dataset", "optimistic_value", "trust_region_newton"]
+
+# When a run ends.
+#: A run has converged where the objective is concave and the decrement is below this: 3e-7 standard errors away.
 TOLERANCE = 1e-13
-#: A decrement that counts as converged when rounding allows no further progress.
-_GOOD_ENOUGH = 1e-6
-#: A coordinate that has gone this many times its reach is running away.
-_RUNAWAY = 25
-#: A climb whose hope is this far below a maximum is no rival of it.
-_HOPELESS = 30.0
-#: A last step that will change the information by less than this share is not evaluated.
-_UNCHANGED = 1e-6
+#: The decrement that is accepted when rounding allows no further progress: 1e-3 standard errors away.
+_LOOSE_TOLERANCE = 1e-6
+#: A gain below the absolute noise plus the relative noise times the value cannot be told from rounding.
+_ABSOLUTE_NOISE = 1e-8
+_RELATIVE_NOISE = 1e-13
+#: A step is idle if it predicts a gain below this many times the noise, and the decrement has not halved.
+_SMALL_GAIN = 30
+#: A run has stalled after this many idle steps in a row.
+_MOST_IDLE_STEPS = 5
+#: A run is diverging, and is stopped, once a coordinate has moved this many times its `max_step`.
+_MOST_DISTANCE = 25
+#: A last Newton step is taken without evaluating the objective if it is below this share of the step before it,
+_LAST_STEP_SHARE = 0.01
+#: and will change the information by less than this share.
+_LAST_STEP_CHANGE = 1e-6
 
-
-@dataclass
-class OptimizeResult:
-    """Where each problem of a batch ended. `value` is -inf for one whose start was impossible."""
-
-    theta: Array
-    value: Array
-    score: Array
-    information: Array
-    decrement: Array
-    converged: Mask
-
-    def __len__(self) -> int:
-        return len(self.value)
-
-    def __getitem__(self, which: Index | Mask | slice | list[int]) -> OptimizeResult:
-        return OptimizeResult(*(part[which] for part in vars(self).values()))
-
-    def __setitem__(self, which: Index | Mask, other: OptimizeResult) -> None:
-        for name, part in vars(self).items():
-            part[which] = getattr(other, name)
-
-    @property
-    def sharp(self) -> Mask:
-        """Whether some coordinate is determined to within its last few digits, as on a spike."""
-        with np.errstate(all="ignore"):
-            curvature = np.abs(self.information.diagonal(0, 1, 2))
-            return np.asarray(((np.abs(self.theta) * np.sqrt(curvature) > 1e12) & (curvature < np.inf)).any(axis=1))
-
-    @property
-    def best_value(self) -> float:
-        """The highest value at which a climb converged, spikes apart."""
-        return float(self.value.max(where=self.converged & ~self.sharp, initial=-np.inf))
-
-    @property
-    def dominated(self) -> Mask:
-        """Among climbs on one problem, those that another has left far behind."""
-        return _is_hopeless(self.value, self.decrement, self.best_value)
-
-    @staticmethod
-    def join(parts: Sequence[OptimizeResult]) -> OptimizeResult:
-        """Several batches as one."""
-        return OptimizeResult(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
-
-
-def optimistic_value(value: Array, decrement: Array) -> Array:
-    """The most that a climb can be expected to reach: ten times the gain that its next Newton step predicts."""
-    return value + 5 * decrement
-
-
-def _is_hopeless(value: Array, decrement: Array, best_value: float) -> Mask:
-    return optimistic_value(value, decrement) < best_value - _HOPELESS
+# How rho, the actual gain over the predicted gain, decides a step and the next trust radius.
+#: Above this the step is accepted. It is the book's eta.
+_RHO_ACCEPT = 1e-4
+#: Above this the radius grows to `_RADIUS_FACTOR` times the step's length.
+_RHO_GOOD = 0.7
+#: Below this the radius shrinks to the step's length over `_RADIUS_FACTOR`.
+_RHO_POOR = 0.2
+#: Below this, as when the step left the support, it shrinks by `_FAILED_RADIUS_FACTOR`.
+_RHO_FAILED = -10
+_RADIUS_FACTOR = 3
+_FAILED_RADIUS_FACTOR = 8
 
 
 def first_dataset(count: int) -> Index:
@@ -98,54 +68,69 @@ def trust_region_newton(
     tolerance: float = TOLERANCE,
     prune: bool = False,
 ) -> OptimizeResult:
-    """Climb from each row of `start` to a local maximum. Coordinates marked in `held` keep their start values.
+    """Find a local maximum from each row of `start`. Coordinates marked in `held` keep their start values.
 
-    In a `prune`, all climb on one problem, and those that fall hopelessly behind are given up.
+    With `prune`, the rows are starts for one problem, and a run is stopped once a converged one dominates it.
     """
     with np.errstate(all="ignore"), batch_size_hint(len(start)):
-        dataset_index = first_dataset(len(start)) if dataset_index is None else dataset_index
+        count = len(start)
+        dataset_index = first_dataset(count) if dataset_index is None else dataset_index
         theta = start.clip(objective.low, objective.high)
-        pinned = False if held is None else held
-        low, high = np.where(pinned, theta, objective.low), np.where(pinned, theta, objective.high)
+        fixed = False if held is None else held
+        low, high = np.where(fixed, theta, objective.low), np.where(fixed, theta, objective.high)
         value, score, information = objective.value_grad_hess(theta, dataset_index)
-        usable = _usable(theta, value, score, information, low, high)
+        usable = _is_usable(theta, value, score, information, low, high)
         value[~np.isfinite(value)] = -np.inf
-        result = OptimizeResult(
-            theta, value, score, information, np.full(len(theta), np.inf), np.zeros(len(theta), dtype=bool)
-        )
-        climbs, best_value = _Climbs(result, dataset_index, low, high), -np.inf
+        result = OptimizeResult(theta, value, score, information, np.full(count, np.inf), np.zeros(count, dtype=bool))
+        if not usable.any():
+            return result
+        state = _TrustRegionState(result, dataset_index, low, high)
         if not usable.all():
-            climbs.keep(usable)
-        for left in range(iterations if usable.any() else -1, -1, -1):
-            step = climbs.propose(objective.max_step)
-            converged, stuck = climbs.judge(step, tolerance, objective.max_step)
+            state.keep(usable)
+
+        best_value = -np.inf
+        for iteration in range(iterations + 1):
+            step = state.propose(objective.max_step)
+            converged, stopped = state.check_termination(step, tolerance, objective.max_step)
             if best_value > -np.inf:
-                stuck |= _is_hopeless(climbs.value, step.decrement, best_value)
-            if (ended := converged | stuck).any() or not left:
-                result[climbs.at] = OptimizeResult(*climbs.point, step.decrement, converged)
-                if ended.all() or not left:
+                stopped |= is_dominated(state.value, step.decrement, best_value)
+            ended = converged | stopped
+            if iteration == iterations or ended.any():
+                result[state.position] = OptimizeResult(*state.point, step.decrement, converged)
+                if iteration == iterations or ended.all():
                     break
-                best_value = result.best_value if prune else best_value
-                climbs.keep(~ended)
-                step = Step(*(_some(part, ~ended) for part in step))
-            climbs.advance(step, *objective.value_grad_hess(step.to, climbs.dataset_index))
+                if prune:
+                    best_value = result.best_value
+                running = ~ended
+                state.keep(running)
+                step = Step(*(_select(part, running) for part in step))
+            state.update(step, *objective.value_grad_hess(step.theta, state.dataset_index))
     return result
 
 
-class _Climbs:
-    """The state of the problems that are still climbing. Every attribute has a row for each."""
+class _TrustRegionState:
+    """The runs that have not ended. Every attribute is an array with a row for each."""
 
     def __init__(self, start: OptimizeResult, dataset_index: Index, low: Array, high: Array) -> None:
         count = len(start)
-        #: Their positions in the batch.
-        self.at: Index = np.arange(count)
-        self.dataset_index, self.low, self.high = dataset_index, _arranged(low), _arranged(high)
-        self.theta, self.score, self.information = map(_arranged, (start.theta, start.score, start.information))
-        self.value, self.origin, self.scale = start.value, self.theta.copy("K"), np.zeros_like(self.theta)
-        self.radius = np.full(count, np.nan)
-        self.theta_before, self.curvature_before = self.origin, self.scale
-        #: The decrement when there was last real progress, and the number of steps since.
-        self.least, self.idle = np.full(count, np.inf), np.zeros(count, dtype=int)
+        #: Each run's position in the batch.
+        self.position: Index = np.arange(count)
+        self.dataset_index = dataset_index
+        self.low, self.high = _arranged(low), _arranged(high)
+        self.theta = _arranged(start.theta)
+        self.value = start.value
+        self.score = _arranged(start.score)
+        self.information = _arranged(start.information)
+        self.start = self.theta.copy("K")
+        #: The trust region is the ellipsoid |scale · step| <= trust_radius. The radius is NaN until the first step.
+        self.scale = np.zeros_like(self.theta)
+        self.trust_radius = np.full(count, np.nan)
+        #: The iterate before this one, and the diagonal of its information.
+        self.previous_theta = self.start
+        self.previous_curvature = self.scale
+        #: The decrement at the last step that was not idle, and the number of steps since.
+        self.reference_decrement = np.full(count, np.inf)
+        self.idle_steps = np.zeros(count, dtype=int)
 
     @property
     def point(self) -> tuple[Array, Array, Array, Array]:
@@ -153,65 +138,82 @@ class _Climbs:
 
     @property
     def noise(self) -> Array:
-        """Gains below this cannot be told from rounding."""
-        return 1e-8 + 1e-13 * np.abs(self.value)
+        return _ABSOLUTE_NOISE + _RELATIVE_NOISE * np.abs(self.value)
 
     def keep(self, chosen: Mask) -> None:
-        vars(self).update({name: _some(rows, chosen) for name, rows in vars(self).items()})
+        """Drop all runs but the chosen."""
+        vars(self).update({name: _select(rows, chosen) for name, rows in vars(self).items()})
 
     def propose(self, max_step: Array) -> Step:
-        curvature = np.sqrt(np.abs(self.information.diagonal(0, 1, 2)))
+        """Rescale the coordinates, and solve the trust-region subproblem."""
+        root_curvature = np.sqrt(np.abs(self.information.diagonal(0, 1, 2)))
         # The old scale fades slowly: at an inflection the diagonal alone would allow a step of any length.
-        self.scale = np.fmax(np.where(curvature > 0, curvature, np.abs(self.score)), self.scale / 2)
-        return step_from(
-            self.theta, self.score, self.information, self.scale, self.radius, self.low, self.high, max_step
+        self.scale = np.fmax(np.where(root_curvature > 0, root_curvature, np.abs(self.score)), self.scale / 2)
+        return trust_region_step(
+            self.theta, self.score, self.information, self.scale, self.trust_radius, self.low, self.high, max_step
         )
 
-    def judge(self, step: Step, tolerance: float, max_step: Array) -> tuple[Mask, Mask]:
-        """Which have converged, and which have stalled or are running away."""
+    def check_termination(self, step: Step, tolerance: float, max_step: Array) -> tuple[Mask, Mask]:
+        """Which runs have converged, and which are to be stopped because they have stalled or are diverging."""
         converged = step.concave & (step.decrement < tolerance)
-        stuck = np.asarray((np.abs(self.theta - self.origin) > _RUNAWAY * max_step).any(axis=1))
-        if not (little := step.gain < 30 * self.noise).any():
-            self.idle[:], self.least = 0, step.decrement
-            return converged, stuck
-        if (last := step.concave & ~converged & (step.decrement < _GOOD_ENOUGH)).any():
-            converged |= self._finish(step, last)
-        slow = little & (step.decrement > self.least / 2)
-        self.idle, self.least = np.where(slow, self.idle + 1, 0), np.where(slow, self.least, step.decrement)
-        stalled = self.idle >= 5
-        return converged | (stalled & step.concave & (step.decrement < _GOOD_ENOUGH)), stuck | stalled
+        diverging = np.asarray((np.abs(self.theta - self.start) > _MOST_DISTANCE * max_step).any(axis=1))
+        small_gain = step.predicted_gain < _SMALL_GAIN * self.noise
+        if not small_gain.any():
+            self.idle_steps[:] = 0
+            self.reference_decrement = step.decrement
+            return converged, diverging
 
-    def _finish(self, step: Step, chosen: Mask) -> Mask:
-        """Take those of the chosen steps that need no evaluating, which on a large table saves a pass in four.
+        close = step.concave & ~converged & (step.decrement < _LOOSE_TOLERANCE)
+        if close.any():
+            converged |= self._take_last_step(step, close)
+        idle = small_gain & (step.decrement > self.reference_decrement / 2)
+        self.idle_steps = np.where(idle, self.idle_steps + 1, 0)
+        self.reference_decrement = np.where(idle, self.reference_decrement, step.decrement)
+        stalled = self.idle_steps >= _MOST_IDLE_STEPS
+        return converged | (stalled & close), diverging | stalled
 
-        They are whole Newton steps, and in each coordinate a small part of the step before, which showed how fast the
-        information changes.
+    def _take_last_step(self, step: Step, close: Mask) -> Mask:
+        """Finish the runs whose last step needs no evaluation, and say which. It saves a pass over the rows in four.
+
+        The step before showed how fast the information changes, and so bounds the error of the quadratic model.
         """
-        move, curvature = step.to - self.theta, self.information.diagonal(0, 1, 2)
-        part = np.abs(move / (self.theta - self.theta_before)).max(axis=1, where=move != 0, initial=0.0)
-        change = np.abs(self.curvature_before / curvature - 1).max(axis=1, where=move != 0, initial=0.0)
-        chosen &= (step.gain > 0.499 * step.decrement) & (part < 0.01) & (part * change < _UNCHANGED)
-        if chosen.any():
-            fall = np.einsum("bij,bj->bi", self.information, move)
-            self.score = np.where(chosen[:, None] & np.isfinite(fall), self.score - fall, self.score)
-            self.theta = np.where(chosen[:, None], step.to, self.theta)
-            self.value = np.where(chosen, self.value + step.gain, self.value)
-        return chosen
+        move = step.theta - self.theta
+        moved = move != 0
+        curvature = self.information.diagonal(0, 1, 2)
+        share = np.abs(move / (self.theta - self.previous_theta)).max(axis=1, where=moved, initial=0.0)
+        change = np.abs(self.previous_curvature / curvature - 1).max(axis=1, where=moved, initial=0.0)
+        undamped = step.predicted_gain > 0.499 * step.decrement  # a full Newton step gains half the decrement
+        taken: Mask = close & undamped & (share < _LAST_STEP_SHARE) & (share * change < _LAST_STEP_CHANGE)
+        if taken.any():
+            score_change = np.einsum("bij,bj->bi", self.information, move)
+            self.score = np.where(taken[:, None] & np.isfinite(score_change), self.score - score_change, self.score)
+            self.theta = np.where(taken[:, None], step.theta, self.theta)
+            self.value = np.where(taken, self.value + step.predicted_gain, self.value)
+        return taken
 
-    def advance(self, step: Step, value: Array, score: Array, information: Array) -> None:
-        """Take the steps that gain, and resize each trust region by how well the gain was predicted."""
-        theta, score, information, noise = step.to, _arranged(score), _arranged(information), self.noise
-        gain = np.where(_usable(theta, value, score, information, self.low, self.high), value - self.value, -np.inf)
-        ratio = np.where((step.gain < noise) & (gain > -noise), 1.0, gain / np.maximum(step.gain, 0))
-        if (ratio > 0.7).all():
-            self.radius = np.fmax(self.radius, 3 * step.length)
+    def update(self, step: Step, value: Array, score: Array, information: Array) -> None:
+        """Accept or reject each step, given the objective at its end, and resize the trust region."""
+        theta = step.theta
+        score, information = _arranged(score), _arranged(information)
+        usable = _is_usable(theta, value, score, information, self.low, self.high)
+        actual_gain = np.where(usable, value - self.value, -np.inf)
+        noise = self.noise
+        within_noise = (step.predicted_gain < noise) & (actual_gain > -noise)
+        rho = np.where(within_noise, 1.0, actual_gain / np.maximum(step.predicted_gain, 0))  # equation 4.4
+
+        good = rho > _RHO_GOOD
+        if good.all():  # the usual case, in fewer operations
+            self.trust_radius = np.fmax(self.trust_radius, _RADIUS_FACTOR * step.length)
         else:
-            grown = np.fmax(self.radius, np.where(ratio > 0.7, 3, 1) * step.length)
-            self.radius = np.where(ratio > 0.2, grown, step.length / np.where(ratio > -10, 3, 8))
-            refused, theta = ~(ratio > 1e-4), theta.copy("K")
+            grown = np.fmax(self.trust_radius, np.where(good, _RADIUS_FACTOR, 1) * step.length)
+            shrunk = step.length / np.where(rho > _RHO_FAILED, _RADIUS_FACTOR, _FAILED_RADIUS_FACTOR)
+            self.trust_radius = np.where(rho > _RHO_POOR, grown, shrunk)
+            rejected = ~(rho > _RHO_ACCEPT)
+            theta = theta.copy("K")
             for new, old in zip((theta, value, score, information), self.point, strict=True):
-                new[refused] = old[refused]
-        self.theta_before, self.curvature_before = self.theta, self.information.diagonal(0, 1, 2)
+                new[rejected] = old[rejected]
+        self.previous_theta = self.theta
+        self.previous_curvature = self.information.diagonal(0, 1, 2)
         self.theta, self.value, self.score, self.information = theta, value, score, information
 
 
@@ -220,24 +222,16 @@ def _arranged(rows: Array) -> Array:
     return np.asfortranarray(rows) if is_crowded(*rows.shape[:2]) else rows
 
 
-def _some(rows: NDArray[Any], chosen: Mask) -> NDArray[Any]:
-    """The chosen problems, arranged as they were."""
+def _select(rows: NDArray[Any], chosen: Mask) -> NDArray[Any]:
+    """The chosen problems, in the same memory order."""
     return rows[chosen] if rows.flags.c_contiguous else rows.T.compress(chosen, axis=-1).T
 
 
-def _usable(theta: Array, value: Array, score: Array, information: Array, low: Array, high: Array) -> Mask:
+def _is_usable(theta: Array, value: Array, score: Array, information: Array, low: Array, high: Array) -> Mask:
+    """Whether the value and its derivatives are finite, leaving out the coordinates that a bound holds anyway."""
     usable: Mask = np.isfinite(value + score.sum(axis=1) + information.sum(axis=(1, 2)))
-    if not usable.all():  # derivatives may be infinite in a coordinate that its bound holds anyway
+    if not usable.all():
         free = ~blocked(theta, score, low, high)
-        usable = np.isfinite(
-            value + score.sum(axis=1, where=free) + information.sum(axis=(1, 2), where=free[:, None] & free[..., None])
-        )
+        both_free = free[:, None] & free[..., None]
+        usable = np.isfinite(value + score.sum(axis=1, where=free) + information.sum(axis=(1, 2), where=both_free))
     return usable
-
-
-def distinct(values: Array, count: int, apart: float = 1e-4) -> Index:
-    """The positions of up to `count` of the largest finite values, skipping near repeats."""
-    order = np.argsort(-values, kind="stable")
-    order = order[np.isfinite(values[order])]
-    ranked = values[order]
-    return np.concatenate([order[:1], order[1:][ranked[1:] - ranked[:-1] < -apart]])[:count]
