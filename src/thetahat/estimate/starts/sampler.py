@@ -1,11 +1,13 @@
-"""Random start values in the data's own units, by passing a wanted size down the graph.
+"""Random start values in the data's own units, by passing a wanted size down the expression graph.
 
-Each candidate looks at one random row. `aim` gives an expression a wanted value there by solving for its last unknown
-part. `vary` gives it a natural one: a function's argument 0.1 to 100, an exponent 0.1 to 10, a term of a sum 0.01 to
-100 times its known sibling, a shift inside or just outside a column's range, a frequency up to Nyquist's.
+Each candidate is drawn at one random row, its reference row. `match` gives an expression a wanted value there, by
+drawing all its unknown parts but the last and solving for that one. `sample_scale` gives it a plausible size: 0.05 to
+50 for a function's argument, 0.1 to 10 for an exponent, 0.01 to 100 times its known siblings for a term of a sum,
+inside or just outside a column's range for a shift, and up to Nyquist's for a frequency.
 """
 
 from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -23,8 +25,41 @@ from thetahat.numerics.arrays import Array, Index
 #: The column that holds the values to which a curve is being fitted.
 WORKING = "#working"
 
-#: Among more rows than this, a peak may be too narrow and faint for random draws to meet it.
-_MANY = 2_000
+#: Among more rows than this, a feature of the curve may be too narrow and faint for random rows to meet it.
+_MANY_ROWS = 2_000
+
+
+class _Sizes(NamedTuple):
+    """A log-uniform distribution of magnitudes, and the share of the draws that is positive."""
+
+    low: float
+    high: float
+    positive: float = 1.0
+
+
+#: The chance of the usual case, such as a positive sign, where the other must be tried too.
+_USUALLY = 0.85
+#: A parameter that the data say nothing about, and an expression whose form does not tell its size.
+_UNINFORMED = _Sizes(0.1, 3, _USUALLY)
+_ORDER_ONE = _Sizes(0.1, 10, _USUALLY)
+_EXPONENT = _Sizes(0.1, 10, 0.65)
+#: The argument of a function such as exp: usually moderate, and sometimes large, as in an Arrhenius rate.
+_ARGUMENT = _Sizes(0.05, 50, 0.5)
+_LARGE_ARGUMENT = _Sizes(50, 5e3, 0.5)
+#: The spread of a sum is the size of its terms, which may cancel. This is the spread over the sum's wanted value,
+_RELATIVE_SPREAD = _Sizes(0.02, 2)
+#: these are the spreads inside a function that is matched and inside one that is only given a size,
+_MATCHED_ARGUMENT_SPREAD = _Sizes(0.1, 20)
+_ARGUMENT_SPREAD = _Sizes(0.3, 30)
+#: and this is one term over the spread.
+_TERM = _Sizes(0.3, 3, 0.5)
+#: Offsets of a location, in units of its column's range: from a row, from a salient row, and beyond the range.
+_NEAR_ROW = _Sizes(1e-3, 0.1, 0.5)
+_NEAR_SALIENT_ROW = _Sizes(1e-4, 0.03, 0.5)
+_BEYOND_RANGE = _Sizes(0.01, 10)
+#: The width of a peak or a step, in the same units.
+_WIDTH = _Sizes(0.01, 0.5)
+
 _PRODUCTS = (ops.multiply, ops.divide, ops.negative)
 _WAVES = (ops.sin, ops.cos, ops.tan)
 _SWITCHES = (ops.less, ops.less_equal, ops.equal, ops.minimum, ops.maximum)
@@ -43,22 +78,24 @@ INVERSES: dict[Primitive, Callable[[Array], Array]] = {
 }
 
 
-def _spots(rows: Rows, residual: Array) -> Index:
-    """Along each column, the middle row of the run of each length whose residuals add up to the most."""
-    spots = []
+def _salient_rows(rows: Rows, residual: Array) -> Index:
+    """A scan statistic: along each column and for each window length, the middle of the largest sum of residuals."""
+    salient = []
     for name in sorted(rows.columns.keys() - {WORKING}):
         order = np.argsort(rows.columns[name])
         totals = np.cumsum((residual - residual.mean())[order])
-        for run in 2 ** np.arange(2, int(np.log2(rows.size / 20))):
-            spots.append(order[np.abs(totals[run:] - totals[:-run]).argmax() + run // 2])
-    return np.array(spots, dtype=np.intp)
+        for window in 2 ** np.arange(2, int(np.log2(rows.size / 20))):
+            sums = totals[window:] - totals[:-window]
+            salient.append(order[np.abs(sums).argmax() + window // 2])
+    return np.array(salient, dtype=np.intp)
 
 
 class StartSampler:
     """Fills in the `open` parameters of `theta` (candidates × coordinates), in place.
 
-    `linear` ones are left for least squares. `residual`, by row, is what the drawn terms should explain: it attracts
-    the rows looked at, and its spectrum suggests frequencies. The first `calm` candidates get slopes of zero.
+    `linear` ones are left for least squares. `residual`, by row, is what the drawn terms should explain: rows with a
+    large one are more often reference rows, and its spectrum suggests frequencies. The first `calm` candidates are
+    deterministic in their slopes and in the exponents of known bases, which are zero.
     """
 
     def __init__(
@@ -73,19 +110,33 @@ class StartSampler:
         residual: Array | None = None,
         calm: int = 0,
     ) -> None:
-        self.transform, self.rows, self.theta, self.rng = transform, rows, theta, rng
-        self.open, self.linear, self.residual, self.count = set(open_names), set(linear), residual, len(theta)
-        self.vigour = (np.arange(self.count) >= calm) * 1.0
-        self.anchors = rng.integers(rows.size, size=self.count)
-        if residual is not None and 0 < (total := np.sum(residual**2)) < np.inf:
-            self.anchors[1::2] = rng.choice(rows.size, self.count // 2, p=residual**2 / total)
-        #: Candidates that look at a spot which stands out, and put any shift close to it.
+        self.transform = transform
+        self.rows = rows
+        self.theta = theta
+        self.rng = rng
+        self.open = set(open_names)
+        self.linear = set(linear)
+        self.residual = residual
+        self.count = len(theta)
+        #: Which candidates get random slopes.
+        self.random_mask = np.arange(self.count) >= calm
+        self.reference_rows = rng.integers(rows.size, size=self.count)
+        #: Which candidates have a salient reference row, and put any location close to it.
         self.focused = np.zeros(self.count, dtype=bool)
-        if residual is not None and rows.size > _MANY and len(spots := _spots(rows, residual)):
-            self.focused[::4] = True
-            self.anchors[::4] = rng.choice(spots, self.focused.sum())
-        self._at_anchors = Rows(1, {name: values[self.anchors, None] for name, values in rows.columns.items()})
+        if residual is not None:
+            self._prefer_large_residuals(residual)
+        columns = {name: values[self.reference_rows, None] for name, values in rows.columns.items()}
+        self._at_reference_rows = Rows(1, columns)
         self._names: dict[Expr, frozenset[str]] = {}
+
+    def _prefer_large_residuals(self, residual: Array) -> None:
+        """Draw half of the reference rows in proportion to the squared residual, and a quarter among salient rows."""
+        total = np.sum(residual**2)
+        if 0 < total < np.inf:
+            self.reference_rows[1::2] = self.rng.choice(self.rows.size, self.count // 2, p=residual**2 / total)
+        if self.rows.size > _MANY_ROWS and len(salient := _salient_rows(self.rows, residual)):
+            self.focused[::4] = True
+            self.reference_rows[::4] = self.rng.choice(salient, self.focused.sum())
 
     def _has(self, node: Expr, names: set[str]) -> bool:
         if node not in self._names:
@@ -96,183 +147,219 @@ class StartSampler:
         return not (self._has(node, self.open) or self._has(node, self.linear))
 
     def _value(self, node: Expr) -> Array:
+        """The expression for each candidate, at its reference row."""
         evaluate = program([node], self.transform.layout, "interpreter")
-        return np.asarray(evaluate.values(self.theta, self._at_anchors, np.arange(self.count))[0, :, 0])
+        return np.asarray(evaluate.values(self.theta, self._at_reference_rows, np.arange(self.count))[0, :, 0])
 
-    def _between(self, low: float, high: float, positive: float = 1.0) -> Array:
-        """Sizes spread evenly in the logarithm, of which about the share `positive` are positive."""
-        return np.exp(self.rng.uniform(np.log(low), np.log(high), self.count)) * self._either(positive, 1.0, -1.0)
+    def _draw(self, sizes: _Sizes) -> Array:
+        magnitudes: Array = np.exp(self.rng.uniform(np.log(sizes.low), np.log(sizes.high), self.count))
+        return magnitudes * self._either(sizes.positive, 1.0, -1.0)
 
     def _either(self, chance: float, first: Array | float, second: Array | float) -> Array:
         return np.where(self.rng.random(self.count) < chance, first, second)
 
-    def _sized(self, node: Expr) -> bool:
-        """Whether the expression's own shape says how large its unknowns should be."""
+    def _implies_size(self, node: Expr) -> bool:
+        """Whether the expression's own form says how large its unknowns should be."""
         if self._known(node):
             return True
         if node.op in (PARAMETER, GATHER) or (node.op is ops.exp and node.args[0].op in (PARAMETER, GATHER)):
             return False
         if node.op in SUMS:
-            return any(map(self._sized, ops.terms(node)))
+            return any(map(self._implies_size, ops.terms(node)))
         if node.op in _PRODUCTS:
-            return all(map(self._sized, factors(node)))
-        return self._sized(node.args[0]) if node.op is ops.power or node.op in _UNIT_KEEPING else True
+            return all(map(self._implies_size, factors(node)))
+        if node.op is ops.power or node.op in _UNIT_KEEPING:
+            return self._implies_size(node.args[0])
+        return True
 
     def _assign(self, name: str, values: Array) -> None:
+        """Set a parameter, within its bounds. A value that is not finite is replaced by another candidate's."""
         at = self.transform.positions([name])
         low, high = self.transform.low[at], self.transform.high[at]
-        if not (usable := np.isfinite(values)).all():
-            values = np.where(usable, values, self.rng.choice(values[usable], self.count) if usable.any() else 1.0)
+        finite = np.isfinite(values)
+        if not finite.all():
+            replacements = self.rng.choice(values[finite], self.count) if finite.any() else 1.0
+            values = np.where(finite, values, replacements)
         values = values[:, None]
-        if (outside := (values < low) | (values > high)).any():
+        outside = (values < low) | (values > high)
+        if outside.any():
             anywhere = low + (high - low) * self.rng.uniform(0.02, 0.98, (self.count, 1))
             mirrored = 2 * values.clip(low, high) - values
             values = np.where(outside, np.where(np.isfinite(high - low), anywhere, mirrored), values)
         self.theta[:, at] = values
         self.open.discard(name)
 
-    def aim(self, node: Expr, target: Array, spread: Array | None = None) -> None:
-        """Draw the open parameters under `node` so that it is near `target`. Its terms may be as large as `spread`."""
+    def match(self, node: Expr, target: Array, spread: Array | None = None) -> None:
+        """Draw the open parameters under `node` so that it is near `target`, with terms of size `spread`."""
         if not self._has(node, self.open):
             return
         op = node.op
         if self._has(node, self.linear):
-            self.vary(node)
+            self.sample_scale(node)
         elif op in (PARAMETER, GATHER):
             self._assign(node.name, target)
         elif op in SUMS:
-            self._aim_sum(node, target, np.abs(target) * self._between(0.02, 2) if spread is None else spread)
+            if spread is None:
+                spread = np.abs(target) * self._draw(_RELATIVE_SPREAD)
+            self._match_sum(node, target, spread)
         elif op in _PRODUCTS or (op is ops.power and factors(node) != {node: 1}):
-            self._aim_product(node, target, spread)
+            self._match_product(node, target, spread)
         elif op is ops.power:
-            self.aim(node.args[1], self._exponents(node))
-            self.aim(node.args[0], np.abs(target) ** (1 / self._value(node.args[1])))
+            self.match(node.args[1], self._exponents(node))
+            self.match(node.args[0], np.abs(target) ** (1 / self._value(node.args[1])))
         elif op in INVERSES:
             wanted = INVERSES[op](np.abs(target) if op is ops.exp else target)
-            self.aim(node.args[0], wanted, None if op in _UNIT_KEEPING else self._between(0.1, 20))
+            self.match(node.args[0], wanted, None if op in _UNIT_KEEPING else self._draw(_MATCHED_ARGUMENT_SPREAD))
         else:
-            self.vary(node)
+            self.sample_scale(node)
 
-    def aim_curve(self, curve: Expr) -> None:
-        """Aim at the working values. Any parameter that cancels out of the curve's size is drawn as well."""
-        self.aim(curve, self.rows.columns[WORKING][self.anchors])
+    def match_curve(self, curve: Expr) -> None:
+        """Match the working values. Any parameter that cancels out of the curve's size is drawn as well."""
+        self.match(curve, self.rows.columns[WORKING][self.reference_rows])
         self.finish()
 
     def finish(self) -> None:
         """Give the parameters that are still open a size near 1."""
         for name in sorted(self.open):
-            self._assign(name, self._between(0.1, 3, 0.85))
+            self._assign(name, self._draw(_UNINFORMED))
 
-    def _exponents(self, node: Expr) -> Array:
-        return self._between(0.1, 10, 0.65) * (self.vigour if self._known(node.args[0]) else 1)
+    def _exponents(self, power: Expr) -> Array:
+        exponents = self._draw(_EXPONENT)
+        return exponents * self.random_mask if self._known(power.args[0]) else exponents
 
-    def _aim_sum(self, node: Expr, target: Array, spread: Array) -> None:
-        *others, last = sorted(ops.terms(node), key=lambda term: (not self._sized(term), not term.by_row))
+    def _match_sum(self, node: Expr, target: Array, spread: Array) -> None:
+        """The term that is solved for is one of unknown size, and an intercept if there is one."""
+        *others, last = sorted(ops.terms(node), key=lambda term: (not self._implies_size(term), not term.by_row))
         for term in others:
-            if self._sized(term):
-                self.vary(term)
+            if self._implies_size(term):
+                self.sample_scale(term)
+            elif term.by_row:
+                self.match(term, spread * self._draw(_TERM) * self.random_mask)
             else:
-                self.aim(term, spread * self._between(0.3, 3, 0.5) * (self.vigour if term.by_row else 0.3))
-        self.aim(last, target - self._value(sum(others, ZERO)))
+                self.match(term, spread * self._draw(_TERM) * 0.3)
+        self.match(last, target - self._value(sum(others, ZERO)))
 
-    def _aim_product(self, node: Expr, target: Array, spread: Array | None) -> None:
-        parts = factors(node)
-        if not parts:
+    def _match_product(self, node: Expr, target: Array, spread: Array | None) -> None:
+        """The factor that is solved for is one of unknown size, if there is one."""
+        powers = factors(node)
+        if not powers:
             return
-        *others, last = sorted(parts, key=lambda base: (not self._known(base), not self._sized(base)))
+        *others, last = sorted(powers, key=lambda base: (not self._known(base), not self._implies_size(base)))
         rest = ONE
         for base in others:
-            self.vary(base)
-            rest = rest * base ** parts[base]
-        size, power = self._value(rest), parts[last]
-        sign = np.sign(target / size) if power % 2 else self._either(0.5 if last.op in SUMS else 1.0, 1.0, -1.0)
-        self.aim(
-            last,
-            sign * np.abs(target / size) ** (1 / power),
-            None if spread is None or power != 1 else spread / np.abs(size),
-        )
+            self.sample_scale(base)
+            rest = rest * base ** powers[base]
+        size = self._value(rest)
+        power = powers[last]
+        # Under an even power a sum, such as x - centre, takes either sign, and anything else is positive.
+        positive_share = 0.5 if last.op in SUMS else 1.0
+        sign = np.sign(target / size) if power % 2 else self._either(positive_share, 1.0, -1.0)
+        inner_spread = spread / np.abs(size) if spread is not None and power == 1 else None
+        self.match(last, sign * np.abs(target / size) ** (1 / power), inner_spread)
 
-    def vary(self, node: Expr) -> None:
-        """Draw the open parameters under `node` so that it takes a natural size."""
+    def sample_scale(self, node: Expr) -> None:
+        """Draw the open parameters under `node` so that it takes a plausible size."""
         if not self._has(node, self.open):
             return
         op, args = node.op, node.args
-        if not self._sized(node) and not self._has(node, self.linear):
-            self.aim(node, self._between(0.1, 10, 0.85))
+        if not self._implies_size(node) and not self._has(node, self.linear):
+            self.match(node, self._draw(_ORDER_ONE))
         elif op in SUMS:
-            self._vary_sum(node)
+            self._sample_sum(node)
         elif op in _PRODUCTS:
-            for base in sorted(factors(node), key=lambda base: not self._sized(base)):
-                self.vary(base)
+            for base in sorted(factors(node), key=lambda base: not self._implies_size(base)):
+                self.sample_scale(base)
         elif op is ops.power:
-            self.aim(args[1], self._exponents(node))
-            self.vary(args[0])
+            self.match(args[1], self._exponents(node))
+            self.sample_scale(args[0])
         elif op in _WAVES:
-            self._vary_phase(args[0])
-        elif op in _SWITCHES or op is ops.where:
-            for part in args if op is ops.where else (args[0] - args[1], *args):
-                self.vary(part)
+            self._sample_phase(args[0])
+        elif op is ops.where:
+            for arg in args:
+                self.sample_scale(arg)
+        elif op in _SWITCHES:  # the difference comes first, so that the switch falls among the rows
+            for part in (args[0] - args[1], *args):
+                self.sample_scale(part)
         elif op in _UNIT_KEEPING:
-            self.vary(args[0])
+            self.sample_scale(args[0])
         elif len(args) == 1 and op.rowwise:
-            size = self._either(0.85, self._between(0.05, 50, 0.5), self._between(50, 5e3, 0.5))
-            self.aim(args[0], size, self._between(0.3, 30))
+            size = self._either(_USUALLY, self._draw(_ARGUMENT), self._draw(_LARGE_ARGUMENT))
+            self.match(args[0], size, self._draw(_ARGUMENT_SPREAD))
         else:
-            self._vary_blind(node)
+            self._sample_opaque(node)
 
-    def _vary_sum(self, node: Expr) -> None:
-        parts = ops.terms(node)
-        for term in parts:
-            if self._sized(term) or self._has(node, self.linear):
-                self.vary(term)
-        sibling = sum(filter(self._known, parts), ZERO)
-        if not (unknown := [term for term in parts if self._has(term, self.open)]):
+    # The names by which candidates.py calls these two.
+    aim = match
+    vary = sample_scale
+
+    def _sample_sum(self, node: Expr) -> None:
+        """Size the unknown terms by the known ones. A constant beside a column, as in x - c, may be a location."""
+        terms = ops.terms(node)
+        for term in terms:
+            if self._implies_size(term) or self._has(node, self.linear):
+                self.sample_scale(term)
+        known = sum(filter(self._known, terms), ZERO)
+        unknown = [term for term in terms if self._has(term, self.open)]
+        if not unknown:
             return
-        values = self._value(sibling)
+        values = self._value(known)
         for term in unknown:
-            wanted = np.abs(values) * self._between(0.01, 100, 0.5 if term.op is ops.negative else 0.75)
-            if sibling.by_row and not term.by_row:
-                wanted = self._either(0.85 if term.op is ops.negative else 0.4, -self._places(values), wanted)
-            self.aim(term, wanted)
+            subtracted = term.op is ops.negative
+            wanted = np.abs(values) * self._draw(_Sizes(0.01, 100, positive=0.5 if subtracted else 0.75))
+            if known.by_row and not term.by_row:
+                location_chance = _USUALLY if subtracted else 0.4
+                wanted = self._either(location_chance, -self._locations(values), wanted)
+            self.match(term, wanted)
 
-    def _places(self, own: Array) -> Array:
-        """Positions among the candidates' values, and some beyond their range."""
-        if not len(values := own[np.isfinite(own)]):
+    def _locations(self, column: Array) -> Array:
+        """Positions among a column's values at the reference rows, and some beyond their range."""
+        values = column[np.isfinite(column)]
+        if not len(values):
             return np.ones(self.count)
         low, high = values.min(), values.max()
-        beyond = (high - low) * self._between(0.01, 10)
-        among = self.rng.choice(values, self.count) + (high - low) * self._between(1e-3, 0.1, 0.5)
-        places = self._either(0.85, among, self._either(0.5, low - beyond, high + beyond))
+        beyond = (high - low) * self._draw(_BEYOND_RANGE)
+        among = self.rng.choice(values, self.count) + (high - low) * self._draw(_NEAR_ROW)
+        locations = self._either(_USUALLY, among, self._either(0.5, low - beyond, high + beyond))
         if self.focused.any():
-            places = np.where(self.focused, own + (high - low) * self._between(1e-4, 0.03, 0.5), places)
-        return places
+            locations = np.where(self.focused, column + (high - low) * self._draw(_NEAR_SALIENT_ROW), locations)
+        return locations
 
-    def _vary_phase(self, phase: Expr) -> None:
+    def _sample_phase(self, phase: Expr) -> None:
+        """A term such as w*(t - t0) gets a likely frequency for the column t, and any other a random angle."""
         for term in ops.terms(phase):
-            carrier = next((base for base, power in factors(term).items() if base.by_row and power == 1), None)
-            time = (
-                ZERO if carrier is None else sum((part for part in ops.terms(carrier) if not part.has_parameters), ZERO)
-            )
-            if carrier is not None and time.by_row and self._has(term, self.open):
-                self.vary(carrier)
+            shifted_time = next((base for base, power in factors(term).items() if base.by_row and power == 1), None)
+            if shifted_time is None or not self._has(term, self.open):
+                continue
+            time = sum((part for part in ops.terms(shifted_time) if not part.has_parameters), ZERO)
+            if time.by_row:
+                self.sample_scale(shifted_time)
                 frequencies = likely_frequencies(data_values(time, self.rows), self.residual, self.count, self.rng)
-                self.aim(term, frequencies * self._value(carrier) * (-1 if term.op is ops.negative else 1))
+                sign = -1 if term.op is ops.negative else 1
+                self.match(term, sign * frequencies * self._value(shifted_time))
         for term in ops.terms(phase):
-            self.aim(term, self.rng.uniform(-np.pi, np.pi, self.count))
+            self.match(term, self.rng.uniform(-np.pi, np.pi, self.count))
 
-    def _vary_blind(self, node: Expr) -> None:
+    def _sample_opaque(self, node: Expr) -> None:
         """The arguments of an opaque function may be anything: try each scale that the data suggest."""
         columns = [self._value(arg) for arg in node.args if arg.by_row and self._known(arg)] or [np.ones(self.count)]
         widest = max(columns, key=np.ptp)
-        heights = [np.abs(self.residual[self.anchors])] if self.residual is not None else []
-        heights += [values[self.anchors] for name, values in self.rows.columns.items() if name == WORKING]
-        spans = [np.full(self.count, np.ptp(x) / 5) for x in columns]
-        scales = [np.ones(self.count), *heights, *(x**k for x in columns + spans for k in (1, -1))]
-        pool = np.array(scales + [y / x for y in heights for x in spans])
-        # A peak or a step needs a place and a width at once, which the whole pool would seldom give.
-        feature = self.rng.random(self.count) < (0.3 if np.ptp(widest) else 0)
+        scales = self._data_scales(columns)
+        # A peak or a step needs a location and a width at once, which the whole pool of scales would seldom give.
+        is_feature = self.rng.random(self.count) < (0.3 if np.ptp(widest) else 0)
         for arg in node.args:
-            chosen = pool[self.rng.integers(len(pool), size=self.count), self.rng.permutation(self.count)]
-            anything = chosen * self._either(0.4, 1.0, self._between(0.1, 10, 0.85))
-            place_or_width = self._either(0.5, widest, np.ptp(widest) * self._between(0.01, 0.5))
-            self.aim(arg, np.where(feature, place_or_width, anything))
+            chosen = scales[self.rng.integers(len(scales), size=self.count), self.rng.permutation(self.count)]
+            anything = chosen * self._either(0.4, 1.0, self._draw(_ORDER_ONE))
+            location_or_width = self._either(0.5, widest, np.ptp(widest) * self._draw(_WIDTH))
+            self.match(arg, np.where(is_feature, location_or_width, anything))
+
+    def _data_scales(self, columns: list[Array]) -> Array:
+        """Sizes that a parameter may have (kinds × candidates): 1, a height, a position, a width, a rate or a slope."""
+        heights = []
+        if self.residual is not None:
+            heights.append(np.abs(self.residual[self.reference_rows]))
+        if WORKING in self.rows.columns:
+            heights.append(self.rows.columns[WORKING][self.reference_rows])
+        widths = [np.full(self.count, np.ptp(x) / 5) for x in columns]
+        lengths_and_rates = [x**power for x in columns + widths for power in (1, -1)]
+        slopes = [height / width for height in heights for width in widths]
+        return np.array([np.ones(self.count), *heights, *lengths_and_rates, *slopes])
