@@ -59,9 +59,9 @@ class ProfileOutcome(IntEnum):
     SEARCHING = 0
     #: The profile crosses the cut-off.
     REACHED = 1
-    #: The target can go no farther, and the profile is still above the cut-off.
+    #: The profile is above the cut-off, and a bound, an edge or a sheer drop lets the target go no farther.
     AT_BOUND = 2
-    #: The profile jumps across the cut-off, as at an edge of the support.
+    #: The bracket has closed with no point near the cut-off, so the profile jumps across it.
     JUMP = 3
     #: The profile stays above the cut-off until the target is infinite.
     OPEN = 4
@@ -153,8 +153,8 @@ def _is_flat(trial: _Trial, inner: Array, inner_root: Array, cutoff: Array, scal
     return far & (_FLAT_TRIALS * np.abs(trial.root - inner_root) < np.minimum(cutoff - trial.root, _FLAT_RISE))
 
 
-def _is_jump(inner: Array, outer: Array, target: Array) -> Mask:
-    """The width is relative to the distance, or to the target itself if that is much nearer to 0 than the estimate."""
+def is_jump(inner: Array, outer: Array, target: Array) -> Mask:
+    """Whether a bracket has closed, relative to its distance, or to the target's value there if that is smaller."""
     size: Array = np.clip(np.abs(target), 1e-6 * outer, outer)
     return np.isfinite(outer) & (outer - inner < _JUMP_WIDTH * size)
 
@@ -244,14 +244,15 @@ class ProfileSolver:
         low, high = self.inner.distance[at], self.outer.distance[at]
         flat = inside & np.isinf(high) & _is_flat(trial, inner, inner_root, cutoff, self.scale[at])
         self._settle(at[flat], ProfileOutcome.OPEN, np.inf)
-        jump = _is_jump(low, high, self.estimate[at] + self.side[at] * low)
+        jump = is_jump(low, high, self.estimate[at] + self.side[at] * low)
         self._settle(at[jump], ProfileOutcome.JUMP, low[jump])
         unmoved = ~outside & _has_not_moved(trial, inner, wanted, self.retried[at])
         if unmoved.any():
             self._retry_or_stop_at_bound(at[unmoved], inner[unmoved], wanted[unmoved])
         reached = _has_reached(trial, cutoff)
         self._settle(at[reached], ProfileOutcome.REACHED, trial.newton[reached])
-        self.inner.move(at[reached], trial.solve.theta[reached], trial.distance[reached], trial.root[reached])
+        self.inner.theta[at[reached]] = trial.solve.theta[reached]
+        self.inner.root[at[reached]] = trial.root[reached]
 
     def _settle(self, at: Index, outcome: ProfileOutcome, distance: Array | float) -> None:
         if len(at):
