@@ -9,7 +9,7 @@ from thetahat.engine.rows import Rows
 from thetahat.optimize.approximate import refit
 
 
-def test_a_softened_gev_is_not_drawn_to_a_shape_of_zero():
+def test_a_smoothed_gev_is_not_drawn_to_a_shape_of_zero():
     samples = stats.genextreme(0.25).rvs((20, 40), np.random.default_rng(0))
     problem = th.fit("gev", samples[0]).optimum.problem
     objective, start = problem.likelihood(Rows(40, {"y": samples})), np.tile([0, 0.5, -0.25], (20, 1))

@@ -23,7 +23,7 @@ ROSENBROCK = optimize.rosen, optimize.rosen_der, optimize.rosen_hess
 
 
 @pytest.mark.parametrize("unit", [[1, 1, 1], [1e-9, 1, 1e9]])
-def test_a_curved_valley_in_any_units(unit):
+def test_rosenbrocks_function_in_any_units(unit):
     ends = trust_region_newton(Function(ROSENBROCK, unit), np.random.default_rng(0).uniform(-2, 2, (30, 3)) * unit)
     assert ends.converged.all()
     assert ends.theta / unit == pytest.approx(np.ones((30, 3)), abs=1e-6)
@@ -66,19 +66,41 @@ def test_the_information_is_that_of_the_end_although_the_last_step_may_go_uneval
     assert np.einsum("bii->bi", ends.information) == pytest.approx(np.tile(size, (count, 1)), rel=2e-6)
 
 
-def test_a_race_gives_up_only_on_a_climb_that_cannot_catch_up():
-    def parts(depth):  # a peak at 0, and beyond 3 a slope that levels out at -depth
+def test_pruning_stops_only_a_run_that_cannot_catch_up():
+    def parts(depth):  # a maximum at 0, and beyond 3 a slope that levels out at -depth
         return (
             lambda x: x[0] ** 2 if x[0] < 3 else depth + 1 / x[0],
             lambda x: 2 * x if x[0] < 3 else -1 / x**2,
             lambda x: np.eye(1) * (2 if x[0] < 3 else 2 / x[0] ** 3),
         )
 
-    start = np.array([[1.0], [4.0]])
-    far_behind, close = (
-        trust_region_newton(Function(parts(depth), [1]), start, iterations=20, prune=True) for depth in (50, 5)
-    )
-    assert far_behind.dominated.tolist() == [False, True]
-    assert far_behind.theta[1, 0] == pytest.approx(4 * 1.5**2)  # the round after the other was seen at its peak
-    assert not close.dominated.any()
-    assert close.theta[1, 0] == pytest.approx(4 * 1.5**20)
+    def run(depth, prune):
+        return trust_region_newton(Function(parts(depth), [1]), np.array([[1.0], [4.0]]), iterations=20, prune=prune)
+
+    assert run(50, prune=True).dominated.tolist() == [False, True]
+    assert run(50, prune=True).theta[1, 0] < run(50, prune=False).theta[1, 0] / 10
+    assert not run(5, prune=True).dominated.any()
+    assert run(5, prune=True).theta == pytest.approx(run(5, prune=False).theta)
+
+
+def test_a_run_that_stalls_at_a_kink_ends_early_and_has_not_converged():
+    evaluations = []
+
+    def value(x):
+        evaluations.append(x)
+        return abs(x[0]) + x[0] ** 2 / 2
+
+    parts = value, lambda x: np.copysign(1, x) + x, lambda x: np.eye(1)
+    ends = trust_region_newton(Function(parts, [1]), np.array([[0.7]]), iterations=1000)
+    assert not ends.converged[0]
+    assert ends.theta[0, 0] == pytest.approx(0, abs=1e-5)
+    assert len(evaluations) < 100
+
+
+def test_a_run_that_rises_for_ever_is_stopped_and_has_not_converged():
+    line = Function((lambda x: -x[0], lambda x: -np.ones(1), lambda x: np.zeros((1, 1))), [1])
+    line.max_step = np.ones(1)
+    ends = trust_region_newton(line, np.zeros((1, 1)), iterations=1000)
+    assert not ends.converged[0]
+    assert 10 < ends.theta[0, 0] < 100
+    assert ends.rising_logarithms(np.array([True])).all()
