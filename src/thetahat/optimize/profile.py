@@ -111,7 +111,7 @@ def profile_limits(
         return solver.run()
 
 
-class _Trial(NamedTuple):
+class _ProfilePoint(NamedTuple):
     """A point of each profile: the penalised maximum, and the target's gradient and distance there."""
 
     solve: OptimizeResult
@@ -137,18 +137,18 @@ class _BracketEnd:
         self.theta[at], self.distance[at], self.root[at] = theta, distance, root
 
 
-def _has_reached(trial: _Trial, cutoff: Array) -> Mask:
+def _has_reached(trial: _ProfilePoint, cutoff: Array) -> Mask:
     near_cutoff = np.abs(trial.root - cutoff) < _ROOT_TOLERANCE
     small_correction = np.abs(trial.newton - trial.distance) < _DISTANCE_TOLERANCE * trial.distance
     return trial.solve.converged & near_cutoff & small_correction
 
 
-def _has_not_moved(trial: _Trial, inner: Array, wanted: Array, retried: Mask) -> Mask:
+def _has_not_moved(trial: _ProfilePoint, inner: Array, wanted: Array, retried: Mask) -> Mask:
     least_move = np.where(retried, _LEAST_RETRY_MOVE, _LEAST_MOVE) * (wanted - inner)
     return trial.solve.converged & (trial.distance - inner <= least_move)
 
 
-def _is_flat(trial: _Trial, inner: Array, inner_root: Array, cutoff: Array, scale: Array) -> Mask:
+def _is_flat(trial: _ProfilePoint, inner: Array, inner_root: Array, cutoff: Array, scale: Array) -> Mask:
     far = (trial.distance > _FLAT_DISTANCE * scale) & (trial.distance > _FLAT_GROWTH * inner)
     return far & (_FLAT_TRIALS * np.abs(trial.root - inner_root) < np.minimum(cutoff - trial.root, _FLAT_RISE))
 
@@ -259,7 +259,7 @@ class ProfileSolver:
             self.outcome[at] = outcome
             self.end[at] = distance
 
-    def _solve(self, at: Index) -> _Trial:
+    def _solve(self, at: Index) -> _ProfilePoint:
         """Maximise a penalised objective whose maximum should lie near the wanted distance."""
         wanted, cutoff, side = self.wanted[at], self.cutoff[at], self.side[at]
         rho = _RELATIVE_RHO * np.maximum(self.slope[at], 1 / wanted) ** 2
@@ -276,7 +276,7 @@ class ProfileSolver:
         drop = self.maximum[at] - solve.value - rho * shortfall**2 / 2
         root = np.sqrt(2 * np.maximum(drop, 0))
         slope = np.where(root > _LEAST_ROOT, np.maximum(rho * shortfall, 0) / root, 0.0)
-        return _Trial(solve, gradient, distance, drop, root, slope, distance + (cutoff - root) / slope)
+        return _ProfilePoint(solve, gradient, distance, drop, root, slope, distance + (cutoff - root) / slope)
 
     def _predictions(self, at: Index) -> Array:
         """Starts for the next solve: along the tangent at the inner point, and on the chord across the bracket."""
@@ -295,13 +295,13 @@ class ProfileSolver:
         tangent: Array = direction / (direction * outward).sum(axis=1, keepdims=True)
         return np.nan_to_num(tangent, posinf=0.0, neginf=0.0)
 
-    def _narrow_bracket(self, at: Index, trial: _Trial, inside: Mask, outside: Mask) -> None:
+    def _narrow_bracket(self, at: Index, trial: _ProfilePoint, inside: Mask, outside: Mask) -> None:
         theta, information = trial.solve.theta, trial.solve.information
         self.inner.move(at[inside], theta[inside], trial.distance[inside], trial.root[inside])
         self.outer.move(at[outside], theta[outside], trial.distance[outside], trial.root[outside])
         self.tangent[at[inside]] = self._tangent(at[inside], theta[inside], information[inside], trial.gradient[inside])
 
-    def _choose_next_trial(self, at: Index, trial: _Trial, inside: Mask, outside: Mask) -> None:
+    def _choose_next_trial(self, at: Index, trial: _ProfilePoint, inside: Mask, outside: Mask) -> None:
         """Newton's distance if it is in the bracket, else the secant's, or a limited step outward if there is none."""
         low, high, wanted, newton = self.inner.distance[at], self.outer.distance[at], self.wanted[at], trial.newton
         share = (self.cutoff[at] - self.inner.root[at]) / (self.outer.root[at] - self.inner.root[at])
