@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.blas import eigh
 from thetahat.numerics.stacked import eliminate, is_crowded
 
 #: A scaled eigenvalue below this leaves fewer than three digits of a standard error.
@@ -93,7 +94,7 @@ class DenseCurvature(Curvature):
     def spectrum(self) -> Spectrum:
         """Each coordinate that is not free adds an eigenvalue of 1, whose vector is zero."""
         scaled, scale = self._scaled
-        values, vectors = np.linalg.eigh(scaled)
+        values, vectors = eigh(scaled)
         return Spectrum(values, vectors * scale[..., None])
 
     @cached_property
