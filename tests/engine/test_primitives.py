@@ -10,6 +10,7 @@ import pytest
 from thetahat.engine import ops
 from thetahat.engine.derivatives import hessian
 from thetahat.engine.graph import Primitive, column, parameter, substitute
+from thetahat.engine.kernel import jit
 from thetahat.engine.program import Program
 from thetahat.engine.rows import NO_ROWS, Rows
 
@@ -163,6 +164,17 @@ def test_vector_power_is_accurate_for_large_results():
     points = np.column_stack([base, rng.uniform(-10, 10, 1000) * np.repeat([1, 10], 500)])
     found = evaluate([parameter("p0") ** parameter("p1")], points, "kernel")[1, 0]
     assert worst_ulps(found, mp.power, points) <= 3
+
+
+def test_without_fma_none_is_emulated_and_the_digits_stay(monkeypatch):
+    sources, build = [], jit.build
+    monkeypatch.setattr(jit, "has_fma", lambda: False)
+    monkeypatch.setattr(jit, "build", lambda source: sources.append(source) or build(source))
+    test_vector_power_is_accurate_for_large_results()
+    points = np.random.default_rng(3).uniform(-37, 8, (200, 1))
+    assert worst_ulps(evaluate([ops.ndtr(parameter("p0"))], points, "kernel")[1, 0], mp.ncdf, points) <= 8
+    assert len(sources) == 2
+    assert not any("llvm.fma." in source for source in sources)
 
 
 def worst_ulps(found, truth, points):

@@ -197,6 +197,25 @@ print(sums[0, 0], sys.modules.get("llvmlite"))
     assert done.stdout.split() == [f"{4.0 * size}", "None"]
 
 
+#: prctl(PR_SET_MDWE) is how systemd denies executable memory. It binds the child alone, and old kernels ignore it.
+DENY_EXECUTION = "if sys.platform == 'linux': ctypes.CDLL(None).prctl(65, 1, 0, 0, 0)"
+BREAK_LIBRARY = "import llvmlite.utils; llvmlite.utils.get_library_name = lambda: 'missing.so'"
+
+
+@pytest.mark.parametrize("setup", [DENY_EXECUTION, BREAK_LIBRARY], ids=["no executable memory", "no library"])
+def test_the_interpreter_stands_in_where_a_kernel_cannot_run(setup):
+    script = f"""
+import ctypes, sys, numpy as np
+from thetahat.engine.graph import column, parameter
+from thetahat.engine.program import Program
+from thetahat.engine.rows import Rows
+{setup}
+forced = Program([(column("x") + parameter("a")) ** 2], {{"a": 0}}, "kernel")
+print(forced.sums(np.ones((1, 1)), Rows(9, {{"x": np.ones(9)}}))[0, 0])
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "36.0\n"
+
+
 @each_evaluator
 def test_zero_beats_infinity_in_a_sum_whatever_came_before(evaluator):
     rows, theta = Rows(20, {"x": np.arange(20.0)}), np.array([[2.0], [-1.0], [3.0]])

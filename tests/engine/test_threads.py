@@ -59,6 +59,22 @@ with threads(2):
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "0\n"
 
 
+def test_work_is_done_in_a_thread_that_outlives_the_main_one():
+    script = """
+import threading
+from thetahat.engine.threads import share, threads
+from thetahat.work import run_each
+def late():
+    threading.main_thread().join()
+    done = []
+    with threads(2):
+        share(done.append, range(3))
+    print(sorted(done), run_each(abs, [-1, -2], 2, ""))
+threading.Thread(target=late).start()
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[0, 1, 2] [1, 2]\n"
+
+
 def test_an_interrupt_drops_the_remaining_pieces():
     done = []
 

@@ -6,7 +6,6 @@ an argument of exactly 0, and a narrow peak far from 0.
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
@@ -19,6 +18,7 @@ from thetahat.engine.implicit import blank, compute
 from thetahat.errors import ModelError
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.differences import Stencil, adaptive_stencil, largest_where_finite
+from thetahat.work import ignore_warnings
 
 #: The first step to try, as a share of the argument's usual size.
 _FIRST_STEP = 1e-4
@@ -112,7 +112,7 @@ class Derivative:
     def __call__(self, *args: Any) -> Array:
         grids = [np.atleast_2d(np.asarray(arg, dtype=float)) for arg in args]
         keys = (tuple(grid[i % len(grid)].tobytes() for grid in grids) for i in range(max(map(len, grids), default=1)))
-        with warnings.catch_warnings(action="ignore"):
+        with ignore_warnings():
             rows = np.array(np.broadcast_arrays(*(self.owner._point(key).derivative(self.by) for key in keys)))
         shape = np.broadcast_shapes(*map(np.shape, args))
         return rows.reshape(*shape[:-1], -1) if shape or rows.size > 1 else rows.reshape(())

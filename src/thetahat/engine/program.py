@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, cached_property, lru_cache
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -112,7 +111,7 @@ class Program:
 def _compile(outputs: Sequence[Expr], layout: Mapping[str, int], summed: bool, guarded: bool) -> Kernel | None:
     from thetahat.engine.kernel.plan import plan
 
-    if not _has_llvmlite() or (planned := plan(outputs, summed)) is None:
+    if (planned := plan(outputs, summed)) is None or not _can_compile():
         return None
     from thetahat.engine.kernel.run import Kernel
 
@@ -120,8 +119,15 @@ def _compile(outputs: Sequence[Expr], layout: Mapping[str, int], summed: bool, g
 
 
 @cache
-def _has_llvmlite() -> bool:
-    return find_spec("llvmlite") is not None
+def _can_compile() -> bool:
+    """False where llvmlite is absent, its library does not load, or the system would not run the code."""
+    try:
+        from thetahat.engine.kernel import jit
+
+        jit.check_execution()
+    except (ImportError, OSError):
+        return False
+    return True
 
 
 def _named(dataset_index: Index | None, theta: Array) -> Index:

@@ -10,6 +10,7 @@ from functools import cache
 from typing import TypeVar
 
 from thetahat.errors import Error
+from thetahat.work import try_submit
 
 _Piece = TypeVar("_Piece")
 _LIMIT: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -52,12 +53,12 @@ def share(work: Callable[[_Piece], None], pieces: Iterable[_Piece]) -> None:
             work(piece)
 
     try:
-        helpers = [_pool().submit(drain) for _ in range(min(thread_count(), len(queue), _MOST) - 1)]
+        helpers = [try_submit(_pool(), drain) for _ in range(min(thread_count(), len(queue), _MOST) - 1)]
         drain()
     finally:
         queue.clear()
     for helper in helpers:
-        if not helper.cancel():
+        if helper is not None and not helper.cancel():
             helper.result()
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from thetahat.engine.graph import PRIMITIVES, Expr, column, constant, substitute
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import Opaque
 from thetahat.engine.rows import Rows
+from thetahat.work import ignore_warnings
 
 _SAME = "add subtract multiply divide negative power sqrt exp expm1 log log1p logaddexp expit log_expit sin cos tan"
 _SAME += " arctan tanh erf ndtr log_ndtr less less_equal equal sign floor absolute minimum maximum"
@@ -118,7 +118,7 @@ def trace(function: Callable[..., object], args: Sequence[Expr]) -> Expr | None:
     rng = np.random.default_rng(0)
     values = [rng.uniform(0.3, 1.7, 5) if arg.by_row else np.full(5, rng.uniform(0.3, 1.7)) for arg in args]
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with ignore_warnings():
             graph = _expr(function(*map(Traced, blanks)))
             # Code that asks what type it was given may have taken another path, so the graph is checked on numbers.
             real: Any = function(*(x.copy() if arg.by_row else x[0] for arg, x in zip(args, values, strict=True)))

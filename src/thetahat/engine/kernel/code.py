@@ -14,7 +14,9 @@ Number: TypeAlias = "Value | float"
 class Code:
     """The body of one function. An instruction that was written before is not written again."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_fma: bool) -> None:
+        #: Whether the processor has a fused multiply-add.
+        self.has_fma = has_fma
         self.lines: list[str] = []
         self.declarations: set[str] = set()
         self.block = "entry"
@@ -169,9 +171,23 @@ def muladd(a: Value, b: Number, c: Number) -> Value:
     return a.intrinsic("fmuladd", b, c)
 
 
-def exact_muladd(a: Value, b: Number, c: Number) -> Value:
-    """a·b + c with one rounding."""
-    return a.intrinsic("fma", b, c)
+def product_residual(a: Value, b: Value, near: Value) -> Value:
+    """a·b - near, where the two nearly cancel, without the rounding of the product.
+
+    A processor with no fused multiply-add would emulate one in a call to the C library for each lane. There the
+    factors are split into halves, whose products are exact (Dekker 1971).
+    """
+    if a.code.has_fma:
+        return a.intrinsic("fma", b, -near)
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
+    return ((a_high * b_high - near) + a_high * b_low + a_low * b_high) + a_low * b_low
+
+
+def _halves(x: Value) -> tuple[Value, Value]:
+    """The leading 26 bits of x, and the rest. A mask cannot overflow, as Veltkamp's multiplication can."""
+    high = (x.cast("bitcast", "i64") & -(1 << 27)).cast("bitcast", "double")
+    return high, x - high
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:

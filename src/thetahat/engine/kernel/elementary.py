@@ -3,7 +3,7 @@ to build."""
 
 import math
 
-from thetahat.engine.kernel.code import Value, exact_muladd, muladd, polynomial, select
+from thetahat.engine.kernel.code import Value, muladd, polynomial, product_residual, select
 from thetahat.engine.kernel.library import c_function, rarely
 
 # log 2 in two parts, the first short enough that its product with an exponent is exact (Cody and Waite 1980).
@@ -62,7 +62,7 @@ def _log_parts(x: Value) -> tuple[Value, Value, Value]:
     inverse = 1 / (f + 2)
     s = f * inverse
     square, twice = s * s, s + s
-    s_error = inverse * exact_muladd(-s, f, f - twice)
+    s_error = inverse * product_residual(-s, f, twice - f)
     rest = muladd(s_error, muladd(square, 2, 2), k * _LOG2_LOW)
     return k * _LOG2_HIGH, twice, muladd(s * square, polynomial(square, _ATANH_SERIES), rest)
 
@@ -140,7 +140,7 @@ def power(a: Value, b: Value) -> Value:
     high = head + rest
     low, high = (head - high) + rest, _log_edges(size, high)
     product = b * high
-    result = exp(product, muladd(b, low, exact_muladd(b, high, -product)))
+    result = exp(product, muladd(b, low, product_residual(b, high, product)))
     result = select(size.compare("oeq", 1) | b.compare("oeq", 0), 1, result)
     fraction, half = b.intrinsic("floor").compare("une", b), b * 0.5
     odd = half.intrinsic("floor").compare("une", half)

@@ -43,6 +43,16 @@ def lanes() -> int:
     return 8 if "+avx512f" in host()[1].split(",") else 4
 
 
+def has_fma() -> bool:
+    """Whether a·b + c is one instruction. Only x86 lists it as a feature: other 64-bit processors all have it."""
+    return "-fma" not in host()[1].split(",")
+
+
+def check_execution() -> None:
+    """Raise OSError where the system denies executable memory, as SELinux and systemd's sandbox can."""
+    llvm.check_jit_execution()
+
+
 def build(source: str) -> Callable[..., int]:
     """The function `kernel` in `source`.
 

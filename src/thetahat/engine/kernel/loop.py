@@ -28,9 +28,10 @@ INFINITE_FACTOR, NO_SUCH_DATASET, NAN_SUM = 1, 2, 4
 _ARRAY_DATA = object.__basicsize__ // 8  # NumPy's ABI puts the data pointer straight after the object's header
 
 
-def source(plan: KernelPlan, layout: Mapping[str, int], lanes: int, plain: Collection[Expr] = ()) -> str:
+def source(plan: KernelPlan, layout: Mapping[str, int], lanes: int, has_fma: bool, plain: Collection[Expr] = ()) -> str:
     """The kernel as LLVM IR. In the row loop, the `plain` nodes are written as plain products."""
-    code = _Loop(plan, layout, lanes, plain).code
+    code = Code(has_fma)
+    _Loop(code, plan, layout, lanes, plain)
     return "\n".join(
         [
             "define ptr @kernel(ptr %self, ptr %args, i64 %count) #0 {",
@@ -44,8 +45,12 @@ def source(plan: KernelPlan, layout: Mapping[str, int], lanes: int, plain: Colle
 
 
 class _Loop:
-    def __init__(self, plan: KernelPlan, layout: Mapping[str, int], lanes: int, plain: Collection[Expr]) -> None:
-        self.plan, self.layout, self.lanes, self.plain, self.code = plan, layout, lanes, plain, Code()
+    """Writes the function into `code` as it is made."""
+
+    def __init__(
+        self, code: Code, plan: KernelPlan, layout: Mapping[str, int], lanes: int, plain: Collection[Expr]
+    ) -> None:
+        self.plan, self.layout, self.lanes, self.plain, self.code = plan, layout, lanes, plain, code
         self.zero = Value(self.code, "", 1).like(0)
         self.scalars: dict[Expr, Value] = {}
         self.vectors: dict[Expr, Value] = {}
@@ -77,13 +82,13 @@ class _Loop:
         code.begin("item")
         code.write("%i = phi i64 [%first, %entry], [%i.next, %item.end]")
         code.write("%status = phi i64 [0, %entry], [%status.next, %item.end]")
-        self.size, self.chunks, set_count, self.weighted = (self._load(table, k, "i64") for k in range(4))
+        self.size, self.chunks, n_datasets, self.weighted = (self._load(table, k, "i64") for k in range(4))
         # Problems vary fastest, so that a chunk of shared data stays in the cache.
         self.problems = self._integer("%problems")
         self.chunk = self._integer("%i").apply("udiv", self.problems)
         self.problem = self._integer("%i") - self.chunk * self.problems
         which = self._load(dataset_index, self.problem, "i64")
-        code.write(f"br i1 {which.compare('ult', set_count).text}, label %prologue, label %exit")
+        code.write(f"br i1 {which.compare('ult', n_datasets).text}, label %prologue, label %exit")
         code.begin("prologue")
         self.theta = self._at(theta, self.problem * self._integer("%width"))
         self.weights, *self.streams = (

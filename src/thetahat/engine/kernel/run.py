@@ -49,7 +49,7 @@ class Kernel:
     def __init__(self, plan: KernelPlan, layout: Mapping[str, int], guarded: bool) -> None:
         self._plan, self._layout, self._lanes, self._outputs = plan, layout, jit.lanes(), plan.outputs
         plain = plain_products(plan.terms) if plan.finish is not None else ()
-        self._quick, self._guarded = jit.build(source(plan, layout, self._lanes, plain)), guarded
+        self._quick, self._guarded = jit.build(source(plan, layout, self._lanes, jit.has_fma(), plain)), guarded
         #: Rows on which the first try has failed, as it does every time on a dose of zero.
         self._awkward: WeakSet[Rows] = WeakSet()
         self._extras = Interpreter(plan.extras, layout) if plan.extras else None
@@ -93,7 +93,7 @@ class Kernel:
 
     @cached_property
     def _strong(self) -> Callable[..., int]:
-        return jit.build(source(self._plan, self._layout, self._lanes))
+        return jit.build(source(self._plan, self._layout, self._lanes, jit.has_fma()))
 
     @cached_property
     def _factors(self) -> Interpreter:

@@ -5,7 +5,7 @@ from functools import partial
 
 from scipy import special
 
-from thetahat.engine.kernel.code import Value, exact_muladd, muladd, polynomial, select
+from thetahat.engine.kernel.code import Value, muladd, polynomial, product_residual, select
 from thetahat.engine.kernel.elementary import exp, log
 from thetahat.engine.kernel.library import c_function, rarely, scipy_function
 from thetahat.engine.ops import FAR_TAIL, tail_polynomial
@@ -88,7 +88,7 @@ def _mills(x: Value) -> Value:
 def _density(x: Value) -> Value:
     size = abs(x)
     half = size * -0.5
-    return exp(half * size, exact_muladd(half, size, -(half * size))) * (1 / math.sqrt(2 * math.pi))
+    return exp(half * size, product_residual(half, size, half * size)) * (1 / math.sqrt(2 * math.pi))
 
 
 def ndtr(x: Value) -> Value:
