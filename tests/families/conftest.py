@@ -326,6 +326,9 @@ def kit():
 def pytest_generate_tests(metafunc):
     if "subject" in metafunc.fixturenames:
         cases = [(name, args) for name in FAMILIES for args in SCIPY[name][1]]
+        if (declares := getattr(metafunc.function, "declares", None)) is not None:
+            cases = [(name, args) for name, args in cases if declares(call(name, *args))]
+            assert cases, "no family declares this trait"
         metafunc.parametrize("subject", cases, ids=[f"{name}{args}" for name, args in cases], indirect=True)
 
 

@@ -214,12 +214,12 @@ def test_guesses_make_every_row_possible_and_one_is_good(case, kit):
     assert np.nanmax(found) > kit.values([case.ours.logpdf(kit.Y)], y, **case.at).mean() - 0.25
 
 
-def test_guess_and_pilot_never_fail(case, kit):
+def test_guess_and_linked_argument_never_fail(case, kit):
     for y in ([], [0], [2, 2, 2], [-1, 0, math.nan, INF], [1e-300, 1e300]):
         for rng in (None, np.random.default_rng(0)):
             assert all(math.isfinite(x) for _, x in case.ours.guess(kit.sample(y), rng))
-        pilot = case.ours.linked_argument(kit.sample(y))
-        assert pilot is None or np.isfinite(pilot[1]).all()
+        linked = case.ours.linked_argument(kit.sample(y))
+        assert linked is None or np.isfinite(linked[1]).all()
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
@@ -243,8 +243,8 @@ def test_a_scale_is_guessed_from_the_residuals(kit):
         assert dict(ours.guess(kit.sample(curve + 2 * noise, m=curve), None)) == {
             parameter("s"): pytest.approx(2, rel=0.15)
         }
-    expr, rough = kit.call("gamma", 4, scale="m").linked_argument(kit.sample([2.0, 8.0]))
-    assert (expr.name, list(rough)) == ("m", [0.5, 2])
+    expr, estimates = kit.call("gamma", 4, scale="m").linked_argument(kit.sample([2.0, 8.0]))
+    assert (expr.name, list(estimates)) == ("m", [0.5, 2])
 
 
 @pytest.mark.parametrize("w", [0, 1])

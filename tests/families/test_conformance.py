@@ -188,14 +188,14 @@ def test_guess_ignores_units(subject, kit, unit):
     assert_allclose(scaled + math.log(unit), plain, atol=1e-8)
 
 
-def test_guess_and_pilot_stay_in_range_on_any_sample(subject, kit):
+def test_guess_and_linked_argument_stay_in_range_on_any_sample(subject, kit):
     for ours, _ in spellings(subject, kit):
         domains = {argument.expr: argument.domain for argument in ours.arguments()}
         for y in [*ODD_SAMPLES, kit.draws(subject.fixed, 50)]:
             found = [*ours.guess(kit.sample(y), None), *ours.guess(kit.sample(y), np.random.default_rng(0))]
-            if pilot := ours.linked_argument(kit.sample(y)):
-                assert pilot[1].shape == (len(y),)
-                found.append(pilot)
+            if linked := ours.linked_argument(kit.sample(y)):
+                assert linked[1].shape == (len(y),)
+                found.append(linked)
             assert all(np.all(holds(domains[expr], x) & np.isfinite(x)) for expr, x in found)
 
 

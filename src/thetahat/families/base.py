@@ -76,7 +76,10 @@ class Sample:
 
 
 class Distribution(ABC):
-    """A family, or a combinator, applied to its arguments. Immutable. Formulas may assume valid arguments."""
+    """A family, or a combinator, applied to its arguments. Immutable. Formulas may assume valid arguments.
+
+    Whatever has a default is a trait: it says what the distribution can do, and the default promises nothing.
+    """
 
     #: The family's or combinator's name in the model text.
     name: str
@@ -86,7 +89,7 @@ class Distribution(ABC):
     hurdle = False
     #: Whether, with constant arguments, Newton's method from the first guess reaches the only maximum.
     reliable: bool
-    #: The traits follow. Each says what the distribution can do, and its default promises nothing.
+    #: What one observation is.
     event = Event.NUMBER
     #: The period of an angle, if the cdf rises over one turn. `is_circular` holds if there is an angle at any depth.
     period: float | None = None

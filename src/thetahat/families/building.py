@@ -33,10 +33,11 @@ def build(
 
 
 def _member(family: Family, args: Sequence[Expr | Distribution], named: Mapping[str, Expr | Distribution]) -> Member:
-    usual, spellings = list(family.arguments), [family.usual, *family.spellings]
+    usual = list(family.arguments)
+    spellings = [family.usual, *family.spellings]
     forms = " or ".join([family.signature, *family.other_signatures])
     if len(args) > len(usual):
-        count = f"{len(usual)} argument{'s' * (len(usual) > 1)}"
+        count = "1 argument" if len(usual) == 1 else f"{len(usual)} arguments"
         raise ModelError(f"{family.name} takes {count}, but has {len(args) + len(named)}. Write {family.signature}.")
     given = dict(zip(usual, args, strict=False))
     names = list(dict.fromkeys(name for spelling in spellings for name in spelling.arguments))
@@ -66,7 +67,9 @@ def _member(family: Family, args: Sequence[Expr | Distribution], named: Mapping[
 
 
 def _describe(domain: Domain, value: float) -> str:
-    ends = ["finite"] if math.isinf(value) and domain.low == 0 and domain.high == math.inf else []
+    ends = []
+    if math.isinf(value) and domain.low == 0 and domain.high == math.inf:
+        ends.append("finite")
     if domain.low > -math.inf:
         ends.append(f"{'at least' if domain.closed_low else 'above'} {domain.low:g}")
     if domain.high < math.inf:

@@ -100,7 +100,8 @@ class Derived(Distribution):
 
     def solve(self, lower: Expr, upper: Expr) -> Expr:
         """`invert`, for 0 < p < 1."""
-        y, left = variable(), lower < upper
+        y = variable()
+        left = lower < upper
         tail = where(left, self.logcdf(y), self.logsf(y))
         excess = where(left, tail - lower, upper - tail)
         if self.discrete:  # the margin keeps rounding from pushing the quantile of an exact P(Y <= y) up to y + 1
@@ -119,7 +120,9 @@ class Derived(Distribution):
 
     def moments_between(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
         """The mean and the variance given low < Y <= high."""
-        y, span, inputs = variable(), self.span(), [argument.expr for argument in self.arguments()]
+        y = variable()
+        span = self.span()
+        inputs = [argument.expr for argument in self.arguments()]
         return integrated_moments(self.logpdf_inside(y), y, greater(low, span[0]), lesser(high, span[1]), inputs)
 
     def draw(self, evaluate: Callable[[Expr], Array], rng: np.random.Generator) -> Array:
@@ -144,7 +147,7 @@ class Derived(Distribution):
         return []
 
     def simplified(self) -> Derived:
-        """The same distribution as a plain family, if it is one."""
+        """The same distribution as a member of a family, if it is one."""
         return self
 
 
@@ -155,7 +158,8 @@ def integrated_moments(g: Expr, y: Expr, low: Operand, high: Operand, inputs: Se
     """
     low, high = lift(low), lift(high)
     whole = Integral(g, y, low, high, inputs=inputs)
-    total, centre = whole.log_total(), frozen(whole.average(y))
+    total = whole.log_total()
+    centre = frozen(whole.average(y))
 
     def moment(distance: Expr, start: Expr, end: Expr) -> Expr:
         return exp(Integral(g + log(distance), y, start, end, inputs=[*inputs, centre]).log_total() - total)

@@ -112,14 +112,15 @@ class Member(Derived):
         return where(below, first, where(above, last, _tails(self.family, safe, self.args)[upper]))
 
     def log_between(self, low: Expr, high: Expr) -> Expr:
-        period, plain = self.family.period, super().log_between
+        period = self.family.period
+        on_line = super().log_between
         if not period or low is MINUS_INF or high is INF:
-            return plain(low, high)
+            return on_line(low, high)
         # An arc is turned until it starts on the cdf's own turn. What then runs past the end comes round again.
         finite = is_finite(high - low)
         turns = where(finite, period * floor((low - self.span()[0]) / period), 0)
         wrapped = where(finite, self.logcdf(high - turns - period), MINUS_INF)
-        return where(finite * (high - low >= period), 0, logaddexp(plain(low - turns, high - turns), wrapped))
+        return where(finite * (high - low >= period), 0, logaddexp(on_line(low - turns, high - turns), wrapped))
 
     def refine_between(self, low: Expr, high: Expr, difference: Expr, gap: Expr) -> Expr:
         if self.discrete:
@@ -127,7 +128,8 @@ class Member(Derived):
         if not self.family.smooth:
             return difference
         # On a very narrow interval the tails cancel, and two Gauss points are exact to rounding.
-        width, span = where(high - low < INF, high - low, 0), self.span()
+        width = where(high - low < INF, high - low, 0)
+        span = self.span()
         middle = where(width > 0, low + width / 2, 0.5)
         left, right = (self.logpdf_inside(middle + side * width / math.sqrt(12)) for side in (-1, 1))
         step = right - left
@@ -179,18 +181,16 @@ class Member(Derived):
     def linked_argument(self, sample: Sample) -> tuple[Expr, Array] | None:
         if self.family.linked_argument is None:
             return None
-        names, known = list(self.family.arguments), self._known(sample)
+        names = list(self.family.arguments)
+        known = self._known(sample)
         place = names.index(self.family.linked_argument)
         with np.errstate(all="ignore"):
             summary = SampleSummary(sample.values, sample.weights, known)
             starts = zip(names, self.family.start(summary), strict=True)
             usual: list[Values] = [known.get(name, summary.median(x)) for name, x in starts]
             usual[place] = self.family.mustart(sample.values, *usual)
-            place = (
-                list(self.spelling.arguments).index(self.spelling.linked_argument)
-                if self.spelling.linked_argument
-                else place
-            )
+            if self.spelling.linked_argument:
+                place = list(self.spelling.arguments).index(self.spelling.linked_argument)
             values = np.broadcast_to(self._as_written(usual)[place], sample.values.shape)
             return self.written[place], interior(list(self.spelling.arguments.values())[place], values)
 
@@ -239,7 +239,9 @@ class Member(Derived):
         own = rule(by, dict(zip(self.spelling.arguments, self.written, strict=True)))
         if own is None:
             return None
-        for spelling in () if by in own.values() else (self.family.usual, *self.family.spellings):
+        if by in own.values():
+            return Member(self.family, list(own.values()), self.spelling)
+        for spelling in (self.family.usual, *self.family.spellings):
             other = rule(by, dict(zip(spelling.arguments, spelling.from_usual(*self.args), strict=True))) or {}
             if by in other.values() and all(x is by or x in self.written for x in other.values()):
                 return Member(self.family, list(other.values()), spelling)
@@ -351,10 +353,10 @@ def holds(domain: Domain, x: Values) -> Array:
 
 
 def interior(domain: Domain, x: Values) -> Array:
-    """x, with a plain value of the domain wherever x is not strictly inside it."""
-    plain = 0.0 if domain.low == -math.inf else min(domain.low + 1, (domain.low + domain.high) / 2)
+    """x, with a default value of the domain wherever x is not strictly inside it."""
+    default = 0.0 if domain.low == -math.inf else min(domain.low + 1, (domain.low + domain.high) / 2)
     x = np.ceil(x) if domain.whole else x
-    return np.where((x > domain.low) & (x < domain.high), x, plain)
+    return np.where((x > domain.low) & (x < domain.high), x, default)
 
 
 def _unpickle(

@@ -111,7 +111,7 @@ def clip(x: float, low: float, high: float) -> float:
     return (low + high) / 2 if math.isnan(x) else min(max(x, low), high)
 
 
-def clear_the_edge(
+def inside_support(
     summary: SampleSummary, names: tuple[str, str, str], loc: Values, scale: Values, k: Values
 ) -> tuple[Values, ...]:
     """(loc, scale, k) with 1 + k·(y - loc)/scale > 0 on every row, by changing the last of them that is not known."""

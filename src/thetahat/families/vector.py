@@ -308,7 +308,8 @@ class Part(Component):
         )
 
     def share(self, y: Expr) -> Expr:
-        own, whole, first = self.own, self.whole, self.position == 0
+        own, whole = self.own, self.whole
+        first = self.position == 0
         if not self.discrete:
             return (own - 1) * log(y) - lgamma(own) + first * lgamma(whole)
         term, shared = y * _log_share(own, whole), lgamma(self.trials + 1)
@@ -318,18 +319,21 @@ class Part(Component):
 
     def information(self) -> Information:
         """This column's terms of one row's expected information."""
-        own, whole, first = self.own, self.whole, self.position == 0
+        own, whole = self.own, self.whole
+        first = self.position == 0
         if not self.concentrations:
             return [(self.trials * whole / own, own / whole)]
         if not self.discrete:
-            return [(polygamma(1, own), own), *[(-polygamma(1, whole), whole)] * first]
+            terms = [(polygamma(1, own), own)]
+            return [*terms, (-polygamma(1, whole), whole)] if first else terms
         y, n = variable(), self.trials
         # The marginal's own form is more accurate, but takes seconds to differentiate.
         mass = _log_ways(own, y) + _log_ways(whole - own, n - y) - _log_ways(whole, n)
         summand = mass + log(polygamma(1, own) - polygamma(1, own + y))
         mean = ops.exp(Integral(summand, y, ONE, n, counting, [], (n, own, whole)).log_total())
         shared = polygamma(1, whole + self.trials) - polygamma(1, whole)
-        return [(where(self.trials > 0, mean, 0), own), *[(shared, whole)] * first]
+        terms = [(where(self.trials > 0, mean, 0), own)]
+        return [*terms, (shared, whole)] if first else terms
 
     def arguments(self) -> list[Argument]:
         domain, label = (POSITIVE, "alpha") if self.concentrations else (NON_NEGATIVE, "p")

@@ -27,7 +27,7 @@ from thetahat.engine.special.stable import (
 from thetahat.engine.special.tails import beta_tails
 from thetahat.families.base import POSITIVE, Domain
 from thetahat.families.family import Family, Spelling
-from thetahat.families.positive.gamma import rough_trigamma
+from thetahat.families.positive.gamma import approximate_trigamma
 from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.families.traits import (
     Conjugacy,
@@ -106,7 +106,7 @@ class Beta(Family):
         return Standardised(expit(log_odds + step), density + (stirling(a + b) - stirling(a) - stirling(b)))
 
     def unconstrained_form(self, a: Expr, b: Expr) -> UnconstrainedForm:
-        return UnconstrainedForm(log(a / b), sqrt(rough_trigamma(a) + rough_trigamma(b)), 0, 1)
+        return UnconstrainedForm(log(a / b), sqrt(approximate_trigamma(a) + approximate_trigamma(b)), 0, 1)
 
     def fisher(self, a: Expr, b: Expr) -> Fisher:
         both = polygamma(1, a + b)

@@ -27,7 +27,7 @@ from thetahat.families.traits import (
 from thetahat.numerics.arrays import Array
 
 
-class _Affine(Derived):
+class _ShiftedOrScaled(Derived):
     """The distribution of an increasing linear function of the inner one."""
 
     domain: Domain
@@ -175,7 +175,7 @@ class _Affine(Derived):
         return self if member is None else member.keeping_domains(self.arguments())
 
 
-class Shifted(_Affine):
+class Shifted(_ShiftedOrScaled):
     """by + X."""
 
     name = "shifted"
@@ -201,7 +201,7 @@ class Shifted(_Affine):
         return float(np.nextafter(least + gap, np.inf)) if np.isfinite(least) else 0.0
 
 
-class Scaled(_Affine):
+class Scaled(_ShiftedOrScaled):
     """by·X, for by > 0."""
 
     name = "scaled"

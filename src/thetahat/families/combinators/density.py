@@ -97,8 +97,8 @@ class Density(Derived):
                 for part in [arg for arg in node.args if arg in self.parts and arg not in values]:
                     others = [arg for arg in node.args if arg is not part]
                     met = compute(others[:1], values | {_Y: summary.y})[0] if len(others) == 1 else 1.0
-                    is_peak = any(arg.op is ops.exp for arg in others)
-                    values[part] = float(interior(REAL, _size(summary, node, met, is_peak)))
+                    weighs_exponential = any(arg.op is ops.exp for arg in others)
+                    values[part] = float(interior(REAL, _size(summary, node, met, weighs_exponential)))
                     if node.op in (ops.multiply, ops.divide, ops.power):
                         factors.append(part)
             ends = {
@@ -130,10 +130,10 @@ class Density(Derived):
         values.update({part: float(trials[part][best, 0]) for part in factors})
 
 
-def _size(summary: SampleSummary, node: Expr, met: Array | float, is_peak: bool) -> float:
+def _size(summary: SampleSummary, node: Expr, met: Array | float, weighs_exponential: bool) -> float:
     """A value for the part that suits the values that it meets in the node."""
     if node.op is ops.multiply:
-        return summary.choose(0.5, 0.05, 0.95) if is_peak else summary.vary(0.5 / summary.size(met))
+        return summary.choose(0.5, 0.05, 0.95) if weighs_exponential else summary.vary(0.5 / summary.size(met))
     if node.op is ops.add or node.op is ops.divide:
         return summary.vary(summary.size(met))
     if node.op is ops.power:

@@ -41,7 +41,9 @@ _STANDS_OUT = 15.0
 
 def _bump(values: Array) -> tuple[float, float] | None:
     """The centre and the share of the run of values that is most crowded beside its neighbours, if any stands out."""
-    y, found, most = np.unique(values), None, _STANDS_OUT
+    y = np.unique(values)
+    found = None
+    most = _STANDS_OUT
     if 2 * len(y) < len(values):  # ties are crowded anyway
         return None
     for run in 2 ** np.arange(4, int(np.log2(len(y) / 10))):
@@ -49,8 +51,10 @@ def _bump(values: Array) -> tuple[float, float] | None:
         inner, outer = y[first + run] - y[first], y[first + 3 * run] - y[first - 2 * run]
         share = np.minimum(inner / outer, 0.2)  # of the width, where a fifth of the values lie
         ratios = np.nan_to_num(run * (np.log(0.2 / share) + 4 * np.log(0.8 / (1 - share))))
-        if ratios[best := ratios.argmax()] > most:
-            found, most = (float(y[first[best] + run // 2]), float(run / len(y))), ratios[best]
+        best = ratios.argmax()
+        if ratios[best] > most:
+            found = float(y[first[best] + run // 2]), float(run / len(y))
+            most = ratios[best]
     return found
 
 
@@ -131,8 +135,11 @@ class Mixture(Derived):
         return np.where(valid, np.take_along_axis(drawn, np.asarray(chosen)[None], axis=0)[0], np.nan)
 
     def linked_argument(self, sample: Sample) -> tuple[Expr, Array] | None:
-        pilots = [pilot for component in self.components if (pilot := component.linked_argument(sample))]
-        return next((pilot for pilot in pilots if pilot[0].by_row and pilot[0].has_parameters), None)
+        for component in self.components:
+            linked = component.linked_argument(sample)
+            if linked and linked[0].by_row and linked[0].has_parameters:
+                return linked
+        return None
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         """Each component is guessed from a part of the sample: a band of the values, or a shell around some centre."""
@@ -164,7 +171,8 @@ class Mixture(Derived):
         """A key by which to sort the rows, and the order in which the components take their parts of them."""
         order = list(range(len(self.components)))
         fixed = [all(sample.known(expr) is not None for expr in held) for held in self._held]
-        key, shared = sample.values, self.components[0].linked_argument(sample) if self._shares_pilot else None
+        key = sample.values
+        shared = self.components[0].linked_argument(sample) if self._shares_linked_argument else None
         if shared and (centre := sample.known(shared[0])) is not None:
             key = np.abs(shared[1] - centre)
         elif shared or (any(fixed) if rng is None else rng.random() < (0.7 if any(fixed) else 0.25)):
@@ -180,13 +188,12 @@ class Mixture(Derived):
         return [[argument.expr for argument in component.arguments()] for component in self.components]
 
     @cached_property
-    def _shares_pilot(self) -> bool:
-        """Whether all components have the same pilot, as when they differ only in their spread."""
+    def _shares_linked_argument(self) -> bool:
+        """Whether all components have the same linked argument, as when they differ only in their spread."""
         anything = Sample(np.ones(1), np.ones(1), lambda _: None)
-        pilots = {
-            pilot and pilot[0] for pilot in (component.linked_argument(anything) for component in self.components)
-        }
-        return len(pilots) == 1 and None not in pilots
+        found = (component.linked_argument(anything) for component in self.components)
+        arguments = {linked and linked[0] for linked in found}
+        return len(arguments) == 1 and None not in arguments
 
     def standardised(self, z: Expr) -> Standardised:
         if self.support()[:2] != (MINUS_INF, INF):

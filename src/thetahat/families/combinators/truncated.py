@@ -33,8 +33,11 @@ from thetahat.numerics.arrays import Array
 
 def limit_arguments(name: str, low: Expr, high: Expr, discrete: bool = False) -> list[Argument]:
     """Those of two limits that limit anything, and their order."""
-    found = [Argument(low, LIMIT, f"{name}'s low")] * (low is not MINUS_INF)
-    found += [Argument(high, LIMIT, f"{name}'s high")] * (high is not INF)
+    found = []
+    if low is not MINUS_INF:
+        found.append(Argument(low, LIMIT, f"{name}'s low"))
+    if high is not INF:
+        found.append(Argument(high, LIMIT, f"{name}'s high"))
     width = Argument(high - low, Domain(0, closed_low=discrete, closed_high=True), f"{name}'s width (high - low)")
     return [*found, width] if len(found) == 2 else found
 
@@ -112,13 +115,15 @@ class Truncated(Derived):
             return super().solve(lower, upper)
         lower = logaddexp(self.inner.logcdf(self.below), lower + self.log_kept())
         upper = logaddexp(self.inner.logsf(self.high), upper + self.log_kept())
-        left, (low, high) = lower < upper, self.span()
+        left = lower < upper
+        low, high = self.span()
         value = self.inner.solve(where(left, lower, log1mexp(upper)), where(left, log1mexp(lower), upper))
         return lesser(greater(value, low), high)
 
     def moments_between(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
-        low, high, y = greater(low, self.below), lesser(high, self.high), variable()
+        low, high = greater(low, self.below), lesser(high, self.high)
         if self._is_arc():
+            y = variable()
             return integrated_moments(self.inner.logpdf_inside(y), y, low, high, ())
         return self.inner.moments_between(low, high)
 

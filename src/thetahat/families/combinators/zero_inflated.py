@@ -52,13 +52,16 @@ class ZeroInflated(Mixture):
 
     def __init__(self, written: Sequence[Expr], components: Sequence[Derived]) -> None:
         super().__init__(written, components)
-        self.p_zero, self.inner, self.hurdle = written[0], components[1], not self.discrete
+        self.p_zero = written[0]
+        self.inner = components[1]
+        self.hurdle = not self.discrete
 
     def arguments(self) -> list[Argument]:
         return [*self.inner.arguments(), Argument(self.p_zero, PROBABILITY, "zero_inflated's p_zero")]
 
     def logpdf_inside(self, y: Expr) -> Expr:
-        zero, inner = equal(y, 0), self.inner
+        zero = equal(y, 0)
+        inner = self.inner
         covered = inner.support()[:2] == self.support()[:2]
         logpdf = inner.logpdf_inside if covered and self.discrete else inner.logpdf
         if self.hurdle:
@@ -85,7 +88,8 @@ class ZeroInflated(Mixture):
             extra = 1 if self.hurdle else summary.choose(0.5, 0.02, 1)  # the share of the zeros that are extra
             own = [(self.p_zero, clip(extra * summary.mean(1.0 * (summary.y == 0)), 0.01, 0.99))]
         inner = replace(sample, weights=sample.weights * np.where(sample.values == 0, 1 - extra, 1))
-        return self.inner.guess(inner, rng) + own * (sample.known(self.p_zero) is None)
+        found = self.inner.guess(inner, rng)
+        return found + own if sample.known(self.p_zero) is None else found
 
 
 def _build(args: Positional, named: Named, response: Expr) -> ZeroInflated:

@@ -19,11 +19,12 @@ from thetahat.engine.ops import (
 from thetahat.engine.special.stable import logit
 from thetahat.families.base import PROBABILITY, REAL, Domain
 from thetahat.families.counts.binomial import Binomial
-from thetahat.families.counts.poisson import Counts
+from thetahat.families.counts.poisson import CountFamily
 from thetahat.families.family import Family, Spelling
 from thetahat.families.summary import SampleSummary, Values, clip
 from thetahat.families.traits import (
     AlternativeFamilies,
+    Conjugacy,
     ConjugateKernel,
     Fisher,
     Trials,
@@ -31,7 +32,7 @@ from thetahat.families.traits import (
 from thetahat.numerics.arrays import Array
 
 
-class Bernoulli(Counts):
+class Bernoulli(CountFamily):
     """1 with probability p, and otherwise 0."""
 
     name = "bernoulli"
@@ -79,7 +80,7 @@ class Bernoulli(Counts):
         return Binomial().fisher(ONE, p)
 
     def conjugate_kernel(self, y: Expr, p: Expr) -> ConjugateKernel:
-        return Binomial().conjugate_kernel(y, ONE, p)
+        return ConjugateKernel(Conjugacy.BETA, p, y, 1 - y, jeffreys=0.5)
 
     def compound(self, a: Expr, b: Expr, p: Expr) -> tuple[str, Sequence[Expr]]:
         return Binomial().compound(a, b, ONE, p)

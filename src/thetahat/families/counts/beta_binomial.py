@@ -18,7 +18,7 @@ from thetahat.engine.special.tails import tail_primitives
 from thetahat.families.base import COUNT, POSITIVE
 from thetahat.families.bounded.beta import OPEN_UNIT
 from thetahat.families.counts.binomial import UP_TO_N, Binomial, guess_trials, log_binomial
-from thetahat.families.counts.poisson import Counts
+from thetahat.families.counts.poisson import CountFamily
 from thetahat.families.family import Family, Spelling
 from thetahat.families.summary import SampleSummary, Values, clip
 from thetahat.families.traits import (
@@ -40,7 +40,7 @@ def _summed_tails(n: Expr, a: Expr, b: Expr, y: Expr) -> tuple[Expr, Expr]:
 _TAILS = tail_primitives("beta_binomial", _summed_tails, 4, None)
 
 
-class BetaBinomial(Counts):
+class BetaBinomial(CountFamily):
     """A binomial count whose p is beta(a, b). It tends to a binomial as a and b grow.
 
     Its tails are sums, so they and its quantiles are NaN for an n past about four million.

@@ -16,7 +16,7 @@ from thetahat.engine.ops import (
 from thetahat.engine.special.stable import greater, logit
 from thetahat.engine.special.tails import beta_tails
 from thetahat.families.base import COUNT, PROBABILITY, REAL, Domain
-from thetahat.families.counts.poisson import Counts, log_saturated, log_shortfall
+from thetahat.families.counts.poisson import CountFamily, log_saturated, log_shortfall
 from thetahat.families.family import Family, Spelling
 from thetahat.families.summary import SampleSummary, Values, clip
 from thetahat.families.traits import (
@@ -47,7 +47,7 @@ def guess_trials(summary: SampleSummary) -> tuple[Values, float]:
     return n, clip(successes, margin, total - margin) / total if total > 2 * margin else 0.5
 
 
-class Binomial(Counts):
+class Binomial(CountFamily):
     """Mass C(n, y) · p^y · (1 - p)^(n - y)."""
 
     name = "binomial"

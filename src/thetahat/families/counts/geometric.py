@@ -14,7 +14,7 @@ from thetahat.engine.ops import (
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import POSITIVE
 from thetahat.families.counts.negative_binomial import SUCCESS, NegativeBinomial
-from thetahat.families.counts.poisson import Counts
+from thetahat.families.counts.poisson import CountFamily
 from thetahat.families.family import Family, Spelling
 from thetahat.families.summary import SampleSummary, Values
 from thetahat.families.traits import (
@@ -27,7 +27,7 @@ from thetahat.families.traits import (
 from thetahat.numerics.arrays import Array
 
 
-class Geometric(Counts):
+class Geometric(CountFamily):
     """The number of failures before the first success: mass p·(1 - p)^y."""
 
     name = "geometric"

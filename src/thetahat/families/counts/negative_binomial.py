@@ -25,7 +25,7 @@ from thetahat.engine.special.stable import (
 )
 from thetahat.engine.special.tails import beta_tails
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, Domain
-from thetahat.families.counts.poisson import Counts, log_saturated, poisson_draws
+from thetahat.families.counts.poisson import CountFamily, log_saturated, poisson_draws
 from thetahat.families.family import Family, Spelling
 from thetahat.families.real.normal import normal_quantile
 from thetahat.families.summary import SampleSummary, Values, clip
@@ -38,7 +38,7 @@ _POISSON = 1e40  # a size past which nothing changes, and at which nothing overf
 SUCCESS = Domain(0, 1, closed_high=True)
 
 
-class NegativeBinomial(Counts):
+class NegativeBinomial(CountFamily):
     """A Poisson count whose mean is gamma with shape `size`. Its variance is mean + mean²/size."""
 
     name = "negative_binomial"

@@ -54,7 +54,7 @@ def poisson_draws(rng: np.random.Generator, mean: Array) -> Array:
     return np.where(huge, mean + np.sqrt(mean) * rng.standard_normal(np.shape(mean)), counts) if huge.any() else counts
 
 
-class Counts(Family):
+class CountFamily(Family):
     """A family on 0, 1, 2, …"""
 
     group = "counts"
@@ -65,7 +65,7 @@ class Counts(Family):
         return mean + sqrt(variance) * normal_quantile(lower, upper)
 
 
-class Poisson(Counts):
+class Poisson(CountFamily):
     """Mass mean^y · exp(-mean) / y!."""
 
     name = "poisson"

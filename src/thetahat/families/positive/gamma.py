@@ -41,7 +41,7 @@ from thetahat.numerics.arrays import Array
 _BELOW, _ABOVE = Primitive("gammaincinv", special.gammaincinv), Primitive("gammainccinv", special.gammainccinv)
 
 
-def near_gamma_quantile(lower: Expr, upper: Expr, shape: Expr) -> Expr:
+def gamma_quantile_start(lower: Expr, upper: Expr, shape: Expr) -> Expr:
     """scipy's quantile at rate 1, from log p and log(1 - p). It has no derivative."""
     left = lower < upper
     return where(left, _BELOW(shape, where(left, exp(lower), 0)), _ABOVE(shape, where(left, 0, exp(upper))))
@@ -53,7 +53,7 @@ def gamma_shape(summary: SampleSummary, ratios: Values) -> float:
     return (3 - gap + math.hypot(gap - 3, math.sqrt(24 * gap))) / (12 * gap) if 1e-30 < gap < 1e6 else 1.0
 
 
-def rough_trigamma(shape: Expr) -> Expr:
+def approximate_trigamma(shape: Expr) -> Expr:
     """Roughly the variance of the logarithm of a gamma variable. It is right in both limits of the shape."""
     return (1 + 1 / shape) / shape
 
@@ -104,7 +104,7 @@ class Gamma(Family):
         return gamma_tails(shape, log(y) - ln(over(shape, rate)))
 
     def quantile_start(self, lower: Expr, upper: Expr, shape: Expr, rate: Expr) -> Expr:
-        return near_gamma_quantile(lower, upper, shape) / rate
+        return gamma_quantile_start(lower, upper, shape) / rate
 
     def moments(self, shape: Expr, rate: Expr) -> tuple[Expr, Expr]:
         return over(shape, rate), over(shape, rate) / rate
@@ -127,7 +127,7 @@ class Gamma(Family):
         return standardised_gamma(z, shape, rate)
 
     def unconstrained_form(self, shape: Expr, rate: Expr) -> UnconstrainedForm:
-        return UnconstrainedForm(log(shape / rate), sqrt(rough_trigamma(shape)), 0, math.inf)
+        return UnconstrainedForm(log(shape / rate), sqrt(approximate_trigamma(shape)), 0, math.inf)
 
     def fisher(self, shape: Expr, rate: Expr) -> Fisher:
         large = series(1 / shape, 1 / 2, 1 / 6, 0, -1 / 30, 0, 1 / 42, 0, -1 / 30)

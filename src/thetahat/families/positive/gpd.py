@@ -18,7 +18,7 @@ from thetahat.engine.special.stable import (
 )
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, REAL
 from thetahat.families.family import Family
-from thetahat.families.summary import SampleSummary, Values, clear_the_edge, clip, positive
+from thetahat.families.summary import SampleSummary, Values, clip, inside_support, positive
 from thetahat.families.traits import (
     Fisher,
     two_by_two,
@@ -71,7 +71,7 @@ class Gpd(Family):
     def start(self, summary: SampleSummary) -> Sequence[Values]:
         scale, shape = gpd_start(summary, summary.y / summary.given("scale", 1.0), -0.4)
         names = ("loc", "scale", "shape")
-        return clear_the_edge(summary, names, 0.0, summary.given("scale", scale), summary.given("shape", shape))[1:]
+        return inside_support(summary, names, 0.0, summary.given("scale", scale), summary.given("shape", shape))[1:]
 
     def mustart(self, y: Array, scale: Values, shape: Values) -> Array:
         return positive(y)

@@ -18,7 +18,7 @@ from thetahat.engine.special.stable import (
 from thetahat.engine.special.tails import gamma_tails
 from thetahat.families.base import POSITIVE
 from thetahat.families.family import Family
-from thetahat.families.positive.gamma import Gamma, gamma_shape, near_gamma_quantile, standardised_gamma
+from thetahat.families.positive.gamma import Gamma, gamma_quantile_start, gamma_shape, standardised_gamma
 from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.families.traits import (
     Conjugacy,
@@ -51,7 +51,7 @@ class InverseGamma(Family):
         return below, above
 
     def quantile_start(self, lower: Expr, upper: Expr, shape: Expr, scale: Expr) -> Expr:
-        return scale / near_gamma_quantile(upper, lower, shape)
+        return scale / gamma_quantile_start(upper, lower, shape)
 
     def moments(self, shape: Expr, scale: Expr) -> tuple[Expr, Expr]:
         mean = scale / (shape - 1)

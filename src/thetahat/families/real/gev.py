@@ -26,7 +26,7 @@ from thetahat.engine.special.stable import (
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.family import LocationScaleFamily
 from thetahat.families.real.gumbel import EULER_GAP, log_hazard
-from thetahat.families.summary import SampleSummary, Values, clear_the_edge, clip
+from thetahat.families.summary import SampleSummary, Values, clip, inside_support
 from thetahat.families.traits import (
     Fisher,
     ProbabilityPaper,
@@ -119,7 +119,7 @@ class Gev(LocationScaleFamily):
         loc, scale, shape = (_by_l_moments(summary) if free else None) or _by_quantiles(summary)
         if "scale" not in summary.known:  # a row far below the rest would make exp(-z) enormous
             scale = max(scale, float(np.max(loc - summary.y)) / 6)
-        return clear_the_edge(summary, ("loc", "scale", "shape"), loc, scale, summary.given("shape", shape))
+        return inside_support(summary, ("loc", "scale", "shape"), loc, scale, summary.given("shape", shape))
 
     def standardised(self, z: Expr, *args: Expr) -> None:
         return None  # the quantile is smooth and in closed form, and leaves z normal

@@ -16,7 +16,7 @@ from thetahat.engine.special.tails import standard_gamma_tails
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.family import Family
 from thetahat.families.real.normal import normal_quantile
-from thetahat.families.summary import SampleSummary, Values, clear_the_edge, clip
+from thetahat.families.summary import SampleSummary, Values, clip, inside_support
 from thetahat.families.traits import (
     LocationScale,
 )
@@ -66,7 +66,7 @@ class Pearson3(Family):
         skew = clip(summary.skewness(summary.y - mean), -1.8, 1.8)
         sd = summary.given("sd", summary.vary(summary.sd(summary.y - mean), 0.2))
         k = summary.given("skew", summary.choose(skew, -2, 2)) / 2
-        mean, sd, k = clear_the_edge(summary, ("mean", "sd", "skew"), mean, sd, k)
+        mean, sd, k = inside_support(summary, ("mean", "sd", "skew"), mean, sd, k)
         return mean, sd, 2 * k
 
     def location_scale(self, mean: Expr, sd: Expr, skew: Expr) -> LocationScale:

@@ -57,8 +57,8 @@ class SkewNormal(LocationScaleFamily):
         return loc + scale * shift, scale * scale * (1 - shift * shift)
 
     def draw(self, rng: np.random.Generator, loc: Array, scale: Array, shape: Array) -> Array:
-        folded, plain = rng.standard_normal((2, *np.shape(loc)))
-        return np.asarray(loc + scale * (np.sin(np.arctan(shape)) * np.abs(folded) + plain / np.hypot(1, shape)))
+        folded, symmetric = rng.standard_normal((2, *np.shape(loc)))
+        return np.asarray(loc + scale * (np.sin(np.arctan(shape)) * np.abs(folded) + symmetric / np.hypot(1, shape)))
 
     def start(self, summary: SampleSummary) -> Sequence[Values]:
         residuals = summary.y - summary.given("loc", 0.0)
