@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import ONE, ZERO, column, constant, lift, parameter, substitute
+from thetahat.engine.graph import ONE, ZERO, column, constant, lift, parameter
 from thetahat.families import FAMILIES, build
 from thetahat.families.base import POSITIVE, Distribution
 from thetahat.families.member import Member
@@ -86,16 +86,14 @@ def test_scaling_stays_in_the_family_in_every_spelling(subject, kit):
     y = subject.scipy.ppf(LEVELS)
     for spelling in (subject.family.usual, *subject.family.spellings):
         member = Member(subject.fixed.family, spelling.from_usual(*subject.fixed.args), spelling)
-        scaled = kit.call("scaled", member, "by")
-        assert isinstance(scaled, Member)
+        scaled = member.scaled(parameter("by"))
         found = kit.values([scaled.logpdf(kit.Y)], 3 * y, by=3)[0]
         assert_allclose(found + math.log(3), subject.scipy.logpdf(y), atol=1e-8)
 
 
 @where(lambda d: d.family.locations)
 def test_a_shift_stays_in_the_family(subject, kit):
-    y, shifted = subject.scipy.ppf(LEVELS), kit.call("shifted", subject.fixed, "by")
-    assert isinstance(shifted, Member)
+    y, shifted = subject.scipy.ppf(LEVELS), subject.fixed.shifted(parameter("by"))
     assert_allclose(kit.values([shifted.logpdf(kit.Y)], y + 3, by=3)[0], subject.scipy.logpdf(y), atol=1e-8)
 
 
@@ -298,9 +296,11 @@ def test_equal_models_are_built_alike(combined, plain, kit):
 
 def test_the_parts_of_a_composed_argument_keep_their_domains(kit):
     built = kit.call("scaled", kit.call("normal", 0, "a"), "b")
-    renamed = built.map(lambda expr: substitute([expr], {parameter("a"): parameter("c")})[0])
-    domains = {expr: domain for expr, domain, _ in pickle.loads(pickle.dumps(renamed)).arguments()}
-    assert domains[parameter("c")] == domains[parameter("b")] == POSITIVE
+    domains = {expr: domain for expr, domain, _ in built.arguments()}
+    assert domains[parameter("a")] == domains[parameter("b")] == POSITIVE
+    plain = kit.call("normal", 0, parameter("b") * parameter("a"))
+    assert built.gaussian().sd is plain.gaussian().sd
+    assert built.fisher() == plain.fisher()
 
 
 def test_a_known_threshold_is_part_of_the_link(kit):

@@ -49,7 +49,7 @@ def _times_power(x: Expr, by: Expr, power: int) -> Expr:
     if power == 0 or x is ZERO:
         return x
     factor = by if abs(power) == 1 else by ** abs(power)
-    return x * factor if power > 0 else x / factor
+    return factor * x if power > 0 else x / factor
 
 
 class Family:

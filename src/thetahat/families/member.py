@@ -19,8 +19,8 @@ from thetahat.engine.ops import (
     times,
     where,
 )
-from thetahat.families.base import REAL, Argument, Distribution, Domain, Sample, Support
-from thetahat.families.derived import INF, MINUS_INF, Derived, is_constant, is_finite
+from thetahat.families.base import Argument, Distribution, Domain, Sample, Support
+from thetahat.families.derived import INF, MINUS_INF, Derived, is_finite
 from thetahat.families.family import Family, Spelling
 from thetahat.families.registry import FAMILIES
 from thetahat.families.summary import SampleSummary, Values
@@ -41,22 +41,12 @@ from thetahat.numerics.arrays import Array
 
 
 class Member(Derived):
-    """A family with its arguments as the user wrote them, in one of its spellings.
+    """A family with its arguments as the user wrote them, in one of its spellings."""
 
-    `constraints` are parts of those arguments that have domains of their own, as a and b do in scaled(normal(0, a), b).
-    """
-
-    def __init__(
-        self,
-        family: Family,
-        written: Sequence[Expr],
-        spelling: Spelling | None = None,
-        constraints: Sequence[Argument] = (),
-    ) -> None:
+    def __init__(self, family: Family, written: Sequence[Expr], spelling: Spelling | None = None) -> None:
         self.family = family
         self.written = tuple(written)
         self.spelling = spelling or family.usual
-        self.constraints = tuple(constraints)
         #: The usual arguments, in order.
         self.args = tuple(self.spelling.to_usual(*written))
         self.name = family.name
@@ -71,10 +61,10 @@ class Member(Derived):
     def __reduce__(self) -> tuple[Callable[..., Member], tuple[object, ...]]:
         # A registered family travels by name, so that its copy shares the cached formulas.
         family = self.name if FAMILIES.get(self.name) is self.family else self.family
-        return _unpickle, (family, self.written, tuple(self.spelling.arguments), self.constraints)
+        return _unpickle, (family, self.written, tuple(self.spelling.arguments))
 
     def arguments(self) -> list[Argument]:
-        return [*self._arguments, *self.constraints]
+        return list(self._arguments)
 
     @cached_property
     def _arguments(self) -> list[Argument]:
@@ -83,8 +73,7 @@ class Member(Derived):
         return [Argument(expr, domain, f"{self.name}'s {name}") for name, (expr, domain) in ranges.items()]
 
     def map(self, change: Callable[[Expr], Expr]) -> Member:
-        constraints = [argument._replace(expr=change(argument.expr)) for argument in self.constraints]
-        return Member(self.family, [change(expr) for expr in self.written], self.spelling, constraints)
+        return Member(self.family, [change(expr) for expr in self.written], self.spelling)
 
     def span(self) -> tuple[Expr, Expr]:
         return _span(self.family, self.args)
@@ -247,12 +236,6 @@ class Member(Derived):
                 return Member(self.family, list(other.values()), spelling)
         return Member(self.family, list(own.values()), self.spelling)
 
-    def keeping_domains(self, arguments: Sequence[Argument]) -> Member:
-        """The same distribution, in which these expressions too must stay in their domains."""
-        own = {(expr, domain) for expr, domain, _ in self.arguments()}
-        kept = [x for x in arguments if x.domain != REAL and not is_constant(x.expr) and (x.expr, x.domain) not in own]
-        return Member(self.family, self.written, self.spelling, kept)
-
     def _argument(self, name: str) -> Expr:
         return self.args[list(self.family.arguments).index(name)]
 
@@ -359,10 +342,8 @@ def interior(domain: Domain, x: Values) -> Array:
     return np.where((x > domain.low) & (x < domain.high), x, default)
 
 
-def _unpickle(
-    family: Family | str, written: tuple[Expr, ...], names: tuple[str, ...], constraints: tuple[Argument, ...]
-) -> Member:
+def _unpickle(family: Family | str, written: tuple[Expr, ...], names: tuple[str, ...]) -> Member:
     """A spelling's conversions cannot be pickled, so it is found again by the names of its arguments."""
     family = FAMILIES[family] if isinstance(family, str) else family
     spelling = next((s for s in family.spellings if tuple(s.arguments) == names), family.usual)
-    return Member(family.special_case(*spelling.to_usual(*written)), written, spelling, constraints)
+    return Member(family.special_case(*spelling.to_usual(*written)), written, spelling)

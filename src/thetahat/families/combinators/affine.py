@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,16 +14,19 @@ from thetahat.engine.special.stable import ln
 from thetahat.errors import ModelError
 from thetahat.families.base import POSITIVE, REAL, Argument, Domain, Sample, Support
 from thetahat.families.combinators.call import Call, Combinator, Named, Positional
-from thetahat.families.derived import INF, MINUS_INF, Derived
+from thetahat.families.derived import INF, MINUS_INF, Derived, is_constant
 from thetahat.families.member import Member, interior
 from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.families.traits import (
     ConjugateKernel,
+    ConjugatePrior,
+    Fisher,
     Link,
     LocationScale,
     ProbabilityPaper,
     RegularRegion,
     Standardised,
+    UnconstrainedForm,
 )
 from thetahat.numerics.arrays import Array
 
@@ -168,11 +172,30 @@ class _ShiftedOrScaled(Derived):
     def mixture_components(self) -> Sequence[tuple[Expr, Derived]]:
         return [(weight, type(self)(part, self.by)) for weight, part in self.inner.mixture_components()]
 
+    @cached_property
+    def _member(self) -> Member | None:
+        """The same distribution with composed arguments, if the inner family is closed under this operation."""
+        inner = self.inner._member if isinstance(self.inner, _ShiftedOrScaled) else self.inner
+        if not isinstance(inner, Member):
+            return None
+        return inner.shifted(self.by) if isinstance(self, Shifted) else inner.scaled(self.by)
+
     def simplified(self) -> Derived:
-        if not isinstance(self.inner, Member):
+        """It stays as written if a domain would be lost: normal(0, a*b) does not say that a and b are positive."""
+        if self._member is None:
             return self
-        member = self.inner.shifted(self.by) if isinstance(self, Shifted) else self.inner.scaled(self.by)
-        return self if member is None else member.keeping_domains(self.arguments())
+        kept = {(expr, domain) for expr, domain, _ in self._member.arguments()}
+        needed = {(expr, domain) for expr, domain, _ in self.arguments() if domain != REAL and not is_constant(expr)}
+        return self._member if needed <= kept else self
+
+    def fisher(self) -> Fisher | None:
+        return self._member.fisher() if self._member else None
+
+    def unconstrained_form(self) -> UnconstrainedForm | None:
+        return self._member.unconstrained_form() if self._member else None
+
+    def conjugate_prior(self) -> ConjugatePrior | None:
+        return self._member.conjugate_prior() if self._member else None
 
 
 class Shifted(_ShiftedOrScaled):
