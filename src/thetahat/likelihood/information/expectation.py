@@ -110,9 +110,7 @@ def _marks(part: WeightedComponent, given: Given, others: Sequence[WeightedCompo
     """Where the integrand under a component may bend sharply: at its kink, and where the others take over."""
     found = []
     for each in (part, *others):
-        if isinstance(each.base, Member) and not each.base.family.smooth and each.base.name != "uniform":
-            peak = each.base.args[1 if each.base.name == "triangular" else 0]
-            found += by_case([each.shift + each.scale * peak], given)
+        found += by_case([each.shift + each.scale * kink for kink in each.base.kinks()], given)
     for other in others:
         ends = [_moved(end, other.shift, other.scale) for end in other.base.support()[:2]] + [other.low, other.high]
         found += by_case([end for end in ends if end is not INF and end is not MINUS_INF], given)
