@@ -13,8 +13,6 @@ import numpy as np
 import thetahat as th
 from thetahat.estimate.diagnosis.regularity import is_peak
 from thetahat.inference.batch import batch_intervals
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.simulation import Simulator
 from thetahat.optimize.maximise import maximise
 
 RNG = np.random.default_rng(0)
@@ -50,19 +48,19 @@ CASES = {
 def study(text, design, truth, target, reps):
     """Each method's shares of intervals wholly above and wholly below the truth, its unknown ends, and its time."""
     fit = th.fit(text, design)
-    problem, expr = fit.optimum.problem, fit.target(target)
-    theta = problem.transform.unconstrain(np.array([truth[name] for name in fit.names], dtype=float))
-    true = problem.values([problem.transform.rewrite(expr)], theta[None]).item()
-    simulator, starts, dataset_index = Simulator(problem), np.tile(theta, (reps, 1)), np.arange(reps)
+    likelihood, expr = fit.optimum.likelihood, fit.target(target)
+    theta = likelihood.transform.unconstrain(np.array([truth[name] for name in fit.names], dtype=float))
+    true = likelihood.evaluate([likelihood.transform.rewrite(expr)], theta[None]).item()
+    simulator, starts, dataset_index = likelihood.simulator(), np.tile(theta, (reps, 1)), np.arange(reps)
     rows = simulator.rows(starts, np.random.default_rng(1))
-    objective = criterion(simulator.problem, rows)
+    objective = simulator.likelihood.on(rows)
     ends = maximise(objective, starts, dataset_index)
     regular = is_peak(objective, ends, dataset_index, fit.optimum.free)
     results = {}
     for method in ("wald", "profile", "auto"):
         began = time.process_time()
         found = batch_intervals(
-            simulator.problem, rows, ends.theta[regular], [expr], method=method, dataset_index=dataset_index[regular]
+            simulator.likelihood, rows, ends.theta[regular], [expr], method=method, dataset_index=dataset_index[regular]
         )
         low, high = found.ends[:, 0].T
         results[method] = np.mean(low > true), np.mean(high < true), np.isnan(found.ends).any(axis=2).mean()

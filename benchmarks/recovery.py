@@ -9,7 +9,7 @@ import warnings
 from collections import Counter, defaultdict
 
 import numpy as np
-from problems import problem
+from problems import likelihood
 
 import thetahat as th
 from thetahat.estimate.diagnosis.diagnose import diagnose
@@ -22,9 +22,9 @@ CLOSE = 0.01
 
 def from_truth(fit, truth):
     """The log-likelihood that one climb from the truth ends on; that at the truth if the climb meets a spike."""
-    problem, objective = fit.optimum.problem, fit.optimum.objective
-    start = problem.transform.unconstrain(np.array([[truth[name] for name in problem.transform.labels]]))
-    loglik = diagnose(problem, maximise(objective, start)).loglik
+    likelihood, objective = fit.optimum.likelihood, fit.optimum.likelihood
+    start = likelihood.transform.unconstrain(np.array([[truth[name] for name in likelihood.transform.labels]]))
+    loglik = diagnose(likelihood, maximise(objective, start)).loglik
     return loglik if np.isfinite(loglik) else objective.value(start, np.zeros(1, dtype=int))[0]
 
 
@@ -37,7 +37,7 @@ def main():
     warnings.simplefilter("ignore")
     tally = defaultdict(Counter)
     for seed in range(options.first, options.first + options.count):
-        case, began = problem(seed), time.process_time()
+        case, began = likelihood(seed), time.process_time()
         fit = th.fit(case.model, case.data)
         seconds, goal = time.process_time() - began, from_truth(fit, case.truth)
         kinds = [finding.kind for finding in fit.optimum.findings]

@@ -6,7 +6,7 @@ import statsmodels.api as sm
 
 import thetahat as th
 from thetahat.language.prepare import prepare
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.build import make_likelihood
 
 RNG = np.random.default_rng(0)
 COLUMNS = {f"x{i}": RNG.normal(size=300) for i in range(16)}
@@ -25,7 +25,7 @@ LONG = " + ".join(f"b{i}*x{i}" for i in range(16))
 )
 def test_derivatives_match_differences(text):
     model, dataset = prepare(text, DATA, weights="w")
-    objective = Problem(model, dataset.rows).likelihood()
+    objective = make_likelihood(model, dataset.rows)
     theta, dataset_index = (
         np.random.default_rng(1).normal(0, 0.1, (1, size := len(objective.low))),
         np.zeros(size, dtype=int),

@@ -11,9 +11,8 @@ from thetahat.engine.rows import Rows
 from thetahat.families.vector import Categorical, DirichletPrior, Part, draw_parts
 from thetahat.language.prepare import prepare
 from thetahat.language.vectors import category_counts
+from thetahat.likelihood.build import make_likelihood
 from thetahat.likelihood.information.expected import expected_information
-from thetahat.likelihood.simulation import Simulator
-from thetahat.likelihood.transformed import Problem
 
 COUNTS = {"A": 20, "B": 50, "C": 30}
 LABELS = {"x": [label for label, count in COUNTS.items() for _ in range(count)]}
@@ -95,8 +94,12 @@ def test_fixed_values_bounds_and_priors(extra, fixed, expected):
 
 def test_the_prior_is_normalised_and_the_counts_are_found():
     model, dataset = prepare("x ~ categorical(p); p ~ dirichlet(2, 0.5, 4)", LABELS)
-    problem, p, dataset_index = Problem(model, dataset.rows), np.array([0.1, 0.6, 0.3]), np.zeros(1, dtype=np.intp)
-    theta, objective = problem.transform.unconstrain(p)[None], problem.likelihood()
+    likelihood, p, dataset_index = (
+        make_likelihood(model, dataset.rows),
+        np.array([0.1, 0.6, 0.3]),
+        np.zeros(1, dtype=np.intp),
+    )
+    theta, objective = likelihood.transform.unconstrain(p)[None], likelihood
     prior = objective.value(theta, dataset_index) - objective.loglik(theta, dataset_index)
     assert prior[0] == pytest.approx(stats.dirichlet.logpdf(p, [2, 0.5, 4]))
     assert category_counts(model, dataset.rows, "p").tolist() == [20, 50, 30]
@@ -184,9 +187,9 @@ def test_expected_information_is_the_mean_over_simulated_data(text):
     shares = rng.dirichlet([1, 2, 4], 20)
     data = table(rng.multinomial(9, shares)) | dict(zip("uvw", shares.T, strict=True)) | {"x": LABELS["x"][::5]}
     optimum = th.fit(text, data).optimum
-    simulator, theta = Simulator(optimum.problem), np.tile(optimum.theta, (2000, 1))
-    _, score, _ = simulator.problem.likelihood(simulator.rows(theta, rng)).value_grad_hess(theta, np.arange(2000))
-    expected = expected_information(optimum.problem, theta[:1])[0][np.ix_(optimum.free, optimum.free)]
+    simulator, theta = optimum.likelihood.simulator(), np.tile(optimum.theta, (2000, 1))
+    _, score, _ = simulator.likelihood.on(simulator.rows(theta, rng)).value_grad_hess(theta, np.arange(2000))
+    expected = expected_information(optimum.likelihood, theta[:1])[0][np.ix_(optimum.free, optimum.free)]
     assert np.cov(score[:, optimum.free].T) == pytest.approx(expected, abs=0.1 * expected.max())
 
 

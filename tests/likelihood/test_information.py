@@ -8,10 +8,8 @@ import thetahat as th
 from thetahat.families import FAMILIES
 from thetahat.families.fisher import CLOSED_FORMS
 from thetahat.language.prepare import prepare
-from thetahat.likelihood.build import criterion
+from thetahat.likelihood.build import make_likelihood
 from thetahat.likelihood.information.expected import expected_information, row_information
-from thetahat.likelihood.simulation import Simulator
-from thetahat.likelihood.transformed import Problem
 
 VALUES = {
     "normal": [(1, 2)],
@@ -156,8 +154,8 @@ DATA = {
 
 def prepared(text, values):
     model, dataset = prepare(text, DATA, weights="k" if "[g]" in text else None)
-    problem = Problem(model, dataset.rows)
-    return problem, problem.transform.unconstrain(np.array([values], dtype=float))
+    likelihood = make_likelihood(model, dataset.rows)
+    return likelihood, likelihood.transform.unconstrain(np.array([values], dtype=float))
 
 
 @pytest.mark.parametrize(
@@ -173,20 +171,20 @@ def prepared(text, values):
     ],
 )
 def test_information_is_the_variance_of_simulated_scores(text, values):
-    problem, theta = prepared(text, values)
-    simulator, copies = Simulator(problem), np.repeat(theta, 12000, axis=0)
+    likelihood, theta = prepared(text, values)
+    simulator, copies = likelihood.simulator(), np.repeat(theta, 12000, axis=0)
     rows = simulator.rows(copies, np.random.default_rng(1))
-    score = criterion(simulator.problem, rows).value_grad_hess(copies, np.arange(len(copies)))[1]
-    assert_same(score.T @ score / len(score), expected_information(problem, theta)[0], 0.06)
+    score = simulator.likelihood.on(rows).value_grad_hess(copies, np.arange(len(copies)))[1]
+    assert_same(score.T @ score / len(score), expected_information(likelihood, theta)[0], 0.06)
 
 
 @pytest.mark.parametrize("text", ["y ~ gamma(s, exp(a + b*x))", "k ~ poisson(s); y ~ normal(a*k + b*x, 1)"])
 def test_rows_add_up_and_batches_agree(text):
-    problem, theta = prepared(text, (2, 0.5, 0.3))
-    factors = row_information(problem, theta[0], problem.rows)
-    both = expected_information(problem, np.vstack([theta + 0.3, theta]))
+    likelihood, theta = prepared(text, (2, 0.5, 0.3))
+    factors = row_information(likelihood, theta[0], likelihood.rows)
+    both = expected_information(likelihood, np.vstack([theta + 0.3, theta]))
     assert_same(np.einsum("rki,rkj->ij", factors, factors), both[1], 1e-10)
-    assert_same(expected_information(problem, theta + 0.3)[0], both[0], 1e-10)
+    assert_same(expected_information(likelihood, theta + 0.3)[0], both[0], 1e-10)
 
 
 def test_a_link_does_not_overflow_far_out():

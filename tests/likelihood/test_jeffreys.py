@@ -7,9 +7,7 @@ from scipy.special import expit
 import thetahat as th
 from thetahat.engine.rows import Rows
 from thetahat.language.prepare import prepare
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.jeffreys.prior import jeffreys_prior
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.build import make_likelihood
 
 RNG = np.random.default_rng(0)
 X, Z, Y = RNG.normal(size=14), RNG.normal(size=14), RNG.gamma(3, size=14)
@@ -60,7 +58,7 @@ def test_categories_get_a_half_less_each():
 
 def objectives(text):
     model, dataset = prepare(text, DATA)
-    return Problem(model, dataset.rows, jeffreys=True), criterion(Problem(model, dataset.rows))
+    return make_likelihood(model, dataset.rows, jeffreys=True), make_likelihood(model, dataset.rows)
 
 
 @pytest.mark.parametrize(
@@ -76,33 +74,33 @@ def objectives(text):
     ],
 )
 def test_value_and_derivatives(text, values):
-    problem, plain = objectives(text)
-    theta, size = problem.transform.unconstrain(np.array(values, dtype=float)), len(values)
+    likelihood, plain = objectives(text)
+    theta, size = likelihood.transform.unconstrain(np.array(values, dtype=float)), len(values)
     points = theta + 1e-4 * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
     dataset_index = np.zeros(len(points), dtype=np.intp)
     value, score, information = (
         a - b
         for a, b in zip(
-            criterion(problem).value_grad_hess(points, dataset_index),
+            likelihood.value_grad_hess(points, dataset_index),
             plain.value_grad_hess(points, dataset_index),
             strict=True,
         )
     )
-    info = th.information(text, dict(zip(problem.transform.labels, values, strict=True)), data=DATA)
-    covered = [name not in problem.priors for name in info.names]
+    info = th.information(text, dict(zip(likelihood.transform.labels, values, strict=True)), data=DATA)
+    covered = [name not in likelihood.priors for name in info.names]
     assert value[0] == pytest.approx(np.linalg.slogdet(info.matrix[np.ix_(covered, covered)])[1] / 2, abs=1e-8)
     np.testing.assert_allclose(score[0], (value[1 : size + 1] - value[size + 1 :]) / 2e-4, atol=1e-5)
-    first = jeffreys_prior(problem, problem.rows).terms(points, dataset_index, order=1)
+    first = likelihood.default_prior.derivatives(points, dataset_index, order=1)
     np.testing.assert_allclose(np.column_stack(first), np.column_stack([value, score]), atol=1e-9)
     np.testing.assert_allclose(information[0], (score[size + 1 :] - score[1 : size + 1]) / 2e-4, atol=2e-4)
 
 
 def test_each_data_set_of_a_batch_has_its_own_prior():
-    problem, _ = objectives("hit ~ bernoulli(expit(a + b*x))")
-    columns = {**problem.rows.columns, "x": np.stack([X, Z])}
+    likelihood, _ = objectives("hit ~ bernoulli(expit(a + b*x))")
+    columns = {**likelihood.rows.columns, "x": np.stack([X, Z])}
     rows, theta = Rows(14, columns, RNG.integers(0, 3, (2, 14)).astype(float)), np.array([[0.2, 1.0]])
-    together = criterion(problem, rows).value_grad_hess(np.repeat(theta, 2, axis=0), np.array([1, 0]))
-    alone = criterion(problem, rows.single(1)).value_grad_hess(theta, np.array([0]))
+    together = likelihood.on(rows).value_grad_hess(np.repeat(theta, 2, axis=0), np.array([1, 0]))
+    alone = likelihood.on(rows.single(1)).value_grad_hess(theta, np.array([0]))
     for a, b in zip(together, alone, strict=True):
         np.testing.assert_allclose(a[0], b[0], rtol=1e-10)
 

@@ -6,9 +6,7 @@ import thetahat as th
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
 from thetahat.language.prepare import prepare
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.simulation import Simulator
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.build import make_likelihood
 from thetahat.optimize.maximise import maximise
 
 RNG = np.random.default_rng(1)
@@ -18,17 +16,17 @@ NAN = np.nan
 
 def drawn(text, data, truth, reps=200, weights=None, rows=None):
     model, dataset = prepare(text, data, weights=weights)
-    problem = Problem(model, dataset.rows)
-    values = np.array([truth[label] for label in problem.transform.labels], dtype=float)
-    theta = np.tile(problem.transform.unconstrain(values), (reps, 1))
-    simulator = Simulator(problem, rows)
+    likelihood = make_likelihood(model, dataset.rows)
+    values = np.array([truth[label] for label in likelihood.transform.labels], dtype=float)
+    theta = np.tile(likelihood.transform.unconstrain(values), (reps, 1))
+    simulator = likelihood.simulator(rows)
     return simulator, theta, *simulator.draw(theta, np.random.default_rng(0))
 
 
 def refitted(simulator, theta, rows):
-    ends = maximise(criterion(simulator.problem, rows), theta, np.arange(len(theta)))
+    ends = maximise(simulator.likelihood.on(rows), theta, np.arange(len(theta)))
     assert ends.converged.all()
-    return simulator.problem.transform.constrain(ends.theta)
+    return simulator.likelihood.transform.constrain(ends.theta)
 
 
 VISIT, GAP = RNG.uniform(2, 8, 300), RNG.uniform(1, 2, 300)
@@ -53,7 +51,7 @@ def test_refits_recover_the_truth_with_the_spread_of_the_observed_design(scheme)
     simulator, theta, rows, raw = drawn(f"{left} ~ normal(m, s)", data, {"m": 5, "s": 2})
     estimates = refitted(simulator, theta, rows)
     assert estimates.mean(axis=0) == pytest.approx([5, 2], rel=0.025)
-    observed = maximise(criterion(simulator.problem), theta[:1])
+    observed = maximise(simulator.likelihood, theta[:1])
     assert estimates[:, 0].std() == pytest.approx(np.linalg.inv(observed.information[0])[0, 0] ** 0.5, rel=0.2)
     assert stats.kstest(next(iter(raw.values())).ravel(), stats.norm(5, 2).cdf).pvalue > 0.001
 
@@ -100,6 +98,6 @@ def test_circular_lines_are_refused():
 
 def test_a_vector_keeps_its_total():
     fit = th.fit("(a, b, c) ~ multinomial(p)", {"a": [3, 4], "b": [5, 2], "c": [2, 14]})
-    raw = Simulator(fit.optimum.problem).responses(np.tile(fit.optimum.theta, (2000, 1)), np.random.default_rng(0))
+    raw = fit.optimum.likelihood.simulator().draw(np.tile(fit.optimum.theta, (2000, 1)), np.random.default_rng(0))[1]
     assert (sum(raw.values()) == [10, 20]).all()
     assert raw["a"].mean(axis=0) == pytest.approx(np.array([10, 20]) * 7 / 30, rel=0.05)

@@ -7,7 +7,6 @@ import pytest
 from scipy import special, stats
 
 import thetahat as th
-from thetahat.likelihood.build import criterion
 from thetahat.report.canvas import offscreen
 from thetahat.studies.setting import setting
 
@@ -103,7 +102,7 @@ def test_a_setting_draws_what_it_states(family, options):
     found = setting(text, {"m": 2}, 1).censored(**options)
     theta = np.tile(found.theta, (4000, 1))
     rows = found.draw(4000, np.random.default_rng(0))
-    score = criterion(found.simulator.problem, rows).value_grad_hess(theta, np.arange(4000))[1][:, 0]
+    score = found.simulator.likelihood.on(rows).value_grad_hess(theta, np.arange(4000))[1][:, 0]
     slope = found.gradient("m")[0]
     assert np.mean((score / slope) ** 2) == pytest.approx(
         th.information(text, {"m": 2}, 1, **options).matrix[0, 0], rel=0.07

@@ -27,7 +27,7 @@ from thetahat.families.member import Member
 from thetahat.families.vector import DirichletPrior
 from thetahat.language.factor import Factor
 from thetahat.language.vectors import category_counts
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
 
 _MOST_CELLS, _MOST_COEFFICIENTS = 50_000_000, 2_000
@@ -76,25 +76,27 @@ class Regression:
 Block = Proportions | Shares | Rates | Regression
 
 
-def conjugate(problem: Problem) -> list[Block] | None:
+def conjugate(likelihood: LogLikelihood) -> list[Block] | None:
     """The blocks of a joint problem's posterior, or None unless it is conjugate and proper."""
-    if problem.model.conditions:
+    if likelihood.model.conditions:
         return None
-    lines = [law for law in problem.model.observations if names_in(*law.expressions)]
+    lines = [law for law in likelihood.model.observations if names_in(*law.expressions)]
     blocks: list[Block] = []
     rest = []
-    for name in problem.transform.parameters:
+    for name in likelihood.transform.parameters:
         own = [law for law in lines if name in names_in(*law.expressions)]
-        laws = (problem.model.priors | problem.model.latent_laws).values()
+        laws = (likelihood.model.priors | likelihood.model.latent_laws).values()
         alone = all(names_in(*law.expressions) == [name] for law in [*own, *laws] if name in names_in(*law.expressions))
-        found = alone and (_shares(problem, name) or _proportions(problem, name, own) or _rates(problem, name, own))
+        found = alone and (
+            _shares(likelihood, name) or _proportions(likelihood, name, own) or _rates(likelihood, name, own)
+        )
         if found:
             blocks.append(found)
         else:
             rest.append(name)
     if not rest:
         return blocks
-    regression = _regression(problem, rest)
+    regression = _regression(likelihood, rest)
     return [*blocks, regression] if regression else None
 
 
@@ -116,47 +118,50 @@ def _values(exprs: Sequence[Expr], rows: Rows) -> list[Array]:
     return [np.broadcast_to(data_values(expr, rows), rows.size) for expr in exprs]
 
 
-def _spans(problem: Problem, name: str, low: float, high: float) -> bool:
-    unknown = problem.transform.parameters[name]
+def _spans(likelihood: LogLikelihood, name: str, low: float, high: float) -> bool:
+    unknown = likelihood.transform.parameters[name]
     return bool((unknown.low == low).all() and (unknown.high == high).all())
 
 
-def _prior(problem: Problem, name: str) -> tuple[str, list[Array]]:
+def _prior(likelihood: LogLikelihood, name: str) -> tuple[str, list[Array]]:
     """The family of a prior and its arguments by level. The family is "" if the prior is no plain one."""
-    if name not in problem.priors:
-        return "jeffreys" if problem.jeffreys else "flat", []
-    law = problem.priors[name].distribution
+    if name not in likelihood.priors:
+        return "jeffreys" if likelihood.has_default_prior else "flat", []
+    law = likelihood.priors[name].distribution
     if not isinstance(law, Member) or any(arg.has_parameters for arg in law.args):
         return "", []
-    return law.name, _values(law.args, problem.prior_term(name, problem.priors[name]).rows)
+    return law.name, _values(law.args, likelihood.transformed.prior_term(name).rows)
 
 
-def _totals(problem: Problem, law: Factor, leaf: Expr, exprs: Sequence[Expr]) -> Array:
+def _totals(likelihood: LogLikelihood, law: Factor, leaf: Expr, exprs: Sequence[Expr]) -> Array:
     """Each expression summed over the rows of each of the leaf's levels."""
-    rows = problem.rows if law.by_row else NO_ROWS
+    rows = likelihood.rows if law.by_row else NO_ROWS
     level, weights = _values([leaf.args[0] if leaf.args else ZERO], rows)[0], rows.frequencies
-    count = len(problem.transform.parameters[leaf.name].low)
+    count = len(likelihood.transform.parameters[leaf.name].low)
     return np.array([np.bincount(level.astype(np.intp), weights * x, count) for x in _values(exprs, rows)])
 
 
-def _shares(problem: Problem, name: str) -> Shares | None:
-    if name not in problem.model.parameters or problem.model.parameters[name].remainder is None:
+def _shares(likelihood: LogLikelihood, name: str) -> Shares | None:
+    if name not in likelihood.model.parameters or likelihood.model.parameters[name].remainder is None:
         return None
-    if not _spans(problem, name, 0, 1) or (counts := category_counts(problem.model, problem.rows, name)) is None:
+    if (
+        not _spans(likelihood, name, 0, 1)
+        or (counts := category_counts(likelihood.model, likelihood.rows, name)) is None
+    ):
         return None
-    if name not in problem.priors:
-        return Shares(name, counts + (0.5 if problem.jeffreys else 1.0))
-    law = problem.priors[name].distribution
+    if name not in likelihood.priors:
+        return Shares(name, counts + (0.5 if likelihood.has_default_prior else 1.0))
+    law = likelihood.priors[name].distribution
     if not isinstance(law, DirichletPrior) or any(alpha.op is not CONSTANT for alpha in law.concentrations):
         return None
     return Shares(name, counts + np.array([alpha.number for alpha in law.concentrations]))
 
 
-def _proportions(problem: Problem, name: str, lines: Sequence[Factor]) -> Proportions | None:
-    family, args = _prior(problem, name)
+def _proportions(likelihood: LogLikelihood, name: str, lines: Sequence[Factor]) -> Proportions | None:
+    family, args = _prior(likelihood, name)
     if family == "uniform" and (args[0] <= 0).all() and (args[1] >= 1).all():
         family = "flat"
-    if family not in ("beta", "flat", "jeffreys") or not lines or not _spans(problem, name, 0, 1):
+    if family not in ("beta", "flat", "jeffreys") or not lines or not _spans(likelihood, name, 0, 1):
         return None
     shapes = np.array(args) if family == "beta" else np.full((2, 1), 1.0 if family == "flat" else 0.5)
     for law in lines:
@@ -166,17 +171,19 @@ def _proportions(problem: Problem, name: str, lines: Sequence[Factor]) -> Propor
         if unknowns([member.args[-1]]) != [member.args[-1]]:
             return None
         trials = member.args[0] if member.name == "binomial" else ONE
-        shapes = shapes + _totals(problem, law, member.args[-1], [y, trials - y])
+        shapes = shapes + _totals(likelihood, law, member.args[-1], [y, trials - y])
     return Proportions(name, shapes[0], shapes[1])
 
 
-def _gamma_prior(problem: Problem, name: str, power: float, jeffreys: float | None, one_sided: bool) -> Array | None:
+def _gamma_prior(
+    likelihood: LogLikelihood, name: str, power: float, jeffreys: float | None, one_sided: bool
+) -> Array | None:
     """The shape and rate of the prior of name^power, if that is a gamma or a limit of one.
 
     `one_sided` says that the likelihood itself rules out negative values, so that no bound need do so.
     """
-    family, args = _prior(problem, name)
-    if not (_spans(problem, name, 0, math.inf) or (one_sided and _spans(problem, name, -math.inf, math.inf))):
+    family, args = _prior(likelihood, name)
+    if not (_spans(likelihood, name, 0, math.inf) or (one_sided and _spans(likelihood, name, -math.inf, math.inf))):
         return None
     if (family, power) in (("gamma", 1), ("inverse_gamma", -1)):
         return np.array(args)
@@ -191,7 +198,7 @@ def _one_sided(expr: Expr, leaf: Expr, rows: Rows) -> bool:
     return not (_values(substitute([expr], {leaf: -ONE}), rows)[0] > 0).any()
 
 
-def _rates(problem: Problem, name: str, lines: Sequence[Factor]) -> Rates | None:
+def _rates(likelihood: LogLikelihood, name: str, lines: Sequence[Factor]) -> Rates | None:
     totals, powers, kinds = np.zeros((2, 1)), set(), set()
     one_sided = True
     for law in lines:
@@ -201,40 +208,40 @@ def _rates(problem: Problem, name: str, lines: Sequence[Factor]) -> Rates | None
             return None
         factor = substitute(member.args, {leaves[0]: ONE})[0]
         events, exposure = (law.response, factor) if member.name == "poisson" else (law.seen, factor * law.response)
-        if factor.has_parameters or (_values([factor], problem.rows)[0] < 0).any():
+        if factor.has_parameters or (_values([factor], likelihood.rows)[0] < 0).any():
             return None
-        totals = totals + _totals(problem, law, leaves[0], [events, exposure])
+        totals = totals + _totals(likelihood, law, leaves[0], [events, exposure])
         powers.add(power_of(member.args[0], leaves[0]))
         kinds.add(kind)
-        one_sided &= _one_sided(member.args[0], leaves[0], problem.rows)
+        one_sided &= _one_sided(member.args[0], leaves[0], likelihood.rows)
     if len(powers) != 1 or not (power := powers.pop()):
         return None
     # Under censoring the expected information, and so Jeffreys' prior, depends on how the limits came about.
     jeffreys = {("poisson", "exact"): 0.5, ("exponential", "exact"): 0.0}.get(kinds.pop()) if len(kinds) == 1 else None
-    if (prior := _gamma_prior(problem, name, power, jeffreys, one_sided)) is None or not (prior + totals > 0).all():
+    if (prior := _gamma_prior(likelihood, name, power, jeffreys, one_sided)) is None or not (prior + totals > 0).all():
         return None
     return Rates(name, (prior + totals)[0], (prior + totals)[1], power)
 
 
-def _regression(problem: Problem, names: Sequence[str]) -> Regression | None:
+def _regression(likelihood: LogLikelihood, names: Sequence[str]) -> Regression | None:
     """Every line, and every coefficient's prior, is a row of one weighted least-squares problem."""
-    transform = problem.transform
-    lines = [law for law in problem.observations if not set(names).isdisjoint(names_in(*law.expressions))]
+    transform = likelihood.transform
+    lines = [law for law in likelihood.observations if not set(names).isdisjoint(names_in(*law.expressions))]
     if not lines or not all(_is_normal(law, ("normal", "lognormal")) for law in lines):
         return None
     scales = unknowns([_arguments(law)[1] for law in lines])
     if len(scales) > 1 or any(leaf.op is not PARAMETER for leaf in scales):
         return None
     coefficients = [name for name in names if not scales or name != scales[0].name]
-    priors = {name: problem.priors[name] for name in coefficients if name in problem.priors}
+    priors = {name: likelihood.priors[name] for name in coefficients if name in likelihood.priors}
     positions, leaf = transform.positions(coefficients), transform.rewrite(scales[0]) if scales else ZERO
-    usable = (_spans(problem, name, -math.inf, math.inf) for name in coefficients)
+    usable = (_spans(likelihood, name, -math.inf, math.inf) for name in coefficients)
     if not all(usable) or not all(_is_normal(law, ("normal",)) for law in priors.values()):
         return None
-    if len(positions) > _MOST_COEFFICIENTS or transform.size * problem.rows.size * len(lines) > _MOST_CELLS:
+    if len(positions) > _MOST_COEFFICIENTS or transform.size * likelihood.rows.size * len(lines) > _MOST_CELLS:
         return None
-    parts = [(law, problem.rows if law.by_row else NO_ROWS) for law in lines]
-    parts += [(law, problem.prior_term(name, law).rows) for name, law in priors.items()]
+    parts = [(law, likelihood.rows if law.by_row else NO_ROWS) for law in lines]
+    parts += [(law, likelihood.transformed.prior_term(name).rows) for name, law in priors.items()]
     powers = {power_of(_arguments(law)[1], leaf) for law, _ in parts}
     if len(powers) != 1 or (power := powers.pop()) is None or bool(power) != bool(scales):
         return None
@@ -247,10 +254,10 @@ def _regression(problem: Problem, names: Sequence[str]) -> Regression | None:
             return None
         weights = rows.frequencies
         known_sd = substitute([sd], {leaf: ONE} if scales else {})[0]
-        offset, spread = problem.values([residual, known_sd], origin, rows)[:, 0]
+        offset, spread = likelihood.evaluate([residual, known_sd], origin, rows)[:, 0]
         if not (spread > 0).all():
             return None
-        design = np.column_stack([-problem.jacobian(residual, origin, rows)[0][:, positions], offset])
+        design = np.column_stack([-likelihood.jacobian(residual, origin, rows)[0][:, positions], offset])
         stacked.append(design * (np.sqrt(weights) / spread)[:, None])
         count += weights.sum()
     triangle = np.asarray(np.linalg.qr(np.concatenate(stacked), mode="r"))
@@ -263,9 +270,9 @@ def _regression(problem: Problem, names: Sequence[str]) -> Regression | None:
         return Regression(tuple(coefficients), positions, centre, root, None)
 
     # Jeffreys' prior has a factor √λ for each coefficient that it covers, and 1/λ for λ.
-    covered = (len(positions) - len(transform.positions(priors))) / 2 * problem.jeffreys
-    one_sided = _one_sided(_arguments(lines[0])[1], leaf, problem.rows)
-    prior = _gamma_prior(problem, scales[0].name, -2 * power, 0.0, one_sided)
+    covered = (len(positions) - len(transform.positions(priors))) / 2 * likelihood.has_default_prior
+    one_sided = _one_sided(_arguments(lines[0])[1], leaf, likelihood.rows)
+    prior = _gamma_prior(likelihood, scales[0].name, -2 * power, 0.0, one_sided)
     if prior is None or (prior[1, 0] == 0 and own[-1] <= _RESIDUAL * lengths[-1]):
         return None
     shape, rate = prior[0] + covered + (count - len(positions)) / 2, prior[1] + own[-1] ** 2 / 2

@@ -23,9 +23,8 @@ from thetahat.families.base import Distribution
 from thetahat.families.member import Member
 from thetahat.families.vector import Categorical, Part
 from thetahat.language.factor import Factor
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
-from thetahat.optimize.trust_region import first_dataset
 from thetahat.predict.predictive import on_rows
 
 
@@ -40,8 +39,8 @@ class Predictive(NamedTuple):
 class Exact:
     """The independent blocks of a conjugate posterior."""
 
-    def __init__(self, problem: Problem, blocks: Sequence[Block]) -> None:
-        self.problem = problem
+    def __init__(self, likelihood: LogLikelihood, blocks: Sequence[Block]) -> None:
+        self.likelihood = likelihood
         self._regression = next((block for block in blocks if isinstance(block, Regression)), None)
         single = [block.precision if isinstance(block, Regression) else block for block in blocks]
         self._named = {block.name: block for block in single if block is not None}
@@ -52,7 +51,7 @@ class Exact:
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Independent draws, in the coordinates."""
-        transform = self.problem.transform
+        transform = self.likelihood.transform
         values = np.zeros((count, transform.size))
         for name, block in self._named.items():
             shape = count, len(at := transform.positions([name]))
@@ -77,7 +76,7 @@ class Exact:
 
     def _evidence(self) -> float:
         """Likelihood × prior / posterior, which is the same at every point. Flat priors count as 1."""
-        transform, log_posterior = self.problem.transform, 0.0
+        transform, log_posterior = self.likelihood.transform, 0.0
         values = np.zeros(transform.size)
         for name, block in self._named.items():
             at = transform.positions([name])
@@ -97,12 +96,12 @@ class Exact:
         if fit := self._regression:
             theta[fit.positions] = fit.mean
             log_posterior -= np.log(np.abs(np.diag(fit.root)) * self._spread * math.sqrt(math.tau)).sum()
-        return float(self.problem.likelihood().value(theta[None], first_dataset(1))[0] - log_posterior)
+        return float(self.likelihood.without_default_prior().value(theta[None])[0] - log_posterior)
 
     @property
     def normalised(self) -> list[str]:
         """The parameters whose Jeffreys prior is a beta or a Dirichlet, and so is proper."""
-        covered = without_prior(self.problem.model) if self.problem.jeffreys else []
+        covered = without_prior(self.likelihood.model) if self.likelihood.has_default_prior else []
         return [name for name in covered if isinstance(self._named.get(name), Proportions | Shares)]
 
     def block_of(self, name: str) -> str:
@@ -112,7 +111,7 @@ class Exact:
 
     def elements(self) -> tuple[Array, Array]:
         """The mean and the variance of each of the user's parameters."""
-        transform = self.problem.transform
+        transform = self.likelihood.transform
         moments = np.zeros((2, transform.size))
         if fit := self._regression:
             directions = np.zeros((transform.size, 1 + len(fit.mean)))
@@ -133,12 +132,12 @@ class Exact:
 
     def marginal(self, expr: Expr, rows: Rows = NO_ROWS) -> Marginal | None:
         """The posterior of an expression on each row, if it is linear in the coefficients or in one element."""
-        problem, leaves = self.problem, unknowns([expr])
+        likelihood, leaves = self.likelihood, unknowns([expr])
         if (fit := self._regression) and leaves and is_linear_in(expr, fit.names):
-            theta, internal = np.zeros((1, problem.transform.size)), problem.transform.rewrite(expr)
+            theta, internal = np.zeros((1, likelihood.transform.size)), likelihood.transform.rewrite(expr)
             theta[0, fit.positions] = fit.mean
-            spread = np.linalg.norm(problem.jacobian(internal, theta, rows)[0][:, fit.positions] @ fit.root, axis=1)
-            return Student(self._df, problem.values([internal], theta, rows)[0, 0], self._spread * spread)
+            spread = np.linalg.norm(likelihood.jacobian(internal, theta, rows)[0][:, fit.positions] @ fit.root, axis=1)
+            return Student(self._df, likelihood.evaluate([internal], theta, rows)[0, 0], self._spread * spread)
         if len(leaves) != 1 or (name := leaves[0].name) not in self._named:
             return None
         leaf = leaves[0]

@@ -29,9 +29,9 @@ def to_arviz(post: Posterior) -> Any:
         arviz = import_module("arviz")
     except ImportError:
         raise FitError("to_arviz needs ArviZ. Install it: pip install 'thetahat[arviz]'") from None
-    model, rows, draws = post.problem.model, post.problem.rows, dict(post.draws)
+    model, rows, draws = post.likelihood.model, post.likelihood.rows, dict(post.draws)
     coords, dims = {}, {}
-    for name, unknown in post.problem.transform.parameters.items():
+    for name, unknown in post.likelihood.transform.parameters.items():
         if unknown.levels is not None:
             draws[name] = np.stack([draws.pop(label) for label in unknown.labels], axis=-1)
             header = model.binding.indexed[name][0]

@@ -15,7 +15,7 @@ from thetahat.engine.algebra import names_in
 from thetahat.language.factor import expressions_of
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
-from thetahat.optimize.trust_region import first_dataset, trust_region_newton
+from thetahat.optimize.trust_region import trust_region_newton
 
 #: Logarithms of the scale at which its mass is first sought, and the finer steps around the best of them.
 _COARSE, _STEP = np.arange(-90.0, 91.0, 3.0), 0.5
@@ -37,9 +37,9 @@ Slice = tuple[Frame, float]
 
 def funnel(target: Target, tip: Array) -> list[Slice]:
     """The slices that hold the mass, the weightiest first. Empty if no scale's mass falls away on both sides."""
-    transform = target.problem.transform
+    transform = target.likelihood.transform
     scales = np.flatnonzero(target.bounded & (transform.low < transform.high))
-    slack = scales[np.abs(np.diag(target.value_grad_hess(tip[None], first_dataset(1))[2][0])[scales]) < _SLACK]
+    slack = scales[np.abs(np.diag(target.value_grad_hess(tip[None])[2][0])[scales]) < _SLACK]
     alone = scales[np.argsort(-np.abs(tip[scales]))][:_MOST_TRIED, None]
     for group in [slack] * (1 < len(slack) <= _MOST_FUNNELS) + list(alone):
         slices, masses = _slices(target, tip, group, group, _COARSE)
@@ -87,9 +87,9 @@ def short_of_tip(target: Target, start: Array, ends: Array) -> tuple[Array, Inde
 
 def _run_off(target: Target, moves: Array) -> Index:
     """The bounded parameters of the data's lines that have moved far, and about as far as any."""
-    problem = target.problem
-    names = [name for name in names_in(*expressions_of(problem.observations)) if name in problem.model.parameters]
-    at = problem.transform.positions(name for name in names if name not in target.map.rescaled)
+    likelihood = target.likelihood
+    names = [name for name in names_in(*expressions_of(likelihood.observations)) if name in likelihood.model.parameters]
+    at = likelihood.transform.positions(name for name in names if name not in target.map.rescaled)
     lengths = np.abs(moves[at]) * target.bounded[at]
     return np.compress(lengths > max(_RUN_OFF, lengths.max(initial=0) / 2), at)
 

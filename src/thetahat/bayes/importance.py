@@ -20,7 +20,6 @@ from thetahat.errors import listing
 from thetahat.findings import Finding
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import slices
-from thetahat.optimize.trust_region import first_dataset
 from thetahat.work import progress
 
 #: k̂ above which weights are unreliable, and up to which this method is chosen unasked: they then have a variance.
@@ -112,7 +111,7 @@ class _Proposal(NamedTuple):
         heaviest = sample.v[np.argsort(-sample.weights)[:20]]
         for _ in range(2):
             if len(heaviest):
-                local = whole.loadings @ target.value_grad_hess(heaviest[:1], first_dataset(1))[2][0] @ whole.loadings.T
+                local = whole.loadings @ target.value_grad_hess(heaviest[:1])[2][0] @ whole.loadings.T
                 values, vectors = np.linalg.eigh(np.nan_to_num(local, posinf=0, neginf=0))
                 loadings = (vectors / np.sqrt(np.clip(np.abs(values), 0.5, 1e8))).T @ whole.loadings
                 frames.append(replace(whole, centre=heaviest[0], loadings=loadings))
@@ -169,7 +168,7 @@ def importance(
             f"A few draws carry the importance weights (k̂ = {sample.pareto_k:.2f}, and {sample.effective:.0f} of "
             f'{len(sample.v):,} count): the posterior is far from normal. Use method="nuts".'
         )
-        findings.append(Finding("poor_sampling", tuple(target.problem.transform.labels), message, grave=True))
+        findings.append(Finding("poor_sampling", tuple(target.likelihood.transform.labels), message, grave=True))
     theta = target.theta(sample.v[rng.permutation(chosen)]).reshape(*shape, -1)
     diagnostics = {"pareto_k": sample.pareto_k, "effective_draws": float(effective)}
     return Outcome("importance", theta, sample.evidence, tuple(findings), diagnostics)
@@ -190,7 +189,9 @@ def laplace(target: Target, modes: Sequence[Mode], draws: int, rng: np.random.Ge
         off = ~((np.abs(z.mean(axis=0) - mean) < 0.3 * sd) & (np.abs(np.log(z.std(axis=0) / sd)) < 0.2))
     findings = []
     if off.any() or not check.pareto_k <= _UNRELIABLE:
-        names = [label for label, bad in zip(target.problem.transform.labels, off, strict=True) if bad or not off.any()]
+        names = [
+            label for label, bad in zip(target.likelihood.transform.labels, off, strict=True) if bad or not off.any()
+        ]
         message = (
             f"The posterior of {listing(names)} is not close to Laplace's normal: reweighting its draws gives "
             f'k̂ = {check.pareto_k:.2f}{", and moves their mean or spread" * bool(off.any())}. Use method="auto".'

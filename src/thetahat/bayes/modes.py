@@ -17,7 +17,7 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import PARAMETER
 from thetahat.estimate.search import generic_points, is_simple, search
 from thetahat.families.combinators.mixture import Mixture
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.trust_region import trust_region_newton
@@ -57,7 +57,7 @@ def find_modes(target: Target, rng: np.random.Generator) -> list[Mode]:
             v = v[:1]
             for _ in range(6):
                 v = rough_climb(target, v)
-            v, held = short_of_tip(target, start, v) if target.problem.model.latents else (v, NONE_HELD)
+            v, held = short_of_tip(target, start, v) if target.likelihood.model.latents else (v, NONE_HELD)
             return [_rough_mode(target, v, held)]
         for _ in range(3 if target.map.rescaled else 0):
             ends = trust_region_newton(target, target.retune(v), iterations=25, tolerance=1e-3)
@@ -83,28 +83,28 @@ def _may_be_tip(target: Target, mode: Mode) -> bool:
     """Whether a smooth density has no proper peak here, so that a scale must have run off."""
     if mode.regular:
         return bool((mode.frame.scales[target.bounded] > _ENDLESS).any())
-    return not (target.walled or any(term.kinks for term in target.problem.likelihood().terms))
+    return not (target.walled or any(term.kinks for term in target.likelihood.terms))
 
 
 def _affordable(target: Target) -> int:
     """How many climbs cost about as much as the sampling will."""
-    work = target.size**2 * (target.size + target.problem.rows.size / 10)
+    work = target.size**2 * (target.size + target.likelihood.rows.size / 10)
     return int(np.clip(3e6 / work, 2, _MOST_STARTS))
 
 
 def _starts(target: Target, rng: np.random.Generator) -> Array:
     """Possible points, the best first: the search's optima, plausible points, and draws from the prior."""
-    problem, transform = target.problem, target.problem.transform
-    count, simple = _affordable(target), is_simple(problem)
+    likelihood, transform = target.likelihood, target.likelihood.transform
+    count, simple = _affordable(target), is_simple(likelihood)
     # With latents, the peak of the joint density in the parameters as written is the tip of the funnel.
-    ends = None if problem.model.latents or target.size > DENSE else search(problem, rng)
+    ends = None if likelihood.model.latents or target.size > DENSE else search(likelihood, rng)
     found = [] if ends is None else [_inside(target, ends.theta, conditional_errors(ends.information))]
     if ends is None or not simple or not np.isfinite(target.value(found[0])).any():
-        found += [_inside(target, generic_points(problem, rng)) for _ in range(1 if simple else 1 + count // 16)]
+        found += [_inside(target, generic_points(likelihood, rng)) for _ in range(1 if simple else 1 + count // 16)]
     best = _best(target, np.concatenate(found), count if ends is None else max(count, len(ends)))
-    if problem.priors:
+    if likelihood.priors:
         base = transform.constrain(target.theta(best[:1]))[0] if len(best) else np.ones(target.size)
-        drawn = _inside(target, transform.unconstrain(unconditioned(problem, 4 * count, rng, base)))
+        drawn = _inside(target, transform.unconstrain(unconditioned(likelihood, 4 * count, rng, base)))
         drawn = drawn[np.isfinite(target.value(drawn))][: min(count, 6) if simple else count // 2]
         best = np.concatenate([best, drawn])
     return best
@@ -151,11 +151,11 @@ def _valley(target: Target, mode: Mode, v: Array, value: float) -> bool:
 
 def _mirrors(target: Target, modes: list[Mode]) -> Array:
     """The peaks with signs flipped or components swapped. The search for a maximum takes such twins for one."""
-    problem, transform = target.problem, target.problem.transform
-    if is_simple(problem) or not modes:
+    likelihood, transform = target.likelihood, target.likelihood.transform
+    if is_simple(likelihood) or not modes:
         return np.empty((0, target.size))
     natural = transform.constrain(target.theta(np.array([mode.frame.centre for mode in modes])))
-    swapped = [image for values in natural for image in _swaps(problem, values)]
+    swapped = [image for values in natural for image in _swaps(likelihood, values)]
     signed = [transform.positions([name]) for name, unknown in transform.parameters.items() if (unknown.low < 0).all()]
     flipped = []
     for at in [*signed, *map(np.concatenate, combinations(signed[:8], 2))]:
@@ -166,16 +166,16 @@ def _mirrors(target: Target, modes: list[Mode]) -> Array:
     return _best(target, images[target.value(images) > modes[0].value - 50], _MOST_STARTS)
 
 
-def _swaps(problem: Problem, values: Array) -> Iterator[Array]:
-    layout = problem.transform.layout
-    for law in (o.distribution for o in problem.model.observations if isinstance(o.distribution, Mixture)):
+def _swaps(likelihood: LogLikelihood, values: Array) -> Iterator[Array]:
+    layout = likelihood.transform.layout
+    for law in (o.distribution for o in likelihood.model.observations if isinstance(o.distribution, Mixture)):
         if any(weight.by_row for weight in law.weights):
             continue
-        weights = [problem.transform.rewrite(weight) for weight in law.weights]
-        shares = problem.values(weights, problem.transform.unconstrain(values[None]))[:, 0, 0]
+        weights = [likelihood.transform.rewrite(weight) for weight in law.weights]
+        shares = likelihood.evaluate(weights, likelihood.transform.unconstrain(values[None]))[:, 0, 0]
         for i, j in combinations(range(len(weights)), 2):
             image = values.copy()
-            first, second = (_own_positions(problem, law, k, other) for k, other in ((i, j), (j, i)))
+            first, second = (_own_positions(likelihood, law, k, other) for k, other in ((i, j), (j, i)))
             if len(first) == len(second):
                 image[first], image[second] = values[second], values[first]
                 for k, other in ((i, j), (j, i)):
@@ -184,10 +184,10 @@ def _swaps(problem: Problem, values: Array) -> Iterator[Array]:
                 yield image
 
 
-def _own_positions(problem: Problem, law: Mixture, component: int, other: int) -> Index:
+def _own_positions(likelihood: LogLikelihood, law: Mixture, component: int, other: int) -> Index:
     """Where the parameters stand that one component has and another has not."""
     own, others = (names_in(*(a.expr for a in law.components[k].arguments())) for k in (component, other))
-    return problem.transform.positions(name for name in own if name not in others)
+    return likelihood.transform.positions(name for name in own if name not in others)
 
 
 def _probed(target: Target, v: Array) -> Frame:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,17 +16,19 @@ from thetahat.engine.rows import Rows
 from thetahat.families.base import Distribution
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import Derived
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.marginal.conditional import normal_nodes
 from thetahat.likelihood.marginal.standard import standardise
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array
 from thetahat.predict.predictive import on_rows
 from thetahat.tables.data import codes_of
 
 
-def with_new_latents(problem: Problem, rows: Rows, theta: Array, rng: np.random.Generator) -> tuple[Problem, Array]:
+def with_new_latents(
+    likelihood: LogLikelihood, rows: Rows, theta: Array, rng: np.random.Generator
+) -> tuple[LogLikelihood, Array]:
     """The problem on other rows, and the draws with a latent, drawn from its law, for each level that is new."""
-    model, layout = problem.model, problem.transform.layout
+    model, layout = likelihood.model, likelihood.transform.layout
     for name in (name for name in in_order(model) if name in model.latents):
         unknown, index = model.latents[name], model.latent_laws[name].response.args[0].name
         codes = [rows.columns[key] for key in map(codes_of, model.binding.indexed[name]) if key in rows.columns]
@@ -35,40 +38,43 @@ def with_new_latents(problem: Problem, rows: Rows, theta: Array, rng: np.random.
         places = rows.columns.get(index, codes[0]) == levels[:, None]
         own = Rows(len(levels), {**rows.take(places.argmax(axis=1)).columns, index: levels})
         ends = np.full(len(levels), unknown.low.min()), np.full(len(levels), unknown.high.max())
-        drawn = draw_law(problem.priors[name].distribution, ends, theta, layout, own, rng)
-        if _has_covariates(problem, name):
+        drawn = draw_law(likelihood.priors[name].distribution, ends, theta, layout, own, rng)
+        if _has_covariates(likelihood, name):
             drawn = np.where(places.any(axis=1), drawn, np.nan)
         with np.errstate(all="ignore"):
-            offset = program([_offset(problem, name)], layout).values(theta, own)[0]
+            offset = program([_offset(likelihood, name)], layout).values(theta, own)[0]
             fresh = np.log(drawn) if unknown.positive else drawn - offset
         layout = layout | {name: theta.shape[1]}  # a latent's levels stand side by side, so the seen ones move too
-        theta = np.hstack([theta, theta[:, problem.transform.positions([name])], fresh])
-    return problem.on(rows).laid_out(layout, theta.shape[1]), theta
+        theta = np.hstack([theta, theta[:, likelihood.transform.positions([name])], fresh])
+    transformed = replace(likelihood.transformed, transform=likelihood.transform.laid_out(layout, theta.shape[1]))
+    return likelihood.on(rows).with_model(transformed), theta
 
 
-def _offset(problem: Problem, name: str) -> Expr:
+def _offset(likelihood: LogLikelihood, name: str) -> Expr:
     """What centring adds to a latent's coordinate, unless that is a logarithm."""
-    return substitute([problem.priors[name].response], {problem.model.latent_laws[name].response: ZERO})[0]
+    return substitute([likelihood.priors[name].response], {likelihood.model.latent_laws[name].response: ZERO})[0]
 
 
-def _has_covariates(problem: Problem, name: str) -> bool:
+def _has_covariates(likelihood: LogLikelihood, name: str) -> bool:
     """Whether a latent's law reads columns. They hold for its own index alone, not for s[away] beside s[home]."""
-    return len(column_names(problem.priors[name].expressions)) > 1
+    return len(column_names(likelihood.priors[name].expressions)) > 1
 
 
-def over_new_groups(problem: Problem, mean: Expr, variance: Expr, rows: Rows, theta: Array, seed: int) -> Array:
+def over_new_groups(
+    likelihood: LogLikelihood, mean: Expr, variance: Expr, rows: Rows, theta: Array, seed: int
+) -> Array:
     """A mean and a variance, in the coordinates, at each draw and row: shape (2, draws, rows).
 
     For a new group they are those over all groups, so the spread of its latents is part of the variance.
     """
-    scores = _Scores(problem, rows)
+    scores = _Scores(likelihood, rows)
     mean, variance = scores.rewritten(mean), scores.rewritten(variance)
     if not scores.names:
-        return problem.values([mean, variance], theta, rows)
+        return likelihood.evaluate([mean, variance], theta, rows)
     linear = set(linear_names(mean, scores.names)) - set(names_in(variance)) == set(scores.names)
     points, shares = normal_nodes(len(scores.names), None if linear else 0, seed)
     size = theta.shape[1]
-    layout = problem.transform.layout | {name: size + k for k, name in enumerate(scores.names)}
+    layout = likelihood.transform.layout | {name: size + k for k, name in enumerate(scores.names)}
     inputs, moments = np.pad(theta, ((0, 0), (0, len(scores.names)))), program([mean, variance], layout)
     centre = moments.values(inputs, rows)[0]  # moments about a value this near do not cancel
     shift, spread = np.zeros((2, *centre.shape))
@@ -85,30 +91,30 @@ def over_new_groups(problem: Problem, mean: Expr, variance: Expr, rows: Rows, th
 class _Scores:
     """Writes the latents of new levels as quantiles of their laws, at normal scores that are parameters."""
 
-    def __init__(self, problem: Problem, rows: Rows) -> None:
-        self._problem, self._rows = problem, rows
+    def __init__(self, likelihood: LogLikelihood, rows: Rows) -> None:
+        self._likelihood, self._rows = likelihood, rows
         self._leaves: dict[Expr, Expr] = {}
         #: One score for each latent, and each index, that meets a new level.
         self.names: list[str] = []
 
     def rewritten(self, expr: Expr) -> Expr:
         for leaf in unknowns([expr]):
-            if leaf.name in self._problem.model.latents and leaf not in self._leaves:
+            if leaf.name in self._likelihood.model.latents and leaf not in self._leaves:
                 self._leaves[leaf] = self._coordinate(leaf)
         return substitute([expr], self._leaves)[0]
 
     def _coordinate(self, leaf: Expr) -> Expr:
-        problem, name, index = self._problem, leaf.name, leaf.args[0]
-        unknown, own = problem.model.latents[name], problem.model.latent_laws[name].response.args[0]
+        likelihood, name, index = self._likelihood, leaf.name, leaf.args[0]
+        unknown, own = likelihood.model.latents[name], likelihood.model.latent_laws[name].response.args[0]
         last = len(unknown.low) - 1
         if not (on_rows(index, self._rows) > last).any():
             return leaf
         fresh = constant(math.nan)
-        if index is own or not _has_covariates(problem, name):
+        if index is own or not _has_covariates(likelihood, name):
             self.names.append(f"#score{len(self.names)}")
             score = parameter(self.names[-1])
-            value = _quantile(problem.priors[name].distribution, unknown.low.min(), unknown.high.max(), score)
-            fresh = ops.log(value) if unknown.positive else value - _offset(problem, name)
+            value = _quantile(likelihood.priors[name].distribution, unknown.low.min(), unknown.high.max(), score)
+            fresh = ops.log(value) if unknown.positive else value - _offset(likelihood, name)
             fresh = self.rewritten(substitute([fresh], {own: index})[0])
         return ops.where(index > last, fresh, gather(name, ops.minimum(index, last)))
 

@@ -30,22 +30,22 @@ _PRIOR_DRAWS, _MOST_NUMBERS = 200_000, 4_000_000
 
 def density_curves(post: Posterior, targets: Sequence[str]) -> dict[str, tuple[Array, Array, Array | None]]:
     """For each target: points across its posterior, its density there, and its prior's if that is proper."""
-    problem, found = post.problem, {}
-    count = min(_PRIOR_DRAWS, _MOST_NUMBERS // problem.transform.size)
+    likelihood, found = post.likelihood, {}
+    count = min(_PRIOR_DRAWS, _MOST_NUMBERS // likelihood.transform.size)
     try:
-        before = problem.transform.unconstrain(draw_prior(problem, count, np.random.default_rng(post.seed)))
+        before = likelihood.transform.unconstrain(draw_prior(likelihood, count, np.random.default_rng(post.seed)))
     except FitError:
-        before = np.full((1, problem.transform.size), np.nan)
+        before = np.full((1, likelihood.transform.size), np.nan)
     for target in targets:
         expr = post.target(target)
-        values, prior = (values_of(problem, expr, theta) for theta in (post.theta, before))
+        values, prior = (values_of(likelihood, expr, theta) for theta in (post.theta, before))
         if not len(values := values[np.isfinite(values)]):
             raise FitError(f"{target} has no finite values to draw.")
         low, high = np.quantile(values, [0.004, 0.996])
         margin = (high - low or abs(high) or 1.0) / 6
         ends = [low - margin, high + margin]
-        if target in problem.transform.labels:
-            unknown = problem.transform.parameters[expr.name]
+        if target in likelihood.transform.labels:
+            unknown = likelihood.transform.parameters[expr.name]
             ends = np.clip(ends, unknown.low.min(), unknown.high.max()).tolist()
         edges = np.linspace(ends[0], ends[1], _BINS + 1)
         marginal = post.exact.marginal(expr) if post.exact else None
@@ -84,7 +84,7 @@ def bands_along(
 ) -> Bands:
     """A curve along one column, with the other covariates at typical values; or else the rows by their means."""
     check_level(level)
-    model, rows = post.problem.model, post.problem.rows
+    model, rows = post.likelihood.model, post.likelihood.rows
     line = model.observations[which := choose_response(model, response)]
     if isinstance(line.distribution, Categorical):
         raise FitError("A categorical response has no bands. Use the plot levels.")
@@ -116,7 +116,7 @@ def bands_along(
 
 def _typical(post: Posterior) -> dict[str, float]:
     """Each column's median, or its commonest label."""
-    rows, labelled = post.problem.rows, set(map(codes_of, post.dataset.levels))
+    rows, labelled = post.likelihood.rows, set(map(codes_of, post.dataset.levels))
     return {
         name: np.bincount(values.astype(np.intp), rows.frequencies).argmax().item()
         if name in labelled
@@ -127,7 +127,7 @@ def _typical(post: Posterior) -> dict[str, float]:
 
 def _new_groups(post: Posterior) -> dict[str, float]:
     """A level that was not fitted, for each column that indexes only latents. Those of one latent all differ."""
-    model, levels = post.problem.model, post.dataset.levels
+    model, levels = post.likelihood.model, post.dataset.levels
     indexed = model.binding.indexed
     taken = {header for name in model.parameters for header in indexed.get(name, ())}
     return {

@@ -28,7 +28,8 @@ from thetahat.findings import Finding, warn_of
 from thetahat.language.binding import ROW
 from thetahat.language.model import Model
 from thetahat.language.prepare import prepare
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.build import make_likelihood
 from thetahat.tables.data import Data
 
 METHODS = ("auto", "exact", "laplace", "importance", "nuts")
@@ -82,25 +83,25 @@ def posterior_prepared(
     """As `posterior`, for a model that is already read. It does not warn."""
     if method not in METHODS:
         raise ModelError(f"A posterior has no method {method!r}.{suggestion(str(method), METHODS)}")
-    problem = joint_problem(model, dataset, prior)
+    likelihood = joint_problem(model, dataset, prior)
     _check_repeats(model, dataset)
-    check_draws(draws, MIN_DRAWS, seed, problem.transform.size)
+    check_draws(draws, MIN_DRAWS, seed, likelihood.transform.size)
     rng = np.random.default_rng(seed)
-    exact = closed_form(problem) if method in ("auto", "exact") else None
+    exact = closed_form(likelihood) if method in ("auto", "exact") else None
     if exact is None and method == "exact":
         raise FitError(
             "This posterior has no closed form: its priors are not conjugate, a bound cuts one, or it is improper. "
             'Use method="auto".'
         )
-    outcome = exact.outcome(int(draws), rng) if exact else _approximate(problem, dataset, method, int(draws), rng)
-    outcome = replace(outcome, evidence=_normalised(outcome.evidence, problem, exact, rng))
-    result = Posterior(problem, dataset, outcome, exact, prior, int(seed))
+    outcome = exact.outcome(int(draws), rng) if exact else _approximate(likelihood, dataset, method, int(draws), rng)
+    outcome = replace(outcome, evidence=_normalised(outcome.evidence, likelihood, exact, rng))
+    result = Posterior(likelihood, dataset, outcome, exact, prior, int(seed))
     if heavy := _heavy_tails(result):
         return replace(result, outcome=replace(outcome, findings=(*outcome.findings, heavy)))
     return result
 
 
-def joint_problem(model: Model, dataset: Data, prior: str | None) -> Problem:
+def joint_problem(model: Model, dataset: Data, prior: str | None) -> LogLikelihood:
     """The problem whose coordinates are the parameters and the latents, once each is known to have a prior."""
     if prior not in (None, "flat", "jeffreys"):
         raise ModelError(f'prior is "flat" or "jeffreys", not {prior!r}.')
@@ -115,10 +116,10 @@ def joint_problem(model: Model, dataset: Data, prior: str | None) -> Problem:
             f"{listing(bare)} {'has' if len(bare) == 1 else 'have'} no prior. Add one for each, such as "
             f'{_example_prior(model, bare[0])}, or pass prior="flat" or prior="jeffreys".'
         )
-    problem = Problem(model, dataset.rows, joint=True, jeffreys=prior == "jeffreys" and bool(bare))
-    if not (problem.transform.low < problem.transform.high).any():
+    likelihood = make_likelihood(model, dataset.rows, joint=True, jeffreys=prior == "jeffreys" and bool(bare))
+    if not (likelihood.transform.low < likelihood.transform.high).any():
         raise ModelError("The model has no free parameter, so it has no posterior.")
-    return problem
+    return likelihood
 
 
 def _example_prior(model: Model, name: str) -> str:
@@ -143,16 +144,18 @@ def _check_repeats(model: Model, dataset: Data) -> None:
         )
 
 
-def closed_form(problem: Problem) -> Exact | None:
+def closed_form(likelihood: LogLikelihood) -> Exact | None:
     """The exact posterior, if there is one."""
-    blocks = conjugate(problem)
-    return None if blocks is None else Exact(problem, blocks)
+    blocks = conjugate(likelihood)
+    return None if blocks is None else Exact(likelihood, blocks)
 
 
-def _approximate(problem: Problem, dataset: Data, method: str, draws: int, rng: np.random.Generator) -> Outcome:
-    target = Target(problem)
+def _approximate(
+    likelihood: LogLikelihood, dataset: Data, method: str, draws: int, rng: np.random.Generator
+) -> Outcome:
+    target = Target(likelihood)
     if not (modes := find_modes(target, rng)):
-        raise why_impossible(problem, dataset)
+        raise why_impossible(likelihood, dataset)
     if finding := next(filter(None, (improper(target, mode) for mode in modes)), None):
         theta = np.full((*shape_of(draws), target.size), np.nan)
         return Outcome("none", theta, Evidence(refusal="the posterior is improper."), (finding,))
@@ -166,7 +169,7 @@ def _approximate(problem: Problem, dataset: Data, method: str, draws: int, rng: 
         outcome = laplace(target, modes, draws, rng)
     elif method == "importance":
         outcome = importance(target, modes, draws, rng, forced=True)
-    elif method == "auto" and shaped and not problem.model.latents and target.size <= _MOST_WEIGHED:
+    elif method == "auto" and shaped and not likelihood.model.latents and target.size <= _MOST_WEIGHED:
         outcome = importance(target, modes, draws, rng, forced=False)
     peaks = _peaks(target, [mode for mode in modes if mode.regular] or modes)  # before NUTS changes what v means
     outcome = outcome or sample(target, modes, draws, rng)
@@ -178,13 +181,13 @@ def _peaks(target: Target, modes: Sequence[Mode]) -> list[Finding]:
     masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
     if len(modes := [mode for mode, mass in zip(modes, masses, strict=True) if mass > 0.01]) < 2:
         return []
-    transform, centres = target.problem.transform, np.array([mode.frame.centre for mode in modes])
+    transform, centres = target.likelihood.transform, np.array([mode.frame.centre for mode in modes])
     apart = np.ptp(centres, axis=0) / np.min([mode.frame.scales for mode in modes], axis=0)
     names = tuple(np.array(transform.labels)[apart >= min(2, apart.max())].tolist())
     places = listing((f"{x:.4g}" for x in transform.constrain(target.theta(centres))[:, apart.argmax()]), 4)
     seen = f"The posterior has at least {len(modes)} peaks, with {transform.labels[apart.argmax()]} near {places}. "
     twins = (np.diff(np.sort([mode.value for mode in modes])) < 1e-5).any()
-    if twins and any(isinstance(law.distribution, Mixture) for law in target.problem.observations):
+    if twins and any(isinstance(law.distribution, Mixture) for law in target.likelihood.observations):
         message = (
             f"{seen}They differ only in the labels of the mixture's components, so the summaries of {listing(names)} "
             "mix up the components. Order them with a bound such as m1 < m2."
@@ -196,7 +199,7 @@ def _peaks(target: Target, modes: Sequence[Mode]) -> list[Finding]:
 
 def _heavy_tails(post: Posterior) -> Finding | None:
     """Draws always have a mean and an sd, even where the posterior has none."""
-    model = post.problem.model
+    model = post.likelihood.model
     if not post.ok or len(post.theta) < 1_000 or (post.exact and not model.derived):
         return None
     drawn = [name for name, expr in model.derived.items() if not (post.exact and post.exact.marginal(expr))]
@@ -210,21 +213,23 @@ def _heavy_tails(post: Posterior) -> Finding | None:
     return Finding("heavy_tails", names, message)
 
 
-def _normalised(evidence: Evidence, problem: Problem, exact: Exact | None, rng: np.random.Generator) -> Evidence:
+def _normalised(
+    evidence: Evidence, likelihood: LogLikelihood, exact: Exact | None, rng: np.random.Generator
+) -> Evidence:
     """The evidence under a prior of mass 1, or the reason why there is none."""
     if evidence.refusal:
         return evidence
-    if names := [name for name in improper_names(problem) if not exact or name not in exact.normalised]:
-        fault = "Jeffreys' prior has no known mass" if problem.jeffreys else "a flat prior is improper"
+    if names := [name for name in improper_names(likelihood) if not exact or name not in exact.normalised]:
+        fault = "Jeffreys' prior has no known mass" if likelihood.has_default_prior else "a flat prior is improper"
         return Evidence(
             refusal=f"{fault} for {listing(names)}, so the evidence would hold an arbitrary constant. "
             "Give each a proper prior in the text."
         )
-    if names := cut_vectors(problem.model):
+    if names := cut_vectors(likelihood.model):
         return Evidence(refusal=f"the prior of {listing(names)} is cut by bounds or fixed levels to an unknown mass.")
-    allowed, error = log_allowed(problem, rng)
+    allowed, error = log_allowed(likelihood, rng)
     if math.isnan(allowed):
-        conditions = listing(condition.label for condition in problem.model.conditions)
+        conditions = listing(condition.label for condition in likelihood.model.conditions)
         return Evidence(refusal=f"the priors give {conditions} too little probability to measure.")
-    flat = 0.0 if problem.jeffreys else log_flat(problem)
+    flat = 0.0 if likelihood.has_default_prior else log_flat(likelihood)
     return Evidence(evidence.value + flat - allowed, math.hypot(evidence.se, error))

@@ -26,9 +26,8 @@ from thetahat.families.vector import Categorical
 from thetahat.findings import warn
 from thetahat.language.factor import Factor, expressions_of
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
-from thetahat.optimize.trust_region import first_dataset
 from thetahat.options import check_level
 from thetahat.predict import pointwise as by_row
 from thetahat.predict.prediction import COLUMNS
@@ -44,35 +43,37 @@ _BLOCK = 1 << 21  # numbers held at once
 _VALUES, _VALUES_IN_ALL = 40_000, 4_000_000
 
 
-def pointwise(problem: Problem, theta: Array, rows: slice) -> Array:
+def pointwise(likelihood: LogLikelihood, theta: Array, rows: slice) -> Array:
     """The log-likelihood of some of the problem's rows: shape (draws, rows)."""
-    chosen = np.arange(problem.rows.size)[rows]
-    if not _rowwise(problem):
-        return problem.likelihood().pointwise(theta, first_dataset(len(theta)))[:, chosen]
-    return problem.likelihood(problem.rows.take(chosen)).pointwise(theta, first_dataset(len(theta)))
+    chosen = np.arange(likelihood.rows.size)[rows]
+    if not _rowwise(likelihood):
+        return likelihood.pointwise(theta)[:, chosen]
+    return likelihood.on(likelihood.rows.take(chosen)).pointwise(theta)
 
 
-def _rowwise(problem: Problem) -> bool:
-    return not needs_all_rows(expressions_of(problem.observations))
+def _rowwise(likelihood: LogLikelihood) -> bool:
+    return not needs_all_rows(expressions_of(likelihood.observations))
 
 
 def _blocks(post: Posterior, rows: Rows, draws: int) -> Iterator[Rows]:
     """So few of the rows at a time that each can have a number for every draw."""
-    step = max(1, _BLOCK // draws if _rowwise(post.problem) else rows.size)
+    step = max(1, _BLOCK // draws if _rowwise(post.likelihood) else rows.size)
     for first in range(0, rows.size, step):
         yield rows.take(np.arange(first, min(first + step, rows.size)))
 
 
-def _pieces(post: Posterior, rows: Rows, theta: Array, rng: np.random.Generator) -> Iterator[tuple[Problem, Array]]:
+def _pieces(
+    post: Posterior, rows: Rows, theta: Array, rng: np.random.Generator
+) -> Iterator[tuple[LogLikelihood, Array]]:
     """The problem on a few of the rows at a time, each with its draws."""
-    model = post.problem.model
+    model = post.likelihood.model
     for some in _blocks(post, rows, len(theta)):
         columns = dict(some.columns)
         for name, unknown in model.latents.items():  # number the new levels of these rows without gaps
             keys = [key for key in map(codes_of, model.binding.indexed[name]) if key in columns]
             levels = np.union1d(np.arange(len(unknown.low)), [columns[key] for key in keys])
             columns |= {key: np.searchsorted(levels, columns[key]).astype(float) for key in keys}
-        yield with_new_latents(post.problem, Rows(some.size, columns), theta, rng)
+        yield with_new_latents(post.likelihood, Rows(some.size, columns), theta, rng)
 
 
 def _check_proper(post: Posterior) -> None:
@@ -83,15 +84,15 @@ def _check_proper(post: Posterior) -> None:
 def _read(post: Posterior, new: object, exprs: Sequence[Expr]) -> Data:
     """The new table, with the columns that the expressions and their latents' laws use."""
     _check_proper(post)
-    model = post.problem.model
+    model = post.likelihood.model
     return new_rows(model, post.dataset, new, [*exprs, *covariates(model.latent_laws.values())])
 
 
 def predict(post: Posterior, new: object, level: float, response: str | None) -> Any:
     """The frame that `Posterior.predict` returns."""
     check_level(level)
-    which = choose_response(post.problem.model, response)
-    dataset = _read(post, new, covariates([post.problem.model.observations[which]]))
+    which = choose_response(post.likelihood.model, response)
+    dataset = _read(post, new, covariates([post.likelihood.model.observations[which]]))
     columns = predict_rows(post, which, dataset.rows, level)
     if bad := np.count_nonzero(np.isnan(columns.get("low", 0.0))):
         message = f"On {bad:,} of the rows the family's arguments leave their range, so nothing is predicted there."
@@ -102,10 +103,10 @@ def predict(post: Posterior, new: object, level: float, response: str | None) ->
 
 def predict_rows(post: Posterior, which: int, rows: Rows, level: float) -> dict[str, Array]:
     """The columns of a prediction, for the observation at position `which`."""
-    line, ends = post.problem.model.observations[which], ((1 - level) / 2, (1 + level) / 2)
-    used = column_names(covariates([line, *post.problem.model.latent_laws.values()]))
+    line, ends = post.likelihood.model.observations[which], ((1 - level) / 2, (1 + level) / 2)
+    used = column_names(covariates([line, *post.likelihood.model.latent_laws.values()]))
     size, back = rows.size, np.arange(rows.size)
-    if rows.size and _rowwise(post.problem):  # equal rows get one prediction
+    if rows.size and _rowwise(post.likelihood):  # equal rows get one prediction
         table = np.array([np.zeros(size), *(rows.columns[name] for name in used)])
         _, first, back = np.unique(table, axis=1, return_index=True, return_inverse=True)
         rows = rows.take(first)
@@ -135,7 +136,7 @@ def _closed_bands(exact: Exact, line: Factor, rows: Rows, ends: tuple[float, flo
 
 
 def _drawn_bands(post: Posterior, which: int, rows: Rows, ends: tuple[float, float]) -> Array:
-    law = post.problem.observations[which].distribution
+    law = post.likelihood.observations[which].distribution
     with np.errstate(all="ignore"):
         *for_mean, noise, doubt = _drawn_moments(post, law.mean(), law.variance(), rows, ends)
         return np.array([*for_mean, *_drawn_ends(post, law, rows, ends), noise, doubt])
@@ -145,7 +146,7 @@ def _drawn_moments(post: Posterior, mean: Expr, variance: Expr, rows: Rows, ends
     """By row: the mean, the two ends of its band, the noise variance and the parameter variance."""
     parts = [np.empty((5, 0))]
     for some in _blocks(post, rows, len(post.theta)):
-        means, noise = over_new_groups(post.problem, mean, variance, some, post.theta, post.seed)
+        means, noise = over_new_groups(post.likelihood, mean, variance, some, post.theta, post.seed)
         doubt = np.where(np.isinf(means).any(axis=0), np.inf, means.var(axis=0))
         parts.append(np.vstack([means.mean(axis=0), _quantiles(means, ends), noise.mean(axis=0), doubt]))
     return np.concatenate(parts, axis=1)
@@ -153,16 +154,16 @@ def _drawn_moments(post: Posterior, mean: Expr, variance: Expr, rows: Rows, ends
 
 def _drawn_ends(post: Posterior, law: Distribution, rows: Rows, ends: tuple[float, float]) -> Array:
     """The band of a new observation. Each draw gives several, unless the rows or the unknowns are many."""
-    rng, width = np.random.default_rng(post.seed), max(rows.size, post.problem.transform.size // 4, 1)
+    rng, width = np.random.default_rng(post.seed), max(rows.size, post.likelihood.transform.size // 4, 1)
     copies = max(1, min(_VALUES, _VALUES_IN_ALL // width) // len(post.theta))
     parts = [np.empty((2, 0))]
-    for problem, theta in _pieces(post, rows, np.tile(post.theta, (copies, 1)), rng):
-        parts.append(_quantiles(law.draw(partial(_evaluate, problem, theta), rng), ends))
+    for likelihood, theta in _pieces(post, rows, np.tile(post.theta, (copies, 1)), rng):
+        parts.append(_quantiles(law.draw(partial(_evaluate, likelihood, theta), rng), ends))
     return np.concatenate(parts, axis=1)
 
 
-def _evaluate(problem: Problem, theta: Array, expr: Expr) -> Array:
-    return np.asarray(problem.values([expr], theta, problem.rows)[0])
+def _evaluate(likelihood: LogLikelihood, theta: Array, expr: Expr) -> Array:
+    return np.asarray(likelihood.evaluate([expr], theta, likelihood.rows)[0])
 
 
 def _quantiles(values: Array, ends: tuple[float, float]) -> Array:
@@ -172,36 +173,36 @@ def _quantiles(values: Array, ends: tuple[float, float]) -> Array:
 
 def _category_bands(post: Posterior, which: int, rows: Rows, ends: tuple[float, float]) -> dict[str, Array]:
     """p[label], low[label] and high[label]: each category's probability and its band."""
-    written, found = post.problem.model.observations[which], dict[str, Array]()
+    written, found = post.likelihood.model.observations[which], dict[str, Array]()
     assert isinstance(written.distribution, Categorical)
     labels = post.dataset.levels[written.response.name[1:-1]]
     for label, share in zip(labels, written.distribution.probabilities, strict=True):
         if post.exact and rows.size and (marginal := post.exact.marginal(share, rows)):
             columns = np.array([marginal.moments()[0], *map(marginal.quantile, ends)])
         else:
-            columns = _drawn_moments(post, post.problem.transform.rewrite(share), ZERO, rows, ends)[:3]
+            columns = _drawn_moments(post, post.likelihood.transform.rewrite(share), ZERO, rows, ends)[:3]
         found |= zip((f"{name}[{label}]" for name in ("p", "low", "high")), columns, strict=True)
     return found
 
 
 def log_predictive(post: Posterior, new: object) -> Array:
     """Each row's log density or probability, averaged over the posterior. NaN where a cell is empty."""
-    dataset = _read(post, new, expressions_of(post.problem.model.observations))
-    by_row.check_recording(post.problem, dataset)
+    dataset = _read(post, new, expressions_of(post.likelihood.model.observations))
+    by_row.check_recording(post.likelihood, dataset)
     values = _closed_densities(post.exact, dataset.rows) if post.exact and _seen(post, dataset.rows) else None
     if values is None:
-        total = sum((by_row.log_density(law) for law in post.problem.observations if law.by_row), ZERO)
+        total = sum((by_row.log_density(law) for law in post.likelihood.observations if law.by_row), ZERO)
         parts = [np.empty(0)]
-        for problem, theta in _pieces(post, dataset.rows, post.theta, np.random.default_rng(post.seed)):
+        for likelihood, theta in _pieces(post, dataset.rows, post.theta, np.random.default_rng(post.seed)):
             with np.errstate(invalid="ignore"):
-                parts.append(np.logaddexp.reduce(_evaluate(problem, theta, total), axis=0))
+                parts.append(np.logaddexp.reduce(_evaluate(likelihood, theta, total), axis=0))
         values = np.concatenate(parts) - math.log(len(post.theta))
     return aligned(dataset, post.dataset, values)
 
 
 def _closed_densities(exact: Exact, rows: Rows) -> Array | None:
     """The sum of the lines' closed forms, unless two lines share a parameter. A vector's columns are one line."""
-    lines = [law for law in exact.problem.model.observations if law.by_row]
+    lines = [law for law in exact.likelihood.model.observations if law.by_row]
     owners = {
         (exact.block_of(name), getattr(law.distribution, "group", law.label))
         for law in lines
@@ -228,16 +229,16 @@ def _logged(line: Factor) -> Factor:
 
 def simulated_table(post: Posterior, new: object, reps: int, prior: bool, seed: int) -> Any:
     """Data sets from the posterior predictive distribution, or from the prior's, whose latents are drawn too."""
-    if prior and (names := improper_names(post.problem)):
+    if prior and (names := improper_names(post.likelihood)):
         raise FitError(f"{listing(names)} cannot be drawn from a {post.prior} prior. Give each a prior in the text.")
     if not prior:
         _check_proper(post)
 
-    def source(dataset: Data, rng: np.random.Generator) -> tuple[Problem, Array]:
+    def source(dataset: Data, rng: np.random.Generator) -> tuple[LogLikelihood, Array]:
         if prior:
-            theta = post.problem.transform.unconstrain(draw_prior(post.problem, reps, rng))
+            theta = post.likelihood.transform.unconstrain(draw_prior(post.likelihood, reps, rng))
         else:
             theta = post.theta[rng.choice(len(post.theta), reps, replace=reps > len(post.theta))]
-        return with_new_latents(post.problem, dataset.rows, theta, rng)
+        return with_new_latents(post.likelihood, dataset.rows, theta, rng)
 
-    return by_row.drawn_table(post.problem, post.dataset, new, reps, seed, source)
+    return by_row.drawn_table(post.likelihood, post.dataset, new, reps, seed, source)

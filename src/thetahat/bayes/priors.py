@@ -16,7 +16,7 @@ from thetahat.families.base import Distribution
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import Derived
 from thetahat.language.model import Model
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.chunks import slices
 
@@ -30,11 +30,11 @@ def without_prior(model: Model) -> list[str]:
     return [name for name in free if name not in model.priors]
 
 
-def improper_names(problem: Problem) -> list[str]:
+def improper_names(likelihood: LogLikelihood) -> list[str]:
     """The parameters whose prior has no known finite mass. A flat one between two bounds is a uniform."""
-    parameters = problem.model.parameters
+    parameters = likelihood.model.parameters
     open_ended = {name for name, unknown in parameters.items() if np.isinf([unknown.low, unknown.high]).any()}
-    return [name for name in without_prior(problem.model) if problem.jeffreys or name in open_ended]
+    return [name for name in without_prior(likelihood.model) if likelihood.has_default_prior or name in open_ended]
 
 
 def cut_vectors(model: Model) -> list[str]:
@@ -50,10 +50,10 @@ def in_order(model: Model) -> list[str]:
     return [name for name in TopologicalSorter(uses).static_order() if name in laws]
 
 
-def log_flat(problem: Problem) -> float:
+def log_flat(likelihood: LogLikelihood) -> float:
     """The log density of the flat priors, if each has two bounds."""
     total = 0.0
-    for unknown in (problem.model.parameters[name] for name in without_prior(problem.model)):
+    for unknown in (likelihood.model.parameters[name] for name in without_prior(likelihood.model)):
         widths = (unknown.high - unknown.low)[unknown.low < unknown.high]
         total += -np.log(widths).sum() if unknown.remainder is None else math.lgamma(len(widths))
     return float(total)
@@ -83,19 +83,19 @@ def draw_law(
     return drawn
 
 
-def unconditioned(problem: Problem, count: int, rng: np.random.Generator, base: Array | None = None) -> Array:
+def unconditioned(likelihood: LogLikelihood, count: int, rng: np.random.Generator, base: Array | None = None) -> Array:
     """Draws of the user's parameters that heed their bounds, but no ordering or other condition.
 
     Those with an improper prior keep their values in `base`, or are NaN.
     """
-    model, transform = problem.model, problem.transform
+    model, transform = likelihood.model, likelihood.transform
     values = np.full((count, transform.size), np.nan if base is None else base)
-    improper, laws = improper_names(problem), model.priors | model.latent_laws
+    improper, laws = improper_names(likelihood), model.priors | model.latent_laws
     for name in (*(name for name in model.parameters if name not in laws), *in_order(model)):
         unknown, at = transform.parameters[name], transform.positions([name])
         held = unknown.low == unknown.high
         if name in laws:
-            rows, ends = problem.prior_term(name, problem.priors[name]).rows, (unknown.low, unknown.high)
+            rows, ends = likelihood.transformed.prior_term(name).rows, (unknown.low, unknown.high)
             values[:, at] = draw_law(laws[name].distribution, ends, values, transform.layout, rows, rng)
         elif name not in improper and unknown.remainder is not None:
             values[:, at] = rng.dirichlet(np.ones(len(at)), count)
@@ -105,33 +105,33 @@ def unconditioned(problem: Problem, count: int, rng: np.random.Generator, base: 
     return values
 
 
-def _allowed(problem: Problem, values: Array) -> Mask:
+def _allowed(likelihood: LogLikelihood, values: Array) -> Mask:
     """Which draws meet the text's conditions. One that involves a NaN is taken to hold."""
     allowed = np.ones(len(values), dtype=bool)
-    for condition in problem.model.conditions:
-        rows = problem.rows if condition.slack.by_row else Rows(1)
-        step, slack = max(1, _BLOCK // rows.size), program([condition.slack], problem.transform.layout)
+    for condition in likelihood.model.conditions:
+        rows = likelihood.rows if condition.slack.by_row else Rows(1)
+        step, slack = max(1, _BLOCK // rows.size), program([condition.slack], likelihood.transform.layout)
         for some in slices(len(values), step):
             allowed[some] &= ~(slack.values(values[some], rows)[0] < 0).any(axis=1)
     return allowed
 
 
-def draw_prior(problem: Problem, count: int, rng: np.random.Generator) -> Array:
+def draw_prior(likelihood: LogLikelihood, count: int, rng: np.random.Generator) -> Array:
     """Draws of the user's parameters and latents, shape (count, size). NaN where a prior is improper."""
-    kept = np.empty((0, problem.transform.size))
+    kept = np.empty((0, likelihood.transform.size))
     for _ in range(_ROUNDS):
-        values = unconditioned(problem, max(count, 2000) if problem.model.conditions else count, rng)
-        if len(kept := np.concatenate([kept, values[_allowed(problem, values)]])) >= count:
+        values = unconditioned(likelihood, max(count, 2000) if likelihood.model.conditions else count, rng)
+        if len(kept := np.concatenate([kept, values[_allowed(likelihood, values)]])) >= count:
             return kept[:count]
-    conditions = listing(condition.label for condition in problem.model.conditions)
+    conditions = listing(condition.label for condition in likelihood.model.conditions)
     raise FitError(f"Too few draws from the priors meet {conditions}. Choose priors that favour it.")
 
 
-def log_allowed(problem: Problem, rng: np.random.Generator) -> tuple[float, float]:
+def log_allowed(likelihood: LogLikelihood, rng: np.random.Generator) -> tuple[float, float]:
     """The log of the prior probability of the conditions, by which they renormalise it, and its standard error."""
-    if not problem.model.conditions:
+    if not likelihood.model.conditions:
         return 0.0, 0.0
-    step, hits, tried = min(40_000, _BLOCK // problem.transform.size), 0, 0
+    step, hits, tried = min(40_000, _BLOCK // likelihood.transform.size), 0, 0
     while hits < 10_000 and tried < _ROUNDS * step:
-        hits, tried = hits + int(_allowed(problem, unconditioned(problem, step, rng)).sum()), tried + step
+        hits, tried = hits + int(_allowed(likelihood, unconditioned(likelihood, step, rng)).sum()), tried + step
     return (math.log(hits / tried), math.sqrt(1 / hits - 1 / tried)) if hits >= 10 else (math.nan, math.nan)

@@ -27,8 +27,8 @@ _MOST_PROFILED = 40
 
 def improper(target: Target, mode: Mode) -> Finding | None:
     """The finding, if the posterior has no finite mass."""
-    problem, transform = target.problem, target.problem.transform
-    flat = np.isin(np.arange(target.size), transform.positions(improper_names(problem)))
+    likelihood, transform = target.likelihood, target.likelihood.transform
+    flat = np.isin(np.arange(target.size), transform.positions(improper_names(likelihood)))
     # Under proper priors only an infinite likelihood can do it, and then the mass has no peak.
     peaked = mode.regular or bool(mode.slices) or len(mode.held) > 0 or target.size > DENSE
     suspect = (flat | (not peaked)) & (transform.low < transform.high)

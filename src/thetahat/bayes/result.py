@@ -19,8 +19,8 @@ from thetahat.engine.graph import Expr
 from thetahat.errors import FitError
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.inference.intervals import Interval
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.targets import target_of
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
 from thetahat.tables.data import Data
@@ -28,12 +28,12 @@ from thetahat.tables.data import Data
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """Draws, their summaries, and any doubts about them. `problem`, `dataset`, `outcome` and `exact` are internal.
+    """Draws, their summaries, and any doubts about them. `likelihood`, `dataset`, `outcome` and `exact` are internal.
 
     The mappings by name cover the parameters, the derived quantities and the latents, such as "u[north]".
     """
 
-    problem: Problem
+    likelihood: LogLikelihood
     dataset: Data
     outcome: Outcome
     exact: Exact | None = None
@@ -44,17 +44,17 @@ class Posterior:
     @property
     def model(self) -> str:
         """The model text."""
-        return self.problem.model.text
+        return self.likelihood.model.text
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The table's columns that the model uses."""
-        return tuple(dict.fromkeys(self.problem.model.binding.columns.values()))
+        return tuple(dict.fromkeys(self.likelihood.model.binding.columns.values()))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The free parameters, without the latents."""
-        model = self.problem.model
+        model = self.likelihood.model
         return tuple(
             label for unknown in model.parameters.values() for label in unknown.labels if label not in model.fixed
         )
@@ -92,17 +92,17 @@ class Posterior:
     @property
     def theta(self) -> Array:
         """Internal: the draws in the problem's coordinates, chain after chain: shape (draws, coordinates)."""
-        return self.outcome.theta.reshape(-1, self.problem.transform.size)
+        return self.outcome.theta.reshape(-1, self.likelihood.transform.size)
 
     def by_name(self, theta: Array) -> dict[str, Array]:
         """Internal: every reported quantity at each row of `theta`."""
-        model, transform = self.problem.model, self.problem.transform
+        model, transform = self.likelihood.model, self.likelihood.transform
         with np.errstate(all="ignore"):
             values = dict(zip(transform.labels, transform.constrain(theta).T, strict=True))
         own = {label: values[label] for unknown in model.parameters.values() for label in unknown.labels}
         fixed = {name: np.full(len(theta), value) for name, value in model.fixed.items()}
         derived = {
-            name: values_of(self.problem, expr, theta) for name, expr in model.derived.items() if name not in own
+            name: values_of(self.likelihood, expr, theta) for name, expr in model.derived.items() if name not in own
         }
         return own | fixed | derived | values | fixed
 
@@ -121,11 +121,11 @@ class Posterior:
         if self.exact:
             mean, variance = self.exact.elements()
             moments = zip(mean.tolist(), np.sqrt(variance).tolist(), strict=True)
-            found |= zip(self.problem.transform.labels, moments, strict=True)
-            for name, expr in self.problem.model.derived.items():
+            found |= zip(self.likelihood.transform.labels, moments, strict=True)
+            for name, expr in self.likelihood.model.derived.items():
                 if marginal := self.exact.marginal(expr):
                     found[name] = marginal.moments()[0].item(), math.sqrt(marginal.moments()[1].item())
-        return found | {name: (value, 0.0) for name, value in self.problem.model.fixed.items()}
+        return found | {name: (value, 0.0) for name, value in self.likelihood.model.fixed.items()}
 
     @cached_property
     def mean(self) -> dict[str, float]:
@@ -177,7 +177,7 @@ class Posterior:
 
     def target(self, text: str) -> Expr:
         """Internal: the graph of a reported name, or of an expression that does not vary by row."""
-        return target_of(self.problem, text)
+        return target_of(self.likelihood, text)
 
     def interval(self, target: str, level: float = 0.95, method: str = "central", side: str = "both") -> Interval:
         """A credible interval for a name or an expression: "central", with equal tails, or the "shortest"."""
@@ -186,7 +186,7 @@ class Posterior:
     @cached_property
     def intervals(self) -> dict[str, Interval]:
         """The central 95 % intervals of the parameters and the derived quantities."""
-        return {name: self.interval(name) for name in dict.fromkeys([*self.names, *self.problem.model.derived])}
+        return {name: self.interval(name) for name in dict.fromkeys([*self.names, *self.likelihood.model.derived])}
 
     def prob(self, statement: str) -> float:
         """The posterior probability of a comparison, such as 'p["B"] > p["A"]' or "0 < b < 1"."""
@@ -217,14 +217,14 @@ class Posterior:
         """Internal: the unweighted log-likelihood of some fitted rows, given the latents: shape (draws, rows)."""
         from thetahat.bayes.prediction import pointwise
 
-        return pointwise(self.problem, self.theta, rows)
+        return pointwise(self.likelihood, self.theta, rows)
 
     def prior_draws(self, draws: int = 4000, seed: int | None = None) -> dict[str, Array]:
         """Name -> independent draws from the prior. They are NaN where that is improper."""
         seed = self.seed if seed is None else seed
-        check_draws(draws, 1, seed, self.problem.transform.size)
-        values = draw_prior(self.problem, draws, np.random.default_rng(seed))
-        return self.by_name(self.problem.transform.unconstrain(values))
+        check_draws(draws, 1, seed, self.likelihood.transform.size)
+        values = draw_prior(self.likelihood, draws, np.random.default_rng(seed))
+        return self.by_name(self.likelihood.transform.unconstrain(values))
 
     def simulate(self, new: object = None, *, reps: int = 1, prior: bool = False, seed: int | None = None) -> Any:
         """A frame of data sets at the rows of `new`, each from its own draw of the posterior, or of the `prior`."""

@@ -15,7 +15,7 @@ NONE_HELD: Index = np.empty(0, dtype=np.intp)
 
 def rough_frame(target: Target, v: Array) -> Frame:
     """The frame at one point, shape (1, size), from the curvature of each coordinate alone."""
-    curvature = np.abs(np.hstack([target.curvatures(v, name)[1][0] for name in target.problem.transform.parameters]))
+    curvature = np.abs(np.hstack([target.curvatures(v, name)[1][0] for name in target.likelihood.transform.parameters]))
     scales = 1 / np.sqrt(np.where((curvature > 0) & (curvature < np.inf), curvature, 1.0))
     return Frame.of_scales(v[0], np.where(target.bounded, np.minimum(scales, 1), scales), _head(target))
 
@@ -23,7 +23,7 @@ def rough_frame(target: Target, v: Array) -> Frame:
 def _head(target: Target) -> Index:
     if target.size <= DENSE:
         return np.arange(target.size)
-    transform = target.problem.transform
+    transform = target.likelihood.transform
     names = sorted(transform.parameters, key=lambda name: len(transform.parameters[name].low))
     counts = np.cumsum([len(transform.parameters[name].low) for name in names])
     return transform.positions(name for name, count in zip(names, counts, strict=True) if count <= _HEAD)

@@ -44,10 +44,10 @@ class _Standard(NamedTuple):
 def sample(target: Target, modes: Sequence[Mode], draws: int, rng: np.random.Generator) -> Outcome:
     """Draws by NUTS. Divergences lead to a run with shorter steps, and slow mixing to a longer one."""
     # A gradient for more chains costs little more while Python's overhead outweighs the arithmetic.
-    cheap = target.problem.rows.size + 4 * target.size < 4_000
+    cheap = target.likelihood.rows.size + 4 * target.size < 4_000
     count, length = shape_of(draws, 16 if cheap and draws >= 3_200 else 8 if cheap and draws >= 1_000 else 4)
     chains = Chains(target, modes[0].frame, _starts(target, modes, count, rng), rng)
-    transform, standard = target.problem.transform, _Standard.of(draws, target.size)
+    transform, standard = target.likelihood.transform, _Standard.of(draws, target.size)
     care, thinning, warm_up, v = 0, 1, 50 + 800 // count, np.empty((count, 0, target.size))
     for attempt in range(_ATTEMPTS):
         step = thinning if warm_up else thinning // 2

@@ -11,7 +11,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError, suggestion
 from thetahat.inference.intervals import SIDES, Interval
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
 
@@ -23,9 +23,9 @@ METHODS = ("central", "shortest")
 _FRESH, _MOST_NUMBERS = 400_000, 4_000_000
 
 
-def values_of(problem: Problem, expr: Expr, theta: Array) -> Array:
+def values_of(likelihood: LogLikelihood, expr: Expr, theta: Array) -> Array:
     """An expression in the user's parameters, at each row of `theta`."""
-    return np.asarray(problem.values([problem.transform.rewrite(expr)], theta)[0, :, 0])
+    return np.asarray(likelihood.evaluate([likelihood.transform.rewrite(expr)], theta)[0, :, 0])
 
 
 def credible_interval(post: Posterior, target: str, level: float, method: str, side: str) -> Interval:
@@ -43,7 +43,7 @@ def credible_interval(post: Posterior, target: str, level: float, method: str, s
         if marginal:
             mean, ends = marginal.moments()[0].item(), marginal.quantile(probabilities)
         else:
-            values = post.draws[target] if known else values_of(post.problem, post.target(target), post.theta)
+            values = post.draws[target] if known else values_of(post.likelihood, post.target(target), post.theta)
             finite = bool(np.isfinite(values).all())
             mean, ends = values.mean(), np.quantile(values, probabilities, method="linear" if finite else "nearest")
         low, high = ends[:, np.nan_to_num(ends[1] - ends[0], nan=np.inf).argmin()].tolist()
@@ -65,7 +65,7 @@ def probability(post: Posterior, statement: str) -> float:
         theta = post.exact.draw(count, np.random.default_rng(post.seed))
     if np.isnan(theta).all():
         return math.nan
-    values = values_of(post.problem, expr, theta)
+    values = values_of(post.likelihood, expr, theta)
     if not np.isin(values, (0, 1)).all():
         raise ModelError(f'prob takes a comparison, such as "{statement} > 0", and {statement} is not one.')
     return float(values.mean())

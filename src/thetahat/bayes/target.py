@@ -15,9 +15,9 @@ from thetahat.engine.graph import ZERO, Expr, column, constant, substitute, unkn
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.program import Program, program
 from thetahat.engine.rows import NO_ROWS, Rows
-from thetahat.likelihood.jeffreys.prior import jeffreys_prior
+from thetahat.estimate.search import check_default_prior
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.terms import Term
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import slices
 from thetahat.optimize.trust_region import first_dataset
@@ -29,10 +29,10 @@ _LOG_REACH = 3.0
 Piece = tuple[Expr, Rows]
 
 
-def prior_term(problem: Problem, name: str) -> Term:
+def prior_term(likelihood: LogLikelihood, name: str) -> Term:
     """The term of a prior or a latent's law. A fixed level is a given number, so its prior is left out."""
-    term, unknown = problem.prior_term(name, problem.priors[name]), problem.transform.parameters[name]
-    if name in problem.model.priors and not problem.model.fixed.keys().isdisjoint(unknown.labels):
+    term, unknown = likelihood.transformed.prior_term(name), likelihood.transform.parameters[name]
+    if name in likelihood.model.priors and not likelihood.model.fixed.keys().isdisjoint(unknown.labels):
         return replace(term, rows=Rows(term.rows.size, term.rows.columns, (unknown.low < unknown.high).astype(float)))
     return term
 
@@ -40,8 +40,8 @@ def prior_term(problem: Problem, name: str) -> Term:
 class Target:
     """Likelihood × prior × Jacobian as a function of v (see `UnconstrainingTransform`), and an Objective."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.map, transform = problem, UnconstrainingTransform(problem), problem.transform
+    def __init__(self, likelihood: LogLikelihood) -> None:
+        self.likelihood, self.map, transform = likelihood, UnconstrainingTransform(likelihood), likelihood.transform
         self.size = transform.size
         self.low, self.high = np.full(self.size, -np.inf), np.full(self.size, np.inf)
         #: The positions that have a bound, and so are logarithms or logits.
@@ -51,11 +51,12 @@ class Target:
         self.layout = transform.layout | dict(zip(self.map.hyperparameters, starts, strict=False))
         self._hyperparameters = np.concatenate([np.empty(0), *self.map.hyperparameters.values()])
 
-        data = [term for term in problem.likelihood().terms if not term.prior]
-        laws = {name: prior_term(problem, name) for name in problem.priors}
+        data = [term for term in likelihood.terms if not term.prior]
+        laws = {name: prior_term(likelihood, name) for name in likelihood.priors}
         #: Whether the density drops to 0 at some limit that is not a bound.
         self.walled = any(term.constraints for term in [*data, *laws.values()])
-        self._jeffreys = jeffreys_prior(problem, problem.rows) if problem.jeffreys else None
+        check_default_prior(likelihood)
+        self._jeffreys = likelihood.default_prior
         self._data: list[Piece] = [(self.map.apply(term.guarded), term.rows) for term in data]
         self._rows: dict[str, Rows] = {}
         self._own: dict[str, list[Piece]] = {}
@@ -100,7 +101,7 @@ class Target:
             for _ in self.map.rescaled:  # each pass settles one more level of the hierarchy
                 for name in self.map.rescaled:
                     element = self.map.element(leaf := self.map.leaf(name))
-                    at, centre = self.problem.transform.positions([name]), substitute([element.z], {leaf: ZERO})[0]
+                    at, centre = self.likelihood.transform.positions([name]), substitute([element.z], {leaf: ZERO})[0]
                     v[:, at] = (z[:, at] - self._each(v, {name: centre})) / self._each(v, {name: element.width})
         return v
 
@@ -113,12 +114,15 @@ class Target:
                 for expr, rows in self._pieces:
                     total[some] += program([expr], self.layout).sums(inputs, rows)[:, 0]
                 if self._jeffreys:
-                    total[some] += self._jeffreys.terms(self.theta(theta[some]), first_dataset(len(inputs)), order=0)[0]
+                    total[some] += self._jeffreys.derivatives(
+                        self.theta(theta[some]), first_dataset(len(inputs)), order=0
+                    )[0]
         return np.where(np.isfinite(total), total, -np.inf)
 
-    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
+    def value_grad_hess(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Array]:
         """The log density, its gradient and minus its Hessian."""
         inputs, names = self._inputs(theta), tuple(self._rows)
+        dataset_index = first_dataset(len(theta))
         parts: list[tuple[Array, ...]]
         parts = [
             assembler(e, self.layout, None, names)(inputs, rows, dataset_index, self.size) for e, rows in self._pieces
@@ -137,7 +141,7 @@ class Target:
             if expr is not (leaf := self.map.leaf(name)):
                 slope = gradient(expr, [leaf])[0]
                 compiled = program([expr, slope, *gradient(slope, [leaf])], self.layout)
-                changes.append((self.problem.transform.positions([name]), compiled, self._rows[name]))
+                changes.append((self.likelihood.transform.positions([name]), compiled, self._rows[name]))
         return changes
 
     def _expand_jeffreys(self, v: Array, order: int) -> tuple[Array, ...]:
@@ -146,7 +150,7 @@ class Target:
         theta, slope, bend = v.copy(), np.ones(v.shape), np.zeros(v.shape)
         for at, compiled, rows in self._changes:
             theta[:, at], slope[:, at], bend[:, at] = compiled.values(self._inputs(v), rows)
-        value, score, *second = self._jeffreys.terms(theta, first_dataset(len(v)), order)
+        value, score, *second = self._jeffreys.derivatives(theta, first_dataset(len(v)), order)
         if not second:
             return value, score * slope
         information = second[0] * slope[:, None] * slope[..., None] - (score * bend)[..., None] * np.eye(self.size)
@@ -197,7 +201,7 @@ class Target:
         z = self.z(v)
         for name in reversed(self.map.rescaled):
             with np.errstate(all="ignore"):
-                v, at = self.from_z(z), self.problem.transform.positions([name])
+                v, at = self.from_z(z), self.likelihood.transform.positions([name])
                 width = self._each(v, {name: self.map.element(self.map.leaf(name)).width})
                 score, information = self.curvatures(v, name, own=False)
                 weight = np.median(information / width**2, axis=0)

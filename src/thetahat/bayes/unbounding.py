@@ -20,7 +20,7 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import ONE, ZERO, Expr, column, constant, gather, parameter, substitute, unknowns
 from thetahat.engine.special.stable import LOG_ROOT_2PI
 from thetahat.families.member import Member
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 
 #: The index of the rows that have one level each.
@@ -39,8 +39,8 @@ class Element(NamedTuple):
 class UnconstrainingTransform:
     """Rewrites expressions in a problem's coordinates as expressions in v, which has the same names and positions."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, transform = problem, problem.transform
+    def __init__(self, likelihood: LogLikelihood) -> None:
+        self.likelihood, transform = likelihood, likelihood.transform
         self.logged = transform.logged
         ends = np.array([transform.low, transform.high])
         for name, unknown in transform.parameters.items():
@@ -55,7 +55,7 @@ class UnconstrainingTransform:
         #: Name -> the position of the element that is the rest, for probability vectors that have no other bounds.
         self.simplexes = {name: j for name in transform.parameters if (j := self._remainder(name)) is not None}
         # Jeffreys' prior is chained to v one coordinate at a time, so under it no coordinate may depend on another.
-        for name in () if problem.jeffreys else problem.priors:
+        for name in () if likelihood.has_default_prior else likelihood.priors:
             if (found := self._location_scale(name)) and name not in self._reach(names_in(*found)):
                 self.rescaled[name] = found
                 self.hyperparameters |= {
@@ -67,12 +67,12 @@ class UnconstrainingTransform:
                 self.hyperparameters |= {f"#low {name}": low, f"#high {name}": high}
 
     def _ends(self, name: str) -> tuple[Array, Array]:
-        at = self.problem.transform.positions([name])
+        at = self.likelihood.transform.positions([name])
         return self.low[at], self.high[at]
 
     def _remainder(self, name: str) -> int | None:
-        at = self.problem.transform.parameters[name].remainder
-        if at is None or self.problem.jeffreys:
+        at = self.likelihood.transform.parameters[name].remainder
+        if at is None or self.likelihood.has_default_prior:
             return None
         return at if (np.delete(self._ends(name), at, axis=1).T == (0, 1)).all() else None
 
@@ -82,11 +82,11 @@ class UnconstrainingTransform:
 
     def own_leaf(self, name: str) -> Expr:
         """The leaf of an unknown as its own law has it."""
-        model = self.problem.model
+        model = self.likelihood.model
         return (model.priors | model.latent_laws)[name].response
 
     def _location_scale(self, name: str) -> tuple[Expr, Expr] | None:
-        law, leaf = self.problem.priors[name], self.own_leaf(name)
+        law, leaf = self.likelihood.priors[name], self.own_leaf(name)
         family, (low, high) = law.distribution, self._ends(name)
         if not isinstance(family, Member) or not any(arg.has_parameters for arg in family.args):
             return None
@@ -105,7 +105,7 @@ class UnconstrainingTransform:
                 found = ops.log(args["scale"]) if "scale" in args else -ops.log(args["rate"]), ONE
         if found and any(part.by_row for part in found):
             # The columns of a law hold for its own index alone, not for s[away] where the law is about s[home].
-            model = self.problem.model
+            model = self.likelihood.model
             laws = [*model.observations, *model.priors.values(), *model.latent_laws.values()]
             used = unknowns([*(e for law in laws for e in law.expressions), *(c.slack for c in model.conditions)])
             if any(other.name == name and other is not leaf for other in used):
@@ -137,7 +137,7 @@ class UnconstrainingTransform:
 
     def apply(self, expr: Expr) -> Expr:
         """An expression in the coordinates, as one in v."""
-        layout, replacements = self.problem.transform.layout, dict[Expr, Expr]()
+        layout, replacements = self.likelihood.transform.layout, dict[Expr, Expr]()
         for leaf in unknowns([expr]):
             value = self.element(leaf).value
             logged = self.logged[layout[leaf.name]]
@@ -146,9 +146,9 @@ class UnconstrainingTransform:
 
     def leaf(self, name: str) -> Expr:
         """The leaf that runs over an unknown's elements: on the rows of its law, or on those of LEVEL."""
-        if self.problem.transform.parameters[name].levels is None:
+        if self.likelihood.transform.parameters[name].levels is None:
             return parameter(name)
-        return self.own_leaf(name) if name in self.problem.priors else gather(name, column(LEVEL))
+        return self.own_leaf(name) if name in self.likelihood.priors else gather(name, column(LEVEL))
 
     def to_line(self, theta: Array, margin: Array) -> Array:
         """z for the coordinates. One on a bound is moved inside by `margin`."""
@@ -159,7 +159,7 @@ class UnconstrainingTransform:
             below, above = (np.where(np.isinf(gap), 0, np.log(np.where(gap > 0, gap, margin))) for gap in gaps)
             z = np.where(np.isinf(self.low) & np.isinf(self.high), value, below - above)
             for name in self.simplexes:
-                at = self.problem.transform.positions([name])
+                at = self.likelihood.transform.positions([name])
                 shares = np.where(self.low[at] < self.high[at], np.maximum(value[:, at], margin[..., at]), 0)
                 z[:, at] = np.log(shares / np.maximum(1 - shares.sum(axis=1, keepdims=True), 1 / len(at) ** 2))
         return np.where(self.low == self.high, 0.0, z)

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from thetahat.engine.graph import Expr, unknowns
 from thetahat.findings import Finding
-from thetahat.likelihood.base import Criterion
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
-from thetahat.numerics.arrays import Array, Mask
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import conditional_errors
 
 
@@ -21,8 +18,7 @@ from thetahat.numerics.curvature import conditional_errors
 class Optimum:
     """All arrays are in the solver's coordinates, and all expressions in the user's parameters."""
 
-    problem: Problem
-    objective: Criterion
+    likelihood: LogLikelihood
     #: Always finite. At a limit it is a point so far out that the likelihood no longer changes.
     theta: Array
     value: float
@@ -40,14 +36,10 @@ class Optimum:
     #: Rows: other distinct local maxima, best first.
     rivals: Array = field(default_factory=lambda: np.empty((0, 0)))
 
-    def __reduce__(self) -> tuple[Callable[..., Optimum], tuple[Any, ...]]:
-        names = (each.name for each in fields(self) if each.name not in ("problem", "objective"))
-        return _with_objective, (self.problem, {name: getattr(self, name) for name in names})
-
     @property
     def free(self) -> Mask:
         """Coordinates that `fixed` does not hold."""
-        return self.objective.low < self.objective.high
+        return self.likelihood.low < self.likelihood.high
 
     @property
     def unit(self) -> Array:
@@ -62,7 +54,7 @@ class Optimum:
         profile has no slope to follow there, and would end wherever the climb happened to leave the others.
         """
         if self.has("too_few_data") and -1e-6 < self.loglik <= 0:
-            return bool(np.isinf(self.objective.high - self.objective.low).sum() > 1)
+            return bool(np.isinf(self.likelihood.high - self.likelihood.low).sum() > 1)
         return not np.isfinite(self.loglik)
 
     def has(self, *kinds: str) -> bool:
@@ -76,34 +68,41 @@ class Optimum:
 
     def parameters(self) -> Array:
         """The estimate of each of the user's parameters."""
-        transform = self.problem.transform
+        transform = self.likelihood.transform
         near, limit = transform.constrain(self.theta), transform.constrain(self._at_limits())
         running = transform.depends_on(np.isinf(self._at_limits()))
         return np.where(np.isnan(limit), np.where(running, np.copysign(np.inf, near), near), limit)
 
     def estimates(self, exprs: Sequence[Expr]) -> Array:
         """The value of each expression. One of several parameters that run off together is taken near their limit."""
-        internal = [self.problem.transform.rewrite(expr) for expr in exprs]
-        near, limit = self.problem.values(internal, np.stack([self.theta, self._at_limits()]))[..., 0].T
-        running = {self.problem.transform.leaf(at) for at in self.diverging}
+        internal = [self.likelihood.transform.rewrite(expr) for expr in exprs]
+        near, limit = self.likelihood.evaluate(internal, np.stack([self.theta, self._at_limits()]))[..., 0].T
+        running = {self.likelihood.transform.leaf(at) for at in self.diverging}
         several = np.array([len(running.intersection(unknowns([expr]))) > 1 for expr in internal], dtype=bool)
         return np.asarray(np.where(np.isnan(limit) | several, near, limit))
 
     def gradients(self, exprs: Sequence[Expr]) -> Array:
         """Each expression's gradient in the coordinates, shape (expressions, coordinates)."""
-        rows = [self.problem.jacobian(self.problem.transform.rewrite(expr), self.theta[None])[0, 0] for expr in exprs]
+        rows = [
+            self.likelihood.jacobian(self.likelihood.transform.rewrite(expr), self.theta[None])[0, 0] for expr in exprs
+        ]
         return np.array(rows).reshape(len(exprs), len(self.theta))
+
+    def unit_scores(self, cluster: Index | None = None) -> Array:
+        """The score of one occurrence of each independent unit, or its sums within clusters."""
+        scores = self.likelihood.scores(self.theta[None])[0]
+        return scores if cluster is None else self.likelihood.units.totals(scores, cluster)
 
     def undetermined(self, gradients: Array) -> Mask:
         """Which quantities, given their gradients, have no standard error."""
         along = np.abs(gradients @ self.ridges).max(axis=1, initial=0.0)
         on_ridge = along > 1e-5 * np.linalg.norm(gradients * self.unit, axis=1)
-        empty = self.doubtful & self.problem.transform.emptied(self.theta)  # it leaves other categories regular
-        resting = self.doubtful & self.problem.transform.centred_at_bound(self.theta)
+        empty = self.doubtful & self.likelihood.transform.emptied(self.theta)  # it leaves other categories regular
+        resting = self.doubtful & self.likelihood.transform.centred_at_bound(self.theta)
         masks = self.doubtful & ~empty & ~resting, empty, ~self.doubtful
         lost, emptied, regular = ((gradients[:, mask] != 0).any(axis=1) for mask in masks)
         return np.asarray(
-            on_ridge | lost | (emptied & ~regular) | self.problem.transform.varies_with(gradients, resting)
+            on_ridge | lost | (emptied & ~regular) | self.likelihood.transform.varies_with(gradients, resting)
         )
 
     def errors(self, exprs: Sequence[Expr], covariance: Array | None = None) -> Array:
@@ -117,30 +116,17 @@ class Optimum:
 
     def parameter_covariance(self, covariance: Array | None = None) -> Array:
         """The covariance of the user's parameters, NaN for those that have no standard error."""
-        transform = self.problem.transform
+        transform = self.likelihood.transform
         half = transform.jvp(self.theta, self.covariance if covariance is None else covariance)
         result = transform.jvp(self.theta, half.T)
         if self.doubtful.any() or self.ridges.size:
-            lost = affected(self.problem, self.theta, self.doubtful)
-            lost |= on_ridges(self.problem, self.theta, self.ridges, self.unit)
+            lost = affected(self.likelihood, self.theta, self.doubtful)
+            lost |= self.likelihood.transform.changes_along(self.theta, self.ridges, self.unit)
             result[lost], result[:, lost] = np.nan, np.nan
         return result
 
 
-def affected(problem: Problem, theta: Array, marked: Mask) -> Mask:
+def affected(likelihood: LogLikelihood, theta: Array, marked: Mask) -> Mask:
     """Which of the user's parameters share the doubt about the marked coordinates."""
-    resting = marked & problem.transform.centred_at_bound(theta)
-    return np.asarray(problem.transform.depends_on(marked & ~resting) | resting)
-
-
-def on_ridges(problem: Problem, theta: Array, ridges: Array, unit: Array) -> Mask:
-    """Which of the user's parameters change along the ridges."""
-    if not ridges.size:
-        return np.zeros(len(theta), dtype=bool)
-    along = np.abs(problem.transform.jvp(theta, ridges)).max(axis=1)
-    return np.asarray(along > 1e-5 * np.linalg.norm(problem.transform.jvp(theta, np.diag(unit)), axis=1))
-
-
-def _with_objective(problem: Problem, values: dict[str, Any]) -> Optimum:
-    """An objective holds compiled code, which cannot be pickled, so it is built again."""
-    return Optimum(problem, criterion(problem), **values)
+    resting = marked & likelihood.transform.centred_at_bound(theta)
+    return np.asarray(likelihood.transform.depends_on(marked & ~resting) | resting)

@@ -21,15 +21,14 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import few_guesses, is_simple
 from thetahat.estimate.starts.least_squares import is_least_squares, regress
 from thetahat.findings import Finding
-from thetahat.fitting.fit import fit_prepared, problem_for
+from thetahat.fitting.fit import fit_prepared, likelihood_for
 from thetahat.fitting.groups import Groups
 from thetahat.fitting.result import Fit
 from thetahat.fitting.settled import Outcome, Settled
 from thetahat.language.factor import arguments_of, expressions_of
 from thetahat.language.model import Model
 from thetahat.language.prepare import prepare
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.maximise import best_of, maximise
 from thetahat.optimize.trust_region import OptimizeResult
@@ -129,15 +128,14 @@ def _fit_one(job: Job, task: tuple[Model, Data] | Table) -> Fit | Error:
 
 def _failed(job: Job, model: Model, part: Data | None, pooled: Data, error: Error) -> Fit:
     """A Fit with no estimates, whose finding is the error."""
-    problem = problem_for(model, pooled.rows, job.method, job.prior)
+    likelihood = likelihood_for(model, pooled.rows, job.method, job.prior)
     size, finding = (
-        problem.transform.size,
-        Finding("bad_data", tuple(problem.transform.labels), str(error), grave=True),
+        likelihood.transform.size,
+        Finding("bad_data", tuple(likelihood.transform.labels), str(error), grave=True),
     )
     unknown = np.full((size, size), np.nan)
     optimum = Optimum(
-        problem,
-        criterion(problem),
+        likelihood,
         np.diag(unknown),
         np.nan,
         np.nan,
@@ -155,12 +153,11 @@ class _Batch:
 
     def __init__(self, job: Job, model: Model, groups: Groups, members: Index) -> None:
         self.job, self.model, self.groups, self.members = job, model, groups, members
-        self.problem: Problem = problem_for(model, groups.pooled.rows, job.method, job.prior)
-        criterion(self.problem)  # settles the priors' rows, which the blocks then share
+        self.likelihood: LogLikelihood = likelihood_for(model, groups.pooled.rows, job.method, job.prior)
         # Groups of like size share a block, so that padding at most quadruples a group.
         classes = np.ceil(np.log(np.maximum(groups.sizes[members], 32) / 32) / np.log(4))
         blocks = (members[classes == each] for each in np.unique(classes))
-        self.blocks = [(at, self.problem.on(groups.stack(at))) for at in blocks]
+        self.blocks = [(at, self.likelihood.on(groups.stack(at))) for at in blocks]
         self.searched: dict[int, Fit | Error] = {}
         self.ends: list[OptimizeResult] = []
 
@@ -170,11 +167,11 @@ class _Batch:
         outcomes: dict[int, Outcome | Error] = {}
         if start is not None:
             self._climb(start)
-            smallest = self.problem.on(self.groups.dataset(by_size[-1]).rows)
+            smallest = self.likelihood.on(self.groups.dataset(by_size[-1]).rows)
             if not is_simple(smallest) and few_guesses(smallest) != 1:
                 self._confirm()
-            for (at, problem), ends in zip(self.blocks, self.ends, strict=True):
-                peaks = PlainPeaks(problem, ends)
+            for (at, likelihood), ends in zip(self.blocks, self.ends, strict=True):
+                peaks = PlainPeaks(likelihood, ends)
                 settled = Settled(peaks, at[peaks.dataset_index], self.groups, self.job.seed)
                 outcomes |= {group: (settled, peak) for peak, group in enumerate(settled.members.tolist())}
         return {self.groups.labels[group]: outcome for group, outcome in (outcomes | self.searched).items()}
@@ -185,17 +182,17 @@ class _Batch:
             found = self.searched[group] = self.job.fit(self.model, self.groups.dataset(group))
         if isinstance(found, Error) or not found.ok or found.optimum.diverging:
             return None
-        own = found.optimum.problem.transform
-        return self.problem.transform.unconstrain(own.constrain(found.optimum.theta))
+        own = found.optimum.likelihood.transform
+        return self.likelihood.transform.unconstrain(own.constrain(found.optimum.theta))
 
     def _climb(self, start: Array) -> None:
         """Climb in every group from one more start, and keep each group's best end."""
-        for block, (at, problem) in enumerate(self.blocks):
-            objective, dataset_index = criterion(problem), np.arange(len(at))
-            if is_least_squares(problem):
-                options = np.stack([regress(problem, start), np.tile(start, (len(at), 1))])
+        for block, (at, likelihood) in enumerate(self.blocks):
+            objective, dataset_index = likelihood, np.arange(len(at))
+            if is_least_squares(likelihood):
+                options = np.stack([regress(likelihood, start), np.tile(start, (len(at), 1))])
             else:  # a start must be possible: a wider spread often makes it so, and costs only a few steps
-                options = start + _WIDENINGS[:, None, None] * problem.transform.logged + np.zeros((len(at), 1))
+                options = start + _WIDENINGS[:, None, None] * likelihood.transform.logged + np.zeros((len(at), 1))
             ends = maximise(
                 objective, best_of(objective, options, dataset_index)[0], dataset_index, iterations=_ITERATIONS
             )

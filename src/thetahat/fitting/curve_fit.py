@@ -228,17 +228,17 @@ def _columns(x: Any, size: int) -> tuple[list[Array], int | None]:
 
 
 def _estimates(optimum: Optimum, names: list[str]) -> Array:
-    transform = optimum.problem.transform
+    transform = optimum.likelihood.transform
     return transform.constrain(optimum.theta)[transform.positions(names)]
 
 
 def _linearise(optimum: Optimum, names: list[str]) -> tuple[Array, Array, Array]:
     """The Jacobian of the residuals over their errors, those residuals, and (JᵀJ)⁻¹, which is NaN if J is singular."""
-    problem, theta = optimum.problem, optimum.theta[None]
-    transform, observation = problem.transform, problem.observations[0]
-    at, errors = transform.positions(names), problem.rows.columns["sigma of y"]
+    likelihood, theta = optimum.likelihood, optimum.theta[None]
+    transform, observation = likelihood.transform, likelihood.observations[0]
+    at, errors = transform.positions(names), likelihood.rows.columns["sigma of y"]
     residual = observation.distribution.mean() - observation.response
-    jacobian = np.nan_to_num(problem.jacobian(residual, theta, problem.rows)[0][:, at]) / errors[:, None]
+    jacobian = np.nan_to_num(likelihood.jacobian(residual, theta, likelihood.rows)[0][:, at]) / errors[:, None]
     to_natural = transform.jvp(optimum.theta, np.eye(transform.size))[np.ix_(at, at)]
     with np.errstate(all="ignore"):
         norms = np.linalg.norm(jacobian, axis=0)
@@ -246,7 +246,7 @@ def _linearise(optimum: Optimum, names: list[str]) -> tuple[Array, Array, Array]
         root = to_natural @ (directions.T / sizes / norms[:, None])
         regular = len(sizes) == len(names) and sizes[-1] > 1e-9 * sizes[0]
         covariance = root @ root.T if regular else np.full((len(names), len(names)), np.nan)
-    residuals = problem.values([residual], theta, problem.rows)[0, 0] / errors
+    residuals = likelihood.evaluate([residual], theta, likelihood.rows)[0, 0] / errors
     return jacobian @ np.linalg.inv(to_natural), residuals, covariance
 
 

@@ -10,13 +10,14 @@ from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import ModelError
 from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.diagnosis.impossible import why_impossible
-from thetahat.estimate.search import search
+from thetahat.estimate.search import check_default_prior, search
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.factor import arguments_of
 from thetahat.language.model import Model, numbers_by_name
 from thetahat.language.prepare import prepare
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.build import make_likelihood
 from thetahat.options import check_seed
 from thetahat.tables.data import Data
 from thetahat.tables.sources import dask_collection
@@ -78,28 +79,29 @@ def fit_prepared(
 ) -> Fit:
     """As `fit`, for a model that is already read. It does not warn."""
     check_seed(seed)
-    problem = problem_for(model, dataset.rows, method, prior)
-    ends = search(problem, np.random.default_rng(seed), numbers_by_name(start, model.parameters, "start"))
+    likelihood = likelihood_for(model, dataset.rows, method, prior)
+    ends = search(likelihood, np.random.default_rng(seed), numbers_by_name(start, model.parameters, "start"))
     if not np.isfinite(ends.value).any():
-        raise why_impossible(problem, dataset)
-    return Fit(diagnose(problem, ends), dataset, seed)
+        raise why_impossible(likelihood, dataset)
+    return Fit(diagnose(likelihood, ends), dataset, seed)
 
 
-def problem_for(model: Model, rows: Rows, method: str | None, prior: str | None) -> Problem:
+def likelihood_for(model: Model, rows: Rows, method: str | None, prior: str | None) -> LogLikelihood:
     """The problem that `fit`'s options ask for."""
     _check_estimator(method, prior)
     priors, jeffreys = method != "ml", prior == "jeffreys" and method != "ml"
     if model.binding.indexed or model.scope.functions or any(x.by_row for x in arguments_of(model.observations)):
-        return Problem(model, rows, priors=priors, jeffreys=jeffreys)
-    return _without_covariates(model, priors, jeffreys).on(rows)
+        likelihood = make_likelihood(model, rows, priors=priors, jeffreys=jeffreys)
+    else:
+        likelihood = _without_covariates(model, priors, jeffreys).on(rows)
+    check_default_prior(likelihood)
+    return likelihood
 
 
 @lru_cache(maxsize=128)
-def _without_covariates(model: Model, priors: bool, jeffreys: bool) -> Problem:
+def _without_covariates(model: Model, priors: bool, jeffreys: bool) -> LogLikelihood:
     """Such a problem's coordinates and likelihood are the same on any rows, so they are built once."""
-    problem = Problem(model, NO_ROWS, priors=priors, jeffreys=jeffreys)
-    problem.likelihood()
-    return problem
+    return make_likelihood(model, NO_ROWS, priors=priors, jeffreys=jeffreys)
 
 
 def _check_estimator(method: str | None, prior: str | None) -> None:

@@ -21,9 +21,11 @@ from thetahat.fitting.result import Fit
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.intervals import Interval
 from thetahat.language.model import numbers_by_name
-from thetahat.likelihood.partitioned.likelihood import PartitionedProblem
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.build import make_likelihood
+from thetahat.likelihood.partitioned.likelihood import PartitionedSum
 from thetahat.likelihood.partitioned.rows import PLACE, PartitionedRows, prepare_partitions
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.transformed import TransformedModel
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.maximise import maximise
 from thetahat.tables import Table
@@ -52,21 +54,22 @@ def fit_partitions(
         model, frame, seed, fixed=fixed, weights=weights, functions=functions
     )
     given, priors = numbers_by_name(start, built.parameters, "start"), method != "ml"
-    problem: Problem
+    likelihood: LogLikelihood
     if sample.size == whole.tally.size:  # a table so small that its sample is all of it
-        problem = Problem(built, sample, priors=priors)
-        ends = search(problem, np.random.default_rng(seed), given)
+        likelihood = make_likelihood(built, sample, priors=priors)
+        ends = search(likelihood, np.random.default_rng(seed), given)
     else:
         drawn = sample.columns[PLACE][sampling.drawn(sample)]
-        problem = PartitionedProblem(built, whole, sample, drawn, priors=priors)
-        ends = search_partitions(problem, seed, given)
+        weighted = whole.weighted(sample, np.isin(sample.columns[PLACE], drawn))
+        transformed = TransformedModel.of(built, weighted, priors=priors, joint=False)
+        likelihood, ends = search_partitions(PartitionedSum.of(transformed, whole, sample, drawn), seed, given)
         note = f"The fit is to all rows. Misfit and ties are looked for in a random {len(np.unique(drawn)):,} of them."
         built.binding = replace(built.binding, notes=(*built.binding.notes, note))
     if not np.isfinite(ends.value).any():
-        raise why_impossible(problem.on(problem.rows), _dataset_of(problem.rows, whole))
+        raise why_impossible(likelihood.on(likelihood.rows), _dataset_of(likelihood.rows, whole))
     tally = whole.tally
     dataset = _Remote(_TABLE, Rows(tally.size, _Elsewhere()), whole.loader.levels, None, tally.dropped, round(tally.n))
-    return PartitionedFit(diagnose(problem, ends), dataset, seed, whole=whole)
+    return PartitionedFit(diagnose(likelihood, ends), dataset, seed, whole=whole)
 
 
 def _dataset_of(sample: Rows, whole: PartitionedRows) -> Data:
@@ -116,25 +119,25 @@ class PartitionedFit(Fit):
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """The doubts about this fit. Those about the family are looked for on first use, with one more pass."""
-        optimum, problem = self.optimum, self.optimum.problem
-        if not isinstance(problem, PartitionedProblem):
-            return optimum.findings + adequacy(optimum, _dataset_of(problem.rows, self.whole))
+        optimum, likelihood = self.optimum, self.optimum.likelihood
+        if not isinstance(likelihood, PartitionedSum):
+            return optimum.findings + adequacy(optimum, _dataset_of(likelihood.rows, self.whole))
         if not all_clear(optimum.findings) or optimum.has("misfit"):
             return optimum.findings
-        random = problem.sample.take(problem.drawn)
+        random = likelihood.sample.take(likelihood.drawn)
         where = f" (Seen in a random {random.size:,} of the rows.)"
         shapes = [replace(f, message=f.message + where) for f in self._adequacy(random) if f.kind != "outliers"]
         # The least likely rows count once each among a sample that weighs as much as the table.
-        far = [f for f in self._adequacy(problem.with_extremes(optimum.theta)) if f.kind == "outliers"]
+        far = [f for f in self._adequacy(likelihood.with_extremes(optimum.theta)) if f.kind == "outliers"]
         return (*optimum.findings, *shapes, *far)
 
     def _adequacy(self, rows: Rows) -> tuple[Finding, ...]:
         """The checks allow for estimation from the same rows, so the model is fitted to these again."""
-        problem = self.optimum.problem.on(rows)
-        ends = maximise(problem.likelihood(), self.optimum.theta[None])
+        likelihood = self.optimum.likelihood.on(rows)
+        ends = maximise(likelihood, self.optimum.theta[None])
         if not np.isfinite(ends.value[0]):
             return ()
-        refit = diagnose(problem, ends)
+        refit = diagnose(likelihood, ends)
         # A rare level may be separated in the sample alone, which says nothing against checking the other rows.
         kept = tuple(f for f in refit.findings if f.kind not in ("separation", "unidentified"))
         return adequacy(replace(refit, findings=kept), _dataset_of(rows, self.whole))

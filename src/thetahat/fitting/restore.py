@@ -9,9 +9,7 @@ import numpy as np
 
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding
-from thetahat.likelihood.base import Criterion
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.maximise import best_of, jiggled, maximise
@@ -43,7 +41,7 @@ class SavedOptimum:
 
 def describe(optimum: Optimum) -> SavedOptimum:
     """The solution in the user's parameters."""
-    transform, theta = optimum.problem.transform, optimum.theta
+    transform, theta = optimum.likelihood.transform, optimum.theta
     names, size = transform.labels, len(theta)
     sides = {"low": theta <= transform.low, "high": theta >= transform.high}
     covariance = None
@@ -63,28 +61,30 @@ def describe(optimum: Optimum) -> SavedOptimum:
 
 
 def rebuild(
-    problem: Problem, saved_optimum: SavedOptimum, loglik: float, findings: tuple[Finding, ...]
+    likelihood: LogLikelihood, saved_optimum: SavedOptimum, loglik: float, findings: tuple[Finding, ...]
 ) -> tuple[Optimum, bool]:
     """The solution in today's coordinates, and whether the top is where it was, and as high."""
-    transform, objective = problem.transform, criterion(problem)
+    transform, objective = likelihood.transform, likelihood
     labels, size = transform.labels, transform.size
     place = {name: at for at, name in enumerate(saved_optimum.names)}
     order = np.array([place[label] for label in labels], dtype=np.intp)
     doubtful, free = np.isin(labels, saved_optimum.without_error), objective.low < objective.high
-    theta = _coordinates_of(problem, saved_optimum.point[order])
+    theta = _coordinates_of(likelihood, saved_optimum.point[order])
     for side, bound in (("low", objective.low), ("high", objective.high)):
         theta = np.where([saved_optimum.on_bound.get(label) == side for label in labels], bound, theta)
-    ridges = _pulled(problem, theta, saved_optimum.ridges.reshape(len(saved_optimum.ridges), size)[:, order].T)
+    ridges = _pulled(likelihood, theta, saved_optimum.ridges.reshape(len(saved_optimum.ridges), size)[:, order].T)
     regular = not (doubtful.any() or ridges.size)
     saved = theta
     theta, value = _settled(objective, saved, saved_optimum.objective, doubtful | (ridges != 0).any(axis=1))
-    information = objective.value_grad_hess(theta[None], first_dataset(1))[2][0]
+    information = objective.value_grad_hess(theta[None])[2][0]
 
     covariance = DenseCurvature(information, free & ~doubtful).inverse()
     # Where the parameters as written are all but collinear, their covariance has lost digits that the data still hold.
     if saved_optimum.covariance is not None and not regular:
         stored = saved_optimum.covariance[np.ix_(order, order)]
-        covariance = np.nan_to_num(_pulled(problem, theta, _pulled(problem, theta, stored).T), posinf=0.0, neginf=0.0)
+        covariance = np.nan_to_num(
+            _pulled(likelihood, theta, _pulled(likelihood, theta, stored).T), posinf=0.0, neginf=0.0
+        )
     with np.errstate(all="ignore"):
         ridges = ridges / np.linalg.norm(ridges / conditional_errors(information)[:, None], axis=0)
         ends = {labels.index(name): limit for name, limit in saved_optimum.tends_to.items()}
@@ -93,12 +93,12 @@ def rebuild(
     parts = information, covariance, doubtful, ridges, limits, findings, rivals
     agrees = math.isinf(saved_optimum.objective) or abs(value - saved_optimum.objective) < 1e-3 + 1e-8 * abs(value)
     agrees &= bool((np.abs(theta - saved) <= 0.01 * conditional_errors(information) + 1e-9 * np.abs(saved)).all())
-    return Optimum(problem, objective, theta, saved_optimum.objective, loglik, *parts), agrees
+    return Optimum(likelihood, theta, saved_optimum.objective, loglik, *parts), agrees
 
 
-def _coordinates_of(problem: Problem, point: Array) -> Array:
+def _coordinates_of(likelihood: LogLikelihood, point: Array) -> Array:
     """The coordinates, nudged where that makes a logarithm's round trip exact."""
-    transform = problem.transform
+    transform = likelihood.transform
     theta = np.clip(transform.unconstrain(point), transform.low, transform.high)
     theta = np.where(np.isinf(theta), np.copysign(700.0, theta), theta)  # a logarithm whose value under- or overflowed
     for way in (-np.inf, np.inf):
@@ -108,7 +108,7 @@ def _coordinates_of(problem: Problem, point: Array) -> Array:
     return theta
 
 
-def _settled(objective: Criterion, theta: Array, wanted: float, held: Mask) -> tuple[Array, float]:
+def _settled(objective: LogLikelihood, theta: Array, wanted: float, held: Mask) -> tuple[Array, float]:
     """The point and its value, moved back to the top if rounding has put it over an edge or down a steep side."""
     dataset_index, enough = first_dataset(1), wanted - 1e-11 * (1 + abs(wanted))
     if math.isinf(wanted) or (value := objective.value(theta[None], dataset_index))[0] >= enough:
@@ -120,9 +120,9 @@ def _settled(objective: Criterion, theta: Array, wanted: float, held: Mask) -> t
     return best[0], float(value[0])
 
 
-def _pulled(problem: Problem, theta: Array, directions: Array) -> Array:
+def _pulled(likelihood: LogLikelihood, theta: Array, directions: Array) -> Array:
     """The inverse of `Transform.jvp`, on the coordinates that are free."""
-    transform, result = problem.transform, np.zeros(directions.shape)
+    transform, result = likelihood.transform, np.zeros(directions.shape)
     if directions.size:
         free = transform.low < transform.high
         mixing = transform.jvp(np.zeros(len(theta)), np.eye(len(theta)))[np.ix_(free, free)]

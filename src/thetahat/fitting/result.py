@@ -17,7 +17,7 @@ from thetahat.errors import ModelError
 from thetahat.estimate.diagnosis.adequacy import adequacy
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding, all_clear, warn_of
-from thetahat.inference.bootstrap import Resampling, clusters_of
+from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.calibration import relative_cost
 from thetahat.inference.intervals import Interval, intervals
 from thetahat.inference.profiles import Peaks
@@ -49,25 +49,27 @@ class Fit:
     @property
     def model(self) -> str:
         """The model text."""
-        return self.optimum.problem.model.text
+        return self.optimum.likelihood.model.text
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The table's columns that the model uses."""
-        return tuple(dict.fromkeys(self.optimum.problem.model.binding.columns.values()))
+        return tuple(dict.fromkeys(self.optimum.likelihood.model.binding.columns.values()))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The free parameters, in the order of `cov`."""
         return tuple(
-            label for label, free in zip(self.optimum.problem.transform.labels, self.optimum.free, strict=True) if free
+            label
+            for label, free in zip(self.optimum.likelihood.transform.labels, self.optimum.free, strict=True)
+            if free
         )
 
     @cached_property
     def estimate(self) -> dict[str, float]:
         """Name -> value, for the parameters, fixed ones too, and the derived quantities."""
-        model = self.optimum.problem.model
-        values = dict(zip(self.optimum.problem.transform.labels, self.optimum.parameters().tolist(), strict=True))
+        model = self.optimum.likelihood.model
+        values = dict(zip(self.optimum.likelihood.transform.labels, self.optimum.parameters().tolist(), strict=True))
         derived = self.optimum.estimates(list(model.derived.values())).tolist() if model.derived else []
         return values | model.fixed | dict(zip(model.derived, derived, strict=True))
 
@@ -121,14 +123,14 @@ class Fit:
     @property
     def method(self) -> str:
         """The estimator, "ml" or "map", and then how any latents were integrated out."""
-        estimator = "map" if self.optimum.problem.has_prior else "ml"
-        integral = getattr(self.optimum.objective, "integration", None)
+        estimator = "map" if self.optimum.likelihood.has_prior else "ml"
+        integral = self.optimum.likelihood.method
         return f"{estimator} ({integral})" if integral else estimator
 
     @cached_property
     def latent(self) -> dict[str, LatentEstimate]:
         """Each latent, such as "u[north]" -> its conditional `estimate` and `se`. Empty if the model has none."""
-        if not self.optimum.problem.integrated:
+        if self.optimum.likelihood.factorises:
             return {}
         from thetahat.predict.latents import latent_estimates
 
@@ -153,9 +155,7 @@ class Fit:
     def _resampling(
         self, reps: int | None, resample: str | None, cluster: str | None, seed: int | None, workers: Workers
     ) -> Resampling:
-        return Resampling(
-            reps, resample, clusters_of(self.dataset, cluster), self.seed if seed is None else seed, workers
-        )
+        return Resampling(reps, resample, self.dataset.clusters(cluster), self.seed if seed is None else seed, workers)
 
     def standard_errors(
         self,
@@ -179,9 +179,9 @@ class Fit:
 
     def target(self, text: str) -> Expr:
         """Internal: the graph of a reported name, or of an expression that does not vary by row."""
-        problem = self.optimum.problem
-        expr = target_of(problem, text)
-        if latents := problem.model.latents.keys() & set(names_in(expr)):
+        likelihood = self.optimum.likelihood
+        expr = target_of(likelihood, text)
+        if latents := likelihood.model.latents.keys() & set(names_in(expr)):
             raise ModelError(f"{text} depends on the latent {min(latents)}, which is no parameter. See fit.latent.")
         return expr
 
@@ -221,7 +221,7 @@ class Fit:
     @cached_property
     def intervals(self) -> dict[str, Interval]:
         """The 95 % intervals that are printed. They are cruder than the default ones if those would take long."""
-        names = list(dict.fromkeys([*self.names, *self.optimum.problem.model.derived]))
+        names = list(dict.fromkeys([*self.names, *self.optimum.likelihood.model.derived]))
         work = self.dataset.rows.size * len(names) * len(self.names) * relative_cost(Peaks.of(self.optimum))
         method = "auto" if len(names) <= _PRINT_COUNT and work <= _PRINT_WORK else "wald"
         targets = {name: self.target(name) for name in names}

@@ -63,14 +63,14 @@ class Figures:
             self._add(row, name, estimate, fit.se[name])
 
     def _add_batch(self, rows: Index, settled: Settled, peaks: Index) -> None:
-        plain, problem = settled.peaks, settled.peaks.problem
+        plain, likelihood = settled.peaks, settled.peaks.likelihood
         self.n[rows], self.loglik[rows] = settled.groups.counts[settled.members[peaks]], plain.loglik[peaks]
-        for name, estimates, errors in zip(problem.transform.labels, *plain.parameters(), strict=True):
+        for name, estimates, errors in zip(likelihood.transform.labels, *plain.parameters(), strict=True):
             self._add(rows, name, estimates[peaks], errors[peaks])
-        for name, value in problem.model.fixed.items():
+        for name, value in likelihood.model.fixed.items():
             self._add(rows, name, value, 0.0)
         derived, derived_errors = plain.derived()
-        for name, estimates, errors in zip(problem.model.derived, derived, derived_errors, strict=True):
+        for name, estimates, errors in zip(likelihood.model.derived, derived, derived_errors, strict=True):
             self._add(rows, name, estimates[peaks], errors[peaks])
         for at in np.flatnonzero(~(derived_errors[:, peaks] > 0).all(axis=0)):  # a flat target needs a closer look
             self._add_fit(int(rows[at]), settled.fit(int(peaks[at])))

@@ -13,8 +13,7 @@ from thetahat.inference.calibration import Bounds, Effort, bounds_of_peaks, norm
 from thetahat.inference.intervals import check_request
 from thetahat.inference.poles import without_poles
 from thetahat.inference.profiles import Peaks
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import slices
 from thetahat.numerics.curvature import DenseCurvature
@@ -23,7 +22,7 @@ _CHUNK = 1 << 21  # profiles × rows × parameters
 
 
 def batch_intervals(
-    problem: Problem,
+    likelihood: LogLikelihood,
     rows: Rows,
     theta: Array,
     exprs: Sequence[Expr],
@@ -43,11 +42,11 @@ def batch_intervals(
     if method == "bootstrap":
         raise ModelError("The bootstrap is a batch of its own: ask each fit for it.")
     dataset_index = np.arange(len(theta)) if dataset_index is None else dataset_index
-    problem = without_poles(problem, theta)
-    objective, z = criterion(problem, rows), normal_deviates(level, side)
+    likelihood = without_poles(likelihood, theta)
+    objective, z = likelihood.on(rows), normal_deviates(level, side)
     height, parts = max(1, _CHUNK // max(1, 2 * len(exprs) * rows.size * theta.shape[1])), []
     for at in slices(len(theta), height):
-        peaks = Peaks(problem, rows, objective, theta[at], dataset_index[at])
+        peaks = Peaks(likelihood, rows, objective, theta[at], dataset_index[at])
         if method in ("wald", "sandwich"):
             parts.append(_symmetric(peaks, exprs, z, method == "sandwich"))
         else:
@@ -57,18 +56,18 @@ def batch_intervals(
 
 
 def _symmetric(peaks: Peaks, exprs: Sequence[Expr], z: Array, sandwich: bool) -> Bounds:
-    problem, covariance = peaks.problem, DenseCurvature(peaks.expansion[2], peaks.inside(peaks.theta)).inverse()
+    likelihood, covariance = peaks.likelihood, DenseCurvature(peaks.expansion[2], peaks.inside(peaks.theta)).inverse()
     if sandwich:
         covariance = (
             covariance
             @ np.nan_to_num(peaks.objective.score_outer_product(peaks.theta, peaks.dataset_index))
             @ covariance
         )
-    internal = [problem.transform.rewrite(expr) for expr in exprs]
-    gradients = np.stack([problem.jacobian(expr, peaks.theta)[:, 0] for expr in internal], axis=1)
+    internal = [likelihood.transform.rewrite(expr) for expr in exprs]
+    gradients = np.stack([likelihood.jacobian(expr, peaks.theta)[:, 0] for expr in internal], axis=1)
     with np.errstate(all="ignore"):
         errors = np.sqrt(((gradients @ covariance) * gradients).sum(axis=2))
-        ends = problem.values(internal, peaks.theta).swapaxes(0, 1) + z * errors[..., None]
+        ends = likelihood.evaluate(internal, peaks.theta).swapaxes(0, 1) + z * errors[..., None]
     none = np.zeros(errors.shape, dtype=np.intp)
     return Bounds(
         np.where(np.isinf(z), z, ends), np.full(errors.shape, ""), np.zeros(errors.shape), none, none, none > 0

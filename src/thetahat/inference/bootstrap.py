@@ -9,21 +9,16 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine.graph import Expr
-from thetahat.engine.rows import Rows
-from thetahat.errors import DataError, FitError, ModelError, suggestion
+from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding
-from thetahat.inference.units import independent_units, unit_scores
-from thetahat.likelihood.base import Criterion
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.simulation import Simulator
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.approximate import chunks
 from thetahat.optimize.maximise import maximise
 from thetahat.options import check_seed
-from thetahat.tables.data import Data, find_column
+from thetahat.tables.units import Units
 from thetahat.work import Workers, run_each
 
 KINDS = ("rows", "cluster", "parametric")
@@ -57,28 +52,14 @@ class Resampling:
                 raise ModelError(f'{option} has no meaning for method="{method}". Did you mean method="bootstrap"?')
 
 
-def clusters_of(dataset: Data, name: object) -> Index | None:
-    """Each fitted row's cluster, numbered from 0, given the name of their column."""
-    if name is None:
-        return None
-    header = find_column(dataset.table, name, "cluster")
-    codes = dataset.table.labels(header)[0][slice(None) if dataset.kept is None else dataset.kept]
-    if (codes < 0).any():
-        row = dataset.original(int(np.argmax(codes < 0)))
-        raise DataError(
-            f"Every row needs a cluster, but {header} is empty in {dataset.table.place(row)}.", header, row + 1
-        )
-    return np.asarray(np.unique(codes, return_inverse=True)[1])
-
-
 @dataclass(frozen=True)
 class _Batch:
     """Replicates to draw and refit."""
 
-    problem: Problem
+    likelihood: LogLikelihood
     theta: Array
-    #: Each row's unit and how often each unit occurred; None to draw from the model.
-    units: tuple[Index, Array] | None
+    #: None to draw from the model.
+    units: Units | None
     count: int
     rng: np.random.Generator
 
@@ -104,8 +85,8 @@ class Replicates:
 
     def values(self, expr: Expr) -> Array:
         """An expression's value in each replicate that determines it."""
-        problem = self.optimum.problem
-        values = problem.values([problem.transform.rewrite(expr)], self.theta)[0, :, 0]
+        likelihood = self.optimum.likelihood
+        values = likelihood.evaluate([likelihood.transform.rewrite(expr)], self.theta)[0, :, 0]
         used = self.optimum.gradients([expr])[0] != 0
         return np.asarray(values[self.converged & ~self.lost[:, used].any(axis=1) & ~np.isnan(values)])
 
@@ -114,7 +95,7 @@ class Replicates:
         values, optimum = self.values(expr), self.optimum
         if len(values) < 10:
             return (np.nan, np.nan), self.reps - len(values)
-        estimate = optimum.problem.values([optimum.problem.transform.rewrite(expr)], optimum.theta[None]).item()
+        estimate = optimum.likelihood.evaluate([optimum.likelihood.transform.rewrite(expr)], optimum.theta[None]).item()
         with np.errstate(all="ignore"):
             tied = np.abs(values - estimate) <= 1e-6 * np.subtract(*np.quantile(values, [0.9, 0.1], method="nearest"))
             below = np.mean((values < estimate) & ~tied) + np.mean(tied) / 2
@@ -147,35 +128,35 @@ def failures(name: str, failed: int, reps: int, quiet: float = 0.0, grave: float
 
 def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
     """Draw the replicates and refit them. Latents' groups are kept whole, and crossed ones are simulated."""
-    problem = optimum.problem
+    likelihood = optimum.likelihood
     kind, units = plan.resample or ("rows" if plan.cluster is None else "cluster"), None
-    if kind == "cluster" and plan.cluster is None and not problem.integrated:
+    if kind == "cluster" and plan.cluster is None and likelihood.factorises:
         raise ModelError('resample="cluster" needs the column of the clusters, as in cluster="site".')
     if kind != "parametric":
-        units = independent_units(problem, plan.cluster)
-        kind = "cluster" if problem.integrated else kind
-        outside = not all(law.by_row for law in problem.observations)
-        if (outside or units[1].sum() < 2) and plan.resample is None and plan.cluster is None:
+        units = likelihood.units.clustered(plan.cluster)
+        kind = "cluster" if not likelihood.factorises else kind
+        outside = not all(law.by_row for law in likelihood.observations)
+        if (outside or units.n < 2) and plan.resample is None and plan.cluster is None:
             kind, units = "parametric", None
-        elif outside or units[1].sum() < 2:
+        elif outside or units.n < 2:
             what = "An outside measurement cannot be resampled" if outside else "There is only one independent group"
             raise FitError(f'{what}. Use resample="parametric".')
-    size = max(problem.rows.size if units else float(problem.rows.frequencies.sum()), len(optimum.theta) ** 2)
+    size = max(likelihood.rows.size if units else float(likelihood.rows.frequencies.sum()), len(optimum.theta) ** 2)
     batches = [
-        _Batch(problem, optimum.theta, units, count, rng)
+        _Batch(likelihood, optimum.theta, units, count, rng)
         for count, rng in chunks(plan.reps or REPS, int(np.clip(_CHUNK // size, 1, _MOST_SETS)), plan.seed)
     ]
     parts = run_each(_refit, batches, plan.workers, "bootstrap")
     theta, converged, lost, scores = (np.concatenate(part) for part in zip(*parts, strict=True))
     counts = np.full(len(theta), 1 / len(theta))
     if units is not None:
-        scores, counts = unit_scores(optimum, plan.cluster), units[1]
+        scores, counts = optimum.unit_scores(plan.cluster), units.counts
     return Replicates(optimum, kind, theta, converged, lost, np.nan_to_num(scores), counts)
 
 
 def _refit(batch: _Batch) -> tuple[Array, Mask, Mask, Array]:
     start, dataset_index = np.tile(batch.theta, (batch.count, 1)), np.arange(batch.count)
-    objective = _resampled(batch.problem, batch, start)
+    objective = _resampled(batch.likelihood, batch, start)
     scores = (
         objective.value_grad_hess(start, dataset_index)[1] if batch.units is None else np.empty((0, start.shape[1]))
     )
@@ -188,17 +169,8 @@ def _refit(batch: _Batch) -> tuple[Array, Mask, Mask, Array]:
     return reached.theta, reached.converged, lost, scores
 
 
-def _resampled(problem: Problem, batch: _Batch, start: Array) -> Criterion:
-    rows = problem.rows
-    if batch.units is None:
-        simulator = Simulator(problem)
-        return criterion(simulator.problem, simulator.rows(start, batch.rng))
-    unit, counts = batch.units
-    drawn = batch.rng.multinomial(round(counts.sum()), counts / counts.sum(), batch.count)
-    copies = np.ascontiguousarray(drawn[:, unit], dtype=float)
-    if problem.integrated:
-        from thetahat.likelihood.marginal import COPIES
-
-        return criterion(problem, Rows(rows.size, {**rows.columns, COPIES: copies / counts[unit]}, rows.weights))
-    weights = copies if rows.weights is None else copies * rows.weights / counts[unit]
-    return criterion(problem, Rows(rows.size, rows.columns, weights))
+def _resampled(likelihood: LogLikelihood, batch: _Batch, start: Array) -> LogLikelihood:
+    if batch.units is not None:
+        return likelihood.on(batch.units.resample(batch.count, batch.rng))
+    simulator = likelihood.simulator()
+    return simulator.likelihood.on(simulator.rows(start, batch.rng))

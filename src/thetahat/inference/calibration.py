@@ -21,9 +21,8 @@ from thetahat.inference.pivots import spread_roots
 from thetahat.inference.poles import at_poles, clear_of_poles
 from thetahat.inference.profiles import Peaks, Profiles, involved, profiles_of
 from thetahat.inference.simulated_root import simulate_cutoffs
-from thetahat.inference.units import fewest_levels
 from thetahat.language.factor import end_shapes, expressions_of
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 
 #: The default interval is calibrated below this many informative rows per parameter.
@@ -60,7 +59,7 @@ class Bounds:
     at_pole: Mask
 
 
-def informative_rows(problem: Problem, rows: Rows, dataset_index: Index) -> Array:
+def informative_rows(likelihood: LogLikelihood, rows: Rows, dataset_index: Index) -> Array:
     """For each set: the rows, but only events if censored, the rarer outcome if binary, and the groups of a latent."""
     counts, total = rows.counts(dataset_index), np.zeros(len(dataset_index))
 
@@ -71,7 +70,7 @@ def informative_rows(problem: Problem, rows: Rows, dataset_index: Index) -> Arra
     def summed(values: Array | Mask) -> Array:
         return np.asarray(np.sum(counts * np.where(counts > 0, values, 0), axis=1))
 
-    for law in problem.observations:
+    for law in likelihood.observations:
         family = law.distribution
         if not law.by_row:
             total += 1
@@ -85,19 +84,19 @@ def informative_rows(problem: Problem, rows: Rows, dataset_index: Index) -> Arra
             total += np.minimum(np.minimum(events, room), trials)
         else:
             total += counts.sum(axis=1)
-    return np.minimum(total, fewest_levels(problem, rows, dataset_index))
+    return np.minimum(total, likelihood.on(rows).n_groups(dataset_index))
 
 
 def rows_per_parameter(peaks: Peaks) -> Array:
     """The informative rows for each free parameter, by peak."""
     free = int(np.count_nonzero(peaks.objective.low < peaks.objective.high))
-    return informative_rows(peaks.problem, peaks.rows, peaks.dataset_index) / max(free, 1)
+    return informative_rows(peaks.likelihood, peaks.rows, peaks.dataset_index) / max(free, 1)
 
 
 def relative_cost(peaks: Peaks) -> float:
     """The time that the objective takes on a row, against a plain likelihood's."""
-    opaque = opaque_functions(expressions_of(peaks.problem.observations))
-    return float(getattr(peaks.objective, "effort", 1)) * (_OPAQUE if opaque else 1)
+    opaque = opaque_functions(expressions_of(peaks.likelihood.observations))
+    return float(peaks.objective.cost) * (_OPAQUE if opaque else 1)
 
 
 def evaluation_cost(peaks: Peaks) -> float:
@@ -195,7 +194,7 @@ def _calibrate_fit(work: _Work, optimum: Optimum, exprs: Sequence[Expr]) -> None
         return
     work.normal(small)
     doubtful = optimum.undetermined(optimum.gradients(exprs))[which]
-    if not optimum.problem.has_prior and _has_certain_rows(optimum):
+    if not optimum.likelihood.has_prior and _has_certain_rows(optimum):
         # These rows have probability exp(-r²/2) at the end, and nothing is more extreme.
         # That is set to 1 - level: the mid-p rule for two sides, and the exact limit for one.
         drop = -math.log(special.ndtr(-np.abs(work.z[:2])).sum())
@@ -213,15 +212,15 @@ def _calibrate_fit(work: _Work, optimum: Optimum, exprs: Sequence[Expr]) -> None
     # Refits cannot be trusted near an infinite likelihood, nor started where several parameters have run off.
     refittable = not optimum.has("unbounded") and (not optimum.diverging or optimum.doubtful.sum() == 1)
     _calibrate_regular(work, small & ~doubtful, optimum.doubtful, refittable)
-    work.simulate(small & doubtful & refittable & (work.effort.always or not optimum.problem.has_prior))
+    work.simulate(small & doubtful & refittable & (work.effort.always or not optimum.likelihood.has_prior))
 
 
 def _calibrate_nonregular(work: _Work, optimum: Optimum, exprs: Sequence[Expr], doubtful: Mask) -> None:
     """Simulation: at each end where the root's law depends on the parameters, if that is affordable, else once."""
-    problem, which = optimum.problem, work.profiles.which
-    edges = any(limit.edge for limit in problem.likelihood().terms[0].constraints)
-    steep = edges and bool(end_shapes(problem.observations)) and optimum.doubtful[optimum.free].all()
-    smooth_data = all(law.kind in ("exact", "censored") for law in problem.observations)
+    likelihood, which = optimum.likelihood, work.profiles.which
+    edges = any(limit.edge for limit in likelihood.row_term.constraints)
+    steep = edges and bool(end_shapes(likelihood.observations)) and optimum.doubtful[optimum.free].all()
+    smooth_data = all(law.kind in ("exact", "censored") for law in likelihood.observations)
     pivotal = smooth_data and not steep and not optimum.has("boundary")
     work.simulate(np.ones(len(which), dtype=bool), pivotal=pivotal, rough=not steep)
     work.simulate(work.unsimulated(), pivotal=True, rough=not steep)
@@ -238,19 +237,19 @@ def _calibrate_regular(work: _Work, chosen: Mask, held: Mask, refittable: bool =
     """A pivot, else r*, else simulation. A prior moves the root on purpose, so that is undone only on request."""
     if (chosen & work.pending).any():
         work.settle(chosen, "pivot", spread_roots(work.profiles, work.z))
-    if not work.profiles.peaks.problem.has_prior:
+    if not work.profiles.peaks.likelihood.has_prior:
         work.rstar(chosen, held)
     work.simulate(chosen & refittable & (work.broken | work.effort.always))
 
 
 def _has_certain_rows(optimum: Optimum) -> bool:
-    problem = optimum.problem
+    likelihood = optimum.likelihood
     if not optimum.doubtful.any() or all(
-        o.kind == "exact" and not o.distribution.discrete for o in problem.observations
+        o.kind == "exact" and not o.distribution.discrete for o in likelihood.observations
     ):
         return False
     peaks = Peaks.of(optimum)
-    return bool((np.abs(optimum.objective.pointwise(peaks.theta, peaks.dataset_index)) < 1e-6).any())
+    return bool((np.abs(optimum.likelihood.pointwise(peaks.theta, peaks.dataset_index)) < 1e-6).any())
 
 
 @dataclass
@@ -311,11 +310,11 @@ class _Work:
         with np.errstate(all="ignore"):
             self.settle(chosen & ~in_noise, "t", curve_root(self.z, n, df))
             if (chosen & in_noise & ~in_curve).any():
-                sd = peaks.problem.observations[0].distribution.variance()
+                sd = peaks.likelihood.observations[0].distribution.variance()
                 slopes = profiles.targets(np.arange(len(n))).value_grad_hess(
                     peaks.theta[profiles.owner], np.arange(len(n))
                 )[1]
-                growth = peaks.problem.jacobian(sd, peaks.theta[:1], peaks.rows, peaks.dataset_index[:1])[0][
+                growth = peaks.likelihood.jacobian(sd, peaks.theta[:1], peaks.rows, peaks.dataset_index[:1])[0][
                     :, errors.noise
                 ]
                 rising = np.sign(slopes[:, errors.noise][:, 0] * np.nansum(growth))
@@ -323,8 +322,8 @@ class _Work:
                 self.settle(chosen & in_noise & ~in_curve, "chi2", roots)
 
     def rstar(self, chosen: Mask, held: Mask) -> None:
-        paths, problem = np.flatnonzero(chosen & self.pending), self.profiles.peaks.problem
-        draws = 0 if rstar.has_closed_form(problem) else rstar.draws_needed(problem)
+        paths, likelihood = np.flatnonzero(chosen & self.pending), self.profiles.peaks.likelihood
+        draws = 0 if rstar.has_closed_form(likelihood) else rstar.draws_needed(likelihood)
         affordable = draws * self._cost * len(paths) * len(held) <= self.effort.budget * self.profiles.shape[0]
         if not len(paths) or not (affordable or self.effort.always):
             return
@@ -355,5 +354,5 @@ class _Work:
         excess, reps, failed = (
             x.reshape(shape).max(axis=2) for x in (self.profiles.ends.excess, self._reps, self._failed)
         )
-        at_pole = at_poles(self.profiles.peaks.problem, self.profiles.ends.theta).reshape(shape)
+        at_pole = at_poles(self.profiles.peaks.likelihood, self.profiles.ends.theta).reshape(shape)
         return Bounds(ends, how, excess, reps, failed, at_pole[..., 0] | at_pole[..., 1])

@@ -19,7 +19,7 @@ from thetahat.estimate.search import is_simple, search
 from thetahat.inference.nonsmooth import corners, rounded
 from thetahat.inference.profiles import rough_scales
 from thetahat.language.syntax import Node, parse
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.approximate import is_spike, refit
 from thetahat.optimize.maximise import maximise
@@ -40,7 +40,7 @@ class Hypothesis:
     """Coordinates held at values, and expressions in the coordinates held at 0, with their rough standard errors."""
 
     text: str
-    problem: Problem
+    likelihood: LogLikelihood
     held: Mask
     values: Array
     gaps: Sequence[Expr]
@@ -52,7 +52,7 @@ class Hypothesis:
 
     def gradients(self, theta: Array) -> Array:
         """One row for each constraint."""
-        slopes = [self.problem.jacobian(gap, theta[None])[0, 0] for gap in self.gaps]
+        slopes = [self.likelihood.jacobian(gap, theta[None])[0, 0] for gap in self.gaps]
         return np.array([*np.eye(len(theta))[self.held], *slopes])
 
     def climb(
@@ -65,8 +65,8 @@ class Hypothesis:
         reached = self._close(self.gaps, objective, start, dataset_index, rough)
         if not self.corners:
             return reached
-        switches = [self.problem.transform.rewrite(switch) for switch in self.corners]
-        distances = np.abs(self.problem.values(switches, reached.theta)[..., 0]).T / list(self.corners.values())
+        switches = [self.likelihood.transform.rewrite(switch) for switch in self.corners]
+        distances = np.abs(self.likelihood.evaluate(switches, reached.theta)[..., 0]).T / list(self.corners.values())
         if len(at := np.flatnonzero((distances < 1e-2).any(axis=1) | ~reached.converged)):
             theta = start[at]
             for gaps in self.stand_ins:
@@ -81,7 +81,7 @@ class Hypothesis:
     ) -> OptimizeResult:
         """The gaps are closed by ever stiffer springs, whose anchors move to make up for their stretch."""
         theta, each = np.where(self.held, self.values, start), np.arange(len(start))
-        pulls, layout = np.zeros((len(gaps), len(start))), self.problem.transform.layout
+        pulls, layout = np.zeros((len(gaps), len(start))), self.likelihood.transform.layout
         for strength in _STIFFNESS[0 if rough is None else 1 :]:
             tied, at = objective, dataset_index
             for gap, scale, pull in zip(gaps, self.scales, pulls, strict=True):
@@ -95,7 +95,7 @@ class Hypothesis:
             if not gaps:
                 return reached
             theta = reached.theta
-            misses = self.problem.values(gaps, theta)[..., 0]
+            misses = self.likelihood.evaluate(gaps, theta)[..., 0]
             pulls = pulls - strength / self.scales[:, None] ** 2 * misses
             closed = (np.abs(misses) < self.scales[:, None] * (1e-6 if rough is None else 1e-3)).all(axis=0)
             if (closed | ~np.isfinite(reached.value)).all():
@@ -113,11 +113,11 @@ def read_hypothesis(optimum: Optimum, null: object) -> Hypothesis:
     parts = [null] if isinstance(null, str) else null
     if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
         raise ModelError(f'A test takes constraints such as "b = 0", or a nested fit, not a {type(null).__name__}.')
-    problem, text = optimum.problem, "; ".join(parts)
-    transform = problem.transform
+    likelihood, text = optimum.likelihood, "; ".join(parts)
+    transform = likelihood.transform
     leaves = {transform.leaf(at): at for at in range(transform.size)}
     values, gaps, written = np.full(transform.size, np.nan), [], []
-    for pair in _equalities(problem, _as_comparisons(text)):
+    for pair in _equalities(likelihood, _as_comparisons(text)):
         left, right = sorted(map(transform.rewrite, pair), key=lambda side: side.op is CONSTANT)
         if not (left - right).has_parameters:
             raise ModelError(f"{text} has a part that constrains no free parameter.")
@@ -137,7 +137,7 @@ def read_hypothesis(optimum: Optimum, null: object) -> Hypothesis:
         raise ModelError('There is no constraint to test. Write one such as "b = 0".')
     scales = rough_scales(optimum, gaps) if gaps else np.empty(0)
     if not (kinks := corners(optimum, written)):
-        return Hypothesis(text, problem, ~np.isnan(values), values, gaps, scales)
+        return Hypothesis(text, likelihood, ~np.isnan(values), values, gaps, scales)
     stand_ins = [
         [
             transform.rewrite(rounded(own, kinks, share)) if corners(optimum, [own]) else gap
@@ -145,7 +145,7 @@ def read_hypothesis(optimum: Optimum, null: object) -> Hypothesis:
         ]
         for share in _ROUNDINGS
     ]
-    return Hypothesis(text, problem, ~np.isnan(values), values, gaps, scales, kinks, stand_ins)
+    return Hypothesis(text, likelihood, ~np.isnan(values), values, gaps, scales, kinks, stand_ins)
 
 
 def _as_comparisons(text: str) -> str:
@@ -160,8 +160,8 @@ def _as_comparisons(text: str) -> str:
     return _TOKENS.sub(replaced, text)
 
 
-def _equalities(problem: Problem, text: str) -> Iterator[tuple[Expr, Expr]]:
-    scope, indexed = problem.model.scope, problem.model.binding.indexed
+def _equalities(likelihood: LogLikelihood, text: str) -> Iterator[tuple[Expr, Expr]]:
+    scope, indexed = likelihood.model.scope, likelihood.model.binding.indexed
 
     def sides(node: Node) -> list[Expr]:
         """An indexed name alone, or with its column, means every level."""
@@ -178,33 +178,33 @@ def _equalities(problem: Problem, text: str) -> Iterator[tuple[Expr, Expr]]:
 
 def _placed(optimum: Optimum, at: int, value: float, text: str) -> float:
     """A coordinate's value, or a finite one that stands for its limit."""
-    low, high, now = optimum.objective.low[at], optimum.objective.high[at], optimum.theta[at]
+    low, high, now = optimum.likelihood.low[at], optimum.likelihood.high[at], optimum.theta[at]
     slack = 1e-12 * abs(value) if math.isfinite(value) else 0.0
     if not low - slack <= value <= high + slack or low == high:
-        raise ModelError(f"{text} puts {optimum.problem.transform.labels[at]} outside its range.")
+        raise ModelError(f"{text} puts {optimum.likelihood.transform.labels[at]} outside its range.")
     if math.isfinite(value):
         return float(np.clip(value, low, high))
     if optimum.diverging.get(at) == value:
         return float(now)
-    if optimum.problem.transform.logged[at]:
+    if optimum.likelihood.transform.logged[at]:
         return float(now + math.copysign(_FAR, value))
     return math.copysign(1e7 * max(abs(now), optimum.unit[at]), value)
 
 
 def best_under(optimum: Optimum, constraints: Hypothesis, seed: int) -> OptimizeResult:
     """The best constrained maximum. Its value is -inf if the data are impossible under the constraints."""
-    problem, objective = optimum.problem, optimum.objective
+    likelihood, objective = optimum.likelihood, optimum.likelihood
     starts = np.concatenate([optimum.theta[None], optimum.rivals.reshape(-1, len(optimum.theta))[:4]])
     ends = constraints.climb(objective, starts, first_dataset(len(starts)))
-    if not (ends.converged[0] and is_simple(problem)):
-        transform = problem.transform
+    if not (ends.converged[0] and is_simple(likelihood)):
+        transform = likelihood.transform
         box = (np.where(constraints.held, constraints.values, end) for end in (transform.low, transform.high))
-        narrowed = problem.within(*box)
+        narrowed = likelihood.within(*box)
         natural = transform.constrain(np.where(constraints.held, constraints.values, optimum.theta))
         given = {transform.labels[at]: natural[at] for at in np.flatnonzero(constraints.held)}
         if len(more := search(narrowed, np.random.default_rng(seed), given).theta):
             ends = OptimizeResult.join([ends, constraints.climb(objective, more, first_dataset(len(more)))])
     if constraints.gaps and not np.isfinite(ends.value).any():
         raise FitError(f"No parameter values were found that satisfy {constraints.text} and make the data possible.")
-    regular = ~is_spike(ends, problem.transform.logged & ~constraints.held)
+    regular = ~is_spike(ends, likelihood.transform.logged & ~constraints.held)
     return ends[[int(np.where(regular | ~regular.any(), ends.value, -np.inf).argmax())]]

@@ -8,10 +8,8 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.families.member import Member
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.test_result import Test, doubts, simulated
-from thetahat.likelihood.build import criterion
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.ranks import Ranks, has_ranks, ranks
-from thetahat.likelihood.simulation import Simulator
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.approximate import affordable_reps, chunks, refit
 from thetahat.optimize.trust_region import first_dataset
@@ -24,32 +22,34 @@ _POINT = 1e-8
 
 def goodness(optimum: Optimum, plan: Resampling) -> Test:
     """Test whether the data could have come from the fitted model. Several lines add their statistics."""
-    problem, found = optimum.problem, doubts(optimum)
-    lines = [law for law in problem.observations if law.by_row]
-    if problem.model.latents:
+    likelihood, found = optimum.likelihood, doubts(optimum)
+    lines = [law for law in likelihood.observations if law.by_row]
+    if likelihood.model.latents:
         raise FitError("Rows that share a latent are not independent, so goodness cannot test them. Use compare.")
     if not lines or not all(has_ranks(law.distribution) for law in lines):
         raise FitError("goodness needs rows whose values have an order, which these lack. Use compare.")
-    simulator, drawn = Simulator(problem), []
+    simulator, drawn = likelihood.simulator(), []
     reps = plan.reps or affordable_reps(simulator.base.size)
     with progress("goodness", reps) as advance:
         for count, rng in chunks(reps, max(1, min(simulator.chunk // 4, 1000)), plan.seed):
             start, dataset_index = np.tile(optimum.theta, (count, 1)), np.arange(count)
             rows = simulator.rows(start, rng)
-            best = refit(criterion(simulator.problem, rows), start, dataset_index, rough=optimum.has("nonregular"))
-            drawn.append(np.where(best.converged, _total(simulator.problem, best.theta, rows, dataset_index), np.nan))
+            best = refit(simulator.likelihood.on(rows), start, dataset_index, rough=optimum.has("nonregular"))
+            drawn.append(
+                np.where(best.converged, _total(simulator.likelihood, best.theta, rows, dataset_index), np.nan)
+            )
             advance(count)
-    statistic = _total(simulator.problem, optimum.theta[None], simulator.observed, first_dataset(1)).item()
+    statistic = _total(simulator.likelihood, optimum.theta[None], simulator.observed, first_dataset(1)).item()
     null = "; ".join(
         f"{law.label} ~ {law.distribution.name}{'(…)' * (not isinstance(law.distribution, Member))}" for law in lines
     )
     return simulated("Anderson-Darling", null, statistic, None, np.concatenate(drawn), found)
 
 
-def _total(problem: Problem, theta: Array, rows: Rows, dataset_index: Index) -> Array:
+def _total(likelihood: LogLikelihood, theta: Array, rows: Rows, dataset_index: Index) -> Array:
     total = np.zeros(len(theta))
-    for law in (law for law in problem.observations if law.by_row):
-        found = ranks(problem, law, theta, rows, dataset_index)
+    for law in (law for law in likelihood.observations if law.by_row):
+        found = ranks(likelihood, law, theta, rows, dataset_index)
         exact = law.kind == "exact" and not (law.distribution.discrete or law.distribution.hurdle)
         on_edge = exact and any(end.has_parameters for end in law.distribution.support()[:2])
         with np.errstate(all="ignore"):

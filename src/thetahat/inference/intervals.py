@@ -168,7 +168,7 @@ def _stuck(optimum: Optimum, exprs: list[Expr]) -> bool:
     """
     if optimum.has("separation", "unidentified") and optimum.undetermined(optimum.gradients(exprs)).any():
         return True
-    return optimum.has("nonregular") and any(limit.edge for limit in optimum.problem.likelihood().terms[0].constraints)
+    return optimum.has("nonregular") and any(limit.edge for limit in optimum.likelihood.row_term.constraints)
 
 
 def _inherited(optimum: Optimum, expr: Expr, name: str) -> tuple[Finding, ...]:

@@ -11,12 +11,9 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Excerpt, Rows, refuse_excerpt
 from thetahat.errors import FitError
 from thetahat.estimate.optimum import Optimum
-from thetahat.estimate.search import generic_points, subsample
-from thetahat.inference.units import group_totals, independent_units, lie_within, scores_at
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.estimate.search import generic_points
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.optimize.trust_region import first_dataset
 
 #: Rows' log-likelihoods that differ by less than this, in the root mean square, are those of one distribution.
 _SAME, _NEARLY = 1e-6, 2e-3
@@ -41,20 +38,20 @@ class _Match(NamedTuple):
     nearly: float
 
 
-def check_same_data(small: Problem, large: Problem) -> None:
+def check_same_data(small: LogLikelihood, large: LogLikelihood) -> None:
     """Refuse two problems unless they describe the same values, recorded in the same way."""
     if isinstance(small.rows, Excerpt) or isinstance(large.rows, Excerpt):
         refuse_excerpt("fit.test")
 
-    def observed(problem: Problem) -> list[tuple[str, bool, list[bytes]]]:
-        weights = np.ascontiguousarray(problem.rows.frequencies).tobytes()
+    def observed(likelihood: LogLikelihood) -> list[tuple[str, bool, list[bytes]]]:
+        weights = np.ascontiguousarray(likelihood.rows.frequencies).tobytes()
         return [
             (
                 law.kind,
                 law.distribution.discrete,
-                [weights, *(data_values(x, problem.rows).tobytes() for x in law.parts)],
+                [weights, *(data_values(x, likelihood.rows).tobytes() for x in law.parts)],
             )
-            for law in problem.observations
+            for law in likelihood.observations
         ]
 
     if sorted(observed(small)) != sorted(observed(large)):
@@ -69,47 +66,47 @@ def check_same_data(small: Problem, large: Problem) -> None:
 
 def embedding(small: Optimum, large: Optimum) -> tuple[Array, Mask]:
     """The point at which the large model equals the small fit on each unit, and the coordinates restricted."""
-    own = small.problem.transform
-    known = dict(zip(own.labels, own.constrain(small.theta), strict=True)) | small.problem.model.fixed
+    own = small.likelihood.transform
+    known = dict(zip(own.labels, own.constrain(small.theta), strict=True)) | small.likelihood.model.fixed
     given = {label for label, varies in zip(own.labels, small.free, strict=True) if varies}
-    extra = large.free & ~np.isin(large.problem.transform.labels, list(given))
+    extra = large.free & ~np.isin(large.likelihood.transform.labels, list(given))
     starts = _starts(large, known, extra)
-    if any(getattr(fit.objective, "integration", "") == "laplace" for fit in (small, large)):
+    if any(fit.likelihood.is_approximate for fit in (small, large)):
         # The approximation's own error could pass for a difference between the models, so nesting is taken on trust.
-        totals = large.objective.value(starts, first_dataset(len(starts)))
+        totals = large.likelihood.value(starts)
         return starts[np.abs(np.nan_to_num(totals, nan=-np.inf) - small.value).argmin()], extra
-    latents = small.problem.integrated or large.problem.integrated
+    latents = not small.likelihood.factorises or not large.likelihood.factorises
     with np.errstate(all="ignore"):
         return _closest(large, _by_block(small, large) if latents else _by_row(small, large), starts), extra
 
 
-def joint_rows(small: Problem, large: Problem) -> Rows:
+def joint_rows(small: LogLikelihood, large: LogLikelihood) -> Rows:
     """The rows of both problems, with the columns of either."""
     return Rows(large.rows.size, {**large.rows.columns, **small.rows.columns}, large.rows.weights)
 
 
 def _by_row(small: Optimum, large: Optimum) -> _Match:
-    problem = large.problem
-    rows = subsample(problem.on(joint_rows(small.problem, problem)), 1000, np.random.default_rng(0))
-    sample, formula = criterion(problem, rows), problem.likelihood().terms[0].formula
+    likelihood = large.likelihood
+    rows = likelihood.on(joint_rows(small.likelihood, likelihood)).subsample(1000, np.random.default_rng(0))
+    sample, formula = likelihood.on(rows), likelihood.row_term.formula
     return _Match(
-        criterion(small.problem, rows).pointwise(small.theta[None], first_dataset(1))[0],
-        lambda points: sample.pointwise(points, first_dataset(len(points))),
-        lambda theta: problem.jacobian(formula, theta[None], rows)[0],
+        small.likelihood.on(rows).pointwise(small.theta[None])[0],
+        lambda points: sample.pointwise(points),
+        lambda theta: likelihood.jacobian(formula, theta[None], rows)[0],
         _SAME,
         _NEARLY,
     )
 
 
 def _by_block(small: Optimum, large: Optimum) -> _Match:
-    blocks, copies = independent_units(large.problem, None)
-    if not lie_within(independent_units(small.problem, None)[0], blocks):
+    blocks, copies = large.likelihood.units.of_row, large.likelihood.units.counts
+    if not small.likelihood.units.lie_within(blocks):
         raise FitError(_NOT_NESTED)
-    own = small.objective.pointwise(small.theta[None], first_dataset(1))[0]
+    own = small.likelihood.pointwise(small.theta[None])[0]
     return _Match(
-        group_totals(small.problem, own, blocks) / copies,
-        lambda points: large.objective.pointwise(points, first_dataset(len(points))),
-        lambda theta: scores_at(large.problem, theta),
+        small.likelihood.units.totals(own, blocks) / copies,
+        lambda points: large.likelihood.pointwise(points),
+        lambda theta: large.likelihood.scores(theta[None])[0],
         _SAME_BLOCKS,
         _NEARLY_BLOCKS,
     )
@@ -119,8 +116,8 @@ def _closest(large: Optimum, match: _Match, starts: Array) -> Array:
     """The point that matches, by least squares from the nearest starts."""
     from scipy.optimize import least_squares
 
-    objective, free = large.objective, large.free
-    unit = np.where(large.problem.transform.logged, 1.0, large.unit)[free]
+    objective, free = large.likelihood, large.free
+    unit = np.where(large.likelihood.transform.logged, 1.0, large.unit)[free]
 
     def point(moves: Array, start: Array) -> Array:
         theta = start.copy()
@@ -152,7 +149,7 @@ def _closest(large: Optimum, match: _Match, starts: Array) -> Array:
 
 def _starts(large: Optimum, known: dict[str, float], extra: Mask) -> Array:
     """Parameters of the same name take the small fit's values. The others are at their estimates, 0, 1 or a limit."""
-    transform, objective = large.problem.transform, large.objective
+    transform, objective = large.likelihood.transform, large.likelihood
     values = transform.constrain(large.theta)
     named = np.array([known.get(label, known.get(label.partition("[")[0], np.nan)) for label in transform.labels])
     values, unnamed = np.where(np.isnan(named), values, named), extra & np.isnan(named)
@@ -162,5 +159,9 @@ def _starts(large: Optimum, known: dict[str, float], extra: Mask) -> Array:
         starts = transform.unconstrain(
             np.array([values, *(np.where(at, x, values) for x in choices for at in changed)])
         )
-    others = starts[:0] if large.problem.integrated else generic_points(large.problem, np.random.default_rng(0))[:3]
+    others = (
+        starts[:0]
+        if not large.likelihood.factorises
+        else generic_points(large.likelihood, np.random.default_rng(0))[:3]
+    )
     return np.asarray(np.clip(np.nan_to_num([*starts, large.theta, *others]), objective.low, objective.high))

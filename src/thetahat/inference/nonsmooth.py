@@ -17,7 +17,6 @@ from thetahat.engine.kinks import KINKS, kink_gap, rounded_kink
 from thetahat.estimate.optimum import Optimum
 from thetahat.inference.profiles import targets_of
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.optimize.trust_region import first_dataset
 
 #: Gives probes' intervals, shape (probes, 2), and the points at those ends. A signed root replaces their calibration.
 Trace = Callable[[Sequence[Expr], float | None], tuple[Array, Array]]
@@ -53,9 +52,9 @@ def without_flat(optimum: Optimum, exprs: Sequence[Expr], errors: Array) -> Arra
 
 def has_slope(optimum: Optimum, expr: Expr, points: Array) -> Mask:
     """The points from which a target's profile can set out."""
-    (target,), _ = targets_of(optimum.problem, [expr])
-    slopes = optimum.problem.jacobian(target, points)[:, 0]
-    return np.asarray(np.isfinite(optimum.problem.values([target], points)[0, :, 0]) & (slopes != 0).any(axis=1))
+    (target,), _ = targets_of(optimum.likelihood, [expr])
+    slopes = optimum.likelihood.jacobian(target, points)[:, 0]
+    return np.asarray(np.isfinite(optimum.likelihood.evaluate([target], points)[0, :, 0]) & (slopes != 0).any(axis=1))
 
 
 def has_switch(expr: Expr) -> bool:
@@ -77,7 +76,7 @@ def _trend(optimum: Optimum, expr: Expr, leaves: list[Expr]) -> list[Expr]:
         return []
     spreads, axes = np.linalg.eigh(optimum.covariance / np.outer(optimum.unit, optimum.unit))
     steps = np.random.default_rng(0).normal(size=(_DRAWS, len(axes))) * np.sqrt(np.maximum(spreads, 0)) @ axes.T
-    points = np.clip(optimum.theta + steps * optimum.unit, optimum.objective.low, optimum.objective.high)
+    points = np.clip(optimum.theta + steps * optimum.unit, optimum.likelihood.low, optimum.likelihood.high)
     table = values_at(optimum, [expr, *leaves], points).T
     table = table[np.isfinite(table).all(axis=1)]
     if len(table) < _DRAWS / 2 or not (sizes := table.std(axis=0))[0] > 0:
@@ -104,8 +103,8 @@ def ways(optimum: Optimum, ends: Array) -> Array:
 
 def values_at(optimum: Optimum, exprs: Sequence[Expr], points: Array) -> Array:
     """Expressions in the user's parameters, shape (expressions, points)."""
-    problem = optimum.problem
-    return problem.values([problem.transform.rewrite(expr) for expr in exprs], points)[..., 0]
+    likelihood = optimum.likelihood
+    return likelihood.evaluate([likelihood.transform.rewrite(expr) for expr in exprs], points)[..., 0]
 
 
 def widened(optimum: Optimum, expr: Expr, ends: Array, short: Mask, trace: Trace) -> Array:
@@ -135,7 +134,7 @@ def widened(optimum: Optimum, expr: Expr, ends: Array, short: Mask, trace: Trace
         return ends
     # A sharp bend defeats the calibration, so the switches lend their cut-off.
     outermost = points[crossed].reshape(2 * len(crossed), -1)
-    drop = optimum.value - optimum.objective.value(outermost, first_dataset(len(outermost))).min()
+    drop = optimum.value - optimum.likelihood.value(outermost).min()
     return _along_kinks(optimum, expr, ends, chosen, trace, np.sqrt(2 * max(drop, 0)))
 
 
@@ -201,10 +200,10 @@ def _on_kinks(optimum: Optimum, errors: Mapping[Expr, float], point: Array) -> A
     touched = np.flatnonzero(np.abs(gaps) < _TOUCHING * np.array(list(errors.values())))
     if not len(touched):
         return np.empty((0, len(point)))
-    internal = [optimum.problem.transform.rewrite(switches[at]) for at in touched]
-    slopes = np.array([optimum.problem.jacobian(switch, point[None])[0, 0] for switch in internal])
+    internal = [optimum.likelihood.transform.rewrite(switches[at]) for at in touched]
+    slopes = np.array([optimum.likelihood.jacobian(switch, point[None])[0, 0] for switch in internal])
     unit = optimum.unit * optimum.free
     step = np.linalg.lstsq(np.nan_to_num(slopes * unit), gaps[touched])[0] * unit
-    moved = np.clip(point - step, optimum.objective.low, optimum.objective.high)[None]
-    before, after = optimum.objective.value(np.vstack([point, moved]), first_dataset(2))
+    moved = np.clip(point - step, optimum.likelihood.low, optimum.likelihood.high)[None]
+    before, after = optimum.likelihood.value(np.vstack([point, moved]))
     return np.asarray(moved if after >= min(before, optimum.value - 0.1) - 1e-3 else moved[:0])

@@ -10,7 +10,7 @@ from scipy import special
 from thetahat.engine import ops
 from thetahat.families.member import Member
 from thetahat.inference.profiles import Peaks, involved
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import DenseCurvature
 
@@ -29,10 +29,10 @@ class NormalErrors:
     df: Array
 
 
-def sole_family(problem: Problem, names: tuple[str, ...]) -> Member | None:
+def sole_family(likelihood: LogLikelihood, names: tuple[str, ...]) -> Member | None:
     """The family, if the whole model is one line of exact values from one of these, without priors or latents."""
-    law = problem.observations[0]
-    if len(problem.observations) > 1 or problem.has_prior or problem.model.latents:
+    law = likelihood.observations[0]
+    if len(likelihood.observations) > 1 or likelihood.has_prior or likelihood.model.latents:
         return None
     suits = law.kind == "exact" and law.by_row and law.distribution.name in names
     return law.distribution if suits and isinstance(law.distribution, Member) else None
@@ -40,17 +40,17 @@ def sole_family(problem: Problem, names: tuple[str, ...]) -> Member | None:
 
 def normal_errors(peaks: Peaks) -> NormalErrors | None:
     """The structure, if the peaks' problem has it."""
-    problem = peaks.problem
-    if (family := sole_family(problem, _FAMILIES)) is None:
+    likelihood = peaks.likelihood
+    if (family := sole_family(likelihood, _FAMILIES)) is None:
         return None
     curve, noise = (involved(peaks, expr) for expr in family.args)
     if noise.sum() != 1 or (curve & noise).any() or not peaks.inside(peaks.theta)[:, noise].all():
         return None
     counts = peaks.rows.counts(peaks.dataset_index)
     if (sd := family.args[1]).by_row:
-        slopes = problem.jacobian(ops.log(sd), peaks.theta[:1], peaks.rows, peaks.dataset_index[:1])[0, counts[0] > 0][
-            :, noise
-        ]
+        slopes = likelihood.jacobian(ops.log(sd), peaks.theta[:1], peaks.rows, peaks.dataset_index[:1])[
+            0, counts[0] > 0
+        ][:, noise]
         if not np.ptp(slopes) <= 1e-9 * np.abs(slopes).max():
             return None
     free = curve & (peaks.objective.low < peaks.objective.high)

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.estimate.optimum import Optimum
-from thetahat.estimate.search import generic_points, subsample
+from thetahat.estimate.search import generic_points
 from thetahat.estimate.starts.candidates import Proposal
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.approximate import is_spike, refit
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import first_dataset, trust_region_newton
+from thetahat.optimize.trust_region import trust_region_newton
 
 #: Start values that are screened on each simulated data set, and how many of them are climbed from.
 _SCREENED, _CLIMBED = 150, 4
@@ -62,17 +62,19 @@ class NullShape:
             ]
         ends = refit(objective, np.concatenate(starts), np.tile(dataset_index, len(starts)), rough=rough)
         # Toward a limit, such as a peak of no width, a climb gains ever less and never ends.
-        usable = (ends.converged | self.needs_search) & ~is_spike(ends, self.optimum.problem.transform.logged)
+        usable = (ends.converged | self.needs_search) & ~is_spike(ends, self.optimum.likelihood.transform.logged)
         best = np.where(usable, ends.value, -np.inf).reshape(len(starts), -1).max(axis=0)
         return np.where(np.isfinite(best), best, np.nan)
 
     def _screened(self, objective: Objective, dataset_index: Index, rng: np.random.Generator) -> Array:
         """The starts from which one Newton step promises most, shape (starts, sets, coordinates)."""
-        problem = self.optimum.problem
-        if problem.integrated:
-            drawn = generic_points(problem, rng)
+        likelihood = self.optimum.likelihood
+        if not likelihood.factorises:
+            drawn = generic_points(likelihood, rng)
         else:
-            drawn = Proposal(problem, subsample(problem, 1000, rng), rng, _SCREENED // 5, copies=5, shrink=0.0).theta
+            drawn = Proposal(
+                likelihood, likelihood.subsample(1000, rng), rng, _SCREENED // 5, copies=5, shrink=0.0
+            ).theta
         if self.vanished.any():  # the score test, at many places
             drawn = np.where(rng.random(drawn.shape) < 0.2, self.optimum.theta, drawn)
             drawn = np.where(self.vanished, drawn, self.felt)
@@ -90,19 +92,17 @@ class NullShape:
 
 def null_shape(optimum: Optimum, theta: Array, tested: Mask) -> NullShape:
     """Examine a null's point. Only the `tested` coordinates can put it on a boundary."""
-    objective, logged, free = optimum.objective, optimum.problem.transform.logged, optimum.free
-    at_fit, at_null = np.nan_to_num(objective.score_outer_product(np.stack([optimum.theta, theta]), first_dataset(2)))
+    objective, logged, free = optimum.likelihood, optimum.likelihood.transform.logged, optimum.free
+    at_fit, at_null = np.nan_to_num(objective.score_outer_product(np.stack([optimum.theta, theta])))
     faint = free & (np.diag(at_null) <= np.where(logged, 1e-5, 1e-8 * np.diag(at_fit)))
 
-    felt, vanished, base = theta.copy(), faint.copy(), objective.value(theta[None], first_dataset(1))[0]
+    felt, vanished, base = theta.copy(), faint.copy(), objective.value(theta[None])[0]
     for at in np.flatnonzero(faint):
         moves = np.arange(1.0, 61.0).repeat(2) * np.tile([1, -1], 60)
         points = np.tile(theta, (len(moves), 1))
         points[:, at] = theta[at] + moves if logged[at] else theta[at] / 2 ** np.abs(moves)
         with np.errstate(invalid="ignore"):
-            changes = np.abs(
-                objective.value(np.clip(points, objective.low, objective.high), first_dataset(len(moves))) - base
-            )
+            changes = np.abs(objective.value(np.clip(points, objective.low, objective.high)) - base)
         if (noticed := np.isfinite(changes) & (changes > 0.3)).any() and (tested[at] or at in optimum.diverging):
             felt[at], vanished[at] = points[noticed.argmax(), at], False
 
@@ -115,10 +115,10 @@ def null_shape(optimum: Optimum, theta: Array, tested: Mask) -> NullShape:
 
 def _on_limit(optimum: Optimum, theta: Array) -> bool:
     """Whether a limit that is no side of the box, such as a*b < 1, is reached at the null and not at the estimate."""
-    problem = optimum.problem
-    for term in [] if problem.integrated else problem.likelihood().terms:
+    likelihood = optimum.likelihood
+    for term in [] if not likelihood.factorises else likelihood.terms:
         for limit in (limit for limit in term.constraints if not limit.edge):
-            at_fit, at_null = problem.values([limit.slack], np.stack([optimum.theta, theta]), term.rows)[0]
+            at_fit, at_null = likelihood.evaluate([limit.slack], np.stack([optimum.theta, theta]), term.rows)[0]
             if not limit.slack.by_row and (at_null <= 1e-4 * at_fit).any():
                 return True
     return False

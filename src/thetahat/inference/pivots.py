@@ -23,8 +23,8 @@ _SAMPLES, _POINTS = 400, 241
 def spread_roots(profiles: Profiles, z: Array) -> Array:
     """For each path, the signed root at which the pivot has the tail probability of z. NaN where it does not apply."""
     peaks, roots = profiles.peaks, np.full(len(z), np.nan)
-    problem, law = peaks.problem, peaks.problem.observations[0]
-    if (family := sole_family(problem, ("weibull", "gumbel"))) is None:
+    likelihood, law = peaks.likelihood, peaks.likelihood.observations[0]
+    if (family := sole_family(likelihood, ("weibull", "gumbel"))) is None:
         return roots
     if any(argument.by_row for argument in family.args) or peaks.theta.shape[1] != 2:
         return roots
@@ -43,7 +43,8 @@ def spread_roots(profiles: Profiles, z: Array) -> Array:
         return roots
     theta, owner, n = peaks.theta[owner[paths]], owner[paths], n[paths]
     slopes = (
-        profiles.targets(paths).value_grad_hess(theta, np.arange(len(paths)))[1] * problem.jacobian(shape, theta)[:, 0]
+        profiles.targets(paths).value_grad_hess(theta, np.arange(len(paths)))[1]
+        * likelihood.jacobian(shape, theta)[:, 0]
     )
     rising, ratio = np.sign(slopes.sum(axis=1)), np.empty(len(paths))
     for size in np.unique(n):
@@ -52,7 +53,7 @@ def spread_roots(profiles: Profiles, z: Array) -> Array:
         extremes = np.log(values[owner]) if family.name == "weibull" else -values[owner]
         extremes, weights = np.where(counts[owner] > 0, extremes, 0.0), counts[owner]
         extremes -= (weights * extremes).sum(axis=1, keepdims=True) / n[:, None]
-        extremes *= problem.values([shape], theta)[0]
+        extremes *= likelihood.evaluate([shape], theta)[0]
         rise = special.logsumexp(ratio[:, None] * extremes, 1, weights) - special.logsumexp(extremes, 1, weights)
         drop = n * (rise - np.log(ratio))
     roots[paths] = np.where(rising == 0, np.nan, rising * np.sign(ratio - 1) * np.sqrt(2 * np.maximum(drop, 0)))

@@ -13,36 +13,35 @@ from thetahat.engine.graph import GATHER, PARAMETER
 from thetahat.engine.rows import Excerpt
 from thetahat.estimate.optimum import Optimum
 from thetahat.language.factor import end_shapes
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 
 LEAST_SHAPE = -1.0
 
 
-def shape_coordinates(problem: Problem) -> Mask:
+def shape_coordinates(likelihood: LogLikelihood) -> Mask:
     """The free coordinates that are themselves such a shape, of exact values."""
-    transform = problem.transform
+    transform = likelihood.transform
     found = np.zeros(transform.size, dtype=bool)
-    if not problem.model.latents and not isinstance(problem.rows, Excerpt):
-        shapes = end_shapes(line for line in problem.observations if line.kind == "exact")
+    if not likelihood.model.latents and not isinstance(likelihood.rows, Excerpt):
+        shapes = end_shapes(line for line in likelihood.observations if line.kind == "exact")
         found[transform.positions({shape.name for shape, _, _ in shapes if shape.op in (PARAMETER, GATHER)})] = True
     return np.asarray(found & (transform.low < transform.high))
 
 
-def without_poles(problem: Problem, theta: Array) -> Problem:
+def without_poles(likelihood: LogLikelihood, theta: Array) -> LogLikelihood:
     """The problem with each shape bounded by -1, if it is above that at all the maxima `theta`."""
-    low, high = problem.transform.low, problem.transform.high
-    raised = shape_coordinates(problem) & (low < LEAST_SHAPE) & (theta > LEAST_SHAPE).all(axis=0)
-    return problem.within(np.where(raised, LEAST_SHAPE, low), high) if raised.any() else problem
+    low, high = likelihood.transform.low, likelihood.transform.high
+    raised = shape_coordinates(likelihood) & (low < LEAST_SHAPE) & (theta > LEAST_SHAPE).all(axis=0)
+    return likelihood.within(np.where(raised, LEAST_SHAPE, low), high) if raised.any() else likelihood
 
 
 def clear_of_poles(optimum: Optimum) -> Optimum:
     """The same fit, as one of that problem."""
-    problem = without_poles(optimum.problem, optimum.theta[None])
-    return optimum if problem is optimum.problem else replace(optimum, problem=problem, objective=criterion(problem))
+    likelihood = without_poles(optimum.likelihood, optimum.theta[None])
+    return optimum if likelihood is optimum.likelihood else replace(optimum, likelihood=likelihood)
 
 
-def at_poles(problem: Problem, points: Array) -> Mask:
+def at_poles(likelihood: LogLikelihood, points: Array) -> Mask:
     """Which points have a shape of -1."""
-    return np.asarray((shape_coordinates(problem) & (np.abs(points - LEAST_SHAPE) < 1e-6)).any(axis=1))
+    return np.asarray((shape_coordinates(likelihood) & (np.abs(points - LEAST_SHAPE) < 1e-6)).any(axis=1))

@@ -14,8 +14,7 @@ from thetahat.engine.graph import Expr, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import generic_points
-from thetahat.likelihood.base import Criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.profile import ProfileLimits, Targets, profile_limits
@@ -26,16 +25,18 @@ from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 class Peaks:
     """Maxima of one problem: row b of `theta` belongs to the data set `dataset_index[b]` of `rows`."""
 
-    problem: Problem
+    likelihood: LogLikelihood
     rows: Rows
-    objective: Criterion
+    objective: LogLikelihood
     theta: Array
     dataset_index: Index
 
     @staticmethod
     def of(optimum: Optimum) -> Peaks:
         """A single fit as a batch."""
-        return Peaks(optimum.problem, optimum.problem.rows, optimum.objective, optimum.theta[None], first_dataset(1))
+        return Peaks(
+            optimum.likelihood, optimum.likelihood.rows, optimum.likelihood, optimum.theta[None], first_dataset(1)
+        )
 
     @cached_property
     def expansion(self) -> tuple[Array, Array, Array]:
@@ -58,13 +59,13 @@ class Profiles:
         self, peaks: Peaks, exprs: Sequence[Expr], scales: Array | None = None, start: Array | None = None
     ) -> None:
         self.peaks, self.shape = peaks, (len(peaks.theta), len(exprs), 2)
-        self.exprs, self.logged = targets_of(peaks.problem, exprs)
+        self.exprs, self.logged = targets_of(peaks.likelihood, exprs)
         #: Each path's peak, its expression, and -1 for a lower end or 1 for an upper one.
         self.owner, self.which, upper = np.indices(self.shape).reshape(3, -1)
         self.side: Array = 2.0 * upper - 1
         self._start = peaks.theta if start is None else start
         if scales is None:
-            gradients = np.stack([peaks.problem.jacobian(expr, self._start)[:, 0] for expr in self.exprs], axis=1)
+            gradients = np.stack([peaks.likelihood.jacobian(expr, self._start)[:, 0] for expr in self.exprs], axis=1)
             covariance = DenseCurvature(
                 peaks.objective.value_grad_hess(self._start, peaks.dataset_index)[2], peaks.inside(self._start)
             ).inverse()
@@ -78,7 +79,7 @@ class Profiles:
 
     def targets(self, paths: Index) -> Targets:
         """The expressions that the given paths follow."""
-        return Targets(self.exprs, self.peaks.problem.transform.layout, self.which[paths])
+        return Targets(self.exprs, self.peaks.likelihood.transform.layout, self.which[paths])
 
     def trace(self, paths: Index, roots: Array) -> None:
         """Move the ends of some paths to where the signed root is `roots`."""
@@ -107,7 +108,7 @@ class Profiles:
 
 def involved(peaks: Peaks, expr: Expr) -> Mask:
     """The coordinates in an expression."""
-    transform = peaks.problem.transform
+    transform = peaks.likelihood.transform
     found = np.zeros(transform.size, dtype=bool)
     for leaf in unknowns([expr]):
         if leaf.name in transform.layout and leaf.args and not leaf.by_row:
@@ -117,9 +118,9 @@ def involved(peaks: Peaks, expr: Expr) -> Mask:
     return found
 
 
-def targets_of(problem: Problem, exprs: Sequence[Expr]) -> tuple[list[Expr], Mask]:
+def targets_of(likelihood: LogLikelihood, exprs: Sequence[Expr]) -> tuple[list[Expr], Mask]:
     """The expressions in the coordinates, and which of them were replaced by their logarithm."""
-    internal = [problem.transform.rewrite(expr) for expr in exprs]
+    internal = [likelihood.transform.rewrite(expr) for expr in exprs]
     logged = np.array([expr.op is ops.exp for expr in internal], dtype=bool)
     return [expr.args[0] if expr.op is ops.exp else expr for expr in internal], logged
 
@@ -128,17 +129,17 @@ def profiles_of(optimum: Optimum, exprs: Sequence[Expr]) -> Profiles:
     """The profiles of a single fit, which may be on a bound, at a limit or on a ridge."""
     if (start := _foothold(optimum)) is not None:
         return Profiles(Peaks.of(optimum), exprs, start=start)
-    return Profiles(Peaks.of(optimum), exprs, rough_scales(optimum, targets_of(optimum.problem, exprs)[0])[None])
+    return Profiles(Peaks.of(optimum), exprs, rough_scales(optimum, targets_of(optimum.likelihood, exprs)[0])[None])
 
 
 def _foothold(optimum: Optimum) -> Array | None:
     """Where parameters have run off very far, a point almost as good at which rounding still allows a step."""
-    lone_logarithm = len(optimum.diverging) == 1 and optimum.problem.transform.logged[list(optimum.diverging)].all()
+    lone_logarithm = len(optimum.diverging) == 1 and optimum.likelihood.transform.logged[list(optimum.diverging)].all()
     if not optimum.diverging or lone_logarithm or optimum.has("separation"):
         return None
-    starts = generic_points(optimum.problem, np.random.default_rng(0))
+    starts = generic_points(optimum.likelihood, np.random.default_rng(0))
     for tolerance in (1e-2, 1e-3, 1e-4):
-        reached = trust_region_newton(optimum.objective, starts, iterations=150, tolerance=tolerance)
+        reached = trust_region_newton(optimum.likelihood, starts, iterations=150, tolerance=tolerance)
         starts = reached.theta[[reached.value.argmax()]]
         if reached.value.max() > optimum.value - 0.2:
             return starts
@@ -147,12 +148,12 @@ def _foothold(optimum: Optimum) -> Array | None:
 
 def rough_scales(optimum: Optimum, targets: Sequence[Expr]) -> Array:
     """A first step for each target's profile: its standard error, or a stand-in where that is none or vast."""
-    problem, theta = optimum.problem, optimum.theta
-    gradients = np.nan_to_num(np.array([problem.jacobian(target, theta[None])[0, 0] for target in targets]))
+    likelihood, theta = optimum.likelihood, optimum.theta
+    gradients = np.nan_to_num(np.array([likelihood.jacobian(target, theta[None])[0, 0] for target in targets]))
     covariance = optimum.covariance
-    size = np.where(problem.transform.logged, 1.0, np.inf)
+    size = np.where(likelihood.transform.logged, 1.0, np.inf)
     if optimum.doubtful.any() or optimum.ridges.size:
-        outer = optimum.objective.score_outer_product(theta[None], first_dataset(1))[0]
+        outer = optimum.likelihood.score_outer_product(theta[None])[0]
         covariance = covariance + DenseCurvature(outer, optimum.free).inverse()
         lost = optimum.doubtful | (optimum.ridges != 0).any(axis=1)
         size = np.where(lost & np.isinf(size), np.where(theta == 0, optimum.unit, np.abs(theta) / 4), size)

@@ -19,10 +19,8 @@ from thetahat.families.member import Member
 from thetahat.families.vector import Part
 from thetahat.inference.profiles import Peaks, Profiles
 from thetahat.language.factor import Factor
-from thetahat.likelihood.build import criterion
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.ranks import has_ranks, on_turn
-from thetahat.likelihood.simulation import Simulator
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import slices
 from thetahat.numerics.curvature import conditional_errors
@@ -44,7 +42,7 @@ _SETTLED, _SETTLED_IF_SIMULATED = 0.08, 0.3
 _LARGEST = 1.5
 
 
-def has_closed_form(problem: Problem) -> bool:
+def has_closed_form(likelihood: LogLikelihood) -> bool:
     """Whether φ needs no simulation."""
 
     def suits(law: Factor) -> bool:
@@ -54,12 +52,12 @@ def has_closed_form(problem: Problem) -> bool:
             law.kind in ("exact", "censored") and has_ranks(law.distribution) and not isinstance(law.distribution, Part)
         )
 
-    return not problem.integrated and all(map(suits, problem.observations))
+    return likelihood.factorises and all(map(suits, likelihood.observations))
 
 
-def draws_needed(problem: Problem) -> int:
+def draws_needed(likelihood: LogLikelihood) -> int:
     """How many data sets stand in for an expectation."""
-    return max(100, 15 * problem.transform.size)
+    return max(100, 15 * likelihood.transform.size)
 
 
 def correct(profiles: Profiles, paths: Index, z: Array, held: Mask, seed: int) -> Mask:
@@ -68,7 +66,7 @@ def correct(profiles: Profiles, paths: Index, z: Array, held: Mask, seed: int) -
     `held` coordinates are taken as known. An end that is open or on a bound stays as it is.
     """
     peaks = profiles.peaks
-    closed = has_closed_form(peaks.problem)
+    closed = has_closed_form(peaks.likelihood)
     canonical, settled = (_tangent(peaks), _SETTLED) if closed else (_covariances(peaks, seed), _SETTLED_IF_SIMULATED)
     good, moved, live = np.ones(len(paths), dtype=bool), np.zeros(len(paths), dtype=bool), np.arange(len(paths))
     roots, before = z.copy(), np.full((2, len(paths)), np.nan)
@@ -135,19 +133,19 @@ def _tangent(peaks: Peaks) -> Canonical:
     when the study ends at a given failure, and close when the times vary. If it ends at a given time, φ is instead the
     sum over rows of score × loglik (Severini 1999), since the number of failures then carries the information.
     """
-    problem, lines = peaks.problem, []
-    for law in problem.observations:
+    likelihood, lines = peaks.likelihood, []
+    for law in likelihood.observations:
         rows = peaks.rows if law.by_row else NO_ROWS
         values = data_values(law.response, rows)
         rows = Rows(rows.size, {**rows.columns, _VALUE.name: np.atleast_1d(values)}, rows.weights)
         dataset_index = peaks.dataset_index if law.by_row else first_dataset(len(peaks.dataset_index))
-        slope, directions = _directions(problem, law, peaks.theta, rows, dataset_index)
+        slope, directions = _directions(likelihood, law, peaks.theta, rows, dataset_index)
         counts = rows.counts(dataset_index)[..., None]
         if (
             law.kind == "censored"
-            and (timed := _ends_at_a_time(law, rows, dataset_index, problem)[:, None, None]).any()
+            and (timed := _ends_at_a_time(law, rows, dataset_index, likelihood)[:, None, None]).any()
         ):
-            scores = problem.jacobian(law.loglik(), peaks.theta, rows, dataset_index)
+            scores = likelihood.jacobian(law.loglik(), peaks.theta, rows, dataset_index)
             lines.append((law.loglik(), rows, dataset_index, np.where(timed & (counts > 0), counts * scores, 0.0)))
             counts = counts * ~timed
         lines.append((slope, rows, dataset_index, np.where(counts > 0, counts * directions, 0.0)))
@@ -160,48 +158,50 @@ def _tangent(peaks: Peaks) -> Canonical:
             for at in slices(count, height):
                 directions, own = weighted[owner[at]], dataset_index[owner[at]]
                 used = (directions != 0).any(axis=2, keepdims=True)
-                values = np.where(used, problem.values([slope], theta[at], rows, own)[0, ..., None], 0.0)
+                values = np.where(used, likelihood.evaluate([slope], theta[at], rows, own)[0, ..., None], 0.0)
                 phi[at] += (directions * values).sum(axis=1)
                 jacobian[at] += directions.swapaxes(1, 2) @ np.where(
-                    used, problem.jacobian(slope, theta[at], rows, own), 0
+                    used, likelihood.jacobian(slope, theta[at], rows, own), 0
                 )
         return phi, jacobian
 
     return canonical
 
 
-def _ends_at_a_time(law: Factor, rows: Rows, dataset_index: Index, problem: Problem) -> Mask:
+def _ends_at_a_time(law: Factor, rows: Rows, dataset_index: Index, likelihood: LogLikelihood) -> Mask:
     """Whether, in each set, all censored rows share one time, later than enough failures to span the scores."""
     times, seen = (
         np.broadcast_to(data_values(part, rows), (rows.n_datasets, rows.size))[dataset_index] for part in law.parts
     )
     used = rows.counts(dataset_index) > 0
     last = times.max(axis=1, where=used, initial=-np.inf, keepdims=True)
-    enough = (used & (seen == 1)).sum(axis=1) >= problem.transform.size
+    enough = (used & (seen == 1)).sum(axis=1) >= likelihood.transform.size
     return np.asarray(enough & (~used | ((times == last) == (seen == 0))).all(axis=1))
 
 
-def _directions(problem: Problem, law: Factor, theta: Array, rows: Rows, dataset_index: Index) -> tuple[Expr, Array]:
+def _directions(
+    likelihood: LogLikelihood, law: Factor, theta: Array, rows: Rows, dataset_index: Index
+) -> tuple[Expr, Array]:
     """∂loglik/∂y, and V of shape (peaks, rows, coordinates)."""
     family = law.distribution
     if family.discrete:
         slope = family.logpdf_inside(ONE) - family.logpdf_inside(ZERO)
-        return slope, problem.jacobian(family.mean(), theta, rows, dataset_index)
+        return slope, likelihood.jacobian(family.mean(), theta, rows, dataset_index)
     slope = gradient(replace(law, parts=(_VALUE, *law.parts[1:])).loglik(), [_VALUE])[0]
     lower, upper = family.logcdf(on_turn(family, _VALUE)), family.logsf(on_turn(family, _VALUE))
     tail, density = ops.where(lower < upper, lower, upper), family.logpdf_inside(_VALUE)
     with np.errstate(all="ignore"):
-        factor = problem.values(
+        factor = likelihood.evaluate(
             [ops.where(lower < upper, -1, 1) * ops.exp(tail - density)], theta, rows, dataset_index
         )[0]
         return slope, np.nan_to_num(
-            factor[..., None] * problem.jacobian(tail, theta, rows, dataset_index), posinf=0, neginf=0
+            factor[..., None] * likelihood.jacobian(tail, theta, rows, dataset_index), posinf=0, neginf=0
         )
 
 
 def _covariances(peaks: Peaks, seed: int) -> Canonical:
     """φ = Cov(score at the estimate, loglik at θ), over data drawn at the estimate (Skovgaard 1996)."""
-    simulator, count = Simulator(peaks.problem, peaks.rows), draws_needed(peaks.problem)
+    simulator, count = peaks.likelihood.simulator(peaks.rows), draws_needed(peaks.likelihood)
     each = np.arange(count)
 
     def canonical(theta: Array, owner: Index) -> tuple[Array, Array]:
@@ -209,7 +209,7 @@ def _covariances(peaks: Peaks, seed: int) -> Canonical:
         for peak in np.unique(owner):
             top, at = np.tile(peaks.theta[peak], (count, 1)), np.flatnonzero(owner == peak)
             rows = simulator.rows(top, np.random.default_rng(seed), np.full(count, peaks.dataset_index[peak]))
-            objective = criterion(simulator.problem, rows)
+            objective = simulator.likelihood.on(rows)
             scores = objective.value_grad_hess(top, each)[1]
             scores = (scores - scores.mean(axis=0)).T / count
             for part in np.array_split(at, 1 + len(at) * count * theta.shape[1] ** 2 // _BLOCK):

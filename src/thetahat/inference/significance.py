@@ -19,8 +19,7 @@ from thetahat.inference.normal_errors import f_tail, normal_errors
 from thetahat.inference.null_shape import NullShape, null_shape
 from thetahat.inference.profiles import Peaks
 from thetahat.inference.test_result import Test, doubts, simulated
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.simulation import Simulator
+from thetahat.likelihood.base import Simulator
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.approximate import affordable_reps, chunks, refit
 from thetahat.optimize.objective import Objective
@@ -56,7 +55,7 @@ def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling
     best = best_under(optimum, constraints, plan.seed)
     theta = best.theta[0]
     gradients = np.nan_to_num(constraints.gradients(theta)) * optimum.free
-    scaled = gradients * np.where(optimum.problem.transform.logged, 1.0, optimum.unit)
+    scaled = gradients * np.where(optimum.likelihood.transform.logged, 1.0, optimum.unit)
     df = int(np.linalg.matrix_rank(scaled / np.maximum(np.abs(scaled).max(axis=1, keepdims=True), 1e-300), 1e-8))
     tested = (gradients != 0).any(axis=0)
     shape = null_shape(optimum, theta, tested) if np.isfinite(best.value[0]) else None
@@ -71,7 +70,7 @@ def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling
         float(best.value[0]),
         tested,
         shape,
-        lambda: Simulator(optimum.problem),
+        lambda: optimum.likelihood.simulator(),
         theta,
         constraints.climb,
         found,
@@ -82,25 +81,25 @@ def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling
 def of_nested(one: Optimum, other: Optimum, method: str, plan: Resampling) -> Test:
     """Test the fit with fewer parameters against the other, which must contain it."""
     found = doubts(one, other)
-    if one.problem.has_prior or other.problem.has_prior:
+    if one.likelihood.has_prior or other.likelihood.has_prior:
         raise FitError('Fits with priors cannot be tested against each other. Test a constraint, or use method="ml".')
     small, large = sorted((one, other), key=_size)
-    check_same_data(small.problem, large.problem)
+    check_same_data(small.likelihood, large.likelihood)
     if _size(small) == _size(large):
         raise FitError("The fits have equally many parameters, so neither is nested in the other. Use compare.")
     theta, tested = embedding(small, large)
     if (errors := normal_errors(Peaks.of(large))) is not None and normal_errors(Peaks.of(small)) is not None:
         tested &= ~errors.noise  # free in both, whatever its names
     shape = null_shape(large, theta, tested)
-    if small.problem.model.latents.keys() != large.problem.model.latents.keys():
+    if small.likelihood.model.latents.keys() != large.likelihood.model.latents.keys():
         shape = replace(shape, on_boundary=True)
     hypothesis = _Null(
-        "; ".join(line.strip() for line in small.problem.model.text.strip().splitlines()),
+        "; ".join(line.strip() for line in small.likelihood.model.text.strip().splitlines()),
         _size(large) - _size(small),
         small.value,
         tested,
         shape,
-        lambda: Simulator(small.problem, joint_rows(small.problem, large.problem)),
+        lambda: small.likelihood.simulator(joint_rows(small.likelihood, large.likelihood)),
         small.theta,
         lambda objective, start, dataset_index, rough: refit(objective, start, dataset_index, rough=rough),
         found,
@@ -128,11 +127,16 @@ def _judge(optimum: Optimum, null: _Null, method: str, plan: Resampling) -> Test
     plain = Test(_NAME, null.text, statistic, null.df, float(special.chdtrc(null.df, statistic)), "chi2", found)
     if method == "chi2" or null.shape is None:
         return plain
-    if method == "auto" and null.shape.is_regular and not optimum.problem.priors:
+    if method == "auto" and null.shape.is_regular and not optimum.likelihood.priors:
         size, errors = rows_per_parameter(peaks)[0], normal_errors(peaks)
         if size < SMALL and errors is not None and errors.df[0] > 0 and not (null.tested & errors.noise).any():
             return replace(plain, pvalue=f_tail(statistic, null.df, errors.n[0], errors.df[0]), method="f")
-        if size >= TINY or evaluation_cost(peaks) > 1e4 or optimum.problem.jeffreys or optimum.has("separation"):
+        if (
+            size >= TINY
+            or evaluation_cost(peaks) > 1e4
+            or optimum.likelihood.has_default_prior
+            or optimum.has("separation")
+        ):
             return plain
         drawn = _simulate(optimum, null, null.shape, plan.reps or 2000, plan.seed)
         result = simulated(_NAME, null.text, statistic, null.df, drawn, found)
@@ -147,13 +151,13 @@ def _judge(optimum: Optimum, null: _Null, method: str, plan: Resampling) -> Test
 def _simulate(optimum: Optimum, null: _Null, shape: NullShape, reps: int, seed: int) -> Array:
     """The statistic on data drawn under the null: NaN where a fit failed."""
     simulator, drawn, rough = null.simulator(), [], optimum.has("nonregular")
-    full = Simulator(optimum.problem).problem
+    full = optimum.likelihood.simulator().likelihood
     with progress("simulating the null", reps) as advance:
         for count, rng in chunks(reps, min(simulator.chunk, 250 if shape.needs_search else 2000), seed):
             start, dataset_index = np.tile(null.theta, (count, 1)), np.arange(count)
             rows = simulator.rows(start, rng)
-            lower = null.refit(criterion(simulator.problem, rows), start, dataset_index, rough)
-            upper = shape.highest(criterion(full, rows), dataset_index, rng, rough)
+            lower = null.refit(simulator.likelihood.on(rows), start, dataset_index, rough)
+            upper = shape.highest(full.on(rows), dataset_index, rng, rough)
             with np.errstate(invalid="ignore"):
                 drawn.append(np.where(lower.converged, 2 * np.maximum(upper - lower.value, 0), np.nan))
             advance(count)

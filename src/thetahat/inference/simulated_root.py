@@ -10,8 +10,7 @@ from scipy import special
 from thetahat.engine.graph import unknowns
 from thetahat.inference.poles import shape_coordinates
 from thetahat.inference.profiles import Profiles, involved
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.simulation import Simulator
+from thetahat.likelihood.base import Simulator
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.approximate import chunks, refit
 from thetahat.optimize.profile import QuadraticPenalty
@@ -34,11 +33,13 @@ def simulate_cutoffs(
     worked, and how many replicates failed on each. The others stay as they are.
     """
     peaks, ends = profiles.peaks, profiles.ends
-    simulator = Simulator(peaks.problem, peaks.rows)
+    simulator = peaks.likelihood.simulator(peaks.rows)
     good, failed = np.ones(len(paths), dtype=bool), np.zeros(len(paths), dtype=np.intp)
     # What a tail cannot use, as when the truth is never below the largest value, goes to the other one.
     paired = np.isin(paths ^ 1, paths)
-    lumpy = any(law.distribution.discrete or law.kind in ("between", "rounded") for law in peaks.problem.observations)
+    lumpy = any(
+        law.distribution.discrete or law.kind in ("between", "rounded") for law in peaks.likelihood.observations
+    )
     rounds = [reps] if pivotal else [reps] * 3 if lumpy else [min(reps, _PILOT), reps]
     for turn, count in enumerate(rounds):
         live = np.flatnonzero(good & (pivotal | (np.isfinite(ends.target[paths]) & (np.abs(ends.root[paths]) > _TIE))))
@@ -78,14 +79,14 @@ def _roots(
 ) -> Array:
     """The signed root at the true value of each path's target, shape (paths, reps): NaN where a fit failed."""
     parts, peaks = [], profiles.peaks
-    if shape_coordinates(peaks.problem).any():  # many climbs stall at a shape of -1, so they are given up early
+    if shape_coordinates(peaks.likelihood).any():  # many climbs stall at a shape of -1, so they are given up early
         climb = partial(refit, rough=rough, iterations=15)
     else:
         climb = partial(refit, rough=rough, retry=False)
     for count, rng in chunks(reps, simulator.chunk, seed):
         start, dataset_index = np.tile(truth, (count, 1)), np.arange(count)
         rows = simulator.rows(start, rng, np.full(count, peaks.dataset_index[profiles.owner[paths[0]]]))
-        objective = criterion(simulator.problem, rows)
+        objective = simulator.likelihood.on(rows)
         best, found = climb(objective, start, dataset_index), np.empty((len(paths), count))
         for i, path in enumerate(paths):
             targets, expr = profiles.targets(np.full(count, path)), profiles.exprs[profiles.which[path]]

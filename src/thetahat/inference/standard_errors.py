@@ -11,8 +11,6 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding
 from thetahat.inference.bootstrap import Resampling, bootstrap, failures
 from thetahat.inference.nonsmooth import without_flat
-from thetahat.inference.units import independent_units, unit_scores
-from thetahat.likelihood.build import criterion
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.trust_region import first_dataset
@@ -22,11 +20,11 @@ def expected(optimum: Optimum) -> Array:
     """The inverse of the expected information. A prior adds its own curvature, as it does to the observed one."""
     from thetahat.likelihood.information.expected import expected_information
 
-    problem, theta = optimum.problem, optimum.theta[None]
-    information = expected_information(problem, theta)[0]
-    if problem.has_prior:
-        bare = problem.without_priors()
-        information = information + optimum.information - criterion(bare).value_grad_hess(theta, first_dataset(1))[2][0]
+    likelihood, theta = optimum.likelihood, optimum.theta[None]
+    information = expected_information(likelihood, theta)[0]
+    if likelihood.has_prior:
+        bare = likelihood.without_priors()
+        information = information + optimum.information - bare.value_grad_hess(theta)[2][0]
     # Bounds, edges and ridges rule out the same directions as they do in the observed covariance.
     sizes, directions = np.linalg.eigh(optimum.covariance / np.outer(optimum.unit, optimum.unit))
     basis = optimum.unit[:, None] * (directions * np.sqrt(np.abs(sizes)))[:, sizes > 1e-14 * sizes.max(initial=0)]
@@ -36,24 +34,24 @@ def expected(optimum: Optimum) -> Array:
 
 def sandwich(optimum: Optimum, cluster: Index | None = None) -> Array:
     """H⁻¹·Σ score·scoreᵀ·H⁻¹ (White 1982), which holds even if the family is wrong. Clusters sum their scores first."""
-    problem = optimum.problem
-    meat = np.nan_to_num(optimum.objective.score_outer_product(optimum.theta[None], first_dataset(1))[0])
-    if cluster is not None or problem.integrated:
-        count = round(independent_units(problem, cluster)[1].sum())
+    likelihood = optimum.likelihood
+    meat = np.nan_to_num(optimum.likelihood.score_outer_product(optimum.theta[None])[0])
+    if cluster is not None or not likelihood.factorises:
+        count = likelihood.units.clustered(cluster).n
         if count <= (1 if cluster is not None else optimum.free.sum()):
             raise FitError(f"The sandwich needs more independent groups than the {count} here. Use the default method.")
     if cluster is not None:
-        single, summed = (np.nan_to_num(unit_scores(optimum, units)) for units in (None, cluster))
-        meat = meat + summed.T @ summed - (single.T * independent_units(problem, None)[1]) @ single
+        single, summed = (np.nan_to_num(optimum.unit_scores(units)) for units in (None, cluster))
+        meat = meat + summed.T @ summed - (single.T * likelihood.units.counts) @ single
     return np.asarray(optimum.covariance @ meat @ optimum.covariance)
 
 
 def least_squares(optimum: Optimum) -> Array:
     """(JᵀWJ)⁻¹·χ²/(n - p), with J the curve's Jacobian. The noise parameters keep their observed covariance."""
-    problem, theta = optimum.problem, optimum.theta[None]
-    observation, transform = problem.observations[0], problem.transform
+    likelihood, theta = optimum.likelihood, optimum.theta[None]
+    observation, transform = likelihood.observations[0], likelihood.transform
     normal = observation.kind == "exact" and observation.distribution.name == "normal"
-    if not normal or len(problem.observations) > 1 or problem.priors or problem.model.latents:
+    if not normal or len(likelihood.observations) > 1 or likelihood.priors or likelihood.model.latents:
         raise FitError(
             "Least-squares errors need one line y ~ normal(curve, sd), without censoring, priors or latents."
         )
@@ -62,10 +60,10 @@ def least_squares(optimum: Optimum) -> Array:
         raise FitError("Least-squares errors need an sd that does not depend on the curve's parameters.")
     residual = (observation.response - mean) / variance**0.5
     squares = assembler(residual**2, transform.layout, residual, names_in(mean))
-    chi_square, _, gram = (part[0] for part in squares(theta, problem.rows, first_dataset(1), transform.size))
+    chi_square, _, gram = (part[0] for part in squares(theta, likelihood.rows, first_dataset(1), transform.size))
     in_curve = np.isin(np.arange(transform.size), transform.positions(names_in(mean)))
     varying = in_curve & (np.diag(optimum.covariance) > 0)
-    spare = problem.rows.frequencies.sum() - varying.sum()
+    spare = likelihood.rows.frequencies.sum() - varying.sum()
     curve = DenseCurvature(gram, varying).inverse() * (chi_square / spare if spare > 0 else np.nan)
     return np.where(in_curve | in_curve[:, None], curve, optimum.covariance)
 
@@ -83,7 +81,7 @@ def standard_errors(optimum: Optimum, method: str, plan: Resampling) -> tuple[di
     if method not in METHODS:
         raise ModelError(f"There is no method {method!r} for standard errors.{suggestion(str(method), METHODS)}")
     plan.check(method, *(("cluster",) if method == "sandwich" else ()))
-    model, transform = optimum.problem.model, optimum.problem.transform
+    model, transform = optimum.likelihood.model, optimum.likelihood.transform
     derived, findings = list(model.derived.values()), tuple[Finding, ...]()
     if method == "bootstrap":
         replicates = bootstrap(optimum, plan)

@@ -162,8 +162,8 @@ class Fitted(Refitted):
             )
         # At a limit, such as a t's infinite df, this is a finite point that has the limit's likelihood.
         solutions = [fit.optimum for fit in fits.values()]
-        self.theta = np.array([solution.problem.transform.constrain(solution.theta) for solution in solutions])
-        self.layout = {label: i for i, label in enumerate(solutions[0].problem.transform.labels)}
+        self.theta = np.array([solution.likelihood.transform.constrain(solution.theta) for solution in solutions])
+        self.layout = {label: i for i, label in enumerate(solutions[0].likelihood.transform.labels)}
         return [
             self._of_class(int(k), f) for k, fit in fits.items() for f in fit.findings if f.grave or f.kind == "misfit"
         ]

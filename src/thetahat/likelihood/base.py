@@ -1,21 +1,305 @@
-"""The protocol."""
+"""`LogLikelihood`: all that the layers above know of a model on its data.
+
+A new kind of likelihood implements the abstract methods, and `build.make_likelihood` chooses it. The search,
+intervals, tests, model choice, audits and saving then work through this protocol.
+"""
 
 from __future__ import annotations
 
-from typing import Protocol
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, Self
 
-from thetahat.numerics.arrays import Array, Index
+import numpy as np
+
+from thetahat.engine.derivatives import gradient
+from thetahat.engine.graph import ZERO, Expr, unknowns
+from thetahat.engine.program import program
+from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.findings import Finding
+from thetahat.language.factor import Factor
+from thetahat.language.model import Model
+from thetahat.likelihood.terms import Term
+from thetahat.likelihood.transform import Transform
+from thetahat.likelihood.transformed import TransformedModel
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.objective import Objective
+from thetahat.tables.units import Units
+
+_ROWS_PER_COORDINATE = 20
 
 
-class Criterion(Objective, Protocol):
-    """An objective that is a log-likelihood, with or without a log prior."""
+@dataclass(frozen=True, eq=False)
+class LogLikelihood(ABC):
+    """A model's log-likelihood on some rows, plus its log prior if it has one. It is an `Objective` for the solver.
 
-    def loglik(self, theta: Array, dataset_index: Index) -> Array:
-        """The value without the prior."""
+    `theta` has a row of coordinates for each problem of a batch. `rows` may hold several data sets, and
+    `dataset_index` names the one that each problem runs on: by default the first. Where the likelihood is undefined
+    a method gives NaN or -inf, and never raises or warns.
+    """
 
-    def pointwise(self, theta: Array, dataset_index: Index) -> Array:
-        """The log-likelihood of each independent unit, unweighted: shape (problems, units)."""
+    transformed: TransformedModel
+    rows: Rows
 
-    def score_outer_product(self, theta: Array, dataset_index: Index) -> Array:
-        """The sum over independent units of score × scoreᵀ."""
+    #: Whether, given the parameters, each row follows its factor in `observations` independently of the others.
+    factorises: ClassVar[bool] = False
+    #: False if `rows` are only a weighted sample of a table that is held elsewhere.
+    has_all_rows: ClassVar[bool] = True
+
+    # What every kind of likelihood implements.
+
+    @abstractmethod
+    def value(self, theta: Array, dataset_index: Index | None = None) -> Array:
+        """The log-likelihood plus the log prior, shape (problems,)."""
+
+    @abstractmethod
+    def loglik(self, theta: Array, dataset_index: Index | None = None) -> Array:
+        """The log-likelihood alone."""
+
+    @abstractmethod
+    def value_grad_hess(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Array]:
+        """The value, the score (its gradient) and the information (minus its Hessian)."""
+
+    @abstractmethod
+    def pointwise(self, theta: Array, dataset_index: Index | None = None) -> Array:
+        """The log-likelihood of one occurrence of each of the `units`, shape (problems, units)."""
+
+    @abstractmethod
+    def scores(self, theta: Array, dataset_index: Index | None = None) -> Array:
+        """The gradient of `pointwise`, shape (problems, units, coordinates)."""
+
+    @abstractmethod
+    def score_outer_product(self, theta: Array, dataset_index: Index | None = None) -> Array:
+        """The variance of the score, estimated by Σ score·scoreᵀ over the units.
+
+        An outside measurement or a prior is no sample of units, so it adds its information instead.
+        """
+
+    @property
+    @abstractmethod
+    def units(self) -> Units:
+        """Which of the rows are independent."""
+
+    @abstractmethod
+    def simulator(self, rows: Rows | None = None) -> Simulator:
+        """Draws data sets like `rows`, by default the likelihood's own. They need not hold the responses."""
+
+    # What a kind of likelihood may add.
+
+    @property
+    def cost(self) -> float:
+        """About how many plain passes over the rows one evaluation takes."""
+        return 1.0
+
+    @property
+    def method(self) -> str:
+        """How it is computed, if there is a choice that the user should know of, such as "quadrature"."""
+        return ""
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether its own error could pass for a real difference between two models."""
+        return False
+
+    @property
+    def row_term(self) -> Term:
+        """The explicit sum over the rows, whose constraints and kinks an optimum may lie on. By default none."""
+        return Term(ZERO, (), (), self.rows)
+
+    @property
+    def default_prior(self) -> DefaultPrior | None:
+        """The prior of the parameters that have none in the text, unless it is flat."""
+        return None
+
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index | None = None) -> Objective | None:
+        """An objective without edges or kinks that tends to this one as `barrier_mu` goes to 0. None if it has none."""
+        return None
+
+    def pilot(self) -> Pilot | None:
+        """A cheaper likelihood on which to search first. None if this one can be searched as it is."""
+        return None
+
+    def n_groups(self, dataset_index: Index) -> Array:
+        """For each data set: the fewest groups from which a spread between groups is estimated, or else infinity."""
+        return np.full(len(dataset_index), math.inf)
+
+    def findings(self) -> list[Finding]:
+        """The doubts that this kind of likelihood has about its data, whatever the optimum."""
+        return []
+
+    # The model, in the coordinates.
+
+    @property
+    def model(self) -> Model:
+        """The model, in the user's parameters."""
+        return self.transformed.model
+
+    @property
+    def transform(self) -> Transform:
+        """The user's parameters as functions of the coordinates."""
+        return self.transformed.transform
+
+    @property
+    def observations(self) -> tuple[Factor, ...]:
+        """The factors that describe data."""
+        return self.transformed.observations
+
+    @property
+    def priors(self) -> Mapping[str, Factor]:
+        """The priors of the text that are in force."""
+        return self.transformed.priors
+
+    @property
+    def has_prior(self) -> bool:
+        """Whether `value` is more than `loglik`."""
+        return bool(self.priors) or self.has_default_prior
+
+    @property
+    def has_default_prior(self) -> bool:
+        """Whether there is a `default_prior`. This does not build it."""
+        return False
+
+    @cached_property
+    def other_terms(self) -> tuple[Term, ...]:
+        """The outside measurements and the text's priors."""
+        return self.transformed.other_terms(self.rows)
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """All the explicit terms."""
+        return (self.row_term, *self.other_terms)
+
+    @property
+    def low(self) -> Array:
+        """The lower bound of each coordinate."""
+        return self.transformed.transform.low
+
+    @property
+    def high(self) -> Array:
+        """The upper bound of each coordinate."""
+        return self.transformed.transform.high
+
+    @property
+    def max_step(self) -> Array:
+        """The longest sensible step in each coordinate."""
+        return self.transformed.transform.max_step
+
+    @property
+    def free(self) -> Mask:
+        """The coordinates that are not fixed."""
+        return self.low < self.high
+
+    def interior(self, theta: Array) -> Mask:
+        """The coordinates that lie strictly between their bounds."""
+        return (theta > self.low) & (theta < self.high)
+
+    def subsample(self, size: int, rng: np.random.Generator) -> Rows:
+        """About `size` of the rows, or more if there are many parameters, on which a search can begin."""
+        return self.units.subsample(max(size, _ROWS_PER_COORDINATE * self.transform.size), rng)
+
+    def evaluate(
+        self, exprs: Sequence[Expr], theta: Array, rows: Rows = NO_ROWS, dataset_index: Index | None = None
+    ) -> Array:
+        """Expressions in the coordinates, by row: shape (expressions, problems, rows)."""
+        return program(exprs, self.transform.layout).values(theta, rows, dataset_index)
+
+    def jacobian(self, expr: Expr, theta: Array, rows: Rows = NO_ROWS, dataset_index: Index | None = None) -> Array:
+        """The gradient of an expression in the coordinates, by row: shape (problems, rows, coordinates)."""
+        leaves = unknowns([expr])
+        levels = [leaf.args[0] if leaf.args else ZERO for leaf in leaves]
+        found = self.evaluate([*gradient(expr, leaves), *levels], theta, rows, dataset_index)
+        result = np.zeros((len(theta), rows.size, self.transform.size))
+        problem, row = np.ogrid[: len(theta), : rows.size]
+        for leaf, slope, level in zip(leaves, found, found[len(leaves) :], strict=False):
+            result[problem, row, self.transform.layout[leaf.name] + level.astype(np.intp)] += slope
+        return result
+
+    # Variants. All have the same coordinates.
+
+    def on(self, rows: Rows) -> LogLikelihood:
+        """The same likelihood on other rows with the same columns."""
+        return replace(self, rows=rows)
+
+    def with_model(self, transformed: TransformedModel) -> Self:
+        """The same kind of likelihood, for a variant of its model."""
+        return replace(self, transformed=transformed)
+
+    def within(self, low: Array, high: Array) -> Self:
+        """The same likelihood in another box."""
+        return self.with_model(replace(self.transformed, transform=self.transform.within(low, high)))
+
+    def with_observations(self, observations: Iterable[Factor]) -> Self:
+        """The likelihood of other factors."""
+        return self.with_model(replace(self.transformed, observations=tuple(observations)))
+
+    def without_default_prior(self) -> LogLikelihood:
+        """The same, with only the priors of the text."""
+        return self
+
+    def without_priors(self) -> LogLikelihood:
+        """The likelihood alone."""
+        return self.without_default_prior().with_model(replace(self.transformed, priors={}))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What is cached may hold compiled code, which cannot be pickled."""
+        return type(self), tuple(getattr(self, each.name) for each in fields(self))
+
+
+class Simulator(ABC):
+    """Draws data sets from a model, many at once, and records them as the observed data were.
+
+    If the rows that it imitates hold several data sets, `dataset_index` names the one for each draw.
+    """
+
+    #: The rows that it imitates, with each weight spelt out as repeats, and each one's position among the given rows.
+    base: Rows
+    origin: Index
+    #: `likelihood.on(drawn)` is what to fit to drawn rows. It has the original coordinates.
+    likelihood: LogLikelihood
+
+    @property
+    @abstractmethod
+    def observed(self) -> Rows:
+        """The given data, in the form that `likelihood` reads."""
+
+    @property
+    @abstractmethod
+    def chunk(self) -> int:
+        """How many data sets to draw at once, so that memory stays small."""
+
+    @abstractmethod
+    def draw(
+        self, theta: Array, rng: np.random.Generator, dataset_index: Index | None = None
+    ) -> tuple[Rows, dict[str, Array]]:
+        """One data set for each row of `theta`; and by label, each response before any censoring or rounding."""
+
+    def rows(self, theta: Array, rng: np.random.Generator, dataset_index: Index | None = None) -> Rows:
+        """The data sets alone."""
+        return self.draw(theta, rng, dataset_index)[0]
+
+
+class Pilot(Protocol):
+    """A cheap likelihood in the same coordinates as a costly one, whose maxima lead to starts for that."""
+
+    @property
+    def likelihood(self) -> LogLikelihood:
+        """What to search. It factorises."""
+
+    def starts(self, maxima: Array, variants: int, rng: np.random.Generator) -> Array:
+        """That many starts near each of the pilot's maxima, the most typical ones first."""
+
+    def scattered(self, points: Array, rng: np.random.Generator) -> Array:
+        """A plausible point of the costly likelihood, at random, for each plausible point of the pilot."""
+
+
+class DefaultPrior(Protocol):
+    """A log prior that is no graph."""
+
+    def derivatives(self, theta: Array, dataset_index: Index, order: int) -> tuple[Array, ...]:
+        """The value, the gradient and minus the Hessian, up to this order."""
+
+    def check(self, points: Array) -> None:
+        """Raise FitError if the prior exists at none of these plausible points."""

@@ -1,23 +1,34 @@
-"""The factory."""
+"""Which kind of log-likelihood a model has."""
 
 from __future__ import annotations
 
 from thetahat.engine.rows import Rows
-from thetahat.likelihood.base import Criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.language.model import Model
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.rows import RowSum
+from thetahat.likelihood.transformed import TransformedModel
 
 
-def criterion(problem: Problem, rows: Rows | None = None) -> Criterion:
-    """What a fit of the problem maximises, on its own rows or on others."""
-    found: Criterion
-    if problem.integrated:
-        from thetahat.likelihood.marginal import marginal  # it builds on the solver
+def make_likelihood(
+    model: Model, rows: Rows, *, priors: bool = True, jeffreys: bool = False, joint: bool = False
+) -> LogLikelihood:
+    """The log-likelihood of a model on rows. The rarer kinds are imported on first use.
 
-        found = marginal(problem, rows or problem.rows)
-    else:
-        found = problem.likelihood(rows)
-    if problem.jeffreys:
-        from thetahat.likelihood.jeffreys.prior import with_jeffreys
+    Args:
+        model: The model.
+        rows: The rows, which also settle the coordinates.
+        priors: Whether to add the priors of the text.
+        jeffreys: Whether to give the other parameters Jeffreys' prior.
+        joint: Whether the latents are coordinates, as for a sampler. Otherwise they are integrated out.
+    """
+    transformed = TransformedModel.of(model, rows, priors=priors, joint=joint)
+    if jeffreys:
+        from thetahat.likelihood.jeffreys.likelihood import with_jeffreys
 
-        return with_jeffreys(found, problem, rows or problem.rows)
-    return found
+        if (penalised := with_jeffreys(transformed, rows)) is not None:
+            return penalised
+    if model.latents and not joint:
+        from thetahat.likelihood.marginal.likelihood import MarginalLikelihood
+
+        return MarginalLikelihood.of(transformed, rows)
+    return RowSum(transformed, rows)

@@ -12,7 +12,7 @@ from thetahat.engine.rows import Rows
 from thetahat.families.base import Distribution
 from thetahat.families.member import Member
 from thetahat.language.factor import Factor
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
 
 
@@ -40,7 +40,9 @@ def on_turn(distribution: Distribution, y: Expr) -> Expr:
     return y
 
 
-def ranks(problem: Problem, law: Factor, theta: Array, rows: Rows, dataset_index: Index | None = None) -> Ranks:
+def ranks(
+    likelihood: LogLikelihood, law: Factor, theta: Array, rows: Rows, dataset_index: Index | None = None
+) -> Ranks:
     """The ranks of one line's values."""
     family, y = law.distribution, law.response
     ends = (y - 1 if family.discrete else y), y
@@ -50,4 +52,4 @@ def ranks(problem: Problem, law: Factor, theta: Array, rows: Rows, dataset_index
         ends = ops.where(law.seen, ends[0], law.ends[0]), ops.where(law.seen, y, law.ends[1])
     low, high = (on_turn(family, end) for end in ends)
     tails = [family.logcdf(low), family.logcdf(high), family.logsf(low), family.logsf(high)]
-    return Ranks(*problem.values(tails, theta, rows, dataset_index))
+    return Ranks(*likelihood.evaluate(tails, theta, rows, dataset_index))

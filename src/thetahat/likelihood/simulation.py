@@ -6,7 +6,6 @@ Covariates keep their values, latents are drawn afresh, and a row of weight w be
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -24,10 +23,10 @@ from thetahat.families.vector import Part, draw_parts
 from thetahat.language.binding import ROW
 from thetahat.language.factor import Factor
 from thetahat.language.factor_builder import SHRINKABLE
-from thetahat.language.model import Model, Parameter
+from thetahat.language.model import Model
+from thetahat.likelihood.base import LogLikelihood, Simulator
 from thetahat.likelihood.recording import bracket, censor
-from thetahat.likelihood.terms import Likelihood
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.transformed import level_rows
 from thetahat.numerics.arrays import Array, Index
 from thetahat.tables.data import codes_of
 
@@ -35,51 +34,29 @@ MAX_ROWS = 20_000_000
 _CHUNK = 1 << 20  # sets × rows
 
 
-class _Simulated(Problem):
-    """A problem whose outside measurements, too, can differ between data sets. Their columns repeat one value."""
+class RowSimulator(Simulator):
+    """Draws any latents that are no coordinates, and then each row from its factors."""
 
-    outside: list[Factor]
-
-    def likelihood(self, rows: Rows | None = None) -> Likelihood:
-        whole, columns = super().likelihood(rows), (rows or self.rows).columns
-        names = [law.response.name for law in self.outside]
-        if not names or names[0] not in columns:
-            return whole
-        own = Rows(1, {name: np.ascontiguousarray(columns[name][..., :1]) for name in names})
-        kept = [law for law in self.observations if not law.by_row and law.kind != "exact"]
-        terms = [self._term(self.outside, True, own), self._term(kept, False, NO_ROWS)]
-        terms[0] = replace(terms[0], constraints=tuple(x for x in terms[0].constraints if _reads_only(x.slack, names)))
-        return Likelihood([whole.terms[0], *terms, *(term for term in whole.terms if term.prior)], self.transform)
-
-
-class Simulator:
-    """Draws data sets like `rows`, by default the problem's own. The rows need not hold the responses.
-
-    If `rows` holds several data sets, the methods' `dataset_index` names the one that each draw imitates.
-    """
-
-    def __init__(self, problem: Problem, rows: Rows | None = None) -> None:
-        #: The rows with each weight spelt out as repeats, and each one's position in `rows`.
-        self.base, self.origin = _repeated(rows or problem.rows)
-        self._source = problem.on(self.base)
-        if problem.integrated:
-            if row_latents(problem.model):
-                self.base = _renumbered(self.base, self.origin)
-            self._source = _with_all_levels(problem, self.base)
-        self._lines = _in_order([law for law in problem.observations if law.by_row])
-        self._outside = [law for law in problem.observations if not law.by_row and law.kind == "exact"]
+    def __init__(self, likelihood: LogLikelihood, rows: Rows) -> None:
+        model, observations = likelihood.model, likelihood.observations
+        self._latents = [name for name in model.latents if name not in likelihood.transform.layout]
+        self.base, self.origin = _repeated(rows)
+        if self._latents and row_latents(model):
+            self.base = _renumbered(self.base, self.origin)
+        self._observations = observations
+        self._lines = _in_order([law for law in observations if law.by_row])
+        self._outside = [law for law in observations if not law.by_row and law.kind == "exact"]
         #: A left side that is more than a column -> the column that stands for it.
         self._stand_ins: dict[Expr, Expr] = {}
         self._columns = {law: self._recorded_in(law, i) for i, law in enumerate(self._lines)}
 
-        simulated = _Simulated.__new__(_Simulated)
-        vars(simulated).update(vars(self._source))
-        simulated.observations = [self._rewritten(law) if law.by_row else law for law in problem.observations]
-        simulated.outside = [replace(law, parts=(column(f"#outside{i}"),)) for i, law in enumerate(self._outside)]
-        #: The problem to fit to the drawn rows. It has the same coordinates.
-        self.problem: Problem = simulated
-        if all(self._has(law) for law in self._lines):
-            simulated.rows = self.observed
+        rewritten = tuple(self._rewritten(law) if law.by_row else law for law in observations)
+        outside = tuple(replace(law, parts=(column(f"#outside{i}"),)) for i, law in enumerate(self._outside))
+        has_responses = all(self._has(law) for law in self._lines)
+        self.likelihood = likelihood.on(self.observed if has_responses else self.base)
+        if rewritten != observations or outside:
+            transformed = replace(likelihood.transformed, observations=rewritten, simulated_outside=outside)
+            self.likelihood = self.likelihood.with_model(transformed)
 
     def _recorded_in(self, law: Factor, line: int) -> tuple[Expr, ...]:
         parts = law.parts[:1] if law.kind == "rounded" else law.parts
@@ -100,7 +77,6 @@ class Simulator:
 
     @cached_property
     def observed(self) -> Rows:
-        """The given data, in the form that `problem` reads."""
         added = {
             new.name: _full(data_values(part, self.base), self.base.size)
             for law, columns in self._columns.items()
@@ -110,21 +86,11 @@ class Simulator:
 
     @property
     def chunk(self) -> int:
-        """How many data sets to draw at once, so that memory stays small."""
-        return max(1, _CHUNK // max(self.base.size, self.problem.transform.size**2))
-
-    def rows(self, theta: Array, rng: np.random.Generator, dataset_index: Index | None = None) -> Rows:
-        """One data set for each row of `theta`, for `criterion(self.problem, rows)`."""
-        return self.draw(theta, rng, dataset_index)[0]
-
-    def responses(self, theta: Array, rng: np.random.Generator, dataset_index: Index | None = None) -> dict[str, Array]:
-        """Each response's label -> its values before any censoring or rounding, shape (len(theta), base.size)."""
-        return self.draw(theta, rng, dataset_index)[1]
+        return max(1, _CHUNK // max(self.base.size, self.likelihood.transform.size**2))
 
     def draw(
         self, theta: Array, rng: np.random.Generator, dataset_index: Index | None = None
     ) -> tuple[Rows, dict[str, Array]]:
-        """Both `rows` and `responses`, of one draw."""
         dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
         size, each = self.base.size, np.arange(len(theta))
         columns = {
@@ -138,7 +104,7 @@ class Simulator:
             if not isinstance(family := rewritten.distribution, Part):
                 raw[law.label] = np.asarray(family.draw(evaluate, rng), dtype=float)
             elif law.label not in raw:  # the columns of a vector are drawn together
-                group = _group(self.problem.observations, family.group)
+                group = _group(self._observations, family.group)
                 raw |= dict(zip(group, draw_parts(list(group.values()), evaluate, rng), strict=True))
             drawn = raw[law.label]
             recorded = self._record(law, drawn, dataset_index, evaluate, rng)
@@ -154,23 +120,25 @@ class Simulator:
         ), raw
 
     def with_latents(self, theta: Array, rng: np.random.Generator) -> tuple[Array, dict[str, int]]:
-        """`theta` followed by a draw of the latents that the problem integrates out, and the layout of both."""
-        problem, layout = self._source, dict(self._source.transform.layout)
-        laws = problem.model.latent_laws if problem.integrated else {}
+        """`theta` followed by a draw of the latents that are no coordinates, and the layout of both."""
+        model, transform = self.likelihood.model, self.likelihood.transform
+        layout = dict(transform.layout)
         needs = {
-            name: {leaf.name for leaf in unknowns(law.expressions)} & (laws.keys() - {name})
-            for name, law in laws.items()
+            name: {leaf.name for leaf in unknowns(model.latent_laws[name].expressions)} & (set(self._latents) - {name})
+            for name in self._latents
         }
         for name in TopologicalSorter(needs).static_order():
-            law, unknown = laws[name].map(problem.transform.rewrite), problem.model.latents[name]
-            evaluate = _evaluator(theta, layout, problem.on(self.base.single(0))._level_rows(unknown, law), None)
+            law = model.latent_laws[name].map(transform.rewrite)
+            low, high = _bounds_by_level(model, name, self.base)
+            evaluate = _evaluator(theta, layout, level_rows(model, name, self.base.single(0), len(low)), None)
             if law.distribution.name in SHRINKABLE and law.distribution.arguments()[-1].expr is ZERO:
                 drawn = evaluate(law.distribution.quantile(constant(0.5)))
-            elif np.isinf([unknown.low, unknown.high]).all():
+            elif np.isinf([low, high]).all():
                 drawn = law.distribution.draw(evaluate, rng)
             else:
-                drawn = _within(law, unknown.low, unknown.high, evaluate, rng)
-            layout[name], theta = theta.shape[1], np.hstack([theta, drawn])
+                drawn = _within(law, low, high, evaluate, rng)
+            layout[name] = theta.shape[1]
+            theta = np.hstack([theta, drawn])
         return theta, layout
 
     def _record(
@@ -266,25 +234,13 @@ def _renumbered(rows: Rows, origin: Index) -> Rows:
     return Rows(rows.size, {**rows.columns, codes_of(ROW): numbers}, rows.weights)
 
 
-def _with_all_levels(problem: Problem, rows: Rows) -> Problem:
-    """The problem on rows that may hold levels of a latent which the model has not seen."""
-    other = problem.on(rows)
-    other.model = model = copy.copy(problem.model)
-    model.latents = {}
-    for name, latent in problem.model.latents.items():
-        indices = rows.columns.keys() & map(codes_of, model.binding.indexed[name])
-        count = 1 + max((int(np.nanmax(rows.columns[index])) for index in indices), default=0)
-        model.latents[name] = _lengthened(latent, count) if count > len(latent.low) else latent
-    return other
-
-
-def _lengthened(latent: Parameter, count: int) -> Parameter:
-    """The latent with `count` levels. The added ones have its general bounds, not those of a fixed level."""
-    added = count - len(latent.low)
-    longer = replace(latent, levels=(*(latent.levels or ()), *(f"new {k}" for k in range(1, added + 1))))
-    longer.low = np.append(latent.low, np.full(added, latent.low.min()))
-    longer.high = np.append(latent.high, np.full(added, latent.high.max()))
-    return longer
+def _bounds_by_level(model: Model, name: str, rows: Rows) -> tuple[Array, Array]:
+    """A latent's bounds at each level in the rows. New levels have its general bounds, not those of a fixed level."""
+    latent = model.latents[name]
+    indices = rows.columns.keys() & map(codes_of, model.binding.indexed[name])
+    count = 1 + max((int(np.nanmax(rows.columns[index])) for index in indices), default=0)
+    added = max(count - len(latent.low), 0)
+    return np.append(latent.low, [latent.low.min()] * added), np.append(latent.high, [latent.high.max()] * added)
 
 
 def _in_order(lines: Sequence[Factor]) -> list[Factor]:

@@ -2,12 +2,12 @@
 
 from thetahat.engine.graph import Expr, column_names
 from thetahat.errors import ModelError
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 
 
-def target_of(problem: Problem, text: str) -> Expr:
+def target_of(likelihood: LogLikelihood, text: str) -> Expr:
     """Its graph in the user's parameters. It may not vary by row."""
-    model, transform = problem.model, problem.transform
+    model, transform = likelihood.model, likelihood.transform
     if not isinstance(text, str):
         raise ModelError(f"A target is a name or an expression, as text, not a {type(text).__name__}.")
     if text in transform.labels:

@@ -1,11 +1,11 @@
-"""The objective that the solver maximises: the log-likelihood, plus the log prior if there is one."""
+"""A log density that is an explicit sum of terms, with its derivatives and its smooth approximation."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,12 +19,14 @@ from thetahat.language.factor import Constraint
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
 
-_SOFTNESS = "#softness"
+_BARRIER_MU = "#barrier_mu"
+#: The barrier at an end of the support fades beyond this many times the mean distance of the rows from that end.
+_BARRIER_RANGE = 3
 
 
 @dataclass(frozen=True)
 class Term:
-    """A log density to be summed over rows, the limits within which it holds, and its kinks (abs, min, max)."""
+    """A log density to be summed over rows, the constraints under which it holds, and its kinks (abs, min, max)."""
 
     formula: Expr
     constraints: tuple[Constraint, ...]
@@ -32,131 +34,110 @@ class Term:
     rows: Rows
     prior: bool = False
 
-    @cached_property
+    @property
     def guarded(self) -> Expr:
-        """The log density, or -inf outside the limits."""
-        result = self.formula
-        for constraint in self.constraints:
-            result = ops.where(constraint.holds, result, -math.inf)
-        return result
+        """The log density, or -inf where a constraint fails."""
+        return _guarded(self.formula, self.constraints) if self.constraints else self.formula
 
     def on(self, rows: Rows) -> Term:
         """The same term on other rows."""
-        other = Term(self.formula, self.constraints, self.kinks, rows, self.prior)
-        vars(other)["guarded"] = self.guarded
-        return other
+        return Term(self.formula, self.constraints, self.kinks, rows, self.prior)
 
-    def dataset_index(self, dataset_index: Index) -> Index:
-        """The data set that each problem runs on. Priors and outside measurements usually have just one."""
-        return dataset_index if self.rows.n_datasets > 1 else np.zeros_like(dataset_index)
+    def own_index(self, dataset_index: Index | None, problems: int) -> Index:
+        """The data set of this term that each problem runs on. Priors and outside measurements usually have one."""
+        if dataset_index is None or self.rows.n_datasets == 1:
+            return np.zeros(problems, dtype=np.intp)
+        return dataset_index
 
 
-class Likelihood:
-    """A sum of terms, in the solver's coordinates. The first term is that of the table's rows."""
+@lru_cache(maxsize=512)
+def _guarded(formula: Expr, constraints: tuple[Constraint, ...]) -> Expr:
+    for constraint in constraints:
+        formula = ops.where(constraint.holds, formula, -math.inf)
+    return formula
+
+
+class TermSum:
+    """A sum of terms as an objective for the solver. `hyperparameters` are numbers that the graphs read by name."""
 
     def __init__(
         self, terms: Sequence[Term], transform: Transform, hyperparameters: dict[str, float] | None = None
     ) -> None:
-        self.terms, self.transform, self._hyperparameters = tuple(terms), transform, hyperparameters or {}
+        self.terms = tuple(terms)
+        self.transform = transform
+        self.hyperparameters = hyperparameters or {}
         self.low, self.high, self.max_step = transform.low, transform.high, transform.max_step
-        self._layout = transform.layout | {name: transform.size + i for i, name in enumerate(self._hyperparameters)}
+        self._layout = transform.layout | {name: transform.size + i for i, name in enumerate(self.hyperparameters)}
+        self._guarded = [term.guarded for term in self.terms]
 
-    def on(self, rows: Rows) -> Likelihood:
-        """The same likelihood on other rows with the same columns."""
-        return Likelihood([self.terms[0].on(rows), *self.terms[1:]], self.transform, self._hyperparameters)
+    def with_terms(self, terms: Sequence[Term]) -> TermSum:
+        """The sum of other terms, which may read the same hyperparameters."""
+        return TermSum(terms, self.transform, self.hyperparameters)
 
     def _inputs(self, theta: Array) -> Array:
-        return (
-            np.hstack([theta, np.tile(list(self._hyperparameters.values()), (len(theta), 1))])
-            if self._hyperparameters
-            else theta
-        )
+        if not self.hyperparameters:
+            return theta
+        return np.hstack([theta, np.tile(list(self.hyperparameters.values()), (len(theta), 1))])
 
-    def _total(self, terms: Sequence[Term], theta: Array, dataset_index: Index) -> Array:
-        theta, total = self._inputs(theta), np.zeros(len(theta))
+    def value(self, theta: Array, dataset_index: Index | None = None, *, priors: bool = True) -> Array:
+        """The sum, shape (problems,)."""
+        inputs, total = self._inputs(theta), np.zeros(len(theta))
         with np.errstate(invalid="ignore"):
-            for term in terms:
-                total += program([term.guarded], self._layout).sums(
-                    theta, term.rows, term.dataset_index(dataset_index)
-                )[:, 0]
+            for term, formula in zip(self.terms, self._guarded, strict=True):
+                if priors or not term.prior:
+                    index = term.own_index(dataset_index, len(theta))
+                    total += program([formula], self._layout).sums(inputs, term.rows, index)[:, 0]
         return total
 
-    def value(self, theta: Array, dataset_index: Index) -> Array:
-        """The objective, shape (problems,)."""
-        return self._total(self.terms, theta, dataset_index)
-
-    def loglik(self, theta: Array, dataset_index: Index) -> Array:
-        """The objective without the priors."""
-        return self._total([term for term in self.terms if not term.prior], theta, dataset_index)
-
-    def pointwise(self, theta: Array, dataset_index: Index) -> Array:
-        """Each row's own log-likelihood, unweighted, shape (problems, rows); 0 where the weight is 0."""
-        term = self.terms[0]
-        values = program([term.guarded], self._layout).values(
-            self._inputs(theta), term.rows, term.dataset_index(dataset_index)
-        )[0]
-        return values if term.rows.weights is None else np.where(term.rows.counts(dataset_index) > 0, values, 0.0)
-
-    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
-        """The objective, its gradient and minus its Hessian."""
-        return self._expand([(term, None) for term in self.terms], theta, dataset_index)
-
-    def score_outer_product(self, theta: Array, dataset_index: Index) -> Array:
-        """The variance of the score, estimated by Σ over rows of score × scoreᵀ.
-
-        An outside measurement or a prior is no sample of rows, so it adds its information instead.
-        """
-        return self._expand(
-            [(term, None if i else term.guarded) for i, term in enumerate(self.terms)], theta, dataset_index
-        )[2]
-
-    def _expand(
-        self, terms: Sequence[tuple[Term, Expr | None]], theta: Array, dataset_index: Index
-    ) -> tuple[Array, Array, Array]:
-        only = tuple(self.transform.layout) if self._hyperparameters else None
-        parts = [
-            assembler(term.guarded, self._layout, squared, only)(
-                self._inputs(theta), term.rows, term.dataset_index(dataset_index), self.transform.size
-            )
-            for term, squared in terms
-        ]
+    def value_grad_hess(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Array]:
+        """The sum, its gradient and minus its Hessian."""
+        if not self.terms:
+            return np.zeros(len(theta)), np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1]))
+        inputs = self._inputs(theta)
+        only = tuple(self.transform.layout) if self.hyperparameters else None
+        parts = []
+        for term, formula in zip(self.terms, self._guarded, strict=True):
+            assemble = assembler(formula, self._layout, None, only)
+            parts.append(assemble(inputs, term.rows, term.own_index(dataset_index, len(theta)), self.transform.size))
         value, score, information = parts[0]
         with np.errstate(invalid="ignore"):
             for part in parts[1:]:
                 value, score, information = value + part[0], score + part[1], information + part[2]
         return value, score, information
 
-    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> Likelihood | None:
-        """A smooth stand-in that tends to this objective as `barrier_mu` goes to 0, or None if it is smooth already.
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index | None = None) -> TermSum | None:
+        """A smooth objective that tends to this one as `barrier_mu` goes to 0, or None if this one is smooth.
 
-        Each limit gets a barrier, and each kink is rounded over that fraction of its spread at `theta`.
+        Each constraint gets a logarithmic barrier, and each kink is rounded over that fraction of its spread at the
+        first `theta`.
         """
         if not any(term.constraints or term.kinks for term in self.terms):
             return None
-        hyperparameters, terms = {_SOFTNESS: barrier_mu}, []
+        hyperparameters, terms = {_BARRIER_MU: barrier_mu}, []
         for term in self.terms:
-            formula, rounded = term.formula, dict[Expr, Expr]()
+            index = term.own_index(dataset_index, len(theta))[:1]
+            rounded: dict[Expr, Expr] = {}
             for kink in term.kinks:  # inner ones come first
-                name = f"#width{len(hyperparameters)}"
-                hyperparameters[name] = barrier_mu * self._spread(
-                    [kink_gap(kink), kink], term, theta[:1], dataset_index[:1]
-                )
-                rounded[kink] = rounded_kink(kink, substitute(kink.args, rounded), parameter(name))
-            barrier, edges = ZERO, [constraint.slack for constraint in term.constraints if constraint.edge]
-            if edges:  # a GEV's edge leaves for infinity at shape 0, and a plain logarithm would draw the shape there
-                hyperparameters[far := f"#far{len(hyperparameters)}"] = 3 * self._spread(
-                    edges, term, theta[:1], dataset_index[:1]
-                )
-                barrier -= sum((ops.log1p(parameter(far) / slack) for slack in edges), ZERO)
-            for slack in (constraint.slack for constraint in term.constraints if not constraint.edge):
-                barrier += ops.where(slack < math.inf, ops.log(slack), 0)
-            share = self.terms[0].rows.size / term.rows.size / max(1, len(term.constraints))  # to match the rows' pull
-            formula = substitute([formula], rounded)[0] + share * parameter(_SOFTNESS) * barrier
+                width = f"#width{len(hyperparameters)}"
+                hyperparameters[width] = barrier_mu * self._spread([kink_gap(kink), kink], term, theta[:1], index)
+                rounded[kink] = rounded_kink(kink, substitute(kink.args, rounded), parameter(width))
+            barrier = ZERO
+            if edges := [constraint.slack for constraint in term.constraints if constraint.edge]:
+                # A GEV's edge leaves for infinity at shape 0, and a plain logarithm would draw the shape there.
+                fading = f"#far{len(hyperparameters)}"
+                hyperparameters[fading] = _BARRIER_RANGE * self._spread(edges, term, theta[:1], index)
+                barrier -= sum((ops.log1p(parameter(fading) / slack) for slack in edges), ZERO)
+            for constraint in term.constraints:
+                if not constraint.edge:
+                    barrier += ops.where(constraint.slack < math.inf, ops.log(constraint.slack), 0)
+            # The barriers of every term weigh as much as the rows of the first.
+            weight = self.terms[0].rows.size / term.rows.size / max(1, len(term.constraints))
+            formula = substitute([term.formula], rounded)[0] + weight * parameter(_BARRIER_MU) * barrier
             terms.append(replace(term, formula=formula, kinks=()))
-        return Likelihood(terms, self.transform, hyperparameters)
+        return TermSum(terms, self.transform, hyperparameters)
 
     def _spread(self, exprs: Sequence[Expr], term: Term, theta: Array, dataset_index: Index) -> float:
         """The least of the expressions' mean sizes. A kink's value is less than its gap if one branch is very steep."""
-        sizes = np.abs(program(exprs, self._layout).values(theta, term.rows, term.dataset_index(dataset_index)))
+        sizes = np.abs(program(exprs, self._layout).values(theta, term.rows, dataset_index))
         means = [float(size[np.isfinite(size)].mean()) for size in sizes if np.isfinite(size).any()]
         return min((mean for mean in means if mean > 0), default=1.0)

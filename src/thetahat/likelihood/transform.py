@@ -9,6 +9,7 @@ of probabilities one coordinate is held at 1, and A takes the others away from i
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
@@ -22,6 +23,7 @@ from thetahat.language.factor import Constraint
 from thetahat.language.model import Parameter
 from thetahat.likelihood.centring import centre
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import is_change
 
 #: The longest step in a logarithm. A longer one could jump onto a plateau, such as df = 1e30.
 _LOG_REACH = 3.0
@@ -41,7 +43,8 @@ class Transform:
         #: Name -> position of its first element.
         self.layout: dict[str, int] = dict(zip(self.parameters, starts, strict=False))
         self._bounds = np.concatenate([np.empty((2, 0)), *([unknown.low, unknown.high] for unknown in listed)], axis=1)
-        self.low, self.high = self._bounds.copy()
+        self.low: Array = self._bounds[0].copy()
+        self.high: Array = self._bounds[1].copy()
         #: The position of each probability vector's remainder -> those of its other elements.
         self.remainders: dict[int, Index] = {}
         for unknown in listed:
@@ -84,6 +87,18 @@ class Transform:
             left.append(condition)
         self._mixing |= {name: dict.fromkeys(_chain(name, below), 1.0) for name in below}
         return left
+
+    def within(self, low: Array, high: Array) -> Transform:
+        """The same coordinates in another box."""
+        other = copy.copy(self)
+        other.low, other.high = low, high
+        return other
+
+    def laid_out(self, layout: dict[str, int], size: int) -> Transform:
+        """The same coordinates at other places in a wider theta. It serves to evaluate, not to fit."""
+        other = copy.copy(self)
+        other.layout, other.size = layout, size
+        return other
 
     def positions(self, names: Iterable[str]) -> Index:
         """The positions of all elements of the named parameters."""
@@ -157,6 +172,13 @@ class Transform:
             for at, others in self.remainders.items():
                 moved[..., at, :] -= moved[..., others, :].sum(axis=-2)
         return moved
+
+    def changes_along(self, theta: Array, directions: Array, scale: Array) -> Mask:
+        """Which of the user's parameters change along the columns of `directions`, each of length 1 in `scale`."""
+        if not directions.size:
+            return np.zeros(len(theta), dtype=bool)
+        change = np.abs(self.jvp(theta, directions)).max(axis=1)
+        return is_change(change, np.linalg.norm(self.jvp(theta, np.diag(scale)), axis=1))
 
     def emptied(self, theta: Array) -> Mask:
         """The elements of probability vectors that are 0."""

@@ -1,172 +1,127 @@
-"""A Problem: a Model on its rows, in the solver's coordinates."""
+"""A Model rewritten in the solver's coordinates. Every log-likelihood of one fit shares it, whatever its rows."""
 
 from __future__ import annotations
 
-import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import GATHER, PARAMETER, ZERO, Expr, column, column_names, unknowns, walk
+from thetahat.engine.graph import GATHER, PARAMETER, ZERO, Expr, column, column_names, walk
 from thetahat.engine.kinks import KINKS
-from thetahat.engine.program import program
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import ModelError
-from thetahat.families.base import Argument
 from thetahat.language.factor import Constraint, Factor, expressions_of
 from thetahat.language.model import Model, Parameter
-from thetahat.language.vectors import starts
-from thetahat.likelihood.terms import Likelihood, Term
+from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transform import Transform
-from thetahat.numerics.arrays import Array, Index
+from thetahat.tables.data import header_of
 
 
-class Problem:
-    """Everything needed to evaluate a model on data. `observations` and all results here are in the coordinates.
+@dataclass(frozen=True, eq=False)
+class TransformedModel:
+    """`observations` and `priors` are the model's factors, as functions of the coordinates."""
 
-    With `joint`, the latents are coordinates too, and their laws count among the priors.
-    """
+    model: Model
+    transform: Transform
+    observations: tuple[Factor, ...]
+    priors: Mapping[str, Factor]
+    #: The name of a prior -> its `level_rows`.
+    prior_rows: Mapping[str, Rows]
+    #: The outside measurements, as they read their values from columns. Simulated data sets have those columns.
+    simulated_outside: tuple[Factor, ...] = ()
 
-    def __init__(
-        self, model: Model, rows: Rows, *, priors: bool = True, joint: bool = False, jeffreys: bool = False
-    ) -> None:
-        self.model, self.rows = model, rows
-        #: Whether there are latents to integrate out. They then stand in `observations` as picks, not coordinates.
-        self.integrated = bool(model.latents) and not joint
-        #: Whether the parameters without a prior in the text have Jeffreys'.
-        self.jeffreys = jeffreys
-        self._kept: tuple[tuple[object, ...], Term] | None = None
-        unknown = model.parameters | (model.latents if joint else {})
-        roots = expressions_of(model.observations)
-        self.transform = Transform(unknown.values(), model.conditions, roots, rows)
-        self.observations = [observation.map(self.transform.rewrite) for observation in model.observations]
-        laws = (model.priors if priors else {}) | (model.latent_laws if joint else {})
-        self.priors = {name: law.map(self.transform.rewrite) for name, law in laws.items()}
+    @staticmethod
+    def of(model: Model, rows: Rows, *, priors: bool, joint: bool) -> TransformedModel:
+        """With `joint`, the latents are coordinates too, and their distributions count among the priors."""
+        unknowns = {**model.parameters, **(model.latents if joint else {})}
+        transform = Transform(unknowns.values(), model.conditions, expressions_of(model.observations), rows)
+        observations = tuple(factor.map(transform.rewrite) for factor in model.observations)
+        written = {**(model.priors if priors else {}), **(model.latent_laws if joint else {})}
+        rewritten = {name: factor.map(transform.rewrite) for name, factor in written.items()}
+        prior_rows = {name: level_rows(model, name, rows) for name in written}
+        return TransformedModel(model, transform, observations, rewritten, prior_rows)
 
-    @property
-    def has_prior(self) -> bool:
-        """Whether the objective is more than the likelihood."""
-        return bool(self.priors) or self.jeffreys
-
-    @cached_property
-    def known_starts(self) -> dict[str, Array]:
-        """Name -> coordinates, for the vectors whose start follows from the counts."""
-        found = starts(self.model, self.rows)
-        return {name: np.log(x) if self.model.parameters[name].positive else x for name, x in found.items()}
-
-    def on(self, rows: Rows) -> Problem:
-        """The same problem, in the same coordinates, on other rows with the same columns."""
-        other = copy.copy(self)
-        other.rows = rows
-        return other
-
-    def without_priors(self) -> Problem:
-        """The same problem, with the likelihood alone as its objective."""
-        other = self._variant()
-        other.priors, other.jeffreys = {}, False
-        return other
-
-    def within(self, low: Array, high: Array) -> Problem:
-        """The same problem in another box."""
-        other = self._variant()
-        other.transform = copy.copy(self.transform)
-        other.transform.low, other.transform.high = low, high
-        return other
-
-    def laid_out(self, layout: dict[str, int], size: int) -> Problem:
-        """The same problem, reading its unknowns from other places in a wider theta: to evaluate, not to fit."""
-        other = copy.copy(self)
-        other.transform = copy.copy(self.transform)
-        other.transform.layout, other.transform.size = layout, size
-        return other
-
-    def _variant(self) -> Problem:
-        other = copy.copy(self)
-        vars(other).pop("_other_terms", None)
-        return other
-
-    def likelihood(self, rows: Rows | None = None) -> Likelihood:
-        """The likelihood and the text's priors, on the problem's own rows or on others with the same columns."""
-        # Copies of a problem may replace its observations or coordinates, so the kept term says what it was built from.
-        basis = self.transform, *self.observations
-        if self._kept is None or self._kept[0] != basis:
-            self._kept = basis, self._term(self.observations, True, NO_ROWS)
-        return Likelihood([self._kept[1].on(rows or self.rows), *self._other_terms], self.transform)
+    def __reduce__(self) -> tuple[type[TransformedModel], tuple[Any, ...]]:
+        return TransformedModel, tuple(getattr(self, each.name) for each in fields(self))
 
     @cached_property
-    def _other_terms(self) -> list[Term]:
-        outside = self._term(self.observations, False, NO_ROWS)
-        priors = _pooled([self.prior_term(name, law) for name, law in self.priors.items()])
-        return [outside, *priors] if outside.formula is not ZERO or outside.constraints else priors
+    def row_term(self) -> Term:
+        """The factors that describe the table's rows, as one term that has no rows yet."""
+        return self._term([factor for factor in self.observations if factor.by_row], self._conditions(True), NO_ROWS)
 
-    def _term(self, observations: Sequence[Factor], by_row: bool, rows: Rows) -> Term:
-        chosen = [observation for observation in observations if observation.by_row == by_row]
-        constraints = [constraint for observation in chosen for constraint in self._constraints(observation)]
-        conditions = (c._replace(slack=self.transform.rewrite(c.slack)) for c in self.transform.conditions)
-        constraints += [condition for condition in conditions if condition.slack.by_row == by_row]
-        return Term(sum((o.loglik() for o in chosen), ZERO), tuple(dict.fromkeys(constraints)), _kinks(chosen), rows)
-
-    def prior_term(self, name: str, law: Factor) -> Term:
-        """The log density of a prior or a latent's law, summed over the levels and renormalised within the bounds."""
-        unknown = (self.model.parameters | self.model.latents)[name]
-        rows = NO_ROWS if unknown.levels is None else self._level_rows(unknown, law)
-        formula = law.loglik()
-        low, high = (
-            end.number if not end.has_parameters and not end.by_row else None for end in law.distribution.support()[:2]
+    def other_terms(self, rows: Rows) -> tuple[Term, ...]:
+        """The terms that go with these rows but are no sum over them: outside measurements, then priors."""
+        names = [factor.response.name for factor in self.simulated_outside]
+        if not names or names[0] not in rows.columns:
+            return (*self._outside_terms, *self._prior_terms)
+        drawn = Rows(1, {name: np.ascontiguousarray(rows.columns[name][..., :1]) for name in names})
+        as_observed = [factor for factor in self.observations if not factor.by_row and factor.kind != "exact"]
+        return (
+            self._term(self.simulated_outside, [], drawn),
+            self._term(as_observed, self._conditions(False), NO_ROWS),
+            *self._prior_terms,
         )
-        free = unknown.low < unknown.high
-        cut_below = unknown.low > (-math.inf if low is None else low)
-        if (
-            unknown.remainder is None
-            and (free & (cut_below | (unknown.high < (math.inf if high is None else high)))).any()
-        ):
+
+    @cached_property
+    def _outside_terms(self) -> tuple[Term, ...]:
+        outside = [factor for factor in self.observations if not factor.by_row]
+        term = self._term(outside, self._conditions(False), NO_ROWS)
+        return (term,) if term.formula is not ZERO or term.constraints else ()
+
+    @cached_property
+    def _prior_terms(self) -> tuple[Term, ...]:
+        """The smooth priors on single numbers are pooled into one term, since each term costs a call in every step."""
+        pooled, others = [], []
+        for term in map(self.prior_term, self.priors):
+            if term.rows is NO_ROWS and not (term.constraints or term.kinks):
+                pooled.append(term.formula)
+            else:
+                others.append(term)
+        return (Term(sum(pooled, ZERO), (), (), NO_ROWS, prior=True), *others) if pooled else tuple(others)
+
+    def prior_term(self, name: str) -> Term:
+        """The log density of a prior, summed over the levels and renormalised within the parameter's bounds."""
+        factor, rows, unknown = self.priors[name], self.prior_rows[name], self.transform.parameters[name]
+        formula = factor.loglik()
+        if _bounds_cut_support(unknown, factor):
+            free = unknown.low < unknown.high
             ends = {"#low": np.where(free, unknown.low, -math.inf), "#high": np.where(free, unknown.high, math.inf)}
             rows = Rows(rows.size, {**rows.columns, **ends})
-            formula = formula - law.distribution.log_between(*map(column, ends))
-        return Term(formula, tuple(self._constraints(law)), _kinks([law]), rows, prior=True)
+            formula = formula - factor.distribution.log_between(*map(column, ends))
+        return Term(formula, tuple(self._constraints(factor)), _kinks([factor]), rows, prior=True)
 
-    def _level_rows(self, unknown: Parameter, law: Factor) -> Rows:
-        """One row per level, holding the columns that its law uses."""
-        own = self.model.priors.get(unknown.name) or self.model.latent_laws[unknown.name]
-        index = own.response.args[0].name
-        columns = {index: np.arange(len(unknown.low), dtype=float)}
-        for name in set(column_names(law.expressions)) - {index}:
-            if index not in self.rows.columns:
-                raise ModelError(f"The prior of {unknown.name} cannot use the column {name.strip('[]')}.")
-            codes = self.rows.columns[index].astype(np.intp)
-            columns[name] = np.full(len(unknown.low), np.nan)
-            columns[name][codes] = self.rows.columns[name]
-            if (columns[name][codes] != self.rows.columns[name]).any():
-                raise ModelError(f"The family of {own.label} uses {name.strip('[]')}, which varies within a level.")
-        return Rows(len(unknown.low), columns)
+    def _term(self, factors: Sequence[Factor], conditions: Sequence[Constraint], rows: Rows) -> Term:
+        constraints = [constraint for factor in factors for constraint in self._constraints(factor)]
+        formula = sum((factor.loglik() for factor in factors), ZERO)
+        return Term(formula, tuple(dict.fromkeys([*constraints, *conditions])), _kinks(factors), rows)
 
-    def _constraints(self, observation: Factor) -> list[Constraint]:
-        """The conditions on the parameters that the box does not already ensure."""
-        ranges = [
-            constraint for argument in observation.distribution.arguments() for constraint in self._range(argument)
-        ]
-        return [constraint for constraint in ranges + observation.edges() if constraint.slack.has_parameters]
+    def _conditions(self, by_row: bool) -> list[Constraint]:
+        """The text's bounds that the box does not express: those that vary by row, or the others."""
+        rewritten = (each._replace(slack=self.transform.rewrite(each.slack)) for each in self.transform.conditions)
+        return [condition for condition in rewritten if condition.slack.by_row == by_row]
 
-    def _range(self, argument: Argument) -> list[Constraint]:
-        expr, domain, label = argument
-        low, high = self._span(expr)
+    def _constraints(self, factor: Factor) -> list[Constraint]:
+        """What keeps a factor's arguments in range and its values in the support, where the box does not."""
         constraints = []
-        if low < domain.low:
-            constraints.append(Constraint(expr - domain.low, domain.closed_low, f"{label} = {domain.low:g}"))
-        if high > domain.high:
-            constraints.append(Constraint(domain.high - expr, domain.closed_high, f"{label} = {domain.high:g}"))
-        return constraints
+        for expr, domain, label in factor.distribution.arguments():
+            low, high = self._range_of(expr)
+            if low < domain.low:
+                constraints.append(Constraint(expr - domain.low, domain.closed_low, f"{label} = {domain.low:g}"))
+            if high > domain.high:
+                constraints.append(Constraint(domain.high - expr, domain.closed_high, f"{label} = {domain.high:g}"))
+        return [constraint for constraint in constraints + factor.edges() if constraint.slack.has_parameters]
 
     @cached_property
     def _remainders(self) -> set[Expr]:
         return {self.transform.rewrite(self.transform.leaf(at)) for at in self.transform.remainders}
 
-    def _span(self, expr: Expr) -> tuple[float, float]:
-        """Values that an expression cannot leave, as far as is plain to see."""
+    def _range_of(self, expr: Expr) -> tuple[float, float]:
+        """Values that an expression cannot leave, by interval arithmetic on its outermost operations."""
         if expr.op in (PARAMETER, GATHER) and expr.name in self.transform.layout:
             at = self.transform.positions([expr.name])
             return self.transform.low[at].min().item(), self.transform.high[at].max().item()
@@ -174,41 +129,47 @@ class Problem:
             return -math.inf, 1
         if expr.op in (ops.expit, ops.ndtr):
             return 0, 1
-        return (0 if expr.op in (ops.exp, ops.sqrt) else -math.inf), math.inf
-
-    def values(
-        self, exprs: Sequence[Expr], theta: Array, rows: Rows = NO_ROWS, dataset_index: Index | None = None
-    ) -> Array:
-        """Expressions in the coordinates, by row: shape (expressions, problems, rows)."""
-        return program(exprs, self.transform.layout).values(theta, rows, dataset_index)
-
-    def jacobian(self, expr: Expr, theta: Array, rows: Rows = NO_ROWS, dataset_index: Index | None = None) -> Array:
-        """The gradient of an expression in the coordinates, by row: shape (problems, rows, coordinates)."""
-        leaves = unknowns([expr])
-        result = np.zeros((len(theta), rows.size, self.transform.size))
-        slopes = self.values(
-            [*gradient(expr, leaves), *(leaf.args[0] if leaf.args else ZERO for leaf in leaves)],
-            theta,
-            rows,
-            dataset_index,
-        )
-        problem, row = np.ogrid[: len(theta), : rows.size]
-        for leaf, slope, index in zip(leaves, slopes, slopes[len(leaves) :], strict=False):
-            result[problem, row, self.transform.layout[leaf.name] + index.astype(np.intp)] += slope
-        return result
+        if expr.op in (ops.exp, ops.sqrt):
+            return 0, math.inf
+        return -math.inf, math.inf
 
 
-def _pooled(priors: Sequence[Term]) -> list[Term]:
-    """The smooth priors on single numbers as one term, since each term costs a call in every step."""
-    formula, others = ZERO, []
-    for term in priors:
-        if term.rows is NO_ROWS and not (term.constraints or term.kinks):
-            formula += term.formula
-        else:
-            others.append(term)
-    return others if len(others) == len(priors) else [Term(formula, (), (), NO_ROWS, prior=True), *others]
+def level_rows(model: Model, name: str, rows: Rows, count: int | None = None) -> Rows:
+    """One row for each level of a parameter or latent, holding the columns that its distribution uses.
+
+    `count` is the number of levels, if `rows` hold more of them than the model has seen.
+    """
+    unknown = model.parameters.get(name) or model.latents[name]
+    if unknown.levels is None:
+        return NO_ROWS
+    factor = model.priors.get(name) or model.latent_laws[name]
+    index, count = factor.response.args[0].name, count or len(unknown.low)
+    columns = {index: np.arange(count, dtype=float)}
+    for used in set(column_names(factor.expressions)) - {index}:
+        if index not in rows.columns:
+            raise ModelError(f"The prior of {name} cannot use the column {header_of(used)}.")
+        codes = rows.columns[index].astype(np.intp)
+        columns[used] = np.full(count, np.nan)
+        columns[used][codes] = rows.columns[used]
+        if (columns[used][codes] != rows.columns[used]).any():
+            raise ModelError(f"The family of {factor.label} uses {header_of(used)}, which varies within a level.")
+    return Rows(count, columns)
 
 
-def _kinks(observations: Sequence[Factor]) -> tuple[Expr, ...]:
-    densities = [o.loglik() if o.kind == "exact" else o.distribution.logpdf_inside(o.response) for o in observations]
+def _bounds_cut_support(unknown: Parameter, prior: Factor) -> bool:
+    if unknown.remainder is not None:
+        return False
+    support = prior.distribution.support()
+    low = -math.inf if support.low.has_parameters or support.low.by_row else support.low.number
+    high = math.inf if support.high.has_parameters or support.high.by_row else support.high.number
+    free = unknown.low < unknown.high
+    return bool((free & ((unknown.low > low) | (unknown.high < high))).any())
+
+
+def _kinks(factors: Sequence[Factor]) -> tuple[Expr, ...]:
+    """Those of the densities. The stable forms of tail probabilities hold others, which are not real."""
+    densities = [
+        factor.loglik() if factor.kind == "exact" else factor.distribution.logpdf_inside(factor.response)
+        for factor in factors
+    ]
     return tuple(node for node in walk(densities) if node.op in KINKS and node.has_parameters)

@@ -23,6 +23,8 @@ _SMALL_MATRIX = 5
 _WELL_CONDITIONED = 1e-6
 #: From this many coordinates on, a Cholesky factor is tried first. It costs a tenth of the eigenvectors.
 _LARGE_MATRIX = 200
+#: A smaller change along a null direction, in conditional standard errors, is rounding error in that direction.
+_NEGLIGIBLE_CHANGE = 1e-5
 #: Entries are clipped to this, so that an infinite one cannot stop LAPACK.
 _LARGEST_ENTRY = 1e100
 
@@ -173,3 +175,8 @@ class DenseCurvature(Curvature):
         logs = np.log(np.where(values > self.threshold, values, 1.0)).sum(axis=-1)
         logs -= 2 * np.log(conditional_errors(self.matrix)).sum(axis=-1, where=self.free)
         return np.where((values > self.threshold).all(axis=-1), logs, -np.inf)
+
+
+def is_change(change: Array, conditional_error: Array) -> Mask:
+    """Whether quantities really change along null directions of length 1, so that the data do not determine them."""
+    return np.asarray(change > _NEGLIGIBLE_CHANGE * conditional_error)

@@ -15,10 +15,17 @@ class Objective(Protocol):
     Where it is undefined it gives NaN or -inf, and never raises or warns.
     """
 
-    #: The box, and the longest sensible step in each coordinate.
-    low: Array
-    high: Array
-    max_step: Array
+    @property
+    def low(self) -> Array:
+        """The lower bound of each coordinate."""
+
+    @property
+    def high(self) -> Array:
+        """The upper bound of each coordinate."""
+
+    @property
+    def max_step(self) -> Array:
+        """The longest sensible step in each coordinate."""
 
     def value(self, theta: Array, dataset_index: Index) -> Array:
         """Shape (problems,)."""

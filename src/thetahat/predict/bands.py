@@ -41,7 +41,7 @@ class Bands:
         self, optimum: Optimum, which: int, rows: Rows, level: float, distribution: Distribution | None = None
     ) -> None:
         self.optimum, self.which, self.rows, self.level = optimum, which, rows, level
-        self.law = optimum.problem.observations[which]
+        self.law = optimum.likelihood.observations[which]
         self.distribution = scalar(distribution or self.law.distribution)
         self.forecast, self._mean = Forecast(self.distribution), self.distribution.mean()
         self._covariance = working_covariance(optimum)
@@ -52,7 +52,7 @@ class Bands:
 
     def _values(self, expr: Expr, theta: Array | None = None) -> Array:
         points = self.optimum.theta[None] if theta is None else theta
-        found: Array = self.optimum.problem.values([expr], points, self.rows)[0]
+        found: Array = self.optimum.likelihood.evaluate([expr], points, self.rows)[0]
         return found.ravel() if theta is None else found
 
     def _propagate(self, *exprs: Expr) -> Propagated:
@@ -112,7 +112,7 @@ class Bands:
             return wanted[:0], place
         keys = [np.zeros(len(wanted)), *(self.rows.columns[name][wanted] for name in column_names([self._mean]))]
         _, first, same = np.unique(np.nan_to_num(keys), axis=1, return_index=True, return_inverse=True)
-        affordable = _WORK // (self.optimum.problem.rows.size * len(self.optimum.theta))
+        affordable = _WORK // (self.optimum.likelihood.rows.size * len(self.optimum.theta))
         count = min(len(first), max(4, min(affordable, _MOST_ROWS if self._grave else 24)))
         chosen, ranks = np.linspace(0, len(first) - 1, count).round().astype(np.intp), np.full(len(first), -1)
         ranks[chosen] = np.arange(count)
@@ -203,7 +203,7 @@ class Bands:
 
     def _widened(self, ends: dict[int, Array], radii: dict[int, float]) -> dict[int, Array]:
         """Each row's band, stretched to hold the one from the likely point that is worst for that row."""
-        problem, forecast, rows = self.optimum.problem, self.forecast, self.rows
+        likelihood, forecast, rows = self.optimum.likelihood, self.forecast, self.rows
         # A profile far from a parabola cannot be traded against the noise, so after a grave finding both count fully.
         rounds = (
             [(self._profiled[1], 1.0)] if self._grave else [(self._likely(s), math.sqrt(1 - s * s)) for s in _SHARES]
@@ -212,7 +212,7 @@ class Bands:
             centres = dict.fromkeys(SIDES, self._arguments.values)
             tails = {side: np.full(rows.size, -np.inf) for side in SIDES}
             for point in points:
-                centre = problem.values(forecast.inner, point[None], rows)[:, 0]
+                centre = likelihood.evaluate(forecast.inner, point[None], rows)[:, 0]
                 for side in SIDES:
                     tail = forecast.log_tail(rows, centre, ends[side], side)
                     centres[side] = np.where(tail > tails[side], centre, centres[side])

@@ -34,7 +34,7 @@ def invert(
     """The Interval that `Fit.invert` returns."""
     check_level(level)
     which, header, wanted, one = _read(optimum, fitted, name, given, observed)
-    problem, law = optimum.problem, optimum.problem.observations[which]
+    likelihood, law = optimum.likelihood, optimum.likelihood.observations[which]
 
     def rows_at(x: Array) -> Rows:
         return Rows(len(x), {key: np.repeat(value, len(x)) for key, value in one.rows.columns.items()} | {header: x})
@@ -45,15 +45,15 @@ def invert(
         return predict_latent(optimum, fitted, replace(one, rows=rows_at(x)), which, level, seed)
 
     def means_at(x: Array) -> Array:
-        if problem.integrated:
+        if not likelihood.factorises:
             return with_latents(x)["mean"]
-        return np.asarray(problem.values([law.distribution.mean()], optimum.theta[None], rows_at(x))[0, 0])
+        return np.asarray(likelihood.evaluate([law.distribution.mean()], optimum.theta[None], rows_at(x))[0, 0])
 
     def gap(x: Array) -> Array:
         return means_at(x) - wanted
 
     def covers(x: Array) -> Array:
-        if problem.integrated:
+        if not likelihood.factorises:
             found = with_latents(x)
             low, high = (found[key if observed else f"mean_{key}"] for key in ("low", "high"))
         else:
@@ -87,7 +87,7 @@ def invert(
 
 def _read(optimum: Optimum, fitted: Data, name: str, given: object, observed: bool) -> tuple[int, str, float, Data]:
     """The response's position, the column to solve for, the response's value, and a row of the covariates."""
-    model = optimum.problem.model
+    model = optimum.likelihood.model
     columns = model.binding.columns
     if not isinstance(given, Mapping):
         raise ModelError(f"given maps the response and any other covariates to values, not a {type(given).__name__}.")

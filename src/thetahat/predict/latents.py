@@ -14,7 +14,6 @@ from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.families.base import REAL, Distribution
 from thetahat.families.derived import INF, MINUS_INF, within
-from thetahat.inference.units import fewest_levels
 from thetahat.language.factor import Factor
 from thetahat.likelihood.marginal.conditional import Cloud, Conditional
 from thetahat.likelihood.marginal.integrand import Use, codes_in
@@ -48,14 +47,14 @@ def _is_linear(conditional: Conditional, expr: Expr) -> bool:
 
 def latent_estimates(optimum: Optimum) -> dict[str, LatentEstimate]:
     """Label, such as "u[north]" -> its estimate and standard error."""
-    problem = optimum.problem
-    conditional, latents = Conditional(problem, optimum.theta, problem.rows), problem.model.latents
+    likelihood = optimum.likelihood
+    conditional, latents = Conditional(likelihood, optimum.theta, likelihood.rows), likelihood.model.latents
     found = {name: np.full((2, len(latent.low)), np.nan) for name, latent in latents.items()}
     limit = optimum.theta.copy()  # a spread of 0 leaves the latents exactly at their mean
-    limit[[at for at, end in optimum.diverging.items() if end == -np.inf and problem.transform.logged[at]]] = -np.inf
+    limit[[at for at, end in optimum.diverging.items() if end == -np.inf and likelihood.transform.logged[at]]] = -np.inf
     with np.errstate(all="ignore"):
         for use in conditional.integrand.uses if np.isfinite(optimum.loglik) else ():
-            codes = codes_in(use.leaf.args[0], problem.rows)
+            codes = codes_in(use.leaf.args[0], likelihood.rows)
             first = np.unique(codes, return_index=True)[1]
             for cloud in conditional.clouds([use.value], first, _is_linear(conditional, use.value)):
                 z = dict(zip(cloud.seen, cloud.z, strict=True))
@@ -73,12 +72,12 @@ def latent_estimates(optimum: Optimum) -> dict[str, LatentEstimate]:
 
 def _rows_of(optimum: Optimum, fitted: Data, new: Data) -> Rows:
     """`Conditional` knows the fitted rows by their being the problem's own."""
-    return optimum.problem.rows if new is fitted else new.rows
+    return optimum.likelihood.rows if new is fitted else new.rows
 
 
 def impossible_rows(optimum: Optimum, fitted: Data, new: Data, law: Distribution) -> dict[str, Mask]:
     """An argument's name -> the rows on which it is more likely outside its range than in it, if there are any."""
-    conditional = Conditional(optimum.problem, optimum.theta, _rows_of(optimum, fitted, new))
+    conditional = Conditional(optimum.likelihood, optimum.theta, _rows_of(optimum, fitted, new))
     found: dict[str, Mask] = {}
     for expr, domain, label in law.map(conditional.integrand.standard).arguments():
         if domain == REAL or (expr.op is ops.exp and domain.high == np.inf) or expr.op is ops.expit:
@@ -96,7 +95,7 @@ def impossible_rows(optimum: Optimum, fitted: Data, new: Data, law: Distribution
 
 def log_predictive_latent(optimum: Optimum, fitted: Data, new: Data) -> Array:
     """Each row's log density given the fitted data, with the parameters at their estimates."""
-    conditional = Conditional(optimum.problem, optimum.theta, _rows_of(optimum, fitted, new))
+    conditional = Conditional(optimum.likelihood, optimum.theta, _rows_of(optimum, fitted, new))
     result, lines = _log_densities(conditional), conditional.integrand.observations
     for line in lines:
         result[_off_support(conditional, line)] = -np.inf
@@ -159,7 +158,7 @@ def _moments(conditional: Conditional, law: Distribution) -> Array:
 
 def _directions(optimum: Optimum) -> Array:
     """Rows whose outer products add up to the covariance, but for coordinates that reach a limit on their own."""
-    kept = ~(optimum.doubtful & (~optimum.problem.transform.logged | (np.diag(optimum.covariance) > _ENDLESS)))
+    kept = ~(optimum.doubtful & (~optimum.likelihood.transform.logged | (np.diag(optimum.covariance) > _ENDLESS)))
     covariance = optimum.covariance * np.outer(kept, kept)
     errors = np.sqrt(np.abs(np.diag(covariance)))
     sizes, vectors = np.linalg.eigh(np.nan_to_num(covariance / errors / errors[:, None]))
@@ -172,24 +171,24 @@ def predict_latent(optimum: Optimum, fitted: Data, new: Data, which: int, level:
     For a seen group the mean is that group's own, and what is not known about its latents counts as parameter variance.
     For a new group the mean is that over all groups, and the spread of its latents counts as noise.
     """
-    problem = optimum.problem
+    likelihood = optimum.likelihood
     rows = _rows_of(optimum, fitted, new)
-    conditional = Conditional(problem, optimum.theta, rows, seed)
-    law = scalar(problem.observations[which].distribution).map(conditional.integrand.standard)
+    conditional = Conditional(likelihood, optimum.theta, rows, seed)
+    law = scalar(likelihood.observations[which].distribution).map(conditional.integrand.standard)
     with np.errstate(all="ignore"):
         mean, noise, seen = _moments(conditional, law)
         # The variances of the estimates of the mean, and of the variance about it.
         of_mean, of_variance = np.zeros((2, rows.size))
         for direction in _directions(optimum):
             steps = optimum.theta + _STEP * np.array([[1], [-1]]) * direction
-            up, down = (_moments(Conditional(problem, theta, rows, seed), law) for theta in steps)
+            up, down = (_moments(Conditional(likelihood, theta, rows, seed), law) for theta in steps)
             change = (up - down) / (2 * _STEP)
             of_mean, of_variance = of_mean + change[0] ** 2, of_variance + (change[1] + change[2]) ** 2
         if optimum.has("not_converged", "unidentified", "separation") or not np.isfinite(optimum.loglik):
             of_mean[:] = np.nan
 
         # Student's multipliers, on Satterthwaite's degrees of freedom. Those of the parameters' share are the groups'.
-        spare = max(1, int(fewest_levels(problem, problem.rows, first_dataset(1))[0]) - 1)
+        spare = max(1, int(likelihood.n_groups(first_dataset(1))[0]) - 1)
         unsure, total = 2 * of_mean**2 / spare, noise + seen + of_mean
         for_mean = _student(2 * (seen + of_mean) ** 2 / unsure, spare, level) * np.sqrt(seen + of_mean)
         for_value = _student(2 * total**2 / (of_variance + unsure), spare, level)

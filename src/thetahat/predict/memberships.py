@@ -25,14 +25,14 @@ from thetahat.tables.output import indexed_like
 
 def memberships(optimum: Optimum, fitted: Data, new: object) -> Any:
     """A frame with the columns component_1, component_2, ..., in the order of the text."""
-    problem = optimum.problem
-    mixed = [(law, terms) for law in problem.observations if (terms := log_shares(law))]
-    if len(mixed) != 1 or problem.integrated:
+    likelihood = optimum.likelihood
+    mixed = [(law, terms) for law in likelihood.observations if (terms := log_shares(law))]
+    if len(mixed) != 1 or not likelihood.factorises:
         raise FitError("memberships needs a model with one line of mixture(...) or zero_inflated(...), and no latents.")
     law, terms = mixed[0]
-    dataset = new_rows(problem.model, fitted, new, law.expressions)
+    dataset = new_rows(likelihood.model, fitted, new, law.expressions)
     check_lines([law], dataset)
-    logs = problem.values(terms, optimum.theta[None], dataset.rows)[:, 0]
+    logs = likelihood.evaluate(terms, optimum.theta[None], dataset.rows)[:, 0]
     with np.errstate(all="ignore"):
         shares = aligned(dataset, fitted, np.exp(logs - special.logsumexp(logs, axis=0)))
     warn_of(optimum.findings)

@@ -14,36 +14,37 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import warn_of
-from thetahat.inference.units import scores_at
 from thetahat.language.factor import Factor
 from thetahat.language.new_rows import aligned, covariates, new_rows
-from thetahat.likelihood.simulation import MAX_ROWS, Simulator
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood, Simulator
+from thetahat.likelihood.simulation import MAX_ROWS
 from thetahat.numerics.arrays import Array
 from thetahat.predict.predictive import on_rows
 from thetahat.tables.data import Data, codes_of
 from thetahat.tables.output import indexed_like
 
-Source = Callable[[Data, np.random.Generator], tuple[Problem, Array]]
+Source = Callable[[Data, np.random.Generator], tuple[LogLikelihood, Array]]
 
 
-def _lines(problem: Problem) -> list[Factor]:
-    return [law for law in problem.observations if law.by_row]
+def _lines(likelihood: LogLikelihood) -> list[Factor]:
+    return [law for law in likelihood.observations if law.by_row]
 
 
 def log_predictive(optimum: Optimum, fitted: Data, new: object) -> Array:
     """Each row's log density or probability at the estimate: -inf if it is impossible, NaN if a cell is empty."""
-    problem, model = optimum.problem, optimum.problem.model
+    likelihood, model = optimum.likelihood, optimum.likelihood.model
     held = covariates([*model.observations, *model.latent_laws.values()])
     dataset = new_rows(model, fitted, new, [*held, *(part for law in model.observations for part in law.parts)])
-    check_recording(problem, dataset)
-    if problem.integrated and dataset.rows.size:
+    check_recording(likelihood, dataset)
+    if not likelihood.factorises and dataset.rows.size:
         from thetahat.predict.latents import log_predictive_latent
 
         values = log_predictive_latent(optimum, fitted, dataset)
     else:
-        total = sum((log_density(law) for law in _lines(problem)), ZERO)
-        values = problem.values([total], optimum.theta[None], dataset.rows)[0, 0] if dataset.rows.size else np.empty(0)
+        total = sum((log_density(law) for law in _lines(likelihood)), ZERO)
+        values = (
+            likelihood.evaluate([total], optimum.theta[None], dataset.rows)[0, 0] if dataset.rows.size else np.empty(0)
+        )
     warn_of(optimum.findings)
     return aligned(dataset, fitted, values)
 
@@ -59,9 +60,9 @@ def log_density(law: Factor) -> Expr:
     return result
 
 
-def check_recording(problem: Problem, dataset: Data) -> None:
+def check_recording(likelihood: LogLikelihood, dataset: Data) -> None:
     """Refuse new rows whose events, intervals or steps make no sense."""
-    check_lines(_lines(problem), dataset)
+    check_lines(_lines(likelihood), dataset)
 
 
 def check_lines(lines: Sequence[Factor], dataset: Data) -> None:
@@ -80,9 +81,9 @@ def check_lines(lines: Sequence[Factor], dataset: Data) -> None:
 
 def scores(optimum: Optimum) -> Array:
     """The gradient of each row's log-likelihood in the user's free parameters. With latents, of each block's."""
-    problem, theta, free = optimum.problem, optimum.theta, optimum.free
-    internal = scores_at(problem, theta)
-    jacobian = problem.transform.jvp(theta, np.eye(len(theta)))[np.ix_(free, free)]
+    likelihood, theta, free = optimum.likelihood, optimum.theta, optimum.free
+    internal = likelihood.scores(theta[None])[0]
+    jacobian = likelihood.transform.jvp(theta, np.eye(len(theta)))[np.ix_(free, free)]
     stretch = np.diag(jacobian)
     with np.errstate(all="ignore"):
         mixing = np.where(jacobian == 0, 0.0, jacobian / stretch)
@@ -92,36 +93,36 @@ def scores(optimum: Optimum) -> Array:
 
 def simulated_table(optimum: Optimum, fitted: Data, new: object, reps: int, seed: int) -> Any:
     """A frame of the model's columns with the responses drawn afresh, and a column `rep` if there are several sets."""
-    problem = optimum.problem
+    likelihood = optimum.likelihood
 
-    def source(dataset: Data, rng: np.random.Generator) -> tuple[Problem, Array]:
-        return problem, np.tile(optimum.theta, (reps, 1))
+    def source(dataset: Data, rng: np.random.Generator) -> tuple[LogLikelihood, Array]:
+        return likelihood, np.tile(optimum.theta, (reps, 1))
 
-    frame = drawn_table(problem, fitted, new, reps, seed, source)
+    frame = drawn_table(likelihood, fitted, new, reps, seed, source)
     warn_of(optimum.findings)
     return frame
 
 
-def drawn_table(problem: Problem, fitted: Data, new: object, reps: int, seed: int, source: Source) -> Any:
+def drawn_table(likelihood: LogLikelihood, fitted: Data, new: object, reps: int, seed: int, source: Source) -> Any:
     """The same, from the problem and the coordinates, shape (reps, size), that `source` gives for the rows."""
     for name, value, least in (("reps", reps, 1), ("seed", seed, 0)):
         if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
             raise ModelError(f"{name} is a whole number, {least} or more, not {value!r}.")
-    model, rng = problem.model, np.random.default_rng(seed)
-    if isinstance(new, int | np.integer) and not _needed(problem):
+    model, rng = likelihood.model, np.random.default_rng(seed)
+    if isinstance(new, int | np.integer) and not _needed(likelihood):
         raise ModelError(f"new is a table, not a count. For {new} values, write simulate({{}}, reps={new}).")
-    dataset = new_rows(model, fitted, new, _needed(problem))
+    dataset = new_rows(model, fitted, new, _needed(likelihood))
     size = fitted.n if dataset is fitted else dataset.table.size
     if size * reps > MAX_ROWS:
         raise FitError(f"That is {size * reps:,} rows, and at most {MAX_ROWS:,} can be simulated at once.")
     if not dataset.rows.size:
         raise FitError("Every new row has an empty cell, so there is nothing to simulate.")
-    problem, theta = source(dataset, rng)
-    simulator = Simulator(problem, dataset.rows)
+    likelihood, theta = source(dataset, rng)
+    simulator = likelihood.simulator(dataset.rows)
     drawn = simulator.rows(theta, rng)
 
     columns: dict[str, Any] = {}
-    for name, values in _recorded(problem, simulator, drawn).items():
+    for name, values in _recorded(likelihood, simulator, drawn).items():
         cells = aligned(dataset, fitted, np.broadcast_to(values, (reps, drawn.size))).flatten()
         header = next((header for header in model.binding.labelled if codes_of(header) == name), None)
         if header is not None:
@@ -134,20 +135,20 @@ def drawn_table(problem: Problem, fitted: Data, new: object, reps: int, seed: in
     return indexed_like(dataset.table.frame(columns), new)
 
 
-def _needed(problem: Problem) -> list[Expr]:
+def _needed(likelihood: LogLikelihood) -> list[Expr]:
     """The columns that a simulation reads: the covariates, but for those that another line draws."""
-    lines = _lines(problem)
+    lines = _lines(likelihood)
     steps = [law.parts[1] for law in lines if law.kind == "rounded"]
-    names = column_names([*covariates([*lines, *problem.model.latent_laws.values()]), *steps])
+    names = column_names([*covariates([*lines, *likelihood.model.latent_laws.values()]), *steps])
     own = {name for law in lines for name in column_names([law.response]) if name in column_names(covariates([law]))}
     drawn = set(column_names(law.response for law in lines)) - own
     return [column(name) for name in names if name not in drawn]
 
 
-def _recorded(problem: Problem, simulator: Simulator, drawn: Rows) -> dict[str, Array]:
+def _recorded(likelihood: LogLikelihood, simulator: Simulator, drawn: Rows) -> dict[str, Array]:
     """The columns by name. A left side that cannot be turned back into its column goes under its own text."""
     found = {name: values for name, values in drawn.columns.items() if not name.startswith("#")}
-    for law, simulated in zip(problem.observations, simulator.problem.observations, strict=True):
+    for law, simulated in zip(likelihood.observations, simulator.likelihood.observations, strict=True):
         names = {"censored": (law.label, "event"), "between": ("low", "high")}.get(law.kind, (law.label,))
         for part, stand_in, name in zip(law.parts, simulated.parts, names if law.by_row else (), strict=False):
             under = column_names([part])

@@ -29,7 +29,7 @@ _CHUNK = 1 << 18  # rows
 def predict(optimum: Optimum, fitted: Data, new: object, level: float, response: str | None, seed: int) -> Any:
     """The frame that `Fit.predict` returns."""
     check_level(level)
-    model = optimum.problem.model
+    model = optimum.likelihood.model
     which = choose_response(model, response)
     dataset = new_rows(model, fitted, new, covariates([model.observations[which], *model.latent_laws.values()]))
     if isinstance(model.observations[which].distribution, Categorical):
@@ -43,16 +43,16 @@ def predict(optimum: Optimum, fitted: Data, new: object, level: float, response:
 
 def predict_rows(optimum: Optimum, fitted: Data, new: Data, which: int, level: float, seed: int) -> dict[str, Array]:
     """The columns of a prediction, for the observation at position `which`."""
-    problem, rows = optimum.problem, new.rows
+    likelihood, rows = optimum.likelihood, new.rows
     if not rows.size:
         return {name: np.empty(0) for name in COLUMNS}
-    if problem.integrated:
+    if not likelihood.factorises:
         from thetahat.predict.latents import impossible_rows, predict_latent
 
         found = predict_latent(optimum, fitted, new, which, level, seed)
-        impossible = impossible_rows(optimum, fitted, new, problem.observations[which].distribution)
+        impossible = impossible_rows(optimum, fitted, new, likelihood.observations[which].distribution)
         return _emptied({name: found[name] for name in COLUMNS}, impossible)
-    law = problem.model.observations[which]
+    law = likelihood.model.observations[which]
     if not (used := column_names(covariates([law]))):
         found = _columns(Bands(optimum, which, Rows(1), level), seed)
         if law.distribution.name != "normal":
@@ -85,19 +85,19 @@ def _default_interval(optimum: Optimum, which: int, level: float, found: dict[st
     """With no covariates the mean is one number, and its band is what `fit.interval` gives."""
     if not np.isfinite(found["mean"][0]) or np.isnan(found["mean_low"][0]):
         return {}
-    mean = optimum.problem.model.observations[which].distribution.mean()
+    mean = optimum.likelihood.model.observations[which].distribution.mean()
     ends = zip(("mean_low", "mean_high"), intervals(optimum, {"mean": mean}, level, "auto")[0], strict=True)
     return {name: np.array([end]) for name, end in ends if not np.isnan(end)}
 
 
 def category_bands(optimum: Optimum, which: int, rows: Rows, level: float) -> dict[str, Array]:
     """For a categorical response: p[label], low[label] and high[label], each category's probability and its band."""
-    problem = optimum.problem
-    law, written = problem.observations[which], problem.model.observations[which]
+    likelihood = optimum.likelihood
+    law, written = likelihood.observations[which], likelihood.model.observations[which]
     assert isinstance(law.distribution, Categorical)
-    if problem.integrated:
+    if not likelihood.factorises:
         raise FitError("A categorical response with latents cannot be predicted. Use simulate or log_predictive.")
-    labels = problem.model.scope.levels[written.response.name[1:-1]]
+    labels = likelihood.model.scope.levels[written.response.name[1:-1]]
     found: dict[str, Array] = {}
     for label, share in zip(labels, law.distribution.probabilities, strict=True):
         columns = [np.empty(0)] * 3

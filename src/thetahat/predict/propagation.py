@@ -35,13 +35,13 @@ class Propagated:
 
 def has_edges(optimum: Optimum) -> bool:
     """Whether the estimate is non-regular because the parameters move an end of the support."""
-    return optimum.has("nonregular") and any(law.edges() for law in optimum.problem.observations)
+    return optimum.has("nonregular") and any(law.edges() for law in optimum.likelihood.observations)
 
 
 def only_kinked(optimum: Optimum) -> bool:
     """Whether the only doubt is a kink, as Laplace errors have. The estimate is then still asymptotically normal."""
     others = optimum.has("boundary", "separation", "unidentified", "not_converged") or has_edges(optimum)
-    return optimum.has("nonregular") and not others and bool(optimum.objective.smoothed(1e-3, *_origin(optimum)))
+    return optimum.has("nonregular") and not others and bool(optimum.likelihood.smoothed(1e-3, *_origin(optimum)))
 
 
 def _origin(optimum: Optimum) -> tuple[Array, Index]:
@@ -51,7 +51,7 @@ def _origin(optimum: Optimum) -> tuple[Array, Index]:
 def working_covariance(optimum: Optimum) -> Array:
     """The covariance for bands: 0 for coordinates without a standard error, unless the scores' spread gives one."""
     if only_kinked(optimum):
-        return DenseCurvature(optimum.objective.score_outer_product(*_origin(optimum))[0], optimum.free).inverse()
+        return DenseCurvature(optimum.likelihood.score_outer_product(*_origin(optimum))[0], optimum.free).inverse()
     sound = ~optimum.doubtful
     return np.where(sound & sound[:, None], optimum.covariance, 0.0) if optimum.doubtful.any() else optimum.covariance
 
@@ -67,12 +67,12 @@ def propagate(optimum: Optimum, exprs: Sequence[Expr], rows: Rows, covariance: A
 
 
 def _propagate(optimum: Optimum, exprs: Sequence[Expr], leaves: list[Expr], rows: Rows, whole: Array) -> Propagated:
-    problem, count, width = optimum.problem, len(exprs), len(leaves)
+    likelihood, count, width = optimum.likelihood, len(exprs), len(leaves)
     formulas = [slope for expr in exprs for slope in gradient(expr, leaves)]
     outputs = [*exprs, *formulas, *(leaf.args[0] if leaf.args else ZERO for leaf in leaves)]
-    found = problem.values(outputs, optimum.theta[None], rows)[:, 0] if outputs else np.empty((0, rows.size))
+    found = likelihood.evaluate(outputs, optimum.theta[None], rows)[:, 0] if outputs else np.empty((0, rows.size))
     slopes = found[count : count * (1 + width)].reshape(count, width, rows.size)
-    starts = np.array([problem.transform.layout[leaf.name] for leaf in leaves], dtype=np.intp)
+    starts = np.array([likelihood.transform.layout[leaf.name] for leaf in leaves], dtype=np.intp)
     at = starts[:, None] + found[count * (1 + width) :].astype(np.intp)
 
     # The first `shared` leaves are the same coordinates on every row.
@@ -108,8 +108,8 @@ class _RowTargets(Targets):
 
 def profile_rows(optimum: Optimum, expr: Expr, rows: Rows, roots: Array) -> ProfileLimits:
     """Where the profile of an expression in the coordinates reaches each signed root, ordered by root, then by row."""
-    problem = optimum.problem
-    slopes = np.nan_to_num(problem.jacobian(expr, optimum.theta[None], rows)[0])
+    likelihood = optimum.likelihood
+    slopes = np.nan_to_num(likelihood.jacobian(expr, optimum.theta[None], rows)[0])
     with np.errstate(all="ignore"):
         scales = np.sqrt(np.abs(((slopes @ working_covariance(optimum)) * slopes).sum(axis=1)))
         if len(lost := np.flatnonzero(optimum.doubtful)):
@@ -117,23 +117,23 @@ def profile_rows(optimum: Optimum, expr: Expr, rows: Rows, roots: Array) -> Prof
     scales = np.where((scales > 0) & np.isfinite(scales), scales, 1.0)
     dataset_index = Rows(1, {name: np.ascontiguousarray(rows.columns[name][:, None]) for name in column_names([expr])})
     which = np.tile(np.arange(rows.size), len(roots))
-    return _follow(optimum, _RowTargets([expr], problem.transform.layout, which, dataset_index), roots, scales)
+    return _follow(optimum, _RowTargets([expr], likelihood.transform.layout, which, dataset_index), roots, scales)
 
 
 def profile_coordinates(optimum: Optimum, positions: Index, roots: Array) -> ProfileLimits:
     """As `profile_rows`, for some of the coordinates themselves."""
-    transform = optimum.problem.transform
+    transform = optimum.likelihood.transform
     which = np.tile(np.arange(len(positions)), len(roots))
     targets = Targets([transform.leaf(at) for at in positions], transform.layout, which)
     return _follow(optimum, targets, roots, _scales(optimum, positions))
 
 
 def _scales(optimum: Optimum, positions: Index) -> Array:
-    return rough_scales(optimum, [optimum.problem.transform.leaf(at) for at in positions])
+    return rough_scales(optimum, [optimum.likelihood.transform.leaf(at) for at in positions])
 
 
 def _follow(optimum: Optimum, targets: Targets, roots: Array, scales: Array) -> ProfileLimits:
     count = len(targets.which)
     start, wanted = np.tile(optimum.theta, (count, 1)), np.repeat(roots, len(scales))
-    objective = clear_of_poles(optimum).objective
+    objective = clear_of_poles(optimum).likelihood
     return profile_limits(objective, targets, start, first_dataset(count), wanted, scales[targets.which])

@@ -14,8 +14,6 @@ from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.language.factor import Factor
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.simulation import Simulator
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.maximise import maximise
@@ -32,14 +30,14 @@ _known: WeakKeyDictionary[Optimum, dict[tuple[int, float, int], dict[int, float]
 
 def _parameters_in(optimum: Optimum, *exprs: Expr) -> int:
     """How many determined parameters the expressions use."""
-    at = optimum.problem.transform.positions(names_in(*exprs))
+    at = optimum.likelihood.transform.positions(names_in(*exprs))
     ridges = (optimum.ridges / optimum.unit[:, None])[at]
     return int(optimum.free[at].sum()) - (int(np.linalg.matrix_rank(ridges, 1e-6)) if ridges.size else 0)
 
 
 def _uncensored_rows(optimum: Optimum, law: Factor) -> float:
     """The number of rows, less those censored on one side, of which a quarter count if that is more."""
-    rows, (low, high) = optimum.problem.rows, law.ends
+    rows, (low, high) = optimum.likelihood.rows, law.ends
     counts = rows.frequencies
     return max(float(counts @ (on_rows(law.seen + (high - low < math.inf), rows) > 0)), float(counts.sum()) / 4)
 
@@ -50,7 +48,7 @@ def degrees_of_freedom(optimum: Optimum, law: Factor, forecast: Forecast) -> tup
     if len(forecast.inner) < 2:
         return n, math.inf
     spare = n - max(1, _parameters_in(optimum, *forecast.inner) - len(forecast.inner) + 1)
-    return n, max(spare, n / 2 if optimum.problem.has_prior else 1.0)
+    return n, max(spare, n / 2 if optimum.likelihood.has_prior else 1.0)
 
 
 def student(n: Array | float, spare: Array | float, level: float) -> Array:
@@ -62,23 +60,23 @@ def student(n: Array | float, spare: Array | float, level: float) -> Array:
 
 def exact_multiplier(optimum: Optimum, which: int, centre: Expr, sd: Expr, rows: Rows, level: float) -> Array | None:
     """Student's multiplier on each row, if the sd is known but for one factor, overall or per level. Else None."""
-    problem, law = optimum.problem, optimum.problem.observations[which]
-    others = [expr for at, other in enumerate(problem.observations) if at != which for expr in other.expressions]
+    likelihood, law = optimum.likelihood, optimum.likelihood.observations[which]
+    others = [expr for at, other in enumerate(likelihood.observations) if at != which for expr in other.expressions]
     scales, curve = unknowns([sd]), set(names_in(centre))
     if not scales:
         return student(1.0, math.inf, level)
     shared = set(names_in(*others)) & {*curve, scales[0].name}
-    if len(scales) > 1 or scales[0].name in curve or shared or law.kind != "exact" or problem.has_prior:
+    if len(scales) > 1 or scales[0].name in curve or shared or law.kind != "exact" or likelihood.has_prior:
         return None
-    counts, used = problem.rows.frequencies, _parameters_in(optimum, centre)
-    fitted = propagate(optimum, [centre, sd, scales[0]], problem.rows, optimum.covariance)
+    counts, used = likelihood.rows.frequencies, _parameters_in(optimum, centre)
+    fitted = propagate(optimum, [centre, sd, scales[0]], likelihood.rows, optimum.covariance)
     with np.errstate(all="ignore"):
         factor = fitted.covariance[:, 1, 2] / fitted.values[1]
     if fitted.doubtful[1].any() or not (scales[0].by_row or np.ptp(factor) <= 1e-9 * np.abs(factor).max()):
         return None
     if not scales[0].by_row:
         return student(counts.sum(), counts.sum() - used, level)
-    groups = on_rows(scales[0].args[0], problem.rows).astype(np.intp)
+    groups = on_rows(scales[0].args[0], likelihood.rows).astype(np.intp)
     sizes = np.bincount(groups, counts).astype(float)
     leverages = np.bincount(groups, counts * fitted.covariance[:, 0, 0] / fitted.values[1] ** 2)
     spare = sizes - (used * leverages / leverages.sum() if leverages.any() else 0)
@@ -87,12 +85,12 @@ def exact_multiplier(optimum: Optimum, which: int, centre: Expr, sd: Expr, rows:
 
 def radii(optimum: Optimum, which: int, forecast: Forecast, level: float, seed: int) -> dict[int, float]:
     """Side -> the radius for `Forecast.form_quantile`."""
-    problem, law = optimum.problem, optimum.problem.observations[which]
+    likelihood, law = optimum.likelihood, optimum.likelihood.observations[which]
     n, spare = degrees_of_freedom(optimum, law, forecast)
     size, z = int(optimum.free.sum()), float(special.ndtri((1 + level) / 2))
-    regular = not (optimum.doubtful.any() or optimum.ridges.size or problem.has_prior)
-    quick = problem.rows.frequencies.sum() * size**2 <= _MOST_WORK
-    formulas = [*(line.loglik() for line in problem.observations), scalar(law.distribution).logcdf(law.response)]
+    regular = not (optimum.doubtful.any() or optimum.ridges.size or likelihood.has_prior)
+    quick = likelihood.rows.frequencies.sum() * size**2 <= _MOST_WORK
+    formulas = [*(line.loglik() for line in likelihood.observations), scalar(law.distribution).logcdf(law.response)]
     quick &= not opaque_functions(formulas) and all(node.op.name != "log_integral" for node in walk(formulas))
     if regular and quick and n < ROWS_PER_PARAMETER * size and not law.distribution.discrete:
         known = _known.setdefault(optimum, {})
@@ -107,12 +105,12 @@ def radii(optimum: Optimum, which: int, forecast: Forecast, level: float, seed: 
 
 def _calibrate(optimum: Optimum, forecast: Forecast, z: float, seed: int) -> dict[int, float] | None:
     """The radii at which bands from refits to simulated data miss as often as they should (Beran 1990)."""
-    problem, rng = optimum.problem, np.random.default_rng(seed)
-    simulator, truth = Simulator(problem), optimum.theta[None]
+    likelihood, rng = optimum.likelihood, np.random.default_rng(seed)
+    simulator, truth = likelihood.simulator(), optimum.theta[None]
     fits, covariances = [], []
     for done in range(0, _REPLICATES, simulator.chunk):
         start = np.repeat(truth, min(simulator.chunk, _REPLICATES - done), axis=0)
-        objective = criterion(simulator.problem, simulator.rows(start, rng))
+        objective = simulator.likelihood.on(simulator.rows(start, rng))
         ends = maximise(objective, start, np.arange(len(start)), iterations=30, tolerance=1e-6)
         ends = ends[ends.converged]
         fits.append(ends.theta)
@@ -125,14 +123,14 @@ def _calibrate(optimum: Optimum, forecast: Forecast, z: float, seed: int) -> dic
 
     rows = simulator.base.take(np.resize(rng.permutation(simulator.base.size), count))  # one to each refit
     dataset_index = Rows(1, {name: values[:, None] for name, values in rows.columns.items()})
-    centre = problem.values(forecast.inner, theta, dataset_index, np.arange(count))[..., 0]
+    centre = likelihood.evaluate(forecast.inner, theta, dataset_index, np.arange(count))[..., 0]
     slopes = np.stack(
-        [problem.jacobian(expr, theta, dataset_index, np.arange(count))[:, 0] for expr in forecast.inner], axis=1
+        [likelihood.jacobian(expr, theta, dataset_index, np.arange(count))[:, 0] for expr in forecast.inner], axis=1
     )
     with np.errstate(all="ignore"):
         spread = slopes @ covariance @ slopes.swapaxes(1, 2)
     each, tried = np.tile(np.arange(count), len(_RADII)), np.repeat(z * _RADII, count)
-    actual, rows = problem.values(forecast.inner, truth, rows)[:, 0, each], rows.take(each)
+    actual, rows = likelihood.evaluate(forecast.inner, truth, rows)[:, 0, each], rows.take(each)
     found = {}
     for side in (-1, 1):
         ends_at = forecast.form_quantile(rows, centre[:, each], spread[each], tried, side)

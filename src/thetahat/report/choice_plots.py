@@ -69,7 +69,11 @@ def _leaders(choice: Choice) -> dict[str, Marginal]:
     views = {}
     for entry in (entry for entry in choice.entries[:_LEADERS] if entry.eligible):
         fit = entry.result
-        if not isinstance(fit, Fit) or len(fit.optimum.problem.observations) > 1 or fit.optimum.problem.integrated:
+        if (
+            not isinstance(fit, Fit)
+            or len(fit.optimum.likelihood.observations) > 1
+            or not fit.optimum.likelihood.factorises
+        ):
             return {}
         if (view := marginal_of(fit.optimum, 0)) is None:
             return {}

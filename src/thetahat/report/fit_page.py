@@ -50,8 +50,8 @@ def notebook_html(fit: Fit) -> str:
 
 def write_report(fit: Fit, path: FilePath) -> None:
     """Write the model, the findings, the estimates and the pictures as one page."""
-    file, problem = as_path(path), fit.optimum.problem
-    responses = listing(law.label for law in problem.observations if law.by_row)
+    file, likelihood = as_path(path), fit.optimum.likelihood
+    responses = listing(law.label for law in likelihood.observations if law.by_row)
     blocks = [_model(fit), page.section("Findings"), _findings(fit), page.section("Estimates"), _estimates(fit)]
     page.write_page(file, f"Fit of {responses or 'the model'}", [*blocks, _facts(fit), *_pictures(fit)])
 
@@ -60,7 +60,7 @@ def _pictures(fit: Fit) -> list[page.Block]:
     from thetahat.report.canvas import offscreen
 
     optimum, blocks = fit.optimum, [page.section("Pictures")]
-    work = fit.dataset.rows.size * len(fit.intervals) * len(fit.names) * getattr(optimum.objective, "effort", 1)
+    work = fit.dataset.rows.size * len(fit.intervals) * len(fit.names) * optimum.likelihood.cost
     shown: set[str] = set()
     for kind, caption in _CAPTIONS.items():
         if kind == "profile" and not (0 < work <= _PROFILE_WORK and fit.ok):

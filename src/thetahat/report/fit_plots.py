@@ -92,7 +92,7 @@ def _arrange(count: int, stacked: bool) -> tuple[Figure, list[Axes]]:
 
 def _responses(fit: Fit, response: str | None) -> list[int]:
     """The lines to draw. The columns of one vector count as one."""
-    model = fit.optimum.problem.model
+    model = fit.optimum.likelihood.model
     lines = [
         at
         for at, law in enumerate(model.observations)
@@ -108,7 +108,7 @@ class _Pictures:
         self, fit: Fit, which: int, level: float, x: str | None, at: Mapping[str, object] | None, named: bool
     ) -> None:
         self.fit, self.which, self.level, self.x, self.at = fit, which, level, x, at
-        self.law = fit.optimum.problem.observations[which]
+        self.law = fit.optimum.likelihood.observations[which]
         distribution = self.law.distribution
         self.vector = isinstance(distribution, Categorical) or (isinstance(distribution, Part) and not named)
         #: Whether the panels last asked for share their x axis, one above the other.
@@ -117,7 +117,7 @@ class _Pictures:
     def panels(self, kind: str) -> list[Panel]:
         fit, name = self.fit, self.law.distribution.name
         if self.vector or kind == "shares":
-            if not self.vector or kind not in ("auto", "shares") or fit.optimum.problem.integrated:
+            if not self.vector or kind not in ("auto", "shares") or not fit.optimum.likelihood.factorises:
                 raise FitError(
                     f'"shares" is the plot for a vector family without latents, and the only one. This is {name}.'
                 )
@@ -150,7 +150,7 @@ class _Pictures:
             return [panel(regression_plots.draw_curve, x=along, at=self.at), residuals]
         if kind == "curve":
             raise FitError(f'{self.law.label} depends on no covariate, so it has no curve. Leave the kind as "auto".')
-        if self.fit.optimum.problem.integrated:
+        if not self.fit.optimum.likelihood.factorises:
             return [panel(regression_plots.draw_fitted), _latents(self.fit)[0], qq]
         return [panel(regression_plots.draw_fitted), residuals, qq] if x else [panel(regression_plots.draw_rows), qq]
 
@@ -174,9 +174,9 @@ def _draw_shares(axes: Axes, shares: tuple[str, Sequence[str], np.ndarray, np.nd
 
 
 def _latents(fit: Fit) -> list[Panel]:
-    if not fit.optimum.problem.integrated:
+    if fit.optimum.likelihood.factorises:
         raise FitError("The model has no latents. They are written as u[group] ~ normal(0, tau).")
-    latents = list(fit.optimum.problem.model.latents.values())[:_MOST_PANELS]
+    latents = list(fit.optimum.likelihood.model.latents.values())[:_MOST_PANELS]
     found = [dict(zip(x.levels or (), (fit.latent[label] for label in x.labels), strict=True)) for x in latents]
     return [partial(_draw_latents, name=latent.name, found=each) for latent, each in zip(latents, found, strict=True)]
 
@@ -193,7 +193,7 @@ def _draw_latents(axes: Axes, name: str, found: Mapping[str, tuple[float, float]
 
 
 def _profiles(fit: Fit, names: str | Sequence[str] | None, level: float) -> list[Panel]:
-    everything = list(dict.fromkeys([*fit.names, *fit.optimum.problem.model.derived]))
+    everything = list(dict.fromkeys([*fit.names, *fit.optimum.likelihood.model.derived]))
     chosen = everything[:_MOST_PANELS] if names is None else list(names) if isinstance(names, list | tuple) else [names]
     targets = {name: fit.target(name) for name in chosen}  # type: ignore[arg-type]
     targets = {name: expr for name, expr in targets.items() if expr.has_parameters}

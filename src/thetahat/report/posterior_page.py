@@ -36,7 +36,7 @@ def write_report(post: Posterior, path: FilePath) -> None:
     """The summary, and every picture that suits the model."""
     from thetahat.report.canvas import offscreen
 
-    model, blocks = post.problem.model, _summary(post, summary_rows(post, _MOST_LATENTS))
+    model, blocks = post.likelihood.model, _summary(post, summary_rows(post, _MOST_LATENTS))
     responses = [law.label for law in model.observations if any(part.by_row for part in law.parts)]
     pictures: list[tuple[str, dict[str, str], str]] = [
         ("marginals", {}, "Each posterior density, over its prior's."),

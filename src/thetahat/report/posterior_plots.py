@@ -45,16 +45,16 @@ def plot_posterior(post: Posterior, kind: str, **options: Any) -> Figure:
 
 def _chosen(post: Posterior, names: str | Sequence[str] | None, most: int) -> dict[str, Array]:
     """The draws of the given names or expressions. An indexed name stands for all its levels."""
-    unknowns = post.problem.transform.parameters
+    unknowns = post.likelihood.transform.parameters
     if names is None:
-        varying = [name for name, expr in post.problem.model.derived.items() if expr.has_parameters]
+        varying = [name for name, expr in post.likelihood.model.derived.items() if expr.has_parameters]
         names = sorted(dict.fromkeys([*post.names, *varying]), key=lambda name: "[" in name)[:most] or list(unknowns)
     wanted = [names] if isinstance(names, str) or not isinstance(names, Sequence) else names
     labels = [x for name in wanted for x in (unknowns[name].labels if str(name) in unknowns else [name])]
     if not labels:
         raise ModelError("names is empty, so there is nothing to draw.")
     shape = post.outcome.theta.shape[:2]
-    return {x: values_of(post.problem, post.target(x), post.theta).reshape(shape) for x in labels[: 3 * most]}
+    return {x: values_of(post.likelihood, post.target(x), post.theta).reshape(shape) for x in labels[: 3 * most]}
 
 
 def marginals(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
@@ -112,7 +112,7 @@ def traces(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
 
 def levels(post: Posterior, name: str | None = None, ax: Axes | None = None) -> Figure:
     """The mean, and the 50 % and 95 % intervals, of each level of an indexed parameter or a latent."""
-    indexed = {key: unknown for key, unknown in post.problem.transform.parameters.items() if unknown.levels}
+    indexed = {key: unknown for key, unknown in post.likelihood.transform.parameters.items() if unknown.levels}
     if not indexed:
         raise FitError("The model has no parameter with levels, such as b[group].")
     if name is not None and str(name) not in indexed:

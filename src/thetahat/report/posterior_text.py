@@ -28,7 +28,7 @@ def rounded(value: float, sd: float) -> str:
 
 def latent_labels(post: Posterior) -> list[str]:
     """The reported names of the latents."""
-    return [label for unknown in post.problem.model.latents.values() for label in unknown.labels]
+    return [label for unknown in post.likelihood.model.latents.values() for label in unknown.labels]
 
 
 def summary_rows(post: Posterior, most_latents: int = _MOST_LATENTS) -> list[list[str]]:
@@ -38,7 +38,7 @@ def summary_rows(post: Posterior, most_latents: int = _MOST_LATENTS) -> list[lis
     rows = [["", "mean", "sd", "2.5 %", "97.5 %", *["ESS", "tail ESS", "R-hat"] * chained]]
     for name in (name for name in post.draws if name not in hidden):
         mean, sd = post.mean[name], post.sd[name]
-        if name in post.problem.model.fixed:
+        if name in post.likelihood.model.fixed:
             rows.append([name, rounded(mean, 0), "fixed", *[""] * (len(rows[0]) - 3)])
             continue
         low, high = post.intervals.get(name) or post.interval(name)
@@ -72,7 +72,7 @@ def evidence_line(post: Posterior) -> str:
 
 def facts(post: Posterior) -> list[tuple[str, str]]:
     """Which names are what."""
-    model, latents = post.problem.model, len(latent_labels(post))
+    model, latents = post.likelihood.model, len(latent_labels(post))
     found = [
         ("columns", f"{listing(post.columns)} ({rows_used(post.n, post.dropped)})"),
         ("parameters", listing(post.names) or "none"),

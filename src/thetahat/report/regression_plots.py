@@ -97,7 +97,7 @@ def draw_curve(axes: Axes, view: Regression, level: float, x: str, at: Mapping[s
         f"{view.name(key)} = {(view.levels(key) or [])[int(held[key])] if view.levels(key) else f'{held[key]:g}'}"
         for key in rest
     ]
-    notes += ["a new group"] * view.optimum.problem.integrated
+    notes += ["a new group"] * (not view.optimum.likelihood.factorises)
     label(axes, y=view.label, title=f"the curve is for {', '.join(notes)}" if notes else None)
     if view.levels(x) is None:
         legend(axes, keys)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.errors import ModelError
-from thetahat.fitting.fit import problem_for
+from thetahat.fitting.fit import likelihood_for
 from thetahat.fitting.restore import SavedOptimum, describe, rebuild
 from thetahat.fitting.result import Fit
 from thetahat.numerics.arrays import Array
@@ -25,15 +25,15 @@ _OF_THE_FAMILY = ("misfit", "outliers", "ties")  # findings that a Fit holds, an
 
 def save(fit: Fit, path: FilePath) -> None:
     """Write the fit."""
-    write_saved(path, "fit", content_of(fit), called_functions(fit.optimum.problem.model))
+    write_saved(path, "fit", content_of(fit), called_functions(fit.optimum.likelihood.model))
 
 
 def content_of(fit: Fit) -> dict[str, Any]:
     """The fit as plain values."""
-    problem, dataset, saved_optimum = fit.optimum.problem, fit.dataset, describe(fit.optimum)
-    method = "ml" if problem.model.priors and not problem.priors else None
-    prior = "jeffreys" if problem.jeffreys else None
-    return model_entries(problem.model, dataset, method=method, prior=prior, seed=int(fit.seed)) | {
+    likelihood, dataset, saved_optimum = fit.optimum.likelihood, fit.dataset, describe(fit.optimum)
+    method = "ml" if likelihood.model.priors and not likelihood.priors else None
+    prior = "jeffreys" if likelihood.has_default_prior else None
+    return model_entries(likelihood.model, dataset, method=method, prior=prior, seed=int(fit.seed)) | {
         "estimate": plain(fit.estimate),
         "se": plain(fit.se),
         "loglik": plain(fit.loglik),
@@ -63,10 +63,10 @@ def restore(content: Mapping[str, Any], functions: Functions = None) -> Fit:
     """The fit that `content_of` described."""
     options, saved_optimum = content["options"], _saved_optimum(content["optimum"])
     model, dataset = reopened(content, functions)
-    problem = problem_for(model, dataset.rows, options["method"], options["prior"])
+    likelihood = likelihood_for(model, dataset.rows, options["method"], options["prior"])
     findings = findings_from(content["findings"])
     of_optimum = tuple(finding for finding in findings if finding.kind not in _OF_THE_FAMILY)
-    optimum, agrees = rebuild(problem, saved_optimum, float(from_lists(content["loglik"])), of_optimum)
+    optimum, agrees = rebuild(likelihood, saved_optimum, float(from_lists(content["loglik"])), of_optimum)
     if functions and not agrees:
         raise ModelError("With these functions the model's likelihood is not the saved one. Give the same functions.")
     fit = Fit(optimum, dataset, int(options["seed"]))

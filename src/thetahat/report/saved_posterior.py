@@ -21,10 +21,10 @@ from thetahat.report.model_and_data import Functions, called_functions, model_en
 
 def save(post: Posterior, path: FilePath) -> None:
     """Write the posterior."""
-    model, evidence = post.problem.model, post.outcome.evidence
+    model, evidence = post.likelihood.model, post.outcome.evidence
     content = model_entries(model, post.dataset, prior=post.prior, seed=post.seed) | {
         "method": post.method,
-        "draws": {label: to_lists(post.draws[label]) for label in post.problem.transform.labels},
+        "draws": {label: to_lists(post.draws[label]) for label in post.likelihood.transform.labels},
         "evidence": plain({"log": evidence.value, "se": evidence.se, "refusal": evidence.refusal}),
         "diagnostics": plain(post.diagnostics),
         "findings": plain(post.findings),
@@ -36,15 +36,15 @@ def restore(content: Mapping[str, Any], functions: Functions = None) -> Posterio
     """The posterior that `save` described."""
     options, stored, method = content["options"], content["evidence"], str(content["method"])
     model, dataset = reopened(content, functions)
-    problem = joint_problem(model, dataset, options["prior"])
-    draws = {label: from_lists(content["draws"][label]) for label in problem.transform.labels}
+    likelihood = joint_problem(model, dataset, options["prior"])
+    draws = {label: from_lists(content["draws"][label]) for label in likelihood.transform.labels}
     chains, length = next(iter(draws.values())).shape
-    theta = problem.transform.unconstrain(np.stack(list(draws.values()), axis=-1).reshape(chains, length, -1))
+    theta = likelihood.transform.unconstrain(np.stack(list(draws.values()), axis=-1).reshape(chains, length, -1))
     evidence = Evidence(float(from_lists(stored["log"])), float(from_lists(stored["se"])), stored["refusal"])
     diagnostics = {name: float(from_lists(value)) for name, value in content["diagnostics"].items()}
     outcome = Outcome(method, theta, evidence, findings_from(content["findings"]), diagnostics)
-    exact = closed_form(problem) if method == "exact" else None
-    post = Posterior(problem, dataset, outcome, exact, options["prior"], int(options["seed"]))
+    exact = closed_form(likelihood) if method == "exact" else None
+    post = Posterior(likelihood, dataset, outcome, exact, options["prior"], int(options["seed"]))
     for values in draws.values():
         values.flags.writeable = False
     post.draws.update(draws)  # recomputed from the coordinates, they could differ in the last digit

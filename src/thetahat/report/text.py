@@ -77,7 +77,7 @@ def findings_text(findings: Iterable[Finding]) -> list[str]:
 
 def fit_facts(fit: Fit) -> list[tuple[str, str]]:
     """Which names are what, and how any latents were integrated out."""
-    model = fit.optimum.problem.model
+    model = fit.optimum.likelihood.model
     facts = [
         ("columns", f"{listing(fit.columns)} ({rows_used(fit.n, fit.dropped)})"),
         ("parameters", listing(fit.names) or "none"),

@@ -9,8 +9,7 @@ from thetahat.engine.graph import column, column_names
 from thetahat.engine.rows import Rows
 from thetahat.fitting.result import Fit
 from thetahat.language.factor import Factor
-from thetahat.likelihood.transformed import Problem
-from thetahat.optimize.trust_region import first_dataset
+from thetahat.likelihood.build import make_likelihood
 from thetahat.predict.predictive import on_rows
 from thetahat.resolution import CodeLength, recorded_step
 from thetahat.selection.responses import event_widths
@@ -27,20 +26,20 @@ def code_length(fit: Fit) -> CodeLength:
     The errors are coded given the latents' estimates. The latents cost the rest of the marginal likelihood, which is
     what they cost when each is sent no more precisely than the data determine it (Hinton and van Camp 1993).
     """
-    problem = fit.optimum.problem
-    cells = sum(_log_cells(observation, problem.rows) for observation in problem.model.observations)
-    given = _given_latents(fit) if problem.integrated else fit.loglik
+    likelihood = fit.optimum.likelihood
+    cells = sum(_log_cells(observation, likelihood.rows) for observation in likelihood.model.observations)
+    given = _given_latents(fit) if not likelihood.factorises else fit.loglik
     parts = parameter_count(fit) * math.log(fit.n) / 2, given - fit.loglik, -(given + cells)
     return CodeLength(*(part / math.log(2) for part in parts))
 
 
 def _given_latents(fit: Fit) -> float:
-    joint = Problem(fit.optimum.problem.model, fit.dataset.rows, priors=False, joint=True)
-    own = fit.optimum.problem.transform
+    joint = make_likelihood(fit.optimum.likelihood.model, fit.dataset.rows, priors=False, joint=True)
+    own = fit.optimum.likelihood.transform
     values = dict(zip(own.labels, own.constrain(fit.optimum.theta), strict=True))
     values |= {label: estimate for label, (estimate, _) in fit.latent.items()}
     theta = joint.transform.unconstrain(np.array([values[label] for label in joint.transform.labels]))
-    return float(joint.likelihood().loglik(theta[None], first_dataset(1))[0])
+    return float(joint.loglik(theta[None])[0])
 
 
 def _log_cells(observation: Factor, rows: Rows) -> float:

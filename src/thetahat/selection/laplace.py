@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.maximise import maximise
@@ -50,14 +49,14 @@ def _log_volume(information: Array, inner: Mask) -> Array:
     )
 
 
-def log_evidences(problem: Problem, peaks: OptimizeResult, held: Mask) -> Array:
+def log_evidences(likelihood: LogLikelihood, peaks: OptimizeResult, held: Mask) -> Array:
     """For each setting's posterior mode: the likelihood integrated over the parameters, up to one constant.
 
     Positive parameters without a prior, such as the noise's sd, are set to maximise that integral. Others without one
     count as flat. Where the peak is no smooth one the result is NaN.
     """
-    transform, objective, dataset_index = problem.transform, criterion(problem), np.arange(len(peaks))
-    covered = np.isin(np.arange(transform.size), transform.positions(problem.priors))
+    transform, objective, dataset_index = likelihood.transform, likelihood, np.arange(len(peaks))
+    covered = np.isin(np.arange(transform.size), transform.positions(likelihood.priors))
     free = ~held & (objective.low < objective.high)
     outer = free & transform.logged & ~covered
     inner, jacobian = free & ~outer, (free & transform.logged & covered) * 1.0

@@ -88,7 +88,10 @@ def _vetted(entry: Entry) -> Entry:
         return entry
     weight = float(fit.optimum.estimates([parameter(fit.names[0])])[0])
     size = fit.n * min(weight, 1 - weight)
-    if fit.optimum.problem.observations[0].distribution.discrete or size >= _PER_PARAMETER * (entry.parameters + 1) / 2:
+    if (
+        fit.optimum.likelihood.observations[0].distribution.discrete
+        or size >= _PER_PARAMETER * (entry.parameters + 1) / 2
+    ):
         return entry
     message = f"One component rests on about {size:.1f} values, too few to tell it from a chance cluster."
     return entry.noting(Finding("too_few_data", fit.names[:1], message, grave=True))

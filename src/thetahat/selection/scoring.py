@@ -100,7 +100,7 @@ class Judge:
             return entry
         if self.folds is not None:
             return self._by_folds(entry, fit, self.folds) if all_clear(entry.findings) else entry
-        if fit.optimum.problem.has_prior:
+        if fit.optimum.likelihood.has_prior:
             message = (
                 f"{self.criterion.upper()} charges in full for parameters that a prior holds back. "
                 'The criteria "evidence", "loo" and "cv" allow for priors.'
@@ -115,10 +115,10 @@ class Judge:
         return replace(entry, score=score)
 
     def _by_folds(self, entry: Entry, fit: Fit, folds: Folds) -> Entry:
-        problem, theta = fit.optimum.problem, fit.optimum.theta
-        if findings := unlearnt(problem, theta, fit.optimum.free, folds):
+        likelihood, theta = fit.optimum.likelihood, fit.optimum.theta
+        if findings := unlearnt(likelihood, theta, fit.optimum.free, folds):
             return entry.noting(*findings)
-        losses = validate(problem, folds, lambda rows: climb(problem, rows, theta[None]).theta, 1, self.by_fold)[
+        losses = validate(likelihood, folds, lambda rows: climb(likelihood, rows, theta[None]).theta, 1, self.by_fold)[
             0
         ].losses
         if not math.isfinite(losses.total):
@@ -138,7 +138,7 @@ class Judge:
             raise ModelError(f"In the model {entrant.name}: {error.message}") from None
         except (DataError, FitError) as error:
             return failed(entrant, error)
-        transform = posterior.problem.transform
+        transform = posterior.likelihood.transform
         count = np.count_nonzero((transform.low < transform.high)[transform.positions(model.parameters)])
         entry = Entry(entrant.name, model.text, posterior, math.nan, posterior.findings, int(count))
         if not posterior.ok:

@@ -13,7 +13,7 @@ from thetahat.errors import ModelError, suggestion
 from thetahat.language.model import Model
 from thetahat.language.new_rows import covariates
 from thetahat.language.syntax import Node, parse
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.selection.entrants import Entrant
 
@@ -95,14 +95,14 @@ def hold_constants(model: Model, axes: Mapping[str, Array]) -> None:
             model.priors[name], model.parameters[name] = model.latent_laws.pop(name), model.latents.pop(name)
 
 
-def constant_mask(problem: Problem, names: Sequence[str]) -> Mask:
+def constant_mask(likelihood: LogLikelihood, names: Sequence[str]) -> Mask:
     """The coordinates of the constants."""
-    return np.isin(np.arange(problem.transform.size), problem.transform.positions(names))
+    return np.isin(np.arange(likelihood.transform.size), likelihood.transform.positions(names))
 
 
-def placed(problem: Problem, values: Mapping[str, float], constants: Mapping[str, Array], count: int) -> Array:
+def placed(likelihood: LogLikelihood, values: Mapping[str, float], constants: Mapping[str, Array], count: int) -> Array:
     """The point with these values of the user's parameters, once for each of `count` settings of the constants."""
-    transform = problem.transform
+    transform = likelihood.transform
     natural = np.tile([values.get(label, 0.0) for label in transform.labels], (count, 1))
     for name, own in constants.items():
         natural[:, transform.layout[name]] = own

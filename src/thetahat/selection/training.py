@@ -12,8 +12,7 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.estimate.starts.candidates import behind_link
 from thetahat.language.new_rows import covariates
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.trust_region import OptimizeResult, trust_region_newton
@@ -29,25 +28,25 @@ def _spread(starts: Array, rows: Rows) -> tuple[Array, np.ndarray]:
     return np.repeat(starts, rows.n_datasets, axis=0), np.tile(np.arange(rows.n_datasets), len(starts))
 
 
-def climb(problem: Problem, rows: Rows, starts: Array, held: Mask | None = None) -> OptimizeResult:
+def climb(likelihood: LogLikelihood, rows: Rows, starts: Array, held: Mask | None = None) -> OptimizeResult:
     """The maximum from each start on each of the sets, the sets varying fastest."""
-    return maximise(criterion(problem, rows), *_spread(starts, rows), held=held)
+    return maximise(likelihood.on(rows), *_spread(starts, rows), held=held)
 
 
-def slope_mask(problem: Problem) -> Mask:
+def slope_mask(likelihood: LogLikelihood) -> Mask:
     """The coordinates whose effect varies by row: a regression's slopes or a network's weights, but no intercept."""
-    found = np.zeros(problem.transform.size, dtype=bool)
-    for argument in map(behind_link, covariates(problem.model.observations)):
+    found = np.zeros(likelihood.transform.size, dtype=bool)
+    for argument in map(behind_link, covariates(likelihood.model.observations)):
         leaves = unknowns([argument])
         for leaf, slope in zip(leaves, gradient(argument, leaves), strict=True):
             if leaf.by_row or slope.by_row:
-                found[problem.transform.positions([leaf.name])] = True
+                found[likelihood.transform.positions([leaf.name])] = True
     return found
 
 
-def input_names(problem: Problem, inputs: Sequence[str] | None) -> list[str]:
+def input_names(likelihood: LogLikelihood, inputs: Sequence[str] | None) -> list[str]:
     """The numeric covariates that get noise: all, or the named ones. Limits and numbers of trials are no inputs."""
-    model = problem.model
+    model = likelihood.model
     arguments = [argument for law in model.observations for argument in law.distribution.arguments()]
     given = [a.expr for a in arguments if a.domain.whole] + [part for law in model.observations for part in law.parts]
     other = {*column_names(given), *model.binding.limiting}
@@ -68,16 +67,16 @@ class NoisyInputs:
     (Bishop 1995), and other models are spared most of the sampling error.
     """
 
-    def __init__(self, problem: Problem, inputs: Sequence[str], rng: np.random.Generator) -> None:
-        size, half = problem.rows.size, max(_COPIES // 2, len(inputs))
-        if size * 2 * half * len(problem.rows.columns) > _MOST_NOISY:
+    def __init__(self, likelihood: LogLikelihood, inputs: Sequence[str], rng: np.random.Generator) -> None:
+        size, half = likelihood.rows.size, max(_COPIES // 2, len(inputs))
+        if size * 2 * half * len(likelihood.rows.columns) > _MOST_NOISY:
             raise ModelError(
                 f"{2 * half} noisy copies of {size:,} rows are more than the limit of {_MOST_NOISY:,} numbers. "
                 "Tune on fewer rows or inputs."
             )
         frames = np.linalg.qr(rng.standard_normal((size, half, len(inputs))))[0] * np.sqrt(half)
         draws = np.concatenate([frames, -frames], axis=1).reshape(-1, len(inputs))
-        self._problem, self._copies, self._slopes = problem, 2 * half, slope_mask(problem)
+        self._likelihood, self._copies, self._slopes = likelihood, 2 * half, slope_mask(likelihood)
         self._noise = dict(zip(inputs, draws.T, strict=True))
 
     def fit(self, rows: Rows, starts: Array, held: Mask, level: float) -> Array:
@@ -88,23 +87,21 @@ class NoisyInputs:
         parts = []
         for some in np.array_split(dataset_index, min(len(dataset_index), 1 + len(dataset_index) * size // _BLOCK)):
             noisy = Rows(size, columns, np.repeat(rows.counts(some), self._copies, axis=1) / self._copies)
-            ends = climb(self._problem, noisy, starts, held)
+            ends = climb(self._likelihood, noisy, starts, held)
             reached = np.where(np.isfinite(ends.value)[:, None], ends.theta, np.nan)
             parts.append(reached.reshape(len(starts), len(some), -1))
         theta = np.concatenate(parts, axis=1).reshape(len(starts) * len(dataset_index), -1)
-        ends = maximise(
-            criterion(self._problem, rows), theta, np.tile(dataset_index, len(starts)), held=held | self._slopes
-        )
+        ends = maximise(self._likelihood.on(rows), theta, np.tile(dataset_index, len(starts)), held=held | self._slopes)
         return ends.theta.reshape(len(starts), len(dataset_index), -1)
 
 
-def descend(problem: Problem, rows: Rows, starts: Array, held: Mask, slopes: Mask, stops: Array) -> Array:
+def descend(likelihood: LogLikelihood, rows: Rows, starts: Array, held: Mask, slopes: Mask, stops: Array) -> Array:
     """Gradient ascent on the `slopes`, seen after each of `stops` steps: shape (stops, starts, sets, coordinates).
 
     Each slope is measured in units of its own curvature, as when inputs are standardised, and the rate is 1 over the
     largest curvature. The other coordinates follow by Newton's method, so they are near their best all the way.
     """
-    objective, (theta, dataset_index), transform = criterion(problem, rows), _spread(starts, rows), problem.transform
+    objective, (theta, dataset_index), transform = likelihood.on(rows), _spread(starts, rows), likelihood.transform
     pinned, block = np.broadcast_to(held | slopes, theta.shape), np.ix_(slopes, slopes)
     # Steps are taken in the user's parameters: centring a polynomial would change the path.
     back = np.linalg.inv(transform.jvp(np.zeros(transform.size), np.eye(transform.size))[block])

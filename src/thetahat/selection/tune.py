@@ -12,11 +12,10 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, FitError, ModelError, listing
 from thetahat.estimate.search import generic_points, is_simple
 from thetahat.findings import Finding, warn_of
-from thetahat.fitting.fit import fit_prepared, problem_for
+from thetahat.fitting.fit import fit_prepared, likelihood_for
 from thetahat.fitting.result import Fit
 from thetahat.language.model import Model, numbers_by_name
 from thetahat.language.prepare import model_text
-from thetahat.likelihood.build import criterion as objective_of
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.maximise import best_of
 from thetahat.optimize.trust_region import OptimizeResult, first_dataset
@@ -100,7 +99,7 @@ def tune(
         raise FitError(f"No setting {cause}. Try another grid or criterion.")
     best = int(np.nanargmin(scores))
     theta, fit = tuner.final(best)
-    findings += (*_at_ends(tuner.problem.model, tuner.grid, best), *(fit.optimum.findings if fit else ()))
+    findings += (*_at_ends(tuner.likelihood.model, tuner.grid, best), *(fit.optimum.findings if fit else ()))
     result = Tuning(
         criterion=criterion,
         grid=tuner.grid,
@@ -109,7 +108,7 @@ def tune(
         se=se,
         position=best,
         fit=fit,
-        problem=tuner.problem,
+        likelihood=tuner.likelihood,
         theta=theta,
         dataset=tuner.dataset,
         dropped=dropped,
@@ -150,15 +149,17 @@ class _Tuner:
             raise ModelError(f"{special} cannot be tuned in a model with latents ({listing(model.latents)}).")
         self.entrant, self.dataset, self.special, self.seed = entrant, dataset, special, seed
         self.start = {k: x for k, x in numbers_by_name(start, model.parameters, "start").items() if k not in own}
-        self.problem, rng = problem_for(model, dataset.rows, None, None), np.random.default_rng(seed)
+        self.likelihood, rng = likelihood_for(model, dataset.rows, None, None), np.random.default_rng(seed)
         self.constants, self.count = settings.combinations(own), math.prod(map(len, own.values()))
         self.levels = axes[special] if special else np.zeros(1)
         self.grid = settings.combinations(({special: self.levels} if special else {}) | own)
-        self.held = settings.constant_mask(self.problem, list(own))
-        self.noisy = NoisyInputs(self.problem, input_names(self.problem, inputs), rng) if special == NOISE else None
+        self.held = settings.constant_mask(self.likelihood, list(own))
+        self.noisy = (
+            NoisyInputs(self.likelihood, input_names(self.likelihood, inputs), rng) if special == NOISE else None
+        )
         if special == STEPS:
-            transform = self.problem.transform
-            self.slopes = slope_mask(self.problem) & ~self.held & np.isinf([transform.low, transform.high]).all(0)
+            transform = self.likelihood.transform
+            self.slopes = slope_mask(self.likelihood) & ~self.held & np.isinf([transform.low, transform.high]).all(0)
             self.slopes &= ~transform.logged
             self.starts = self._small(rng)
         else:
@@ -175,17 +176,18 @@ class _Tuner:
     def _peaks(self) -> OptimizeResult:
         """Each setting's fit to all the rows, from the best of a few that were searched in full."""
         fits = [self._fit(self.count // 2, self.start)]
-        if not is_simple(fits[0].optimum.problem):
+        if not is_simple(fits[0].optimum.likelihood):
             others = set(np.linspace(0, self.count - 1, _SEARCHED).astype(int).tolist()) - {self.count // 2}
             fits += [self._fit(setting, self.start) for setting in sorted(others)]
         if not (finite := [fit.optimum for fit in fits if math.isfinite(fit.loglik)]):
             raise FitError(f"The model cannot be tuned. {fits[0].optimum.findings[-1].message}")
         points = [
-            dict(zip(s.problem.transform.labels, s.problem.transform.constrain(s.theta), strict=True)) for s in finite
+            dict(zip(s.likelihood.transform.labels, s.likelihood.transform.constrain(s.theta), strict=True))
+            for s in finite
         ]
-        options = np.array([settings.placed(self.problem, point, self.constants, self.count) for point in points])
-        starts = best_of(objective_of(self.problem), options, first_dataset(self.count))[0]
-        return climb(self.problem, self.problem.rows, starts, self.held)
+        options = np.array([settings.placed(self.likelihood, point, self.constants, self.count) for point in points])
+        starts = best_of(self.likelihood, options, first_dataset(self.count))[0]
+        return climb(self.likelihood, self.likelihood.rows, starts, self.held)
 
     def _small(self, rng: np.random.Generator) -> Array:
         """Where a descent begins: with slopes of 0 in a linear predictor, and small random ones in any other."""
@@ -193,10 +195,10 @@ class _Tuner:
             raise ModelError(
                 "Early stopping needs coefficients or weights that multiply inputs, and the model has none."
             )
-        transform = self.problem.transform
-        plausible = transform.constrain(generic_points(self.problem, rng))
+        transform = self.likelihood.transform
+        plausible = transform.constrain(generic_points(self.likelihood, rng))
         values = plausible[0]
-        size = 0.0 if is_simple(self.problem) else _SMALL * np.median(np.abs(plausible), axis=0)
+        size = 0.0 if is_simple(self.likelihood) else _SMALL * np.median(np.abs(plausible), axis=0)
         values = np.where(self.slopes, size * rng.standard_normal(len(values)), values)
         point = dict(zip(transform.labels, values.tolist(), strict=True))
         point |= {
@@ -205,35 +207,35 @@ class _Tuner:
             if name in self.start
             for label in x.labels
         }
-        return settings.placed(self.problem, point | self.start, self.constants, self.count)
+        return settings.placed(self.likelihood, point | self.start, self.constants, self.count)
 
     def _train(self, rows: Rows, starts: Array, levels: Array) -> Array:
         if self.special == STEPS:
-            return descend(self.problem, rows, starts, self.held, self.slopes, levels)
+            return descend(self.likelihood, rows, starts, self.held, self.slopes, levels)
         if self.noisy is not None:
             return np.array([self.noisy.fit(rows, starts, self.held, level) for level in levels])
-        return climb(self.problem, rows, starts, self.held).theta
+        return climb(self.likelihood, rows, starts, self.held).theta
 
     def by_folds(self, folds: Folds) -> tuple[Array, Array, Array, tuple[Finding, ...]]:
         """The training and the validation error of each setting, and the latter's error against the best."""
-        count, integrated = self.count * len(self.levels), self.problem.integrated
+        count, integrated = self.count * len(self.levels), not self.likelihood.factorises
         found = validate(
-            self.problem, folds, lambda rows: self._train(rows, self.starts, self.levels), count, integrated
+            self.likelihood, folds, lambda rows: self._train(rows, self.starts, self.levels), count, integrated
         )
         scores = np.array([each.losses.total / each.tested for each in found])
         best = found[int(np.nanargmin(np.fmin(scores, np.inf)))]
         se = np.array([each.losses.error(best.losses) / each.tested for each in found])
-        transform = self.problem.transform
+        transform = self.likelihood.transform
         free = ~self.held & (transform.low < transform.high)
-        findings = () if self.special else unlearnt(self.problem, self.starts[self.count // 2], free, folds)
+        findings = () if self.special else unlearnt(self.likelihood, self.starts[self.count // 2], free, folds)
         return np.array([each.training for each in found]), scores, se, findings
 
     def by_evidence(self) -> tuple[Array, Array, Array, tuple[Finding, ...]]:
         """As `by_folds`, with minus the log evidence per row in place of the validation error."""
-        if any(term.kinks for term in self.problem.likelihood().terms):
+        if any(term.kinks for term in self.likelihood.terms):
             raise ModelError('The evidence needs a smooth peak, and this model has kinks (abs, laplace). Use "cv".')
-        training = -objective_of(self.problem).loglik(self.peaks.theta, first_dataset(self.count)) / self.dataset.n
-        scores = -log_evidences(self.problem, self.peaks, self.held) / self.dataset.n
+        training = -self.likelihood.loglik(self.peaks.theta) / self.dataset.n
+        scores = -log_evidences(self.likelihood, self.peaks, self.held) / self.dataset.n
         message = f"{np.isnan(scores).sum()} settings have no smooth peak inside the bounds, and so no evidence."
         findings = (Finding("nonregular", tuple(self.constants), message),) if np.isnan(scores).any() else ()
         return training, scores, np.full(self.count, np.nan), findings
@@ -242,7 +244,7 @@ class _Tuner:
         """The estimate from all the rows at one setting, and the Fit if it is one."""
         level, setting = divmod(best, self.count)
         if self.special:
-            return self._train(self.problem.rows, self.starts[[setting]], self.levels[[level]]).ravel(), None
-        transform, theta = self.problem.transform, self.starts[setting]
+            return self._train(self.likelihood.rows, self.starts[[setting]], self.levels[[level]]).ravel(), None
+        transform, theta = self.likelihood.transform, self.starts[setting]
         values = zip(transform.labels, transform.constrain(theta).tolist(), self.held, strict=True)
         return theta, self._fit(setting, {label: x for label, x, held in values if not held and math.isfinite(x)})

@@ -11,7 +11,7 @@ from thetahat.engine.graph import constant
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
 from thetahat.plain import plain
@@ -22,7 +22,7 @@ from thetahat.tables.output import indexed_like
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tuning:
-    """The outcome of `tune`. Arrays have one element a setting. `problem`, `theta` and `dataset` are internal."""
+    """The outcome of `tune`. Arrays have one element a setting. `likelihood`, `theta` and `dataset` are internal."""
 
     criterion: str
     #: Name -> its value in each setting.
@@ -36,7 +36,7 @@ class Tuning:
     position: int
     #: The fit to all the rows at the best setting. None for `steps` and `noise`, which end on no likelihood's peak.
     fit: Fit | None
-    problem: Problem
+    likelihood: LogLikelihood
     theta: Array
     dataset: Data
     dropped: int
@@ -53,10 +53,11 @@ class Tuning:
         """The parameters, from all the rows at the best setting."""
         if self.fit is not None:
             return self.fit.estimate
-        transform, model = self.problem.transform, self.problem.model
+        transform, model = self.likelihood.transform, self.likelihood.model
         values = dict(zip(transform.labels, transform.constrain(self.theta).tolist(), strict=True))
         derived = {
-            name: self.problem.values([transform.rewrite(x)], self.theta[None]) for name, x in model.derived.items()
+            name: self.likelihood.evaluate([transform.rewrite(x)], self.theta[None])
+            for name, x in model.derived.items()
         }
         return values | model.fixed | {name: value.item() for name, value in derived.items()}
 
@@ -75,12 +76,16 @@ class Tuning:
         if self.fit is not None:
             return self.fit.predict(new, level, response=response)
         check_level(level)
-        which = choose_response(self.problem.model, response)
-        dataset = new_rows(self.problem.model, self.dataset, new, covariates([self.problem.model.observations[which]]))
-        law = scalar(self.problem.observations[which].distribution)
+        which = choose_response(self.likelihood.model, response)
+        dataset = new_rows(
+            self.likelihood.model, self.dataset, new, covariates([self.likelihood.model.observations[which]])
+        )
+        law = scalar(self.likelihood.observations[which].distribution)
         exprs = [law.mean(), *(law.quantile(constant((1 + side * level) / 2)) for side in (-1, 1))]
         values = (
-            self.problem.values(exprs, self.theta[None], dataset.rows)[:, 0] if dataset.rows.size else np.empty((3, 0))
+            self.likelihood.evaluate(exprs, self.theta[None], dataset.rows)[:, 0]
+            if dataset.rows.size
+            else np.empty((3, 0))
         )
         warn_of(self.findings)
         columns = dict(zip(("mean", "low", "high"), aligned(dataset, self.dataset, values), strict=True))

@@ -11,8 +11,7 @@ import numpy as np
 from thetahat.engine.rows import Rows
 from thetahat.errors import listing
 from thetahat.findings import Finding
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.selection.folds import Folds
@@ -57,7 +56,7 @@ class Validation:
     training: float
 
 
-def validate(problem: Problem, folds: Folds, train: Trainer, settings: int, by_fold: bool) -> list[Validation]:
+def validate(likelihood: LogLikelihood, folds: Folds, train: Trainer, settings: int, by_fold: bool) -> list[Validation]:
     """Train and test each setting on each fold.
 
     The units are the folds if `by_fold`, which latents call for, since they tie rows together; else groups or rows.
@@ -65,15 +64,15 @@ def validate(problem: Problem, folds: Folds, train: Trainer, settings: int, by_f
     values, counts, trained = [], [], np.zeros(settings)
     n_tested = n_trained = 0.0
     with progress("Cross-validating", folds.count) as advance, np.errstate(all="ignore"):
-        for used, held_out in _batches(problem, folds, settings):
-            theta = train(_weighted(problem, used)).reshape(settings * len(used), problem.transform.size)
+        for used, held_out in _batches(likelihood, folds, settings):
+            theta = train(_weighted(likelihood, used)).reshape(settings * len(used), likelihood.transform.size)
             dataset_index = np.tile(np.arange(len(used)), settings)
-            before = _loglik(problem, used, theta, dataset_index)
-            if problem.integrated:  # p(test | training) = p(both) / p(training)
-                found = (before - _loglik(problem, used + held_out, theta, dataset_index)).reshape(settings, -1)
+            before = _loglik(likelihood, used, theta, dataset_index)
+            if not likelihood.factorises:  # p(test | training) = p(both) / p(training)
+                found = (before - _loglik(likelihood, used + held_out, theta, dataset_index)).reshape(settings, -1)
                 repeats = np.ones(len(used))
             else:
-                by_row = -problem.likelihood(_weighted(problem, held_out)).pointwise(theta, dataset_index)
+                by_row = -likelihood.on(_weighted(likelihood, held_out)).pointwise(theta, dataset_index)
                 found, repeats = _by_unit(by_row.reshape(settings, *used.shape), held_out, folds.groups, by_fold)
             values.append(np.where(np.isnan(found), np.inf, found))
             counts.append(repeats)
@@ -86,20 +85,20 @@ def validate(problem: Problem, folds: Folds, train: Trainer, settings: int, by_f
         ]
 
 
-def _batches(problem: Problem, folds: Folds, settings: int = 1) -> Iterator[tuple[Array, Array]]:
+def _batches(likelihood: LogLikelihood, folds: Folds, settings: int = 1) -> Iterator[tuple[Array, Array]]:
     """The training and the test weights, for as many folds at a time as memory allows."""
-    step = max(1, _BLOCK // (settings * max(problem.rows.size, problem.transform.size**2)))
+    step = max(1, _BLOCK // (settings * max(likelihood.rows.size, likelihood.transform.size**2)))
     for first in range(0, folds.count, step):
         yield folds.weights(np.arange(first, min(first + step, folds.count)))
 
 
-def _weighted(problem: Problem, weights: Array) -> Rows:
+def _weighted(likelihood: LogLikelihood, weights: Array) -> Rows:
     """The problem's rows with other weights."""
-    return Rows(problem.rows.size, problem.rows.columns, weights)
+    return Rows(likelihood.rows.size, likelihood.rows.columns, weights)
 
 
-def _loglik(problem: Problem, weights: Array, theta: Array, dataset_index: Index) -> Array:
-    return criterion(problem, _weighted(problem, weights)).loglik(theta, dataset_index)
+def _loglik(likelihood: LogLikelihood, weights: Array, theta: Array, dataset_index: Index) -> Array:
+    return likelihood.on(_weighted(likelihood, weights)).loglik(theta, dataset_index)
 
 
 def _by_unit(losses: Array, weights: Array, groups: Index | None, by_fold: bool) -> tuple[Array, Array]:
@@ -112,14 +111,14 @@ def _by_unit(losses: Array, weights: Array, groups: Index | None, by_fold: bool)
     return np.array([np.bincount(units, own * counts, size) for own in values]), np.ones(size)
 
 
-def unlearnt(problem: Problem, theta: Array, free: Mask, folds: Folds) -> tuple[Finding, ...]:
+def unlearnt(likelihood: LogLikelihood, theta: Array, free: Mask, folds: Folds) -> tuple[Finding, ...]:
     """A finding if some fold's test rows need a parameter that its training rows do not determine.
 
     The fold would then keep the value in `theta`, which was fitted to all the rows, the test rows among them.
     """
     with np.errstate(all="ignore"):
-        leaks = np.any([_leaks(problem, theta, free, *batch) for batch in _batches(problem, folds)], axis=0)
-    if not (names := np.array(problem.transform.labels)[leaks].tolist()):
+        leaks = np.any([_leaks(likelihood, theta, free, *batch) for batch in _batches(likelihood, folds)], axis=0)
+    if not (names := np.array(likelihood.transform.labels)[leaks].tolist()):
         return ()
     message = (
         f"Some fold's training rows do not determine {listing(names, 6)}, so the model cannot predict that fold. Give "
@@ -128,11 +127,11 @@ def unlearnt(problem: Problem, theta: Array, free: Mask, folds: Folds) -> tuple[
     return (Finding("too_few_data", tuple(names), message, grave=True),)
 
 
-def _leaks(problem: Problem, theta: Array, free: Mask, used: Array, held_out: Array) -> Mask:
+def _leaks(likelihood: LogLikelihood, theta: Array, free: Mask, used: Array, held_out: Array) -> Mask:
     """The coordinates along which, from `theta`, a fold's test rows fit differently and its training rows do not."""
-    found, training = np.zeros(len(theta), dtype=bool), _weighted(problem, used)
-    objective, both = criterion(problem, training), criterion(problem, _weighted(problem, used + held_out))
-    for fold, step in _blind_steps(problem, theta, free, training):
+    found, training = np.zeros(len(theta), dtype=bool), _weighted(likelihood, used)
+    objective, both = likelihood.on(training), likelihood.on(_weighted(likelihood, used + held_out))
+    for fold, step in _blind_steps(likelihood, theta, free, training):
         points, dataset_index = (
             np.clip([theta, theta + step, theta - step], objective.low, objective.high),
             np.full(3, fold),
@@ -147,19 +146,19 @@ def _leaks(problem: Problem, theta: Array, free: Mask, used: Array, held_out: Ar
     return found
 
 
-def _blind_steps(problem: Problem, theta: Array, free: Mask, training: Rows) -> Iterator[tuple[int, Array]]:
+def _blind_steps(likelihood: LogLikelihood, theta: Array, free: Mask, training: Rows) -> Iterator[tuple[int, Array]]:
     """Folds, each with a step of one standard error of the whole fit along which it has no information."""
 
     def curvature(rows: Rows) -> Array:
-        objective, dataset_index = criterion(problem, rows), np.arange(rows.n_datasets)
+        objective, dataset_index = likelihood.on(rows), np.arange(rows.n_datasets)
         points = np.tile(theta, (len(dataset_index), 1))
         found = objective.value_grad_hess(points, dataset_index)[2]
-        kinked = not problem.integrated and problem.likelihood().terms[0].kinks
+        kinked = likelihood.factorises and likelihood.row_term.kinks
         return np.nan_to_num(
             found + objective.score_outer_product(points, dataset_index) if kinked else found, posinf=0.0, neginf=0.0
         )
 
-    eigenvalues, vectors = DenseCurvature(curvature(problem.rows)[0], free).spectrum
+    eigenvalues, vectors = DenseCurvature(curvature(likelihood.rows)[0], free).spectrum
     kept = (eigenvalues > 1e-13) & vectors.any(axis=0)
     basis = vectors[:, kept] / np.sqrt(eigenvalues[kept])
     shares, directions = np.linalg.eigh(np.clip(basis.T @ curvature(training) @ basis, -1e100, 1e100))

@@ -93,10 +93,10 @@ def audit(  # type: ignore[misc]
         raise ModelError(f'curve is "density" or "mean", not {curve!r}.')
     if (curve is None and grid is not None) or (curve is not None and (intervals or targets) is not None):
         raise ModelError("grid goes with curve, and intervals and targets go without it.")
-    problem = model.optimum.problem if isinstance(model, Fit) else None
+    likelihood = model.optimum.likelihood if isinstance(model, Fit) else None
     if estimators is None:
-        estimators = "map" if (problem and problem.has_prior) or prior == "jeffreys" else "ml"
-    if problem and problem.jeffreys:
+        estimators = "map" if (likelihood and likelihood.has_prior) or prior == "jeffreys" else "ml"
+    if likelihood and likelihood.has_default_prior:
         prior = prior or "jeffreys"
     plan = make_plan(model, truth, true_model, n, data, reps, seed, (censoring, bins), fixed, weights, functions)  # type: ignore[arg-type]
     result: Audit | CurveAudit

@@ -14,8 +14,8 @@ from thetahat.errors import ModelError, listing
 from thetahat.families.derived import Derived
 from thetahat.language.factor import Factor
 from thetahat.language.new_rows import positions
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.information.schemes import EXACT, schemes, stated_edges, stated_name
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array
 from thetahat.tables.data import Data, find_column
 
@@ -26,9 +26,9 @@ MAX_BINS = 1_000
 _FORMS = "censoring is a time, the name of a column of times, or a pair (low, high) of those, with None for no limit"
 
 
-def state(problem: Problem, dataset: Data, censoring: object, bins: object) -> Problem:
+def state(likelihood: LogLikelihood, dataset: Data, censoring: object, bins: object) -> LogLikelihood:
     """The problem with the limits in its rows. With neither option, each censored line must have observed rows."""
-    rows, lines = problem.rows, [law for law in problem.observations if law.by_row]
+    rows, lines = likelihood.rows, [law for law in likelihood.observations if law.by_row]
     if censoring is None and bins is None:
         for law in lines:
             if _hides(law) and not stated_edges(law, rows) and not set(column_names(law.parts)) <= rows.columns.keys():
@@ -36,7 +36,7 @@ def state(problem: Problem, dataset: Data, censoring: object, bins: object) -> P
                     f"What {law.label} can tell depends on how it is censored. Give censoring=TIME (or a column, or a "
                     "pair of limits), bins=[EDGES], or data in which it was observed."
                 )
-        return problem
+        return likelihood
     if censoring is not None and bins is not None:
         raise ModelError("Give censoring or bins, not both: values outside the bins are censored anyway.")
     chosen = [law for law in lines if _hides(law)] or lines
@@ -58,15 +58,17 @@ def state(problem: Problem, dataset: Data, censoring: object, bins: object) -> P
         edges = _edges(bins)
         edges = np.ceil(edges) - 1 if law.distribution.discrete else edges  # a bin of counts includes its lower end
         limits = {f"edge{k}": np.full(rows.size, edge) for k, edge in enumerate(edges)}
-    return _with_limits(problem, law, limits, keeps_kind=bins is None and not np.isfinite(limits["first"]).any())
+    return _with_limits(likelihood, law, limits, keeps_kind=bins is None and not np.isfinite(limits["first"]).any())
 
 
-def state_like(problem: Problem, observed: Rows) -> Problem:
+def state_like(likelihood: LogLikelihood, observed: Rows) -> LogLikelihood:
     """The problem with the limits or bins of the observed rows, for each line in which those rows all share them."""
-    for law in problem.observations:
+    for law in likelihood.observations:
         if _hides(law) and (limits := _shared_limits(law, observed)) is not None:
-            problem = _with_limits(problem, law, {what: np.full(problem.rows.size, x) for what, x in limits.items()})
-    return problem
+            likelihood = _with_limits(
+                likelihood, law, {what: np.full(likelihood.rows.size, x) for what, x in limits.items()}
+            )
+    return likelihood
 
 
 def _shared_limits(law: Factor, observed: Rows) -> dict[str, float] | None:
@@ -87,14 +89,17 @@ def _hides(law: Factor) -> bool:
     return law.by_row and law.kind in ("censored", "between")
 
 
-def _with_limits(problem: Problem, law: Factor, limits: dict[str, Array], keeps_kind: bool = True) -> Problem:
+def _with_limits(
+    likelihood: LogLikelihood, law: Factor, limits: dict[str, Array], keeps_kind: bool = True
+) -> LogLikelihood:
     own = set(column_names(law.parts))
-    columns = {name: x for name, x in problem.rows.columns.items() if name not in own}
+    columns = {name: x for name, x in likelihood.rows.columns.items() if name not in own}
     columns |= {stated_name(law, what): x for what, x in limits.items()}
-    result = problem.on(Rows(problem.rows.size, columns, problem.rows.weights))
+    result = likelihood.on(Rows(likelihood.rows.size, columns, likelihood.rows.weights))
     if law.kind == "exact" or (law.kind == "censored" and not keeps_kind):
         ends = column(stated_name(law, "low")), column(stated_name(law, "high"))
-        result.observations = [replace(x, kind="between", parts=ends) if x is law else x for x in problem.observations]
+        binned = replace(law, kind="between", parts=ends)
+        return result.with_observations(binned if factor is law else factor for factor in likelihood.observations)
     return result
 
 

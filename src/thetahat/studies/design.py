@@ -15,10 +15,9 @@ from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.new_rows import positions
 from thetahat.likelihood.information.expected import expected_information, row_information
-from thetahat.likelihood.terms import Likelihood
+from thetahat.likelihood.terms import TermSum
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import conditional_errors
-from thetahat.optimize.trust_region import first_dataset
 from thetahat.options import check_seed, whole_number
 from thetahat.plain import plain
 from thetahat.studies.censoring import Censoring, state_like
@@ -57,7 +56,7 @@ class Design:
     @property
     def model(self) -> str:
         """The model text."""
-        return self.setting.problem.model.text
+        return self.setting.likelihood.model.text
 
     @property
     def runs(self) -> int:
@@ -73,7 +72,7 @@ class Design:
     def covariates(self) -> tuple[str, ...]:
         """The candidates' columns that the model uses."""
         names = self.setting.dataset.table.names
-        used = [name.strip("[]") for name in needed_columns(self.setting.problem.model)]
+        used = [name.strip("[]") for name in needed_columns(self.setting.likelihood.model)]
         found = [
             name if name in names else next((x for x in names if x.casefold() == name.casefold()), None)
             for name in used
@@ -170,17 +169,18 @@ def design(
         _check_fit(model, data)
     found = setting(model, at, None, candidates, fixed=fixed, functions=functions)
     check_size(found)
-    if found.problem.integrated:
+    if not found.likelihood.factorises:
         raise FitError(
-            f"Rows that share {listing(found.problem.model.latents)} do not add their information one by one, so they "
+            f"Rows that share {listing(found.likelihood.model.latents)} do not add their information one by one, "
+            "so they "
             "cannot be chosen that way. Compare whole designs with th.information(model, at=..., data=...)."
         )
     known = _known(model, found, data, censoring, bins)
     if isinstance(model, Fit) and censoring is None and bins is None:
-        found = replace(found, problem=state_like(found.problem, model.dataset.rows))
+        found = replace(found, likelihood=state_like(found.likelihood, model.dataset.rows))
     found = found.censored(censoring, bins)
     if repeats is None:
-        families = {law.distribution.name for law in found.problem.observations if law.by_row}
+        families = {law.distribution.name for law in found.likelihood.observations if law.by_row}
         repeats = not (isinstance(model, Fit) and families <= {"bernoulli", "categorical"})
     result = _design(found, known, kind, targets, runs, bool(repeats), rng)
     warn_of(result.findings)
@@ -212,20 +212,19 @@ def _check_fit(fit: Fit, data: object) -> None:
 
 def _known(model: str | Fit, found: Setting, data: object, censoring: object, bins: object) -> Array:
     """The information at hand: that of the rows already measured, outside measurements, and the text's priors."""
-    problem, theta = found.problem, found.theta[None]
+    likelihood, theta = found.likelihood, found.theta[None]
     if isinstance(model, Fit):
-        made = model.optimum.problem
+        made = model.optimum.likelihood
     elif data is not None:
-        made = found.on(data).censored(censoring, bins).problem
+        made = found.on(data).censored(censoring, bins).likelihood
     else:
-        made = problem.on(problem.rows)
-        made.observations = [law for law in problem.observations if not law.by_row]
+        made = likelihood.with_observations(law for law in likelihood.observations if not law.by_row)
     total = expected_information(made, theta)[0]
-    if problem.priors:
-        source = made if isinstance(model, Fit) else problem
-        terms = [source.prior_term(name, law) for name, law in problem.priors.items()]
-        _, score, curvature = Likelihood(terms, problem.transform).value_grad_hess(theta, first_dataset(1))
-        written = np.nan_to_num(curvature[0] + np.diag(score[0] * problem.transform.logged))
+    if likelihood.priors:
+        source = made if isinstance(model, Fit) else likelihood
+        terms = [source.transformed.prior_term(name) for name in likelihood.priors]
+        _, score, curvature = TermSum(terms, likelihood.transform).value_grad_hess(theta)
+        written = np.nan_to_num(curvature[0] + np.diag(score[0] * likelihood.transform.logged))
         unit = conditional_errors(written)
         values, vectors = np.linalg.eigh(written * unit * unit[:, None])
         total += (vectors * np.maximum(values, 0)) @ vectors.T / unit / unit[:, None]
@@ -241,15 +240,15 @@ def _design(
     repeats: bool,
     rng: np.random.Generator,
 ) -> Design:
-    problem, count = found.problem, found.problem.rows.size
+    likelihood, count = found.likelihood, found.likelihood.rows.size
     if runs > count and not repeats:
         raise ModelError(f"runs is {runs}, but there are {count} candidates. Ask for fewer, or give repeats=True.")
     if count * len(found.theta) > MAX_CELLS:
         raise DataError(f"Candidates × parameters may be at most {MAX_CELLS:,}. Offer a sample of the candidates.")
-    factors = row_information(problem, found.theta, problem.rows) * found.free
+    factors = row_information(likelihood, found.theta, likelihood.rows) * found.free
     flat = factors.reshape(-1, len(found.theta))
     if not np.isfinite(flat).all():  # the whole matrix shows why
-        checked(found, expected_information(problem, found.theta[None])[0], _USE)
+        checked(found, expected_information(likelihood, found.theta[None])[0], _USE)
     even = Precision(found, checked(found, known + flat.T @ flat * runs / count, _USE))
     gradients = target_gradients(found, targets) if targets else parameter_gradients(found)
     names = targets or found.names
@@ -289,6 +288,6 @@ def _result(
     places, gains = positions(found.dataset), np.full(found.dataset.table.size, np.nan)
     gains[places] = -np.expm1(-choice.gains(matrix) / power)
     gains.flags.writeable = False
-    shown = [name for name in dict.fromkeys([*found.problem.model.derived, *targets]) if name not in found.names]
+    shown = [name for name in dict.fromkeys([*found.likelihood.model.derived, *targets]) if name not in found.names]
     errors = standard_errors(before, shown), standard_errors(after, shown)
     return Design(found, kind, targets, tuple(places[chosen].tolist()), *errors, efficiency, gains, findings)

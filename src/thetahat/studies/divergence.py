@@ -145,9 +145,9 @@ def _chances(law: _Law) -> dict[str, Array]:
 
 def _laws(sources: list[str | Fit], data: object, response: str | None) -> tuple[list[_Law], Array]:
     """The distributions on the rows that all of them can use, and those rows' weights."""
-    lines = [(x, choose_response(x.optimum.problem.model, response)) if isinstance(x, Fit) else x for x in sources]
+    lines = [(x, choose_response(x.optimum.likelihood.model, response)) if isinstance(x, Fit) else x for x in sources]
     fits = [line for line in lines if isinstance(line, tuple)]
-    varying = [fit for fit, at in fits if column_names(covariates([fit.optimum.problem.observations[at]]))]
+    varying = [fit for fit, at in fits if column_names(covariates([fit.optimum.likelihood.observations[at]]))]
     home = varying[0].dataset if varying and data is None else None
     laws = [_fitted(*line, data, home) if isinstance(line, tuple) else _written(line) for line in lines]
     size = max(len(x) for law in laws for x in law.given.values())
@@ -171,17 +171,19 @@ def _written(text: object) -> _Law:
         line = f"{names[0]} ~ {text}"
     if names := bind(line, None).unknowns:
         raise ModelError(f"A distribution needs numbers for its arguments, but {text} has {listing(names)}.")
-    problem = setting(line).problem
-    if len(problem.observations) != 1:
+    likelihood = setting(line).likelihood
+    if len(likelihood.observations) != 1:
         raise ModelError(f"{text} has several responses. Give one distribution, such as 'normal(0, 1)'.")
-    return _checked(problem.observations[0].distribution, {_ROW: np.zeros(1)}, "", problem.model.scope.levels)
+    return _checked(likelihood.observations[0].distribution, {_ROW: np.zeros(1)}, "", likelihood.model.scope.levels)
 
 
 def _fitted(fit: Fit, at: int, data: object, home: Data | None) -> _Law:
-    problem = fit.optimum.problem
-    law = problem.observations[at]
-    if problem.integrated:
-        raise ModelError(f"With {listing(problem.model.latents)} integrated out, the rows have no distribution each.")
+    likelihood = fit.optimum.likelihood
+    law = likelihood.observations[at]
+    if not likelihood.factorises:
+        raise ModelError(
+            f"With {listing(likelihood.model.latents)} integrated out, the rows have no distribution each."
+        )
     blanks: dict[Expr, Expr] = {ZERO: _ROW}
     distribution = law.distribution.map(lambda x: x if x.op is CONSTANT else blanks.setdefault(x, variable()))
     rows: Rows = NO_ROWS
@@ -189,9 +191,9 @@ def _fitted(fit: Fit, at: int, data: object, home: Data | None) -> _Law:
     if column_names(blanks):
         if home is not dataset:
             table = data if home is None else home.table if home.kept is None else home.table.take(home.kept)
-            dataset = new_rows(problem.model, fit.dataset, table, blanks)
+            dataset = new_rows(likelihood.model, fit.dataset, table, blanks)
         rows = dataset.rows
-    values = aligned(dataset, fit.dataset, problem.values(list(blanks), fit.optimum.theta[None], rows)[:, 0])
+    values = aligned(dataset, fit.dataset, likelihood.evaluate(list(blanks), fit.optimum.theta[None], rows)[:, 0])
     own = {header: labels for header, labels in fit.dataset.levels.items() if law.response.name == codes_of(header)}
     return _checked(
         distribution, dict(zip(blanks.values(), values, strict=True)), law.label * (not law.response.name), own

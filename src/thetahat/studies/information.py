@@ -15,7 +15,6 @@ from thetahat.errors import FitError, ModelError, listing
 from thetahat.estimate.diagnosis.ridges import determined_combinations
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.fitting.result import Fit
-from thetahat.likelihood.build import criterion
 from thetahat.likelihood.information.expected import expected_information, why_no_information
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.curvature import conditional_errors
@@ -53,7 +52,7 @@ class Information:
     @property
     def model(self) -> str:
         """The model text."""
-        return self.setting.problem.model.text
+        return self.setting.likelihood.model.text
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -63,9 +62,9 @@ class Information:
     @cached_property
     def at(self) -> dict[str, float]:
         """Name -> value, for the free parameters and the derived quantities."""
-        problem = self.setting.problem
-        values = problem.transform.constrain(self.setting.theta)[self.setting.free].tolist()
-        return dict(zip(self.names, values, strict=True)) | {x: self.setting.value(x) for x in problem.model.derived}
+        likelihood = self.setting.likelihood
+        values = likelihood.transform.constrain(self.setting.theta)[self.setting.free].tolist()
+        return dict(zip(self.names, values, strict=True)) | {x: self.setting.value(x) for x in likelihood.model.derived}
 
     @cached_property
     def matrix(self) -> Array:
@@ -85,7 +84,7 @@ class Information:
     @cached_property
     def se(self) -> dict[str, float]:
         """Name -> the square root of its bound."""
-        return standard_errors(self._precision, list(self.setting.problem.model.derived))
+        return standard_errors(self._precision, list(self.setting.likelihood.model.derived))
 
     def bound(self, target: str) -> float:
         """The Cramér-Rao bound: the least variance of an unbiased estimate of a parameter or of any expression.
@@ -174,7 +173,7 @@ def _frozen(matrix: Array) -> Array:
 
 
 def _on_bounds(found: Setting) -> list[str]:
-    transform = found.problem.transform
+    transform = found.likelihood.transform
     edge = found.free & ((found.theta <= transform.low) | (found.theta >= transform.high))
     return [label for label, on in zip(transform.labels, edge, strict=True) if on]
 
@@ -182,28 +181,28 @@ def _on_bounds(found: Setting) -> list[str]:
 def _combinations(precision: Precision) -> tuple[str, ...]:
     """The sums or products of the unidentified parameters that are determined."""
     found, unit = precision.setting, conditional_errors(precision.matrix)
-    problem, transform = found.problem, found.problem.transform
-    if problem.integrated:
+    likelihood, transform = found.likelihood, found.likelihood.transform
+    if not likelihood.factorises:
         return ()
     sizes = np.where(transform.logged, 1.0, np.where(found.theta == 0, unit, found.theta)) * found.free
     shakes = np.random.default_rng(0).uniform(0.02, 0.1, (2, len(unit)))
     others = np.clip(found.theta + shakes * sizes, transform.low, transform.high)
-    ridges = [Precision(found, matrix).ridges for matrix in expected_information(problem, others)]
+    ridges = [Precision(found, matrix).ridges for matrix in expected_information(likelihood, others)]
     if any(there.shape != precision.ridges.shape for there in ridges):  # a singularity of these values alone
         return ()
     named = np.isin(transform.labels, precision.unidentified)
-    texts = determined_combinations(problem, named, list(zip(others, ridges, strict=True)), unit)
+    texts = determined_combinations(likelihood, named, list(zip(others, ridges, strict=True)), unit)
     return tuple(text for text in texts if "(" not in text)  # the others hold only near the shaken values
 
 
 def checked(found: Setting, matrix: Array, use: str) -> Array:
     """An information matrix within the free coordinates, or a refusal that says why there is none."""
     matrix = found.within_free(matrix)
-    diagonal = dict(zip(found.problem.transform.labels, np.diagonal(matrix), strict=True))
+    diagonal = dict(zip(found.likelihood.transform.labels, np.diagonal(matrix), strict=True))
     if names := [name for name in _on_bounds(found) if not 0 < diagonal[name] < math.inf]:
         raise FitError(f"{use} does not apply with {listing(names)} on the end of its range. Give a value inside it.")
     if not np.isfinite(matrix).all():
-        raise why_no_information(found.problem, matrix, use)
+        raise why_no_information(found.likelihood, matrix, use)
     return matrix
 
 
@@ -218,13 +217,12 @@ def check_size(found: Setting) -> None:
 def information_of(found: Setting, n: int | None = None, seed: int = 0) -> Information:
     """The information of a setting, scaled to n rows like its own. It does not warn."""
     check_size(found)
-    problem, use, size = found.problem, "The Cramér-Rao bound", len(found.theta)
-    if problem.integrated:
+    likelihood, use, size = found.likelihood, "The Cramér-Rao bound", len(found.theta)
+    if not likelihood.factorises:
         total, error = _simulated(found, np.random.default_rng(seed))
         return Information(found, n or found.n, checked(found, total, use) / found.n, np.zeros((size, size)), error)
-    own, others = problem.on(problem.rows), problem.on(NO_ROWS)
-    own.observations = [law for law in problem.observations if law.by_row]
-    others.observations = [law for law in problem.observations if not law.by_row]
+    own = likelihood.with_observations(law for law in likelihood.observations if law.by_row)
+    others = likelihood.on(NO_ROWS).with_observations(law for law in likelihood.observations if not law.by_row)
     rows, outside = (expected_information(part, found.theta[None])[0] for part in (own, others))
     checked(found, rows + outside, use)
     return Information(found, n or found.n, found.within_free(rows) / found.n, found.within_free(outside))
@@ -232,18 +230,17 @@ def information_of(found: Setting, n: int | None = None, seed: int = 0) -> Infor
 
 def _simulated(found: Setting, rng: np.random.Generator) -> tuple[Array, float]:
     """The mean observed information of simulated data sets, within the directions in which their scores vary."""
-    problem = found.simulator.problem.on(found.simulator.base)
-    problem.priors, problem.jeffreys = {}, False
-    for limit in (limit for law in problem.observations for limit in law.edges() if limit.slack.has_parameters):
+    likelihood = found.simulator.likelihood.on(found.simulator.base).without_priors()
+    for limit in (limit for law in likelihood.observations for limit in law.edges() if limit.slack.has_parameters):
         if limit.label.endswith(("uniform", "pareto", "shifted", "triangular")):
             raise FitError(f"The Cramér-Rao bound does not apply: the parameters move {limit.label}.")
-    effort = getattr(criterion(problem, found.draw(1, rng)), "effort", 1)
+    effort = likelihood.on(found.draw(1, rng)).cost
     count = int(np.clip(_WORK / (found.n * effort), max(_FEWEST, 2 * len(found.theta)), _MOST))
     size, done, error = len(found.theta), 0, math.inf
     total, outer, squares = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
     while done < count and (done < max(_FEWEST, 2 * size) or error > _ENOUGH):
         dataset_index = min(found.simulator.chunk, _FEWEST)
-        objective = criterion(problem, found.draw(dataset_index, rng))
+        objective = likelihood.on(found.draw(dataset_index, rng))
         _, score, matrix = objective.value_grad_hess(np.tile(found.theta, (dataset_index, 1)), np.arange(dataset_index))
         total, outer, done = total + matrix.sum(axis=0), outer + score.T @ score, done + dataset_index
         squares += (np.einsum("bii->bi", matrix) ** 2).sum(axis=0)
@@ -289,7 +286,7 @@ def information(
     size = None if n is None else whole_number(n, "n", MAX_N)
     seed = check_seed(seed)
     found = setting(model, at, None, data, fixed=fixed, weights=weights, functions=functions)
-    if size and data is None and isinstance(model, str) and (found.problem.integrated or functions):
+    if size and data is None and isinstance(model, str) and (not found.likelihood.factorises or functions):
         found = setting(model, at, min(size, 200), fixed=fixed, functions=functions)
     result = information_of(found.censored(censoring, bins), size, seed)
     warn_of(result.findings)

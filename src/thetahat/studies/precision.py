@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.errors import FitError
-from thetahat.estimate.optimum import on_ridges
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.studies.setting import Setting
@@ -52,14 +51,14 @@ class Precision:
     @cached_property
     def unidentified(self) -> list[str]:
         """The parameters that change along a ridge."""
-        problem = self.setting.problem
-        moving = on_ridges(problem, self.setting.theta, self.ridges, conditional_errors(self.matrix))
-        return [label for label, moves in zip(problem.transform.labels, moving, strict=True) if moves]
+        likelihood = self.setting.likelihood
+        moving = likelihood.transform.changes_along(self.setting.theta, self.ridges, conditional_errors(self.matrix))
+        return [label for label, moves in zip(likelihood.transform.labels, moving, strict=True) if moves]
 
 
 def parameter_gradients(found: Setting) -> Array:
     """The gradient of each free parameter in the coordinates, one a row."""
-    return np.asarray(found.problem.transform.jvp(found.theta, np.diag(found.free * 1.0))[found.free])
+    return np.asarray(found.likelihood.transform.jvp(found.theta, np.diag(found.free * 1.0))[found.free])
 
 
 def target_gradients(found: Setting, targets: Sequence[str]) -> Array:

@@ -23,9 +23,9 @@ from thetahat.language.new_rows import covariates, new_rows
 from thetahat.language.prepare import model_text
 from thetahat.language.syntax import parse
 from thetahat.language.vector_text import is_vector
-from thetahat.likelihood.simulation import Simulator
+from thetahat.likelihood.base import LogLikelihood, Simulator
+from thetahat.likelihood.build import make_likelihood
 from thetahat.likelihood.targets import target_of
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.options import whole_number
 from thetahat.studies.censoring import recorded, state
@@ -39,9 +39,9 @@ _MAX_SPELT = 1_000_000
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """`theta` is in the coordinates of `problem`, whose rows hold the covariates and any stated censoring."""
+    """`theta` is in the coordinates of `likelihood`, whose rows hold the covariates and any stated censoring."""
 
-    problem: Problem
+    likelihood: LogLikelihood
     dataset: Data
     theta: Array
     #: The grave findings of the fit that gave the values, if one did.
@@ -50,12 +50,12 @@ class Setting:
     @property
     def n(self) -> int:
         """The number of rows, counted with their weights."""
-        return round(float(self.problem.rows.frequencies.sum()))
+        return round(float(self.likelihood.rows.frequencies.sum()))
 
     @property
     def free(self) -> Mask:
         """The coordinates that are not held."""
-        return np.asarray(self.problem.transform.low < self.problem.transform.high)
+        return np.asarray(self.likelihood.transform.low < self.likelihood.transform.high)
 
     def within_free(self, matrix: Array) -> Array:
         """A matrix in the coordinates, with zeros in the rows and columns of those that are held."""
@@ -64,59 +64,59 @@ class Setting:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The free parameters."""
-        return tuple(label for label, free in zip(self.problem.transform.labels, self.free, strict=True) if free)
+        return tuple(label for label, free in zip(self.likelihood.transform.labels, self.free, strict=True) if free)
 
     def target(self, text: str) -> Expr:
         """The graph, in the user's parameters, of a name or of an expression that does not vary by row."""
-        return target_of(self.problem, text)
+        return target_of(self.likelihood, text)
 
     def value(self, text: str) -> float:
         """A target at the given values."""
-        return self.problem.values([self.problem.transform.rewrite(self.target(text))], self.theta[None]).item()
+        return self.likelihood.evaluate([self.likelihood.transform.rewrite(self.target(text))], self.theta[None]).item()
 
     def gradient(self, text: str) -> Array:
         """A target's gradient in the coordinates."""
         with np.errstate(all="ignore"):
-            slopes = self.problem.jacobian(self.problem.transform.rewrite(self.target(text)), self.theta[None])
+            slopes = self.likelihood.jacobian(self.likelihood.transform.rewrite(self.target(text)), self.theta[None])
         return np.where(self.free, slopes[0, 0], 0.0)
 
     def resized(self, n: int, order: Index | None = None) -> Setting:
         """The same with n rows: the present ones as nearly equally often as can be, at even steps in `order`."""
-        rows = self.problem.rows
+        rows = self.likelihood.rows
         order = covariate_order([self]) if order is None else order
         totals, counts = np.cumsum(rows.frequencies[order]), np.empty(rows.size)
         counts[order] = np.diff(np.round(totals / totals[-1] * whole_number(n, "n", MAX_N)), prepend=0.0)
-        return replace(self, problem=self.problem.on(Rows(rows.size, rows.columns, counts)))
+        return replace(self, likelihood=self.likelihood.on(Rows(rows.size, rows.columns, counts)))
 
     @cached_property
     def simulator(self) -> Simulator:
-        """Its `problem` is the one to fit to the rows of `draw`."""
-        return Simulator(self.problem)
+        """Its `likelihood` is the one to fit to the rows of `draw`."""
+        return self.likelihood.simulator()
 
     def draw(self, dataset_index: int, rng: np.random.Generator) -> Rows:
         """Data sets drawn at the given values, and censored as stated."""
         rows = self.simulator.rows(np.tile(self.theta, (dataset_index, 1)), rng)
-        return recorded(self.simulator.problem.observations, rows)
+        return recorded(self.simulator.likelihood.observations, rows)
 
     def moved(self, at: Mapping[str, float], option: str) -> Setting:
         """The same with other values for some parameters."""
-        return replace(self, theta=_coordinates(self.problem, at, option, self.theta))
+        return replace(self, theta=_coordinates(self.likelihood, at, option, self.theta))
 
     def on(self, data: object) -> Setting:
         """The same model and values on the covariates of another table."""
-        model = self.problem.model
+        model = self.likelihood.model
         needed = needed_columns(model)
         dataset = new_rows(model, self.dataset, data, map(column, needed))
         dataset = replace(dataset, table=_named(dataset.table, [name.strip("[]") for name in needed]))
         if not dataset.rows.size:
             raise DataError("No rows are left: each has an empty cell in a column that the model uses.")
-        moved = replace(self, problem=self.problem.on(dataset.rows), dataset=dataset)
+        moved = replace(self, likelihood=self.likelihood.on(dataset.rows), dataset=dataset)
         _check_arguments(moved)
         return moved
 
     def censored(self, censoring: object = None, bins: object = None) -> Setting:
         """The same, seen only between the limits of `censoring`, or only in `bins`."""
-        return replace(self, problem=state(self.problem, self.dataset, censoring, bins))
+        return replace(self, likelihood=state(self.likelihood, self.dataset, censoring, bins))
 
 
 def covariate_order(settings: Sequence[Setting]) -> Index:
@@ -124,9 +124,9 @@ def covariate_order(settings: Sequence[Setting]) -> Index:
 
     Even steps through the rows as they were typed could meet only one of the groups a, b, c, a, b, c, ...
     """
-    columns = {name: x.problem.rows.columns[name] for x in settings for name in needed_columns(x.problem.model)}
+    columns = {name: x.likelihood.rows.columns[name] for x in settings for name in needed_columns(x.likelihood.model)}
     names = sorted(columns, key=lambda name: not name.startswith("["))
-    return np.lexsort([np.arange(settings[0].problem.rows.size), *(columns[name] for name in reversed(names))])
+    return np.lexsort([np.arange(settings[0].likelihood.rows.size), *(columns[name] for name in reversed(names))])
 
 
 def setting(
@@ -152,11 +152,11 @@ def setting(
         if fixed or weights or functions:
             raise ModelError("A fit has its own fixed, weights and functions. Leave them out, or give the model text.")
         optimum = model.optimum
-        if isinstance(optimum.problem.rows, Excerpt):
+        if isinstance(optimum.likelihood.rows, Excerpt):
             refuse_excerpt("A study of this fit")
         grave = tuple(finding for finding in optimum.findings if finding.grave and finding.kind != "unidentified")
-        theta = _coordinates(optimum.problem, at, option, optimum.theta) if at else optimum.theta
-        found = Setting(optimum.problem, model.dataset, theta, grave)
+        theta = _coordinates(optimum.likelihood, at, option, optimum.theta) if at else optimum.theta
+        found = Setting(optimum.likelihood, model.dataset, theta, grave)
         found = found if data is None else found.on(data)
     else:
         table = None if data is None else read(data)
@@ -175,9 +175,9 @@ def setting(
             counted = any(header in group for group in binding.groups.values())
             hint = "Give data with all the counts: only each row's total matters." if counted else ""
             raise DataError(f"The model needs the values of {header}. {hint or 'Give data with that column.'}", header)
-        problem = Problem(built, dataset.rows)
-        theta = np.full(problem.transform.size, np.nan) if unvalued else _coordinates(problem, at, option)
-        found = Setting(problem, dataset, theta)
+        likelihood = make_likelihood(built, dataset.rows)
+        theta = np.full(likelihood.transform.size, np.nan) if unvalued else _coordinates(likelihood, at, option)
+        found = Setting(likelihood, dataset, theta)
     if not unvalued:
         _check_arguments(found)
     return found if n is None or n == found.n else found.resized(n)
@@ -237,8 +237,8 @@ def needed_columns(model: Model) -> list[str]:
     return [name for name in read if name not in drawn]
 
 
-def _coordinates(problem: Problem, at: object, option: str, base: Array | None = None) -> Array:
-    transform, model = problem.transform, problem.model
+def _coordinates(likelihood: LogLikelihood, at: object, option: str, base: Array | None = None) -> Array:
+    transform, model = likelihood.transform, likelihood.model
     if isinstance(at, Mapping):
         at = {name: value for name, value in at.items() if model.fixed.get(name, math.nan) != value}
     values = np.full(transform.size, np.nan) if base is None else transform.constrain(base)
@@ -268,21 +268,21 @@ def _coordinates(problem: Problem, at: object, option: str, base: Array | None =
             raise ModelError(f"{option} puts {unknown.labels[i]} at {own[i]:g}, outside its range.")
     theta = transform.unconstrain(values)
     for condition in model.conditions:
-        rows = problem.rows if condition.slack.by_row else NO_ROWS
-        if not problem.values([transform.rewrite(condition.holds)], theta[None], rows).all():
+        rows = likelihood.rows if condition.slack.by_row else NO_ROWS
+        if not likelihood.evaluate([transform.rewrite(condition.holds)], theta[None], rows).all():
             raise ModelError(f"{condition.label} does not hold at the values of {option}.")
     return np.asarray(np.clip(theta, transform.low, transform.high))
 
 
 def _check_arguments(found: Setting) -> None:
     """Refuse values at which a family's argument is out of its range on some row."""
-    problem = found.problem
-    for law in problem.observations:
+    likelihood = found.likelihood
+    for law in likelihood.observations:
         for expr, domain, label in law.distribution.arguments():
-            known = set(column_names([expr])) <= problem.rows.columns.keys()
-            if not known or any(leaf.name in problem.model.latents for leaf in unknowns([expr])):
+            known = set(column_names([expr])) <= likelihood.rows.columns.keys()
+            if not known or any(leaf.name in likelihood.model.latents for leaf in unknowns([expr])):
                 continue
-            values = problem.values([expr], found.theta[None], problem.rows if expr.by_row else NO_ROWS)[0, 0]
+            values = likelihood.evaluate([expr], found.theta[None], likelihood.rows if expr.by_row else NO_ROWS)[0, 0]
             if (bad := ~holds(domain, values).astype(bool)).any():
                 row = int(bad.argmax())
                 where = f" in {found.dataset.table.place(found.dataset.original(row))}" if expr.by_row else ""

@@ -20,6 +20,11 @@ def codes_of(header: str) -> str:
     return f"[{header}]"
 
 
+def header_of(name: str) -> str:
+    """The header of a column of the rows, whether it holds numbers or `codes_of` labels."""
+    return name[1:-1] if name.startswith("[") and name.endswith("]") else name
+
+
 @dataclass(frozen=True)
 class Data:
     """The usable rows of a table."""
@@ -40,6 +45,20 @@ class Data:
     def original(self, row: int) -> int:
         """A row's position in the table."""
         return row if self.kept is None else int(self.kept[row])
+
+    def clusters(self, name: object) -> Index | None:
+        """Each row's cluster, numbered from 0, given the name of their column. None for no name."""
+        if name is None:
+            return None
+        header = find_column(self.table, name, "cluster")
+        codes = self.table.labels(header)[0]
+        if self.kept is not None:
+            codes = codes[self.kept]
+        if (codes < 0).any():
+            row = self.original(int(np.argmax(codes < 0)))
+            message = f"Every row needs a cluster, but {header} is empty in {self.table.place(row)}."
+            raise DataError(message, header, row + 1)
+        return np.asarray(np.unique(codes, return_inverse=True)[1])
 
     def error(self, need: str, header: str, bad: Mask, values: Array, hint: str = "") -> DataError:
         """The error for rows that fail a requirement, which shows the first of them."""

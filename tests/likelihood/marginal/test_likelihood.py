@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, special, stats
 
+import thetahat as th
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.language.prepare import prepare
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.marginal import COPIES, block_scores, blocks_of
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.build import make_likelihood
+from thetahat.tables.units import COPIES
 
 RNG = np.random.default_rng(0)
 G = np.repeat(np.arange(8), [1, 2, 3, 4, 5, 3, 3, 3])
@@ -24,9 +24,9 @@ ONE = np.zeros(1, dtype=np.intp)
 
 def setup(text, at, data=DATA, **options):
     model, dataset = prepare(text, data, **options)
-    problem = Problem(model, dataset.rows)
-    transform = problem.transform
-    return problem, criterion(problem), transform.unconstrain(np.array([[at[name] for name in transform.labels]]))
+    likelihood = make_likelihood(model, dataset.rows)
+    transform = likelihood.transform
+    return likelihood, likelihood, transform.unconstrain(np.array([[at[name] for name in transform.labels]]))
 
 
 def same(codes):
@@ -183,12 +183,12 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_value_and_derivatives(name):
     text, method, truth = CASES[name]
-    problem, objective, theta = setup(text, AT)
+    likelihood, objective, theta = setup(text, AT)
     value, score, information = objective.value_grad_hess(theta, ONE)
-    assert objective.integration == method
+    assert objective.method == method
     assert value[0] == pytest.approx(truth(), abs=1e-6 if name == "two latents" else 2e-9)
     assert objective.pointwise(theta, ONE).sum() == pytest.approx(value[0], abs=1e-11)
-    assert block_scores(problem, theta[0]).sum(axis=0) == pytest.approx(score[0], abs=1e-9)
+    assert likelihood.scores(theta)[0].sum(axis=0) == pytest.approx(score[0], abs=1e-9)
 
     size, step = theta.shape[1], 1e-4
     near = objective.value_grad_hess(theta + step * np.vstack([np.eye(size), -np.eye(size)]), np.repeat(ONE, 2 * size))
@@ -221,21 +221,21 @@ def test_a_weight_repeats_its_row(text):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_copy_of_a_block_is_an_independent_block(name):
-    problem, objective, theta = setup(CASES[name][0], AT)
-    blocks, rows = blocks_of(problem), problem.rows
+    likelihood, objective, theta = setup(CASES[name][0], AT)
+    blocks, rows = likelihood.units.of_row, likelihood.rows
     counts = np.array([np.full(blocks.max() + 1, 2.0), np.resize([3.0, 0.0, 1.0], blocks.max() + 1)])
-    drawn = criterion(problem, Rows(N, {**rows.columns, COPIES: counts[:, blocks]}))
+    drawn = likelihood.on(Rows(N, {**rows.columns, COPIES: counts[:, blocks]}))
     value, score, information = drawn.value_grad_hess(np.repeat(theta, 2, axis=0), np.arange(2))
     assert value == pytest.approx(counts @ objective.pointwise(theta, ONE)[0])
-    assert score == pytest.approx(counts @ block_scores(problem, theta[0]))
+    assert score == pytest.approx(counts @ likelihood.scores(theta)[0])
     assert information[0] == pytest.approx(2 * objective.value_grad_hess(theta, ONE)[2][0], rel=1e-6, abs=1e-7)
 
 
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize("varied", ["responses", "weights", "groups"])
 def test_many_sets_agree_with_each_alone(name, varied):
-    problem, _, theta = setup(CASES[name][0], AT)
-    columns, rng = dict(problem.rows.columns), np.random.default_rng(2)
+    likelihood, _, theta = setup(CASES[name][0], AT)
+    columns, rng = dict(likelihood.rows.columns), np.random.default_rng(2)
     orders = np.array([rng.permutation(N) for _ in range(3)])
     if varied == "responses":
         columns |= {key: columns[key][orders] for key in ("y", "k", "d") if key in columns}
@@ -243,20 +243,18 @@ def test_many_sets_agree_with_each_alone(name, varied):
         columns = {key: values[orders] for key, values in columns.items()}
     rows = Rows(N, columns, 1.0 * (orders % 3 > 0) if varied == "weights" else None)
     dataset_index, points = np.array([2, 0, 1]), theta + np.array([[0.0], [0.1], [0.2]])
-    together = criterion(problem, rows).value_grad_hess(points, dataset_index)
+    together = likelihood.on(rows).value_grad_hess(points, dataset_index)
     for k, which in enumerate(dataset_index):
         alone = rows.single(which)
         alone = alone if alone.weights is None else Rows(N, alone.columns).take(alone.weights > 0)
-        assert_same(
-            [x[k] for x in together], [x[0] for x in criterion(problem, alone).value_grad_hess(points[[k]], ONE)]
-        )
+        assert_same([x[k] for x in together], [x[0] for x in likelihood.on(alone).value_grad_hess(points[[k]], ONE)])
 
 
 @pytest.mark.parametrize("name", ["correlated slope", "nested", "gamma-Poisson", "wide logit"])
 def test_parts_add_up(name, monkeypatch):
     _, objective, theta = setup(CASES[name][0], AT)
     whole = objective.value_grad_hess(theta, ONE), objective.pointwise(theta, ONE)
-    monkeypatch.setattr("thetahat.likelihood.marginal.likelihood.ROOM", 1)
+    monkeypatch.setattr("thetahat.likelihood.marginal.plan.ROOM", 1)
     monkeypatch.setattr("thetahat.likelihood.marginal.blocks.ROOM", 1)
     _, objective, _ = setup(CASES[name][0], AT)
     assert_same([*whole[0], whole[1]], [*objective.value_grad_hess(theta, ONE), objective.pointwise(theta, ONE)])
@@ -308,4 +306,4 @@ def test_wild_points_neither_raise_nor_spoil_the_batch(name):
 )
 def test_what_cannot_be_integrated_is_refused(text, message):
     with pytest.raises(ModelError, match=message):
-        setup(text, AT)
+        th.fit(text, DATA)

@@ -12,9 +12,8 @@ from thetahat.engine.graph import ZERO, Expr, unknowns, walk
 from thetahat.engine.kinks import kink_gap, switches
 from thetahat.engine.rows import NO_ROWS
 from thetahat.language.factor import arguments_of, end_shapes
-from thetahat.likelihood.base import Criterion
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.terms import Term
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import conditional_errors
 from thetahat.optimize.trust_region import OptimizeResult, first_dataset
@@ -38,19 +37,21 @@ class ActiveConstraint:
     normals: Array
 
 
-def active_constraints(problem: Problem, objective: Criterion, end: OptimizeResult) -> list[ActiveConstraint]:
+def active_constraints(
+    likelihood: LogLikelihood, objective: LogLikelihood, end: OptimizeResult
+) -> list[ActiveConstraint]:
     """All such places, for one climb's end."""
-    if problem.integrated:
+    if not likelihood.factorises:
         return []
-    theta, terms, transform = end.theta[0], problem.likelihood().terms, problem.transform
+    theta, terms, transform = end.theta[0], likelihood.terms, likelihood.transform
 
     def named(kind: str, label: str, names: Iterable[str]) -> ActiveConstraint:
         involved = np.isin(np.arange(len(theta)), transform.positions(names))
         return ActiveConstraint(kind, label, involved, np.empty((0, len(theta))))
 
-    shapes = steep_shapes(problem, end.theta, first_dataset(1))
+    shapes = steep_shapes(likelihood, end.theta, first_dataset(1))
     found = [named("shape", label, transform.layout) for label in shapes if shapes[label][0]]
-    held = arguments_of(problem.observations)
+    held = arguments_of(likelihood.observations)
     if stepping := names_in(*switches(held)):
         leaves = [leaf for leaf in unknowns(held) if leaf.name in stepping]
         smooth = {
@@ -64,10 +65,10 @@ def active_constraints(problem: Problem, objective: Criterion, end: OptimizeResu
     if not any(term.kinks or (term.constraints and pushed.any()) for term in terms):
         return found
 
-    unit, arguments = conditional_errors(objective.score_outer_product(end.theta, first_dataset(1))[0]), set(walk(held))
+    unit, arguments = conditional_errors(objective.score_outer_product(end.theta)[0]), set(walk(held))
     for term in terms:
         for limit in term.constraints:
-            normals = _touching(problem, limit.slack, term, theta, unit)
+            normals = _touching(likelihood, limit.slack, term, theta, unit)
             if ((involved := (normals != 0).any(axis=0)) & pushed).any():
                 found.append(ActiveConstraint("edge" if limit.edge else "limit", limit.label, involved, normals))
         for kink in term.kinks:
@@ -75,7 +76,7 @@ def active_constraints(problem: Problem, objective: Criterion, end: OptimizeResu
             vanishing = [base for base, power in factors(kink_gap(kink)).items() if base.op in SUMS and power == 1]
             if kink.op is ops.absolute and vanishing and kink not in arguments and not term.prior:
                 found.append(named("kink", "", names_in(*vanishing)))
-            elif len(normals := _touching(problem, kink_gap(kink), term, theta, unit)):
+            elif len(normals := _touching(likelihood, kink_gap(kink), term, theta, unit)):
                 shares = np.abs(normals * unit) / np.linalg.norm(normals * unit, axis=1, keepdims=True)
                 found.append(
                     ActiveConstraint("bend" if kink in arguments else "kink", "", (shares > 1e-3).any(axis=0), normals)
@@ -83,25 +84,25 @@ def active_constraints(problem: Problem, objective: Criterion, end: OptimizeResu
     return found
 
 
-def _touching(problem: Problem, slack: Expr, term: Term, theta: Array, unit: Array) -> Array:
+def _touching(likelihood: LogLikelihood, slack: Expr, term: Term, theta: Array, unit: Array) -> Array:
     """The gradients of a slack on the rows where it is zero."""
-    sizes = np.abs(problem.values([slack], theta[None], term.rows)[0, 0])
+    sizes = np.abs(likelihood.evaluate([slack], theta[None], term.rows)[0, 0])
     sizes = np.where(term.rows.frequencies > 0, sizes, np.inf)
     nearest = np.argsort(sizes)[: _MOST_ROWS + 10 * len(theta)]
-    gradients = problem.jacobian(slack, theta[None], term.rows.take(nearest))[0]
+    gradients = likelihood.jacobian(slack, theta[None], term.rows.take(nearest))[0]
     resolution = _TOUCHING * unit + 8 * np.spacing(np.abs(theta))
     return np.asarray(gradients[sizes[nearest] < np.linalg.norm(gradients * resolution, axis=1)])
 
 
-def steep_shapes(problem: Problem, theta: Array, dataset_index: Index) -> dict[str, Mask]:
+def steep_shapes(likelihood: LogLikelihood, theta: Array, dataset_index: Index) -> dict[str, Mask]:
     """The label of each shape that sets an upper end -> the problems in which it is -1/2 or less on some row.
 
     There the information about that end is infinite (Smith 1985).
     """
-    observed = (o for o in problem.observations if o.kind in ("exact", "censored") and not problem.integrated)
+    observed = (o for o in likelihood.observations if o.kind in ("exact", "censored") and likelihood.factorises)
     return {
-        label: (problem.values([expr], theta, problem.rows if expr.by_row else NO_ROWS, dataset_index)[0] <= -0.5).any(
-            axis=1
-        )
+        label: (
+            likelihood.evaluate([expr], theta, likelihood.rows if expr.by_row else NO_ROWS, dataset_index)[0] <= -0.5
+        ).any(axis=1)
         for expr, _, label in end_shapes(observed)
     }

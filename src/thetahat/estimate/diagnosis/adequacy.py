@@ -17,7 +17,6 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.families.vector import Categorical, Part
 from thetahat.findings import Finding, all_clear
 from thetahat.language.factor import Factor
-from thetahat.likelihood.build import criterion
 from thetahat.likelihood.ranks import Ranks, has_ranks, ranks
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import DenseCurvature
@@ -48,17 +47,17 @@ _HOW = {
 
 def adequacy(optimum: Optimum, dataset: Data) -> tuple[Finding, ...]:
     """The findings about each line's family. A fit with latents, or with a grave finding, gets none."""
-    problem, found = optimum.problem, list[Finding]()
-    if problem.model.latents or not all_clear(optimum.findings) or optimum.has("misfit") or dataset.n < _FEWEST:
+    likelihood, found = optimum.likelihood, list[Finding]()
+    if likelihood.model.latents or not all_clear(optimum.findings) or optimum.has("misfit") or dataset.n < _FEWEST:
         return ()
-    for line, law in enumerate(problem.observations):
+    for line, law in enumerate(likelihood.observations):
         family = law.distribution
         if not law.response.by_row or not has_ranks(family) or isinstance(family, Part | Categorical):
             continue
-        instead = Alternatives(problem, line, dataset.table.names)
+        instead = Alternatives(likelihood, line, dataset.table.names)
         with np.errstate(all="ignore"):
             tied, coarse = _ties(optimum, law, instead)
-            placed = Ranks(*(part[0] for part in ranks(problem, law, optimum.theta[None], problem.rows)))
+            placed = Ranks(*(part[0] for part in ranks(likelihood, law, optimum.theta[None], likelihood.rows)))
             # Ranks in a few clumps say nothing of the family until the rounding is in the model.
             judged = [] if coarse else _misfit(optimum, law, placed, dataset.n, instead)
             found += [*judged, *_outliers(optimum, dataset, law, placed, instead), *tied]
@@ -66,21 +65,23 @@ def adequacy(optimum: Optimum, dataset: Data) -> tuple[Finding, ...]:
 
 
 def _weights(optimum: Optimum) -> Array:
-    return np.asarray(optimum.problem.rows.frequencies)
+    return np.asarray(optimum.likelihood.rows.frequencies)
 
 
 def _density(optimum: Optimum, law: Factor, y: Expr) -> Array:
     """The fitted density or mass at y, on each row."""
-    problem = optimum.problem
-    return np.asarray(np.exp(problem.values([law.distribution.logpdf(y)], optimum.theta[None], problem.rows)[0, 0]))
+    likelihood = optimum.likelihood
+    return np.asarray(
+        np.exp(likelihood.evaluate([law.distribution.logpdf(y)], optimum.theta[None], likelihood.rows)[0, 0])
+    )
 
 
 def _ties(optimum: Optimum, law: Factor, instead: Alternatives) -> tuple[list[Finding], bool]:
     """The finding for rounded or heaped values of a density, and whether they are all rounded coarsely."""
-    problem = optimum.problem
+    likelihood = optimum.likelihood
     if law.distribution.discrete or law.kind != "exact":
         return [], False
-    y = data_values(law.response, problem.rows)
+    y = data_values(law.response, likelihood.rows)
     dense = y != 0 if law.distribution.hurdle else np.full(len(y), True)
     (values, where), weights = np.unique(y[dense], return_inverse=True), _weights(optimum)[dense]
     counts, n = np.bincount(where, weights), weights.sum()
@@ -147,16 +148,16 @@ def _shape(optimum: Optimum, law: Factor, scores: Array) -> str:
     if spread > 0:
         return "spread"
     # Where 0 is the usual count, its ranks are the middle ones, so extra zeros also crowd the ranks together.
-    zeros, weights = data_values(law.seen * ops.equal(law.response, 0), optimum.problem.rows), _weights(optimum)
+    zeros, weights = data_values(law.seen * ops.equal(law.response, 0), optimum.likelihood.rows), _weights(optimum)
     seen, expected = (np.average(share, weights=weights) for share in (zeros, _density(optimum, law, ZERO)))
     return "zeros" if seen > max(expected, 0.5) else "narrow"
 
 
 def _unexplained(optimum: Optimum, law: Factor) -> Array:
     """The covariance that the polynomials keep after regression on the scores, for one row, by quadrature."""
-    problem, size, rows = optimum.problem, _SHAPES.shape[1], optimum.problem.rows
+    likelihood, size, rows = optimum.likelihood, _SHAPES.shape[1], optimum.likelihood.rows
     estimated = optimum.free & ~optimum.doubtful
-    if problem.has_prior or not estimated.any() or needs_all_rows(law.expressions):
+    if likelihood.has_prior or not estimated.any() or needs_all_rows(law.expressions):
         return np.eye(size)
     varies = any(argument.expr.by_row for argument in law.distribution.arguments())
     count = min(rows.size, max(_SAMPLED, 10 * len(estimated))) if varies else 1
@@ -165,9 +166,9 @@ def _unexplained(optimum: Optimum, law: Factor) -> Array:
     chosen = np.random.default_rng(0).choice(rows.size, count, replace=False)
     nodes, shares = legendre.leggauss(_NODES)
     grid = Rows(count * _NODES, {**rows.take(chosen.repeat(_NODES)).columns, "#u": np.tile((nodes + 1) / 2, count)})
-    values = problem.values([law.distribution.quantile(column("#u"))], optimum.theta[None], grid)[0, 0]
+    values = likelihood.evaluate([law.distribution.quantile(column("#u"))], optimum.theta[None], grid)[0, 0]
     grid = Rows(grid.size, {**grid.columns, "#value": values})
-    scores = problem.jacobian(law.distribution.logpdf_inside(column("#value")), optimum.theta[None], grid)[0]
+    scores = likelihood.jacobian(law.distribution.logpdf_inside(column("#value")), optimum.theta[None], grid)[0]
     scores = np.nan_to_num(scores, posinf=0, neginf=0).reshape(count, _NODES, -1)
     scores -= (shares / 2 @ scores)[:, None]
     weights = _weights(optimum)[chosen]
@@ -187,38 +188,41 @@ def _outliers(optimum: Optimum, dataset: Data, law: Factor, placed: Ranks, inste
 
     A row's squared normal score, plus twice what the rest gain without it, is the normal test for a shift.
     """
-    problem, weights, n = optimum.problem, _weights(optimum), dataset.n
+    likelihood, weights, n = optimum.likelihood, _weights(optimum), dataset.n
     scores, size = _normal_scores(placed), int(optimum.free.sum())
     limit = special.chdtri(1, _ALARM / n)
     if law.distribution.name == "student_t":  # its df is there to answer far values
         return []
     if not scores.max() > (_SUSPECT if n < 500 else np.sqrt(limit) - 1) or optimum.has("nonregular") or not size:
         return []
-    order: Index = np.argsort(-scores)[: 10 if problem.rows.size <= 20_000 else 1]
+    order: Index = np.argsort(-scores)[: 10 if likelihood.rows.size <= 20_000 else 1]
     order = order[(np.cumsum(weights[order]) <= min(n / 5, n - 2 * size - 2)) & (scores[order] > 1.5)]
     if not (count := len(order)):
         return []
     kept = np.tile(weights, (count, 1))
     kept[:, order] *= ~np.tri(count, dtype=bool)
-    objective, dataset_index = criterion(problem, Rows(problem.rows.size, problem.rows.columns, kept)), np.arange(count)
+    objective, dataset_index = (
+        likelihood.on(Rows(likelihood.rows.size, likelihood.rows.columns, kept)),
+        np.arange(count),
+    )
     without = trust_region_newton(
         objective, np.tile(optimum.theta, (count, 1)), dataset_index, iterations=40, tolerance=1e-4
     )
     before = np.concatenate([optimum.theta[None], without.theta[:-1]])
     gains = 2 * (without.value - objective.value(before, dataset_index)) / weights[order]
-    own = _normal_scores(ranks(problem, law, before, problem.rows))[dataset_index, order]
+    own = _normal_scores(ranks(likelihood, law, before, likelihood.rows))[dataset_index, order]
     left = n - np.cumsum(weights[order])
     statistic = (own**2 + gains) * (left - size + 0.5) / left
     sound = np.logical_and.accumulate(without.converged)
     if not (far := sound & (statistic > limit + 2 * np.log1p(dataset_index))).any():
         return []
     last = int(np.flatnonzero(far)[-1])
-    moves = np.abs(problem.transform.constrain(without.theta[last]) - optimum.parameters())
+    moves = np.abs(likelihood.transform.constrain(without.theta[last]) - optimum.parameters())
     errors = np.sqrt(np.diag(optimum.parameter_covariance()))
     if 2 * (without.value[last] - objective.value(optimum.theta[None], dataset_index[[last]])[0]) < 1:
         return []
     moved = np.nan_to_num(moves / errors, posinf=0)
-    names = tuple(problem.transform.labels[at] for at in np.argsort(-moved) if moved[at] >= min(1, moved.max()))
+    names = tuple(likelihood.transform.labels[at] for at in np.argsort(-moved) if moved[at] >= min(1, moved.max()))
     places = listing(dataset.table.place(dataset.original(row)) for row in sorted(order[: last + 1].tolist()))
     message = (
         f"{law.label} is far out in {places}. Without {'them' if last else 'it'}, {names[0]} moves by "

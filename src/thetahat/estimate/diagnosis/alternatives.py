@@ -12,7 +12,7 @@ from thetahat.families.derived import is_constant
 from thetahat.language.binding import Binding
 from thetahat.language.expressions import is_family
 from thetahat.language.syntax import Node, parse
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 
 _STUDENT = "student_t([df], {0}, {1})"
 _SKEWED = "skew_normal({0}, {1}, [skew])"
@@ -55,8 +55,8 @@ _ROBUST = {
 class Alternatives:
     """Sentences that suggest what to write in place of one line. New names avoid the model's and the `headers`."""
 
-    def __init__(self, problem: Problem, line: int, headers: Iterable[str]) -> None:
-        binding, self._law = problem.model.binding, problem.observations[line]
+    def __init__(self, likelihood: LogLikelihood, line: int, headers: Iterable[str]) -> None:
+        binding, self._law = likelihood.model.binding, likelihood.observations[line]
         self._left, self._right = _statement(binding, self._law.label)
         self._own = {*binding.unknowns, *binding.definitions}
         self._taken = {name.strip().casefold() for name in (*self._own, *binding.columns, *headers)}

@@ -9,14 +9,11 @@ import numpy as np
 from thetahat.estimate.diagnosis import messages
 from thetahat.estimate.diagnosis.counting import count_data
 from thetahat.estimate.diagnosis.diagnostics import OptimumDiagnostics, names_of
-from thetahat.estimate.diagnosis.groups import count_groups
 from thetahat.estimate.diagnosis.regularity import is_peak, rising_logarithms, spike_coordinates
 from thetahat.estimate.diagnosis.signal import shapeless
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding, all_clear
-from thetahat.likelihood.base import Criterion
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.trust_region import OptimizeResult, first_dataset
@@ -26,24 +23,24 @@ _NEARLY_AS_GOOD = 2.0
 
 
 @np.errstate(all="ignore")
-def diagnose(problem: Problem, ends: OptimizeResult) -> Optimum:
+def diagnose(likelihood: LogLikelihood, ends: OptimizeResult) -> Optimum:
     """Judge the ends of climbs on a problem's own rows, of which earlier ones win ties. At least one must be finite."""
-    objective = criterion(problem)
+    objective = likelihood
     ends = ends if np.isfinite(ends.value).all() else ends[np.isfinite(ends.value)]
-    spikes = _spikes(problem, objective, ends, poles=False)
+    spikes = _spikes(likelihood, objective, ends, poles=False)
     if 0 < len(spikes) < len(ends):
-        spikes = _spikes(problem, objective, ends, poles=True)
+        spikes = _spikes(likelihood, objective, ends, poles=True)
     optimum = None
     # A climb that stalled a hair above a converged one is the same maximum.
     values = np.where(ends.converged, ends.value, ends.value - 1e-4)
     while optimum is None and len(spikes) < len(ends):
         values[list(spikes)] = -np.inf
         best = int(np.argmax(values >= values.max() - 1e-7 - 1e-13 * abs(values.max())))
-        judgement = OptimumDiagnostics(problem, objective, ends[[best]])
+        judgement = OptimumDiagnostics(likelihood, objective, ends[[best]])
         if judgement.spike.any():
             spikes[best] = judgement.spike
         elif peak := _peak_beyond(judgement, ends.value[best]):
-            return diagnose(problem, OptimizeResult.join([peak, ends]))
+            return diagnose(likelihood, OptimizeResult.join([peak, ends]))
         else:
             optimum = judgement.optimum()
     if spikes:
@@ -53,22 +50,22 @@ def diagnose(problem: Problem, ends: OptimizeResult) -> Optimum:
             or optimum.has("not_converged", "unidentified")
             or _is_exact(objective, ends.theta[first], optimum)
         ):
-            optimum = _on_spike(problem, objective, ends[[first]], spikes[first])
+            optimum = _on_spike(likelihood, objective, ends[[first]], spikes[first])
         else:
-            passed = messages.spike_passed(names_of(problem, spikes[first]))
+            passed = messages.spike_passed(names_of(likelihood, spikes[first]))
             optimum = replace(optimum, findings=(*optimum.findings, passed))
     assert optimum is not None
     if not np.isinf(optimum.loglik):
         regular = [i for i in range(len(ends)) if ends.converged[i] and i not in spikes]
         optimum = _with_rivals(optimum, ends[regular])
-    lacking = [finding for finding in count_data(problem) if finding.grave or not optimum.findings]
+    lacking = [finding for finding in count_data(likelihood) if finding.grave or not optimum.findings]
     if not lacking and all_clear(optimum.findings):
         optimum = _with_signal(optimum)
-    return replace(optimum, findings=(*lacking, *count_groups(problem), *optimum.findings))
+    return replace(optimum, findings=(*lacking, *likelihood.findings(), *optimum.findings))
 
 
-def _spikes(problem: Problem, objective: Criterion, ends: OptimizeResult, poles: bool) -> dict[int, Mask]:
-    found = {i: spike_coordinates(problem, objective, ends[[i]], poles) for i in range(len(ends))}
+def _spikes(likelihood: LogLikelihood, objective: LogLikelihood, ends: OptimizeResult, poles: bool) -> dict[int, Mask]:
+    found = {i: spike_coordinates(likelihood, objective, ends[[i]], poles) for i in range(len(ends))}
     return {i: coordinates for i, coordinates in found.items() if coordinates.any()}
 
 
@@ -81,28 +78,27 @@ def _peak_beyond(judgement: OptimumDiagnostics, value: float) -> OptimizeResult 
 
 
 def _with_signal(optimum: Optimum) -> Optimum:
-    lost = shapeless(optimum.problem, optimum.theta[None], first_dataset(1))[0]
+    lost = shapeless(optimum.likelihood, optimum.theta[None], first_dataset(1))[0]
     if not lost.any():
         return optimum
-    finding = messages.no_signal(names_of(optimum.problem, lost))
+    finding = messages.no_signal(names_of(optimum.likelihood, lost))
     return replace(optimum, doubtful=optimum.doubtful | lost, findings=(finding, *optimum.findings))
 
 
-def _is_exact(objective: Criterion, spike: Array, optimum: Optimum) -> bool:
+def _is_exact(objective: LogLikelihood, spike: Array, optimum: Optimum) -> bool:
     """Whether a spike is better on every row, as when a curve passes through all the points."""
-    rows = objective.pointwise(np.stack([spike, optimum.theta]), first_dataset(2))
+    rows = objective.pointwise(np.stack([spike, optimum.theta]))
     return bool((rows[0] >= rows[1]).all())
 
 
-def _on_spike(problem: Problem, objective: Criterion, end: OptimizeResult, running: Mask) -> Optimum:
+def _on_spike(likelihood: LogLikelihood, objective: LogLikelihood, end: OptimizeResult, running: Mask) -> Optimum:
     theta, size = end.theta[0], len(running)
-    steady = rising_logarithms(problem, end)
+    steady = rising_logarithms(likelihood, end)
     diverging = {int(at): float(np.copysign(np.inf, end.score[0, at])) for at in np.flatnonzero(steady)}
-    finding = messages.spike(names_of(problem, running))
+    finding = messages.spike(names_of(likelihood, running))
     everything = objective.low < objective.high
     return Optimum(
-        problem,
-        objective,
+        likelihood,
         theta,
         np.inf,
         np.inf,
@@ -121,7 +117,7 @@ def _with_rivals(optimum: Optimum, ends: OptimizeResult) -> Optimum:
     if not len(ends):
         return optimum
     ends = ends[np.argsort(-ends.value, kind="stable")]
-    rows = optimum.objective.pointwise(np.concatenate([optimum.theta[None], ends.theta]), first_dataset(len(ends) + 1))
+    rows = optimum.likelihood.pointwise(np.concatenate([optimum.theta[None], ends.theta]))
     kept = [0]
     for i in range(1, len(rows)):
         if all(np.abs(rows[i] - rows[other]).max() > 0.02 for other in kept):

@@ -8,18 +8,16 @@ from thetahat.engine.opaque import opaque_functions
 from thetahat.errors import DataError, Error, FitError
 from thetahat.estimate.search import generic_points
 from thetahat.language.factor import expressions_of
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
-from thetahat.optimize.trust_region import first_dataset
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.tables.data import Data
 
 
-def why_impossible(problem: Problem, dataset: Data) -> Error:
+def why_impossible(likelihood: LogLikelihood, dataset: Data) -> Error:
     """The error to raise. It names the row, and the column, at fault if there is one."""
-    points = generic_points(problem, np.random.default_rng(0))[:8]
-    hopeless = ~np.asarray(np.isfinite(criterion(problem).pointwise(points, first_dataset(len(points)))).any(axis=0))
-    hopeless = hopeless if len(hopeless) == problem.rows.size else np.ones(problem.rows.size, dtype=bool)
-    exprs = expressions_of(problem.observations)
+    points = generic_points(likelihood, np.random.default_rng(0))[:8]
+    hopeless = ~np.asarray(np.isfinite(likelihood.pointwise(points)).any(axis=0))
+    hopeless = hopeless if len(hopeless) == likelihood.rows.size else np.ones(likelihood.rows.size, dtype=bool)
+    exprs = expressions_of(likelihood.observations)
     failed = [function for function in opaque_functions(exprs) if function.failure is not None]
     for function in failed:
         if not function.has_returned:
@@ -28,10 +26,10 @@ def why_impossible(problem: Problem, dataset: Data) -> Error:
             return error
     for node in walk(exprs):
         if node.by_row and not node.has_parameters and node.args:
-            bad = hopeless & ~np.isfinite(data_values(node, problem.rows))
+            bad = hopeless & ~np.isfinite(data_values(node, likelihood.rows))
             if bad.any() and (headers := column_names([node])):
                 need = f"{headers[0]} must be a value at which the model's {node.op.name} is finite"
-                return dataset.error(need, headers[0], bad, problem.rows.columns[headers[0]])
+                return dataset.error(need, headers[0], bad, likelihood.rows.columns[headers[0]])
     advice = (
         "Check the bounds and fixed values, and that each family's arguments can be in range; or give start values."
     )

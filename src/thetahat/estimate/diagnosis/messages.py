@@ -21,7 +21,7 @@ def boundary(
     names: Names, optimum: Optimum, on_bound: Mask, running: Mask, touching: Sequence[ActiveConstraint]
 ) -> Finding:
     """The best fit is on a bound, or is approached in a limit."""
-    transform, estimates = optimum.problem.transform, optimum.parameters()
+    transform, estimates = optimum.likelihood.transform, optimum.parameters()
     gaps = np.isin(transform.labels, list(transform.gaps))
     places = [_assignments(transform.labels, estimates, on_bound & ~gaps)] if (on_bound & ~gaps).any() else []
     places += [f"the edge of {transform.gaps[transform.labels[at]].label}" for at in np.flatnonzero(on_bound & gaps)]
@@ -37,7 +37,7 @@ def boundary(
 def separation(names: Names, optimum: Optimum) -> Finding:
     """A predictor splits the outcomes."""
     estimates = optimum.parameters()
-    runs = _assignments(optimum.problem.transform.labels, estimates, np.isinf(estimates), "->")
+    runs = _assignments(optimum.likelihood.transform.labels, estimates, np.isinf(estimates), "->")
     message = (
         f"A predictor splits the outcomes, so the fit improves without end ({runs or listing(names)}). "
         'For finite estimates use prior="jeffreys", or merge the levels that have only one outcome.'
@@ -111,7 +111,7 @@ def not_converged(names: Names) -> Finding:
 
 def multimodal(optimum: Optimum, rival: Array, value: float) -> Finding:
     """Another maximum is nearly as high."""
-    transform = optimum.problem.transform
+    transform = optimum.likelihood.transform
     values = transform.constrain(rival)
     with np.errstate(invalid="ignore"):
         errors = np.sqrt(np.diag(optimum.parameter_covariance()))

@@ -3,8 +3,7 @@
 import numpy as np
 
 from thetahat.estimate.starts.candidates import typical_values
-from thetahat.likelihood.base import Criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.maximise import jiggled
@@ -68,42 +67,44 @@ def uneven_coordinates(objective: Objective, end: OptimizeResult, free: Mask) ->
         return np.asarray(at[uneven][np.argsort(-(errors / size)[uneven], kind="stable")])
 
 
-def rising_logarithms(problem: Problem, end: OptimizeResult) -> Mask:
+def rising_logarithms(likelihood: LogLikelihood, end: OptimizeResult) -> Mask:
     """The logarithms in which the likelihood was still a rising straight line when one climb was stopped."""
     slope, curvature = np.abs(end.score[0]), np.abs(np.diag(end.information[0]))
-    return np.asarray(problem.transform.logged & (slope > 0.1) & (curvature < 1e-3 * slope) & ~end.converged[0])
+    return np.asarray(likelihood.transform.logged & (slope > 0.1) & (curvature < 1e-3 * slope) & ~end.converged[0])
 
 
-def spike_coordinates(problem: Problem, objective: Criterion, end: OptimizeResult, poles: bool = False) -> Mask:
+def spike_coordinates(
+    likelihood: LogLikelihood, objective: LogLikelihood, end: OptimizeResult, poles: bool = False
+) -> Mask:
     """The coordinates that took one climb into an infinite likelihood; none if it did not end there.
 
     Such a climb stops with a logarithm still rising steadily, against an edge of the support, or where rounding alone
     changes a row's density. If other climbs have met `poles`, one that is stuck at an edge is at the foot of one.
     """
-    theta, transform = end.theta[0], problem.transform
+    theta, transform = end.theta[0], likelihood.transform
     inside: Mask = (theta > objective.low) & (theta < objective.high)
-    found: Mask = rising_logarithms(problem, end) & inside
+    found: Mask = rising_logarithms(likelihood, end) & inside
     stopped = not (end.converged[0] and end.decrement[0] < 1e-6)  # by rounding, perhaps, but not by a maximum
     if stopped:
-        term = problem.likelihood().terms[0]
-        for limit in (limit for limit in term.constraints if limit.edge and not problem.integrated):
-            slack = problem.values([limit.slack], end.theta, term.rows)[0, 0]
+        term = likelihood.row_term
+        for limit in (limit for limit in term.constraints if limit.edge and likelihood.factorises):
+            slack = likelihood.evaluate([limit.slack], end.theta, term.rows)[0, 0]
             nearest, finite = term.rows.take(slack.argmin()[None]), slack[np.isfinite(slack)]
             if len(finite) and (closeness := slack.min() / finite.mean()) < 1e-3:
                 # Near an edge the density is a power of the slack, and a negative power is a pole.
-                normal, score = (problem.jacobian(x, end.theta, nearest)[0, 0] for x in (limit.slack, term.formula))
+                normal, score = (likelihood.jacobian(x, end.theta, nearest)[0, 0] for x in (limit.slack, term.formula))
                 power = (score * slack.min() / normal).max(where=normal != 0, initial=-np.inf)
                 if power < -1e-3 - 10 * closeness or (poles and closeness < 1e-6):
                     found |= normal != 0
-    if found.any() or all(observation.distribution.discrete for observation in problem.observations):
+    if found.any() or all(observation.distribution.discrete for observation in likelihood.observations):
         return found
     if stopped or end.sharp[0]:
         points = np.concatenate([end.theta, jiggled(end.theta)[:, 0]])
         rows = objective.pointwise(points, first_dataset(len(points)))
         with np.errstate(invalid="ignore"):
             changes = np.abs(rows - rows[0])
-        width = sum(np.log(np.ptp(typical_values(o, problem.rows))) for o in problem.observations if o.by_row)
-        towering = not (end.converged[0] or problem.integrated) and rows[0].max() + width > _TOWERING
+        width = sum(np.log(np.ptp(typical_values(o, likelihood.rows))) for o in likelihood.observations if o.by_row)
+        towering = not (end.converged[0] or not likelihood.factorises) and rows[0].max() + width > _TOWERING
         if towering or changes.max(where=np.isfinite(changes), initial=0) > 0.1:
             return transform.logged if transform.logged.any() else inside
     return found

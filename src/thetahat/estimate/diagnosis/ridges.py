@@ -8,13 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.estimate.optimum import on_ridges
 from thetahat.estimate.search import generic_points
-from thetahat.likelihood.base import Criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
-from thetahat.optimize.trust_region import first_dataset
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,9 @@ class Ridges:
     determined: tuple[str, ...] = ()
 
 
-def find_ridges(problem: Problem, objective: Criterion, theta: Array, curvature: Array, free: Mask) -> Ridges:
+def find_ridges(
+    likelihood: LogLikelihood, objective: LogLikelihood, theta: Array, curvature: Array, free: Mask
+) -> Ridges:
     """`curvature` is the information at the optimum `theta`, or any matrix with the same null space."""
     size = len(theta)
     none = Ridges(np.empty((size, 0)), np.zeros(size, dtype=bool))
@@ -35,9 +34,9 @@ def find_ridges(problem: Problem, objective: Criterion, theta: Array, curvature:
     eigenvalues, vectors = DenseCurvature(curvature, free).spectrum
     if not (weak := int(np.count_nonzero(np.abs(eigenvalues) < 1e-6))):
         return none
-    points = generic_points(problem, np.random.default_rng(0))
-    points = points[np.isfinite(objective.value(points, first_dataset(len(points))))][: 12 if size < 300 else 2]
-    outer = objective.score_outer_product(points, first_dataset(len(points)))
+    points = generic_points(likelihood, np.random.default_rng(0))
+    points = points[np.isfinite(objective.value(points))][: 12 if size < 300 else 2]
+    outer = objective.score_outer_product(points)
     usable = np.isfinite(outer).all(axis=(1, 2))
     if not usable.any():
         return none
@@ -50,7 +49,7 @@ def find_ridges(problem: Problem, objective: Criterion, theta: Array, curvature:
     clearest = int(generic_values[:, min(count, size - 1)].argmax())
     directions = vectors[:, np.argsort(np.abs(eigenvalues))[:count]]
     # On a curved ridge the information is singular only at the exact maximum, but the scores are dependent anywhere.
-    here, exact = DenseCurvature(objective.score_outer_product(theta[None], first_dataset(1))[0], free).spectrum
+    here, exact = DenseCurvature(objective.score_outer_product(theta[None])[0], free).spectrum
     if np.count_nonzero(here < 2e-14 * size) == count:
         directions = exact[:, :count] / np.linalg.norm(
             exact[:, :count] / conditional_errors(curvature)[:, None], axis=0
@@ -58,11 +57,11 @@ def find_ridges(problem: Problem, objective: Criterion, theta: Array, curvature:
     pinned = np.zeros(size, dtype=bool)
     pinned[_echelon((directions / conditional_errors(curvature)[:, None]).T)[1]] = True
     elsewhere = points[usable][clearest], generic_vectors[clearest, :, :count]
-    named = on_ridges(problem, theta, directions, conditional_errors(curvature))
+    named = likelihood.transform.changes_along(theta, directions, conditional_errors(curvature))
     return Ridges(
         directions,
         pinned,
-        determined_combinations(problem, named, [(theta, directions), elsewhere], conditional_errors(curvature)),
+        determined_combinations(likelihood, named, [(theta, directions), elsewhere], conditional_errors(curvature)),
     )
 
 
@@ -77,10 +76,10 @@ def _echelon(matrix: Array) -> tuple[Array, list[int]]:
 
 
 def determined_combinations(
-    problem: Problem, named: Mask, ridges: list[tuple[Array, Array]], unit: Array
+    likelihood: LogLikelihood, named: Mask, ridges: list[tuple[Array, Array]], unit: Array
 ) -> tuple[str, ...]:
     """Sums or products of the named parameters that stay constant along the ridge, at both of two points."""
-    transform = problem.transform
+    transform = likelihood.transform
     labels = [label for label, flag in zip(transform.labels, named, strict=True) if flag]
     moves = [transform.jvp(theta, directions)[named].T for theta, directions in ridges]
     sizes = np.linalg.norm(transform.jvp(ridges[0][0], np.diag(unit))[named], axis=1)

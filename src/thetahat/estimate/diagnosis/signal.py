@@ -11,19 +11,21 @@ from thetahat.engine import ops
 from thetahat.engine.algebra import linear_names, names_in
 from thetahat.engine.graph import PARAMETER, ZERO
 from thetahat.families import FAMILIES
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 
 #: The search inflates the statistic, so the level is strict; but with few spare rows hardly any curve would pass that.
 _LEVEL, _LEVEL_FOR_FEW, _FEW = 0.001, 0.01, 8
 
 
-def shapeless(problem: Problem, theta: Array, dataset_index: Index) -> Mask:
+def shapeless(likelihood: LogLikelihood, theta: Array, dataset_index: Index) -> Mask:
     """For each problem, the coordinates that shape a curve which the data cannot tell from a flat one."""
-    transform, observation = problem.transform, problem.observations[0]
+    transform, observation = likelihood.transform, likelihood.observations[0]
     found = np.zeros(theta.shape, dtype=bool)
-    plain = observation.kind == "exact" and observation.distribution.name in FAMILIES and len(problem.observations) == 1
-    if not plain or problem.has_prior or problem.integrated:
+    plain = (
+        observation.kind == "exact" and observation.distribution.name in FAMILIES and len(likelihood.observations) == 1
+    )
+    if not plain or likelihood.has_prior or not likelihood.factorises:
         return found
     arguments = [argument.expr for argument in observation.distribution.arguments() if argument.expr.has_parameters]
     if not any(argument.by_row for argument in arguments):
@@ -39,8 +41,8 @@ def shapeless(problem: Problem, theta: Array, dataset_index: Index) -> Mask:
         return found
 
     with np.errstate(all="ignore"):
-        heights, variances = problem.values([curve, variance], theta, problem.rows, dataset_index)
-        counts = problem.rows.counts(dataset_index)
+        heights, variances = likelihood.evaluate([curve, variance], theta, likelihood.rows, dataset_index)
+        counts = likelihood.rows.counts(dataset_index)
         weights, heights = np.where(counts > 0, counts / variances, 0.0), np.where(counts > 0, heights, 0.0)
         if intercept := any(term.op is PARAMETER for term in parts):
             heights = heights - (weights * heights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)

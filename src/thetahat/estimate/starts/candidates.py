@@ -18,7 +18,8 @@ from thetahat.estimate.starts.sampler import INVERSES, WORKING, StartSampler
 from thetahat.estimate.starts.varpro import fit_curve
 from thetahat.families.base import REAL, Sample
 from thetahat.language.factor import Factor
-from thetahat.likelihood.transformed import Problem
+from thetahat.language.vectors import starts
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 
 _LINKS = (ops.exp, ops.expm1, ops.expit, ops.ndtr, ops.negative)
@@ -63,7 +64,7 @@ class Proposal:
 
     def __init__(
         self,
-        problem: Problem,
+        likelihood: LogLikelihood,
         rows: Rows,
         rng: np.random.Generator,
         count: int,
@@ -74,7 +75,7 @@ class Proposal:
         given: Collection[str] = (),
         only_best: bool = False,
     ) -> None:
-        self.problem, self.transform, self.rows, self.rng = problem, problem.transform, rows, rng
+        self.likelihood, self.transform, self.rows, self.rng = likelihood, likelihood.transform, rows, rng
         self.count, self.shrink, self.only_best = count, shrink, only_best
         start = np.clip(
             np.zeros(self.transform.size) if base is None else base, self.transform.low, self.transform.high
@@ -82,17 +83,19 @@ class Proposal:
         #: Each of the `count` guesses appears `copies` times, as an argument of several parameters has many solutions.
         self.theta = np.tile(start, (count * copies, 1))
         self.open = {name for name in self.transform.layout if name not in given}
-        for name in self.open & problem.known_starts.keys():
-            self.theta[:, self.transform.positions([name])] = problem.known_starts[name]
+        for name, values in starts(likelihood.model, likelihood.rows).items():
+            if name in self.open:  # a vector whose start follows from the counts
+                positive = likelihood.model.parameters[name].positive
+                self.theta[:, self.transform.positions([name])] = np.log(values) if positive else values
             self.open.remove(name)
         #: How many leading candidates are best guesses.
         self.calm = 1
         with np.errstate(all="ignore"):
-            for observation in sorted(problem.observations, key=lambda observation: not observation.by_row):
+            for observation in sorted(likelihood.observations, key=lambda observation: not observation.by_row):
                 self._observe(observation)
             self._rest()
             if self.transform.conditions:
-                self.theta = into_bounds(problem, self.theta, rows)
+                self.theta = into_bounds(likelihood, self.theta, rows)
 
     def _draw(self) -> StartSampler:
         return StartSampler(self.transform, self.rows, self.theta, self.open, self.rng, calm=self.calm)
@@ -115,7 +118,7 @@ class Proposal:
                     theta[self.transform.positions(n for n in names if n in self.transform.layout)].tobytes(),
                 )
                 if key not in fitted:
-                    fitted[key] = self.problem.values([expr], theta[None], self.rows)[0, 0]
+                    fitted[key] = self.likelihood.evaluate([expr], theta[None], self.rows)[0, 0]
                 return fitted[key]
 
             return Sample(values, weights, known)
@@ -181,10 +184,10 @@ class Proposal:
     def _rest(self) -> None:
         """Parameters that only priors mention start within their own priors, or else near 1."""
         draw = self._draw()
-        for name, law in self.problem.priors.items():
+        for name, law in self.likelihood.priors.items():
             if name in draw.open and draw.open.isdisjoint(names_in(*law.expressions[1:])) and not law.by_row:
                 quartiles = [law.distribution.quantile(constant(p)) for p in (0.5, 0.25, 0.75)]
-                values = self.problem.values(quartiles, self.theta)[..., 0]
+                values = self.likelihood.evaluate(quartiles, self.theta)[..., 0]
                 draw.aim(law.response, values[np.arange(len(self.theta)) % 3, np.arange(len(self.theta))])
         draw.finish()
 

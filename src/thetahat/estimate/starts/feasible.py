@@ -3,7 +3,7 @@
 import numpy as np
 
 from thetahat.engine.rows import NO_ROWS, Rows
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 
 _ROUNDS = 40
@@ -11,9 +11,9 @@ _ROUNDS = 40
 _OVERSHOOT = 0.1
 
 
-def into_bounds(problem: Problem, theta: Array, rows: Rows) -> Array:
+def into_bounds(likelihood: LogLikelihood, theta: Array, rows: Rows) -> Array:
     """Each row of `theta`, projected onto one broken bound after another (Agmon 1954). Some may stay outside."""
-    transform = problem.transform
+    transform = likelihood.transform
     slacks = [transform.rewrite(condition.slack) for condition in transform.conditions]
     theta = theta.copy()
     # Steps are relative to each coordinate's size, so that they do not depend on its units.
@@ -22,12 +22,12 @@ def into_bounds(problem: Problem, theta: Array, rows: Rows) -> Array:
         moved = False
         for slack in slacks:
             on = rows if slack.by_row else NO_ROWS
-            values = problem.values([slack], theta, on)[0]
+            values = likelihood.evaluate([slack], theta, on)[0]
             if not len(at := np.flatnonzero(values.min(axis=1) <= 0)):
                 continue
             moved, worst = True, values[at].argmin(axis=1)
             alone = Rows(1, {name: column[worst, None] for name, column in on.columns.items()})
-            slope = problem.jacobian(slack, theta[at], alone, np.arange(len(at)) % alone.n_datasets)[:, 0]
+            slope = likelihood.jacobian(slack, theta[at], alone, np.arange(len(at)) % alone.n_datasets)[:, 0]
             with np.errstate(all="ignore"):
                 blocked = np.where(slope > 0, theta[at] >= transform.high, theta[at] <= transform.low)
                 direction = np.where(blocked, 0.0, slope * sizes[at] ** 2)

@@ -10,15 +10,15 @@ from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.candidates import is_bare
 from thetahat.estimate.starts.sampler import WORKING
 from thetahat.estimate.starts.varpro import VariableProjection
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.trust_region import trust_region_newton
 
 
-def is_least_squares(problem: Problem) -> bool:
+def is_least_squares(likelihood: LogLikelihood) -> bool:
     """Whether the best curve by least squares maximises the likelihood, whatever the noise level."""
-    observation, *others = problem.observations
-    if others or problem.has_prior or observation.kind != "exact" or observation.distribution.name != "normal":
+    observation, *others = likelihood.observations
+    if others or likelihood.has_prior or observation.kind != "exact" or observation.distribution.name != "normal":
         return False
     mean, spread = (argument.expr for argument in observation.distribution.arguments())
     apart = set(names_in(mean)).isdisjoint(names_in(spread))
@@ -26,13 +26,13 @@ def is_least_squares(problem: Problem) -> bool:
 
 
 @np.errstate(all="ignore")
-def regress(problem: Problem, start: Array) -> Array:
+def regress(likelihood: LogLikelihood, start: Array) -> Array:
     """For each of the problem's sets, the curve fitted from `start`, with the noise level that it leaves."""
-    observation, rows, transform = problem.observations[0], problem.rows, problem.transform
+    observation, rows, transform = likelihood.observations[0], likelihood.rows, likelihood.transform
     mean, variance = observation.distribution.mean(), observation.distribution.variance()
     dataset_index, names = np.arange(rows.n_datasets), names_in(mean)
     theta, counts = np.tile(start, (rows.n_datasets, 1)), rows.counts(dataset_index)
-    weights = np.where(counts > 0, counts / problem.values([variance], theta, rows, dataset_index)[0], 0.0)
+    weights = np.where(counts > 0, counts / likelihood.evaluate([variance], theta, rows, dataset_index)[0], 0.0)
     working = Rows(rows.size, {**rows.columns, WORKING: data_values(observation.response, rows)}, weights)
     linear = linear_names(mean, names)
     curve = VariableProjection(mean, transform, working, start, linear, [name for name in names if name not in linear])
@@ -41,6 +41,6 @@ def regress(problem: Problem, start: Array) -> Array:
         dataset_index,
     )
     # The logarithm of the variance is usually linear in its coordinate, and this step is then exact.
-    slope = problem.jacobian(ops.log(variance), start[None], rows.take(np.arange(1)))[0, 0]
+    slope = likelihood.jacobian(ops.log(variance), start[None], rows.take(np.arange(1)))[0, 0]
     excess = np.log(curve.squares(theta, dataset_index) / counts.sum(axis=1))
     return theta + excess[:, None] * (slope / (slope @ slope)) if slope.any() else theta

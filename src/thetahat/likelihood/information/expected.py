@@ -24,10 +24,10 @@ from thetahat.families.fisher import CLOSED_FORMS, Fisher, diagonal
 from thetahat.families.member import Member
 from thetahat.families.vector import Categorical, Part
 from thetahat.language.factor import Factor
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.information.expectation import USUAL, points
 from thetahat.likelihood.information.schemes import EXACT, Scheme, schemes
 from thetahat.likelihood.information.score_variance import ScoreVariance
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 
 #: Rows that one data set may become when responses that feed other lines are averaged over.
@@ -50,7 +50,7 @@ class Share(NamedTuple):
 
 
 def expected_information(
-    problem: Problem, theta: Array, rows: Rows | None = None, dataset_index: Index | None = None
+    likelihood: LogLikelihood, theta: Array, rows: Rows | None = None, dataset_index: Index | None = None
 ) -> Array:
     """The information in the coordinates, shape (problems, coordinates, coordinates).
 
@@ -58,45 +58,45 @@ def expected_information(
     The rows need not hold the responses.
     """
     dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
-    return total_information(problem, shares(problem, rows or problem.rows), theta, dataset_index)
+    return total_information(likelihood, shares(likelihood, rows or likelihood.rows), theta, dataset_index)
 
 
-def total_information(problem: Problem, parts: Sequence[Share], theta: Array, dataset_index: Index) -> Array:
+def total_information(likelihood: LogLikelihood, parts: Sequence[Share], theta: Array, dataset_index: Index) -> Array:
     """`expected_information`, for shares that are already at hand."""
-    size = problem.transform.size
+    size = likelihood.transform.size
     total = np.zeros((len(theta), size, size))
     with np.errstate(all="ignore"):
         for share in parts:
-            summed = assembler(_quadratic(share.fisher), problem.transform.layout)
+            summed = assembler(_quadratic(share.fisher), likelihood.transform.layout)
             if not share.feeding:
                 total += summed(theta, share.rows, share.dataset_index(dataset_index), size)[2]
                 continue
-            for at, rows, _ in _averaged(problem, share, theta, share.dataset_index(dataset_index)):
+            for at, rows, _ in _averaged(likelihood, share, theta, share.dataset_index(dataset_index)):
                 total[at] += summed(theta[at], rows, np.arange(rows.n_datasets), size)[2]
     return total
 
 
-def row_information(problem: Problem, theta: Array, rows: Rows) -> Array:
+def row_information(likelihood: LogLikelihood, theta: Array, rows: Rows) -> Array:
     """Factors F, shape (rows, rank, coordinates), such that FᵀF is what one measurement of each row adds at `theta`."""
-    share = _share([law for law in problem.observations if law.by_row], Rows(rows.size, rows.columns))
+    share = _share([law for law in likelihood.observations if law.by_row], Rows(rows.size, rows.columns))
     if not share.fisher.entries:
         return np.zeros((rows.size, 1, len(theta)))
     if not share.feeding:
-        return _factors(problem, share.fisher, theta, share.rows)
-    _, spread, origin = next(_averaged(problem, share, theta[None], np.zeros(1, dtype=np.intp)))
-    factors = _factors(problem, share.fisher, theta, spread.single(0))
+        return _factors(likelihood, share.fisher, theta, share.rows)
+    _, spread, origin = next(_averaged(likelihood, share, theta[None], np.zeros(1, dtype=np.intp)))
+    factors = _factors(likelihood, share.fisher, theta, spread.single(0))
     matrices = np.zeros((rows.size, len(theta), len(theta)))
     weights = spread.frequencies
     np.add.at(matrices, origin[0], weights[:, None, None] * (factors.swapaxes(1, 2) @ factors))
     return _roots(matrices)
 
 
-def _factors(problem: Problem, fisher: Fisher, theta: Array, rows: Rows) -> Array:
+def _factors(likelihood: LogLikelihood, fisher: Fisher, theta: Array, rows: Rows) -> Array:
     matrices = np.zeros((rows.size, len(fisher.inputs), len(fisher.inputs)))
-    values = problem.values([lift(entry) for entry in fisher.entries.values()], theta[None], rows)
+    values = likelihood.evaluate([lift(entry) for entry in fisher.entries.values()], theta[None], rows)
     for (i, j), value in zip(fisher.entries, values[:, 0], strict=True):
         matrices[:, i, j] = matrices[:, j, i] = value
-    jacobian = np.stack([problem.jacobian(x, theta[None], rows)[0] for x in fisher.inputs], axis=1)
+    jacobian = np.stack([likelihood.jacobian(x, theta[None], rows)[0] for x in fisher.inputs], axis=1)
     silent = (np.einsum("rii->ri", matrices) == 0) | ~jacobian.any(axis=2)
     matrices[silent[:, :, None] | silent[:, None]] = 0.0
     with np.errstate(all="ignore"):
@@ -113,15 +113,15 @@ def _roots(matrices: Array) -> Array:
     return np.where(finite, np.sqrt(np.maximum(values, 0))[..., None] * vectors.swapaxes(1, 2) * scale[:, None], np.nan)
 
 
-def shares(problem: Problem, rows: Rows) -> list[Share]:
+def shares(likelihood: LogLikelihood, rows: Rows) -> list[Share]:
     """The information of the table's rows and of any outside measurements, as graphs."""
-    if problem.integrated:
+    if not likelihood.factorises:
         raise FitError(
-            f"The expected information has no formula once {listing(problem.model.latents)} is integrated out. "
+            f"The expected information has no formula once {listing(likelihood.model.latents)} is integrated out. "
             "Use the observed information or the bootstrap, or th.information, which simulates it."
         )
     found = [
-        _share([law for law in problem.observations if law.by_row == by_row], own)
+        _share([law for law in likelihood.observations if law.by_row == by_row], own)
         for by_row, own in ((True, rows), (False, NO_ROWS))
     ]
     return [_collapsed(share) for share in found if share.fisher.entries]
@@ -229,7 +229,7 @@ def _feeding(laws: Sequence[Factor], read: set[str], rows: Rows) -> tuple[Factor
 
 
 def _averaged(
-    problem: Problem, share: Share, theta: Array, dataset_index: Index
+    likelihood: LogLikelihood, share: Share, theta: Array, dataset_index: Index
 ) -> Iterator[tuple[slice, Rows, Index]]:
     """Some problems at a time: rows whose weights average over the feeding responses, and each one's original row."""
     height = max(1, 500_000 // (share.rows.size * _SPREAD ** len(share.feeding)))
@@ -239,12 +239,12 @@ def _averaged(
         columns = {name: x[dataset_index[at]] if x.ndim == 2 else x for name, x in share.rows.columns.items()}
         rows, origin = Rows(share.rows.size, columns, weights), np.indices(weights.shape)[1]
         for law in share.feeding:
-            rows, source = _spread(problem, law, theta[at], rows)
+            rows, source = _spread(likelihood, law, theta[at], rows)
             origin = np.take_along_axis(origin, source, axis=1)
         yield at, rows, origin
 
 
-def _spread(problem: Problem, law: Factor, theta: Array, rows: Rows) -> tuple[Rows, Index]:
+def _spread(likelihood: LogLikelihood, law: Factor, theta: Array, rows: Rows) -> tuple[Rows, Index]:
     """Each row as one row for each value that the line's response may take."""
     if rows.size * _SPREAD > MAX_POINTS:
         raise FitError(
@@ -253,7 +253,7 @@ def _spread(problem: Problem, law: Factor, theta: Array, rows: Rows) -> tuple[Ro
         )
     blanks, each = {ZERO: variable()}, np.arange(len(theta))
     blank = law.distribution.map(lambda x: x if x.op is CONSTANT else blanks.setdefault(x, variable()))
-    values = problem.values(list(blanks), theta, rows, each).reshape(len(blanks), -1)
+    values = likelihood.evaluate(list(blanks), theta, rows, each).reshape(len(blanks), -1)
     with np.errstate(all="ignore"):
         found = points(blank, dict(zip(blanks.values(), values, strict=True)))
     case, value, weight = (x[np.argsort(found.case, kind="stable")] for x in found)
@@ -267,11 +267,11 @@ def _spread(problem: Problem, law: Factor, theta: Array, rows: Rows) -> tuple[Ro
     return Rows(shape[1], columns | {law.response.name: drawn}, weights), source
 
 
-def why_no_information(problem: Problem, information: Array, use: str) -> FitError:
+def why_no_information(likelihood: LogLikelihood, information: Array, use: str) -> FitError:
     """The error for a matrix that is not finite. `use` is what needed it, such as "Jeffreys' prior"."""
-    edges = [limit for law in problem.observations for limit in law.edges() if limit.slack.has_parameters]
+    edges = [limit for law in likelihood.observations for limit in law.edges() if limit.slack.has_parameters]
     infinite = np.isinf(np.diagonal(information))
-    labels = np.array(problem.transform.labels)[infinite].tolist()
+    labels = np.array(likelihood.transform.labels)[infinite].tolist()
     names, bare = listing(labels), {label.partition("[")[0] for label in labels}
     if not infinite.any():
         return FitError(

@@ -15,8 +15,8 @@ from thetahat.engine.graph import GATHER, PARAMETER, ZERO, Expr, Operand, column
 from thetahat.engine.implicit import compute, free_parts, variable
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import needs_all_rows
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.information.expected import Share
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import slices
 
@@ -83,17 +83,19 @@ def cut(inputs: tuple[Expr, ...], entries: tuple[tuple[tuple[int, int], Operand]
 class Design:
     """A graph on its rows. The information is taken along `directions`, and differentiated by every coordinate."""
 
-    def __init__(self, problem: Problem, graph: Graph, share: Share, directions: Array) -> None:
+    def __init__(self, likelihood: LogLikelihood, graph: Graph, share: Share, directions: Array) -> None:
         self.graph, self.share, rows = graph, share, share.rows
         with np.errstate(all="ignore"):
             self.data = {part: data_values(part, rows) for part in graph.data}
         varies = any(x.ndim == 2 for name, x in rows.columns.items() if name in column_names(graph.predictors))
         dataset_index = np.arange(rows.n_datasets if varies else 1)
-        zero = np.zeros((len(dataset_index), problem.transform.size))
+        zero = np.zeros((len(dataset_index), likelihood.transform.size))
         #: Shapes (sets or 1, rows, predictors) and (sets or 1, rows, predictors, coordinates).
-        self.offset = np.nan_to_num(np.moveaxis(problem.values(graph.predictors, zero, rows, dataset_index), 0, -1))
+        self.offset = np.nan_to_num(
+            np.moveaxis(likelihood.evaluate(graph.predictors, zero, rows, dataset_index), 0, -1)
+        )
         self.x = np.nan_to_num(
-            np.stack([problem.jacobian(eta, zero, rows, dataset_index) for eta in graph.predictors], axis=2)
+            np.stack([likelihood.jacobian(eta, zero, rows, dataset_index) for eta in graph.predictors], axis=2)
         )
         self.along = self.x @ directions
         #: The numbers that one problem needs.

@@ -7,112 +7,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
-from weakref import WeakSet
 
 import numpy as np
 
-from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, listing
-from thetahat.estimate.optimum import on_ridges
-from thetahat.likelihood.base import Criterion
-from thetahat.likelihood.information.expected import Share, shares, total_information, why_no_information
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.information.expected import Share, total_information, why_no_information
 from thetahat.likelihood.jeffreys.predictors import Design, State, cut
-from thetahat.likelihood.transform import Transform
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import slices
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
-from thetahat.optimize.objective import Objective
 
-MAX_PARAMETERS = 500
-MAX_CELLS = 50_000_000  # rows × parameters
 _BLOCK = 1 << 21  # numbers held at once
 _SINGULAR = 1e-13
-
-_CHECKED: WeakSet[Transform] = WeakSet()
-
-
-def with_jeffreys(base: Criterion, problem: Problem, rows: Rows) -> Criterion:
-    """`base`, plus the log of Jeffreys' prior for the parameters that have no prior in the text."""
-    prior = jeffreys_prior(problem, rows)
-    return base if prior is None else _Penalised(base, prior)
-
-
-def jeffreys_prior(problem: Problem, rows: Rows) -> JeffreysPrior | None:
-    """The prior alone, or None if every parameter has one in the text."""
-    transform = problem.transform
-    covered = transform.low < transform.high
-    covered[transform.positions(problem.priors.keys() & transform.layout.keys())] = False
-    if not covered.any():
-        return None
-    if problem.model.latents:
-        raise FitError(
-            f"Jeffreys' prior has no formula in a model with latents ({listing(problem.model.latents)}). "
-            "Give the parameters priors in the text, such as tau ~ half_normal(1)."
-        )
-    prior = JeffreysPrior(problem, shares(problem, rows), covered)
-    if transform.size > MAX_PARAMETERS or max(rows.size for rows in prior.rows) * transform.size > MAX_CELLS:
-        raise FitError(
-            f"Jeffreys' prior takes at most {MAX_PARAMETERS} parameters, and {MAX_CELLS:,} rows × parameters. "
-            "Give the parameters priors in the text, such as b[group] ~ normal(0, 2.5)."
-        )
-    if transform not in _CHECKED:
-        prior.check()
-        _CHECKED.add(transform)
-    return prior
-
-
-class _Softened:
-    """An objective plus the log prior."""
-
-    def __init__(self, base: Objective, prior: JeffreysPrior) -> None:
-        self._objective, self._prior = base, prior
-        self.low, self.high, self.max_step = base.low, base.high, base.max_step
-
-    def value(self, theta: Array, dataset_index: Index) -> Array:
-        value = self._objective.value(theta, dataset_index)
-        if len(live := np.flatnonzero(np.isfinite(value))):
-            value[live] += self._prior.terms(theta[live], dataset_index[live], order=0)[0]
-        return value
-
-    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
-        result = self._objective.value_grad_hess(theta, dataset_index)
-        if len(live := np.flatnonzero(np.isfinite(result[0]))):
-            with np.errstate(invalid="ignore"):
-                terms = self._prior.terms(theta[live], dataset_index[live], order=2)
-                for total, part in zip(result, terms, strict=True):
-                    total[live] += part
-        return result
-
-    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> Objective | None:
-        soft = self._objective.smoothed(barrier_mu, theta, dataset_index)
-        return None if soft is None else _Softened(soft, self._prior)
-
-
-class _Penalised(_Softened):
-    """A criterion plus the log prior."""
-
-    def __init__(self, base: Criterion, prior: JeffreysPrior) -> None:
-        super().__init__(base, prior)
-        self._base = base
-
-    def loglik(self, theta: Array, dataset_index: Index) -> Array:
-        return self._base.loglik(theta, dataset_index)
-
-    def pointwise(self, theta: Array, dataset_index: Index) -> Array:
-        return self._base.pointwise(theta, dataset_index)
-
-    def score_outer_product(self, theta: Array, dataset_index: Index) -> Array:
-        return self._base.score_outer_product(theta, dataset_index)
 
 
 class JeffreysPrior:
     """The log prior, its gradient and minus its Hessian. It is -inf where the information is singular or infinite."""
 
-    def __init__(self, problem: Problem, parts: Sequence[Share], covered: Mask) -> None:
-        self._problem, self._shares, self._covered = problem, parts, covered
-        self.rows = [problem.rows.take(np.arange(0)), *(share.rows for share in parts)]
-        transform = problem.transform
+    def __init__(self, likelihood: LogLikelihood, parts: Sequence[Share], covered: Mask) -> None:
+        self._likelihood, self._shares, self._covered = likelihood, parts, covered
+        self.rows = [likelihood.rows.take(np.arange(0)), *(share.rows for share in parts)]
+        transform = likelihood.transform
         self._free = transform.low < transform.high
         self._logged = transform.logged & covered
         mixing = transform.jvp(np.zeros(transform.size), np.eye(transform.size))
@@ -126,7 +42,7 @@ class JeffreysPrior:
         identity = np.broadcast_to(np.eye(theta.shape[1]), (len(theta), theta.shape[1], theta.shape[1]))
         if not self._entangled:
             return identity[..., self._covered]
-        jacobian = np.where(self._free & self._free[:, None], self._problem.transform.jvp(theta, identity), identity)
+        jacobian = np.where(self._free & self._free[:, None], self._likelihood.transform.jvp(theta, identity), identity)
         return np.asarray(np.linalg.inv(jacobian) * np.exp(theta * self._logged)[:, None])[..., self._covered]
 
     @cached_property
@@ -138,35 +54,31 @@ class JeffreysPrior:
         if any(graph is None for graph in graphs):
             return None
         pairs = zip(graphs, self._shares, strict=True)
-        return [Design(self._problem, graph, share, self._directions) for graph, share in pairs if graph]
+        return [Design(self._likelihood, graph, share, self._directions) for graph, share in pairs if graph]
 
-    def check(self) -> None:
-        """Refuse a model whose information is infinite, or singular, wherever it is tried."""
-        from thetahat.estimate.search import generic_points  # it builds on the objective
-
-        problem = self._problem
-        theta = generic_points(problem, np.random.default_rng(0))
-        parts = (
-            self._shares if self.rows[-1].n_datasets == problem.rows.n_datasets == 1 else shares(problem, problem.rows)
-        )
-        matrices = total_information(problem, parts, theta, np.zeros(len(theta), dtype=np.intp))
+    def check(self, points: Array) -> None:
+        """Refuse a model whose information is infinite, or singular, at all of these points."""
+        likelihood, theta = self._likelihood, points
+        matrices = total_information(likelihood, self._shares, theta, np.zeros(len(theta), dtype=np.intp))
         matrices = np.where(self._covered & self._covered[:, None], matrices, 0.0)
         finite = np.isfinite(matrices).all(axis=(1, 2))
         if not finite.any():
             if len(infinite := matrices[np.isinf(np.einsum("bii->bi", matrices)).any(axis=1)]):
-                raise why_no_information(problem, infinite[0], "Jeffreys' prior")
+                raise why_no_information(likelihood, infinite[0], "Jeffreys' prior")
             return
         values, vectors = DenseCurvature(matrices[finite], self._covered).spectrum
         if (values[:, 0] < _SINGULAR).all():
             best = values[:, 1:].prod(axis=1).argmax()
             ridges, unit = vectors[best][:, values[best] < _SINGULAR], conditional_errors(matrices[finite][best])
-            names = np.array(problem.transform.labels)[on_ridges(problem, theta[finite][best], ridges, unit)]
+            names = np.array(likelihood.transform.labels)[
+                likelihood.transform.changes_along(theta[finite][best], ridges, unit)
+            ]
             raise FitError(
                 f"Jeffreys' prior does not exist: the data cannot determine {listing(names.tolist())}, so the "
                 "information is singular. Remove a parameter, hold it with `fixed`, or give it a prior in the text."
             )
 
-    def terms(self, theta: Array, dataset_index: Index, order: int) -> tuple[Array, ...]:
+    def derivatives(self, theta: Array, dataset_index: Index, order: int) -> tuple[Array, ...]:
         """The value, the gradient and minus the Hessian, up to this order of derivative."""
         size, designs = theta.shape[1], self._designs
         work = sum(design.cells for design in designs or ()) + size ** (3 if order == 2 else 2)
@@ -195,7 +107,7 @@ class JeffreysPrior:
         return value, score / 2, (slopes.swapaxes(1, 2) @ slopes - bend) / 2
 
     def _plain(self, theta: Array, dataset_index: Index) -> tuple[Array, Array]:
-        matrices, basis = total_information(self._problem, self._shares, theta, dataset_index), self._basis(theta)
+        matrices, basis = total_information(self._likelihood, self._shares, theta, dataset_index), self._basis(theta)
         used = np.asarray(basis.any(axis=(0, 2)))
         inner = basis.swapaxes(1, 2) @ np.where(used & used[:, None], matrices, 0.0) @ basis
         return _half_log_det(inner)[0], matrices
@@ -217,7 +129,7 @@ class JeffreysPrior:
         rows = max(float(rows.frequencies.sum()) for rows in self.rows)
         step = (
             2e-3
-            * np.minimum(conditional_errors(matrices) * np.sqrt(rows), self._problem.transform.max_step / 3).T[free]
+            * np.minimum(conditional_errors(matrices) * np.sqrt(rows), self._likelihood.transform.max_step / 3).T[free]
         )
         axes = np.eye(size)[free, None]
         for left in range(5, -1, -1):

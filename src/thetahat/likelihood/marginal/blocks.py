@@ -18,9 +18,8 @@ from thetahat.likelihood.marginal.integrand import EXTRA, Integrand, codes_in
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import slices
 from thetahat.numerics.sparse import Pattern, Scatter
+from thetahat.tables.units import COPIES
 
-#: A column, the same on all rows of a block, that says how many independent times the block counts.
-COPIES = "#copies"
 #: How many numbers an intermediate array may hold.
 ROOM = 1 << 21
 _MOST_ROWS = 20_000_000

@@ -13,12 +13,13 @@ import numpy as np
 
 from thetahat.engine.graph import Expr, column, substitute, unknowns
 from thetahat.engine.rows import Rows
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.marginal.blocks import Grouping, spans
-from thetahat.likelihood.marginal.integrand import Use, codes_in, integrand_of
-from thetahat.likelihood.marginal.likelihood import Plan, plan_of
+from thetahat.likelihood.marginal.integrand import Use, codes_in
+from thetahat.likelihood.marginal.likelihood import MarginalLikelihood
 from thetahat.likelihood.marginal.modes import find_modes
+from thetahat.likelihood.marginal.plan import Plan
 from thetahat.likelihood.marginal.quadrature import Quadrature, hermite, trapezoid
-from thetahat.likelihood.transformed import Problem
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.trust_region import first_dataset
 
@@ -61,10 +62,11 @@ def known(use: Use) -> Expr:
 class Conditional:
     """At one theta. `rows` are the problem's own, or new ones with its covariates."""
 
-    def __init__(self, problem: Problem, theta: Array, rows: Rows, seed: int = 0) -> None:
-        self.problem, self.theta, self.integrand = problem, theta[None], integrand_of(problem)
-        self._own, self.rows = rows is problem.rows, self.integrand.with_lookups(rows)
-        self._plan, self._seed = plan_of(problem, problem.rows), seed
+    def __init__(self, likelihood: LogLikelihood, theta: Array, rows: Rows, seed: int = 0) -> None:
+        assert isinstance(likelihood, MarginalLikelihood)
+        self.likelihood, self.theta, self.integrand = likelihood, theta[None], likelihood.integrand
+        self._own, self.rows = rows is likelihood.rows, self.integrand.with_lookups(rows)
+        self._plan, self._seed = likelihood.plan, seed
 
     def clouds(self, exprs: Sequence[Expr], chosen: Index | None = None, linear: bool = False) -> Iterator[Cloud]:
         """Each of the chosen rows once, with the uses that the expressions hold. If `linear`, two moments suffice."""
@@ -147,12 +149,12 @@ class Conditional:
 
     def _joined(self, seen: list[Use], chosen: Index) -> Plan:
         """The fitted rows, and copies of one of them with no weight that hold the seen levels of the chosen rows."""
-        fitted = self.problem.rows
+        fitted = self.likelihood.rows
         rows = fitted.take(np.concatenate([np.arange(fitted.size), np.zeros_like(chosen)]))
         for name in {use.leaf.args[0].name for use in seen if use.leaf.by_row}:
             rows.columns[name][fitted.size :] = self.rows.columns[name][chosen]
         weights = np.concatenate([fitted.frequencies, np.zeros(len(chosen))])
-        return Plan(self.integrand, self.problem.transform, Rows(rows.size, rows.columns, weights))
+        return Plan(self.integrand, self.likelihood.transform, Rows(rows.size, rows.columns, weights))
 
     def at_nodes(self, exprs: Sequence[Expr], rows: Rows, z: dict[Use, Array], theta: Array | None = None) -> Array:
         """Expressions at nodes, each z of shape (nodes, rows): shape (expressions, nodes, rows)."""
@@ -160,7 +162,7 @@ class Conditional:
         columns = {known(use).name: np.ascontiguousarray(values) for use, values in z.items()}
         exprs = substitute(exprs, {use.z: known(use) for use in z})
         points = np.repeat(self.theta if theta is None else theta[None], count, axis=0)
-        return self.problem.values(exprs, points, Rows(rows.size, {**rows.columns, **columns}), np.arange(count))
+        return self.likelihood.evaluate(exprs, points, Rows(rows.size, {**rows.columns, **columns}), np.arange(count))
 
     def with_new(self, cloud: Cloud, linear: bool) -> tuple[dict[Use, Array], Array]:
         """Nodes (seen × new, rows) for all the uses, and their probabilities (seen, new, rows)."""
@@ -191,7 +193,7 @@ class Conditional:
             return np.asarray(self.at_nodes([self.integrand.formula], cloud.rows, z)[0])
         integrand = self.integrand.given({use.z: known(use) for use in z}, column("#own"))
         columns = {known(use).name: values for use, values in z.items()} | {"#own": np.arange(size, dtype=float)}
-        plan = Plan(integrand, self.problem.transform, Rows(size, {**cloud.rows.columns, **columns}))
+        plan = Plan(integrand, self.likelihood.transform, Rows(size, {**cloud.rows.columns, **columns}))
         values, dataset_index = np.empty(cloud.shares.shape), np.arange(len(cloud.shares))
         for part in plan.parts:
             found = plan.method.integrate(

@@ -6,7 +6,6 @@ import copy
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -35,8 +34,7 @@ from thetahat.language.binding import ROW
 from thetahat.language.factor import Constraint, Factor, expressions_of
 from thetahat.likelihood.marginal.standard import standardise
 from thetahat.likelihood.terms import Term
-from thetahat.likelihood.transform import Transform
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.transformed import TransformedModel, level_rows
 from thetahat.numerics.arrays import Array, Index
 from thetahat.tables.data import codes_of
 
@@ -68,19 +66,20 @@ class Use:
 class Integrand:
     """`formula` is a row's log-likelihood given the z of each of `uses`."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.size, self.names = problem.transform.size, tuple(problem.transform.layout)
-        self.layout = problem.transform.layout | {EXTRA: self.size}
+    def __init__(self, transformed: TransformedModel, rows: Rows) -> None:
+        self._rows = rows
+        self.size, self.names = transformed.transform.size, tuple(transformed.transform.layout)
+        self.layout = transformed.transform.layout | {EXTRA: self.size}
         self.uses: list[Use] = []
         #: Columns to be made for a law that is reached through another index: name -> (index, value by level).
         self.lookups: dict[str, tuple[Expr, Array]] = {}
         self._values: dict[Expr, Expr] = {}
-        _refuse_strays(problem)
+        _refuse_strays(transformed)
 
         #: The statements about the rows, with the latents as the model holds them.
-        self.observations = [observation for observation in problem.observations if observation.by_row]
-        term = problem.likelihood().terms[0]
-        self._reach(problem, expressions_of(self.observations), ())
+        self.observations = [observation for observation in transformed.observations if observation.by_row]
+        term = transformed.row_term
+        self._reach(transformed, expressions_of(self.observations), ())
         #: The conditions that no latent enters, those of the laws included, and the others.
         ranges = [constraint for use in self.uses for constraint in _ranges(use.law)]
         constraints = [
@@ -170,18 +169,18 @@ class Integrand:
         steps = [node for node in walk([mean]) if node.args and not node.op.partials and node.op is not GATHER]
         return not curvatures and not self.varies(spread, *slopes, *steps)
 
-    def _reach(self, problem: Problem, exprs: Sequence[Expr], above: tuple[str, ...]) -> None:
+    def _reach(self, transformed: TransformedModel, exprs: Sequence[Expr], above: tuple[str, ...]) -> None:
         """Add the uses under the expressions, those that a law depends on first."""
-        model = problem.model
+        model = transformed.model
         for leaf in unknowns(exprs):
             if leaf.name not in model.latents or leaf in self._values:
                 continue
             if leaf.name in above:
                 raise ModelError(f"The family of the latent {leaf.name} depends on {leaf.name} itself.")
-            written = model.latent_laws[leaf.name].map(problem.transform.rewrite)
-            moves = self._moves(problem, written, leaf.args[0])
+            written = model.latent_laws[leaf.name].map(transformed.transform.rewrite)
+            moves = self._moves(transformed, written, leaf.args[0])
             law = written.distribution.map(lambda expr, moves=moves: substitute([expr], moves)[0])  # type: ignore[misc]
-            self._reach(problem, [argument.expr for argument in law.arguments()], (*above, leaf.name))
+            self._reach(transformed, [argument.expr for argument in law.arguments()], (*above, leaf.name))
 
             unknown, z = model.latents[leaf.name], gather(EXTRA, column(f"#slot{len(self.uses)}"))
             free = unknown.low < unknown.high
@@ -196,13 +195,13 @@ class Integrand:
             self.uses.append(Use(leaf.name, leaf, z, value, law, density, per_row))
             self._values[leaf] = value
 
-    def _moves(self, problem: Problem, law: Factor, index: Expr) -> dict[Expr, Expr]:
+    def _moves(self, transformed: TransformedModel, law: Factor, index: Expr) -> dict[Expr, Expr]:
         """What each column of a law becomes when its latent is reached through `index`."""
         own = law.response.args[0]
         moves = {own: index}
         others = [name for name in column_names(law.expressions) if name != own.name]
-        if others and problem.rows.n_datasets == 1:
-            by_level = problem.prior_term(law.response.name, law).rows.columns  # refuses one that varies in a level
+        if others and self._rows.n_datasets == 1:
+            by_level = level_rows(transformed.model, law.response.name, self._rows).columns
             for name in others if index is not own else ():
                 self.lookups[f"{name}@{index.name or index.number}"] = index, by_level[name]
                 moves[column(name)] = column(f"{name}@{index.name or index.number}")
@@ -239,11 +238,11 @@ def _ranges(law: Distribution) -> Iterable[Constraint]:
             yield Constraint(domain.high - expr, domain.closed_high, f"{label} = {domain.high:g}")
 
 
-def _refuse_strays(problem: Problem) -> None:
+def _refuse_strays(transformed: TransformedModel) -> None:
     """A latent belongs to the rows. Anywhere else it would tie the groups together."""
-    model = problem.model
+    model = transformed.model
     places = [(o.expressions, f"the outside measurement {o.label}") for o in model.observations if not o.by_row]
-    places += [(law.expressions, f"the prior of {name}") for name, law in problem.priors.items()]
+    places += [(law.expressions, f"the prior of {name}") for name, law in transformed.priors.items()]
     places += [([condition.slack], f"the bound {condition.label}") for condition in model.conditions]
     for exprs, place in places:
         for leaf in unknowns(exprs):
@@ -252,13 +251,3 @@ def _refuse_strays(problem: Problem) -> None:
                     f"{leaf.name} is a latent, which fit integrates out, so it cannot stand in {place}. Use posterior, "
                     f"or give {leaf.name} a family without free parameters, which makes it an ordinary parameter."
                 )
-
-
-_BUILT: WeakKeyDictionary[Transform, Integrand] = WeakKeyDictionary()
-
-
-def integrand_of(problem: Problem) -> Integrand:
-    """The problem's Integrand, which it shares with its copies on other rows."""
-    if problem.transform not in _BUILT:
-        _BUILT[problem.transform] = Integrand(problem)
-    return _BUILT[problem.transform]

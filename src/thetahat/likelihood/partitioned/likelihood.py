@@ -1,28 +1,29 @@
-"""Maximising over a partitioned table. Each evaluation is one pass that adds the partitions' sums.
+"""The log-likelihood of a partitioned table. Each evaluation is one pass that adds the partitions' sums.
 
 Whatever asks about single rows asks for their extremes: the row nearest an edge, or whether any row is certain. So the
-problem's own rows are a sample, which gains the extreme rows at each point that matters.
+likelihood's own `rows` are a weighted sample, which gains the extreme rows at each point that matters.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
+from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import Expr
 from thetahat.engine.kinks import kink_gap, switches
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
-from thetahat.estimate.search import is_simple
 from thetahat.language.factor import arguments_of
-from thetahat.language.model import Model
 from thetahat.likelihood.partitioned.rows import PLACE, PartitionedRows, lowest, united
-from thetahat.likelihood.terms import Likelihood
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.rows import RowSum
+from thetahat.likelihood.terms import Term, TermSum
+from thetahat.likelihood.transform import Transform
+from thetahat.likelihood.transformed import TransformedModel
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.trust_region import first_dataset
 
@@ -30,73 +31,9 @@ from thetahat.optimize.trust_region import first_dataset
 _NEAR_LIMIT, _NEAR_KINK = 60, 200
 
 
-class PartitionedLikelihood(Likelihood):
-    """A likelihood whose first term runs over all the partitions, and not over its own rows."""
-
-    def __init__(self, local: Likelihood, whole: PartitionedRows) -> None:
-        super().__init__(local.terms, local.transform, local._hyperparameters)
-        self._whole = whole
-
-    @cached_property
-    def _rest(self) -> Likelihood:
-        """The priors and the outside measurements, which count once."""
-        return self.on(_weightless(self.terms[0].rows))
-
-    @cached_property
-    def _by_row(self) -> Likelihood:
-        return Likelihood(self._rest.terms[:1], self.transform, self._hyperparameters)
-
-    def _sum(self, method: str, theta: Array) -> list[Array]:
-        rest = _evaluate(self._rest, method, theta, self._rest.terms[0].rows)
-        if not len(theta):
-            return rest
-        summed = self._whole.total(partial(_evaluate, self._by_row, method, theta))
-        with np.errstate(invalid="ignore"):
-            return [a + b for a, b in zip(summed, rest, strict=True)]
-
-    def value(self, theta: Array, dataset_index: Index) -> Array:
-        return self._sum("value", theta)[0]
-
-    def loglik(self, theta: Array, dataset_index: Index) -> Array:
-        return self._sum("loglik", theta)[0]
-
-    def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
-        value, score, information = self._sum("value_grad_hess", theta)
-        return value, score, information
-
-    def score_outer_product(self, theta: Array, dataset_index: Index) -> Array:
-        return self._sum("score_outer_product", theta)[0]
-
-    def pointwise(self, theta: Array, dataset_index: Index) -> Array:
-        """Only the rows at which a log-likelihood, or the difference of two, is extreme."""
-        return self.on(self._whole.choose(partial(_extreme, self._by_row, theta))).pointwise(theta, dataset_index)
-
-    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> Likelihood | None:
-        soft = super().smoothed(barrier_mu, theta, dataset_index)
-        return None if soft is None else PartitionedLikelihood(soft, self._whole)
-
-
 def _weightless(rows: Rows) -> Rows:
     """Rows with the same columns, which add nothing to any sum."""
     return Rows(1, rows.take(np.arange(1)).columns, np.zeros(1))
-
-
-def _evaluate(likelihood: Likelihood, method: str, theta: Array, rows: Rows) -> list[Array]:
-    with np.errstate(all="ignore"):
-        found = getattr(likelihood.on(rows), method)(theta, first_dataset(len(theta)))
-    return list(found) if isinstance(found, tuple) else [found]
-
-
-@np.errstate(all="ignore")
-def _extreme(likelihood: Likelihood, theta: Array, rows: Rows) -> Index:
-    values = likelihood.on(rows).pointwise(theta, first_dataset(len(theta)))
-    chosen = [values.argmin(axis=1), values.argmax(axis=1), np.flatnonzero(~np.isfinite(values).any(axis=0))[:1]]
-    chosen.append(lowest(values[0], _NEAR_LIMIT))  # the candidates for outliers
-    for first, second in itertools.combinations(values, 2):
-        gain = np.nan_to_num(first - second, nan=0.0)
-        certain = np.where(np.abs(first) < 1e-6, gain, -np.inf)  # what shows a separation
-        chosen.append(np.array([gain.argmin(), gain.argmax(), certain.argmax()]))
-    return np.concatenate(chosen)
 
 
 @dataclass(frozen=True)
@@ -120,46 +57,124 @@ class _Nearest:
         return np.concatenate(chosen)
 
 
-class PartitionedProblem(Problem):
-    """A problem whose `rows` are a weighted sample, and whose likelihood is that of the whole table."""
+@dataclass(frozen=True, eq=False)
+class PartitionedSum(RowSum):
+    """A sum over the rows of all the partitions. `on` gives a plain sum over other rows."""
 
-    def __init__(self, model: Model, whole: PartitionedRows, sample: Rows, drawn: Array, *, priors: bool) -> None:
-        #: The sample with its own weights, and the places of those of its rows that were drawn at random.
-        self.whole, self.sample, self._drawn = whole, sample, drawn
-        super().__init__(model, whole.weighted(sample, self.drawn), priors=priors)
+    whole: PartitionedRows
+    #: The sample with its own weights, and the places in the table of those of its rows that were drawn at random.
+    sample: Rows
+    drawn_places: Array
+
+    has_all_rows = False
+
+    @staticmethod
+    def of(transformed: TransformedModel, whole: PartitionedRows, sample: Rows, drawn_places: Array) -> PartitionedSum:
+        """The likelihood whose rows are the sample, weighted to stand for the table."""
+        weighted = whole.weighted(sample, np.isin(sample.columns[PLACE], drawn_places))
+        return PartitionedSum(transformed, weighted, whole, sample, drawn_places)
 
     @property
     def drawn(self) -> Mask:
         """The sample's random rows."""
-        return np.isin(self.sample.columns[PLACE], self._drawn)
+        return np.isin(self.sample.columns[PLACE], self.drawn_places)
 
-    def likelihood(self, rows: Rows | None = None) -> Likelihood:
-        local = super().likelihood(rows)
-        return PartitionedLikelihood(local, self.whole) if rows is None or rows is self.rows else local
+    def on(self, rows: Rows) -> RowSum:
+        return RowSum(self.transformed, rows)
 
-    def on(self, rows: Rows) -> Problem:
-        other = Problem.__new__(Problem)
-        vars(other).update(vars(self), rows=rows)
-        return other
+    @cached_property
+    def _sum(self) -> TermSum:
+        return _PartitionedTerms(TermSum(self.terms, self.transform), self.whole)
 
-    def include(self, rows: Rows) -> None:
-        """Add rows to the sample."""
-        self.sample = united(self.sample, rows)
-        self.rows = self.whole.weighted(self.sample, self.drawn)
+    @cached_property
+    def _detached(self) -> RowSum:
+        """The priors and outside measurements, on rows that add nothing. It is small enough to send to workers."""
+        return self.on(_weightless(self.rows))
+
+    def score_outer_product(self, theta: Array, dataset_index: Index | None = None) -> Array:
+        rest = self._detached.score_outer_product(theta)
+        if not len(theta):
+            return rest
+        with np.errstate(invalid="ignore"):
+            return self.whole.total(partial(_outer_product, self._detached.row_term, self.transform, theta))[0] + rest
+
+    def pointwise(self, theta: Array, dataset_index: Index | None = None) -> Array:
+        """Only the rows at which a log-likelihood, or the difference of two, is extreme."""
+        return self.on(self._extreme_rows(theta)).pointwise(theta)
+
+    def _extreme_rows(self, theta: Array) -> Rows:
+        return self.whole.choose(partial(_extreme, self.row_term.guarded, self.transform.layout, theta))
 
     def with_extremes(self, theta: Array) -> Rows:
         """The weighted sample with the least likely rows at a point, each of which stands for itself alone."""
-        extreme = self.whole.choose(partial(_extreme, self.likelihood(_weightless(self.rows)), theta[None]))
+        extreme = self._extreme_rows(theta[None])
         sample = united(self.sample, extreme)
-        drawn = np.isin(sample.columns[PLACE], np.setdiff1d(self._drawn, extreme.columns[PLACE]))
+        drawn = np.isin(sample.columns[PLACE], np.setdiff1d(self.drawn_places, extreme.columns[PLACE]))
         return self.whole.weighted(sample, drawn)
 
-    def include_nearest(self, theta: Array) -> None:
-        """Add the rows that decide whether each point is on an edge, on a kink or at a step."""
-        term = self.likelihood().terms[0]
-        arguments = arguments_of(self.observations)
-        gaps = [kink_gap(node) for node in [*term.kinks, *switches(arguments)]]
-        groups = [limit.slack for limit in term.constraints], gaps, arguments
-        varying = [[expr for expr in group if expr.by_row and expr.has_parameters] for group in groups]
-        if len(theta) and any(varying[: 2 if is_simple(self) else 3]):
-            self.include(self.whole.choose(_Nearest(theta, self.transform.layout, *varying)))
+    def with_nearest(self, theta: Array, extreme_arguments: bool) -> PartitionedSum:
+        """The likelihood whose sample has the rows that decide whether each point is on an edge, a kink or a step."""
+        term, arguments = self.row_term, arguments_of(self.observations)
+        slacks = _varying(constraint.slack for constraint in term.constraints)
+        gaps = _varying(kink_gap(node) for node in [*term.kinks, *switches(arguments)])
+        arguments = _varying(arguments)
+        if not len(theta) or not (slacks or gaps or (extreme_arguments and arguments)):
+            return self
+        nearest = self.whole.choose(_Nearest(theta, self.transform.layout, slacks, gaps, arguments))
+        return PartitionedSum.of(self.transformed, self.whole, united(self.sample, nearest), self.drawn_places)
+
+
+def _varying(exprs: Iterable[Expr]) -> list[Expr]:
+    return [expr for expr in exprs if expr.by_row and expr.has_parameters]
+
+
+class _PartitionedTerms(TermSum):
+    """Terms of which the first runs over all the partitions, and not over its own rows."""
+
+    def __init__(self, local: TermSum, whole: PartitionedRows) -> None:
+        super().__init__(local.terms, local.transform, local.hyperparameters)
+        self._whole = whole
+        empty = local.terms[0].on(_weightless(local.terms[0].rows))
+        self._by_row, self._rest = local.with_terms([empty]), local.with_terms([empty, *local.terms[1:]])
+
+    def _with_partitions(self, rest: Sequence[Array], theta: Array, derivatives: bool) -> Sequence[Array]:
+        if not len(theta):
+            return rest
+        summed = self._whole.total(partial(_partition_sums, self._by_row, theta, derivatives))
+        with np.errstate(invalid="ignore"):
+            return [a + b for a, b in zip(summed, rest, strict=True)]
+
+    def value(self, theta: Array, dataset_index: Index | None = None, *, priors: bool = True) -> Array:
+        return self._with_partitions([self._rest.value(theta, priors=priors)], theta, derivatives=False)[0]
+
+    def value_grad_hess(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Array]:
+        value, score, information = self._with_partitions(self._rest.value_grad_hess(theta), theta, derivatives=True)
+        return value, score, information
+
+    def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index | None = None) -> TermSum | None:
+        smooth = super().smoothed(barrier_mu, theta, dataset_index)
+        return None if smooth is None else _PartitionedTerms(smooth, self._whole)
+
+
+@np.errstate(all="ignore")
+def _partition_sums(terms: TermSum, theta: Array, derivatives: bool, rows: Rows) -> Sequence[Array]:
+    local = terms.with_terms([terms.terms[0].on(rows)])
+    return local.value_grad_hess(theta) if derivatives else [local.value(theta)]
+
+
+@np.errstate(all="ignore")
+def _outer_product(term: Term, transform: Transform, theta: Array, rows: Rows) -> Sequence[Array]:
+    assemble = assembler(term.guarded, transform.layout, term.guarded)
+    return [assemble(theta, rows, first_dataset(len(theta)), transform.size)[2]]
+
+
+@np.errstate(all="ignore")
+def _extreme(formula: Expr, layout: Mapping[str, int], theta: Array, rows: Rows) -> Index:
+    values = program([formula], layout).values(theta, rows)[0]
+    chosen = [values.argmin(axis=1), values.argmax(axis=1), np.flatnonzero(~np.isfinite(values).any(axis=0))[:1]]
+    chosen.append(lowest(values[0], _NEAR_LIMIT))  # the candidates for outliers
+    for first, second in itertools.combinations(values, 2):
+        gain = np.nan_to_num(first - second, nan=0.0)
+        certain = np.where(np.abs(first) < 1e-6, gain, -np.inf)  # what shows a separation
+        chosen.append(np.array([gain.argmin(), gain.argmax(), certain.argmax()]))
+    return np.concatenate(chosen)

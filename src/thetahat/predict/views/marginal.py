@@ -91,11 +91,11 @@ _PAPERS = {
 
 def marginal_of(optimum: Optimum, which: int) -> Marginal | None:
     """The view, or None if the distribution varies by row other than through late entry."""
-    law = optimum.problem.observations[which]
+    law = optimum.likelihood.observations[which]
     distribution, entry = scalar(law.distribution), None
     late = isinstance(distribution, Truncated) and distribution.low.by_row and not distribution.low.has_parameters
     if late and isinstance(distribution, Truncated) and distribution.high is INF and law.kind != "between":
-        entry, distribution = on_rows(distribution.below, optimum.problem.rows), distribution.inner
+        entry, distribution = on_rows(distribution.below, optimum.likelihood.rows), distribution.inner
     if any(expr.by_row for expr in covariates([replace(law, distribution=distribution)])):
         return None
     return Marginal(optimum, which, distribution, entry)
@@ -105,9 +105,9 @@ class Marginal:
     """The fitted distribution of one response, and the estimate that assumes no family."""
 
     def __init__(self, optimum: Optimum, which: int, distribution: Distribution, entry: Array | None) -> None:
-        law = optimum.problem.observations[which]
+        law = optimum.likelihood.observations[which]
         self.optimum, self.distribution, self.entry = optimum, distribution, entry
-        self.label, self.data = law.label, Recorded.of(law, optimum.problem.rows, unround=True)
+        self.label, self.data = law.label, Recorded.of(law, optimum.likelihood.rows, unround=True)
         #: Whether the values are a plain sample of the distribution.
         self.complete = bool(self.data.seen.all()) and entry is None
         if isinstance(distribution, Member) and (period := distribution.family.period) and self.complete:
@@ -120,7 +120,7 @@ class Marginal:
 
     def _at(self, expr: Expr, points: Array) -> Array:
         rows = Rows(len(points), {_AT.name: np.ascontiguousarray(points, dtype=float)})
-        return np.asarray(self.optimum.problem.values([expr], self.optimum.theta[None], rows)[0, 0])
+        return np.asarray(self.optimum.likelihood.evaluate([expr], self.optimum.theta[None], rows)[0, 0])
 
     def cdf(self, values: Array) -> Array:
         """The fitted distribution function."""
@@ -181,7 +181,7 @@ class Marginal:
         roots = special.ndtri((1 + level) / 2) * np.array([-1.0, 1.0])
         slow = opaque_functions([expr]) or any(node.op.name in ("root", "log_integral") for node in walk([expr]))
         regular = not optimum.doubtful.any() or only_kinked(optimum)
-        if not regular or not (slow or only_kinked(optimum) or optimum.problem.rows.size > _MOST_PROFILED):
+        if not regular or not (slow or only_kinked(optimum) or optimum.likelihood.rows.size > _MOST_PROFILED):
             if slow or optimum.has("nonregular"):
                 return Quantiles(p, fitted, fitted * np.nan, fitted * np.nan, "")
             return Quantiles(p, fitted, *self._profiled(expr, p, fitted, roots), "profile")

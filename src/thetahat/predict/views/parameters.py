@@ -33,7 +33,7 @@ class Profile:
 
 def profile_of(optimum: Optimum, expr: Expr, level: float) -> Profile:
     """The profile of an expression in the user's parameters."""
-    z, internal = float(special.ndtri((1 + level) / 2)), optimum.problem.transform.rewrite(expr)
+    z, internal = float(special.ndtri((1 + level) / 2)), optimum.likelihood.transform.rewrite(expr)
     roots, inner = z * np.concatenate([-_ROOTS[::-1], _ROOTS]), inner_part(internal, (ops.exp,))
     ends = profile_rows(optimum, inner, Rows(1), roots).target
     values = outer_part(internal, inner, np.where(np.isfinite(ends), ends, np.nan), Rows(len(ends)))
@@ -50,18 +50,20 @@ def profile_of(optimum: Optimum, expr: Expr, level: float) -> Profile:
 
 def category_shares(optimum: Optimum, which: int) -> tuple[str, tuple[str, ...], Array, Array]:
     """A vector response's name, its categories, and the observed and the fitted share of each over all rows."""
-    problem = optimum.problem
-    law, rows = problem.observations[which], problem.rows
+    likelihood = optimum.likelihood
+    law, rows = likelihood.observations[which], likelihood.rows
     weights = rows.frequencies
     if isinstance(law.distribution, Categorical):
         name, means = law.label, law.distribution.probabilities
-        labels = problem.model.scope.levels[law.response.name[1:-1]]
+        labels = likelihood.model.scope.levels[law.response.name[1:-1]]
         observed = np.bincount(on_rows(law.response, rows).astype(np.intp), weights, len(labels))
     else:
         assert isinstance(law.distribution, Part)
         name = law.distribution.group
-        parts = [o for o in problem.observations if isinstance(o.distribution, Part) and o.distribution.group == name]
+        parts = [
+            o for o in likelihood.observations if isinstance(o.distribution, Part) and o.distribution.group == name
+        ]
         labels, means = tuple(part.label for part in parts), [part.distribution.mean() for part in parts]
         observed = np.array([on_rows(part.response, rows) @ weights for part in parts])
-    fitted = problem.values(means, optimum.theta[None], rows)[:, 0] @ weights
+    fitted = likelihood.evaluate(means, optimum.theta[None], rows)[:, 0] @ weights
     return name, labels, observed / observed.sum(), fitted / observed.sum()

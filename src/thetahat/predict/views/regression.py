@@ -47,8 +47,8 @@ class Regression:
 
     def __init__(self, optimum: Optimum, dataset: Data, which: int, seed: int) -> None:
         self.optimum, self.dataset, self.which, self.seed = optimum, dataset, which, seed
-        problem = optimum.problem
-        self.law, self.rows = problem.observations[which], problem.rows
+        likelihood = optimum.likelihood
+        self.law, self.rows = likelihood.observations[which], likelihood.rows
         self._own = shown = scalar(self.law.distribution)
         if isinstance(shown, Truncated) and (shown.low.by_row or shown.high.by_row):
             shown = shown.inner
@@ -63,8 +63,8 @@ class Regression:
         with np.errstate(all="ignore"):
             size = on_rows(trials, self.rows)
             self.data = replace(recorded, low=recorded.low / size, high=recorded.high / size)
-        latent = {codes_of(h) for name in problem.model.latents for h in problem.model.binding.indexed[name]}
-        self._latent = latent if problem.integrated else set()
+        latent = {codes_of(h) for name in likelihood.model.latents for h in likelihood.model.binding.indexed[name]}
+        self._latent = latent if not likelihood.factorises else set()
         held = covariates([replace(self.law, distribution=self._shown)])
         self._used = [name for name in column_names(covariates([self.law])) if name not in self._latent]
         varying = [name for name in column_names(held) if name in self._used and np.ptp(self.rows.columns[name]) > 0]
@@ -79,13 +79,13 @@ class Regression:
 
     @cached_property
     def _point(self) -> tuple[Array, dict[str, int]]:
-        problem, theta = self.optimum.problem, self.optimum.theta
-        layout = dict(problem.transform.layout)
-        if problem.integrated:
+        likelihood, theta = self.optimum.likelihood, self.optimum.theta
+        layout = dict(likelihood.transform.layout)
+        if not likelihood.factorises:
             from thetahat.predict.latents import latent_estimates
 
             found = latent_estimates(self.optimum)
-            for name, latent in problem.model.latents.items():
+            for name, latent in likelihood.model.latents.items():
                 layout[name], theta = len(theta), np.append(theta, [found[label][0] for label in latent.labels])
         return theta[None], layout
 
@@ -154,7 +154,7 @@ class Regression:
 
     def column_of(self, name: object) -> str:
         """The key in the rows of a covariate that the user names."""
-        header = self.optimum.problem.model.binding.columns.get(str(name), str(name))
+        header = self.optimum.likelihood.model.binding.columns.get(str(name), str(name))
         if not (found := [key for key in (header, codes_of(header)) if key in self._used]):
             raise ModelError(
                 f"{name} is not a covariate of {self.law.label}.{suggestion(header, map(self.name, self._used))}"
@@ -193,7 +193,7 @@ class Regression:
             raise ModelError(f"at maps covariates to values, not a {type(at).__name__}.")
         for name, value in (at or {}).items():
             key = self.column_of(name)
-            given = new_rows(self.optimum.problem.model, self.dataset, {self.name(key): value}, [column(key)]).rows
+            given = new_rows(self.optimum.likelihood.model, self.dataset, {self.name(key): value}, [column(key)]).rows
             if given.size != 1:
                 raise ModelError(f"at holds one value for {name}.")
             found[key] = float(given.columns[key][0])

@@ -15,7 +15,6 @@ from thetahat.engine.graph import COLUMN, column
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
 from thetahat.estimate.search import search
-from thetahat.likelihood.build import criterion
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import conditional_errors
 from thetahat.optimize.maximise import best_of, maximise
@@ -59,33 +58,35 @@ class _Expected:
 
 def _nodes(stage: Stage, like: Rows) -> tuple[Rows, Array] | None:
     """Data sets at quantiles of the true model, and their normal scores."""
-    problem = stage.source.problem
-    law, *others = problem.observations
-    if others or problem.integrated or law.kind != "exact" or law.response.op is not COLUMN:
+    likelihood = stage.source.likelihood
+    law, *others = likelihood.observations
+    if others or not likelihood.factorises or law.kind != "exact" or law.response.op is not COLUMN:
         return None
-    if law.distribution.discrete or any(other.kind != "exact" for other in stage.model.problem.observations):
+    if law.distribution.discrete or any(other.kind != "exact" for other in stage.model.likelihood.observations):
         return None
     z = np.linspace(-_REACH, _REACH, max(101, _NODES // like.size))
     levels = Rows(like.size, {**like.single(0).columns, "#u": special.ndtr(z)[:, None].repeat(like.size, axis=1)})
     theta = np.tile(stage.source.theta, (len(z), 1))
-    values = problem.values([law.distribution.quantile(column("#u"))], theta, levels, np.arange(len(z)))[0]
+    values = likelihood.evaluate([law.distribution.quantile(column("#u"))], theta, levels, np.arange(len(z)))[0]
     return Rows(like.size, {**like.single(0).columns, law.response.name: np.ascontiguousarray(values)}), z
 
 
 @np.errstate(all="ignore")
 def closest(stage: Stage, rng: np.random.Generator) -> tuple[Array, bool]:
     """The closest member's coordinates, and whether they were simulated."""
-    problem, pilot = stage.problem(), stage.draw(4, rng)
-    starts = [search(problem.on(pilot.single(i)), rng).theta for i, fine in enumerate(possible(problem, pilot)) if fine]
+    likelihood, pilot = stage.likelihood(), stage.draw(4, rng)
+    starts = [
+        search(likelihood.on(pilot.single(i)), rng).theta for i, fine in enumerate(possible(likelihood, pilot)) if fine
+    ]
     nodes = _nodes(stage, pilot)
-    effort = getattr(criterion(problem, pilot), "effort", 1)
+    effort = likelihood.on(pilot).cost
     rows = nodes[0] if nodes else stage.draw(max(50, int(_SIMULATED / (pilot.size * effort))), rng)
     weights = np.exp(-(nodes[1] ** 2) / 2) if nodes else np.ones(rows.n_datasets)
-    expected = _Expected(criterion(problem, rows), weights / weights.sum())
-    if not starts or not possible(problem, rows).all():
+    expected = _Expected(likelihood.on(rows), weights / weights.sum())
+    if not starts or not possible(likelihood, rows).all():
         raise FitError(f"true_model gives values that the model rules out, so no member of it is closest. {_ADVICE}")
     options = np.concatenate(starts)[:, None]
-    options = np.concatenate([options, options + problem.transform.logged])
+    options = np.concatenate([options, options + likelihood.transform.logged])
     end = maximise(expected, best_of(expected, options, first_dataset(1))[0]) if len(options) else None
     settled = end is not None and bool(end.converged[0])
     if end is not None and settled and nodes:

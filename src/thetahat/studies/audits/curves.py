@@ -13,10 +13,11 @@ import numpy as np
 
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, Error, FitError, ModelError
-from thetahat.estimate.search import search
+from thetahat.estimate.search import check_default_prior, search
 from thetahat.language.binding import bind
 from thetahat.language.prepare import prepare
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.build import make_likelihood
 from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.estimators import failures
 from thetahat.studies.audits.figures import Row
@@ -148,25 +149,25 @@ def _of_model(name: str, text: str, stage: Stage, rows: Rows, trial: CurveTrial)
     """The curves of the audited model, or of another, fitted as one batch."""
     rng, jeffreys = trial.chunk.rng(1), trial.prior == "jeffreys"
     if text in ("ml", "map"):
-        problem, start = stage.problem(text == "map", text == "map" and jeffreys), stage.model.theta
+        likelihood, start = stage.likelihood(text == "map", text == "map" and jeffreys), stage.model.theta
     else:
         try:
-            problem, rows, start = _rival(text, stage, rows, jeffreys, rng)
+            likelihood, rows, start = _rival(text, stage, rows, jeffreys, rng)
         except ModelError as error:
             raise ModelError(f"In the estimator {name}: {error.message}", error.text, error.position) from None
         except Error as error:
             return np.full((rows.n_datasets, trial.grid.size), np.nan), Counter(
                 {str(error).splitlines()[0]: rows.n_datasets}
             )
-    fits = Refits(problem, rows, start, rng)
+    fits = Refits(likelihood, rows, start, rng)
     theta = fits.points()
-    curves = curve_of(problem, np.where(np.isnan(theta), start, theta), trial.grid)
+    curves = curve_of(likelihood, np.where(np.isnan(theta), start, theta), trial.grid)
     return np.where(np.isnan(theta).any(axis=1, keepdims=True), np.nan, curves), fits.reasons
 
 
 def _rival(
     text: str, stage: Stage, rows: Rows, jeffreys: bool, rng: np.random.Generator
-) -> tuple[Problem, Rows, Array]:
+) -> tuple[LogLikelihood, Rows, Array]:
     """Another text's problem, the sets as it reads them, and a start."""
     columns = named_columns(stage, rows)
     drawn = {name: values for name, values in columns.items() if values.ndim == 2}
@@ -180,11 +181,12 @@ def _rival(
             continue
         if any(stage.levels.get(header, levels) != levels for header, levels in dataset.levels.items()):
             raise ModelError("These rows lack some levels of the model's. Raise n.")
-        problem = Problem(model, dataset.rows, jeffreys=jeffreys)
-        ends = search(problem, rng)
+        likelihood = make_likelihood(model, dataset.rows, jeffreys=jeffreys)
+        check_default_prior(likelihood)
+        ends = search(likelihood, rng)
         if np.isfinite(values := np.where(ends.converged, ends.value, -np.inf)).any():
             own = {name: drawn.get(name, values) for name, values in dataset.rows.columns.items()}
-            return problem, Rows(rows.size, own), ends.theta[values.argmax()]
+            return likelihood, Rows(rows.size, own), ends.theta[values.argmax()]
     raise fault
 
 

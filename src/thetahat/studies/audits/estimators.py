@@ -50,7 +50,7 @@ def audit_estimators(
     if "posterior_mean" in methods.values() or "credible" in wanted.values():
         from thetahat.bayes.posterior import joint_problem
 
-        joint_problem(found.problem.model, found.dataset, prior)  # refuses a parameter that has no prior
+        joint_problem(found.likelihood.model, found.dataset, prior)  # refuses a parameter that has no prior
     plan.check_memory(2 * len(names) * (len(methods) + len(wanted)) + len(found.theta))
     informations = {n: _information(stage, plan.seed, notes) for n, stage in stages.items()}
     trials = []
@@ -119,9 +119,9 @@ def _intervals(given: object, estimators: Mapping[str, Method], level: float) ->
 
 
 def _targets(found: Setting, given: object, aims: Mapping[str, str]) -> list[str]:
-    model = found.problem.model
+    model = found.likelihood.model
     if given is None:
-        labels = [x for x in found.problem.transform.labels if x not in model.fixed]
+        labels = [x for x in found.likelihood.transform.labels if x not in model.fixed]
         given = [x for x in (*labels, *model.derived) if x in labels or _varies(found, x)]
     listed: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     if not found.names:

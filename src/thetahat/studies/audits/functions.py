@@ -68,7 +68,7 @@ def by_header(columns: Mapping[str, Array], levels: Levels) -> dict[str, Any]:
 def named_columns(stage: Stage, rows: Rows) -> dict[str, Any]:
     """The columns of a chunk. Those that were drawn have a row for each set. Stated limits come as low and high."""
     found = by_header(rows.columns, stage.levels)
-    stated = zip(stage.source.problem.model.observations, stage.source.problem.observations, strict=True)
+    stated = zip(stage.source.likelihood.model.observations, stage.source.likelihood.observations, strict=True)
     for written, law in stated:
         if written.kind != law.kind:
             found |= {end: rows.columns[part.name] for end, part in zip(("low", "high"), law.parts, strict=True)}

@@ -15,7 +15,7 @@ from thetahat.engine.ops import exp
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, ModelError
 from thetahat.language.factor import Factor
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.functions import by_header
 from thetahat.studies.audits.stage import Stage
@@ -48,49 +48,51 @@ class Grid:
         return len(self.weights)
 
 
-def _line(problem: Problem) -> Factor:
-    lines = [law for law in problem.observations if law.by_row]
-    if len(lines) != 1 or problem.integrated or lines[0].response.op is not COLUMN:
+def _line(likelihood: LogLikelihood) -> Factor:
+    lines = [law for law in likelihood.observations if law.by_row]
+    if len(lines) != 1 or not likelihood.factorises or lines[0].response.op is not COLUMN:
         raise ModelError("curve needs a model with one response, which is a plain column, and no latents.")
     return lines[0]
 
 
-def _on_grid(problem: Problem, expr: Expr, theta: Array, grid: Grid) -> Array:
+def _on_grid(likelihood: LogLikelihood, expr: Expr, theta: Array, grid: Grid) -> Array:
     if missing := [name.strip("[]") for name in column_names([expr]) if name not in grid.columns]:
         raise ModelError(f"The curve depends on {missing[0]}, which the grid lacks.")
     with np.errstate(all="ignore"):
-        return np.asarray(problem.values([expr], theta, Rows(grid.size, grid.columns))[0])
+        return np.asarray(likelihood.evaluate([expr], theta, Rows(grid.size, grid.columns))[0])
 
 
-def curve_of(problem: Problem, theta: Array, grid: Grid) -> Array:
+def curve_of(likelihood: LogLikelihood, theta: Array, grid: Grid) -> Array:
     """A model's density or mean on the grid, for each row of `theta`."""
-    family = _line(problem).distribution
-    return _on_grid(problem, exp(family.logpdf(column(grid.response))) if grid.density else family.mean(), theta, grid)
+    family = _line(likelihood).distribution
+    return _on_grid(
+        likelihood, exp(family.logpdf(column(grid.response))) if grid.density else family.mean(), theta, grid
+    )
 
 
 def make_grid(stage: Stage, curve: str, points: object) -> Grid:
     """The grid, with the true curve on it."""
-    problem, theta = stage.source.problem, stage.source.theta[None]
-    law = _line(problem)
-    grid = _for_density(problem, theta, law, points) if curve == "density" else _for_mean(stage, law, points)
+    likelihood, theta = stage.source.likelihood, stage.source.theta[None]
+    law = _line(likelihood)
+    grid = _for_density(likelihood, theta, law, points) if curve == "density" else _for_mean(stage, law, points)
     if grid.size > MAX_POINTS:
         raise ModelError(f"The grid has {grid.size:,} points, and the limit is {MAX_POINTS:,}. Give a smaller grid.")
-    truth = curve_of(problem, theta, grid)[0]
+    truth = curve_of(likelihood, theta, grid)[0]
     if not np.isfinite(truth).all():
         raise ModelError(f"The true {curve} is not finite at every point of the grid. Give a grid on which it is.")
     if grid.density:
         return replace(grid, truth=truth)
-    noise = _on_grid(problem, law.distribution.variance(), theta, grid)[0] @ grid.weights
+    noise = _on_grid(likelihood, law.distribution.variance(), theta, grid)[0] @ grid.weights
     return replace(grid, truth=truth, noise=float(noise))
 
 
-def _for_density(problem: Problem, theta: Array, law: Factor, points: object) -> Grid:
+def _for_density(likelihood: LogLikelihood, theta: Array, law: Factor, points: object) -> Grid:
     family, name = law.distribution, law.response.name
     if any(argument.expr.by_row for argument in family.arguments()) or name.startswith("["):
         raise ModelError('curve="density" needs a numeric response without covariates. With some, use curve="mean".')
     if points is None:
         levels = Rows(_QUANTILES, {"#u": special.ndtr(np.linspace(-_REACH, _REACH, _QUANTILES))})
-        values = problem.values([family.quantile(column("#u"))], theta, levels)[0, 0]
+        values = likelihood.evaluate([family.quantile(column("#u"))], theta, levels)[0, 0]
         low, high = values[_QUANTILES // 4], values[-_QUANTILES // 4]
         if family.discrete:
             values = values[0] + np.arange(min(np.ptp(values) + (high - low) + 3, MAX_POINTS + 1))
@@ -111,12 +113,12 @@ def _for_density(problem: Problem, theta: Array, law: Factor, points: object) ->
 
 def _for_mean(stage: Stage, law: Factor, points: object) -> Grid:
     sources = [stage.model, stage.source] if points is None else [x.on(points) for x in (stage.model, stage.source)]
-    rows, levels = sources[-1].problem.rows, stage.levels
+    rows, levels = sources[-1].likelihood.rows, stage.levels
     recorded = set(column_names(law.parts))
     columns = {
         name: values
         for found in sources
-        for name, values in found.problem.rows.columns.items()
+        for name, values in found.likelihood.rows.columns.items()
         if name not in recorded and not name.startswith("#")
     }
     if not (named := by_header(columns, levels)):

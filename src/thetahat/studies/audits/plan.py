@@ -128,7 +128,7 @@ def make_plan(
             source = Recipe.of(other, size, order, *limits)
             if recipes:
                 values = next(iter(recipes.values()))[0].values
-                found = replace(found, theta=found.problem.transform.unconstrain(values))
+                found = replace(found, theta=found.likelihood.transform.unconstrain(values))
             else:
                 found = _aimed(found, Recipe.of(found, size, order, *limits), source, truth or {}, own, seed, notes)
         recipes[size] = Recipe.of(found, size, order, *limits), source
@@ -154,7 +154,7 @@ def _aimed(
     notes: list[str],
 ) -> Setting:
     """The model at the values that its estimators should find: those of truth, and else of the closest member."""
-    known = found.problem.model.parameters.keys() | {_stem(name) for name in model.fixed}
+    known = found.likelihood.model.parameters.keys() | {_stem(name) for name in model.fixed}
     for name in truth:
         if name not in used and _stem(name) not in known:
             raise ModelError(f"truth names {name}, which neither model has.{suggestion(str(name), known)}")
@@ -164,8 +164,8 @@ def _aimed(
             model, source = replace(model, n=_PILOT_N), replace(source, n=_PILOT_N)
         stage = Stage(model, source)
         theta, simulated = closest(stage, np.random.default_rng(seed))
-        values = stage.model.problem.transform.constrain(theta)
-        found = replace(found, theta=found.problem.transform.unconstrain(values))
+        values = stage.model.likelihood.transform.constrain(theta)
+        found = replace(found, theta=found.likelihood.transform.unconstrain(values))
         how = "simulation" if simulated else "quadrature"
         notes.append(f"The truth of {listing(missing)} is that of the model's KL-closest member, found by {how}.")
     return found.moved(given, "truth")

@@ -18,7 +18,7 @@ from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
 from thetahat.language.factor import expressions_of
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.studies.audits.refits import Refits
@@ -36,9 +36,9 @@ def posterior_summaries(
     stage: Stage, rows: Rows, exprs: Sequence[Expr], prior: str | None, level: float, rng: np.random.Generator
 ) -> Array:
     """Shape (sets, expressions, 4): the mean, the sd and the interval's ends. NaN for a replicate that failed."""
-    model, tails = stage.model.problem.model, np.array([1 - level, 1 + level]) / 2
-    problem = stage.problem(priors=True, jeffreys=prior == "jeffreys")
-    result, pending = np.full((rows.n_datasets, len(exprs), 4), np.nan), possible(problem, rows)
+    model, tails = stage.model.likelihood.model, np.array([1 - level, 1 + level]) / 2
+    likelihood = stage.likelihood(priors=True, jeffreys=prior == "jeffreys")
+    result, pending = np.full((rows.n_datasets, len(exprs), 4), np.nan), possible(likelihood, rows)
     # The model as written cannot read simulated outside measurements, nor censoring that is only stated.
     as_written = all(law.by_row for law in model.observations) and rows.columns.keys() >= set(
         column_names(expressions_of(model.observations))
@@ -55,10 +55,10 @@ def posterior_summaries(
         elif tried > 10 and pending[:i].all():
             break
     if pending.any():
-        modes = Refits(problem, rows, stage.model.theta, rng)
+        modes = Refits(likelihood, rows, stage.model.theta, rng)
         usable = pending & np.isfinite(modes.points()).all(axis=1)
         usable[[i for i, found in modes.odd.items() if found is not None and found.diverging]] = False
-        size = max(1, _NUMBERS // (_ROUNDS[-1] * max(problem.transform.size, len(exprs))))
+        size = max(1, _NUMBERS // (_ROUNDS[-1] * max(likelihood.transform.size, len(exprs))))
         roots, at = _roots(modes, usable), np.flatnonzero(usable)
         for dataset_index in (at[first : first + size] for first in range(0, len(at), size)):
             result[dataset_index] = _weighed(modes, dataset_index, roots[dataset_index], exprs, tails, rng)
@@ -66,7 +66,7 @@ def posterior_summaries(
     known: dict[bytes, Array] = {}
     for i in np.flatnonzero(pending & as_written).tolist():
         if (key := drawn_bytes(rows, i)) not in known:
-            known[key] = _in_full(problem, dataset(i), exprs, prior, tails, int(rng.integers(1 << 31)))
+            known[key] = _in_full(likelihood, dataset(i), exprs, prior, tails, int(rng.integers(1 << 31)))
         result[i] = known[key]
     return result
 
@@ -84,19 +84,19 @@ def _exact(exact: Exact, exprs: Sequence[Expr], tails: Array, rng: np.random.Gen
             found.append([mean.item(), np.sqrt(variance).item(), *marginal.quantile(tails[:, None])[:, 0]])
         else:
             theta = exact.draw(_DRAWS, rng) if theta is None else theta
-            found.append(_of_draws(values_of(exact.problem, expr, theta), tails))
+            found.append(_of_draws(values_of(exact.likelihood, expr, theta), tails))
     return np.array(found)
 
 
 @np.errstate(all="ignore")
 def _in_full(
-    problem: Problem, dataset: Data, exprs: Sequence[Expr], prior: str | None, tails: Array, seed: int
+    likelihood: LogLikelihood, dataset: Data, exprs: Sequence[Expr], prior: str | None, tails: Array, seed: int
 ) -> Array:
     try:
-        post = posterior_prepared(problem.model, dataset, prior=prior, draws=_DRAWS, seed=seed)
+        post = posterior_prepared(likelihood.model, dataset, prior=prior, draws=_DRAWS, seed=seed)
     except FitError:
         return np.full((len(exprs), 4), np.nan)
-    found = np.array([_of_draws(values_of(post.problem, expr, post.theta), tails) for expr in exprs])
+    found = np.array([_of_draws(values_of(post.likelihood, expr, post.theta), tails) for expr in exprs])
     return found if post.ok else np.full_like(found, np.nan)
 
 
@@ -110,7 +110,7 @@ def _root(covariance: Array) -> Array:
 @np.errstate(all="ignore")
 def _roots(modes: Refits, usable: Mask) -> Array:
     """First proposals: each peak's own covariance, or for a mode on an edge the scatter of the modes."""
-    free = modes.objective.low < modes.objective.high
+    free = modes.likelihood.low < modes.likelihood.high
     covariance = DenseCurvature(modes.ends.information, np.broadcast_to(free, modes.ends.theta.shape)).inverse()
     if usable.sum() > 1:
         covariance[~modes.plain] = np.diag(modes.points()[usable].var(axis=0))
@@ -121,7 +121,7 @@ def _roots(modes: Refits, usable: Mask) -> Array:
 def _weighed(
     modes: Refits, dataset_index: Index, root: Array, exprs: Sequence[Expr], tails: Array, rng: np.random.Generator
 ) -> Array:
-    objective, problem, mode = modes.objective, modes.problem, modes.points()[dataset_index]
+    objective, likelihood, mode = modes.objective, modes.likelihood, modes.points()[dataset_index]
     free = objective.low < objective.high
     centre, size = mode[:, free], int(free.sum())
     for draws in _ROUNDS:
@@ -132,7 +132,7 @@ def _weighed(
         theta[..., free] = points = centre[:, None] + z @ root.swapaxes(1, 2)
         flat = np.clip(theta, objective.low, objective.high).reshape(-1, len(free))
         logs = objective.value(flat, dataset_index.repeat(draws)).reshape(len(dataset_index), draws)
-        logs += theta[..., problem.transform.logged & free].sum(axis=2)  # the Jacobian
+        logs += theta[..., likelihood.transform.logged & free].sum(axis=2)  # the Jacobian
         logs += (_DF + size) / 2 * np.log1p((z * z).sum(axis=2) / _DF)
         within = ((theta >= objective.low) & (theta <= objective.high)).all(axis=2) & np.isfinite(logs)
         weights = special.softmax(np.where(within, logs, -np.inf), axis=1)
@@ -142,7 +142,9 @@ def _weighed(
         moved = effective > 3 * size + 5
         centre = np.where(moved[:, None], mean, centre)
         root = np.where(moved[:, None, None], _root((apart * weights[..., None]).swapaxes(1, 2) @ apart), root)
-    values = problem.values([problem.transform.rewrite(expr) for expr in exprs], flat).reshape(-1, *weights.shape)
+    values = likelihood.evaluate([likelihood.transform.rewrite(expr) for expr in exprs], flat).reshape(
+        -1, *weights.shape
+    )
     values = np.where(weights > 0, values, 0.0)
     means = (values * weights).sum(axis=2)
     sds = np.sqrt(((values - means[..., None]) ** 2 * weights).sum(axis=2))

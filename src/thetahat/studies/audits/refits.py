@@ -15,13 +15,12 @@ from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.diagnosis.regularity import is_peak
 from thetahat.estimate.diagnosis.signal import shapeless
 from thetahat.estimate.optimum import Optimum
-from thetahat.estimate.search import is_simple, search
+from thetahat.estimate.search import check_default_prior, is_simple, search
 from thetahat.findings import all_clear
 from thetahat.inference.batch import batch_intervals
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.intervals import intervals
-from thetahat.likelihood.build import criterion
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.maximise import best_of, maximise
@@ -39,26 +38,29 @@ class Refits:
     """The fit to each set of `rows`, from the values `start`."""
 
     @np.errstate(all="ignore")
-    def __init__(self, problem: Problem, rows: Rows, start: Array, rng: np.random.Generator) -> None:
-        problem = problem.on(rows.single(0))  # Jeffreys' prior looks for plausible points in observed rows
-        self.problem, self.rows, self.objective = problem, rows, criterion(problem, rows)
+    def __init__(self, likelihood: LogLikelihood, rows: Rows, start: Array, rng: np.random.Generator) -> None:
+        likelihood = likelihood.on(rows.single(0))
+        check_default_prior(likelihood)
+        self.likelihood, self.rows, self.objective = likelihood, rows, likelihood.on(rows)
         self._seed = int(rng.integers(1 << 31))
-        self._sets, allowed = np.arange(rows.n_datasets), possible(problem, rows)
-        terms = [] if problem.integrated else problem.likelihood(rows).terms
+        self._sets, allowed = np.arange(rows.n_datasets), possible(likelihood, rows)
+        terms = [] if not likelihood.factorises else likelihood.on(rows).terms
         rough = any(term.kinks or any(limit.edge and limit.closed for limit in term.constraints) for term in terms)
         # A start must be possible, and a wider spread often makes it so.
-        options = start + np.array([0, 1, 3])[:, None, None] * problem.transform.logged + np.zeros((rows.n_datasets, 1))
+        options = (
+            start + np.array([0, 1, 3])[:, None, None] * likelihood.transform.logged + np.zeros((rows.n_datasets, 1))
+        )
         first = np.clip(options[0], self.objective.low, self.objective.high)
         if not (fine := np.isfinite(self.objective.value(first, self._sets))).all():
             first[~fine] = best_of(self.objective, options[:, ~fine], self._sets[~fine])[0]
         self.ends = ends = maximise(self.objective, first, self._sets, iterations=15 if rough else 100)
-        if not (rough or problem.integrated or is_simple(problem)):
+        if not (rough or not likelihood.factorises or is_simple(likelihood)):
             self._look_around(rng)
 
-        inside, batch = self._inside(ends), problem.on(rows)
+        inside, batch = self._inside(ends), likelihood.on(rows)
         sound = allowed & ends.converged & np.isfinite(ends.value)
         peak = sound & is_peak(self.objective, ends, self._sets, inside) & ~ends.sharp
-        if not problem.integrated:
+        if likelihood.factorises:
             peak &= ~shapeless(batch, ends.theta, self._sets).any(axis=1)
             for steep in steep_shapes(batch, ends.theta, self._sets).values():
                 peak &= ~steep
@@ -93,7 +95,7 @@ class Refits:
     def optimum(self, i: int) -> Optimum | None:
         """One set's end, judged as `fit` would."""
         if (key := drawn_bytes(self.rows, i)) not in self._judged:
-            own, end = self.problem.on(self.rows.single(i)), self.ends[[i]]
+            own, end = self.likelihood.on(self.rows.single(i)), self.ends[[i]]
             found = diagnose(own, end) if np.isfinite(end.value[0]) else None
             grave = {"not_converged"} if found is None else {f.kind for f in found.findings if f.grave}
             if grave & {"not_converged", "unbounded"} and "too_few_data" not in grave:
@@ -103,13 +105,13 @@ class Refits:
 
     def searched(self, i: int) -> Optimum | None:
         """One set after `fit`'s full search."""
-        own = self.problem.on(self.rows.single(i))
+        own = self.likelihood.on(self.rows.single(i))
         ends = OptimizeResult.join([self.ends[[i]], search(own, np.random.default_rng(self._seed))])
         return diagnose(own, ends) if np.isfinite(ends.value).any() else None
 
     def missed(self, count: int) -> int:
         """In how many of the `count` worst-fitting peaks the full search finds a higher maximum."""
-        if self.problem.integrated or is_simple(self.problem):
+        if not self.likelihood.factorises or is_simple(self.likelihood):
             return 0
         worst = [i for i in np.argsort(self.ends.value, kind="stable") if self.peak[i]][:count]
         found = {i: self.searched(i) for i in worst}
@@ -134,12 +136,12 @@ class Refits:
     @np.errstate(all="ignore")
     def estimates(self, exprs: Sequence[Expr]) -> tuple[Array, Array]:
         """Estimates and standard errors, each (sets, expressions), and NaN where there are none."""
-        problem, theta = self.problem, self.ends.theta
-        internal = [problem.transform.rewrite(expr) for expr in exprs]
-        values, errors = problem.values(internal, theta)[..., 0].T.copy(), np.empty((len(theta), len(exprs)))
+        likelihood, theta = self.likelihood, self.ends.theta
+        internal = [likelihood.transform.rewrite(expr) for expr in exprs]
+        values, errors = likelihood.evaluate(internal, theta)[..., 0].T.copy(), np.empty((len(theta), len(exprs)))
         on_bound = ~self._inside(self.ends) & (self.objective.low < self.objective.high)
         for k, expr in enumerate(internal):
-            slopes = problem.jacobian(expr, theta)[:, 0]
+            slopes = likelihood.jacobian(expr, theta)[:, 0]
             variance = np.einsum("bi,bi->b", slopes, (self.covariance @ slopes[..., None])[..., 0])
             errors[:, k] = np.where(self.peak & ~((slopes != 0) & on_bound).any(axis=1), np.sqrt(variance), np.nan)
         known: dict[int, tuple[Array, Array]] = {}
@@ -156,7 +158,7 @@ class Refits:
         if len(batched):
             theta, exprs = self.ends.theta[batched], list(targets.values())
             found = batch_intervals(
-                self.problem, self.rows, theta, exprs, level, method, dataset_index=batched, seed=self._seed
+                self.likelihood, self.rows, theta, exprs, level, method, dataset_index=batched, seed=self._seed
             )
             ends[batched] = found.ends
         known: dict[bytes, Array] = {}

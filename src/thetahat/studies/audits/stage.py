@@ -16,7 +16,8 @@ from thetahat.language.binding import ROW, Binding
 from thetahat.language.factor import expressions_of
 from thetahat.language.model import Model
 from thetahat.language.new_rows import positions
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.build import make_likelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.studies.setting import Setting
 from thetahat.tables import Table, read
@@ -47,7 +48,7 @@ class Recipe:
     def of(found: Setting, n: int, order: Index | None, censoring: object, bins: object) -> Recipe:
         """The recipe of a setting whose censoring is not yet stated."""
         found.censored(censoring, bins)  # refuses what is wrong with it
-        model, rows, dataset = found.problem.model, found.problem.rows, found.dataset
+        model, rows, dataset = found.likelihood.model, found.likelihood.rows, found.dataset
         if n != found.n and ROW in dataset.levels:
             raise ModelError(f"The model has an unknown for each of its {found.n:,} rows, so n cannot be {n:,}.")
         limits = {
@@ -56,18 +57,18 @@ class Recipe:
             if isinstance(name, str)
         }
         text = model.binding, model.scope.levels, model.fixed, model.scope.functions
-        values = found.problem.transform.constrain(found.theta)
+        values = found.likelihood.transform.constrain(found.theta)
         return Recipe(*text, rows.size, dict(rows.columns), rows.weights, values, n, order, censoring, bins, limits)
 
     def setting(self, priors: bool = False, jeffreys: bool = False) -> Setting:
         """The setting, censored as stated."""
         rows = Rows(self.size, self.columns, self.weights)
         model = Model(self.binding, self.levels, self.fixed, self.functions)
-        problem = Problem(model, rows, priors=priors, jeffreys=jeffreys)
-        transform = problem.transform
+        likelihood = make_likelihood(model, rows, priors=priors, jeffreys=jeffreys)
+        transform = likelihood.transform
         dataset = Data(read(self.limits) if self.limits else Table((), self.size, []), rows, self.levels, None, 0)
         theta = np.clip(transform.unconstrain(self.values), transform.low, transform.high)
-        found = Setting(problem, dataset, theta).censored(self.censoring, self.bins)
+        found = Setting(likelihood, dataset, theta).censored(self.censoring, self.bins)
         return found if found.n == self.n else found.resized(self.n, self.order)
 
 
@@ -85,10 +86,10 @@ class Stage:
         """The most replicates to draw at once. It depends on neither the workers nor the estimators."""
         return min(self.source.simulator.chunk, self.model.simulator.chunk)
 
-    def problem(self, priors: bool = False, jeffreys: bool = False) -> Problem:
+    def likelihood(self, priors: bool = False, jeffreys: bool = False) -> LogLikelihood:
         """The problem to fit to the drawn rows."""
         found = self.recipe.setting(priors, jeffreys) if priors else self.model
-        return found.simulator.problem if self.faithful else found.problem.on(found.simulator.base)
+        return found.simulator.likelihood if self.faithful else found.likelihood.on(found.simulator.base)
 
     def draw(self, count: int, rng: np.random.Generator) -> Rows:
         """`count` data sets."""
@@ -97,7 +98,7 @@ class Stage:
             return rows
         own = self.model.simulator.base.columns
         columns = {**rows.columns, **own} | {name: x for name, x in rows.columns.items() if x.ndim == 2}
-        needed = column_names(expressions_of(self.model.problem.observations))
+        needed = column_names(expressions_of(self.model.likelihood.observations))
         if missing := [name.strip("[]#") for name in needed if name not in columns]:
             raise ModelError(f"true_model does not give {listing(missing)}. Give both models the same left side of ~.")
         return Rows(rows.size, columns, rows.weights)
@@ -113,10 +114,10 @@ def drawn_bytes(rows: Rows, i: int) -> bytes:
     return b"".join(values[i].tobytes() for values in rows.columns.values() if values.ndim == 2)
 
 
-def possible(problem: Problem, rows: Rows) -> Mask:
+def possible(likelihood: LogLikelihood, rows: Rows) -> Mask:
     """The sets whose values all lie within the family's fixed support, which the likelihood takes for granted."""
     fine = np.ones((rows.n_datasets, rows.size), dtype=bool)
-    for law in problem.observations:
+    for law in likelihood.observations:
         if law.by_row and law.kind in ("exact", "censored"):
             y, (low, high, *_) = data_values(law.response, rows), law.distribution.support()
             inside = np.isfinite(y) & ((y == np.floor(y)) | (not law.distribution.discrete))

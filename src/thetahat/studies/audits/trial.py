@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.likelihood.build import criterion
 from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.functions import BARE, apply
 from thetahat.studies.audits.refits import Refits
@@ -92,8 +91,8 @@ def run_trial(trial: Trial) -> Tally:
 
     @cache
     def refits(method: str) -> Refits:
-        problem = stage.problem(method == "map", method == "map" and trial.prior == "jeffreys")
-        return Refits(problem, rows, stage.model.theta, chunk.rng(1))
+        likelihood = stage.likelihood(method == "map", method == "map" and trial.prior == "jeffreys")
+        return Refits(likelihood, rows, stage.model.theta, chunk.rng(1))
 
     @cache
     def posterior() -> Array:
@@ -127,7 +126,7 @@ def run_trial(trial: Trial) -> Tally:
         tally.guide = by_target(refits("ml").estimates(exprs)[0])
     if trial.scored:
         theta = np.tile(stage.model.theta, (chunk.count, 1))
-        tally.scores = criterion(stage.problem(), rows).value_grad_hess(theta, np.arange(chunk.count))[1]
+        tally.scores = stage.likelihood().on(rows).value_grad_hess(theta, np.arange(chunk.count))[1]
     return tally
 
 

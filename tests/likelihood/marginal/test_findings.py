@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import thetahat as th
-from thetahat.estimate.diagnosis.groups import count_groups
 from thetahat.language.prepare import prepare
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.build import make_likelihood
 
 INTERCEPT = "y ~ normal(mu + u[g], s); u[g] ~ normal(0, tau)"
 CROSSED = "; u[g] ~ normal(0, tau); v[h] ~ normal(0, omega)"
@@ -15,7 +14,7 @@ ROW = np.arange(240)
 
 def found(text, **data):
     model, dataset = prepare(text, data)
-    return [(f.kind, f.names, f.grave) for f in count_groups(Problem(model, dataset.rows))]
+    return [(f.kind, f.names, f.grave) for f in make_likelihood(model, dataset.rows).findings()]
 
 
 @pytest.mark.parametrize(

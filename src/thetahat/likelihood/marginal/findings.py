@@ -8,10 +8,10 @@ from thetahat.engine.interpreter import data_values
 from thetahat.errors import listing
 from thetahat.findings import Finding
 from thetahat.language.factor import Factor
-from thetahat.likelihood.marginal.integrand import Use, codes_in, integrand_of
-from thetahat.likelihood.marginal.likelihood import plan_of
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.marginal.integrand import Integrand, Use, codes_in
 from thetahat.likelihood.marginal.panels import Panels
-from thetahat.likelihood.transformed import Problem
+from thetahat.likelihood.marginal.plan import Plan
 from thetahat.numerics.arrays import Array
 
 #: With fewer levels than these, a spread cannot be estimated; and its estimate is well below the truth on average.
@@ -20,26 +20,25 @@ _FEWEST, _FEW = 3, 5
 _EVENTS = 5
 
 
-def count_groups(problem: Problem) -> list[Finding]:
+def group_findings(likelihood: LogLikelihood, plan: Plan) -> list[Finding]:
     """What the groups lack, whatever the optimum."""
-    if not problem.integrated:
-        return []
-    counted = [finding for name in problem.model.latents if (finding := _too_few(problem, name))]
-    return counted + (_unanimous(problem) or _rough(problem))
+    integrand = plan.grouping.integrand
+    counted = [finding for name in likelihood.model.latents if (finding := _too_few(likelihood, integrand, name))]
+    return counted + (_unanimous(likelihood, integrand) or _rough(likelihood, plan))
 
 
-def _law_parameters(problem: Problem, *latents: str) -> tuple[str, ...]:
+def _law_parameters(likelihood: LogLikelihood, *latents: str) -> tuple[str, ...]:
     """The labels of the free parameters in the latents' families that have no prior."""
-    transform, laws = problem.transform, problem.model.latent_laws
+    transform, laws = likelihood.transform, likelihood.model.latent_laws
     names = names_in(*(argument.expr for name in latents for argument in laws[name].distribution.arguments()))
-    at = transform.positions(name for name in names if name in transform.layout and name not in problem.priors)
+    at = transform.positions(name for name in names if name in transform.layout and name not in likelihood.priors)
     return tuple(transform.labels[i] for i in at if transform.low[i] < transform.high[i])
 
 
-def _too_few(problem: Problem, name: str) -> Finding | None:
-    count, names = len(problem.model.latents[name].low), _law_parameters(problem, name)
-    if any(use.per_row for use in integrand_of(problem).uses if use.name == name):
-        count = round(problem.rows.frequencies.sum())
+def _too_few(likelihood: LogLikelihood, integrand: Integrand, name: str) -> Finding | None:
+    count, names = len(likelihood.model.latents[name].low), _law_parameters(likelihood, name)
+    if any(use.per_row for use in integrand.uses if use.name == name):
+        count = round(likelihood.rows.frequencies.sum())
     if not names or count >= _FEW:
         return None
     remedy = f"Give {listing(names)} a prior, or drop the family of {name} so that each level has its own parameter."
@@ -50,16 +49,16 @@ def _too_few(problem: Problem, name: str) -> Finding | None:
     return Finding("few_groups", names, message)
 
 
-def _unanimous(problem: Problem) -> list[Finding]:
+def _unanimous(likelihood: LogLikelihood, integrand: Integrand) -> list[Finding]:
     """Binary outcomes that differ between levels but never within one are best explained by an endless spread."""
-    integrand, rows = integrand_of(problem), problem.rows
+    rows = likelihood.rows
     (observation, *others), weights = integrand.observations, rows.frequencies
     law = observation.distribution
     if others or observation.kind != "exact" or law.name not in ("bernoulli", "binomial"):
         return []
     trials = law.arguments()[0].expr if law.name == "binomial" else ONE
     for use in integrand.uses:
-        codes, names = codes_in(use.leaf.args[0], rows), _law_parameters(problem, use.name)
+        codes, names = codes_in(use.leaf.args[0], rows), _law_parameters(likelihood, use.name)
         yes, total = (np.bincount(codes, data_values(x, rows) * weights) for x in (observation.response, trials))
         alike = ((yes == 0) | (yes == total)).all() and 0 < yes.sum() < total.sum()
         if names and alike and np.median(total) > 1 and not use.per_row:
@@ -71,8 +70,8 @@ def _unanimous(problem: Problem) -> list[Finding]:
     return []
 
 
-def _rough(problem: Problem) -> list[Finding]:
-    integrand, plan = integrand_of(problem), plan_of(problem, problem.rows)
+def _rough(likelihood: LogLikelihood, plan: Plan) -> list[Finding]:
+    integrand = plan.grouping.integrand
     method = plan.method
     if method.name == "exact" or isinstance(method, Panels):
         return []
@@ -83,13 +82,13 @@ def _rough(problem: Problem) -> list[Finding]:
         elif use.law.name in ("student_t", "cauchy"):
             if plan.grouping.width > 1:
                 reasons[use.name] = "its family has heavy tails"
-        elif method.name == "laplace" and (events := _events(problem, use)) < _EVENTS:
+        elif method.name == "laplace" and (events := _events(likelihood, integrand, use)) < _EVENTS:
             reasons[use.name] = f"a typical level holds only {events:.2g} informative outcomes"
     how = "Laplace's method" if method.name == "laplace" else "A fixed quadrature rule"
     return [
         Finding(
             "approximate",
-            _law_parameters(problem, name),
+            _law_parameters(likelihood, name),
             f"{how} integrates {name} out only roughly, since {reason}. Its spread may be biased, usually toward 0. "
             "Check with posterior, which needs no such approximation.",
         )
@@ -97,9 +96,9 @@ def _rough(problem: Problem) -> list[Finding]:
     ]
 
 
-def _events(problem: Problem, use: Use) -> float:
+def _events(likelihood: LogLikelihood, integrand: Integrand, use: Use) -> float:
     """The median over levels of what each has to go on: counts, the rarer of two outcomes, or values not censored."""
-    integrand, rows = integrand_of(problem), problem.rows
+    rows = likelihood.rows
     codes, weights = codes_in(use.leaf.args[0], rows), rows.frequencies
 
     def by_level(expr: Expr) -> Array:
