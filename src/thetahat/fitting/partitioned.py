@@ -61,10 +61,9 @@ def fit_partitions(
     else:
         drawn = sample.columns[PLACE][sampling.drawn(sample)]
         weighted = whole.weighted(sample, np.isin(sample.columns[PLACE], drawn))
-        transformed = TransformedModel.of(built, weighted, priors=priors, joint=False)
-        likelihood, ends = search_partitions(PartitionedSum.of(transformed, whole, sample, drawn), seed, given)
         note = f"The fit is to all rows. Misfit and ties are looked for in a random {len(np.unique(drawn)):,} of them."
-        built.binding = replace(built.binding, notes=(*built.binding.notes, note))
+        transformed = TransformedModel.of(built.with_notes(note), weighted, priors=priors, joint=False)
+        likelihood, ends = search_partitions(PartitionedSum.of(transformed, whole, sample, drawn), seed, given)
     if not np.isfinite(ends.value).any():
         raise why_impossible(likelihood.on(likelihood.rows), _dataset_of(likelihood.rows, whole))
     tally = whole.tally

@@ -1,18 +1,30 @@
 """Which names of a model text are columns. This needs only the table's headers."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from thetahat.errors import nearest, suggestion
-from thetahat.language.statements import CONSTANTS as CONSTANTS
-from thetahat.language.statements import Statements, dependencies, references
+from thetahat.families.traits import Event
+from thetahat.language.statements import CONSTANTS, Statements, dependencies, references
 from thetahat.language.syntax import Node
-from thetahat.language.vector_text import group_of, is_vector, lone_name, named_labels
+from thetahat.language.vocabulary import (
+    group_of,
+    is_vector,
+    is_vector_prior,
+    lone_name,
+    named_labels,
+    takes_response,
+    vector_family,
+)
 
+#: The index of `u[row]`, unless the table has a column of that name.
 ROW = "row"
+#: The functions whose first argument names a response.
 _SUMMARIES = ("quantile", "cdf", "survival", "mean", "sd")
-_EULER = ("e is fitted as a parameter. For the exponential function, write exp(...).",)
+#: A parameter is compared with the unused headers if it has this many letters, and noted if it is this similar to one.
+_MISSPELT_LETTERS = 3
+_MISSPELT_SIMILARITY = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +32,6 @@ class Binding:
     """A model text, sorted into kinds of statement, with its names matched to columns."""
 
     text: str
-    #: The `~` statements, the bounds, and the definitions (each after those that it uses).
-    laws: tuple[Node, ...]
-    bounds: tuple[Node, ...]
-    definitions: dict[str, Node]
     #: Name in the text -> header in the table.
     columns: dict[str, str]
     #: The other names, in order of appearance: parameters and latents.
@@ -33,22 +41,36 @@ class Binding:
     #: Headers read as numbers, and as labels.
     numeric: tuple[str, ...]
     labelled: tuple[str, ...]
+    #: The `~` statements, the bounds, and the definitions (each after those that it uses).
+    factor_statements: tuple[Node, ...] = ()
+    bounds: tuple[Node, ...] = ()
+    definitions: dict[str, Node] = field(default_factory=dict)
     #: Headers in which an empty cell has a meaning, and in which an infinity has.
-    open_ended: frozenset[str]
-    limiting: frozenset[str]
-    #: Remarks on parameters that are spelt nearly like an unused column.
-    notes: tuple[str, ...]
+    open_ended: frozenset[str] = frozenset()
+    limiting: frozenset[str] = frozenset()
+    #: Remarks on the text. Each begins with the name that it is about.
+    notes: tuple[str, ...] = ()
     #: "(a, b, c)" -> the headers that follow one vector family, and those groups whose rows are compositions.
-    groups: dict[str, tuple[str, ...]]
-    compositions: tuple[str, ...]
-    #: A header that follows `categorical` -> the labels that the text names, whether they occur or not.
-    categories: dict[str, tuple[str, ...]]
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    compositions: tuple[str, ...] = ()
+    #: A header whose labels are a response -> the labels that the text names, whether they occur or not.
+    categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
     #: The indexed names whose elements are probabilities that add up to 1.
-    simplexes: frozenset[str]
+    simplexes: frozenset[str] = frozenset()
+
+    @property
+    def laws(self) -> tuple[Node, ...]:
+        """The `~` statements."""
+        return self.factor_statements
 
     def names_under(self, node: Node) -> set[str]:
         """The columns and unknowns that a piece of the text depends on."""
         return {name.text for name in dependencies([node], self.definitions)}
+
+    def is_prior(self, statement: Node) -> bool:
+        """Whether a `~` statement has an unknown on its left."""
+        left = statement.children[0]
+        return left.kind in ("name", "index") and left.text in self.unknowns
 
 
 def bind(text: str, headers: Sequence[str] | None, reserved: Iterable[str] = ()) -> Binding:
@@ -75,15 +97,64 @@ def _response_names(text: str) -> dict[str, None]:
 
 
 class _Binder(Statements):
+    """Binds the names in the order of how surely they are columns: responses, then indices, then the rest."""
+
     def __init__(self, text: str, headers: Sequence[str] | None, reserved: frozenset[str]) -> None:
         super().__init__(text)
-        self.headers, self.reserved = headers, reserved
+        self.has_table = headers is not None
+        self.headers = headers or ()
+        self.reserved = reserved
+        roots = [s.children[1] if s.kind == "assign" else s for s in self.statements if s.kind != "data"]
+        self.nodes = [node for root in roots for node in root.walk()]
+        self.names = [name for root in roots for name in references(root)]
         self.columns: dict[str, str] = {}
+        #: Indexed name -> its index columns, as an ordered set.
+        self.indexed: dict[str, dict[str, None]] = {}
+        #: Each statement in which a vector family describes data -> its column of labels, or its group of columns.
+        self.vector_responses: dict[Node, str] = {}
+
+    def binding(self) -> Binding:
+        self._bind_responses()
+        self._bind_vectors()
+        self._bind_indices()
+        simplexes = self._simplexes()
+        names = self._value_names()
+        self._bind_covariates(names)
+        unknowns = self._unknowns(names)
+        notes = [*self._near_misses(unknowns.values()), *self._power_of_e(unknowns)]
+        self._check_used(unknowns)
+
+        as_labels = self._label_names()
+        not_numbers = {*as_labels, *self._summarised_labels()}
+        indices = [header for headers in self.indexed.values() for header in headers if header in self.columns.values()]
+        bin_ends = [end for call in self._calls("between") for end in call.children]
+        limits = [limit for call in self._calls("truncated") for limit in call.children[1:]]
+        groups = {s: group for s, group in self.vector_responses.items() if vector_family(s).event is not Event.LABEL}
+        return Binding(
+            text=self.text,
+            columns=self.columns,
+            unknowns=tuple(unknowns),
+            indexed={name: tuple(headers) for name, headers in self.indexed.items()},
+            numeric=tuple(dict.fromkeys(self._headers(name for name in names if name not in not_numbers))),
+            labelled=tuple(dict.fromkeys(indices + self._headers(as_labels))),
+            factor_statements=self.factor_statements,
+            bounds=self.of("compare"),
+            definitions=self.definitions,
+            open_ended=frozenset(self._headers_under(bin_ends) - self._used_as_values()),
+            limiting=frozenset(self._headers_under(bin_ends + limits)),
+            notes=tuple(notes),
+            groups={group: tuple(self._headers(s.children[0].children)) for s, group in groups.items()},
+            compositions=tuple(group for s, group in groups.items() if vector_family(s).event is Event.COMPOSITION),
+            categories=self._categories(),
+            simplexes=simplexes,
+        )
+
+    # Which names are columns
 
     def _require(self, name: Node, hint: str = "") -> None:
         """Bind a name that must be a column, ignoring case and outer spaces."""
         wanted = name.text.strip()
-        if self.headers is None or wanted in self.headers:
+        if not self.has_table or wanted in self.headers:
             self.columns[name.text] = wanted
             return
         matches = [header for header in self.headers if header.casefold() == wanted.casefold()]
@@ -93,145 +164,111 @@ class _Binder(Statements):
             raise self.error(f"The data have no column {wanted}.{suggestion(wanted, self.headers)}{hint}", name)
         self.columns[name.text] = matches[0]
 
-    def _bind_vectors(self) -> tuple[dict[str, dict[str, None]], dict[Node, str]]:
-        """The names of the vector families' vectors, with what indexes them; and what each such line observes."""
-        vectors: dict[str, dict[str, None]] = {}
-        observed = {}
-        for law in filter(is_vector, self.laws):
-            left, right = law.children
-            if left.kind != "tuple" and right.text == "dirichlet":
+    def _bind_responses(self) -> None:
+        """Bind the declared, observed and quoted names."""
+        lefts = [statement.children[0] for statement in self.factor_statements]
+        formulas = [left for left in lefts if left.kind in ("sum", "product") or left.text in self.definitions]
+        in_formula = self.dependencies(formulas)
+        quoted = [name for name in self.names if name.kind == "quoted"]
+        for name in self.required() + quoted:
+            hint = " The left of ~ holds data alone: parameters go on the right." if name in in_formula else ""
+            self._require(name, hint)
+
+    def _bind_vectors(self) -> None:
+        """Bind the columns that vector families describe. They index a name that is the family's only argument."""
+        for statement in self.factor_statements:
+            if not is_vector(statement) or is_vector_prior(statement):
                 continue
-            for response in left.children or (left,):
+            left, right = statement.children
+            responses = left.children or (left,)
+            for response in responses:
                 self._require(response)
-            headers = self._headers(left.children or (left,))
+            headers = self._headers(responses)
             if len(set(headers)) < len(headers):
                 raise self.error(f"{left} names a column twice.", left)
-            observed[law] = group_of(headers) if left.kind == "tuple" else headers[0]
-            name = lone_name(law)
+            index = group_of(headers) if left.kind == "tuple" else headers[0]
+            self.vector_responses[statement] = index
+            name = lone_name(statement)
             if name is None or name.text in self.definitions or name.text in CONSTANTS:
                 continue
-            if name.text in (self.columns if self.declared else self.headers or ()):
+            if name.text in (self.columns if self.declared else self.headers):
                 raise self.error(f"{name} is a column, but {right.text} needs a new name for its vector.", name)
-            vectors.setdefault(name.text, {})[observed[law]] = None
-        return vectors, observed
+            self._index(name.text, index)
 
-    def _simplexes(self, indexed: Collection[str]) -> frozenset[str]:
+    def _bind_indices(self) -> None:
+        """Bind the columns in square brackets. Any other name there is a level, as in b[north]."""
+        defined = [statement.children[0] for statement in self.definitions.values()]
+        picks = [node for node in self.names + defined if node.kind == "index" and node.children[0].is_name]
+        # In a vector over a group of columns, p[a] is the category a.
+        over_groups = {name for name, by in self.indexed.items() if not by.keys() <= set(self.columns.values())}
+        headers_first = sorted(picks, key=lambda node: node.children[0].text not in self.headers)
+        for node in headers_first:
+            index = node.children[0]
+            if node.text in over_groups:
+                continue
+            if index.text == ROW and ROW not in self.headers:
+                self._index(node.text, ROW)
+            elif index.text in self.columns or index.text in self.headers or node.text not in self.indexed:
+                self._require(index)
+                self._index(node.text, self.columns[index.text])
+
+    def _index(self, name: str, header: str) -> None:
+        self.indexed.setdefault(name, {})[header] = None
+
+    def _value_names(self) -> list[Node]:
+        """The names that stand for a column's value, an unknown or a constant: neither indices nor definitions."""
+        indices = {name.children[0] for name in self.names if name.kind == "index"}
+        names = [name for name in self.names if name not in indices]
+        return [name for name in names if name.kind == "quoted" or name.text not in self.definitions]
+
+    def _bind_covariates(self, names: list[Node]) -> None:
+        """Without a `data` line, a name that is spelt as a header is that column."""
+        for name in names:
+            if not self.declared and name.kind == "name" and name.text in self.headers:
+                self.columns.setdefault(name.text, name.text)
+        for name in names:
+            if name.kind != "index" and name.text in self.indexed and name.text in self.columns:
+                raise self.error(f"{name.text} is both a column and an indexed parameter. Rename the parameter.", name)
+
+    # The unknowns
+
+    def _unknowns(self, names: list[Node]) -> dict[str, Node]:
+        """Each unknown, and where it first appears."""
+        known = self.columns.keys() | CONSTANTS.keys()
+        found: dict[str, Node] = {}
+        for name in names:
+            if name.kind == "index" or name.text not in known:
+                found.setdefault(name.text, name)
+        return found
+
+    def _simplexes(self) -> frozenset[str]:
+        """The vectors that stand alone as a family's probabilities, or have a vector family as their prior."""
         names = []
-        for law in filter(is_vector, self.laws):
-            left, right = law.children
-            if left.kind != "tuple" and right.text == "dirichlet":
-                if left.text not in indexed:
+        for statement in filter(is_vector, self.factor_statements):
+            left, right = statement.children
+            if is_vector_prior(statement):
+                if left.text not in self.indexed:
                     raise self.error(
-                        f"dirichlet describes a vector, and {left} is none. Write (a, b, c) ~ dirichlet(alpha) for "
-                        "columns, or p ~ dirichlet(1) beside x ~ categorical(p) for a prior.",
+                        f"{right.text} describes a vector, and {left} is none. "
+                        f"Write {vector_family(statement).example} for columns, "
+                        f"or p ~ {right.text}(1) beside x ~ categorical(p) for a prior.",
                         left,
                     )
                 names.append(left.text)
-            elif "dirichlet" not in right.text and (name := lone_name(law)):
+            elif not vector_family(statement).concentrations and (name := lone_name(statement)):
                 names.append(name.text)
-        return frozenset(name for name in names if name in indexed and name not in self.definitions)
+        return frozenset(name for name in names if name in self.indexed and name not in self.definitions)
 
-    def _indexed(self, names: list[Node], found: dict[str, dict[str, None]]) -> dict[str, tuple[str, ...]]:
-        """Bind the columns in square brackets. Any other name there is a level, as in b[north]."""
-        picks = [n for n in names if n.kind == "index" and n.children[0].kind in ("name", "quoted")]
-        grouped = {name for name, indices in found.items() if not indices.keys() <= set(self.columns.values())}
-        for node in sorted(picks, key=lambda n: n.children[0].text not in (self.headers or ())):
-            index = node.children[0]
-            if node.text in grouped:  # in p[a], the column a is a category
-                continue
-            if index.text == ROW and ROW not in (self.headers or ()):
-                found.setdefault(node.text, {})[ROW] = None
-            elif index.text in self.columns or index.text in (self.headers or ()) or node.text not in found:
-                self._require(index)
-                found.setdefault(node.text, {})[self.columns[index.text]] = None
-        return {name: tuple(headers) for name, headers in found.items()}
-
-    def binding(self) -> Binding:
-        roots = [s.children[1] if s.kind == "assign" else s for s in self.statements if s.kind != "data"]
-        names = [name for root in roots for name in references(root)]
-        lefts = [law.children[0] for law in self.laws]
-        computed = self.dependencies(
-            left for left in lefts if left.kind in ("sum", "product") or left.text in self.definitions
-        )
-        for name in self.required() + [name for name in names if name.kind == "quoted"]:
-            self._require(name, " The left of ~ holds data alone: parameters go on the right." * (name in computed))
-        defined_levels = [s.children[0] for s in self.definitions.values() if s.children[0].kind == "index"]
-        vectors, observed = self._bind_vectors()
-        indexed = self._indexed(names + defined_levels, vectors)
-        simplexes = self._simplexes(indexed)
-        indices = {name.children[0] for name in names if name.kind == "index"}
-        names = [n for n in names if n not in indices and (n.kind == "quoted" or n.text not in self.definitions)]
-        for name in names:
-            if not self.declared and name.kind == "name" and name.text in (self.headers or ()):
-                self.columns.setdefault(name.text, name.text)
-        for name in names:
-            if name.kind != "index" and name.text in indexed and name.text in self.columns:
-                raise self.error(f"{name.text} is both a column and an indexed parameter. Rename the parameter.", name)
-
-        unknowns: dict[str, Node] = {}
-        for name in names:
-            if name.kind == "index" or name.text not in self.columns.keys() | CONSTANTS.keys():
-                unknowns.setdefault(name.text, name)
-        notes = self._near_misses([name for name in unknowns.values() if name.kind == "name"])
-        self._check_used(unknowns)
-
-        nodes = [node for root in roots for node in root.walk()]
-        comparisons = [n for n in nodes if n.kind == "compare" and any(c.kind == "string" for c in n.children)]
-        compared = [child for node in comparisons for child in node.children if child.kind in ("name", "quoted")]
-        calls = [n for n in nodes if n.kind == "call" and n.text in _SUMMARIES]
-        described = [n for call in calls for n in call.children[:1] if self.columns.get(n.text) in observed.values()]
-        labelling = [law for law in observed if law.children[1].text == "categorical"]
-        compared += [law.children[0] for law in labelling]
-        unread = {*compared, *described}
-        categories = {observed[law]: named_labels(law) for law in labelling}
-        for law in filter(is_vector, self.laws):
-            if law not in observed and (index := indexed[law.children[0].text][0]) in categories:
-                categories[index] += named_labels(law)
-        labelled = [h for hs in indexed.values() for h in hs if h in self.columns.values()] + self._headers(compared)
-        ends = [c for n in nodes if n.kind == "call" and n.text == "between" for c in n.children]
-        limits = [c for n in nodes if n.kind == "call" and n.text == "truncated" for c in n.children[1:]]
-        return Binding(
-            text=self.text,
-            laws=self.laws,
-            bounds=self.of("compare"),
-            definitions=self.definitions,
-            columns=self.columns,
-            unknowns=tuple(unknowns),
-            indexed=indexed,
-            numeric=tuple(dict.fromkeys(self._headers(n for n in names if n not in unread))),
-            labelled=tuple(dict.fromkeys(labelled)),
-            open_ended=frozenset(self._headers(self.dependencies(ends))) - self._needed(),
-            limiting=frozenset(self._headers(self.dependencies(ends + limits))),
-            notes=notes
-            + _EULER * any(n.kind == "power" and n.children[0].text == "e" for n in nodes) * ("e" in unknowns),
-            groups={
-                i: tuple(self._headers(law.children[0].children)) for law, i in observed.items() if i not in categories
-            },
-            compositions=tuple(index for law, index in observed.items() if law.children[1].text == "dirichlet"),
-            categories={header: tuple(labels) for header, labels in categories.items()},
-            simplexes=simplexes,
-        )
-
-    def _needed(self) -> set[str]:
-        """The headers whose values are used as they are. Inside density(...), a line's own left side is a variable."""
-        needed: set[str] = set()
-        for left, right in (law.children for law in self.laws):
-            own, used = (set(self._headers(self.dependencies([side]))) for side in (left, right))
-            binned = left.kind == "call" and left.text == "between"
-            integrated = any(node.kind == "call" and node.text == "density" for node in right.walk())
-            needed |= own | used if not binned else used - own if integrated else used
-        return needed
-
-    def _headers(self, names: Iterable[Node]) -> list[str]:
-        return [self.columns[name.text] for name in names if name.kind != "index" and name.text in self.columns]
-
-    def _near_misses(self, parameters: list[Node]) -> tuple[str, ...]:
+    def _near_misses(self, unknowns: Iterable[Node]) -> list[str]:
+        """Notes on parameters that are spelt nearly like an unused column. One that differs only in case is refused."""
         if self.declared:
-            return ()
+            return []
         taken = self.reserved | set(self.columns.values())
-        unused = {header.casefold(): header for header in self.headers or () if header not in taken}
+        unused = {header.casefold(): header for header in self.headers if header not in taken}
         notes = []
-        for name in parameters:
+        for name in unknowns:
+            if name.kind != "name":
+                continue
             if header := unused.get(name.text.casefold()):
                 raise self.error(
                     f"{name.text} differs from the column {header} only in case. If you mean the column, spell it "
@@ -239,14 +276,73 @@ class _Binder(Statements):
                     f"data {', '.join(self.columns)}",
                     name,
                 )
-            if len(name.text) > 2 and (header := nearest(name.text, unused.values(), cutoff=0.75)):
+            if len(name.text) < _MISSPELT_LETTERS:
+                continue
+            if header := nearest(name.text, unused.values(), cutoff=_MISSPELT_SIMILARITY):
                 notes.append(f"{name.text} is fitted as a parameter. Did you mean the unused column {header}?")
-        return tuple(notes)
+        return notes
+
+    def _power_of_e(self, unknowns: dict[str, Node]) -> list[str]:
+        if "e" in unknowns and any(node.kind == "power" and node.children[0].text == "e" for node in self.nodes):
+            return ["e is fitted as a parameter. For the exponential function, write exp(...)."]
+        return []
 
     def _check_used(self, unknowns: dict[str, Node]) -> None:
-        used = {name.text for name in self.dependencies(law.children[1] for law in self.laws)}
+        rights = [statement.children[1] for statement in self.factor_statements]
+        used = {name.text for name in self.dependencies(rights)}
         for name, node in unknowns.items():
             if name not in used:
-                known = [*(other for other in unknowns if other in used), *self.definitions, *(self.headers or ())]
+                known = [*(other for other in unknowns if other in used), *self.definitions, *self.headers]
                 message = f"{name} is not a column, and no family's arguments depend on it, so it cannot be estimated."
                 raise self.error(message + suggestion(name, known), node)
+
+    # How the columns are read
+
+    def _label_names(self) -> list[Node]:
+        """The names whose labels are used: those compared with text, and the responses that hold labels."""
+        found = []
+        for node in self.nodes:
+            if node.kind == "compare" and any(side.kind == "string" for side in node.children):
+                found += [side for side in node.children if side.is_name]
+        return found + [s.children[0] for s in self.vector_responses if vector_family(s).event is Event.LABEL]
+
+    def _summarised_labels(self) -> list[Node]:
+        """Responses of labels inside mean(...) and its kin. They are refused later, and are not read as numbers."""
+        responses = [response for call in self._calls(*_SUMMARIES) for response in call.children[:1]]
+        return [name for name in responses if self.columns.get(name.text) in self.vector_responses.values()]
+
+    def _categories(self) -> dict[str, tuple[str, ...]]:
+        """Each response of labels, with the labels that its statement and its vector's prior name."""
+        found = {
+            header: named_labels(s)
+            for s, header in self.vector_responses.items()
+            if vector_family(s).event is Event.LABEL
+        }
+        for statement in filter(is_vector_prior, self.factor_statements):
+            header = next(iter(self.indexed[statement.children[0].text]))
+            if header in found:
+                found[header] += named_labels(statement)
+        return {header: tuple(labels) for header, labels in found.items()}
+
+    def _used_as_values(self) -> set[str]:
+        """The headers whose values are used as they are, and not only as the ends of a bin."""
+        found: set[str] = set()
+        for statement in self.factor_statements:
+            left, right = statement.children
+            on_left, on_right = self._headers_under([left]), self._headers_under([right])
+            if not left.calls("between"):
+                found |= on_left | on_right
+            elif any(map(takes_response, right.walk())):  # there the left side is the variable of integration
+                found |= on_right - on_left
+            else:
+                found |= on_right
+        return found
+
+    def _calls(self, *names: str) -> list[Node]:
+        return [node for node in self.nodes if node.calls(*names)]
+
+    def _headers(self, names: Iterable[Node]) -> list[str]:
+        return [self.columns[name.text] for name in names if name.kind != "index" and name.text in self.columns]
+
+    def _headers_under(self, roots: Iterable[Node]) -> set[str]:
+        return set(self._headers(self.dependencies(roots)))

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import TYPE_CHECKING
 
-from thetahat import families
 from thetahat.engine import ops
-from thetahat.engine.graph import CONSTANT, Expr, column, constant, parameter, substitute
+from thetahat.engine.graph import CONSTANT, Expr, column, constant, gather, parameter, substitute
 from thetahat.errors import ModelError, listing, suggestion
-from thetahat.families.vector import VECTORS
-from thetahat.language.binding import ROW
-from thetahat.language.factor import Factor
-from thetahat.language.functions import apply
+from thetahat.families.traits import Event
+from thetahat.language.binding import ROW, Binding
+from thetahat.language.factor import Factor, Recording
+from thetahat.language.functions import Functions, apply
 from thetahat.language.statements import CONSTANTS
-from thetahat.language.syntax import Node
-from thetahat.tables.data import codes_of
+from thetahat.language.syntax import Node, parse
+from thetahat.language.vocabulary import is_family as is_family
+from thetahat.tables.data import Levels, codes_of
 
-if TYPE_CHECKING:
-    from thetahat.language.scope import Scope
-
+#: A way of recording a value -> the names of its two arguments.
+RECORDINGS: dict[str, tuple[str, str]] = {
+    Recording.CENSORED: ("t", "event"),
+    Recording.BETWEEN: ("lo", "hi"),
+    Recording.ROUNDED: ("y", "step"),
+}
 _OPERATORS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -46,13 +50,13 @@ _FUNCTIONS: dict[str, tuple[int | None, Callable[..., Expr]]] = {
     "max": (None, lambda *xs: reduce(ops.maximum, xs)),
     "where": (3, ops.where),
 }
-#: Functions of a response: the number of further arguments, and the meaning.
-_SUMMARIES: dict[str, tuple[int, Callable[..., Expr]]] = {
-    "quantile": (1, lambda law, p: law.quantile(p)),
-    "cdf": (1, lambda law, value: ops.exp(law.logcdf(value))),
-    "survival": (1, lambda law, value: ops.exp(law.logsf(value))),
-    "mean": (0, lambda law: law.mean()),
-    "sd": (0, lambda law: ops.sqrt(law.variance())),
+#: Functions of a response: the names of their further arguments, and their meaning.
+_SUMMARIES: dict[str, tuple[tuple[str, ...], Callable[..., Expr]]] = {
+    "quantile": (("probability",), lambda distribution, p: distribution.quantile(p)),
+    "cdf": (("value",), lambda distribution, value: ops.exp(distribution.logcdf(value))),
+    "survival": (("value",), lambda distribution, value: ops.exp(distribution.logsf(value))),
+    "mean": ((), lambda distribution: distribution.mean()),
+    "sd": ((), lambda distribution: ops.sqrt(distribution.variance())),
 }
 _NOT_A_CALL = "A product needs a *, and a column with brackets in its name goes in `backquotes`."
 BUILT_IN = (*_FUNCTIONS, *_SUMMARIES)
@@ -69,38 +73,92 @@ _INSTEAD = {
     **dict.fromkeys(("sigmoid", "plogis", "inv_logit", "invlogit", "ilogit"), "expit(x)"),
     **dict.fromkeys(("pnorm", "Phi"), "(1 + erf(x/sqrt(2)))/2"),
 }
+#: Functions that other tools call by a family's name.
+_NAMESAKES = {"logistic": "expit", "gamma": "exp(lgamma(x))"}
 
 
-def is_family(node: Node) -> bool:
-    """Whether a node calls a family or a combinator."""
-    return node.kind == "call" and any(
-        node.text in known for known in (families.FAMILIES, families.COMBINATORS, VECTORS)
-    )
+@dataclass(frozen=True, eq=False)
+class ExpressionReader(ABC):
+    """Gives a model's names their meaning, in the model's own text and in later expressions about it."""
 
+    #: The text whose nodes are read, so that errors can point into it.
+    text: str
+    binding: Binding
+    levels: Levels
+    fixed: Mapping[str, float]
+    functions: Functions
+    #: Definitions that are given as graphs, beside those of the text.
+    given: dict[str, Expr] = field(default_factory=dict)
+    #: The text's definitions that have been read.
+    definitions: dict[str, Expr] = field(default_factory=dict)
 
-class Reader:
-    """Reads the nodes of one text, so that errors can point into it."""
-
-    def __init__(self, scope: Scope, text: str) -> None:
-        self.scope, self.binding, self.text = scope, scope.binding, text
+    @abstractmethod
+    def factors(self, statement: Node) -> list[Factor]:
+        """The meaning of a `~` statement, which an expression such as mean(y) refers to."""
 
     def error(self, message: str, node: Node) -> ModelError:
         """An error with a caret under the node."""
         return ModelError(message, self.text, node.position)
 
-    def all_levels(self, node: Node) -> Node:
-        """An indexed name alone, as the left of a prior or a side of a bound, means all its levels."""
-        if node.kind != "name" or node.text not in self.binding.indexed:
-            return node
-        index = Node("levels", self.binding.indexed[node.text][0], node.position)
-        return Node("index", node.text, node.position, (index,))
+    @property
+    def at_fixed_values(self) -> str:
+        """Words for an error that the fixed values may have caused."""
+        return " at the fixed values" if self.fixed else ""
+
+    def is_function(self, name: str) -> bool:
+        """Whether a name is that of a built-in function or of the user's."""
+        return name in BUILT_IN or name in self.functions
+
+    def expression(self, text: str) -> Expr:
+        """The graph of another text, which is one expression in the model's names."""
+        statements = parse(text)
+        if len(statements) != 1 or statements[0].kind in ("follows", "latent", "data", "assign"):
+            raise ModelError(f"Expected one name or expression, not {text!r}.")
+        return self.read(statements[0], text)
+
+    def read(self, node: Node, text: str) -> Expr:
+        """The graph of a node of another text."""
+        return replace(self, text=text).expr(node)
 
     def expr(self, node: Node) -> Expr:
         """The graph of a node."""
         result = self._meaning(node)
         if result.op is CONSTANT and math.isnan(result.number):
-            raise self.error(f"{node} is not a number{' at the fixed values' * bool(self.scope.fixed)}.", node)
+            raise self.error(f"{node} is not a number{self.at_fixed_values}.", node)
         return result
+
+    def all_levels(self, node: Node) -> Expr:
+        """As `expr`, for the left of a prior or a side of a bound, where an indexed name alone means all its levels."""
+        if node.kind == "name" and node.text in self.binding.indexed:
+            return self.element(node.text, self._own_index(node.text))
+        return self.expr(node)
+
+    def defined(self, name: str) -> Expr:
+        """The graph of a definition."""
+        if name not in self.definitions:
+            self.definitions[name] = self.read(self.binding.definitions[name].children[1], self.binding.text)
+        return self.definitions[name]
+
+    def labels(self, index: str) -> tuple[str, ...]:
+        """The levels of a column, or the columns of a group."""
+        return self.binding.groups.get(index) or self.levels[index]
+
+    def levels_of(self, name: str) -> tuple[str, ...]:
+        """The labels of an indexed name."""
+        return self.labels(self.binding.indexed[name][0])
+
+    def elements(self, name: str) -> list[Expr]:
+        """An indexed parameter or definition at each of its levels."""
+        return [self.element(name, constant(j)) for j in range(len(self.levels_of(name)))]
+
+    def element(self, name: str, index: Expr) -> Expr:
+        """An indexed parameter or definition at a level's position, or at a column of positions."""
+        if name in self.binding.definitions:
+            return substitute([self.defined(name)], {self._own_index(name): index})[0]
+        return constant(self.fixed[name]) if name in self.fixed else gather(name, index)
+
+    def _own_index(self, name: str) -> Expr:
+        return column(codes_of(self.binding.indexed[name][0]))
 
     def _meaning(self, node: Node) -> Expr:
         match node.kind:
@@ -113,8 +171,7 @@ class Reader:
             case "call":
                 return self._call(node)
             case "compare":
-                pairs = zip(node.children, node.operators, node.children[1:], strict=False)
-                return reduce(operator.mul, [self._compare(*pair) for pair in pairs])
+                return reduce(operator.mul, [self._compare(*link) for link in node.comparisons()])
             case "negate":
                 return -self.expr(node.children[0])
             case "power":
@@ -132,9 +189,12 @@ class Reader:
 
     def header(self, node: Node) -> str | None:
         """The column that a node names, if it names one."""
-        if node.kind not in ("name", "quoted") or (node.kind == "name" and node.text in self.binding.definitions):
+        if not node.is_name or (node.kind == "name" and node.text in self.binding.definitions):
             return None
-        return self.binding.columns.get(node.text, node.text if node.text in self.binding.columns.values() else None)
+        columns = self.binding.columns
+        if node.text in columns:
+            return columns[node.text]
+        return node.text if node.text in columns.values() else None
 
     def _name(self, node: Node) -> Expr:
         name, binding = node.text, self.binding
@@ -144,10 +204,12 @@ class Reader:
             index = binding.indexed[name][0]
             index = f'"{binding.groups[index][0]}"' if index in binding.groups else index
             raise self.error(f"{name} has one value per level. Write {name}[{index}].", node)
+        if name in self.given:
+            return self.given[name]
         if name in binding.definitions:
-            return self.scope.defined(name)
+            return self.defined(name)
         if name in binding.unknowns:
-            return constant(self.scope.fixed[name]) if name in self.scope.fixed else parameter(name)
+            return constant(self.fixed[name]) if name in self.fixed else parameter(name)
         if name in CONSTANTS:
             return constant(CONSTANTS[name])
         raise self.error(f"The model has no {name}.{suggestion(name, [*binding.unknowns, *binding.definitions])}", node)
@@ -158,11 +220,12 @@ class Reader:
             raise self.error(
                 f"{name} has no levels. To give it one value per level of a column, write {name}[column].", node
             )
-        spelt = index.kind == "levels" or (index.kind == "name" and index.text == ROW)
-        header = self.header(index) or (index.text if spelt else None)
+        header = self.header(index)
+        if header is None and index.kind == "name" and index.text == ROW:
+            header = ROW
         if header is not None and header in self.binding.indexed[name]:
-            return self.scope.element(name, column(codes_of(header)))
-        return self.scope.element(name, self._level(index, self.scope.levels_of(name), name))
+            return self.element(name, column(codes_of(header)))
+        return self.element(name, self._level(index, self.levels_of(name), name))
 
     def _level(self, node: Node, levels: tuple[str, ...], owner: str) -> Expr:
         label = node.text if node.kind in ("string", "quoted") else str(node)
@@ -176,11 +239,11 @@ class Reader:
             return _OPERATORS[symbol](self.expr(left), self.expr(right))
         label, name = (left, right) if left.kind == "string" else (right, left)
         header = self.header(name)
-        if header is None or header not in self.scope.levels:
+        if header is None or header not in self.levels:
             raise self.error(f"{name} is compared with text, but the data have no such column of labels.", name)
         if symbol not in ("==", "!="):
             raise self.error("Labels are compared with == or !=.", label)
-        return _OPERATORS[symbol](column(codes_of(header)), self._level(label, self.scope.levels[header], header))
+        return _OPERATORS[symbol](column(codes_of(header)), self._level(label, self.levels[header], header))
 
     def arguments(self, node: Node) -> tuple[list[Node], dict[str, Node]]:
         """A call's arguments: those in order, and the named ones."""
@@ -191,70 +254,73 @@ class Reader:
                 if named:
                     raise self.error("An argument without a name cannot follow a named one.", child)
                 ordered.append(child)
-            elif child.children[0].kind not in ("name", "quoted"):
+            elif not child.children[0].is_name:
                 raise self.error("The left of = is an argument's name. To compare, write ==.", child)
             elif named.setdefault(child.children[0].text, child) is not child:
                 raise self.error(f"{child.children[0].text} is given twice.", child)
         return ordered, named
 
     def _call(self, node: Node) -> Expr:
-        name, (ordered, named) = node.text, self.arguments(node)
-        if name in self.scope.functions:
-            args, keywords = [self.expr(n) for n in ordered], {k: self.expr(n.children[1]) for k, n in named.items()}
-            try:
-                return apply(name, self.scope.functions[name], args, keywords)
-            except ModelError as error:
-                raise self.error(error.message, node) from error.__cause__
+        """The user's function wins over a built-in one of the same name."""
+        name = node.text
+        ordered, named = self.arguments(node)
+        if name in self.functions:
+            return self._user_function(node, ordered, named)
         if name in _SUMMARIES:
             return self._summary(node, ordered, named)
-        if is_family(node):
-            hint = {"logistic": " The function is expit.", "gamma": " The function is exp(lgamma(x))."}.get(name, "")
-            raise self.error(
-                f"{name} is a family, so it stands alone on the right of ~, or in a combinator.{hint}", node
-            )
-        if name in ("censored", "between", "rounded"):
-            raise self.error(
-                f"{name}(...) stands alone on the left of ~. For a mix of them, use between(lo, hi).", node
-            )
-        if name in _INSTEAD and name not in self.binding.unknowns:
-            raise self.error(f"There is no function {name}. Write {_INSTEAD[name]}. A product needs a *.", node)
         if name not in _FUNCTIONS:
-            hint = suggestion(name, [*BUILT_IN, *self.scope.functions])
-            raise self.error(f"There is no function {name}.{hint} {_NOT_A_CALL}", node)
+            raise self.error(self._no_function(node), node)
         count, function = _FUNCTIONS[name]
-        if named or (len(ordered) != count if count else len(ordered) < 2):
-            raise self.error(f"{name} takes {count or '2 or more'} argument{'s' * (count != 1)}, by position.", node)
+        suits = len(ordered) >= 2 if count is None else len(ordered) == count
+        if named or not suits:
+            needed = "1 argument" if count == 1 else f"{count or '2 or more'} arguments"
+            raise self.error(f"{name} takes {needed}, by position.", node)
         return function(*map(self.expr, ordered))
 
+    def _no_function(self, node: Node) -> str:
+        name = node.text
+        if is_family(node):
+            hint = f" The function is {_NAMESAKES[name]}." if name in _NAMESAKES else ""
+            return f"{name} is a family, so it stands alone on the right of ~, or in a combinator.{hint}"
+        if name in RECORDINGS:
+            return f"{name}(...) stands alone on the left of ~. For a mix of them, use between(lo, hi)."
+        if name in _INSTEAD and name not in self.binding.unknowns:
+            return f"There is no function {name}. Write {_INSTEAD[name]}. A product needs a *."
+        return f"There is no function {name}.{suggestion(name, [*BUILT_IN, *self.functions])} {_NOT_A_CALL}"
+
+    def _user_function(self, node: Node, ordered: list[Node], named: dict[str, Node]) -> Expr:
+        args = [self.expr(argument) for argument in ordered]
+        keywords = {keyword: self.expr(argument.children[1]) for keyword, argument in named.items()}
+        try:
+            return apply(node.text, self.functions[node.text], args, keywords)
+        except ModelError as error:
+            raise self.error(error.message, node) from error.__cause__
+
     def _summary(self, node: Node, ordered: list[Node], named: dict[str, Node]) -> Expr:
-        count, summary = _SUMMARIES[node.text]
-        if len(ordered) != count + 1:
-            further = ", probability" if node.text == "quantile" else ", value"
-            raise self.error(f"Write {node.text}(y{further * count}), and name only the covariates.", node)
-        law = self._law_of(ordered[0], node.text)
+        further, summary = _SUMMARIES[node.text]
+        if len(ordered) != 1 + len(further):
+            raise self.error(f"Write {node.text}({', '.join(['y', *further])}), and name only the covariates.", node)
+        factor = self._factor_of(ordered[0], node.text)
         given = {leaf: value for setting in named.values() for leaf, value in self._covariate(*setting.children)}
         args = [self.expr(arg) for arg in ordered[1:]]
         if node.text == "quantile" and args[0].op is CONSTANT and not 0 <= args[0].number <= 1:
             raise self.error(f"A quantile's probability lies between 0 and 1, not at {args[0].number:g}.", ordered[1])
-        return summary(law.distribution.map(lambda expr: substitute([expr], given)[0]), *args)
+        return summary(factor.distribution.map(lambda expr: substitute([expr], given)[0]), *args)
 
-    def _law_of(self, response: Node, function: str) -> Factor:
-        """The statement about a response. A censored, binned or rounded one goes by any of its columns."""
-        wanted, found = self.header(response) or str(response), []
-        for statement in self.binding.laws:
-            left = statement.children[0]
-            if left.kind in ("name", "index") and left.text in self.binding.unknowns:
-                continue
-            found.append(str(left))
-            inner = left.children[: {"between": 2, "censored": 1, "rounded": 1}.get(left.text, 0)]
-            for position, name in enumerate(left.children if left.kind == "tuple" else (left, *inner)):
+    def _factor_of(self, response: Node, function: str) -> Factor:
+        """The factor that describes a response."""
+        wanted = self.header(response) or str(response)
+        observations = [s for s in self.binding.factor_statements if not self.binding.is_prior(s)]
+        for statement in observations:
+            for name, position in _response_names(statement.children[0]):
                 if wanted == (self.header(name) or str(name)):
-                    law = self.scope.laws(statement)[position if left.kind == "tuple" else 0]
-                    if law.distribution.name == "categorical":
+                    factor = self.factors(statement)[position]
+                    if factor.distribution.event is Event.LABEL:
                         raise self.error(f"{wanted} holds labels, which have no {function}.", response)
-                    return law
-        hint = " For a column's own mean or sd, write the number." * bool(self.header(response))
-        raise self.error(f"{function}() describes a response ({listing(found)}), not {response}.{hint}", response)
+                    return factor
+        responses = listing([str(statement.children[0]) for statement in observations])
+        hint = " For a column's own mean or sd, write the number." if self.header(response) else ""
+        raise self.error(f"{function}() describes a response ({responses}), not {response}.{hint}", response)
 
     def _covariate(self, name: Node, value: Node) -> list[tuple[Expr, Expr]]:
         header = self.header(name)
@@ -263,6 +329,18 @@ class Reader:
                 f"The model uses no column {name.text}.{suggestion(name.text, self.binding.columns)}", name
             )
         settings = [(column(header), self.expr(value))] if header in self.binding.numeric else []
-        if header in self.scope.levels:
-            settings.append((column(codes_of(header)), self._level(value, self.scope.levels[header], header)))
+        if header in self.levels:
+            settings.append((column(codes_of(header)), self._level(value, self.levels[header], header)))
         return settings
+
+
+def _response_names(left: Node) -> list[tuple[Node, int]]:
+    """What the left of a `~` may be called, each with the position of its factor. A bin goes by either of its ends."""
+    if left.kind == "tuple":
+        return [(name, position) for position, name in enumerate(left.children)]
+    names = [left]
+    if left.calls(Recording.BETWEEN):
+        names += left.children[:2]
+    elif left.calls(*RECORDINGS):
+        names += left.children[:1]
+    return [(name, 0) for name in names]

@@ -1,26 +1,38 @@
-"""One `~` statement: a quantity, the distribution that it follows, and how exactly it was seen."""
+"""One factor of a model's density: a quantity, the distribution that it follows, and how it was recorded."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from enum import StrEnum
+from typing import NamedTuple
 
 from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, constant
 from thetahat.engine.ops import equal, floor, where
-from thetahat.families.base import Argument, Distribution
-from thetahat.families.vector import Component
+from thetahat.families.base import REAL, Argument, Distribution
 
-Kind = Literal["exact", "censored", "between", "rounded"]
+
+class Recording(StrEnum):
+    """How a value was recorded. Each says what a factor's `parts` are."""
+
+    #: (y,)
+    EXACT = "exact"
+    #: (t, event): y is t where the event was seen, and above t elsewhere.
+    CENSORED = "censored"
+    #: (lo, hi): y lies in that bin, which may be a point or lack an end.
+    BETWEEN = "between"
+    #: (y, step): the value lies within half a step of y.
+    ROUNDED = "rounded"
 
 
 class Constraint(NamedTuple):
-    """A condition, `slack >= 0` if closed and `slack > 0` if not. An edge is where a support ends."""
+    """A condition, `slack >= 0` if closed and `slack > 0` if not."""
 
     slack: Expr
     closed: bool
     label: str
+    #: Whether it is an end of a distribution's support, rather than a bound or the range of an argument.
     edge: bool = False
 
     @property
@@ -31,15 +43,37 @@ class Constraint(NamedTuple):
 
 @dataclass(frozen=True)
 class Factor:
-    """`label ~ distribution`. The left side is data, or, in a prior, a parameter.
-
-    `parts` is (y,) if exact, (t, event) if censored, (lo, hi) if between, and (y, step) if rounded.
-    """
+    """`label ~ distribution`. The left side is data, or, in a prior, a parameter."""
 
     label: str
-    kind: Kind
+    kind: Recording
     parts: tuple[Expr, ...]
     distribution: Distribution
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether every row has the value itself."""
+        return self.kind == Recording.EXACT
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether each row has the value or a lower limit of it."""
+        return self.kind == Recording.CENSORED
+
+    @property
+    def is_between(self) -> bool:
+        """Whether each row has the two ends of a bin."""
+        return self.kind == Recording.BETWEEN
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether each row has the value to the nearest step."""
+        return self.kind == Recording.ROUNDED
+
+    @property
+    def is_binned(self) -> bool:
+        """Whether rows are known only to lie in intervals: given ones, or those of a rounding."""
+        return self.is_between or self.is_rounded
 
     @property
     def response(self) -> Expr:
@@ -49,27 +83,31 @@ class Factor:
     @property
     def seen(self) -> Expr:
         """1 on rows where the value was seen exactly, else 0."""
-        if self.kind == "between":
+        if self.is_between:
             return equal(*self.parts)
-        return self.parts[1] if self.kind == "censored" else ONE if self.kind == "exact" else ZERO
+        if self.is_censored:
+            return self.parts[1]
+        return ONE if self.is_exact else ZERO
 
     @property
     def ends(self) -> tuple[Expr, Expr]:
         """What is known on the other rows: low < y <= high."""
         first, second = self.parts[0], self.parts[-1]
-        if self.kind == "censored":
+        if self.is_censored:
             return first, constant(math.inf)
-        if self.kind == "rounded":
+        if self.is_rounded:
             low, high = first - second / 2, first + second / 2
         else:  # an empty cell is NaN, which does not equal itself
-            low, high = where(equal(first, first), first, -math.inf), where(equal(second, second), second, math.inf)
-        if self.distribution.discrete:  # a bin of counts includes its lower end
-            return -floor(-low) - 1, high if self.kind == "between" else -floor(-high) - 1
-        return low, high
+            low = where(equal(first, first), first, -math.inf)
+            high = where(equal(second, second), second, math.inf)
+        if not self.distribution.discrete:
+            return low, high
+        # A bin of counts includes both its ends, and a rounded count only the lower one.
+        return _count_below(low), high if self.is_between else _count_below(high)
 
     @property
     def expressions(self) -> list[Expr]:
-        """Everything that the statement holds."""
+        """Everything that the factor holds."""
         return [*self.parts, *(argument.expr for argument in self.distribution.arguments())]
 
     @property
@@ -78,17 +116,15 @@ class Factor:
         return any(expr.by_row for expr in self.expressions)
 
     def map(self, change: Callable[[Expr], Expr]) -> Factor:
-        """The statement with `change` applied to each of its expressions."""
+        """The factor with `change` applied to each of its expressions."""
         return replace(self, parts=tuple(map(change, self.parts)), distribution=self.distribution.map(change))
 
     def loglik(self) -> Expr:
         """The log-likelihood of one row, given that `edges` and the arguments' ranges hold."""
-        if isinstance(self.distribution, Component):
-            return self.distribution.share(self.response)
-        exact = self.distribution.logpdf_inside(self.response)
-        if self.kind == "exact":
+        exact = self.distribution.share(self.response)
+        if self.is_exact:
             return exact
-        if self.kind == "censored":
+        if self.is_censored:
             return where(self.seen, exact, self.distribution.logsf(self.response))
         return where(self.seen, exact, self.distribution.log_between(*self.ends))
 
@@ -97,30 +133,34 @@ class Factor:
 
         A constant end is left out: the data were checked against it, and for a prior it is the parameter's bound.
         """
-        if isinstance(self.distribution, Component):
+        if self.distribution.event.is_vector:
             return []
         low, high, closed_low, closed_high = self.distribution.support()
-        sides = [(low, self.response - low, closed_low, "lower"), (high, high - self.response, closed_high, "upper")]
-        return [
-            Constraint(
-                where(self.seen, slack, math.inf), closed, f"the {side} end of {self.distribution.name}", edge=True
-            )
-            for end, slack, closed, side in sides
-            if end.op is not CONSTANT
-        ]
+        sides = [("lower", low, self.response - low, closed_low), ("upper", high, high - self.response, closed_high)]
+        found = []
+        for side, end, slack, closed in sides:
+            if end.op is not CONSTANT:
+                label = f"the {side} end of {self.distribution.name}"
+                found.append(Constraint(where(self.seen, slack, math.inf), closed, label, edge=True))
+        return found
+
+
+def _count_below(x: Expr) -> Expr:
+    """The largest whole number that is less than x."""
+    return -floor(-x) - 1
 
 
 def expressions_of(observations: Iterable[Factor]) -> list[Expr]:
-    """Everything that the statements hold."""
+    """Everything that the factors hold."""
     return [expr for observation in observations for expr in observation.expressions]
 
 
 def arguments_of(observations: Iterable[Factor]) -> list[Expr]:
-    """The arguments of the statements' families."""
+    """The arguments of the factors' families."""
     return [argument.expr for observation in observations for argument in observation.distribution.arguments()]
 
 
 def end_shapes(observations: Iterable[Factor]) -> list[Argument]:
-    """The statements' GEV and GPD shapes, which set an upper end when they are negative."""
-    arguments = (argument for observation in observations for argument in observation.distribution.arguments())
-    return [argument for argument in arguments if argument.label in ("gev's shape", "gpd's shape")]
+    """The arguments that make maximum likelihood non-regular when they are too low, such as a GEV's shape."""
+    regions = (region for factor in observations for region in factor.distribution.regular_regions())
+    return [Argument(region.argument, REAL, region.label) for region in regions]

@@ -9,6 +9,26 @@ from thetahat.engine.opaque import Opaque, absorb_arguments
 from thetahat.engine.tracing import trace
 from thetahat.errors import ModelError
 
+#: Name in the text -> a Python function.
+Functions = Mapping[str, Callable[..., object]]
+
+
+def checked_functions(functions: object) -> Functions:
+    """The `functions` option as a mapping."""
+    if functions is None:
+        return {}
+    if not isinstance(functions, Mapping):
+        name = getattr(functions, "__name__", "")
+        example = f'{{"{name}": {name}}}' if name.isidentifier() else '{"f": f}'
+        raise ModelError(
+            f"functions is a dict of names and functions, not a {type(functions).__name__}. "
+            f"Give each the name that the text calls it by: functions={example}."
+        )
+    for name in functions:
+        if not isinstance(name, str):
+            raise ModelError(f"A key of functions is the name that the text calls, not {name!r:.60}.")
+    return functions
+
 
 def apply(name: str, function: Callable[..., object], args: Sequence[Expr], keywords: Mapping[str, Expr]) -> Expr:
     """The graph of `function(*args, **keywords)`."""

@@ -49,7 +49,8 @@ def load(binding: Binding, table: Table, weights: str | None = None, source: Map
         columns[codes_of(ROW)] = np.arange(size, dtype=float)
     rows = Rows(size, columns, None if counts is None else np.ascontiguousarray(counts[chosen]))
     dataset = Data(table, rows, levels, kept, int(np.count_nonzero(missing)))
-    _check_cells(dataset, [header for header in numbers if header not in binding.limiting], weights)
+    check_finite(dataset, [header for header in numbers if header not in binding.limiting])
+    _check_weights(dataset, str(weights))
     for group in binding.compositions:
         columns |= _closed(dataset, group, binding.groups[group])
     return dataset
@@ -65,7 +66,8 @@ def empty_cells(
 ) -> tuple[Mask, list[str]]:
     """The rows that an empty cell rules out, and the columns that have such cells."""
     empty = {header: np.isnan(values) for header, values in numbers.items()}
-    if ends := [empty.pop(header) for header in binding.open_ended]:
+    if binding.open_ended:  # a bin may lack one end, but not both
+        ends = [empty.pop(header) for header in binding.open_ended]
         empty[" and ".join(sorted(binding.open_ended))] = np.all(ends, axis=0)
     empty |= {header: codes < 0 for header, (codes, _) in labels.items()}
     if counts is not None:
@@ -97,32 +99,43 @@ def _occurring(codes: Index, names: tuple[str, ...]) -> list[str]:
     return [names[i] for i in np.flatnonzero(np.bincount(codes))]
 
 
-def share_levels(present: Mapping[str, list[str]], families: Iterable[tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+def share_levels(present: Mapping[str, list[str]], shared: Iterable[tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
     """Pool the levels of columns that index one parameter, as in s[home] - s[away]."""
     pools = {header: [header] for header in present}
-    for headers in families:
+    for headers in shared:
         pooled = list(dict.fromkeys(other for header in headers for other in pools.get(header, ())))
         pools |= dict.fromkeys(pooled, pooled)
-    return {h: tuple(dict.fromkeys(level for other in pools[h] for level in present[other])) for h in present}
+    return {
+        header: tuple(dict.fromkeys(level for other in pools[header] for level in present[other])) for header in present
+    }
 
 
 def _closed(dataset: Data, group: str, headers: tuple[str, ...]) -> dict[str, Array]:
     """Compositions whose rows add up to exactly 1, from those that do but for rounding."""
     total = np.sum([dataset.rows.columns[header] for header in headers], axis=0)
-    if (bad := np.abs(total - 1) > _ROUNDING).any():
+    bad = np.abs(total - 1) > _ROUNDING
+    if bad.any():
         hint = "Divide each row by its sum. For counts, write multinomial(p) or dirichlet_multinomial(alpha)."
         raise dataset.error(f"dirichlet needs the sum of {group} to be 1", headers[0], bad, total, hint)
     return {header: dataset.rows.columns[header] / total for header in headers}
 
 
-def _check_cells(dataset: Data, finite: list[str], weights: str | None) -> None:
-    for header in finite:
+def check_finite(dataset: Data, headers: Iterable[str]) -> None:
+    """Refuse an infinity in any of these columns."""
+    for header in headers:
         values = dataset.rows.columns[header]
-        if (bad := np.isinf(values)).any():
+        bad = np.isinf(values)
+        if bad.any():
             raise dataset.error(f"{header} must be finite", header, bad, values, "Empty the cell to leave its row out.")
+
+
+def _check_weights(dataset: Data, header: str) -> None:
     counts = dataset.rows.weights
-    if counts is not None and (bad := (counts < 0) | (counts != np.floor(counts)) | np.isinf(counts)).any():
+    if counts is None:
+        return
+    bad = (counts < 0) | (counts != np.floor(counts)) | np.isinf(counts)
+    if bad.any():
         hint = (
             "Weights say how often a row occurred. For measurement errors in a column err, write y ~ normal(mu, err)."
         )
-        raise dataset.error(f"The weights {weights} must be whole numbers, 0 or more", str(weights), bad, counts, hint)
+        raise dataset.error(f"The weights {header} must be whole numbers, 0 or more", header, bad, counts, hint)

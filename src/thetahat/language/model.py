@@ -1,326 +1,344 @@
-"""A Model: the statements of a text as graphs, in the parameters that the user wrote."""
+"""`Model`: factors, parameters and definitions, as graphs in the parameters that the user wrote."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, TypeVar
 
-import numpy as np
-
-from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, ZERO, Expr, column_names, constant, gather, unknowns
-from thetahat.engine.ops import subtract
+from thetahat.engine.algebra import names_in
+from thetahat.engine.graph import GATHER, PARAMETER, Expr, column_names, constant, parameter, unknowns
 from thetahat.engine.rows import Rows
-from thetahat.errors import ModelError, suggestion
-from thetahat.families.vector import VECTORS
-from thetahat.language.binding import Binding
-from thetahat.language.expressions import Reader
-from thetahat.language.factor import Constraint, Factor
-from thetahat.language.scope import Scope
-from thetahat.language.statements import references
+from thetahat.errors import ModelError
+from thetahat.families.base import Domain
+from thetahat.language.binding import ROW, Binding, bind
+from thetahat.language.builder import ModelBuilder, ModelParts
+from thetahat.language.factor import Constraint, Factor, arguments_of, expressions_of
+from thetahat.language.factor_reader import FactorReader
+from thetahat.language.functions import Functions, checked_functions
+from thetahat.language.parameter import Parameter as Parameter
+from thetahat.language.parameter import numbers_by_name as numbers_by_name
+from thetahat.language.reading import declared_unknowns, idle_definitions, read_parts
 from thetahat.language.syntax import Node
-from thetahat.language.vectors import tally
-from thetahat.numerics.arrays import Array
 from thetahat.tables.data import Levels, codes_of
 
-MAX_NAMED = 2_000
-MAX_PARAMETERS = 10_000
-MAX_ORDERED = 100
-MAX_CATEGORIES = 1_000
+_Value = TypeVar("_Value")
 
 
-@dataclass
-class Parameter:
-    """One unknown number, or one per level. Its bounds are final once the Model is built."""
+class ReadOnly(dict[str, _Value]):
+    """A dict that refuses changes. Unlike a `MappingProxyType`, it can be pickled and written as JSON."""
 
-    name: str
-    levels: tuple[str, ...] | None
-    low: Array = field(init=False)
-    high: Array = field(init=False)
-    #: Whether 0 itself is ruled out, as for a standard deviation.
-    positive: bool = False
-    #: In a vector of probabilities, the position of the element that is 1 minus the others.
-    remainder: int | None = None
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("A Model cannot be changed. Its with_... methods give a changed copy.")
 
-    def __post_init__(self) -> None:
-        size = 1 if self.levels is None else len(self.levels)
-        self.low, self.high = np.full(size, -math.inf), np.full(size, math.inf)
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
-    @property
-    def labels(self) -> list[str]:
-        """The reported name of each element."""
-        return [self.name] if self.levels is None else [f"{self.name}[{level}]" for level in self.levels]
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return ReadOnly, (dict(self),)
 
 
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Model:
-    """A bound text with its meaning worked out. It knows the columns' names and levels, but not their values.
+    """A joint density, as a product of factors. It knows its columns' names and levels, but not their values.
 
-    `rows` serve only to choose each probability vector's remainder, which is otherwise its last element.
+    It never changes, so callers may share it and use it as a key. Make one with `from_text` or `from_factors`.
     """
 
-    def __init__(
-        self,
+    #: The unknowns that are estimated, and those that are integrated out.
+    parameters: ReadOnly[Parameter]
+    latents: ReadOnly[Parameter]
+    #: The factors about data, about parameters (by name) and about latents (by name).
+    observations: tuple[Factor, ...]
+    priors: ReadOnly[Factor]
+    latent_laws: ReadOnly[Factor]
+    #: The bounds that are more than a constant limit on one parameter.
+    conditions: tuple[Constraint, ...]
+    #: The quantities that are reported beside the parameters.
+    derived: ReadOnly[Expr]
+    #: The values of the parameters, or single elements, that are held.
+    fixed: ReadOnly[float]
+    #: Gives the model's names their meaning in later expressions.
+    _reader: FactorReader
+
+    def __init__(self, *args: Any, **fields: Any) -> None:
+        """`Model(binding, levels, ...)` stands for `Model.from_binding(binding, levels, ...)`."""
+        vars(self).update(vars(Model.from_binding(*args, **fields)) if args else fields)
+
+    # Building
+
+    @staticmethod
+    def from_text(
+        text: str,
+        headers: Sequence[str],
+        levels: Levels | None = None,
+        fixed: Mapping[str, float] | None = None,
+        functions: Functions | None = None,
+        rows: Rows | None = None,
+    ) -> Model:
+        """Read a text about a table with these headers, and these levels in its columns of labels.
+
+        `rows` serve only to choose each probability vector's remainder, which is otherwise its last element.
+        """
+        return Model.from_binding(bind(text, headers), levels or {}, fixed, functions, rows)
+
+    @staticmethod
+    def from_binding(
         binding: Binding,
         levels: Levels,
         fixed: Mapping[str, float] | None = None,
-        functions: Mapping[str, Callable[..., object]] | None = None,
+        functions: Functions | None = None,
         rows: Rows | None = None,
-    ) -> None:
-        self.binding, self.text = binding, binding.text
-        self.scope = Scope(binding, levels, {}, functions or {})
-        if len(binding.unknowns) > MAX_NAMED:
-            raise ModelError(f"The model names {len(binding.unknowns):,} parameters, and the limit is {MAX_NAMED:,}.")
-        for index in (*binding.categories, *binding.groups):
-            if (count := len(self.scope.labels(index))) > MAX_CATEGORIES:
-                raise ModelError(
-                    f"There are {count:,} categories in {index[:60]}, and the limit is {MAX_CATEGORIES:,}. "
-                    "Merge the rare ones, or use a family for numbers."
-                )
-        everything = {
-            n: Parameter(n, self.scope.levels_of(n) if n in binding.indexed else None) for n in binding.unknowns
-        }
-        self.fixed = numbers_by_name(fixed, everything, "fixed")
-        for name in sorted(binding.simplexes & self.fixed.keys()):
-            raise ModelError(f"fixed holds a probability vector by its elements, such as {everything[name].labels[0]}.")
-        self.scope.fixed = {name: value for name, value in self.fixed.items() if name in everything}
-        self._unknowns = {name: unknown for name, unknown in everything.items() if name not in self.scope.fixed}
-        for name in binding.simplexes:
-            everything[name].low[:], everything[name].high[:] = 0.0, 1.0
+    ) -> Model:
+        """As `from_text`, for a caller that has bound the text already, in order to load the table."""
+        declared = declared_unknowns(binding, levels)
+        held = numbers_by_name(fixed, declared, "fixed")
+        reader = FactorReader(binding.text, binding, ReadOnly(levels), held, ReadOnly(checked_functions(functions)))
+        model = _assembled(read_parts(reader, declared, rows), reader)
+        return model.with_notes(*idle_definitions(reader))
 
-        #: The statements about data; the priors and the latents' laws by name.
-        self.observations: list[Factor] = []
-        self.priors: dict[str, Factor] = {}
-        self.latent_laws: dict[str, Factor] = {}
-        #: Bounds that are not a constant limit on one parameter.
-        self.conditions: list[Constraint] = []
-        for name in binding.definitions:
-            self.scope.defined(name)
-        for statement in binding.laws:
-            for law in self.scope.laws(statement):
-                self._add_law(law, statement)
-        if not self.observations:
-            raise ModelError("The model has priors but no observation: no name on the left of ~ is a column.")
-        for statement in binding.bounds:
-            self._add_bound(statement)
-        self._check_orderings()
-        self._check_priors()
-        self._hold_elements()
-        for name in sorted(binding.simplexes):
-            self._choose_remainder(self._unknowns[name], rows)
+    @staticmethod
+    def from_factors(
+        factors: Iterable[Factor],
+        ranges: Mapping[str, Domain] | None = None,
+        *,
+        conditions: Iterable[Constraint] = (),
+        definitions: Mapping[str, Expr] | None = None,
+        levels: Levels | None = None,
+        text: str = "",
+    ) -> Model:
+        """Build a model from graphs, by the rules that hold for a text.
 
-        self.parameters = {name: unknown for name, unknown in self._unknowns.items() if name not in self.latent_laws}
-        self.latents = {name: self._unknowns[name] for name in self.latent_laws}
-        self.derived = self._derived()
-        self.binding = replace(binding, notes=(*binding.notes, *self._idle_definitions()))
-        if (count := sum(len(unknown.low) for unknown in self.parameters.values())) > MAX_PARAMETERS:
-            raise ModelError(
-                f"The model has {count:,} parameters, and the limit is {MAX_PARAMETERS:,}. Make the levels latent "
-                "(u[group] ~ normal(0, tau)), or fit the groups apart with fit_each."
-            )
-
-    def _error(self, message: str, node: Node) -> ModelError:
-        return ModelError(message, self.text, node.position)
-
-    def _add_law(self, law: Factor, statement: Node) -> None:
-        left = statement.children[0]
-        for expr, domain, label in law.distribution.arguments():
-            if domain.whole and expr.has_parameters:
-                name = unknowns([expr])[0].name
-                raise self._error(f"{label} must be a column or a number, but {name} is a parameter.", statement)
-            if expr.op is PARAMETER or expr.op is GATHER:
-                self._restrict(expr, domain.low, domain.high, statement, strict=not domain.closed_low)
-        if left.kind in ("name", "index") and left.text in self.binding.unknowns:
-            if left.text not in self.scope.fixed:
-                self._add_prior(law, statement)
-        elif any(part.has_parameters for part in law.parts) or statement.kind == "latent":
-            raise self._error(
-                "The left of ~ is data or one parameter. For outside knowledge of an expression, "
-                "write the measured value there: 3.1 ~ normal(a/b, 0.2).",
-                left,
-            )
-        elif law.by_row and any(law.label == other.label for other in self.observations if other.response.by_row):
-            raise self._error(f"{law.label} is observed twice, which would count its data twice.", left)
-        else:
-            self.observations.append(law)
-
-    def _add_prior(self, law: Factor, statement: Node) -> None:
-        leaf = law.response
-        if leaf.name in self.priors or leaf.name in self.latent_laws:
-            raise self._error(f"{leaf.name} has two priors.", statement)
-        simplex = leaf.name in self.binding.simplexes
-        if simplex and law.distribution.name != "dirichlet":
-            raise self._error(
-                f"{leaf.name} adds up to 1, so its prior is a dirichlet, such as dirichlet(1).", statement
-            )
-        if law.distribution.discrete:
-            raise self._error(
-                f"{leaf.name} is not a column, so this is a prior, which needs a continuous family.", statement
-            )
-        if leaf.op is GATHER and not leaf.by_row:
-            raise self._error(
-                f"A prior covers all levels: write {leaf.name}[{self.binding.indexed[leaf.name][0]}].", statement
-            )
-        if leaf.op is PARAMETER and statement.kind == "latent":
-            raise self._error(
-                f"A latent has one value per level or row: write {leaf.name}[group] or {leaf.name}[row].", statement
-            )
-        if leaf.op is PARAMETER and law.by_row:
-            varying = column_names(law.expressions)[0]
-            raise self._error(
-                f"{leaf.name} is not a column, so this is a prior, but it varies with {varying}.", statement
-            )
-        low, high, closed_low, _ = law.distribution.support()
-        ends = [end.number if end.op is CONSTANT else default for end, default in ((low, -math.inf), (high, math.inf))]
-        self._restrict(leaf, ends[0], ends[1], statement, strict=not closed_low)
-        free = self.binding.names_under(statement.children[1]) & set(self.binding.unknowns)
-        latent = leaf.op is GATHER and not simplex and (statement.kind == "latent" or bool(free))
-        (self.latent_laws if latent else self.priors)[leaf.name] = law
-
-    def _restrict(self, leaf: Expr, low: float, high: float, statement: Node, strict: bool = False) -> None:
-        unknown = self._unknowns[leaf.name]
-        whole = leaf.op is PARAMETER or leaf.by_row
-        at = slice(None) if whole else int(leaf.args[0].number)
-        unknown.low[at], unknown.high[at] = np.maximum(unknown.low[at], low), np.minimum(unknown.high[at], high)
-        unknown.positive |= (whole or statement.children[-1].text in VECTORS) and strict and low == 0
-        if (unknown.low >= unknown.high).any():
-            raise self._error(f"This leaves {leaf.name} no values. To hold it at one value, use `fixed`.", statement)
-
-    def _side(self, node: Node) -> Expr:
-        reader = Reader(self.scope, self.text)
-        return reader.expr(reader.all_levels(node))
-
-    def _add_bound(self, statement: Node) -> None:
-        for left, symbol, right in zip(statement.children, statement.operators, statement.children[1:], strict=False):
-            low, high = map(self._side, (left, right) if symbol[0] == "<" else (right, left))
-            label = f"{left} {symbol} {right}"
-            if not (low.has_parameters or high.has_parameters):
-                if low.by_row or high.by_row:
-                    raise self._error(
-                        f"{label} bounds no parameter: {column_names([low, high])[0]} is a column. If it is meant as a "
-                        "parameter, rename it, or list the true columns in a `data` line.",
-                        left,
-                    )
-                if (low <= high) is ZERO:
-                    raise self._error(f"{label} does not hold{' at the fixed values' * bool(self.fixed)}.", left)
-            elif low.op is CONSTANT and high.op in (PARAMETER, GATHER):
-                self._restrict(high, low.number, math.inf, statement)
-            elif high.op is CONSTANT and low.op in (PARAMETER, GATHER):
-                self._restrict(low, -math.inf, high.number, statement)
+        Args:
+            factors: One whose response is a parameter is its prior. An indexed parameter whose prior has parameters
+                of its own is latent.
+            ranges: The values that parameters may take. They are listed first, and the others as they appear.
+            conditions: Any other bounds.
+            definitions: Named quantities. Those that depend on no column and no latent are reported.
+            levels: The labels of each column whose codes the graphs use.
+            text: What a result prints as its model. It is not read.
+        """
+        factors, conditions = list(factors), list(conditions)
+        ranges, definitions, levels = ranges or {}, definitions or {}, levels or {}
+        roots = [*expressions_of(factors), *(condition.slack for condition in conditions), *definitions.values()]
+        binding = _binding_of(roots, list(ranges), levels, text)
+        builder = ModelBuilder(declared_unknowns(binding, levels).values())
+        for name, domain in ranges.items():
+            builder.restrict(parameter(name), domain)
+        for factor in factors:
+            builder.restrict_arguments(factor)
+            if factor.response.op in (PARAMETER, GATHER):
+                hierarchical = any(argument.has_parameters for argument in arguments_of([factor]))
+                builder.add_prior(factor, latent=factor.response.op is GATHER and hierarchical)
             else:
-                if absent := set(column_names([low, high])) & set(map(codes_of, self.binding.groups)):
-                    raise self._error(f"In {label}, name single elements of the vector over {min(absent)[1:-1]}.", left)
-                self.conditions.append(Constraint(high - low, True, label))
+                builder.add_observation(factor)
+        for condition in conditions:
+            builder.add_condition(condition)
+        reader = FactorReader(text, binding, ReadOnly(levels), {}, ReadOnly(), dict(definitions))
+        return _assembled(builder.finish(definitions, {}, None), reader)
 
-    def _check_priors(self) -> None:
-        uses = {
-            name: [
-                leaf.name
-                for leaf in unknowns(law.expressions[1:])
-                if law.distribution.name != "density" or leaf.name != name
-            ]
-            for name, law in (self.priors | self.latent_laws).items()
-        }
-        try:
-            TopologicalSorter(uses).prepare()
-        except CycleError as error:
-            circle = error.args[1]
-            raise ModelError(
-                f"The prior of {circle[0]} depends on {circle[0]} itself ({' <- '.join(circle)}). "
-                f"If {circle[0]} is meant as a column, check its spelling."
-            ) from None
+    # Changed copies
 
-    def _check_orderings(self) -> None:
-        below: dict[Expr, list[Expr]] = {}
-        for slack in (condition.slack for condition in self.conditions):
-            if slack.op is subtract and all(arg.op in (PARAMETER, GATHER) for arg in slack.args):
-                below.setdefault(slack.args[0], []).append(slack.args[1])
-        length: dict[Expr, int] = {}
-        try:
-            for leaf in TopologicalSorter(below).static_order():
-                length[leaf] = 1 + max((length[lower] for lower in below.get(leaf, ())), default=0)
-        except CycleError as error:
-            circle = " < ".join(leaf.name for leaf in error.args[1][:8])
-            raise ModelError(f"The orderings go round in a circle ({circle}). Turn one round, or remove it.") from None
-        if (longest := max(length.values(), default=0)) > MAX_ORDERED:
-            raise ModelError(f"The model orders {longest:,} parameters in one chain, and the limit is {MAX_ORDERED}.")
+    def with_notes(self, *notes: str) -> Model:
+        """The model with further notes."""
+        new = [note for note in notes if note not in self.notes]
+        if not new:
+            return self
+        binding = replace(self._reader.binding, notes=(*self.notes, *new))
+        return replace(self, _reader=replace(self._reader, binding=binding))
 
-    def _choose_remainder(self, unknown: Parameter, rows: Rows | None) -> None:
-        """The commonest category is the least likely to end on a bound, which for a remainder is no side of a box."""
-        low, high, name = unknown.low, unknown.high, unknown.name
-        if low.sum() > 1 + 1e-9 or high.sum() < 1 - 1e-9:
-            raise ModelError(f"The elements of {name} add up to 1, which their bounds and fixed values do not allow.")
-        bounded = (low > 0) | (high < 1)
-        if name in self.priors and (bounded & (low < high)).any():
-            raise ModelError(f"{name} has a dirichlet prior, which cannot be cut by bounds. Remove one or the other.")
-        counts = tally(self.observations, rows, name, len(low))
-        unknown.remainder = at = int(np.lexsort((counts, ~bounded, counts > 0, low < high))[-1])
-        leaf, label = gather(name, at), unknown.labels[at]
-        counted = any(
-            leaf is a.expr for law in self.observations for a in law.distribution.arguments() if a.domain.low == 0
-        )
-        if low[at] < high[at] and (low[at] > 0 or not counted):
-            self.conditions.append(Constraint(leaf - low[at], True, f"{label} = {low[at]:g}"))
-        if low[at] < high[at] < 1:
-            self.conditions.append(Constraint(high[at] - leaf, True, f"{label} = {high[at]:g}"))
+    def with_parameters(self, *changed: Parameter) -> Model:
+        """The model with these in place of the parameters or latents of the same names."""
+        new = {unknown.name: unknown for unknown in changed}
+        parameters = {name: new.get(name, unknown) for name, unknown in self.parameters.items()}
+        latents = {name: new.get(name, unknown) for name, unknown in self.latents.items()}
+        return replace(self, parameters=ReadOnly(parameters), latents=ReadOnly(latents))
 
-    def _hold_elements(self) -> None:
-        """A single fixed level stays in its vector, between equal bounds."""
-        for unknown in self._unknowns.values():
-            for i, label in enumerate(unknown.labels if self.fixed else ()):
-                if (value := self.fixed.get(label)) is not None:
-                    if not unknown.low[i] <= value <= unknown.high[i] or (unknown.positive and value == 0):
-                        raise ModelError(f"fixed puts {label} at {value:g}, outside its range.")
-                    unknown.low[i] = unknown.high[i] = value
+    def with_known(self, names: Collection[str]) -> Model:
+        """The model for a caller that will hold these parameters at known values.
 
-    def _idle_definitions(self) -> list[str]:
-        """Remarks on the definitions that are neither used nor reported."""
-        binding = self.binding
-        roots = [*binding.laws, *binding.bounds, *(node.children[1] for node in binding.definitions.values())]
-        used = {name.text for root in roots for name in references(root)} | binding.indexed.keys()
-        varying = {name: column_names([self.scope.defined(name)]) for name in binding.definitions if name not in used}
-        return [
-            f"{name} varies with {columns[0].strip('[]')}, so it is not reported. Give that a value."
-            for name, columns in varying.items()
-            if columns
+        A latent whose distribution depends on no others becomes a parameter with a prior, unless it is declared latent.
+        """
+        statements = self._reader.binding.factor_statements
+        declared = {statement.children[0].text for statement in statements if statement.kind == "latent"}
+        moved = [
+            name
+            for name, factor in self.latent_laws.items()
+            if name not in declared and set(names_in(*arguments_of([factor]))) <= set(names)
         ]
+        return replace(
+            self,
+            parameters=ReadOnly(self.parameters | {name: self.latents[name] for name in moved}),
+            priors=ReadOnly(self.priors | {name: self.latent_laws[name] for name in moved}),
+            latents=ReadOnly({name: latent for name, latent in self.latents.items() if name not in moved}),
+            latent_laws=ReadOnly({name: factor for name, factor in self.latent_laws.items() if name not in moved}),
+        )
 
-    def _derived(self) -> dict[str, Expr]:
-        found = {
-            unknown.labels[unknown.remainder]: gather(name, unknown.remainder)
-            for name, unknown in self.parameters.items()
-            if unknown.remainder is not None
-        }
-        for name, statement in sorted(self.binding.definitions.items(), key=lambda item: item[1].position):
-            expr = self.scope.defined(name)
-            if any(leaf.name in self.latents for leaf in unknowns([expr])):
-                continue
-            if statement.children[0].kind == "name" and not expr.by_row:
-                found[name] = expr
-            elif name in self.binding.indexed and set(column_names([expr])) <= {
-                codes_of(self.binding.indexed[name][0])
-            }:
-                levels = enumerate(self.scope.levels_of(name))
-                found |= {f"{name}[{level}]": self.scope.element(name, constant(i)) for i, level in levels}
-        return found
+    def with_definitions(self, values: Mapping[str, float], rows: Rows | None = None) -> Model:
+        """The model of this text with a line such as `alpha = 0.1` added for each of these parameters."""
+        if not self._reader.binding.factor_statements:
+            raise ModelError("A model that was built from factors has no text to add definitions to.")
+        old = self._reader
+        text = "\n".join([self.text, *(f"{name} = {value!r}" for name, value in values.items())])
+        binding = replace(
+            old.binding,
+            text=text,
+            unknowns=tuple(name for name in old.binding.unknowns if name not in values),
+            notes=tuple(note for note in self.notes if note.split()[0] not in values),
+        )
+        given = old.given | {name: constant(value) for name, value in values.items()}
+        reader = FactorReader(text, binding, old.levels, old.fixed, old.functions, given)
+        return _assembled(read_parts(reader, declared_unknowns(binding, old.levels), rows), reader)
+
+    # The text
+
+    @property
+    def text(self) -> str:
+        """The model as it was written."""
+        return self._reader.text
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Remarks on the text, such as a parameter that is spelt nearly like an unused column."""
+        return self._reader.binding.notes
+
+    @property
+    def functions(self) -> Functions:
+        """The Python functions that the text may call."""
+        return self._reader.functions
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every name that is not a column: parameters (fixed ones too), latents and definitions."""
+        return (*self._reader.binding.unknowns, *self._reader.binding.definitions, *self._reader.given)
+
+    def statement(self, label: str) -> Node | None:
+        """The syntax of the observation with this label, for advice that quotes it. None if it has no text."""
+        for statement in self._reader.binding.factor_statements:
+            if any(factor.label == label for factor in self._reader.factors(statement)):
+                return statement
+        return None
+
+    def expression(self, text: str) -> Expr:
+        """The graph of an expression in the model's names. It may bring in no new parameter."""
+        return self._reader.expression(text)
+
+    def expand(self, node: Node, text: str) -> list[Expr]:
+        """The graph of a part of `text`; or one for each level, if it is an indexed name alone or with its column."""
+        reader = replace(self._reader, text=text)
+        whole = node.kind == "name" or (node.kind == "index" and reader.expr(node).by_row)
+        if whole and node.text in self.index_columns:
+            return reader.elements(node.text)
+        return [reader.expr(node)]
+
+    # The columns
+
+    @property
+    def columns(self) -> Mapping[str, str]:
+        """The name of each column in the text -> its header in the table."""
+        return ReadOnly(self._reader.binding.columns)
+
+    @property
+    def headers(self) -> tuple[str, ...]:
+        """The headers of the columns that the model uses."""
+        return tuple(dict.fromkeys(self._reader.binding.columns.values()))
+
+    @property
+    def numeric_columns(self) -> tuple[str, ...]:
+        """The headers that are read as numbers."""
+        return self._reader.binding.numeric
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """The headers that are read as labels."""
+        return self._reader.binding.labelled
+
+    @property
+    def limit_columns(self) -> frozenset[str]:
+        """The headers that give the ends of bins or of a truncation. They may hold infinities."""
+        return self._reader.binding.limiting
+
+    @property
+    def open_ended_columns(self) -> frozenset[str]:
+        """The headers in which an empty cell means a bin without that end."""
+        return self._reader.binding.open_ended
+
+    @property
+    def category_columns(self) -> tuple[str, ...]:
+        """The headers whose labels are a response."""
+        return tuple(self._reader.binding.categories)
+
+    @property
+    def column_groups(self) -> Mapping[str, tuple[str, ...]]:
+        """A name such as "(a, b, c)" -> the headers that follow one vector family together."""
+        return ReadOnly(self._reader.binding.groups)
+
+    # Levels
+
+    @property
+    def levels(self) -> Levels:
+        """Header -> its labels, in the order of their codes."""
+        return self._reader.levels
+
+    @property
+    def index_columns(self) -> Mapping[str, tuple[str, ...]]:
+        """Each indexed parameter, latent or definition -> the headers that index it (ROW for `u[row]`)."""
+        return ReadOnly(self._reader.binding.indexed)
+
+    @property
+    def per_row(self) -> tuple[str, ...]:
+        """The names that have one element for each row, as `u[row]` has unless the table has a column called row."""
+        if ROW in self.label_columns:
+            return ()
+        return tuple(name for name, headers in self.index_columns.items() if ROW in headers)
+
+    def elements(self, name: str) -> list[Expr]:
+        """An indexed parameter, latent or definition at each of its levels."""
+        return self._reader.elements(name)
+
+    @property
+    def binding(self) -> Binding:
+        """The text, matched to the headers."""
+        return self._reader.binding
+
+    @property
+    def scope(self) -> FactorReader:
+        """The reader of the text."""
+        return self._reader
 
 
-def numbers_by_name(given: object, parameters: Mapping[str, Parameter], option: str) -> dict[str, float]:
-    """Check an option that gives parameters values. A key is a name, or one level such as b[north]."""
-    if given is None or (isinstance(given, Mapping) and not given):
-        return {}
-    if not isinstance(given, Mapping):
-        raise ModelError(f"{option} maps parameters' names to numbers, as in {{'a': 1.0}}.")
-    known = dict.fromkeys([*parameters, *(label for unknown in parameters.values() for label in unknown.labels)])
-    values = {}
-    for key, value in given.items():
-        name = key if key in known else str(key).replace('["', "[").replace('"]', "]")
-        if name not in known:
-            raise ModelError(f"{option} names {key}, which is not a free parameter.{suggestion(name, known)}")
-        try:
-            values[name] = float(value)
-        except (TypeError, ValueError):
-            values[name] = math.nan
-        if not math.isfinite(values[name]):
-            raise ModelError(f"{option} gives {key} the value {value!r}, which is not a finite number.")
-    return values
+def _assembled(parts: ModelParts, reader: FactorReader) -> Model:
+    return Model(
+        parameters=ReadOnly(parts.parameters),
+        latents=ReadOnly(parts.latents),
+        observations=tuple(parts.observations),
+        priors=ReadOnly(parts.priors),
+        latent_laws=ReadOnly(parts.latent_laws),
+        conditions=tuple(parts.conditions),
+        derived=ReadOnly(parts.derived),
+        fixed=ReadOnly(reader.fixed),
+        _reader=reader,
+    )
+
+
+def _binding_of(roots: list[Expr], first: list[str], levels: Levels, text: str) -> Binding:
+    """The columns and unknowns of some graphs, as a binding without statements. The unknowns begin with `first`."""
+    coded = {codes_of(header): header for header in levels}
+    used = column_names(roots)
+    numeric = tuple(name for name in used if name not in coded)
+    labelled = tuple(coded[name] for name in used if name in coded)
+    indexed: dict[str, tuple[str, ...]] = {}
+    for leaf in unknowns(roots):
+        if leaf.op is GATHER:
+            header = [coded[name] for name in column_names([leaf]) if name in coded]
+            indexed[leaf.name] = (*indexed.get(leaf.name, ()), *header)
+    for name, headers in indexed.items():
+        if not headers:
+            raise ModelError(f"{name} is indexed, but by no column that `levels` lists.")
+    return Binding(
+        text=text,
+        columns={header: header for header in (*numeric, *labelled)},
+        unknowns=tuple(dict.fromkeys([*first, *names_in(*roots)])),
+        indexed=indexed,
+        numeric=numeric,
+        labelled=labelled,
+    )

@@ -1,4 +1,4 @@
-"""A new table as rows for a fitted model, which keeps its binding and its levels."""
+"""A new table as rows for a fitted model, which keeps its columns and its levels."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, ModelError, listing, nearest, suggestion
 from thetahat.language.binding import ROW
 from thetahat.language.factor import Factor
+from thetahat.language.loading import check_finite
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array, Index
 from thetahat.tables import Table, read
@@ -19,7 +20,7 @@ from thetahat.tables.data import Data, codes_of
 
 
 def covariates(observations: Iterable[Factor]) -> list[Expr]:
-    """The expressions that these statements' distributions hold: what a prediction needs, without the responses."""
+    """The expressions that these factors' distributions hold: what a prediction needs, without the responses."""
     found: dict[Expr, Expr] = {}
     for observation in observations:
         observation.distribution.map(lambda expr: found.setdefault(expr, expr))
@@ -33,7 +34,7 @@ def choose_response(model: Model, response: str | None) -> int:
         raise ModelError("No column stands on the left of a ~, so the model has no response.")
     if response is None and len(labels) > 1:
         raise ModelError(f"The model has several responses: {listing(labels.values())}. Choose one with `response`.")
-    header = model.binding.columns.get(str(response), response)
+    header = model.columns.get(str(response), response)
     found = [at for at, label in labels.items() if response is None or label in (response, header)]
     found = found or [at for at in labels if header in column_names(model.observations[at].parts)]
     if not found:
@@ -50,9 +51,9 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
     """
     if new is None:
         return fitted
-    used, binding = set(column_names(exprs)), model.binding
-    numeric = [header for header in binding.numeric if header in used]
-    labelled = [header for header in binding.labelled if codes_of(header) in used]
+    used = set(column_names(exprs))
+    numeric = [header for header in model.numeric_columns if header in used]
+    labelled = [header for header in model.label_columns if codes_of(header) in used]
     needed = list(dict.fromkeys(numeric + labelled))
     table = _table(new, fitted.table.kind)
     source = {header: _find(table, header, needed) for header in needed}
@@ -61,8 +62,9 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
     levels = dict(fitted.levels)
     for header in labelled:
         columns[codes_of(header)] = _codes(model, levels, header, table, source[header])
-    empty = [np.isnan(values) for name, values in columns.items() if name not in binding.open_ended]
-    if ends := [np.isnan(columns[header]) for header in numeric if header in binding.open_ended]:
+    empty = [np.isnan(values) for name, values in columns.items() if name not in model.open_ended_columns]
+    ends = [np.isnan(columns[header]) for header in numeric if header in model.open_ended_columns]
+    if ends:  # a bin may lack one end, but not both
         empty.append(np.all(ends, axis=0))
     if codes_of(ROW) in used and ROW not in labelled:
         if not _only_latents(model, ROW):
@@ -74,10 +76,7 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
     kept = np.flatnonzero(~missing) if missing.any() else None
     rows = Rows(table.size, {name: np.ascontiguousarray(values) for name, values in columns.items()})
     dataset = Data(table, rows if kept is None else rows.take(kept), levels, kept, int(missing.sum()))
-    for header in numeric:
-        values = dataset.rows.columns[header]
-        if header not in binding.limiting and (bad := np.isinf(values)).any():
-            raise dataset.error(f"{header} must be finite", header, bad, values, "Empty the cell to leave its row out.")
+    check_finite(dataset, [header for header in numeric if header not in model.limit_columns])
     return dataset
 
 
@@ -125,7 +124,7 @@ def _find(table: Table, header: str, needed: list[str]) -> str:
 
 def _only_latents(model: Model, header: str) -> bool:
     """Whether a column indexes latents, and no parameter."""
-    indexed = {name for name, headers in model.binding.indexed.items() if header in headers}
+    indexed = {name for name, headers in model.index_columns.items() if header in headers}
     return bool(indexed & model.latents.keys()) and not indexed & model.parameters.keys()
 
 
@@ -133,7 +132,8 @@ def _codes(model: Model, levels: dict[str, tuple[str, ...]], header: str, table:
     """A column's labels as positions in the fitted levels, NaN where it is empty. New levels are added to `levels`."""
     codes, labels = table.labels(source)
     known = set(levels[header])
-    if unseen := [label for label in labels if label not in known]:
+    unseen = [label for label in labels if label not in known]
+    if unseen:
         if not _only_latents(model, header):
             row = int(np.argmax(np.isin(codes, [at for at, label in enumerate(labels) if label not in known])))
             label = labels[codes[row]]
@@ -144,7 +144,7 @@ def _codes(model: Model, levels: dict[str, tuple[str, ...]], header: str, table:
                 row + 1,
                 label,
             )
-        pooled = {other for headers in model.binding.indexed.values() if header in headers for other in headers}
+        pooled = {other for headers in model.index_columns.values() if header in headers for other in headers}
         levels.update(dict.fromkeys(pooled, (*levels[header], *unseen)))
     position = {level: float(at) for at, level in enumerate(levels[header])}
     return np.asarray(np.array([*(position[label] for label in labels), np.nan])[codes])

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from thetahat import families
 from thetahat.errors import DataError, ModelError
+from thetahat.families.traits import Event
 from thetahat.families.vector import VECTORS
 from thetahat.language.binding import Binding, bind, response_names
-from thetahat.language.factor_builder import no_family
+from thetahat.language.functions import Functions
 from thetahat.language.loading import load
 from thetahat.language.model import Model
 from thetahat.language.statements import CONSTANTS
 from thetahat.language.validation import check_rows
+from thetahat.language.vocabulary import group_of, no_family
 from thetahat.tables import Table, read
 from thetahat.tables.data import Data, find_column
 
@@ -34,9 +36,10 @@ def model_text(model: object, table: Table | None, reserved: Iterable[str] = ())
     if not headers:
         raise ModelError("The data have no column left to fit.")
     columns = [header if header.isidentifier() and header not in CONSTANTS else f"`{header}`" for header in headers]
-    call = f"{name}({', '.join(f'{argument}_' if argument in headers else argument for argument in arguments)})"
-    if name in VECTORS and name != "categorical":
-        return f"({', '.join(columns)}) ~ {call}"
+    parameters = [f"{argument}_" if argument in headers else argument for argument in arguments]
+    call = f"{name}({', '.join(parameters)})"
+    if name in VECTORS and VECTORS[name].event is not Event.LABEL:
+        return f"{group_of(columns)} ~ {call}"
     if len(columns) > 1:
         raise ModelError(f"The data have several columns. Say which one to fit: {columns[-1]} ~ {call}")
     return f"{columns[0]} ~ {call}"
@@ -48,7 +51,8 @@ def _no_table(model: object) -> Table:
     binding = bind(text, None)
     if binding.columns:
         raise DataError(f"The model needs data, with the column {next(iter(binding.columns))}.")
-    return Table((), max(1, sum(not binding.names_under(law.children[0]) for law in binding.laws)), ())
+    measurements = [s for s in binding.factor_statements if not binding.names_under(s.children[0])]
+    return Table((), max(1, len(measurements)), ())
 
 
 def prepare(
@@ -57,30 +61,30 @@ def prepare(
     *,
     fixed: Mapping[str, float] | None = None,
     weights: str | None = None,
-    functions: Mapping[str, Callable[..., object]] | None = None,
+    functions: Functions | None = None,
     reserved: Iterable[str] = (),
     shared: bool = False,
 ) -> tuple[Model, Data]:
-    """Read a model and its data, and check that they suit each other. `reserved` columns have another use.
-
-    With `shared`, the model may be one that other callers have too, so it must not be changed.
-    """
+    """Read a model and its data, and check that they suit each other. `reserved` columns have another use."""
     table = _no_table(model) if data is None else read(data)
-    weights = None if weights is None else find_column(table, weights, "weights")
-    reserved = [*reserved, *([weights] if weights else [])]
+    reserved = list(reserved)
+    if weights is not None:
+        weights = find_column(table, weights, "weights")
+        reserved.append(weights)
     text = model_text(model, table, reserved)
+    # A bare sequence of values is the first response.
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
     binding = bind(text, list(source) or table.names, reserved)
     dataset = load(binding, table, weights, source)
-    if shared and fixed is None and functions is None and not binding.indexed and not dataset.levels:
-        built = _plain_model(binding)
+    if fixed is None and functions is None and not binding.indexed and not dataset.levels:
+        built = _cached_model(binding)
     else:
-        built = Model(binding, dataset.levels, fixed, functions, dataset.rows)
+        built = Model.from_binding(binding, dataset.levels, fixed, functions, dataset.rows)
     check_rows(built, dataset)
     return built, dataset
 
 
 @lru_cache(maxsize=128)
-def _plain_model(binding: Binding) -> Model:
+def _cached_model(binding: Binding) -> Model:
     """A model that its text and the headers settle. A loop over data sets then reads it once."""
-    return Model(binding, {})
+    return Model.from_binding(binding, {})

@@ -1,13 +1,14 @@
 """The statements of a text, sorted by kind and checked as far as can be without a table."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Container, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from thetahat.errors import ModelError
 from thetahat.language.syntax import MAX_DEPTH, Node, parse, too_deep
-from thetahat.language.vector_text import check_form
+from thetahat.language.vocabulary import check_vector_form, is_vector_prior
 
-CONSTANTS = {"pi": 3.141592653589793, "inf": float("inf")}
+CONSTANTS = {"pi": math.pi, "inf": math.inf}
 #: The most names, numbers and operations in one statement, once its definitions are written out.
 MAX_SIZE = 100_000
 
@@ -20,7 +21,9 @@ def references(node: Node) -> Iterator[Node]:
 
 def dependencies(roots: Iterable[Node], definitions: dict[str, Node]) -> list[Node]:
     """The names that the roots depend on, through any definitions."""
-    found, entered, stack = [], set(), list(roots)
+    found = []
+    entered = set()
+    stack = list(roots)
     while stack:
         for name in references(stack.pop()):
             if name.kind == "quoted" or name.text not in definitions:
@@ -31,18 +34,34 @@ def dependencies(roots: Iterable[Node], definitions: dict[str, Node]) -> list[No
     return sorted(found, key=lambda name: name.position)
 
 
+def _definitions_in(node: Node, defined: Container[str]) -> list[str]:
+    """Each use of a defined name in an expression. A name in backquotes is always a column."""
+    return [name.text for name in references(node) if name.kind != "quoted" and name.text in defined]
+
+
+def without_definitions(text: str, names: Container[str]) -> str:
+    """The text without its definitions of these names, which leaves them parameters."""
+    statements = parse(text)
+    kept = []
+    for statement in statements:
+        defines_name = statement.kind == "assign" and statement.children[0].kind == "name"
+        if not (defines_name and statement.children[0].text in names):
+            kept.append(statement)
+    return text if len(kept) == len(statements) else "\n".join(map(str, kept))
+
+
 class Statements:
     """A text's `~` statements, declared columns and definitions, each definition after those that it uses."""
 
     def __init__(self, text: str) -> None:
         self.text, self.statements = text, parse(text)
-        self.laws = self.of("follows", "latent")
+        self.factor_statements = self.of("follows", "latent")
         self.declared = [name for statement in self.of("data") for name in statement.children]
         self._check_statements()
         self.definitions = self._definitions()
         self._check_sizes()
-        for law in self.laws:
-            check_form(law, text, self.definitions)
+        for statement in self.factor_statements:
+            check_vector_form(statement, text, self.definitions)
 
     def of(self, *kinds: str) -> tuple[Node, ...]:
         """The statements of these kinds."""
@@ -63,9 +82,9 @@ class Statements:
             if statement.kind == "compare" and {"==", "!="}.intersection(statement.operators):
                 raise self.error("A bound uses < or >. To define a name use =, and to hold one use `fixed`.", statement)
         for name in self.declared:
-            if name.kind not in ("name", "quoted"):
+            if not name.is_name:
                 raise self.error("data lists the names of columns.", name)
-        if not self.laws:
+        if not self.factor_statements:
             raise ModelError("The model says nothing about the data. It needs a line such as y ~ normal(mu, sd).")
 
     def _definitions(self) -> dict[str, Node]:
@@ -74,17 +93,14 @@ class Statements:
             left = statement.children[0]
             if left.kind not in ("name", "index") or left.text in CONSTANTS:
                 raise self.error(f"{left} cannot be defined: the left of = is a new name.", left)
-            if left.kind == "index" and left.children[0].kind not in ("name", "quoted"):
+            if left.kind == "index" and not left.children[0].is_name:
                 raise self.error(f"A definition covers all levels. To hold {left} at a value, use `fixed`.", left)
             if left.text in found:
                 raise self.error(f"{left.text} is defined twice.", left)
             if any(name.text == left.text for name in self.declared):
                 raise self.error(f"{left.text} is declared as a column, so it cannot be defined.", left)
             found[left.text] = statement
-        uses = {
-            name: [n.text for n in references(node.children[1]) if n.kind != "quoted" and n.text in found]
-            for name, node in found.items()
-        }
+        uses = {name: _definitions_in(statement.children[1], found) for name, statement in found.items()}
         try:
             order = list(TopologicalSorter(uses).static_order())
         except CycleError as error:
@@ -96,9 +112,9 @@ class Statements:
     def _check_sizes(self) -> None:
         """Definitions can nest and multiply far beyond the text's own depth and length."""
         measured: dict[str, tuple[int, int]] = {}
-        for statement in [*self.definitions.values(), *self.laws, *self.of("compare")]:
-            sides = statement.children[statement.kind == "assign" :]
-            used = [measured[n.text] for s in sides for n in references(s) if n.kind != "quoted" and n.text in measured]
+        for statement in [*self.definitions.values(), *self.factor_statements, *self.of("compare")]:
+            sides = statement.children[1:] if statement.kind == "assign" else statement.children
+            used = [measured[name] for side in sides for name in _definitions_in(side, measured)]
             depth = max(side.depth for side in sides) + max((depth for depth, _ in used), default=0)
             size = sum(1 for side in sides for _ in side.walk()) + sum(size for _, size in used)
             if depth > MAX_DEPTH:
@@ -117,11 +133,13 @@ class Statements:
 
     def required(self) -> list[Node]:
         """Declared names, and left-hand names on which no family's arguments depend."""
-        used: set[str] = set()
-        for law in self.laws:  # density(...) names its own response, which is no dependence
-            left, right = ({name.text for name in self.dependencies([side])} for side in law.children)
-            used |= right - left
-        lefts = self.dependencies(law.children[0] for law in self.laws if law.children[0].kind != "index")
-        priors = {law.children[0] for law in self.laws if law.children[1].text == "dirichlet"}
-        lefts = [name for name in lefts if name not in priors]
-        return self.declared + [n for n in lefts if n.kind != "index" and n.text not in used | CONSTANTS.keys()]
+        used = set(CONSTANTS)
+        lefts = []
+        for statement in self.factor_statements:
+            left, right = statement.children
+            own = {name.text for name in self.dependencies([left])}  # a density's expression names its own response
+            used |= {name.text for name in self.dependencies([right])} - own
+            if left.kind != "index" and not is_vector_prior(statement):
+                lefts.append(left)
+        observed = [name for name in self.dependencies(lefts) if name.kind != "index" and name.text not in used]
+        return self.declared + observed

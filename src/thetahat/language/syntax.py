@@ -56,6 +56,8 @@ _END: /[;\n]/
 %declare DATA LATENT
 %ignore /[^\S\n]+|#[^\n]*|\ufeff/
 """
+#: The words that may open a statement. The grammar declares each in capitals.
+_KEYWORDS = ("data", "latent")
 _CONTINUING = {"COMPARE", "POWER", "TIMES", "PLUS", "MINUS", "TILDE", "EQUALS", "COMMA"}
 _OPERANDS = {"NUMBER", "NAME", "QUOTED", "OPEN"}
 #: What to say of a character that has no meaning here.
@@ -88,6 +90,19 @@ class Node:
         """The operators between the children of a sum, product or comparison."""
         return self.text.split()
 
+    @property
+    def is_name(self) -> bool:
+        """Whether it is a name, in backquotes or not."""
+        return self.kind in ("name", "quoted")
+
+    def calls(self, *names: str) -> bool:
+        """Whether it is a call of one of these names."""
+        return self.kind == "call" and self.text in names
+
+    def comparisons(self) -> Iterator[tuple[Node, str, Node]]:
+        """Each link of a chain such as a < b < c: its left side, operator and right side."""
+        return zip(self.children, self.operators, self.children[1:], strict=False)
+
     def walk(self) -> Iterator[Node]:
         """This node and all below it, in the order of the text."""
         stack = [self]
@@ -97,10 +112,7 @@ class Node:
             stack.extend(reversed(node.children))
 
     def __str__(self) -> str:
-        parts = [
-            f"({c})" if self.kind in _BINDING and _BINDING.get(c.kind, 9) <= _BINDING[self.kind] else str(c)
-            for c in self.children
-        ]
+        parts = [f"({child})" if _needs_brackets(child, self) else str(child) for child in self.children]
         if self.kind in ("sum", "product", "compare"):
             pad = "" if self.kind == "product" else " "
             return parts[0] + "".join(
@@ -109,7 +121,12 @@ class Node:
         return _FORMS.get(self.kind, "{0}").format(self.text, ", ".join(parts), *parts)
 
 
-_BINDING = {"compare": 0, "sum": 1, "product": 2, "negate": 3, "power": 4}
+def _needs_brackets(child: Node, parent: Node) -> bool:
+    both_operators = child.kind in _PRECEDENCE and parent.kind in _PRECEDENCE
+    return both_operators and _PRECEDENCE[child.kind] <= _PRECEDENCE[parent.kind]
+
+
+_PRECEDENCE = {"compare": 0, "sum": 1, "product": 2, "negate": 3, "power": 4}
 _FORMS = {
     "string": '"{0}"',
     "quoted": "`{0}`",
@@ -193,15 +210,21 @@ def _is_arrow(tokens: list[Token], at: int) -> bool:
     return tokens[at].end_pos == tokens[at + 1].start_pos and tokens[at + 1].end_pos != tokens[at + 2].start_pos
 
 
+def _is_keyword(tokens: list[Token], at: int) -> bool:
+    """Whether a statement's first word is a keyword. Unless a name follows, it is a name like any other."""
+    return tokens[at] in _KEYWORDS and at + 1 < len(tokens) and tokens[at + 1].type in ("NAME", "QUOTED")
+
+
 class _Lines(PostLex):
-    """Joins a line to the next inside brackets or after an operator, and spots the words `data` and `latent`."""
+    """Joins a line to the next inside brackets or after an operator, and marks the keywords."""
 
     always_accept = ()
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
-        tokens, previous = list(stream), "_END"
+        tokens = list(stream)
+        previous = "_END"
         opened: list[Token] = []
-        for at, (token, following) in enumerate(zip(tokens, [*tokens[1:], None], strict=False)):
+        for at, token in enumerate(tokens):
             if token in ("(", "["):
                 opened.append(token)
                 if len(opened) > MAX_DEPTH:
@@ -214,12 +237,7 @@ class _Lines(PostLex):
                 raise ModelError("Define a name with =, not <-. A bound is written a < -1.", position=token.start_pos)
             elif opened and (token == ";" or token == "~"):
                 break
-            elif (
-                previous == "_END"
-                and token in ("data", "latent")
-                and following
-                and following.type in ("NAME", "QUOTED")
-            ):
+            elif previous == "_END" and _is_keyword(tokens, at):
                 token = token.update(type=token.upper())
             previous = token.type
             yield token

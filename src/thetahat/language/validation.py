@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from thetahat.engine.graph import COLUMN, CONSTANT, ONE, Expr, column_names
+from thetahat.engine.graph import COLUMN, CONSTANT, ONE, Expr, Operand, column_names
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.ops import equal, floor, less, less_equal
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import COUNT, POSITIVE, Domain
-from thetahat.families.vector import Part
 from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array
@@ -22,15 +21,17 @@ _BELOW_DETECTION = 'If {0:g} means "below the detection limit", write between(lo
 def check_rows(model: Model, dataset: Data) -> None:
     """Raise a DataError that names the first row with an impossible value."""
     for observation in model.observations:  # first, since a bad count spoils its row's total too
-        if isinstance(observation.distribution, Part):
-            _Check(observation, dataset).part()
+        if observation.distribution.event.is_vector:
+            _RowCheck(observation, dataset).part()
     for observation in model.observations:
-        _Check(observation, dataset).run()
+        _RowCheck(observation, dataset).run()
 
 
-class _Check:
+class _RowCheck:
     def __init__(self, observation: Factor, dataset: Data) -> None:
-        self.observation, self.dataset, self.family = observation, dataset, observation.distribution.name
+        self.observation = observation
+        self.dataset = dataset
+        self.family = observation.distribution.name
 
     def _values(self, expr: Expr) -> Array:
         rows = Rows(self.dataset.rows.size, self.dataset.rows.columns)  # a copy, so that the result is not kept
@@ -49,32 +50,35 @@ class _Check:
         """Refuse the rows on which `condition` is 0. `need` has a {} for the name of the column at fault."""
         if condition.has_parameters or condition is ONE or self._holds_at_extreme(condition):
             return
-        if not (bad := self._values(condition) == 0).any():
+        bad = self._values(condition) == 0
+        if not bad.any():
             return
         if not condition.by_row:
             label = self.observation.label
             value = f"{self._values(shown)[0]:.10g}"
             raise ModelError(f"{need.replace('{}', 'the value')}, but it is {value} in {label} ~ {self.family}(...).")
         header = (column_names([shown]) or column_names([condition]))[0]
-        name = shown.name or (
-            self.observation.label if shown is self.observation.response else f"its value (from {header})"
-        )
+        if shown.name:
+            name = shown.name
+        elif shown is self.observation.response:
+            name = self.observation.label
+        else:
+            name = f"its value (from {header})"
         raise self.dataset.error(need.replace("{}", name), header, bad, self._values(shown), hint)
 
     def part(self) -> None:
-        self._argument(
-            self.observation.response, COUNT if self.observation.distribution.discrete else POSITIVE, self.family
-        )
+        domain = COUNT if self.observation.distribution.discrete else POSITIVE
+        self._argument(self.observation.response, domain, self.family)
 
     def run(self) -> None:
         observation = self.observation
         y, other = observation.response, observation.parts[-1]
-        if observation.kind == "censored":
+        if observation.is_censored:
             hint = "Code 1 where the value was seen and 0 where it is censored, or write a comparison: (status == 2)."
             self._need(equal(other, 0) + equal(other, 1), other, "censored needs {} to be 0 or 1", hint)
-        if observation.kind == "rounded":
+        if observation.is_rounded:
             self._need(other > 0, other, "rounded's step needs {} > 0")
-        if observation.kind == "between":
+        if observation.is_between:
             self._need(1 - (other < y), y, "between needs {} to be at most the upper end")
             self._need(
                 1 - equal(y, math.inf) - equal(other, -math.inf) > 0, y, "between needs {} to allow a finite value"
@@ -83,8 +87,8 @@ class _Check:
             for condition in (y > -math.inf, y < math.inf):
                 self._need(condition, y, "{} must be a finite number")
         for argument in observation.distribution.arguments():
-            self._argument(*argument)
-        if not isinstance(observation.distribution, Part):
+            self._argument(argument.expr, argument.domain, argument.label)
+        if not observation.distribution.event.is_vector:
             self._support()
 
     def _argument(self, expr: Expr, domain: Domain, label: str) -> None:
@@ -92,40 +96,45 @@ class _Check:
             return
         self._need(equal(expr, expr), expr, f"{label} needs {{}} to be a number")
         if math.isfinite(domain.low):
-            holds = expr >= domain.low if domain.closed_low else expr > domain.low
-            self._need(holds, expr, f"{label} needs {{}} >{'=' * domain.closed_low} {domain.low:g}")
+            holds, symbol = _above(expr, domain.low, domain.closed_low)
+            self._need(holds, expr, f"{label} needs {{}} {symbol} {domain.low:g}")
         if math.isfinite(domain.high):
-            holds = expr <= domain.high if domain.closed_high else expr < domain.high
-            self._need(holds, expr, f"{label} needs {{}} <{'=' * domain.closed_high} {domain.high:g}")
+            holds, symbol = _below(expr, domain.high, domain.closed_high)
+            self._need(holds, expr, f"{label} needs {{}} {symbol} {domain.high:g}")
         if domain.whole:
             self._need(equal(expr, floor(expr)), expr, f"{label} needs {{}} to be a whole number")
 
     def _support(self) -> None:
         observation, family = self.observation, self.family
-        y, unseen = observation.response, 1 - observation.seen
+        y = observation.response
+        unseen = 1 - observation.seen
         low, high, closed_low, closed_high = observation.distribution.support()
-        first, last = (_spelt(end, side) for end, side in ((low, "lower"), (high, "upper")))
+        first, last = _spelt(low, "lower"), _spelt(high, "upper")
         detectable = not closed_low and low.op is CONSTANT and (self._values(y) == low.number).any()
         hint = _BELOW_DETECTION.format(low.number, family) if detectable else ""
-        self._need(
-            unseen + (y >= low if closed_low else y > low), y, f"{family} needs {{}} >{'=' * closed_low} {first}", hint
-        )
-        self._need(
-            unseen + (y <= high if closed_high else y < high), y, f"{family} needs {{}} <{'=' * closed_high} {last}"
-        )
+        holds, symbol = _above(y, low, closed_low)
+        self._need(unseen + holds, y, f"{family} needs {{}} {symbol} {first}", hint)
+        holds, symbol = _below(y, high, closed_high)
+        self._need(unseen + holds, y, f"{family} needs {{}} {symbol} {last}")
         if observation.distribution.discrete:
             self._need(unseen + equal(y, floor(y)), y, f"{family} needs {{}} to be a whole number")
-        if observation.kind == "censored":
+        if observation.is_censored:
             self._need(y >= low, y, f"{family} needs {{}} >= {first}")
-        if observation.kind != "exact":
+        if not observation.is_exact:
             start, stop = observation.ends
             reaches = stop >= low if observation.distribution.discrete else stop > low
-            self._need(
-                observation.seen + reaches,
-                observation.parts[observation.kind == "between"],
-                f"{family} needs {{}} > {first}",
-            )
+            upper = observation.parts[1] if observation.is_between else y
+            self._need(observation.seen + reaches, upper, f"{family} needs {{}} > {first}")
             self._need(observation.seen + (start < high), y, f"{family} needs {{}} < {last}")
+
+
+def _above(x: Expr, end: Operand, closed: bool) -> tuple[Expr, str]:
+    """The condition that x lies above a lower end, and its symbol."""
+    return (x >= end, ">=") if closed else (x > end, ">")
+
+
+def _below(x: Expr, end: Operand, closed: bool) -> tuple[Expr, str]:
+    return (x <= end, "<=") if closed else (x < end, "<")
 
 
 def _spelt(end: Expr, side: str) -> str:

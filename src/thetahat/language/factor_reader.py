@@ -1,0 +1,262 @@
+"""The meaning of `~` statements: from syntax to factors."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+
+from thetahat import families
+from thetahat.engine.graph import (
+    COLUMN,
+    CONSTANT,
+    GATHER,
+    ONE,
+    ZERO,
+    Expr,
+    column,
+    column_names,
+    constant,
+    parameter,
+    substitute,
+    walk,
+)
+from thetahat.errors import ModelError, listing
+from thetahat.families.base import Distribution
+from thetahat.families.traits import Event
+from thetahat.families.vector import Categorical, DirichletPrior, Part
+from thetahat.language.expressions import BUILT_IN, RECORDINGS, ExpressionReader
+from thetahat.language.factor import Factor, Recording, arguments_of
+from thetahat.language.syntax import Node
+from thetahat.language.vocabulary import (
+    group_of,
+    is_family,
+    is_vector,
+    is_vector_prior,
+    named_labels,
+    no_family,
+    takes_response,
+    vector_family,
+)
+from thetahat.tables.data import codes_of, header_of
+
+MAX_COMBINATORS = 5
+#: Names that other tools give a multinomial's total, which is no argument here.
+_TOTALS = ("n", "total", "size", "trials")
+
+
+@dataclass(frozen=True, eq=False)
+class FactorReader(ExpressionReader):
+    """Reads `~` statements as well as expressions. Each may refer to the other, so both are read on demand."""
+
+    #: The statements that have been read. None marks one that is being read.
+    statements: dict[Node, list[Factor] | None] = field(default_factory=dict)
+
+    def factors(self, statement: Node) -> list[Factor]:
+        """One factor, or one for each column of a group."""
+        if statement not in self.statements:
+            self.statements[statement] = None
+            own = replace(self, text=self.binding.text)
+            self.statements[statement] = own._vector(statement) if is_vector(statement) else [own._scalar(statement)]
+        factors = self.statements[statement]
+        if factors is None:
+            message = "This family's arguments depend on the family itself."
+            raise ModelError(message, self.binding.text, statement.position)
+        return factors
+
+    # Families of one number
+
+    def _scalar(self, statement: Node) -> Factor:
+        left, right = statement.children
+        kind, nodes = self._recording(left)
+        parts = tuple(map(self.all_levels, nodes))
+        label = str(left) if kind is Recording.BETWEEN else self.header(nodes[0]) or str(nodes[0])
+        factor = Factor(label, kind, parts, self._distribution(right, parts[0]))
+        if factor.is_exact and parts[0].op is COLUMN and parts[0].name in column_names(arguments_of([factor])):
+            raise self.error(f"{label} is on both sides of ~. If one is a parameter, give it another name.", right)
+        return factor
+
+    def _recording(self, left: Node) -> tuple[Recording, list[Node]]:
+        """How the left of a `~` was recorded, and the nodes of its parts."""
+        if left.calls(*RECORDINGS):
+            names = RECORDINGS[left.text]
+            ordered, named = self.arguments(left)
+            remaining = names[len(ordered) :]
+            if len(ordered) > len(names) or named.keys() != set(remaining):
+                raise self.error(f"Write {left.text}({', '.join(names)}).", left)
+            return Recording(left.text), [*ordered, *(named[name].children[1] for name in remaining)]
+        if left.kind == "call" and not self.is_function(left.text):
+            message = f"{left.text}(...) cannot be on the left of ~, where censored, between and rounded can."
+            if is_family(left):
+                message += " truncated(f, low, high) goes on the right."
+            raise self.error(message, left)
+        return Recording.EXACT, [left]
+
+    def _distribution(self, node: Node, response: Expr, depth: int = 0) -> Distribution:
+        self._check_family(node, depth)
+        ordered, named = self.arguments(node)
+        args = [self._argument(node, child, response, depth) for child in ordered]
+        keywords = {name: self._argument(node, child.children[1], response, depth) for name, child in named.items()}
+        if takes_response(node):
+            height = args[0] if args else keywords.get("expr")
+            if isinstance(height, Expr) and height.op is not CONSTANT:
+                self._check_density(height, response, node)
+        try:
+            if response.op is GATHER and depth == 0 and node.text in families.FAMILIES and self._holds_fixed(node):
+                return _possibly_degenerate(node.text, args, keywords, response)
+            return families.build(node.text, args, keywords, response)
+        except ModelError as error:
+            message = error.message
+            if "3.14159" in message and any(part.kind == "name" and part.text == "pi" for part in node.walk()):
+                message += " pi is that constant: give the parameter another name."
+            raise self.error(message, node) from None
+
+    def _check_family(self, node: Node, depth: int) -> None:
+        if node.calls(*RECORDINGS):
+            raise self.error(f"{node.text}(...) goes on the left of ~: censored(t, event) ~ weibull(k, s).", node)
+        if depth > MAX_COMBINATORS:
+            raise self.error(f"Combinators nest more than {MAX_COMBINATORS} deep, which is the limit.", node)
+        if is_family(node):
+            return
+        if node.kind == "call" and (node.text not in BUILT_IN or node.text == "exp"):  # R's name for a family
+            raise self.error(no_family(node.text), node)
+        example = families.FAMILIES[node.text].signature if node.text in families.FAMILIES else "normal(a + b*x, sd)"
+        raise self.error(f"The right of ~ is a family with its arguments, such as {example}.", node)
+
+    def _argument(self, call: Node, node: Node, response: Expr, depth: int) -> Expr | Distribution:
+        """An argument of a family or combinator. Where a family may stand, an unknown call is a misspelt one."""
+        takes_families = call.text in families.COMBINATORS and not takes_response(call)
+        misspelt = takes_families and node.kind == "call" and not self.is_function(node.text)
+        if misspelt or (is_family(node) and node.text not in self.functions):
+            return self._distribution(node, response, depth + 1)
+        return self.expr(node)
+
+    def _check_density(self, height: Expr, response: Expr, call: Node) -> None:
+        """The integral runs over the response as a whole, so a column of it that stands apart would be held fixed."""
+        nodes = set(walk([height], stop=[response]))
+        if response not in nodes:
+            name = response.name or "the left of ~"
+            raise self.error(f"{call.text} takes an expression of {name}, but this one does not contain it.", call)
+        headers = column_names([response])
+        if len(headers) == 1 and not response.has_parameters and column(headers[0]) in nodes - {response}:
+            raise self.error(
+                f"{call.text} integrates over the left of ~, so {headers[0]} cannot also stand apart from it. "
+                f"Write the expression in terms of the left alone, or put {headers[0]} itself on the left.",
+                call,
+            )
+
+    def _holds_fixed(self, node: Node) -> bool:
+        return not self.binding.names_under(node).isdisjoint(self.fixed)
+
+    # Vector families
+
+    def _vector(self, statement: Node) -> list[Factor]:
+        left, call = statement.children
+        if is_vector_prior(statement):
+            response = self.all_levels(left)
+            index = self.binding.indexed[left.text][0]
+            prior = DirichletPrior(tuple(self._weights(statement, index)), column(codes_of(index)))
+            return [Factor(left.text, Recording.EXACT, (response,), prior)]
+
+        headers = [self.binding.columns[name.text] for name in left.children or (left,)]
+        index = group_of(headers) if left.kind == "tuple" else headers[0]
+        weights = self._weights(statement, index)
+        on_both_sides = {codes_of(index), *headers}.intersection(column_names(weights))
+        if on_both_sides:
+            header = header_of(min(on_both_sides))
+            raise self.error(f"{header} is on both sides of ~. Give the parameter another name.", call)
+        name = weights[0].name
+        add_up_to_one = name in self.binding.simplexes and weights == self.elements(name)
+        whole = ONE if add_up_to_one else sum(weights, ZERO)
+        if vector_family(statement).event is Event.LABEL:
+            vectors = frozenset(name for name, by in self.binding.indexed.items() if index in by)
+            distribution = Categorical(tuple(weights), whole, vectors)
+            return [Factor(index, Recording.EXACT, (column(codes_of(index)),), distribution)]
+        trials = ONE if vector_family(statement).event is Event.COMPOSITION else sum(map(column, headers), ZERO)
+        return [
+            Factor(header, Recording.EXACT, (column(header),), Part(call.text, index, j, weights[j], whole, trials))
+            for j, header in enumerate(headers)
+        ]
+
+    def _weights(self, statement: Node, index: str) -> list[Expr]:
+        """A vector family's probability or concentration for each level of `index`."""
+        call = statement.children[1]
+        labels = self.labels(index)
+        if len(labels) < 2:
+            raise self.error(f"{call.text} needs two or more categories, but {index} is always {labels[0]}.", call)
+        nodes = self._listed(statement, labels)
+        if len(nodes) == len(labels):
+            weights = [self.expr(node) for node in nodes]
+        else:
+            weights = self._at_each_level(statement, nodes[0], index)
+        probabilities = not vector_family(statement).concentrations
+        may_be_zero = probabilities and len(set(weights)) > 1
+        for weight in weights:
+            if weight.op is CONSTANT and not (0 < weight.number < math.inf or (weight is ZERO and may_be_zero)):
+                least = "0 or more, and not all 0" if probabilities else "above 0"
+                raise self.error(f"{call.text}'s arguments must be finite and {least}, not {weight.number:g}.", call)
+        return weights
+
+    def _at_each_level(self, statement: Node, node: Node, index: str) -> list[Expr]:
+        """The values of one argument that stands for all the categories."""
+        labels = self.labels(index)
+        if node.kind == "name" and node.text in self.binding.indexed:
+            levels = self.levels_of(node.text)
+            by_position = index in self.binding.groups and len(levels) == len(labels)
+            if levels != labels and not by_position:
+                raise self.error(f"The levels of {node} are not the categories {listing(labels)}.", node)
+            return self.elements(node.text)
+        expr, codes = self.expr(node), column(codes_of(index))
+        weights = [substitute([expr], {codes: constant(j)})[0] for j in range(len(labels))]
+        family = vector_family(statement)
+        if weights[0] is weights[1] and expr.op is not CONSTANT and not family.concentrations:
+            raise self.error(
+                f"{node} is the same for every category. Write {family.signature} with a new name, "
+                "or one expression for each category. For a vector in each group, fit the groups apart.",
+                node,
+            )
+        return weights
+
+    def _listed(self, statement: Node, labels: tuple[str, ...]) -> list[Node]:
+        """A vector family's arguments: one for all the categories, or one for each in their order."""
+        call = statement.children[1]
+        family = vector_family(statement)
+        nodes, named = self.arguments(call)
+        if named_labels(statement):
+            if nodes or named.keys() != set(labels):
+                raise self.error(f"Name each of the categories once: {listing(labels)}.", call)
+            return [named[label].children[1] for label in labels]
+        for name, node in named.items():
+            if name != family.argument:
+                raise self.error(f"{call.text} has no argument called {name}. Write {family.signature}.", node)
+            nodes = [node.children[1]]
+        of_counts = family.event is Event.COUNTS
+        if of_counts and len(nodes) == 2 and _is_total(nodes[0]) and nodes[1].kind in ("name", "tuple"):
+            raise self.error(f"The total is the sum of each row's counts. Write {family.signature}.", nodes[0])
+        if len(nodes) == 1 and nodes[0].kind == "tuple":
+            nodes = list(nodes[0].children)
+        if len(nodes) not in (1, len(labels)):
+            raise self.error(
+                f"{call.text} has {len(nodes)} arguments for the {len(labels)} categories {listing(labels)}. "
+                f"Write {family.signature}, or one expression for each category.",
+                call,
+            )
+        return nodes
+
+
+def _is_total(node: Node) -> bool:
+    return node.text.casefold() in _TOTALS or (node.kind == "number" and float(node.text) > 1)
+
+
+def _possibly_degenerate(
+    name: str, args: list[Expr | Distribution], keywords: dict[str, Expr | Distribution], response: Expr
+) -> Distribution:
+    """As `families.build`, but a scale that can vanish may be 0, which leaves every level of a latent at the centre."""
+    family = families.FAMILIES[name]
+    scale = parameter("#scale")  # stands in for 0 while the family checks its arguments
+    args = list(args)
+    for position, (argument, given) in enumerate(zip(family.arguments, args, strict=False)):
+        if argument == family.vanishing_scale and given is ZERO:
+            args[position] = scale
+    if family.vanishing_scale and keywords.get(family.vanishing_scale) is ZERO:
+        keywords = keywords | {family.vanishing_scale: scale}
+    return families.build(name, args, keywords, response).map(lambda expr: substitute([expr], {scale: ZERO})[0])

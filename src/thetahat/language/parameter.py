@@ -1,0 +1,75 @@
+"""A model's unknowns, and options that give them values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+from thetahat.errors import ModelError, suggestion
+from thetahat.numerics.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """One unknown number, or one for each level of a column."""
+
+    name: str
+    levels: tuple[str, ...] | None = None
+    #: The bounds of each element. One value stands for all. An element that is held fixed has equal bounds.
+    low: Array = field(default_factory=lambda: np.array(-math.inf))
+    high: Array = field(default_factory=lambda: np.array(math.inf))
+    #: Whether every element lies strictly above 0, as a standard deviation does, or strictly below.
+    positive: bool = False
+    negative: bool = False
+    #: In a vector of probabilities, the position of the element that is 1 minus the others.
+    remainder: int | None = None
+
+    def __post_init__(self) -> None:
+        for side in ("low", "high"):
+            bounds = np.full(self.size, getattr(self, side), dtype=float)
+            bounds.flags.writeable = False
+            object.__setattr__(self, side, bounds)
+
+    def __reduce__(self) -> tuple[Callable[..., Parameter], tuple[object, ...]]:
+        """Pickle by the constructor, since an unpickled array is writeable."""
+        return Parameter, tuple(getattr(self, each.name) for each in fields(self))
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return 1 if self.levels is None else len(self.levels)
+
+    @property
+    def labels(self) -> list[str]:
+        """The reported name of each element."""
+        return [self.name] if self.levels is None else [f"{self.name}[{level}]" for level in self.levels]
+
+    def allows(self, value: float, element: int = 0) -> bool:
+        """Whether an element may take this value."""
+        if value == 0 and (self.positive or self.negative):
+            return False
+        return bool(self.low[element] <= value <= self.high[element])
+
+
+def numbers_by_name(given: object, parameters: Mapping[str, Parameter], option: str) -> dict[str, float]:
+    """Check an option that gives parameters values. A key is a name, or one level such as b[north]."""
+    if given is None or (isinstance(given, Mapping) and not given):
+        return {}
+    if not isinstance(given, Mapping):
+        raise ModelError(f"{option} maps parameters' names to numbers, as in {{'a': 1.0}}.")
+    known = dict.fromkeys([*parameters, *(label for unknown in parameters.values() for label in unknown.labels)])
+    values = {}
+    for key, value in given.items():
+        name = key if key in known else str(key).replace('["', "[").replace('"]', "]")
+        if name not in known:
+            raise ModelError(f"{option} names {key}, which is not a free parameter.{suggestion(name, known)}")
+        try:
+            values[name] = float(value)
+        except (TypeError, ValueError):
+            values[name] = math.nan
+        if not math.isfinite(values[name]):
+            raise ModelError(f"{option} gives {key} the value {value!r}, which is not a finite number.")
+    return values

@@ -1,0 +1,151 @@
+"""From a bound text to a model's parts: each kind of statement is read, and handed to a `ModelBuilder`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from thetahat.engine.graph import GATHER, ZERO, Expr, column_names
+from thetahat.engine.rows import Rows
+from thetahat.errors import ModelError
+from thetahat.language.binding import Binding
+from thetahat.language.builder import ModelBuilder, ModelParts
+from thetahat.language.factor import Constraint, Factor
+from thetahat.language.factor_reader import FactorReader
+from thetahat.language.parameter import Parameter
+from thetahat.language.statements import references
+from thetahat.language.syntax import Node
+from thetahat.language.vocabulary import is_vector_prior
+from thetahat.tables.data import Levels, codes_of, header_of
+
+MAX_NAMED = 2_000
+MAX_CATEGORIES = 1_000
+
+
+def declared_unknowns(binding: Binding, levels: Levels) -> dict[str, Parameter]:
+    """The parameters and latents that a text names, as yet without bounds."""
+    if len(binding.unknowns) > MAX_NAMED:
+        raise ModelError(f"The model names {len(binding.unknowns):,} parameters, and the limit is {MAX_NAMED:,}.")
+    labels = {**levels, **binding.groups}
+    for index in (*binding.categories, *binding.groups):
+        if len(labels[index]) > MAX_CATEGORIES:
+            raise ModelError(
+                f"There are {len(labels[index]):,} categories in {index[:60]}, and the limit is {MAX_CATEGORIES:,}. "
+                "Merge the rare ones, or use a family for numbers."
+            )
+    return {
+        name: Parameter(name, labels[binding.indexed[name][0]] if name in binding.indexed else None)
+        for name in binding.unknowns
+    }
+
+
+def read_parts(reader: FactorReader, unknowns: Mapping[str, Parameter], rows: Rows | None) -> ModelParts:
+    """Read every statement of the reader's text."""
+    binding = reader.binding
+    for name in sorted(binding.simplexes):
+        if name in reader.fixed:
+            raise ModelError(f"fixed holds a probability vector by its elements, such as {unknowns[name].labels[0]}.")
+    builder = ModelBuilder(
+        (unknown for name, unknown in unknowns.items() if name not in reader.fixed), binding.simplexes
+    )
+    for name in binding.definitions:  # in their order, so that reading one never recurses far
+        reader.defined(name)
+    for statement in binding.factor_statements:
+        for factor in reader.factors(statement):
+            with _pointing_at(statement, reader.text):
+                _add_factor(builder, reader, factor, statement)
+    for statement in binding.bounds:
+        with _pointing_at(statement, reader.text):
+            for left, symbol, right in statement.comparisons():
+                _add_bound(builder, reader, left, symbol, right)
+    return builder.finish(_defined_quantities(reader), reader.fixed, rows)
+
+
+@contextmanager
+def _pointing_at(statement: Node, text: str) -> Iterator[None]:
+    """Put a caret under the statement in an error that has none."""
+    try:
+        yield
+    except ModelError as error:
+        if error.text is not None:
+            raise
+        raise ModelError(error.message, text, statement.position) from None
+
+
+def _add_factor(builder: ModelBuilder, reader: FactorReader, factor: Factor, statement: Node) -> None:
+    left = statement.children[0]
+    builder.restrict_arguments(factor)
+    if reader.binding.is_prior(statement):
+        if left.text not in reader.fixed:
+            _add_prior(builder, reader.binding, factor, statement)
+    elif any(part.has_parameters for part in factor.parts) or statement.kind == "latent":
+        raise ModelError(
+            "The left of ~ is data or one parameter. For outside knowledge of an expression, "
+            "write the measured value there: 3.1 ~ normal(a/b, 0.2)."
+        )
+    else:
+        builder.add_observation(factor)
+
+
+def _add_prior(builder: ModelBuilder, binding: Binding, factor: Factor, statement: Node) -> None:
+    """An indexed name is latent if it is declared so, or if its distribution names an unknown, even a fixed one."""
+    leaf = factor.response
+    simplex = leaf.name in binding.simplexes
+    if simplex and not is_vector_prior(statement):
+        raise ModelError(f"{leaf.name} adds up to 1, so its prior is a dirichlet, such as dirichlet(1).")
+    if leaf.op is GATHER and not leaf.by_row:
+        raise ModelError(f"A prior covers all levels: write {leaf.name}[{binding.indexed[leaf.name][0]}].")
+    hierarchical = not binding.names_under(statement.children[1]).isdisjoint(binding.unknowns)
+    latent = statement.kind == "latent" or (leaf.op is GATHER and hierarchical and not simplex)
+    builder.add_prior(factor, latent)
+
+
+def _add_bound(builder: ModelBuilder, reader: FactorReader, left: Node, symbol: str, right: Node) -> None:
+    label = f"{left} {symbol} {right}"
+    smaller, larger = (left, right) if symbol.startswith("<") else (right, left)
+    low, high = reader.all_levels(smaller), reader.all_levels(larger)
+    columns = column_names([low, high])
+    if low.has_parameters or high.has_parameters:
+        if builder.add_condition(Constraint(high - low, True, label)):
+            return
+        for group in sorted(reader.binding.groups):
+            if codes_of(group) in columns:
+                raise reader.error(f"In {label}, name single elements of the vector over {group}.", left)
+    elif columns:
+        raise reader.error(
+            f"{label} bounds no parameter: {columns[0]} is a column. If it is meant as a parameter, rename it, "
+            "or list the true columns in a `data` line.",
+            left,
+        )
+    elif (low <= high) is ZERO:
+        raise reader.error(f"{label} does not hold{reader.at_fixed_values}.", left)
+
+
+def _defined_quantities(reader: FactorReader) -> dict[str, Expr]:
+    """The definitions in the order of the text. One that varies with its index alone is listed level by level."""
+    binding = reader.binding
+    found = {}
+    for name, statement in sorted(binding.definitions.items(), key=lambda item: item[1].position):
+        expr = reader.defined(name)
+        if statement.children[0].kind == "name" and not expr.by_row:
+            found[name] = expr
+        elif name in binding.indexed and set(column_names([expr])) <= {codes_of(binding.indexed[name][0])}:
+            for level, element in zip(reader.levels_of(name), reader.elements(name), strict=True):
+                found[f"{name}[{level}]"] = element
+    return found | reader.given
+
+
+def idle_definitions(reader: FactorReader) -> list[str]:
+    """Notes on the definitions that are neither used nor reported."""
+    binding = reader.binding
+    if not binding.definitions:
+        return []
+    right_sides = [statement.children[1] for statement in binding.definitions.values()]
+    roots = [*binding.factor_statements, *binding.bounds, *right_sides]
+    used = {name.text for root in roots for name in references(root)} | binding.indexed.keys()
+    notes = []
+    for name in binding.definitions:
+        columns = [] if name in used else column_names([reader.defined(name)])
+        if columns:
+            notes.append(f"{name} varies with {header_of(columns[0])}, so it is not reported. Give that a value.")
+    return notes
