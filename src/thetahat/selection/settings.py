@@ -8,14 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.algebra import names_in
 from thetahat.errors import ModelError, suggestion
 from thetahat.language.model import Model
-from thetahat.language.new_rows import covariates
-from thetahat.language.syntax import Node, parse
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.selection.entrants import Entrant
 
 STEPS, NOISE = "steps", "noise"
 MAX_SETTINGS, MAX_STEPS = 10_000, 100_000
@@ -46,22 +42,6 @@ def combinations(axes: Mapping[str, Array]) -> dict[str, Array]:
     return {name: x.ravel() for name, x in zip(axes, np.meshgrid(*axes.values(), indexing="ij"), strict=True)}
 
 
-def _defines(statement: Node, names: Sequence[str]) -> bool:
-    return statement.kind == "assign" and statement.children[0].kind == "name" and statement.children[0].text in names
-
-
-def opened(text: str, names: Sequence[str]) -> str:
-    """The text without its definitions of these names, which leaves them parameters."""
-    statements = parse(text)
-    kept = [statement for statement in statements if not _defines(statement, names)]
-    return text if len(kept) == len(statements) else "\n".join(map(str, kept))
-
-
-def closed(entrant: Entrant, values: Mapping[str, float]) -> Entrant:
-    """The entrant with a definition of each constant added to its text."""
-    return replace(entrant, text="\n".join([entrant.text, *(f"{name} = {x!r}" for name, x in values.items())]))
-
-
 def check_special(name: str, values: Array, known: Sequence[str]) -> None:
     """Check a name that is not the model's own."""
     if name not in (STEPS, NOISE):
@@ -74,25 +54,22 @@ def check_special(name: str, values: Array, known: Sequence[str]) -> None:
         )
 
 
-def hold_constants(model: Model, axes: Mapping[str, Array]) -> None:
-    """Make a freshly read model treat these parameters as given numbers.
+def with_constants(model: Model, axes: Mapping[str, Array]) -> Model:
+    """The model in which these parameters are known numbers, whose values the solver will hold.
 
-    A law that depends on nothing else is then a prior, not a latent's. Finite bounds keep a constant from taking up
-    the shift of a centred column.
+    Finite bounds keep a constant from taking up the shift of a centred column.
     """
+    bounded = []
     for name, values in axes.items():
-        unknown = model.parameters.get(name)
-        if unknown is None or unknown.levels is not None or name in model.priors:
+        constant = model.parameters.get(name)
+        if constant is None or constant.levels is not None or name in model.priors:
             raise ModelError(f"{name} is fixed, indexed or has a prior. A tuned constant is one plain number.")
-        if values[0] < unknown.low[0] or values[-1] > unknown.high[0] or (unknown.positive and values[0] == 0):
-            bad = values[-1] if values[-1] > unknown.high[0] else values[0]
-            raise ModelError(f"The grid puts {name} at {bad:g}, outside its range.")
-        room = np.abs(values).max() or 1.0
-        unknown.low[:], unknown.high[:] = max(unknown.low[0], -2 * room), min(unknown.high[0], 2 * room)
-    forced = {law.children[0].text for law in model.binding.laws if law.kind == "latent"}
-    for name, law in list(model.latent_laws.items()):
-        if name not in forced and set(names_in(*covariates([law]))) <= axes.keys():
-            model.priors[name], model.parameters[name] = model.latent_laws.pop(name), model.latents.pop(name)
+        for end in (values[-1], values[0]):
+            if not constant.allows(end):
+                raise ModelError(f"The grid puts {name} at {end:g}, outside its range.")
+        limit = 2 * (np.abs(values).max() or 1.0)
+        bounded.append(replace(constant, low=np.maximum(constant.low, -limit), high=np.minimum(constant.high, limit)))
+    return model.with_parameters(*bounded).with_known(axes)
 
 
 def constant_mask(likelihood: LogLikelihood, names: Sequence[str]) -> Mask:

@@ -16,6 +16,8 @@ from thetahat.fitting.fit import fit_prepared, likelihood_for
 from thetahat.fitting.result import Fit
 from thetahat.language.model import Model, numbers_by_name
 from thetahat.language.prepare import model_text
+from thetahat.language.statements import without_definitions
+from thetahat.language.validation import check_rows
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.maximise import best_of
 from thetahat.optimize.trust_region import OptimizeResult, first_dataset
@@ -79,7 +81,7 @@ def tune(
     axes, splitting = settings.read_grid(grid), Splitting.read(table, criterion, folds, holdout, groups, order)
     weights = None if weights is None else find_column(table, weights, "weights")
     reserved = [*splitting.columns(table), *filter(None, [weights])]
-    text = settings.opened(model_text(model, table, reserved), list(axes))
+    text = without_definitions(model_text(model, table, reserved), axes)
     entrant = Entrant(text, text, fixed, functions, weights, splitting.columns(table))
     known = unknown_names(text, table, reserved)
     for name in (special := [name for name in axes if name not in known]):
@@ -91,7 +93,7 @@ def tune(
 
     (prepared,), dropped = on_common_rows([entrant], table, splitting.usable(table))
     assert not isinstance(prepared, DataError)
-    tuner = _Tuner(entrant, *prepared, axes, next(iter(special), ""), inputs, start, seed)
+    tuner = _Tuner(*prepared, axes, next(iter(special), ""), inputs, start, seed)
     split = None if criterion == "evidence" else splitting.split(tuner.dataset, seed)
     training, scores, se, findings = tuner.by_evidence() if split is None else tuner.by_folds(split)
     if not np.isfinite(scores).any():
@@ -134,7 +136,6 @@ class _Tuner:
 
     def __init__(
         self,
-        entrant: Entrant,
         model: Model,
         dataset: Data,
         axes: Mapping[str, Array],
@@ -144,10 +145,11 @@ class _Tuner:
         seed: int,
     ) -> None:
         own = {name: values for name, values in axes.items() if name != special}
-        settings.hold_constants(model, own)
+        self.model = model
+        model = settings.with_constants(model, own)
         if special and model.latents:
             raise ModelError(f"{special} cannot be tuned in a model with latents ({listing(model.latents)}).")
-        self.entrant, self.dataset, self.special, self.seed = entrant, dataset, special, seed
+        self.dataset, self.special, self.seed = dataset, special, seed
         self.start = {k: x for k, x in numbers_by_name(start, model.parameters, "start").items() if k not in own}
         self.likelihood, rng = likelihood_for(model, dataset.rows, None, None), np.random.default_rng(seed)
         self.constants, self.count = settings.combinations(own), math.prod(map(len, own.values()))
@@ -168,10 +170,9 @@ class _Tuner:
 
     def _fit(self, setting: int, start: Mapping[str, float]) -> Fit:
         values = {name: float(x[setting]) for name, x in self.constants.items()}
-        prepared = settings.closed(self.entrant, values).prepare(self.dataset.table)
-        if isinstance(prepared, DataError):
-            raise prepared
-        return fit_prepared(*prepared, start=start, seed=self.seed)
+        model = self.model.with_definitions(values, self.dataset.rows)
+        check_rows(model, self.dataset)
+        return fit_prepared(model, self.dataset, start=start, seed=self.seed)
 
     def _peaks(self) -> OptimizeResult:
         """Each setting's fit to all the rows, from the best of a few that were searched in full."""
