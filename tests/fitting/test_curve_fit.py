@@ -174,3 +174,30 @@ def test_a_misspelt_option_is_refused():
 def test_a_bad_sigma_is_named(value):
     with pytest.raises(th.DataError, match=r"sigma must be finite and above 0, but is \w+ at point 4"):
         th.curve_fit(decay, X, Y, sigma=np.where(np.arange(40) == 3, value, 1))
+
+
+def test_a_single_y_stands_for_every_point():
+    assert_same(th.curve_fit(lambda x, a, k, c: decay(x, a, k, c) - Y, X, 0), th.curve_fit(decay, X, Y))
+
+
+def test_missing_values_on_a_grid():
+    def plane(grid, a, b):
+        return np.ravel(a * grid[0] + b * grid[1])
+
+    grid = np.array(np.meshgrid(np.arange(5.0), np.arange(8.0)))
+    y = plane(grid, 2, 3) + NOISE
+    expected = np.linalg.lstsq(grid.reshape(2, -1).T[1:], y[1:], rcond=None)[0]
+    y[0] = np.nan
+    assert th.curve_fit(plane, grid, y, nan_policy="omit")[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"bounds": (2, 1)}, "bounds puts a between 2 and 1"),
+        ({"bounds": (0, 2), "p0": [1, 3, 1]}, "p0 puts k at 3, outside its bounds"),
+    ],
+)
+def test_bad_bounds_are_named(options, message):
+    with pytest.raises(th.ModelError, match=message):
+        th.curve_fit(decay, X, Y, **options)

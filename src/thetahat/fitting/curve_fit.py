@@ -11,16 +11,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
+from thetahat import families
+from thetahat.engine.graph import column, parameter
+from thetahat.engine.rows import Rows
 from thetahat.engine.tracing import Traced
 from thetahat.errors import DataError, FitError, ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
+from thetahat.families.base import POSITIVE, Domain
 from thetahat.findings import warn
 from thetahat.fitting.fit import fit_prepared
-from thetahat.language.prepare import prepare
-from thetahat.language.statements import CONSTANTS
-from thetahat.numerics.arrays import Array
+from thetahat.language.factor import Factor, Recording
+from thetahat.language.functions import apply
+from thetahat.language.model import Model
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.tables import read
+from thetahat.tables.data import Data
 
-_NOISE = "noise_"
+#: The model is _Y ~ normal(f(x, ...), _NOISE * _SIGMA).
+_Y, _SIGMA, _NOISE = "y data", "sigma of y", "noise_"
 
 
 def curve_fit(
@@ -49,18 +57,20 @@ def curve_fit(
     low, high = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
     start = None if p0 is None else np.ravel(np.asarray(p0, dtype=float))
     names = _names(f, max(np.size(low), np.size(high)) if start is None else len(start), start is not None)
-    if {np.size(low), np.size(high)} - {1, len(names)}:
-        raise ModelError(f"bounds must be two numbers, or two lists with a value for each of {len(names)} parameters.")
+    ranges = _ranges(names, low, high)
+    if start is not None:
+        _check_start(start, ranges)
+    if np.ndim(ydata) == 0:  # one value stands for every point, and only f knows their number
+        trial = np.clip(np.ones(len(names)), low, high) if start is None else start
+        with np.errstate(all="ignore"):
+            ydata = np.full(np.size(f(_as_given(xdata), *trial)), ydata)
     curve = _Curve.read(f, xdata, ydata, sigma, nan_policy)
     if len(names) > len(curve.y) and np.isinf(np.hstack([low, high])).all():
         raise TypeError(f"{len(names)} parameters cannot be fitted to {len(curve.y)} points.")
 
-    limits = list(
-        zip(np.broadcast_to(low, len(names)).tolist(), names, np.broadcast_to(high, len(names)).tolist(), strict=True)
-    )
-    optimum = curve.solve(limits, start, whitened=False)
+    optimum = curve.solve(ranges, start, whitened=False)
     if curve.whitener is not None:  # the fit that ignores the correlations is a safe start
-        optimum = curve.solve(limits, _estimates(optimum, names), whitened=True)
+        optimum = curve.solve(ranges, _estimates(optimum, names), whitened=True)
     if solver_options.get("loss", "linear") != "linear":  # a robust loss is no likelihood, so scipy finishes
         from scipy import optimize
 
@@ -102,8 +112,29 @@ def _names(f: Callable[..., Any], count: int, counted: bool) -> list[str]:
     if not counted and not own and count == 1:
         raise ModelError("The number of parameters cannot be read from f's signature. Give p0 or bounds.")
     count = count if counted or not own else len(own)
-    usable = len(own) >= count and not {*CONSTANTS, _NOISE} & set(own)
+    usable = len(own) >= count and _NOISE not in own
     return own[:count] if usable else [f"p{i}" for i in range(count)]
+
+
+def _ranges(names: list[str], low: ArrayLike, high: ArrayLike) -> dict[str, Domain]:
+    if {np.size(low), np.size(high)} - {1, len(names)}:
+        raise ModelError(f"bounds must be two numbers, or two lists with a value for each of {len(names)} parameters.")
+    lows, highs = np.broadcast_to(low, len(names)), np.broadcast_to(high, len(names))
+    ranges = {}
+    for name, lower, upper in zip(names, lows, highs, strict=True):
+        if not lower < upper:
+            raise ModelError(f"bounds puts {name} between {lower:g} and {upper:g}. The first must be below the second.")
+        ranges[name] = Domain(float(lower), float(upper), closed_low=True, closed_high=True)
+    return ranges
+
+
+def _check_start(start: Array, ranges: dict[str, Domain]) -> None:
+    for value, (name, allowed) in zip(start, ranges.items(), strict=True):
+        if value < allowed.low or value > allowed.high:
+            raise ModelError(
+                f"p0 puts {name} at {value:g}, outside its bounds of {allowed.low:g} and {allowed.high:g}. "
+                "Move it inside, or leave p0 out."
+            )
 
 
 class _Stack:
@@ -145,38 +176,35 @@ class _Curve:
     ) -> _Curve:
         if nan_policy not in (None, "raise", "omit"):
             raise ModelError(f'nan_policy is None, "raise" or "omit", not {nan_policy!r}.')
-        y, spread = np.ravel(np.asarray(ydata, dtype=float)), np.asarray(1.0 if sigma is None else sigma, dtype=float)
-        spread = np.full(len(y), spread.item()) if spread.size == 1 else spread
-        if not len(y) or spread.shape not in ((len(y),), (len(y), len(y))):
-            raise DataError(
-                f"ydata has {len(y)} values and sigma has the shape {spread.shape}." if len(y) else "ydata is empty."
-            )
-        x = np.asarray(x, dtype=float) if isinstance(x, list | tuple | np.ndarray) else x
+        y = np.ravel(np.asarray(ydata, dtype=float))
+        if not len(y):
+            raise DataError("ydata is empty.")
+        spread = np.asarray(1.0 if sigma is None else sigma, dtype=float)
+        if spread.size == 1:
+            spread = np.full(len(y), spread.item())
+        if spread.shape not in ((len(y),), (len(y), len(y))):
+            raise DataError(f"ydata has {len(y)} values and sigma has the shape {spread.shape}.")
+        x = _as_given(x)
         columns, axis = _columns(x, len(y))
-        missing = np.isnan([y, *columns]).any(axis=0)
+        by_point = np.vstack([y, *(columns or _along_last_axis(x, len(y)))])
+        missing = np.isnan(by_point).any(axis=0)
         if nan_policy == "omit" and missing.any():
             kept = np.flatnonzero(~missing)
-            x = np.asarray(x)[kept] if axis == 1 else np.asarray(x)[..., kept]
-            return _Curve.read(f, x, y[kept], spread[np.ix_(*[kept] * spread.ndim)], None)
-        if (bad := ~np.isfinite([y, *columns]).all(axis=0)).any():
-            raise DataError(
-                f'Point {bad.argmax() + 1} is NaN or infinite. nan_policy="omit" leaves out NaN.',
-                row=int(bad.argmax()) + 1,
-            )
+            return _Curve.read(f, _points(x, kept, len(y), axis), y[kept], spread[np.ix_(*[kept] * spread.ndim)], None)
+        if (at := _first(~np.isfinite(by_point).all(axis=0))) is not None:
+            raise DataError(f'Point {at + 1} is NaN or infinite. nan_policy="omit" leaves out NaN.', row=at + 1)
         errors = np.abs(spread) if spread.ndim == 1 else np.sqrt(np.abs(np.diag(spread)))
-        if (bad := ~(np.isfinite(errors) & (errors > 0))).any():
-            at = int(bad.argmax())
+        if (at := _first(~np.isfinite(errors) | (errors == 0))) is not None:
             raise DataError(
                 f"sigma must be finite and above 0, but is {errors[at]:g} at point {at + 1}. "
                 'To leave a point out, make its y NaN and pass nan_policy="omit".',
                 row=at + 1,
             )
         try:
-            return _Curve(
-                f, x, y, errors, linalg.cholesky(spread, lower=True) if spread.ndim == 2 else None, columns, axis
-            )
+            whitener = linalg.cholesky(spread, lower=True) if spread.ndim == 2 else None
         except linalg.LinAlgError:
             raise DataError("A 2-D sigma is a covariance matrix, so it must be positive definite.") from None
+        return _Curve(f, x, y, errors, whitener, columns, axis)
 
     def _evaluate(self, _: object, *args: Any) -> Any:
         """f on the model's columns and parameters. The first argument only marks the result as one value per row."""
@@ -194,37 +222,64 @@ class _Curve:
             linalg.solve_triangular(self.whitener, np.broadcast_to(values, len(self.y)), lower=True, check_finite=False)
         )
 
-    def solve(self, limits: list[tuple[float, str, float]], start: Array | None, whitened: bool) -> Optimum:
-        names = [name for _, name, _ in limits]
-        table = {f"x {i}": values for i, values in enumerate(self.columns)}
-        table = {"one for each point": np.ones(len(self.y))} | table
-        call = f"f({', '.join([*(f'`{header}`' for header in table), *names])})"
-        table |= {
-            "y data": self._whiten(self.y) if whitened else self.y,
-            "sigma of y": np.ones(len(self.y)) if whitened else self.errors,
-        }
-        lines = [
-            f"`y data` ~ normal({call}, {_NOISE}*`sigma of y`)",
-            f"{_NOISE} > 0",
-            *(f"{a!r} < {name} < {b!r}" for a, name, b in limits),
-        ]
+    def solve(self, ranges: dict[str, Domain], start: Array | None, whitened: bool) -> Optimum:
+        """The least-squares fit. If `whitened`, f and y are first rid of the errors' correlations."""
+        size = len(self.y)
+        columns = {"one for each point": np.ones(size)} | {f"x {i}": values for i, values in enumerate(self.columns)}
         function = (lambda *args: self._whiten(self._evaluate(*args))) if whitened else self._evaluate
-        model, dataset = prepare("\n".join(lines), table, functions={"f": function})
-        model.parameters[_NOISE].positive = True
-        given = None if start is None else dict(zip(names, start.tolist(), strict=True))
-        return fit_prepared(model, dataset, start=given).optimum
+        mean = apply("f", function, [*map(column, columns), *map(parameter, ranges)], {})
+        normal = families.build("normal", [mean, parameter(_NOISE) * column(_SIGMA)], {}, column(_Y))
+        model = Model.from_factors([Factor(_Y, Recording.EXACT, (column(_Y),), normal)], ranges | {_NOISE: POSITIVE})
+
+        columns[_Y] = self._whiten(self.y) if whitened else self.y
+        columns[_SIGMA] = np.ones(size) if whitened else self.errors
+        rows = Rows(size, {name: np.ascontiguousarray(values) for name, values in columns.items()})
+        given = None if start is None else dict(zip(ranges, start.tolist(), strict=True))
+        return fit_prepared(model, Data(read(columns), rows, {}, None, 0), start=given).optimum
+
+
+def _first(bad: Mask) -> int | None:
+    return int(bad.argmax()) if bad.any() else None
+
+
+def _as_given(x: Any) -> Any:
+    """x as f gets it: a sequence as an array of floats, and any other object as it is."""
+    return np.asarray(x, dtype=float) if isinstance(x, list | tuple | np.ndarray) else x
 
 
 def _columns(x: Any, size: int) -> tuple[list[Array], int | None]:
+    """x as columns of one value per point, and the axis that counts them. No columns if x has another form."""
     try:
         values = np.asarray(x, dtype=float)
     except (TypeError, ValueError):  # scipy hands any object to f
         return [], None
     if values.size == size:
-        return ([values.ravel()], None) if values.ndim == 1 or values.shape[0] != 1 else ([values.ravel()], 0)
+        one_row = values.ndim > 1 and len(values) == 1
+        return [values.ravel()], 0 if one_row else None
     if values.ndim > 1 and values[0].size == size:
         return [row.ravel() for row in values], 0
-    return (list(values.T), 1) if values.ndim == 2 and len(values) == size else ([], None)
+    if values.ndim == 2 and len(values) == size:
+        return list(values.T), 1
+    return [], None
+
+
+def _along_last_axis(x: Any, size: int) -> list[Array]:
+    """The numbers of an array whose last axis runs over the points, however many axes come before it."""
+    return list(x.reshape(-1, size)) if isinstance(x, np.ndarray) and x.shape[-1:] == (size,) else []
+
+
+def _points(x: Any, kept: Index, size: int, axis: int | None) -> Array:
+    """x at the `kept` points. A grid of points is flattened."""
+    values = np.asarray(x)
+    if axis == 1:
+        return values[kept]
+    if values.shape[-1:] == (size,):
+        return values[..., kept]
+    if axis == 0:
+        return values.reshape(len(values), size)[:, kept]
+    if values.size == size:
+        return values.ravel()[kept]
+    raise DataError(f'nan_policy="omit" needs an xdata with a value for each of the {size} points. Remove them first.')
 
 
 def _estimates(optimum: Optimum, names: list[str]) -> Array:
@@ -236,7 +291,7 @@ def _linearise(optimum: Optimum, names: list[str]) -> tuple[Array, Array, Array]
     """The Jacobian of the residuals over their errors, those residuals, and (JᵀJ)⁻¹, which is NaN if J is singular."""
     likelihood, theta = optimum.likelihood, optimum.theta[None]
     transform, observation = likelihood.transform, likelihood.observations[0]
-    at, errors = transform.positions(names), likelihood.rows.columns["sigma of y"]
+    at, errors = transform.positions(names), likelihood.rows.columns[_SIGMA]
     residual = observation.distribution.mean() - observation.response
     jacobian = np.nan_to_num(likelihood.jacobian(residual, theta, likelihood.rows)[0][:, at]) / errors[:, None]
     to_natural = transform.jvp(optimum.theta, np.eye(transform.size))[np.ix_(at, at)]
