@@ -11,9 +11,9 @@ import time
 import numpy as np
 
 import thetahat as th
-from thetahat.estimate.diagnosis.regularity import is_peak
+from thetahat.estimate.refit import Simulated, refit
+from thetahat.estimate.status import Status
 from thetahat.inference.batch import batch_intervals
-from thetahat.optimize.maximise import maximise
 
 RNG = np.random.default_rng(0)
 DOSES = np.repeat(np.geomspace(0.03, 30, 8), 2)
@@ -51,17 +51,12 @@ def study(text, design, truth, target, reps):
     likelihood, expr = fit.optimum.likelihood, fit.target(target)
     theta = likelihood.transform.unconstrain(np.array([truth[name] for name in fit.names], dtype=float))
     true = likelihood.evaluate([likelihood.transform.rewrite(expr)], theta[None]).item()
-    simulator, starts, dataset_index = likelihood.simulator(), np.tile(theta, (reps, 1)), np.arange(reps)
-    rows = simulator.rows(starts, np.random.default_rng(1))
-    objective = simulator.likelihood.on(rows)
-    ends = maximise(objective, starts, dataset_index)
-    regular = is_peak(objective, ends, dataset_index, fit.optimum.free)
+    estimates = refit(Simulated(likelihood.simulator(), theta).draw(reps, np.random.default_rng(1)), theta)
+    regular = ~estimates.has(Status.NOT_CONVERGED | Status.NOT_QUADRATIC | Status.AT_BOUND)
     results = {}
     for method in ("wald", "profile", "auto"):
         began = time.process_time()
-        found = batch_intervals(
-            simulator.likelihood, rows, ends.theta[regular], [expr], method=method, dataset_index=dataset_index[regular]
-        )
+        found = batch_intervals(estimates[regular], [expr], method=method)
         low, high = found.ends[:, 0].T
         results[method] = np.mean(low > true), np.mean(high < true), np.isnan(found.ends).any(axis=2).mean()
         results[method] += ((time.process_time() - began) / regular.sum(),)

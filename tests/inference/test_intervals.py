@@ -6,6 +6,7 @@ from scipy import integrate, optimize, special, stats
 
 import thetahat as th
 from thetahat.engine.rows import Rows
+from thetahat.estimate.estimates import Estimates
 from thetahat.inference.batch import batch_intervals
 
 Z = stats.norm.ppf(0.975)
@@ -252,7 +253,11 @@ def test_a_batch_gives_each_set_its_own_fit_s_interval(method):
     y, weights = rng().gamma(2, size=(3, 12)), 1.0 * (np.arange(12) < np.array([[12], [9], [7]]))
     fits = [th.fit("gamma", values[used > 0]) for values, used in zip(y, weights, strict=True)]
     theta, rows = np.array([fit.optimum.theta for fit in fits]), Rows(12, {"y": y}, weights)
-    found = batch_intervals(fits[0].optimum.likelihood, rows, theta, [fits[0].target("mean(y)")], method=method)
+    found = batch_intervals(
+        Estimates(fits[0].optimum.likelihood.on(rows), theta, np.arange(len(theta))),
+        [fits[0].target("mean(y)")],
+        method=method,
+    )
     assert found.ends[:, 0] == pytest.approx(
         np.array([[*f.interval("mean(y)", method=method)] for f in fits]), rel=1e-3
     )

@@ -5,7 +5,7 @@ import pytest
 
 from thetahat.engine import ops
 from thetahat.engine.graph import parameter
-from thetahat.optimize.approximate import refit
+from thetahat.optimize.approximate import approximate_maxima
 from thetahat.optimize.maximise import is_limited_by_rounding, maximise
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
@@ -41,7 +41,7 @@ def test_the_precise_schedule_finishes_what_newtons_method_cannot(formula, case)
 @pytest.mark.parametrize("case", [kink, edge])
 def test_the_quick_schedule_is_good_to_a_hundredth(formula, case, rough):
     objective, _, value = case(formula)
-    ends = refit(objective, STARTS, first_dataset(2), rough=rough)
+    ends = approximate_maxima(objective, STARTS, first_dataset(2), rough=rough)
     assert ends.converged.all()
     assert ends.value == pytest.approx(value, abs=0.01)
 

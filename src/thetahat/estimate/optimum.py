@@ -1,17 +1,22 @@
-"""A Solution: the optimum of a problem, with what is known about how far to trust it."""
+"""`Optimum`: one member of a batch of estimates, with all that its diagnosis found."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from thetahat.engine.graph import Expr, unknowns
+from thetahat.estimate.status import Status, Statuses, flagged, statuses_of
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import conditional_errors
+from thetahat.numerics.curvature import conditional_errors, is_change
+
+#: Data whose log-likelihood is this close to 0 have probability 1.
+CERTAIN = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,20 +31,62 @@ class Optimum:
     information: Array
     #: The inverse of the information, within the directions that bounds, edges and ridges leave free.
     covariance: Array
-    #: Coordinates that have no standard error.
-    doubtful: Mask
+    status: Statuses
     #: Columns: directions along which the likelihood is constant, each of length 1 in units of `unit`.
     ridges: Array
-    #: Position -> where a coordinate that runs off would end: ±inf, or 0.
+    #: Position -> where a coordinate that diverges would end: ±inf, or 0.
     diverging: dict[int, float] = field(default_factory=dict)
+    #: The status in words, for the user. Code asks `has`.
     findings: tuple[Finding, ...] = ()
     #: Rows: other distinct local maxima, best first.
     rivals: Array = field(default_factory=lambda: np.empty((0, 0)))
 
+    @staticmethod
+    def failed(likelihood: LogLikelihood, finding: Finding) -> Optimum:
+        """No estimates at all, for the reason that the finding gives."""
+        size = likelihood.transform.size
+        unknown = np.full((size, size), np.nan)
+        status = np.full(size, int(Status.NO_STANDARD_ERROR))
+        empty = Optimum(likelihood, np.full(size, np.nan), np.nan, np.nan, unknown, unknown, status, unknown[:, :0])
+        return empty.with_findings([finding])
+
+    def has(self, status: Status) -> bool:
+        """Whether any coordinate has any of these flags."""
+        return bool(self._all_flags & status)
+
+    @cached_property
+    def _all_flags(self) -> int:
+        return int(np.bitwise_or.reduce(self.status, initial=0))
+
+    def where(self, status: Status) -> Mask:
+        """The coordinates that have any of these flags."""
+        return flagged(self.status, status)
+
+    def with_status(self, added: Statuses) -> Optimum:
+        """The optimum with further flags."""
+        return replace(self, status=self.status | added)
+
+    def with_findings(self, findings: Sequence[Finding]) -> Optimum:
+        """The optimum with findings that come worded, before its own, and with the status that they state."""
+        if not findings:
+            return self
+        status = self.status | statuses_of(findings, self.likelihood.transform.labels)
+        return replace(self, status=status, findings=(*findings, *self.findings))
+
+    @cached_property
+    def doubtful(self) -> Mask:
+        """The coordinates that have no standard error."""
+        return self.where(Status.NO_STANDARD_ERROR)
+
     @property
     def free(self) -> Mask:
-        """Coordinates that `fixed` does not hold."""
-        return self.likelihood.low < self.likelihood.high
+        """The coordinates that `fixed` does not hold."""
+        return self.likelihood.free
+
+    @property
+    def n_determined(self) -> int:
+        """The number of free parameters, less those that are redundant."""
+        return int(self.free.sum() - self.ridges.shape[1])
 
     @property
     def unit(self) -> Array:
@@ -48,18 +95,14 @@ class Optimum:
 
     @property
     def degenerate(self) -> bool:
-        """Whether there is no peak to measure an interval from: the likelihood is infinite, or a plateau.
+        """Whether there is no maximum to measure an interval from: the likelihood is infinite, or a plateau.
 
         When all rows are censored, the data are certain over an open region. With several unbounded parameters a
-        profile has no slope to follow there, and would end wherever the climb happened to leave the others.
+        profile has no slope to follow there, and would end wherever the solver happened to leave the others.
         """
-        if self.has("too_few_data") and -1e-6 < self.loglik <= 0:
+        if self.has(Status.TOO_FEW_DATA) and -CERTAIN < self.loglik <= 0:
             return bool(np.isinf(self.likelihood.high - self.likelihood.low).sum() > 1)
         return not np.isfinite(self.loglik)
-
-    def has(self, *kinds: str) -> bool:
-        """Whether there is a finding of one of these kinds."""
-        return any(finding.kind in kinds for finding in self.findings)
 
     def _at_limits(self) -> Array:
         theta = self.theta.copy()
@@ -69,23 +112,24 @@ class Optimum:
     def parameters(self) -> Array:
         """The estimate of each of the user's parameters."""
         transform = self.likelihood.transform
-        near, limit = transform.constrain(self.theta), transform.constrain(self._at_limits())
-        running = transform.depends_on(np.isinf(self._at_limits()))
-        return np.where(np.isnan(limit), np.where(running, np.copysign(np.inf, near), near), limit)
+        near = transform.constrain(self.theta)
+        limit = transform.constrain(self._at_limits())
+        infinite = transform.depends_on(np.isinf(self._at_limits()))
+        return np.where(np.isnan(limit), np.where(infinite, np.copysign(np.inf, near), near), limit)
 
-    def estimates(self, exprs: Sequence[Expr]) -> Array:
-        """The value of each expression. One of several parameters that run off together is taken near their limit."""
-        internal = [self.likelihood.transform.rewrite(expr) for expr in exprs]
-        near, limit = self.likelihood.evaluate(internal, np.stack([self.theta, self._at_limits()]))[..., 0].T
-        running = {self.likelihood.transform.leaf(at) for at in self.diverging}
-        several = np.array([len(running.intersection(unknowns([expr]))) > 1 for expr in internal], dtype=bool)
+    def values(self, exprs: Sequence[Expr]) -> Array:
+        """The estimate of each expression. One of several parameters that diverge is taken near their limit."""
+        transform = self.likelihood.transform
+        rewritten = [transform.rewrite(expr) for expr in exprs]
+        near, limit = self.likelihood.evaluate(rewritten, np.stack([self.theta, self._at_limits()]))[..., 0].T
+        diverging = {transform.leaf(at) for at in self.diverging}
+        several = np.array([len(diverging.intersection(unknowns([expr]))) > 1 for expr in rewritten], dtype=bool)
         return np.asarray(np.where(np.isnan(limit) | several, near, limit))
 
     def gradients(self, exprs: Sequence[Expr]) -> Array:
         """Each expression's gradient in the coordinates, shape (expressions, coordinates)."""
-        rows = [
-            self.likelihood.jacobian(self.likelihood.transform.rewrite(expr), self.theta[None])[0, 0] for expr in exprs
-        ]
+        rewrite = self.likelihood.transform.rewrite
+        rows = [self.likelihood.jacobian(rewrite(expr), self.theta[None])[0, 0] for expr in exprs]
         return np.array(rows).reshape(len(exprs), len(self.theta))
 
     def unit_scores(self, cluster: Index | None = None) -> Array:
@@ -95,24 +139,33 @@ class Optimum:
 
     def undetermined(self, gradients: Array) -> Mask:
         """Which quantities, given their gradients, have no standard error."""
-        along = np.abs(gradients @ self.ridges).max(axis=1, initial=0.0)
-        on_ridge = along > 1e-5 * np.linalg.norm(gradients * self.unit, axis=1)
-        empty = self.doubtful & self.likelihood.transform.emptied(self.theta)  # it leaves other categories regular
-        resting = self.doubtful & self.likelihood.transform.centred_at_bound(self.theta)
-        masks = self.doubtful & ~empty & ~resting, empty, ~self.doubtful
-        lost, emptied, regular = ((gradients[:, mask] != 0).any(axis=1) for mask in masks)
-        return np.asarray(
-            on_ridge | lost | (emptied & ~regular) | self.likelihood.transform.varies_with(gradients, resting)
-        )
+        transform = self.likelihood.transform
+
+        def uses(marked: Mask) -> Mask:
+            return np.asarray((gradients[:, marked] != 0).any(axis=1))
+
+        along_ridges = np.abs(gradients @ self.ridges).max(axis=1, initial=0.0)
+        lost = is_change(along_ridges, np.linalg.norm(gradients * self.unit, axis=1))
+        empty_category = self.doubtful & transform.emptied(self.theta)
+        centred = self.doubtful & transform.centred_at_bound(self.theta)
+        lost |= uses(self.doubtful & ~empty_category & ~centred)
+        # A category with no counts leaves the others as regular as they were.
+        lost |= uses(empty_category) & ~uses(~self.doubtful)
+        return lost | transform.varies_with(gradients, centred)
 
     def errors(self, exprs: Sequence[Expr], covariance: Array | None = None) -> Array:
         """Standard errors of expressions, by the delta method. `covariance` replaces the observed one."""
         covariance = self.covariance if covariance is None else covariance
         with np.errstate(all="ignore"):
             gradients = self.gradients(exprs)
-            return np.where(
-                self.undetermined(gradients), np.nan, np.sqrt(((gradients @ covariance) * gradients).sum(axis=1))
-            )
+            variances = ((gradients @ covariance) * gradients).sum(axis=1)
+            return np.where(self.undetermined(gradients), np.nan, np.sqrt(variances))
+
+    def affected(self, marked: Mask) -> Mask:
+        """Which of the user's parameters share the doubt about the marked coordinates."""
+        transform = self.likelihood.transform
+        centred = marked & transform.centred_at_bound(self.theta)
+        return np.asarray(transform.depends_on(marked & ~centred) | centred)
 
     def parameter_covariance(self, covariance: Array | None = None) -> Array:
         """The covariance of the user's parameters, NaN for those that have no standard error."""
@@ -120,13 +173,6 @@ class Optimum:
         half = transform.jvp(self.theta, self.covariance if covariance is None else covariance)
         result = transform.jvp(self.theta, half.T)
         if self.doubtful.any() or self.ridges.size:
-            lost = affected(self.likelihood, self.theta, self.doubtful)
-            lost |= self.likelihood.transform.changes_along(self.theta, self.ridges, self.unit)
+            lost = self.affected(self.doubtful) | transform.changes_along(self.theta, self.ridges, self.unit)
             result[lost], result[:, lost] = np.nan, np.nan
         return result
-
-
-def affected(likelihood: LogLikelihood, theta: Array, marked: Mask) -> Mask:
-    """Which of the user's parameters share the doubt about the marked coordinates."""
-    resting = marked & likelihood.transform.centred_at_bound(theta)
-    return np.asarray(likelihood.transform.depends_on(marked & ~resting) | resting)

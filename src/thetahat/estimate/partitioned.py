@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.estimate.search import is_simple, search
 from thetahat.estimate.starts.change_points import scan_switches
 from thetahat.likelihood.partitioned.likelihood import PartitionedSum
-from thetahat.optimize.trust_region import OptimizeResult, distinct
+from thetahat.optimize.result import OptimizeResult, distinct
 
 _ROUNDS = 12
 

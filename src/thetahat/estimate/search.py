@@ -19,14 +19,10 @@ from thetahat.language.factor import arguments_of, expressions_of
 from thetahat.likelihood.base import LogLikelihood, Pilot
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.maximise import best_of, maximise, smoothed_peaks
-from thetahat.optimize.trust_region import (
-    OptimizeResult,
-    distinct,
-    first_dataset,
-    optimistic_value,
-    trust_region_newton,
-)
+from thetahat.optimize.maximise import maximise, smoothed_peaks
+from thetahat.optimize.objective import best_of
+from thetahat.optimize.result import OptimizeResult, distinct, optimistic_value
+from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
 #: The search runs on this many rows of a larger table, and polishes on that many before it uses them all.
 _SAMPLE, _LARGER_SAMPLE = 1_000, 40_000

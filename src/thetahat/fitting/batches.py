@@ -16,22 +16,22 @@ from thetahat.engine.kinks import has_change_points
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import batch_size_hint
 from thetahat.errors import DataError, Error, FitError
-from thetahat.estimate.diagnosis.batches import PlainPeaks
+from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.refit import refit, widened_starts
 from thetahat.estimate.search import few_guesses, is_simple
 from thetahat.estimate.starts.least_squares import is_least_squares, regress
 from thetahat.findings import Finding
 from thetahat.fitting.fit import fit_prepared, likelihood_for
 from thetahat.fitting.groups import Groups
 from thetahat.fitting.result import Fit
-from thetahat.fitting.settled import Outcome, Settled
+from thetahat.fitting.settled import GroupBatch, Outcome
 from thetahat.language.factor import arguments_of, expressions_of
 from thetahat.language.model import Model
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
-from thetahat.optimize.maximise import best_of, maximise
-from thetahat.optimize.trust_region import OptimizeResult
+from thetahat.optimize.maximise import maximise
 from thetahat.tables import Table
 from thetahat.tables.data import Data
 from thetahat.work import Workers, run_each
@@ -40,7 +40,6 @@ from thetahat.work import Workers, run_each
 _FEW = 6
 _CONFIRMATIONS = 2
 _ITERATIONS = 60
-_WIDENINGS = np.array([0, 1, 3])
 
 
 @dataclass(frozen=True)
@@ -129,21 +128,8 @@ def _fit_one(job: Job, task: tuple[Model, Data] | Table) -> Fit | Error:
 def _failed(job: Job, model: Model, part: Data | None, pooled: Data, error: Error) -> Fit:
     """A Fit with no estimates, whose finding is the error."""
     likelihood = likelihood_for(model, pooled.rows, job.method, job.prior)
-    size, finding = (
-        likelihood.transform.size,
-        Finding("bad_data", tuple(likelihood.transform.labels), str(error), grave=True),
-    )
-    unknown = np.full((size, size), np.nan)
-    optimum = Optimum(
-        likelihood,
-        np.diag(unknown),
-        np.nan,
-        np.nan,
-        unknown,
-        unknown,
-        np.ones(size, dtype=bool),
-        unknown[:, :0],
-        findings=(finding,),
+    optimum = Optimum.failed(
+        likelihood, Finding("bad_data", tuple(likelihood.transform.labels), str(error), grave=True)
     )
     return Fit(optimum, part or replace(pooled, rows=pooled.rows.take(np.arange(0)), dropped=0), job.seed)
 
@@ -159,7 +145,7 @@ class _Batch:
         blocks = (members[classes == each] for each in np.unique(classes))
         self.blocks = [(at, self.likelihood.on(groups.stack(at))) for at in blocks]
         self.searched: dict[int, Fit | Error] = {}
-        self.ends: list[OptimizeResult] = []
+        self.estimates: list[Estimates] = []
 
     def run(self) -> dict[str, Outcome | Error]:
         by_size = self.members[np.argsort(-self.groups.counts[self.members], kind="stable")].tolist()
@@ -170,10 +156,12 @@ class _Batch:
             smallest = self.likelihood.on(self.groups.dataset(by_size[-1]).rows)
             if not is_simple(smallest) and few_guesses(smallest) != 1:
                 self._confirm()
-            for (at, likelihood), ends in zip(self.blocks, self.ends, strict=True):
-                peaks = PlainPeaks(likelihood, ends)
-                settled = Settled(peaks, at[peaks.dataset_index], self.groups, self.job.seed)
-                outcomes |= {group: (settled, peak) for peak, group in enumerate(settled.members.tolist())}
+            for (at, _), estimates in zip(self.blocks, self.estimates, strict=True):
+                batch = GroupBatch(estimates, at, self.groups, self.job.seed)
+                regular = np.flatnonzero(estimates.regular)
+                outcomes |= {
+                    group: (batch, member) for group, member in zip(at[regular].tolist(), regular.tolist(), strict=True)
+                }
         return {self.groups.labels[group]: outcome for group, outcome in (outcomes | self.searched).items()}
 
     def _search(self, group: int) -> Array | None:
@@ -188,27 +176,24 @@ class _Batch:
     def _climb(self, start: Array) -> None:
         """Climb in every group from one more start, and keep each group's best end."""
         for block, (at, likelihood) in enumerate(self.blocks):
-            objective, dataset_index = likelihood, np.arange(len(at))
             if is_least_squares(likelihood):
                 options = np.stack([regress(likelihood, start), np.tile(start, (len(at), 1))])
-            else:  # a start must be possible: a wider spread often makes it so, and costs only a few steps
-                options = start + _WIDENINGS[:, None, None] * likelihood.transform.logged + np.zeros((len(at), 1))
-            ends = maximise(
-                objective, best_of(objective, options, dataset_index)[0], dataset_index, iterations=_ITERATIONS
-            )
-            if block == len(self.ends):
-                self.ends.append(ends)
             else:
-                better = ends.value > self.ends[block].value + 1e-6
-                self.ends[block][better] = ends[better]
+                options = widened_starts(likelihood, start)
+            found = refit(likelihood, options, partial(maximise, iterations=_ITERATIONS))
+            if block == len(self.estimates):
+                self.estimates.append(found)
+            else:
+                best = self.estimates[block]
+                self.estimates[block] = best.replaced(found.value > best.value + 1e-6, found)
 
     def _confirm(self) -> None:
         counts = self.groups.counts
         values, converged = np.zeros(len(counts)), np.zeros(len(counts), dtype=bool)
         streak, needed = 0, _CONFIRMATIONS
         while streak < needed:
-            for (at, _), ends in zip(self.blocks, self.ends, strict=True):
-                values[at], converged[at] = ends.value, ends.converged
+            for (at, _), estimates in zip(self.blocks, self.estimates, strict=True):
+                values[at], converged[at] = estimates.value, estimates.converged
             converged[list(self.searched)] = False
             if not converged.any():
                 return

@@ -17,6 +17,7 @@ from thetahat.engine.rows import Rows
 from thetahat.engine.tracing import Traced
 from thetahat.errors import DataError, FitError, ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.families.base import POSITIVE, Domain
 from thetahat.findings import warn
 from thetahat.fitting.fit import fit_prepared
@@ -307,7 +308,7 @@ def _linearise(optimum: Optimum, names: list[str]) -> tuple[Array, Array, Array]
 
 def _complain(optimum: Optimum, names: list[str], determined: bool) -> None:
     """Pass on the findings about the curve. An exact fit is no fault here, as scipy's users expect."""
-    if optimum.has("not_converged"):
+    if optimum.has(Status.NOT_CONVERGED):
         raise FitError(next(f.message for f in optimum.findings if f.kind == "not_converged"))
     for finding in optimum.findings:
         if finding.kind in ("unidentified", "multimodal") or (finding.kind == "boundary" and optimum.diverging):

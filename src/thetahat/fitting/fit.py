@@ -14,7 +14,8 @@ from thetahat.estimate.search import check_default_prior, search
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.factor import arguments_of
-from thetahat.language.model import Model, numbers_by_name
+from thetahat.language.model import Model
+from thetahat.language.parameter import numbers_by_name
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
@@ -57,7 +58,7 @@ def fit(
     reading: dict[str, Any] = {"fixed": fixed, "weights": weights, "functions": functions}
     solving: dict[str, Any] = {"start": start, "method": method, "prior": prior, "seed": seed}
     if (frame := dask_collection(data)) is None:
-        result = fit_prepared(*prepare(model, data, shared=True, **reading), **solving)
+        result = fit_prepared(*prepare(model, data, **reading), **solving)
     else:
         from thetahat.fitting.partitioned import fit_partitions
 

@@ -16,11 +16,12 @@ from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.diagnosis.impossible import why_impossible
 from thetahat.estimate.partitioned import search_partitions
 from thetahat.estimate.search import search
-from thetahat.findings import Finding, all_clear
+from thetahat.estimate.status import Status
+from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.intervals import Interval
-from thetahat.language.model import numbers_by_name
+from thetahat.language.parameter import numbers_by_name
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
 from thetahat.likelihood.partitioned.likelihood import PartitionedSum
@@ -121,7 +122,7 @@ class PartitionedFit(Fit):
         optimum, likelihood = self.optimum, self.optimum.likelihood
         if not isinstance(likelihood, PartitionedSum):
             return optimum.findings + adequacy(optimum, _dataset_of(likelihood.rows, self.whole))
-        if not all_clear(optimum.findings) or optimum.has("misfit"):
+        if optimum.has(Status.GRAVE | Status.CONSTANT_RESPONSE):
             return optimum.findings
         random = likelihood.sample.take(likelihood.drawn)
         where = f" (Seen in a random {random.size:,} of the rows.)"
@@ -138,8 +139,8 @@ class PartitionedFit(Fit):
             return ()
         refit = diagnose(likelihood, ends)
         # A rare level may be separated in the sample alone, which says nothing against checking the other rows.
-        kept = tuple(f for f in refit.findings if f.kind not in ("separation", "unidentified"))
-        return adequacy(replace(refit, findings=kept), _dataset_of(rows, self.whole))
+        status = refit.status & ~int(Status.SEPARATED | Status.UNIDENTIFIED)
+        return adequacy(replace(refit, status=status), _dataset_of(rows, self.whole))
 
     def _resampling(
         self, reps: int | None, resample: str | None, cluster: str | None, seed: int | None, workers: Workers

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status, flag, statuses_of
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
-from thetahat.optimize.maximise import best_of, jiggled, maximise
+from thetahat.optimize.maximise import maximise
+from thetahat.optimize.objective import best_of, jiggled
 from thetahat.optimize.trust_region import first_dataset
 
 #: Past this many parameters the covariance is not stored, but found again from the data.
@@ -90,7 +92,8 @@ def rebuild(
         ends = {labels.index(name): limit for name, limit in saved_optimum.tends_to.items()}
         limits = {at: float(np.log(x) if transform.logged[at] else x) for at, x in ends.items()}
     rivals = transform.unconstrain(saved_optimum.rivals.reshape(len(saved_optimum.rivals), size)[:, order])
-    parts = information, covariance, doubtful, ridges, limits, findings, rivals
+    status = statuses_of(findings, labels) | flag(Status.NO_STANDARD_ERROR, doubtful)
+    parts = information, covariance, status, ridges, limits, findings, rivals
     agrees = math.isinf(saved_optimum.objective) or abs(value - saved_optimum.objective) < 1e-3 + 1e-8 * abs(value)
     agrees &= bool((np.abs(theta - saved) <= 0.01 * conditional_errors(information) + 1e-9 * np.abs(saved)).all())
     return Optimum(likelihood, theta, saved_optimum.objective, loglik, *parts), agrees

@@ -15,12 +15,12 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError
 from thetahat.estimate.diagnosis.adequacy import adequacy
+from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.calibration import relative_cost
 from thetahat.inference.intervals import Interval, intervals
-from thetahat.inference.profiles import Peaks
 from thetahat.inference.standard_errors import standard_errors
 from thetahat.likelihood.targets import target_of
 from thetahat.numerics.arrays import Array
@@ -70,7 +70,7 @@ class Fit:
         """Name -> value, for the parameters, fixed ones too, and the derived quantities."""
         model = self.optimum.likelihood.model
         values = dict(zip(self.optimum.likelihood.transform.labels, self.optimum.parameters().tolist(), strict=True))
-        derived = self.optimum.estimates(list(model.derived.values())).tolist() if model.derived else []
+        derived = self.optimum.values(list(model.derived.values())).tolist() if model.derived else []
         return values | model.fixed | dict(zip(model.derived, derived, strict=True))
 
     @cached_property
@@ -102,7 +102,7 @@ class Fit:
 
     @property
     def _determined(self) -> int:
-        return len(self.names) - int(self.optimum.ridges.shape[1])
+        return self.optimum.n_determined
 
     @property
     def aic(self) -> float:
@@ -222,7 +222,7 @@ class Fit:
     def intervals(self) -> dict[str, Interval]:
         """The 95 % intervals that are printed. They are cruder than the default ones if those would take long."""
         names = list(dict.fromkeys([*self.names, *self.optimum.likelihood.model.derived]))
-        work = self.dataset.rows.size * len(names) * len(self.names) * relative_cost(Peaks.of(self.optimum))
+        work = self.dataset.rows.size * len(names) * len(self.names) * relative_cost(Estimates.of(self.optimum))
         method = "auto" if len(names) <= _PRINT_COUNT and work <= _PRINT_WORK else "wald"
         targets = {name: self.target(name) for name in names}
         found = intervals(self.optimum, targets, 0.95, method, "both", Resampling(seed=self.seed), _PRINT_BUDGET)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.estimate.diagnosis.batches import PlainPeaks
+from thetahat.estimate.estimates import Estimates
 from thetahat.findings import Finding
 from thetahat.fitting.groups import Groups
 from thetahat.fitting.result import Fit
@@ -15,22 +15,22 @@ from thetahat.numerics.arrays import Array, Index
 
 
 @dataclass(frozen=True, eq=False)
-class Settled:
-    """Plain peaks, and the group of each."""
+class GroupBatch:
+    """Estimates, and the group of each member."""
 
-    peaks: PlainPeaks
+    estimates: Estimates
     members: Index
     groups: Groups
     seed: int
 
-    def fit(self, peak: int) -> Fit:
+    def fit(self, member: int) -> Fit:
         """One group's Fit."""
-        dataset = self.groups.dataset(int(self.members[peak]))
-        return Fit(self.peaks.optimum(peak, dataset.rows), dataset, self.seed)
+        dataset = self.groups.dataset(int(self.members[member]))
+        return Fit(self.estimates.optimum(member, dataset.rows), dataset, self.seed)
 
 
 #: A group's Fit, or its place in a batch.
-Outcome = Fit | tuple[Settled, int]
+Outcome = Fit | tuple[GroupBatch, int]
 
 
 class Figures:
@@ -42,12 +42,12 @@ class Figures:
         self.se: dict[str, Array] = {}
         #: Those about each optimum.
         self.findings: list[tuple[Finding, ...]] = [()] * len(outcomes)
-        batches: dict[Settled, dict[int, int]] = {}
+        batches: dict[GroupBatch, dict[int, int]] = {}
         for row, outcome in enumerate(outcomes):
             if not isinstance(outcome, Fit):
                 batches.setdefault(outcome[0], {})[row] = outcome[1]
-        for settled, peaks in batches.items():  # first, as they have all the parameters in the model's order
-            self._add_batch(np.array(list(peaks)), settled, np.array(list(peaks.values())))
+        for batch, members in batches.items():  # first, as they have all the parameters in the model's order
+            self._add_batch(np.array(list(members)), batch, np.array(list(members.values())))
         for row, outcome in enumerate(outcomes):
             if isinstance(outcome, Fit):
                 self._add_fit(row, outcome)
@@ -62,15 +62,17 @@ class Figures:
         for name, estimate in fit.estimate.items():
             self._add(row, name, estimate, fit.se[name])
 
-    def _add_batch(self, rows: Index, settled: Settled, peaks: Index) -> None:
-        plain, likelihood = settled.peaks, settled.peaks.likelihood
-        self.n[rows], self.loglik[rows] = settled.groups.counts[settled.members[peaks]], plain.loglik[peaks]
-        for name, estimates, errors in zip(likelihood.transform.labels, *plain.parameters(), strict=True):
-            self._add(rows, name, estimates[peaks], errors[peaks])
-        for name, value in likelihood.model.fixed.items():
+    def _add_batch(self, rows: Index, batch: GroupBatch, members: Index) -> None:
+        estimates, model = batch.estimates, batch.estimates.likelihood.model
+        self.n[rows], self.loglik[rows] = batch.groups.counts[batch.members[members]], estimates.loglik[members]
+        values, errors = (x[members] for x in estimates.parameters())
+        for k, name in enumerate(estimates.likelihood.transform.labels):
+            self._add(rows, name, values[:, k], errors[:, k])
+        for name, value in model.fixed.items():
             self._add(rows, name, value, 0.0)
-        derived, derived_errors = plain.derived()
-        for name, estimates, errors in zip(likelihood.model.derived, derived, derived_errors, strict=True):
-            self._add(rows, name, estimates[peaks], errors[peaks])
-        for at in np.flatnonzero(~(derived_errors[:, peaks] > 0).all(axis=0)):  # a flat target needs a closer look
-            self._add_fit(int(rows[at]), settled.fit(int(peaks[at])))
+        derived = list(model.derived.values())
+        values, errors = estimates.values(derived)[members], estimates.errors(derived)[members]
+        for k, name in enumerate(model.derived):
+            self._add(rows, name, values[:, k], errors[:, k])
+        for at in np.flatnonzero(~(errors > 0).all(axis=1)):  # a flat target needs a closer look
+            self._add_fit(int(rows[at]), batch.fit(int(members[at])))

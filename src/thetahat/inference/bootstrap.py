@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
 
 from thetahat.engine.graph import Expr
 from thetahat.errors import FitError, ModelError, suggestion
+from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.refit import Resampled, Simulated, replicate
 from thetahat.findings import Finding
-from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import DenseCurvature
-from thetahat.optimize.approximate import chunks
 from thetahat.optimize.maximise import maximise
 from thetahat.options import check_seed
-from thetahat.tables.units import Units
-from thetahat.work import Workers, run_each
+from thetahat.work import Workers
 
 KINDS = ("rows", "cluster", "parametric")
 REPS, MAX_REPS = 2000, 1_000_000
-_CHUNK, _MOST_SETS = 1 << 21, 500
+#: Replicates in one task, so that workers can share them.
+_MOST_AT_ONCE = 500
+#: A coordinate with more than this share of a null direction is not determined.
+_IN_NULL_SPACE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -50,18 +51,6 @@ class Resampling:
         for option in ("reps", "resample", "cluster"):
             if method != "bootstrap" and option not in allowed and getattr(self, option) is not None:
                 raise ModelError(f'{option} has no meaning for method="{method}". Did you mean method="bootstrap"?')
-
-
-@dataclass(frozen=True)
-class _Batch:
-    """Replicates to draw and refit."""
-
-    likelihood: LogLikelihood
-    theta: Array
-    #: None to draw from the model.
-    units: Units | None
-    count: int
-    rng: np.random.Generator
 
 
 @dataclass(frozen=True)
@@ -141,12 +130,20 @@ def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
         elif outside or units.n < 2:
             what = "An outside measurement cannot be resampled" if outside else "There is only one independent group"
             raise FitError(f'{what}. Use resample="parametric".')
-    size = max(likelihood.rows.size if units else float(likelihood.rows.frequencies.sum()), len(optimum.theta) ** 2)
-    batches = [
-        _Batch(likelihood, optimum.theta, units, count, rng)
-        for count, rng in chunks(plan.reps or REPS, int(np.clip(_CHUNK // size, 1, _MOST_SETS)), plan.seed)
-    ]
-    parts = run_each(_refit, batches, plan.workers, "bootstrap")
+    source = Simulated(likelihood.simulator(), optimum.theta) if units is None else Resampled(likelihood, units)
+    summarise = partial(_summary, optimum.theta if units is None else None)
+    solver = partial(maximise, iterations=100, tolerance=1e-9)
+    parts = replicate(
+        source,
+        optimum.theta,
+        summarise,
+        plan.reps or REPS,
+        plan.seed,
+        solver=solver,
+        most=_MOST_AT_ONCE,
+        label="bootstrap",
+        workers=plan.workers,
+    )
     theta, converged, lost, scores = (np.concatenate(part) for part in zip(*parts, strict=True))
     counts = np.full(len(theta), 1 / len(theta))
     if units is not None:
@@ -154,23 +151,15 @@ def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
     return Replicates(optimum, kind, theta, converged, lost, np.nan_to_num(scores), counts)
 
 
-def _refit(batch: _Batch) -> tuple[Array, Mask, Mask, Array]:
-    start, dataset_index = np.tile(batch.theta, (batch.count, 1)), np.arange(batch.count)
-    objective = _resampled(batch.likelihood, batch, start)
-    scores = (
-        objective.value_grad_hess(start, dataset_index)[1] if batch.units is None else np.empty((0, start.shape[1]))
-    )
-    reached = maximise(objective, start, dataset_index, iterations=100, tolerance=1e-9)
-    free = (reached.theta > objective.low) & (reached.theta < objective.high)
-    eigenvalues, vectors = DenseCurvature(reached.information, free).spectrum
+def _summary(scored_at: Array | None, estimates: Estimates, _: np.random.Generator) -> tuple[Array, Mask, Mask, Array]:
+    """The estimates, whether they converged, the coordinates that each leaves open, and any scores at a point."""
+    eigenvalues, vectors = estimates.curvature.spectrum
     with np.errstate(all="ignore"):
         shares = vectors**2 / (vectors**2).sum(axis=2, keepdims=True)
-    lost = ((shares > 1e-6) & (np.abs(eigenvalues) < 1e-13)[:, None]).any(axis=2)
-    return reached.theta, reached.converged, lost, scores
-
-
-def _resampled(likelihood: LogLikelihood, batch: _Batch, start: Array) -> LogLikelihood:
-    if batch.units is not None:
-        return likelihood.on(batch.units.resample(batch.count, batch.rng))
-    simulator = likelihood.simulator()
-    return simulator.likelihood.on(simulator.rows(start, batch.rng))
+    null = np.abs(eigenvalues) <= estimates.curvature.threshold
+    lost = ((shares > _IN_NULL_SPACE) & null[:, None]).any(axis=2)
+    scores = np.empty((0, estimates.theta.shape[1]))
+    if scored_at is not None:
+        points = np.tile(scored_at, (len(estimates), 1))
+        scores = estimates.likelihood.value_grad_hess(points, estimates.dataset_index)[1]
+    return estimates.theta, estimates.converged, lost, scores

@@ -14,12 +14,14 @@ from thetahat.engine.graph import ONE, Expr
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Excerpt, Rows
+from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.inference import nonsmooth, rstar
 from thetahat.inference.normal_errors import curve_root, noise_root, normal_errors
 from thetahat.inference.pivots import spread_roots
 from thetahat.inference.poles import at_poles, clear_of_poles
-from thetahat.inference.profiles import Peaks, Profiles, involved, profiles_of
+from thetahat.inference.profiles import Profiles, involved, profiles_of
 from thetahat.inference.simulated_root import simulate_cutoffs
 from thetahat.language.factor import end_shapes, expressions_of
 from thetahat.likelihood.base import LogLikelihood
@@ -87,21 +89,23 @@ def informative_rows(likelihood: LogLikelihood, rows: Rows, dataset_index: Index
     return np.minimum(total, likelihood.on(rows).n_groups(dataset_index))
 
 
-def rows_per_parameter(peaks: Peaks) -> Array:
+def rows_per_parameter(estimates: Estimates) -> Array:
     """The informative rows for each free parameter, by peak."""
-    free = int(np.count_nonzero(peaks.objective.low < peaks.objective.high))
-    return informative_rows(peaks.likelihood, peaks.rows, peaks.dataset_index) / max(free, 1)
+    free = int(np.count_nonzero(estimates.likelihood.low < estimates.likelihood.high))
+    return informative_rows(estimates.likelihood, estimates.rows, estimates.dataset_index) / max(free, 1)
 
 
-def relative_cost(peaks: Peaks) -> float:
+def relative_cost(estimates: Estimates) -> float:
     """The time that the objective takes on a row, against a plain likelihood's."""
-    opaque = opaque_functions(expressions_of(peaks.likelihood.observations))
-    return float(peaks.objective.cost) * (_OPAQUE if opaque else 1)
+    opaque = opaque_functions(expressions_of(estimates.likelihood.observations))
+    return float(estimates.likelihood.cost) * (_OPAQUE if opaque else 1)
 
 
-def evaluation_cost(peaks: Peaks) -> float:
+def evaluation_cost(estimates: Estimates) -> float:
     """The time that the objective takes on one simulated data set, in plain rows."""
-    return (float(peaks.rows.counts(peaks.dataset_index).sum(axis=1).max()) + _OVERHEAD) * relative_cost(peaks)
+    return (float(estimates.rows.counts(estimates.dataset_index).sum(axis=1).max()) + _OVERHEAD) * relative_cost(
+        estimates
+    )
 
 
 def normal_deviates(level: float, side: str) -> Array:
@@ -126,7 +130,7 @@ def bounds_of(optimum: Optimum, exprs: Sequence[Expr], z: Array, effort: Effort 
     for at, expr in enumerate(exprs):
         if flat[at]:
             bounds.ends[0, at], bounds.calibration[0, at] = _past_flat(optimum, expr, z, both, effort)
-        if z[0] < 0 < z[1] and not optimum.has("not_converged"):
+        if z[0] < 0 < z[1] and not optimum.has(Status.NOT_CONVERGED):
             bounds.ends[0, at] = nonsmooth.widened(optimum, expr, bounds.ends[0, at], short[at], trace)
     return bounds
 
@@ -142,7 +146,7 @@ def _past_flat(optimum: Optimum, expr: Expr, z: Array, both: Array, effort: Effo
     for end, side in enumerate((-1, 1)):
         if np.isfinite(ends[end]) and len(moved := np.flatnonzero(sloped & (side * values > side * values[0]))):
             start = points[moved[np.argsort(values[moved])[len(moved) // 2]]]
-            profiles = Profiles(Peaks.of(optimum), [expr], start=start[None])
+            profiles = Profiles(Estimates.of(optimum), [expr], start=start[None])
             own = np.where(np.arange(2) == end, z, [-np.inf, np.inf])
             further = _traced(optimum, profiles, [expr], own, None if optimum.doubtful.any() else effort)
             ends[end] = side * np.fmax(side * ends[end], side * further.profiles.values()[0, 0, end])
@@ -158,10 +162,10 @@ def _traced(
     skipped: Mask | None = None,
 ) -> _Work:
     work = _Work(profiles, z, effort or Effort())
-    estimates = optimum.estimates(exprs)[work.profiles.which]
+    values = optimum.values(exprs)[work.profiles.which]
     # Toward a limit the likelihood only rises.
     with np.errstate(all="ignore"):
-        limit = np.where(work.profiles.logged[work.profiles.which], np.log(estimates), estimates)
+        limit = np.where(work.profiles.logged[work.profiles.which], np.log(values), values)
     work.close(np.isinf(limit) & (limit * work.profiles.side > 0), limit)
     if skipped is not None:
         work.close(skipped[work.profiles.which], limit)
@@ -169,19 +173,19 @@ def _traced(
         _calibrate_fit(work, optimum, exprs)
     work.plain()
     ends = work.profiles.ends.target
-    if optimum.has("unidentified"):  # a ridge that could not be followed to its end
+    if optimum.has(Status.UNIDENTIFIED):  # a ridge that could not be followed to its end
         lost = optimum.undetermined(optimum.gradients(exprs))[work.profiles.which] & np.isnan(ends)
         ends[lost] = np.inf * work.profiles.side[lost]
     return work
 
 
-def bounds_of_peaks(peaks: Peaks, exprs: Sequence[Expr], z: Array, effort: Effort | None) -> Bounds:
+def batch_bounds(estimates: Estimates, exprs: Sequence[Expr], z: Array, effort: Effort | None) -> Bounds:
     """The same for a batch of regular fits. An end that stopped at a target's kink is NaN: `bounds_of` finds it."""
-    work = _Work(Profiles(peaks, exprs), z, effort or Effort())
+    work = _Work(Profiles(estimates, exprs), z, effort or Effort())
     if effort is not None:
         small = work.small()
         work.normal(small)
-        _calibrate_regular(work, small, np.zeros(peaks.theta.shape[1], dtype=bool))
+        _calibrate_regular(work, small, np.zeros(estimates.theta.shape[1], dtype=bool))
     work.plain()
     bounds, kinked = work.bounds(), np.array([nonsmooth.has_switch(expr) for expr in exprs], dtype=bool)
     bounds.ends[work.profiles.short.reshape(bounds.ends.shape) & kinked[:, None]] = np.nan
@@ -189,8 +193,8 @@ def bounds_of_peaks(peaks: Peaks, exprs: Sequence[Expr], z: Array, effort: Effor
 
 
 def _calibrate_fit(work: _Work, optimum: Optimum, exprs: Sequence[Expr]) -> None:
-    peaks, which, small = work.profiles.peaks, work.profiles.which, work.small()
-    if optimum.has("not_converged"):
+    estimates, which, small = work.profiles.estimates, work.profiles.which, work.small()
+    if optimum.has(Status.NOT_CONVERGED):
         return
     work.normal(small)
     doubtful = optimum.undetermined(optimum.gradients(exprs))[which]
@@ -198,19 +202,19 @@ def _calibrate_fit(work: _Work, optimum: Optimum, exprs: Sequence[Expr]) -> None
         # These rows have probability exp(-r²/2) at the end, and nothing is more extreme.
         # That is set to 1 - level: the mid-p rule for two sides, and the exact limit for one.
         drop = -math.log(special.ndtr(-np.abs(work.z[:2])).sum())
-        running = optimum.free & ~peaks.inside(optimum.theta)
+        running = optimum.free & ~estimates.likelihood.interior(optimum.theta)
         running[list(optimum.diverging)] = True
         stopped = (optimum.gradients(exprs)[:, running] != 0).any(axis=1)[which]
         work.settle(
             stopped & small, "mid-p" if np.isfinite(work.z).all() else "exact", np.sign(work.z) * math.sqrt(2 * drop)
         )
-    if optimum.has("unidentified", "separation", "too_few_data"):
+    if optimum.has(Status.UNIDENTIFIED | Status.SEPARATED | Status.TOO_FEW_DATA):
         return
-    if optimum.has("nonregular"):
+    if optimum.has(Status.NONREGULAR):
         _calibrate_nonregular(work, optimum, exprs, doubtful)
         return
     # Refits cannot be trusted near an infinite likelihood, nor started where several parameters have run off.
-    refittable = not optimum.has("unbounded") and (not optimum.diverging or optimum.doubtful.sum() == 1)
+    refittable = not optimum.has(Status.UNBOUNDED) and (not optimum.diverging or optimum.doubtful.sum() == 1)
     _calibrate_regular(work, small & ~doubtful, optimum.doubtful, refittable)
     work.simulate(small & doubtful & refittable & (work.effort.always or not optimum.likelihood.has_prior))
 
@@ -221,7 +225,7 @@ def _calibrate_nonregular(work: _Work, optimum: Optimum, exprs: Sequence[Expr], 
     edges = any(limit.edge for limit in likelihood.row_term.constraints)
     steep = edges and bool(end_shapes(likelihood.observations)) and optimum.doubtful[optimum.free].all()
     smooth_data = all(law.kind in ("exact", "censored") for law in likelihood.observations)
-    pivotal = smooth_data and not steep and not optimum.has("boundary")
+    pivotal = smooth_data and not steep and not optimum.has(Status.BOUNDARY)
     work.simulate(np.ones(len(which), dtype=bool), pivotal=pivotal, rough=not steep)
     work.simulate(work.unsimulated(), pivotal=True, rough=not steep)
     if edges and not steep:
@@ -237,7 +241,7 @@ def _calibrate_regular(work: _Work, chosen: Mask, held: Mask, refittable: bool =
     """A pivot, else r*, else simulation. A prior moves the root on purpose, so that is undone only on request."""
     if (chosen & work.pending).any():
         work.settle(chosen, "pivot", spread_roots(work.profiles, work.z))
-    if not work.profiles.peaks.likelihood.has_prior:
+    if not work.profiles.estimates.likelihood.has_prior:
         work.rstar(chosen, held)
     work.simulate(chosen & refittable & (work.broken | work.effort.always))
 
@@ -248,8 +252,8 @@ def _has_certain_rows(optimum: Optimum) -> bool:
         o.kind == "exact" and not o.distribution.discrete for o in likelihood.observations
     ):
         return False
-    peaks = Peaks.of(optimum)
-    return bool((np.abs(optimum.likelihood.pointwise(peaks.theta, peaks.dataset_index)) < 1e-6).any())
+    estimates = Estimates.of(optimum)
+    return bool((np.abs(optimum.likelihood.pointwise(estimates.theta, estimates.dataset_index)) < 1e-6).any())
 
 
 @dataclass
@@ -270,13 +274,13 @@ class _Work:
         self._how = np.full(count, "", dtype="U10")
         self._reps, self._failed = np.zeros((2, count), dtype=np.intp)
         self.close(np.isinf(self.z), self.z)
-        self._cost = evaluation_cost(self.profiles.peaks)
+        self._cost = evaluation_cost(self.profiles.estimates)
 
     def small(self) -> Mask:
         """The paths that are to be calibrated."""
-        if isinstance(self.profiles.peaks.rows, Excerpt):  # the corrections would come from the sample
+        if isinstance(self.profiles.estimates.rows, Excerpt):  # the corrections would come from the sample
             return np.zeros(len(self.pending), dtype=bool)
-        return self.effort.always | (rows_per_parameter(self.profiles.peaks) < SMALL)[self.profiles.owner]
+        return self.effort.always | (rows_per_parameter(self.profiles.estimates) < SMALL)[self.profiles.owner]
 
     def unsimulated(self) -> Mask:
         return np.asarray(self._reps == 0)
@@ -301,28 +305,28 @@ class _Work:
 
     def normal(self, chosen: Mask) -> None:
         """With normal errors: t for a target in the curve alone, and χ² for one in the sd alone."""
-        profiles, peaks = self.profiles, self.profiles.peaks
-        if not chosen.any() or (errors := normal_errors(peaks)) is None:
+        profiles, estimates = self.profiles, self.profiles.estimates
+        if not chosen.any() or (errors := normal_errors(estimates)) is None:
             return
-        used = np.array([involved(peaks, expr) for expr in profiles.exprs])[profiles.which]
+        used = np.array([involved(estimates, expr) for expr in profiles.exprs])[profiles.which]
         n, df = errors.n[profiles.owner], errors.df[profiles.owner]
         in_noise, in_curve = used[:, errors.noise].any(axis=1), used[:, errors.curve].any(axis=1)
         with np.errstate(all="ignore"):
             self.settle(chosen & ~in_noise, "t", curve_root(self.z, n, df))
             if (chosen & in_noise & ~in_curve).any():
-                sd = peaks.likelihood.observations[0].distribution.variance()
+                sd = estimates.likelihood.observations[0].distribution.variance()
                 slopes = profiles.targets(np.arange(len(n))).value_grad_hess(
-                    peaks.theta[profiles.owner], np.arange(len(n))
+                    estimates.theta[profiles.owner], np.arange(len(n))
                 )[1]
-                growth = peaks.likelihood.jacobian(sd, peaks.theta[:1], peaks.rows, peaks.dataset_index[:1])[0][
-                    :, errors.noise
-                ]
+                growth = estimates.likelihood.jacobian(
+                    sd, estimates.theta[:1], estimates.rows, estimates.dataset_index[:1]
+                )[0][:, errors.noise]
                 rising = np.sign(slopes[:, errors.noise][:, 0] * np.nansum(growth))
                 roots = np.where(rising == 0, np.nan, rising * noise_root(rising * self.z, n, df))
                 self.settle(chosen & in_noise & ~in_curve, "chi2", roots)
 
     def rstar(self, chosen: Mask, held: Mask) -> None:
-        paths, likelihood = np.flatnonzero(chosen & self.pending), self.profiles.peaks.likelihood
+        paths, likelihood = np.flatnonzero(chosen & self.pending), self.profiles.estimates.likelihood
         draws = 0 if rstar.has_closed_form(likelihood) else rstar.draws_needed(likelihood)
         affordable = draws * self._cost * len(paths) * len(held) <= self.effort.budget * self.profiles.shape[0]
         if not len(paths) or not (affordable or self.effort.always):
@@ -333,7 +337,7 @@ class _Work:
         self.broken[paths[~good]] = True
 
     def simulate(self, chosen: Mask, pivotal: bool = False, rough: bool = False) -> None:
-        if not len(paths := np.flatnonzero(chosen & self.pending)) or isinstance(self.profiles.peaks.rows, Excerpt):
+        if not len(paths := np.flatnonzero(chosen & self.pending)) or isinstance(self.profiles.estimates.rows, Excerpt):
             return
         fits = 1 + len(np.unique(paths // 2)) if pivotal else 12 * len(paths)
         affordable = self.effort.budget / (self._cost * fits * (_ROUGH if rough or pivotal else 1))
@@ -354,5 +358,5 @@ class _Work:
         excess, reps, failed = (
             x.reshape(shape).max(axis=2) for x in (self.profiles.ends.excess, self._reps, self._failed)
         )
-        at_pole = at_poles(self.profiles.peaks.likelihood, self.profiles.ends.theta).reshape(shape)
+        at_pole = at_poles(self.profiles.estimates.likelihood, self.profiles.ends.theta).reshape(shape)
         return Bounds(ends, how, excess, reps, failed, at_pole[..., 0] | at_pole[..., 1])

@@ -21,11 +21,12 @@ from thetahat.inference.profiles import rough_scales
 from thetahat.language.syntax import Node, parse
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.approximate import is_spike, refit
+from thetahat.optimize.approximate import approximate_maxima, is_spike
+from thetahat.optimize.constrained import QuadraticPenalty, Targets
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.profile import QuadraticPenalty, Targets
-from thetahat.optimize.trust_region import OptimizeResult, first_dataset
+from thetahat.optimize.result import OptimizeResult
+from thetahat.optimize.trust_region import first_dataset
 
 _TOKENS = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|[<>=!]?=|[()\[\],]|\band\b""")
 #: How far out a logarithm stands for its limit.
@@ -58,7 +59,7 @@ class Hypothesis:
     def climb(
         self, objective: Objective, start: Array, dataset_index: Index, rough: bool | None = None
     ) -> OptimizeResult:
-        """Maximise under the constraints: to full precision, or as `refit` does if `rough` is given.
+        """Maximise under the constraints: to full precision, or as `approximate_maxima` does if `rough` is given.
 
         Newton's method cannot slide along a crease, so a climb that ends on one is tried again on the stand-ins.
         """
@@ -91,7 +92,7 @@ class Hypothesis:
             if rough is None:
                 reached = maximise(tied, theta, at, held=self.held, tolerance=1e-11)
             else:
-                reached = refit(tied, theta, at, self.held, rough)
+                reached = approximate_maxima(tied, theta, at, self.held, rough)
             if not gaps:
                 return reached
             theta = reached.theta

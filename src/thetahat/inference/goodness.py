@@ -1,19 +1,23 @@
 """A test of the whole family: Anderson and Darling's statistic, against its values on data simulated and refitted."""
 
+from functools import partial
+
 import numpy as np
 
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
+from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.refit import Simulated, replicate
+from thetahat.estimate.status import Status
 from thetahat.families.member import Member
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.test_result import Test, doubts, simulated
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.ranks import Ranks, has_ranks, ranks
 from thetahat.numerics.arrays import Array, Index
-from thetahat.optimize.approximate import affordable_reps, chunks, refit
+from thetahat.optimize.approximate import affordable_reps, approximate_maxima
 from thetahat.optimize.trust_region import first_dataset
-from thetahat.work import progress
 
 _CELLS = 400
 #: A narrower range of ranks is a point.
@@ -28,17 +32,22 @@ def goodness(optimum: Optimum, plan: Resampling) -> Test:
         raise FitError("Rows that share a latent are not independent, so goodness cannot test them. Use compare.")
     if not lines or not all(has_ranks(law.distribution) for law in lines):
         raise FitError("goodness needs rows whose values have an order, which these lack. Use compare.")
-    simulator, drawn = likelihood.simulator(), []
-    reps = plan.reps or affordable_reps(simulator.base.size)
-    with progress("goodness", reps) as advance:
-        for count, rng in chunks(reps, max(1, min(simulator.chunk // 4, 1000)), plan.seed):
-            start, dataset_index = np.tile(optimum.theta, (count, 1)), np.arange(count)
-            rows = simulator.rows(start, rng)
-            best = refit(simulator.likelihood.on(rows), start, dataset_index, rough=optimum.has("nonregular"))
-            drawn.append(
-                np.where(best.converged, _total(simulator.likelihood, best.theta, rows, dataset_index), np.nan)
-            )
-            advance(count)
+    simulator = likelihood.simulator()
+
+    def statistics(estimates: Estimates, _: np.random.Generator) -> Array:
+        totals = _total(estimates.likelihood, estimates.theta, estimates.rows, estimates.dataset_index)
+        return np.where(estimates.converged, totals, np.nan)
+
+    drawn = replicate(
+        Simulated(simulator, optimum.theta),
+        optimum.theta,
+        statistics,
+        plan.reps or affordable_reps(simulator.base.size),
+        plan.seed,
+        solver=partial(approximate_maxima, rough=optimum.has(Status.NONREGULAR)),
+        most=max(1, min(simulator.chunk // 4, 1000)),
+        label="goodness",
+    )
     statistic = _total(simulator.likelihood, optimum.theta[None], simulator.observed, first_dataset(1)).item()
     null = "; ".join(
         f"{law.label} ~ {law.distribution.name}{'(…)' * (not isinstance(law.distribution, Member))}" for law in lines

@@ -11,6 +11,7 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.findings import Finding, all_clear
 from thetahat.inference.bootstrap import Resampling, bootstrap, failures
 from thetahat.inference.calibration import Effort, bounds_of, normal_deviates
@@ -110,7 +111,7 @@ def intervals(
     plan.check(
         method, *(("cluster",) if method == "sandwich" else ("reps",) if method in ("auto", "calibrated") else ())
     )
-    estimates = optimum.estimates(list(targets.values())).tolist() if targets else []
+    estimates = optimum.values(list(targets.values())).tolist() if targets else []
     label = "profile" if method == "auto" else method
     found = {
         name: Interval(name, value, *_ends(z, value, value), level, label, _inherited(optimum, expr, name))
@@ -132,7 +133,7 @@ def intervals(
         replicates = bootstrap(optimum, plan)
         for name, expr in varying.items():
             (low, high), failed = replicates.interval(expr, z)
-            if low == high and optimum.has("boundary"):  # all the replicates lie on the bound
+            if low == high and optimum.has(Status.BOUNDARY):  # all the replicates lie on the bound
                 usual = Resampling(seed=plan.seed)
                 found[name] = intervals(optimum, {name: expr}, level, "calibrated", side, usual)[0]
                 continue
@@ -166,9 +167,9 @@ def _stuck(optimum: Optimum, exprs: list[Expr]) -> bool:
 
     They never pass the largest value, and they are as separated or as undetermined as the data are.
     """
-    if optimum.has("separation", "unidentified") and optimum.undetermined(optimum.gradients(exprs)).any():
+    if optimum.has(Status.SEPARATED | Status.UNIDENTIFIED) and optimum.undetermined(optimum.gradients(exprs)).any():
         return True
-    return optimum.has("nonregular") and any(limit.edge for limit in optimum.likelihood.row_term.constraints)
+    return optimum.has(Status.NONREGULAR) and any(limit.edge for limit in optimum.likelihood.row_term.constraints)
 
 
 def _inherited(optimum: Optimum, expr: Expr, name: str) -> tuple[Finding, ...]:
@@ -180,7 +181,7 @@ def _inherited(optimum: Optimum, expr: Expr, name: str) -> tuple[Finding, ...]:
 def _beaten(optimum: Optimum, name: str, excess: float) -> tuple[Finding, ...]:
     if excess <= 1e-3 + 1e-9 * abs(optimum.value):
         return ()
-    if optimum.has("unbounded"):
+    if optimum.has(Status.UNBOUNDED):
         message = f"The profile of {name} ran into the infinite likelihood. A lower bound on the scales prevents that."
         return (Finding("unbounded", (name,), message),)
     message = (

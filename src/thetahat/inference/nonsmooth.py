@@ -15,6 +15,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import ZERO, Expr, substitute, unknowns, walk
 from thetahat.engine.kinks import KINKS, kink_gap, rounded_kink
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.inference.profiles import targets_of
 from thetahat.numerics.arrays import Array, Mask
 
@@ -35,10 +36,10 @@ _TOUCHING, _OPEN = 0.1, 100
 
 def is_flat(optimum: Optimum, exprs: Sequence[Expr]) -> Mask:
     """Which targets are infinite or level at a finite estimate of the parameters."""
-    if optimum.diverging or any(finding.grave for finding in optimum.findings):
+    if optimum.diverging or optimum.has(Status.GRAVE):
         return np.zeros(len(exprs), dtype=bool)
     stuck = np.array([not has_slope(optimum, expr, optimum.theta[None])[0] for expr in exprs], dtype=bool)
-    return np.asarray(stuck & ~np.isnan(optimum.estimates(exprs))) if stuck.any() else stuck
+    return np.asarray(stuck & ~np.isnan(optimum.values(exprs))) if stuck.any() else stuck
 
 
 def without_flat(optimum: Optimum, exprs: Sequence[Expr], errors: Array) -> Array:
@@ -91,7 +92,7 @@ def _near(optimum: Optimum, switches: list[Expr]) -> list[Expr]:
     if not (switches := list(dict.fromkeys(switches))):
         return []
     with np.errstate(all="ignore"):
-        distances = np.abs(optimum.estimates(switches))
+        distances = np.abs(optimum.values(switches))
         near = np.isfinite(distances) & ~(distances > _FAR * optimum.errors(switches))
     return [switch for switch, close in zip(switches, near, strict=True) if close][:_MOST]
 
@@ -146,10 +147,10 @@ def _along_kinks(optimum: Optimum, expr: Expr, ends: Array, switches: list[Expr]
     """
     errors = _errors(optimum, switches)
     smooth = [rounded(expr, errors, share) for share in _ROUNDINGS]
-    if smooth[0] is expr or not np.isfinite(optimum.estimates(smooth)).all():
+    if smooth[0] is expr or not np.isfinite(optimum.values(smooth)).all():
         return ends
     ranges, points = trace(smooth, root)
-    ends, estimate, spread = ends.copy(), optimum.estimates([expr])[0], optimum.errors([expr])[0]
+    ends, estimate, spread = ends.copy(), optimum.values([expr])[0], optimum.errors([expr])[0]
     for end, side in enumerate((-1, 1)):
         reached = np.concatenate([points[:, end], _on_kinks(optimum, errors, points[-1, end])])
         farthest = np.fmax.reduce(side * values_at(optimum, [expr], reached)[0])

@@ -8,8 +8,9 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine import ops
+from thetahat.estimate.estimates import Estimates
 from thetahat.families.member import Member
-from thetahat.inference.profiles import Peaks, involved
+from thetahat.inference.profiles import involved
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import DenseCurvature
@@ -38,23 +39,25 @@ def sole_family(likelihood: LogLikelihood, names: tuple[str, ...]) -> Member | N
     return law.distribution if suits and isinstance(law.distribution, Member) else None
 
 
-def normal_errors(peaks: Peaks) -> NormalErrors | None:
+def normal_errors(estimates: Estimates) -> NormalErrors | None:
     """The structure, if the peaks' problem has it."""
-    likelihood = peaks.likelihood
+    likelihood = estimates.likelihood
     if (family := sole_family(likelihood, _FAMILIES)) is None:
         return None
-    curve, noise = (involved(peaks, expr) for expr in family.args)
-    if noise.sum() != 1 or (curve & noise).any() or not peaks.inside(peaks.theta)[:, noise].all():
+    curve, noise = (involved(estimates, expr) for expr in family.args)
+    if noise.sum() != 1 or (curve & noise).any() or not estimates.likelihood.interior(estimates.theta)[:, noise].all():
         return None
-    counts = peaks.rows.counts(peaks.dataset_index)
+    counts = estimates.rows.counts(estimates.dataset_index)
     if (sd := family.args[1]).by_row:
-        slopes = likelihood.jacobian(ops.log(sd), peaks.theta[:1], peaks.rows, peaks.dataset_index[:1])[
+        slopes = likelihood.jacobian(ops.log(sd), estimates.theta[:1], estimates.rows, estimates.dataset_index[:1])[
             0, counts[0] > 0
         ][:, noise]
         if not np.ptp(slopes) <= 1e-9 * np.abs(slopes).max():
             return None
-    free = curve & (peaks.objective.low < peaks.objective.high)
-    rank = free.sum() - (np.abs(DenseCurvature(peaks.expansion[2], free[None]).spectrum[0]) < 1e-12).sum(axis=1)
+    free = curve & (estimates.likelihood.low < estimates.likelihood.high)
+    rank = free.sum() - (np.abs(DenseCurvature(estimates.result.information, free[None]).spectrum[0]) < 1e-12).sum(
+        axis=1
+    )
     n = counts.sum(axis=1)
     return NormalErrors(curve, noise, n, np.where(n > rank, n - rank, np.nan))
 

@@ -13,9 +13,10 @@ import numpy as np
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import generic_points
 from thetahat.estimate.starts.candidates import Proposal
+from thetahat.estimate.status import Status
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
-from thetahat.optimize.approximate import is_spike, refit
+from thetahat.optimize.approximate import approximate_maxima, is_spike
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.trust_region import trust_region_newton
 
@@ -40,7 +41,7 @@ class NullShape:
     @property
     def is_regular(self) -> bool:
         """Whether the χ² distribution holds in large samples."""
-        return not (self.on_boundary or self.needs_search or self.optimum.has("nonregular"))
+        return not (self.on_boundary or self.needs_search or self.optimum.has(Status.NONREGULAR))
 
     @property
     def needs_search(self) -> bool:
@@ -60,7 +61,7 @@ class NullShape:
                 np.tile(self.optimum.theta, (len(dataset_index), 1)),
                 *self._screened(objective, dataset_index, rng),
             ]
-        ends = refit(objective, np.concatenate(starts), np.tile(dataset_index, len(starts)), rough=rough)
+        ends = approximate_maxima(objective, np.concatenate(starts), np.tile(dataset_index, len(starts)), rough=rough)
         # Toward a limit, such as a peak of no width, a climb gains ever less and never ends.
         usable = (ends.converged | self.needs_search) & ~is_spike(ends, self.optimum.likelihood.transform.logged)
         best = np.where(usable, ends.value, -np.inf).reshape(len(starts), -1).max(axis=0)

@@ -22,26 +22,32 @@ _SAMPLES, _POINTS = 400, 241
 
 def spread_roots(profiles: Profiles, z: Array) -> Array:
     """For each path, the signed root at which the pivot has the tail probability of z. NaN where it does not apply."""
-    peaks, roots = profiles.peaks, np.full(len(z), np.nan)
-    likelihood, law = peaks.likelihood, peaks.likelihood.observations[0]
+    estimates, roots = profiles.estimates, np.full(len(z), np.nan)
+    likelihood, law = estimates.likelihood, estimates.likelihood.observations[0]
     if (family := sole_family(likelihood, ("weibull", "gumbel"))) is None:
         return roots
-    if any(argument.by_row for argument in family.args) or peaks.theta.shape[1] != 2:
+    if any(argument.by_row for argument in family.args) or estimates.theta.shape[1] != 2:
         return roots
-    values = np.broadcast_to(data_values(law.response, peaks.rows), (peaks.rows.n_datasets, peaks.rows.size))[
-        peaks.dataset_index
-    ]
+    values = np.broadcast_to(
+        data_values(law.response, estimates.rows), (estimates.rows.n_datasets, estimates.rows.size)
+    )[estimates.dataset_index]
     shape = family.args[0] if family.name == "weibull" else 1 / family.args[1]
-    own, level = involved(peaks, shape), involved(peaks, family.args[family.name == "weibull"])
+    own, level = involved(estimates, shape), involved(estimates, family.args[family.name == "weibull"])
     if own.sum() != 1 or not (level & ~own).any():
         return roots
-    counts, owner = peaks.rows.counts(peaks.dataset_index), profiles.owner
+    counts, owner = estimates.rows.counts(estimates.dataset_index), profiles.owner
     n = counts.sum(axis=1)[owner]
-    alone = np.array([(involved(peaks, expr) == own).all() for expr in profiles.exprs])[profiles.which]
-    suits = alone & peaks.inside(peaks.theta[owner]).all(axis=1) & np.isfinite(z) & (n >= 2) & (n <= _MOST_ROWS)
+    alone = np.array([(involved(estimates, expr) == own).all() for expr in profiles.exprs])[profiles.which]
+    suits = (
+        alone
+        & estimates.likelihood.interior(estimates.theta[owner]).all(axis=1)
+        & np.isfinite(z)
+        & (n >= 2)
+        & (n <= _MOST_ROWS)
+    )
     if not len(paths := np.flatnonzero(suits)):
         return roots
-    theta, owner, n = peaks.theta[owner[paths]], owner[paths], n[paths]
+    theta, owner, n = estimates.theta[owner[paths]], owner[paths], n[paths]
     slopes = (
         profiles.targets(paths).value_grad_hess(theta, np.arange(len(paths)))[1]
         * likelihood.jacobian(shape, theta)[:, 0]

@@ -3,49 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr, unknowns
-from thetahat.engine.rows import Rows
+from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import generic_points
+from thetahat.estimate.status import Status
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
-from thetahat.optimize.profile import ProfileLimits, Targets, profile_limits
-from thetahat.optimize.trust_region import first_dataset, trust_region_newton
-
-
-@dataclass(frozen=True)
-class Peaks:
-    """Maxima of one problem: row b of `theta` belongs to the data set `dataset_index[b]` of `rows`."""
-
-    likelihood: LogLikelihood
-    rows: Rows
-    objective: LogLikelihood
-    theta: Array
-    dataset_index: Index
-
-    @staticmethod
-    def of(optimum: Optimum) -> Peaks:
-        """A single fit as a batch."""
-        return Peaks(
-            optimum.likelihood, optimum.likelihood.rows, optimum.likelihood, optimum.theta[None], first_dataset(1)
-        )
-
-    @cached_property
-    def expansion(self) -> tuple[Array, Array, Array]:
-        """The value, score and information at each maximum."""
-        return self.objective.value_grad_hess(self.theta, self.dataset_index)
-
-    def inside(self, theta: Array) -> Mask:
-        """The coordinates that no bound holds."""
-        return (theta > self.objective.low) & (theta < self.objective.high)
+from thetahat.optimize.constrained import Targets
+from thetahat.optimize.profile import ProfileLimits, profile_limits
+from thetahat.optimize.trust_region import trust_region_newton
 
 
 class Profiles:
@@ -56,18 +29,21 @@ class Profiles:
     """
 
     def __init__(
-        self, peaks: Peaks, exprs: Sequence[Expr], scales: Array | None = None, start: Array | None = None
+        self, estimates: Estimates, exprs: Sequence[Expr], scales: Array | None = None, start: Array | None = None
     ) -> None:
-        self.peaks, self.shape = peaks, (len(peaks.theta), len(exprs), 2)
-        self.exprs, self.logged = targets_of(peaks.likelihood, exprs)
+        self.estimates, self.shape = estimates, (len(estimates.theta), len(exprs), 2)
+        self.exprs, self.logged = targets_of(estimates.likelihood, exprs)
         #: Each path's peak, its expression, and -1 for a lower end or 1 for an upper one.
         self.owner, self.which, upper = np.indices(self.shape).reshape(3, -1)
         self.side: Array = 2.0 * upper - 1
-        self._start = peaks.theta if start is None else start
+        self._start = estimates.theta if start is None else start
         if scales is None:
-            gradients = np.stack([peaks.likelihood.jacobian(expr, self._start)[:, 0] for expr in self.exprs], axis=1)
+            gradients = np.stack(
+                [estimates.likelihood.jacobian(expr, self._start)[:, 0] for expr in self.exprs], axis=1
+            )
             covariance = DenseCurvature(
-                peaks.objective.value_grad_hess(self._start, peaks.dataset_index)[2], peaks.inside(self._start)
+                estimates.likelihood.value_grad_hess(self._start, estimates.dataset_index)[2],
+                estimates.likelihood.interior(self._start),
             ).inverse()
             with np.errstate(all="ignore"):
                 scales = np.sqrt(((gradients @ covariance) * gradients).sum(axis=2))
@@ -79,21 +55,21 @@ class Profiles:
 
     def targets(self, paths: Index) -> Targets:
         """The expressions that the given paths follow."""
-        return Targets(self.exprs, self.peaks.likelihood.transform.layout, self.which[paths])
+        return Targets(self.exprs, self.estimates.likelihood.transform.layout, self.which[paths])
 
     def trace(self, paths: Index, roots: Array) -> None:
         """Move the ends of some paths to where the signed root is `roots`."""
         if not len(paths):
             return
-        peaks, owner, before = self.peaks, self.owner[paths], self.ends[paths]
+        estimates, owner, before = self.estimates, self.owner[paths], self.ends[paths]
         self.ends[paths] = profile_limits(
-            peaks.objective,
+            estimates.likelihood,
             self.targets(paths),
             self._start[owner],
-            peaks.dataset_index[owner],
+            estimates.dataset_index[owner],
             roots,
             self.scale[paths],
-            peak=peaks.expansion[0][owner],
+            peak=estimates.value[owner],
             near=before,
         )
         self.ends.excess[paths] = np.maximum(self.ends.excess[paths], before.excess)
@@ -106,9 +82,9 @@ class Profiles:
             return np.where(self.logged[self.which], np.exp(self.ends.target), self.ends.target).reshape(self.shape)
 
 
-def involved(peaks: Peaks, expr: Expr) -> Mask:
+def involved(estimates: Estimates, expr: Expr) -> Mask:
     """The coordinates in an expression."""
-    transform = peaks.likelihood.transform
+    transform = estimates.likelihood.transform
     found = np.zeros(transform.size, dtype=bool)
     for leaf in unknowns([expr]):
         if leaf.name in transform.layout and leaf.args and not leaf.by_row:
@@ -128,14 +104,14 @@ def targets_of(likelihood: LogLikelihood, exprs: Sequence[Expr]) -> tuple[list[E
 def profiles_of(optimum: Optimum, exprs: Sequence[Expr]) -> Profiles:
     """The profiles of a single fit, which may be on a bound, at a limit or on a ridge."""
     if (start := _foothold(optimum)) is not None:
-        return Profiles(Peaks.of(optimum), exprs, start=start)
-    return Profiles(Peaks.of(optimum), exprs, rough_scales(optimum, targets_of(optimum.likelihood, exprs)[0])[None])
+        return Profiles(Estimates.of(optimum), exprs, start=start)
+    return Profiles(Estimates.of(optimum), exprs, rough_scales(optimum, targets_of(optimum.likelihood, exprs)[0])[None])
 
 
 def _foothold(optimum: Optimum) -> Array | None:
     """Where parameters have run off very far, a point almost as good at which rounding still allows a step."""
     lone_logarithm = len(optimum.diverging) == 1 and optimum.likelihood.transform.logged[list(optimum.diverging)].all()
-    if not optimum.diverging or lone_logarithm or optimum.has("separation"):
+    if not optimum.diverging or lone_logarithm or optimum.has(Status.SEPARATED):
         return None
     starts = generic_points(optimum.likelihood, np.random.default_rng(0))
     for tolerance in (1e-2, 1e-3, 1e-4):

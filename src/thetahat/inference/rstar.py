@@ -15,9 +15,10 @@ from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ONE, ZERO, Expr, column
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.estimate.estimates import Estimates
 from thetahat.families.member import Member
 from thetahat.families.vector import Part
-from thetahat.inference.profiles import Peaks, Profiles
+from thetahat.inference.profiles import Profiles
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.ranks import has_ranks, on_turn
@@ -65,9 +66,11 @@ def correct(profiles: Profiles, paths: Index, z: Array, held: Mask, seed: int) -
 
     `held` coordinates are taken as known. An end that is open or on a bound stays as it is.
     """
-    peaks = profiles.peaks
-    closed = has_closed_form(peaks.likelihood)
-    canonical, settled = (_tangent(peaks), _SETTLED) if closed else (_covariances(peaks, seed), _SETTLED_IF_SIMULATED)
+    estimates = profiles.estimates
+    closed = has_closed_form(estimates.likelihood)
+    canonical, settled = (
+        (_tangent(estimates), _SETTLED) if closed else (_covariances(estimates, seed), _SETTLED_IF_SIMULATED)
+    )
     good, moved, live = np.ones(len(paths), dtype=bool), np.zeros(len(paths), dtype=bool), np.arange(len(paths))
     roots, before = z.copy(), np.full((2, len(paths)), np.nan)
     with np.errstate(all="ignore"):
@@ -94,15 +97,15 @@ def correct(profiles: Profiles, paths: Index, z: Array, held: Mask, seed: int) -
 
 def _shifts(profiles: Profiles, paths: Index, canonical: Canonical, held: Mask) -> Array:
     """r* - r at the paths' ends. An expression is a constraint, so the determinants are bordered by its gradient."""
-    peaks, owner, theta = profiles.peaks, profiles.owner[paths], profiles.ends.theta[paths]
+    estimates, owner, theta = profiles.estimates, profiles.owner[paths], profiles.ends.theta[paths]
     owners, back = np.unique(owner, return_inverse=True)
-    phi, jacobian = canonical(np.concatenate([theta, peaks.theta[owners]]), np.concatenate([owner, owners]))
+    phi, jacobian = canonical(np.concatenate([theta, estimates.theta[owners]]), np.concatenate([owner, owners]))
     top, at_top = phi[len(paths) :][back], jacobian[len(paths) :][back]
-    _, score, information = peaks.objective.value_grad_hess(theta, peaks.dataset_index[owner])
+    _, score, information = estimates.likelihood.value_grad_hess(theta, estimates.dataset_index[owner])
     _, slope, bend = profiles.targets(paths).value_grad_hess(theta, np.arange(len(paths)))
 
-    free = ~held & peaks.inside(peaks.theta[owner]) & peaks.inside(theta)
-    unit = conditional_errors(peaks.expansion[2][owner]) * free
+    free = ~held & estimates.likelihood.interior(estimates.theta[owner]) & estimates.likelihood.interior(theta)
+    unit = conditional_errors(estimates.result.information[owner]) * free
     slope, score, gap = (np.where(free, x * unit, 0.0) for x in (slope, score, phi[: len(paths)] - top))
     pull = (score * slope).sum(axis=1) / (slope * slope).sum(axis=1)
     slope /= np.linalg.norm(slope, axis=1, keepdims=True)
@@ -117,7 +120,7 @@ def _shifts(profiles: Profiles, paths: Index, canonical: Canonical, held: Mask) 
     matrices = [
         bordered(jacobian[: len(paths)], gap),
         scaled(at_top),
-        scaled(peaks.expansion[2][owner]),
+        scaled(estimates.result.information[owner]),
         bordered(information - pull[:, None, None] * bend, slope),
     ]
     signs, logs = np.array([np.linalg.slogdet(np.nan_to_num(matrix)) for matrix in matrices]).swapaxes(0, 1)
@@ -126,26 +129,26 @@ def _shifts(profiles: Profiles, paths: Index, canonical: Canonical, held: Mask) 
     return np.where(sound, (logs[0] - logs[1] + (logs[2] - logs[3]) / 2 - np.log(np.abs(root))) / root, np.nan)
 
 
-def _tangent(peaks: Peaks) -> Canonical:
+def _tangent(estimates: Estimates) -> Canonical:
     """φ = Σ V·∂loglik/∂y, where V is how y moves with θ at a fixed quantile (Fraser, Reid and Wu 1999).
 
     A count moves with its mean (Davison, Fraser and Reid 2006). A censoring time moves like a value, which is right
     when the study ends at a given failure, and close when the times vary. If it ends at a given time, φ is instead the
     sum over rows of score × loglik (Severini 1999), since the number of failures then carries the information.
     """
-    likelihood, lines = peaks.likelihood, []
+    likelihood, lines = estimates.likelihood, []
     for law in likelihood.observations:
-        rows = peaks.rows if law.by_row else NO_ROWS
+        rows = estimates.rows if law.by_row else NO_ROWS
         values = data_values(law.response, rows)
         rows = Rows(rows.size, {**rows.columns, _VALUE.name: np.atleast_1d(values)}, rows.weights)
-        dataset_index = peaks.dataset_index if law.by_row else first_dataset(len(peaks.dataset_index))
-        slope, directions = _directions(likelihood, law, peaks.theta, rows, dataset_index)
+        dataset_index = estimates.dataset_index if law.by_row else first_dataset(len(estimates.dataset_index))
+        slope, directions = _directions(likelihood, law, estimates.theta, rows, dataset_index)
         counts = rows.counts(dataset_index)[..., None]
         if (
             law.kind == "censored"
             and (timed := _ends_at_a_time(law, rows, dataset_index, likelihood)[:, None, None]).any()
         ):
-            scores = likelihood.jacobian(law.loglik(), peaks.theta, rows, dataset_index)
+            scores = likelihood.jacobian(law.loglik(), estimates.theta, rows, dataset_index)
             lines.append((law.loglik(), rows, dataset_index, np.where(timed & (counts > 0), counts * scores, 0.0)))
             counts = counts * ~timed
         lines.append((slope, rows, dataset_index, np.where(counts > 0, counts * directions, 0.0)))
@@ -199,16 +202,16 @@ def _directions(
         )
 
 
-def _covariances(peaks: Peaks, seed: int) -> Canonical:
+def _covariances(estimates: Estimates, seed: int) -> Canonical:
     """φ = Cov(score at the estimate, loglik at θ), over data drawn at the estimate (Skovgaard 1996)."""
-    simulator, count = peaks.likelihood.simulator(peaks.rows), draws_needed(peaks.likelihood)
+    simulator, count = estimates.likelihood.simulator(estimates.rows), draws_needed(estimates.likelihood)
     each = np.arange(count)
 
     def canonical(theta: Array, owner: Index) -> tuple[Array, Array]:
         phi, jacobian = np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1]))
         for peak in np.unique(owner):
-            top, at = np.tile(peaks.theta[peak], (count, 1)), np.flatnonzero(owner == peak)
-            rows = simulator.rows(top, np.random.default_rng(seed), np.full(count, peaks.dataset_index[peak]))
+            top, at = np.tile(estimates.theta[peak], (count, 1)), np.flatnonzero(owner == peak)
+            rows = simulator.rows(top, np.random.default_rng(seed), np.full(count, estimates.dataset_index[peak]))
             objective = simulator.likelihood.on(rows)
             scores = objective.value_grad_hess(top, each)[1]
             scores = (scores - scores.mean(axis=0)).T / count

@@ -9,7 +9,10 @@ import numpy as np
 from scipy import special
 
 from thetahat.errors import FitError, ModelError, suggestion
+from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.refit import Simulated, replicate
+from thetahat.estimate.status import Status
 from thetahat.findings import Finding
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.calibration import SMALL, evaluation_cost, rows_per_parameter
@@ -17,14 +20,12 @@ from thetahat.inference.constraints import best_under, read_hypothesis
 from thetahat.inference.nesting import check_same_data, embedding, joint_rows
 from thetahat.inference.normal_errors import f_tail, normal_errors
 from thetahat.inference.null_shape import NullShape, null_shape
-from thetahat.inference.profiles import Peaks
 from thetahat.inference.test_result import Test, doubts, simulated
 from thetahat.likelihood.base import Simulator
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.approximate import affordable_reps, chunks, refit
+from thetahat.optimize.approximate import affordable_reps, approximate_maxima
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import OptimizeResult
-from thetahat.work import progress
+from thetahat.optimize.result import OptimizeResult
 
 METHODS = ("auto", "chi2", "simulation")
 #: Below this many informative rows per parameter, a regular statistic is scaled to its simulated mean.
@@ -83,32 +84,28 @@ def of_nested(one: Optimum, other: Optimum, method: str, plan: Resampling) -> Te
     found = doubts(one, other)
     if one.likelihood.has_prior or other.likelihood.has_prior:
         raise FitError('Fits with priors cannot be tested against each other. Test a constraint, or use method="ml".')
-    small, large = sorted((one, other), key=_size)
+    small, large = sorted((one, other), key=lambda optimum: optimum.n_determined)
     check_same_data(small.likelihood, large.likelihood)
-    if _size(small) == _size(large):
+    if small.n_determined == large.n_determined:
         raise FitError("The fits have equally many parameters, so neither is nested in the other. Use compare.")
     theta, tested = embedding(small, large)
-    if (errors := normal_errors(Peaks.of(large))) is not None and normal_errors(Peaks.of(small)) is not None:
+    if (errors := normal_errors(Estimates.of(large))) is not None and normal_errors(Estimates.of(small)) is not None:
         tested &= ~errors.noise  # free in both, whatever its names
     shape = null_shape(large, theta, tested)
     if small.likelihood.model.latents.keys() != large.likelihood.model.latents.keys():
         shape = replace(shape, on_boundary=True)
     hypothesis = _Null(
         "; ".join(line.strip() for line in small.likelihood.model.text.strip().splitlines()),
-        _size(large) - _size(small),
+        large.n_determined - small.n_determined,
         small.value,
         tested,
         shape,
         lambda: small.likelihood.simulator(joint_rows(small.likelihood, large.likelihood)),
         small.theta,
-        lambda objective, start, dataset_index, rough: refit(objective, start, dataset_index, rough=rough),
+        lambda objective, start, dataset_index, rough: approximate_maxima(objective, start, dataset_index, rough=rough),
         found,
     )
     return _judge(large, hypothesis, method, plan)
-
-
-def _size(optimum: Optimum) -> int:
-    return int(optimum.free.sum() - optimum.ridges.shape[1])
 
 
 def _judge(optimum: Optimum, null: _Null, method: str, plan: Resampling) -> Test:
@@ -123,19 +120,19 @@ def _judge(optimum: Optimum, null: _Null, method: str, plan: Resampling) -> Test
             "not the best one. Try start values or another seed."
         )
         found += (Finding("not_converged", (), message, grave=True),)
-    statistic, peaks = max(statistic, 0.0), Peaks.of(optimum)
+    statistic, estimates = max(statistic, 0.0), Estimates.of(optimum)
     plain = Test(_NAME, null.text, statistic, null.df, float(special.chdtrc(null.df, statistic)), "chi2", found)
     if method == "chi2" or null.shape is None:
         return plain
     if method == "auto" and null.shape.is_regular and not optimum.likelihood.priors:
-        size, errors = rows_per_parameter(peaks)[0], normal_errors(peaks)
+        size, errors = rows_per_parameter(estimates)[0], normal_errors(estimates)
         if size < SMALL and errors is not None and errors.df[0] > 0 and not (null.tested & errors.noise).any():
             return replace(plain, pvalue=f_tail(statistic, null.df, errors.n[0], errors.df[0]), method="f")
         if (
             size >= TINY
-            or evaluation_cost(peaks) > 1e4
+            or evaluation_cost(estimates) > 1e4
             or optimum.likelihood.has_default_prior
-            or optimum.has("separation")
+            or optimum.has(Status.SEPARATED)
         ):
             return plain
         drawn = _simulate(optimum, null, null.shape, plan.reps or 2000, plan.seed)
@@ -144,21 +141,27 @@ def _judge(optimum: Optimum, null: _Null, method: str, plan: Resampling) -> Test
             return plain
         pvalue = special.chdtrc(null.df, statistic * null.df / np.nanmean(drawn))
         return replace(result, pvalue=float(pvalue), method="bartlett")
-    reps = plan.reps or affordable_reps(evaluation_cost(peaks) * null.shape.cost)
+    reps = plan.reps or affordable_reps(evaluation_cost(estimates) * null.shape.cost)
     return simulated(_NAME, null.text, statistic, null.df, _simulate(optimum, null, null.shape, reps, plan.seed), found)
 
 
 def _simulate(optimum: Optimum, null: _Null, shape: NullShape, reps: int, seed: int) -> Array:
     """The statistic on data drawn under the null: NaN where a fit failed."""
-    simulator, drawn, rough = null.simulator(), [], optimum.has("nonregular")
-    full = optimum.likelihood.simulator().likelihood
-    with progress("simulating the null", reps) as advance:
-        for count, rng in chunks(reps, min(simulator.chunk, 250 if shape.needs_search else 2000), seed):
-            start, dataset_index = np.tile(null.theta, (count, 1)), np.arange(count)
-            rows = simulator.rows(start, rng)
-            lower = null.refit(simulator.likelihood.on(rows), start, dataset_index, rough)
-            upper = shape.highest(full.on(rows), dataset_index, rng, rough)
-            with np.errstate(invalid="ignore"):
-                drawn.append(np.where(lower.converged, 2 * np.maximum(upper - lower.value, 0), np.nan))
-            advance(count)
+    rough, full = optimum.has(Status.NONREGULAR), optimum.likelihood.simulator().likelihood
+
+    def statistics(under_null: Estimates, rng: np.random.Generator) -> Array:
+        highest = shape.highest(full.on(under_null.rows), under_null.dataset_index, rng, rough)
+        with np.errstate(invalid="ignore"):
+            return np.where(under_null.converged, 2 * np.maximum(highest - under_null.value, 0), np.nan)
+
+    drawn = replicate(
+        Simulated(null.simulator(), null.theta),
+        null.theta,
+        statistics,
+        reps,
+        seed,
+        solver=lambda objective, start, dataset_index: null.refit(objective, start, dataset_index, rough),
+        most=250 if shape.needs_search else 2000,
+        label="simulating the null",
+    )
     return np.concatenate(drawn)

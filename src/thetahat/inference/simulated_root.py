@@ -8,12 +8,14 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine.graph import unknowns
+from thetahat.estimate.estimates import Estimates
+from thetahat.estimate.refit import Simulated, replicate
 from thetahat.inference.poles import shape_coordinates
 from thetahat.inference.profiles import Profiles, involved
 from thetahat.likelihood.base import Simulator
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.approximate import chunks, refit
-from thetahat.optimize.profile import QuadraticPenalty
+from thetahat.optimize.approximate import approximate_maxima
+from thetahat.optimize.constrained import QuadraticPenalty
 
 _STIFFNESS = 100.0
 #: Roots closer than this are the same outcome, and a smaller one is 0.
@@ -32,20 +34,20 @@ def simulate_cutoffs(
     Data are drawn at each end, or just once at the estimate if the root is `pivotal`. Returns the paths for which that
     worked, and how many replicates failed on each. The others stay as they are.
     """
-    peaks, ends = profiles.peaks, profiles.ends
-    simulator = peaks.likelihood.simulator(peaks.rows)
+    estimates, ends = profiles.estimates, profiles.ends
+    simulator = estimates.likelihood.simulator(estimates.rows)
     good, failed = np.ones(len(paths), dtype=bool), np.zeros(len(paths), dtype=np.intp)
     # What a tail cannot use, as when the truth is never below the largest value, goes to the other one.
     paired = np.isin(paths ^ 1, paths)
     lumpy = any(
-        law.distribution.discrete or law.kind in ("between", "rounded") for law in peaks.likelihood.observations
+        law.distribution.discrete or law.kind in ("between", "rounded") for law in estimates.likelihood.observations
     )
     rounds = [reps] if pivotal else [reps] * 3 if lumpy else [min(reps, _PILOT), reps]
     for turn, count in enumerate(rounds):
         live = np.flatnonzero(good & (pivotal | (np.isfinite(ends.target[paths]) & (np.abs(ends.root[paths]) > _TIE))))
         cutoffs, groups = np.empty(len(paths)), profiles.owner[paths[live]] if pivotal else live
         for at in (live[groups == group] for group in np.unique(groups)):
-            truth = peaks.theta[profiles.owner[paths[at[0]]]] if pivotal else ends.theta[paths[at[0]]]
+            truth = estimates.theta[profiles.owner[paths[at[0]]]] if pivotal else ends.theta[paths[at[0]]]
             _, first, back = np.unique(paths[at] // 2, return_index=True, return_inverse=True)
             drawn = _roots(profiles, simulator, paths[at][first], truth, count, seed, rough)
             for i, roots in zip(at, drawn[back], strict=True):
@@ -78,33 +80,32 @@ def _roots(
     profiles: Profiles, simulator: Simulator, paths: Index, truth: Array, reps: int, seed: int, rough: bool
 ) -> Array:
     """The signed root at the true value of each path's target, shape (paths, reps): NaN where a fit failed."""
-    parts, peaks = [], profiles.peaks
-    if shape_coordinates(peaks.likelihood).any():  # many climbs stall at a shape of -1, so they are given up early
-        climb = partial(refit, rough=rough, iterations=15)
+    estimates = profiles.estimates
+    if shape_coordinates(estimates.likelihood).any():  # many runs stall at a shape of -1, so they are given up early
+        solver = partial(approximate_maxima, rough=rough, iterations=15)
     else:
-        climb = partial(refit, rough=rough, retry=False)
-    for count, rng in chunks(reps, simulator.chunk, seed):
-        start, dataset_index = np.tile(truth, (count, 1)), np.arange(count)
-        rows = simulator.rows(start, rng, np.full(count, peaks.dataset_index[profiles.owner[paths[0]]]))
-        objective = simulator.likelihood.on(rows)
-        best, found = climb(objective, start, dataset_index), np.empty((len(paths), count))
-        for i, path in enumerate(paths):
-            targets, expr = profiles.targets(np.full(count, path)), profiles.exprs[profiles.which[path]]
-            true = targets.value_grad_hess(start, dataset_index)[0]
-            with np.errstate(all="ignore"):
-                if len(unknowns([expr])) == 1:
-                    null = climb(objective, start, dataset_index, involved(peaks, expr))
-                    height = null.value
-                else:
-                    stiffness = _STIFFNESS / profiles.scale[path] ** 2
-                    tied = QuadraticPenalty(objective, dataset_index, targets, np.full(count, stiffness), true)
-                    null = climb(tied, start, dataset_index, retry=True)
-                    # The spring gave way, and the profile's slope is its pull.
-                    height = (
-                        null.value - stiffness * (targets.value_grad_hess(null.theta, dataset_index)[0] - true) ** 2 / 2
-                    )
-                size = np.sqrt(2 * np.maximum(best.value - height, 0))
-                sign = np.sign(true - targets.value_grad_hess(best.theta, dataset_index)[0])
-            found[i] = np.where(best.converged & null.converged, sign * size, np.nan)
-        parts.append(found)
-    return np.concatenate(parts, axis=1)
+        solver = partial(approximate_maxima, rough=rough, retry=False)
+
+    @np.errstate(all="ignore")
+    def signed_root(best: Estimates, path: int) -> Array:
+        count, index = len(best), best.dataset_index
+        start = np.tile(truth, (count, 1))
+        targets, expr = profiles.targets(np.full(count, path)), profiles.exprs[profiles.which[path]]
+        true = targets.value_grad_hess(start, index)[0]
+        if len(unknowns([expr])) == 1:
+            null = solver(best.likelihood, start, index, involved(estimates, expr))
+            height = null.value
+        else:
+            rho = _STIFFNESS / profiles.scale[path] ** 2
+            penalised = QuadraticPenalty(best.likelihood, index, targets, np.full(count, rho), true)
+            null = solver(penalised, start, index, retry=True)
+            # The penalty leaves the target a little off its true value. The profile's slope makes up for that.
+            height = null.value - rho * (targets.value_grad_hess(null.theta, index)[0] - true) ** 2 / 2
+        sign = np.sign(true - targets.value_grad_hess(best.theta, index)[0])
+        return np.where(best.converged & null.converged, sign * np.sqrt(2 * np.maximum(best.value - height, 0)), np.nan)
+
+    def roots(best: Estimates, _: np.random.Generator) -> Array:
+        return np.array([signed_root(best, path) for path in paths])
+
+    source = Simulated(simulator, truth, int(estimates.dataset_index[profiles.owner[paths[0]]]))
+    return np.concatenate(replicate(source, truth, roots, reps, seed, solver=solver), axis=1)

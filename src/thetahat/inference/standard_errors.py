@@ -8,6 +8,7 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.assembly import assembler
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.findings import Finding
 from thetahat.inference.bootstrap import Resampling, bootstrap, failures
 from thetahat.inference.nonsmooth import without_flat
@@ -86,7 +87,7 @@ def standard_errors(optimum: Optimum, method: str, plan: Resampling) -> tuple[di
     if method == "bootstrap":
         replicates = bootstrap(optimum, plan)
         exprs = [*map(transform.leaf, range(transform.size)), *derived]
-        lost = np.isnan(optimum.errors(exprs)) & optimum.has("unidentified", "separation", "unbounded")
+        lost = np.isnan(optimum.errors(exprs)) & optimum.has(Status.UNIDENTIFIED | Status.SEPARATED | Status.UNBOUNDED)
         with np.errstate(all="ignore"):
             spreads = [float(x.std(ddof=1)) if len(x) > 1 else np.nan for x in map(replicates.values, exprs)]
         errors = np.where(lost, np.nan, spreads).tolist()

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, FitWarning, ModelError, listing, suggestion
+from thetahat.estimate.status import Status
 from thetahat.families import FAMILIES
 from thetahat.findings import Finding
 from thetahat.fitting.each import fit_each
@@ -154,7 +155,7 @@ class Fitted(Refitted):
     def _refit(self) -> list[Finding]:
         table = {"(class)": self.pairs[:, 0], self.header: self.pairs[:, 1], "(weights)": self.weights}
         fits = fit_each(self.text, table, by="(class)", weights="(weights)")
-        if failed := [int(k) for k, fit in fits.items() if fit.optimum.has("bad_data")]:
+        if failed := [int(k) for k, fit in fits.items() if fit.optimum.has(Status.BAD_DATA)]:
             reason = " ".join(finding.message for finding in fits[failed[0]].findings)
             where = listing(self.settings.classes[k] for k in failed)
             raise DataError(

@@ -38,6 +38,7 @@ class RowSimulator(Simulator):
     """Draws any latents that are no coordinates, and then each row from its factors."""
 
     def __init__(self, likelihood: LogLikelihood, rows: Rows) -> None:
+        self._given = likelihood, rows
         model, observations = likelihood.model, likelihood.observations
         self._latents = [name for name in model.latents if name not in likelihood.transform.layout]
         self.base, self.origin = _repeated(rows)
@@ -57,6 +58,9 @@ class RowSimulator(Simulator):
         if rewritten != observations or outside:
             transformed = replace(likelihood.transformed, observations=rewritten, simulated_outside=outside)
             self.likelihood = self.likelihood.with_model(transformed)
+
+    def __reduce__(self) -> tuple[type[RowSimulator], tuple[LogLikelihood, Rows]]:
+        return RowSimulator, self._given
 
     def _recorded_in(self, law: Factor, line: int) -> tuple[Expr, ...]:
         parts = law.parts[:1] if law.kind == "rounded" else law.parts

@@ -20,7 +20,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import GATHER, PARAMETER, ZERO, Expr, gather, parameter, substitute, walk
 from thetahat.engine.rows import Rows
 from thetahat.language.factor import Constraint
-from thetahat.language.model import Parameter
+from thetahat.language.parameter import Parameter
 from thetahat.likelihood.centring import centre
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import is_change

@@ -16,7 +16,8 @@ from thetahat.engine.kinks import KINKS
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import ModelError
 from thetahat.language.factor import Constraint, Factor, expressions_of
-from thetahat.language.model import Model, Parameter
+from thetahat.language.model import Model
+from thetahat.language.parameter import Parameter
 from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transform import Transform
 from thetahat.tables.data import header_of

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -17,7 +15,7 @@ _TOLERANCE = 1e-5
 _LOOSE_TOLERANCE = 1e-2
 
 
-def refit(
+def approximate_maxima(
     objective: Objective,
     start: Array,
     dataset_index: Index,
@@ -32,7 +30,7 @@ def refit(
     A run that heads for an infinite likelihood, or comes nowhere near a maximum, does not count as converged.
     """
     held = np.broadcast_to(False if held is None else held, start.shape)
-    if rough and (smoothed := _refit_smoothed(objective, start, dataset_index, held)) is not None:
+    if rough and (smoothed := _by_continuation(objective, start, dataset_index, held)) is not None:
         return smoothed
     reached = trust_region_newton(
         objective, start, dataset_index, held=held, iterations=iterations, tolerance=_TOLERANCE
@@ -40,13 +38,13 @@ def refit(
     reached.converged |= reached.decrement < _LOOSE_TOLERANCE
     stalled = np.flatnonzero(~reached.converged & np.isfinite(reached.value))
     if retry and len(stalled):
-        smoothed = _refit_smoothed(objective, start[stalled], dataset_index[stalled], held[stalled])
+        smoothed = _by_continuation(objective, start[stalled], dataset_index[stalled], held[stalled])
         if smoothed is not None:
             reached[stalled] = smoothed
     return reached
 
 
-def _refit_smoothed(objective: Objective, start: Array, dataset_index: Index, held: Mask) -> OptimizeResult | None:
+def _by_continuation(objective: Objective, start: Array, dataset_index: Index, held: Mask) -> OptimizeResult | None:
     """The quick continuation. The values are the objective's own, and the derivatives those of the last stage."""
     path = follow_central_path(objective, QUICK, start, start[None], dataset_index, held)
     if path is None:
@@ -55,12 +53,6 @@ def _refit_smoothed(objective: Objective, start: Array, dataset_index: Index, he
     reached.theta, reached.value = best_of(objective, np.concatenate([path.candidates, [start]]), dataset_index)
     reached.converged = (reached.converged | (reached.decrement < _LOOSE_TOLERANCE)) & np.isfinite(reached.value)
     return reached
-
-
-def chunks(reps: int, size: int, seed: int) -> Iterator[tuple[int, np.random.Generator]]:
-    """The size of each batch of replicates, with a generator of its own, so that workers do not change a result."""
-    for number, first in enumerate(range(0, reps, size)):
-        yield min(size, reps - first), np.random.default_rng([seed, number])
 
 
 def affordable_reps(cost: float) -> int:

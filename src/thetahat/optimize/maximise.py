@@ -4,11 +4,9 @@ import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.continuation import LOCAL, PRECISE, follow_central_path
-from thetahat.optimize.objective import Objective, best_of, jiggled, rounding_noise
+from thetahat.optimize.objective import Objective, best_of, rounding_noise
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import TOLERANCE, first_dataset, trust_region_newton
-
-__all__ = ["best_of", "is_limited_by_rounding", "jiggled", "maximise", "rounding_noise", "smoothed_peaks"]
 
 #: Rounding noise below this cannot be what stopped a run: the trust-region method allows for that much itself.
 _LEAST_NOISE = 1e-8

@@ -22,8 +22,6 @@ from thetahat.optimize.objective import Objective, best_of
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.subproblem import blocked
 
-__all__ = ["ProfileLimits", "ProfileOutcome", "ProfileSolver", "QuadraticPenalty", "Targets", "profile_limits"]
-
 _MOST_ROUNDS = 45
 #: Solves that may fail before an end is given up. Each runs to its last iteration, so they are what takes the time.
 _MOST_FAILURES = 6

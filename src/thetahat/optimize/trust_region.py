@@ -16,10 +16,8 @@ from thetahat.engine.program import batch_size_hint
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.stacked import is_crowded
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.result import OptimizeResult, distinct, is_dominated, optimistic_value
+from thetahat.optimize.result import OptimizeResult, is_dominated
 from thetahat.optimize.subproblem import Step, blocked, trust_region_step
-
-__all__ = ["TOLERANCE", "OptimizeResult", "distinct", "first_dataset", "optimistic_value", "trust_region_newton"]
 
 # When a run ends.
 #: A run has converged where the objective is concave and the decrement is below this: 3e-7 standard errors away.

@@ -12,6 +12,7 @@ from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.families.base import Distribution
 from thetahat.families.member import Member
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -46,8 +47,8 @@ class Bands:
         self.forecast, self._mean = Forecast(self.distribution), self.distribution.mean()
         self._covariance = working_covariance(optimum)
         #: Whether the fit says nothing about its own errors, and whether some of them may be endless.
-        self._lost = optimum.has("not_converged", "bad_data") or optimum.degenerate
-        self._grave = optimum.has("separation", "unidentified")
+        self._lost = optimum.has(Status.NOT_CONVERGED | Status.BAD_DATA) or optimum.degenerate
+        self._grave = optimum.has(Status.SEPARATED | Status.UNIDENTIFIED)
         self._irregular = bool(optimum.doubtful.any()) and not self._lost
 
     def _values(self, expr: Expr, theta: Array | None = None) -> Array:

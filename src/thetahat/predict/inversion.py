@@ -15,6 +15,7 @@ from thetahat.engine.graph import column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError, listing, suggestion
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.families.vector import Categorical
 from thetahat.findings import Finding, warn_of
 from thetahat.inference.intervals import Interval
@@ -74,7 +75,7 @@ def invert(
     if len(rivals := roots[(outside == 0) & (roots != root)]):
         message = f"The mean is also {wanted:g} at {header} = {listing(f'{x:.5g}' for x in rivals)}. This is the first."
         findings.append(Finding("multimodal", (target,), message))
-    if optimum.has("not_converged") or optimum.degenerate:
+    if optimum.has(Status.NOT_CONVERGED) or optimum.degenerate:
         low = high = math.nan
     else:
         vast = _vast(grid, means_at(grid), data)

@@ -12,6 +12,7 @@ from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import Expr, column
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.families.base import REAL, Distribution
 from thetahat.families.derived import INF, MINUS_INF, within
 from thetahat.language.factor import Factor
@@ -184,7 +185,9 @@ def predict_latent(optimum: Optimum, fitted: Data, new: Data, which: int, level:
             up, down = (_moments(Conditional(likelihood, theta, rows, seed), law) for theta in steps)
             change = (up - down) / (2 * _STEP)
             of_mean, of_variance = of_mean + change[0] ** 2, of_variance + (change[1] + change[2]) ** 2
-        if optimum.has("not_converged", "unidentified", "separation") or not np.isfinite(optimum.loglik):
+        if optimum.has(Status.NOT_CONVERGED | Status.UNIDENTIFIED | Status.SEPARATED) or not np.isfinite(
+            optimum.loglik
+        ):
             of_mean[:] = np.nan
 
         # Student's multipliers, on Satterthwaite's degrees of freedom. Those of the parameters' share are the groups'.

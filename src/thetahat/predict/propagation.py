@@ -12,11 +12,13 @@ from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ZERO, Expr, column_names, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.inference.poles import clear_of_poles
 from thetahat.inference.profiles import rough_scales
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
-from thetahat.optimize.profile import ProfileLimits, Targets, profile_limits
+from thetahat.optimize.constrained import Targets
+from thetahat.optimize.profile import ProfileLimits, profile_limits
 from thetahat.optimize.trust_region import first_dataset
 
 _CELLS = 1 << 21  # slopes held at once
@@ -35,13 +37,15 @@ class Propagated:
 
 def has_edges(optimum: Optimum) -> bool:
     """Whether the estimate is non-regular because the parameters move an end of the support."""
-    return optimum.has("nonregular") and any(law.edges() for law in optimum.likelihood.observations)
+    return optimum.has(Status.NONREGULAR) and any(law.edges() for law in optimum.likelihood.observations)
 
 
 def only_kinked(optimum: Optimum) -> bool:
     """Whether the only doubt is a kink, as Laplace errors have. The estimate is then still asymptotically normal."""
-    others = optimum.has("boundary", "separation", "unidentified", "not_converged") or has_edges(optimum)
-    return optimum.has("nonregular") and not others and bool(optimum.likelihood.smoothed(1e-3, *_origin(optimum)))
+    others = optimum.has(Status.BOUNDARY | Status.SEPARATED | Status.UNIDENTIFIED | Status.NOT_CONVERGED) or has_edges(
+        optimum
+    )
+    return optimum.has(Status.NONREGULAR) and not others and bool(optimum.likelihood.smoothed(1e-3, *_origin(optimum)))
 
 
 def _origin(optimum: Optimum) -> tuple[Array, Index]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,10 +13,11 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr, unknowns, walk
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Rows
+from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.refit import Simulated, replicate
 from thetahat.language.factor import Factor
 from thetahat.numerics.arrays import Array
-from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.maximise import maximise
 from thetahat.predict.predictive import Forecast, on_rows, scalar
 from thetahat.predict.propagation import propagate
@@ -107,17 +109,13 @@ def _calibrate(optimum: Optimum, forecast: Forecast, z: float, seed: int) -> dic
     """The radii at which bands from refits to simulated data miss as often as they should (Beran 1990)."""
     likelihood, rng = optimum.likelihood, np.random.default_rng(seed)
     simulator, truth = likelihood.simulator(), optimum.theta[None]
-    fits, covariances = [], []
-    for done in range(0, _REPLICATES, simulator.chunk):
-        start = np.repeat(truth, min(simulator.chunk, _REPLICATES - done), axis=0)
-        objective = simulator.likelihood.on(simulator.rows(start, rng))
-        ends = maximise(objective, start, np.arange(len(start)), iterations=30, tolerance=1e-6)
-        ends = ends[ends.converged]
-        fits.append(ends.theta)
-        covariances.append(
-            DenseCurvature(ends.information, (ends.theta > objective.low) & (ends.theta < objective.high)).inverse()
-        )
-    theta, covariance = np.concatenate(fits), np.concatenate(covariances)
+
+    def converged(estimates: Estimates, _: np.random.Generator) -> tuple[Array, Array]:
+        return estimates.theta[estimates.converged], estimates.covariance[estimates.converged]
+
+    solver = partial(maximise, iterations=30, tolerance=1e-6)
+    parts = replicate(Simulated(simulator, optimum.theta), optimum.theta, converged, _REPLICATES, seed, solver=solver)
+    theta, covariance = (np.concatenate(part) for part in zip(*parts, strict=True))
     if (count := len(theta)) < _REPLICATES / 2:
         return None
 

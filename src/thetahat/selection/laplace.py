@@ -12,7 +12,8 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import OptimizeResult, first_dataset
+from thetahat.optimize.result import OptimizeResult
+from thetahat.optimize.trust_region import first_dataset
 
 _ROUNDS, _SETTLED, _NUDGE = 50, 1e-7, 1e-4
 

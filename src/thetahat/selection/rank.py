@@ -86,7 +86,7 @@ def _vetted(entry: Entry) -> Entry:
     fit = entry.result
     if not (str(entry.name).startswith("mixture") and entry.eligible and isinstance(fit, Fit)):
         return entry
-    weight = float(fit.optimum.estimates([parameter(fit.names[0])])[0])
+    weight = float(fit.optimum.values([parameter(fit.names[0])])[0])
     size = fit.n * min(weight, 1 - weight)
     if (
         fit.optimum.likelihood.observations[0].distribution.discrete

@@ -10,10 +10,10 @@ import numpy as np
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.families import FAMILIES
 from thetahat.findings import Finding
-from thetahat.language.factor_builder import no_family
 from thetahat.language.prepare import prepare
 from thetahat.language.statements import CONSTANTS
 from thetahat.language.syntax import parse
+from thetahat.language.vocabulary import no_family
 from thetahat.numerics.arrays import Array
 from thetahat.predict.predictive import on_rows
 from thetahat.tables import Table

@@ -15,7 +15,8 @@ from thetahat.language.new_rows import covariates
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.optimize.maximise import maximise
-from thetahat.optimize.trust_region import OptimizeResult, trust_region_newton
+from thetahat.optimize.result import OptimizeResult
+from thetahat.optimize.trust_region import trust_region_newton
 from thetahat.work import progress
 
 #: Each row is copied at least this often, and the noisy table holds at most this many numbers.

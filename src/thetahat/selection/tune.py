@@ -14,13 +14,15 @@ from thetahat.estimate.search import generic_points, is_simple
 from thetahat.findings import Finding, warn_of
 from thetahat.fitting.fit import fit_prepared, likelihood_for
 from thetahat.fitting.result import Fit
-from thetahat.language.model import Model, numbers_by_name
+from thetahat.language.model import Model
+from thetahat.language.parameter import numbers_by_name
 from thetahat.language.prepare import model_text
 from thetahat.language.statements import without_definitions
 from thetahat.language.validation import check_rows
 from thetahat.numerics.arrays import Array
-from thetahat.optimize.maximise import best_of
-from thetahat.optimize.trust_region import OptimizeResult, first_dataset
+from thetahat.optimize.objective import best_of
+from thetahat.optimize.result import OptimizeResult
+from thetahat.optimize.trust_region import first_dataset
 from thetahat.options import check_seed
 from thetahat.selection import settings
 from thetahat.selection.entrants import Entrant, Functions, on_common_rows, unknown_names

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, overload
 
 from thetahat.errors import ModelError
+from thetahat.estimate.status import Status
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
 from thetahat.studies.audits.estimators import audit_estimators
@@ -101,7 +102,7 @@ def audit(  # type: ignore[misc]
     plan = make_plan(model, truth, true_model, n, data, reps, seed, (censoring, bins), fixed, weights, functions)  # type: ignore[arg-type]
     result: Audit | CurveAudit
     if curve is None:
-        regular = isinstance(model, Fit) and not model.optimum.has("nonregular")
+        regular = isinstance(model, Fit) and not model.optimum.has(Status.NONREGULAR)
         wanted = intervals if intervals is not None else ("wald", "profile") if regular else ()
         result = audit_estimators(plan, estimators, wanted, targets, level, prior, workers)
     else:

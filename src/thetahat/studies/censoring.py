@@ -12,7 +12,7 @@ from thetahat.engine.graph import CONSTANT, column, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
 from thetahat.families.derived import Derived
-from thetahat.language.factor import Factor
+from thetahat.language.factor import Factor, Recording
 from thetahat.language.new_rows import positions
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.information.schemes import EXACT, schemes, stated_edges, stated_name
@@ -98,7 +98,7 @@ def _with_limits(
     result = likelihood.on(Rows(likelihood.rows.size, columns, likelihood.rows.weights))
     if law.kind == "exact" or (law.kind == "censored" and not keeps_kind):
         ends = column(stated_name(law, "low")), column(stated_name(law, "high"))
-        binned = replace(law, kind="between", parts=ends)
+        binned = replace(law, kind=Recording.BETWEEN, parts=ends)
         return result.with_observations(binned if factor is law else factor for factor in likelihood.observations)
     return result
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.errors import DataError, FitError, ModelError, listing
+from thetahat.estimate.status import Status
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.new_rows import positions
@@ -203,7 +204,7 @@ def _aim(criterion: object, target: object) -> tuple[str, tuple[str, ...]]:
 def _check_fit(fit: Fit, data: object) -> None:
     if data is not None:
         raise ModelError("A fit's own rows are those already measured, so data goes only with a model text.")
-    if fit.optimum.has("separation"):
+    if fit.optimum.has(Status.SEPARATED):
         raise FitError(
             "The fit's estimates are infinite, as a predictor splits the outcomes, so they cannot guide a design. "
             'Fit with prior="jeffreys".'

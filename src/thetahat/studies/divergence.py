@@ -22,16 +22,9 @@ from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.binding import bind
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
-from thetahat.likelihood.information.expectation import (
-    Given,
-    at_points,
-    by_case,
-    components,
-    continuous_points,
-    points,
-    tanh_sinh,
-)
+from thetahat.likelihood.information.expectation import Given, at_points, by_case, components, continuous_points, points
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.quadrature.rules import tanh_sinh
 from thetahat.studies.setting import setting
 from thetahat.tables.data import Data, Levels, codes_of
 

@@ -18,11 +18,12 @@ from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
 from thetahat.language.binding import Binding, bind, response_names
 from thetahat.language.loading import load
-from thetahat.language.model import Model, numbers_by_name
+from thetahat.language.model import Model
 from thetahat.language.new_rows import covariates, new_rows
+from thetahat.language.parameter import numbers_by_name
 from thetahat.language.prepare import model_text
 from thetahat.language.syntax import parse
-from thetahat.language.vector_text import is_vector
+from thetahat.language.vocabulary import is_vector
 from thetahat.likelihood.base import LogLikelihood, Simulator
 from thetahat.likelihood.build import make_likelihood
 from thetahat.likelihood.targets import target_of

@@ -16,8 +16,8 @@ DECAY = 3 * np.exp(-0.7 * X) - 1 + NOISE
 
 def curve_of(mean, y, extra=""):
     """The curve in the coordinates, their transform, and the rows."""
-    problem = th.fit(f"y ~ normal({mean}, 1){extra}", {"x": X, "y": y}).optimum.problem
-    return problem.observations[0].distribution.mean(), problem.transform, Rows(len(X), {"x": X, WORKING: y})
+    likelihood = th.fit(f"y ~ normal({mean}, 1){extra}", {"x": X, "y": y}).optimum.likelihood
+    return likelihood.observations[0].distribution.mean(), likelihood.transform, Rows(len(X), {"x": X, WORKING: y})
 
 
 def projected_decay(extra=""):

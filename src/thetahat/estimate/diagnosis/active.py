@@ -11,12 +11,14 @@ from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ZERO, Expr, unknowns, walk
 from thetahat.engine.kinks import kink_gap, switches
 from thetahat.engine.rows import NO_ROWS
+from thetahat.estimate.status import Status
 from thetahat.language.factor import arguments_of, end_shapes
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.terms import Term
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import conditional_errors
-from thetahat.optimize.trust_region import OptimizeResult, first_dataset
+from thetahat.optimize.result import OptimizeResult
+from thetahat.optimize.trust_region import first_dataset
 
 #: A slack of this many standard errors is none.
 _TOUCHING = 1e-5
@@ -25,32 +27,27 @@ _MOST_ROWS = 50
 
 @dataclass(frozen=True)
 class ActiveConstraint:
-    """A place where the optimum is not a smooth one: `kind` is "limit", "edge", "kink", "bend" or "shape".
+    """A reason why the likelihood is not smooth at an optimum: a constraint that holds with equality, or a kink."""
 
-    A kink, of the family or a step in a curve, leaves no curvature to measure. A bend is in the user's curve.
-    """
-
-    kind: str
+    status: Status
     label: str
     #: The coordinates involved, and rows: the gradients of what is held at zero.
     coordinates: Mask
     normals: Array
 
 
-def active_constraints(
-    likelihood: LogLikelihood, objective: LogLikelihood, end: OptimizeResult
-) -> list[ActiveConstraint]:
+def active_constraints(likelihood: LogLikelihood, end: OptimizeResult) -> list[ActiveConstraint]:
     """All such places, for one climb's end."""
     if not likelihood.factorises:
         return []
     theta, terms, transform = end.theta[0], likelihood.terms, likelihood.transform
 
-    def named(kind: str, label: str, names: Iterable[str]) -> ActiveConstraint:
+    def named(status: Status, label: str, names: Iterable[str]) -> ActiveConstraint:
         involved = np.isin(np.arange(len(theta)), transform.positions(names))
-        return ActiveConstraint(kind, label, involved, np.empty((0, len(theta))))
+        return ActiveConstraint(status, label, involved, np.empty((0, len(theta))))
 
     shapes = steep_shapes(likelihood, end.theta, first_dataset(1))
-    found = [named("shape", label, transform.layout) for label in shapes if shapes[label][0]]
+    found = [named(Status.IRREGULAR_REGION, label, transform.layout) for label in shapes if shapes[label][0]]
     held = arguments_of(likelihood.observations)
     if stepping := names_in(*switches(held)):
         leaves = [leaf for leaf in unknowns(held) if leaf.name in stepping]
@@ -60,26 +57,35 @@ def active_constraints(
             for leaf, slope in zip(leaves, gradient(x, leaves), strict=True)
             if slope is not ZERO
         }
-        found += [named("kink", "", set(stepping) - smooth)] * bool(set(stepping) - smooth)
+        found += [named(Status.ON_KINK, "", set(stepping) - smooth)] * bool(set(stepping) - smooth)
     pushed = end.score[0] ** 2 > 1e-8 * np.abs(np.diag(end.information[0]))  # a limit that holds nothing back is none
     if not any(term.kinks or (term.constraints and pushed.any()) for term in terms):
         return found
 
-    unit, arguments = conditional_errors(objective.score_outer_product(end.theta)[0]), set(walk(held))
+    unit, arguments = conditional_errors(likelihood.score_outer_product(end.theta)[0]), set(walk(held))
     for term in terms:
         for limit in term.constraints:
             normals = _touching(likelihood, limit.slack, term, theta, unit)
             if ((involved := (normals != 0).any(axis=0)) & pushed).any():
-                found.append(ActiveConstraint("edge" if limit.edge else "limit", limit.label, involved, normals))
+                found.append(
+                    ActiveConstraint(
+                        Status.ON_EDGE if limit.edge else Status.ON_CONSTRAINT, limit.label, involved, normals
+                    )
+                )
         for kink in term.kinks:
             # Between two rows' kinks |y - loc| is straight, so the median of an even number has no curvature either.
             vanishing = [base for base, power in factors(kink_gap(kink)).items() if base.op in SUMS and power == 1]
             if kink.op is ops.absolute and vanishing and kink not in arguments and not term.prior:
-                found.append(named("kink", "", names_in(*vanishing)))
+                found.append(named(Status.ON_KINK, "", names_in(*vanishing)))
             elif len(normals := _touching(likelihood, kink_gap(kink), term, theta, unit)):
                 shares = np.abs(normals * unit) / np.linalg.norm(normals * unit, axis=1, keepdims=True)
                 found.append(
-                    ActiveConstraint("bend" if kink in arguments else "kink", "", (shares > 1e-3).any(axis=0), normals)
+                    ActiveConstraint(
+                        Status.ON_CORNER if kink in arguments else Status.ON_KINK,
+                        "",
+                        (shares > 1e-3).any(axis=0),
+                        normals,
+                    )
                 )
     return found
 

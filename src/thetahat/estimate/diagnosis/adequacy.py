@@ -14,8 +14,9 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import listing
 from thetahat.estimate.diagnosis.alternatives import Alternatives
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.families.vector import Categorical, Part
-from thetahat.findings import Finding, all_clear
+from thetahat.findings import Finding
 from thetahat.language.factor import Factor
 from thetahat.likelihood.ranks import Ranks, has_ranks, ranks
 from thetahat.numerics.arrays import Array, Index
@@ -48,7 +49,7 @@ _HOW = {
 def adequacy(optimum: Optimum, dataset: Data) -> tuple[Finding, ...]:
     """The findings about each line's family. A fit with latents, or with a grave finding, gets none."""
     likelihood, found = optimum.likelihood, list[Finding]()
-    if likelihood.model.latents or not all_clear(optimum.findings) or optimum.has("misfit") or dataset.n < _FEWEST:
+    if likelihood.model.latents or optimum.has(Status.GRAVE | Status.CONSTANT_RESPONSE) or dataset.n < _FEWEST:
         return ()
     for line, law in enumerate(likelihood.observations):
         family = law.distribution
@@ -193,7 +194,7 @@ def _outliers(optimum: Optimum, dataset: Data, law: Factor, placed: Ranks, inste
     limit = special.chdtri(1, _ALARM / n)
     if law.distribution.name == "student_t":  # its df is there to answer far values
         return []
-    if not scores.max() > (_SUSPECT if n < 500 else np.sqrt(limit) - 1) or optimum.has("nonregular") or not size:
+    if not scores.max() > (_SUSPECT if n < 500 else np.sqrt(limit) - 1) or optimum.has(Status.NONREGULAR) or not size:
         return []
     order: Index = np.argsort(-scores)[: 10 if likelihood.rows.size <= 20_000 else 1]
     order = order[(np.cumsum(weights[order]) <= min(n / 5, n - 2 * size - 2)) & (scores[order] > 1.5)]

@@ -10,8 +10,8 @@ from dataclasses import replace
 from thetahat import families
 from thetahat.families.derived import is_constant
 from thetahat.language.binding import Binding
-from thetahat.language.expressions import is_family
 from thetahat.language.syntax import Node, parse
+from thetahat.language.vocabulary import is_family
 from thetahat.likelihood.base import LogLikelihood
 
 _STUDENT = "student_t([df], {0}, {1})"

@@ -1,4 +1,4 @@
-"""From the ends of a search to a Solution: the best regular maximum, its covariance and its findings."""
+"""From the results of a search to an Optimum: the best regular maximum, its status and its findings."""
 
 from __future__ import annotations
 
@@ -8,126 +8,150 @@ import numpy as np
 
 from thetahat.estimate.diagnosis import messages
 from thetahat.estimate.diagnosis.counting import count_data
-from thetahat.estimate.diagnosis.diagnostics import OptimumDiagnostics, names_of
+from thetahat.estimate.diagnosis.diagnostics import OptimumDiagnostics
 from thetahat.estimate.diagnosis.regularity import is_peak, rising_logarithms, spike_coordinates
 from thetahat.estimate.diagnosis.signal import shapeless
 from thetahat.estimate.optimum import Optimum
-from thetahat.findings import Finding, all_clear
+from thetahat.estimate.status import Status, flag
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.optimize.maximise import maximise
-from thetahat.optimize.trust_region import OptimizeResult, first_dataset
+from thetahat.optimize.result import OptimizeResult
+from thetahat.optimize.trust_region import first_dataset
 
-#: Another maximum within this much log-likelihood lies inside a 95 % interval's reach.
+# All of these are in units of log-likelihood.
+#: Another maximum within this much lies inside a 95 % interval, and is reported.
 _NEARLY_AS_GOOD = 2.0
+#: Other maxima within this much are kept, as starts for constrained fits.
+_WORTH_KEEPING = 25.0
+#: Two maxima that give each unit the same log-likelihood to within this are one solution, relabelled.
+_SAME_SOLUTION = 0.02
+#: A run that stalled less than this above a converged one found the same maximum.
+_STALLED_MARGIN = 1e-4
+#: Values this close, absolutely and relatively, are a tie.
+_TIE, _RELATIVE_TIE = 1e-7, 1e-13
+#: A scan toward a limit that gained this much may have come upon a regular maximum.
+_LARGE_GAIN = 1.0
 
 
 @np.errstate(all="ignore")
-def diagnose(likelihood: LogLikelihood, ends: OptimizeResult) -> Optimum:
-    """Judge the ends of climbs on a problem's own rows, of which earlier ones win ties. At least one must be finite."""
-    objective = likelihood
-    ends = ends if np.isfinite(ends.value).all() else ends[np.isfinite(ends.value)]
-    spikes = _spikes(likelihood, objective, ends, poles=False)
-    if 0 < len(spikes) < len(ends):
-        spikes = _spikes(likelihood, objective, ends, poles=True)
-    optimum = None
-    # A climb that stalled a hair above a converged one is the same maximum.
-    values = np.where(ends.converged, ends.value, ends.value - 1e-4)
-    while optimum is None and len(spikes) < len(ends):
-        values[list(spikes)] = -np.inf
-        best = int(np.argmax(values >= values.max() - 1e-7 - 1e-13 * abs(values.max())))
-        judgement = OptimumDiagnostics(likelihood, objective, ends[[best]])
-        if judgement.spike.any():
-            spikes[best] = judgement.spike
-        elif peak := _peak_beyond(judgement, ends.value[best]):
-            return diagnose(likelihood, OptimizeResult.join([peak, ends]))
+def diagnose(likelihood: LogLikelihood, results: OptimizeResult) -> Optimum:
+    """Judge the results of runs on a likelihood's own rows. Earlier ones win ties. At least one must be finite."""
+    if not np.isfinite(results.value).all():
+        results = results[np.isfinite(results.value)]
+    spikes = _spikes(likelihood, results)
+    diagnostics = None
+    while diagnostics is None and len(spikes) < len(results):
+        best = best_result(results, excluded=list(spikes))
+        candidate = OptimumDiagnostics(likelihood, results[[best]])
+        if candidate.spike.any():
+            spikes[best] = candidate.spike
+        elif better := _regular_maximum_beyond(candidate, results.value[best]):
+            return diagnose(likelihood, OptimizeResult.join([better, results]))
         else:
-            optimum = judgement.optimum()
+            diagnostics = candidate
+
+    optimum = None if diagnostics is None else diagnostics.optimum()
     if spikes:
         first = min(spikes)
-        if (
-            optimum is None
-            or optimum.has("not_converged", "unidentified")
-            or _is_exact(objective, ends.theta[first], optimum)
-        ):
-            optimum = _on_spike(likelihood, objective, ends[[first]], spikes[first])
+        if optimum is not None and _stands_beside_spike(optimum, results.theta[first]):
+            optimum = optimum.with_status(flag(Status.BESIDE_SPIKE, spikes[first]))
         else:
-            passed = messages.spike_passed(names_of(likelihood, spikes[first]))
-            optimum = replace(optimum, findings=(*optimum.findings, passed))
+            optimum, diagnostics = _on_spike(likelihood, results[[first]], spikes[first]), None
     assert optimum is not None
+
+    rivals = results[:0]
     if not np.isinf(optimum.loglik):
-        regular = [i for i in range(len(ends)) if ends.converged[i] and i not in spikes]
-        optimum = _with_rivals(optimum, ends[regular])
-    lacking = [finding for finding in count_data(likelihood) if finding.grave or not optimum.findings]
-    if not lacking and all_clear(optimum.findings):
-        optimum = _with_signal(optimum)
-    return replace(optimum, findings=(*lacking, *likelihood.findings(), *optimum.findings))
+        rivals = distinct_rivals(
+            optimum, results[[i for i in np.flatnonzero(results.converged).tolist() if i not in spikes]]
+        )
+        optimum = _with_rivals(optimum, rivals)
+    # A finding that is not grave would only repeat what any other says.
+    lacking = [finding for finding in count_data(likelihood) if finding.grave or not optimum.status.any()]
+    if not lacking and not optimum.has(Status.GRAVE):
+        noise = shapeless(likelihood, optimum.theta[None], first_dataset(1))[0]
+        optimum = optimum.with_status(flag(Status.NO_SIGNAL | Status.NO_STANDARD_ERROR, noise))
+    if optimum.status.any():
+        optimum = replace(optimum, findings=messages.findings_of(optimum, diagnostics, rivals.value))
+    return optimum.with_findings([*lacking, *likelihood.findings()])
 
 
-def _spikes(likelihood: LogLikelihood, objective: LogLikelihood, ends: OptimizeResult, poles: bool) -> dict[int, Mask]:
-    found = {i: spike_coordinates(likelihood, objective, ends[[i]], poles) for i in range(len(ends))}
-    return {i: coordinates for i, coordinates in found.items() if coordinates.any()}
+def best_result(results: OptimizeResult, excluded: list[int]) -> int:
+    """The position of the highest result. Among ties, the first that converged."""
+    values = np.where(results.converged, results.value, results.value - _STALLED_MARGIN)
+    values[excluded] = -np.inf
+    return int(np.argmax(values >= values.max() - _TIE - _RELATIVE_TIE * abs(values.max())))
 
 
-def _peak_beyond(judgement: OptimumDiagnostics, value: float) -> OptimizeResult | None:
-    """A plain peak, if a walk toward a limit gained much because it came upon one."""
-    if not judgement.diverging or not judgement.end.value[0] > value + 1:
+def _spikes(likelihood: LogLikelihood, results: OptimizeResult) -> dict[int, Mask]:
+    """The position of each run that ended in an infinite likelihood -> the coordinates that took it there."""
+
+    def find(poles: bool) -> dict[int, Mask]:
+        found = {i: spike_coordinates(likelihood, results[[i]], poles) for i in range(len(results))}
+        return {i: coordinates for i, coordinates in found.items() if coordinates.any()}
+
+    spikes = find(poles=False)
+    return find(poles=True) if 0 < len(spikes) < len(results) else spikes
+
+
+def _regular_maximum_beyond(diagnostics: OptimumDiagnostics, value: float) -> OptimizeResult | None:
+    """A regular maximum, if a scan toward a limit gained much because it came upon one."""
+    if not diagnostics.limits or not diagnostics.result.value[0] > value + _LARGE_GAIN:
         return None
-    reached = maximise(judgement.objective, judgement.end.theta, iterations=30)
-    return reached if is_peak(judgement.objective, reached, first_dataset(1), judgement.free)[0] else None
+    likelihood = diagnostics.likelihood
+    result = maximise(likelihood, diagnostics.result.theta, iterations=30)
+    return result if is_peak(likelihood, result, first_dataset(1), likelihood.free)[0] else None
 
 
-def _with_signal(optimum: Optimum) -> Optimum:
-    lost = shapeless(optimum.likelihood, optimum.theta[None], first_dataset(1))[0]
-    if not lost.any():
-        return optimum
-    finding = messages.no_signal(names_of(optimum.likelihood, lost))
-    return replace(optimum, doubtful=optimum.doubtful | lost, findings=(finding, *optimum.findings))
+def _stands_beside_spike(optimum: Optimum, spike: Array) -> bool:
+    """Whether a maximum is worth reporting although the likelihood is infinite elsewhere.
+
+    It is not if the spike is better on every row, as when a curve passes through all the points.
+    """
+    if optimum.has(Status.NOT_CONVERGED | Status.UNIDENTIFIED):
+        return False
+    on_spike, at_optimum = optimum.likelihood.pointwise(np.stack([spike, optimum.theta]))
+    return not (on_spike >= at_optimum).all()
 
 
-def _is_exact(objective: LogLikelihood, spike: Array, optimum: Optimum) -> bool:
-    """Whether a spike is better on every row, as when a curve passes through all the points."""
-    rows = objective.pointwise(np.stack([spike, optimum.theta]))
-    return bool((rows[0] >= rows[1]).all())
-
-
-def _on_spike(likelihood: LogLikelihood, objective: LogLikelihood, end: OptimizeResult, running: Mask) -> Optimum:
-    theta, size = end.theta[0], len(running)
-    steady = rising_logarithms(likelihood, end)
-    diverging = {int(at): float(np.copysign(np.inf, end.score[0, at])) for at in np.flatnonzero(steady)}
-    finding = messages.spike(names_of(likelihood, running))
-    everything = objective.low < objective.high
+def _on_spike(likelihood: LogLikelihood, result: OptimizeResult, spike: Mask) -> Optimum:
+    size = len(spike)
+    rising = np.flatnonzero(rising_logarithms(likelihood, result)).tolist()
     return Optimum(
         likelihood,
-        theta,
-        np.inf,
-        np.inf,
-        end.information[0],
-        np.zeros((size, size)),
-        everything,
-        np.empty((size, 0)),
-        diverging,
-        (finding,),
+        result.theta[0],
+        value=np.inf,
+        loglik=np.inf,
+        information=result.information[0],
+        covariance=np.zeros((size, size)),
+        status=flag(Status.ON_SPIKE, spike) | flag(Status.NO_STANDARD_ERROR, likelihood.free),
+        ridges=np.empty((size, 0)),
+        diverging={at: float(np.copysign(np.inf, result.score[0, at])) for at in rising},
     )
 
 
-def _with_rivals(optimum: Optimum, ends: OptimizeResult) -> Optimum:
-    """Note the other maxima. One that gives every row the same likelihood is only a relabelling."""
-    ends = ends[(ends.theta != optimum.theta).any(axis=1) & (ends.value > optimum.value - 25)]
-    if not len(ends):
-        return optimum
-    ends = ends[np.argsort(-ends.value, kind="stable")]
-    rows = optimum.likelihood.pointwise(np.concatenate([optimum.theta[None], ends.theta]))
-    kept = [0]
-    for i in range(1, len(rows)):
-        if all(np.abs(rows[i] - rows[other]).max() > 0.02 for other in kept):
+def distinct_rivals(optimum: Optimum, maxima: OptimizeResult) -> OptimizeResult:
+    """Those of the maxima that are other solutions, each once, best first."""
+    maxima = maxima[(maxima.theta != optimum.theta).any(axis=1) & (maxima.value > optimum.value - _WORTH_KEEPING)]
+    if not len(maxima):
+        return maxima
+    maxima = maxima[np.argsort(-maxima.value, kind="stable")]
+    own, *others = optimum.likelihood.pointwise(np.vstack([optimum.theta, maxima.theta]))
+    seen, kept = [own], []
+    for i, pointwise in enumerate(others):
+        if all(np.abs(pointwise - earlier).max() > _SAME_SOLUTION for earlier in seen):
+            seen.append(pointwise)
             kept.append(i)
-    rivals = ends[np.array(kept[1:], dtype=np.intp) - 1]
-    findings: tuple[Finding, ...] = optimum.findings
-    if (
-        len(rivals)
-        and rivals.value[0] > optimum.value - _NEARLY_AS_GOOD
-        and not optimum.has("nonregular", "unidentified")
-    ):
-        findings += (messages.multimodal(optimum, rivals.theta[0], float(rivals.value[0])),)
-    return replace(optimum, rivals=rivals.theta, findings=findings)
+    return maxima[kept]
+
+
+def _with_rivals(optimum: Optimum, rivals: OptimizeResult) -> Optimum:
+    if not len(rivals):
+        return optimum
+    optimum = replace(optimum, rivals=rivals.theta)
+    if rivals.value[0] <= optimum.value - _NEARLY_AS_GOOD or optimum.has(Status.NONREGULAR | Status.UNIDENTIFIED):
+        return optimum
+    transform = optimum.likelihood.transform
+    distances = np.abs(transform.constrain(rivals.theta[0]) - transform.constrain(optimum.theta))
+    apart = ~(distances < np.sqrt(np.diag(optimum.parameter_covariance())) / 2) & optimum.free
+    return optimum.with_status(flag(Status.MULTIMODAL, apart if apart.any() else optimum.free))

@@ -1,145 +1,155 @@
-"""One climb's end as a Solution: which coordinates have errors, their covariance, and the findings about the rest."""
+"""What kind of optimum one run of the solver ended on: the status of each coordinate, and their covariance."""
 
 from __future__ import annotations
-
-from dataclasses import replace
-from functools import reduce
-from operator import or_
 
 import numpy as np
 
 from thetahat.engine.graph import GATHER, PARAMETER
-from thetahat.estimate.diagnosis import messages
 from thetahat.estimate.diagnosis.active import active_constraints
 from thetahat.estimate.diagnosis.divergence import detect_divergence
-from thetahat.estimate.diagnosis.regularity import SINGULAR, spike_coordinates
+from thetahat.estimate.diagnosis.regularity import spike_coordinates
 from thetahat.estimate.diagnosis.ridges import find_ridges
-from thetahat.estimate.optimum import Optimum, affected
-from thetahat.findings import Finding
+from thetahat.estimate.optimum import CERTAIN, Optimum
+from thetahat.estimate.status import Status, Statuses, flag
+from thetahat.language.factor import arguments_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
-from thetahat.optimize.trust_region import OptimizeResult
+from thetahat.optimize.result import OptimizeResult
 
+#: At a limit, the direction of divergence keeps a curvature of about this size, which is not to be inverted.
+_CURVATURE_AT_LIMIT = 1e-9
+#: Gradients of active constraints, of length 1, are dependent where a singular value is below this.
+_DEPENDENT_NORMALS = 1e-8
+#: To see whether rows grow certain, the diverging coordinates are taken back by this factor.
+_STEP_BACK = 1e3
 
-def names_of(likelihood: LogLikelihood, coordinates: Mask) -> tuple[str, ...]:
-    """The user's parameters that depend on the marked coordinates."""
-    return tuple(likelihood.transform.labels[at] for at in np.flatnonzero(likelihood.transform.depends_on(coordinates)))
+_CONSTRAINED = Status.ON_CONSTRAINT | Status.ON_EDGE
+_WITHOUT_CURVATURE = _CONSTRAINED | Status.ON_KINK | Status.IRREGULAR_REGION
+_NONSMOOTH = _WITHOUT_CURVATURE | Status.ON_CORNER
 
 
 class OptimumDiagnostics:
-    """Explores around one end. If `spike` marks no coordinate, `optimum` gives the verdict."""
+    """Explores around one result, which may lead to a higher `result`. Unless that is on a `spike`, see `optimum`."""
 
-    def __init__(self, likelihood: LogLikelihood, objective: LogLikelihood, end: OptimizeResult) -> None:
-        self.likelihood, self.objective, self.free = likelihood, objective, objective.low < objective.high
-        self.touching = active_constraints(likelihood, objective, end) if end.converged[0] else []
-        self.rough = self._marked("limit", "edge", "kink", "bend", "shape")
-        self.curvature = objective.score_outer_product(end.theta)[0] if self.rough.any() else end.information[0]
-        stepping = self._marked("kink") & (np.diag(self.curvature) == 0)
-        scored = self._inside(end) & ~self._marked("limit", "edge", "shape") & ~stepping  # set by their scores alone
-        self.ridges = find_ridges(likelihood, objective, end.theta[0], self.curvature, scored)
-        found = detect_divergence(objective, end, likelihood.transform.logged, self.rough | self.ridges.pinned)
+    def __init__(self, likelihood: LogLikelihood, result: OptimizeResult) -> None:
+        self.likelihood = likelihood
+        theta = result.theta[0]
+        self.active = active_constraints(likelihood, result) if result.converged[0] else []
+        self._nonsmooth = self._held_by(_NONSMOOTH)
+        #: The information, or where that means nothing, the variance of the score.
+        self.curvature = result.information[0]
+        if self._nonsmooth.any():
+            self.curvature = likelihood.score_outer_product(result.theta)[0]
+        on_step = self._held_by(Status.ON_KINK) & (np.diag(self.curvature) == 0)
+        set_by_score = likelihood.interior(theta) & ~self._held_by(_CONSTRAINED | Status.IRREGULAR_REGION) & ~on_step
+        self.ridges = find_ridges(likelihood, theta, self.curvature, set_by_score)
 
-        self.end, self.theta, self.diverging = found.end, found.end.theta[0], found.diverging
-        self.on_bound = self.free & ~self._inside(found.end)
-        marks = np.zeros((4, len(self.free)), dtype=bool)
-        for mark, positions in zip(marks, (found.flat, found.diverging, found.uneven, found.unbounded), strict=True):
-            mark[list(positions)] = True
-        self.flat, self.running, self.uneven, self.spike = marks
-        if found.end is not end and not found.diverging:
-            self.spike = spike_coordinates(likelihood, objective, found.end)
+        found = detect_divergence(likelihood, result, likelihood.transform.logged, self._nonsmooth | self.ridges.pinned)
+        self.result, self.theta, self.limits = found.end, found.end.theta[0], found.diverging
+        self._at_bound = likelihood.free & ~likelihood.interior(self.theta)
+        self._flat = self._mask(found.flat)
+        self._diverging = self._mask(list(found.diverging))
+        self._not_quadratic = self._mask(found.uneven)
+        #: The coordinates through which the likelihood is infinite.
+        self.spike = self._mask(found.unbounded)
+        if found.end is not result and not found.diverging:
+            self.spike = spike_coordinates(likelihood, found.end)
 
-    def _inside(self, end: OptimizeResult) -> Mask:
-        return np.asarray((end.theta[0] > self.objective.low) & (end.theta[0] < self.objective.high))
+    def _mask(self, positions: list[int]) -> Mask:
+        marked = np.zeros(len(self.theta), dtype=bool)
+        marked[positions] = True
+        return marked
 
-    def _marked(self, *kinds: str) -> Mask:
-        marks = (contact.coordinates for contact in self.touching if contact.kind in kinds)
-        return reduce(or_, marks, np.zeros(len(self.free), dtype=bool)) & self.free
+    def _held_by(self, status: Status) -> Mask:
+        """The free coordinates in the active constraints of these kinds."""
+        held = np.zeros(self.likelihood.transform.size, dtype=bool)
+        for constraint in self.active:
+            if constraint.status & status:
+                held |= constraint.coordinates
+        return held & self.likelihood.free
 
     def optimum(self) -> Optimum:
-        """The Solution, without the findings that compare it with other ends."""
-        likelihood, end = self.likelihood, self.end
-        value, information = float(end.value[0]), end.information[0]
-        loglik = float(self.objective.loglik(end.theta)[0]) if likelihood.has_prior else value
-        separated = self._separate(loglik)
-        varying = self.free & ~self.on_bound & ~self.ridges.pinned & ~self.flat & ~self._marked("kink")
-        if self.uneven.any() and not separated and not self.running.any():
-            # A skewed likelihood still has its curvature.
-            self.uneven &= DenseCurvature(information, varying & ~self.rough).spectrum[0].min() <= SINGULAR
-        doubtful = (
-            self.on_bound | self.flat | self.running | self.uneven | self._marked("limit", "edge", "kink", "shape")
-        )
-        covariance = self._covariance(information, varying, 1e-9 if self.running.any() else SINGULAR / 10)
-        optimum = Optimum(
-            likelihood,
-            self.theta,
-            value,
-            loglik,
-            information,
-            covariance,
-            doubtful if end.converged[0] else self.free,
-            self.ridges.directions,
-            self.diverging,
-        )
-        return replace(optimum, findings=tuple(self._findings(optimum, separated)))
-
-    def _findings(self, optimum: Optimum, separated: bool) -> list[Finding]:
-        likelihood, found, limited = self.likelihood, [], self.running & (not separated)
+        """The optimum with its status, and no findings yet."""
+        likelihood, result = self.likelihood, self.result
+        value, information = float(result.value[0]), result.information[0]
+        loglik = float(likelihood.loglik(result.theta)[0]) if likelihood.has_prior else value
+        separated = self._is_completely_separated(loglik)
         if separated:
-            found.append(messages.separation(names_of(likelihood, self.running | self.uneven), optimum))
-        if (reached := self.on_bound | limited | (self.uneven & limited.any()) | self._marked("limit")).any():
-            labels = tuple(
-                likelihood.transform.labels[i] for i in np.flatnonzero(affected(likelihood, self.theta, reached))
-            )
-            found.append(messages.boundary(labels, optimum, self.on_bound, limited, self.touching))
-        if self.flat.any() or self.ridges.pinned.any():
-            tangled = likelihood.transform.changes_along(
-                self.theta, self.ridges.directions, conditional_errors(self.curvature)
-            )
-            labels = tuple(likelihood.transform.labels[at] for at in np.flatnonzero(tangled))
-            found.append(messages.unidentified(labels, self.ridges.determined, names_of(likelihood, self.flat)))
-        unexplained = self.end.converged[0] and not separated and not self.running.any()
-        if (odd := self._marked("edge", "kink", "bend", "shape") | (self.uneven & unexplained)).any():
-            found.append(messages.nonregular(names_of(likelihood, odd), self.touching))
-        if not self.end.converged[0]:
-            found.append(messages.not_converged(names_of(likelihood, self.free)))
-        return found
+            self._mark_complete_separation(loglik)
+        else:
+            separated = self._is_partly_separated()
 
-    def _covariance(self, information: Array, varying: Mask, floor: float) -> Array:
-        """The inverse information, along the directions that keep the active limits and edges at zero."""
-        normals = [contact.normals for contact in self.touching if contact.kind in ("limit", "edge")]
+        varying = likelihood.free & ~(self._at_bound | self.ridges.pinned | self._flat | self._held_by(Status.ON_KINK))
+        if self._not_quadratic.any() and not (separated or self._diverging.any()):
+            # A skewed likelihood still has its curvature.
+            self._not_quadratic &= DenseCurvature(information, varying & ~self._nonsmooth).is_singular
+        covariance = self._covariance(information, varying)
+        status = self._status(separated)
+        return Optimum(
+            likelihood, self.theta, value, loglik, information, covariance, status, self.ridges.directions, self.limits
+        )
+
+    def _status(self, separated: bool) -> Statuses:
+        status = flag(Status.AT_BOUND, self._at_bound)
+        status |= flag(Status.FLAT, self._flat) | flag(Status.ON_RIDGE, self.ridges.pinned)
+        for constraint in self.active:
+            status |= flag(constraint.status, constraint.coordinates & self.likelihood.free)
+        # A coordinate that is no parabola shares the cause of any that diverge.
+        unsettled = self._diverging | self._not_quadratic
+        if separated:
+            status |= flag(Status.SEPARATED, unsettled)
+        elif self._diverging.any():
+            status |= flag(Status.DIVERGING, unsettled)
+        elif self.result.converged[0]:
+            status |= flag(Status.NOT_QUADRATIC, unsettled)
+        if not self.result.converged[0]:
+            return status | flag(Status.NOT_CONVERGED | Status.NO_STANDARD_ERROR, self.likelihood.free)
+        without_error = self._at_bound | self._flat | unsettled | self._held_by(_WITHOUT_CURVATURE)
+        return status | flag(Status.NO_STANDARD_ERROR, without_error)
+
+    def _covariance(self, information: Array, varying: Mask) -> Array:
+        """The inverse information, within the null space of the active constraints' gradients."""
+        threshold = _CURVATURE_AT_LIMIT if self._diverging.any() else None
+        normals = [constraint.normals for constraint in self.active if constraint.status & _CONSTRAINED]
         if not normals:
-            return DenseCurvature(information, varying).inverse(floor)
-        unit = conditional_errors(information) * varying
-        scaled = np.concatenate(normals) * unit
+            return DenseCurvature(information, varying).inverse(threshold)
+        scale = conditional_errors(information) * varying
+        scaled = np.concatenate(normals) * scale
         _, sizes, directions = np.linalg.svd(np.nan_to_num(scaled / np.linalg.norm(scaled, axis=1, keepdims=True)))
-        basis = unit[:, None] * directions[np.count_nonzero(sizes > 1e-8) :].T
+        basis = scale[:, None] * directions[np.count_nonzero(sizes > _DEPENDENT_NORMALS) :].T
         reduced = basis.T @ np.nan_to_num(information) @ basis
-        return np.asarray(basis @ DenseCurvature(reduced).inverse(floor) @ basis.T)
+        return np.asarray(basis @ DenseCurvature(reduced).inverse(threshold) @ basis.T)
 
-    def _separate(self, loglik: float) -> bool:
-        """Whether a predictor makes some outcomes certain. If it makes all so, the coordinates are marked anew."""
-        likelihood, logged = self.likelihood, self.likelihood.transform.logged
-        if not any(o.distribution.discrete or o.kind != "exact" for o in likelihood.observations):
+    def _has_probabilities(self) -> bool:
+        """Whether some rows have a probability, not a density, so that they can be certain."""
+        return any(factor.distribution.discrete or factor.kind != "exact" for factor in self.likelihood.observations)
+
+    def _is_completely_separated(self, loglik: float) -> bool:
+        """Whether a predictor makes every outcome certain."""
+        if not (-CERTAIN < loglik <= 0 and self._has_probabilities()):
             return False
-        arguments = [
-            a.expr for o in likelihood.observations for a in o.distribution.arguments() if a.expr.has_parameters
-        ]
-        predicted = any(expr.by_row and expr.op not in (PARAMETER, GATHER) for expr in arguments)
-        if predicted and -1e-6 < loglik <= 0:
-            doubled = np.where(logged | ~self.free, self.theta, 2 * self.theta)
-            together = self.objective.loglik(doubled[None])[0] >= loglik - 1e-6
-            if together:
-                self.running |= self.free & ~logged & ~self.on_bound
-                self.diverging = self.diverging | {
-                    int(at): np.copysign(np.inf, self.theta[at]) for at in np.flatnonzero(self.running & ~logged)
-                }
-            self.uneven, self.touching = self.free & ~self.running, []
-            self.flat, self.on_bound = np.zeros((2, len(logged)), dtype=bool)
-            return True
-        if all(logged[at] for at in self.diverging):
+        arguments = arguments_of(self.likelihood.observations)
+        return any(x.has_parameters and x.by_row and x.op not in (PARAMETER, GATHER) for x in arguments)
+
+    def _mark_complete_separation(self, loglik: float) -> None:
+        """The likelihood is then a plateau, on which bounds, kinks and flat coordinates mean nothing."""
+        logged, free = self.likelihood.transform.logged, self.likelihood.free
+        doubled = np.where(logged | ~free, self.theta, 2 * self.theta)
+        if self.likelihood.loglik(doubled[None])[0] >= loglik - CERTAIN:  # the coefficients diverge together
+            self._diverging |= free & ~logged & ~self._at_bound
+            coefficients = np.flatnonzero(self._diverging & ~logged).tolist()
+            self.limits = self.limits | {at: float(np.copysign(np.inf, self.theta[at])) for at in coefficients}
+        self._not_quadratic = free & ~self._diverging
+        self._flat = self._at_bound = self._mask([])
+        self.active = []
+
+    def _is_partly_separated(self) -> bool:
+        """Whether diverging coefficients make some outcomes certain (quasi-complete separation)."""
+        if all(self.likelihood.transform.logged[at] for at in self.limits) or not self._has_probabilities():
             return False
-        nearer = self.theta.copy()
-        nearer[list(self.diverging)] /= np.where(np.array(list(self.diverging.values())) == 0, 1e-3, 1e3)
-        rows, before = self.objective.pointwise(np.stack([self.theta, nearer]))
-        return bool(((np.abs(rows) < 1e-6) & ~(before >= rows)).any())
+        before = self.theta.copy()
+        for at, limit in self.limits.items():
+            before[at] *= _STEP_BACK if limit == 0 else 1 / _STEP_BACK
+        now, earlier = self.likelihood.pointwise(np.stack([self.theta, before]))
+        return bool(((np.abs(now) < CERTAIN) & ~(earlier >= now)).any())

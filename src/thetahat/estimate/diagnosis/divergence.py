@@ -6,10 +6,11 @@ import numpy as np
 
 from thetahat.estimate.diagnosis.regularity import is_peak, uneven_coordinates
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.maximise import maximise, rounding_noise
-from thetahat.optimize.objective import Objective
+from thetahat.optimize.maximise import maximise
+from thetahat.optimize.objective import Objective, rounding_noise
+from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.scan import ProfileScan, scan_profile
-from thetahat.optimize.trust_region import OptimizeResult, first_dataset
+from thetahat.optimize.trust_region import first_dataset
 
 #: Walks in which the other coordinates follow are costly, so only this many coordinates get them.
 _MOST_FOLLOWED = 10

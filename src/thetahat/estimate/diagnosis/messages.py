@@ -1,64 +1,108 @@
-"""The wording of a fit's findings: what happened, to which parameters, and what to try."""
+"""An optimum's status in words: what happened, to which parameters, and what to try."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from thetahat.errors import listing
 from thetahat.estimate.diagnosis.active import ActiveConstraint
+from thetahat.estimate.diagnosis.diagnostics import OptimumDiagnostics
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.findings import Finding
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.curvature import conditional_errors
 
-Names = tuple[str, ...]
+_NONREGULAR_CAUSES = {
+    Status.ON_EDGE: "a value lies on {}",
+    Status.ON_KINK: "the likelihood has a kink or a step at its maximum",
+    Status.ON_CORNER: "the curve's corner lies on a data point",
+    Status.IRREGULAR_REGION: "{} is -1/2 or less, so the largest values fix the upper end",
+}
 
 
-def _assignments(labels: list[str], values: Array, chosen: Mask, symbol: str = "=") -> str:
+def findings_of(optimum: Optimum, diagnostics: OptimumDiagnostics | None, rival_values: Array) -> tuple[Finding, ...]:
+    """One finding for each group of flags. `diagnostics` has the details; an optimum on a spike has none."""
+    if diagnostics is None:
+        return (_on_spike(optimum),)
+    wordings: dict[Status, Callable[[], Finding]] = {
+        Status.NO_SIGNAL: lambda: _no_signal(optimum),
+        Status.SEPARATED: lambda: _separation(optimum),
+        Status.BOUNDARY: lambda: _boundary(optimum, diagnostics.active),
+        Status.ON_RIDGE | Status.FLAT: lambda: _unidentified(optimum, diagnostics),
+        Status.NONREGULAR: lambda: _nonregular(optimum, diagnostics.active),
+        Status.NOT_CONVERGED: lambda: _not_converged(optimum),
+        Status.BESIDE_SPIKE: lambda: _beside_spike(optimum),
+        Status.MULTIMODAL: lambda: _multimodal(optimum, float(rival_values[0])),
+    }
+    return tuple(word() for status, word in wordings.items() if optimum.has(status))
+
+
+def _labels(optimum: Optimum, parameters: Mask) -> tuple[str, ...]:
+    return tuple(optimum.likelihood.transform.labels[at] for at in np.flatnonzero(parameters))
+
+
+def _names(optimum: Optimum, status: Status) -> tuple[str, ...]:
+    """The user's parameters that depend on the coordinates with this status."""
+    return _labels(optimum, optimum.likelihood.transform.depends_on(optimum.where(status)))
+
+
+def _assignments(optimum: Optimum, values: Array, chosen: Mask, symbol: str = "=") -> str:
+    labels = optimum.likelihood.transform.labels
     return listing(f"{labels[at]} {symbol} {values[at]:.6g}" for at in np.flatnonzero(chosen))
 
 
-def boundary(
-    names: Names, optimum: Optimum, on_bound: Mask, running: Mask, touching: Sequence[ActiveConstraint]
-) -> Finding:
-    """The best fit is on a bound, or is approached in a limit."""
+def _boundary(optimum: Optimum, active: Sequence[ActiveConstraint]) -> Finding:
     transform, estimates = optimum.likelihood.transform, optimum.parameters()
-    gaps = np.isin(transform.labels, list(transform.gaps))
-    places = [_assignments(transform.labels, estimates, on_bound & ~gaps)] if (on_bound & ~gaps).any() else []
-    places += [f"the edge of {transform.gaps[transform.labels[at]].label}" for at in np.flatnonzero(on_bound & gaps)]
-    places += [contact.label for contact in touching if contact.kind == "limit"]
-    parts = [f"The best fit lies on a bound: {listing(dict.fromkeys(places))}."] if places else []
-    if running.any():
-        runs = _assignments(transform.labels, estimates, transform.depends_on(running), "->")
-        parts.append(f"The best fit is a limit: {runs}.")
-    advice = "Standard errors do not apply there, and the intervals are one-sided. A simpler model may fit as well."
-    return Finding("boundary", names, " ".join([*parts, advice]))
+    at_bound, is_gap = optimum.where(Status.AT_BOUND), np.isin(transform.labels, list(transform.gaps))
+    places = []
+    if (at_bound & ~is_gap).any():
+        places.append(_assignments(optimum, estimates, at_bound & ~is_gap))
+    places += [f"the edge of {transform.gaps[name].label}" for name in _labels(optimum, at_bound & is_gap)]
+    places += [constraint.label for constraint in active if constraint.status is Status.ON_CONSTRAINT]
+    sentences = []
+    if places:
+        sentences.append(f"The best fit lies on a bound: {listing(dict.fromkeys(places))}.")
+    if optimum.has(Status.DIVERGING):
+        diverging = transform.depends_on(np.isin(np.arange(transform.size), list(optimum.diverging)))
+        sentences.append(f"The best fit is a limit: {_assignments(optimum, estimates, diverging, '->')}.")
+    sentences.append("Standard errors do not apply there, and the intervals are one-sided.")
+    sentences.append("A simpler model may fit as well.")
+    return Finding("boundary", _labels(optimum, optimum.affected(optimum.where(Status.BOUNDARY))), " ".join(sentences))
 
 
-def separation(names: Names, optimum: Optimum) -> Finding:
-    """A predictor splits the outcomes."""
-    estimates = optimum.parameters()
-    runs = _assignments(optimum.likelihood.transform.labels, estimates, np.isinf(estimates), "->")
+def _separation(optimum: Optimum) -> Finding:
+    names, estimates = _names(optimum, Status.SEPARATED), optimum.parameters()
+    limits = _assignments(optimum, estimates, np.isinf(estimates), "->")
     message = (
-        f"A predictor splits the outcomes, so the fit improves without end ({runs or listing(names)}). "
+        f"A predictor splits the outcomes, so the fit improves without end ({limits or listing(names)}). "
         'For finite estimates use prior="jeffreys", or merge the levels that have only one outcome.'
     )
     return Finding("separation", names, message, grave=True)
 
 
-def unidentified(tangled: Names, determined: Sequence[str], idle: Names) -> Finding:
-    """Some parameters trade off exactly, or have no effect."""
-    idle, tangled = (idle, tangled) if determined else (tuple(dict.fromkeys(tangled + idle)), ())
-    parts = []
-    if tangled:
-        parts.append(f"The data cannot tell {listing(tangled)} apart. They determine only {listing(determined)}.")
-    if idle:
-        parts.append(f"The fit stays the same over a range of {listing(idle)}, which the data do not determine.")
-    advice = "The values shown are one choice among many. Remove or fix a parameter, or give it a prior."
-    return Finding("unidentified", tuple(dict.fromkeys(tangled + idle)), " ".join([*parts, advice]), grave=True)
+def _unidentified(optimum: Optimum, diagnostics: OptimumDiagnostics) -> Finding:
+    scale, determined = conditional_errors(diagnostics.curvature), diagnostics.ridges.determined
+    confounded = _labels(optimum, optimum.likelihood.transform.changes_along(optimum.theta, optimum.ridges, scale))
+    flat = _names(optimum, Status.FLAT)
+    names = tuple(dict.fromkeys(confounded + flat))
+    sentences = []
+    if determined:
+        sentences.append(
+            f"The data cannot tell {listing(confounded)} apart. They determine only {listing(determined)}."
+        )
+    if undetermined := flat if determined else names:
+        sentences.append(
+            f"The fit stays the same over a range of {listing(undetermined)}, which the data do not determine."
+        )
+    sentences.append("The values shown are one choice among many. Remove or fix a parameter, or give it a prior.")
+    return Finding("unidentified", names, " ".join(sentences), grave=True)
 
 
-def no_signal(names: Names) -> Finding:
-    """The curve may be nothing but noise."""
+def _no_signal(optimum: Optimum) -> Finding:
+    names = _names(optimum, Status.NO_SIGNAL)
     message = (
         f"The curve is not clearly better than a flat line, so its shape may be noise, and the data do not "
         f"determine {listing(names)}. Check that there is a response, or collect more data."
@@ -66,23 +110,18 @@ def no_signal(names: Names) -> Finding:
     return Finding("unidentified", names, message, grave=True)
 
 
-def nonregular(names: Names, touching: Sequence[ActiveConstraint]) -> Finding:
-    """The likelihood is not smooth at its maximum."""
-    causes = {
-        "edge": "a value lies on {}",
-        "kink": "the likelihood has a kink or a step at its maximum",
-        "bend": "the curve's corner lies on a data point",
-        "shape": "{} is -1/2 or less, so the largest values fix the upper end",
-    }
-    found = dict.fromkeys(causes[c.kind].format(c.label) for c in touching if c.kind in causes)
-    cause = "; ".join(found) or "the likelihood has no curvature at its maximum"
+def _nonregular(optimum: Optimum, active: Sequence[ActiveConstraint]) -> Finding:
+    names = _names(optimum, Status.NONREGULAR)
+    causes = (_NONREGULAR_CAUSES[each.status].format(each.label) for each in active if each.status & Status.NONREGULAR)
+    cause = "; ".join(dict.fromkeys(causes)) or "the likelihood has no curvature at its maximum"
     advice = "Use the intervals, which come by simulation."
-    message = f"The usual standard errors do not hold for {listing(names)}: {cause}. {advice}"
-    return Finding("nonregular", names, message)
+    return Finding(
+        "nonregular", names, f"The usual standard errors do not hold for {listing(names)}: {cause}. {advice}"
+    )
 
 
-def spike(names: Names) -> Finding:
-    """The likelihood has no regular maximum."""
+def _on_spike(optimum: Optimum) -> Finding:
+    names = _names(optimum, Status.ON_SPIKE)
     message = (
         f"The likelihood grows without limit through {listing(names)}, and has no regular maximum: the model can put "
         "all its density on values that it fits exactly. The values shown are where the search stopped. If the data "
@@ -91,8 +130,8 @@ def spike(names: Names) -> Finding:
     return Finding("unbounded", names, message, grave=True)
 
 
-def spike_passed(names: Names) -> Finding:
-    """The likelihood has a spike, and a regular maximum beside it."""
+def _beside_spike(optimum: Optimum) -> Finding:
+    names = _names(optimum, Status.BESIDE_SPIKE)
     message = (
         f"The likelihood grows without limit through {listing(names)}, where the density piles up on single values. "
         "The estimates are the best regular maximum. rounded(y, step), a bound or a prior would remove the spike."
@@ -100,26 +139,19 @@ def spike_passed(names: Names) -> Finding:
     return Finding("unbounded", names, message)
 
 
-def not_converged(names: Names) -> Finding:
-    """The solver stopped short of a maximum."""
+def _not_converged(optimum: Optimum) -> Finding:
     message = (
         "The search stopped short of a maximum, so the estimates may be wrong. Try start values, bounds that rule out "
         "absurd values, another seed, or a model with fewer parameters."
     )
-    return Finding("not_converged", names, message, grave=True)
+    return Finding("not_converged", _names(optimum, Status.NOT_CONVERGED), message, grave=True)
 
 
-def multimodal(optimum: Optimum, rival: Array, value: float) -> Finding:
-    """Another maximum is nearly as high."""
-    transform = optimum.likelihood.transform
-    values = transform.constrain(rival)
-    with np.errstate(invalid="ignore"):
-        errors = np.sqrt(np.diag(optimum.parameter_covariance()))
-        apart = ~(np.abs(values - transform.constrain(optimum.theta)) < 0.5 * errors)
-    apart = (apart if apart.any() else ~apart) & optimum.free
+def _multimodal(optimum: Optimum, rival_value: float) -> Finding:
+    apart = optimum.where(Status.MULTIMODAL)
+    rival = _assignments(optimum, optimum.likelihood.transform.constrain(optimum.rivals[0]), apart)
     message = (
-        f"Another maximum is only {max(0.0, optimum.value - value):.2g} lower in log-likelihood: "
-        f"{_assignments(transform.labels, values, apart)}. The errors describe the best one alone. "
-        "If other knowledge rules one out, add a bound."
+        f"Another maximum is only {max(0.0, optimum.value - rival_value):.2g} lower in log-likelihood: {rival}. "
+        "The errors describe the best one alone. If other knowledge rules one out, add a bound."
     )
-    return Finding("multimodal", tuple(transform.labels[at] for at in np.flatnonzero(apart)), message)
+    return Finding("multimodal", _labels(optimum, apart), message)

@@ -6,9 +6,9 @@ from thetahat.estimate.starts.candidates import typical_values
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
-from thetahat.optimize.maximise import jiggled
-from thetahat.optimize.objective import Objective
-from thetahat.optimize.trust_region import OptimizeResult, first_dataset
+from thetahat.optimize.objective import Objective, jiggled
+from thetahat.optimize.result import OptimizeResult
+from thetahat.optimize.trust_region import first_dataset
 
 #: Scaled eigenvalues below this leave fewer than three digits of a standard error.
 SINGULAR = 1e-13
@@ -73,16 +73,14 @@ def rising_logarithms(likelihood: LogLikelihood, end: OptimizeResult) -> Mask:
     return np.asarray(likelihood.transform.logged & (slope > 0.1) & (curvature < 1e-3 * slope) & ~end.converged[0])
 
 
-def spike_coordinates(
-    likelihood: LogLikelihood, objective: LogLikelihood, end: OptimizeResult, poles: bool = False
-) -> Mask:
+def spike_coordinates(likelihood: LogLikelihood, end: OptimizeResult, poles: bool = False) -> Mask:
     """The coordinates that took one climb into an infinite likelihood; none if it did not end there.
 
     Such a climb stops with a logarithm still rising steadily, against an edge of the support, or where rounding alone
     changes a row's density. If other climbs have met `poles`, one that is stuck at an edge is at the foot of one.
     """
     theta, transform = end.theta[0], likelihood.transform
-    inside: Mask = (theta > objective.low) & (theta < objective.high)
+    inside: Mask = (theta > likelihood.low) & (theta < likelihood.high)
     found: Mask = rising_logarithms(likelihood, end) & inside
     stopped = not (end.converged[0] and end.decrement[0] < 1e-6)  # by rounding, perhaps, but not by a maximum
     if stopped:
@@ -100,7 +98,7 @@ def spike_coordinates(
         return found
     if stopped or end.sharp[0]:
         points = np.concatenate([end.theta, jiggled(end.theta)[:, 0]])
-        rows = objective.pointwise(points, first_dataset(len(points)))
+        rows = likelihood.pointwise(points, first_dataset(len(points)))
         with np.errstate(invalid="ignore"):
             changes = np.abs(rows - rows[0])
         width = sum(np.log(np.ptp(typical_values(o, likelihood.rows))) for o in likelihood.observations if o.by_row)

@@ -23,9 +23,7 @@ class Ridges:
     determined: tuple[str, ...] = ()
 
 
-def find_ridges(
-    likelihood: LogLikelihood, objective: LogLikelihood, theta: Array, curvature: Array, free: Mask
-) -> Ridges:
+def find_ridges(likelihood: LogLikelihood, theta: Array, curvature: Array, free: Mask) -> Ridges:
     """`curvature` is the information at the optimum `theta`, or any matrix with the same null space."""
     size = len(theta)
     none = Ridges(np.empty((size, 0)), np.zeros(size, dtype=bool))
@@ -35,8 +33,8 @@ def find_ridges(
     if not (weak := int(np.count_nonzero(np.abs(eigenvalues) < 1e-6))):
         return none
     points = generic_points(likelihood, np.random.default_rng(0))
-    points = points[np.isfinite(objective.value(points))][: 12 if size < 300 else 2]
-    outer = objective.score_outer_product(points)
+    points = points[np.isfinite(likelihood.value(points))][: 12 if size < 300 else 2]
+    outer = likelihood.score_outer_product(points)
     usable = np.isfinite(outer).all(axis=(1, 2))
     if not usable.any():
         return none
@@ -49,7 +47,7 @@ def find_ridges(
     clearest = int(generic_values[:, min(count, size - 1)].argmax())
     directions = vectors[:, np.argsort(np.abs(eigenvalues))[:count]]
     # On a curved ridge the information is singular only at the exact maximum, but the scores are dependent anywhere.
-    here, exact = DenseCurvature(objective.score_outer_product(theta[None])[0], free).spectrum
+    here, exact = DenseCurvature(likelihood.score_outer_product(theta[None])[0], free).spectrum
     if np.count_nonzero(here < 2e-14 * size) == count:
         directions = exact[:, :count] / np.linalg.norm(
             exact[:, :count] / conditional_errors(curvature)[:, None], axis=0

@@ -8,7 +8,8 @@ from thetahat.language.factor import arguments_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.maximise import maximise
-from thetahat.optimize.trust_region import OptimizeResult, distinct, trust_region_newton
+from thetahat.optimize.result import OptimizeResult, distinct
+from thetahat.optimize.trust_region import trust_region_newton
 
 _NEAR, _SPREAD, _POLISHED, _ROUNDS = 50, 60, 12, 10
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Expr, Primitive
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import (
     exp,
     expit,
@@ -16,6 +16,7 @@ from thetahat.engine.ops import (
     polygamma,
     sqrt,
 )
+from thetahat.engine.special.inverses import betaincinv
 from thetahat.engine.special.stable import (
     ln,
     log1pmx,
@@ -39,7 +40,6 @@ from thetahat.families.traits import (
 )
 from thetahat.numerics.arrays import Array
 
-_BETAINCINV = Primitive("betaincinv", special.betaincinv)
 OPEN_UNIT = Domain(0, 1)
 
 
@@ -76,7 +76,7 @@ class Beta(Family):
         return beta_tails(a, b, logit(y))
 
     def quantile_start(self, lower: Expr, upper: Expr, a: Expr, b: Expr) -> Expr:
-        return _BETAINCINV(a, b, exp(lower))
+        return betaincinv(a, b, exp(lower))
 
     def moments(self, a: Expr, b: Expr) -> tuple[Expr, Expr]:
         mean = 1 / (1 + over(b, a))

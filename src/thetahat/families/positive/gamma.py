@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Expr, Primitive
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import (
     exp,
     log,
@@ -16,6 +16,7 @@ from thetahat.engine.ops import (
     sqrt,
     where,
 )
+from thetahat.engine.special.inverses import gammainccinv, gammaincinv
 from thetahat.engine.special.stable import (
     expm1mx_over,
     ln,
@@ -38,13 +39,11 @@ from thetahat.families.traits import (
 )
 from thetahat.numerics.arrays import Array
 
-_BELOW, _ABOVE = Primitive("gammaincinv", special.gammaincinv), Primitive("gammainccinv", special.gammainccinv)
-
 
 def gamma_quantile_start(lower: Expr, upper: Expr, shape: Expr) -> Expr:
     """scipy's quantile at rate 1, from log p and log(1 - p). It has no derivative."""
     left = lower < upper
-    return where(left, _BELOW(shape, where(left, exp(lower), 0)), _ABOVE(shape, where(left, 0, exp(upper))))
+    return where(left, gammaincinv(shape, where(left, exp(lower), 0)), gammainccinv(shape, where(left, 0, exp(upper))))
 
 
 def gamma_shape(summary: SampleSummary, ratios: Values) -> float:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
-from scipy import special
 
-from thetahat.engine.graph import ONE, Expr, Primitive
+from thetahat.engine.graph import ONE, Expr
 from thetahat.engine.ops import (
     erf,
     exp,
@@ -17,6 +16,7 @@ from thetahat.engine.ops import (
     log_ndtr,
     where,
 )
+from thetahat.engine.special.inverses import erfinv
 from thetahat.engine.special.stable import LOG_ROOT_2PI, ln, ndtri_exp
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
 from thetahat.families.family import Family
@@ -28,8 +28,6 @@ from thetahat.families.traits import (
     diagonal,
 )
 from thetahat.numerics.arrays import Array
-
-_ERFINV = Primitive("erfinv", special.erfinv, lambda out, x: (math.sqrt(math.pi) / 2 * exp(out * out),))
 
 
 class HalfNormal(Family):
@@ -55,7 +53,7 @@ class HalfNormal(Family):
         return where(z < 1, log(below), log1mexp(above)), where(z < 1, log1p(-below), above)
 
     def quantile(self, lower: Expr, upper: Expr, scale: Expr) -> Expr:
-        return scale * where(lower < upper, math.sqrt(2) * _ERFINV(exp(lower)), -ndtri_exp(upper - math.log(2)))
+        return scale * where(lower < upper, math.sqrt(2) * erfinv(exp(lower)), -ndtri_exp(upper - math.log(2)))
 
     def moments(self, scale: Expr) -> tuple[Expr, Expr]:
         return math.sqrt(2 / math.pi) * scale, (1 - 2 / math.pi) * scale * scale

@@ -7,13 +7,14 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import Expr, Primitive
+from thetahat.engine.graph import Expr
 from thetahat.engine.ops import (
     exp,
     polygamma,
     series,
     where,
 )
+from thetahat.engine.special.inverses import stdtrit
 from thetahat.engine.special.stable import lesser, ln
 from thetahat.engine.special.tails import log_student_density, student_tails
 from thetahat.families.base import POSITIVE, REAL
@@ -23,8 +24,6 @@ from thetahat.families.traits import (
     Fisher,
 )
 from thetahat.numerics.arrays import Array
-
-_STDTRIT = Primitive("stdtrit", special.stdtrit)
 
 
 class StudentT(LocationScaleFamily):
@@ -46,7 +45,7 @@ class StudentT(LocationScaleFamily):
         return student_tails(df, (y - loc) / scale)
 
     def quantile_start(self, lower: Expr, upper: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
-        return loc + where(lower < upper, scale, -scale) * _STDTRIT(df, exp(lesser(lower, upper)))
+        return loc + where(lower < upper, scale, -scale) * stdtrit(df, exp(lesser(lower, upper)))
 
     def moments(self, df: Expr, loc: Expr, scale: Expr) -> tuple[Expr, Expr]:
         variance = where(df > 2, scale * scale / (1 - 2 / df), math.inf)

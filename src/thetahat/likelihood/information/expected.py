@@ -20,8 +20,9 @@ from thetahat.engine.ops import gap, times, where
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import FitError, listing
 from thetahat.families.derived import Derived
-from thetahat.families.fisher import CLOSED_FORMS, Fisher, diagonal
+from thetahat.families.fisher import CLOSED_FORMS
 from thetahat.families.member import Member
+from thetahat.families.traits import Fisher, diagonal
 from thetahat.families.vector import Categorical, Part
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood

@@ -22,7 +22,7 @@ from thetahat.engine.special.stable import greater, lesser
 from thetahat.families.combinators.affine import Shifted
 from thetahat.families.combinators.density import Density
 from thetahat.families.derived import INF, MINUS_INF, Derived
-from thetahat.families.fisher import Fisher
+from thetahat.families.traits import Fisher
 from thetahat.likelihood.information.expectation import (
     USUAL,
     Given,

@@ -9,7 +9,7 @@ from thetahat.engine.derivatives import gradient, hessian
 from thetahat.engine.graph import COLUMN, ZERO, Expr, column, parameter, substitute, unknowns
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
-from thetahat.language.factor import Factor
+from thetahat.language.factor import Factor, Recording
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.marginal.integrand import Integrand, Use
 from thetahat.likelihood.rows import RowSum
@@ -35,7 +35,7 @@ class PooledPilot:
             if (measure := next((o for o in observations if _measures(o, use)), None)) is not None:
                 self.values[use.leaf] = measure.response
                 law = use.law.map(lambda expr: substitute([expr], self.centre)[0])
-                observations[observations.index(measure)] = Factor(measure.label, "exact", measure.parts, law)
+                observations[observations.index(measure)] = Factor(measure.label, Recording.EXACT, measure.parts, law)
         observations = [o.map(lambda expr: substitute([expr], self.values)[0]) for o in observations]
         self.likelihood = RowSum(likelihood.transformed, integrand.with_lookups(likelihood.rows)).with_observations(
             observations

@@ -15,6 +15,7 @@ from thetahat.engine.graph import Expr, column, walk
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.status import Status
 from thetahat.families.base import Distribution
 from thetahat.families.combinators.mixture import Mixture
 from thetahat.families.combinators.truncated import Truncated
@@ -182,7 +183,7 @@ class Marginal:
         slow = opaque_functions([expr]) or any(node.op.name in ("root", "log_integral") for node in walk([expr]))
         regular = not optimum.doubtful.any() or only_kinked(optimum)
         if not regular or not (slow or only_kinked(optimum) or optimum.likelihood.rows.size > _MOST_PROFILED):
-            if slow or optimum.has("nonregular"):
+            if slow or optimum.has(Status.NONREGULAR):
                 return Quantiles(p, fitted, fitted * np.nan, fitted * np.nan, "")
             return Quantiles(p, fitted, *self._profiled(expr, p, fitted, roots), "profile")
         rows = Rows(len(p), {_AT.name: p})

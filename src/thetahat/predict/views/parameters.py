@@ -37,7 +37,7 @@ def profile_of(optimum: Optimum, expr: Expr, level: float) -> Profile:
     roots, inner = z * np.concatenate([-_ROOTS[::-1], _ROOTS]), inner_part(internal, (ops.exp,))
     ends = profile_rows(optimum, inner, Rows(1), roots).target
     values = outer_part(internal, inner, np.where(np.isfinite(ends), ends, np.nan), Rows(len(ends)))
-    estimate, error = optimum.estimates([expr])[0], optimum.errors([expr])[0]
+    estimate, error = optimum.values([expr])[0], optimum.errors([expr])[0]
     values, drops = np.insert(values, len(_ROOTS), estimate), np.insert(roots**2 / 2, len(_ROOTS), 0)
     # At a bound the profile stops short of the wanted drop, and all further ends are the same point.
     inward = np.concatenate([values[1 : len(_ROOTS) + 1], [np.nan], values[len(_ROOTS) : -1]])

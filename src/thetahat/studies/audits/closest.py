@@ -17,8 +17,8 @@ from thetahat.errors import FitError
 from thetahat.estimate.search import search
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import conditional_errors
-from thetahat.optimize.maximise import best_of, maximise
-from thetahat.optimize.objective import Objective
+from thetahat.optimize.maximise import maximise
+from thetahat.optimize.objective import Objective, best_of
 from thetahat.optimize.trust_region import first_dataset
 from thetahat.studies.audits.stage import Stage, possible
 

@@ -24,7 +24,7 @@ from thetahat.studies.audits.figures import Row
 from thetahat.studies.audits.functions import named_columns, outcomes
 from thetahat.studies.audits.grids import Grid, curve_of, make_grid
 from thetahat.studies.audits.plan import Plan, named
-from thetahat.studies.audits.refits import Refits
+from thetahat.studies.audits.refits import AuditFits
 from thetahat.studies.audits.result import CurveAudit, Picture
 from thetahat.studies.audits.stage import Stage
 from thetahat.studies.audits.trial import Chunk, chunks_of
@@ -159,7 +159,7 @@ def _of_model(name: str, text: str, stage: Stage, rows: Rows, trial: CurveTrial)
             return np.full((rows.n_datasets, trial.grid.size), np.nan), Counter(
                 {str(error).splitlines()[0]: rows.n_datasets}
             )
-    fits = Refits(likelihood, rows, start, rng)
+    fits = AuditFits(likelihood, rows, start, rng)
     theta = fits.points()
     curves = curve_of(likelihood, np.where(np.isnan(theta), start, theta), trial.grid)
     return np.where(np.isnan(theta).any(axis=1, keepdims=True), np.nan, curves), fits.reasons

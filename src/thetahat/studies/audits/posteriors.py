@@ -21,7 +21,7 @@ from thetahat.language.factor import expressions_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
-from thetahat.studies.audits.refits import Refits
+from thetahat.studies.audits.refits import AuditFits
 from thetahat.studies.audits.stage import Stage, drawn_bytes, possible
 from thetahat.tables import Table
 from thetahat.tables.data import Data
@@ -55,7 +55,7 @@ def posterior_summaries(
         elif tried > 10 and pending[:i].all():
             break
     if pending.any():
-        modes = Refits(likelihood, rows, stage.model.theta, rng)
+        modes = AuditFits(likelihood, rows, stage.model.theta, rng)
         usable = pending & np.isfinite(modes.points()).all(axis=1)
         usable[[i for i, found in modes.odd.items() if found is not None and found.diverging]] = False
         size = max(1, _NUMBERS // (_ROUNDS[-1] * max(likelihood.transform.size, len(exprs))))
@@ -108,10 +108,12 @@ def _root(covariance: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _roots(modes: Refits, usable: Mask) -> Array:
+def _roots(modes: AuditFits, usable: Mask) -> Array:
     """First proposals: each peak's own covariance, or for a mode on an edge the scatter of the modes."""
     free = modes.likelihood.low < modes.likelihood.high
-    covariance = DenseCurvature(modes.ends.information, np.broadcast_to(free, modes.ends.theta.shape)).inverse()
+    covariance = DenseCurvature(
+        modes.batch.result.information, np.broadcast_to(free, modes.batch.theta.shape)
+    ).inverse()
     if usable.sum() > 1:
         covariance[~modes.plain] = np.diag(modes.points()[usable].var(axis=0))
     return _root(covariance[:, free][:, :, free])
@@ -119,9 +121,9 @@ def _roots(modes: Refits, usable: Mask) -> Array:
 
 @np.errstate(all="ignore")
 def _weighed(
-    modes: Refits, dataset_index: Index, root: Array, exprs: Sequence[Expr], tails: Array, rng: np.random.Generator
+    modes: AuditFits, dataset_index: Index, root: Array, exprs: Sequence[Expr], tails: Array, rng: np.random.Generator
 ) -> Array:
-    objective, likelihood, mode = modes.objective, modes.likelihood, modes.points()[dataset_index]
+    objective, likelihood, mode = modes.likelihood, modes.likelihood, modes.points()[dataset_index]
     free = objective.low < objective.high
     centre, size = mode[:, free], int(free.sum())
     for draws in _ROUNDS:

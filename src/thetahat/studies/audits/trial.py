@@ -12,7 +12,7 @@ import numpy as np
 
 from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.functions import BARE, apply
-from thetahat.studies.audits.refits import Refits
+from thetahat.studies.audits.refits import AuditFits
 from thetahat.studies.audits.stage import Recipe, Stage
 
 Method = str | Callable[[Any], Any]
@@ -90,9 +90,9 @@ def run_trial(trial: Trial) -> Tally:
         return dict(zip(targets, values.swapaxes(0, 1), strict=True))
 
     @cache
-    def refits(method: str) -> Refits:
+    def refits(method: str) -> AuditFits:
         likelihood = stage.likelihood(method == "map", method == "map" and trial.prior == "jeffreys")
-        return Refits(likelihood, rows, stage.model.theta, chunk.rng(1))
+        return AuditFits(likelihood, rows, stage.model.theta, chunk.rng(1))
 
     @cache
     def posterior() -> Array:
