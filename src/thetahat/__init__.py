@@ -6,68 +6,44 @@ The names in `__all__`, `thetahat.learn`, the model text, the command and saved 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from thetahat.errors import DataError, Error, FitError, FitWarning, ModelError
-from thetahat.findings import Finding
+from thetahat.errors import DataError as DataError
+from thetahat.errors import Error as Error
+from thetahat.errors import FitError as FitError
+from thetahat.errors import FitWarning as FitWarning
+from thetahat.errors import ModelError as ModelError
+from thetahat.findings import Finding as Finding
 
-if TYPE_CHECKING:
-    from thetahat.bayes.posterior import posterior
-    from thetahat.bayes.result import Posterior
-    from thetahat.fitting.curve_fit import curve_fit
-    from thetahat.fitting.each import Fits, fit_each
-    from thetahat.fitting.fit import fit
-    from thetahat.fitting.result import Fit
-    from thetahat.inference.intervals import Interval
-    from thetahat.inference.test_result import Test
-    from thetahat.report.files import load
-    from thetahat.selection.choice import Choice
-    from thetahat.selection.compare import compare
-    from thetahat.selection.rank import rank
-    from thetahat.selection.tune import tune
-    from thetahat.selection.tuning import Tuning
-    from thetahat.studies.audit import audit
-    from thetahat.studies.audits.result import Audit, CurveAudit
-    from thetahat.studies.design import Design, design
-    from thetahat.studies.divergence import entropy, kl
-    from thetahat.studies.ecdf import ECDF, ecdf
-    from thetahat.studies.functional import Functional, functional
-    from thetahat.studies.information import Information, information
-
-__all__ = [
-    "ECDF",
-    "Audit",
-    "Choice",
-    "CurveAudit",
-    "DataError",
-    "Design",
-    "Error",
-    "Finding",
-    "Fit",
-    "FitError",
-    "FitWarning",
-    "Fits",
-    "Functional",
-    "Information",
-    "Interval",
-    "ModelError",
-    "Posterior",
-    "Test",
-    "Tuning",
-    "audit",
-    "compare",
-    "curve_fit",
-    "design",
-    "ecdf",
-    "entropy",
-    "fit",
-    "fit_each",
-    "functional",
-    "information",
-    "kl",
-    "load",
-    "posterior",
-    "rank",
-    "tune",
-]
+if TYPE_CHECKING:  # "import x as x" tells type checkers that the name is public
+    from thetahat.bayes.posterior import posterior as posterior
+    from thetahat.bayes.result import Posterior as Posterior
+    from thetahat.fitting.curve_fit import curve_fit as curve_fit
+    from thetahat.fitting.each import Fits as Fits
+    from thetahat.fitting.each import fit_each as fit_each
+    from thetahat.fitting.fit import fit as fit
+    from thetahat.fitting.result import Fit as Fit
+    from thetahat.inference.intervals import Interval as Interval
+    from thetahat.inference.test_result import Test as Test
+    from thetahat.report.files import load as load
+    from thetahat.selection.choice import Choice as Choice
+    from thetahat.selection.compare import compare as compare
+    from thetahat.selection.rank import rank as rank
+    from thetahat.selection.tune import tune as tune
+    from thetahat.selection.tuning import Tuning as Tuning
+    from thetahat.studies.audit import audit as audit
+    from thetahat.studies.audits.result import Audit as Audit
+    from thetahat.studies.audits.result import CurveAudit as CurveAudit
+    from thetahat.studies.design import Design as Design
+    from thetahat.studies.design import design as design
+    from thetahat.studies.divergence import entropy as entropy
+    from thetahat.studies.divergence import kl as kl
+    from thetahat.studies.ecdf import ECDF as ECDF
+    from thetahat.studies.ecdf import ecdf as ecdf
+    from thetahat.studies.functional import Functional as Functional
+    from thetahat.studies.functional import functional as functional
+    from thetahat.studies.information import Information as Information
+    from thetahat.studies.information import information as information
+    from thetahat.tables.sources import read as read
+    from thetahat.tables.table import Table as Table
 
 #: Public name -> its module, which is imported on first use so that `import thetahat` stays light.
 _HOMES = {
@@ -82,6 +58,7 @@ _HOMES = {
     "Information": "studies.information",
     "Interval": "inference.intervals",
     "Posterior": "bayes.result",
+    "Table": "tables.table",
     "Test": "inference.test_result",
     "Tuning": "selection.tuning",
     "audit": "studies.audit",
@@ -98,10 +75,12 @@ _HOMES = {
     "load": "report.files",
     "posterior": "bayes.posterior",
     "rank": "selection.rank",
+    "read": "tables.sources",
     "tune": "selection.tune",
 }
 
 if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name
+    __all__ = sorted(["DataError", "Error", "Finding", "FitError", "FitWarning", "ModelError", *_HOMES])
 
     def __getattr__(name: str) -> object:
         if name == "learn":

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+from thetahat.cli.outputs import write_csv
 from thetahat.errors import DataError
-from thetahat.tables import make_frame, read, write_csv
+from thetahat.tables import make_frame, read
 
 LONG = 1234567890123456789
 COLUMNS = {

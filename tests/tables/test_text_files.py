@@ -1,5 +1,6 @@
 """Text files as people save them give the clean file's values, or a message that names the cause."""
 
+import gzip
 import io
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from thetahat.errors import DataError
-from thetahat.tables import delimited, read, regular
+from thetahat.tables import read
 
 CLEAN = "site,größe,dose\nZürich,1.5,10\nBern,-2.25,20\nZürich,1234.5,30\nGenève,0.125,40\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -35,6 +36,27 @@ SAVED = {
     "metadata": "Station:,Bern\nYear:,2024\n\n" + CLEAN,
     "comments": "# made by a logger\n# version 2, build 7\n" + CLEAN,
     "commented header": "# " + CLEAN,
+    "header after a hash": "#" + CLEAN,
+    "savetxt": "# " + CLEAN.replace(",", " "),
+    "savetxt with commas": "# site größe dose\n" + CLEAN.partition("\n")[2],
+    "savetxt with tabs": "# site größe dose\n" + CLEAN.partition("\n")[2].replace(",", "\t"),
+    "commas in a commented header": "# site, größe, dose\n" + CLEAN.partition("\n")[2].replace(",", " "),
+    "ruled header": "# T = 300 K\n# " + CLEAN.replace("dose\n", "dose\n#-------\n").replace(",", "  "),
+    "commented units": "# " + CLEAN.replace("dose\n", "dose\n# - (m) [mg]\n").replace(",", " "),
+    "many comments": "# one, two, three\n" * 700 + CLEAN,
+    "comment among the rows": CLEAN.replace("Bern", '# new lamp, "big\nBern'),
+    "row commented out": CLEAN.replace("Bern", "#Basel,7,99\nBern"),
+    "last row commented out": CLEAN + "# Basel,7,99\n",
+    "spaces and tabs": CLEAN.replace(",", " \t"),
+    "usgs": "#\n" + CLEAN.replace("dose\n", "dose\n5s,10n,8n\n").replace(",", "\t"),
+    "instrument": "[Setup]\nOperator,Ann\nMode,fast\nGain,5\n\n[Data]\n" + CLEAN,
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "decomposed letters": CLEAN.replace("Zürich,1.5", "Zu\u0308rich,1.5"),
+    "note in german": CLEAN + "Quelle: Labor\n",
+    "row count": CLEAN + "(4 Zeilen)\n",
+    "total in chinese": CLEAN + "合计,1233.875,100\n",
+    "total without a label": CLEAN + ",1233.875,100\n",
+    "statistics in any order": CLEAN + "最小,-2.25,10\n最大,1234.5,40\n平均,308.47,25\n",
     "units": CLEAN.replace("dose\n", "dose\n-,(m),[mg]\n"),
     "blank rows": CLEAN.replace("\n", "\n\n") + ",,\n",
     "padding": CLEAN.replace(",", " ,\u00a0 "),
@@ -61,26 +83,24 @@ REFUSED = {
     "a,b\n1,2,5\n3,4,5\n": "decimal comma",
     'a,b\n1,2\n3,"4\n5,6\n': "Line 3 opens a quote",
     "a,b\nyear,m3\n1,2\n3,4\n": "two header rows",
-    "g,a\nx,1\ny,2\nTotal,4\n": "line 4 starts with 'Total'",
-    "g,a\nx,1\ny,2\nMedian,1.5\n": "line 4 starts with 'Median'",
-    "g,a\nx,1\ny,2\nSubtotal,3\nz,5\n": "line 4 starts with 'Subtotal'",
-    "g,a\nw,1\nx,2\ny,3\nz,4\n,10\n": "sum of the rows",
-    "a\n1\n2\n3\n4\n\n10\n": "sum of the rows",
+    "x y z\n1 2\n3 4\n": "Line 2 has 2 cells.*names",
+    "x y\n1.5 2 0.1\n2.5 4 0.1\n": "Line 2 has 3 cells.*names",
+    "g,a\nAnn,2,5\nBob,4,5\n": "decimal comma",
+    "# a short run\n1 2\n3 4\n": "no header: the data start on line 2.*names",
+    "g,a,b\nx,11.25,3.5\ny,27.5,8.1\nz,9.12,4.4\n小計,47.87,16.0\nw,5,2\nv,6,1\n": "line 5 holds the sums",
     '[{"a": 1}]': "JSON",
     "a,b\n1,2\n".encode("utf-16-le"): "UTF-16",
     b"\x1f\x8b\x08\x00": "compressed",
 }
 
 
-@pytest.fixture(params=["row by row", "polars"])
-def load(request, tmp_path, monkeypatch):
-    """Reads content from a file, as a small file is read and as a large one is."""
+@pytest.fixture
+def load(tmp_path):
+    """Reads content from a file."""
 
     def load(content):
         path = tmp_path / "data.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        if request.param == "polars":
-            monkeypatch.setattr(delimited, "_LARGE", 0)
         return read(path)
 
     return load
@@ -216,39 +236,3 @@ def test_the_nile():
     table = read(Path(__file__).parents[2] / "examples/data/nile.csv")
     assert (table.names, table.size) == (("year", "flow"), 100)
     assert table.numbers("flow").mean() == pytest.approx(919.35)
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_polars_reads_what_the_row_by_row_reader_does(seed, monkeypatch):
-    rng = np.random.default_rng(seed)
-    separator, mark = [(",", "."), (";", ","), ("\t", ".")][seed % 3]
-    lines = [[f"{rng.normal():.2f}".replace(".", mark), str(rng.integers(9)), "g" + str(i % 3)] for i in range(300)]
-    odd = ["", " ", "NA", "null", "oops", " 1 ", '"2"', 'a"b', '"a\nb"', "1.234", "1,234", "007", "Total", "inf", "+1"]
-    lines[250][rng.integers(3)] = str(rng.choice(odd))
-    lines[260] = [lines[260], lines[260], [], lines[260][:1], [*lines[260], "9"], ["", "", ""]][rng.integers(6)]
-    order = rng.permutation(3)
-    lines = [[line[i] for i in order] if len(line) == 3 else line for line in [["x", "k", "g"], *lines]]
-    content = str(rng.choice(["\n", "\r\n"])).join(map(separator.join, lines + [[]] * rng.integers(3))).encode()
-
-    def outcome():
-        try:
-            table = delimited.read_text(content)
-        except DataError as error:
-            return str(error)
-        numbers = [repr(table.numbers(name).tolist()) for name in table.names if table.is_numeric(name)]
-        return numbers, [texts(table, name) for name in table.names], table.place(table.size - 1), table.blank_rows
-
-    slow = outcome()
-    monkeypatch.setattr(delimited, "_LARGE", 0)
-    assert outcome() == slow
-
-
-@pytest.mark.parametrize(("separator", "mark", "end"), [(",", ".", "\n"), (";", ",", "\r\n")])
-def test_a_large_regular_file_is_read_by_polars(tmp_path, monkeypatch, separator, mark, end):
-    values = np.random.default_rng(0).normal(size=12_000)
-    values[-5] = np.nan
-    rows = [f'"a, b"{separator}' + repr(value).replace(".", mark).replace("nan", "") for value in values.tolist()]
-    (tmp_path / "large.csv").write_bytes(end.join(["Title", f"g{separator}y", *rows, ""]).encode())
-    monkeypatch.delattr(delimited, "build_table")
-    monkeypatch.delattr(regular, "series_column")
-    assert_array_equal(read(tmp_path / "large.csv").numbers("y"), values)

@@ -1,5 +1,6 @@
 """The `thetahat` command. Exit status: 0 fine, 2 bad input, 3 a grave finding."""
 
+import io
 import os
 import sys
 import warnings
@@ -23,12 +24,16 @@ _COMMANDS = {
     "information": "Fisher information and Cramér-Rao bounds.",
     "design": "Choose the next measurements.",
     "audit": "Simulate how well estimators and intervals do.",
+    "show": "Show a table as it is read.",
     "families": "List the families.",
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a Windows code page lacks most of Unicode
     app = App(
         name="thetahat",
         help="Write a model as on a blackboard, hand it a table, and get estimates with error bars that hold.",

@@ -8,6 +8,7 @@ from thetahat.cli.cluster import connected
 from thetahat.cli.common import DataPath, Limits, Settings, Switch, model_text, settings, show
 from thetahat.cli.outputs import check_outputs
 from thetahat.cli.planning import limits, model_or_fit
+from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import ModelError, suggestion
 from thetahat.studies.audit import audit as run_audit
 from thetahat.studies.audits.estimators import ESTIMATORS
@@ -48,6 +49,7 @@ def audit(
     scheduler: str | None = None,
     plot: str | None = None,
     json: Switch = False,
+    reading: ReadFlags = INFERRED,
 ) -> int:
     """Simulate data sets, and measure the bias, variance and efficiency of estimators and the coverage of intervals.
 
@@ -89,7 +91,7 @@ def audit(
             _items(interval) or None,
             reps,
             seed,
-            data=data,
+            data=reading.optional_table(data),
             true_model=None if true_model is None else model_text(true_model),
             targets=target,
             level=level,

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.cli.common import DataPath, Settings, Switch, json_text, say
-from thetahat.cli.outputs import check_outputs, write_outputs
+from thetahat.cli.common import DataPath, Settings, Switch, json_text, say, tell
+from thetahat.cli.outputs import check_outputs, with_blank_rows, write_csv, write_outputs
+from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.findings import Finding, all_clear
 from thetahat.learn.base import check_count, generator
@@ -18,9 +19,8 @@ from thetahat.learn.mixed import kind_of_text
 from thetahat.learn.naive_bayes import NaiveBayes
 from thetahat.report.plug_in import classifier_text
 from thetahat.studies.observed import frequencies
-from thetahat.tables import Table, make_frame, read, write_csv
+from thetahat.tables import Table, make_frame, read
 from thetahat.tables.data import find_column
-from thetahat.tables.output import with_blank_rows
 
 _MOST_CLASSES = 1000
 
@@ -42,6 +42,7 @@ def classify(
     plot: str | None = None,
     seed: int = 0,
     json: Switch = False,
+    reading: ReadFlags = INFERRED,
 ) -> int:
     """Train a naive Bayes classifier, and report its cross-validated accuracy and log-loss.
 
@@ -64,7 +65,7 @@ def classify(
     check_outputs([train, predict or train], output=output, plot=plot)
     if predict is None and (explain or output is not None):
         raise ModelError("--explain and --output are about predictions. Add --predict FILE.")
-    table = read(train)
+    table = reading.table(train)
     target, weights = find_column(table, target, "--target"), weights and find_column(table, weights, "--weights")
     families = _families(table, family, [target, weights, *(find_column(table, c, "--ignore") for c in ignore or ())])
     counts = frequencies(table, weights) if weights else np.ones(table.size)
@@ -76,13 +77,17 @@ def classify(
         message = f"{target} must hold from 2 to {_MOST_CLASSES:,} classes, but it holds {len(classes):,}."
         raise DataError(f"{message} Check --target. To predict a measurement, use thetahat fit.", target)
     rows = _features(table, families).take(kept)
-    new = None if predict is None else _features(read(predict), families)
+    new = None if predict is None else _features(reading.table(predict), families)
+    tell(table.notes)
+    if new is not None:
+        tell([*new.notes, *new.doubts])
 
     classifier = NaiveBayes(families, alpha=alpha, method=method).fit(
         rows, np.array(classes, dtype=object)[codes], counts
     )
     scores = cross_validate(classifier, rows, codes, counts, check_count("--folds", folds, 2), generator(seed))
     totals, findings = np.bincount(codes, counts), list(classifier.findings)
+    findings += table.findings([target, *(name for name, kind in families.items() if kind == "categorical")])
     if lone := [name for name, total in zip(classes, totals, strict=True) if total < 2]:
         message = f"These classes have one row, so the scores leave them out: {listing(lone)}."
         findings.append(Finding("too_few_data", (target,), message, grave=2 * len(lone) > int(totals.sum())))
@@ -136,7 +141,7 @@ def _features(table: Table, families: Mapping[str, str]) -> Table:
             columns[name] = np.array([*levels, None], dtype=object)[codes]
         else:
             columns[name] = table.numbers(header)
-    return replace(read(columns), blank_rows=table.blank_rows)
+    return replace(read(columns), notes=table.notes, doubts=table.doubts, blank_rows=table.blank_rows)
 
 
 def _predictions(classifier: NaiveBayes, new: Table, target: str, classes: tuple[str, ...], explain: bool) -> Any:

@@ -12,6 +12,7 @@ from cyclopts import Parameter
 from thetahat.cli.outputs import writing
 from thetahat.errors import ModelError
 from thetahat.plain import plain
+from thetahat.report.text import printable
 
 DataPath = Annotated[str, Parameter(allow_leading_hyphen=True)]
 #: An option whose value may be a list of numbers that starts with a negative one.
@@ -69,6 +70,12 @@ def say(text: str) -> None:
     """Print, with escapes for what the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def tell(messages: Iterable[object]) -> None:
+    """Print remarks on standard error, where they do not mix with CSV or JSON."""
+    for message in messages:
+        print(f"thetahat: {printable(str(message))}", file=sys.stderr)
 
 
 def json_text(facts: object) -> str:

@@ -2,6 +2,7 @@
 
 from thetahat.cli.common import DataPath, Settings, Switch, model_text, number_or_text, settings, show
 from thetahat.cli.outputs import check_outputs
+from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import ModelError
 from thetahat.selection.compare import compare as compare_models
 from thetahat.selection.entrants import named_texts
@@ -23,6 +24,7 @@ def compare(
     workers: int | None = None,
     plot: str | None = None,
     json: Switch = False,
+    reading: ReadFlags = INFERRED,
 ) -> int:
     """Choose among models of one response.
 
@@ -52,7 +54,7 @@ def compare(
     *models, data = models_and_data
     choice = compare_models(
         {name: model_text(model) for name, model in named_texts(models).items()},
-        data,
+        reading.table(data),
         criterion,
         folds=int(folds) if folds and folds.isdecimal() else folds,
         holdout=None if holdout is None else number_or_text(holdout),

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.cli.common import DataPath, Switch, json_text, number_or_text, say
-from thetahat.cli.outputs import check_outputs, write_outputs
+from thetahat.cli.common import DataPath, Switch, json_text, number_or_text, say, tell
+from thetahat.cli.outputs import check_outputs, write_csv, write_outputs
+from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.learn.curve_views import bulk
 from thetahat.learn.kde import KDE
 from thetahat.report.plug_in import density_text
 from thetahat.studies.observed import observe
-from thetahat.tables import make_frame, write_csv
+from thetahat.tables import make_frame
 
 _SHARES = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
 _MOST_POINTS = 10_000
@@ -34,6 +35,7 @@ def density(
     plot: str | None = None,
     seed: int = 0,
     json: Switch = False,
+    reading: ReadFlags = INFERRED,
 ) -> int:
     """Estimate a column's density without a family.
 
@@ -54,7 +56,9 @@ def density(
     check_outputs([data], output=output, plot=plot)
     if not 2 <= points <= _MOST_POINTS:
         raise ModelError(f"--points is from 2 to {_MOST_POINTS:,}, not {points}.")
-    seen = observe([data] if column is None else [data, column], weights)
+    table = reading.table(data)
+    tell(table.notes)
+    seen = observe([table] if column is None else [table, column], weights)
     if len(seen.names) > 1:
         raise DataError(f"The data have the columns {listing(seen.names)}. Name one after the file.")
     (name,), rule = seen.names, number_or_text(bandwidth)
@@ -79,7 +83,7 @@ def density(
         "level": level,
         "quantiles": {"p": _SHARES} | _curve(kde, kde.quantile(_SHARES), level),
         "grid": grid | {"cdf": kde.cdf(grid["x"])},
-        "findings": kde.findings,
+        "findings": (*kde.findings, *table.findings()),
         "ok": kde.ok,
     }
     if output is not None:

@@ -1,10 +1,10 @@
 """`thetahat design`."""
 
 from thetahat.cli.common import DataPath, Limits, Settings, Switch, settings, show
-from thetahat.cli.outputs import check_outputs
+from thetahat.cli.outputs import check_outputs, write_csv
 from thetahat.cli.planning import limits, model_or_fit
+from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.studies.design import design as choose
-from thetahat.tables import write_csv
 
 
 def design(
@@ -25,6 +25,7 @@ def design(
     output: str | None = None,
     plot: str | None = None,
     json: Switch = False,
+    reading: ReadFlags = INFERRED,
 ) -> int:
     """Choose the next measurements among candidates.
 
@@ -48,13 +49,13 @@ def design(
     check_outputs([model, candidates, data or ""], plot=plot, output=output)
     result = choose(
         model_or_fit(model),
-        candidates,
+        reading.table(candidates),
         runs,
         target,
         criterion=criterion,
         repeats=repeats,
         at=settings(at, "--at"),
-        data=data,
+        data=reading.optional_table(data),
         fixed=settings(fixed, "--fixed"),
         seed=seed,
         **limits(censoring, bins),

@@ -5,6 +5,7 @@ from typing import Any
 from thetahat.cli.cluster import connected, is_parquet, partitioned
 from thetahat.cli.common import DataPath, Settings, Switch, model_text, settings, show
 from thetahat.cli.outputs import check_outputs
+from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import ModelError
 from thetahat.fitting.fit import fit as fit_model
 
@@ -27,6 +28,7 @@ def fit(
     report: str | None = None,
     save: str | None = None,
     json: Switch = False,
+    reading: ReadFlags = INFERRED,
 ) -> int:
     """Fit a model to a table.
 
@@ -59,14 +61,16 @@ def fit(
         "prior": prior,
         "seed": seed,
     }
-    in_parts = scheduler is not None and by is None and is_parquet(data)
+    in_parts = scheduler is not None and by is None and reading == INFERRED and is_parquet(data)
     if in_parts and (plot, report, save) != (None, None, None):
         raise ModelError("--plot, --report and --save need all the rows, which stay on the cluster with --scheduler.")
     with connected(workers, scheduler) as pool:
         if by is None:
-            result: Any = fit_model(model_text(model), partitioned(data) if in_parts else data, **options)
+            result: Any = fit_model(
+                model_text(model), partitioned(data) if in_parts else reading.table(data), **options
+            )
         else:
             from thetahat.fitting.each import fit_each
 
-            result = fit_each(model_text(model), data, by=by, workers=pool, **options)
+            result = fit_each(model_text(model), reading.table(data), by=by, workers=pool, **options)
         return show(result, json, plot=plot, report=report, save=save)

@@ -3,6 +3,7 @@
 from thetahat.cli.common import DataPath, Limits, Settings, Switch, json_text, say, settings
 from thetahat.cli.outputs import check_outputs, writing
 from thetahat.cli.planning import limits, model_or_fit
+from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.report.planning_text import targets_text
 from thetahat.studies.information import information as information_at
 
@@ -23,6 +24,7 @@ def information(
     seed: int = 0,
     plot: str | None = None,
     json: Switch = False,
+    reading: ReadFlags = INFERRED,
 ) -> int:
     """Fisher information and Cramér-Rao bounds at given values. No observed response is needed.
 
@@ -44,7 +46,14 @@ def information(
     check_outputs([model, data or ""], plot=plot)
     known, values = settings(fixed, "--fixed"), settings(at, "--at")
     result = information_at(
-        model_or_fit(model), values, n, data, fixed=known, weights=weights, seed=seed, **limits(censoring, bins)
+        model_or_fit(model),
+        values,
+        n,
+        reading.optional_table(data),
+        fixed=known,
+        weights=weights,
+        seed=seed,
+        **limits(censoring, bins),
     )
     bounds = {name: result.bound(name) for name in target or (() if se is None else result.names)}
     sizes = {} if se is None else {name: result.sample_size(name, se) for name in bounds}

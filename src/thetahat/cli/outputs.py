@@ -1,12 +1,17 @@
-"""The files that a command writes: --plot, --report and --save."""
+"""The files that a command writes: --plot, --report, --save and CSV."""
 
 import os
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.report.files import as_path
+from thetahat.tables.cells import is_plain
 
 
 def check_outputs(inputs: Iterable[str], **outputs: str | None) -> None:
@@ -47,3 +52,38 @@ def writing(result: Any, **outputs: str | None) -> Iterator[None]:
         yield
     finally:
         write_outputs(result, **outputs)
+
+
+def with_blank_rows(frame: Any, before: Sequence[int]) -> Any:
+    """A polars frame with an empty row before each of these, so that it lines up with the file that it answers."""
+    import polars as pl
+
+    rows = np.insert(np.arange(len(frame)), list(before), -1)
+    return frame.select(pl.all().gather(pl.Series(rows).replace(-1, None)))
+
+
+def write_csv(frame: Any, path: str | os.PathLike[str] | None = None) -> None:
+    """Write a frame as CSV in UTF-8, to standard output if there is no path. NaN becomes an empty cell."""
+    import narwhals as nw
+    import polars as pl
+
+    columns = nw.from_native(frame, eager_only=True).iter_columns()
+    texts = [pl.Series(_cell(str(x.name)), [_cell(value) or None for value in x.to_list()], pl.String) for x in columns]
+    content = pl.DataFrame(texts).write_csv().encode()
+    if path is None:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(content)
+        return
+    try:
+        Path(path).write_bytes(content)
+    except OSError as error:
+        raise DataError(f"Cannot write {os.fspath(path)}: {error.strerror}. Choose another path.") from None
+
+
+def _cell(value: object) -> str:
+    text = "" if value is None else str(value)
+    if not isinstance(value, str):
+        return "" if text in ("nan", "<NA>", "NaT") else text
+    # A leading apostrophe keeps a spreadsheet from running the cell (OWASP, "CSV injection").
+    runs = text.startswith(("\t", "\r")) or text.lstrip().startswith(tuple("=+-@＝＋－＠"))
+    return "'" + text if runs and not is_plain(text) else text

@@ -3,6 +3,7 @@
 from thetahat.bayes.posterior import posterior as find_posterior
 from thetahat.cli.common import DataPath, Settings, Switch, model_text, settings, show
 from thetahat.cli.outputs import check_outputs
+from thetahat.cli.reading import INFERRED, ReadFlags
 
 
 def posterior(
@@ -20,6 +21,7 @@ def posterior(
     report: str | None = None,
     save: str | None = None,
     json: Switch = False,
+    reading: ReadFlags = INFERRED,
 ) -> int:
     """The posterior of a model with priors.
 
@@ -40,6 +42,13 @@ def posterior(
     check_outputs([model, data], plot=plot, report=report, save=save)
     held = settings(fixed, "--fixed")
     result = find_posterior(
-        model_text(model), data, prior=prior, method=method, draws=draws, fixed=held, weights=weights, seed=seed
+        model_text(model),
+        reading.table(data),
+        prior=prior,
+        method=method,
+        draws=draws,
+        fixed=held,
+        weights=weights,
+        seed=seed,
     )
     return show(result, json, plot=plot, report=report, save=save)

@@ -1,20 +1,25 @@
 """`thetahat predict`."""
 
-import sys
 import warnings
 from json import dumps
 
-from thetahat.cli.common import DataPath, Switch, say
+from thetahat.cli.common import DataPath, Switch, say, tell
+from thetahat.cli.outputs import with_blank_rows, write_csv
+from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import DataError, FitWarning
 from thetahat.plain import plain
 from thetahat.report.files import load
-from thetahat.report.text import printable
-from thetahat.tables import read, write_csv
-from thetahat.tables.output import with_blank_rows
 
 
 def predict(
-    fit: str, data: DataPath, /, *, level: float | None = None, response: str | None = None, json: Switch = False
+    fit: str,
+    data: DataPath,
+    /,
+    *,
+    level: float | None = None,
+    response: str | None = None,
+    json: Switch = False,
+    reading: ReadFlags = INFERRED,
 ) -> int:
     """Predict new rows from a saved fit, as CSV with one row for each.
 
@@ -29,7 +34,7 @@ def predict(
     if not hasattr(saved, "predict"):
         raise DataError(f"{fit} holds a {type(saved).__name__}, which makes no predictions.")
     options = {name: value for name, value in (("level", level), ("response", response)) if value is not None}
-    new = read(data)
+    new = reading.table(data)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
         frame = with_blank_rows(saved.predict(new, **options), new.blank_rows)
@@ -38,6 +43,5 @@ def predict(
         say(dumps(plain(columns | {"findings": saved.findings, "ok": saved.ok}), allow_nan=False))
     else:
         write_csv(frame)
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        print(f"thetahat: {printable(message)}", file=sys.stderr)
+    tell([*new.notes, *new.doubts, *dict.fromkeys(str(warning.message) for warning in caught)])
     return 0 if saved.ok else 3

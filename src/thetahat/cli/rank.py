@@ -3,6 +3,7 @@
 from thetahat.cli.cluster import connected
 from thetahat.cli.common import DataPath, Switch, number_or_text, show
 from thetahat.cli.outputs import check_outputs
+from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.selection.rank import rank as rank_families
 
 
@@ -25,6 +26,7 @@ def rank(
     scheduler: str | None = None,
     plot: str | None = None,
     json: Switch = False,
+    reading: ReadFlags = INFERRED,
 ) -> int:
     """Rank every family that suits a column.
 
@@ -50,7 +52,7 @@ def rank(
     least, most = (None if end is None else number_or_text(end) for end in (low, high))
     with connected(workers, scheduler) as pool:
         choice = rank_families(
-            data,
+            reading.table(data),
             column,
             criterion=criterion,
             weights=weights,

@@ -17,7 +17,7 @@ from thetahat.language.syntax import parse
 from thetahat.plain import plain
 from thetahat.report.files import from_lists, to_lists
 from thetahat.tables import Table
-from thetahat.tables.columns import Labels, Numbers
+from thetahat.tables.columns import Column, NumberColumn, Numbers
 from thetahat.tables.data import Data, codes_of
 
 Functions = Mapping[str, Callable[..., object]] | None
@@ -69,22 +69,17 @@ def _cells(model: Model, dataset: Data) -> dict[str, Any]:
     }
 
 
-class _Stored:
-    """A column that needs no reading."""
-
-    numbers: Numbers
-    labels: Labels
-
-
 def _dataset(data: Mapping[str, Any]) -> Data:
     """The used rows, in a table of the used columns whose other rows are empty."""
     size = int(data["size"])
     kept = None if data["rows"] is None else np.array(data["rows"], dtype=np.intp) - 1
     used = np.arange(size) if kept is None else kept
-    stored = {header: _Stored() for header in [*data["numbers"], *data["labels"]]}
+    stored: dict[str, Column] = {header: NumberColumn(np.full(size, np.nan)) for header in data["numbers"]}
+    for header in data["labels"]:
+        stored[header] = Column()
+        stored[header].numbers = Numbers(np.full(size, np.nan))
     columns, levels = {header: from_lists(values) for header, values in data["numbers"].items()}, {}
     for header, values in columns.items():
-        stored[header].numbers = Numbers(np.full(size, np.nan))
         stored[header].numbers.values[used] = values
     for header, labels in data["labels"].items():
         levels[header], codes = tuple(map(str, labels["levels"])), np.full(size, -1, dtype=np.intp)
@@ -96,5 +91,5 @@ def _dataset(data: Mapping[str, Any]) -> Data:
     if any(values.shape != used.shape for values in [*columns.values(), used if weights is None else weights]):
         raise ValueError("the columns differ in length")
     kind = data["frame"] if data["frame"] in _FRAMES and find_spec(data["frame"]) else "polars"
-    table = Table(tuple(stored), size, list(stored.values()), kind=kind)  # type: ignore[arg-type]
+    table = Table(tuple(stored), size, list(stored.values()), kind=kind)
     return Data(table, Rows(len(used), columns, weights), levels, kept, int(data["dropped"]))

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
@@ -12,6 +13,7 @@ _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "null", "none", "missing", "#n/a", "#na", "<na>", "\\n"}
     | {"(null)", ".", "..", "...", "-", "--", "---", "–", "—", "?"}
 )
+GAPS = frozenset({"", "NA", "N/A", "#N/A"})  # the commonest of those, as they are written
 _TRUTH = {"false": 0.0, "true": 1.0}
 _INFINITY = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
 _PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -23,16 +25,22 @@ _GROUPED = {
 }
 _OTHER = {",": ".", ".": ","}
 _TYPOGRAPHY = str.maketrans("−–‐‑－’\u00a0\u202f\u2009０１２３４５６７８９．", "-----'   0123456789.")
-_DATE = re.compile(
-    r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([ T].*)?|\d+:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?|\d+ days?\b.*"
-)
+_DATE = r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([ T].*)?|\d+:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?|\d+ days?\b.*"
+#: A trouble's name, or a pattern of cells that are not numbers -> what to do. The first that applies is given.
+_ADVICE = {
+    "<mixed>": "The column mixes decimal marks, or its mark is not the one given as decimal. Use one throughout.",
+    "<ambiguous>": "It is ambiguous: its mark may be decimal, or group thousands. Give the option decimal.",
+    f"<time>|{_DATE}": "Dates, times and durations have no single unit, so convert them to numbers first, such as days "
+    "since a start: in polars (t - t.min()).dt.total_days(), in pandas (t - t.min()).dt.days, in a sheet =A2-A$2.",
+    r"[<>≤≥].*": "If it is a detection limit, give two columns low and high, and write between(low, high) ~ ...",
+    r".*%": "A percentage could be meant out of 1 or out of 100. Remove the % signs.",
+    r"\([\d., ]+\)|[\d., ]+-": "If it is a negative number, write it with a leading minus sign.",
+    r"#.*": "It looks like a spreadsheet's error. Repair the formula, or empty the cell.",
+    r".*\d.*": "Keep only the number in the cell, and move any unit or note to the header.",
+    r".*": "Correct the cell, or empty it if the value is missing.",
+}
 _ZERO_LED = re.compile(r"[+-]?0[0-9]")
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
-
-TIME_ADVICE = (
-    "Dates, times and durations have no single unit, so convert them to numbers first, such as days since a start: "
-    "in polars (t - t.min()).dt.total_days(), in pandas (t - t.min()).dt.days, in a spreadsheet =A2-A$2."
-)
 
 
 def strip(text: str) -> str:
@@ -78,11 +86,11 @@ def _reading(text: str) -> tuple[str, str, str] | None:
     return (text.replace("∞", "inf"), "", "") if _INFINITY.fullmatch(text) else None
 
 
-def respell(texts: Sequence[str], marks: frozenset[str]) -> tuple[list[str], dict[int, str]]:
+def respell(texts: Sequence[str], marks: frozenset[str], stated: str | None = None) -> tuple[list[str], dict[int, str]]:
     """One column's texts as `float` takes them ("nan" for none), and the trouble with each that has no sure value.
 
     The column's own cells settle whether 1,234 and 1.234 hold a decimal mark or a thousands separator.
-    Where they are silent, `marks` are the decimal marks known from outside.
+    Where they are silent, `marks` are the decimal marks known from outside. A `stated` mark overrules both.
     """
     readings = [_reading(text) for text in texts]
     decimal = [reading[1] for reading in readings if reading and reading[1] in _OTHER]
@@ -90,6 +98,8 @@ def respell(texts: Sequence[str], marks: frozenset[str]) -> tuple[list[str], dic
     usual = max(".,", key=decimal.count) if decimal else next(iter(marks)) if len(marks) == 1 else None
     if usual and not decimal and _looks_grouped(texts):
         usual = None
+    if stated:
+        usual, grouping = stated, {_OTHER[stated]}
     plain, troubles = ["nan"] * len(texts), {}
     for i, (text, reading) in enumerate(zip(texts, readings, strict=True)):
         if reading is None:
@@ -117,36 +127,16 @@ def _looks_grouped(texts: Sequence[str]) -> bool:
     return padded and any(text.isdigit() and 2 <= len(text) <= 3 for text in texts)
 
 
-def certain(value: float) -> str:
+def certain(value: float, mark: str) -> str:
     """A float as text that cannot be taken for thousands."""
-    text = repr(value).removesuffix(".0")
+    text = repr(value).removesuffix(".0").replace(".", mark)
     return text + "0" if _EITHER.fullmatch(text) else text
 
 
 def explain(text: str, trouble: str) -> str:
     """Why a cell is not taken as a number, and what to do."""
-    if trouble == "mixed":
-        return "The column mixes decimal points and decimal commas. Use one of them throughout."
-    if trouble == "ambiguous":
-        whole, fraction = text[:-4], text[-3:]
-        return (
-            f"It is ambiguous: {whole}{fraction} with a thousands separator, or {whole}.{fraction} with a decimal "
-            f"{'comma' if ',' in text else 'point'}. Save the numbers without thousands separators, and with other "
-            "than three decimals."
-        )
-    if _DATE.fullmatch(text):
-        return TIME_ADVICE
-    if text.startswith(("<", ">", "≤", "≥")):
-        return "If it is a detection limit, give two columns low and high, and write between(low, high) ~ ..."
-    if text.endswith("%"):
-        return "A percentage could be meant out of 1 or out of 100. Remove the % signs."
-    if re.fullmatch(r"\([\d., ]+\)|[\d., ]+-", text):
-        return "If it is a negative number, write it with a leading minus sign."
-    if text.startswith("#"):
-        return "It looks like a spreadsheet's error. Repair the formula, or empty the cell."
-    if re.search(r"\d", text):
-        return "Keep only the number in the cell, and move any unit or note to the header."
-    return "Correct the cell, or empty it if the value is missing."
+    subject = text[:200] if trouble == "text" else f"<{trouble}>"
+    return next(advice for pattern, advice in _ADVICE.items() if re.fullmatch(pattern, subject, re.DOTALL))
 
 
 def number_label(plain: str) -> str:
@@ -159,10 +149,12 @@ def number_label(plain: str) -> str:
     return repr(value).removesuffix(".0") if value else "0"
 
 
-def label_texts(texts: Sequence[str], marks: frozenset[str]) -> list[str]:
+def label_texts(texts: Sequence[str], marks: frozenset[str], stated: str | None = None) -> list[str]:
     """The label of each text of one column, "" for none. Numbers are respelt only if no two labels merge by it."""
-    labels = ["" if text in _VOID else whole[1] if (whole := _WHOLE.fullmatch(text)) else text for text in texts]
-    plain, troubles = respell(texts, marks)
+    labels = ["" if text in _VOID else unicodedata.normalize("NFC", text) for text in texts]
+    if stated != ",":
+        labels = [whole[1] if (whole := _WHOLE.fullmatch(label)) else label for label in labels]
+    plain, troubles = respell(texts, marks, stated)
     if troubles or all(number == "nan" for number in plain):
         return labels
     # "None" beside 1, 2, 3 is as likely a dose as a gap.
@@ -180,3 +172,12 @@ def sort_levels(levels: Iterable[str]) -> list[str]:
     if all(is_plain(level) or level in ("inf", "-inf") for level in levels):
         return sorted(levels, key=lambda level: (float(level), len(level), level))
     return sorted(levels, key=lambda level: (level.casefold(), level))
+
+
+def look_alikes(levels: Iterable[str]) -> list[list[str]]:
+    """The groups of labels that differ only in case, width, spacing or trailing punctuation."""
+    groups: dict[str, list[str]] = {}
+    for level in levels:
+        folded = " ".join(unicodedata.normalize("NFKC", level).casefold().split())
+        groups.setdefault(folded.rstrip(" .,;:!?*。、") or folded, []).append(level)
+    return [group for group in groups.values() if len(group) > 1]

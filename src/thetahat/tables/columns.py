@@ -1,10 +1,9 @@
 """Columns that turn into numbers or labels when first asked."""
 
 import datetime
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,112 +12,136 @@ from thetahat.tables import cells
 
 POINT = frozenset(".")
 Labels = tuple[NDArray[np.intp], tuple[str, ...]]
+_SAMPLE = 200  # cells that show whether a column's decimal mark is certain
+_LONG = 10_000  # cells, past which a pickle holds only numbers if no labels were asked for, as they are slow to make
 
 
-@dataclass(frozen=True)
-class Numbers:
-    """A column's values. `bad` marks the cells that have none, and `why(index)` gives their text and the reason."""
+class Numbers(NamedTuple):
+    """A column's values. Where `faults` is not -1 a cell has none, and it indexes the cell's (text, trouble)."""
 
     values: NDArray[np.float64]
-    bad: NDArray[np.bool_] | None = None
-    why: Callable[[int], tuple[str, str]] | None = None
+    faults: NDArray[np.intp] | None = None
+    troubles: Sequence[tuple[str, str]] = ()
 
 
-class TextColumn:
-    """Cells held as text: row i holds `texts[codes[i]]`. `marks` are the decimal marks known from outside."""
+def subset_codes(codes: NDArray[np.intp], items: Sequence[Any]) -> tuple[NDArray[np.intp], tuple[Any, ...]]:
+    """Codes into only those items that they use. -1 stays."""
+    present, own = np.unique(np.append(codes, -1), return_inverse=True)
+    return own[:-1] - 1, tuple(items[code] for code in present[1:])
 
-    def __init__(self, codes: NDArray[np.intp], texts: Iterable[str], marks: frozenset[str] = POINT) -> None:
-        self._codes, self._texts, self._marks = codes, [cells.strip(text) for text in texts], marks
 
-    @classmethod
-    def of(cls, texts: Iterable[str], marks: frozenset[str] = POINT) -> "TextColumn":
-        """The column with these cells."""
-        seen: dict[str, int] = {}
-        codes = np.array([seen.setdefault(text, len(seen)) for text in texts], dtype=np.intp)
-        return cls(codes, seen, marks)
+class Column:
+    """Cells that can be had as numbers or as labels."""
+
+    numbers: Numbers
+    labels: Labels
+
+    def detached(self, rows: NDArray[np.intp]) -> "Column":
+        """These rows, fit to pickle. They are interpreted first, since their meaning may depend on the others."""
+        column, numbers = Column(), self.numbers
+        column.labels = subset_codes(self.labels[0][rows], self.labels[1])
+        faults = () if numbers.faults is None else subset_codes(numbers.faults[rows], numbers.troubles)
+        column.numbers = Numbers(numbers.values[rows], *faults)
+        return column
+
+
+class TextColumn(Column):
+    """Cells held as text. `marks` are the decimal marks known from outside, and `stated` is the user's."""
+
+    def __init__(self, texts: Sequence[str], marks: frozenset[str] = POINT, stated: str | None = None) -> None:
+        self._texts, self._marks, self._stated = texts, marks, stated
 
     @cached_property
-    def numbers(self) -> Numbers:
-        plain, troubles = cells.respell(self._texts, self._marks)
-        values = np.array([float(text) for text in plain])[self._codes]
+    def _distinct(self) -> tuple[NDArray[np.intp], list[str]]:
+        position = {text: i for i, text in enumerate(dict.fromkeys(self._texts))}
+        codes = np.fromiter(map(position.__getitem__, self._texts), np.intp, len(self._texts))
+        return codes, [cells.strip(text) for text in position]
+
+    @cached_property
+    def _plain(self) -> NDArray[np.float64] | None:
+        """The values in one quick pass, if the first cells settle the decimal mark and all are plain or empty."""
+        sample = [cells.strip(text) for text in self._texts[:_SAMPLE]]
+        marks = self._stated or "".join(cells.decimal_marks(sample) or self._marks)
+        if len(self._texts) <= _SAMPLE or len(marks) != 1 or cells.respell(sample, self._marks, self._stated)[1]:
+            return None
+        joined = "\0".join(self._texts)
+        if not joined.isascii() or "_" in joined or (marks == "," and "." in joined):  # float would accept these
+            return None
+        texts = self._texts if marks == "." else joined.replace(",", ".").split("\0")
+        try:
+            return np.array(["nan" if len(text) < 5 and text in cells.GAPS else text for text in texts], np.float64)
+        except ValueError:
+            return None
+
+    @cached_property
+    def numbers(self) -> Numbers:  # type: ignore[override]
+        if self._plain is not None:
+            return Numbers(self._plain)
+        codes, texts = self._distinct
+        plain, troubles = cells.respell(texts, self._marks, self._stated)
+        values = np.array(plain, np.float64)[codes]
         if not troubles:
             return Numbers(values)
-
-        def why(index: int) -> tuple[str, str]:
-            code = int(self._codes[index])
-            return self._texts[code], cells.explain(self._texts[code], troubles[code])
-
-        return Numbers(values, np.isin(self._codes, list(troubles)), why)
+        faults = np.full(len(texts), -1)
+        faults[list(troubles)] = range(len(troubles))
+        return Numbers(values, faults[codes], [(texts[code], trouble) for code, trouble in troubles.items()])
 
     @cached_property
-    def labels(self) -> Labels:
-        labels = cells.label_texts(self._texts, self._marks)
+    def labels(self) -> Labels:  # type: ignore[override]
+        codes, texts = self._distinct
+        labels = cells.label_texts(texts, self._marks, self._stated)
         levels = cells.sort_levels(set(labels) - {""})
         position = {level: i for i, level in enumerate(levels)}
-        return np.array([position.get(label, -1) for label in labels], dtype=np.intp)[self._codes], tuple(levels)
+        return np.array([position.get(label, -1) for label in labels], dtype=np.intp)[codes], tuple(levels)
+
+    def detached(self, rows: NDArray[np.intp]) -> Column:
+        if len(self._texts) > _LONG and self._plain is not None and "labels" not in vars(self):
+            return NumberColumn(self._plain[rows])
+        return super().detached(rows)
 
 
-class NumberColumn:
-    """Cells held as booleans, integers or floats. NaN is empty, and so is whatever `empty` marks."""
+class NumberColumn(Column):
+    """Cells held as booleans, integers or floats. NaN is empty, and so is a masked cell."""
 
-    def __init__(self, values: NDArray[Any], empty: NDArray[np.bool_] | None = None) -> None:
-        self._values, self._empty = values, empty
+    def __init__(self, values: NDArray[Any]) -> None:
+        self._values = values
 
     @cached_property
-    def numbers(self) -> Numbers:
-        values = np.ascontiguousarray(self._values, dtype=np.float64)
-        return Numbers(values if self._empty is None else np.where(self._empty, np.nan, values))
+    def numbers(self) -> Numbers:  # type: ignore[override]
+        return Numbers(np.ascontiguousarray(np.ma.filled(self._values.astype(np.float64, copy=False), np.nan)))
 
     @cached_property
-    def labels(self) -> Labels:
+    def labels(self) -> Labels:  # type: ignore[override]
         seen = ~np.isnan(self.numbers.values)
-        distinct, inverse = np.unique(self._values[seen], return_inverse=True)
         codes = np.full(len(seen), -1, dtype=np.intp)
-        codes[seen] = inverse
+        distinct, codes[seen] = np.unique(np.asarray(self._values)[seen], return_inverse=True)
         if distinct.dtype.kind in "biu":
             return codes, tuple(str(value).lower() for value in distinct.tolist())
         return codes, tuple(cells.number_label(str(value)) for value in distinct)
 
+    def detached(self, rows: NDArray[np.intp]) -> Column:
+        return NumberColumn(self._values[rows])
 
-class TimeColumn:
+
+class LazyColumn(Column):
+    """A column that is fetched on first use."""
+
+    def __init__(self, fetch: Callable[[], Column]) -> None:
+        self._fetch = cache(fetch)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._fetch(), name) if name in ("numbers", "labels") else super().__getattribute__(name)
+
+    def detached(self, rows: NDArray[np.intp]) -> Column:
+        return self._fetch().detached(rows)
+
+
+def time_column(values: Iterable[object]) -> Column:
     """Dates, times or durations: good as labels, but not as numbers."""
-
-    def __init__(self, values: Iterable[object]) -> None:
-        self._text = TextColumn.of(map(cell_text, values))
-
-    @cached_property
-    def numbers(self) -> Numbers:
-        codes, levels = self.labels
-        return Numbers(np.full(len(codes), np.nan), codes >= 0, lambda i: (levels[codes[i]], cells.TIME_ADVICE))
-
-    @property
-    def labels(self) -> Labels:
-        return self._text.labels
-
-
-class LazyColumn:
-    """A column that is fetched on first use. `values` is a short cut to its numbers, which may give up with None."""
-
-    def __init__(
-        self, fetch: Callable[[], "Column"], values: Callable[[], NDArray[np.float64] | None] | None = None
-    ) -> None:
-        self._fetch, self._values = fetch, values
-
-    @cached_property
-    def _column(self) -> "Column":
-        return self._fetch()
-
-    @cached_property
-    def numbers(self) -> Numbers:
-        values = self._values() if self._values else None
-        return self._column.numbers if values is None else Numbers(values)
-
-    @property
-    def labels(self) -> Labels:
-        return self._column.labels
-
-
-Column = TextColumn | NumberColumn | TimeColumn | LazyColumn
+    column = Column()
+    codes, levels = column.labels = TextColumn(list(map(cell_text, values))).labels
+    column.numbers = Numbers(np.full(len(codes), np.nan), codes, [(level, "time") for level in levels])
+    return column
 
 
 def cell_text(value: object) -> str:
@@ -135,12 +158,9 @@ def cell_text(value: object) -> str:
 def array_column(values: NDArray[Any]) -> Column:
     """The column for a 1-D array of any type, masked or not."""
     if values.dtype.kind in "biuf":
-        empty = np.ma.getmaskarray(values) if isinstance(values, np.ma.MaskedArray) else None
-        return NumberColumn(np.asarray(values), empty)
-    if values.dtype.kind == "M":
-        return TimeColumn(values.astype("datetime64[us]").tolist())
-    if values.dtype.kind == "m":
-        return TimeColumn(values)
+        return NumberColumn(values)
+    if values.dtype.kind in "mM":
+        return time_column(values if values.dtype.kind == "m" else values.astype("datetime64[us]").tolist())
     return list_column(values.tolist())
 
 
@@ -152,5 +172,5 @@ def list_column(values: list[Any]) -> Column:
     if kinds <= {int, np.int64} and (whole := np.array(values)).dtype.kind in "iu":
         return NumberColumn(whole)
     if kinds & {np.datetime64, np.timedelta64}:
-        return TimeColumn(values)
-    return TextColumn.of(map(cell_text, values))
+        return time_column(values)
+    return TextColumn(list(map(cell_text, values)))

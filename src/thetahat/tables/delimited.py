@@ -1,126 +1,113 @@
 """CSV and its kin."""
 
-import codecs
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 
 from bs4.dammit import UnicodeDammit
 
 from thetahat.errors import DataError
-from thetahat.tables import cells
-from thetahat.tables.columns import POINT
-from thetahat.tables.grid import HEAD, Row, filled
-from thetahat.tables.layout import build_table
+from thetahat.tables.body import TableBuilder
+from thetahat.tables.cells import is_missing, is_number, strip
+from thetahat.tables.layout import HEAD, Record, first_rows, typical_rows
+from thetahat.tables.options import ReadOptions
 from thetahat.tables.table import Table
 
-_LARGE = 200_000  # characters, past which polars repays the time taken to import it
-_SAMPLE = 200_000  # characters at each end that decide the layout
-_SEPARATORS = "\t;|,"  # on a tie the first wins, since a comma may also be a decimal mark
+_DELIMITERS = "\t;|,"  # on a tie the first wins, since a comma may also be a decimal mark
 _ONE_COLUMN = "\0"  # a separator that no text holds
 _DECLARED = re.compile(r'"?sep=([^\w\s"]|\t)"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
 _OTHER_FORMAT = re.compile(r'\s*(<(\?xml|!doctype|html|table)|\{\s*"|\[\s*[\[{]|%PDF)', re.IGNORECASE)
 
 
-def read_text(content: bytes) -> Table:
+def read_text(content: bytes, options: ReadOptions) -> Table:
     """The table in a text file."""
-    if content in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        raise DataError("It is empty.")  # which UnicodeDammit would log as a failure to decode
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+    options.refuse("a text file", "sheet")
+    try:
+        if options.encoding is None:
+            text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+        else:
+            text = content.decode(options.encoding)
+    except (LookupError, TypeError, ValueError) as error:
+        raise DataError(f"It cannot be decoded as {options.encoding}: {error}. Give another encoding.") from None
     if "\0" in text:
-        raise DataError(
-            "It is not text, or it is UTF-16 without a byte-order mark. Save it as CSV in UTF-8, Excel or Parquet."
-        )
-    if _OTHER_FORMAT.match(text):
+        raise DataError("It holds NUL bytes: it is damaged, or not text, or UTF-16 that needs the option encoding.")
+    if _OTHER_FORMAT.match(text) and not options.skip:
         raise DataError("It looks like JSON, HTML, XML or PDF. Save it as CSV, Excel or Parquet.")
-    text = text.removesuffix("\x1a")  # DOS's end of file
-    text = text.replace("\r\r\n", "\r\n")  # one line end, as Python's csv module often writes it on Windows
-    if declared := _DECLARED.match(text):
-        text = text[declared.end() :]
-    start = text if len(text) <= _SAMPLE else text[:_SAMPLE].rpartition("\n")[0] or text[:_SAMPLE]
-    separator = declared[1] if declared else _separator(start)
-    head = _sample(start, separator)
-    marks = _marks(head, separator)
-    if len(text) > _LARGE and separator != " " and separator.isascii():
-        from thetahat.tables.regular import read_regular
-
-        tail = _sample(text[-_SAMPLE:].rstrip().rpartition("\n")[2], separator)
-        unchanged = text.isascii() and len(text) == len(content)
-        if tail and (table := read_regular(content if unchanged else text.encode(), head, tail[0], separator, marks)):
-            return table
-    return build_table(list(filled(_rows(text, separator))), marks, separator)
+    # \x1a is DOS's end of file, and \r\r\n is the line end that Python's csv module often writes on Windows.
+    text = text.removeprefix("\ufeff").removesuffix("\x1a").replace("\r\r\n", "\r\n")
+    declared = _DECLARED.match(text)
+    content = (text[declared.end() :] if declared else text).encode(errors="replace")
+    quoted = content[-10_000:].rstrip().rpartition(b"\n")[2].startswith(b'"')  # as a line with R's row name is
+    separator = options.separator or (declared and declared[1]) or _guess_separator(content, options, quoted)
+    return TableBuilder(_records(content, separator, options.skip or 0), options, separator, quoted).table()
 
 
-def _rows(text: str, separator: str) -> Iterator[Row]:
-    """Every row, blank or not."""
-    lines: Iterator[str] = io.StringIO(text, newline=None)
-    if separator == " ":
-        lines = (line.strip() + "\n" for line in lines)
+def _lines(content: bytes, skip: int) -> Iterator[str]:
+    return islice(io.TextIOWrapper(io.BytesIO(content), "utf-8"), skip, None)
+
+
+def _records(content: bytes, separator: str, skip: int, strict: bool = True) -> Iterator[Record]:
+    """Every row, blank or not. The separator " " stands for any run of spaces and tabs."""
+    first, hashed = skip + 1, 0
+
+    def lines() -> Iterator[str]:
+        nonlocal hashed
+        for line in _lines(content, skip):
+            if separator == " ":
+                line = line.replace("\t", " ").strip() + "\n"
+            if "#" in line and reader.line_num + skip < first and line.lstrip(" ").startswith(("#", '"# ')):
+                hashed = first
+                if line.count('"') % 2:  # a lone quote in a comment must not swallow the rows below
+                    line = line.replace('"', "″")
+            yield line
+
     # The reader takes a quote left open as running to the end, so a last, blank line shows whether one was.
-    reader = csv.reader(_then_blank(lines), delimiter=separator, skipinitialspace=True)
-    line, last = 1, None
+    reader = csv.reader(chain(lines(), ["\n"]), delimiter=separator, skipinitialspace=True)
+    previous = None
     try:
-        for record in reader:
-            if last:
-                yield last
-            last, line = Row(line, [cells.strip(cell) for cell in record]), reader.line_num + 1
+        for cells in reader:
+            if previous:
+                yield previous
+            previous = first, cells, hashed == first
+            first = reader.line_num + skip + 1
     except csv.Error:
-        last = Row(line, ['"'])
-    if last and last.cells:
-        raise DataError(f'Line {last.line} opens a quote (") that is not closed, or has a huge cell. Correct it.')
+        previous = first, ['"'], False
+    if strict and previous and previous[1]:
+        raise DataError(f'Line {previous[0]} opens a quote (") that is not closed, or has a huge cell. Correct it.')
 
 
-def _then_blank(lines: Iterator[str]) -> Iterator[str]:
-    yield from lines
-    yield "\n"
-
-
-def _sample(text: str, separator: str) -> list[Row]:
-    """The first rows, as far as they can be read."""
-    rows: list[Row] = []
-    try:
-        for row in islice(filled(_rows(text, separator)), HEAD):
-            rows.append(row)
-    except DataError:
-        pass  # if it is more than a cut through a quoted cell, the full reading reports it
-    return rows
-
-
-def _separator(text: str) -> str:
+def _guess_separator(content: bytes, options: ReadOptions, quoted: bool) -> str:
     """The separator under which the text looks most like a header over numbers."""
-    scores = {separator: _score(_sample(text, separator)) for separator in _SEPARATORS}
-    best = max(scores, key=lambda separator: scores[separator])
-    if scores[best][:2] == (True, True):
+    skip = max(options.skip or 0, (options.header or 1) - 1)
+    scores = {separator: _score(content, separator, skip) for separator in _DELIMITERS}
+    best = max(scores, key=lambda separator: scores[separator][:3])
+    is_table, numbers, rows, _ = scores[best]
+    if is_table or (best != "," and rows and not numbers):
         return best
-    if best == "," or not any(scores[best]):
-        if _score(_sample(text, " "))[:2] == (True, True):
-            return " "
-        lines = [row.cells[0] for row in _sample(text, _ONE_COLUMN)]
-        values = [line for line in lines[1:] if not cells.is_missing(line)]
-        mostly_numbers = 2 * sum(map(cells.is_number, values)) > len(values)
-        above = list(takewhile(lambda line: not cells.is_number(line), lines))
-        if mostly_numbers and above and "," not in above[-1]:
-            return _ONE_COLUMN  # its commas are decimal marks
-    return best if any(scores[best]) else ","
+    is_spaced_table, spaced_numbers, _, spaced_cells = _score(content, " ", skip)
+    if is_spaced_table:
+        return " "
+    lines = [strip(line) for line in islice(_lines(content, skip), 5 * HEAD) if not is_missing(strip(line))]
+    above = list(takewhile(lambda line: not is_number(line), lines))
+    is_named = len(options.names) == 1 if options.names else bool(above) and "," not in above[-1]
+    if 2 * sum(map(is_number, lines)) > len(lines) - len(above) and (is_named or options.decimal == ","):
+        return _ONE_COLUMN  # its commas are decimal marks
+    if spaced_numbers > numbers and (2 * spaced_numbers > spaced_cells or (quoted and not rows)):
+        return " "
+    return best if rows else ","
 
 
-def _score(rows: list[Row]) -> tuple[bool, bool, int, int]:
-    """Whether the rows of the usual width hold numbers, whether a header tops them, and how many numbers and rows."""
-    widths = Counter(len(row.cells) for row in rows)
-    split = sum(count for width, count in widths.items() if width > 1)
-    if not split or 3 * split < len(rows):
-        return False, False, 0, 0
-    usual = max((width for width in widths if width > 1), key=lambda width: (widths[width], width))
-    counts = [sum(map(cells.is_number, row.cells)) for row in rows if len(row.cells) >= usual]
-    return any(counts), counts[0] == 0, sum(counts), widths[usual]
-
-
-def _marks(head: list[Row], separator: str) -> frozenset[str]:
-    """The decimal marks to assume in a column whose own cells do not tell."""
-    if separator == ",":
-        return POINT
-    seen = cells.decimal_marks(cell for row in head for cell in row.cells)
-    return seen or (frozenset() if separator == ";" else POINT)
+def _score(content: bytes, separator: str, skip: int) -> tuple[bool, int, int, int]:
+    """Whether words stand over numbers; and how many numbers, rows and cells there are at the typical width."""
+    rows = [row for row in first_rows(_records(content, separator, skip, strict=False)) if any(row.cells)]
+    plain = [row for row in rows if not (row.hashed and row.cells[0].partition(" ")[0] == "#")]
+    top = rows.index(typical_rows(plain)[0]) if plain else 0
+    widths = [len(row.cells) for row in plain if row >= rows[top]]
+    if not widths or widths[0] == 1 or 3 * widths.count(1) > 2 * len(widths):
+        return False, 0, 0, 0
+    wide = [row for row in plain if len(row.cells) == widths[0]]
+    count = sum(is_number(cell) for row in wide for cell in row.cells)
+    has_header = any(len(row.cells) >= widths[0] and not any(map(is_number, row.cells)) for row in rows[:top])
+    return has_header and count > 0, count, len(wide), len(wide) * widths[0]

@@ -8,20 +8,16 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import strip
-from thetahat.tables.columns import POINT, Column, LazyColumn, NumberColumn, TextColumn, TimeColumn, list_column
+from thetahat.tables.columns import Column, LazyColumn, NumberColumn, TextColumn, list_column, time_column
 from thetahat.tables.table import Table
 
-
-def as_series(values: Any) -> "nw.Series[Any] | None":
-    """The values as a narwhals series, if they are a series."""
-    if isinstance(values, nw.Series):
-        return values
-    return nw.from_native(values, series_only=True) if nw.dependencies.is_into_series(values) else None
+is_series = nw.dependencies.is_into_series
 
 
 def read_frame(data: Any) -> Table | None:
     """The table in a frame or a series, or None if the data is neither."""
-    if (series := as_series(data)) is not None:
+    if is_series(data):
+        series = nw.from_native(data, series_only=True)
         name = "" if series.name is None else strip(str(series.name))
         return Table((name or "y",), len(series), [series_column(series)], True, series.implementation.value)
     if nw.dependencies.is_pandas_dataframe(data):
@@ -30,8 +26,7 @@ def read_frame(data: Any) -> Table | None:
         return Table(tuple(strip(str(name)) for name in data.columns), len(data), columns, kind="pandas")
     try:
         frame = nw.from_native(data, pass_through=True)
-        if isinstance(frame, nw.LazyFrame):
-            frame = frame.collect()
+        frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     except Exception as error:  # each library has its own exceptions, and a lazy query can fail in any way
         raise DataError(f"Cannot get the rows of this {type(data).__name__}: {error}") from error
     if not isinstance(frame, nw.DataFrame):
@@ -42,25 +37,20 @@ def read_frame(data: Any) -> Table | None:
 
 
 def _pandas_column(frame: Any, position: int) -> Column:
-    return series_column(nw.from_native(frame.iloc[:, position].rename("column"), series_only=True))
+    return series_column(frame.iloc[:, position].rename("column"))
 
 
-def series_column(series: "nw.Series[Any]", marks: frozenset[str] = POINT) -> Column:
+def series_column(native: Any) -> Column:
     """The column for a series. Floats with no gaps are not copied."""
+    series = nw.from_native(native, series_only=True)
     dtype = series.dtype
-    if dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
-        return list_column(series.to_list())
-    if dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean:
+    is_number = dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean
+    if is_number and dtype not in (nw.Int128, nw.UInt128):  # NumPy has no such types
         if not series.null_count():
             return NumberColumn(series.to_numpy())
         filled = series.fill_null(False if dtype == nw.Boolean else 0)
-        return NumberColumn(filled.to_numpy(), series.is_null().to_numpy())
+        return NumberColumn(np.ma.array(filled.to_numpy(), mask=series.is_null().to_numpy()))
     if series.implementation.is_polars() and dtype in (nw.String, nw.Categorical, nw.Enum):
-        import polars as pl
-
-        texts = series.to_native().cast(pl.String).fill_null("")
-        distinct = texts.unique(maintain_order=True)
-        codes = texts.cast(pl.Enum(distinct)).to_physical().to_numpy().astype(np.intp)
-        return TextColumn(codes, distinct.to_list(), marks)
+        return TextColumn(series.cast(nw.String).fill_null("").to_list())
     values = [None if gap else value for value, gap in zip(series.to_list(), series.is_null().to_list(), strict=True)]
-    return TimeColumn(values) if dtype.is_temporal() else list_column(values)
+    return time_column(values) if dtype.is_temporal() else list_column(values)

@@ -1,137 +1,183 @@
-"""Finding the table in a grid of cells: titles above it, its header, and rows that do not fit."""
+"""Finding the table among a file's first rows: the comments, the header, and where the data start."""
 
 import re
-from functools import partial
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import is_missing, is_number, strip
-from thetahat.tables.columns import LazyColumn, TextColumn
-from thetahat.tables.footers import without_footer
-from thetahat.tables.grid import HEAD, Row, number_columns
-from thetahat.tables.table import Table
+from thetahat.tables.options import ReadOptions
 
-_METADATA = 10  # rows such as "Year, 2020" that may stand above the header
-_UNIT = re.compile(r"\(.*\)|\[.*\]|[-=]*")
+HEAD = 200  # rows that decide the layout
+#: A row as it was parsed: its line, its cells, and whether the line begins with #.
+Record = tuple[int, list[str], bool]
+#: The columns' names, their line (0 for none), and the first line that may hold data.
+Header = tuple[list[str], int, int]
+_METADATA = 10  # rows such as "Year, 2020" that may stand above the header, though they look like data
+_UNIT = re.compile(r"\(.*\)|\[.*\]|[-=]*|\d+[sdn]")  # the last is a field's width in a USGS file
+_MARKER = re.compile(r"[#%!;/]+|\S+:")  # opens a line of names without being one
 
 
-def build_table(rows: list[Row], marks: frozenset[str], separator: str | None = None, last_line: int = 0) -> Table:
-    """The table in the filled rows of a text file, or if there is no separator of a sheet that ends at `last_line`."""
-    if not rows:
-        raise DataError("It is empty.")
-    word = "line" if separator else "sheet row"
-    at, names = find_header(rows[:HEAD])
-    body = rows[at + 1 :]
-    numeric = number_columns(body[1:HEAD])
-    if numeric and all(map(_UNIT.fullmatch, body[0].cells)):
-        body = body[1:]
-    elif len(numeric) > 1 and not any(is_number(body[0].cell(i)) or is_missing(body[0].cell(i)) for i in numeric):
+class Row(NamedTuple):
+    """A record with its cells stripped."""
+
+    line: int
+    cells: list[str]
+    hashed: bool
+
+    @classmethod
+    def of(cls, record: Record) -> "Row":
+        return cls(record[0], [strip(cell) for cell in record[1]], record[2])
+
+    def cell(self, position: int) -> str:
+        return self.cells[position] if position < len(self.cells) else ""
+
+
+def first_rows(records: Iterator[Record]) -> list[Row]:
+    """The rows that decide the layout. Blank rows and comments do not count towards them."""
+    rows, count = [], 0
+    for row in map(Row.of, records):
+        rows.append(row)
+        count += any(row.cells) and not row.hashed
+        if count == HEAD or len(rows) == 25 * HEAD:
+            break
+    return rows
+
+
+def typical_rows(rows: list[Row]) -> list[Row]:
+    """The rows that are most surely data: the last sizeable run of rows of one width that hold numbers."""
+    groups = groupby(rows, lambda row: len(row.cells) if any(map(is_number, row.cells)) else 0)
+    runs = [list(run) for width, run in groups if width]
+    sizes = [sum(is_number(cell) for row in run for cell in row.cells) for run in runs]
+    most = max(sizes, default=0)
+    sizeable = [run for run, size in zip(runs, sizes, strict=True) if size * (4 if run[2:] else 1) >= most]
+    return sizeable[-1] if sizeable else rows[len(rows) // 2 :]
+
+
+def number_columns(rows: list[Row]) -> list[int]:
+    """The positions at which numbers are at least as many as words."""
+    width = max((len(row.cells) for row in rows), default=0)
+    columns = ([row.cells[i] for row in rows if not is_missing(row.cell(i))] for i in range(width))
+    return [i for i, texts in enumerate(columns) if texts and 2 * sum(map(is_number, texts)) >= len(texts)]
+
+
+def hash_labels(rows: list[Row]) -> re.Pattern[str]:
+    """The first cells that begin with # and yet are data: a spreadsheet's errors, and labels in a column of labels."""
+    lower = [row for row in rows[len(rows) // 2 :] if not re.match(r"#(\s+\D|$)", row.cells[0])]
+    pattern = r"#N/?A|#[A-Z/0]+[!?]"
+    if 0 not in number_columns(typical_rows([row for row in rows if not row.hashed])):
+        pattern += r"|# ?\d+|#\w.*" if 2 * sum(row.hashed for row in lower) > len(lower) else r"|#\d+"
+    return re.compile(pattern)
+
+
+def find_header(rows: list[Row], comments: list[Row], options: ReadOptions, separator: str) -> Header:
+    """The header, from the first rows and the comments among them."""
+    typical = typical_rows(rows)
+    typical = typical[len(typical) // 2 :]  # clear of a header that holds numbers
+    numeric, width = number_columns(typical), len(typical[-1].cells)
+    start = next((row for row in rows if _is_data(row, numeric) and options.header is None), rows[0]).line
+    header = None
+    if options.header:
+        line = min(rows + comments).line if options.header is True else options.header
+        header = next((row for row in rows + comments if row.line == line), None)
+        if header is None:
+            raise DataError(f"Line {line} is blank, or not among the first {HEAD}. Check the options header and skip.")
+    elif options.header is None:
+        header = _guess_header(rows, typical, comments, separator)
+        if options.names and header and (not numeric or len(_names(header, width, separator)) != width):
+            header = None
+        if not (header or options.names):
+            raise DataError(
+                f"It has no header: the data start on line {start}, and no line above has {width} names. "
+                "Name the columns with the option names, or give the header's line with the option header."
+            )
+    if header is None:
+        return list(options.names or [""] * width), 0, start
+    names = list(options.names or _names(header, width, separator))
+    below = next((row for row in rows if row.line > header.line), rows[-1])
+    texts = [below.cell(i) for i in numeric]
+    is_words = len(texts) > 1 and not any(is_missing(text) or re.match(r"\W*\d", text) for text in texts)
+    if numeric and (_is_units(below.cells) or (is_words and options.header)):
+        return names, header.line, below.line + 1
+    if is_words and below is not header and not _is_data(below, numeric):
         raise DataError(
-            f"It seems to have two header rows, at {word}s {rows[at].line} and {body[0].line}: both hold words "
-            "where the rows below hold numbers. Keep only the one with the columns' names."
+            f"It seems to have two header rows, at lines {header.line} and {below.line}: both hold words where the "
+            "rows below hold numbers. Give the line of the columns' names with the option header."
         )
-    if not body:
-        raise DataError(f"The table is empty: there are no rows under its header ({word} {rows[at].line}).")
-    body = without_footer(body, marks, word)
-    if separator:
-        _check_widths(body, names, separator)
-    kept = [i for i, name in enumerate(names) if name or any(row.cell(i) for row in body)]
-    if len(kept) == 1:
-        body = _with_empty_cells(body, last_line if body[-1] is rows[-1] else 0)
-    return Table(
-        tuple(names[i] or f"column {i + 1}" for i in kept),
-        len(body),
-        [LazyColumn(partial(_column, body, i, marks)) for i in kept],
-        _lines=[row.line for row in body],
-        _line_word=word,
-        blank_rows=tuple(i for i, row in enumerate(body) for _ in range(row.gap)),
-    )
+    return names, header.line, header.line + 1
 
 
-def _with_empty_cells(body: list[Row], last_line: int) -> list[Row]:
-    """The rows of a single column, in which a blank row is an empty cell."""
-    rows = []
-    for row in body:
-        rows += [Row(line, []) for line in range(row.line - row.gap, row.line)]
-        rows.append(row._replace(gap=0))
-    return rows + [Row(line, []) for line in range(body[-1].line + 1, last_line + 1)]
+def _is_data(row: Row, numeric: list[int]) -> bool:
+    """Whether a row holds a number, and no word, in the columns of numbers."""
+    texts = [row.cell(i) for i in numeric if not is_missing(row.cell(i))]
+    return bool(texts) and len(row.cells) > numeric[-1] and all(map(is_number, texts)) and row.cells[0][-1:] != ":"
 
 
-def _column(body: list[Row], position: int, marks: frozenset[str]) -> TextColumn:
-    return TextColumn.of((row.cell(position) for row in body), marks)
-
-
-def find_header(rows: list[Row]) -> tuple[int, tuple[str, ...]]:
-    """The index of the header among a file's first rows, and its names."""
-    lower = rows[len(rows) // 2 :]  # clear of all but the longest preamble
-    numeric = number_columns(lower) or number_columns(rows[-1:])
-    width = max(len(row.cells) for row in lower)
-    used = [i for i in range(width) if 4 * sum(bool(row.cell(i)) for row in lower) > len(lower)]
+def _guess_header(rows: list[Row], typical: list[Row], comments: list[Row], separator: str) -> Row | None:
+    numeric, width = number_columns(typical), len(typical[-1].cells)
+    used = [i for i in range(width) if 4 * sum(bool(row.cell(i)) for row in typical) > len(typical)]
 
     def cover(row: Row) -> float:
         """The share of the columns that a row fills. A first column of row names needs no header."""
         needed = used[1:] if len(used) > 1 and not row.cell(used[0]) else used
         return sum(bool(row.cell(i)) for i in needed) / len(needed) if needed else 1.0
 
-    def holds_numbers(row: Row) -> bool:
+    def holds_names(row: Row) -> bool:
+        texts = [row.cell(i) for i in numeric] if len(row.cells) != width - 1 else row.cells
+        words = [text for text in texts if text and not is_number(text) and (row.line == 1 or not is_missing(text))]
+        return bool(numeric and words) and 2 * sum(map(is_number, texts)) <= len(texts)
+
+    def is_title(upper: Row, lower: Row) -> bool:
+        """Whether, of two rows of words, the upper is a title, so that the lower is not bad cells or a remark."""
+        words, fewer = (len(" ".join(_names(row, width, separator)).split()) for row in (upper, lower))
+        return cover(upper) < cover(lower) or upper.cells[0].endswith(":") or words >= fewer + 2 or has_numbers(upper)
+
+    def has_numbers(row: Row) -> bool:
         return any(is_number(row.cell(i)) for i in numeric)
 
-    def holds_names(row: Row) -> bool:
-        texts = [row.cell(i) for i in numeric]
-        return 2 * sum(map(is_number, texts)) <= len(texts) and any(
-            text and not is_number(text) and (row is rows[0] or not is_missing(text)) for text in texts
-        )
-
-    wide = [i for i, row in enumerate(rows) if cover(row) > 0.5] or [0]
-    named = [i for i in wide if holds_names(rows[i])]
-    if named and sum(i < named[0] and holds_numbers(rows[i]) for i in wide) <= _METADATA:
-        at = named[0]
-        for below in named[1:]:
-            between = [rows[i] for i in wide if at < i < below and not rows[i].cells[0].endswith(":")]
-            if between or holds_numbers(rows[below]) or rows[below].cells == rows[at].cells:
-                break
-            if cover(rows[at]) < cover(rows[below]) or _is_title(rows[at], rows[below]):
-                at = below
-    else:
-        at = wide[0]
-        if _is_data(rows[at], numeric):
-            raise DataError(
-                f"It has no header: line {rows[at].line} holds numbers ({', '.join(rows[at].cells[:4])[:60]!r}) where "
-                "names should be. Add a first line that gives every column a name."
-            )
-    names = [" ".join(cell.split("\n")) for cell in rows[at].cells]
-    if names[0].startswith("# ") and not names[0].startswith("# of "):  # as numpy.savetxt writes a header
-        names[0] = strip(names[0][2:])
-    return at, tuple(names)
+    wide = [row for row in rows if cover(row) > 0.5 or len(row.cells) == width - 1 > 0] or rows
+    named = [row for row in wide if row.line < typical[0].line and holds_names(row) and not _is_units(row.cells)]
+    data = [row.line for row in wide if _is_data(row, numeric) and cover(row) > 0.5] or [wide[0].line]
+    commented = _commented_header([row for row in comments if row.line < data[0]], width, separator)
+    if not numeric:
+        return commented if commented and len(comments) == 1 < width else max(wide[:2], key=cover)
+    if not named or sum(line < named[0].line for line in data) > (0 if commented else _METADATA):
+        first = next((row for row in wide if cover(row) > 0.5), wide[0])
+        years = [cell for cell in first.cells if is_number(cell)]
+        are_years = len(first.cells) > len(years) > 1 and all(re.fullmatch(r"(19|20)\d\d", year) for year in years)
+        return first if are_years else commented
+    end = next((line for line in data if line > named[0].line), typical[0].line)
+    header = named[0]
+    for previous, row in pairwise(named):
+        is_apart = row.line > previous.line + 1 or has_numbers(previous)
+        if row.line < end and not has_numbers(row) and (is_apart or is_title(header, row)):
+            header = row
+    is_misfit = len(_names(header, width, separator)) != width
+    return commented if commented and commented > header and (is_misfit or is_title(header, commented)) else header
 
 
-def _is_title(row: Row, below: Row) -> bool:
-    """Whether, of two rows of words over the numbers, the lower is the header rather than units or a bad cell."""
-    if all(_UNIT.fullmatch(cell) for cell in below.cells):
-        return False
-    first = next(filter(None, row.cells))
-    words, fewer = (len(" ".join(each.cells).split()) for each in (row, below))
-    return below.line > row.line + 1 or first.startswith("#") or first.endswith(":") or words >= fewer + 2
+def _is_units(cells: list[str]) -> bool:
+    return all(map(_UNIT.fullmatch, cells))
 
 
-def _is_data(row: Row, numeric: list[int]) -> bool:
-    """Whether a first row with numbers in it is data, rather than a header such as "country, 2019, 2020"."""
-    numbers = [cell for cell in row.cells if is_number(cell)]
-    words = [i for i, cell in enumerate(row.cells) if not is_number(cell) and not is_missing(cell)]
-    years = len(numbers) > 1 and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers)
-    return bool(numbers) and not (words and years) and not set(words) & set(numeric)
+def _commented_header(comments: list[Row], width: int, separator: str) -> Row | None:
+    """The last comment of words, if it has one for each column."""
+    for row in reversed(comments):
+        names = _names(row, width, separator)
+        if not _is_units(names) and re.search(r"\w", "".join(names)) and not any(map(is_number, names)):
+            return row if len(names) == width else None
+    return None
 
 
-def _check_widths(body: list[Row], names: tuple[str, ...], separator: str) -> None:
-    """Refuse a row whose cells may have slipped into the wrong columns. It may leave off words at its end."""
-    width = len(names)
-    needed = max((i + 1 for i in number_columns(body[:HEAD]) if i < width), default=0)
-    for index, row in enumerate(body):
-        if len(row.cells) > width and any(row.cells[width:]):
-            advice = "Give every column a name, and put quotes around any cell that holds the separator"
-            advice += ", such as a number with a decimal comma or a thousands separator." if separator == "," else "."
-        elif len(row.cells) < needed:
-            advice = "It is unclear which are missing. Complete the line, keeping the separators of empty cells."
-        else:
-            continue
-        count = f"{len(row.cells)} cell{'s' * (len(row.cells) > 1)}"
-        raise DataError(f"Line {row.line} has {count}, but the header has {width}. {advice}", row=index + 1)
+def _names(row: Row, width: int, separator: str) -> list[str]:
+    """The names in a row above `width` columns."""
+    names = [" ".join(cell.split("\n")) for cell in row.cells]
+    if separator == " " and len(names) > width:  # a unit in brackets belongs to the name before it
+        names = re.sub(r"\0(?=[(\[])", " ", "\0".join(names)).split("\0")
+    if len(names) == width + 1 and _MARKER.fullmatch(names[0]) and names[-1]:
+        names = names[1:]
+    elif row.hashed and (separator == " " or not re.fullmatch(r"#|# of .*", names[0])):  # "number", "number of"
+        names[0] = strip(names[0].lstrip("#")) or names[0]
+    words = re.findall(r"[^\s,;#]+", " ".join(names))  # numpy.savetxt's header need not have the data's delimiter
+    return words if row.hashed and len(words) == width and (len(names) != width or separator == " ") else names

@@ -11,8 +11,8 @@ import numpy as np
 
 from thetahat.errors import DataError, Error, FitError
 from thetahat.tables.cells import strip
-from thetahat.tables.columns import Column, Labels, Numbers
-from thetahat.tables.frames import read_frame
+from thetahat.tables.columns import Labels
+from thetahat.tables.frames import read_frame, series_column
 from thetahat.tables.table import Table
 
 Summary = TypeVar("Summary")
@@ -48,11 +48,9 @@ class Partitions:
         if not sum(sizes):
             raise DataError("The table is empty: it has no rows.")
         #: Header -> its distinct cells, and their labels.
-        self.labels = {
-            header: (values, _table(values.to_frame(header)).labels(header)) for header, values in cells.items()
-        }
+        self.labels = {header: (values, series_column(values).labels) for header, values in cells.items()}
 
-    def summarise(self, look: Callable[[Part], Summary], merge: Callable[[Summary, Summary], Summary]) -> Summary:
+    def summarise(self, look: Callable[[Partition], Summary], merge: Callable[[Summary, Summary], Summary]) -> Summary:
         """One pass: what `look` finds in each partition, merged in order. Only that comes back from the workers."""
         starts = np.cumsum([0, *self.sizes]).tolist()
         visits = [
@@ -79,8 +77,8 @@ class Partitions:
         return found
 
 
-@dataclass(frozen=True, eq=False)
-class Part(Table):
+@dataclass(frozen=True, eq=False, repr=False)
+class Partition(Table):
     """The partition `number`, whose first row is at `start` in the whole table."""
 
     number: int = field(default=0, repr=False)
@@ -113,13 +111,6 @@ def _fold(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
     return errors[0] if errors else _attempt(partial(reduce, merge), summaries)
 
 
-def _table(frame: Any) -> Table:
-    table = read_frame(frame)
-    if table is None:
-        raise DataError(f"A partition is a {type(frame).__name__}, and not a data frame.")
-    return table
-
-
 def _series(frame: Any, header: str) -> Any:
     return frame.iloc[:, [strip(str(name)) for name in frame.columns].index(header)]
 
@@ -141,27 +132,13 @@ def _distinct(header: str, *series: Any) -> Any:
     filled = [part for part in (each.drop_duplicates().dropna() for each in series) if len(part)]
     values = pd.concat(filled or [series[0].iloc[:0]], ignore_index=True).drop_duplicates()
     if len(values) > MAX_LABELS:
-        raise DataError(
-            f"Column {header} has more than {MAX_LABELS:,} labels, the limit for a Dask frame. Merge the rare ones.",
-            header,
-        )
+        message = f"Column {header} has more than {MAX_LABELS:,} labels, the limit for a Dask frame."
+        raise DataError(f"{message} Merge the rare ones.", header)
     return values
 
 
-@dataclass(frozen=True)
-class _Labelled:
-    """A partition's column, with the whole column's levels."""
-
-    column: Column
-    labels: Labels
-
-    @property
-    def numbers(self) -> Numbers:
-        return self.column.numbers
-
-
 def _visit(
-    look: Callable[[Part], Summary],
+    look: Callable[[Partition], Summary],
     labels: Mapping[str, tuple[Any, Labels]],
     number: int,
     start: int,
@@ -173,17 +150,17 @@ def _visit(
     changed = "The Dask frame gives other rows each time it is read. Seed what is random in it, or call .persist()."
     if len(frame) != size:
         raise DataError(changed)
-    table = _table(frame)
-    columns: list[Any] = list(table._columns)
+    table = read_frame(frame)
+    if table is None:
+        raise DataError(f"A partition is a {type(frame).__name__}, and not a data frame.")
     for header, (values, (codes, levels)) in labels.items():
         cells, distinct = _series(frame, header).factorize()  # -1 where a cell is empty
         places = pd.Index(values.astype(object)).get_indexer(distinct.astype(object))
         if (places < 0).any():
             raise DataError(changed, header)
-        at = table.names.index(header)
-        columns[at] = _Labelled(columns[at], (np.append(codes[places], -1)[cells], levels))
+        table.columns[table.names.index(header)].labels = np.append(codes[places], -1)[cells], levels
     try:
-        return look(Part(table.names, size, columns, kind="pandas", number=number, start=start))
+        return look(Partition(table.names, size, table.columns, kind="pandas", number=number, start=start))
     except DataError as error:
         if error.row is None:
             raise

@@ -11,17 +11,45 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.tables.cells import strip
 from thetahat.tables.columns import Column, LazyColumn, array_column, list_column
+from thetahat.tables.options import ReadOptions
 from thetahat.tables.table import Table
 
+_TEXT = (str, bytes, bytearray)
 _NESTED = (list, tuple, dict, set, np.ndarray)
 
 
-def read(data: object) -> Table:
-    """A table from a path, "-" for standard input, a frame, a dict of columns, or one sequence of values."""
-    if isinstance(data, Table):
-        return data
-    table = _table(data)
-    if not table.names or not table.size:
+def read(
+    data: object,
+    *,
+    sheet: str | int | None = None,
+    header: int | bool | None = None,
+    names: Sequence[str] | None = None,
+    skip: int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Table:
+    """Read a table that every function takes as its data. What the options do not state is inferred.
+
+    Args:
+        data: A path, or "-" for standard input. Without options also a frame, a dict of columns or one sequence.
+        sheet: A workbook's sheet: its name, or its number from 1.
+        header: The line of the names, counted from 1 as in an editor. True is the first line, and False is none.
+        names: The columns' names, for a file without a header or in place of its own.
+        skip: How many lines to leave out at the top.
+        separator: The character between cells. " " is any run of spaces and tabs.
+        decimal: The decimal mark, "." or ",". The other one may group thousands.
+        encoding: The text's encoding, such as "cp1251" or "shift_jis".
+    """
+    options = ReadOptions(sheet, header, names, skip, separator, decimal, encoding)
+    if isinstance(data, str | os.PathLike):
+        from thetahat.tables.files import read_file
+
+        table = read_file(os.fsdecode(data), options)
+    else:
+        options.refuse("data that are not in a file")
+        table = data if isinstance(data, Table) else _table(data)
+    if table is not data and not (table.names and table.size):
         raise DataError(f"The table is empty: it has no {'rows' if table.names else 'columns'}.")
     return table
 
@@ -43,10 +71,6 @@ def _refuse_dask(data: object) -> None:
 
 def _table(data: object) -> Table:
     _refuse_dask(data)
-    if isinstance(data, str | os.PathLike):
-        from thetahat.tables.files import read_file
-
-        return read_file(os.fsdecode(data))
     if isinstance(data, Mapping):
         return _from_columns(data.items())
     if isinstance(data, np.ndarray) and data.dtype.names:
@@ -56,60 +80,39 @@ def _table(data: object) -> Table:
 
         if (table := read_frame(data)) is not None:
             return table
-    if _is_array(data) or _is_list(data):
+    if hasattr(data, "__array__") or (isinstance(data, Sequence) and not isinstance(data, _TEXT)):
         return replace(_from_columns([("y", data)]), unnamed=True)
-    raise DataError(
-        f"Cannot read data of type {type(data).__name__}. Give a file's path, a data frame, a dict of columns, "
-        "or a 1-D array."
-    )
-
-
-def _is_array(values: object) -> bool:
-    return hasattr(values, "__array__")
-
-
-def _is_list(values: object) -> bool:
-    return isinstance(values, Sequence) and not isinstance(values, str | bytes | bytearray)
+    advice = "Give a file's path, a data frame, a dict of columns, or a 1-D array."
+    raise DataError(f"Cannot read data of type {type(data).__name__}. {advice}")
 
 
 def _from_columns(items: Iterable[tuple[object, object]]) -> Table:
-    names: list[str] = []
-    columns: list[Column] = []
-    sizes: list[int] = []
-    for key, values in items:
-        names.append(strip(str(key)))
-        column, size = _column(names[-1], values)
-        if sizes and size != sizes[0]:
-            raise DataError(
-                f"Columns must be equally long, but {names[0]} has {sizes[0]} values and {names[-1]} has {size}. "
-                "Mark missing values with None or NaN.",
-                names[-1],
-            )
-        columns.append(column)
-        sizes.append(size)
-    return Table(tuple(names), sizes[0] if sizes else 0, columns)
+    found = [(name := strip(str(key)), *_column(name, values)) for key, values in items]
+    names, columns, sizes = zip(*found, strict=True) if found else ((), (), (0,))
+    for name, _, size in found:
+        if size != sizes[0]:
+            message = f"Columns must be equally long, but {names[0]} has {sizes[0]} values and {name} has {size}."
+            raise DataError(f"{message} Mark missing values with None or NaN.", name)
+    return Table(names, sizes[0], columns)
 
 
 def _column(name: str, values: Any) -> tuple[Column, int]:
     _refuse_dask(values)
     if not isinstance(values, np.ndarray | Sequence):
-        from thetahat.tables.frames import as_series, series_column
+        from thetahat.tables.frames import is_series, series_column
 
-        if (series := as_series(values)) is not None:
-            return LazyColumn(partial(series_column, series)), len(series)
-    if _is_array(values):
+        if is_series(values):
+            return LazyColumn(partial(series_column, values)), len(values)
+    if hasattr(values, "__array__"):
         array = values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
         if array.ndim == 1:
             return LazyColumn(partial(array_column, array)), len(array)
         found = f"an array of shape {array.shape}"
-    elif _is_list(values):
+    elif isinstance(values, Sequence) and not isinstance(values, _TEXT):
         if not len(values) or not isinstance(values[0], _NESTED) or values[0] is np.ma.masked:
             return LazyColumn(lambda: list_column(list(values))), len(values)
         found = f"a list of {type(values[0]).__name__}s"
     else:
         found = f"of type {type(values).__name__}"
-    raise DataError(
-        f"Column {name} must be a list or a 1-D array, with one value a row, but it is {found}. "
-        'Name each column, as in {"x": a[:, 0], "y": a[:, 1]}.',
-        name,
-    )
+    message = f"Column {name} must be a list or a 1-D array, with one value a row, but it is {found}."
+    raise DataError(message + ' Name each column, as in {"x": a[:, 0], "y": a[:, 1]}.', name)

@@ -1,14 +1,17 @@
 """The table that models are fitted to."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from thetahat.errors import DataError, suggestion
-from thetahat.tables.columns import Column, Labels
+from thetahat.errors import DataError, listing, suggestion
+from thetahat.findings import Finding
+from thetahat.tables.cells import explain, look_alikes
+from thetahat.tables.columns import Column, Labels, subset_codes
 from thetahat.tables.output import make_frame
 
 _SHOWN = 60  # characters of a cell that a message shows
@@ -16,71 +19,88 @@ _SHOWN = 60  # characters of a cell that a message shows
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Named columns of equal length, each converted only when it is asked for.
+    """Named columns of equal length, each converted only when it is asked for. `thetahat.read` gives one.
 
-    `unnamed` says that the data was one bare sequence, and `kind` names the library whose frames results should be.
+    Attributes:
+        names: The columns' names.
+        size: The number of rows.
+        notes: Which lines of the file were not data.
     """
 
     names: tuple[str, ...]
     size: int
-    _columns: Sequence[Column] = field(repr=False)
-    unnamed: bool = False
-    kind: str = "polars"
-    _lines: Sequence[int] | None = field(default=None, repr=False)  # where each original row stands in its file
-    _line_word: str = field(default="line", repr=False)
-    _rows: NDArray[np.intp] | None = field(default=None, repr=False)  # the original rows, in a subset
-    #: For each blank row that a file has among its data, the index of the row that follows it.
-    blank_rows: tuple[int, ...] = field(default=(), repr=False, kw_only=True)
+    columns: Sequence[Column]
+    unnamed: bool = False  # whether the data was one bare sequence
+    kind: str = "polars"  # the library whose frames results should be
+    notes: tuple[str, ...] = ()
+    doubts: tuple[Finding, ...] = ()  # about how the file was read
+    blank_rows: tuple[int, ...] = ()  # for each blank row among a file's data, the index of the row that follows it
+    lines: NDArray[np.intp] | None = None  # where each row stands in its file
+    line_word: str = "line"
+    _rows: NDArray[np.intp] | None = None  # in a subset, where its rows are in the columns
+    _origins: NDArray[np.intp] | None = None  # in a subset, where its rows were in the whole table
+
+    def __repr__(self) -> str:
+        summary = f"Table of {self.size:,} rows: {listing(map(repr, self.names), 40)}"
+        return "\n".join([summary, *self.notes, *map(str, self.doubts)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds only the table's own rows, with no tie to the file or frame that they came from."""
+        rows = np.arange(self.size) if self._rows is None else self._rows
+        own: dict[str, Any] = {"columns": [column.detached(rows) for column in self.columns], "_rows": None}
+        return partial(type(self), **vars(self) | own), ()
+
+    def findings(self, labelled: Iterable[str] = ()) -> tuple[Finding, ...]:
+        """The doubts about how the file was read, and about the labels of these columns."""
+        found = list(self.doubts)
+        for name in dict.fromkeys(labelled):
+            if name in self.names and (groups := look_alikes(self.labels(name)[1])):
+                shown = listing((" and ".join(map(repr, group)) for group in groups), 5)
+                message = f"Column {name} has labels that look alike and are kept apart: {shown}."
+                found.append(Finding("similar_labels", (), f"{message} If they mean the same, spell them the same."))
+        return tuple(found)
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """A column as floats, NaN where it is empty. The array is read-only: it may be the user's own memory."""
         column = self._column(name).numbers
-        bad = self._bad_rows(name)
-        if len(bad) and column.why:
-            first = int(bad[0])
-            text, reason = column.why(self._original(first))
+        if column.faults is not None and not self.is_numeric(name):
+            faults = self._subset(column.faults)
+            bad = np.flatnonzero(faults >= 0).tolist()
+            text, trouble = column.troubles[faults[bad[0]]]
             shown = repr(text if len(text) <= _SHOWN else text[:_SHOWN] + "…")
             others = f" (the first of {len(bad)} such cells)" if len(bad) > 1 else ""
-            if text == name:
-                reason = "The header is repeated there. Remove that row."
-            raise DataError(
-                f"Column {name} must hold numbers, but {self.place(first)} has {shown}{others}.\n{reason}",
-                name,
-                self._original(first) + 1,
-                text,
-            )
+            reason = "The header is repeated there. Remove that row." if text == name else explain(text, trouble)
+            message = f"Column {name} must hold numbers, but {self.place(bad[0])} has {shown}{others}.\n{reason}"
+            raise DataError(message, name, self._original(bad[0]) + 1, text)
         values = self._subset(column.values).view()
         values.flags.writeable = False
         return values
 
     def is_numeric(self, name: str) -> bool:
         """Whether `numbers` would succeed."""
-        return not len(self._bad_rows(name))
+        faults = self._column(name).numbers.faults
+        return faults is None or not (self._subset(faults) >= 0).any()
 
     def labels(self, name: str) -> Labels:
         """A column as codes (-1 where it is empty) into its sorted levels. Only levels that occur are listed."""
         codes, levels = self._column(name).labels
-        if self._rows is None:
-            return codes.copy(), levels
-        codes = codes[self._rows]
-        present = np.unique(codes[codes >= 0])
-        return np.where(codes < 0, -1, np.searchsorted(present, codes)), tuple(levels[code] for code in present)
+        return (codes.copy(), levels) if self._rows is None else subset_codes(codes[self._rows], levels)
 
     def place(self, index: int) -> str:
         """Where a row is, for a message: "row 17", with the file's line unless that is simply one more."""
         row = self._original(index)
-        if self._lines is None or self._lines[row] == row + 2:
+        if self.lines is None or self.lines[index] == row + 2:
             return f"row {row + 1}"
-        return f"row {row + 1} ({self._line_word} {self._lines[row]})"
+        return f"row {row + 1} ({self.line_word} {self.lines[index]})"
 
     def take(self, indices: ArrayLike) -> "Table":
         """The rows at these indices, or where this mask is true. They keep their places."""
         chosen = np.asarray(indices)
-        if chosen.dtype == bool:
-            chosen = np.flatnonzero(chosen)
-        rows = chosen.astype(np.intp)
-        rows = np.where(rows < 0, rows + self.size, rows) if self._rows is None else self._rows[rows]
-        return replace(self, size=len(rows), _rows=rows, blank_rows=())
+        rows = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.intp)
+        rows = np.where(rows < 0, rows + self.size, rows)
+        own, origins = (rows if known is None else known[rows] for known in (self._rows, self._origins))
+        lines = None if self.lines is None else self.lines[rows]
+        return replace(self, size=len(rows), blank_rows=(), lines=lines, _rows=own, _origins=origins)
 
     def frame(self, columns: Mapping[str, Sequence[Any] | NDArray[Any]]) -> Any:
         """A new frame of the kind that came in."""
@@ -92,14 +112,10 @@ class Table:
             raise DataError(f"The table has no column {name}.{suggestion(name, self.names)}", name)
         if count > 1:
             raise DataError(f"The table has {count} columns named {name}. Rename all but the one to use.", name)
-        return self._columns[self.names.index(name)]
-
-    def _bad_rows(self, name: str) -> NDArray[np.intp]:
-        bad = self._column(name).numbers.bad
-        return np.empty(0, dtype=np.intp) if bad is None else np.flatnonzero(self._subset(bad))
+        return self.columns[self.names.index(name)]
 
     def _subset(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self._rows is None else values[self._rows]
 
     def _original(self, index: int) -> int:
-        return int(index if self._rows is None else self._rows[index])
+        return int(index if self._origins is None else self._origins[index])

@@ -24,7 +24,7 @@ from thetahat.language.prepare import model_text
 from thetahat.language.validation import check_rows
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables.data import Data, Levels, codes_of, find_column
-from thetahat.tables.partitions import Part, Partitions, outline
+from thetahat.tables.partitions import Partition, Partitions, outline
 
 Summary = TypeVar("Summary")
 
@@ -61,7 +61,7 @@ class Loader:
     source: Mapping[str, str]
     levels: Levels
 
-    def _counts(self, part: Part) -> tuple[Array, Mask, list[str]]:
+    def _counts(self, part: Partition) -> tuple[Array, Mask, list[str]]:
         """Each row's weight, whether it has an empty cell, and the columns that have some."""
         numbers = {h: part.numbers(self.source.get(h, h)) for h in self.binding.numeric}
         labels = {h: part.labels(self.source.get(h, h)) for h in self.binding.labelled}
@@ -69,7 +69,7 @@ class Loader:
         missing, holes = empty_cells(self.binding, part.size, numbers, labels, self.weights, counts)
         return np.where(missing, 0.0, 1.0 if counts is None else counts), missing, holes
 
-    def tally(self, part: Part) -> Tally:
+    def tally(self, part: Partition) -> Tally:
         """Count a partition's rows, and refuse its bad cells."""
         self.dataset(part)
         counts, missing, holes = self._counts(part)
@@ -81,7 +81,7 @@ class Loader:
         size, dropped = int(np.count_nonzero(counts)), int(np.count_nonzero(missing))
         return Tally(size, float(counts.sum()), dropped, frozenset(holes), levels, seen)
 
-    def dataset(self, part: Part) -> Data | None:
+    def dataset(self, part: Partition) -> Data | None:
         """The usable rows, or None if there are none."""
         try:
             dataset = load(self.binding, part, self.weights, self.source)
@@ -150,7 +150,7 @@ def strata(binding: Binding) -> list[str]:
     return [header for header in dict.fromkeys([*indices, *binding.categories]) if header in binding.labelled]
 
 
-def _look(loader: Loader, look: Callable[[Data], Summary], part: Part) -> Any:
+def _look(loader: Loader, look: Callable[[Data], Summary], part: Partition) -> Any:
     with threads(1):  # Dask keeps the cores busy
         return None if (dataset := loader.dataset(part)) is None else look(dataset)
 
@@ -170,7 +170,7 @@ def _add(first: Sequence[Array], second: Sequence[Array]) -> Sequence[Array]:
 
 def _chosen(choice: Callable[[Rows], Index], model: Model | None, seed: int, dataset: Data) -> Rows:
     part, rows = dataset.table, dataset.rows
-    assert isinstance(part, Part)
+    assert isinstance(part, Partition)
     if model is not None:
         check_rows(model, dataset)
     places = part.start + positions(dataset)
