@@ -90,7 +90,8 @@ def test_estimates_match_least_squares(name, model, estimate):
         ("# x y\n1,5 2,5\n3,5 5,5\n", {}, [2.5, 5.5]),
         ("t (s) y\n1 2\n3 5\n", {}, [2, 5]),
         ("#,y\n1,2\n2,5\n", {}, [2, 5]),
-        ("# y z\n1 2 7\n2 5 8\n", {}, [2, 5]),
+        ("g,y,x\nA,1,n.d.\nB,2,NA\nC,3,n.d.\nC,4,1\nD,5,2\nE,7,4\n", {}, [1, 2, 3, 4, 5, 7]),
+        ("g,x,y,share\na,1.5,12,3\nb,2.5,13,5\na,3.5,11,7\nb,1.25,9,2\nAll,8.75,45,4.1\n", {}, [12, 13, 11, 9]),
         ("x,y\n1,2\n#N/A,7\n3,5\n", {}, [2, 7, 5]),
         ("g,y\n#1,2\n#2,7\n#3,5\n", {}, [2, 7, 5]),
         ("g,y\n# 1,2\n# 2,7\n# 3,5\n", {}, [2, 7, 5]),
@@ -186,6 +187,11 @@ def test_a_row_that_could_be_a_total_is_kept_and_named(save):
     table = th.read(save("g,y\na,1\nb,2\nc,3\n"))
     assert (table.size, kinds(table)) == (3, ["possible_total"])
     assert "line 4" in table.findings()[0].message
+
+
+def test_a_row_that_could_be_a_subtotal_is_named(save):
+    table = th.read(save("g,y\na,3\na,4\na,9\na,6\nAll a,22\nb,2\nb,1\n"))
+    assert (table.size, kinds(table)) == (7, ["possible_total"])
 
 
 def test_random_rows_are_not_taken_for_totals(save):

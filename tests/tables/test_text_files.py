@@ -85,6 +85,7 @@ REFUSED = {
     "a,b\nyear,m3\n1,2\n3,4\n": "two header rows",
     "x y z\n1 2\n3 4\n": "Line 2 has 2 cells.*names",
     "x y\n1.5 2 0.1\n2.5 4 0.1\n": "Line 2 has 3 cells.*names",
+    "# x y\n1 2 0.1\n2 4 0.1\n": "no line above has 3 names",
     "g,a\nAnn,2,5\nBob,4,5\n": "decimal comma",
     "# a short run\n1 2\n3 4\n": "no header: the data start on line 2.*names",
     "g,a,b\nx,11.25,3.5\ny,27.5,8.1\nz,9.12,4.4\n小計,47.87,16.0\nw,5,2\nv,6,1\n": "line 5 holds the sums",

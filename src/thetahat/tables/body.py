@@ -13,11 +13,8 @@ from thetahat.findings import Finding
 from thetahat.tables import totals
 from thetahat.tables.cells import decimal_marks, is_number
 from thetahat.tables.columns import POINT, Column, LazyColumn, TextColumn
-from thetahat.tables.layout import Record, Row, find_header, first_rows, hash_labels, number_columns
-from thetahat.tables.options import ReadOptions
+from thetahat.tables.layout import ReadOptions, Record, Row, find_header, first_rows, hash_labels, number_columns
 from thetahat.tables.table import Table
-
-_SUMMARIES = 8  # the most rows of statistics under a table
 
 
 class TableBuilder:
@@ -95,7 +92,7 @@ class TableBuilder:
 
     def _footer(self, index: int) -> totals.Footer:
         """The rows from an index on, as far as they could be statistics of those above."""
-        rows = [self._row(i) for i in range(index, min(index + _SUMMARIES, len(self.lines)))]
+        rows = [self._row(i) for i in range(index, min(index + totals.MOST_ROWS, len(self.lines)))]
         is_apart = next(filter(None, self.blanks.values()), None) == index  # under the first blank row of the data
         return totals.Footer(rows, index, self.sample[:index], self.numeric, is_apart)
 
@@ -109,16 +106,21 @@ class TableBuilder:
         while len(self.lines) > 1 and self._footer(len(self.lines) - 1).is_note():
             self._drop_from(len(self.lines) - 1, "note")
         size = len(self.lines)
-        odds = {i: self._footer(i).odds(self.columns, size - i) for i in range(max(size - _SUMMARIES, 2), size)}
+        odds = {i: self._footer(i).odds(self.columns, size - i) for i in range(max(size - totals.MOST_ROWS, 2), size)}
+        possible = self.lines[next((index for index in odds if odds[index] < totals.POSSIBLE), size) :]
         if certain := [index for index in odds if odds[index] < totals.CERTAIN]:
             self._drop_from(certain[0], "total")
-        elif possible := [index for index in odds if odds[index] < totals.POSSIBLE]:
-            message = f"Kept as data, but possibly a total or a mean: {_ranges(self.word, self.lines[possible[0] :])}."
-            self.doubts.append(Finding("possible_total", (), f"{message} A line that begins with # is left out."))
+            possible = []
         for index in totals.running_sums(self._column(self.numeric[-1], 10_000)) if self.numeric else ():
-            if self._footer(index).odds(self.columns, 1) < totals.CERTAIN_SUBTOTAL:
+            subtotal = self._footer(index).odds(self.columns, 1)
+            if subtotal < totals.CERTAIN_SUBTOTAL:
                 message = f"Its {self.word} {self.lines[index]} holds the sums of the rows above it, but more follow."
                 raise DataError(f"{message} Start each subtotal with #, or remove it.", row=index + 1)
+            if subtotal < totals.CERTAIN:
+                possible.append(self.lines[index])
+        if possible:
+            message = f"Kept as data, but possibly a total or a mean: {_ranges(self.word, list(set(possible)))}."
+            self.doubts.append(Finding("possible_total", (), f"{message} A line that begins with # is left out."))
 
     def _check_widths(self) -> None:
         is_exact = self.separator == " " or self.options.names  # a name that holds a space would shift the others

@@ -6,8 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
-# Never a label, whatever else the column holds.
-_VOID = frozenset({"", "#N/A", "<NA>", "NaN", "nan", "NaT", "\\N"})
+_VOID = frozenset({"", "#N/A", "<NA>", "NaN", "nan", "NaT", "\\N"})  # never a label, whatever else the column holds
 # Empty among numbers, but possibly a true label among words (NA is Namibia, and sodium).
 _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "null", "none", "missing", "#n/a", "#na", "<na>", "\\n"}
@@ -166,9 +165,8 @@ def label_texts(texts: Sequence[str], marks: frozenset[str], stated: str | None 
     return short if len(set(short)) == len(set(labels)) else labels
 
 
-def sort_levels(levels: Iterable[str]) -> list[str]:
+def sort_levels(levels: set[str]) -> list[str]:
     """Levels in numerical order if all are numbers, else in alphabetical order."""
-    levels = list(levels)
     if all(is_plain(level) or level in ("inf", "-inf") for level in levels):
         return sorted(levels, key=lambda level: (float(level), len(level), level))
     return sorted(levels, key=lambda level: (level.casefold(), level))

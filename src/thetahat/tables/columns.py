@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from thetahat.tables import cells
 
 POINT = frozenset(".")
+Marks = frozenset[str]
 Labels = tuple[NDArray[np.intp], tuple[str, ...]]
 _SAMPLE = 200  # cells that show whether a column's decimal mark is certain
 _LONG = 10_000  # cells, past which a pickle holds only numbers if no labels were asked for, as they are slow to make
@@ -46,23 +47,24 @@ class Column:
 
 
 class TextColumn(Column):
-    """Cells held as text. `marks` are the decimal marks known from outside, and `stated` is the user's."""
+    """Texts, or `codes` into distinct texts. `marks` are the decimal marks known from outside, `stated` the user's."""
 
-    def __init__(self, texts: Sequence[str], marks: frozenset[str] = POINT, stated: str | None = None) -> None:
-        self._texts, self._marks, self._stated = texts, marks, stated
+    def __init__(self, texts: Sequence[str], marks: Marks = POINT, stated: str | None = None, codes: Any = None):
+        self._texts, self._marks, self._stated, self._codes = texts, marks, stated, codes
 
     @cached_property
     def _distinct(self) -> tuple[NDArray[np.intp], list[str]]:
         position = {text: i for i, text in enumerate(dict.fromkeys(self._texts))}
         codes = np.fromiter(map(position.__getitem__, self._texts), np.intp, len(self._texts))
-        return codes, [cells.strip(text) for text in position]
+        return codes if self._codes is None else self._codes, [cells.strip(text) for text in position]
 
     @cached_property
     def _plain(self) -> NDArray[np.float64] | None:
         """The values in one quick pass, if the first cells settle the decimal mark and all are plain or empty."""
         sample = [cells.strip(text) for text in self._texts[:_SAMPLE]]
         marks = self._stated or "".join(cells.decimal_marks(sample) or self._marks)
-        if len(self._texts) <= _SAMPLE or len(marks) != 1 or cells.respell(sample, self._marks, self._stated)[1]:
+        is_long = len(self._texts) > _SAMPLE and self._codes is None
+        if not is_long or len(marks) != 1 or cells.respell(sample, self._marks, self._stated)[1]:
             return None
         joined = "\0".join(self._texts)
         if not joined.isascii() or "_" in joined or (marks == "," and "." in joined):  # float would accept these

@@ -11,8 +11,7 @@ from bs4.dammit import UnicodeDammit
 from thetahat.errors import DataError
 from thetahat.tables.body import TableBuilder
 from thetahat.tables.cells import is_missing, is_number, strip
-from thetahat.tables.layout import HEAD, Record, first_rows, typical_rows
-from thetahat.tables.options import ReadOptions
+from thetahat.tables.layout import HEAD, ReadOptions, Record, first_rows, typical_rows
 from thetahat.tables.table import Table
 
 _DELIMITERS = "\t;|,"  # on a tie the first wins, since a comma may also be a decimal mark

@@ -14,8 +14,7 @@ from thetahat.tables.body import TableBuilder
 from thetahat.tables.cells import certain, is_number, strip
 from thetahat.tables.columns import Column, LazyColumn, cell_text
 from thetahat.tables.delimited import read_text
-from thetahat.tables.layout import HEAD, Record
-from thetahat.tables.options import ReadOptions
+from thetahat.tables.layout import HEAD, ReadOptions, Record
 from thetahat.tables.table import Table
 
 MAX_UNPACKED = 1 << 30  # bytes, so that a small gzip file cannot fill the memory

@@ -50,7 +50,10 @@ def series_column(native: Any) -> Column:
             return NumberColumn(series.to_numpy())
         filled = series.fill_null(False if dtype == nw.Boolean else 0)
         return NumberColumn(np.ma.array(filled.to_numpy(), mask=series.is_null().to_numpy()))
-    if series.implementation.is_polars() and dtype in (nw.String, nw.Categorical, nw.Enum):
-        return TextColumn(series.cast(nw.String).fill_null("").to_list())
+    if not series.implementation.is_pandas_like() and dtype in (nw.String, nw.Categorical, nw.Enum):
+        texts = series.cast(nw.String).fill_null("")
+        distinct = texts.unique(maintain_order=True).to_list()
+        codes = texts.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64).to_numpy()
+        return TextColumn(distinct, codes=codes)
     values = [None if gap else value for value, gap in zip(series.to_list(), series.is_null().to_list(), strict=True)]
     return time_column(values) if dtype.is_temporal() else list_column(values)

@@ -1,22 +1,54 @@
 """Finding the table among a file's first rows: the comments, the header, and where the data start."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import is_missing, is_number, strip
-from thetahat.tables.options import ReadOptions
 
 HEAD = 200  # rows that decide the layout
 #: A row as it was parsed: its line, its cells, and whether the line begins with #.
 Record = tuple[int, list[str], bool]
-#: The columns' names, their line (0 for none), and the first line that may hold data.
-Header = tuple[list[str], int, int]
+Header = tuple[list[str], int, int]  # the names, their line (0 for none), and the first line that may hold data
 _METADATA = 10  # rows such as "Year, 2020" that may stand above the header, though they look like data
 _UNIT = re.compile(r"\(.*\)|\[.*\]|[-=]*|\d+[sdn]")  # the last is a field's width in a USGS file
 _MARKER = re.compile(r"[#%!;/]+|\S+:")  # opens a line of names without being one
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The options of `read`, which overrule what would be guessed."""
+
+    sheet: str | int | None = None
+    header: int | None = None
+    names: Sequence[str] | None = None
+    skip: int | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        skip, header, names, separator = self.skip or 0, self.header, self.names, self.separator
+        self._check("skip", isinstance(skip, int) and 0 <= skip <= 10**7, "a number of lines, up to ten million")
+        is_line = isinstance(header, bool) or (isinstance(header, int) and skip < header <= 10**7)
+        self._check("header", is_line, "a line's number, from 1 and past skip, or False")
+        is_list = isinstance(names, list | tuple) and set(map(type, names)) == {str}
+        self._check("names", is_list, "a list with a name for each column")
+        self._check("separator", isinstance(separator, str) and re.fullmatch(r'[^"\r\n]', separator), "one character")
+        self._check("decimal", self.decimal in (".", ","), '"." or ","')
+
+    def _check(self, option: str, valid: object, expected: str) -> None:
+        if getattr(self, option) is not None and not valid:
+            raise DataError(f"{option} must be {expected}, not {getattr(self, option)!r:.60}.")
+
+    def refuse(self, source: str, *options: str) -> None:
+        """Refuse the options, by default all, that have no meaning for a source."""
+        for option in options or vars(self):
+            if getattr(self, option) is not None:
+                raise DataError(f"The option {option} does not apply to {source}. Leave it out.")
 
 
 class Row(NamedTuple):
@@ -134,20 +166,22 @@ def _guess_header(rows: list[Row], typical: list[Row], comments: list[Row], sepa
         return cover(upper) < cover(lower) or upper.cells[0].endswith(":") or words >= fewer + 2 or has_numbers(upper)
 
     def has_numbers(row: Row) -> bool:
-        return any(is_number(row.cell(i)) for i in numeric)
+        return any(is_number(row.cell(i).lstrip("<> ")) for i in numeric)
 
     wide = [row for row in rows if cover(row) > 0.5 or len(row.cells) == width - 1 > 0] or rows
     named = [row for row in wide if row.line < typical[0].line and holds_names(row) and not _is_units(row.cells)]
     data = [row.line for row in wide if _is_data(row, numeric) and cover(row) > 0.5] or [wide[0].line]
     commented = _commented_header([row for row in comments if row.line < data[0]], width, separator)
     if not numeric:
-        return commented if commented and len(comments) == 1 < width else max(wide[:2], key=cover)
+        is_list = commented and width > 1 and " " not in "".join(_names(commented, width, separator))
+        return commented if is_list else max(wide[:2], key=cover)
     if not named or sum(line < named[0].line for line in data) > (0 if commented else _METADATA):
         first = next((row for row in wide if cover(row) > 0.5), wide[0])
         years = [cell for cell in first.cells if is_number(cell)]
         are_years = len(first.cells) > len(years) > 1 and all(re.fullmatch(r"(19|20)\d\d", year) for year in years)
         return first if are_years else commented
-    end = next((line for line in data if line > named[0].line), typical[0].line)
+    others = (row for row in wide if not (holds_names(row) or _is_units(row.cells) or row.cells[0].endswith(":")))
+    end = next((row.line for row in others if row > named[0]), typical[0].line)
     header = named[0]
     for previous, row in pairwise(named):
         is_apart = row.line > previous.line + 1 or has_numbers(previous)
@@ -175,9 +209,10 @@ def _names(row: Row, width: int, separator: str) -> list[str]:
     names = [" ".join(cell.split("\n")) for cell in row.cells]
     if separator == " " and len(names) > width:  # a unit in brackets belongs to the name before it
         names = re.sub(r"\0(?=[(\[])", " ", "\0".join(names)).split("\0")
-    if len(names) == width + 1 and _MARKER.fullmatch(names[0]) and names[-1]:
+    is_marked = len(names) == width + 1 and _MARKER.fullmatch(names[0]) and names[-1]
+    if is_marked or (row.hashed and separator == " " and not names[0].strip("#")):
         names = names[1:]
-    elif row.hashed and (separator == " " or not re.fullmatch(r"#|# of .*", names[0])):  # "number", "number of"
+    elif row.hashed and not re.fullmatch(r"#|# of .*", names[0]):  # "number", "number of"
         names[0] = strip(names[0].lstrip("#")) or names[0]
     words = re.findall(r"[^\s,;#]+", " ".join(names))  # numpy.savetxt's header need not have the data's delimiter
     return words if row.hashed and len(words) == width and (len(names) != width or separator == " ") else names

@@ -18,8 +18,7 @@ from thetahat.tables.table import Table
 Summary = TypeVar("Summary")
 
 MAX_LABELS = 100_000
-#: Summaries merged by one task.
-_FAN = 8
+_FAN = 8  # summaries merged by one task
 
 
 def outline(collection: Any) -> tuple[Any, Table]:

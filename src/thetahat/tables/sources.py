@@ -11,7 +11,7 @@ import numpy as np
 from thetahat.errors import DataError
 from thetahat.tables.cells import strip
 from thetahat.tables.columns import Column, LazyColumn, array_column, list_column
-from thetahat.tables.options import ReadOptions
+from thetahat.tables.layout import ReadOptions
 from thetahat.tables.table import Table
 
 _TEXT = (str, bytes, bytearray)

@@ -11,6 +11,7 @@ from thetahat.tables.cells import is_missing, is_number
 from thetahat.tables.columns import Column
 from thetahat.tables.layout import Row
 
+MOST_ROWS = 8  # of statistics under a table
 #: Below these odds of being data, a last row is named, a last row is left out, and any other row is refused.
 POSSIBLE, CERTAIN, CERTAIN_SUBTOTAL = 0.05, 1e-3, 1e-5
 #: The odds by form alone: of a row that stands out, adds a level, has a label of its own, or is like any other.
@@ -44,17 +45,20 @@ class Footer(NamedTuple):
         return is_prose and not any(is_number(row.cell(i)) for i in self.numeric)
 
     def odds(self, columns: Sequence[Column], count: int) -> float:
-        """Roughly the odds that `count` of the rows are data, and not statistics of those above. Inf if one differs."""
+        """Roughly the odds that `count` of the rows are data, and not statistics of those above."""
         prior, chance = self._prior_odds(), 1.0
-        if count > 1 and prior == _USUAL:
+        labels = {next(filter(None, row.cells), "") for row in self.rows[:count]}
+        if count > 1 and (prior == _USUAL or len(labels) < count):
             return np.inf
+        # One cell of a labelled total may be something else, such as a weighted mean.
+        mismatch = 100.0 if count == 1 and prior < _USUAL else np.inf
         for i in self.numeric[:6]:  # more columns add no certainty
             for at, row in enumerate(self.rows[:count], self.position):
-                if chance < np.inf and is_number(row.cell(i)):
+                if chance < mismatch**2 and is_number(row.cell(i)):
                     values = columns[i].numbers.values
-                    chance *= count * coincidence(values[: self.position], values[at], row.cell(i))
+                    chance *= count * min(coincidence(values[: self.position], values[at], row.cell(i)), mismatch)
         if self.position < 3:  # 1, 2, 3 is more likely a series than a sum
-            chance = max(chance, CERTAIN / prior)
+            chance = max(chance, 2 * CERTAIN / prior)
         if chance < 1:
             return prior * chance
         is_set_off = count == 1 and prior == _STANDS_OUT and self.rows[0].cells[0].isalpha()
