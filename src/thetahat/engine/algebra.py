@@ -77,3 +77,17 @@ def _linear_names(x: Expr, among: tuple[str, ...]) -> list[str]:
         if conflicts[name].isdisjoint(chosen):
             chosen[name] = None
     return list(chosen)
+
+
+def power_of(x: Expr, leaf: Expr) -> float | None:
+    """k, if x is leaf^k times something that is free of the leaf, though perhaps not of other parameters."""
+    total = 0.0
+    for base, power in factors(x).items():
+        if base is leaf:
+            total += power
+        elif leaf in unknowns([base]):
+            is_root = base.op is ops.sqrt or (base.op is ops.power and base.args[1].op is CONSTANT)
+            if not is_root or (inner := power_of(base.args[0], leaf)) is None:
+                return None
+            total += power * inner * (0.5 if base.op is ops.sqrt else base.args[1].number)
+    return total
