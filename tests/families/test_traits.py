@@ -15,7 +15,7 @@ from thetahat.families.base import POSITIVE, Distribution
 from thetahat.families.member import Member
 from thetahat.families.real.normal import Normal
 from thetahat.families.traits import IDENTITY, Conjugacy, Event, StandardLaw
-from thetahat.families.vector import VECTORS, Categorical, DirichletPrior, Part
+from thetahat.families.vector import VECTORS, Categorical, DirichletPrior, VectorPart
 from thetahat.language.syntax import parse
 
 LEVELS = np.array([0.02, 0.3, 0.6, 0.95])
@@ -358,7 +358,7 @@ def test_vectors_say_what_they_observe(kit):
     assert_allclose([p.number for p in label.compound(*alpha).category_weights().probabilities], [1 / 7, 2 / 7, 4 / 7])
 
     counts = [3, 0, 2]
-    parts: list[Distribution] = [Part("multinomial", "g", j, w, ONE, constant(5)) for j, w in enumerate(weights)]
+    parts: list[Distribution] = [VectorPart("multinomial", "g", j, w, ONE, constant(5)) for j, w in enumerate(weights)]
     assert parts[1].event is Event.COUNTS
     assert parts[1].vector_column() == ("g", 1, weights[1], ONE, False, constant(5))
     joint = sum(part.compound(*alpha).share(constant(y)).number for part, y in zip(parts, counts, strict=True))

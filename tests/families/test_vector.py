@@ -8,7 +8,7 @@ import thetahat as th
 from thetahat.engine.graph import ONE, column, constant
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Rows
-from thetahat.families.vector import Categorical, DirichletPrior, Part, draw_parts
+from thetahat.families.vector import Categorical, DirichletPrior, VectorPart, draw_parts
 from thetahat.language.prepare import prepare
 from thetahat.language.vectors import category_counts
 from thetahat.likelihood.build import make_likelihood
@@ -207,7 +207,7 @@ def evaluator(shape, **columns):
 )
 def test_joint_draws_and_marginals(name, law):
     trials, evaluate = ONE if name == "dirichlet" else constant(8), evaluator((40_000,))
-    parts = [Part(name, "", j, constant(own), constant(7), trials) for j, own in enumerate([1, 2, 4])]
+    parts = [VectorPart(name, "", j, constant(own), constant(7), trials) for j, own in enumerate([1, 2, 4])]
     assert np.cov(draw_parts(parts, evaluate, np.random.default_rng(0))) == pytest.approx(law.cov(), rel=0.06)
     assert [part.mean().number for part in parts] == pytest.approx(law.mean())
     assert [part.variance().number for part in parts] == pytest.approx(np.diag(law.cov()))

@@ -21,7 +21,7 @@ from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.families import FAMILIES
 from thetahat.families.base import Distribution
 from thetahat.families.member import Member
-from thetahat.families.vector import Categorical, Part
+from thetahat.families.vector import Categorical, VectorPart
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
@@ -158,8 +158,8 @@ class Exact:
             alpha, whole = tuple(map(constant, block.alpha)), constant(block.alpha.sum())
             if isinstance(law, Categorical):
                 return Predictive(replace(law, weights=alpha, whole=whole), rows, None)
-            assert isinstance(law, Part)
-            polya = Part("dirichlet_multinomial", law.group, law.position, alpha[law.position], whole, law.trials)
+            assert isinstance(law, VectorPart)
+            polya = VectorPart("dirichlet_multinomial", law.group, law.position, alpha[law.position], whole, law.trials)
             return Predictive(polya, rows, self.marginal(law.mean(), rows))
         if not isinstance(law, Member) or law.name == "lognormal":
             return None

@@ -1,6 +1,7 @@
 """The vector families, written as scalar distributions whose `event` says what is observed.
 
-A label is one whole number. A vector of columns is one `Part` per column, and a Dirichlet prior one row per level.
+A label is one whole number. A vector of columns is one `VectorPart` per column, and a Dirichlet prior one row per
+level.
 """
 
 from __future__ import annotations
@@ -229,7 +230,7 @@ class Categorical(Distribution):
         return replace(self, weights=prior, whole=sum(prior, ZERO))
 
 
-class Component(Distribution):
+class VectorElement(Distribution):
     """One element of a vector. As a distribution it is the marginal; `share` gives its part of the joint density."""
 
     @property
@@ -278,7 +279,7 @@ class Component(Distribution):
         return []
 
 
-class Part(Component):
+class VectorPart(VectorElement):
     """One column of a `group`. `own` is its probability or concentration, and `whole` the sum of those of all.
 
     `trials` is the sum of the group's counts, or 1 in a composition. The first part holds the terms that all share.
@@ -340,8 +341,10 @@ class Part(Component):
         own = Argument(self.own, domain, f"{self.name}'s {label}")
         return [own, Argument(self.trials, COUNT, f"{self.name}'s total")] if self.discrete else [own]
 
-    def map(self, change: Callable[[Expr], Expr]) -> Part:
-        return Part(self.name, self.group, self.position, change(self.own), change(self.whole), change(self.trials))
+    def map(self, change: Callable[[Expr], Expr]) -> VectorPart:
+        return VectorPart(
+            self.name, self.group, self.position, change(self.own), change(self.whole), change(self.trials)
+        )
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         if (trials := sample.known(self.trials)) is None or sample.known(self.own) is not None:
@@ -357,11 +360,11 @@ class Part(Component):
     def fisher(self) -> Fisher:
         return diagonal(*((x, weight) for weight, x in self.information()))
 
-    def compound(self, *prior: Expr) -> Part | None:
+    def compound(self, *prior: Expr) -> VectorPart | None:
         if self.concentrations:
             return None
         whole = sum(prior, ZERO)
-        return Part("dirichlet_multinomial", self.group, self.position, prior[self.position], whole, self.trials)
+        return VectorPart("dirichlet_multinomial", self.group, self.position, prior[self.position], whole, self.trials)
 
 
 def _dirichlet_draws(alpha: Array, rng: np.random.Generator) -> Array:
@@ -372,7 +375,7 @@ def _dirichlet_draws(alpha: Array, rng: np.random.Generator) -> Array:
         return np.asarray(np.clip(drawn / drawn.sum(axis=-1, keepdims=True), np.finfo(float).tiny, np.nextafter(1, 0)))
 
 
-def draw_parts(parts: Sequence[Part], evaluate: Evaluate, rng: np.random.Generator) -> list[Array]:
+def draw_parts(parts: Sequence[VectorPart], evaluate: Evaluate, rng: np.random.Generator) -> list[Array]:
     """Random values for all the columns of a group together. Counts keep each row's total."""
     weights = np.stack([evaluate(part.own) for part in parts], axis=-1)
     with np.errstate(all="ignore"):
@@ -387,7 +390,7 @@ def draw_parts(parts: Sequence[Part], evaluate: Evaluate, rng: np.random.Generat
 
 
 @dataclass(frozen=True, eq=False)
-class DirichletPrior(Component):
+class DirichletPrior(VectorElement):
     """The prior of a probability vector, on one row per level. `index` is the column of the levels' positions."""
 
     concentrations: tuple[Expr, ...]

@@ -17,7 +17,7 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.estimate.estimates import Estimates
 from thetahat.families.member import Member
-from thetahat.families.vector import Part
+from thetahat.families.vector import VectorPart
 from thetahat.inference.profiles import Profiles
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
@@ -50,7 +50,9 @@ def has_closed_form(likelihood: LogLikelihood) -> bool:
         if law.distribution.discrete:
             return law.kind == "exact" and isinstance(law.distribution, Member) and law.distribution.name in _LINEAR
         return (
-            law.kind in ("exact", "censored") and has_ranks(law.distribution) and not isinstance(law.distribution, Part)
+            law.kind in ("exact", "censored")
+            and has_ranks(law.distribution)
+            and not isinstance(law.distribution, VectorPart)
         )
 
     return likelihood.factorises and all(map(suits, likelihood.observations))

@@ -23,7 +23,7 @@ from thetahat.engine.graph import (
 from thetahat.errors import ModelError, listing
 from thetahat.families.base import Distribution
 from thetahat.families.traits import Event
-from thetahat.families.vector import Categorical, DirichletPrior, Part
+from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
 from thetahat.language.expressions import BUILT_IN, RECORDINGS, ExpressionReader
 from thetahat.language.factor import Factor, Recording, arguments_of
 from thetahat.language.syntax import Node
@@ -173,7 +173,9 @@ class FactorReader(ExpressionReader):
             return [Factor(index, Recording.EXACT, (column(codes_of(index)),), distribution)]
         trials = ONE if vector_family(statement).event is Event.COMPOSITION else sum(map(column, headers), ZERO)
         return [
-            Factor(header, Recording.EXACT, (column(header),), Part(call.text, index, j, weights[j], whole, trials))
+            Factor(
+                header, Recording.EXACT, (column(header),), VectorPart(call.text, index, j, weights[j], whole, trials)
+            )
             for j, header in enumerate(headers)
         ]
 

@@ -16,7 +16,7 @@ class Bins(NamedTuple):
     exact: Mask
 
 
-class Watch(NamedTuple):
+class InspectionSchedule(NamedTuple):
     """Each row is inspected from a `first` to a `last` time: at `own`, and every `step` before and after that."""
 
     first: Array
@@ -57,7 +57,7 @@ def common_bins(low: Array, high: Array, seen: Mask) -> Bins | None:
     return Bins(edges, ~np.isin(edges[:-1], starts) & seen.any())
 
 
-def inspections(low: Array, high: Array, seen: Mask, uniform: Array) -> Watch:
+def inspections(low: Array, high: Array, seen: Mask, uniform: Array) -> InspectionSchedule:
     """The watch behind each row's own interval. `uniform` (3, sets, rows) draws what the row does not show.
 
     The step is the length of the row's interval, or of another's if that is open. It is 0 for an exact value.
@@ -66,12 +66,12 @@ def inspections(low: Array, high: Array, seen: Mask, uniform: Array) -> Watch:
     left, right = np.isinf(low), np.isinf(high)
     own, closed = np.where(left, high, low), ~(left | right)
     if not closed.any():  # current status: one inspection each
-        return Watch(own, own, np.zeros(len(own)), own)
+        return InspectionSchedule(own, own, np.zeros(len(own)), own)
     first = -later_limits(-own, left, uniform[0])
     last = later_limits(np.where(right, low, high), right, uniform[1])
     lengths = np.sort((high - low)[closed])
     others = lengths[np.maximum(np.ceil(uniform[2] * len(lengths)).astype(np.intp) - 1, 0)]
-    return Watch(first, last, np.where(closed, high - low, others), own)
+    return InspectionSchedule(first, last, np.where(closed, high - low, others), own)
 
 
 def bracket(drawn: Array, low: Array, high: Array, seen: Mask, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -19,7 +19,7 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.program import program
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import FitError
-from thetahat.families.vector import Part, draw_parts
+from thetahat.families.vector import VectorPart, draw_parts
 from thetahat.language.binding import ROW
 from thetahat.language.factor import Factor
 from thetahat.language.factor_builder import SHRINKABLE
@@ -105,7 +105,7 @@ class RowSimulator(Simulator):
         for law in self._lines:
             rewritten, given = self._rewritten(law), Rows(size, dict(columns))
             evaluate = _evaluator(theta, layout, given, each if given.n_datasets > 1 else None)
-            if not isinstance(family := rewritten.distribution, Part):
+            if not isinstance(family := rewritten.distribution, VectorPart):
                 raw[law.label] = np.asarray(family.draw(evaluate, rng), dtype=float)
             elif law.label not in raw:  # the columns of a vector are drawn together
                 group = _group(self._observations, family.group)
@@ -193,9 +193,9 @@ def _within(law: Factor, low: Array, high: Array, evaluate: Callable[[Expr], Arr
     return drawn
 
 
-def _group(lines: Sequence[Factor], name: str) -> dict[str, Part]:
+def _group(lines: Sequence[Factor], name: str) -> dict[str, VectorPart]:
     parts = {law.label: law.distribution for law in lines}
-    return {label: part for label, part in parts.items() if isinstance(part, Part) and part.group == name}
+    return {label: part for label, part in parts.items() if isinstance(part, VectorPart) and part.group == name}
 
 
 def _reads_only(expr: Expr, names: Sequence[str]) -> bool:
@@ -252,7 +252,7 @@ def _in_order(lines: Sequence[Factor]) -> list[Factor]:
     uses = {law: set(column_names(argument.expr for argument in law.distribution.arguments())) for law in lines}
     gives = {law: set(column_names(law.parts[:1] if law.kind == "rounded" else law.parts)) for law in lines}
     for law in lines:  # a vector's total is given, not drawn
-        if isinstance(law.distribution, Part):
+        if isinstance(law.distribution, VectorPart):
             uses[law] -= set(column_names([law.distribution.trials]))
     needs = {law: [other for other in lines if other is not law and gives[other] & uses[law]] for law in lines}
     try:

@@ -17,7 +17,7 @@ from thetahat.families.base import REAL, Distribution
 from thetahat.families.derived import INF, MINUS_INF, within
 from thetahat.language.factor import Factor
 from thetahat.likelihood.marginal.conditional import Cloud, Conditional
-from thetahat.likelihood.marginal.integrand import Use, codes_in
+from thetahat.likelihood.marginal.integrand import RandomEffectTerm, codes_in
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.trust_region import first_dataset
 from thetahat.predict.predictive import fixed_ends, in_range, move, on_rows, scalar
@@ -43,7 +43,7 @@ def _average(shares: Array, values: Array, axis: int | tuple[int, ...] = 0) -> A
 
 def _is_linear(conditional: Conditional, expr: Expr) -> bool:
     integrand = conditional.integrand
-    return integrand.gaussian and not integrand.varies(*gradient(expr, [use.z for use in integrand.uses]))
+    return integrand.gaussian and not integrand.varies(*gradient(expr, [effect.z for effect in integrand.effects]))
 
 
 def latent_estimates(optimum: Optimum) -> dict[str, LatentEstimate]:
@@ -54,16 +54,19 @@ def latent_estimates(optimum: Optimum) -> dict[str, LatentEstimate]:
     limit = optimum.theta.copy()  # a spread of 0 leaves the latents exactly at their mean
     limit[[at for at, end in optimum.diverging.items() if end == -np.inf and likelihood.transform.logged[at]]] = -np.inf
     with np.errstate(all="ignore"):
-        for use in conditional.integrand.uses if np.isfinite(optimum.loglik) else ():
-            codes = codes_in(use.leaf.args[0], likelihood.rows)
+        for effect in conditional.integrand.effects if np.isfinite(optimum.loglik) else ():
+            codes = codes_in(effect.leaf.args[0], likelihood.rows)
             first = np.unique(codes, return_index=True)[1]
-            for cloud in conditional.clouds([use.value], first, _is_linear(conditional, use.value)):
+            for cloud in conditional.clouds([effect.value], first, _is_linear(conditional, effect.value)):
                 z = dict(zip(cloud.seen, cloud.z, strict=True))
-                values = conditional.at_nodes([use.value], cloud.rows, z, limit)[0]
+                values = conditional.at_nodes([effect.value], cloud.rows, z, limit)[0]
                 if optimum.diverging and np.isnan(values).any():
-                    values = conditional.at_nodes([use.value], cloud.rows, z)[0]
+                    values = conditional.at_nodes([effect.value], cloud.rows, z)[0]
                 mean = _average(cloud.shares, values)
-                found[use.name][:, codes[cloud.positions]] = mean, np.sqrt(_average(cloud.shares, (values - mean) ** 2))
+                found[effect.name][:, codes[cloud.positions]] = (
+                    mean,
+                    np.sqrt(_average(cloud.shares, (values - mean) ** 2)),
+                )
     return {
         label: LatentEstimate(*pair)
         for name, latent in latents.items()
@@ -128,7 +131,7 @@ def _log_densities(conditional: Conditional) -> Array:
                 mean, noise, seen = _moments(conditional, observation.distribution)
                 miss = on_rows(observation.response, rows) - mean
                 return np.asarray(-(miss**2 / (noise + seen) + np.log(2 * np.pi * (noise + seen))) / 2)
-        for cloud in conditional.clouds([integrand.formula, *(use.z for use in integrand.uses)]):
+        for cloud in conditional.clouds([integrand.formula, *(effect.z for effect in integrand.effects)]):
             logs = np.where(cloud.shares > 0, np.log(cloud.shares) + conditional.log_density(cloud), -np.inf)
             result[cloud.positions] = special.logsumexp(logs, axis=0)
     return result
@@ -216,7 +219,7 @@ def _quantiles(conditional: Conditional, law: Distribution, tails: Array) -> Arr
         z, shares = conditional.with_new(cloud, linear=False)
         shares = shares.reshape(-1, cloud.rows.size)
         kept = shares.max(axis=1) > 1e-12
-        z, tail = {use: values[kept] for use, values in z.items()}, tails[cloud.positions]
+        z, tail = {effect: values[kept] for effect, values in z.items()}, tails[cloud.positions]
         result[:, cloud.positions] = [
             _quantile(conditional, law, cloud, z, shares[kept], tail, side) for side in (-1, 1)
         ]
@@ -227,7 +230,7 @@ def _quantile(
     conditional: Conditional,
     law: Distribution,
     cloud: Cloud,
-    z: dict[Use, Array],
+    z: dict[RandomEffectTerm, Array],
     shares: Array,
     tail: Array,
     side: int,
@@ -235,11 +238,11 @@ def _quantile(
     """The value with probability `tail` beyond it: above it if `side` is 1, below it if -1. NaN if none is found."""
     from scipy.optimize import elementwise
 
-    def at(expr: Expr, point: Array, some: Index, nodes: dict[Use, Array]) -> Array:
+    def at(expr: Expr, point: Array, some: Index, nodes: dict[RandomEffectTerm, Array]) -> Array:
         rows = Rows(len(some), {**cloud.rows.take(some).columns, _POINT: point})
-        return np.asarray(conditional.at_nodes([expr], rows, {use: x[:, some] for use, x in nodes.items()})[0])
+        return np.asarray(conditional.at_nodes([expr], rows, {effect: x[:, some] for effect, x in nodes.items()})[0])
 
-    every, middle = np.arange(len(tail)), {use: _average(shares, x)[None] for use, x in z.items()}
+    every, middle = np.arange(len(tail)), {effect: _average(shares, x)[None] for effect, x in z.items()}
     quantile = law.quantile(column(_POINT))
     centre = at(quantile, np.full(len(tail), 0.5), every, middle)[0]
     start = at(quantile, tail if side < 0 else 1 - tail, every, middle)[0]

@@ -22,7 +22,7 @@ from thetahat.engine.rows import Rows
 from thetahat.families.base import Distribution, Domain
 from thetahat.families.derived import Derived
 from thetahat.families.member import holds
-from thetahat.families.vector import Component
+from thetahat.families.vector import VectorElement
 from thetahat.numerics.arrays import Array, Mask
 
 #: Functions that level off at both ends, and those that keep or reverse the order of their one uncertain argument.
@@ -89,7 +89,7 @@ def in_range(domain: Domain, values: Array) -> Mask:
 
 def scalar(distribution: Distribution) -> Distribution:
     """One column of a vector as its marginal. Any other distribution as it is."""
-    return distribution.marginal if isinstance(distribution, Component) else distribution
+    return distribution.marginal if isinstance(distribution, VectorElement) else distribution
 
 
 def _count_quantile(law: Derived, side: int, has_start: bool) -> Expr:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from thetahat.errors import FitError, ModelError, listing, suggestion
 from thetahat.families.combinators.affine import Shifted
-from thetahat.families.vector import Categorical, Part
+from thetahat.families.vector import Categorical, VectorPart
 from thetahat.language.new_rows import choose_response
 from thetahat.options import check_level
 from thetahat.predict.views.marginal import Marginal, marginal_of
@@ -96,7 +96,7 @@ def _responses(fit: Fit, response: str | None) -> list[int]:
     lines = [
         at
         for at, law in enumerate(model.observations)
-        if law.response.by_row and not (isinstance(law.distribution, Part) and law.distribution.position)
+        if law.response.by_row and not (isinstance(law.distribution, VectorPart) and law.distribution.position)
     ]
     return lines[:_MOST_PANELS] if lines and response is None else [choose_response(model, response)]
 
@@ -110,7 +110,7 @@ class _Pictures:
         self.fit, self.which, self.level, self.x, self.at = fit, which, level, x, at
         self.law = fit.optimum.likelihood.observations[which]
         distribution = self.law.distribution
-        self.vector = isinstance(distribution, Categorical) or (isinstance(distribution, Part) and not named)
+        self.vector = isinstance(distribution, Categorical) or (isinstance(distribution, VectorPart) and not named)
         #: Whether the panels last asked for share their x axis, one above the other.
         self.stacked = False
 

@@ -10,7 +10,7 @@ import numpy as np
 from thetahat.engine.graph import COLUMN, Expr, column, column_names, substitute
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
-from thetahat.families.vector import Part
+from thetahat.families.vector import VectorPart
 from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array
@@ -46,7 +46,7 @@ def _responses(model: Model, dataset: Data) -> dict[Expr, _Response]:
         elif key.op is COLUMN:  # labels, or numbers
             key = column(key.name.removeprefix("[").removesuffix("]"))
         widths = event_widths(observation, dataset.rows)
-        found[key] = _Response(observation.label, widths, isinstance(observation.distribution, Part))
+        found[key] = _Response(observation.label, widths, isinstance(observation.distribution, VectorPart))
     return found
 
 

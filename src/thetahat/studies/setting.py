@@ -13,7 +13,7 @@ from thetahat.engine.graph import Expr, column, column_names, unknowns
 from thetahat.engine.rows import NO_ROWS, Excerpt, Rows, refuse_excerpt
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.families.member import holds
-from thetahat.families.vector import Part
+from thetahat.families.vector import VectorPart
 from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
 from thetahat.language.binding import Binding, bind, response_names
@@ -231,7 +231,7 @@ def _load(binding: Binding, absent: set[str], table: Table, weights: str | None,
 def needed_columns(model: Model) -> list[str]:
     """The columns that a plan must hold: those that the model reads, and does not itself give values to."""
     laws = model.observations
-    drawn = {law.response.name for law in laws if law.kind == "exact" and not isinstance(law.distribution, Part)}
+    drawn = {law.response.name for law in laws if law.kind == "exact" and not isinstance(law.distribution, VectorPart)}
     steps = [law.parts[1] for law in laws if law.kind == "rounded"]
     indices = [law.response for law in model.latent_laws.values()]
     read = column_names([*covariates([*laws, *model.latent_laws.values()]), *steps, *indices])

@@ -15,7 +15,7 @@ from thetahat.errors import listing
 from thetahat.estimate.diagnosis.alternatives import Alternatives
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
-from thetahat.families.vector import Categorical, Part
+from thetahat.families.vector import Categorical, VectorPart
 from thetahat.findings import Finding
 from thetahat.language.factor import Factor
 from thetahat.likelihood.ranks import Ranks, has_ranks, ranks
@@ -53,7 +53,7 @@ def adequacy(optimum: Optimum, dataset: Data) -> tuple[Finding, ...]:
         return ()
     for line, law in enumerate(likelihood.observations):
         family = law.distribution
-        if not law.response.by_row or not has_ranks(family) or isinstance(family, Part | Categorical):
+        if not law.response.by_row or not has_ranks(family) or isinstance(family, VectorPart | Categorical):
             continue
         instead = Alternatives(likelihood, line, dataset.table.names)
         with np.errstate(all="ignore"):

@@ -23,11 +23,11 @@ from thetahat.families.derived import Derived
 from thetahat.families.fisher import CLOSED_FORMS
 from thetahat.families.member import Member
 from thetahat.families.traits import Fisher, diagonal
-from thetahat.families.vector import Categorical, Part
+from thetahat.families.vector import Categorical, VectorPart
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.information.expectation import USUAL, points
-from thetahat.likelihood.information.schemes import EXACT, Scheme, schemes
+from thetahat.likelihood.information.schemes import EXACT, CensoringDesign, schemes
 from thetahat.likelihood.information.score_variance import ScoreVariance
 from thetahat.numerics.arrays import Array, Index
 
@@ -37,7 +37,7 @@ MAX_POINTS = 5_000_000
 _SPREAD = len(USUAL.logits)
 
 
-class Share(NamedTuple):
+class InformationTerm(NamedTuple):
     """Part of the information: the sum over `rows` of Jᵀ·entries·J, where J is the Jacobian of the inputs."""
 
     fisher: Fisher
@@ -59,33 +59,35 @@ def expected_information(
     The rows need not hold the responses.
     """
     dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
-    return total_information(likelihood, shares(likelihood, rows or likelihood.rows), theta, dataset_index)
+    return total_information(likelihood, information_terms(likelihood, rows or likelihood.rows), theta, dataset_index)
 
 
-def total_information(likelihood: LogLikelihood, parts: Sequence[Share], theta: Array, dataset_index: Index) -> Array:
+def total_information(
+    likelihood: LogLikelihood, parts: Sequence[InformationTerm], theta: Array, dataset_index: Index
+) -> Array:
     """`expected_information`, for shares that are already at hand."""
     size = likelihood.transform.size
     total = np.zeros((len(theta), size, size))
     with np.errstate(all="ignore"):
-        for share in parts:
-            summed = assembler(_quadratic(share.fisher), likelihood.transform.layout)
-            if not share.feeding:
-                total += summed(theta, share.rows, share.dataset_index(dataset_index), size)[2]
+        for term in parts:
+            summed = assembler(_quadratic(term.fisher), likelihood.transform.layout)
+            if not term.feeding:
+                total += summed(theta, term.rows, term.dataset_index(dataset_index), size)[2]
                 continue
-            for at, rows, _ in _averaged(likelihood, share, theta, share.dataset_index(dataset_index)):
+            for at, rows, _ in _averaged(likelihood, term, theta, term.dataset_index(dataset_index)):
                 total[at] += summed(theta[at], rows, np.arange(rows.n_datasets), size)[2]
     return total
 
 
 def row_information(likelihood: LogLikelihood, theta: Array, rows: Rows) -> Array:
     """Factors F, shape (rows, rank, coordinates), such that FᵀF is what one measurement of each row adds at `theta`."""
-    share = _share([law for law in likelihood.observations if law.by_row], Rows(rows.size, rows.columns))
-    if not share.fisher.entries:
+    term = _information_term([law for law in likelihood.observations if law.by_row], Rows(rows.size, rows.columns))
+    if not term.fisher.entries:
         return np.zeros((rows.size, 1, len(theta)))
-    if not share.feeding:
-        return _factors(likelihood, share.fisher, theta, share.rows)
-    _, spread, origin = next(_averaged(likelihood, share, theta[None], np.zeros(1, dtype=np.intp)))
-    factors = _factors(likelihood, share.fisher, theta, spread.single(0))
+    if not term.feeding:
+        return _factors(likelihood, term.fisher, theta, term.rows)
+    _, spread, origin = next(_averaged(likelihood, term, theta[None], np.zeros(1, dtype=np.intp)))
+    factors = _factors(likelihood, term.fisher, theta, spread.single(0))
     matrices = np.zeros((rows.size, len(theta), len(theta)))
     weights = spread.frequencies
     np.add.at(matrices, origin[0], weights[:, None, None] * (factors.swapaxes(1, 2) @ factors))
@@ -114,7 +116,7 @@ def _roots(matrices: Array) -> Array:
     return np.where(finite, np.sqrt(np.maximum(values, 0))[..., None] * vectors.swapaxes(1, 2) * scale[:, None], np.nan)
 
 
-def shares(likelihood: LogLikelihood, rows: Rows) -> list[Share]:
+def information_terms(likelihood: LogLikelihood, rows: Rows) -> list[InformationTerm]:
     """The information of the table's rows and of any outside measurements, as graphs."""
     if not likelihood.factorises:
         raise FitError(
@@ -122,13 +124,13 @@ def shares(likelihood: LogLikelihood, rows: Rows) -> list[Share]:
             "Use the observed information or the bootstrap, or th.information, which simulates it."
         )
     found = [
-        _share([law for law in likelihood.observations if law.by_row == by_row], own)
+        _information_term([law for law in likelihood.observations if law.by_row == by_row], own)
         for by_row, own in ((True, rows), (False, NO_ROWS))
     ]
-    return [_collapsed(share) for share in found if share.fisher.entries]
+    return [_collapsed(term) for term in found if term.fisher.entries]
 
 
-def _share(laws: Sequence[Factor], rows: Rows) -> Share:
+def _information_term(laws: Sequence[Factor], rows: Rows) -> InformationTerm:
     added: dict[str, Array] = {}
     recorded = []
     for law in laws:
@@ -137,7 +139,7 @@ def _share(laws: Sequence[Factor], rows: Rows) -> Share:
         added |= columns
     rows = Rows(rows.size, {**rows.columns, **added}, rows.weights) if added else rows
     fisher = _joined(tuple(recorded))
-    return Share(fisher, rows, _feeding(laws, _columns(fisher), rows))
+    return InformationTerm(fisher, rows, _feeding(laws, _columns(fisher), rows))
 
 
 def _columns(fisher: Fisher) -> set[str]:
@@ -145,18 +147,18 @@ def _columns(fisher: Fisher) -> set[str]:
     return set(column_names([*fisher.inputs, *map(lift, fisher.entries.values())]))
 
 
-def _collapsed(share: Share) -> Share:
+def _collapsed(term: InformationTerm) -> InformationTerm:
     """Rows that are all alike count as one."""
-    arguments = [argument.expr for law in share.feeding for argument in law.distribution.arguments()]
-    if (_columns(share.fisher) | set(column_names(arguments))) - {law.response.name for law in share.feeding}:
-        return share
-    rows = share.rows
+    arguments = [argument.expr for law in term.feeding for argument in law.distribution.arguments()]
+    if (_columns(term.fisher) | set(column_names(arguments))) - {law.response.name for law in term.feeding}:
+        return term
+    rows = term.rows
     weights = np.array([float(rows.size)]) if rows.weights is None else rows.weights.sum(axis=-1, keepdims=True)
-    return share._replace(rows=Rows(1, {}, weights))
+    return term._replace(rows=Rows(1, {}, weights))
 
 
 @lru_cache(maxsize=64)
-def _joined(recorded: tuple[tuple[Factor, tuple[Scheme, ...]], ...]) -> Fisher:
+def _joined(recorded: tuple[tuple[Factor, tuple[CensoringDesign, ...]], ...]) -> Fisher:
     """The sum over lines, without the inputs that hold no parameter."""
     places: dict[Expr, int] = {}
     entries: dict[tuple[int, int], Expr] = {}
@@ -171,14 +173,14 @@ def _joined(recorded: tuple[tuple[Factor, tuple[Scheme, ...]], ...]) -> Fisher:
     return Fisher(tuple(places), entries)
 
 
-def _fishers(law: Factor, options: Sequence[Scheme]) -> list[Fisher]:
+def _fishers(law: Factor, options: Sequence[CensoringDesign]) -> list[Fisher]:
     distribution = cast(Derived, law.distribution)
     if not any(argument.expr.has_parameters for argument in distribution.arguments()):
         return []
     if tuple(options) == (EXACT,):
         if isinstance(distribution, Member) and distribution.name in CLOSED_FORMS:
             return [CLOSED_FORMS[distribution.name](*distribution.args)]
-        if isinstance(law.distribution, Categorical | Part):
+        if isinstance(law.distribution, Categorical | VectorPart):
             return [diagonal(*((expr, weight) for weight, expr in law.distribution.information()))]
     variance = ScoreVariance(distribution, options[0].watched)
     return [variance.fisher(scheme) for scheme in options]
@@ -210,7 +212,7 @@ def _feeding(laws: Sequence[Factor], read: set[str], rows: Rows) -> tuple[Factor
     A response that is censored or transformed keeps its observed values, as a covariate does.
     """
     plain = {law.response.name: law for law in laws if law.kind == "exact" and law.response.op is COLUMN}
-    plain = {name: law for name, law in plain.items() if not isinstance(law.distribution, Part)}
+    plain = {name: law for name, law in plain.items() if not isinstance(law.distribution, VectorPart)}
     order: list[Factor] = []
 
     def visit(name: str, path: tuple[str, ...]) -> None:
@@ -230,16 +232,16 @@ def _feeding(laws: Sequence[Factor], read: set[str], rows: Rows) -> tuple[Factor
 
 
 def _averaged(
-    likelihood: LogLikelihood, share: Share, theta: Array, dataset_index: Index
+    likelihood: LogLikelihood, term: InformationTerm, theta: Array, dataset_index: Index
 ) -> Iterator[tuple[slice, Rows, Index]]:
     """Some problems at a time: rows whose weights average over the feeding responses, and each one's original row."""
-    height = max(1, 500_000 // (share.rows.size * _SPREAD ** len(share.feeding)))
+    height = max(1, 500_000 // (term.rows.size * _SPREAD ** len(term.feeding)))
     for first in range(0, len(theta), height):
         at = slice(first, first + height)
-        weights = share.rows.counts(dataset_index[at])
-        columns = {name: x[dataset_index[at]] if x.ndim == 2 else x for name, x in share.rows.columns.items()}
-        rows, origin = Rows(share.rows.size, columns, weights), np.indices(weights.shape)[1]
-        for law in share.feeding:
+        weights = term.rows.counts(dataset_index[at])
+        columns = {name: x[dataset_index[at]] if x.ndim == 2 else x for name, x in term.rows.columns.items()}
+        rows, origin = Rows(term.rows.size, columns, weights), np.indices(weights.shape)[1]
+        for law in term.feeding:
             rows, source = _spread(likelihood, law, theta[at], rows)
             origin = np.take_along_axis(origin, source, axis=1)
         yield at, rows, origin

@@ -24,7 +24,7 @@ from thetahat.numerics.arrays import Array, Mask
 _STRATA = 4
 
 
-class Scheme(NamedTuple):
+class CensoringDesign(NamedTuple):
     """`edges` cut the line into stretches (low, high]. In one that is `watched`, a value is seen to the nearest of
     origin + k·step, or exactly where the step is 0. Of a value in any other, only the stretch is known.
     """
@@ -35,7 +35,7 @@ class Scheme(NamedTuple):
     origin: Expr = ZERO
 
 
-EXACT = Scheme()
+EXACT = CensoringDesign()
 
 
 def stated_name(law: Factor, what: str) -> str:
@@ -43,8 +43,8 @@ def stated_name(law: Factor, what: str) -> str:
     return f"#{what} of {law.label}"
 
 
-def _window(first: Expr, last: Expr, step: Expr = ZERO, origin: Expr = ZERO) -> Scheme:
-    return Scheme((MINUS_INF, first, last, INF), (False, True, False), step, origin)
+def _window(first: Expr, last: Expr, step: Expr = ZERO, origin: Expr = ZERO) -> CensoringDesign:
+    return CensoringDesign((MINUS_INF, first, last, INF), (False, True, False), step, origin)
 
 
 def stated_edges(law: Factor, rows: Rows) -> list[str]:
@@ -54,20 +54,20 @@ def stated_edges(law: Factor, rows: Rows) -> list[str]:
     return list(takewhile(rows.columns.__contains__, (stated_name(law, f"edge{k}") for k in count())))
 
 
-def _stated(law: Factor, rows: Rows) -> Scheme | None:
+def _stated(law: Factor, rows: Rows) -> CensoringDesign | None:
     edges = [column(name) for name in stated_edges(law, rows)]
     if stated_name(law, "last") in rows.columns:
         return _window(*edges)
-    return Scheme((MINUS_INF, *edges, INF), (False,) * (len(edges) + 1)) if edges else None
+    return CensoringDesign((MINUS_INF, *edges, INF), (False,) * (len(edges) + 1)) if edges else None
 
 
-def schemes(law: Factor, rows: Rows) -> tuple[list[Scheme], dict[str, Array]]:
+def schemes(law: Factor, rows: Rows) -> tuple[list[CensoringDesign], dict[str, Array]]:
     """Equally likely schemes for a line, and the columns that they read besides the rows' own."""
     observed = set(column_names(law.parts)) <= rows.columns.keys()
     if law.kind == "rounded":
         value, step = law.parts
         offset = value / step - floor(value / step + 0.5) if observed else ZERO
-        return [Scheme(step=step, origin=step * floor(offset * 1e6 + 0.5) / 1e6)], {}
+        return [CensoringDesign(step=step, origin=step * floor(offset * 1e6 + 0.5) / 1e6)], {}
     if stated := _stated(law, rows):
         return [stated], {}
     if law.kind == "exact" or not observed:
@@ -78,7 +78,7 @@ def schemes(law: Factor, rows: Rows) -> tuple[list[Scheme], dict[str, Array]]:
     if seen[used].all():
         return [EXACT], {}
     if law.kind == "between" and (bins := common_bins(low[used], high[used], seen[used])):
-        return [Scheme(tuple(map(constant, bins.edges)), tuple(bins.exact.tolist()))], {}
+        return [CensoringDesign(tuple(map(constant, bins.edges)), tuple(bins.exact.tolist()))], {}
     table = np.zeros((4, _STRATA, *shape))
     for which, kept in enumerate(used):
         repeats = rows.counts(np.array([which]))[0, kept]

@@ -34,7 +34,7 @@ from thetahat.likelihood.information.expectation import (
     edge_power,
     lattice_points,
 )
-from thetahat.likelihood.information.schemes import Scheme
+from thetahat.likelihood.information.schemes import CensoringDesign
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import slices
 from thetahat.numerics.differences import CentralDifferences
@@ -81,14 +81,14 @@ class ScoreVariance:
         shared = dependents([argument.expr for argument in distribution.inner.arguments()], [distribution.by])
         return None if shared else self._leaves.index(distribution.by)
 
-    def fisher(self, scheme: Scheme) -> Fisher:
+    def fisher(self, scheme: CensoringDesign) -> Fisher:
         """The information about the distribution's arguments."""
         if scheme.step is ZERO and any(isinstance(part.base, Density) for part in components(self._distribution)):
             return self._integrated(scheme)
         args = [*self._held, scheme.step, scheme.origin, *scheme.edges]
         return Fisher(self._inputs, {pair: self._node(k, ())(*args) for k, pair in enumerate(self._pairs)})
 
-    def _integrated(self, scheme: Scheme) -> Fisher:
+    def _integrated(self, scheme: CensoringDesign) -> Fisher:
         """A `density` has no cheap quantiles, but integrals of its own that find its peaks."""
         entries, means = dict.fromkeys(self._pairs, ZERO), [ZERO] * len(self._moving)
         start, stop = self._distribution.span()

@@ -10,7 +10,7 @@ import numpy as np
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, listing
 from thetahat.likelihood.base import DefaultPrior, LogLikelihood
-from thetahat.likelihood.information.expected import shares
+from thetahat.likelihood.information.expected import information_terms
 from thetahat.likelihood.jeffreys.prior import JeffreysPrior
 from thetahat.likelihood.rows import RowSum
 from thetahat.likelihood.transformed import TransformedModel
@@ -51,7 +51,7 @@ class PenalisedRowSum(RowSum):
     @cached_property
     def default_prior(self) -> JeffreysPrior:
         plain, size = self.without_default_prior(), self.transform.size
-        prior = JeffreysPrior(plain, shares(plain, self.rows), _without_prior(self.transformed))
+        prior = JeffreysPrior(plain, information_terms(plain, self.rows), _without_prior(self.transformed))
         if size > MAX_PARAMETERS or max(rows.size for rows in prior.rows) * size > MAX_CELLS:
             raise FitError(
                 f"Jeffreys' prior takes at most {MAX_PARAMETERS} parameters, and {MAX_CELLS:,} rows × parameters. "

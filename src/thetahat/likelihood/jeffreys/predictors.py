@@ -16,7 +16,7 @@ from thetahat.engine.implicit import compute, free_parts, variable
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.likelihood.information.expected import Share
+from thetahat.likelihood.information.expected import InformationTerm
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import slices
 
@@ -24,7 +24,7 @@ _MOST_PREDICTORS = 10
 _BLOCK = 1 << 21  # numbers held at once
 
 
-class Graph(NamedTuple):
+class PredictorGraph(NamedTuple):
     """M over blanks for the predictors. Matrices are listed in full, row by row."""
 
     predictors: list[Expr]
@@ -53,7 +53,7 @@ def _predictors(roots: Sequence[Expr]) -> list[Expr]:
 
 
 @lru_cache(maxsize=64)
-def cut(inputs: tuple[Expr, ...], entries: tuple[tuple[tuple[int, int], Operand], ...]) -> Graph | None:
+def cut(inputs: tuple[Expr, ...], entries: tuple[tuple[tuple[int, int], Operand], ...]) -> PredictorGraph | None:
     """A row's information about its predictors. None if they are too many, or a Python function hides them."""
     roots = [*inputs, *(lift(entry) for _, entry in entries)]
     predictors = _predictors(roots)
@@ -77,14 +77,16 @@ def cut(inputs: tuple[Expr, ...], entries: tuple[tuple[tuple[int, int], Operand]
     matrix = [upper[key] for key in places]
     derivatives = [slope for key in places for slope in first[key]] + [second.get(key, ZERO) for key in places]
     data = free_parts(matrix + derivatives, [*blanks, *weights.values()])
-    return Graph(predictors, blanks, matrix, [weights[key] for key in places], derivatives, data)
+    return PredictorGraph(predictors, blanks, matrix, [weights[key] for key in places], derivatives, data)
 
 
-class Design:
+class PredictorDesign:
     """A graph on its rows. The information is taken along `directions`, and differentiated by every coordinate."""
 
-    def __init__(self, likelihood: LogLikelihood, graph: Graph, share: Share, directions: Array) -> None:
-        self.graph, self.share, rows = graph, share, share.rows
+    def __init__(
+        self, likelihood: LogLikelihood, graph: PredictorGraph, term: InformationTerm, directions: Array
+    ) -> None:
+        self.graph, self.term, rows = graph, term, term.rows
         with np.errstate(all="ignore"):
             self.data = {part: data_values(part, rows) for part in graph.data}
         varies = any(x.ndim == 2 for name, x in rows.columns.items() if name in column_names(graph.predictors))
@@ -102,11 +104,11 @@ class Design:
         self.cells = self.x[0].size + rows.size * len(graph.predictors) ** 3
 
 
-class State:
+class PredictorDerivatives:
     """A design at some values of the coordinates."""
 
-    def __init__(self, design: Design, theta: Array, dataset_index: Index) -> None:
-        self._graph, dataset_index = design.graph, design.share.dataset_index(dataset_index)
+    def __init__(self, design: PredictorDesign, theta: Array, dataset_index: Index) -> None:
+        self._graph, dataset_index = design.graph, design.term.dataset_index(dataset_index)
         self._x, self._along, offset = (
             x[dataset_index] if len(x) > 1 else x for x in (design.x, design.along, design.offset)
         )
@@ -114,7 +116,7 @@ class State:
         eta = offset + (_flat(self._x) @ theta[..., None]).reshape(self._shape)
         self._given = {part: x[dataset_index] if x.ndim == 2 else x for part, x in design.data.items()}
         self._given |= {blank: eta[..., k] for k, blank in enumerate(self._graph.blanks)}
-        self._counts = None if design.share.rows.weights is None else design.share.rows.counts(dataset_index)[..., None]
+        self._counts = None if design.term.rows.weights is None else design.term.rows.counts(dataset_index)[..., None]
 
     def _weighted(self, exprs: Sequence[Expr], given: dict[Expr, Array]) -> Array:
         values = np.empty((*self._shape[:2], len(exprs)))

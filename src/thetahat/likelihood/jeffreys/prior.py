@@ -12,8 +12,8 @@ import numpy as np
 
 from thetahat.errors import FitError, listing
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.likelihood.information.expected import Share, total_information, why_no_information
-from thetahat.likelihood.jeffreys.predictors import Design, State, cut
+from thetahat.likelihood.information.expected import InformationTerm, total_information, why_no_information
+from thetahat.likelihood.jeffreys.predictors import PredictorDerivatives, PredictorDesign, cut
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import slices
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
@@ -25,9 +25,9 @@ _SINGULAR = 1e-13
 class JeffreysPrior:
     """The log prior, its gradient and minus its Hessian. It is -inf where the information is singular or infinite."""
 
-    def __init__(self, likelihood: LogLikelihood, parts: Sequence[Share], covered: Mask) -> None:
+    def __init__(self, likelihood: LogLikelihood, parts: Sequence[InformationTerm], covered: Mask) -> None:
         self._likelihood, self._shares, self._covered = likelihood, parts, covered
-        self.rows = [likelihood.rows.take(np.arange(0)), *(share.rows for share in parts)]
+        self.rows = [likelihood.rows.take(np.arange(0)), *(term.rows for term in parts)]
         transform = likelihood.transform
         self._free = transform.low < transform.high
         self._logged = transform.logged & covered
@@ -46,15 +46,15 @@ class JeffreysPrior:
         return np.asarray(np.linalg.inv(jacobian) * np.exp(theta * self._logged)[:, None])[..., self._covered]
 
     @cached_property
-    def _designs(self) -> list[Design] | None:
+    def _designs(self) -> list[PredictorDesign] | None:
         """None where differences must serve."""
-        if self._bent or any(share.feeding for share in self._shares):
+        if self._bent or any(term.feeding for term in self._shares):
             return None
-        graphs = [cut(share.fisher.inputs, tuple(share.fisher.entries.items())) for share in self._shares]
+        graphs = [cut(term.fisher.inputs, tuple(term.fisher.entries.items())) for term in self._shares]
         if any(graph is None for graph in graphs):
             return None
         pairs = zip(graphs, self._shares, strict=True)
-        return [Design(self._likelihood, graph, share, self._directions) for graph, share in pairs if graph]
+        return [PredictorDesign(self._likelihood, graph, term, self._directions) for graph, term in pairs if graph]
 
     def check(self, points: Array) -> None:
         """Refuse a model whose information is infinite, or singular, at all of these points."""
@@ -95,8 +95,10 @@ class JeffreysPrior:
         value -= theta[:, self._logged].sum(axis=1)
         return (value, rest[0] - self._logged, *rest[1:]) if order else (value,)
 
-    def _exact(self, designs: Sequence[Design], theta: Array, dataset_index: Index, order: int) -> tuple[Array, ...]:
-        states = [State(design, theta, dataset_index) for design in designs]
+    def _exact(
+        self, designs: Sequence[PredictorDesign], theta: Array, dataset_index: Index, order: int
+    ) -> tuple[Array, ...]:
+        states = [PredictorDerivatives(design, theta, dataset_index) for design in designs]
         value, whitener = _half_log_det(reduce(np.add, (state.information() for state in states)))
         if order == 0:
             return (value,)

@@ -25,59 +25,59 @@ ROOM = 1 << 21
 _MOST_ROWS = 20_000_000
 #: Rows from which a kernel repays its cost, since each Newton step passes over them several times.
 _WORTH_COMPILING = 25_000
-#: Columns of a part: each row's block, the number of slots, and the row's own number.
-BLOCK, SLOTS, ROW_NUMBER = "#block", "#slots", "#row"
+#: Columns of a part: each row's block, the number of levels, and the row's own number.
+BLOCK, N_LEVELS, ROW_NUMBER = "#block", "#levels", "#row"
 
 
-def held(width: int = 1, which: int = 0) -> Expr:
+def block_scratch(width: int = 1, which: int = 0) -> Expr:
     """One of `width` numbers that a method keeps for each block. They follow the standard variables in EXTRA."""
-    return gather(EXTRA, column(SLOTS) + width * column(BLOCK) + which)
+    return gather(EXTRA, column(N_LEVELS) + width * column(BLOCK) + which)
 
 
 def entry_column(a: int, b: int) -> str:
     """The column that says where each row's entry between two uses is kept."""
-    return f"#slot{a}" if a == b else f"#entry{a}.{b}"
+    return f"#level{a}" if a == b else f"#entry{a}.{b}"
 
 
 class Grouping:
-    """Which latent each row uses, and which block it is in. A slot is one level of one latent."""
+    """Which latent each row uses, and which block it is in. The level index numbers the levels of all the latents."""
 
     def __init__(self, integrand: Integrand, rows: Rows) -> None:
         self.integrand, self.rows = integrand, integrand.with_lookups(_separate(integrand, rows))
-        uses = integrand.uses
-        codes = np.array([codes_in(use.leaf.args[0], self.rows) for use in uses])
-        self.slots = np.empty_like(codes)
-        #: Name -> its first slot, and the code of each of its slots.
+        effects = integrand.effects
+        codes = np.array([codes_in(effect.leaf.args[0], self.rows) for effect in effects])
+        self.level_index = np.empty_like(codes)
+        #: Name -> its first level, and the code of each of its levels.
         self.levels: dict[str, tuple[int, Index]] = {}
         count = 0
-        for name in dict.fromkeys(use.name for use in uses):
-            own = [use.name == name for use in uses]
+        for name in dict.fromkeys(effect.name for effect in effects):
+            own = [effect.name == name for effect in effects]
             present = np.bincount(codes[own].ravel()) > 0
-            self.slots[own] = count + np.cumsum(present)[codes[own]] - 1
+            self.level_index[own] = count + np.cumsum(present)[codes[own]] - 1
             self.levels[name] = count, np.flatnonzero(present)
             count += len(self.levels[name][1])
-        self.block_of_slot = _components(self.slots, count)
-        self.block_of_row = self.block_of_slot[self.slots[0]]
-        self.blocks = int(self.block_of_slot.max()) + 1
-        #: The most slots in any block.
-        self.width = int(np.bincount(self.block_of_slot).max())
+        self.block_of_level = _components(self.level_index, count)
+        self.block_of_row = self.block_of_level[self.level_index[0]]
+        self.blocks = int(self.block_of_level.max()) + 1
+        #: The most levels in any block.
+        self.width = int(np.bincount(self.block_of_level).max())
 
-    def parts(self, height: int) -> list[Part]:
+    def batches(self, height: int) -> list[BlockBatch]:
         """Whole blocks, in parts of about `height` rows."""
         if not self.integrand.rowwise:  # a Python function sees all the rows, in their order
-            return [Part(self, np.arange(self.rows.size))]
+            return [BlockBatch(self, np.arange(self.rows.size))]
         order = np.argsort(self.block_of_row, kind="stable")
         starts = np.searchsorted(self.block_of_row[order], np.arange(self.blocks))
         cuts = starts[np.flatnonzero(np.diff(starts // height)) + 1]
-        return [Part(self, chosen) for chosen in np.split(order, cuts)]
+        return [BlockBatch(self, chosen) for chosen in np.split(order, cuts)]
 
 
 def _separate(integrand: Integrand, rows: Rows) -> Rows:
     """A row of weight 3 stands for three rows, and each of them has a `u[row]` of its own."""
-    own = [use.leaf.args[0].name for use in integrand.uses if use.per_row]
+    own = [effect.leaf.args[0].name for effect in integrand.effects if effect.per_row]
     if not own or rows.weights is None or (rows.weights <= 1).all():
         return rows
-    if len(own) == len(integrand.uses):
+    if len(own) == len(integrand.effects):
         copies = np.maximum(rows.weights, 1) * rows.columns.get(COPIES, 1.0)
         return Rows(rows.size, {**rows.columns, COPIES: copies}, (rows.weights > 0).astype(float))
     repeats = np.maximum(rows.weights, 1)
@@ -93,68 +93,73 @@ def _separate(integrand: Integrand, rows: Rows) -> Rows:
     return Rows(longer.size, {**longer.columns, **fresh}, np.minimum(longer.frequencies, 1.0))
 
 
-def _components(slots: Index, count: int) -> Index:
-    """The block of each slot."""
-    shifted = slots - slots.min(axis=1, keepdims=True)
-    if (shifted == shifted[0]).all() and count == len(slots) * (shifted.max() + 1):  # all go by one column
-        return np.arange(count) % (count // len(slots))
+def _components(level_index: Index, count: int) -> Index:
+    """The block of each level."""
+    shifted = level_index - level_index.min(axis=1, keepdims=True)
+    if (shifted == shifted[0]).all() and count == len(level_index) * (shifted.max() + 1):  # all go by one column
+        return np.arange(count) % (count // len(level_index))
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    ends = np.tile(slots[0], len(slots)), slots.ravel()
-    graph = coo_array((np.ones(slots.size, dtype=bool), ends), shape=(count, count))
+    ends = np.tile(level_index[0], len(level_index)), level_index.ravel()
+    graph = coo_array((np.ones(level_index.size, dtype=bool), ends), shape=(count, count))
     return np.asarray(connected_components(graph, directed=False)[1], dtype=np.intp)
 
 
-class Part:
-    """Some whole blocks. `block_ids`, `slot_ids` and `row_ids` are the Grouping's numbers for what it holds."""
+class BlockBatch:
+    """Some whole blocks. `block_ids`, `level_ids` and `row_ids` are the Grouping's numbers for what it holds."""
 
     def __init__(self, grouping: Grouping, chosen: Index) -> None:
         self.integrand, self.row_ids = grouping.integrand, chosen
         self.block_ids, block = np.unique(grouping.block_of_row[chosen], return_inverse=True)
-        self.slot_ids, slots = np.unique(grouping.slots[:, chosen], return_inverse=True)
-        self.blocks, self.slots = len(self.block_ids), len(self.slot_ids)
-        self.block_of_slot = np.searchsorted(self.block_ids, grouping.block_of_slot[self.slot_ids])
-        self.to_block = Scatter(self.block_of_slot)
-        uses, slots = self.integrand.uses, slots.reshape(len(grouping.slots), -1)
+        self.level_ids, level_index = np.unique(grouping.level_index[:, chosen], return_inverse=True)
+        self.blocks, self.n_levels = len(self.block_ids), len(self.level_ids)
+        self.block_of_level = np.searchsorted(self.block_ids, grouping.block_of_level[self.level_ids])
+        self.to_block = Scatter(self.block_of_level)
+        effects, level_index = self.integrand.effects, level_index.reshape(len(grouping.level_index), -1)
 
         taken = grouping.rows.take(chosen)
-        columns = {use.slot: row.astype(float) for use, row in zip(uses, slots, strict=True)}
-        columns |= {BLOCK: block.astype(float), SLOTS: np.full(len(chosen), float(self.slots))}
+        columns = {effect.level_column: row.astype(float) for effect, row in zip(effects, level_index, strict=True)}
+        columns |= {BLOCK: block.astype(float), N_LEVELS: np.full(len(chosen), float(self.n_levels))}
         if self.integrand.jumps:
             columns[ROW_NUMBER] = np.arange(len(chosen), dtype=float)
-        pairs = list(combinations(range(len(uses)), 2))
-        ends = [np.concatenate([slots[0, :0], *(slots[pair[k]] for pair in pairs)]) for k in (0, 1)]
-        self.pattern = Pattern(self.slots, *ends)
-        columns |= {entry_column(a, b): self.pattern.place(slots[a], slots[b]).astype(float) for a, b in pairs}
+        pairs = list(combinations(range(len(effects)), 2))
+        ends = [np.concatenate([level_index[0, :0], *(level_index[pair[k]] for pair in pairs)]) for k in (0, 1)]
+        self.pattern = Pattern(self.n_levels, *ends)
+        columns |= {
+            entry_column(a, b): self.pattern.place(level_index[a], level_index[b]).astype(float) for a, b in pairs
+        }
         rows = Rows(taken.size, {**taken.columns, **columns}, taken.weights)
         self._first = np.unique(block, return_index=True)[1]
         self._copies = rows.columns[COPIES][..., self._first] if COPIES in rows.columns else np.ones(self.blocks)
 
         #: The table's rows, and then one row a level for each latent whose z is not standard normal.
-        self.pieces = [Piece(self, self.integrand.formula, rows)]
-        self.normal = np.ones(self.slots)
-        for use, row in zip(uses, slots, strict=True):
+        self.terms = [BlockTerm(self, self.integrand.formula, rows)]
+        self.normal = np.ones(self.n_levels)
+        for effect, row in zip(effects, level_index, strict=True):
             found, first = np.unique(row, return_index=True)
-            if use.density is not None and len(first := first[self.normal[found] == 1]):
+            if effect.density is not None and len(first := first[self.normal[found] == 1]):
                 self.normal[found] = 0
-                self.pieces.append(Piece(self, use.density, _unweighted(rows, first)))
+                self.terms.append(BlockTerm(self, effect.density, _unweighted(rows, first)))
 
     @cached_property
-    def leaders(self) -> Piece:
+    def first_rows(self) -> BlockTerm:
         """One row for each block."""
-        return Piece(self, ZERO, _unweighted(self.pieces[0].rows, self._first))
+        return BlockTerm(self, ZERO, _unweighted(self.terms[0].rows, self._first))
 
     @cached_property
     def axis(self) -> Index:
-        """Each slot's place within its block."""
-        return places_within(self.block_of_slot)
+        """Each level's place within its block."""
+        return places_within(self.block_of_level)
 
     @property
     def room(self) -> int:
         """About how many numbers the largest array of one problem holds."""
-        uses, updates = len(self.integrand.uses), max((len(step.first) for step in self.pattern.rounds), default=0)
-        by_row = self.pieces[0].rows.size * (uses + 1) * (uses + 2) // 2
+        effects, updates = (
+            len(self.integrand.effects),
+            max((len(step.first) for step in self.pattern.rounds), default=0),
+        )
+        by_row = self.terms[0].rows.size * (effects + 1) * (effects + 2) // 2
         return max(by_row, updates, len(self.pattern.core) ** 2, self.blocks * self.integrand.size)
 
     def total(self, scores: Array, dataset_index: Index) -> Array:
@@ -170,10 +175,10 @@ class Part:
             else np.broadcast_to(self._copies, (len(dataset_index), self.blocks))
         )
 
-    def by_block(self, by_slot: Array) -> Array:
-        """Sums over each block's slots, along the last axis."""
-        totals = np.zeros((*by_slot.shape[:-1], self.blocks))
-        self.to_block.add(totals, by_slot)
+    def by_block(self, by_level: Array) -> Array:
+        """Sums over each block's levels, along the last axis."""
+        totals = np.zeros((*by_level.shape[:-1], self.blocks))
+        self.to_block.add(totals, by_level)
         return totals
 
 
@@ -189,11 +194,11 @@ def _unweighted(rows: Rows, chosen: Index) -> Rows:
     return Rows(len(chosen), rows.take(chosen).columns)
 
 
-class Piece:
+class BlockTerm:
     """A log density, and rows of a part over which to sum it. `inputs` are the coordinates followed by EXTRA."""
 
-    def __init__(self, part: Part, formula: Expr, rows: Rows) -> None:
-        self.integrand, self.blocks, self.formula, self.rows = part.integrand, part.blocks, formula, rows
+    def __init__(self, batch: BlockBatch, formula: Expr, rows: Rows) -> None:
+        self.integrand, self.blocks, self.formula, self.rows = batch.integrand, batch.blocks, formula, rows
         self.block = rows.columns[BLOCK].astype(np.intp)
         self._scatters: dict[object, Scatter] = {}
 

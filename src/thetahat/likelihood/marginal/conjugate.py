@@ -18,8 +18,8 @@ from thetahat.engine.graph import ONE, ZERO, Expr, constant, substitute, unknown
 from thetahat.engine.special.stable import log1pmx, log_gamma_ratio
 from thetahat.families.member import Member
 from thetahat.language.factor import Factor
-from thetahat.likelihood.marginal.blocks import Part, held
-from thetahat.likelihood.marginal.integrand import Integrand, Use
+from thetahat.likelihood.marginal.blocks import BlockBatch, block_scratch
+from thetahat.likelihood.marginal.integrand import Integrand, RandomEffectTerm
 from thetahat.likelihood.marginal.method import Integrals
 from thetahat.numerics.arrays import Array, Index
 
@@ -38,7 +38,7 @@ _BETA: dict[str, Callable[..., tuple[Expr, Expr]]] = {
     "geometric": lambda y, p: (ONE, y),
 }
 #: Each block keeps its two sums, its copies, and those times the slopes of its closed form by the two sums.
-_A, _B, _COPIES, _BY_A, _BY_B = (held(5, which) for which in range(5))
+_A, _B, _COPIES, _BY_A, _BY_B = (block_scratch(5, which) for which in range(5))
 
 
 def _power(expr: Expr, leaf: Expr) -> float | None:
@@ -54,20 +54,20 @@ def _power(expr: Expr, leaf: Expr) -> float | None:
     return total
 
 
-def _sums(observation: Factor, use: Use) -> tuple[Expr, Expr] | None:
+def _sums(observation: Factor, effect: RandomEffectTerm) -> tuple[Expr, Expr] | None:
     """A and B, with the latent still in them, or None if the statement is not conjugate."""
     law, y = observation.distribution, observation.response
-    if use.leaf not in unknowns(observation.expressions):
+    if effect.leaf not in unknowns(observation.expressions):
         return ZERO, ZERO
     if not isinstance(law, Member):
         return None
-    powers, sign = [_power(arg, use.leaf) for arg in law.args], 1 if use.law.name == "gamma" else -1
+    powers, sign = [_power(arg, effect.leaf) for arg in law.args], 1 if effect.law.name == "gamma" else -1
 
     def only(place: int, power: float) -> bool:
         return powers == [power * (k == place) for k in range(len(powers))]
 
-    if use.law.name == "beta":
-        fits = law.name in _BETA and observation.kind == "exact" and law.args[-1] is use.leaf
+    if effect.law.name == "beta":
+        fits = law.name in _BETA and observation.kind == "exact" and law.args[-1] is effect.leaf
         return _BETA[law.name](y, *law.args) if fits else None
     if law.name in _HAZARDS and observation.kind in ("exact", "censored") and only(_HAZARDS[law.name], sign):
         return observation.seen, -law.logsf(y)
@@ -78,20 +78,24 @@ def _sums(observation: Factor, use: Use) -> tuple[Expr, Expr] | None:
 
 def conjugate(integrand: Integrand) -> Conjugate | None:
     """The closed form, if there is one."""
-    use = integrand.uses[0]
-    if len(integrand.uses) > 1 or use.law.name not in ("gamma", "inverse_gamma", "beta") or use.value.op is ops.where:
+    effect = integrand.effects[0]
+    if (
+        len(integrand.effects) > 1
+        or effect.law.name not in ("gamma", "inverse_gamma", "beta")
+        or effect.value.op is ops.where
+    ):
         return None
-    found = [pair for observation in integrand.observations if (pair := _sums(observation, use))]
+    found = [pair for observation in integrand.observations if (pair := _sums(observation, effect))]
     if not found or len(found) < len(integrand.observations):
         return None
-    assert isinstance(use.law, Member)
-    a, b = use.law.args
-    if use.law.name == "beta":
+    assert isinstance(effect.law, Member)
+    a, b = effect.law.args
+    if effect.law.name == "beta":
         closed = log_gamma_ratio(a, _A) + log_gamma_ratio(b, _B) - log_gamma_ratio(a + b, _A + _B)
     else:
         closed = log_gamma_ratio(a, _A) - a * log1pmx(_B / a, ops.log1p(_B / a)) - _A * ops.log1p(_B / a)
     first, second = (integrand.standard(sum(terms, ZERO)) for terms in zip(*found, strict=True))
-    return Conjugate(substitute([integrand.formula, first, second], {use.z: ZERO}), closed)
+    return Conjugate(substitute([integrand.formula, first, second], {effect.z: ZERO}), closed)
 
 
 class Conjugate:
@@ -104,30 +108,32 @@ class Conjugate:
         self._slopes, pairs = hessian(closed, [_A, _B])
         self._curvatures = [pairs.get(key, ZERO) for key in ((0, 0), (0, 1), (0, 1), (1, 1))]
 
-    def integrate(self, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
-        rows, leaders, start = part.pieces[0], part.leaders, theta.shape[1] + part.slots
-        inputs = np.hstack([theta, np.zeros((len(theta), part.slots + 5 * part.blocks))])
+    def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
+        rows, first_rows, start = batch.terms[0], batch.first_rows, theta.shape[1] + batch.n_levels
+        inputs = np.hstack([theta, np.zeros((len(theta), batch.n_levels + 5 * batch.blocks))])
         values, inputs[:, start::5], inputs[:, start + 1 :: 5] = rows.totals(self._by_row, inputs, dataset_index)
-        values = values + leaders.totals([self._closed], inputs, dataset_index)[0]
+        values = values + first_rows.totals([self._closed], inputs, dataset_index)[0]
         if not order:
             return Integrals(values)
 
-        slopes = leaders.totals(self._slopes, inputs, dataset_index)
+        slopes = first_rows.totals(self._slopes, inputs, dataset_index)
         direct, *moves = (rows.scores(expr, inputs, dataset_index) for expr in self._by_row)
-        scores = direct + leaders.scores(self._closed, inputs, dataset_index)
+        scores = direct + first_rows.scores(self._closed, inputs, dataset_index)
         scores += slopes[0, :, None] * moves[0] + slopes[1, :, None] * moves[1]
         if order < 2:
             return Integrals(values, scores)
 
-        copies = part.copies(dataset_index)
+        copies = batch.copies(dataset_index)
         for which, kept in enumerate([copies, *(copies * slopes)], start=2):
             inputs[:, start + which :: 5] = kept
         combined = _COPIES * self._by_row[0] + _BY_A * self._by_row[1] + _BY_B * self._by_row[2]
         information = rows.curvature(ops.where(_COPIES > 0, combined, 0), inputs, dataset_index)
-        information += leaders.curvature(ops.where(_COPIES > 0, _COPIES * self._closed, 0), inputs, dataset_index)
-        curvatures = leaders.totals(self._curvatures, inputs, dataset_index).reshape(2, 2, len(theta), 1, part.blocks)
+        information += first_rows.curvature(ops.where(_COPIES > 0, _COPIES * self._closed, 0), inputs, dataset_index)
+        curvatures = first_rows.totals(self._curvatures, inputs, dataset_index).reshape(
+            2, 2, len(theta), 1, batch.blocks
+        )
         for move, slope, (by_a, by_b) in zip(moves, self._slopes, curvatures, strict=True):
-            change = leaders.scores(slope, inputs, dataset_index) + (by_a * moves[0] + by_b * moves[1]) / 2
+            change = first_rows.scores(slope, inputs, dataset_index) + (by_a * moves[0] + by_b * moves[1]) / 2
             half = (move * copies[:, None]) @ change.swapaxes(1, 2)
             information -= half + half.swapaxes(1, 2)
         return Integrals(values, scores, information)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.likelihood.marginal.blocks import Part
+from thetahat.likelihood.marginal.blocks import BlockBatch
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.differences import bounded_jacobian
 
@@ -19,13 +19,13 @@ _MANY_BLOCKS = 8
 Near = Callable[[Array, Index], Array]
 
 
-def rough_errors(part: Part, theta: Array, dataset_index: Index, z: Array, scores: Array) -> Array:
+def rough_errors(batch: BlockBatch, theta: Array, dataset_index: Index, z: Array, scores: Array) -> Array:
     """About each coordinate's standard error: from the blocks' scores if there are enough, or else from the rows'."""
     inputs = np.hstack([theta, z])
     by_row = np.einsum(
-        "bii->bi", sum(piece.curvature(piece.formula, inputs, dataset_index, True) for piece in part.pieces)
+        "bii->bi", sum(term.curvature(term.formula, inputs, dataset_index, True) for term in batch.terms)
     )
-    by_block = part.total(scores**2, dataset_index)
+    by_block = batch.total(scores**2, dataset_index)
     enough = np.count_nonzero(scores, axis=2) >= _MANY_BLOCKS
     unit = np.where(enough, np.maximum(by_block, 1e-16 * by_row), np.where(by_row > 0, by_row, by_block)) ** -0.5
     return np.where((unit > 0) & (unit < np.inf), unit, np.where(theta == 0, 1.0, np.abs(theta)))

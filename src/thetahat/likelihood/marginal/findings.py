@@ -9,9 +9,9 @@ from thetahat.errors import listing
 from thetahat.findings import Finding
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.likelihood.marginal.integrand import Integrand, Use, codes_in
+from thetahat.likelihood.marginal.integrand import Integrand, RandomEffectTerm, codes_in
 from thetahat.likelihood.marginal.panels import Panels
-from thetahat.likelihood.marginal.plan import Plan
+from thetahat.likelihood.marginal.plan import IntegrationPlan
 from thetahat.numerics.arrays import Array
 
 #: With fewer levels than these, a spread cannot be estimated; and its estimate is well below the truth on average.
@@ -20,7 +20,7 @@ _FEWEST, _FEW = 3, 5
 _EVENTS = 5
 
 
-def group_findings(likelihood: LogLikelihood, plan: Plan) -> list[Finding]:
+def group_findings(likelihood: LogLikelihood, plan: IntegrationPlan) -> list[Finding]:
     """What the groups lack, whatever the optimum."""
     integrand = plan.grouping.integrand
     counted = [finding for name in likelihood.model.latents if (finding := _too_few(likelihood, integrand, name))]
@@ -37,7 +37,7 @@ def _law_parameters(likelihood: LogLikelihood, *latents: str) -> tuple[str, ...]
 
 def _too_few(likelihood: LogLikelihood, integrand: Integrand, name: str) -> Finding | None:
     count, names = len(likelihood.model.latents[name].low), _law_parameters(likelihood, name)
-    if any(use.per_row for use in integrand.uses if use.name == name):
+    if any(effect.per_row for effect in integrand.effects if effect.name == name):
         count = round(likelihood.rows.frequencies.sum())
     if not names or count >= _FEW:
         return None
@@ -57,33 +57,34 @@ def _unanimous(likelihood: LogLikelihood, integrand: Integrand) -> list[Finding]
     if others or observation.kind != "exact" or law.name not in ("bernoulli", "binomial"):
         return []
     trials = law.arguments()[0].expr if law.name == "binomial" else ONE
-    for use in integrand.uses:
-        codes, names = codes_in(use.leaf.args[0], rows), _law_parameters(likelihood, use.name)
+    for effect in integrand.effects:
+        codes, names = codes_in(effect.leaf.args[0], rows), _law_parameters(likelihood, effect.name)
         yes, total = (np.bincount(codes, data_values(x, rows) * weights) for x in (observation.response, trials))
         alike = ((yes == 0) | (yes == total)).all() and 0 < yes.sum() < total.sum()
-        if names and alike and np.median(total) > 1 and not use.per_row:
+        if names and alike and np.median(total) > 1 and not effect.per_row:
             message = (
-                f"Within each level of {use.name}, {observation.label} is always the same, so the spread of {use.name} "
+                f"Within each level of {effect.name}, {observation.label} is always the same, so the "
+                f"spread of {effect.name} "
                 f"has no finite estimate. Fit one row for each level without it, or give {listing(names)} a prior."
             )
             return [Finding("separation", names, message, grave=True)]
     return []
 
 
-def _rough(likelihood: LogLikelihood, plan: Plan) -> list[Finding]:
+def _rough(likelihood: LogLikelihood, plan: IntegrationPlan) -> list[Finding]:
     integrand = plan.grouping.integrand
     method = plan.method
     if method.name == "exact" or isinstance(method, Panels):
         return []
     reasons = {}
-    for use in integrand.uses:
-        if any(use.z in unknowns([gap]) for gap in integrand.breaks):
-            reasons[use.name] = "the model has a kink or a jump in it"
-        elif use.law.name in ("student_t", "cauchy"):
+    for effect in integrand.effects:
+        if any(effect.z in unknowns([gap]) for gap in integrand.breaks):
+            reasons[effect.name] = "the model has a kink or a jump in it"
+        elif effect.law.name in ("student_t", "cauchy"):
             if plan.grouping.width > 1:
-                reasons[use.name] = "its family has heavy tails"
-        elif method.name == "laplace" and (events := _events(likelihood, integrand, use)) < _EVENTS:
-            reasons[use.name] = f"a typical level holds only {events:.2g} informative outcomes"
+                reasons[effect.name] = "its family has heavy tails"
+        elif method.name == "laplace" and (events := _events(likelihood, integrand, effect)) < _EVENTS:
+            reasons[effect.name] = f"a typical level holds only {events:.2g} informative outcomes"
     how = "Laplace's method" if method.name == "laplace" else "A fixed quadrature rule"
     return [
         Finding(
@@ -96,14 +97,14 @@ def _rough(likelihood: LogLikelihood, plan: Plan) -> list[Finding]:
     ]
 
 
-def _events(likelihood: LogLikelihood, integrand: Integrand, use: Use) -> float:
+def _events(likelihood: LogLikelihood, integrand: Integrand, effect: RandomEffectTerm) -> float:
     """The median over levels of what each has to go on: counts, the rarer of two outcomes, or values not censored."""
     rows = likelihood.rows
-    codes, weights = codes_in(use.leaf.args[0], rows), rows.frequencies
+    codes, weights = codes_in(effect.leaf.args[0], rows), rows.frequencies
 
     def by_level(expr: Expr) -> Array:
         values = np.nan_to_num(np.broadcast_to(data_values(expr, rows), rows.size))
-        if use.per_row:
+        if effect.per_row:
             return values
         return np.asarray(np.bincount(codes, values * weights)[np.unique(codes)], dtype=float)
 
@@ -116,5 +117,5 @@ def _events(likelihood: LogLikelihood, integrand: Integrand, use: Use) -> float:
         trials = [argument.expr for argument in law.arguments() if argument.domain.whole]
         return np.minimum(by_level(y), by_level(trials[0] - y)) if trials else by_level(y)
 
-    used = [o for o in integrand.observations if use.z in unknowns(map(integrand.standard, o.expressions))]
+    used = [o for o in integrand.observations if effect.z in unknowns(map(integrand.standard, o.expressions))]
     return float(np.median(sum(map(events, used)))) if used else np.inf

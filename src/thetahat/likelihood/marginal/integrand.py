@@ -44,7 +44,7 @@ _KINKS, _SWITCHES = (ops.absolute, ops.minimum, ops.maximum), (ops.less, ops.les
 
 
 @dataclass(frozen=True, eq=False)
-class Use:
+class RandomEffectTerm:
     """A latent as the rows reach it through one index. `s[home] - s[away]` has two uses of one latent."""
 
     name: str
@@ -58,19 +58,19 @@ class Use:
     per_row: bool
 
     @property
-    def slot(self) -> str:
+    def level_column(self) -> str:
         """The column that says where in EXTRA each row's z is."""
         return self.z.args[0].name
 
 
 class Integrand:
-    """`formula` is a row's log-likelihood given the z of each of `uses`."""
+    """`formula` is a row's log-likelihood given the z of each of `effects`."""
 
     def __init__(self, transformed: TransformedModel, rows: Rows) -> None:
         self._rows = rows
         self.size, self.names = transformed.transform.size, tuple(transformed.transform.layout)
         self.layout = transformed.transform.layout | {EXTRA: self.size}
-        self.uses: list[Use] = []
+        self.effects: list[RandomEffectTerm] = []
         #: Columns to be made for a law that is reached through another index: name -> (index, value by level).
         self.lookups: dict[str, tuple[Expr, Array]] = {}
         self._values: dict[Expr, Expr] = {}
@@ -81,7 +81,7 @@ class Integrand:
         term = transformed.row_term
         self._reach(transformed, expressions_of(self.observations), ())
         #: The conditions that no latent enters, those of the laws included, and the others.
-        ranges = [constraint for use in self.uses for constraint in _ranges(use.law)]
+        ranges = [constraint for effect in self.effects for constraint in _ranges(effect.law)]
         constraints = [
             constraint._replace(slack=self.standard(constraint.slack)) for constraint in (*term.constraints, *ranges)
         ]
@@ -96,18 +96,18 @@ class Integrand:
         #: Whether the latents, given the data, are jointly normal.
         self.gaussian = (
             not self.edges
-            and all(use.density is None for use in self.uses)
+            and all(effect.density is None for effect in self.effects)
             and all(self.is_linear_normal(observation) for observation in self.observations)
         )
 
     def _find_breaks(self, term: Term) -> None:
         arguments = set(walk(expressions_of(self.observations)))
         own = [self.standard(kink_gap(kink)) for kink in term.kinks if kink not in arguments]
-        own += [use.z for use in self.uses if use.law.name == "laplace"]
+        own += [effect.z for effect in self.effects if effect.law.name == "laplace"]
         bends = [self.standard(kink_gap(node)) for node in arguments if node.op in _KINKS]
         switches = [self.standard(node.args[0] - node.args[1]) for node in arguments if node.op in _SWITCHES]
         ends = [self.standard(e.slack) for o in self.observations if _has_cliff(o.distribution) for e in o.edges()]
-        variables = [use.z for use in self.uses]  # a closed limit that is linear in them is sure to be reached
+        variables = [effect.z for effect in self.effects]  # a closed limit that is linear in them is sure to be reached
         ends += [e.slack for e in self.edges if e.closed and not e.edge and not hessian(e.slack, variables)[1]]
         #: What is 0 where the integrand jumps; where it jumps or bends; and where a family's own density does either.
         self.jumps = list(dict.fromkeys(gap for gap in (*switches, *ends) if self.varies(gap)))
@@ -117,22 +117,22 @@ class Integrand:
     @property
     def latents(self) -> list[str]:
         """Their names."""
-        return list(dict.fromkeys(use.name for use in self.uses))
+        return list(dict.fromkeys(effect.name for effect in self.effects))
 
     def given(self, known: dict[Expr, Expr], index: Expr) -> Integrand:
         """The integrand with some standard variables known, and each of the others a latent of its own by `index`."""
-        other, rest = copy.copy(self), [use for use in self.uses if use.z not in known]
-        moves = known | {use.z: gather(EXTRA, column(f"#slot{k}")) for k, use in enumerate(rest)}
-        other.uses = [
+        other, rest = copy.copy(self), [effect for effect in self.effects if effect.z not in known]
+        moves = known | {effect.z: gather(EXTRA, column(f"#level{k}")) for k, effect in enumerate(rest)}
+        other.effects = [
             replace(
-                use,
-                name=f"{use.name}#{k}",
-                leaf=gather(use.name, index),
-                z=moves[use.z],
-                density=None if use.density is None else substitute([use.density], moves)[0],
+                effect,
+                name=f"{effect.name}#{k}",
+                leaf=gather(effect.name, index),
+                z=moves[effect.z],
+                density=None if effect.density is None else substitute([effect.density], moves)[0],
                 per_row=False,
             )
-            for k, use in enumerate(rest)
+            for k, effect in enumerate(rest)
         ]
         other.formula, other.observations, other.lookups = substitute([self.formula], moves)[0], [], {}
         other.jumps, other.breaks, other.cusps = (
@@ -165,7 +165,7 @@ class Integrand:
         if observation.kind != "exact" or observation.distribution.name not in ("normal", "lognormal"):
             return False
         mean, spread = observation.distribution.args  # type: ignore[attr-defined]
-        slopes, curvatures = hessian(mean, [use.z for use in self.uses])
+        slopes, curvatures = hessian(mean, [effect.z for effect in self.effects])
         steps = [node for node in walk([mean]) if node.args and not node.op.partials and node.op is not GATHER]
         return not curvatures and not self.varies(spread, *slopes, *steps)
 
@@ -182,7 +182,7 @@ class Integrand:
             law = written.distribution.map(lambda expr, moves=moves: substitute([expr], moves)[0])  # type: ignore[misc]
             self._reach(transformed, [argument.expr for argument in law.arguments()], (*above, leaf.name))
 
-            unknown, z = model.latents[leaf.name], gather(EXTRA, column(f"#slot{len(self.uses)}"))
+            unknown, z = model.latents[leaf.name], gather(EXTRA, column(f"#level{len(self.effects)}"))
             free = unknown.low < unknown.high
             if any((ends[free] != ends[free][:1]).any() for ends in (unknown.low, unknown.high)):
                 raise ModelError(f"A bound on the latent {leaf.name} must hold for all its levels alike.")
@@ -192,7 +192,7 @@ class Integrand:
             for level in np.flatnonzero(~free).tolist():
                 value = ops.where(ops.equal(leaf.args[0], level), unknown.low[level], value)
             per_row = leaf.args[0] is column(codes_of(ROW)) and ROW not in model.binding.labelled
-            self.uses.append(Use(leaf.name, leaf, z, value, law, density, per_row))
+            self.effects.append(RandomEffectTerm(leaf.name, leaf, z, value, law, density, per_row))
             self._values[leaf] = value
 
     def _moves(self, transformed: TransformedModel, law: Factor, index: Expr) -> dict[Expr, Expr]:

@@ -13,11 +13,11 @@ import numpy as np
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ZERO, Expr, column, gather
 from thetahat.engine.ops import times
-from thetahat.likelihood.marginal.blocks import SLOTS, Part, entry_column
+from thetahat.likelihood.marginal.blocks import N_LEVELS, BlockBatch, entry_column
 from thetahat.likelihood.marginal.differences import Differences, rough_errors
 from thetahat.likelihood.marginal.integrand import EXTRA
 from thetahat.likelihood.marginal.method import Integrals
-from thetahat.likelihood.marginal.modes import Mode, bends, find_modes
+from thetahat.likelihood.marginal.modes import LatentMode, bends, find_modes
 from thetahat.likelihood.marginal.quadrature import Quadrature
 from thetahat.numerics.arrays import Array, Index
 
@@ -32,15 +32,15 @@ def _adjusted(formula: Expr, variables: tuple[Expr, ...]) -> tuple[list[Expr], E
     EXTRA holds z, then how far the peak's move counts (H⁻¹ times the slopes in z), then the entries of H⁻¹.
     """
     slopes, curvatures = bends(formula, variables)
-    slots, trace, pull = column(SLOTS), ZERO, ZERO
+    n_levels, trace, pull = column(N_LEVELS), ZERO, ZERO
     for (a, b), curvature in curvatures.items():
-        trace -= times(gather(EXTRA, 2 * slots + column(entry_column(a, b))), curvature) * (0.5 if a == b else 1)
+        trace -= times(gather(EXTRA, 2 * n_levels + column(entry_column(a, b))), curvature) * (0.5 if a == b else 1)
     for a, slope in slopes.items():
-        pull += times(gather(EXTRA, slots + column(entry_column(a, a))), slope)
+        pull += times(gather(EXTRA, n_levels + column(entry_column(a, a))), slope)
     return gradient(trace, variables), formula + trace + pull
 
 
-class Laplace:
+class LaplaceIntegral:
     """For blocks of any size."""
 
     effort = 40
@@ -48,40 +48,40 @@ class Laplace:
     def __init__(self, gaussian: bool, differences: Differences) -> None:
         self.name, self._differences = "exact" if gaussian else "laplace", differences
 
-    def integrate(self, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
-        mode = find_modes(part, theta, dataset_index)
-        values = np.where(mode.found, mode.laplace(part), -np.inf)
+    def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
+        mode = find_modes(batch, theta, dataset_index)
+        values = np.where(mode.found, mode.laplace(batch), -np.inf)
         if not order:
             return Integrals(values)
-        scores = _scores(part, theta, dataset_index, mode)
+        scores = _scores(batch, theta, dataset_index, mode)
         if order < 2:
             return Integrals(values, scores)
 
         def near(points: Array, problems: Index) -> Array:
-            moved = find_modes(part, points, dataset_index[problems], mode.z[problems])
+            moved = find_modes(batch, points, dataset_index[problems], mode.z[problems])
             found = np.where(
-                np.isfinite(moved.height)[:, None], _scores(part, points, dataset_index[problems], moved), np.nan
+                np.isfinite(moved.height)[:, None], _scores(batch, points, dataset_index[problems], moved), np.nan
             )
-            return part.total(found, dataset_index[problems])
+            return batch.total(found, dataset_index[problems])
 
-        unit = rough_errors(part, theta, dataset_index, mode.z, scores)
+        unit = rough_errors(batch, theta, dataset_index, mode.z, scores)
         return Integrals(
             values,
             scores,
-            self._differences.information(near, theta, part.total(scores, dataset_index), unit, part.room),
+            self._differences.information(near, theta, batch.total(scores, dataset_index), unit, batch.room),
         )
 
 
-def _scores(part: Part, theta: Array, dataset_index: Index, mode: Mode) -> Array:
-    variables, size = tuple(use.z for use in part.integrand.uses), theta.shape[1]
+def _scores(batch: BlockBatch, theta: Array, dataset_index: Index, mode: LatentMode) -> Array:
+    variables, size = tuple(effect.z for effect in batch.integrand.effects), theta.shape[1]
     inputs = np.hstack([theta, mode.z, np.zeros_like(mode.z), mode.factor.inverse()])
     slope = mode.slope.copy()  # 0 but for rounding, which this then cancels
-    for piece in () if part.integrand.gaussian else part.pieces:
-        for a, values in enumerate(piece.values(_adjusted(piece.formula, variables)[0], inputs, dataset_index)):
-            piece.scatter(entry_column(a, a)).add(slope, values)
-    inputs[:, size + part.slots : size + 2 * part.slots] = mode.factor.solve(slope)
+    for term in () if batch.integrand.gaussian else batch.terms:
+        for a, values in enumerate(term.values(_adjusted(term.formula, variables)[0], inputs, dataset_index)):
+            term.scatter(entry_column(a, a)).add(slope, values)
+    inputs[:, size + batch.n_levels : size + 2 * batch.n_levels] = mode.factor.solve(slope)
     return np.asarray(
-        sum(piece.scores(_adjusted(piece.formula, variables)[1], inputs, dataset_index) for piece in part.pieces)
+        sum(term.scores(_adjusted(term.formula, variables)[1], inputs, dataset_index) for term in batch.terms)
     )
 
 
@@ -94,13 +94,13 @@ class LinearGaussian:
     name = "exact"
 
     def __init__(self, width: int, differences: Differences) -> None:
-        self._quick, self._careful = Quadrature(width, gaussian=True), Laplace(True, differences)
+        self._quick, self._careful = Quadrature(width, gaussian=True), LaplaceIntegral(True, differences)
         self.effort = self._quick.effort
 
-    def integrate(self, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
-        mode = find_modes(part, theta, dataset_index)
+    def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
+        mode = find_modes(batch, theta, dataset_index)
         if not order:
-            return Integrals(mode.laplace(part))
+            return Integrals(mode.laplace(batch))
         if (mode.factor.pivots > _DWARFING).any():
-            return self._careful.integrate(part, theta, dataset_index, order)
-        return self._quick.about(mode, part, theta, dataset_index, order)
+            return self._careful.integrate(batch, theta, dataset_index, order)
+        return self._quick.about(mode, batch, theta, dataset_index, order)

@@ -12,13 +12,13 @@ import numpy as np
 from thetahat.engine.rows import Rows
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood, Pilot, Simulator
-from thetahat.likelihood.marginal.blocks import Part, spans
+from thetahat.likelihood.marginal.blocks import BlockBatch, spans
 from thetahat.likelihood.marginal.findings import group_findings
 from thetahat.likelihood.marginal.integrand import Integrand
-from thetahat.likelihood.marginal.laplace import Laplace
+from thetahat.likelihood.marginal.laplace import LaplaceIntegral
 from thetahat.likelihood.marginal.method import Integrals
 from thetahat.likelihood.marginal.pilot import PooledPilot
-from thetahat.likelihood.marginal.plan import Plan, groups_differ
+from thetahat.likelihood.marginal.plan import IntegrationPlan, groups_differ
 from thetahat.likelihood.simulation import RowSimulator, row_latents
 from thetahat.likelihood.terms import TermSum
 from thetahat.likelihood.transformed import TransformedModel
@@ -64,18 +64,20 @@ class MarginalLikelihood(LogLikelihood):
         return self.shared.integrand
 
     @cached_property
-    def _plans(self) -> list[Plan]:
+    def _plans(self) -> list[IntegrationPlan]:
         """One for all the data sets, or one for each if their groups differ."""
         if not self._by_set:
-            return [Plan(self.integrand, self.transform, self.rows)]
-        return [Plan(self.integrand, self.transform, self.rows.single(i)) for i in range(self.rows.n_datasets)]
+            return [IntegrationPlan(self.integrand, self.transform, self.rows)]
+        return [
+            IntegrationPlan(self.integrand, self.transform, self.rows.single(i)) for i in range(self.rows.n_datasets)
+        ]
 
     @cached_property
     def _by_set(self) -> bool:
         return groups_differ(self.integrand, self.rows)
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> IntegrationPlan:
         """The blocks of the first data set, and the method of integration."""
         return self._plans[0]
 
@@ -97,15 +99,15 @@ class MarginalLikelihood(LogLikelihood):
 
     @property
     def is_approximate(self) -> bool:
-        return isinstance(self.plan.method, Laplace) and not self.integrand.gaussian
+        return isinstance(self.plan.method, LaplaceIntegral) and not self.integrand.gaussian
 
     @cached_property
     def units(self) -> Units:
         """A block occurs once, or as often as its weight if it is a row with latents of its own."""
         grouping = self.plan.grouping
         copies = np.empty(grouping.blocks)
-        for part in self.plan.parts:
-            copies[part.block_ids] = part.copies(first_dataset(1))[0]
+        for batch in self.plan.batches:
+            copies[batch.block_ids] = batch.copies(first_dataset(1))[0]
         return Units(self.rows, UnitKind.BLOCKS, (np.asarray(grouping.block_of_row[: self.rows.size]), copies))
 
     def n_groups(self, dataset_index: Index) -> Array:
@@ -125,7 +127,7 @@ class MarginalLikelihood(LogLikelihood):
 
     def _integrals(
         self, theta: Array, dataset_index: Index | None, order: int
-    ) -> Iterator[tuple[Index, Part, Array, Integrals]]:
+    ) -> Iterator[tuple[Index, BlockBatch, Array, Integrals]]:
         """Some problems, a part, the copies of its blocks, and their integrals, which are 0 if there are no copies."""
         if dataset_index is None:
             dataset_index = first_dataset(len(theta))
@@ -135,15 +137,15 @@ class MarginalLikelihood(LogLikelihood):
                 self._plans[which],
                 np.flatnonzero(usable & (dataset_index == which) if self._by_set else usable),
             )
-            for part in plan.parts:
-                for some in spans(len(chosen), part.room):
+            for batch in plan.batches:
+                for some in spans(len(chosen), batch.room):
                     at = chosen[some]
                     own = np.zeros_like(at) if self._by_set else dataset_index[at]
-                    values, scores, information = plan.method.integrate(part, theta[at], own, order)
-                    counted = (copies := part.copies(own)) > 0
+                    values, scores, information = plan.method.integrate(batch, theta[at], own, order)
+                    counted = (copies := batch.copies(own)) > 0
                     values = np.where(counted, np.where(np.isnan(values), -np.inf, values), 0.0)
                     scores = None if scores is None else np.where(counted[:, None], scores, 0.0)
-                    yield at, part, copies, Integrals(values, scores, information)
+                    yield at, batch, copies, Integrals(values, scores, information)
 
     def _total(self, theta: Array, dataset_index: Index | None, total: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -160,16 +162,16 @@ class MarginalLikelihood(LogLikelihood):
     def pointwise(self, theta: Array, dataset_index: Index | None = None) -> Array:
         values = np.zeros((len(theta), self._blocks))
         with np.errstate(all="ignore"):
-            for at, part, _, found in self._integrals(theta, dataset_index, 0):
-                values[np.ix_(at, part.block_ids)] = found.values
+            for at, batch, _, found in self._integrals(theta, dataset_index, 0):
+                values[np.ix_(at, batch.block_ids)] = found.values
         return np.where(np.isnan(theta).any(axis=1, keepdims=True), np.nan, values)
 
     def scores(self, theta: Array, dataset_index: Index | None = None) -> Array:
         scores = np.zeros((len(theta), self._blocks, theta.shape[1]))
         with np.errstate(all="ignore"):
-            for at, part, _, found in self._integrals(theta, dataset_index, 1):
+            for at, batch, _, found in self._integrals(theta, dataset_index, 1):
                 assert found.scores is not None
-                scores[np.ix_(at, part.block_ids)] = found.scores.swapaxes(1, 2)
+                scores[np.ix_(at, batch.block_ids)] = found.scores.swapaxes(1, 2)
         return scores
 
     def value_grad_hess(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
-from thetahat.likelihood.marginal.blocks import Part
+from thetahat.likelihood.marginal.blocks import BlockBatch
 from thetahat.numerics.arrays import Array, Index
 
 
@@ -26,5 +26,5 @@ class Method(Protocol):
     name: str
     effort: int
 
-    def integrate(self, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
+    def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
         """With derivatives up to that order."""

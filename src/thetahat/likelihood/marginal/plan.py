@@ -9,18 +9,18 @@ import numpy as np
 from thetahat.engine.graph import column_names, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
-from thetahat.likelihood.marginal.blocks import ROOM, Grouping, Part
+from thetahat.likelihood.marginal.blocks import ROOM, BlockBatch, Grouping
 from thetahat.likelihood.marginal.conjugate import conjugate
 from thetahat.likelihood.marginal.differences import Differences
 from thetahat.likelihood.marginal.integrand import Integrand
-from thetahat.likelihood.marginal.laplace import Laplace, LinearGaussian
+from thetahat.likelihood.marginal.laplace import LaplaceIntegral, LinearGaussian
 from thetahat.likelihood.marginal.method import Method
 from thetahat.likelihood.marginal.panels import Panels
 from thetahat.likelihood.marginal.quadrature import WIDEST, Quadrature
 from thetahat.likelihood.transform import Transform
 
 
-class Plan:
+class IntegrationPlan:
     """Rows whose groups are the same in every set, cut into parts, and the method that suits them."""
 
     def __init__(self, integrand: Integrand, transform: Transform, rows: Rows) -> None:
@@ -42,22 +42,22 @@ class Plan:
                 LinearGaussian(width, differences) if integrand.gaussian else Quadrature(width, gaussian=False)
             )
         else:
-            self.method = Laplace(integrand.gaussian, differences)
+            self.method = LaplaceIntegral(integrand.gaussian, differences)
 
     @cached_property
-    def parts(self) -> list[Part]:
+    def batches(self) -> list[BlockBatch]:
         """Each is small enough for the scores of all its blocks at all the nodes to be held at once."""
         grouping = self.grouping
-        nodes = 4 if isinstance(self.method, Laplace) else self.method.effort
+        nodes = 4 if isinstance(self.method, LaplaceIntegral) else self.method.effort
         blocks = ROOM // (nodes * (grouping.integrand.size + grouping.width))
-        return grouping.parts(int(np.clip(blocks * grouping.rows.size // grouping.blocks, 16, 1 << 16)))
+        return grouping.batches(int(np.clip(blocks * grouping.rows.size // grouping.blocks, 16, 1 << 16)))
 
 
 def groups_differ(integrand: Integrand, rows: Rows) -> bool:
     """Whether the sets differ in more than their values, so that each needs a Plan of its own."""
-    densities = [use.density for use in integrand.uses if use.density is not None]
-    leaves = [*unknowns([integrand.formula, *densities]), *(use.leaf for use in integrand.uses)]
+    densities = [effect.density for effect in integrand.effects if effect.density is not None]
+    leaves = [*unknowns([integrand.formula, *densities]), *(effect.leaf for effect in integrand.effects)]
     if any(rows.columns[name].ndim == 2 for name in column_names(leaves) if name in rows.columns):
         return True
-    mixed = len({use.per_row for use in integrand.uses}) == 2
+    mixed = len({effect.per_row for effect in integrand.effects}) == 2
     return mixed and rows.weights is not None and rows.weights.ndim == 2 and bool((rows.weights > 1).any())

@@ -16,9 +16,9 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from thetahat.engine.ops import where
 from thetahat.engine.program import Evaluator
-from thetahat.likelihood.marginal.blocks import Part, held, spans
+from thetahat.likelihood.marginal.blocks import BlockBatch, block_scratch, spans
 from thetahat.likelihood.marginal.method import Integrals
-from thetahat.likelihood.marginal.modes import Mode, find_modes
+from thetahat.likelihood.marginal.modes import LatentMode, find_modes
 from thetahat.numerics.arrays import Array, Index
 
 #: The most latents in a block, and the Gauss-Hermite nodes on each axis for two and three of them.
@@ -59,11 +59,11 @@ def trapezoid(fineness: int, extent: int) -> Rule:
 
 
 class Nodes(NamedTuple):
-    """Some problems of a batch on one rule: z (nodes, problems, slots), probabilities (nodes, problems, blocks)."""
+    """Some problems of a batch on one rule: z (nodes, problems, levels), probabilities (nodes, problems, blocks)."""
 
     problems: Index
     z: Array
-    shares: Array
+    weights: Array
     #: By problem and block: the log integral, and its distance from that of a rule with half the nodes.
     values: Array
     gaps: Array
@@ -79,35 +79,35 @@ class Quadrature:
         self.name = "exact" if gaussian else "quadrature"
         self.effort = 5 + len((self._rule or trapezoid(0, 0)).points)
 
-    def integrate(self, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
-        return self.about(find_modes(part, theta, dataset_index), part, theta, dataset_index, order)
+    def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
+        return self.about(find_modes(batch, theta, dataset_index), batch, theta, dataset_index, order)
 
-    def about(self, mode: Mode, part: Part, theta: Array, dataset_index: Index, order: int) -> Integrals:
+    def about(self, mode: LatentMode, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
         """`integrate`, given the peaks."""
         count, size = theta.shape
-        values, scores = np.empty((count, part.blocks)), np.zeros((count, size, part.blocks))
+        values, scores = np.empty((count, batch.blocks)), np.zeros((count, size, batch.blocks))
         information = np.zeros((count, size, size))
-        for nodes in self.nodes(part, theta, dataset_index, mode):
+        for nodes in self.nodes(batch, theta, dataset_index, mode):
             at = nodes.problems
             values[at] = nodes.values
             if order:
-                scores[at], information[at] = self._derivatives(part, theta[at], dataset_index[at], nodes, order)
+                scores[at], information[at] = self._derivatives(batch, theta[at], dataset_index[at], nodes, order)
         return Integrals(values, scores, information)
 
-    def nodes(self, part: Part, theta: Array, dataset_index: Index, mode: Mode) -> Iterator[Nodes]:
+    def nodes(self, batch: BlockBatch, theta: Array, dataset_index: Index, mode: LatentMode) -> Iterator[Nodes]:
         """Every problem once. With one latent a block, each problem's rule is refined until it has converged."""
         if self._rule is not None:
-            yield from self._place(part, theta, dataset_index, mode, self._rule, np.arange(len(theta)))
+            yield from self._place(batch, theta, dataset_index, mode, self._rule, np.arange(len(theta)))
             return
         waiting = {(0, 0): np.arange(len(theta))}
         while waiting:
             key = min(waiting)
-            for nodes in self._place(part, theta, dataset_index, mode, trapezoid(*key), waiting.pop(key)):
-                counted = np.isfinite(nodes.values) & (part.copies(dataset_index[nodes.problems]) > 0)
+            for nodes in self._place(batch, theta, dataset_index, mode, trapezoid(*key), waiting.pop(key)):
+                counted = np.isfinite(nodes.values) & (batch.copies(dataset_index[nodes.problems]) > 0)
                 noise = 1e-13 * np.abs(nodes.values)
                 coarse = (counted & (nodes.gaps > _GAP + noise)).any(axis=1) & (key[0] < _FINEST)
                 nodes.values[counted & (nodes.gaps > _HOPELESS + noise) & (key[0] == _FINEST)] = -np.inf
-                short = (counted & (nodes.shares[[0, -1]].max(axis=0) > _TAIL)).any(axis=1) & (key[1] < _FARTHEST)
+                short = (counted & (nodes.weights[[0, -1]].max(axis=0) > _TAIL)).any(axis=1) & (key[1] < _FARTHEST)
                 for finer, farther in ((1, 0), (0, 1), (1, 1)):
                     if len(again := nodes.problems[(coarse == finer) & (short == farther)]):
                         later = key[0] + finer, key[1] + farther
@@ -115,54 +115,56 @@ class Quadrature:
                 if (kept := ~(coarse | short)).all():
                     yield nodes
                 elif kept.any():
-                    by_node = nodes.z[:, kept], nodes.shares[:, kept]
+                    by_node = nodes.z[:, kept], nodes.weights[:, kept]
                     yield Nodes(nodes.problems[kept], *by_node, nodes.values[kept], nodes.gaps[kept])
 
     def _place(
-        self, part: Part, theta: Array, dataset_index: Index, mode: Mode, rule: Rule, chosen: Index
+        self, batch: BlockBatch, theta: Array, dataset_index: Index, mode: LatentMode, rule: Rule, chosen: Index
     ) -> Iterator[Nodes]:
-        count, widths = len(rule.points), -part.by_block(np.log(mode.factor.pivots)) / 2
-        weights = rule.weights[:, None, np.bincount(part.block_of_slot) - 1]
-        for some in spans(len(chosen), count * (part.slots + part.blocks * theta.shape[1])):
+        count, widths = len(rule.points), -batch.by_block(np.log(mode.factor.pivots)) / 2
+        weights = rule.weights[:, None, np.bincount(batch.block_of_level) - 1]
+        for some in spans(len(chosen), count * (batch.n_levels + batch.blocks * theta.shape[1])):
             at = chosen[some]
-            z = mode.z[at] + mode.factor.solve_Lt(rule.points[:, None, part.axis], at)
+            z = mode.z[at] + mode.factor.solve_Lt(rule.points[:, None, batch.axis], at)
             if self._exact:
                 base = mode.height[at] + widths[at]
-                logs = weights - part.by_block(rule.points[:, None, part.axis] ** 2) / 2 + np.zeros_like(base)
+                logs = weights - batch.by_block(rule.points[:, None, batch.axis] ** 2) / 2 + np.zeros_like(base)
                 yield Nodes(at, z, np.exp(logs), base, np.zeros_like(base))
                 continue
-            values, shares = self._weigh(part, theta[at], dataset_index[at], z, weights + widths[at])
+            values, shares = self._weigh(batch, theta[at], dataset_index[at], z, weights + widths[at])
             yield Nodes(at, z, shares, values, np.abs(2 * shares[::2].sum(axis=0) - 1))
 
-    def _logs(self, part: Part, theta: Array, dataset_index: Index, z: Array) -> Array:
+    def _logs(self, batch: BlockBatch, theta: Array, dataset_index: Index, z: Array) -> Array:
         """The log integrand of each block at each node."""
         inputs, repeated = _inputs(theta, z), np.tile(dataset_index, len(z))
-        logs = -part.by_block(z * z * part.normal) / 2
-        for piece in part.pieces:
-            logs += piece.totals([piece.formula], inputs, repeated, self._evaluator(part)).reshape(logs.shape)
+        logs = -batch.by_block(z * z * batch.normal) / 2
+        for term in batch.terms:
+            logs += term.totals([term.formula], inputs, repeated, self._evaluator(batch)).reshape(logs.shape)
         return np.where(logs < np.inf, logs, -np.inf)
 
-    def _weigh(self, part: Part, theta: Array, dataset_index: Index, z: Array, weights: Array) -> tuple[Array, Array]:
+    def _weigh(
+        self, batch: BlockBatch, theta: Array, dataset_index: Index, z: Array, weights: Array
+    ) -> tuple[Array, Array]:
         """The log integrals and each node's share of them, given the nodes' log weights."""
-        logs = np.fmax(weights + self._logs(part, theta, dataset_index, z), -np.inf)
+        logs = np.fmax(weights + self._logs(batch, theta, dataset_index, z), -np.inf)
         top = logs.max(axis=0)
         shares = np.exp(logs - top)
         total, possible = shares.sum(axis=0), top > -np.inf
         return np.where(possible, top + np.log(total), -np.inf), np.where(possible, shares / total, 0.0)
 
-    def _evaluator(self, part: Part) -> Evaluator:
-        costly = not self._exact and self.effort * part.pieces[0].rows.size > _WORTH_COMPILING
+    def _evaluator(self, batch: BlockBatch) -> Evaluator:
+        costly = not self._exact and self.effort * batch.terms[0].rows.size > _WORTH_COMPILING
         return "kernel" if costly else "auto"
 
     def _derivatives(
-        self, part: Part, theta: Array, dataset_index: Index, nodes: Nodes, order: int
+        self, batch: BlockBatch, theta: Array, dataset_index: Index, nodes: Nodes, order: int
     ) -> tuple[Array, Array]:
         count, size = len(nodes.z), theta.shape[1]
-        shares = np.where(nodes.shares > 1e-24, nodes.shares, 0.0)
-        weights = shares * part.copies(dataset_index)
+        shares = np.where(nodes.weights > 1e-24, nodes.weights, 0.0)
+        weights = shares * batch.copies(dataset_index)
         inputs, repeated = _inputs(theta, nodes.z, weights), np.tile(dataset_index, count)
-        scores = sum(piece.scores(piece.formula, inputs, repeated, self._evaluator(part)) for piece in part.pieces)
-        scores = np.reshape(scores, (count, len(theta), size, part.blocks))
+        scores = sum(term.scores(term.formula, inputs, repeated, self._evaluator(batch)) for term in batch.terms)
+        scores = np.reshape(scores, (count, len(theta), size, batch.blocks))
         if not np.isfinite(scores.sum()):
             scores = np.where(shares[:, :, None] > 0, scores, 0.0)
         mean = np.einsum("kbg,kbpg->bpg", shares, scores)
@@ -173,9 +175,9 @@ class Quadrature:
         if not np.isfinite(scores.sum()):
             scores = np.where(weights[:, :, None] > 0, scores, 0.0)
         information = -(scores @ scores.swapaxes(-1, -2))
-        for piece in part.pieces:
-            weighted = where(held() > 0, held() * piece.formula, 0)
-            information += piece.curvature(weighted, inputs, repeated).reshape(information.shape)
+        for term in batch.terms:
+            weighted = where(block_scratch() > 0, block_scratch() * term.formula, 0)
+            information += term.curvature(weighted, inputs, repeated).reshape(information.shape)
         return mean, information.sum(axis=0)
 
 

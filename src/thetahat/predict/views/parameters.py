@@ -11,7 +11,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import Expr
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
-from thetahat.families.vector import Categorical, Part
+from thetahat.families.vector import Categorical, VectorPart
 from thetahat.numerics.arrays import Array
 from thetahat.predict.predictive import inner_part, on_rows, outer_part
 from thetahat.predict.propagation import profile_rows
@@ -58,10 +58,12 @@ def category_shares(optimum: Optimum, which: int) -> tuple[str, tuple[str, ...],
         labels = likelihood.model.scope.levels[law.response.name[1:-1]]
         observed = np.bincount(on_rows(law.response, rows).astype(np.intp), weights, len(labels))
     else:
-        assert isinstance(law.distribution, Part)
+        assert isinstance(law.distribution, VectorPart)
         name = law.distribution.group
         parts = [
-            o for o in likelihood.observations if isinstance(o.distribution, Part) and o.distribution.group == name
+            o
+            for o in likelihood.observations
+            if isinstance(o.distribution, VectorPart) and o.distribution.group == name
         ]
         labels, means = tuple(part.label for part in parts), [part.distribution.mean() for part in parts]
         observed = np.array([on_rows(part.response, rows) @ weights for part in parts])
