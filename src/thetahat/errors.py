@@ -3,11 +3,16 @@
 import difflib
 from collections.abc import Iterable
 
+from thetahat.plain import encodable
+
 _EXCERPT = 100  # characters of model text shown around a caret
 
 
 class Error(Exception):
     """The base of every error that thetahat raises on purpose."""
+
+    def __str__(self) -> str:
+        return encodable(super().__str__())
 
 
 class ModelError(Error, ValueError):

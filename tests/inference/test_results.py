@@ -1,3 +1,4 @@
+import io
 import math
 
 import numpy as np
@@ -67,3 +68,14 @@ def test_a_band_far_below_its_mean_keeps_its_digits():
     far = th.fit("y ~ weibull(k, exp(a + b*x))", DATA).predict({"x": np.linspace(300, 2000, 40)})
     mean, low, high = (np.log(far[name].to_numpy()) for name in ("mean", "mean_low", "mean_high"))
     assert low + high == pytest.approx(2 * mean, rel=1e-9)
+
+
+def test_tests_intervals_and_errors_print_on_a_windows_code_page(monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), encoding="cp1252")
+    monkeypatch.setattr("sys.stdout", pipe)
+    fit = th.fit("y ~ poisson(λ)", [2, 3, 4, 3] * 50)
+    print(fit.test("λ = 3"), fit.interval("λ"), th.FitError("χ² ≥ 0"), flush=True)
+    printed = pipe.buffer.getvalue().decode("cp1252")
+    assert "(chi²)" in printed
+    assert "\\u03bb = 3, 95 %" in printed
+    assert "chi² >= 0" in printed

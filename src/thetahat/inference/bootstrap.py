@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import special
 
 from thetahat.engine.graph import Expr
 from thetahat.errors import FitError, ModelError, suggestion
@@ -14,6 +13,7 @@ from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.refit import Resampled, Simulated, replicate
 from thetahat.findings import Finding
+from thetahat.inference.bca import acceleration, bca_limits
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.maximise import maximise
 from thetahat.options import check_seed
@@ -84,18 +84,11 @@ class Replicates:
         values, optimum = self.values(expr), self.optimum
         if len(values) < 10:
             return (np.nan, np.nan), self.reps - len(values)
-        estimate = optimum.likelihood.evaluate([optimum.likelihood.transform.rewrite(expr)], optimum.theta[None]).item()
+        likelihood = optimum.likelihood
+        estimate = likelihood.evaluate([likelihood.transform.rewrite(expr)], optimum.theta[None]).item()
         with np.errstate(all="ignore"):
-            tied = np.abs(values - estimate) <= 1e-6 * np.subtract(*np.quantile(values, [0.9, 0.1], method="nearest"))
-            below = np.mean((values < estimate) & ~tied) + np.mean(tied) / 2
-            bias = special.ndtri(np.clip(below, 1 / len(values), 1 - 1 / len(values)))
             influence = self.scores @ (optimum.covariance @ optimum.gradients([expr])[0])
-            influence -= np.average(influence, weights=self.counts)
-            influence /= np.abs(influence).max()
-            acceleration = np.nan_to_num(self.counts @ influence**3 / (self.counts @ influence**2) ** 1.5 / 6)
-            moved = bias + np.nan_to_num(z, posinf=0, neginf=0)
-            shares = special.ndtr(bias + moved / np.maximum(1 - acceleration * moved, 1e-9))
-            low, high = np.where(np.isinf(z), z, np.quantile(values, shares, method="inverted_cdf")).tolist()
+        low, high = bca_limits(values, estimate, acceleration(influence, self.counts), z).tolist()
         return (low, high), self.reps - len(values)
 
     @cached_property

@@ -12,14 +12,14 @@ from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
-from thetahat.findings import Finding, all_clear
+from thetahat.findings import Finding
 from thetahat.inference.bootstrap import Resampling, bootstrap, failures
 from thetahat.inference.calibration import Effort, bounds_of, normal_deviates
 from thetahat.inference.nonsmooth import without_flat
 from thetahat.inference.standard_errors import sandwich
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
-from thetahat.plain import plain
+from thetahat.result import Result
 from thetahat.tables.output import make_frame
 
 METHODS = ("auto", "wald", "profile", "calibrated", "sandwich", "bootstrap")
@@ -31,8 +31,8 @@ _AT_POLE = Finding(
 )
 
 
-@dataclass(frozen=True)
-class Interval:
+@dataclass(frozen=True, repr=False)
+class Interval(Result):
     """An interval for one target, which unpacks as `low, high`. An open end is infinite, and an unknown one NaN.
 
     `detail` says how a calibrated interval got its cut-offs, or what a bootstrap resampled. Of `reps` replicates, the
@@ -52,6 +52,8 @@ class Interval:
     #: Internal: the library whose frame `table` gives.
     frame: str = field(default="polars", compare=False)
 
+    _exported = ("target", "estimate", "low", "high", "level", "method", "findings", "detail", "reps", "failed")
+
     def __iter__(self) -> Iterator[float]:
         return iter((self.low, self.high))
 
@@ -60,15 +62,6 @@ class Interval:
 
     def __getitem__(self, end: int) -> float:
         return (self.low, self.high)[end]
-
-    @property
-    def ok(self) -> bool:
-        """Whether no finding is grave."""
-        return all_clear(self.findings)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The interval as plain values."""
-        return {key: plain(value) for key, value in vars(self).items() if key != "frame"} | {"ok": self.ok}
 
     def table(self) -> Any:
         """A frame of one row, with the columns name, estimate, low, high, level and method."""
@@ -81,7 +74,7 @@ class Interval:
 
         return plot_interval(self, ax)
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         notes = [self.detail] * bool(self.detail) + [f"{self.reps:,} replicates"] * bool(self.reps)
         head = f"{self.target} = {self.estimate:.6g}, {100 * self.level:g} % {self.method} interval"
         ends = f"[{self.low:.6g}, {self.high:.6g}]" + (f" ({', '.join(notes)})" if notes else "")

@@ -9,17 +9,17 @@ import numpy as np
 
 from thetahat.errors import FitError
 from thetahat.estimate.optimum import Optimum
-from thetahat.findings import Finding, all_clear
+from thetahat.findings import Finding
 from thetahat.inference.bootstrap import failures
 from thetahat.numerics.arrays import Array
-from thetahat.plain import plain
+from thetahat.result import Result
 from thetahat.tables.output import make_frame
 
 _HOW = {"chi2": "χ²", "f": "F", "bartlett": "χ² with Bartlett's correction"}
 
 
-@dataclass(frozen=True)
-class Test:
+@dataclass(frozen=True, repr=False)
+class Test(Result):
     """A statistic, and the probability of one at least as large if `null` holds.
 
     `method` is "chi2", "f", "bartlett" or "simulation". `df` counts the constraints, and is None for a test of fit.
@@ -40,19 +40,12 @@ class Test:
     #: Internal: the library whose frame `table` gives.
     frame: str = field(default="polars", compare=False)
 
+    _exported = ("name", "null", "statistic", "df", "pvalue", "method", "findings", "reps", "failed")
+
     @property
     def p_value(self) -> float:
         """The same as `pvalue`."""
         return self.pvalue
-
-    @property
-    def ok(self) -> bool:
-        """Whether no finding is grave."""
-        return all_clear(self.findings)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The test as plain values."""
-        return {key: plain(value) for key, value in vars(self).items() if key != "frame"} | {"ok": self.ok}
 
     def table(self) -> Any:
         """A frame of one row, with the columns name, null, statistic, df, pvalue and method."""
@@ -65,7 +58,7 @@ class Test:
 
         return plot_test(self, ax)
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         how = _HOW.get(self.method, self.method) + (f", {self.reps:,} replicates" if self.reps else "")
         least = self.method == "simulation" and self.pvalue * (self.reps - self.failed + 1) < 1.5
         df = "" if self.df is None else f" on {self.df} df"
