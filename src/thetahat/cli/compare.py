@@ -4,8 +4,8 @@ from thetahat.cli.common import DataPath, Settings, Switch, model_text, number_o
 from thetahat.cli.outputs import check_outputs
 from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import ModelError
+from thetahat.selection.candidates import named_texts
 from thetahat.selection.compare import compare as compare_models
-from thetahat.selection.entrants import named_texts
 
 
 def compare(

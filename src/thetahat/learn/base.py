@@ -62,9 +62,6 @@ class WeightedRows:
         return tuple(name for name, marked in zip(self.names, columns, strict=True) if marked)
 
 
-Sample = WeightedRows  # the name under which refitted.py imports it
-
-
 def check_weights(sample_weight: ArrayLike | None, n: int) -> Floats:
     """One frequency for each of `n` rows: finite, not negative and not all zero."""
     if sample_weight is None:

@@ -60,9 +60,6 @@ class ClassConditional(ABC):
         return sparse.csr_array((weights, (classes, np.arange(len(classes)))), shape=(self.k, len(classes)))
 
 
-Conditional = ClassConditional  # the name under which refitted.py imports it
-
-
 class NormalColumns(ClassConditional):
     """Independent normal columns. Each is held in its own unit and from its own origin, so neither matters."""
 

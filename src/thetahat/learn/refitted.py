@@ -19,14 +19,14 @@ from thetahat.fitting.each import fit_each
 from thetahat.language.binding import bind
 from thetahat.language.model import Model
 from thetahat.language.prepare import prepare
-from thetahat.learn.base import Flags, Floats, Indices, Sample
+from thetahat.learn.base import Flags, Floats, Indices, WeightedRows
 from thetahat.learn.bounds import check_within, read_bounds
-from thetahat.learn.conditionals import Conditional, Settings, lacking
+from thetahat.learn.conditionals import ClassConditional, Settings, lacking
 from thetahat.learn.kde import KDE
 from thetahat.learn.mixed import Mixed
 
 
-class Refitted(Conditional):
+class Refitted(ClassConditional):
     """One numeric column. A class with no values in it gets the mixture of the others."""
 
     def __init__(self, columns: Sequence[int], names: Sequence[str], settings: Settings) -> None:
@@ -41,7 +41,7 @@ class Refitted(Conditional):
         if kept.any():
             self._check(np.where(kept, values, np.nan), weights)
             pairs = np.r_[self.pairs, np.column_stack([classes, values])[kept]]
-            tally = Sample.tally(pairs, np.r_[self.weights, weights[kept]], ())
+            tally = WeightedRows.tally(pairs, np.r_[self.weights, weights[kept]], ())
             self.pairs, self.weights = tally.rows, tally.weights
             self.counts = np.asarray(np.bincount(self.pairs[:, 0].astype(np.intp), self.weights, self.k), float)
             with warnings.catch_warnings():

@@ -9,11 +9,11 @@ from typing import Any
 from thetahat.errors import DataError
 from thetahat.findings import warn_of
 from thetahat.options import check_seed
+from thetahat.selection.candidates import Candidate, Functions, named_texts, on_common_rows, share_fixed
 from thetahat.selection.choice import Choice, in_order
-from thetahat.selection.entrants import Entrant, Functions, named_texts, on_common_rows, share_fixed
 from thetahat.selection.folds import Splitting
 from thetahat.selection.responses import check_responses
-from thetahat.selection.scoring import CRITERIA, Judge, check_criterion, failed
+from thetahat.selection.scoring import CRITERIA, Scorer, check_criterion, failed
 from thetahat.tables import Table, read
 from thetahat.tables.data import find_column
 from thetahat.work import Workers, run_each
@@ -66,28 +66,30 @@ def compare(
     weights = None if weights is None else find_column(table, weights, "weights")
     reserved = splitting.columns(table)
     held = share_fixed(list(texts.values()), table, fixed, [*reserved, *filter(None, [weights])])
-    entrants = [
-        Entrant(name, text, own, functions, weights, reserved)
+    candidates = [
+        Candidate(name, text, own, functions, weights, reserved)
         for (name, text), own in zip(texts.items(), held, strict=True)
     ]
-    judge = Judge(criterion, seed, method=method, prior=prior, draws=draws)
-    choice = choose(entrants, table, judge, splitting, workers)
+    scorer = Scorer(criterion, seed, method=method, prior=prior, draws=draws)
+    choice = choose(candidates, table, scorer, splitting, workers)
     warn_of(choice.findings)
     return choice
 
 
-def choose(entrants: Sequence[Entrant], table: Table, judge: Judge, splitting: Splitting, workers: Workers) -> Choice:
+def choose(
+    candidates: Sequence[Candidate], table: Table, scorer: Scorer, splitting: Splitting, workers: Workers
+) -> Choice:
     """Read, fit and score the entrants. It does not warn."""
-    check_seed(judge.seed)
-    found, dropped = on_common_rows(entrants, table, splitting.usable(table))
-    pairs = list(zip(entrants, found, strict=True))
-    tasks = [(entrant, *each) for entrant, each in pairs if not isinstance(each, DataError)]
-    check_responses({entrant.name: (model, dataset) for entrant, model, dataset in tasks})
+    check_seed(scorer.seed)
+    found, dropped = on_common_rows(candidates, table, splitting.usable(table))
+    pairs = list(zip(candidates, found, strict=True))
+    tasks = [(candidate, *each) for candidate, each in pairs if not isinstance(each, DataError)]
+    check_responses({candidate.name: (model, dataset) for candidate, model, dataset in tasks})
     dataset = tasks[0][2]
-    if judge.criterion in ("cv", "holdout"):
+    if scorer.criterion in ("cv", "holdout"):
         latents = any(model.latents for _, model, _ in tasks)
-        judge = replace(judge, folds=splitting.split(dataset, judge.seed), by_fold=latents)
-    entries = run_each(judge, tasks, workers, "Fitting models")
-    entries += [failed(entrant, each) for entrant, each in pairs if isinstance(each, DataError)]
-    how = judge.folds.description if judge.folds else ""
-    return Choice(judge.criterion, in_order(entries), dataset, dropped, how, seed=judge.seed)
+        scorer = replace(scorer, folds=splitting.split(dataset, scorer.seed), by_fold=latents)
+    entries = run_each(scorer, tasks, workers, "Fitting models")
+    entries += [failed(candidate, each) for candidate, each in pairs if isinstance(each, DataError)]
+    how = scorer.folds.description if scorer.folds else ""
+    return Choice(scorer.criterion, in_order(entries), dataset, dropped, how, seed=scorer.seed)

@@ -10,11 +10,11 @@ import numpy as np
 from thetahat.engine.graph import parameter
 from thetahat.findings import Finding, warn_of
 from thetahat.fitting.result import Fit
+from thetahat.selection.candidates import Candidate
 from thetahat.selection.choice import Choice, in_order
 from thetahat.selection.compare import choose
-from thetahat.selection.entrants import Entrant
 from thetahat.selection.folds import Splitting
-from thetahat.selection.scoring import BAYESIAN, CRITERIA, Entry, Judge, check_criterion
+from thetahat.selection.scoring import BAYESIAN, CRITERIA, Entry, Scorer, check_criterion
 from thetahat.selection.suitable import OWN_UNITS, Variable
 from thetahat.tables import read
 from thetahat.tables.data import find_column
@@ -67,9 +67,9 @@ def rank(
     weights = None if weights is None else find_column(table, weights, "weights")
     variable = Variable(table, column, weights, truncated, trials, counts)
     texts = variable.models(families, shifted, mixtures)
-    entrants = [Entrant(name, text, weights=weights) for name, text in texts.items()]
+    candidates = [Candidate(name, text, weights=weights) for name, text in texts.items()]
     splitting = Splitting.read(table, criterion, None, None, None, None)
-    choice = choose(entrants, table, Judge(criterion, seed, thorough=False), splitting, workers)
+    choice = choose(candidates, table, Scorer(criterion, seed, thorough=False), splitting, workers)
     given = {name: at for at, name in enumerate(texts)}
     choice = replace(choice, entries=in_order(map(_vetted, sorted(choice.entries, key=lambda e: given[str(e.name)]))))
     behind = choice.differences

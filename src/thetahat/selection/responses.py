@@ -27,9 +27,9 @@ class _Response(NamedTuple):
 
 def event_widths(observation: Factor, rows: Rows) -> Array:
     """By row, the width of the interval whose probability the likelihood is: 1 for a count, and 0 for a density."""
-    law, seen = observation.distribution, on_rows(observation.seen, rows) != 0
-    point = np.full(rows.size, float(law.discrete))
-    if not law.discrete and any(argument.label.startswith("zero_inflated") for argument in law.arguments()):
+    factor, seen = observation.distribution, on_rows(observation.seen, rows) != 0
+    point = np.full(rows.size, float(factor.discrete))
+    if not factor.discrete and any(argument.label.startswith("zero_inflated") for argument in factor.arguments()):
         point[on_rows(observation.response, rows) == 0] = np.nan  # a mass with no width
     if observation.kind == "exact":
         return point

@@ -15,8 +15,8 @@ from thetahat.fitting.fit import fit_prepared
 from thetahat.fitting.result import Fit
 from thetahat.language.model import Model
 from thetahat.resolution import CodeLength
+from thetahat.selection.candidates import Candidate
 from thetahat.selection.code_length import code_length, parameter_count
-from thetahat.selection.entrants import Entrant
 from thetahat.selection.folds import Folds
 from thetahat.selection.training import climb
 from thetahat.selection.validation import Losses, unlearnt, validate
@@ -67,13 +67,15 @@ class Entry:
         return replace(self, findings=(*self.findings, *findings))
 
 
-def failed(entrant: Entrant, error: DataError | FitError) -> Entry:
+def failed(candidate: Candidate, error: DataError | FitError) -> Entry:
     """The entry of a model that the data rule out."""
-    return Entry(entrant.name, entrant.text, findings=(Finding("bad_data", (), " ".join(str(error).split()), True),))
+    return Entry(
+        candidate.name, candidate.text, findings=(Finding("bad_data", (), " ".join(str(error).split()), True),)
+    )
 
 
 @dataclass(frozen=True)
-class Judge:
+class Scorer:
     """Fits a model and scores it."""
 
     criterion: str
@@ -86,16 +88,16 @@ class Judge:
     #: Whether to look for misfit, outliers and ties in each fit. A ranking tests its leaders instead.
     thorough: bool = True
 
-    def __call__(self, task: tuple[Entrant, Model, Data]) -> Entry:
-        entrant, model, dataset = task
+    def __call__(self, task: tuple[Candidate, Model, Data]) -> Entry:
+        candidate, model, dataset = task
         if self.criterion in BAYESIAN:
-            return self._by_posterior(entrant, model, dataset)
+            return self._by_posterior(candidate, model, dataset)
         try:
             fit = fit_prepared(model, dataset, method=self.method, prior=self.prior, seed=self.seed)
         except (DataError, FitError) as error:
-            return failed(entrant, error)
+            return failed(candidate, error)
         findings = fit.findings if self.thorough else fit.optimum.findings
-        entry = Entry(entrant.name, model.text, fit, math.nan, findings, parameter_count(fit))
+        entry = Entry(candidate.name, model.text, fit, math.nan, findings, parameter_count(fit))
         if not math.isfinite(fit.loglik):
             return entry
         if self.folds is not None:
@@ -126,7 +128,7 @@ class Judge:
             return replace(entry, score=math.inf).noting(Finding("misfit", (), message, grave=True))
         return replace(entry, score=2 * losses.total, losses=losses)
 
-    def _by_posterior(self, entrant: Entrant, model: Model, dataset: Data) -> Entry:
+    def _by_posterior(self, candidate: Candidate, model: Model, dataset: Data) -> Entry:
         from thetahat.bayes.posterior import posterior_prepared
         from thetahat.selection.leave_one_out import leave_one_out
 
@@ -135,12 +137,12 @@ class Judge:
                 model, dataset, prior=self.prior, method=self.method or "auto", draws=self.draws, seed=self.seed
             )
         except ModelError as error:
-            raise ModelError(f"In the model {entrant.name}: {error.message}") from None
+            raise ModelError(f"In the model {candidate.name}: {error.message}") from None
         except (DataError, FitError) as error:
-            return failed(entrant, error)
+            return failed(candidate, error)
         transform = posterior.likelihood.transform
         count = np.count_nonzero((transform.low < transform.high)[transform.positions(model.parameters)])
-        entry = Entry(entrant.name, model.text, posterior, math.nan, posterior.findings, int(count))
+        entry = Entry(candidate.name, model.text, posterior, math.nan, posterior.findings, int(count))
         if not posterior.ok:
             return entry
         if self.criterion == "loo":
@@ -148,5 +150,5 @@ class Judge:
             return replace(entry, score=2 * losses.total, losses=losses).noting(*findings)
         value, se, refusal = posterior.outcome.evidence
         if refusal:
-            raise FitError(f"The model {entrant.name} has no evidence: {refusal}")
+            raise FitError(f"The model {candidate.name} has no evidence: {refusal}")
         return replace(entry, score=-2 * value, error=2 * se)

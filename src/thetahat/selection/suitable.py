@@ -51,15 +51,15 @@ class Variable:
         self._taken |= {node.text.casefold() for node in parse(self.left)[0].walk()}
 
         model, dataset = prepare(f"{self.left} ~ {self._call('normal')}", table, weights=weights)
-        law, rows = model.observations[0], dataset.rows
-        seen, values = on_rows(law.seen, rows) != 0, on_rows(law.response, rows)
-        low, high = (values, values) if law.kind == "exact" else (on_rows(end, rows) for end in law.ends)
+        factor, rows = model.observations[0], dataset.rows
+        seen, values = on_rows(factor.seen, rows) != 0, on_rows(factor.response, rows)
+        low, high = (values, values) if factor.kind == "exact" else (on_rows(end, rows) for end in factor.ends)
         #: What is known of each value: it is at least this, and at most that.
         self._low, self._high = np.where(seen, values, low), np.where(seen, values, high)
-        self._negative = bool((self._high < 0).any() or (law.kind == "censored" and (values < 0).any()))
+        self._negative = bool((self._high < 0).any() or (factor.kind == "censored" and (values < 0).any()))
         self.notes: tuple[Finding, ...] = ()
         self._discrete = bool(counts or trials)
-        if counts is None and trials is None and law.kind == "exact":
+        if counts is None and trials is None and factor.kind == "exact":
             self._decide(values, np.ones(rows.size) if rows.weights is None else rows.weights)
 
     def _operand(self, value: object, role: str) -> str:

@@ -48,8 +48,10 @@ def slope_mask(likelihood: LogLikelihood) -> Mask:
 def input_names(likelihood: LogLikelihood, inputs: Sequence[str] | None) -> list[str]:
     """The numeric covariates that get noise: all, or the named ones. Limits and numbers of trials are no inputs."""
     model = likelihood.model
-    arguments = [argument for law in model.observations for argument in law.distribution.arguments()]
-    given = [a.expr for a in arguments if a.domain.whole] + [part for law in model.observations for part in law.parts]
+    arguments = [argument for factor in model.observations for argument in factor.distribution.arguments()]
+    given = [a.expr for a in arguments if a.domain.whole] + [
+        part for factor in model.observations for part in factor.parts
+    ]
     other = {*column_names(given), *model.binding.limiting}
     known = [x for x in column_names(a.expr for a in arguments) if x in model.binding.numeric and x not in other]
     chosen = known if inputs is None else [inputs] if isinstance(inputs, str) else list(dict.fromkeys(inputs))

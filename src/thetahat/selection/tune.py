@@ -25,7 +25,7 @@ from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import first_dataset
 from thetahat.options import check_seed
 from thetahat.selection import settings
-from thetahat.selection.entrants import Entrant, Functions, on_common_rows, unknown_names
+from thetahat.selection.candidates import Candidate, Functions, on_common_rows, unknown_names
 from thetahat.selection.folds import Folds, Splitting
 from thetahat.selection.laplace import log_evidences
 from thetahat.selection.scoring import check_criterion
@@ -84,7 +84,7 @@ def tune(
     weights = None if weights is None else find_column(table, weights, "weights")
     reserved = [*splitting.columns(table), *filter(None, [weights])]
     text = without_definitions(model_text(model, table, reserved), axes)
-    entrant = Entrant(text, text, fixed, functions, weights, splitting.columns(table))
+    candidate = Candidate(text, text, fixed, functions, weights, splitting.columns(table))
     known = unknown_names(text, table, reserved)
     for name in (special := [name for name in axes if name not in known]):
         settings.check_special(name, axes[name], known)
@@ -93,7 +93,7 @@ def tune(
     if inputs is not None and special != [NOISE]:
         raise ModelError('inputs names the columns that get noise, but the grid has no "noise".')
 
-    (prepared,), dropped = on_common_rows([entrant], table, splitting.usable(table))
+    (prepared,), dropped = on_common_rows([candidate], table, splitting.usable(table))
     assert not isinstance(prepared, DataError)
     tuner = _Tuner(*prepared, axes, next(iter(special), ""), inputs, start, seed)
     split = None if criterion == "evidence" else splitting.split(tuner.dataset, seed)

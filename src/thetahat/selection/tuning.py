@@ -80,8 +80,8 @@ class Tuning:
         dataset = new_rows(
             self.likelihood.model, self.dataset, new, covariates([self.likelihood.model.observations[which]])
         )
-        law = scalar(self.likelihood.observations[which].distribution)
-        exprs = [law.mean(), *(law.quantile(constant((1 + side * level) / 2)) for side in (-1, 1))]
+        factor = scalar(self.likelihood.observations[which].distribution)
+        exprs = [factor.mean(), *(factor.quantile(constant((1 + side * level) / 2)) for side in (-1, 1))]
         values = (
             self.likelihood.evaluate(exprs, self.theta[None], dataset.rows)[:, 0]
             if dataset.rows.size

@@ -28,24 +28,28 @@ _FORMS = "censoring is a time, the name of a column of times, or a pair (low, hi
 
 def state(likelihood: LogLikelihood, dataset: Data, censoring: object, bins: object) -> LogLikelihood:
     """The problem with the limits in its rows. With neither option, each censored line must have observed rows."""
-    rows, lines = likelihood.rows, [law for law in likelihood.observations if law.by_row]
+    rows, factors = likelihood.rows, [factor for factor in likelihood.observations if factor.by_row]
     if censoring is None and bins is None:
-        for law in lines:
-            if _hides(law) and not stated_edges(law, rows) and not set(column_names(law.parts)) <= rows.columns.keys():
+        for factor in factors:
+            if (
+                _hides(factor)
+                and not stated_edges(factor, rows)
+                and not set(column_names(factor.parts)) <= rows.columns.keys()
+            ):
                 raise ModelError(
-                    f"What {law.label} can tell depends on how it is censored. Give censoring=TIME (or a column, or a "
+                    f"What {factor.label} can tell depends on how it is censored. Give censoring=TIME (or a column, or a "
                     "pair of limits), bins=[EDGES], or data in which it was observed."
                 )
         return likelihood
     if censoring is not None and bins is not None:
         raise ModelError("Give censoring or bins, not both: values outside the bins are censored anyway.")
-    chosen = [law for law in lines if _hides(law)] or lines
+    chosen = [factor for factor in factors if _hides(factor)] or factors
     if len(chosen) != 1 or chosen[0].kind == "rounded" or not isinstance(chosen[0].distribution, Derived):
         raise ModelError(
             f"censoring and bins apply to one response, which is not rounded or a vector. "
-            f"The model has {listing(law.label for law in chosen) or 'none'}: write one as between(low, high) ~ ..."
+            f"The model has {listing(factor.label for factor in chosen) or 'none'}: write one as between(low, high) ~ ..."
         )
-    (law,) = chosen
+    (factor,) = chosen
     if bins is None:
         pair = censoring if isinstance(censoring, tuple | list) else (None, censoring)
         if len(pair) != 2:
@@ -56,24 +60,24 @@ def state(likelihood: LogLikelihood, dataset: Data, censoring: object, bins: obj
         limits = {"first": first, "last": last}
     else:
         edges = _edges(bins)
-        edges = np.ceil(edges) - 1 if law.distribution.discrete else edges  # a bin of counts includes its lower end
+        edges = np.ceil(edges) - 1 if factor.distribution.discrete else edges  # a bin of counts includes its lower end
         limits = {f"edge{k}": np.full(rows.size, edge) for k, edge in enumerate(edges)}
-    return _with_limits(likelihood, law, limits, keeps_kind=bins is None and not np.isfinite(limits["first"]).any())
+    return _with_limits(likelihood, factor, limits, keeps_kind=bins is None and not np.isfinite(limits["first"]).any())
 
 
 def state_like(likelihood: LogLikelihood, observed: Rows) -> LogLikelihood:
     """The problem with the limits or bins of the observed rows, for each line in which those rows all share them."""
-    for law in likelihood.observations:
-        if _hides(law) and (limits := _shared_limits(law, observed)) is not None:
+    for factor in likelihood.observations:
+        if _hides(factor) and (limits := _shared_limits(factor, observed)) is not None:
             likelihood = _with_limits(
-                likelihood, law, {what: np.full(likelihood.rows.size, x) for what, x in limits.items()}
+                likelihood, factor, {what: np.full(likelihood.rows.size, x) for what, x in limits.items()}
             )
     return likelihood
 
 
-def _shared_limits(law: Factor, observed: Rows) -> dict[str, float] | None:
+def _shared_limits(factor: Factor, observed: Rows) -> dict[str, float] | None:
     """The bins, or the one stretch in which values are seen exactly, if all the rows have the same."""
-    (scheme, *others), _ = schemes(law, observed)
+    (scheme, *others), _ = schemes(factor, observed)
     if others or any(x.op is not CONSTANT for x in (*scheme.edges, scheme.step)) or scheme.step.number:
         return None
     edges, watched = [edge.number for edge in scheme.edges], scheme.watched
@@ -85,21 +89,21 @@ def _shared_limits(law: Factor, observed: Rows) -> dict[str, float] | None:
     return None
 
 
-def _hides(law: Factor) -> bool:
-    return law.by_row and law.kind in ("censored", "between")
+def _hides(factor: Factor) -> bool:
+    return factor.by_row and factor.kind in ("censored", "between")
 
 
 def _with_limits(
-    likelihood: LogLikelihood, law: Factor, limits: dict[str, Array], keeps_kind: bool = True
+    likelihood: LogLikelihood, factor: Factor, limits: dict[str, Array], keeps_kind: bool = True
 ) -> LogLikelihood:
-    own = set(column_names(law.parts))
+    own = set(column_names(factor.parts))
     columns = {name: x for name, x in likelihood.rows.columns.items() if name not in own}
-    columns |= {stated_name(law, what): x for what, x in limits.items()}
+    columns |= {stated_name(factor, what): x for what, x in limits.items()}
     result = likelihood.on(Rows(likelihood.rows.size, columns, likelihood.rows.weights))
-    if law.kind == "exact" or (law.kind == "censored" and not keeps_kind):
-        ends = column(stated_name(law, "low")), column(stated_name(law, "high"))
-        binned = replace(law, kind=Recording.BETWEEN, parts=ends)
-        return result.with_observations(binned if factor is law else factor for factor in likelihood.observations)
+    if factor.kind == "exact" or (factor.kind == "censored" and not keeps_kind):
+        ends = column(stated_name(factor, "low")), column(stated_name(factor, "high"))
+        binned = replace(factor, kind=Recording.BETWEEN, parts=ends)
+        return result.with_observations(binned if factor is factor else factor for factor in likelihood.observations)
     return result
 
 
@@ -125,14 +129,14 @@ def _edges(bins: object) -> Array:
 def recorded(observations: Sequence[Factor], rows: Rows) -> Rows:
     """Exactly drawn rows as they would be recorded under the limits that they state."""
     columns = dict(rows.columns)
-    for law in observations:
-        if not (edges := [rows.columns[name] for name in stated_edges(law, rows)]):
+    for factor in observations:
+        if not (edges := [rows.columns[name] for name in stated_edges(factor, rows)]):
             continue
-        drawn, names = rows.columns[law.response.name], [part.name for part in law.parts]
-        if law.kind == "censored":
+        drawn, names = rows.columns[factor.response.name], [part.name for part in factor.parts]
+        if factor.kind == "censored":
             columns |= {names[0]: np.minimum(drawn, edges[-1]), names[1]: (drawn <= edges[-1]).astype(float)}
             continue
-        if stated_name(law, "last") in rows.columns:
+        if stated_name(factor, "last") in rows.columns:
             early, late = drawn <= edges[0], drawn > edges[1]
             low = np.select([early, late], [np.nan, edges[1]], drawn)
             high = np.select([early, late], [edges[0], np.nan], drawn)
@@ -140,7 +144,7 @@ def recorded(observations: Sequence[Factor], rows: Rows) -> Rows:
             shared = np.array([np.nan, *(edge.flat[0] for edge in edges), np.nan])
             cell = np.searchsorted(shared[1:-1], drawn)
             low, high = shared[cell], shared[cell + 1]
-        if law.distribution.discrete:  # a bin of counts includes its lower end
+        if factor.distribution.discrete:  # a bin of counts includes its lower end
             low = np.floor(low) + (low != high)
         columns |= {names[0]: low, names[1]: high}
     return Rows(rows.size, columns, rows.weights)

@@ -22,7 +22,7 @@ from thetahat.numerics.curvature import conditional_errors
 from thetahat.options import check_seed, whole_number
 from thetahat.plain import plain
 from thetahat.studies.censoring import Censoring, state_like
-from thetahat.studies.exchange import Choice
+from thetahat.studies.exchange import ExchangeSearch
 from thetahat.studies.information import check_size, checked
 from thetahat.studies.precision import Precision, parameter_gradients, standard_errors, target_gradients
 from thetahat.studies.setting import Setting, needed_columns, setting
@@ -181,7 +181,7 @@ def design(
         found = replace(found, likelihood=state_like(found.likelihood, model.dataset.rows))
     found = found.censored(censoring, bins)
     if repeats is None:
-        families = {law.distribution.name for law in found.likelihood.observations if law.by_row}
+        families = {factor.distribution.name for factor in found.likelihood.observations if factor.by_row}
         repeats = not (isinstance(model, Fit) and families <= {"bernoulli", "categorical"})
     result = _design(found, known, kind, targets, runs, bool(repeats), rng)
     warn_of(result.findings)
@@ -219,7 +219,7 @@ def _known(model: str | Fit, found: Setting, data: object, censoring: object, bi
     elif data is not None:
         made = found.on(data).censored(censoring, bins).likelihood
     else:
-        made = likelihood.with_observations(law for law in likelihood.observations if not law.by_row)
+        made = likelihood.with_observations(factor for factor in likelihood.observations if not factor.by_row)
     total = expected_information(made, theta)[0]
     if likelihood.priors:
         source = made if isinstance(model, Fit) else likelihood
@@ -261,11 +261,11 @@ def _design(
     if not gradients.any():
         raise ModelError(f"{listing(names)} depends on no free parameter, so there is no variance to shrink.")
     root = even.root
-    choice = Choice(root.T @ known @ root, factors @ root, None if kind == "D" else gradients @ root, repeats)
-    if runs * choice.work > _MAX_WORK:
+    exchange = ExchangeSearch(root.T @ known @ root, factors @ root, None if kind == "D" else gradients @ root, repeats)
+    if runs * exchange.work > _MAX_WORK:
         raise ModelError(f"Choosing {runs:,} of {count:,} candidates would take too long. Offer a sample of them.")
-    chosen = choice.choose(runs, rng)
-    return _result(found, known, kind, targets, choice, factors, chosen, gradients)
+    chosen = exchange.choose(runs, rng)
+    return _result(found, known, kind, targets, exchange, factors, chosen, gradients)
 
 
 def _result(
@@ -273,21 +273,24 @@ def _result(
     known: Array,
     kind: str,
     targets: tuple[str, ...],
-    choice: Choice,
+    exchange: ExchangeSearch,
     factors: Array,
     chosen: Index,
     gradients: Array,
 ) -> Design:
     added = factors[chosen].reshape(-1, len(found.theta))
     before, after = Precision(found, known), Precision(found, known + added.T @ added)
-    matrix, power = choice.matrix(chosen.tolist()), len(choice.base) if kind == "D" else 1
-    findings, efficiency = found.findings, math.exp((choice.loss(np.eye(len(matrix))) - choice.loss(matrix)) / power)
+    matrix, power = exchange.matrix(chosen.tolist()), len(exchange.base) if kind == "D" else 1
+    findings, efficiency = (
+        found.findings,
+        math.exp((exchange.loss(np.eye(len(matrix))) - exchange.loss(matrix)) / power),
+    )
     pairs = zip(targets or found.names, after.variances(gradients), strict=True)
     if lost := tuple(name for name, variance in pairs if variance == math.inf):
         message = f"{len(chosen)} run{'s' * (len(chosen) > 1)} cannot determine {listing(lost)}. Ask for more runs."
         findings, efficiency = (*findings, Finding("too_few_data", lost, message, grave=True)), math.nan
     places, gains = positions(found.dataset), np.full(found.dataset.table.size, np.nan)
-    gains[places] = -np.expm1(-choice.gains(matrix) / power)
+    gains[places] = -np.expm1(-exchange.gains(matrix) / power)
     gains.flags.writeable = False
     shown = [name for name in dict.fromkeys([*found.likelihood.model.derived, *targets]) if name not in found.names]
     errors = standard_errors(before, shown), standard_errors(after, shown)

@@ -115,11 +115,11 @@ def entropy(p: str | Fit, data: object = None, *, response: str | None = None) -
 
     The arguments are those of `kl`.
     """
-    (law,), weights = _laws([p], data, response)
+    (factor,), weights = _laws([p], data, response)
     warn_of(p.optimum.findings if isinstance(p, Fit) else ())
-    if law.labels:
-        return -_average(np.sum([rel_entr(x, 1.0) for x in _chances(law).values()], axis=0), weights)
-    return 0.0 - _average(_by_row(law, None), weights)
+    if factor.labels:
+        return -_average(np.sum([rel_entr(x, 1.0) for x in _chances(factor).values()], axis=0), weights)
+    return 0.0 - _average(_by_row(factor, None), weights)
 
 
 def _average(values: Array, weights: Array) -> float:
@@ -129,28 +129,32 @@ def _average(values: Array, weights: Array) -> float:
     return result
 
 
-def _chances(law: _Law) -> dict[str, Array]:
-    assert isinstance(law.distribution, Categorical)
+def _chances(factor: _Law) -> dict[str, Array]:
+    assert isinstance(factor.distribution, Categorical)
     return {
-        name: x[:, 0] for name, x in zip(law.labels, by_case(law.distribution.probabilities, law.given), strict=True)
+        name: x[:, 0]
+        for name, x in zip(factor.labels, by_case(factor.distribution.probabilities, factor.given), strict=True)
     }
 
 
 def _laws(sources: list[str | Fit], data: object, response: str | None) -> tuple[list[_Law], Array]:
     """The distributions on the rows that all of them can use, and those rows' weights."""
-    lines = [(x, choose_response(x.optimum.likelihood.model, response)) if isinstance(x, Fit) else x for x in sources]
-    fits = [line for line in lines if isinstance(line, tuple)]
+    factors = [(x, choose_response(x.optimum.likelihood.model, response)) if isinstance(x, Fit) else x for x in sources]
+    fits = [line for line in factors if isinstance(line, tuple)]
     varying = [fit for fit, at in fits if column_names(covariates([fit.optimum.likelihood.observations[at]]))]
     home = varying[0].dataset if varying and data is None else None
-    laws = [_fitted(*line, data, home) if isinstance(line, tuple) else _written(line) for line in lines]
-    size = max(len(x) for law in laws for x in law.given.values())
+    factors = [_fitted(*line, data, home) if isinstance(line, tuple) else _written(line) for line in factors]
+    size = max(len(x) for factor in factors for x in factor.given.values())
     kept = np.ones(size, dtype=bool)
-    for law in laws:
-        kept &= ~np.isnan(law.given[_ROW])
+    for factor in factors:
+        kept &= ~np.isnan(factor.given[_ROW])
     weights = np.ones(size) if home is None or home.rows.weights is None else home.rows.weights
     if not kept.any():
         raise DataError("No rows are left: each has an empty cell in a column that a model uses.")
-    narrowed = [law._replace(given={k: np.broadcast_to(x, size)[kept] for k, x in law.given.items()}) for law in laws]
+    narrowed = [
+        factor._replace(given={k: np.broadcast_to(x, size)[kept] for k, x in factor.given.items()})
+        for factor in factors
+    ]
     return narrowed, weights[kept]
 
 
@@ -172,13 +176,13 @@ def _written(text: object) -> _Law:
 
 def _fitted(fit: Fit, at: int, data: object, home: Data | None) -> _Law:
     likelihood = fit.optimum.likelihood
-    law = likelihood.observations[at]
+    factor = likelihood.observations[at]
     if not likelihood.factorises:
         raise ModelError(
             f"With {listing(likelihood.model.latents)} integrated out, the rows have no distribution each."
         )
     blanks: dict[Expr, Expr] = {ZERO: _ROW}
-    distribution = law.distribution.map(lambda x: x if x.op is CONSTANT else blanks.setdefault(x, variable()))
+    distribution = factor.distribution.map(lambda x: x if x.op is CONSTANT else blanks.setdefault(x, variable()))
     rows: Rows = NO_ROWS
     dataset = fit.dataset
     if column_names(blanks):
@@ -187,9 +191,9 @@ def _fitted(fit: Fit, at: int, data: object, home: Data | None) -> _Law:
             dataset = new_rows(likelihood.model, fit.dataset, table, blanks)
         rows = dataset.rows
     values = aligned(dataset, fit.dataset, likelihood.evaluate(list(blanks), fit.optimum.theta[None], rows)[:, 0])
-    own = {header: labels for header, labels in fit.dataset.levels.items() if law.response.name == codes_of(header)}
+    own = {header: labels for header, labels in fit.dataset.levels.items() if factor.response.name == codes_of(header)}
     return _checked(
-        distribution, dict(zip(blanks.values(), values, strict=True)), law.label * (not law.response.name), own
+        distribution, dict(zip(blanks.values(), values, strict=True)), factor.label * (not factor.response.name), own
     )
 
 

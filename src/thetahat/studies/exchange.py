@@ -16,7 +16,7 @@ _RESTARTS, _RESTART_WORK = 30, 30_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class ExchangeSearch:
     """Candidate i adds FᵢᵀFᵢ to `base`. The loss is the log of the summed variance of `targets`, or else -log det."""
 
     base: Array
@@ -90,7 +90,7 @@ class Choice:
         for _ in range(min(_RESTARTS, _RESTART_WORK // (runs * self.work)) if runs > 1 else 0):
             size = min(runs, len(self.factors), 2 * len(self.base))
             designs.append(
-                self._exchanged(self._filled(rng.choice(len(self.factors), size, replace=False).tolist(), runs))
+                self._exchanged(self._filled(rng.exchange(len(self.factors), size, replace=False).tolist(), runs))
             )
         losses = np.array([self.loss(self.matrix(chosen)) for chosen in designs])
         return np.sort(np.array(designs[int(np.argmax(losses <= losses.min() + 1e-7))], dtype=np.intp))

@@ -221,8 +221,8 @@ def information_of(found: Setting, n: int | None = None, seed: int = 0) -> Infor
     if not likelihood.factorises:
         total, error = _simulated(found, np.random.default_rng(seed))
         return Information(found, n or found.n, checked(found, total, use) / found.n, np.zeros((size, size)), error)
-    own = likelihood.with_observations(law for law in likelihood.observations if law.by_row)
-    others = likelihood.on(NO_ROWS).with_observations(law for law in likelihood.observations if not law.by_row)
+    own = likelihood.with_observations(factor for factor in likelihood.observations if factor.by_row)
+    others = likelihood.on(NO_ROWS).with_observations(factor for factor in likelihood.observations if not factor.by_row)
     rows, outside = (expected_information(part, found.theta[None])[0] for part in (own, others))
     checked(found, rows + outside, use)
     return Information(found, n or found.n, found.within_free(rows) / found.n, found.within_free(outside))
@@ -231,7 +231,9 @@ def information_of(found: Setting, n: int | None = None, seed: int = 0) -> Infor
 def _simulated(found: Setting, rng: np.random.Generator) -> tuple[Array, float]:
     """The mean observed information of simulated data sets, within the directions in which their scores vary."""
     likelihood = found.simulator.likelihood.on(found.simulator.base).without_priors()
-    for limit in (limit for law in likelihood.observations for limit in law.edges() if limit.slack.has_parameters):
+    for limit in (
+        limit for factor in likelihood.observations for limit in factor.edges() if limit.slack.has_parameters
+    ):
         if limit.label.endswith(("uniform", "pareto", "shifted", "triangular")):
             raise FitError(f"The Cramér-Rao bound does not apply: the parameters move {limit.label}.")
     effort = likelihood.on(found.draw(1, rng)).cost

@@ -196,13 +196,17 @@ def _bind(text: str, table: Table | None, weights: str | None, valued: set[str])
     # A name that follows a family with parameters, and is given no value, is a response that feeds another line.
     feeding = [
         left.text
-        for left, right in (law.children for law in parse(text) if law.kind == "follows")
+        for left, right in (factor.children for factor in parse(text) if factor.kind == "follows")
         if left.kind == "name" and left.text not in valued and any(node.text in valued for node in right.walk())
     ]
     absent = [name.strip() for name in dict.fromkeys(response_names(text) + feeding)]
     absent = [name for name in absent if name.casefold() not in folded]
     binding = bind(text, headers + absent, [weights] if weights else [])
-    plain = [law.children[0] for law in binding.laws if not is_vector(law) and law.children[0].kind != "call"]
+    plain = [
+        factor.children[0]
+        for factor in binding.factor_statements
+        if not is_vector(factor) and factor.children[0].kind != "call"
+    ]
     responses = {binding.columns.get(left.text, "") for left in plain if left.kind in ("name", "quoted")}
     return binding, {*absent, *(responses - set(binding.labelled))}
 
@@ -230,11 +234,15 @@ def _load(binding: Binding, absent: set[str], table: Table, weights: str | None,
 
 def needed_columns(model: Model) -> list[str]:
     """The columns that a plan must hold: those that the model reads, and does not itself give values to."""
-    laws = model.observations
-    drawn = {law.response.name for law in laws if law.kind == "exact" and not isinstance(law.distribution, VectorPart)}
-    steps = [law.parts[1] for law in laws if law.kind == "rounded"]
-    indices = [law.response for law in model.latent_laws.values()]
-    read = column_names([*covariates([*laws, *model.latent_laws.values()]), *steps, *indices])
+    factors = model.observations
+    drawn = {
+        factor.response.name
+        for factor in factors
+        if factor.kind == "exact" and not isinstance(factor.distribution, VectorPart)
+    }
+    steps = [factor.parts[1] for factor in factors if factor.kind == "rounded"]
+    indices = [factor.response for factor in model.latent_laws.values()]
+    read = column_names([*covariates([*factors, *model.latent_laws.values()]), *steps, *indices])
     return [name for name in read if name not in drawn]
 
 
@@ -278,8 +286,8 @@ def _coordinates(likelihood: LogLikelihood, at: object, option: str, base: Array
 def _check_arguments(found: Setting) -> None:
     """Refuse values at which a family's argument is out of its range on some row."""
     likelihood = found.likelihood
-    for law in likelihood.observations:
-        for expr, domain, label in law.distribution.arguments():
+    for factor in likelihood.observations:
+        for expr, domain, label in factor.distribution.arguments():
             known = set(column_names([expr])) <= likelihood.rows.columns.keys()
             if not known or any(leaf.name in likelihood.model.latents for leaf in unknowns([expr])):
                 continue

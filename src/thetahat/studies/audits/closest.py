@@ -20,7 +20,7 @@ from thetahat.numerics.curvature import conditional_errors
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import Objective, best_of
 from thetahat.optimize.trust_region import first_dataset
-from thetahat.studies.audits.stage import Stage, possible
+from thetahat.studies.audits.simulation import Simulation, possible
 
 _NODES, _SIMULATED = 100_000, 1_000_000  # sets × rows
 #: The quadrature's reach in normal scores, and a shorter one that must give much the same.
@@ -56,31 +56,31 @@ class _Expected:
         return None if soft is None else _Expected(soft, self.weights)
 
 
-def _nodes(stage: Stage, like: Rows) -> tuple[Rows, Array] | None:
+def _nodes(simulation: Simulation, like: Rows) -> tuple[Rows, Array] | None:
     """Data sets at quantiles of the true model, and their normal scores."""
-    likelihood = stage.source.likelihood
-    law, *others = likelihood.observations
-    if others or not likelihood.factorises or law.kind != "exact" or law.response.op is not COLUMN:
+    likelihood = simulation.source.likelihood
+    factor, *others = likelihood.observations
+    if others or not likelihood.factorises or factor.kind != "exact" or factor.response.op is not COLUMN:
         return None
-    if law.distribution.discrete or any(other.kind != "exact" for other in stage.model.likelihood.observations):
+    if factor.distribution.discrete or any(other.kind != "exact" for other in simulation.model.likelihood.observations):
         return None
     z = np.linspace(-_REACH, _REACH, max(101, _NODES // like.size))
     levels = Rows(like.size, {**like.single(0).columns, "#u": special.ndtr(z)[:, None].repeat(like.size, axis=1)})
-    theta = np.tile(stage.source.theta, (len(z), 1))
-    values = likelihood.evaluate([law.distribution.quantile(column("#u"))], theta, levels, np.arange(len(z)))[0]
-    return Rows(like.size, {**like.single(0).columns, law.response.name: np.ascontiguousarray(values)}), z
+    theta = np.tile(simulation.source.theta, (len(z), 1))
+    values = likelihood.evaluate([factor.distribution.quantile(column("#u"))], theta, levels, np.arange(len(z)))[0]
+    return Rows(like.size, {**like.single(0).columns, factor.response.name: np.ascontiguousarray(values)}), z
 
 
 @np.errstate(all="ignore")
-def closest(stage: Stage, rng: np.random.Generator) -> tuple[Array, bool]:
+def closest(simulation: Simulation, rng: np.random.Generator) -> tuple[Array, bool]:
     """The closest member's coordinates, and whether they were simulated."""
-    likelihood, pilot = stage.likelihood(), stage.draw(4, rng)
+    likelihood, pilot = simulation.likelihood(), simulation.draw(4, rng)
     starts = [
         search(likelihood.on(pilot.single(i)), rng).theta for i, fine in enumerate(possible(likelihood, pilot)) if fine
     ]
-    nodes = _nodes(stage, pilot)
+    nodes = _nodes(simulation, pilot)
     effort = likelihood.on(pilot).cost
-    rows = nodes[0] if nodes else stage.draw(max(50, int(_SIMULATED / (pilot.size * effort))), rng)
+    rows = nodes[0] if nodes else simulation.draw(max(50, int(_SIMULATED / (pilot.size * effort))), rng)
     weights = np.exp(-(nodes[1] ** 2) / 2) if nodes else np.ones(rows.n_datasets)
     expected = _Expected(likelihood.on(rows), weights / weights.sum())
     if not starts or not possible(likelihood, rows).all():

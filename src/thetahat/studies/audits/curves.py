@@ -23,11 +23,11 @@ from thetahat.studies.audits.estimators import failures
 from thetahat.studies.audits.figures import Row
 from thetahat.studies.audits.functions import named_columns, outcomes
 from thetahat.studies.audits.grids import Grid, curve_of, make_grid
-from thetahat.studies.audits.plan import Plan, named
+from thetahat.studies.audits.plan import AuditPlan, named
 from thetahat.studies.audits.refits import AuditFits
-from thetahat.studies.audits.result import CurveAudit, Picture
-from thetahat.studies.audits.stage import Stage
-from thetahat.studies.audits.trial import Chunk, chunks_of
+from thetahat.studies.audits.result import CurveAudit, CurveSummary
+from thetahat.studies.audits.simulation import Simulation
+from thetahat.studies.audits.trial import ReplicateBatch, replicate_batches
 from thetahat.work import Workers, run_each
 
 #: Replicates are summed in this many groups, and the Monte Carlo errors come from leaving out each in turn.
@@ -42,14 +42,14 @@ _PILOTS = 20
 class CurveTrial:
     """A chunk, and the estimators to evaluate on the grid."""
 
-    chunk: Chunk
+    chunk: ReplicateBatch
     estimators: Mapping[str, Any]
     grid: Grid
     prior: str | None
 
 
 @dataclass
-class _Sums:
+class _ErrorSums:
     """By group: the replicates that succeeded, the sum of their errors on the grid, and of their integrated squares."""
 
     counts: Array
@@ -62,13 +62,13 @@ class _Sums:
 
 
 def audit_curves(
-    plan: Plan, estimators: object, curve: str, points: object, prior: str | None, workers: Workers
+    plan: AuditPlan, estimators: object, curve: str, points: object, prior: str | None, workers: Workers
 ) -> CurveAudit:
     """Run the trials, and sum them up."""
     if not (methods := named(estimators, "estimators")):
         raise ModelError('estimators is empty. Give at least one, such as {"ml": "ml"}.')
-    stages = {n: Stage(*recipes) for n, recipes in plan.recipes.items()}
-    grid = make_grid(stages[max(stages)], curve, points)
+    simulations = {n: Simulation(*specs) for n, specs in plan.specs.items()}
+    grid = make_grid(simulations[max(simulations)], curve, points)
     for name, method in methods.items():
         if not (isinstance(method, str) or callable(method) or hasattr(method, "fit")) or method == "posterior_mean":
             raise ModelError(
@@ -81,15 +81,15 @@ def audit_curves(
                     f"The estimator {name} uses {header}, but only the model's own covariates are simulated. "
                     f"Add {header} to the model with a coefficient of 0."
                 )
-    sizes = {n: min(stage.chunk, max(1, _NUMBERS // grid.size)) for n, stage in stages.items()}
+    sizes = {n: min(simulation.chunk, max(1, _NUMBERS // grid.size)) for n, simulation in simulations.items()}
     plan.check_memory(math.ceil(len(methods) * grid.size * _GROUPS / min(500, *sizes.values())))
-    chunks = [chunk for n in stages for chunk in chunks_of(*plan.recipes[n], plan.reps, plan.seed, sizes[n])]
+    chunks = [chunk for n in simulations for chunk in replicate_batches(*plan.specs[n], plan.reps, plan.seed, sizes[n])]
     trials = [CurveTrial(chunk, methods, grid, prior) for chunk in chunks]
-    parts: list[dict[str, _Sums]] = run_each(run_curves, trials, workers, "audit")
+    parts: list[dict[str, _ErrorSums]] = run_each(run_curves, trials, workers, "audit")
 
     rows, pictures, findings = [], {}, list(plan.findings)
     reasons: dict[str, dict[int, Counter[str]]] = {name: {} for name in methods}
-    for n in stages:
+    for n in simulations:
         for name in methods:
             own = [part[name] for part, chunk in zip(parts, chunks, strict=True) if chunk.model.n == n]
             figures, pictures[n, name] = _split(own, grid, plan.reps)
@@ -97,15 +97,22 @@ def audit_curves(
             reasons[name][n] = sum((sums.reasons for sums in own), Counter())
     for name in methods:
         findings += failures(name, [row for row in rows if row["estimator"] == name], reasons[name], plan.reps)
-    source = stages[max(stages)].source
-    head = (*plan.texts, {x: source.value(x) for x in source.names}, tuple(stages), plan.reps, plan.seed, tuple(rows))
+    source = simulations[max(simulations)].source
+    head = (
+        *plan.texts,
+        {x: source.value(x) for x in source.names},
+        tuple(simulations),
+        plan.reps,
+        plan.seed,
+        tuple(rows),
+    )
     return CurveAudit(
         *head, plan.notes, tuple(findings), plan.kind, curve, grid.labels, grid.axis, grid.truth, pictures
     )
 
 
 @np.errstate(all="ignore")
-def _split(parts: Sequence[_Sums], grid: Grid, reps: int) -> tuple[Row, Picture]:
+def _split(parts: Sequence[_ErrorSums], grid: Grid, reps: int) -> tuple[Row, CurveSummary]:
     counts, errors, squares, pointwise = (
         np.sum([getattr(part, name) for part in parts], axis=0) for name in ("counts", "errors", "squares", "pointwise")
     )
@@ -123,36 +130,38 @@ def _split(parts: Sequence[_Sums], grid: Grid, reps: int) -> tuple[Row, Picture]
     row |= {"noise": grid.noise, "prediction_error": row["mse"] + grid.noise}
     row |= {"prediction_error_se": row["mse_se"] + 0 * grid.noise, "failed": reps - int(counts.sum())}
     sd = np.sqrt(np.maximum(pointwise / counts.sum() - bias[0] ** 2, 0))
-    return row, Picture(grid.truth + bias[0], sd, parts[0].examples)
+    return row, CurveSummary(grid.truth + bias[0], sd, parts[0].examples)
 
 
-def run_curves(trial: CurveTrial) -> dict[str, _Sums]:
+def run_curves(trial: CurveTrial) -> dict[str, _ErrorSums]:
     """Draw the chunk, and evaluate each estimate on the grid."""
     chunk, grid, found = trial.chunk, trial.grid, {}
-    stage = Stage(chunk.model, chunk.source)
-    rows = stage.draw(chunk.count, chunk.rng())
+    simulation = Simulation(chunk.model, chunk.source)
+    rows = simulation.draw(chunk.count, chunk.rng())
     groups = np.arange(_GROUPS)[:, None] == (chunk.number + np.arange(chunk.count)) % _GROUPS
     for name, method in trial.estimators.items():
         if isinstance(method, str):
-            curves, reasons = _of_model(name, method, stage, rows, trial)
+            curves, reasons = _of_model(name, method, simulation, rows, trial)
         else:
-            curves, reasons = _of_function(name, method, stage, rows, grid)
+            curves, reasons = _of_function(name, method, simulation, rows, grid)
         good = np.isfinite(curves).all(axis=1)
         with np.errstate(all="ignore"):
             errors, members = curves[good] - grid.truth, groups[:, good] * 1.0
             sums = members.sum(axis=1), members @ errors, members @ (errors**2 @ grid.weights), (errors**2).sum(axis=0)
-        found[name] = _Sums(*sums, curves[good][: 0 if chunk.number else _EXAMPLES].copy(), reasons)
+        found[name] = _ErrorSums(*sums, curves[good][: 0 if chunk.number else _EXAMPLES].copy(), reasons)
     return found
 
 
-def _of_model(name: str, text: str, stage: Stage, rows: Rows, trial: CurveTrial) -> tuple[Array, Counter[str]]:
+def _of_model(
+    name: str, text: str, simulation: Simulation, rows: Rows, trial: CurveTrial
+) -> tuple[Array, Counter[str]]:
     """The curves of the audited model, or of another, fitted as one batch."""
     rng, jeffreys = trial.chunk.rng(1), trial.prior == "jeffreys"
     if text in ("ml", "map"):
-        likelihood, start = stage.likelihood(text == "map", text == "map" and jeffreys), stage.model.theta
+        likelihood, start = simulation.likelihood(text == "map", text == "map" and jeffreys), simulation.model.theta
     else:
         try:
-            likelihood, rows, start = _rival(text, stage, rows, jeffreys, rng)
+            likelihood, rows, start = _rival(text, simulation, rows, jeffreys, rng)
         except ModelError as error:
             raise ModelError(f"In the estimator {name}: {error.message}", error.text, error.position) from None
         except Error as error:
@@ -166,20 +175,20 @@ def _of_model(name: str, text: str, stage: Stage, rows: Rows, trial: CurveTrial)
 
 
 def _rival(
-    text: str, stage: Stage, rows: Rows, jeffreys: bool, rng: np.random.Generator
+    text: str, simulation: Simulation, rows: Rows, jeffreys: bool, rng: np.random.Generator
 ) -> tuple[LogLikelihood, Rows, Array]:
     """Another text's problem, the sets as it reads them, and a start."""
-    columns = named_columns(stage, rows)
+    columns = named_columns(simulation, rows)
     drawn = {name: values for name, values in columns.items() if values.ndim == 2}
     fault: Error = FitError("no maximum was found")
     for i in range(min(_PILOTS, rows.n_datasets)):
         table = columns | {name: values[i] for name, values in drawn.items()}
         try:
-            model, dataset = prepare(text, table, functions=stage.recipe.functions)
+            model, dataset = prepare(text, table, functions=simulation.spec.functions)
         except DataError as error:  # this data set, or all, are outside the family's support
             fault = error
             continue
-        if any(stage.levels.get(header, levels) != levels for header, levels in dataset.levels.items()):
+        if any(simulation.levels.get(header, levels) != levels for header, levels in dataset.levels.items()):
             raise ModelError("These rows lack some levels of the model's. Raise n.")
         likelihood = make_likelihood(model, dataset.rows, jeffreys=jeffreys)
         check_default_prior(likelihood)
@@ -190,7 +199,7 @@ def _rival(
     raise fault
 
 
-def _of_function(name: str, method: Any, stage: Stage, rows: Rows, grid: Grid) -> tuple[Array, Counter[str]]:
+def _of_function(name: str, method: Any, simulation: Simulation, rows: Rows, grid: Grid) -> tuple[Array, Counter[str]]:
     reasons: Counter[str] = Counter()
     curves = np.full((rows.n_datasets, grid.size), np.nan)
     points = {header: values.copy() for header, values in grid.named.items()}
@@ -215,7 +224,7 @@ def _of_function(name: str, method: Any, stage: Stage, rows: Rows, grid: Grid) -
         values = np.asarray(found(fresh if len(fresh) > 1 else next(iter(fresh.values()))))
         return values if values.ndim else np.full(grid.size, values)
 
-    for i, given in enumerate(outcomes(estimate, stage, rows, reasons)):
+    for i, given in enumerate(outcomes(estimate, simulation, rows, reasons)):
         try:
             curves[i] = np.nan if given is None else np.asarray(given, dtype=float).reshape(grid.size)
         except (TypeError, ValueError):

@@ -17,10 +17,10 @@ from thetahat.numerics.arrays import Array
 from thetahat.studies.audits import figures
 from thetahat.studies.audits.figures import Row
 from thetahat.studies.audits.functions import BARE
-from thetahat.studies.audits.plan import Plan, named
+from thetahat.studies.audits.plan import AuditPlan, named
 from thetahat.studies.audits.result import Audit, Key
-from thetahat.studies.audits.stage import Stage
-from thetahat.studies.audits.trial import SPOT_CHECKS, Method, Tally, Trial, chunks_of, join, run_trial
+from thetahat.studies.audits.simulation import Simulation
+from thetahat.studies.audits.trial import SPOT_CHECKS, Method, Trial, TrialResults, join, replicate_batches, run_trial
 from thetahat.studies.information import Information, check_size, information_of
 from thetahat.studies.setting import Setting
 from thetahat.work import Workers, run_each
@@ -33,7 +33,7 @@ _FOLLOWS = 0.3
 
 
 def audit_estimators(
-    plan: Plan,
+    plan: AuditPlan,
     estimators: object,
     intervals: object,
     targets: object,
@@ -42,8 +42,8 @@ def audit_estimators(
     workers: Workers,
 ) -> Audit:
     """Run the trials, and sum them up."""
-    stages = {n: Stage(*recipes) for n, recipes in plan.recipes.items()}
-    found, notes = stages[max(stages)].model, list(plan.notes)
+    simulations = {n: Simulation(*specs) for n, specs in plan.specs.items()}
+    found, notes = simulations[max(simulations)].model, list(plan.notes)
     methods, aims = _estimators(estimators)
     wanted = _intervals(intervals, methods, level)
     names = _targets(found, targets, aims)
@@ -52,23 +52,26 @@ def audit_estimators(
 
         joint_problem(found.likelihood.model, found.dataset, prior)  # refuses a parameter that has no prior
     plan.check_memory(2 * len(names) * (len(methods) + len(wanted)) + len(found.theta))
-    informations = {n: _information(stage, plan.seed, notes) for n, stage in stages.items()}
+    informations = {n: _information(simulation, plan.seed, notes) for n, simulation in simulations.items()}
     trials = []
     for n, info in informations.items():
-        hopeless = all(_bound(info, name) == math.inf for name in names)
-        options = methods, wanted, names, level, prior, info is not None, hopeless
+        unidentified = all(_bound(info, name) == math.inf for name in names)
+        options = methods, wanted, names, level, prior, info is not None, unidentified
         trials += [
-            Trial(chunk, *options) for chunk in chunks_of(*plan.recipes[n], plan.reps, plan.seed, stages[n].chunk)
+            Trial(chunk, *options)
+            for chunk in replicate_batches(*plan.specs[n], plan.reps, plan.seed, simulations[n].chunk)
         ]
     parts = run_each(run_trial, trials, workers, "audit")
-    tallies = {n: join([x for x, trial in zip(parts, trials, strict=True) if trial.chunk.model.n == n]) for n in stages}
+    results_by_n = {
+        n: join([x for x, trial in zip(parts, trials, strict=True) if trial.chunk.model.n == n]) for n in simulations
+    }
 
-    summary = _Summary(found, names, aims, tallies[max(tallies)], notes)
-    for n, tally in tallies.items():
-        summary.add(n, tally, informations[n], level)
+    summary = _AuditTables(found, names, aims, results_by_n[max(results_by_n)], notes)
+    for n, results in results_by_n.items():
+        summary.add(n, results, informations[n], level)
     doubts = [f for info in informations.values() if info for f in info.findings]
-    findings = dict.fromkeys([*plan.findings, *doubts, *summary.findings(tallies, plan.reps)])
-    head = (*plan.texts, summary.truth, tuple(stages), plan.reps, plan.seed, tuple(summary.rows))
+    findings = dict.fromkeys([*plan.findings, *doubts, *summary.findings(results_by_n, plan.reps)])
+    head = (*plan.texts, summary.truth, tuple(simulations), plan.reps, plan.seed, tuple(summary.rows))
     return Audit(
         *head,
         tuple(dict.fromkeys(notes)),
@@ -146,12 +149,12 @@ def _truth(found: Setting, target: str) -> float:
     return value
 
 
-def _information(stage: Stage, seed: int, notes: list[str]) -> Information | None:
-    if not stage.faithful:
+def _information(simulation: Simulation, seed: int, notes: list[str]) -> Information | None:
+    if not simulation.well_specified:
         notes.append("There is no Cramér-Rao bound, since the data do not come from the model.")
         return None
     try:
-        info = information_of(stage.model, seed=seed)
+        info = information_of(simulation.model, seed=seed)
     except FitError as error:
         notes.append(str(error).partition(". ")[0].rstrip(".") + ".")
         return None
@@ -168,11 +171,11 @@ def _bound(info: Information | None, target: str) -> float:
 
 
 @dataclass
-class _Summary:
+class _AuditTables:
     found: Setting
     targets: Sequence[str]
     aims: dict[str, str]
-    largest: Tally
+    largest: TrialResults
     notes: list[str]
     truth: dict[str, float] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
@@ -204,20 +207,20 @@ class _Summary:
         }
         return values
 
-    def add(self, n: int, tally: Tally, info: Information | None, level: float) -> None:
-        scores = None if info is None or tally.scores is None else info.standardised(tally.scores)
-        for name, given in tally.estimates.items():
+    def add(self, n: int, results: TrialResults, info: Information | None, level: float) -> None:
+        scores = None if info is None or results.scores is None else info.standardised(results.scores)
+        for name, given in results.estimates.items():
             bare = self.largest.estimates[name].get(BARE)
-            for target, values in self._settled(name, given, bare, np.full(tally.count, np.nan)).items():
-                errors = tally.errors.get(name, {}).get(target)
+            for target, values in self._settled(name, given, bare, np.full(results.count, np.nan)).items():
+                errors = results.errors.get(name, {}).get(target)
                 self.replicates[n, name, target] = values, errors
                 row = figures.accuracy(values, errors, self.truth[target], _bound(info, target), scores)
                 self.rows.append({"n": n, "estimator": name, "target": target} | row)
-        for (owner, name), given in tally.intervals.items():
+        for (owner, name), given in results.intervals.items():
             bare = self.largest.intervals[owner, name].get(BARE)
             with np.errstate(invalid="ignore"):
                 middles = None if bare is None else bare.mean(axis=1)
-            for target, ends in self._settled(name, given, middles, np.full((tally.count, 2), np.nan)).items():
+            for target, ends in self._settled(name, given, middles, np.full((results.count, 2), np.nan)).items():
                 head = {"n": n, "estimator": owner, "interval": name, "target": target, "level": float(level)}
                 self.intervals.append(head | figures.coverage(ends, self.truth[target]))
 
@@ -231,20 +234,20 @@ class _Summary:
             if len(rows) > 1
         )
 
-    def findings(self, tallies: Mapping[int, Tally], reps: int) -> list[Finding]:
+    def findings(self, results_by_n: Mapping[int, TrialResults], reps: int) -> list[Finding]:
         found = []
         for name in self.largest.estimates:
             rows = [row for row in self.rows if row["estimator"] == name]
-            found += failures(name, rows, {n: tally.reasons.get(name) for n, tally in tallies.items()}, reps)
-            if missed := sum(tally.missed.get(name, 0) for tally in tallies.values()):
+            found += failures(name, rows, {n: results.reasons.get(name) for n, results in results_by_n.items()}, reps)
+            if missed := sum(results.missed.get(name, 0) for results in results_by_n.values()):
                 message = (
                     f"{name} climbs from the true values and from a few starts near its peak. In {missed} of the "
-                    f"{SPOT_CHECKS * len(tallies)} worst-fitting replicates a full search found a higher maximum, so "
+                    f"{SPOT_CHECKS * len(results_by_n)} worst-fitting replicates a full search found a higher maximum, so "
                     "these figures may flatter it. To search every replicate, give a function that calls th.fit."
                 )
                 found.append(Finding("multimodal", (name,), message))
         for key in self.largest.intervals:
-            if any((reasons := {n: tally.reasons.get(key) for n, tally in tallies.items()}).values()):
+            if any((reasons := {n: results.reasons.get(key) for n, results in results_by_n.items()}).values()):
                 found += failures(key[1], [x for x in self.intervals if x["interval"] == key[1]], reasons, reps)
         return found
 

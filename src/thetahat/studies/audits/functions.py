@@ -12,7 +12,7 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.language.binding import ROW
 from thetahat.numerics.arrays import Array
-from thetahat.studies.audits.stage import Stage
+from thetahat.studies.audits.simulation import Simulation
 from thetahat.tables.data import Levels, codes_of
 
 #: The key of a bare number, whose target is settled later.
@@ -65,19 +65,21 @@ def by_header(columns: Mapping[str, Array], levels: Levels) -> dict[str, Any]:
     return found
 
 
-def named_columns(stage: Stage, rows: Rows) -> dict[str, Any]:
+def named_columns(simulation: Simulation, rows: Rows) -> dict[str, Any]:
     """The columns of a chunk. Those that were drawn have a row for each set. Stated limits come as low and high."""
-    found = by_header(rows.columns, stage.levels)
-    stated = zip(stage.source.likelihood.model.observations, stage.source.likelihood.observations, strict=True)
-    for written, law in stated:
-        if written.kind != law.kind:
-            found |= {end: rows.columns[part.name] for end, part in zip(("low", "high"), law.parts, strict=True)}
+    found = by_header(rows.columns, simulation.levels)
+    stated = zip(
+        simulation.source.likelihood.model.observations, simulation.source.likelihood.observations, strict=True
+    )
+    for written, factor in stated:
+        if written.kind != factor.kind:
+            found |= {end: rows.columns[part.name] for end, part in zip(("low", "high"), factor.parts, strict=True)}
     return found
 
 
-def data_sets(stage: Stage, rows: Rows) -> Iterator[Any]:
+def data_sets(simulation: Simulation, rows: Rows) -> Iterator[Any]:
     """Each set as a function gets it. It is a copy, which the function may change."""
-    columns = named_columns(stage, rows)
+    columns = named_columns(simulation, rows)
     drawn = [name for name, values in columns.items() if values.ndim == 2]
     for i in range(rows.n_datasets):
         own = {name: (values[i] if values.ndim == 2 else values).copy() for name, values in columns.items()}
@@ -91,9 +93,11 @@ def data_sets(stage: Stage, rows: Rows) -> Iterator[Any]:
         yield data
 
 
-def outcomes(function: Callable[[Any], Any], stage: Stage, rows: Rows, reasons: Counter[str]) -> Iterator[Any]:
+def outcomes(
+    function: Callable[[Any], Any], simulation: Simulation, rows: Rows, reasons: Counter[str]
+) -> Iterator[Any]:
     """What the function gives for each set, or None where it raises. `reasons` counts the exceptions."""
-    for data in data_sets(stage, rows):
+    for data in data_sets(simulation, rows):
         try:
             with np.errstate(all="ignore"):
                 found = function(data)
@@ -104,12 +108,12 @@ def outcomes(function: Callable[[Any], Any], stage: Stage, rows: Rows, reasons: 
 
 
 def apply(
-    name: str, function: Callable[[Any], Any], stage: Stage, rows: Rows, width: int = 1
+    name: str, function: Callable[[Any], Any], simulation: Simulation, rows: Rows, width: int = 1
 ) -> tuple[dict[str, Array], Counter[str]]:
     """Target -> values of shape (sets, width), NaN where the function failed; and why it did."""
     found: dict[str, Array] = {}
     reasons: Counter[str] = Counter()
-    for i, given in enumerate(outcomes(function, stage, rows, reasons)):
+    for i, given in enumerate(outcomes(function, simulation, rows, reasons)):
         for target, value in given.items() if isinstance(given, Mapping) else [(BARE, given)]:
             if value is None:
                 continue

@@ -18,7 +18,7 @@ from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.functions import by_header
-from thetahat.studies.audits.stage import Stage
+from thetahat.studies.audits.simulation import Simulation
 from thetahat.tables import read
 
 MAX_POINTS = 100_000
@@ -48,11 +48,11 @@ class Grid:
         return len(self.weights)
 
 
-def _line(likelihood: LogLikelihood) -> Factor:
-    lines = [law for law in likelihood.observations if law.by_row]
-    if len(lines) != 1 or not likelihood.factorises or lines[0].response.op is not COLUMN:
+def _response_factor(likelihood: LogLikelihood) -> Factor:
+    factors = [factor for factor in likelihood.observations if factor.by_row]
+    if len(factors) != 1 or not likelihood.factorises or factors[0].response.op is not COLUMN:
         raise ModelError("curve needs a model with one response, which is a plain column, and no latents.")
-    return lines[0]
+    return factors[0]
 
 
 def _on_grid(likelihood: LogLikelihood, expr: Expr, theta: Array, grid: Grid) -> Array:
@@ -64,17 +64,19 @@ def _on_grid(likelihood: LogLikelihood, expr: Expr, theta: Array, grid: Grid) ->
 
 def curve_of(likelihood: LogLikelihood, theta: Array, grid: Grid) -> Array:
     """A model's density or mean on the grid, for each row of `theta`."""
-    family = _line(likelihood).distribution
+    family = _response_factor(likelihood).distribution
     return _on_grid(
         likelihood, exp(family.logpdf(column(grid.response))) if grid.density else family.mean(), theta, grid
     )
 
 
-def make_grid(stage: Stage, curve: str, points: object) -> Grid:
+def make_grid(simulation: Simulation, curve: str, points: object) -> Grid:
     """The grid, with the true curve on it."""
-    likelihood, theta = stage.source.likelihood, stage.source.theta[None]
-    law = _line(likelihood)
-    grid = _for_density(likelihood, theta, law, points) if curve == "density" else _for_mean(stage, law, points)
+    likelihood, theta = simulation.source.likelihood, simulation.source.theta[None]
+    factor = _response_factor(likelihood)
+    grid = (
+        _for_density(likelihood, theta, factor, points) if curve == "density" else _for_mean(simulation, factor, points)
+    )
     if grid.size > MAX_POINTS:
         raise ModelError(f"The grid has {grid.size:,} points, and the limit is {MAX_POINTS:,}. Give a smaller grid.")
     truth = curve_of(likelihood, theta, grid)[0]
@@ -82,12 +84,12 @@ def make_grid(stage: Stage, curve: str, points: object) -> Grid:
         raise ModelError(f"The true {curve} is not finite at every point of the grid. Give a grid on which it is.")
     if grid.density:
         return replace(grid, truth=truth)
-    noise = _on_grid(likelihood, law.distribution.variance(), theta, grid)[0] @ grid.weights
+    noise = _on_grid(likelihood, factor.distribution.variance(), theta, grid)[0] @ grid.weights
     return replace(grid, truth=truth, noise=float(noise))
 
 
-def _for_density(likelihood: LogLikelihood, theta: Array, law: Factor, points: object) -> Grid:
-    family, name = law.distribution, law.response.name
+def _for_density(likelihood: LogLikelihood, theta: Array, factor: Factor, points: object) -> Grid:
+    family, name = factor.distribution, factor.response.name
     if any(argument.expr.by_row for argument in family.arguments()) or name.startswith("["):
         raise ModelError('curve="density" needs a numeric response without covariates. With some, use curve="mean".')
     if points is None:
@@ -111,10 +113,14 @@ def _for_density(likelihood: LogLikelihood, theta: Array, law: Factor, points: o
     return Grid(True, name, {name: values}, {name: values}, weights, (name, f"density of {name}"), values, values)
 
 
-def _for_mean(stage: Stage, law: Factor, points: object) -> Grid:
-    sources = [stage.model, stage.source] if points is None else [x.on(points) for x in (stage.model, stage.source)]
-    rows, levels = sources[-1].likelihood.rows, stage.levels
-    recorded = set(column_names(law.parts))
+def _for_mean(simulation: Simulation, factor: Factor, points: object) -> Grid:
+    sources = (
+        [simulation.model, simulation.source]
+        if points is None
+        else [x.on(points) for x in (simulation.model, simulation.source)]
+    )
+    rows, levels = sources[-1].likelihood.rows, simulation.levels
+    recorded = set(column_names(factor.parts))
     columns = {
         name: values
         for found in sources
@@ -126,6 +132,6 @@ def _for_mean(stage: Stage, law: Factor, points: object) -> Grid:
     weights = rows.frequencies
     (first, values), *others = named.items()
     plain = not others and values.dtype.kind == "f"
-    labels = first if plain else "row", f"mean of {law.response.name}"
+    labels = first if plain else "row", f"mean of {factor.response.name}"
     axis = values if plain else np.arange(1.0, rows.size + 1)
-    return Grid(False, law.response.name, columns, named, weights / weights.sum(), labels, axis, axis)
+    return Grid(False, factor.response.name, columns, named, weights / weights.sum(), labels, axis, axis)

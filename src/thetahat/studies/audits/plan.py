@@ -16,7 +16,7 @@ from thetahat.language.prepare import model_text
 from thetahat.likelihood.simulation import MAX_ROWS
 from thetahat.options import check_seed, whole_number
 from thetahat.studies.audits.closest import closest
-from thetahat.studies.audits.stage import Recipe, Stage
+from thetahat.studies.audits.simulation import Simulation, SimulationSpec
 from thetahat.studies.setting import Setting, covariate_order, setting
 from thetahat.tables import read
 
@@ -27,10 +27,10 @@ _PILOT_N = 100
 
 
 @dataclass(frozen=True)
-class Plan:
+class AuditPlan:
     """The recipes of the model and of any other source, for each n in rising order."""
 
-    recipes: dict[int, tuple[Recipe, Recipe | None]]
+    specs: dict[int, tuple[SimulationSpec, SimulationSpec | None]]
     reps: int
     seed: int
     #: The kind of frame that came in, and its headers.
@@ -42,12 +42,12 @@ class Plan:
     @property
     def texts(self) -> tuple[str, str | None]:
         """The model and the true model."""
-        model, source = next(iter(self.recipes.values()))
+        model, source = next(iter(self.specs.values()))
         return model.binding.text, None if source is None else source.binding.text
 
     def check_memory(self, numbers: int) -> None:
         """Refuse to keep too many results, given their number for each replicate."""
-        if (total := numbers * self.reps * len(self.recipes)) > MAX_KEPT:
+        if (total := numbers * self.reps * len(self.specs)) > MAX_KEPT:
             raise ModelError(
                 f"The audit would keep {total:,} numbers, and the limit is {MAX_KEPT:,}. "
                 "Name fewer targets, or lower reps."
@@ -97,7 +97,7 @@ def make_plan(
     fixed: Mapping[str, float] | None,
     weights: str | None,
     functions: Mapping[str, Callable[..., object]] | None,
-) -> Plan:
+) -> AuditPlan:
     """`limits` are the options censoring and bins."""
     seed = check_seed(seed)
     if (reps := whole_number(reps, "reps", MAX_REPS)) < 2:
@@ -107,7 +107,7 @@ def make_plan(
     if isinstance(model, Fit):
         _check_fit(model, truth, true_model)
     table = None if data is None else read(data)
-    recipes: dict[int, tuple[Recipe, Recipe | None]] = {}
+    specs: dict[int, tuple[SimulationSpec, SimulationSpec | None]] = {}
     notes: list[str] = []
     sizes = _sizes(_DEFAULT_N if n is None and data is None and not isinstance(model, Fit) else n)
     for size in sizes[::-1]:
@@ -125,15 +125,17 @@ def make_plan(
             if not np.array_equal(found.dataset.kept, other.dataset.kept):  # type: ignore[arg-type]
                 raise DataError("Empty cells leave the model and true_model with different rows. Remove those rows.")
             order = None if table is None else covariate_order([found, other])
-            source = Recipe.of(other, size, order, *limits)
-            if recipes:
-                values = next(iter(recipes.values()))[0].values
+            source = SimulationSpec.of(other, size, order, *limits)
+            if specs:
+                values = next(iter(specs.values()))[0].values
                 found = replace(found, theta=found.likelihood.transform.unconstrain(values))
             else:
-                found = _aimed(found, Recipe.of(found, size, order, *limits), source, truth or {}, own, seed, notes)
-        recipes[size] = Recipe.of(found, size, order, *limits), source
+                found = _aimed(
+                    found, SimulationSpec.of(found, size, order, *limits), source, truth or {}, own, seed, notes
+                )
+        specs[size] = SimulationSpec.of(found, size, order, *limits), source
     kind, headers = found.dataset.table.kind, found.dataset.table.names
-    return Plan(dict(sorted(recipes.items())), reps, seed, kind, headers, tuple(notes), found.findings)
+    return AuditPlan(dict(sorted(specs.items())), reps, seed, kind, headers, tuple(notes), found.findings)
 
 
 def _check_fit(fit: Fit, truth: object, true_model: str | None) -> None:
@@ -146,8 +148,8 @@ def _check_fit(fit: Fit, truth: object, true_model: str | None) -> None:
 
 def _aimed(
     found: Setting,
-    model: Recipe,
-    source: Recipe,
+    model: SimulationSpec,
+    source: SimulationSpec,
     truth: Mapping[str, float],
     used: Mapping[str, float],
     seed: int,
@@ -162,9 +164,9 @@ def _aimed(
     if missing := [label for label in found.names if label not in given and _stem(label) not in given]:
         if not (model.columns or source.columns):
             model, source = replace(model, n=_PILOT_N), replace(source, n=_PILOT_N)
-        stage = Stage(model, source)
-        theta, simulated = closest(stage, np.random.default_rng(seed))
-        values = stage.model.likelihood.transform.constrain(theta)
+        simulation = Simulation(model, source)
+        theta, simulated = closest(simulation, np.random.default_rng(seed))
+        values = simulation.model.likelihood.transform.constrain(theta)
         found = replace(found, theta=found.likelihood.transform.unconstrain(values))
         how = "simulation" if simulated else "quadrature"
         notes.append(f"The truth of {listing(missing)} is that of the model's KL-closest member, found by {how}.")

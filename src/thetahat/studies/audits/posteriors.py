@@ -22,7 +22,7 @@ from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.studies.audits.refits import AuditFits
-from thetahat.studies.audits.stage import Stage, drawn_bytes, possible
+from thetahat.studies.audits.simulation import Simulation, drawn_bytes, possible
 from thetahat.tables import Table
 from thetahat.tables.data import Data
 
@@ -33,7 +33,7 @@ _DRAWS = 2000
 
 
 def posterior_summaries(
-    stage: Stage, rows: Rows, exprs: Sequence[Expr], prior: str | None, level: float, rng: np.random.Generator
+    stage: Simulation, rows: Rows, exprs: Sequence[Expr], prior: str | None, level: float, rng: np.random.Generator
 ) -> Array:
     """Shape (sets, expressions, 4): the mean, the sd and the interval's ends. NaN for a replicate that failed."""
     model, tails = stage.model.likelihood.model, np.array([1 - level, 1 + level]) / 2
@@ -57,7 +57,7 @@ def posterior_summaries(
     if pending.any():
         modes = AuditFits(likelihood, rows, stage.model.theta, rng)
         usable = pending & np.isfinite(modes.points()).all(axis=1)
-        usable[[i for i, found in modes.odd.items() if found is not None and found.diverging]] = False
+        usable[[i for i, found in modes.diagnosed.items() if found is not None and found.diverging]] = False
         size = max(1, _NUMBERS // (_ROUNDS[-1] * max(likelihood.transform.size, len(exprs))))
         roots, at = _roots(modes, usable), np.flatnonzero(usable)
         for dataset_index in (at[first : first + size] for first in range(0, len(at), size)):
@@ -115,7 +115,7 @@ def _roots(modes: AuditFits, usable: Mask) -> Array:
         modes.batch.result.information, np.broadcast_to(free, modes.batch.theta.shape)
     ).inverse()
     if usable.sum() > 1:
-        covariance[~modes.plain] = np.diag(modes.points()[usable].var(axis=0))
+        covariance[~modes.regular] = np.diag(modes.points()[usable].var(axis=0))
     return _root(covariance[:, free][:, :, free])
 
 

@@ -26,7 +26,7 @@ from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import best_of
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import trust_region_newton
-from thetahat.studies.audits.stage import drawn_bytes, possible
+from thetahat.studies.audits.simulation import drawn_bytes, possible
 
 #: Further starts where there may be several maxima, in standard errors from the first end.
 _JUMPS = (3.0, -3.0, 8.0, -8.0)
@@ -54,17 +54,17 @@ class AuditFits:
             self._look_around(rng)
 
         sound = allowed & ~self.batch.has(Status.NOT_CONVERGED | Status.ON_SPIKE)
-        self.peak: Mask = sound & ~self.batch.has(Status.NONREGULAR | Status.NO_SIGNAL)
+        self.smooth: Mask = sound & ~self.batch.has(Status.NONREGULAR | Status.NO_SIGNAL)
         #: The smooth maxima inside all bounds, whose intervals come as a batch.
-        self.plain: Mask = self.peak & ~self.batch.has(Status.AT_BOUND)
+        self.regular: Mask = self.smooth & ~self.batch.has(Status.AT_BOUND)
         self._judged: dict[bytes, Optimum | None] = {}
-        taken = self.peak.copy()
-        if rough and len(at := np.flatnonzero(sound & ~self.peak)):
+        taken = self.smooth.copy()
+        if rough and len(at := np.flatnonzero(sound & ~self.smooth)):
             taken[at] = all(_usable(self.optimum(int(k))) for k in at[:_WITNESSES])
         #: The maxima on an edge of the support, whose plain profiles come as a batch too.
-        self._edged: Mask = taken & ~self.peak & (not any(term.kinks for term in terms))
+        self._edged: Mask = taken & ~self.smooth & (not any(term.kinks for term in terms))
         #: Data set -> its Optimum, for those that the batch could not vouch for. None if no values make it possible.
-        self.odd = {i: self.optimum(i) if allowed[i] else None for i in np.flatnonzero(~taken).tolist()}
+        self.diagnosed = {i: self.optimum(i) if allowed[i] else None for i in np.flatnonzero(~taken).tolist()}
 
     def _look_around(self, rng: np.random.Generator) -> None:
         """Climb from further starts, and keep any higher peak."""
@@ -98,7 +98,7 @@ class AuditFits:
         """In how many of the `count` worst-fitting peaks the full search finds a higher maximum."""
         if not self.likelihood.factorises or is_simple(self.likelihood):
             return 0
-        worst = [i for i in np.argsort(self.batch.value, kind="stable") if self.peak[i]][:count]
+        worst = [i for i in np.argsort(self.batch.value, kind="stable") if self.smooth[i]][:count]
         found = {i: self.searched(i) for i in worst}
         return sum(x is not None and _usable(x) and x.value > self.batch.value[i] + 1e-2 for i, x in found.items())
 
@@ -107,14 +107,14 @@ class AuditFits:
         """Why replicates failed."""
         return Counter(
             "impossible data" if found is None else next(f.kind for f in found.findings if f.grave)
-            for found in self.odd.values()
+            for found in self.diagnosed.values()
             if not _usable(found)
         )
 
     def points(self) -> Array:
         """Each set's maximum in the coordinates: NaN if it failed, and far out if it is at a limit."""
         theta = self.batch.theta.copy()
-        for i, found in self.odd.items():
+        for i, found in self.diagnosed.items():
             theta[i] = found.theta if found is not None and _usable(found) else np.nan
         return theta
 
@@ -122,10 +122,10 @@ class AuditFits:
     def estimates(self, exprs: Sequence[Expr]) -> tuple[Array, Array]:
         """Estimates and standard errors, each (sets, expressions), and NaN where there are none."""
         at_bound = flagged(self.batch.status, Status.AT_BOUND)[:, None]
-        regular = self.peak[:, None] & ~((self.batch.gradients(exprs) != 0) & at_bound).any(axis=2)
+        regular = self.smooth[:, None] & ~((self.batch.gradients(exprs) != 0) & at_bound).any(axis=2)
         values, errors = self.batch.values(exprs), np.where(regular, self.batch.errors(exprs), np.nan)
         known: dict[int, tuple[Array, Array]] = {}
-        for i, found in self.odd.items():
+        for i, found in self.diagnosed.items():
             if id(found) not in known:
                 known[id(found)] = _estimates(found, exprs)
             values[i], errors[i] = known[id(found)]
@@ -134,7 +134,9 @@ class AuditFits:
     def intervals(self, targets: Mapping[str, Expr], level: float, method: str) -> Array:
         """Shape (sets, targets, 2), with NaN where `fit.interval` would give none."""
         ends = np.full((self.rows.n_datasets, len(targets), 2), np.nan)
-        batched: Index = np.flatnonzero((self.plain & (method != "bootstrap")) | (self._edged & (method == "profile")))
+        batched: Index = np.flatnonzero(
+            (self.regular & (method != "bootstrap")) | (self._edged & (method == "profile"))
+        )
         if len(batched):
             found = batch_intervals(self.batch[batched], list(targets.values()), level, method, seed=self._seed)
             ends[batched] = found.ends
@@ -142,7 +144,7 @@ class AuditFits:
         unsettled = np.isnan(ends).any(axis=(1, 2)) | (self._edged & np.isinf(ends).any(axis=(1, 2)))
         for i in np.flatnonzero(unsettled).tolist():
             if (key := drawn_bytes(self.rows, i)) not in known:
-                optimum = self.odd[i] if i in self.odd else self.optimum(i)
+                optimum = self.diagnosed[i] if i in self.diagnosed else self.optimum(i)
                 known[key] = _intervals(optimum, targets, level, method, self._seed + i)
             ends[i] = known[key]
         return ends

@@ -16,7 +16,7 @@ from thetahat.studies.audits.figures import Row
 from thetahat.tables.output import make_frame
 
 Key = tuple[int, str, str]
-Choice = TypeVar("Choice")
+Option = TypeVar("Choice")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +48,7 @@ class Study:
         return {key: plain(getattr(self, key)) for key in keys}
 
 
-def choose(given: Choice | None, choices: Sequence[Choice], what: str) -> Choice:
+def choose(given: Option | None, choices: Sequence[Option], what: str) -> Option:
     """The given one of the choices, by default the first."""
     if given is not None and given not in choices:
         raise ModelError(f"The audit has no {what} {given!r}.{suggestion(str(given), map(str, choices))}")
@@ -113,7 +113,7 @@ class Audit(Study):
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
+class CurveSummary:
     """An estimator's curves on the grid: their mean and sd, and the first few."""
 
     mean: Array
@@ -130,7 +130,7 @@ class CurveAudit(Study):
     axes: tuple[str, str]
     grid: Array
     true_curve: Array
-    pictures: Mapping[tuple[int, str], Picture]
+    pictures: Mapping[tuple[int, str], CurveSummary]
 
     @property
     def best(self) -> str | None:

@@ -13,7 +13,7 @@ import numpy as np
 from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.functions import BARE, apply
 from thetahat.studies.audits.refits import AuditFits
-from thetahat.studies.audits.stage import Recipe, Stage
+from thetahat.studies.audits.simulation import Simulation, SimulationSpec
 
 Method = str | Callable[[Any], Any]
 #: In the first chunk, this many replicates are also searched in full.
@@ -23,11 +23,11 @@ _FIRST, _SMALL, _LARGE = 4, 500, 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Chunk:
+class ReplicateBatch:
     """Which data sets to draw. They depend on the seed, n and the chunk's number alone."""
 
-    model: Recipe
-    source: Recipe | None
+    model: SimulationSpec
+    source: SimulationSpec | None
     seed: int
     number: int
     count: int
@@ -37,12 +37,14 @@ class Chunk:
         return np.random.default_rng([self.seed, self.model.n, self.number, use])
 
 
-def chunks_of(model: Recipe, source: Recipe | None, reps: int, seed: int, size: int) -> list[Chunk]:
+def replicate_batches(
+    model: SimulationSpec, source: SimulationSpec | None, reps: int, seed: int, size: int
+) -> list[ReplicateBatch]:
     """The chunks that make up `reps` replicates, none larger than `size`."""
-    chunks: list[Chunk] = []
+    chunks: list[ReplicateBatch] = []
     while reps:
         count = min(reps, size, _SMALL if len(chunks) < _FIRST else _LARGE)
-        chunks.append(Chunk(model, source, seed, len(chunks), count))
+        chunks.append(ReplicateBatch(model, source, seed, len(chunks), count))
         reps -= count
     return chunks
 
@@ -51,7 +53,7 @@ def chunks_of(model: Recipe, source: Recipe | None, reps: int, seed: int, size: 
 class Trial:
     """What to apply to a chunk. An interval is keyed by its estimator and its name."""
 
-    chunk: Chunk
+    chunk: ReplicateBatch
     estimators: Mapping[str, Method]
     intervals: Mapping[tuple[str, str], Method]
     targets: Sequence[str]
@@ -59,11 +61,11 @@ class Trial:
     prior: str | None
     #: Whether the score exists, and whether the rows cannot determine any target.
     scored: bool
-    hopeless: bool
+    unidentified: bool
 
 
 @dataclass
-class Tally:
+class TrialResults:
     """What replicates gave. The inner keys are targets, and each array has a row for each replicate."""
 
     count: int
@@ -79,11 +81,14 @@ class Tally:
     missed: dict[str, int] = field(default_factory=dict)
 
 
-def run_trial(trial: Trial) -> Tally:
+def run_trial(trial: Trial) -> TrialResults:
     """Draw the chunk, and apply each estimator and interval to the same data sets."""
-    chunk, tally = trial.chunk, Tally(trial.chunk.count)
-    stage = Stage(chunk.model, chunk.source)
-    rows, targets = stage.draw(chunk.count, chunk.rng()), {name: stage.model.target(name) for name in trial.targets}
+    chunk, results = trial.chunk, TrialResults(trial.chunk.count)
+    simulation = Simulation(chunk.model, chunk.source)
+    rows, targets = (
+        simulation.draw(chunk.count, chunk.rng()),
+        {name: simulation.model.target(name) for name in trial.targets},
+    )
     exprs = list(targets.values())
 
     def by_target(values: Array) -> dict[str, Array]:
@@ -91,48 +96,51 @@ def run_trial(trial: Trial) -> Tally:
 
     @cache
     def refits(method: str) -> AuditFits:
-        likelihood = stage.likelihood(method == "map", method == "map" and trial.prior == "jeffreys")
-        return AuditFits(likelihood, rows, stage.model.theta, chunk.rng(1))
+        likelihood = simulation.likelihood(method == "map", method == "map" and trial.prior == "jeffreys")
+        return AuditFits(likelihood, rows, simulation.model.theta, chunk.rng(1))
 
     @cache
     def posterior() -> Array:
         from thetahat.studies.audits.posteriors import posterior_summaries
 
-        return posterior_summaries(stage, rows, exprs, trial.prior, trial.level, chunk.rng(2))
+        return posterior_summaries(simulation, rows, exprs, trial.prior, trial.level, chunk.rng(2))
 
     for name, method in trial.estimators.items():
         if callable(method):
-            found, tally.reasons[name] = apply(name, method, stage, rows)
-            tally.estimates[name] = {target: values[:, 0] for target, values in found.items()}
+            found, results.reasons[name] = apply(name, method, simulation, rows)
+            results.estimates[name] = {target: values[:, 0] for target, values in found.items()}
         elif method == "posterior_mean":
-            tally.estimates[name], tally.errors[name] = by_target(posterior()[..., 0]), by_target(posterior()[..., 1])
-        elif method == "ml" and trial.hopeless:
-            tally.estimates[name] = by_target(np.full((chunk.count, len(targets)), np.nan))
-            tally.reasons[name] = Counter(unidentified=chunk.count)
+            results.estimates[name], results.errors[name] = (
+                by_target(posterior()[..., 0]),
+                by_target(posterior()[..., 1]),
+            )
+        elif method == "ml" and trial.unidentified:
+            results.estimates[name] = by_target(np.full((chunk.count, len(targets)), np.nan))
+            results.reasons[name] = Counter(unidentified=chunk.count)
         else:
-            tally.estimates[name], tally.errors[name] = map(by_target, refits(method).estimates(exprs))
-            tally.reasons[name] = refits(method).reasons
-            tally.missed[name] = 0 if chunk.number else refits(method).missed(SPOT_CHECKS)
+            results.estimates[name], results.errors[name] = map(by_target, refits(method).estimates(exprs))
+            results.reasons[name] = refits(method).reasons
+            results.missed[name] = 0 if chunk.number else refits(method).missed(SPOT_CHECKS)
     for key, method in trial.intervals.items():
         if callable(method):
-            tally.intervals[key], tally.reasons[key] = apply(key[1], method, stage, rows, width=2)
+            results.intervals[key], results.reasons[key] = apply(key[1], method, simulation, rows, width=2)
         elif method == "credible":
-            tally.intervals[key] = by_target(posterior()[..., 2:])
+            results.intervals[key] = by_target(posterior()[..., 2:])
         else:
             fitted = refits(str(trial.estimators.get(key[0], key[0])))
-            tally.intervals[key] = by_target(fitted.intervals(targets, trial.level, method))
-    bare = any(BARE in found for found in (*tally.estimates.values(), *tally.intervals.values()))
-    if bare and len(targets) > 1 and not chunk.number and not trial.hopeless:
-        tally.guide = by_target(refits("ml").estimates(exprs)[0])
+            results.intervals[key] = by_target(fitted.intervals(targets, trial.level, method))
+    bare = any(BARE in found for found in (*results.estimates.values(), *results.intervals.values()))
+    if bare and len(targets) > 1 and not chunk.number and not trial.unidentified:
+        results.guide = by_target(refits("ml").estimates(exprs)[0])
     if trial.scored:
-        theta = np.tile(stage.model.theta, (chunk.count, 1))
-        tally.scores = stage.likelihood().on(rows).value_grad_hess(theta, np.arange(chunk.count))[1]
-    return tally
+        theta = np.tile(simulation.model.theta, (chunk.count, 1))
+        results.scores = simulation.likelihood().on(rows).value_grad_hess(theta, np.arange(chunk.count))[1]
+    return results
 
 
-def join(parts: Sequence[Tally]) -> Tally:
+def join(parts: Sequence[TrialResults]) -> TrialResults:
     """Chunks as one. A target that a function left out of a whole chunk has failed there."""
-    whole = Tally(sum(part.count for part in parts), guide=parts[0].guide, missed=parts[0].missed)
+    whole = TrialResults(sum(part.count for part in parts), guide=parts[0].guide, missed=parts[0].missed)
     for kind, shape in (("estimates", ()), ("errors", ()), ("intervals", (2,))):
         for key in getattr(parts[0], kind):
             pieces = [(getattr(part, kind)[key], part.count) for part in parts]

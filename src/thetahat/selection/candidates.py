@@ -24,7 +24,7 @@ MAX_MODELS = 1_000
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Candidate:
     """A named model text, with the options that reading it takes."""
 
     name: Hashable
@@ -98,7 +98,7 @@ def unknown_names(text: str, table: Table, reserved: Sequence[str]) -> tuple[str
     return bind(text, response_names(text)[:1] if table.unnamed else table.names, reserved).unknowns
 
 
-def on_common_rows(entrants: Sequence[Entrant], table: Table, usable: Mask) -> tuple[list[Prepared], int]:
+def on_common_rows(candidates: Sequence[Candidate], table: Table, usable: Mask) -> tuple[list[Prepared], int]:
     """Each model on the `usable` rows that no model drops, and how many rows an empty cell has cost.
 
     Raises if the rows suit none of the models.
@@ -109,7 +109,7 @@ def on_common_rows(entrants: Sequence[Entrant], table: Table, usable: Mask) -> t
             raise DataError("No row is complete for all the models. Leave out a model whose columns are mostly empty.")
         dropped += int(np.count_nonzero(~usable))
         table = table if usable.all() else table.take(usable)
-        found = [entrant.prepare(table) for entrant in entrants]
+        found = [candidate.prepare(table) for candidate in candidates]
         datasets = [each[1] for each in found if isinstance(each, tuple)]
         if not datasets:
             raise next(each for each in found if isinstance(each, DataError))

@@ -25,7 +25,7 @@ from thetahat.tables.data import Data, Levels, find_column
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class SimulationSpec:
     """A Setting of `n` rows without its graphs: the bound text, the columns, and the parameters as written."""
 
     binding: Binding
@@ -45,7 +45,7 @@ class Recipe:
     limits: Mapping[str, Array]
 
     @staticmethod
-    def of(found: Setting, n: int, order: Index | None, censoring: object, bins: object) -> Recipe:
+    def of(found: Setting, n: int, order: Index | None, censoring: object, bins: object) -> SimulationSpec:
         """The recipe of a setting whose censoring is not yet stated."""
         found.censored(censoring, bins)  # refuses what is wrong with it
         model, rows, dataset = found.likelihood.model, found.likelihood.rows, found.dataset
@@ -58,7 +58,9 @@ class Recipe:
         }
         text = model.binding, model.scope.levels, model.fixed, model.scope.functions
         values = found.likelihood.transform.constrain(found.theta)
-        return Recipe(*text, rows.size, dict(rows.columns), rows.weights, values, n, order, censoring, bins, limits)
+        return SimulationSpec(
+            *text, rows.size, dict(rows.columns), rows.weights, values, n, order, censoring, bins, limits
+        )
 
     def setting(self, priors: bool = False, jeffreys: bool = False) -> Setting:
         """The setting, censored as stated."""
@@ -72,14 +74,14 @@ class Recipe:
         return found if found.n == self.n else found.resized(self.n, self.order)
 
 
-class Stage:
+class Simulation:
     """The model that is fitted, and the source of the data, which is that model unless another is given."""
 
-    def __init__(self, model: Recipe, source: Recipe | None = None) -> None:
-        self.recipe, self.model = model, model.setting()
+    def __init__(self, model: SimulationSpec, source: SimulationSpec | None = None) -> None:
+        self.spec, self.model = model, model.setting()
         self.source = self.model if source is None else source.setting()
         #: Whether the data come from the model itself.
-        self.faithful = source is None
+        self.well_specified = source is None
 
     @property
     def chunk(self) -> int:
@@ -88,13 +90,13 @@ class Stage:
 
     def likelihood(self, priors: bool = False, jeffreys: bool = False) -> LogLikelihood:
         """The problem to fit to the drawn rows."""
-        found = self.recipe.setting(priors, jeffreys) if priors else self.model
-        return found.simulator.likelihood if self.faithful else found.likelihood.on(found.simulator.base)
+        found = self.spec.setting(priors, jeffreys) if priors else self.model
+        return found.simulator.likelihood if self.well_specified else found.likelihood.on(found.simulator.base)
 
     def draw(self, count: int, rng: np.random.Generator) -> Rows:
         """`count` data sets."""
         rows = self.source.draw(count, rng)
-        if self.faithful:
+        if self.well_specified:
             return rows
         own = self.model.simulator.base.columns
         columns = {**rows.columns, **own} | {name: x for name, x in rows.columns.items() if x.ndim == 2}
@@ -117,11 +119,11 @@ def drawn_bytes(rows: Rows, i: int) -> bytes:
 def possible(likelihood: LogLikelihood, rows: Rows) -> Mask:
     """The sets whose values all lie within the family's fixed support, which the likelihood takes for granted."""
     fine = np.ones((rows.n_datasets, rows.size), dtype=bool)
-    for law in likelihood.observations:
-        if law.by_row and law.kind in ("exact", "censored"):
-            y, (low, high, *_) = data_values(law.response, rows), law.distribution.support()
-            inside = np.isfinite(y) & ((y == np.floor(y)) | (not law.distribution.discrete))
+    for factor in likelihood.observations:
+        if factor.by_row and factor.kind in ("exact", "censored"):
+            y, (low, high, *_) = data_values(factor.response, rows), factor.distribution.support()
+            inside = np.isfinite(y) & ((y == np.floor(y)) | (not factor.distribution.discrete))
             inside = inside if low.has_parameters else inside & (y >= data_values(low, rows))
             inside = inside if high.has_parameters else inside & (y <= data_values(high, rows))
-            fine &= inside | (data_values(law.seen, rows) == 0)
+            fine &= inside | (data_values(factor.seen, rows) == 0)
     return np.asarray(fine.all(axis=1))
