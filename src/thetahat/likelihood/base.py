@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
@@ -121,6 +121,10 @@ class LogLikelihood(ABC):
     def pilot(self) -> Pilot | None:
         """A cheaper likelihood on which to search first. None if this one can be searched as it is."""
         return None
+
+    def sum_over_rows(self, function: Callable[[Rows], Sequence[Array]]) -> Sequence[Array]:
+        """What a function gives on all the rows. It must be additive and pickle, as it may get them part by part."""
+        return function(self.rows)
 
     def n_groups(self, dataset_index: Index) -> Array:
         """For each data set: the fewest groups from which a spread between groups is estimated, or else infinity."""

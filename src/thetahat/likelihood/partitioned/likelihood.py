@@ -7,7 +7,7 @@ likelihood's own `rows` are a weighted sample, which gains the extreme rows at e
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -90,6 +90,9 @@ class PartitionedSum(RowSum):
     def _detached(self) -> RowSum:
         """The priors and outside measurements, on rows that add nothing. It is small enough to send to workers."""
         return self.on(_weightless(self.rows))
+
+    def sum_over_rows(self, function: Callable[[Rows], Sequence[Array]]) -> Sequence[Array]:
+        return self.whole.total(function)
 
     def score_outer_product(self, theta: Array, dataset_index: Index | None = None) -> Array:
         rest = self._detached.score_outer_product(theta)
