@@ -243,12 +243,19 @@ def test_a_second_maximum_is_reported_and_a_relabelled_one_is_not():
     assert "multimodal" not in {finding.kind for finding in mixture.findings}
 
 
-@pytest.mark.parametrize("family", ["normal", "gamma", "weibull", "exponential", "laplace", "uniform", "beta", "gev"])
+@pytest.mark.parametrize("family", ["normal", "gamma", "weibull", "laplace", "uniform", "beta", "gev"])
 @pytest.mark.parametrize("y", [[0.7] * 12, [0.3, 0.6]], ids=["constant", "two rows"])
 def test_too_little_never_looks_like_a_fit(family, y):
     fit = th.fit(family, y)
     assert not fit.ok
     assert fit.findings[0].kind == "too_few_data"
+
+
+def test_two_exponential_values_suffice_unless_all_are_equal():
+    assert th.fit("exponential", [0.7] * 12).findings[0].kind == "too_few_data"
+    fit = th.fit("exponential", [0.3, 0.6])
+    assert fit.ok
+    assert list(fit.interval("rate")) == pytest.approx(stats.gamma.ppf([0.025, 0.975], 2) / 0.9, rel=0.02)
 
 
 @pytest.mark.parametrize("family", ["exponential(r)", "weibull(k, s)", "lognormal(m, s)"])
