@@ -15,7 +15,7 @@ from thetahat.bayes.rough import NONE_HELD, rough_climb, rough_frame
 from thetahat.bayes.target import Target
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import PARAMETER
-from thetahat.estimate.search import generic_points, is_simple, search
+from thetahat.estimate.search import is_unimodal, plausible_points, search
 from thetahat.families.combinators.mixture import Mixture
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
@@ -95,12 +95,12 @@ def _affordable(target: Target) -> int:
 def _starts(target: Target, rng: np.random.Generator) -> Array:
     """Possible points, the best first: the search's optima, plausible points, and draws from the prior."""
     likelihood, transform = target.likelihood, target.likelihood.transform
-    count, simple = _affordable(target), is_simple(likelihood)
+    count, simple = _affordable(target), is_unimodal(likelihood)
     # With latents, the peak of the joint density in the parameters as written is the tip of the funnel.
     ends = None if likelihood.model.latents or target.size > DENSE else search(likelihood, rng)
     found = [] if ends is None else [_inside(target, ends.theta, conditional_errors(ends.information))]
     if ends is None or not simple or not np.isfinite(target.value(found[0])).any():
-        found += [_inside(target, generic_points(likelihood, rng)) for _ in range(1 if simple else 1 + count // 16)]
+        found += [_inside(target, plausible_points(likelihood, rng)) for _ in range(1 if simple else 1 + count // 16)]
     best = _best(target, np.concatenate(found), count if ends is None else max(count, len(ends)))
     if likelihood.priors:
         base = transform.constrain(target.theta(best[:1]))[0] if len(best) else np.ones(target.size)
@@ -152,7 +152,7 @@ def _valley(target: Target, mode: Mode, v: Array, value: float) -> bool:
 def _mirrors(target: Target, modes: list[Mode]) -> Array:
     """The peaks with signs flipped or components swapped. The search for a maximum takes such twins for one."""
     likelihood, transform = target.likelihood, target.likelihood.transform
-    if is_simple(likelihood) or not modes:
+    if is_unimodal(likelihood) or not modes:
         return np.empty((0, target.size))
     natural = transform.constrain(target.theta(np.array([mode.frame.centre for mode in modes])))
     swapped = [image for values in natural for image in _swaps(likelihood, values)]

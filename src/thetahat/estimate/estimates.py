@@ -10,11 +10,11 @@ import numpy as np
 
 from thetahat.engine.graph import Expr
 from thetahat.engine.rows import Rows
-from thetahat.estimate.diagnosis.active import steep_shapes
+from thetahat.estimate.diagnosis.active import outside_regular_regions
 from thetahat.estimate.diagnosis.counting import are_plenty
 from thetahat.estimate.diagnosis.diagnose import diagnose
-from thetahat.estimate.diagnosis.regularity import is_peak
-from thetahat.estimate.diagnosis.signal import shapeless
+from thetahat.estimate.diagnosis.regularity import is_regular_maximum
+from thetahat.estimate.diagnosis.signal import without_signal
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status, Statuses, flag, flagged
 from thetahat.likelihood.base import LogLikelihood
@@ -98,11 +98,13 @@ class Estimates:
         converged = result.converged & np.isfinite(result.value)
         of_member = flag(Status.NOT_CONVERGED, ~converged)
         with np.errstate(all="ignore"):
-            of_member |= flag(Status.NOT_QUADRATIC, converged & ~is_peak(likelihood, result, index, interior))
+            of_member |= flag(
+                Status.NOT_QUADRATIC, converged & ~is_regular_maximum(likelihood, result, index, interior)
+            )
             of_member |= flag(Status.ON_SPIKE, result.sharp)
-            for irregular in steep_shapes(likelihood, self.theta, index).values():
+            for irregular in outside_regular_regions(likelihood, self.theta, index).values():
                 of_member |= flag(Status.IRREGULAR_REGION, irregular)
-            status = of_member[:, None] | flag(Status.NO_SIGNAL, shapeless(likelihood, self.theta, index))
+            status = of_member[:, None] | flag(Status.NO_SIGNAL, without_signal(likelihood, self.theta, index))
         status |= flag(Status.AT_BOUND, likelihood.free & ~interior)
         status |= flag(Status.NO_STANDARD_ERROR, status != 0)
         return status | flag(Status.TOO_FEW_DATA, ~are_plenty(likelihood)[index, None])

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from thetahat.estimate.search import is_simple, search
+from thetahat.estimate.search import is_unimodal, search
 from thetahat.estimate.starts.change_points import scan_switches
 from thetahat.likelihood.partitioned.likelihood import PartitionedSum
 from thetahat.optimize.result import OptimizeResult, distinct
@@ -19,7 +19,7 @@ def search_partitions(
     likelihood: PartitionedSum, seed: int, start: Mapping[str, float]
 ) -> tuple[PartitionedSum, OptimizeResult]:
     """As `search`. It also gives the likelihood whose sample holds the rows that a diagnosis will look at."""
-    nonlinear = not is_simple(likelihood)
+    nonlinear = not is_unimodal(likelihood)
     if any(constraint.slack.by_row for constraint in likelihood.row_term.constraints):
         # Cutting planes: rows that the sample's optimum makes impossible join the sample, until there are none.
         for _ in range(_ROUNDS):

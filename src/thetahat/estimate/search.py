@@ -11,7 +11,7 @@ from thetahat.engine.graph import walk
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import batch_size_hint
 from thetahat.errors import ModelError
-from thetahat.estimate.starts.candidates import Proposal, behind_link, is_bare, is_linear
+from thetahat.estimate.starts.candidates import StartCandidates, behind_link, is_bare, is_linear
 from thetahat.estimate.starts.change_points import scan_switches
 from thetahat.estimate.starts.least_squares import is_least_squares
 from thetahat.families import FAMILIES
@@ -19,7 +19,7 @@ from thetahat.language.factor import arguments_of, expressions_of
 from thetahat.likelihood.base import LogLikelihood, Pilot
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.maximise import maximise, smoothed_peaks
+from thetahat.optimize.maximise import maximise, smoothed_maxima
 from thetahat.optimize.objective import best_of
 from thetahat.optimize.result import OptimizeResult, distinct, optimistic_value
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
@@ -50,14 +50,14 @@ def search(
         return _Search(likelihood, rng).run(start or {})
 
 
-def generic_points(likelihood: LogLikelihood, rng: np.random.Generator) -> Array:
+def plausible_points(likelihood: LogLikelihood, rng: np.random.Generator) -> Array:
     """Plausible points with nothing special about them."""
     if (pilot := likelihood.pilot()) is not None:
         with np.errstate(all="ignore"):
-            theta = pilot.scattered(generic_points(pilot.likelihood, rng), rng)
+            theta = pilot.scattered(plausible_points(pilot.likelihood, rng), rng)
     else:
         rows = likelihood.subsample(_SAMPLE, rng)
-        drawn = [Proposal(likelihood, rows, rng, 6, copies=4, shrink=shrink).theta for shrink in (0.0, 0.5)]
+        drawn = [StartCandidates(likelihood, rows, rng, 6, copies=4, shrink=shrink).theta for shrink in (0.0, 0.5)]
         theta = np.concatenate([drawn[1][:3], drawn[0][1:]])
     jitter = 0.05 * rng.standard_normal(theta.shape) * np.where(likelihood.transform.logged, 1.0, np.abs(theta))
     return np.clip(theta + jitter, likelihood.low, likelihood.high)
@@ -66,23 +66,23 @@ def generic_points(likelihood: LogLikelihood, rng: np.random.Generator) -> Array
 def check_default_prior(likelihood: LogLikelihood) -> None:
     """Refuse a likelihood whose default prior does not exist on its rows."""
     if likelihood.default_prior is not None:
-        likelihood.default_prior.check(generic_points(likelihood, np.random.default_rng(0)))
+        likelihood.default_prior.check(plausible_points(likelihood, np.random.default_rng(0)))
 
 
 def _search_from_pilot(
     likelihood: LogLikelihood, pilot: Pilot, rng: np.random.Generator, start: Mapping[str, float]
 ) -> OptimizeResult:
     """Search the pilot in full, and maximise the costly likelihood from the best few starts that this gives."""
-    simple, cheap = is_simple(pilot.likelihood), likelihood.rows.size * likelihood.cost <= _CHEAP
+    simple, cheap = is_unimodal(pilot.likelihood), likelihood.rows.size * likelihood.cost <= _CHEAP
     with np.errstate(all="ignore"):
         found = search(pilot.likelihood, rng)
         maxima = found.theta[distinct(found.value, 1 if simple else 3, 0.5)]
         if not len(maxima):
-            maxima = generic_points(pilot.likelihood, rng)[:3]
+            maxima = plausible_points(pilot.likelihood, rng)[:3]
         theta = pilot.starts(maxima, 4 if cheap else 2, rng)
         values = likelihood.value(theta)
         if not np.isfinite(values).any():
-            theta = generic_points(likelihood, rng)
+            theta = plausible_points(likelihood, rng)
             values = likelihood.value(theta)
     order = distinct(values, len(values), apart=0.0)
     count = (1 if simple else 3) + cheap
@@ -112,14 +112,14 @@ def with_start(transform: Transform, start: Mapping[str, float], base: Array) ->
     return np.where(np.isfinite(theta), theta, base), given
 
 
-def is_simple(likelihood: LogLikelihood) -> bool:
+def is_unimodal(likelihood: LogLikelihood) -> bool:
     """Whether the model is a reliable family with at most linear predictors, so that one climb is enough."""
     laws = [*likelihood.observations, *likelihood.priors.values()]
     arguments = [behind_link(argument.expr) for o in likelihood.observations for argument in o.distribution.arguments()]
     return all(law.distribution.reliable for law in laws) and all(map(is_linear, arguments))
 
 
-def few_guesses(likelihood: LogLikelihood) -> int:
+def family_start_count(likelihood: LogLikelihood) -> int:
     """How many starts a plain family needs when all its arguments are free and the sample is not small; else 0."""
     observation, *others = likelihood.observations
     family = FAMILIES.get(observation.distribution.name)
@@ -137,7 +137,7 @@ class _Search:
         self.expressions = expressions_of(likelihood.observations)
         self.opaque = needs_all_rows(self.expressions)
         self.whole = likelihood
-        self.ample = likelihood.rows.size >= 4 * _PLAIN_SAMPLE and bool(few_guesses(likelihood))
+        self.ample = likelihood.rows.size >= 4 * _PLAIN_SAMPLE and bool(family_start_count(likelihood))
         term = likelihood.row_term
         #: Whether the maximum is likely at a kink or an edge, where Newton's method would only stall.
         own_kinks = term.kinks and set(term.kinks).difference(walk(self.expressions))
@@ -151,7 +151,7 @@ class _Search:
         )
         self.rows = likelihood.on(self.more_rows).subsample(size, self.rng)
         self.small = self.whole if self.rows is likelihood.rows else likelihood.on(self.rows)
-        if likelihood.has_default_prior and not is_simple(
+        if likelihood.has_default_prior and not is_unimodal(
             likelihood
         ):  # that prior costs a quadrature, and moves a maximum little
             self.small = likelihood.on(self.rows).without_default_prior()
@@ -161,7 +161,7 @@ class _Search:
     def run(self, start: Mapping[str, float]) -> OptimizeResult:
         if self.opaque and self.likelihood.transform.layout.keys() - start.keys() <= self._outside_opaque():
             return self._around(start)
-        simple, few = is_simple(self.likelihood), few_guesses(self.likelihood)
+        simple, few = is_unimodal(self.likelihood), family_start_count(self.likelihood)
         ends = [self._climb(self._first_guesses(simple, few))] if simple or few else []
         if not ends or not self._suffices(ends[0], simple):
             ends.append(self._climb(self._broad()))
@@ -179,7 +179,7 @@ class _Search:
 
     def _first_guesses(self, simple: bool, few: int) -> Array:
         if few and (simple or few == 1):  # a family's own start needs no screening, as the broad search backs it up
-            return Proposal(self.likelihood, self.rows, self.rng, 1).theta
+            return StartCandidates(self.likelihood, self.rows, self.rng, 1).theta
         return self._propose(1 if simple else few, 1)
 
     def _suffices(self, ends: OptimizeResult, simple: bool) -> bool:
@@ -208,7 +208,9 @@ class _Search:
     def _propose(self, count: int, copies: int, **options: object) -> Array:
         """Possible candidates: the best guesses first, then the best of the others, and some at random for variety."""
         for shrink in _SHRINKS:
-            proposal = Proposal(self.likelihood, self.rows, self.rng, count, copies=copies, shrink=shrink, **options)  # type: ignore[arg-type]
+            proposal = StartCandidates(
+                self.likelihood, self.rows, self.rng, count, copies=copies, shrink=shrink, **options
+            )  # type: ignore[arg-type]
             values = self.small.value(proposal.theta)
             possible = np.flatnonzero(np.isfinite(values))
             if len(possible):
@@ -219,7 +221,7 @@ class _Search:
 
     def _broad(self) -> Array:
         if is_least_squares(self.likelihood):
-            proposal = Proposal(self.likelihood, self.rows, self.rng, 5, only_best=True)
+            proposal = StartCandidates(self.likelihood, self.rows, self.rng, 5, only_best=True)
             theta = proposal.theta[: proposal.calm]
             if np.isfinite(self.small.value(theta)).any():
                 return theta
@@ -231,7 +233,7 @@ class _Search:
         transform = self.likelihood.transform
         base, given = with_start(transform, start, base)
         names = {transform.leaf(int(at)).name for at in np.flatnonzero(given)}
-        if self.opaque or len(names) >= len(transform.layout) - 1 or is_simple(self.likelihood):
+        if self.opaque or len(names) >= len(transform.layout) - 1 or is_unimodal(self.likelihood):
             return self._propose(1, 1, base=base, given=names)
         # The others are fitted around the given values first, or they might take over those parameters' roles.
         reached = trust_region_newton(
@@ -256,7 +258,7 @@ class _Search:
             if ends.converged.all():
                 return ends
             theta = ends.theta[_finalists(ends)]
-        elif len(theta) > 1 and (soft := smoothed_peaks(self.whole, theta)) and soft.converged.all():
+        elif len(theta) > 1 and (soft := smoothed_maxima(self.whole, theta)) and soft.converged.all():
             theta = soft.theta[np.sort(distinct(soft.value, _FEW))]  # starts that have met there go on as one
         if self.sharp and (ends := maximise(self.whole, theta, iterations=0)).converged.all():
             return ends

@@ -19,7 +19,7 @@ from thetahat.errors import DataError, Error, FitError
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.refit import refit, widened_starts
-from thetahat.estimate.search import few_guesses, is_simple
+from thetahat.estimate.search import family_start_count, is_unimodal
 from thetahat.estimate.starts.least_squares import is_least_squares, regress
 from thetahat.findings import Finding
 from thetahat.fitting.fit import fit_prepared, likelihood_for
@@ -154,7 +154,7 @@ class _Batch:
         if start is not None:
             self._climb(start)
             smallest = self.likelihood.on(self.groups.dataset(by_size[-1]).rows)
-            if not is_simple(smallest) and few_guesses(smallest) != 1:
+            if not is_unimodal(smallest) and family_start_count(smallest) != 1:
                 self._confirm()
             for (at, _), estimates in zip(self.blocks, self.estimates, strict=True):
                 batch = GroupBatch(estimates, at, self.groups, self.job.seed)

@@ -15,7 +15,7 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, Expr, constant
 from thetahat.errors import FitError, ModelError
 from thetahat.estimate.optimum import Optimum
-from thetahat.estimate.search import is_simple, search
+from thetahat.estimate.search import is_unimodal, search
 from thetahat.inference.nonsmooth import corners, rounded
 from thetahat.inference.profiles import rough_scales
 from thetahat.language.syntax import Node, parse
@@ -197,7 +197,7 @@ def best_under(optimum: Optimum, constraints: Hypothesis, seed: int) -> Optimize
     likelihood, objective = optimum.likelihood, optimum.likelihood
     starts = np.concatenate([optimum.theta[None], optimum.rivals.reshape(-1, len(optimum.theta))[:4]])
     ends = constraints.climb(objective, starts, first_dataset(len(starts)))
-    if not (ends.converged[0] and is_simple(likelihood)):
+    if not (ends.converged[0] and is_unimodal(likelihood)):
         transform = likelihood.transform
         box = (np.where(constraints.held, constraints.values, end) for end in (transform.low, transform.high))
         narrowed = likelihood.within(*box)

@@ -11,7 +11,7 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Excerpt, Rows, refuse_excerpt
 from thetahat.errors import FitError
 from thetahat.estimate.optimum import Optimum
-from thetahat.estimate.search import generic_points
+from thetahat.estimate.search import plausible_points
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 
@@ -162,6 +162,6 @@ def _starts(large: Optimum, known: dict[str, float], extra: Mask) -> Array:
     others = (
         starts[:0]
         if not large.likelihood.factorises
-        else generic_points(large.likelihood, np.random.default_rng(0))[:3]
+        else plausible_points(large.likelihood, np.random.default_rng(0))[:3]
     )
     return np.asarray(np.clip(np.nan_to_num([*starts, large.theta, *others]), objective.low, objective.high))

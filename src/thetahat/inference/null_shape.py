@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.estimate.optimum import Optimum
-from thetahat.estimate.search import generic_points
-from thetahat.estimate.starts.candidates import Proposal
+from thetahat.estimate.search import plausible_points
+from thetahat.estimate.starts.candidates import StartCandidates
 from thetahat.estimate.status import Status
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
@@ -71,9 +71,9 @@ class NullShape:
         """The starts from which one Newton step promises most, shape (starts, sets, coordinates)."""
         likelihood = self.optimum.likelihood
         if not likelihood.factorises:
-            drawn = generic_points(likelihood, rng)
+            drawn = plausible_points(likelihood, rng)
         else:
-            drawn = Proposal(
+            drawn = StartCandidates(
                 likelihood, likelihood.subsample(1000, rng), rng, _SCREENED // 5, copies=5, shrink=0.0
             ).theta
         if self.vanished.any():  # the score test, at many places

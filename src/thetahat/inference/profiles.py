@@ -11,7 +11,7 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr, unknowns
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
-from thetahat.estimate.search import generic_points
+from thetahat.estimate.search import plausible_points
 from thetahat.estimate.status import Status
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -113,7 +113,7 @@ def _foothold(optimum: Optimum) -> Array | None:
     lone_logarithm = len(optimum.diverging) == 1 and optimum.likelihood.transform.logged[list(optimum.diverging)].all()
     if not optimum.diverging or lone_logarithm or optimum.has(Status.SEPARATED):
         return None
-    starts = generic_points(optimum.likelihood, np.random.default_rng(0))
+    starts = plausible_points(optimum.likelihood, np.random.default_rng(0))
     for tolerance in (1e-2, 1e-3, 1e-4):
         reached = trust_region_newton(optimum.likelihood, starts, iterations=150, tolerance=tolerance)
         starts = reached.theta[[reached.value.argmax()]]

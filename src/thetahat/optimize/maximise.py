@@ -60,7 +60,7 @@ def is_limited_by_rounding(decrement: Array, noise: Array) -> Mask:
     return (noise > _LEAST_NOISE) & (decrement < np.minimum(_MOST_DECREMENT, _NOISE_MULTIPLE * noise))
 
 
-def smoothed_peaks(objective: Objective, start: Array) -> OptimizeResult | None:
+def smoothed_maxima(objective: Objective, start: Array) -> OptimizeResult | None:
     """Local maxima of the objective as `maximise` first smooths it, or None if it is smooth already."""
     smoothed = objective.smoothed(PRECISE.mus[0], start, first_dataset(len(start)))
     if smoothed is None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, FitError, ModelError, listing
-from thetahat.estimate.search import generic_points, is_simple
+from thetahat.estimate.search import is_unimodal, plausible_points
 from thetahat.findings import Finding, warn_of
 from thetahat.fitting.fit import fit_prepared, likelihood_for
 from thetahat.fitting.result import Fit
@@ -179,7 +179,7 @@ class _Tuner:
     def _peaks(self) -> OptimizeResult:
         """Each setting's fit to all the rows, from the best of a few that were searched in full."""
         fits = [self._fit(self.count // 2, self.start)]
-        if not is_simple(fits[0].optimum.likelihood):
+        if not is_unimodal(fits[0].optimum.likelihood):
             others = set(np.linspace(0, self.count - 1, _SEARCHED).astype(int).tolist()) - {self.count // 2}
             fits += [self._fit(setting, self.start) for setting in sorted(others)]
         if not (finite := [fit.optimum for fit in fits if math.isfinite(fit.loglik)]):
@@ -199,9 +199,9 @@ class _Tuner:
                 "Early stopping needs coefficients or weights that multiply inputs, and the model has none."
             )
         transform = self.likelihood.transform
-        plausible = transform.constrain(generic_points(self.likelihood, rng))
+        plausible = transform.constrain(plausible_points(self.likelihood, rng))
         values = plausible[0]
-        size = 0.0 if is_simple(self.likelihood) else _SMALL * np.median(np.abs(plausible), axis=0)
+        size = 0.0 if is_unimodal(self.likelihood) else _SMALL * np.median(np.abs(plausible), axis=0)
         values = np.where(self.slopes, size * rng.standard_normal(len(values)), values)
         point = dict(zip(transform.labels, values.tolist(), strict=True))
         point |= {

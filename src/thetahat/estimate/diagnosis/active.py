@@ -46,7 +46,7 @@ def active_constraints(likelihood: LogLikelihood, end: OptimizeResult) -> list[A
         involved = np.isin(np.arange(len(theta)), transform.positions(names))
         return ActiveConstraint(status, label, involved, np.empty((0, len(theta))))
 
-    shapes = steep_shapes(likelihood, end.theta, first_dataset(1))
+    shapes = outside_regular_regions(likelihood, end.theta, first_dataset(1))
     found = [named(Status.IRREGULAR_REGION, label, transform.layout) for label in shapes if shapes[label][0]]
     held = arguments_of(likelihood.observations)
     if stepping := names_in(*switches(held)):
@@ -100,7 +100,7 @@ def _touching(likelihood: LogLikelihood, slack: Expr, term: Term, theta: Array, 
     return np.asarray(gradients[sizes[nearest] < np.linalg.norm(gradients * resolution, axis=1)])
 
 
-def steep_shapes(likelihood: LogLikelihood, theta: Array, dataset_index: Index) -> dict[str, Mask]:
+def outside_regular_regions(likelihood: LogLikelihood, theta: Array, dataset_index: Index) -> dict[str, Mask]:
     """The label of each shape that sets an upper end -> the problems in which it is -1/2 or less on some row.
 
     There the information about that end is infinite (Smith 1985).

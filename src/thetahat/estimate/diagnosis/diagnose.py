@@ -9,8 +9,8 @@ import numpy as np
 from thetahat.estimate.diagnosis import messages
 from thetahat.estimate.diagnosis.counting import count_data
 from thetahat.estimate.diagnosis.diagnostics import OptimumDiagnostics
-from thetahat.estimate.diagnosis.regularity import is_peak, rising_logarithms, spike_coordinates
-from thetahat.estimate.diagnosis.signal import shapeless
+from thetahat.estimate.diagnosis.regularity import is_regular_maximum, rising_logarithms, spike_coordinates
+from thetahat.estimate.diagnosis.signal import without_signal
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status, flag
 from thetahat.likelihood.base import LogLikelihood
@@ -69,7 +69,7 @@ def diagnose(likelihood: LogLikelihood, results: OptimizeResult) -> Optimum:
     # A finding that is not grave would only repeat what any other says.
     lacking = [finding for finding in count_data(likelihood) if finding.grave or not optimum.status.any()]
     if not lacking and not optimum.has(Status.GRAVE):
-        noise = shapeless(likelihood, optimum.theta[None], first_dataset(1))[0]
+        noise = without_signal(likelihood, optimum.theta[None], first_dataset(1))[0]
         optimum = optimum.with_status(flag(Status.NO_SIGNAL | Status.NO_STANDARD_ERROR, noise))
     if optimum.status.any():
         optimum = replace(optimum, findings=messages.findings_of(optimum, diagnostics, rivals.value))
@@ -100,7 +100,7 @@ def _regular_maximum_beyond(diagnostics: OptimumDiagnostics, value: float) -> Op
         return None
     likelihood = diagnostics.likelihood
     result = maximise(likelihood, diagnostics.result.theta, iterations=30)
-    return result if is_peak(likelihood, result, first_dataset(1), likelihood.free)[0] else None
+    return result if is_regular_maximum(likelihood, result, first_dataset(1), likelihood.free)[0] else None
 
 
 def _stands_beside_spike(optimum: Optimum, spike: Array) -> bool:

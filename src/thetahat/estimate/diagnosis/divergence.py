@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from thetahat.estimate.diagnosis.regularity import is_peak, uneven_coordinates
+from thetahat.estimate.diagnosis.regularity import is_regular_maximum, uneven_coordinates
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import Objective, rounding_noise
@@ -35,7 +35,7 @@ def detect_divergence(objective: Objective, end: OptimizeResult, logged: Mask, h
     for _ in range(_ROUNDS):
         theta, result = end.theta[0], Divergence(end)
         free = ~held & (theta > objective.low) & (theta < objective.high)
-        if is_peak(objective, end, first_dataset(1), free)[0]:
+        if is_regular_maximum(objective, end, first_dataset(1), free)[0]:
             return result
         tolerance = 1e-5 + 1e-12 * abs(end.value[0]) + 20 * rounding_noise(objective, end.theta, first_dataset(1))[0]
         doubtful = uneven_coordinates(objective, end, free)

@@ -6,7 +6,7 @@ from thetahat.engine.graph import column_names, walk
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import opaque_functions
 from thetahat.errors import DataError, Error, FitError
-from thetahat.estimate.search import generic_points
+from thetahat.estimate.search import plausible_points
 from thetahat.language.factor import expressions_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.tables.data import Data
@@ -14,7 +14,7 @@ from thetahat.tables.data import Data
 
 def why_impossible(likelihood: LogLikelihood, dataset: Data) -> Error:
     """The error to raise. It names the row, and the column, at fault if there is one."""
-    points = generic_points(likelihood, np.random.default_rng(0))[:8]
+    points = plausible_points(likelihood, np.random.default_rng(0))[:8]
     hopeless = ~np.asarray(np.isfinite(likelihood.pointwise(points)).any(axis=0))
     hopeless = hopeless if len(hopeless) == likelihood.rows.size else np.ones(likelihood.rows.size, dtype=bool)
     exprs = expressions_of(likelihood.observations)

@@ -35,7 +35,7 @@ def is_quadratic(objective: Objective, theta: Array, value: Array, dataset_index
     return passed
 
 
-def is_peak(objective: Objective, ends: OptimizeResult, dataset_index: Index, free: Mask) -> Mask:
+def is_regular_maximum(objective: Objective, ends: OptimizeResult, dataset_index: Index, free: Mask) -> Mask:
     """Whether each climb ended on a strict, roughly quadratic maximum in the `free` coordinates."""
     free = np.broadcast_to(free, ends.theta.shape)
     if not free.size:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from thetahat.estimate.search import generic_points
+from thetahat.estimate.search import plausible_points
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
@@ -32,7 +32,7 @@ def find_ridges(likelihood: LogLikelihood, theta: Array, curvature: Array, free:
     eigenvalues, vectors = DenseCurvature(curvature, free).spectrum
     if not (weak := int(np.count_nonzero(np.abs(eigenvalues) < 1e-6))):
         return none
-    points = generic_points(likelihood, np.random.default_rng(0))
+    points = plausible_points(likelihood, np.random.default_rng(0))
     points = points[np.isfinite(likelihood.value(points))][: 12 if size < 300 else 2]
     outer = likelihood.score_outer_product(points)
     usable = np.isfinite(outer).all(axis=(1, 2))

@@ -18,7 +18,7 @@ from thetahat.numerics.arrays import Array, Index, Mask
 _LEVEL, _LEVEL_FOR_FEW, _FEW = 0.001, 0.01, 8
 
 
-def shapeless(likelihood: LogLikelihood, theta: Array, dataset_index: Index) -> Mask:
+def without_signal(likelihood: LogLikelihood, theta: Array, dataset_index: Index) -> Mask:
     """For each problem, the coordinates that shape a curve which the data cannot tell from a flat one."""
     transform, observation = likelihood.transform, likelihood.observations[0]
     found = np.zeros(theta.shape, dtype=bool)

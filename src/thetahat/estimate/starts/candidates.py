@@ -54,7 +54,7 @@ def typical_values(observation: Factor, rows: Rows) -> Array:
     return np.asarray(np.where(np.isfinite(low), (low + high) / 2, np.nanmedian(np.where(np.isfinite(low), low, 1.0))))
 
 
-class Proposal:
+class StartCandidates:
     """Builds `count` candidates, statement by statement. The first of each fitted curve is the best guess.
 
     Parameters in `given` keep their values in `base`. With `shrink` below 1, curves are fitted to values pulled toward

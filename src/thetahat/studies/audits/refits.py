@@ -14,7 +14,7 @@ from thetahat.errors import FitError
 from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.refit import refit, widened_starts
-from thetahat.estimate.search import check_default_prior, is_simple, search
+from thetahat.estimate.search import check_default_prior, is_unimodal, search
 from thetahat.estimate.status import Status, flagged
 from thetahat.inference.batch import batch_intervals
 from thetahat.inference.bootstrap import Resampling
@@ -50,7 +50,7 @@ class AuditFits:
         if len(impossible := np.flatnonzero(~np.isfinite(likelihood.value(first, np.arange(len(first)))))):
             first[impossible] = best_of(likelihood, options[:, impossible], impossible)[0]
         self.batch = refit(likelihood, first, partial(maximise, iterations=15 if rough else 100))
-        if likelihood.factorises and not rough and not is_simple(likelihood):
+        if likelihood.factorises and not rough and not is_unimodal(likelihood):
             self._look_around(rng)
 
         sound = allowed & ~self.batch.has(Status.NOT_CONVERGED | Status.ON_SPIKE)
@@ -96,7 +96,7 @@ class AuditFits:
 
     def missed(self, count: int) -> int:
         """In how many of the `count` worst-fitting peaks the full search finds a higher maximum."""
-        if not self.likelihood.factorises or is_simple(self.likelihood):
+        if not self.likelihood.factorises or is_unimodal(self.likelihood):
             return 0
         worst = [i for i in np.argsort(self.batch.value, kind="stable") if self.smooth[i]][:count]
         found = {i: self.searched(i) for i in worst}
