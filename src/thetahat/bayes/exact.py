@@ -17,6 +17,7 @@ from thetahat.bayes.priors import without_prior
 from thetahat.engine.algebra import names_in
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ONE, ZERO, Expr, column, constant, parameter, substitute, unknowns
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.families import FAMILIES
 from thetahat.families.base import Distribution
@@ -25,7 +26,6 @@ from thetahat.families.vector import Categorical, VectorPart
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
-from thetahat.predict.predictive import on_rows
 
 
 class Predictive(NamedTuple):

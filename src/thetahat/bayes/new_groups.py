@@ -11,6 +11,7 @@ from thetahat.bayes.priors import draw_law, in_order
 from thetahat.engine import ops
 from thetahat.engine.algebra import linear_names, names_in
 from thetahat.engine.graph import ZERO, Expr, column_names, constant, gather, parameter, substitute, unknowns
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.families.base import Distribution
@@ -20,7 +21,6 @@ from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.marginal.conditional import normal_nodes
 from thetahat.likelihood.marginal.standard import standardise
 from thetahat.numerics.arrays import Array
-from thetahat.predict.predictive import on_rows
 from thetahat.tables.data import codes_of
 
 

@@ -12,13 +12,13 @@ from thetahat.bayes.prediction import predict_rows
 from thetahat.bayes.priors import draw_prior
 from thetahat.bayes.summaries import values_of
 from thetahat.engine.graph import column_names
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.families.vector import Categorical
 from thetahat.language.new_rows import choose_response, covariates
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
-from thetahat.predict.predictive import on_rows
 from thetahat.tables.data import codes_of
 
 if TYPE_CHECKING:

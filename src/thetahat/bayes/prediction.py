@@ -16,6 +16,7 @@ from thetahat.bayes.priors import draw_prior, improper_names
 from thetahat.engine import ops
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import ZERO, Expr, column_names, constant
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, listing
@@ -29,9 +30,8 @@ from thetahat.language.new_rows import aligned, choose_response, covariates, new
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
-from thetahat.predict import pointwise as by_row
-from thetahat.predict.prediction import COLUMNS
-from thetahat.predict.predictive import on_rows
+from thetahat.predict import simulation as by_row
+from thetahat.predict.from_fit import COLUMNS
 from thetahat.tables.data import Data, codes_of
 from thetahat.tables.output import indexed_like
 

@@ -198,3 +198,9 @@ class Interpreter:
         for k, output in enumerate(self._outputs):
             block[k] = memory[output]
         return block
+
+
+def on_rows(expr: Expr, rows: Rows, added: Mapping[str, Array] | None = None) -> Array:
+    """An expression without parameters on each row. `added` gives further columns."""
+    extended = Rows(rows.size, {**rows.columns, **(added or {})})
+    return np.array(np.broadcast_to(data_values(expr, extended), rows.size), dtype=float)

@@ -30,7 +30,7 @@ from thetahat.work import Workers
 
 if TYPE_CHECKING:
     from thetahat.inference.test_result import Test
-    from thetahat.predict.latents import LatentEstimate
+    from thetahat.likelihood.predictive import LatentEstimate
 
 #: Printing profiles every quantity up to this many rows × quantities × parameters, and this many quantities.
 _PRINT_WORK, _PRINT_COUNT = 1_000_000, 30
@@ -132,7 +132,7 @@ class Fit:
         """Each latent, such as "u[north]" -> its conditional `estimate` and `se`. Empty if the model has none."""
         if self.optimum.likelihood.factorises:
             return {}
-        from thetahat.predict.latents import latent_estimates
+        from thetahat.predict.predictive_bands import latent_estimates
 
         return latent_estimates(self.optimum)
 
@@ -265,25 +265,25 @@ class Fit:
         Its columns are mean, mean_low and mean_high (a band for the mean), low and high (a band for a new
         observation), noise_variance and parameter_variance.
         """
-        from thetahat.predict.prediction import predict
+        from thetahat.predict.from_fit import predict
 
         return predict(self.optimum, self.dataset, new, level, response, self.seed)
 
     def log_predictive(self, new: object = None) -> Array:
         """The log density, or log probability, of each row of `new` at the estimate."""
-        from thetahat.predict.pointwise import log_predictive
+        from thetahat.predict.from_fit import log_predictive
 
         return log_predictive(self.optimum, self.dataset, new)
 
     def scores(self) -> Array:
         """The gradient of each fitted row's log-likelihood at the estimate: rows × `names`."""
-        from thetahat.predict.pointwise import scores
+        from thetahat.predict.scores import scores
 
         return scores(self.optimum)
 
     def simulate(self, new: object = None, *, reps: int = 1, seed: int | None = None) -> Any:
         """A frame of data drawn from the fitted model, at the rows of `new`, by default the fitted ones."""
-        from thetahat.predict.pointwise import simulated_table
+        from thetahat.predict.simulation import simulated_table
 
         return simulated_table(self.optimum, self.dataset, new, reps, self.seed if seed is None else seed)
 

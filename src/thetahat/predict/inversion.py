@@ -22,7 +22,7 @@ from thetahat.inference.intervals import Interval
 from thetahat.language.new_rows import choose_response, covariates, new_rows
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.options import check_level
-from thetahat.predict.bands import Bands
+from thetahat.predict.factor_bands import FactorBands
 from thetahat.tables.data import Data
 
 _POINTS, _ROUNDS = 33, 7  # each round narrows a bracket 32 times
@@ -41,7 +41,7 @@ def invert(
         return Rows(len(x), {key: np.repeat(value, len(x)) for key, value in one.rows.columns.items()} | {header: x})
 
     def with_latents(x: Array) -> dict[str, Array]:
-        from thetahat.predict.latents import predict_latent
+        from thetahat.predict.predictive_bands import predict_latent
 
         return predict_latent(optimum, fitted, replace(one, rows=rows_at(x)), which, level, seed)
 
@@ -58,7 +58,7 @@ def invert(
             found = with_latents(x)
             low, high = (found[key if observed else f"mean_{key}"] for key in ("low", "high"))
         else:
-            bands = Bands(optimum, which, rows_at(x), level)
+            bands = FactorBands(optimum, which, rows_at(x), level)
             low, high = bands.for_observation(seed) if observed else bands.for_mean()
         return np.asarray((low <= wanted) & (wanted <= high))
 

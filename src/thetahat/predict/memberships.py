@@ -18,7 +18,7 @@ from thetahat.families.combinators.truncated import Truncated
 from thetahat.findings import warn_of
 from thetahat.language.factor import Factor
 from thetahat.language.new_rows import aligned, new_rows
-from thetahat.predict.pointwise import check_lines
+from thetahat.predict.simulation import check_lines
 from thetahat.tables.data import Data
 from thetahat.tables.output import indexed_like
 

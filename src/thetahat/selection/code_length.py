@@ -6,11 +6,11 @@ import numpy as np
 
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import column, column_names
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.fitting.result import Fit
 from thetahat.language.factor import Factor
 from thetahat.likelihood.build import make_likelihood
-from thetahat.predict.predictive import on_rows
 from thetahat.resolution import CodeLength, recorded_step
 from thetahat.selection.responses import event_widths
 

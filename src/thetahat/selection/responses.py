@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.engine.graph import COLUMN, Expr, column, column_names, substitute
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
 from thetahat.families.vector import VectorPart
 from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array
-from thetahat.predict.predictive import on_rows
 from thetahat.tables.data import Data
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from thetahat.engine.interpreter import on_rows
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.families import FAMILIES
 from thetahat.findings import Finding
@@ -15,7 +16,6 @@ from thetahat.language.statements import CONSTANTS
 from thetahat.language.syntax import parse
 from thetahat.language.vocabulary import no_family
 from thetahat.numerics.arrays import Array
-from thetahat.predict.predictive import on_rows
 from thetahat.tables import Table
 from thetahat.tables.data import find_column
 

@@ -15,7 +15,6 @@ from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
 from thetahat.plain import plain
-from thetahat.predict.predictive import scalar
 from thetahat.tables.data import Data
 from thetahat.tables.output import indexed_like
 
@@ -80,7 +79,7 @@ class Tuning:
         dataset = new_rows(
             self.likelihood.model, self.dataset, new, covariates([self.likelihood.model.observations[which]])
         )
-        factor = scalar(self.likelihood.observations[which].distribution)
+        factor = self.likelihood.observations[which].distribution.marginal
         exprs = [factor.mean(), *(factor.quantile(constant((1 + side * level) / 2)) for side in (-1, 1))]
         values = (
             self.likelihood.evaluate(exprs, self.theta[None], dataset.rows)[:, 0]

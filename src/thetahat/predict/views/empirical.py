@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.language.factor import Factor
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.predict.predictive import on_rows
 
 _MOST_BINS, _MOST_POINTS = 60, 1_500
 

@@ -12,6 +12,7 @@ from scipy import special
 
 from thetahat.engine import ops
 from thetahat.engine.graph import Expr, column, walk
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
@@ -24,8 +25,9 @@ from thetahat.families.member import Member
 from thetahat.findings import all_clear
 from thetahat.language.new_rows import covariates
 from thetahat.numerics.arrays import Array
-from thetahat.predict.predictive import fixed_ends, move, on_rows, scalar
-from thetahat.predict.propagation import only_kinked, profile_rows, propagate, working_covariance
+from thetahat.predict.delta_method import only_kinked, propagate, working_covariance
+from thetahat.predict.links import fixed_ends, move
+from thetahat.predict.row_profiles import profile_rows
 from thetahat.predict.views.empirical import Recorded, Steps, estimate_steps, histogram, is_multiplicative
 
 _AT = column("#at")
@@ -93,7 +95,7 @@ _PAPERS = {
 def marginal_of(optimum: Optimum, which: int) -> Marginal | None:
     """The view, or None if the distribution varies by row other than through late entry."""
     law = optimum.likelihood.observations[which]
-    distribution, entry = scalar(law.distribution), None
+    distribution, entry = law.distribution.marginal, None
     late = isinstance(distribution, Truncated) and distribution.low.by_row and not distribution.low.has_parameters
     if late and isinstance(distribution, Truncated) and distribution.high is INF and law.kind != "between":
         entry, distribution = on_rows(distribution.below, optimum.likelihood.rows), distribution.inner

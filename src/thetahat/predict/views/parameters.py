@@ -9,12 +9,13 @@ from scipy import special
 
 from thetahat.engine import ops
 from thetahat.engine.graph import Expr
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.families.vector import Categorical, VectorPart
 from thetahat.numerics.arrays import Array
-from thetahat.predict.predictive import inner_part, on_rows, outer_part
-from thetahat.predict.propagation import profile_rows
+from thetahat.predict.links import inner_part, outer_part
+from thetahat.predict.row_profiles import profile_rows
 
 _ROOTS = np.array([0.12, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0, 1.15, 1.3])  # as multiples of the cut-off
 

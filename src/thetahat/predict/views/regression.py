@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine.graph import ONE, Expr, column, column_names, constant
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, suggestion
@@ -18,9 +19,8 @@ from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.member import Member
 from thetahat.language.new_rows import covariates, new_rows
 from thetahat.numerics.arrays import Array, Index
-from thetahat.predict.bands import Bands
-from thetahat.predict.prediction import predict_rows
-from thetahat.predict.predictive import on_rows, scalar
+from thetahat.predict.factor_bands import FactorBands
+from thetahat.predict.from_fit import predict_rows
 from thetahat.predict.views.empirical import Recorded, is_multiplicative, thinned
 from thetahat.predict.views.marginal import rank_quantile
 from thetahat.tables.data import Data, codes_of
@@ -49,7 +49,7 @@ class Regression:
         self.optimum, self.dataset, self.which, self.seed = optimum, dataset, which, seed
         likelihood = optimum.likelihood
         self.law, self.rows = likelihood.observations[which], likelihood.rows
-        self._own = shown = scalar(self.law.distribution)
+        self._own = shown = self.law.distribution.marginal
         if isinstance(shown, Truncated) and (shown.low.by_row or shown.high.by_row):
             shown = shown.inner
         #: A number of trials that varies by row. The response is then shown as a share of it.
@@ -82,7 +82,7 @@ class Regression:
         likelihood, theta = self.optimum.likelihood, self.optimum.theta
         layout = dict(likelihood.transform.layout)
         if not likelihood.factorises:
-            from thetahat.predict.latents import latent_estimates
+            from thetahat.predict.predictive_bands import latent_estimates
 
             found = latent_estimates(self.optimum)
             for name, latent in likelihood.model.latents.items():
@@ -233,10 +233,10 @@ class Regression:
             found = predict_rows(
                 self.optimum, self.dataset, replace(self.dataset, rows=new), self.which, level, self.seed
             )
-            own = scalar(self.law.distribution)
+            own = self.law.distribution.marginal
             size = on_rows(own.args[0], new) if isinstance(own, Member) and self.label != self.law.label else 1.0
             ends = (found["mean_low"] / size, found["mean_high"] / size), (found["low"], found["high"])
             return found["mean"] / size, ends[0], ends[1] if self._plain else None
-        bands = Bands(self.optimum, self.which, rows, level, self._shown)
+        bands = FactorBands(self.optimum, self.which, rows, level, self._shown)
         for_mean = None if self._no_mean else bands.for_mean()
         return self.centre(rows), for_mean, bands.for_observation(self.seed) if self._plain else None

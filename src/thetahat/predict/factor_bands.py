@@ -16,17 +16,11 @@ from thetahat.estimate.status import Status
 from thetahat.families.base import Distribution
 from thetahat.families.member import Member
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.predict import widening
-from thetahat.predict.predictive import SQUASHING, Forecast, fixed_ends, inner_part, move, outer_part, scalar
-from thetahat.predict.propagation import (
-    Propagated,
-    has_edges,
-    only_kinked,
-    profile_coordinates,
-    profile_rows,
-    propagate,
-    working_covariance,
-)
+from thetahat.predict import small_sample
+from thetahat.predict.delta_method import Propagated, has_edges, only_kinked, propagate, working_covariance
+from thetahat.predict.form import FormQuantiles
+from thetahat.predict.links import SQUASHING, fixed_ends, inner_part, move, outer_part
+from thetahat.predict.row_profiles import profile_coordinates, profile_rows
 
 SIDES = (-1, 1)
 #: Without standard errors, at most this many distinct rows and coordinates are profiled, and fewer on a large table.
@@ -35,7 +29,7 @@ _MOST_ROWS, _MOST_COORDINATES, _WORK = 250, 20, 2_000_000
 _SHARES = (0.5, 0.8)
 
 
-class Bands:
+class FactorBands:
     """One response on some rows. `distribution`, in the coordinates, replaces the response's own."""
 
     def __init__(
@@ -43,8 +37,8 @@ class Bands:
     ) -> None:
         self.optimum, self.which, self.rows, self.level = optimum, which, rows, level
         self.law = optimum.likelihood.observations[which]
-        self.distribution = scalar(distribution or self.law.distribution)
-        self.forecast, self._mean = Forecast(self.distribution), self.distribution.mean()
+        self.distribution = (distribution or self.law.distribution).marginal
+        self.forecast, self._mean = FormQuantiles(self.distribution), self.distribution.mean()
         self._covariance = working_covariance(optimum)
         #: Whether the fit says nothing about its own errors, and whether some of them may be endless.
         self._lost = optimum.has(Status.NOT_CONVERGED | Status.BAD_DATA) or optimum.degenerate
@@ -84,11 +78,11 @@ class Bands:
         law = self.distribution
         if not isinstance(law, Member) or law.name not in ("normal", "lognormal"):
             return None
-        return widening.exact_multiplier(self.optimum, self.which, law.args[0], law.args[1], self.rows, self.level)
+        return small_sample.exact_multiplier(self.optimum, self.which, law.args[0], law.args[1], self.rows, self.level)
 
     @cached_property
     def _freedom(self) -> tuple[float, float]:
-        return widening.degrees_of_freedom(self.optimum, self.law, self.forecast)
+        return small_sample.degrees_of_freedom(self.optimum, self.law, self.forecast)
 
     @cached_property
     def _root(self) -> float:
@@ -96,7 +90,7 @@ class Bands:
         if has_edges(self.optimum):  # the deviance at an edge is χ² on 2 degrees of freedom
             return math.sqrt(-2 * math.log1p(-self.level))
         n, spare = self._freedom
-        multiplier = float(widening.student(n, spare, self.level))
+        multiplier = float(small_sample.student(n, spare, self.level))
         return multiplier if math.isinf(spare) else math.sqrt(n * math.log1p(multiplier**2 / n))
 
     def _likely(self, share: float) -> Array:
@@ -157,7 +151,7 @@ class Bands:
     @cached_property
     def _mean_ends(self) -> dict[int, Array]:
         delta, inner, span = self._delta, inner_part(self._mean), self._range
-        multiplier = widening.student(*self._freedom, self.level) if self._student is None else self._student
+        multiplier = small_sample.student(*self._freedom, self.level) if self._student is None else self._student
         with np.errstate(all="ignore"):
             step = multiplier * np.sqrt(np.maximum(delta.covariance[:, -1, -1], 0))
         if inner is self._mean:
@@ -182,7 +176,10 @@ class Bands:
         if self._student is not None and not self._irregular:
             ends = self._t_band(self._student)
         else:
-            radii, given = widening.radii(self.optimum, self.which, self.forecast, self.level, seed), self._arguments
+            radii, given = (
+                small_sample.radii(self.optimum, self.which, self.forecast, self.level, seed),
+                self._arguments,
+            )
             ends = {
                 s: self.forecast.form_quantile(self.rows, given.values, given.covariance, radii[s], s) for s in SIDES
             }

@@ -11,6 +11,7 @@ from scipy import special
 
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr, unknowns, walk
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Rows
 from thetahat.estimate.estimates import Estimates
@@ -19,8 +20,8 @@ from thetahat.estimate.refit import Simulated, replicate
 from thetahat.language.factor import Factor
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.maximise import maximise
-from thetahat.predict.predictive import Forecast, on_rows, scalar
-from thetahat.predict.propagation import propagate
+from thetahat.predict.delta_method import propagate
+from thetahat.predict.form import FormQuantiles
 
 #: The band for a new observation is calibrated below this many informative rows per parameter, and this much work.
 ROWS_PER_PARAMETER, _MOST_WORK = 25, 100_000
@@ -44,7 +45,7 @@ def _uncensored_rows(optimum: Optimum, law: Factor) -> float:
     return max(float(counts @ (on_rows(law.seen + (high - low < math.inf), rows) > 0)), float(counts.sum()) / 4)
 
 
-def degrees_of_freedom(optimum: Optimum, law: Factor, forecast: Forecast) -> tuple[float, float]:
+def degrees_of_freedom(optimum: Optimum, law: Factor, forecast: FormQuantiles) -> tuple[float, float]:
     """The informative rows, and how many are left to estimate the spread: infinite if the mean sets the spread."""
     n = _uncensored_rows(optimum, law)
     if len(forecast.inner) < 2:
@@ -85,14 +86,14 @@ def exact_multiplier(optimum: Optimum, which: int, centre: Expr, sd: Expr, rows:
     return np.asarray(student(sizes, spare, level)[on_rows(scales[0].args[0], rows).astype(np.intp)])
 
 
-def radii(optimum: Optimum, which: int, forecast: Forecast, level: float, seed: int) -> dict[int, float]:
-    """Side -> the radius for `Forecast.form_quantile`."""
+def radii(optimum: Optimum, which: int, forecast: FormQuantiles, level: float, seed: int) -> dict[int, float]:
+    """Side -> the radius for `FormQuantiles.form_quantile`."""
     likelihood, law = optimum.likelihood, optimum.likelihood.observations[which]
     n, spare = degrees_of_freedom(optimum, law, forecast)
     size, z = int(optimum.free.sum()), float(special.ndtri((1 + level) / 2))
     regular = not (optimum.doubtful.any() or optimum.ridges.size or likelihood.has_prior)
     quick = likelihood.rows.frequencies.sum() * size**2 <= _MOST_WORK
-    formulas = [*(line.loglik() for line in likelihood.observations), scalar(law.distribution).logcdf(law.response)]
+    formulas = [*(line.loglik() for line in likelihood.observations), law.distribution.marginal.logcdf(law.response)]
     quick &= not opaque_functions(formulas) and all(node.op.name != "log_integral" for node in walk(formulas))
     if regular and quick and n < ROWS_PER_PARAMETER * size and not law.distribution.discrete:
         known = _known.setdefault(optimum, {})
@@ -105,7 +106,7 @@ def radii(optimum: Optimum, which: int, forecast: Forecast, level: float, seed: 
     return {-1: wide, 1: wide}
 
 
-def _calibrate(optimum: Optimum, forecast: Forecast, z: float, seed: int) -> dict[int, float] | None:
+def _calibrate(optimum: Optimum, forecast: FormQuantiles, z: float, seed: int) -> dict[int, float] | None:
     """The radii at which bands from refits to simulated data miss as often as they should (Beran 1990)."""
     likelihood, rng = optimum.likelihood, np.random.default_rng(seed)
     simulator, truth = likelihood.simulator(), optimum.theta[None]

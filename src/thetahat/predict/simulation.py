@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import COLUMN, ZERO, Expr, column, column_names
+from thetahat.engine.graph import COLUMN, Expr, column, column_names
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError
 from thetahat.estimate.optimum import Optimum
@@ -19,7 +20,6 @@ from thetahat.language.new_rows import aligned, covariates, new_rows
 from thetahat.likelihood.base import LogLikelihood, Simulator
 from thetahat.likelihood.simulation import MAX_ROWS
 from thetahat.numerics.arrays import Array
-from thetahat.predict.predictive import on_rows
 from thetahat.tables.data import Data, codes_of
 from thetahat.tables.output import indexed_like
 
@@ -28,25 +28,6 @@ Source = Callable[[Data, np.random.Generator], tuple[LogLikelihood, Array]]
 
 def _lines(likelihood: LogLikelihood) -> list[Factor]:
     return [law for law in likelihood.observations if law.by_row]
-
-
-def log_predictive(optimum: Optimum, fitted: Data, new: object) -> Array:
-    """Each row's log density or probability at the estimate: -inf if it is impossible, NaN if a cell is empty."""
-    likelihood, model = optimum.likelihood, optimum.likelihood.model
-    held = covariates([*model.observations, *model.latent_laws.values()])
-    dataset = new_rows(model, fitted, new, [*held, *(part for law in model.observations for part in law.parts)])
-    check_recording(likelihood, dataset)
-    if not likelihood.factorises and dataset.rows.size:
-        from thetahat.predict.latents import log_predictive_latent
-
-        values = log_predictive_latent(optimum, fitted, dataset)
-    else:
-        total = sum((log_density(law) for law in _lines(likelihood)), ZERO)
-        values = (
-            likelihood.evaluate([total], optimum.theta[None], dataset.rows)[0, 0] if dataset.rows.size else np.empty(0)
-        )
-    warn_of(optimum.findings)
-    return aligned(dataset, fitted, values)
 
 
 def log_density(law: Factor) -> Expr:
@@ -77,18 +58,6 @@ def check_lines(lines: Sequence[Factor], dataset: Data) -> None:
         if law.kind in rules and last.by_row and (bad := on_rows(rules[law.kind][0], dataset.rows) > 0).any():
             header = column_names([last])[0]
             raise dataset.error(rules[law.kind][1].format(header), header, bad, on_rows(last, dataset.rows))
-
-
-def scores(optimum: Optimum) -> Array:
-    """The gradient of each row's log-likelihood in the user's free parameters. With latents, of each block's."""
-    likelihood, theta, free = optimum.likelihood, optimum.theta, optimum.free
-    internal = likelihood.scores(theta[None])[0]
-    jacobian = likelihood.transform.jvp(theta, np.eye(len(theta)))[np.ix_(free, free)]
-    stretch = np.diag(jacobian)
-    with np.errstate(all="ignore"):
-        mixing = np.where(jacobian == 0, 0.0, jacobian / stretch)
-        np.fill_diagonal(mixing, 1.0)
-        return np.asarray(np.linalg.solve(mixing.T, (internal[:, free] / stretch).T).T)
 
 
 def simulated_table(optimum: Optimum, fitted: Data, new: object, reps: int, seed: int) -> Any:

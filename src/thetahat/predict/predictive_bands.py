@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import special
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import Expr, column
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
@@ -18,9 +17,10 @@ from thetahat.families.derived import INF, MINUS_INF, within
 from thetahat.language.factor import Factor
 from thetahat.likelihood.marginal.conditional import Cloud, Conditional
 from thetahat.likelihood.marginal.integrand import RandomEffectTerm, codes_in
+from thetahat.likelihood.predictive import LatentEstimate, in_range
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.trust_region import first_dataset
-from thetahat.predict.predictive import fixed_ends, in_range, move, on_rows, scalar
+from thetahat.predict.links import fixed_ends, move
 from thetahat.tables.data import Data
 
 #: The step of the delta method's differences, in standard errors.
@@ -28,13 +28,6 @@ _STEP = 1e-3
 #: A variance of a logarithm that says nothing of its size.
 _ENDLESS = 1e4
 _POINT = "#point"
-
-
-class LatentEstimate(NamedTuple):
-    """A latent's mean and standard deviation given the data, with the parameters at their estimates."""
-
-    estimate: float
-    se: float
 
 
 def _average(shares: Array, values: Array, axis: int | tuple[int, ...] = 0) -> Array:
@@ -178,7 +171,7 @@ def predict_latent(optimum: Optimum, fitted: Data, new: Data, which: int, level:
     likelihood = optimum.likelihood
     rows = _rows_of(optimum, fitted, new)
     conditional = Conditional(likelihood, optimum.theta, rows, seed)
-    law = scalar(likelihood.observations[which].distribution).map(conditional.integrand.standard)
+    law = likelihood.observations[which].distribution.marginal.map(conditional.integrand.standard)
     with np.errstate(all="ignore"):
         mean, noise, seen = _moments(conditional, law)
         # The variances of the estimates of the mean, and of the variance about it.

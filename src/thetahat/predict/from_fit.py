@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import ONE, column_names
+from thetahat.engine.graph import ONE, ZERO, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
 from thetahat.estimate.optimum import Optimum
@@ -18,7 +18,8 @@ from thetahat.inference.intervals import intervals
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.options import check_level
-from thetahat.predict.bands import Bands
+from thetahat.predict.factor_bands import FactorBands
+from thetahat.predict.simulation import check_recording, log_density
 from thetahat.tables.data import Data
 from thetahat.tables.output import indexed_like
 
@@ -47,24 +48,24 @@ def predict_rows(optimum: Optimum, fitted: Data, new: Data, which: int, level: f
     if not rows.size:
         return {name: np.empty(0) for name in COLUMNS}
     if not likelihood.factorises:
-        from thetahat.predict.latents import impossible_rows, predict_latent
+        from thetahat.predict.predictive_bands import impossible_rows, predict_latent
 
         found = predict_latent(optimum, fitted, new, which, level, seed)
         impossible = impossible_rows(optimum, fitted, new, likelihood.observations[which].distribution)
         return _emptied({name: found[name] for name in COLUMNS}, impossible)
     law = likelihood.model.observations[which]
     if not (used := column_names(covariates([law]))):
-        found = _columns(Bands(optimum, which, Rows(1), level), seed)
+        found = _columns(FactorBands(optimum, which, Rows(1), level), seed)
         if law.distribution.name != "normal":
             found |= _default_interval(optimum, which, level, found)
         return {name: np.repeat(found[name], rows.size) for name in COLUMNS}
     rows = Rows(rows.size, {name: rows.columns[name] for name in used})
     chunks = (rows.take(np.arange(at, min(at + _CHUNK, rows.size))) for at in range(0, rows.size, _CHUNK))
-    parts = [_columns(Bands(optimum, which, chunk, level), seed) for chunk in chunks]
+    parts = [_columns(FactorBands(optimum, which, chunk, level), seed) for chunk in chunks]
     return {name: np.concatenate([part[name] for part in parts]) for name in COLUMNS}
 
 
-def _columns(bands: Bands, seed: int) -> dict[str, Array]:
+def _columns(bands: FactorBands, seed: int) -> dict[str, Array]:
     found = bands.moments()
     found["mean_low"], found["mean_high"] = bands.for_mean()
     found["low"], found["high"] = bands.for_observation(seed)
@@ -103,7 +104,26 @@ def category_bands(optimum: Optimum, which: int, rows: Rows, level: float) -> di
         columns = [np.empty(0)] * 3
         if rows.size:
             own = rows if share.by_row else Rows(1)
-            bands = Bands(optimum, which, own, level, Member(FAMILIES["binomial"], [ONE, share]))
+            bands = FactorBands(optimum, which, own, level, Member(FAMILIES["binomial"], [ONE, share]))
             columns = [np.array(np.broadcast_to(x, rows.size)) for x in (bands.moments()["mean"], *bands.for_mean())]
         found |= {f"{name}[{label}]": values for name, values in zip(("p", "low", "high"), columns, strict=True)}
     return found
+
+
+def log_predictive(optimum: Optimum, fitted: Data, new: object) -> Array:
+    """Each row's log density or probability at the estimate: -inf if it is impossible, NaN if a cell is empty."""
+    likelihood, model = optimum.likelihood, optimum.likelihood.model
+    held = covariates([*model.observations, *model.latent_laws.values()])
+    dataset = new_rows(model, fitted, new, [*held, *(part for law in model.observations for part in law.parts)])
+    check_recording(likelihood, dataset)
+    if not likelihood.factorises and dataset.rows.size:
+        from thetahat.predict.predictive_bands import log_predictive_latent
+
+        values = log_predictive_latent(optimum, fitted, dataset)
+    else:
+        total = sum((log_density(law) for law in [f for f in likelihood.observations if f.by_row]), ZERO)
+        values = (
+            likelihood.evaluate([total], optimum.theta[None], dataset.rows)[0, 0] if dataset.rows.size else np.empty(0)
+        )
+    warn_of(optimum.findings)
+    return aligned(dataset, fitted, values)

@@ -8,7 +8,6 @@ reliability method; Hasofer and Lind 1974). That is a quantile of the family, so
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,79 +16,18 @@ from scipy import special
 from thetahat.engine import ops
 from thetahat.engine.graph import Expr, column, substitute, walk
 from thetahat.engine.implicit import variable, whole_root
-from thetahat.engine.interpreter import data_values
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
-from thetahat.families.base import Distribution, Domain
+from thetahat.families.base import Distribution
 from thetahat.families.derived import Derived
-from thetahat.families.member import holds
-from thetahat.families.vector import VectorElement
+from thetahat.likelihood.predictive import in_range
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.predict.links import inner_part, move
 
-#: Functions that level off at both ends, and those that keep or reverse the order of their one uncertain argument.
-SQUASHING = (ops.expit, ops.ndtr, ops.erf, ops.tanh, ops.arctan)
-_LINEAR = (ops.add, ops.subtract, ops.multiply, ops.times, ops.negative, ops.divide)
-_INNER, _POINT, _START = "#inner", "#point", "#start"
+_POINT = "#point"
+_START = "#start"
 #: The most steps towards the extreme point. One is enough where the noise takes this share of the radius.
 _STEPS, _SETTLED = 3, 0.97
-
-
-def on_rows(expr: Expr, rows: Rows, added: Mapping[str, Array] | None = None) -> Array:
-    """An expression without parameters on each row. `added` gives further columns."""
-    extended = Rows(rows.size, {**rows.columns, **(added or {})})
-    return np.array(np.broadcast_to(data_values(expr, extended), rows.size), dtype=float)
-
-
-def inner_part(expr: Expr, links: tuple[object, ...] = SQUASHING) -> Expr:
-    """The argument of a link such as expit, if the expression is a linear function of one. Otherwise itself."""
-    node = expr
-    while len(varying := [arg for arg in node.args if arg.has_parameters]) == 1:
-        if node.op in links:
-            return varying[0]
-        if node.op not in _LINEAR or (node.op is ops.divide and varying[0] is node.args[1]):
-            break
-        node = varying[0]
-    return expr
-
-
-def outer_part(expr: Expr, inner: Expr, values: Array, rows: Rows) -> Array:
-    """The expression where its inner part takes the given values."""
-    return on_rows(substitute([expr], {inner: column(_INNER)})[0], rows, {_INNER: values})
-
-
-def move(value: Array, step: Array, low: Array | float, high: Array | float) -> Array:
-    """value + step to first order, but on a scale that cannot leave the range: a logit, a log, or the plain one."""
-    with np.errstate(all="ignore"):
-        room = 1 / (1 / (value - low) + 1 / (high - value))
-        distance = step / room  # on the logit or log scale
-        change = np.where(np.isinf(room), step, room / (1 / np.expm1(distance) + room / (high - value)))
-        moved = value + np.where((room == 0) | (step == 0), 0.0, change)
-        # Close to an end, value + change cancels to rounding error. The gap that is left to that end does not.
-        end, other_end = np.where(step < 0, low, high), np.where(step < 0, high, low)
-        share = room / np.abs(other_end - value)
-        gap = (value - end) / (share + (1 - share) * np.exp(np.abs(distance)))
-        near_end = np.isfinite(end) & (room > 0) & (np.abs(gap) < np.abs(value - end) / 2)
-        return np.asarray(np.clip(np.where(near_end, end + gap, moved), low, high))
-
-
-def fixed_ends(distribution: Distribution, rows: Rows) -> tuple[Array, Array]:
-    """The ends of the support on each row, or infinite where the parameters move them."""
-    low, high = (
-        np.full(rows.size, far) if end.has_parameters else on_rows(end, rows)
-        for far, end in zip((-math.inf, math.inf), distribution.support()[:2], strict=True)
-    )
-    return low, high
-
-
-def in_range(domain: Domain, values: Array) -> Mask:
-    """Where an argument is usable: in its domain, or on an end of it, as an estimate may be."""
-    on_end = (values == domain.low) | (values == domain.high)
-    remainder = (np.abs(values) < 1e-15) & (domain.high == 1)  # of weights that add up to 1 but for rounding
-    return np.asarray(holds(domain, values) | on_end | remainder, dtype=bool)
-
-
-def scalar(distribution: Distribution) -> Distribution:
-    """One column of a vector as its marginal. Any other distribution as it is."""
-    return distribution.marginal if isinstance(distribution, VectorElement) else distribution
 
 
 def _count_quantile(law: Derived, side: int, has_start: bool) -> Expr:
@@ -114,7 +52,7 @@ class _Held:
     high: float
 
 
-class Forecast:
+class FormQuantiles:
     """A distribution whose uncertain arguments are given row by row. `centre` is always (arguments, rows)."""
 
     def __init__(self, distribution: Distribution) -> None:
