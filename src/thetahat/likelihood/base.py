@@ -6,6 +6,7 @@ intervals, tests, model choice, audits and saving then work through this protoco
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,7 +21,7 @@ from thetahat.engine.graph import ZERO, Expr, unknowns
 from thetahat.engine.program import program
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.findings import Finding
-from thetahat.language.factor import Factor
+from thetahat.language.factor import Constraint, Factor
 from thetahat.language.model import Model
 from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transform import Transform
@@ -234,6 +235,12 @@ class LogLikelihood(ABC):
     def within(self, low: Array, high: Array) -> Self:
         """The same likelihood in another box."""
         return self.with_model(replace(self.transformed, transform=self.transform.within(low, high)))
+
+    def subject_to(self, conditions: Iterable[Constraint]) -> Self:
+        """The same likelihood under further conditions, written in the user's parameters."""
+        transform = copy.copy(self.transform)
+        transform.conditions = [*transform.conditions, *conditions]
+        return self.with_model(replace(self.transformed, transform=transform))
 
     def with_observations(self, observations: Iterable[Factor]) -> Self:
         """The likelihood of other factors."""
