@@ -63,33 +63,33 @@ def short_of_tip(target: Target, start: Array, ends: Array) -> tuple[Array, Inde
     The climbs began at z = `start` and reached the points `ends`. Gives one point and those scales, or else the ends
     and no scales. Either way the target is tuned for the points given.
     """
-    z = target.z(ends)
+    z = target.transform.to_centred(ends)
     tip = z[[target.value(ends).argmax()]]
     scales = _run_off(target, tip[0] - start)
     if not len(scales):
         return ends, NONE_HELD
     # A poor start moves scales far too. Only at a tip is there less mass than on the way to it.
-    at_tip = _log_mass(target, target.retune(target.from_z(tip)))
+    at_tip = _log_mass(target, target.retune(target.transform.from_centred(tip)))
     moves, point = (tip[0] - start)[scales], tip.copy()
     length, best, highest = np.abs(moves).max(), tip, -np.inf
     for distance in np.arange(-2.0, min(length - _RUN_OFF, _FARTHEST), _STEP):
         point[:, scales] = start[scales] + moves * distance / length
-        v = rough_climb(target, target.from_z(point), scales)
-        point, mass = target.z(v), _log_mass(target, v)
+        v = rough_climb(target, target.transform.from_centred(point), scales)
+        point, mass = target.transform.to_centred(v), _log_mass(target, v)
         if mass > highest:
             best, highest = point.copy(), mass
         elif mass < highest - _FALL:
             break
     if highest > max(at_tip, mass):  # the mass has a peak, and falls from there
-        return target.retune(target.from_z(best)), scales
-    return target.retune(target.from_z(z)), NONE_HELD
+        return target.retune(target.transform.from_centred(best)), scales
+    return target.retune(target.transform.from_centred(z)), NONE_HELD
 
 
 def _run_off(target: Target, moves: Array) -> Index:
     """The bounded parameters of the data's lines that have moved far, and about as far as any."""
     likelihood = target.likelihood
     names = [name for name in names_in(*expressions_of(likelihood.observations)) if name in likelihood.model.parameters]
-    at = likelihood.transform.positions(name for name in names if name not in target.map.rescaled)
+    at = likelihood.transform.positions(name for name in names if name not in target.transform.noncentred)
     lengths = np.abs(moves[at]) * target.bounded[at]
     return np.compress(lengths > max(_RUN_OFF, lengths.max(initial=0) / 2), at)
 

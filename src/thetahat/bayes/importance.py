@@ -169,7 +169,7 @@ def importance(
             f'{len(sample.v):,} count): the posterior is far from normal. Use method="nuts".'
         )
         findings.append(Finding("poor_sampling", tuple(target.likelihood.transform.labels), message, grave=True))
-    theta = target.theta(sample.v[rng.permutation(chosen)]).reshape(*shape, -1)
+    theta = target.transform.to_inner(sample.v[rng.permutation(chosen)]).reshape(*shape, -1)
     diagnostics = {"pareto_k": sample.pareto_k, "effective_draws": float(effective)}
     return Outcome("importance", theta, sample.evidence, tuple(findings), diagnostics)
 
@@ -183,7 +183,10 @@ def laplace(target: Target, modes: Sequence[Mode], draws: int, rng: np.random.Ge
         x = np.linalg.solve(np.linalg.cholesky(x.T @ x / (len(x) - 1)), x.T).T
     with np.errstate(all="ignore"):
         check = _adapted(target, modes, rng)[1]
-        z, truth = target.z(frame.place(x)), np.where(check.weights[:, None] > 0, target.z(check.v), 0)
+        z, truth = (
+            target.transform.to_centred(frame.place(x)),
+            np.where(check.weights[:, None] > 0, target.transform.to_centred(check.v), 0),
+        )
         mean = check.weights @ truth
         sd = np.sqrt(check.weights @ (truth - mean) ** 2)
         off = ~((np.abs(z.mean(axis=0) - mean) < 0.3 * sd) & (np.abs(np.log(z.std(axis=0) / sd)) < 0.2))
@@ -198,5 +201,5 @@ def laplace(target: Target, modes: Sequence[Mode], draws: int, rng: np.random.Ge
         )
         findings.append(Finding("poor_sampling", tuple(names), message, grave=True))
     evidence = Evidence(modes[0].log_mass, math.hypot(modes[0].log_mass - check.evidence.value, check.evidence.se))
-    theta = target.theta(frame.place(x)).reshape(*shape, -1)
+    theta = target.transform.to_inner(frame.place(x)).reshape(*shape, -1)
     return Outcome("laplace", theta, evidence, tuple(findings), {"pareto_k": check.pareto_k})

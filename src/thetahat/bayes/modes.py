@@ -52,14 +52,14 @@ def find_modes(target: Target, rng: np.random.Generator) -> list[Mode]:
         v = _starts(target, rng)
         if not len(v):
             return []
-        start = target.z(v[:1])[0]
+        start = target.transform.to_centred(v[:1])[0]
         if target.size > DENSE:
             v = v[:1]
             for _ in range(6):
                 v = rough_climb(target, v)
             v, held = short_of_tip(target, start, v) if target.likelihood.model.latents else (v, NONE_HELD)
             return [_rough_mode(target, v, held)]
-        for _ in range(3 if target.map.rescaled else 0):
+        for _ in range(3 if target.transform.noncentred else 0):
             ends = trust_region_newton(target, target.retune(v), iterations=25, tolerance=1e-3)
             v = ends.theta
             if not ends.converged[ends.value.argmax()]:
@@ -83,7 +83,7 @@ def _may_be_tip(target: Target, mode: Mode) -> bool:
     """Whether a smooth density has no proper peak here, so that a scale must have run off."""
     if mode.regular:
         return bool((mode.frame.scales[target.bounded] > _ENDLESS).any())
-    return not (target.walled or any(term.kinks for term in target.likelihood.terms))
+    return not (target.has_constraints or any(term.kinks for term in target.likelihood.terms))
 
 
 def _affordable(target: Target) -> int:
@@ -94,25 +94,23 @@ def _affordable(target: Target) -> int:
 
 def _starts(target: Target, rng: np.random.Generator) -> Array:
     """Possible points, the best first: the search's optima, plausible points, and draws from the prior."""
-    likelihood, transform = target.likelihood, target.likelihood.transform
+    likelihood = target.likelihood
     count, simple = _affordable(target), is_unimodal(likelihood)
     # With latents, the peak of the joint density in the parameters as written is the tip of the funnel.
     ends = None if likelihood.model.latents or target.size > DENSE else search(likelihood, rng)
-    found = [] if ends is None else [_inside(target, ends.theta, conditional_errors(ends.information))]
+    found = [] if ends is None else [target.transform.from_inner(ends.theta, conditional_errors(ends.information))]
     if ends is None or not simple or not np.isfinite(target.value(found[0])).any():
-        found += [_inside(target, plausible_points(likelihood, rng)) for _ in range(1 if simple else 1 + count // 16)]
+        found += [
+            target.transform.from_inner(plausible_points(likelihood, rng))
+            for _ in range(1 if simple else 1 + count // 16)
+        ]
     best = _best(target, np.concatenate(found), count if ends is None else max(count, len(ends)))
     if likelihood.priors:
-        base = transform.constrain(target.theta(best[:1]))[0] if len(best) else np.ones(target.size)
-        drawn = _inside(target, transform.unconstrain(unconditioned(likelihood, 4 * count, rng, base)))
+        base = target.transform.constrain(best[:1])[0] if len(best) else np.ones(target.size)
+        drawn = target.transform.unconstrain(unconditioned(likelihood, 4 * count, rng, base))
         drawn = drawn[np.isfinite(target.value(drawn))][: min(count, 6) if simple else count // 2]
         best = np.concatenate([best, drawn])
     return best
-
-
-def _inside(target: Target, theta: Array, unit: Array | None = None) -> Array:
-    margin = np.where(target.map.logged | (theta == 0), 1.0, np.abs(theta)) / 100 if unit is None else unit
-    return target.from_z(target.map.to_line(theta, margin))
 
 
 def _best(target: Target, v: Array, count: int) -> Array:
@@ -154,14 +152,14 @@ def _mirrors(target: Target, modes: list[Mode]) -> Array:
     likelihood, transform = target.likelihood, target.likelihood.transform
     if is_unimodal(likelihood) or not modes:
         return np.empty((0, target.size))
-    natural = transform.constrain(target.theta(np.array([mode.frame.centre for mode in modes])))
+    natural = target.transform.constrain(np.array([mode.frame.centre for mode in modes]))
     swapped = [image for values in natural for image in _swaps(likelihood, values)]
     signed = [transform.positions([name]) for name, unknown in transform.parameters.items() if (unknown.low < 0).all()]
     flipped = []
     for at in [*signed, *map(np.concatenate, combinations(signed[:8], 2))]:
         flipped.append(natural[0].copy())
         flipped[-1][at] *= -1
-    images = _inside(target, transform.unconstrain(np.array([*swapped, *flipped]).reshape(-1, target.size)))
+    images = target.transform.unconstrain(np.array([*swapped, *flipped]).reshape(-1, target.size))
     # A flip that lands far below the peak is no twin, and the other starts serve as well.
     return _best(target, images[target.value(images) > modes[0].value - 50], _MOST_STARTS)
 

@@ -49,13 +49,13 @@ class Chains:
     def _settle(self, frame: Frame, v: Array) -> None:
         self.frame, self.x = frame, frame.whiten(v)
         with np.errstate(all="ignore"):
-            found = self.target.slope(v)
+            found = self.target.gradient_and_value(v)
             self.force, self.value = frame.pull(found[:, :-1]), found[:, -1]
 
     def _integrate(self, x: Array, p: Array, force: Array, step: Array, count: int) -> tuple[Array, Array]:
         """Leapfrog steps: position, momentum and force at each, shape (3, count, chains, size), and the density."""
         path, values = np.empty((3, count, *x.shape)), np.empty((count, len(x)))
-        slope, place, pull = self.target.slope, self.frame.place, self.frame.pull
+        slope, place, pull = self.target.gradient_and_value, self.frame.place, self.frame.pull
         moving = p + step / 2 * force
         for i in range(count):
             path[0, i] = x = x + step * moving
@@ -93,7 +93,7 @@ class Chains:
             if not (sound := gain > -_DIVERGENT).all():
                 first = np.where(sound.all(axis=0), count, sound.argmin(axis=0))
                 broken = first < np.minimum(reached, count)
-                wall = self.target.walled & (values[np.minimum(first, count - 1), each] == -np.inf)
+                wall = self.target.has_constraints & (values[np.minimum(first, count - 1), each] == -np.inf)
                 self.tally.divergences += int((broken & ~wall).sum())
                 # Running into a wall ends the path, but shorter steps would not have helped.
                 counted &= np.arange(count)[:, None] < first + (~wall | (level == 0))
@@ -138,10 +138,10 @@ class Chains:
 
     def _refit(self, seen: Array) -> None:
         points, chains = seen.reshape(-1, seen.shape[-1]), seen.shape[1]
-        if self.target.map.rescaled:
-            z = self.target.z(points)
+        if self.target.transform.noncentred:
+            z = self.target.transform.to_centred(points)
             self.target.tune(points[:: max(1, len(points) // 16)])
-            points = self.target.from_z(z)
+            points = self.target.transform.from_centred(z)
         usable = points[np.isfinite(points).all(axis=1)]
         self._settle(self.frame.refit(usable, len(usable) / 2), points[-chains:])
 

@@ -184,7 +184,9 @@ def _peaks(target: Target, modes: Sequence[Mode]) -> list[Finding]:
     transform, centres = target.likelihood.transform, np.array([mode.frame.centre for mode in modes])
     apart = np.ptp(centres, axis=0) / np.min([mode.frame.scales for mode in modes], axis=0)
     names = tuple(np.array(transform.labels)[apart >= min(2, apart.max())].tolist())
-    places = listing((f"{x:.4g}" for x in transform.constrain(target.theta(centres))[:, apart.argmax()]), 4)
+    places = listing(
+        (f"{x:.4g}" for x in transform.constrain(target.transform.to_inner(centres))[:, apart.argmax()]), 4
+    )
     seen = f"The posterior has at least {len(modes)} peaks, with {transform.labels[apart.argmax()]} near {places}. "
     twins = (np.diff(np.sort([mode.value for mode in modes])) < 1e-5).any()
     if twins and any(isinstance(law.distribution, Mixture) for law in target.likelihood.observations):

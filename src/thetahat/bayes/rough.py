@@ -36,7 +36,7 @@ def rough_climb(target: Target, v: Array, held: Index = NONE_HELD) -> Array:
     frame = rough_frame(target, target.retune(v))
 
     def cost(x: Array) -> tuple[float, Array]:
-        found = target.slope(frame.place(x[None]))
+        found = target.gradient_and_value(frame.place(x[None]))
         if not np.isfinite(found).all():
             return 1e300, np.zeros(len(x))
         found[:, held] = 0.0

@@ -56,7 +56,7 @@ def sample(target: Target, modes: Sequence[Mode], draws: int, rng: np.random.Gen
                 chains.warm_up(warm_up, _ACCEPTANCES[care], tick)
             drawn = chains.sample(length, step, tick)
         v, used = drawn if warm_up else np.concatenate([v, drawn], axis=1)[:, 1::2], thinning
-        theta = target.theta(v.reshape(-1, target.size)).reshape(v.shape)
+        theta = target.transform.to_inner(v.reshape(-1, target.size)).reshape(v.shape)
         found, tally = mixing(np.moveaxis(transform.constrain(theta), 2, 0)), chains.tally
         harder = tally.divergences > _DIVERGING * tally.transitions and care + 1 < len(_ACCEPTANCES)
         longer = bool(standard.missed(found).any()) and thinning < _MOST_THINNING

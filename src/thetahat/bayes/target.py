@@ -3,125 +3,84 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from thetahat.bayes.unbounding import LEVEL, UnconstrainingTransform
 from thetahat.engine.assembly import assembler
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ZERO, Expr, column, constant, substitute, unknowns
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.program import Program, program
 from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.errors import FitError
 from thetahat.estimate.search import check_default_prior
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.likelihood.terms import Term
+from thetahat.likelihood.unconstrained import UnconstrainedTransform
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.chunks import slices
+from thetahat.numerics.chunks import chunks
 from thetahat.optimize.trust_region import first_dataset
 
-_BLOCK = 1 << 21  # numbers held at once
-_FEW_ROWS = 256
-_LOG_REACH = 3.0
-
+#: A sum over rows.
 Piece = tuple[Expr, Rows]
-
-
-def prior_term(likelihood: LogLikelihood, name: str) -> Term:
-    """The term of a prior or a latent's law. A fixed level is a given number, so its prior is left out."""
-    term, unknown = likelihood.transformed.prior_term(name), likelihood.transform.parameters[name]
-    if name in likelihood.model.priors and not likelihood.model.fixed.keys().isdisjoint(unknown.labels):
-        return replace(term, rows=Rows(term.rows.size, term.rows.columns, (unknown.low < unknown.high).astype(float)))
-    return term
+#: Up to this many rows, one call and one kernel cost less than two.
+_FEW_ROWS = 256
 
 
 class Target:
-    """Likelihood × prior × Jacobian as a function of v (see `UnconstrainingTransform`), and an Objective."""
+    """Likelihood × prior × Jacobian as a function of v (see `UnconstrainedTransform`). It is an `Objective`."""
 
     def __init__(self, likelihood: LogLikelihood) -> None:
-        self.likelihood, self.map, transform = likelihood, UnconstrainingTransform(likelihood), likelihood.transform
-        self.size = transform.size
-        self.low, self.high = np.full(self.size, -np.inf), np.full(self.size, np.inf)
-        #: The positions that have a bound, and so are logarithms or logits.
-        self.bounded = np.isfinite(self.map.low) | np.isfinite(self.map.high)
-        self.max_step: Array = np.where(self.bounded, _LOG_REACH, np.inf)
-        starts = np.cumsum([self.size, *map(len, self.map.hyperparameters.values())]).tolist()
-        self.layout = transform.layout | dict(zip(self.map.hyperparameters, starts, strict=False))
-        self._hyperparameters = np.concatenate([np.empty(0), *self.map.hyperparameters.values()])
+        if not likelihood.factorises:  # its explicit terms would leave out the data
+            raise FitError("This likelihood is no product over rows, so its posterior cannot be sampled. Use fit.")
+        check_default_prior(likelihood)
+        self.likelihood = likelihood
+        self._jeffreys = likelihood.default_prior
+        #: `tune` replaces it.
+        self.transform = transform = UnconstrainedTransform(
+            likelihood.transformed, separable=likelihood.has_default_prior
+        )
+        self.size, self.layout, self.bounded = transform.size, transform.layout, transform.bounded
+        self.low, self.high, self.max_step = transform.low, transform.high, transform.max_step
 
         data = [term for term in likelihood.terms if not term.prior]
-        laws = {name: prior_term(likelihood, name) for name in likelihood.priors}
+        priors = {name: likelihood.transformed.prior_term(name) for name in likelihood.priors}
         #: Whether the density drops to 0 at some limit that is not a bound.
-        self.walled = any(term.constraints for term in [*data, *laws.values()])
-        check_default_prior(likelihood)
-        self._jeffreys = likelihood.default_prior
-        self._data: list[Piece] = [(self.map.apply(term.guarded), term.rows) for term in data]
-        self._rows: dict[str, Rows] = {}
+        self.has_constraints = any(term.constraints for term in [*data, *priors.values()])
+        self._data: list[Piece] = [(transform.rewrite_inner(term.guarded), term.rows) for term in data]
+        #: Name -> its Jacobian and its prior.
         self._own: dict[str, list[Piece]] = {}
-        for name, unknown in transform.parameters.items():
-            count, law = len(unknown.low), laws.get(name)
-            rows = law.rows if law else Rows(count, {LEVEL: np.arange(count, dtype=float)})
-            self._rows[name] = rows if rows.weights is None else Rows(count, rows.columns)
-            self._own[name] = [(self.map.element(self.map.leaf(name)).log_jacobian, self._rows[name])]
-            if law:
-                self._own[name].append((self.map.apply(law.guarded), rows))
+        for name, rows in transform.rows.items():
+            self._own[name] = [(transform.stages(transform.leaf(name)).log_jacobian, rows)]
+            if name in priors:
+                self._own[name].append((transform.rewrite_inner(priors[name].guarded), self._free_levels(name)))
         self._pieces = _merged([*self._data, *(piece for pieces in self._own.values() for piece in pieces)])
 
-    def _inputs(self, v: Array) -> Array:
-        if not len(self._hyperparameters):
-            return v
-        inputs = np.empty((len(v), self.size + len(self._hyperparameters)))
-        inputs[:, : self.size], inputs[:, self.size :] = v, self._hyperparameters
-        return inputs
-
-    def _each(self, v: Array, exprs: dict[str, Expr]) -> Array:
-        """One expression an unknown, on its levels, side by side."""
-        inputs = self._inputs(v)
-        parts = [program([expr], self.layout).values(inputs, self._rows[name])[0] for name, expr in exprs.items()]
-        return np.concatenate(parts, axis=1)
-
-    @cached_property
-    def _coordinates(self) -> dict[str, Expr]:
-        return {name: self.map.apply(self.map.leaf(name)) for name in self._rows}
-
-    def theta(self, v: Array) -> Array:
-        """The problem's coordinates."""
-        return self._each(v, self._coordinates)
-
-    def z(self, v: Array) -> Array:
-        """The point on the real line before any rescaling, which `tune` leaves where it is."""
-        return self._each(v, {name: self.map.element(self.map.leaf(name)).z for name in self._rows})
-
-    def from_z(self, z: Array) -> Array:
-        """The inverse of `z`."""
-        v = z.copy()
-        with np.errstate(all="ignore"):
-            for _ in self.map.rescaled:  # each pass settles one more level of the hierarchy
-                for name in self.map.rescaled:
-                    element = self.map.element(leaf := self.map.leaf(name))
-                    at, centre = self.likelihood.transform.positions([name]), substitute([element.z], {leaf: ZERO})[0]
-                    v[:, at] = (z[:, at] - self._each(v, {name: centre})) / self._each(v, {name: element.width})
-        return v
+    def _free_levels(self, name: str) -> Rows:
+        """The rows of a prior. A fixed level is a given number, so its prior is left out."""
+        model, rows = self.likelihood.model, self.transform.rows[name]
+        unknown = self.likelihood.transform.parameters[name]
+        if name in model.priors and not model.fixed.keys().isdisjoint(unknown.labels):
+            return Rows(rows.size, rows.columns, (unknown.low < unknown.high).astype(float))
+        return rows
 
     def value(self, theta: Array, dataset_index: Index | None = None) -> Array:
         """The log density at each row of v; -inf where there is none."""
-        step, total = max(1, _BLOCK // (self.size + len(self._hyperparameters))), np.zeros(len(theta))
+        total = np.zeros(len(theta))
         with np.errstate(invalid="ignore"):
-            for some in slices(len(theta), step):
-                inputs = self._inputs(theta[some])
+            for some in chunks(len(theta), self.transform.inputs(theta[:0]).shape[1]):
+                inputs = self.transform.inputs(theta[some])
                 for expr, rows in self._pieces:
                     total[some] += program([expr], self.layout).sums(inputs, rows)[:, 0]
                 if self._jeffreys:
-                    total[some] += self._jeffreys.derivatives(
-                        self.theta(theta[some]), first_dataset(len(inputs)), order=0
-                    )[0]
+                    inner = self.transform.to_inner(theta[some])
+                    total[some] += self._jeffreys.derivatives(inner, first_dataset(len(inner)), order=0)[0]
         return np.where(np.isfinite(total), total, -np.inf)
 
     def value_grad_hess(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Array]:
         """The log density, its gradient and minus its Hessian."""
-        inputs, names = self._inputs(theta), tuple(self._rows)
+        inputs = self.transform.inputs(theta)
+        names = tuple(self._own)
         dataset_index = first_dataset(len(theta))
         parts: list[tuple[Array, ...]]
         parts = [
@@ -137,40 +96,43 @@ class Target:
     def _changes(self) -> list[tuple[Index, Program, Rows]]:
         """For each unknown whose coordinates are not v itself: where they are, and they with two derivatives by v."""
         changes = []
-        for name, expr in self._coordinates.items():
-            if expr is not (leaf := self.map.leaf(name)):
+        for name, expr in self.transform.inner_coordinates.items():
+            leaf = self.transform.leaf(name)
+            if expr is not leaf:
                 slope = gradient(expr, [leaf])[0]
                 compiled = program([expr, slope, *gradient(slope, [leaf])], self.layout)
-                changes.append((self.likelihood.transform.positions([name]), compiled, self._rows[name]))
+                changes.append((self.likelihood.transform.positions([name]), compiled, self.transform.rows[name]))
         return changes
 
     def _expand_jeffreys(self, v: Array, order: int) -> tuple[Array, ...]:
         """Jeffreys' prior is no graph, so it is expanded in the coordinates and chained to v."""
         assert self._jeffreys is not None
-        theta, slope, bend = v.copy(), np.ones(v.shape), np.zeros(v.shape)
+        theta, slope, second_slope = v.copy(), np.ones(v.shape), np.zeros(v.shape)
         for at, compiled, rows in self._changes:
-            theta[:, at], slope[:, at], bend[:, at] = compiled.values(self._inputs(v), rows)
+            theta[:, at], slope[:, at], second_slope[:, at] = compiled.values(self.transform.inputs(v), rows)
         value, score, *second = self._jeffreys.derivatives(theta, first_dataset(len(v)), order)
         if not second:
             return value, score * slope
-        information = second[0] * slope[:, None] * slope[..., None] - (score * bend)[..., None] * np.eye(self.size)
+        information = second[0] * slope[:, None] * slope[..., None] - (score * second_slope)[..., None] * np.eye(
+            self.size
+        )
         return value, score * slope, information
 
     def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index) -> None:
-        """There is no smooth stand-in: a mode is only a place to start from."""
+        """Edges and kinks are not smoothed, since a mode is only a place to start from."""
 
     @cached_property
-    def _slopes(self) -> list[_Slopes]:
+    def _gradients(self) -> list[_SumGradient]:
         pieces = sorted(self._pieces, key=lambda piece: (piece[1] is not NO_ROWS, piece[1].size))
         if len(pieces) > 1 and pieces[0][1] is NO_ROWS:  # shared out over another's rows, it needs no call of its own
             (single, _), (expr, rows) = pieces[:2]
             pieces[:2] = [(expr + single / float(rows.frequencies.sum()), rows)]
-        return [_Slopes(expr, rows, self.layout, self.size) for expr, rows in pieces]
+        return [_SumGradient(expr, rows, self.layout, self.size) for expr, rows in pieces]
 
-    def slope(self, v: Array) -> Array:
+    def gradient_and_value(self, v: Array) -> Array:
         """The gradient, with the log density as a last column. It is made for very many small calls."""
-        inputs, out = self._inputs(v), np.zeros((len(v), self.size + 1))
-        for piece in self._slopes:
+        inputs, out = self.transform.inputs(v), np.zeros((len(v), self.size + 1))
+        for piece in self._gradients:
             piece.add(inputs, out)
         if self._jeffreys:
             value, score = self._expand_jeffreys(v, order=1)
@@ -178,9 +140,9 @@ class Target:
         return out
 
     def curvatures(self, v: Array, name: str, own: bool = True) -> tuple[Array, Array]:
-        """The gradient and minus the Hessian's diagonal for one unknown, with or without its own law."""
+        """The gradient and minus the Hessian's diagonal for one unknown, with or without its own prior."""
         pieces = [*self._data, *(p for other, ps in self._own.items() if own or other != name for p in ps)]
-        count, inputs = self._rows[name].size, self._inputs(v)
+        count, inputs = self.transform.rows[name].size, self.transform.inputs(v)
         totals = np.zeros((2, len(v), count))
         for expr, rows in pieces:
             for leaf in (leaf for leaf in unknowns([expr]) if leaf.name == name):
@@ -191,27 +153,26 @@ class Target:
         return totals[0], totals[1]
 
     def retune(self, v: Array) -> Array:
-        """Tune at the best of some points, and give them all as they are then written."""
-        z = self.z(v)
+        """Tune at the best of some points, and give them all in the new coordinates."""
+        z = self.transform.to_centred(v)
         self.tune(v[[self.value(v).argmax()]])
-        return self.from_z(z)
+        return self.transform.from_centred(z)
 
     def tune(self, v: Array) -> None:
-        """Set each rescaling by what the rest of the model says of its unknown near these points. This redefines v."""
-        z = self.z(v)
-        for name in reversed(self.map.rescaled):
+        """Non-centre each unknown by what the rest of the model says of it near these points. This redefines v."""
+        z = self.transform.to_centred(v)
+        for name in reversed(self.transform.noncentred):
+            transform = self.transform
             with np.errstate(all="ignore"):
-                v, at = self.from_z(z), self.likelihood.transform.positions([name])
-                width = self._each(v, {name: self.map.element(self.map.leaf(name)).width})
+                v = transform.from_centred(z)
+                width = transform.by_element(v, {name: transform.stages(transform.leaf(name)).width})
                 score, information = self.curvatures(v, name, own=False)
-                weight = np.median(information / width**2, axis=0)
-                limit = 3 / np.sqrt(weight)  # Newton's step may be wild where the likelihood is nearly straight
-                aim = z[:, at].mean(axis=0) + np.clip((score / width).mean(axis=0) / weight, -limit, limit)
-            usable = (weight > 0) & np.isfinite(weight + aim)
-            for role, values in (("weight", weight), ("aim", aim)):
-                self._hyperparameters[self.layout[f"#{role} {name}"] - self.size + np.arange(len(at))] = np.where(
-                    usable, values, 0
-                )
+                precision = np.median(information / width**2, axis=0)
+                limit = 3 / np.sqrt(precision)  # Newton's step may be wild where the likelihood is nearly straight
+                step = np.clip((score / width).mean(axis=0) / precision, -limit, limit)
+                measured = z[:, transform.inner.positions([name])].mean(axis=0) + step
+            usable = (precision > 0) & np.isfinite(precision + measured)
+            self.transform = transform.with_measurement(name, *np.where(usable, [measured, precision], 0))
 
 
 def _merged(pieces: Sequence[Piece]) -> list[Piece]:
@@ -225,7 +186,7 @@ def _merged(pieces: Sequence[Piece]) -> list[Piece]:
     return [(expr, rows) for rows, expr in sums.items() if expr is not ZERO]
 
 
-class _Slopes:
+class _SumGradient:
     """One sum over rows and its gradient, compiled."""
 
     def __init__(self, expr: Expr, rows: Rows, layout: dict[str, int], size: int) -> None:
@@ -236,7 +197,7 @@ class _Slopes:
             level = data_values(leaf.args[0], rows) if leaf.args else 0
             places.append(layout[leaf.name] + np.broadcast_to(level, rows.size).astype(np.intp))
         single = len(outputs) - sum(leaf.by_row for leaf in leaves)
-        if single < len(outputs) and rows.size <= _FEW_ROWS:  # one call and one kernel cost less than two
+        if single < len(outputs) and rows.size <= _FEW_ROWS:
             single = 0
         self._rows, self._width = rows, size + 1
         self._summed = program(outputs[:single], layout, "kernel") if single else None

@@ -31,7 +31,7 @@ class Centring:
 
 
 @dataclass
-class _Term:
+class _Monomial:
     """coefficient × leaf × product of powers of data."""
 
     coefficient: float
@@ -39,11 +39,11 @@ class _Term:
     powers: dict[Expr, float]
 
 
-def centre(roots: Sequence[Expr], rows: Rows, plain: Collection[str], unbounded: Collection[str]) -> Centring:
-    """Centre what can be. Only `plain` parameters take part, and only `unbounded` ones absorb the shifts."""
+def centre(roots: Sequence[Expr], rows: Rows, eligible: Collection[str], unbounded: Collection[str]) -> Centring:
+    """Centre what can be. Only `eligible` parameters take part, and only `unbounded` ones absorb the shifts."""
     result, used = Centring({}, {}), set[str]()
     for node in reversed(list(whole_sums(roots))):  # outer sums first, since they take in the inner ones
-        parsed = [(term, _parse(term, plain)) for term in _multiplied_out(node)]
+        parsed = [(term, _parse(term, eligible)) for term in _multiplied_out(node)]
         simple = [term for _, term in parsed if term is not None]
         names = [term.leaf.name for term in simple]
         if len(set(names)) < max(2, len(names)) or not result.mixing.keys().isdisjoint(names):
@@ -78,26 +78,26 @@ def _multiplied_out(node: Expr) -> list[Expr]:
     return found
 
 
-def _parse(term: Expr, plain: Collection[str]) -> _Term | None:
+def _parse(term: Expr, eligible: Collection[str]) -> _Monomial | None:
     parts = factors(term)
     varying = [base for base in parts if base.has_parameters]
-    if len(varying) != 1 or parts[leaf := varying[0]] != 1 or leaf.name not in plain:
+    if len(varying) != 1 or parts[leaf := varying[0]] != 1 or leaf.name not in eligible:
         return None
     if not (leaf.op is PARAMETER or (leaf.op is GATHER and leaf.by_row)):
         return None
     coefficient = float(np.prod([np.float64(base.number) ** k for base, k in parts.items() if base.op is CONSTANT]))
     powers = {base: power for base, power in parts.items() if base is not leaf and base.op is not CONSTANT}
-    return _Term(coefficient, leaf, powers) if coefficient and math.isfinite(coefficient) else None
+    return _Monomial(coefficient, leaf, powers) if coefficient and math.isfinite(coefficient) else None
 
 
-def _middle(x: Expr, simple: list[_Term], rows: Rows) -> float | None:
+def _middle(x: Expr, simple: list[_Monomial], rows: Rows) -> float | None:
     values = data_values(x, rows)
     low, high = float(values.min()), float(values.max())
     far = _FAR_FOR_POLYNOMIAL if any(term.powers.get(x, 0) > 1 for term in simple) else _FAR_FOR_LINE
     return (low + high) / 2 if low < high and abs(low + high) > far * (high - low) else None
 
 
-def _shift(x: Expr, middle: float, simple: list[_Term], absorbing: list[_Term]) -> Mixing | None:
+def _shift(x: Expr, middle: float, simple: list[_Monomial], absorbing: list[_Monomial]) -> Mixing | None:
     """What each lower term takes up when x^m becomes (x - middle)^m, or None if one is missing."""
     step: Mixing = {}
     for term in simple:
@@ -122,7 +122,7 @@ def _compose(outer: dict[str, float], step: Mixing) -> dict[str, float]:
     return result
 
 
-def _data(term: _Term, middles: dict[Expr, float]) -> Expr:
+def _data(term: _Monomial, middles: dict[Expr, float]) -> Expr:
     product = ONE
     for base, power in term.powers.items():
         product = product * (base - middles.get(base, 0.0)) ** power

@@ -2,14 +2,18 @@
 
     parameters = A · f(coordinates)
 
-f takes exp of the positive parameters. A is the identity but for orderings (m2 = m1 + gap, gap >= 0) and centred
-polynomials, and is triangular in some order with a unit diagonal. What remains for the solver is a box. In a vector
-of probabilities one coordinate is held at 1, and A takes the others away from it.
+f takes exp of the strictly positive parameters, and -exp of the strictly negative ones. A is the identity but for
+orderings (m2 = m1 + gap, gap >= 0) and centred polynomials, and is triangular in some order with a unit diagonal. What
+remains for the solver is a box. In a vector of probabilities one coordinate is held at 1, and A takes the others away.
+
+A block of parameters with a constraint of its own belongs in f: `_element` is its graph, and `constrain`,
+`unconstrain` and `jvp` each have one step for f and one for A. The sampler's further stage is in unconstrained.py.
 """
 
 from __future__ import annotations
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
@@ -26,67 +30,92 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import is_change
 
 #: The longest step in a logarithm. A longer one could jump onto a plateau, such as df = 1e30.
-_LOG_REACH = 3.0
+LOG_STEP = 3.0
+#: A sum of slopes that is a smaller share of its terms is rounding error.
+_CANCELLED = 1e-9
 
 
-class Transform:
-    """One coordinate per element of each parameter, under the same name."""
+class Coordinates(ABC):
+    """The user's parameters as functions of the coordinates in which a solver or a sampler moves."""
+
+    size: int
+    #: Name -> the position of its first element among the inputs of a rewritten graph.
+    layout: dict[str, int]
+    #: The box of the coordinates, and the longest sensible step in each.
+    low: Array
+    high: Array
+    max_step: Array
+
+    @abstractmethod
+    def rewrite(self, expr: Expr) -> Expr:
+        """An expression in the user's parameters, rewritten in the coordinates."""
+
+    @abstractmethod
+    def constrain(self, theta: Array) -> Array:
+        """The user's parameters, for coordinates along the last axis."""
+
+    @abstractmethod
+    def unconstrain(self, values: Array) -> Array:
+        """The inverse of `constrain`."""
+
+
+class Transform(Coordinates):
+    """One coordinate per element of each parameter, under the same name. It never changes once it is built."""
 
     def __init__(
         self, parameters: Iterable[Parameter], conditions: Sequence[Constraint], roots: Sequence[Expr], rows: Rows
     ) -> None:
-        self.parameters = {unknown.name: unknown for unknown in parameters}
-        listed = list(self.parameters.values())
+        listed = list(parameters)
+        self.parameters = {unknown.name: unknown for unknown in listed}
         self.labels = [label for unknown in listed for label in unknown.labels]
         self.size = len(self.labels)
-        starts = np.cumsum([0, *(len(unknown.low) for unknown in listed)]).tolist()
-        #: Name -> position of its first element.
-        self.layout: dict[str, int] = dict(zip(self.parameters, starts, strict=False))
-        self._bounds = np.concatenate([np.empty((2, 0)), *([unknown.low, unknown.high] for unknown in listed)], axis=1)
-        self.low: Array = self._bounds[0].copy()
-        self.high: Array = self._bounds[1].copy()
-        #: The position of each probability vector's remainder -> those of its other elements.
-        self.remainders: dict[int, Index] = {}
-        for unknown in listed:
-            if unknown.remainder is not None:
-                at = self.layout[unknown.name] + unknown.remainder
-                self.remainders[at] = np.delete(self.positions([unknown.name]), unknown.remainder)
-                self.low[at] = self.high[at] = 1.0
-        self._logged = {unknown.name for unknown in listed if unknown.positive}
-        self._mixing: dict[str, dict[str, float]] = {}
+        starts = np.cumsum([0, *(unknown.size for unknown in listed)]).tolist()
+        self.layout = dict(zip(self.parameters, starts, strict=False))
+        self._spans = {name: slice(*starts[i : i + 2]) for i, name in enumerate(self.parameters)}
 
         #: Name -> the ordering whose gap its coordinate is. The other conditions are left to the likelihood.
-        self.gaps: dict[str, Constraint] = {}
-        self.conditions = self._absorb(conditions)
-        self.logged: Mask = np.zeros(self.size, dtype=bool)
-        self.logged[self.positions(self._logged)] = True
+        self.gaps, below = _orderings(conditions, self.parameters)
+        self.conditions = [each for each in conditions if not any(each is gap for gap in self.gaps.values())]
+        self._logged = {unknown.name for unknown in listed if unknown.positive or unknown.negative} - self.gaps.keys()
+        self.logged = self._mask(self._logged)
+        #: -1 where the coordinate is log(-parameter), and 1 elsewhere.
+        self.signs: Array = np.where(self._mask(unknown.name for unknown in listed if unknown.negative), -1.0, 1.0)
+        #: The position of each probability vector's remainder -> those of its other elements.
+        self.remainders: dict[int, Index] = {}
+        vectors = {unknown.name: unknown.remainder for unknown in listed if unknown.remainder is not None}
+        for name, remainder in vectors.items():
+            self.remainders[self.layout[name] + remainder] = np.delete(self.positions([name]), remainder)
+
+        bounds = np.concatenate([np.empty((2, 0)), *([unknown.low, unknown.high] for unknown in listed)], axis=1)
+        #: The user's parameter when its coordinate is at `low`, and at `high`.
+        self._bounds = np.where(self.signs < 0, bounds[::-1], bounds)
+        box = np.where(self.logged, np.abs(self._bounds), bounds)
+        box[:, list(self.remainders)] = 1.0
+        box[0, self.positions(self.gaps)] = 0.0
         with np.errstate(divide="ignore"):
-            self.low[self.logged], self.high[self.logged] = np.log([self.low[self.logged], self.high[self.logged]])
-        self.max_step: Array = np.where(self.logged, _LOG_REACH, np.inf)
+            box[:, self.logged] = np.log(box[:, self.logged])
+        self.low, self.high = box
+        self.max_step = np.where(self.logged, LOG_STEP, np.inf)
 
-        plain = self.parameters.keys() - self._logged - {name for mix in self._mixing.values() for name in mix}
-        plain -= {unknown.name for unknown in listed if unknown.remainder is not None}
-        unbounded = {name for name in plain if np.isinf(self._bounds[:, self.positions([name])]).all()}
-        centring = centre(roots, rows, plain, unbounded)
+        ordered = {name: dict.fromkeys(_chain(name, below), 1.0) for name in below}
+        eligible = self.parameters.keys() - self._logged - vectors.keys() - set(chain(*ordered.values()))
+        unbounded = {name for name in eligible if np.isinf(bounds[:, self._spans[name]]).all()}
+        centring = centre(roots, rows, eligible, unbounded)
         self._sums = centring.sums
-        self._mixing |= centring.mixing
+        self._mixing = ordered | centring.mixing
 
-    def _absorb(self, conditions: Sequence[Constraint]) -> list[Constraint]:
-        """Turn orderings into gaps, where the gap's bound implies the upper parameter's own."""
-        below: dict[str, str] = {}
-        left = []
-        for condition in conditions:
-            if condition.slack.op is ops.subtract and all(arg.op is PARAMETER for arg in condition.slack.args):
-                upper, lower = (self.parameters[arg.name] for arg in condition.slack.args)
-                implied = np.isinf(upper.high[0]) and upper.low[0] <= lower.low[0]
-                if implied and upper.name not in below and upper.name not in _chain(lower.name, below):
-                    below[upper.name], self.gaps[upper.name] = lower.name, condition
-                    self.low[self.layout[upper.name]] = 0.0
-                    self._logged.discard(upper.name)
-                    continue
-            left.append(condition)
-        self._mixing |= {name: dict.fromkeys(_chain(name, below), 1.0) for name in below}
-        return left
+    def _mask(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(self.size, dtype=bool)
+        mask[self.positions(names)] = True
+        return mask
+
+    def range_of(self, name: str) -> tuple[float, float]:
+        """The least and the greatest value of any of a parameter's coordinates."""
+        return self.low[self._spans[name]].min().item(), self.high[self._spans[name]].max().item()
+
+    def unlogged_box(self) -> Array:
+        """`low` and `high` as two rows, with the bounds of exp(coordinate) where that is a logarithm."""
+        return np.where(self.logged, np.abs(self._bounds), [self.low, self.high])
 
     def within(self, low: Array, high: Array) -> Transform:
         """The same coordinates in another box."""
@@ -111,7 +140,6 @@ class Transform:
         return parameter(name) if self.parameters[name].levels is None else gather(name, position - self.layout[name])
 
     def rewrite(self, expr: Expr) -> Expr:
-        """An expression in the user's parameters, rewritten in the coordinates."""
         replacements: dict[Expr, Expr] = {}
         for node in walk([expr], stop=self._sums):
             if node in self._sums:
@@ -123,11 +151,15 @@ class Transform:
         return substitute([expr], replacements)[0]
 
     def _element(self, name: str, beside: Expr) -> Expr:
-        leaf = parameter(name) if self.parameters[name].levels is None else gather(name, beside.args[0])
-        if (at := self.parameters[name].remainder) is not None and (leaf.by_row or leaf is gather(name, at)):
-            others = (gather(name, j) for j in range(len(self.parameters[name].low)) if j != at)
-            return ops.where(ops.equal(leaf.args[0], at), 1 - sum(others, ZERO), leaf)
-        return ops.exp(leaf) if name in self._logged else leaf
+        """f, for one name at the same level as another leaf."""
+        unknown = self.parameters[name]
+        leaf = parameter(name) if unknown.levels is None else gather(name, beside.args[0])
+        if unknown.remainder is not None and (leaf.by_row or leaf is gather(name, unknown.remainder)):
+            others = (gather(name, j) for j in range(unknown.size) if j != unknown.remainder)
+            return ops.where(ops.equal(leaf.args[0], unknown.remainder), 1 - sum(others, ZERO), leaf)
+        if name not in self._logged:
+            return leaf
+        return -ops.exp(leaf) if unknown.negative else ops.exp(leaf)
 
     @cached_property
     def _matrix(self) -> tuple[Index, Array]:
@@ -135,17 +167,16 @@ class Transform:
         mixed = np.unique(self.positions({name for mix in self._mixing.values() for name in mix}))
         matrix = np.eye(len(mixed))
         for name, mix in self._mixing.items():
+            own = np.searchsorted(mixed, self.positions([name]))
             for other, weight in mix.items():
-                matrix[
-                    np.searchsorted(mixed, self.positions([name])), np.searchsorted(mixed, self.positions([other]))
-                ] = weight
+                matrix[own, np.searchsorted(mixed, self.positions([other]))] = weight
         return mixed, matrix
 
     def constrain(self, theta: Array) -> Array:
         """The user's parameters, for coordinates of shape (..., size). One on its bound is exactly the bound."""
         mixed, matrix = self._matrix
         with np.errstate(all="ignore"):
-            values = np.where(self.logged, np.exp(theta), theta)
+            values = np.where(self.logged, self.signs * np.exp(theta), theta)
             values = np.where(self.logged & (theta == self.low), self._bounds[0], values)
             values = np.where(self.logged & (theta == self.high), self._bounds[1], values)
             values[..., mixed] = values[..., mixed] @ matrix.T
@@ -154,24 +185,35 @@ class Transform:
         return values
 
     def unconstrain(self, values: Array) -> Array:
-        """The inverse of `constrain`."""
         mixed, matrix = self._matrix
-        theta, shift = np.array(values, dtype=float), matrix - np.eye(len(mixed))
+        theta = np.array(values, dtype=float)
+        shift = matrix - np.eye(len(mixed))
         with np.errstate(all="ignore"):
             for _ in self._mixing:  # substitution: each pass settles one more level of the triangle
                 theta[..., mixed] = values[..., mixed] - theta[..., mixed] @ shift.T
             theta[..., list(self.remainders)] = 1.0
-            return np.where(self.logged, np.log(theta), theta)
+            return np.where(self.logged, np.log(self.signs * theta), theta)
 
     def jvp(self, theta: Array, directions: Array) -> Array:
         """Jacobian × directions: how the user's parameters move. Shapes (..., size) and (..., size, k)."""
         mixed, matrix = self._matrix
         with np.errstate(all="ignore"):
-            moved = np.exp(np.where(self.logged, theta, 0.0))[..., None] * directions
+            moved = (self.signs * np.exp(np.where(self.logged, theta, 0.0)))[..., None] * directions
             moved[..., mixed, :] = matrix @ moved[..., mixed, :]
             for at, others in self.remainders.items():
                 moved[..., at, :] -= moved[..., others, :].sum(axis=-2)
         return moved
+
+    def inverse_jacobian(self, theta: Array) -> Array:
+        """d(coordinates)/d(parameters) at one point, with zeros in the rows and columns of those that are not free.
+
+        `inverse @ directions` undoes `jvp`, and `gradients @ inverse` gives gradients in the user's parameters.
+        """
+        free = np.ix_(self.low < self.high, self.low < self.high)
+        inverse = np.zeros((self.size, self.size))
+        inverse[free] = np.linalg.inv(self.jvp(np.zeros(self.size), np.eye(self.size))[free])
+        with np.errstate(all="ignore"):  # a logarithm may be infinite
+            return np.where(inverse == 0, 0.0, inverse / np.exp(np.where(self.logged, theta, 0.0))[:, None])
 
     def changes_along(self, theta: Array, directions: Array, scale: Array) -> Mask:
         """Which of the user's parameters change along the columns of `directions`, each of length 1 in `scale`."""
@@ -182,23 +224,22 @@ class Transform:
 
     def emptied(self, theta: Array) -> Mask:
         """The elements of probability vectors that are 0."""
-        shares = self.positions(name for name, unknown in self.parameters.items() if unknown.remainder is not None)
-        return np.asarray(np.isin(np.arange(self.size), shares) & (theta == 0))
+        vectors = (name for name, unknown in self.parameters.items() if unknown.remainder is not None)
+        return np.asarray(self._mask(vectors) & (theta == 0))
 
     def centred_at_bound(self, theta: Array) -> Mask:
         """Coefficients of a centred polynomial that are on a bound. They shift the lower ones by a mere constant."""
-        centred = self.positions(
-            {other for name, mix in self._mixing.items() if name not in self.gaps for other in mix}
-        )
-        return np.asarray(np.isin(np.arange(self.size), centred) & ((theta <= self.low) | (theta >= self.high)))
+        centred = (other for name, mix in self._mixing.items() if name not in self.gaps for other in mix)
+        return np.asarray(self._mask(centred) & ((theta <= self.low) | (theta >= self.high)))
 
     def varies_with(self, gradients: Array, parameters: Mask) -> Mask:
         """Which quantities, given their gradients in the coordinates, change with the marked centred parameters."""
         mixed, matrix = self._matrix
         if not parameters.any():
             return np.zeros(len(gradients), dtype=bool)
-        alone, slopes = np.linalg.inv(matrix)[:, parameters[mixed]], gradients[:, mixed]
-        return np.asarray((np.abs(slopes @ alone) > 1e-9 * np.abs(slopes) @ np.abs(alone)).any(axis=1))
+        alone = np.linalg.inv(matrix)[:, parameters[mixed]]
+        slopes = gradients[:, mixed]
+        return np.asarray((np.abs(slopes @ alone) > _CANCELLED * np.abs(slopes) @ np.abs(alone)).any(axis=1))
 
     def depends_on(self, coordinates: Mask) -> Mask:
         """Which of the user's parameters depend on the marked coordinates."""
@@ -210,6 +251,22 @@ class Transform:
             moving = others[self.low[others] < self.high[others]]
             result[at] = len(moving) > 0 and coordinates[moving].all()
         return result
+
+
+def _orderings(
+    conditions: Sequence[Constraint], parameters: dict[str, Parameter]
+) -> tuple[dict[str, Constraint], dict[str, str]]:
+    """By the upper name: each ordering whose gap >= 0 implies that parameter's own bounds, and the name below it."""
+    gaps: dict[str, Constraint] = {}
+    below: dict[str, str] = {}
+    for condition in conditions:
+        if condition.slack.op is ops.subtract and all(arg.op is PARAMETER for arg in condition.slack.args):
+            upper, lower = (parameters[arg.name] for arg in condition.slack.args)
+            implied = np.isinf(upper.high[0]) and upper.low[0] <= lower.low[0]
+            if implied and upper.name not in below and upper.name not in _chain(lower.name, below):
+                gaps[upper.name] = condition
+                below[upper.name] = lower.name
+    return gaps, below
 
 
 def _chain(name: str, below: dict[str, str]) -> list[str]:

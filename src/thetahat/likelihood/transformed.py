@@ -6,12 +6,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import GATHER, PARAMETER, ZERO, Expr, column, column_names, walk
+from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, ZERO, Expr, column, column_names, walk
 from thetahat.engine.kinks import KINKS
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import ModelError
@@ -21,6 +22,8 @@ from thetahat.language.parameter import Parameter
 from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transform import Transform
 from thetahat.tables.data import header_of
+
+_REAL_LINE = -math.inf, math.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +113,8 @@ class TransformedModel:
         """What keeps a factor's arguments in range and its values in the support, where the box does not."""
         constraints = []
         for expr, domain, label in factor.distribution.arguments():
+            if not expr.has_parameters or (domain.low == -math.inf and domain.high == math.inf):
+                continue
             low, high = self._range_of(expr)
             if low < domain.low:
                 constraints.append(Constraint(expr - domain.low, domain.closed_low, f"{label} = {domain.low:g}"))
@@ -122,17 +127,34 @@ class TransformedModel:
         return {self.transform.rewrite(self.transform.leaf(at)) for at in self.transform.remainders}
 
     def _range_of(self, expr: Expr) -> tuple[float, float]:
-        """Values that an expression cannot leave, by interval arithmetic on its outermost operations."""
-        if expr.op in (PARAMETER, GATHER) and expr.name in self.transform.layout:
-            at = self.transform.positions([expr.name])
-            return self.transform.low[at].min().item(), self.transform.high[at].max().item()
-        if expr in self._remainders:
-            return -math.inf, 1
-        if expr.op in (ops.expit, ops.ndtr):
-            return 0, 1
-        if expr.op in (ops.exp, ops.sqrt):
-            return 0, math.inf
-        return -math.inf, math.inf
+        """Values that an expression cannot leave while the coordinates are in their box, by interval arithmetic."""
+        ranges: dict[Expr, tuple[float, float]] = {}
+        for node in walk([expr]):
+            if node in self._remainders:
+                ranges[node] = -math.inf, 1
+            elif node.op in (PARAMETER, GATHER) and node.name in self.transform.parameters:
+                ranges[node] = self.transform.range_of(node.name)
+            else:
+                ranges[node] = _interval(node, [ranges.get(arg, _REAL_LINE) for arg in node.args])
+        return ranges[expr]
+
+
+def _interval(node: Expr, arguments: list[tuple[float, float]]) -> tuple[float, float]:
+    """The range of an operation, given those of its arguments."""
+    if node.op is CONSTANT:
+        return node.number, node.number
+    if node.op in (ops.expit, ops.ndtr):
+        return 0, 1
+    if node.op is ops.sqrt:
+        return 0, math.inf
+    # These are monotone in each argument, so their extremes are at the corners.
+    is_scaling = node.op in (ops.multiply, ops.divide) and node.args[node.op is ops.divide].op is CONSTANT
+    if not (is_scaling or node.op in (ops.exp, ops.negative, ops.add, ops.subtract)):
+        return _REAL_LINE
+    with np.errstate(all="ignore"):
+        corners = node.op.function(*np.array(list(product(*arguments)), dtype=float).T)
+    corners = corners[~np.isnan(corners)]  # inf - inf, which the other corners span
+    return (corners.min().item(), corners.max().item()) if len(corners) else _REAL_LINE
 
 
 def level_rows(model: Model, name: str, rows: Rows, count: int | None = None) -> Rows:
