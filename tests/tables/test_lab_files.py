@@ -281,3 +281,41 @@ if __name__ == "__main__":
 """
     (tmp_path / "script.py").write_text(script)
     assert subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=False).returncode == 0
+
+
+@pytest.fixture
+def untidy(save):
+    frame = survey()
+    frame.loc[0, "site"] = "NORTH"
+    return save("# by hand\n" + frame.to_csv(index=False) + f"All,{frame.x.sum():.2f},{frame.y.sum():.2f}\n")
+
+
+@pytest.mark.parametrize("function", [th.fit, th.posterior])
+def test_a_result_says_what_was_not_data_even_when_saved(untidy, tmp_path, function):
+    result = function("y ~ normal(a[site], 300); a[site] ~ normal(1600, 500)", untidy)
+    result.save(tmp_path / "saved.json")
+    loaded = th.load(tmp_path / "saved.json")
+    for each in (result, loaded, pickle.loads(pickle.dumps(loaded))):
+        found = [finding["kind"] for finding in each.to_dict()["findings"]]
+        assert (found.count("skipped_rows"), found.count("similar_labels"), each.ok) == (1, 1, True)
+        assert each.to_dict()["notes"] == ["Not read as data: line 1 (comment)."]
+        assert all(words in str(each) for words in ("line 1 (comment)", "line 33 (total)", "'NORTH'"))
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda data: th.fit_each("y ~ normal(m, 300)", data, by="site"),
+        lambda data: th.compare(["y ~ normal(a, s)", "y ~ normal(a + b*x, s)"], data),
+        lambda data: th.ecdf(data, "y"),
+    ],
+)
+def test_other_results_name_a_total_once(untidy, run):
+    result = run(th.read(untidy))
+    assert "skipped_rows" in [finding.kind for finding in result.findings]
+    assert str(result).count("line 33 (total)") == 1
+
+
+def test_a_comment_is_no_finding(save):
+    fit = th.fit("y ~ normal(a + b*x, s)", save("# by hand\n" + survey().to_csv(index=False)))
+    assert (fit.findings, fit.notes) == ((), ("Not read as data: line 1 (comment).",))

@@ -82,7 +82,12 @@ class Posterior:
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The doubts about this posterior."""
-        return self.outcome.findings
+        return tuple(dict.fromkeys(self.outcome.findings + self.dataset.table.findings(self.dataset.levels)))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Remarks that are no cause for doubt, such as which lines of the file were not data."""
+        return (*self.likelihood.model.binding.notes, *self.dataset.table.notes)
 
     @property
     def ok(self) -> bool:
@@ -268,7 +273,8 @@ class Posterior:
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes, but for the draws, as plain values that strict JSON can hold."""
-        keys = "model columns names mean sd intervals ess ess_tail rhat n dropped method prior diagnostics findings ok"
+        keys = "model columns names mean sd intervals ess ess_tail rhat n dropped method prior diagnostics"
+        keys += " notes findings ok"
         evidence = zip(("log_evidence", "log_evidence_se", "no_evidence"), self.outcome.evidence, strict=True)
         return dict(plain({key: getattr(self, key) for key in keys.split()} | dict(evidence)))
 

@@ -45,7 +45,9 @@ def fit_each(
     job = Job(model, headers, start, fixed, weights, functions, method, prior, seed)
     found = fit_groups(job, table, groups, workers)
     unlabelled = table.size - sum(map(len, groups.values()))
-    fits = Fits(headers, {label: found[label] for label in groups}, unlabelled, table.kind)
+    fits = Fits(
+        headers, {label: found[label] for label in groups}, unlabelled, table.kind, table.notes, table.findings(headers)
+    )
     if doubtful := [label for label in groups if isinstance(fit := found[label], Fit) and not fit.ok]:
         message = f"{len(doubtful)} of {len(fits)} groups have a grave finding: {listing(doubtful)}."
         warn(message)
@@ -79,6 +81,9 @@ class Fits(Mapping[str, Fit]):
     #: The number of rows left out for having no label.
     unlabelled: int
     _kind: str
+    #: Which lines of the file were not data.
+    notes: tuple[str, ...] = ()
+    data_findings: tuple[Finding, ...] = ()
 
     def __getitem__(self, label: object) -> Fit:
         key = "/".join(map(_spelt, label if isinstance(label, tuple) else (label,)))
@@ -99,8 +104,8 @@ class Fits(Mapping[str, Fit]):
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        """The findings about each group's optimum. A group's own `findings` add misfit, outliers and ties."""
-        return tuple(
+        """Those about the data and each group's optimum. A group's own `findings` add misfit, outliers and ties."""
+        return self.data_findings + tuple(
             Finding(f.kind, f.names, f"{label}: {f.message}", f.grave)
             for label, fit in self._fits.items()
             if isinstance(fit, Fit)
@@ -130,7 +135,8 @@ class Fits(Mapping[str, Fit]):
     def to_dict(self) -> dict[str, Any]:
         """Plain values: for each group what `Fit.to_dict` gives, less the intervals, which are computed on demand."""
         fits = {label: fit.to_dict(intervals=False) for label, fit in self.items()}
-        return {"by": list(self.by), "fits": fits, "unlabelled": self.unlabelled, "ok": self.ok}
+        of_data = {"notes": list(self.notes), "findings": [finding.to_dict() for finding in self.data_findings]}
+        return {"by": list(self.by), "fits": fits, "unlabelled": self.unlabelled, "ok": self.ok} | of_data
 
     def plot(self) -> Any:
         """A matplotlib figure of each estimate across the groups, with bars of two standard errors."""

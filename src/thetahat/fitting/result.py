@@ -145,7 +145,13 @@ class Fit:
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """The doubts about this fit. Those about the family (misfit, outliers, ties) are looked for on first use."""
-        return self.optimum.findings + adequacy(self.optimum, self.dataset)
+        of_data = self.dataset.table.findings(self.dataset.levels)
+        return self.optimum.findings + adequacy(self.optimum, self.dataset) + of_data
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Remarks that are no cause for doubt, such as which lines of the file were not data."""
+        return (*self.optimum.likelihood.model.binding.notes, *self.dataset.table.notes)
 
     @property
     def ok(self) -> bool:
@@ -336,7 +342,8 @@ class Fit:
 
     def to_dict(self, *, intervals: bool = True) -> dict[str, Any]:
         """The attributes as plain values that strict JSON can hold. Leaving out the `intervals` saves their time."""
-        keys = "model columns names estimate se cov intervals loglik aic aicc bic n dropped method latent findings ok"
+        keys = "model columns names estimate se cov intervals loglik aic aicc bic n dropped method latent"
+        keys += " notes findings ok"
         return {key: plain(getattr(self, key)) for key in keys.split() if intervals or key != "intervals"}
 
     def __repr__(self) -> str:

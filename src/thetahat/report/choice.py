@@ -75,7 +75,8 @@ def _reasons(choice: Choice) -> list[str]:
     for entry in choice.entries:
         if grave := [finding.message for finding in entry.findings if finding.grave]:
             out.setdefault(grave[0], []).append(one_line(entry.name))
-    own = [f"{one_line(best.name)}: {finding.message}" for finding in best.findings if best.eligible]
+    own = [f"{one_line(best.name)}: {f.message}" for f in best.findings if best.eligible and f not in choice.findings]
+    own += choice.dataset.table.notes
     return own + [f"{listing(names)} {'is' if len(names) == 1 else 'are'} out: {why}" for why, names in out.items()]
 
 

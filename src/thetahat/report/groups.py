@@ -40,6 +40,7 @@ def groups_text(fits: Fits) -> str:
         lines.append(f"... and {len(fits) - _MOST_GROUPS:,} more groups, which the table and the JSON hold.")
     if fits.unlabelled:
         lines.append(f"{fits.unlabelled:,} rows have no label and were left out.")
+    lines += [*fits.notes, *map(str, fits.data_findings)]
     grave = [finding for finding in fits.findings if finding.grave]
     counts = Counter(finding.kind for finding in grave)
     summary = (

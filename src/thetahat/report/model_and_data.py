@@ -38,7 +38,7 @@ def model_entries(model: Model, dataset: Data, **options: object) -> dict[str, A
         "model": model.text,
         "options": {"fixed": plain(model.fixed), **options},
         "data": _cells(model, dataset),
-        "notes": list(model.binding.notes),
+        "notes": [*model.binding.notes, *dataset.table.notes],
     }
 
 

@@ -83,7 +83,7 @@ def facts(post: Posterior) -> list[tuple[str, str]]:
         )
     if bare := without_prior(model):
         found.append(("prior", f"{post.prior} for {listing(bare)}"))
-    return found + [("note", note) for note in model.binding.notes]
+    return found + [("note", note) for note in post.notes]
 
 
 def posterior_text(post: Posterior) -> str:

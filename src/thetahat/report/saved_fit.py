@@ -21,6 +21,7 @@ from thetahat.report.files import FilePath, findings_from, from_lists, to_lists,
 from thetahat.report.model_and_data import Functions, called_functions, model_entries, reopened
 
 _OF_THE_FAMILY = ("misfit", "outliers", "ties")  # findings that a Fit holds, and its Solution does not
+_OF_THE_DATA = ("skipped_rows", "possible_total", "row_names", "similar_labels")
 
 
 def save(fit: Fit, path: FilePath) -> None:
@@ -65,7 +66,7 @@ def restore(content: Mapping[str, Any], functions: Functions = None) -> Fit:
     model, dataset = reopened(content, functions)
     likelihood = likelihood_for(model, dataset.rows, options["method"], options["prior"])
     findings = findings_from(content["findings"])
-    of_optimum = tuple(finding for finding in findings if finding.kind not in _OF_THE_FAMILY)
+    of_optimum = tuple(finding for finding in findings if finding.kind not in _OF_THE_FAMILY + _OF_THE_DATA)
     optimum, agrees = rebuild(likelihood, saved_optimum, float(from_lists(content["loglik"])), of_optimum)
     if functions and not agrees:
         raise ModelError("With these functions the model's likelihood is not the saved one. Give the same functions.")

@@ -86,7 +86,7 @@ def fit_facts(fit: Fit) -> list[tuple[str, str]]:
         counted = listing(f"{name} ({len(latent.low):,} levels)" for name, latent in model.latents.items())
         how = {"exact": "exactly", "quadrature": "by quadrature", "laplace": "by Laplace's method"}
         facts.append(("latents", f"{counted}, integrated out {how[fit.method.partition('(')[2][:-1]]}"))
-    return facts + [("note", note) for note in model.binding.notes]
+    return facts + [("note", note) for note in fit.notes]
 
 
 def estimate_rows(fit: Fit) -> list[list[str]]:

@@ -150,7 +150,7 @@ class Choice:
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The doubts about the choice. Each model's own are in `table()` and `to_dict()`."""
-        return (*self._verdict, *poor_best(self.goodness), *self.notes)
+        return (*self._verdict, *poor_best(self.goodness), *self.notes, *self.dataset.table.findings())
 
     @property
     def ok(self) -> bool:

@@ -117,7 +117,7 @@ def tune(
         dataset=tuner.dataset,
         dropped=dropped,
         splitting=split.description if split else "",
-        findings=findings,
+        findings=findings + table.findings(),
     )
     warn_of(result.findings)
     return result

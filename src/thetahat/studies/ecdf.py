@@ -37,7 +37,7 @@ def ecdf(data: object, column: str | None = None, *, weights: object = None, lev
         raise DataError(f"The data have the columns {listing(seen.names)}. Name one: ecdf(data, {seen.names[0]!r}).")
     values, places = np.unique(seen.values[0], return_inverse=True)
     counts = np.cumsum(np.bincount(places, seen.counts))
-    n, findings = seen.n, []
+    n, findings = seen.n, list(seen.findings)
     margin = float(stats.kstwo.ppf(level, n))
     if margin >= 0.5:
         message = f"With {n} values the band is ±{margin:.2f}, which says next to nothing. Collect more."

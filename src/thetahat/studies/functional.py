@@ -84,7 +84,7 @@ def functional(
     if usable.sum() < 10:
         raise FitError(f"{computed.name} fails on nearly every resample. It must allow for rows that repeat.")
     influence = _influence(computed, np.random.default_rng(seed))
-    findings = tuple(_findings(computed, replicates[:, usable], reps, influence, n))
+    findings = (*_findings(computed, replicates[:, usable], reps, influence, n), *seen.findings)
     warn_of(findings)
     kept = replicates[:, usable].T.reshape(-1, *computed.estimate.shape)
     kept.flags.writeable = computed.estimate.flags.writeable = False

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.errors import DataError, listing
+from thetahat.findings import Finding
 from thetahat.numerics.arrays import Array
 from thetahat.tables import Table, read
 from thetahat.tables.data import find_column
@@ -20,6 +21,7 @@ class Observed:
     counts: Array | None
     dropped: int
     kind: str
+    findings: tuple[Finding, ...] = ()
 
     @property
     def n(self) -> int:
@@ -48,7 +50,12 @@ def observe(data: Sequence[object], weights: object = None) -> Observed:
     if not kept.any():
         raise DataError(f"No rows are left: each has an empty cell in {listing(names)}, or no weight.")
     return Observed(
-        tuple(names), values[:, kept], None if counts is None else counts[kept], int(empty.sum()), table.kind
+        tuple(names),
+        values[:, kept],
+        None if counts is None else counts[kept],
+        int(empty.sum()),
+        table.kind,
+        table.findings(),
     )
 
 
