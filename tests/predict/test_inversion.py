@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -5,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import thetahat as th
+from thetahat.predict.inversion import _end, _is_extreme
 
 X = np.linspace(1, 10, 12)
 NOISE = np.random.default_rng(0).normal(size=12)
@@ -52,3 +55,29 @@ def test_other_covariates_are_given():
     ]:
         with pytest.raises(th.Error, match=message):
             fit.invert(column, given)
+
+
+def test_a_row_that_overflows_a_python_function_spoils_no_other():
+    def decay(x, a, k):
+        return np.array([a * math.exp(-k * v) for v in x])
+
+    data = {"x": X, "y": 3 * np.exp(-X / 4) + NOISE / 20}
+    untraced = th.fit("y ~ normal(decay(x, a, k), s)", data, functions={"decay": decay})
+    traced = th.fit("y ~ normal(a*exp(-k*x), s)", data)
+    assert_allclose(tuple(untraced.invert("x", {"y": 1.8})), tuple(traced.invert("x", {"y": 1.8})), 1e-4)
+    with pytest.warns(th.FitWarning, match="out of its range on 1 of the rows"):
+        found = untraced.predict({"x": [-1e5, 0.5]})
+    expected = traced.predict({"x": [0.5]})
+    for name in ("mean", "mean_low", "high"):
+        assert_allclose(found[name], [np.nan, expected[name][0]], 1e-4)
+
+
+def test_a_mean_is_extreme_only_far_from_the_data():
+    grid = np.array([-500.0, -50, 0, 1, 50, 500])
+    assert _is_extreme(grid, np.exp(grid), np.array([0.0, 1])).tolist() == [True, False, False, False, False, True]
+
+
+@pytest.mark.parametrize(("last", "expected"), [(1e3, 1e3), (1e9, math.inf)])
+def test_a_band_that_always_covers_ends_with_the_mean_or_never(last, expected):
+    path = np.array([2.0, last])
+    assert _end(lambda x: x > 0, 0.5, path, np.zeros(2, dtype=bool), np.array([0.0, 1])) == expected

@@ -18,21 +18,23 @@ from thetahat.families.base import Distribution
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import Derived
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.likelihood.marginal.conditional import normal_nodes
 from thetahat.likelihood.marginal.standard import standardise
+from thetahat.likelihood.predictive import mixture_moments
 from thetahat.numerics.arrays import Array
+from thetahat.numerics.quadrature.rules import normal_rule
+from thetahat.predict.driver import row_chunks
 from thetahat.tables.data import codes_of
 
 
 def with_new_latents(
     likelihood: LogLikelihood, rows: Rows, theta: Array, rng: np.random.Generator
 ) -> tuple[LogLikelihood, Array]:
-    """The problem on other rows, and the draws with a latent, drawn from its law, for each level that is new."""
+    """The likelihood on other rows, and the draws with a latent, drawn from its law, for each level that is new."""
     model, layout = likelihood.model, likelihood.transform.layout
     for name in (name for name in in_order(model) if name in model.latents):
         unknown, index = model.latents[name], model.latent_laws[name].response.args[0].name
-        codes = [rows.columns[key] for key in map(codes_of, model.binding.indexed[name]) if key in rows.columns]
-        levels = np.arange(len(unknown.low), np.max(codes, initial=0) + 1)
+        codes = [rows.columns[key] for key in map(codes_of, model.index_columns[name]) if key in rows.columns]
+        levels = np.arange(unknown.size, np.max(codes, initial=0) + 1)
         if not len(levels):
             continue
         places = rows.columns.get(index, codes[0]) == levels[:, None]
@@ -67,28 +69,27 @@ def over_new_groups(
 
     For a new group they are those over all groups, so the spread of its latents is part of the variance.
     """
-    scores = _Scores(likelihood, rows)
+    scores = _NewLatentScores(likelihood, rows)
     mean, variance = scores.rewritten(mean), scores.rewritten(variance)
     if not scores.names:
         return likelihood.evaluate([mean, variance], theta, rows)
     linear = set(linear_names(mean, scores.names)) - set(names_in(variance)) == set(scores.names)
-    points, shares = normal_nodes(len(scores.names), None if linear else 0, seed)
+    points, weights = normal_rule(len(scores.names), None if linear else 0, seed)
     size = theta.shape[1]
     layout = likelihood.transform.layout | {name: size + k for k, name in enumerate(scores.names)}
-    inputs, moments = np.pad(theta, ((0, 0), (0, len(scores.names)))), program([mean, variance], layout)
-    centre = moments.values(inputs, rows)[0]  # moments about a value this near do not cancel
-    shift, spread = np.zeros((2, *centre.shape))
-    with np.errstate(all="ignore"):
-        for point, share in zip(points, shares, strict=True):
+    moments = program([mean, variance], layout)
+    inputs = np.pad(theta, ((0, 0), (0, len(scores.names))))
+    parts = []
+    for some in row_chunks(likelihood, rows, len(points) * len(theta)):
+        values = np.empty((2, len(points), len(theta), some.size))
+        for node, point in enumerate(points):
             inputs[:, size:] = point
-            means, variances = moments.values(inputs, rows)
-            away = np.where(means == centre, 0.0, means - centre)  # both may be infinite
-            shift += share * away
-            spread += share * (variances + away**2)
-        return np.array([centre + shift, np.where(np.isinf(spread), np.inf, spread - shift**2)])
+            values[:, node] = moments.values(inputs, some)
+        parts.append(mixture_moments(weights[:, None, None], *values))
+    return np.concatenate(parts, axis=2)
 
 
-class _Scores:
+class _NewLatentScores:
     """Writes the latents of new levels as quantiles of their laws, at normal scores that are parameters."""
 
     def __init__(self, likelihood: LogLikelihood, rows: Rows) -> None:
@@ -106,7 +107,7 @@ class _Scores:
     def _coordinate(self, leaf: Expr) -> Expr:
         likelihood, name, index = self._likelihood, leaf.name, leaf.args[0]
         unknown, own = likelihood.model.latents[name], likelihood.model.latent_laws[name].response.args[0]
-        last = len(unknown.low) - 1
+        last = unknown.size - 1
         if not (on_rows(index, self._rows) > last).any():
             return leaf
         fresh = constant(math.nan)

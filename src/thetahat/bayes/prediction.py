@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,6 @@ import numpy as np
 from thetahat.bayes.exact import Exact
 from thetahat.bayes.new_groups import over_new_groups, with_new_latents
 from thetahat.bayes.priors import draw_prior, improper_names
-from thetahat.engine import ops
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import ZERO, Expr, column_names, constant
 from thetahat.engine.interpreter import on_rows
@@ -23,55 +22,113 @@ from thetahat.errors import FitError, listing
 from thetahat.families import FAMILIES
 from thetahat.families.base import Distribution
 from thetahat.families.member import Member
-from thetahat.families.vector import Categorical
-from thetahat.findings import warn
 from thetahat.language.factor import Factor, expressions_of
-from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
+from thetahat.language.new_rows import covariates
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.numerics.arrays import Array
-from thetahat.options import check_level
-from thetahat.predict import simulation as by_row
-from thetahat.predict.from_fit import COLUMNS
+from thetahat.likelihood.predictive import checked_loglik
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.predict.driver import COLUMNS, Predictor, row_chunks
+from thetahat.predict.simulation import drawn_table
 from thetahat.tables.data import Data, codes_of
-from thetahat.tables.output import indexed_like
 
 if TYPE_CHECKING:
     from thetahat.bayes.result import Posterior
 
-_BLOCK = 1 << 21  # numbers held at once
-#: New values behind a band: as many as this where the rows are few, and never fewer than the draws.
-_VALUES, _VALUES_IN_ALL = 40_000, 4_000_000
+#: The new values behind one band, and behind all the bands together. There are never fewer than the draws.
+_VALUES = 40_000
+_VALUES_IN_ALL = 4_000_000
+
+
+class PosteriorPredictor(Predictor):
+    """Closed forms where the posterior is conjugate, and otherwise averages over its draws."""
+
+    def __init__(self, post: Posterior) -> None:
+        _check_proper(post)
+        super().__init__(post.likelihood, post.dataset, post.findings)
+        self._post = post
+
+    def _distinct(self, which: int, rows: Rows) -> tuple[Rows, Index]:
+        """The rows that differ in their covariates, and each row's place among them. Equal rows get equal results."""
+        model = self.likelihood.model
+        if needs_all_rows(expressions_of(model.observations)):
+            return rows, np.arange(rows.size)
+        used = column_names(covariates([model.observations[which], *model.latent_laws.values()]))
+        table = np.array([np.zeros(rows.size), *(rows.columns[name] for name in used)])
+        _, first, places = np.unique(table, axis=1, return_index=True, return_inverse=True)
+        return rows.take(first), places
+
+    def _exact_on(self, rows: Rows) -> Exact | None:
+        """The conjugate posterior, if there is one and all the rows' levels were fitted."""
+        for header, levels in self.fitted.levels.items():
+            if np.any(rows.columns.get(codes_of(header), -1) >= np.float64(len(levels))):
+                return None
+        return self._post.exact
+
+    def bands(self, which: int, rows: Rows, level: float) -> tuple[Array, Mapping[str, Mask]]:
+        ends = (1 - level) / 2, (1 + level) / 2
+        rows, places = self._distinct(which, rows)
+        exact = self._exact_on(rows)
+        values = _closed_bands(exact, self.likelihood.model.observations[which], rows, ends) if exact else None
+        if values is None:
+            values = _drawn_bands(self._post, which, rows, ends)
+        undrawn = np.isnan(values[COLUMNS.index("low"), places])
+        return values[:, places], {"An argument of the family": undrawn} if undrawn.any() else {}
+
+    def category_band(self, which: int, category: int, rows: Rows, level: float) -> Array:
+        ends = (1 - level) / 2, (1 + level) / 2
+        rows, places = self._distinct(which, rows)
+        weights = self.likelihood.model.observations[which].distribution.category_weights()
+        assert weights is not None
+        probability = weights.probabilities[category]
+        if self._post.exact and (marginal := self._post.exact.marginal(probability, rows)):
+            return np.array([marginal.moments()[0], *map(marginal.quantile, ends)])[:, places]
+        return _drawn_moments(self._post, self.likelihood.transform.rewrite(probability), ZERO, rows, ends)[:3, places]
+
+    def log_density(self, rows: Rows) -> Array:
+        post = self._post
+        exact = self._exact_on(rows)
+        if exact and (closed := _closed_densities(exact, rows)) is not None:
+            return closed
+        loglik = checked_loglik(self.likelihood.observations)
+        pieces = _pieces(post, rows, post.theta, np.random.default_rng(post.seed))
+        with np.errstate(invalid="ignore"):
+            sums = [np.logaddexp.reduce(_evaluate(likelihood, theta, loglik), axis=0) for likelihood, theta in pieces]
+        return np.asarray(np.concatenate(sums) - math.log(len(post.theta)))
+
+
+def predict(post: Posterior, new: object, level: float, response: str | None) -> Any:
+    """The frame that `Posterior.predict` returns."""
+    return PosteriorPredictor(post).predict(new, level, response)
+
+
+def predict_rows(post: Posterior, which: int, rows: Rows, level: float) -> dict[str, Array]:
+    """Its columns on rows that are already read, for the numeric response at position `which`."""
+    return dict(zip(COLUMNS, PosteriorPredictor(post).bands(which, rows, level)[0], strict=True))
+
+
+def log_predictive(post: Posterior, new: object) -> Array:
+    """What `Posterior.log_predictive` returns."""
+    return PosteriorPredictor(post).log_predictive(new)
 
 
 def pointwise(likelihood: LogLikelihood, theta: Array, rows: slice) -> Array:
-    """The log-likelihood of some of the problem's rows: shape (draws, rows)."""
+    """The log-likelihood of some of the fitted rows: shape (draws, rows)."""
     chosen = np.arange(likelihood.rows.size)[rows]
-    if not _rowwise(likelihood):
+    if needs_all_rows(expressions_of(likelihood.observations)):
         return likelihood.pointwise(theta)[:, chosen]
     return likelihood.on(likelihood.rows.take(chosen)).pointwise(theta)
-
-
-def _rowwise(likelihood: LogLikelihood) -> bool:
-    return not needs_all_rows(expressions_of(likelihood.observations))
-
-
-def _blocks(post: Posterior, rows: Rows, draws: int) -> Iterator[Rows]:
-    """So few of the rows at a time that each can have a number for every draw."""
-    step = max(1, _BLOCK // draws if _rowwise(post.likelihood) else rows.size)
-    for first in range(0, rows.size, step):
-        yield rows.take(np.arange(first, min(first + step, rows.size)))
 
 
 def _pieces(
     post: Posterior, rows: Rows, theta: Array, rng: np.random.Generator
 ) -> Iterator[tuple[LogLikelihood, Array]]:
-    """The problem on a few of the rows at a time, each with its draws."""
+    """The likelihood on a few of the rows at a time, each with its draws."""
     model = post.likelihood.model
-    for some in _blocks(post, rows, len(theta)):
+    for some in row_chunks(post.likelihood, rows, len(theta)):
         columns = dict(some.columns)
         for name, unknown in model.latents.items():  # number the new levels of these rows without gaps
-            keys = [key for key in map(codes_of, model.binding.indexed[name]) if key in columns]
-            levels = np.union1d(np.arange(len(unknown.low)), [columns[key] for key in keys])
+            keys = [key for key in map(codes_of, model.index_columns[name]) if key in columns]
+            levels = np.union1d(np.arange(unknown.size), [columns[key] for key in keys])
             columns |= {key: np.searchsorted(levels, columns[key]).astype(float) for key in keys}
         yield with_new_latents(post.likelihood, Rows(some.size, columns), theta, rng)
 
@@ -81,82 +138,42 @@ def _check_proper(post: Posterior) -> None:
         raise FitError("The posterior is improper, so it predicts nothing. Give the parameters proper priors.")
 
 
-def _read(post: Posterior, new: object, exprs: Sequence[Expr]) -> Data:
-    """The new table, with the columns that the expressions and their latents' laws use."""
-    _check_proper(post)
-    model = post.likelihood.model
-    return new_rows(model, post.dataset, new, [*exprs, *covariates(model.latent_laws.values())])
-
-
-def predict(post: Posterior, new: object, level: float, response: str | None) -> Any:
-    """The frame that `Posterior.predict` returns."""
-    check_level(level)
-    which = choose_response(post.likelihood.model, response)
-    dataset = _read(post, new, covariates([post.likelihood.model.observations[which]]))
-    columns = predict_rows(post, which, dataset.rows, level)
-    if bad := np.count_nonzero(np.isnan(columns.get("low", 0.0))):
-        message = f"On {bad:,} of the rows the family's arguments leave their range, so nothing is predicted there."
-        warn(message)
-    frame = dataset.table.frame({name: aligned(dataset, post.dataset, values) for name, values in columns.items()})
-    return indexed_like(frame, new)
-
-
-def predict_rows(post: Posterior, which: int, rows: Rows, level: float) -> dict[str, Array]:
-    """The columns of a prediction, for the observation at position `which`."""
-    line, ends = post.likelihood.model.observations[which], ((1 - level) / 2, (1 + level) / 2)
-    used = column_names(covariates([line, *post.likelihood.model.latent_laws.values()]))
-    size, back = rows.size, np.arange(rows.size)
-    if rows.size and _rowwise(post.likelihood):  # equal rows get one prediction
-        table = np.array([np.zeros(size), *(rows.columns[name] for name in used)])
-        _, first, back = np.unique(table, axis=1, return_index=True, return_inverse=True)
-        rows = rows.take(first)
-    if isinstance(line.distribution, Categorical):
-        found = _category_bands(post, which, rows, ends)
-    else:
-        closed = _closed_bands(post.exact, line, rows, ends) if post.exact and _seen(post, rows) else None
-        found = dict(zip(COLUMNS, _drawn_bands(post, which, rows, ends) if closed is None else closed, strict=True))
-    return {name: values[back] for name, values in found.items()}
-
-
-def _seen(post: Posterior, rows: Rows) -> bool:
-    """Whether there are rows, and all their levels were fitted."""
-    counts = {codes_of(header): len(levels) for header, levels in post.dataset.levels.items()}
-    return rows.size > 0 and all((rows.columns[key] < counts[key]).all() for key in counts.keys() & rows.columns.keys())
-
-
-def _closed_bands(exact: Exact, line: Factor, rows: Rows, ends: tuple[float, float]) -> Array | None:
-    found = exact.predictive(line, rows)
+def _closed_bands(exact: Exact, factor: Factor, rows: Rows, ends: tuple[float, float]) -> Array | None:
+    found = exact.predictive(factor, rows)
     if found is None or found.mean is None:
         return None
-    mean, doubt = found.mean.moments()
+    mean, parameter_variance = found.mean.moments()
     low, high = (on_rows(found.law.quantile(constant(p)), found.rows) for p in ends)
     with np.errstate(invalid="ignore"):
-        noise = np.where(np.isinf(doubt), np.inf, on_rows(found.law.variance(), found.rows) - doubt)
-    return np.array([mean, *map(found.mean.quantile, ends), low, high, noise, doubt])
+        noise = np.where(
+            np.isinf(parameter_variance), np.inf, on_rows(found.law.variance(), found.rows) - parameter_variance
+        )
+    return np.array([mean, *map(found.mean.quantile, ends), low, high, noise, parameter_variance])
 
 
 def _drawn_bands(post: Posterior, which: int, rows: Rows, ends: tuple[float, float]) -> Array:
     law = post.likelihood.observations[which].distribution
     with np.errstate(all="ignore"):
-        *for_mean, noise, doubt = _drawn_moments(post, law.mean(), law.variance(), rows, ends)
-        return np.array([*for_mean, *_drawn_ends(post, law, rows, ends), noise, doubt])
+        *for_mean, noise, parameter_variance = _drawn_moments(post, law.mean(), law.variance(), rows, ends)
+        return np.array([*for_mean, *_drawn_ends(post, law, rows, ends), noise, parameter_variance])
 
 
 def _drawn_moments(post: Posterior, mean: Expr, variance: Expr, rows: Rows, ends: tuple[float, float]) -> Array:
     """By row: the mean, the two ends of its band, the noise variance and the parameter variance."""
-    parts = [np.empty((5, 0))]
-    for some in _blocks(post, rows, len(post.theta)):
+    parts = []
+    for some in row_chunks(post.likelihood, rows, len(post.theta)):
         means, noise = over_new_groups(post.likelihood, mean, variance, some, post.theta, post.seed)
-        doubt = np.where(np.isinf(means).any(axis=0), np.inf, means.var(axis=0))
-        parts.append(np.vstack([means.mean(axis=0), _quantiles(means, ends), noise.mean(axis=0), doubt]))
+        parameter_variance = np.where(np.isinf(means).any(axis=0), np.inf, means.var(axis=0))
+        parts.append(np.vstack([means.mean(axis=0), _quantiles(means, ends), noise.mean(axis=0), parameter_variance]))
     return np.concatenate(parts, axis=1)
 
 
 def _drawn_ends(post: Posterior, law: Distribution, rows: Rows, ends: tuple[float, float]) -> Array:
     """The band of a new observation. Each draw gives several, unless the rows or the unknowns are many."""
-    rng, width = np.random.default_rng(post.seed), max(rows.size, post.likelihood.transform.size // 4, 1)
+    rng = np.random.default_rng(post.seed)
+    width = max(rows.size, post.likelihood.transform.size // 4, 1)
     copies = max(1, min(_VALUES, _VALUES_IN_ALL // width) // len(post.theta))
-    parts = [np.empty((2, 0))]
+    parts = []
     for likelihood, theta in _pieces(post, rows, np.tile(post.theta, (copies, 1)), rng):
         parts.append(_quantiles(law.draw(partial(_evaluate, likelihood, theta), rng), ends))
     return np.concatenate(parts, axis=1)
@@ -166,67 +183,6 @@ def _evaluate(likelihood: LogLikelihood, theta: Array, expr: Expr) -> Array:
     return np.asarray(likelihood.evaluate([expr], theta, likelihood.rows)[0])
 
 
-def _quantiles(values: Array, ends: tuple[float, float]) -> Array:
-    """Values that were drawn, not ones between them, so that a count's are whole and an infinity stays one."""
-    return np.quantile(values, ends, axis=0, method="inverted_cdf")
-
-
-def _category_bands(post: Posterior, which: int, rows: Rows, ends: tuple[float, float]) -> dict[str, Array]:
-    """p[label], low[label] and high[label]: each category's probability and its band."""
-    written, found = post.likelihood.model.observations[which], dict[str, Array]()
-    assert isinstance(written.distribution, Categorical)
-    labels = post.dataset.levels[written.response.name[1:-1]]
-    for label, share in zip(labels, written.distribution.probabilities, strict=True):
-        if post.exact and rows.size and (marginal := post.exact.marginal(share, rows)):
-            columns = np.array([marginal.moments()[0], *map(marginal.quantile, ends)])
-        else:
-            columns = _drawn_moments(post, post.likelihood.transform.rewrite(share), ZERO, rows, ends)[:3]
-        found |= zip((f"{name}[{label}]" for name in ("p", "low", "high")), columns, strict=True)
-    return found
-
-
-def log_predictive(post: Posterior, new: object) -> Array:
-    """Each row's log density or probability, averaged over the posterior. NaN where a cell is empty."""
-    dataset = _read(post, new, expressions_of(post.likelihood.model.observations))
-    by_row.check_recording(post.likelihood, dataset)
-    values = _closed_densities(post.exact, dataset.rows) if post.exact and _seen(post, dataset.rows) else None
-    if values is None:
-        total = sum((by_row.log_density(law) for law in post.likelihood.observations if law.by_row), ZERO)
-        parts = [np.empty(0)]
-        for likelihood, theta in _pieces(post, dataset.rows, post.theta, np.random.default_rng(post.seed)):
-            with np.errstate(invalid="ignore"):
-                parts.append(np.logaddexp.reduce(_evaluate(likelihood, theta, total), axis=0))
-        values = np.concatenate(parts) - math.log(len(post.theta))
-    return aligned(dataset, post.dataset, values)
-
-
-def _closed_densities(exact: Exact, rows: Rows) -> Array | None:
-    """The sum of the lines' closed forms, unless two lines share a parameter. A vector's columns are one line."""
-    lines = [law for law in exact.likelihood.model.observations if law.by_row]
-    owners = {
-        (exact.block_of(name), getattr(law.distribution, "group", law.label))
-        for law in lines
-        for name in names_in(*law.expressions)
-    }
-    if len(owners) > len(dict(owners)):
-        return None
-    total = np.zeros(rows.size)
-    for line in lines:
-        if line.distribution.name == "lognormal" and line.kind == "exact":
-            line, total = _logged(line), total - on_rows(ops.log(line.response), rows)
-        if (found := exact.predictive(line, rows)) is None:
-            return None
-        total = total + on_rows(by_row.log_density(replace(line, distribution=found.law)), found.rows)
-    return None if np.isnan(total).any() else total
-
-
-def _logged(line: Factor) -> Factor:
-    assert isinstance(line.distribution, Member)
-    return replace(
-        line, parts=(ops.log(line.response),), distribution=Member(FAMILIES["normal"], line.distribution.args)
-    )
-
-
 def simulated_table(post: Posterior, new: object, reps: int, prior: bool, seed: int) -> Any:
     """Data sets from the posterior predictive distribution, or from the prior's, whose latents are drawn too."""
     if prior and (names := improper_names(post.likelihood)):
@@ -234,11 +190,40 @@ def simulated_table(post: Posterior, new: object, reps: int, prior: bool, seed: 
     if not prior:
         _check_proper(post)
 
-    def source(dataset: Data, rng: np.random.Generator) -> tuple[LogLikelihood, Array]:
+    def source(dataset: Data, reps: int, rng: np.random.Generator) -> tuple[LogLikelihood, Array]:
         if prior:
             theta = post.likelihood.transform.unconstrain(draw_prior(post.likelihood, reps, rng))
         else:
             theta = post.theta[rng.choice(len(post.theta), reps, replace=reps > len(post.theta))]
         return with_new_latents(post.likelihood, dataset.rows, theta, rng)
 
-    return by_row.drawn_table(post.likelihood, post.dataset, new, reps, seed, source)
+    return drawn_table(post.likelihood, post.dataset, new, reps, seed, source)
+
+
+def _quantiles(values: Array, ends: tuple[float, float]) -> Array:
+    """Values that were drawn, not ones between them, so that a count's are whole and an infinity stays one."""
+    return np.quantile(values, ends, axis=0, method="inverted_cdf")
+
+
+def _closed_densities(exact: Exact, rows: Rows) -> Array | None:
+    """The sum of the factors' closed forms, unless two of them share a parameter. A vector's columns count as one."""
+    factors = [factor for factor in exact.likelihood.model.observations if factor.by_row]
+    owners = set()
+    for factor in factors:
+        vector = factor.distribution.vector_column()
+        owner = vector.group if vector else factor.label
+        owners |= {(exact.block_of(name), owner) for name in names_in(*factor.expressions)}
+    if len(owners) > len(dict(owners)):
+        return None
+    total = np.zeros(rows.size)
+    for factor in factors:
+        form = factor.distribution.gaussian()
+        if form and form.link.logarithmic and factor.is_exact:
+            logged = form.link(factor.response)
+            total -= on_rows(logged, rows)  # the Jacobian
+            factor = replace(factor, parts=(logged,), distribution=Member(FAMILIES["normal"], [form.mean, form.sd]))
+        found = exact.predictive(factor, rows)
+        if found is None:
+            return None
+        total += on_rows(checked_loglik([replace(factor, distribution=found.law)]), found.rows)
+    return None if np.isnan(total).any() else total

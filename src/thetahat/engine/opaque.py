@@ -7,7 +7,9 @@ an argument of exactly 0, and a narrow peak far from 0.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -26,6 +28,21 @@ _FIRST_STEP = 1e-4
 _FIRST_TESTS, _TEST_EVERY = 8, 50
 #: A solver's shared steps couple its rows a little, and at absurd values a lot. So a leak must be large, and recur.
 _LEAK, _MOST_LEAKS = 0.01, 2
+
+_isolating: ContextVar[bool] = ContextVar("isolating", default=False)
+
+
+@contextmanager
+def isolating_failed_rows() -> Iterator[None]:
+    """Within this, a row-wise function that raises is NaN only on the rows that make it raise.
+
+    Finding them takes many calls, which a search does not need: one undefined row spoils its whole sum.
+    """
+    token = _isolating.set(True)
+    try:
+        yield
+    finally:
+        _isolating.reset(token)
 
 
 class Opaque:
@@ -76,18 +93,25 @@ class Opaque:
 
     def call(self, args: Sequence[Array]) -> Array:
         """The function at one point, as a flat array."""
+        size = max(map(len, args), default=1)
         try:
             result = np.asarray(
                 self.function(*(a.copy() if row else a[0] for a, row in zip(args, self.by_row, strict=True)))
             )
-            size = max(map(len, args), default=1)
             if result.dtype.kind not in "biuf" or (any(self.by_row) and result.size not in (1, size)):
                 raise ValueError(f"it returned {result.dtype} values of shape {result.shape} for {size} rows")
         except Exception as error:  # the search tries absurd values, at which a user's code may raise anything
             self.failure = error
-            return np.full(1, np.nan)
+            if size == 1 or not (self.rowwise and _isolating.get()):
+                return np.full(1, np.nan)
+            halves = slice(0, size // 2), slice(size // 2, size)
+            return np.concatenate([self._call_on(args, half) for half in halves])
         self.has_returned = True
         return result.astype(float).ravel()
+
+    def _call_on(self, args: Sequence[Array], rows: slice) -> Array:
+        values = self.call([arg[rows] if len(arg) > 1 else arg for arg in args])
+        return np.broadcast_to(values, rows.stop - rows.start)
 
     def check_levels(self, i: int, leaks: Callable[[Array], bool], args: Sequence[Array]) -> None:
         """Refuse a function whose rows depend on other levels than their own, as all levels are differenced at once."""

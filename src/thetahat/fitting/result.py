@@ -132,7 +132,7 @@ class Fit:
         """Each latent, such as "u[north]" -> its conditional `estimate` and `se`. Empty if the model has none."""
         if self.optimum.likelihood.factorises:
             return {}
-        from thetahat.predict.predictive_bands import latent_estimates
+        from thetahat.predict.from_fit import latent_estimates
 
         return latent_estimates(self.optimum)
 

@@ -23,6 +23,7 @@ from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.findings import Finding
 from thetahat.language.factor import Constraint, Factor
 from thetahat.language.model import Model
+from thetahat.likelihood.predictive import Predictive
 from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transform import Transform
 from thetahat.likelihood.transformed import TransformedModel
@@ -87,6 +88,10 @@ class LogLikelihood(ABC):
     @abstractmethod
     def simulator(self, rows: Rows | None = None) -> Simulator:
         """Draws data sets like `rows`, by default the likelihood's own. They need not hold the responses."""
+
+    @abstractmethod
+    def predictive(self, theta: Array, rows: Rows, seed: int = 0) -> Predictive:
+        """The law of `rows` given the fitted data, at one point `theta`. They are new unless they are `self.rows`."""
 
     # What a kind of likelihood may add.
 

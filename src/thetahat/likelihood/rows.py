@@ -13,6 +13,7 @@ from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
 from thetahat.language.factor import expressions_of
 from thetahat.likelihood.base import LogLikelihood, Simulator
+from thetahat.likelihood.predictive import FactorPredictive, Predictive
 from thetahat.likelihood.simulation import RowSimulator
 from thetahat.likelihood.terms import Term, TermSum
 from thetahat.numerics.arrays import Array, Index
@@ -71,6 +72,9 @@ class RowSum(LogLikelihood):
         strata = {leaf.args[0].name for leaf in unknowns(exprs) if leaf.by_row}
         strata |= {f.response.name for f in self.observations if f.response.name == codes_of(f.label)}
         return Units(self.rows, removable=not needs_all_rows(exprs), strata=tuple(sorted(strata)))
+
+    def predictive(self, theta: Array, rows: Rows, seed: int = 0) -> Predictive:
+        return FactorPredictive(self.transformed, theta, rows)
 
     def simulator(self, rows: Rows | None = None) -> Simulator:
         return RowSimulator(self, rows or self.rows)

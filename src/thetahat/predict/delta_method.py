@@ -1,4 +1,4 @@
-"""The parameters' uncertainty carried to expressions that vary by row: by the delta method, or by profiles."""
+"""The parameters' uncertainty carried to expressions that vary by row, by the delta method."""
 
 from __future__ import annotations
 
@@ -12,11 +12,9 @@ from thetahat.engine.graph import ZERO, Expr, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
-from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import DenseCurvature
-from thetahat.optimize.trust_region import first_dataset
-
-_CELLS = 1 << 21  # slopes held at once
+from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.curvature import DenseCurvature, is_change
+from thetahat.predict.driver import row_chunks
 
 
 @dataclass(frozen=True)
@@ -32,25 +30,21 @@ class Propagated:
 
 def has_edges(optimum: Optimum) -> bool:
     """Whether the estimate is non-regular because the parameters move an end of the support."""
-    return optimum.has(Status.NONREGULAR) and any(law.edges() for law in optimum.likelihood.observations)
+    return optimum.has(Status.NONREGULAR) and any(factor.edges() for factor in optimum.likelihood.observations)
 
 
 def only_kinked(optimum: Optimum) -> bool:
     """Whether the only doubt is a kink, as Laplace errors have. The estimate is then still asymptotically normal."""
-    others = optimum.has(Status.BOUNDARY | Status.SEPARATED | Status.UNIDENTIFIED | Status.NOT_CONVERGED) or has_edges(
-        optimum
-    )
-    return optimum.has(Status.NONREGULAR) and not others and bool(optimum.likelihood.smoothed(1e-3, *_origin(optimum)))
-
-
-def _origin(optimum: Optimum) -> tuple[Array, Index]:
-    return optimum.theta[None], first_dataset(1)
+    others = Status.BOUNDARY | Status.SEPARATED | Status.UNIDENTIFIED | Status.NOT_CONVERGED
+    if not optimum.has(Status.NONREGULAR) or optimum.has(others) or has_edges(optimum):
+        return False
+    return optimum.likelihood.smoothed(1e-3, optimum.theta[None]) is not None
 
 
 def working_covariance(optimum: Optimum) -> Array:
     """The covariance for bands: 0 for coordinates without a standard error, unless the scores' spread gives one."""
     if only_kinked(optimum):
-        return DenseCurvature(optimum.likelihood.score_outer_product(*_origin(optimum))[0], optimum.free).inverse()
+        return DenseCurvature(optimum.likelihood.score_outer_product(optimum.theta[None])[0], optimum.free).inverse()
     sound = ~optimum.doubtful
     return np.where(sound & sound[:, None], optimum.covariance, 0.0) if optimum.doubtful.any() else optimum.covariance
 
@@ -58,9 +52,10 @@ def working_covariance(optimum: Optimum) -> Array:
 def propagate(optimum: Optimum, exprs: Sequence[Expr], rows: Rows, covariance: Array) -> Propagated:
     """The delta method for expressions in the coordinates. Its cost does not grow with the number of levels."""
     leaves = sorted(unknowns(exprs), key=lambda leaf: leaf.by_row)
-    size = max(1, _CELLS // max(1, len(leaves) * max(len(exprs), optimum.ridges.shape[1])))
-    chunks = [rows.take(np.arange(at, min(at + size, rows.size))) for at in range(0, rows.size, size)]
-    parts = [_propagate(optimum, exprs, leaves, chunk, covariance) for chunk in chunks]
+    each = len(leaves) * max(len(exprs), optimum.ridges.shape[1])
+    parts = [
+        _propagate(optimum, exprs, leaves, some, covariance) for some in row_chunks(optimum.likelihood, rows, each)
+    ]
     axes = {"values": 1, "covariance": 0, "doubtful": 1, "unidentified": 1}
     return Propagated(*(np.concatenate([getattr(part, name) for part in parts], axis) for name, axis in axes.items()))
 
@@ -76,13 +71,14 @@ def _propagate(optimum: Optimum, exprs: Sequence[Expr], leaves: list[Expr], rows
 
     # The first `shared` leaves are the same coordinates on every row.
     shared = sum(not leaf.by_row for leaf in leaves)
-    block, pulls = whole[at[:shared, 0]], np.zeros(slopes.shape)
+    block = whole[at[:shared, 0]]
+    covariance_times_slopes = np.zeros(slopes.shape)
     with np.errstate(all="ignore"):
-        pulls[:, :shared] = block[:, at[:shared, 0]] @ slopes[:, :shared]
+        covariance_times_slopes[:, :shared] = block[:, at[:shared, 0]] @ slopes[:, :shared]
         for own in range(shared, width):
-            pulls[:, :shared] += block[:, at[own]] * slopes[:, own, None]
-            pulls[:, own] = (whole[at[own], at] * slopes).sum(axis=1)
-        covariance = np.einsum("aln,bln->nab", slopes, pulls)
+            covariance_times_slopes[:, :shared] += block[:, at[own]] * slopes[:, own, None]
+            covariance_times_slopes[:, own] = (whole[at[own], at] * slopes).sum(axis=1)
+        covariance = np.einsum("aln,bln->nab", slopes, covariance_times_slopes)
 
         smooth = np.array([formula is not ZERO for formula in formulas], dtype=bool).reshape(count, width, 1)
         underflown = (slopes == 0).all(axis=1, keepdims=True) & smooth & bool(optimum.diverging)
@@ -90,5 +86,5 @@ def _propagate(optimum: Optimum, exprs: Sequence[Expr], leaves: list[Expr], rows
         unidentified = np.zeros(doubtful.shape, dtype=bool)
         if optimum.ridges.size:
             along = np.abs(np.einsum("aln,lnr->anr", slopes, optimum.ridges[at])).max(axis=2)
-            unidentified = along > 1e-5 * np.linalg.norm(slopes * optimum.unit[at], axis=1)
+            unidentified = is_change(along, np.linalg.norm(slopes * optimum.unit[at], axis=1))
     return Propagated(found[:count], covariance, doubtful, unidentified)

@@ -14,20 +14,20 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine import ops
-from thetahat.engine.graph import Expr, column, substitute, walk
+from thetahat.engine.graph import Expr, column, is_costly, substitute
 from thetahat.engine.implicit import variable, whole_root
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.families.base import Distribution
 from thetahat.families.derived import Derived
-from thetahat.likelihood.predictive import in_range
-from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.arrays import Array
 from thetahat.predict.links import inner_part, move
 
 _POINT = "#point"
 _START = "#start"
 #: The most steps towards the extreme point. One is enough where the noise takes this share of the radius.
-_STEPS, _SETTLED = 3, 0.97
+_STEPS = 3
+_SETTLED = 0.97
 
 
 def _count_quantile(law: Derived, side: int, has_start: bool) -> Expr:
@@ -43,7 +43,7 @@ def _count_quantile(law: Derived, side: int, has_start: bool) -> Expr:
 
 
 @dataclass(frozen=True)
-class _Held:
+class _UncertainArgument:
     """An argument that depends on the parameters. Its `inner` part is taken as normal, within a range."""
 
     expr: Expr
@@ -59,19 +59,19 @@ class FormQuantiles:
         held: dict[Expr, Expr] = {}
         distribution.map(lambda expr: held.setdefault(expr, expr))
         domains = {argument.expr: argument.domain for argument in distribution.arguments()}
-        self._held = []
+        self._uncertain = []
         for expr in (expr for expr in held if expr.has_parameters):
             inner = inner_part(expr)
             domain = domains.get(expr) if inner is expr else None
             low, high = (domain.low, domain.high) if domain else (-math.inf, math.inf)
-            self._held.append(_Held(expr, inner, max(low, 0) if inner.op is ops.exp else low, high))
+            self._uncertain.append(_UncertainArgument(expr, inner, max(low, 0) if inner.op is ops.exp else low, high))
         #: The expressions whose values and covariance the methods take.
-        self.inner = [argument.inner for argument in self._held]
-        columns = {a.expr: substitute([a.expr], {a.inner: column(f"#{i}")})[0] for i, a in enumerate(self._held)}
+        self.inner = [argument.inner for argument in self._uncertain]
+        columns = {a.expr: substitute([a.expr], {a.inner: column(f"#{i}")})[0] for i, a in enumerate(self._uncertain)}
         self._law = distribution.map(lambda expr: columns.get(expr, expr))
         point = column(_POINT)
         self._quantile = self._law.quantile(point)
-        self._searched = self._law.discrete and any(node.op.name == "root" for node in walk([self._quantile]))
+        self._searched = self._law.discrete and is_costly([self._quantile])
         self._tails = {-1: self._law.logcdf(point), 1: self._law.logsf(point)}
 
     def _at(self, expr: Expr, rows: Rows, centre: Array, point: Array | float = 0.0) -> Array:
@@ -79,16 +79,8 @@ class FormQuantiles:
         return on_rows(expr, rows, added | {_POINT: np.broadcast_to(point, rows.size)})
 
     def _moved(self, centre: Array, steps: Array) -> Array:
-        moved = [move(x, step, a.low, a.high) for x, step, a in zip(centre, steps, self._held, strict=True)]
+        moved = [move(x, step, a.low, a.high) for x, step, a in zip(centre, steps, self._uncertain, strict=True)]
         return np.array(moved).reshape(centre.shape)
-
-    def impossible(self, rows: Rows, centre: Array) -> dict[str, Mask]:
-        """An argument's name in messages -> the rows on which it is outside its range, for those that ever are."""
-        found: dict[str, Mask] = {}
-        for expr, domain, label in self._law.arguments():
-            if (outside := ~in_range(domain, self._at(expr, rows, centre))).any():
-                found[label] = found.get(label, False) | outside
-        return found
 
     def _end(self, rows: Rows, centre: Array, radius: Array, side: int, near: Array | None = None) -> Array:
         """The quantile at the normal score side·radius, with the arguments known. A search starts from `near`."""
@@ -103,42 +95,46 @@ class FormQuantiles:
         """The log probability of a value beyond y: above it if `side` is 1, below it if -1."""
         return self._at(self._tails[side], rows, centre, y - (self._law.discrete and side < 0))
 
-    def form_quantile(
+    def quantile(
         self, rows: Rows, centre: Array, covariance: Array, radius: Array | float, side: int, best: Array | None = None
     ) -> Array:
         """The most extreme value within the radius, or `best` if that is further out.
 
         `covariance` is (rows, arguments, arguments).
         """
-        radii, steps, live = np.broadcast_to(radius, rows.size), np.zeros(centre.shape), np.arange(rows.size)
+        radii = np.broadcast_to(radius, rows.size)
+        steps = np.zeros(centre.shape)
+        active = np.arange(rows.size)
         best = self._end(rows, centre, radii, side) if best is None else best.copy()
         for _ in range(_STEPS if covariance.any() else 1):
-            own, middle = rows.take(live), centre[:, live]
+            own, middle = rows.take(active), centre[:, active]
             with np.errstate(all="ignore"):
-                slopes = self._slopes(own, middle, covariance[live], steps[:, live], best[live], side)
-                pulls = np.einsum("nij,jn->in", covariance[live], slopes)
-                share = 1 / np.sqrt(1 + (slopes * pulls).sum(axis=0))  # of the radius, that goes to the noise
-                noise, step = radii[live] * share, radii[live] * share * pulls
+                slopes = self._slopes(own, middle, covariance[active], steps[:, active], best[active], side)
+                direction = np.einsum("nij,jn->in", covariance[active], slopes)
+                share = 1 / np.sqrt(1 + (slopes * direction).sum(axis=0))  # of the radius, that goes to the noise
+                noise, step = radii[active] * share, radii[active] * share * direction
                 moved = self._moved(middle, step)
-                gains = self.log_tail(own, moved, best[live], side) > special.log_ndtr(-noise)
+                gains = self.log_tail(own, moved, best[active], side) > special.log_ndtr(-noise)
             if gains.any():
-                trial = self._end(own.take(gains), moved[:, gains], noise[gains], side, best[live[gains]])
-                best[live[gains]] = side * np.fmax(side * trial, side * best[live[gains]])
+                trial = self._end(own.take(gains), moved[:, gains], noise[gains], side, best[active[gains]])
+                best[active[gains]] = side * np.fmax(side * trial, side * best[active[gains]])
             # A step that overshoots, or leaves the arguments' joint range, is halved to take the next slopes.
-            steps[:, live] = np.where(gains, step, (steps[:, live] + step) / 2)
-            if not len(live := live[share < _SETTLED]):
+            steps[:, active] = np.where(gains, step, (steps[:, active] + step) / 2)
+            active = active[share < _SETTLED]
+            if not len(active):
                 break
         return best
 
     def _slopes(self, rows: Rows, centre: Array, covariance: Array, steps: Array, y: Array, side: int) -> Array:
         """How the normal score of the tail beyond y changes with each argument, once those have taken `steps`."""
         errors = np.sqrt(np.einsum("nii->in", covariance))
-        nudges = np.where(errors > 0, np.maximum(1e-4 * errors, 1e3 * np.abs(np.spacing(centre))), 0.0)
+        differences = np.where(errors > 0, np.maximum(1e-4 * errors, 1e3 * np.abs(np.spacing(centre))), 0.0)
 
         def score(offsets: Array | float) -> Array:
             return np.asarray(special.ndtri_exp(self.log_tail(rows, self._moved(centre, steps + offsets), y, side)))
 
-        here, slopes = score(0.0), np.zeros(centre.shape)
-        for at in np.flatnonzero(nudges.any(axis=1)):
-            slopes[at] = (score(nudges * (np.arange(len(centre)) == at)[:, None]) - here) / nudges[at]
+        here = score(0.0)
+        slopes = np.zeros(centre.shape)
+        for at in np.flatnonzero(differences.any(axis=1)):
+            slopes[at] = (score(differences * (np.arange(len(centre)) == at)[:, None]) - here) / differences[at]
         return np.nan_to_num(slopes, posinf=0.0, neginf=0.0)

@@ -37,7 +37,7 @@ def outer_part(expr: Expr, inner: Expr, values: Array, rows: Rows) -> Array:
 
 
 def move(value: Array, step: Array, low: Array | float, high: Array | float) -> Array:
-    """value + step to first order, but on a scale that cannot leave the range: a logit, a log, or the plain one."""
+    """value + step to first order, but on a scale that cannot leave the range: a logit, a log, or the identity."""
     with np.errstate(all="ignore"):
         room = 1 / (1 / (value - low) + 1 / (high - value))
         distance = step / room  # on the logit or log scale

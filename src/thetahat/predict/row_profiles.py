@@ -39,9 +39,9 @@ def profile_rows(optimum: Optimum, expr: Expr, rows: Rows, roots: Array) -> Prof
         if len(lost := np.flatnonzero(optimum.doubtful)):
             scales += np.linalg.norm(slopes[:, lost] * _scales(optimum, lost), axis=1)
     scales = np.where((scales > 0) & np.isfinite(scales), scales, 1.0)
-    dataset_index = Rows(1, {name: np.ascontiguousarray(rows.columns[name][:, None]) for name in column_names([expr])})
+    datasets = Rows(1, {name: np.ascontiguousarray(rows.columns[name][:, None]) for name in column_names([expr])})
     which = np.tile(np.arange(rows.size), len(roots))
-    return _follow(optimum, _RowTargets([expr], likelihood.transform.layout, which, dataset_index), roots, scales)
+    return _follow(optimum, _RowTargets([expr], likelihood.transform.layout, which, datasets), roots, scales)
 
 
 def profile_coordinates(optimum: Optimum, positions: Index, roots: Array) -> ProfileLimits:
@@ -59,5 +59,5 @@ def _scales(optimum: Optimum, positions: Index) -> Array:
 def _follow(optimum: Optimum, targets: Targets, roots: Array, scales: Array) -> ProfileLimits:
     count = len(targets.which)
     start, wanted = np.tile(optimum.theta, (count, 1)), np.repeat(roots, len(scales))
-    objective = clear_of_poles(optimum).likelihood
-    return profile_limits(objective, targets, start, first_dataset(count), wanted, scales[targets.which])
+    likelihood = clear_of_poles(optimum).likelihood
+    return profile_limits(likelihood, targets, start, first_dataset(count), wanted, scales[targets.which])

@@ -6,22 +6,26 @@ posteriors that is a quantile of their mixture. A model's tail areas are read fr
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import narwhals as nw
 import numpy as np
 from scipy import special
 
+from thetahat.bayes.prediction import PosteriorPredictor
 from thetahat.errors import FitWarning, ModelError
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
 from thetahat.inference.intervals import Interval, check_request
 from thetahat.language.syntax import Node, parse
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.roots import bisect
 from thetahat.options import check_level
+from thetahat.predict.driver import Predictor
+from thetahat.predict.from_fit import FitPredictor
+from thetahat.work import ignore_warnings
 
 if TYPE_CHECKING:
     from thetahat.bayes.result import Posterior
@@ -29,17 +33,17 @@ if TYPE_CHECKING:
     Member = tuple[Hashable, Fit | Posterior, float]
 
 #: The levels at which each model is asked, as multiples of the wanted level's normal score.
-_REACHES = np.array([0.2, 0.6, 1.0, 1.6])
+_SCORE_MULTIPLES = np.array([0.2, 0.6, 1.0, 1.6])
 #: A model whose weight is less than this share of one tail's area is left out of the ends.
 _SLIGHT = 0.01
+#: A model of less weight than this is left out of the means too.
 _NEGLIGIBLE = 1e-9
-_BISECTIONS = 70
 
 
-def _ladder(tail: float, count: int) -> tuple[Array, list[float]]:
+def _levels_to_ask(tail: float, count: int) -> tuple[Array, list[float]]:
     """Ascending normal scores, and the two-sided levels whose ends have them. One model needs only its own ends."""
     own = abs(float(special.ndtri(tail))) or 1.0
-    scores = np.array([own]) if count == 1 else np.unique(np.minimum(own * _REACHES, max(own, 5.0)))
+    scores = np.array([own]) if count == 1 else np.unique(np.minimum(own * _SCORE_MULTIPLES, max(own, 5.0)))
     return np.concatenate([-scores[::-1], scores]), special.erf(scores / np.sqrt(2)).tolist()
 
 
@@ -68,10 +72,7 @@ def mixed_quantile(knots: Array, scores: Array, weights: Array, p: float) -> Arr
             return np.asarray(weights @ special.ndtr(_scores_at(x, knots, scores)) >= p * weights.sum())
 
         at_low, at_high = reaches(below), ~reaches(above)
-        for _ in range(_BISECTIONS):
-            middle = below / 2 + above / 2
-            reached = reaches(middle)
-            below, above = np.where(reached, below, middle), np.where(reached, middle, above)
+        above = bisect(lambda cuts: ~reaches(cuts[0])[None], below, above, 70)[1]
         found = np.where(at_low, low, np.where(at_high, high, above))
         return np.where(np.isnan(own).any(axis=0), np.nan, found)
 
@@ -79,9 +80,9 @@ def mixed_quantile(knots: Array, scores: Array, weights: Array, p: float) -> Arr
 def _knots(ends: Sequence[Any]) -> Array:
     """(low, high) at ascending levels as ascending knots. An outermost end that is unknown continues the others."""
     sides = np.array(ends, dtype=float)
-    if len(sides) == len(_REACHES):
+    if len(sides) == len(_SCORE_MULTIPLES):
         with np.errstate(invalid="ignore"):
-            onward = sides[-2] + (sides[-2] - sides[-3]) * np.diff(_REACHES)[-1] / np.diff(_REACHES)[-2]
+            onward = sides[-2] + (sides[-2] - sides[-3]) * np.diff(_SCORE_MULTIPLES)[-1] / np.diff(_SCORE_MULTIPLES)[-2]
         sides[-1] = np.where(np.isnan(sides[-1]), np.where(np.isinf(sides[-2]), sides[-2], onward), sides[-1])
     knots = np.concatenate([np.minimum.accumulate(sides[:, 0])[::-1], np.maximum.accumulate(sides[:, 1])])
     return knots.reshape(len(knots), -1)
@@ -114,9 +115,9 @@ def averaged_interval(members: Sequence[Member], target: str, level: float, side
                 f"The model {name} cannot give {target}: {error.message}\nAn average needs a quantity that every model "
                 "has, such as mean(y, x=1) or quantile(y, 0.99). Define it in those that lack it: b = 0."
             ) from None
-    weights, (scores, levels) = np.array([weight for *_, weight in members]), _ladder(tail, len(members))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)  # what matters at the wanted level is passed on below
+    weights = np.array([weight for *_, weight in members])
+    scores, levels = _levels_to_ask(tail, len(members))
+    with ignore_warnings(FitWarning):  # what matters at the wanted level is passed on below
         found = [[result.interval(targets[name], each) for each in levels] for name, result, _ in members]
     wanted = int(np.abs(np.array(levels) - abs(1 - 2 * tail)).argmin())
     knots = np.array([_knots([tuple(interval) for interval in own]) for own in found])
@@ -133,25 +134,33 @@ def averaged_interval(members: Sequence[Member], target: str, level: float, side
     return Interval(target, estimate, low, high, level, "averaged", tuple(findings))
 
 
-def _columns(result: Fit | Posterior, new: object, level: float, response: str | None) -> tuple[dict[str, Array], Any]:
-    frame = nw.from_native(result.predict(new, level, response=response), eager_only=True)
-    return {name: np.asarray(frame[name].to_numpy(), dtype=float) for name in frame.columns}, frame.implementation
+def _predictor(result: Fit | Posterior) -> Predictor:
+    if isinstance(result, Fit):
+        return FitPredictor(result.optimum, result.dataset, result.seed)
+    return PosteriorPredictor(result)
 
 
 def averaged_prediction(members: Sequence[Member], new: object, level: float, response: str | None) -> Any:
     """What `Choice.predict` returns."""
     check_level(level)
-    tail, members = (1 - level) / 2, [member for member in members if member[2] > _NEGLIGIBLE]
+    tail = (1 - level) / 2
+    members = [member for member in members if member[2] > _NEGLIGIBLE]
     weights = np.array([weight for *_, weight in members])
     count = max(1, int(np.count_nonzero(weights >= _SLIGHT * tail)))
-    (scores, levels), (first, library) = _ladder(tail, count), _columns(members[0][1], new, level, response)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)  # a model that has nothing to say of a row makes it NaN
-        own = [first, *(_columns(result, new, level, response)[0] for _, result, _ in members[1:])]
-        ladders = [
-            [frame if abs(each - level) < 1e-9 else _columns(result, new, each, response)[0] for each in levels]
-            for frame, (_, result, _) in zip(own, members[:count], strict=False)
-        ]
+    scores, levels = _levels_to_ask(tail, count)
+    predictors = [_predictor(result) for _, result, _ in members]
+    requests = [predictor.read_response(new, response) for predictor in predictors]
+
+    @cache
+    def columns(model: int, level: float) -> dict[str, Array]:
+        return predictors[model].columns(*requests[model], level)
+
+    first = columns(0, level)
+    warn_of(predictors[0].findings)
+    levels = [level if abs(each - level) < 1e-9 else each for each in levels]
+    with ignore_warnings(FitWarning):  # a model that has nothing to say of a row makes it NaN
+        own = [columns(model, level) for model in range(len(members))]
+        by_level = [[columns(model, each) for each in levels] for model in range(count)]
     if any(frame.keys() != first.keys() for frame in own):
         raise ModelError("Some models predict categories and others numbers, so they cannot be averaged.")
 
@@ -165,10 +174,10 @@ def averaged_prediction(members: Sequence[Member], new: object, level: float, re
             found["parameter_variance"] += mean(np.array([(frame["mean"] - found["mean"]) ** 2 for frame in own]))
     for low in (name for name in first if name.startswith("low") or name == "mean_low"):
         high = low.replace("low", "high", 1)
-        knots = np.array([_knots([(frame[low], frame[high]) for frame in ladder]) for ladder in ladders])
+        knots = np.array([_knots([(frame[low], frame[high]) for frame in frames]) for frames in by_level])
         for name, p in ((low, tail), (high, 1 - tail)):
             found[name] = mixed_quantile(knots, scores, weights[:count], p)
             if low == "low":  # counts stay whole
                 whole = (knots == np.round(knots)).all(axis=(0, 1))
                 found[name] = np.where(whole, np.round(found[name]), found[name])
-    return nw.from_dict(found, backend=library).to_native()
+    return requests[0][1].table.frame(found)

@@ -7,51 +7,35 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
 from thetahat.engine.graph import Expr, column, substitute, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.likelihood.marginal.blocks import Grouping, spans
-from thetahat.likelihood.marginal.integrand import RandomEffectTerm, codes_in
-from thetahat.likelihood.marginal.likelihood import MarginalLikelihood
+from thetahat.likelihood.marginal.blocks import BlockBatch, Grouping
+from thetahat.likelihood.marginal.integrand import Integrand, RandomEffectTerm, codes_in
 from thetahat.likelihood.marginal.modes import find_modes
 from thetahat.likelihood.marginal.plan import IntegrationPlan
-from thetahat.likelihood.marginal.quadrature import Quadrature, hermite, trapezoid
+from thetahat.likelihood.marginal.quadrature import Quadrature
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.blas import eigh
+from thetahat.numerics.chunks import chunks
+from thetahat.numerics.quadrature.rules import normal_rule, sinh_trapezoid
 from thetahat.optimize.trust_region import first_dataset
-
-#: Axes -> Gauss-Hermite nodes on each. Past that there are so many random points.
-_NODES, _DRAWS = {2: 15, 3: 7, 4: 5}, 1024
-
-
-@lru_cache(maxsize=32)
-def normal_nodes(axes: int, fineness: int | None, seed: int) -> tuple[Array, Array]:
-    """Points (nodes, axes) and probabilities that stand for a standard normal. With None, for two moments alone."""
-    if not axes:
-        return np.zeros((1, 0)), np.ones(1)
-    if fineness is None:
-        return np.sqrt(axes) * np.concatenate([np.eye(axes), -np.eye(axes)]), np.full(2 * axes, 0.5 / axes)
-    if axes > max(_NODES):
-        half = np.linalg.qr(np.random.default_rng(seed).standard_normal((_DRAWS // 2, axes)))[0] * np.sqrt(_DRAWS / 2)
-        return np.concatenate([half, -half]), np.full(_DRAWS, 1 / _DRAWS)
-    rule = trapezoid(fineness, 0) if axes == 1 else hermite(_NODES[axes], axes)
-    shares = np.exp(rule.weights[:, -1] - (rule.points**2).sum(axis=1) / 2)
-    return rule.points[shares > 1e-40], shares[shares > 1e-40] / shares.sum()
 
 
 @dataclass(frozen=True)
-class Cloud:
-    """Some rows, for which the `seen` uses have nodes `z` (uses, nodes, rows) of probability `shares` (nodes, rows)."""
+class QuadratureNodes:
+    """Some rows, whose `seen` effects have the nodes `z` (effects, nodes, rows) with `weights` (nodes, rows)."""
 
     positions: Index
     rows: Rows
     seen: list[RandomEffectTerm]
     new: list[RandomEffectTerm]
     z: Array
-    shares: Array
+    weights: Array
 
 
 def known(effect: RandomEffectTerm) -> Expr:
@@ -59,17 +43,41 @@ def known(effect: RandomEffectTerm) -> Expr:
     return column(f"{effect.level_column}=")
 
 
-class Conditional:
-    """At one theta. `rows` are the problem's own, or new ones with its covariates."""
+def _by_batch(plan: IntegrationPlan, level_index: Index) -> Iterator[tuple[BlockBatch, Index, Index]]:
+    """Each batch that holds the levels of some rows: itself, those rows, and their levels' places in it."""
+    blocks = plan.grouping.block_of_level[level_index[0]]
+    order = np.argsort(blocks, kind="stable")
+    for batch in plan.batches:
+        first, last = np.searchsorted(blocks[order], [batch.block_ids[0], batch.block_ids[-1] + 1])
+        if first < last:
+            held = order[first:last]
+            yield batch, held, np.searchsorted(batch.level_ids, level_index[:, held])
 
-    def __init__(self, likelihood: LogLikelihood, theta: Array, rows: Rows, seed: int = 0) -> None:
-        assert isinstance(likelihood, MarginalLikelihood)
-        self.likelihood, self.theta, self.integrand = likelihood, theta[None], likelihood.integrand
-        self._own, self.rows = rows is likelihood.rows, self.integrand.with_lookups(rows)
-        self._plan, self._seed = likelihood.plan, seed
 
-    def clouds(self, exprs: Sequence[Expr], chosen: Index | None = None, linear: bool = False) -> Iterator[Cloud]:
-        """Each of the chosen rows once, with the uses that the expressions hold. If `linear`, two moments suffice."""
+class ConditionalLatents:
+    """At one theta. `rows` are the likelihood's own, or new ones with its covariates."""
+
+    def __init__(
+        self,
+        likelihood: LogLikelihood,
+        integrand: Integrand,
+        plan: IntegrationPlan,
+        theta: Array,
+        rows: Rows,
+        seed: int,
+    ) -> None:
+        self.likelihood = likelihood
+        self.integrand = integrand
+        self.theta = theta[None]
+        self.rows = integrand.with_lookups(rows)
+        self._own = rows is likelihood.rows
+        self._plan = plan
+        self._seed = seed
+
+    def nodes_for(
+        self, exprs: Sequence[Expr], chosen: Index | None = None, linear: bool = False
+    ) -> Iterator[QuadratureNodes]:
+        """Each of the chosen rows once, with the effects in the expressions. If `linear`, two moments suffice."""
         leaves = set(unknowns(exprs))
         leaves |= set(unknowns(u.density for u in self.integrand.effects if u.z in leaves and u.density is not None))
         effects = [effect for effect in self.integrand.effects if effect.z in leaves]
@@ -78,79 +86,69 @@ class Conditional:
         patterns = (level_index >= 0).T @ 2 ** np.arange(len(effects), dtype=object if len(effects) > 60 else np.intp)
         for pattern in np.unique(patterns):
             among = np.flatnonzero(patterns == pattern)
-            flags = level_index[:, among[0]] >= 0
-            seen, new = (
-                [effect for effect, flag in zip(effects, flags, strict=True) if flag == side] for side in (True, False)
-            )
-            own, at = level_index[flags][:, among], chosen[among]
-            blocks = self._plan.grouping.block_of_level[own]
-            if (
-                seen
-                and not self.integrand.gaussian
-                and self._plan.method.name != "laplace"
-                and (blocks == blocks[0]).all()
-            ):
-                found = self._from_quadrature(own)
+            is_seen = level_index[:, among[0]] >= 0
+            seen = list(compress(effects, is_seen))
+            new = list(compress(effects, ~is_seen))
+            levels = level_index[is_seen][:, among]
+            at = chosen[among]
+            blocks = self._plan.grouping.block_of_level[levels]
+            has_nodes = not self.integrand.gaussian and self._plan.method.name != "laplace"
+            if seen and has_nodes and (blocks == blocks[0]).all():
+                found = self._from_quadrature(levels)
             else:
                 found = self._from_normal(seen, at, None if linear else 0)
-            for some, z, shares in found:
-                for few in spans(len(some), len(shares) * (1 + 250 * bool(new and not linear))):
+            for some, z, weights in found:
+                new_nodes = 251 if new and not linear else 1  # roughly, for the size of a chunk
+                for few in chunks(len(some), len(weights) * new_nodes):
                     positions = at[some[few]]
-                    yield Cloud(positions, self.rows.take(positions), seen, new, z[:, :, few], shares[:, few])
+                    yield QuadratureNodes(
+                        positions, self.rows.take(positions), seen, new, z[:, :, few], weights[:, few]
+                    )
 
     def _level_index(self, grouping: Grouping, effects: list[RandomEffectTerm], chosen: Index) -> Index:
-        """Each use's level on each row, or -1 for a level that the grouping lacks."""
+        """Each effect's level on each row, or -1 for a level that the grouping lacks."""
         level_index = np.empty((len(effects), len(chosen)), dtype=np.intp)
         for row, effect in zip(level_index, effects, strict=True):
-            (first, present), codes = grouping.levels[effect.name], codes_in(effect.leaf.args[0], self.rows)[chosen]
+            first, present = grouping.levels[effect.name]
+            codes = codes_in(effect.leaf.args[0], self.rows)[chosen]
             places = np.minimum(np.searchsorted(present, codes), len(present) - 1)
             row[:] = np.where((present[places] == codes) & (self._own or not effect.per_row), first + places, -1)
         return level_index
 
     def _from_quadrature(self, level_index: Index) -> Iterator[tuple[Index, Array, Array]]:
-        method, grouping = self._plan.method, self._plan.grouping
-        method = method if isinstance(method, Quadrature) else Quadrature(1, gaussian=False)
-        blocks = grouping.block_of_level[level_index[0]]
-        order = np.argsort(blocks, kind="stable")
-        for batch in self._plan.batches:
-            first, last = np.searchsorted(blocks[order], [batch.block_ids[0], batch.block_ids[-1] + 1])
-            if first < last:
-                nodes = next(
-                    method.nodes(batch, self.theta, first_dataset(1), find_modes(batch, self.theta, first_dataset(1)))
-                )
-                kept = nodes.weights[:, 0].max(axis=1) > 1e-40
-                z, shares = nodes.z[kept, 0], nodes.weights[kept, 0]
-                for span in spans(last - first, len(z) * len(level_index)):
-                    some = order[first:last][span]
-                    at = np.searchsorted(batch.level_ids, level_index[:, some])
-                    yield some, z[:, at].swapaxes(0, 1), shares[:, batch.block_of_level[at[0]]]
+        method = self._plan.method if isinstance(self._plan.method, Quadrature) else Quadrature(1, gaussian=False)
+        for batch, held, at in _by_batch(self._plan, level_index):
+            modes = find_modes(batch, self.theta, first_dataset(1))
+            nodes = next(method.nodes(batch, self.theta, first_dataset(1), modes))
+            kept = nodes.weights[:, 0].max(axis=1) > 1e-40
+            z, weights = nodes.z[kept, 0], nodes.weights[kept, 0]
+            for some in chunks(len(held), len(z) * len(level_index)):
+                yield held[some], z[:, at[:, some]].swapaxes(0, 1), weights[:, batch.block_of_level[at[0, some]]]
 
     def _from_normal(
         self, seen: list[RandomEffectTerm], chosen: Index, fineness: int | None
     ) -> Iterator[tuple[Index, Array, Array]]:
-        """From the normal at the peak. New rows join with weight 0, which brings their entries into the pattern."""
-        points, shares = normal_nodes(len(seen), fineness, self._seed)
-        mean, covariance = np.zeros((len(seen), len(chosen))), np.zeros((len(chosen), len(seen), len(seen)))
+        """From the normal approximation at the mode."""
+        points, weights = normal_rule(len(seen), fineness, self._seed)
+        mean = np.zeros((len(seen), len(chosen)))
+        covariance = np.zeros((len(chosen), len(seen), len(seen)))
         if seen:
             plan = self._plan if self._own or len(seen) == 1 else self._joined(seen, chosen)
-            level_index = self._level_index(plan.grouping, seen, chosen)
-            blocks = plan.grouping.block_of_level[level_index[0]]
-            order = np.argsort(blocks, kind="stable")
-            for batch in plan.batches:
-                first, last = np.searchsorted(blocks[order], [batch.block_ids[0], batch.block_ids[-1] + 1])
-                if len(some := order[first:last]):
-                    mode = find_modes(batch, self.theta, first_dataset(1))
-                    at = np.searchsorted(batch.level_ids, level_index[:, some])
-                    mean[:, some] = mode.z[0, at]
-                    covariance[some] = mode.factor.inverse()[0, batch.pattern.place(at.T[:, None], at.T[..., None])]
-        sizes, vectors = np.linalg.eigh(np.nan_to_num(covariance))
+            for batch, held, at in _by_batch(plan, self._level_index(plan.grouping, seen, chosen)):
+                mode = find_modes(batch, self.theta, first_dataset(1))
+                mean[:, held] = mode.z[0, at]
+                covariance[held] = mode.factor.inverse()[0, batch.pattern.place(at.T[:, None], at.T[..., None])]
+        sizes, vectors = eigh(np.nan_to_num(covariance))
         roots = vectors * np.sqrt(np.maximum(sizes, 0))[:, None]
-        for span in spans(len(chosen), len(shares) * max(1, len(seen))):
+        for span in chunks(len(chosen), len(weights) * max(1, len(seen))):
             z = mean[:, None, span] + np.einsum("nij,kj->ikn", roots[span], points)
-            yield np.arange(len(chosen))[span], z, np.broadcast_to(shares[:, None], z.shape[1:])
+            yield np.arange(len(chosen))[span], z, np.broadcast_to(weights[:, None], z.shape[1:])
 
     def _joined(self, seen: list[RandomEffectTerm], chosen: Index) -> IntegrationPlan:
-        """The fitted rows, and copies of one of them with no weight that hold the seen levels of the chosen rows."""
+        """The fitted rows, and copies of one of them with no weight that hold the seen levels of the chosen rows.
+
+        They bring the covariances that those rows need into the sparsity pattern.
+        """
         fitted = self.likelihood.rows
         rows = fitted.take(np.concatenate([np.arange(fitted.size), np.zeros_like(chosen)]))
         for name in {effect.leaf.args[0].name for effect in seen if effect.leaf.by_row}:
@@ -168,40 +166,41 @@ class Conditional:
         points = np.repeat(self.theta if theta is None else theta[None], count, axis=0)
         return self.likelihood.evaluate(exprs, points, Rows(rows.size, {**rows.columns, **columns}), np.arange(count))
 
-    def with_new(self, cloud: Cloud, linear: bool) -> tuple[dict[RandomEffectTerm, Array], Array]:
-        """Nodes (seen × new, rows) for all the uses, and their probabilities (seen, new, rows)."""
-        heavy = [effect for effect in cloud.new if effect.density is not None]
-        if len(cloud.new) == 1 and heavy:
-            rule = trapezoid(0 if cloud.seen else 2, 2)
-            points, logs = rule.points, rule.weights[:, 0]
+    def with_new(self, nodes: QuadratureNodes, linear: bool) -> tuple[dict[RandomEffectTerm, Array], Array]:
+        """Nodes (seen × new, rows) for all the effects, and the new nodes' probabilities (seen, new, rows)."""
+        non_normal = [effect for effect in nodes.new if effect.density is not None]
+        if len(nodes.new) == 1 and non_normal:
+            points, widths = sinh_trapezoid(0 if nodes.seen else 2, 2)
+            logs = np.log(widths)
         else:
-            points, shares = normal_nodes(len(cloud.new), None if linear else 0 if cloud.seen else 3, self._seed)
-            logs = np.log(shares) + sum(points[:, cloud.new.index(effect)] ** 2 / 2 for effect in heavy)
-        shape = len(cloud.shares), len(points), cloud.rows.size
-        spread = [*cloud.z[:, :, None], *points.T[:, None, :, None]]
+            fineness = 0 if nodes.seen else 3
+            points, weights = normal_rule(len(nodes.new), None if linear else fineness, self._seed)
+            logs = np.log(weights) + sum(points[:, nodes.new.index(effect)] ** 2 / 2 for effect in non_normal)
+        shape = len(nodes.weights), len(points), nodes.rows.size
+        spread = [*nodes.z[:, :, None], *points.T[:, None, :, None]]
         z = {
             effect: np.broadcast_to(values, shape).reshape(-1, shape[2])
-            for effect, values in zip([*cloud.seen, *cloud.new], spread, strict=True)
+            for effect, values in zip([*nodes.seen, *nodes.new], spread, strict=True)
         }
         logs = np.broadcast_to(logs[:, None], shape)
-        if heavy:
-            densities = [effect.density for effect in heavy if effect.density is not None]
-            logs = logs + self.at_nodes(densities, cloud.rows, z).sum(axis=0).reshape(shape)
-        shares = np.nan_to_num(np.exp(logs))
-        return z, cloud.shares[:, None] * shares / shares.sum(axis=1, keepdims=True)
+        if non_normal:
+            densities = [effect.density for effect in non_normal if effect.density is not None]
+            logs = logs + self.at_nodes(densities, nodes.rows, z).sum(axis=0).reshape(shape)
+        weights = np.nan_to_num(np.exp(logs))
+        return z, weights / weights.sum(axis=1, keepdims=True)
 
-    def log_density(self, cloud: Cloud) -> Array:
+    def log_density(self, nodes: QuadratureNodes) -> Array:
         """Each row's log-likelihood at each seen node, with its new latents integrated out: shape (nodes, rows)."""
-        z, size = dict(zip(cloud.seen, cloud.z, strict=True)), cloud.rows.size
-        if not cloud.new:
-            return np.asarray(self.at_nodes([self.integrand.formula], cloud.rows, z)[0])
+        z = dict(zip(nodes.seen, nodes.z, strict=True))
+        size = nodes.rows.size
+        if not nodes.new:
+            return np.asarray(self.at_nodes([self.integrand.formula], nodes.rows, z)[0])
         integrand = self.integrand.given({effect.z: known(effect) for effect in z}, column("#own"))
         columns = {known(effect).name: values for effect, values in z.items()} | {"#own": np.arange(size, dtype=float)}
-        plan = IntegrationPlan(integrand, self.likelihood.transform, Rows(size, {**cloud.rows.columns, **columns}))
-        values, dataset_index = np.empty(cloud.shares.shape), np.arange(len(cloud.shares))
-        for batch in plan.batches:
-            found = plan.method.integrate(
-                batch, np.repeat(self.theta, len(dataset_index), axis=0), dataset_index, 0
-            ).values
+        plan = IntegrationPlan(integrand, self.likelihood.transform, Rows(size, {**nodes.rows.columns, **columns}))
+        values = np.empty(nodes.weights.shape)
+        theta = np.repeat(self.theta, len(values), axis=0)
+        for batch in plan.batches:  # each seen node is a data set
+            found = plan.method.integrate(batch, theta, np.arange(len(values)), 0).values
             values[:, batch.row_ids] = found[:, batch.terms[0].block]
         return values

@@ -13,12 +13,15 @@ from thetahat.engine.rows import Rows
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood, Pilot, Simulator
 from thetahat.likelihood.marginal.blocks import BlockBatch, spans
+from thetahat.likelihood.marginal.conditional import ConditionalLatents
 from thetahat.likelihood.marginal.findings import group_findings
 from thetahat.likelihood.marginal.integrand import Integrand
 from thetahat.likelihood.marginal.laplace import LaplaceIntegral
 from thetahat.likelihood.marginal.method import Integrals
 from thetahat.likelihood.marginal.pilot import PooledPilot
 from thetahat.likelihood.marginal.plan import IntegrationPlan, groups_differ
+from thetahat.likelihood.marginal.predictive import MixturePredictive
+from thetahat.likelihood.predictive import Predictive
 from thetahat.likelihood.simulation import RowSimulator, row_latents
 from thetahat.likelihood.terms import TermSum
 from thetahat.likelihood.transformed import TransformedModel
@@ -115,6 +118,9 @@ class MarginalLikelihood(LogLikelihood):
         levels = [len(latent.low) for name, latent in self.model.latents.items() if name not in per_row]
         fewest = np.full(len(dataset_index), min(levels, default=np.inf), dtype=float)
         return np.minimum(fewest, self.rows.counts(dataset_index).sum(axis=1)) if per_row else fewest
+
+    def predictive(self, theta: Array, rows: Rows, seed: int = 0) -> Predictive:
+        return MixturePredictive(ConditionalLatents(self, self.integrand, self.plan, theta, rows, seed))
 
     def simulator(self, rows: Rows | None = None) -> Simulator:
         return RowSimulator(self, rows or self.rows)

@@ -20,7 +20,7 @@ from thetahat.families.member import Member
 from thetahat.language.new_rows import covariates, new_rows
 from thetahat.numerics.arrays import Array, Index
 from thetahat.predict.factor_bands import FactorBands
-from thetahat.predict.from_fit import predict_rows
+from thetahat.predict.from_fit import FitPredictor
 from thetahat.predict.views.empirical import Recorded, is_multiplicative, thinned
 from thetahat.predict.views.marginal import rank_quantile
 from thetahat.tables.data import Data, codes_of
@@ -82,7 +82,7 @@ class Regression:
         likelihood, theta = self.optimum.likelihood, self.optimum.theta
         layout = dict(likelihood.transform.layout)
         if not likelihood.factorises:
-            from thetahat.predict.predictive_bands import latent_estimates
+            from thetahat.predict.from_fit import latent_estimates
 
             found = latent_estimates(self.optimum)
             for name, latent in likelihood.model.latents.items():
@@ -230,8 +230,8 @@ class Regression:
         if self._latent:
             fresh = {key: np.full(rows.size, float(len(self.levels(key) or ()))) for key in self._latent}
             new = Rows(rows.size, {**rows.columns, **fresh})
-            found = predict_rows(
-                self.optimum, self.dataset, replace(self.dataset, rows=new), self.which, level, self.seed
+            found = FitPredictor(self.optimum, self.dataset, self.seed).columns(
+                self.which, replace(self.dataset, rows=new), level
             )
             own = self.law.distribution.marginal
             size = on_rows(own.args[0], new) if isinstance(own, Member) and self.label != self.law.label else 1.0
