@@ -21,7 +21,7 @@ Switch = Annotated[bool, Parameter(negative=())]
 Settings = Annotated[list[str] | None, Parameter(negative=())]
 
 
-class Result(Protocol):
+class Printable(Protocol):
     """Anything that a command prints."""
 
     @property
@@ -83,7 +83,7 @@ def json_text(facts: object) -> str:
     return json.dumps(plain(facts), indent=2, allow_nan=False)
 
 
-def show(result: Result, as_json: bool, **outputs: str | None) -> int:
+def show(result: Printable, as_json: bool, **outputs: str | None) -> int:
     """Print a result, write the files that were asked for, and give the exit status."""
     with writing(result, **outputs):
         say(json_text(result.to_dict()) if as_json else str(result))
