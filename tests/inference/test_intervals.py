@@ -154,7 +154,7 @@ def test_the_end_of_a_uniform_gets_the_exact_interval():
     assert fit.interval("t", method="bootstrap").method == "calibrated"
 
 
-def test_a_large_sample_on_an_edge_uses_the_limit_law():
+def test_a_large_sample_on_an_edge_uses_the_limiting_distribution():
     y = rng().uniform(0, 5, 50_000)
     assert close(th.fit("y ~ uniform(0, t)", y).interval("t"), [y.max(), y.max() / 0.05 ** (1 / len(y))], 0.01)
 
@@ -214,7 +214,7 @@ def test_a_ridge_is_open_but_what_it_determines_is_not():
     assert close(fit.interval("b + c"), stats.t.interval(0.95, 10, line.slope, line.stderr), 1e-3)
 
 
-def test_parameters_that_run_off_together_get_finite_inner_ends():
+def test_parameters_that_diverge_together_get_finite_inner_ends():
     y = 10 - rng(3).gamma(2, size=80)
     fit = th.fit("y ~ shifted(weibull(k, s), start); k > 1", y)
     low, high = fit.interval("start", method="profile")
@@ -249,7 +249,7 @@ def test_a_balanced_random_intercept_gets_the_t_interval_of_its_group_means():
 
 
 @pytest.mark.parametrize("method", ["auto", "profile", "wald", "sandwich"])
-def test_a_batch_gives_each_set_its_own_fit_s_interval(method):
+def test_a_batch_gives_each_data_set_its_own_fit_s_interval(method):
     y, weights = rng().gamma(2, size=(3, 12)), 1.0 * (np.arange(12) < np.array([[12], [9], [7]]))
     fits = [th.fit("gamma", values[used > 0]) for values, used in zip(y, weights, strict=True)]
     theta, rows = np.array([fit.optimum.theta for fit in fits]), Rows(12, {"y": y}, weights)

@@ -43,20 +43,20 @@ PAIR = {"x": Y - Y.mean() + 0.3, "y": Y - Y.mean() + 0.1}
         ("a*(a > 0) + b", lambda a, b: a * (a > 0) + b),
     ],
 )
-def test_an_end_on_a_crease_is_the_extreme_over_the_confidence_disc(target, function):
+def test_an_end_on_a_kink_is_the_extreme_over_the_confidence_disc(target, function):
     disc = 0.3 + 0.1j + 1.96 / math.sqrt(12) * np.outer(np.linspace(0, 1, 400), np.exp(np.linspace(0, 6.3j, 2000)))
     values = function(disc.real, disc.imag)
     found = th.fit("x ~ normal(a, 1); y ~ normal(b, 1)", PAIR).interval(target, method="profile")
     assert_allclose(found, (values.min(), values.max()), atol=3e-3)
 
 
-def test_an_end_on_a_crease_keeps_the_t_cut_off():
+def test_an_end_on_a_kink_keeps_the_t_cut_off():
     low = th.fit("x ~ normal(a, s); y ~ normal(b, s)", PAIR).interval("max(a, b)").low
     squares = 12 * ((0.3 - low) ** 2 + (0.1 - low) ** 2)
     assert math.sqrt(squares / Y.var(ddof=1)) == pytest.approx(stats.t.ppf(0.975, 22), abs=0.01)
 
 
-def test_three_parameters_meet_on_a_crease():
+def test_three_parameters_meet_on_a_kink():
     fit = th.fit("x ~ normal(a, 1); y ~ normal(b, 1); z ~ normal(c, 1)", PAIR | {"z": PAIR["x"] - 0.05})
     low = fit.interval("max(a, b, c)", method="profile").low
     assert 12 * ((np.array([0.3, 0.1, 0.25]) - low) ** 2).sum() == pytest.approx(3.841, abs=0.02)
@@ -65,7 +65,7 @@ def test_three_parameters_meet_on_a_crease():
     assert fit.test("max(a, b) = 0", method="chi2").statistic == pytest.approx(12 * (0.3**2 + 0.1**2), abs=1e-3)
 
 
-def test_an_audit_follows_a_crease_as_a_fit_does():
+def test_an_audit_follows_a_kink_as_a_fit_does():
     model = "x ~ normal(a, 1); y ~ normal(b, 1)"
 
     def single(data):

@@ -140,3 +140,14 @@ def test_bad_constraints_are_explained(null, message):
 def test_fits_that_are_not_nested_are_refused(other, message):
     with pytest.raises(th.FitError, match=message):
         th.fit(FULL, TABLE).test(th.fit(other, TABLE))
+
+
+@pytest.mark.parametrize("reference", "abc")
+def test_a_fixed_level_adds_no_constraint(reference):
+    table = {"g": np.repeat(list("abc"), 2), "y": [1, 3, 2, 4, 6, 2]}
+    fit = th.fit("y ~ poisson(exp(m + r[g]))", table, fixed={f"r[{reference}]": 0})
+    result = fit.test("r = 0", method="chi2")
+    assert result.df == 2
+    assert result.statistic == pytest.approx(stats.power_divergence([4, 6, 8], lambda_=0).statistic)
+    with pytest.raises(th.ModelError, match="no free parameter"):
+        fit.test(f"r[{reference}] = 0")

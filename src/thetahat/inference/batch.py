@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError
 from thetahat.estimate.estimates import Estimates
-from thetahat.inference.calibration import Bounds, Effort, batch_bounds, normal_deviates
+from thetahat.inference.calibration import CalibrationOptions
 from thetahat.inference.intervals import check_request
 from thetahat.inference.poles import without_poles
+from thetahat.inference.profile_intervals import batch_ends, normal_deviates
 from thetahat.numerics.arrays import Array
-from thetahat.numerics.chunks import slices
+from thetahat.numerics.chunks import chunks
 
-_CHUNK = 1 << 21  # profiles × rows × parameters
+
+class BatchIntervals(NamedTuple):
+    """`ends` has shape (members, expressions, 2). Where one is NaN, `intervals` may still find it."""
+
+    ends: Array
 
 
 def batch_intervals(
@@ -26,7 +32,7 @@ def batch_intervals(
     method: str = "auto",
     side: str = "both",
     seed: int = 0,
-) -> Bounds:
+) -> BatchIntervals:
     """Intervals for expressions in the user's parameters, at smooth maxima. Every method but "bootstrap" is offered.
 
     A fit on an edge or at a limit needs its full diagnosis, so give it to `intervals` instead.
@@ -34,27 +40,23 @@ def batch_intervals(
     check_request(level, method, side)
     if method == "bootstrap":
         raise ModelError("The bootstrap is a batch of its own: ask each fit for it.")
-    estimates = replace(estimates, likelihood=without_poles(estimates.likelihood, estimates.theta))
-    z, parts = normal_deviates(level, side), []
-    height = max(1, _CHUNK // max(1, 2 * len(exprs) * estimates.rows.size * estimates.theta.shape[1]))
-    for at in slices(len(estimates), height):
+    estimates = replace(estimates, likelihood=without_poles(estimates))
+    z = normal_deviates(level, side)
+    options = None if method == "profile" else CalibrationOptions(method == "calibrated", seed=seed)
+    ends = np.empty((len(estimates), len(exprs), 2))
+    for at in chunks(len(estimates), 2 * len(exprs) * estimates.rows.size * estimates.theta.shape[1]):
         if method in ("wald", "sandwich"):
-            parts.append(_symmetric(estimates[at], exprs, z, method == "sandwich"))
+            ends[at] = _symmetric(estimates[at], exprs, z, method == "sandwich")
         else:
-            effort = None if method == "profile" else Effort(method == "calibrated", seed=seed)
-            parts.append(batch_bounds(estimates[at], exprs, z, effort))
-    return Bounds(*(np.concatenate(fields) for fields in zip(*(vars(part).values() for part in parts), strict=True)))
+            ends[at] = batch_ends(estimates[at], exprs, z, options)
+    return BatchIntervals(ends)
 
 
-def _symmetric(estimates: Estimates, exprs: Sequence[Expr], z: Array, sandwich: bool) -> Bounds:
+def _symmetric(estimates: Estimates, exprs: Sequence[Expr], z: Array, sandwich: bool) -> Array:
     covariance = estimates.covariance
     if sandwich:
         meat = np.nan_to_num(estimates.likelihood.score_outer_product(estimates.theta, estimates.dataset_index))
         covariance = covariance @ meat @ covariance
-    errors = estimates.errors(exprs, covariance)
     with np.errstate(all="ignore"):
-        ends = estimates.values(exprs)[..., None] + z * errors[..., None]
-    none = np.zeros(errors.shape, dtype=np.intp)
-    return Bounds(
-        np.where(np.isinf(z), z, ends), np.full(errors.shape, ""), np.zeros(errors.shape), none, none, none > 0
-    )
+        ends = estimates.values(exprs)[..., None] + z * estimates.errors(exprs, covariance)[..., None]
+    return np.where(np.isinf(z), z, ends)

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from thetahat.engine.graph import Expr
-from thetahat.errors import FitError, ModelError, suggestion
+from thetahat.errors import FitError, ModelError
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.refit import Resampled, Simulated, replicate
@@ -16,11 +16,14 @@ from thetahat.findings import Finding
 from thetahat.inference.bca import acceleration, bca_limits
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.maximise import maximise
-from thetahat.options import check_seed
+from thetahat.options import check_seed, one_of, whole_number
 from thetahat.work import Workers
 
 KINDS = ("rows", "cluster", "parametric")
 REPS, MAX_REPS = 2000, 1_000_000
+_OPTIONS = {"sandwich": ("cluster",), "auto": ("reps",), "calibrated": ("reps",)}
+#: This share of quick refits may fail without a finding. It moves a tail probability less than chance does.
+USUAL_FAILURES = 0.02
 #: Replicates in one task, so that workers can share them.
 _MOST_AT_ONCE = 500
 #: A coordinate with more than this share of a null direction is not determined.
@@ -38,18 +41,19 @@ class Resampling:
     workers: Workers = None
 
     def __post_init__(self) -> None:
-        if self.reps is not None and not (isinstance(self.reps, int | np.integer) and 20 <= self.reps <= MAX_REPS):
-            raise ModelError(f"reps is a whole number from 20 to {MAX_REPS:,}, not {self.reps!r}.")
+        if self.reps is not None:
+            object.__setattr__(self, "reps", whole_number(self.reps, "reps", MAX_REPS, least=20))
         check_seed(self.seed)
-        if self.resample not in (None, *KINDS):
-            raise ModelError(f"resample cannot be {self.resample!r}.{suggestion(str(self.resample), KINDS)}")
+        if self.resample is not None:
+            one_of(self.resample, "resample", KINDS)
         if self.cluster is not None and self.resample not in (None, "cluster"):
             raise ModelError(f'cluster resamples whole clusters, so it does not go with resample="{self.resample}".')
 
-    def check(self, method: str, *allowed: str) -> None:
+    def check(self, method: str) -> None:
         """Refuse the options that a method would ignore. The bootstrap takes them all."""
-        for option in ("reps", "resample", "cluster"):
-            if method != "bootstrap" and option not in allowed and getattr(self, option) is not None:
+        allowed = _OPTIONS.get(method, ())
+        for option, value in {"reps": self.reps, "resample": self.resample, "cluster": self.cluster}.items():
+            if method != "bootstrap" and option not in allowed and value is not None:
                 raise ModelError(f'{option} has no meaning for method="{method}". Did you mean method="bootstrap"?')
 
 
@@ -79,17 +83,16 @@ class Replicates:
         used = self.optimum.gradients([expr])[0] != 0
         return np.asarray(values[self.converged & ~self.lost[:, used].any(axis=1) & ~np.isnan(values)])
 
-    def interval(self, expr: Expr, z: Array) -> tuple[tuple[float, float], int]:
+    def interval(self, expr: Expr, z: Array) -> tuple[Array, int]:
         """The BCa interval (Efron 1987) for the normal deviates z, and the number of failed replicates."""
         values, optimum = self.values(expr), self.optimum
         if len(values) < 10:
-            return (np.nan, np.nan), self.reps - len(values)
+            return np.full(2, np.nan), self.reps - len(values)
         likelihood = optimum.likelihood
         estimate = likelihood.evaluate([likelihood.transform.rewrite(expr)], optimum.theta[None]).item()
         with np.errstate(all="ignore"):
             influence = self.scores @ (optimum.covariance @ optimum.gradients([expr])[0])
-        low, high = bca_limits(values, estimate, acceleration(influence, self.counts), z).tolist()
-        return (low, high), self.reps - len(values)
+        return bca_limits(values, estimate, acceleration(influence, self.counts), z), self.reps - len(values)
 
     @cached_property
     def failed(self) -> int:
@@ -111,18 +114,19 @@ def failures(name: str, failed: int, reps: int, quiet: float = 0.0, grave: float
 def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
     """Draw the replicates and refit them. Latents' groups are kept whole, and crossed ones are simulated."""
     likelihood = optimum.likelihood
-    kind, units = plan.resample or ("rows" if plan.cluster is None else "cluster"), None
+    kind = plan.resample or ("rows" if plan.cluster is None else "cluster")
+    units = None
     if kind == "cluster" and plan.cluster is None and likelihood.factorises:
         raise ModelError('resample="cluster" needs the column of the clusters, as in cluster="site".')
     if kind != "parametric":
         units = likelihood.units.clustered(plan.cluster)
         kind = "cluster" if not likelihood.factorises else kind
-        outside = not all(law.by_row for law in likelihood.observations)
-        if (outside or units.n < 2) and plan.resample is None and plan.cluster is None:
+        outside = not all(factor.by_row for factor in likelihood.observations)
+        if outside or units.n < 2:
+            if plan.resample is not None or plan.cluster is not None:
+                why = "An outside measurement cannot be resampled" if outside else "There is only one independent group"
+                raise FitError(f'{why}. Use resample="parametric".')
             kind, units = "parametric", None
-        elif outside or units.n < 2:
-            what = "An outside measurement cannot be resampled" if outside else "There is only one independent group"
-            raise FitError(f'{what}. Use resample="parametric".')
     source = Simulated(likelihood.simulator(), optimum.theta) if units is None else Resampled(likelihood, units)
     summarise = partial(_summary, optimum.theta if units is None else None)
     solver = partial(maximise, iterations=100, tolerance=1e-9)

@@ -12,11 +12,12 @@ from thetahat.estimate.refit import Simulated, replicate
 from thetahat.estimate.status import Status
 from thetahat.families.member import Member
 from thetahat.inference.bootstrap import Resampling
+from thetahat.inference.calibration import affordable_reps
 from thetahat.inference.test_result import Test, doubts, simulated
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.ranks import Ranks, has_ranks, ranks
 from thetahat.numerics.arrays import Array, Index
-from thetahat.optimize.approximate import affordable_reps, approximate_maxima
+from thetahat.optimize.approximate import approximate_maxima
 from thetahat.optimize.trust_region import first_dataset
 
 _CELLS = 400
@@ -25,12 +26,12 @@ _POINT = 1e-8
 
 
 def goodness(optimum: Optimum, plan: Resampling) -> Test:
-    """Test whether the data could have come from the fitted model. Several lines add their statistics."""
+    """Test whether the data could have come from the fitted model. Several responses add their statistics."""
     likelihood, found = optimum.likelihood, doubts(optimum)
-    lines = [law for law in likelihood.observations if law.by_row]
-    if likelihood.model.latents:
+    factors = [factor for factor in likelihood.observations if factor.by_row]
+    if not likelihood.factorises:
         raise FitError("Rows that share a latent are not independent, so goodness cannot test them. Use compare.")
-    if not lines or not all(has_ranks(law.distribution) for law in lines):
+    if not factors or not all(has_ranks(factor.distribution) for factor in factors):
         raise FitError("goodness needs rows whose values have an order, which these lack. Use compare.")
     simulator = likelihood.simulator()
 
@@ -50,17 +51,18 @@ def goodness(optimum: Optimum, plan: Resampling) -> Test:
     )
     statistic = _total(simulator.likelihood, optimum.theta[None], simulator.observed, first_dataset(1)).item()
     null = "; ".join(
-        f"{law.label} ~ {law.distribution.name}{'(…)' * (not isinstance(law.distribution, Member))}" for law in lines
+        f"{factor.label} ~ {factor.distribution.name}{'' if isinstance(factor.distribution, Member) else '(…)'}"
+        for factor in factors
     )
     return simulated("Anderson-Darling", null, statistic, None, np.concatenate(drawn), found)
 
 
 def _total(likelihood: LogLikelihood, theta: Array, rows: Rows, dataset_index: Index) -> Array:
     total = np.zeros(len(theta))
-    for law in (law for law in likelihood.observations if law.by_row):
-        found = ranks(likelihood, law, theta, rows, dataset_index)
-        exact = law.kind == "exact" and not (law.distribution.discrete or law.distribution.hurdle)
-        on_edge = exact and any(end.has_parameters for end in law.distribution.support()[:2])
+    for factor in (factor for factor in likelihood.observations if factor.by_row):
+        found = ranks(likelihood, factor, theta, rows, dataset_index)
+        exact = factor.is_exact and not (factor.distribution.discrete or factor.distribution.hurdle)
+        on_edge = exact and any(end.has_parameters for end in factor.distribution.support()[:2])
         with np.errstate(all="ignore"):
             total += _of_points(found, on_edge) if exact else _of_ranges(found)
     return total
@@ -68,7 +70,8 @@ def _total(likelihood: LogLikelihood, theta: Array, rows: Rows, dataset_index: I
 
 def _of_points(found: Ranks, on_edge: bool) -> Array:
     """A² itself. An estimated end of the support may lie on a value, which then counts as half a row inside it."""
-    n, lower, upper = found.below.shape[1], np.sort(found.below, axis=1), np.sort(found.above, axis=1)
+    n = found.below.shape[1]
+    lower, upper = np.sort(found.below, axis=1), np.sort(found.above, axis=1)
     if on_edge:
         lower, upper = (np.where(x < np.log(0.01 / n), np.log(0.5 / n), x) for x in (lower, upper))
     return np.asarray(-n - (lower + upper) @ np.arange(1, 2 * n, 2) / n)
@@ -84,9 +87,8 @@ def _of_ranges(found: Ranks) -> Array:
 
     def beyond(places: Array, amounts: Array) -> Array:
         cells = np.searchsorted(u, places) + (_CELLS + 1) * np.arange(count)[:, None]
-        return (
-            np.bincount(cells.ravel(), amounts.ravel(), count * (_CELLS + 1)).reshape(count, -1).cumsum(axis=1)[:, :-1]
-        )
+        totals = np.bincount(cells.ravel(), amounts.ravel(), count * (_CELLS + 1))
+        return totals.reshape(count, -1).cumsum(axis=1)[:, :-1]
 
     slope = beyond(low, steep) - beyond(high, steep)
     share = (slope * u - beyond(low, steep * low) + beyond(high, steep * low + 1)) / n

@@ -13,9 +13,11 @@ from thetahat.errors import ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.findings import Finding
-from thetahat.inference.bootstrap import Resampling, bootstrap, failures
-from thetahat.inference.calibration import Effort, bounds_of, normal_deviates
+from thetahat.inference.bootstrap import USUAL_FAILURES, Resampling, bootstrap, failures
+from thetahat.inference.calibration import BUDGET, Calibration, CalibrationOptions
 from thetahat.inference.nonsmooth import without_flat
+from thetahat.inference.profile_intervals import normal_deviates, profile_intervals
+from thetahat.inference.profiles import beats_maximum
 from thetahat.inference.standard_errors import sandwich
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
@@ -75,7 +77,9 @@ class Interval(Result):
         return plot_interval(self, ax)
 
     def _text(self) -> str:
-        notes = [self.detail] * bool(self.detail) + [f"{self.reps:,} replicates"] * bool(self.reps)
+        notes = [self.detail] if self.detail else []
+        if self.reps:
+            notes.append(f"{self.reps:,} replicates")
         head = f"{self.target} = {self.estimate:.6g}, {100 * self.level:g} % {self.method} interval"
         ends = f"[{self.low:.6g}, {self.high:.6g}]" + (f" ({', '.join(notes)})" if notes else "")
         return "\n".join([f"{head} {ends}", *map(str, self.findings)])
@@ -96,73 +100,62 @@ def intervals(
     method: str,
     side: str = "both",
     resampling: Resampling | None = None,
-    budget: float = Effort.budget,
+    budget: float = BUDGET,
 ) -> list[Interval]:
     """Intervals for several expressions at once. `side="lower"` gives a lower limit, with the upper end open."""
     check_request(level, method, side)
     plan, z = resampling or Resampling(), normal_deviates(level, side)
-    plan.check(
-        method, *(("cluster",) if method == "sandwich" else ("reps",) if method in ("auto", "calibrated") else ())
-    )
+    plan.check(method)
     estimates = optimum.values(list(targets.values())).tolist() if targets else []
     label = "profile" if method == "auto" else method
     found = {
-        name: Interval(name, value, *_ends(z, value, value), level, label, _inherited(optimum, expr, name))
+        name: _with(Interval(name, value, value, value, level, label), z, value, _inherited(optimum, expr, name))
         for (name, expr), value in zip(targets.items(), estimates, strict=True)
     }
     varying = {name: expr for name, expr in targets.items() if expr.has_parameters}
     exprs = list(varying.values())
-    if not varying:
-        pass
-    elif optimum.degenerate:
-        found |= {name: _with(found[name], *_ends(z, math.nan, math.nan)) for name in varying}
+    if not varying or optimum.degenerate:
+        found |= {name: _with(found[name], z, math.nan) for name in varying}
     elif method in ("wald", "sandwich"):
         errors = optimum.errors(exprs, sandwich(optimum, plan.cluster) if method == "sandwich" else None)
-        errors = without_flat(optimum, exprs, errors)
-        for name, error in zip(varying, errors.tolist(), strict=True):
-            low, high = (found[name].estimate + deviate * error for deviate in z.tolist())
-            found[name] = _with(found[name], *_ends(z, low, high))
-    elif method == "bootstrap" and not _stuck(optimum, exprs):
+        for name, error in zip(varying, without_flat(optimum, exprs, errors), strict=True):
+            with np.errstate(invalid="ignore"):
+                found[name] = _with(found[name], z, found[name].estimate + z * error)
+    elif method == "bootstrap" and _replicates_can_spread(optimum, exprs):
         replicates = bootstrap(optimum, plan)
         for name, expr in varying.items():
-            (low, high), failed = replicates.interval(expr, z)
-            if low == high and optimum.has(Status.BOUNDARY):  # all the replicates lie on the bound
-                usual = Resampling(seed=plan.seed)
-                found[name] = intervals(optimum, {name: expr}, level, "calibrated", side, usual)[0]
-                continue
-            extra = failures(name, failed, replicates.reps)
-            found[name] = _with(
-                found[name], low, high, extra, detail=replicates.kind, reps=replicates.reps, failed=failed
-            )
+            ends, failed = replicates.interval(expr, z)
+            if ends[0] == ends[1] and optimum.has(Status.BOUNDARY):  # all the replicates lie on the bound
+                found[name] = intervals(optimum, {name: expr}, level, "calibrated", side, Resampling(seed=plan.seed))[0]
+            else:
+                interval = _with(found[name], z, ends, failures(name, failed, replicates.reps))
+                found[name] = replace(interval, detail=replicates.kind, reps=replicates.reps, failed=failed)
     else:
-        effort = None if method == "profile" else Effort(method != "auto", plan.reps, plan.seed, budget)
-        bounds = bounds_of(optimum, exprs, z, effort)
-        for i, name in enumerate(varying):
-            how, reps, failed = str(bounds.calibration[0, i]), int(bounds.reps[0, i]), int(bounds.failed[0, i])
-            extra = (_AT_POLE,) if bounds.at_pole[0, i] else _beaten(optimum, name, bounds.excess[0, i])
-            extra += failures(name, failed, reps, quiet=0.02, grave=1.0)
-            low, high = bounds.ends[0, i].tolist()
-            label = "calibrated" if how else "profile"
-            found[name] = _with(found[name], low, high, extra, method=label, detail=how, reps=reps, failed=failed)
+        options = None if method == "profile" else CalibrationOptions(method != "auto", plan.reps, plan.seed, budget)
+        for name, profile in zip(varying, profile_intervals(optimum, exprs, z, options), strict=True):
+            extra = (_AT_POLE,) if profile.at_pole else _beaten(optimum, name, profile.excess)
+            extra += failures(name, profile.failed, profile.reps, quiet=USUAL_FAILURES, grave=1.0)
+            found[name] = replace(
+                _with(found[name], z, profile.ends, extra),
+                method="profile" if profile.calibration is Calibration.NONE else "calibrated",
+                detail=profile.calibration.value,
+                reps=profile.reps,
+                failed=profile.failed,
+            )
     return [_explained(interval) for interval in found.values()]
 
 
-def _ends(z: Array, low: float, high: float) -> tuple[float, float]:
-    return -math.inf if math.isinf(z[0]) else low, math.inf if math.isinf(z[1]) else high
+def _with(interval: Interval, z: Array, ends: Array | float, extra: tuple[Finding, ...] = ()) -> Interval:
+    """The interval with these ends, but open where z is infinite, and with further findings."""
+    low, high = np.where(np.isinf(z), z, ends).tolist()
+    return replace(interval, low=low, high=high, findings=interval.findings + extra)
 
 
-def _with(interval: Interval, low: float, high: float, extra: tuple[Finding, ...] = (), **fields: Any) -> Interval:
-    return replace(interval, low=low, high=high, findings=interval.findings + extra, **fields)
-
-
-def _stuck(optimum: Optimum, exprs: list[Expr]) -> bool:
-    """Whether replicates cannot spread around the estimate, so that the calibrated profile must stand in for them.
-
-    They never pass the largest value, and they are as separated or as undetermined as the data are.
-    """
+def _replicates_can_spread(optimum: Optimum, exprs: list[Expr]) -> bool:
+    """Replicates never pass the largest value, and they are as separated or as undetermined as the data are."""
     if optimum.has(Status.SEPARATED | Status.UNIDENTIFIED) and optimum.undetermined(optimum.gradients(exprs)).any():
-        return True
-    return optimum.has(Status.NONREGULAR) and any(limit.edge for limit in optimum.likelihood.row_term.constraints)
+        return False
+    return not (optimum.has(Status.NONREGULAR) and any(each.edge for each in optimum.likelihood.row_term.constraints))
 
 
 def _inherited(optimum: Optimum, expr: Expr, name: str) -> tuple[Finding, ...]:
@@ -172,7 +165,7 @@ def _inherited(optimum: Optimum, expr: Expr, name: str) -> tuple[Finding, ...]:
 
 
 def _beaten(optimum: Optimum, name: str, excess: float) -> tuple[Finding, ...]:
-    if excess <= 1e-3 + 1e-9 * abs(optimum.value):
+    if not beats_maximum(excess, optimum.value):
         return ()
     if optimum.has(Status.UNBOUNDED):
         message = f"The profile of {name} ran into the infinite likelihood. A lower bound on the scales prevents that."

@@ -8,18 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.engine.interpreter import data_values
-from thetahat.engine.rows import Excerpt, Rows, refuse_excerpt
-from thetahat.errors import FitError
+from thetahat.engine.rows import Rows
+from thetahat.errors import FitError, listing
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import plausible_points
+from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.tables.data import header_of
 
 #: Rows' log-likelihoods that differ by less than this, in the root mean square, are those of one distribution.
 _SAME, _NEARLY = 1e-6, 2e-3
 #: The same for blocks of rows that share latents, whose integrals the two fits may take by different rules.
 _SAME_BLOCKS, _NEARLY_BLOCKS = 2e-3, 2e-2
 _STARTS = 8
+_NOT_THE_SAME = "The fits are not of the same observations, so their likelihoods cannot be compared."
 _NOT_NESTED = (
     "The larger model cannot reproduce the smaller fit, so they seem not to be nested. Use compare, or state the null "
     'as a constraint, such as fit.test("b = 0").'
@@ -39,29 +42,24 @@ class _Match(NamedTuple):
 
 
 def check_same_data(small: LogLikelihood, large: LogLikelihood) -> None:
-    """Refuse two problems unless they describe the same values, recorded in the same way."""
-    if isinstance(small.rows, Excerpt) or isinstance(large.rows, Excerpt):
-        refuse_excerpt("fit.test")
+    """Refuse two fits unless they describe the same values, recorded in the same way."""
+    if not (small.has_all_rows and large.has_all_rows):  # `embedding` compares the sums over all the rows instead
+        if unshared := small.model.columns.keys() - large.model.columns.keys():
+            raise FitError(f"Only the smaller model reads {listing(sorted(unshared))}. {_NOT_NESTED}")
+        return
 
-    def observed(likelihood: LogLikelihood) -> list[tuple[str, bool, list[bytes]]]:
-        weights = np.ascontiguousarray(likelihood.rows.frequencies).tobytes()
-        return [
-            (
-                law.kind,
-                law.distribution.discrete,
-                [weights, *(data_values(x, likelihood.rows).tobytes() for x in law.parts)],
-            )
-            for law in likelihood.observations
-        ]
+    def observed(likelihood: LogLikelihood, factor: Factor) -> tuple[str, bool, list[bytes]]:
+        arrays = [likelihood.rows.frequencies, *(data_values(part, likelihood.rows) for part in factor.parts)]
+        return factor.kind, factor.distribution.discrete, [array.tobytes() for array in arrays]
 
-    if sorted(observed(small)) != sorted(observed(large)):
+    one, other = (sorted(observed(each, factor) for factor in each.observations) for each in (small, large))
+    if one != other:
         sizes = sorted({small.rows.size, large.rows.size})
         cause = f" They use {sizes[0]:,} and {sizes[1]:,} rows: look for empty cells." if len(sizes) > 1 else ""
-        raise FitError(f"The fits are not of the same observations, so their likelihoods cannot be compared.{cause}")
-    shared = small.rows.columns.keys() & large.rows.columns.keys()
-    for name in shared:
+        raise FitError(f"{_NOT_THE_SAME}{cause}")
+    for name in small.rows.columns.keys() & large.rows.columns.keys():
         if not np.array_equal(small.rows.columns[name], large.rows.columns[name], equal_nan=True):
-            raise FitError(f"The fits are not of the same table: they differ in {name.strip('[]')}.")
+            raise FitError(f"The fits are not of the same table: they differ in {header_of(name)}.")
 
 
 def embedding(small: Optimum, large: Optimum) -> tuple[Array, Mask]:
@@ -75,14 +73,20 @@ def embedding(small: Optimum, large: Optimum) -> tuple[Array, Mask]:
         # The approximation's own error could pass for a difference between the models, so nesting is taken on trust.
         totals = large.likelihood.value(starts)
         return starts[np.abs(np.nan_to_num(totals, nan=-np.inf) - small.value).argmin()], extra
-    latents = not small.likelihood.factorises or not large.likelihood.factorises
+    by_row = small.likelihood.factorises and large.likelihood.factorises
     with np.errstate(all="ignore"):
-        return _closest(large, _by_block(small, large) if latents else _by_row(small, large), starts), extra
+        theta = _closest(large, _by_row(small, large) if by_row else _by_block(small, large), starts)
+    if not (small.likelihood.has_all_rows and large.likelihood.has_all_rows):
+        difference = large.likelihood.value(theta[None])[0] - small.value
+        if not abs(difference) <= _NEARLY * np.sqrt(large.likelihood.units.n):
+            raise FitError(_NOT_THE_SAME)
+    return theta, extra
 
 
 def joint_rows(small: LogLikelihood, large: LogLikelihood) -> Rows:
-    """The rows of both problems, with the columns of either."""
-    return Rows(large.rows.size, {**large.rows.columns, **small.rows.columns}, large.rows.weights)
+    """The rows of both fits, with the columns of either. Samples of a table do not line up, so only one is used."""
+    others = small.rows.columns if small.has_all_rows and large.has_all_rows else {}
+    return Rows(large.rows.size, {**large.rows.columns, **others}, large.rows.weights)
 
 
 def _by_row(small: Optimum, large: Optimum) -> _Match:
@@ -91,7 +95,7 @@ def _by_row(small: Optimum, large: Optimum) -> _Match:
     sample, formula = likelihood.on(rows), likelihood.row_term.formula
     return _Match(
         small.likelihood.on(rows).pointwise(small.theta[None])[0],
-        lambda points: sample.pointwise(points),
+        sample.pointwise,
         lambda theta: likelihood.jacobian(formula, theta[None], rows)[0],
         _SAME,
         _NEARLY,
@@ -105,7 +109,7 @@ def _by_block(small: Optimum, large: Optimum) -> _Match:
     own = small.likelihood.pointwise(small.theta[None])[0]
     return _Match(
         small.likelihood.units.totals(own, blocks) / copies,
-        lambda points: large.likelihood.pointwise(points),
+        large.likelihood.pointwise,
         lambda theta: large.likelihood.scores(theta[None])[0],
         _SAME_BLOCKS,
         _NEARLY_BLOCKS,
@@ -116,15 +120,15 @@ def _closest(large: Optimum, match: _Match, starts: Array) -> Array:
     """The point that matches, by least squares from the nearest starts."""
     from scipy.optimize import least_squares
 
-    objective, free = large.likelihood, large.free
+    likelihood, free = large.likelihood, large.free
     unit = np.where(large.likelihood.transform.logged, 1.0, large.unit)[free]
 
     def point(moves: Array, start: Array) -> Array:
         theta = start.copy()
         theta[free] += moves * unit
-        return np.clip(theta, objective.low, objective.high)
+        return np.clip(theta, likelihood.low, likelihood.high)
 
-    def misses(moves: Array, start: Array) -> Array:
+    def residuals(moves: Array, start: Array) -> Array:
         return np.asarray(match.values(point(moves, start)[None])[0] - match.wanted)
 
     def slopes(moves: Array, start: Array) -> Array:
@@ -135,8 +139,8 @@ def _closest(large: Optimum, match: _Match, starts: Array) -> Array:
     for i in (i for i in np.argsort(errors)[:_STARTS] if np.isfinite(errors[i])):
         theta, error = starts[i], errors[i]
         if error > match.same:
-            box = tuple((side - theta)[free] / unit for side in (objective.low, objective.high))
-            found = least_squares(misses, 0 * unit, slopes, box, "dogbox", gtol=1e-14, max_nfev=100, args=(theta,))
+            box = tuple((side - theta)[free] / unit for side in (likelihood.low, likelihood.high))
+            found = least_squares(residuals, 0 * unit, slopes, box, "dogbox", gtol=1e-14, max_nfev=100, args=(theta,))
             theta, error = point(found.x, theta), np.sqrt(np.mean(found.fun**2))
         if error < least:
             best, least = theta, error
@@ -149,19 +153,16 @@ def _closest(large: Optimum, match: _Match, starts: Array) -> Array:
 
 def _starts(large: Optimum, known: dict[str, float], extra: Mask) -> Array:
     """Parameters of the same name take the small fit's values. The others are at their estimates, 0, 1 or a limit."""
-    transform, objective = large.likelihood.transform, large.likelihood
+    transform, likelihood = large.likelihood.transform, large.likelihood
     values = transform.constrain(large.theta)
     named = np.array([known.get(label, known.get(label.partition("[")[0], np.nan)) for label in transform.labels])
-    values, unnamed = np.where(np.isnan(named), values, named), extra & np.isnan(named)
+    values = np.where(np.isnan(named), values, named)
+    unnamed = extra & np.isnan(named)
     changed = [*np.eye(len(values), dtype=bool)[unnamed][:20], unnamed]
     with np.errstate(all="ignore"):
         choices = np.where(transform.logged, values * 1e-7, 0.0), 1.0, np.where(transform.logged, values * 1e7, 0.0)
-        starts = transform.unconstrain(
-            np.array([values, *(np.where(at, x, values) for x in choices for at in changed)])
-        )
-    others = (
-        starts[:0]
-        if not large.likelihood.factorises
-        else plausible_points(large.likelihood, np.random.default_rng(0))[:3]
-    )
-    return np.asarray(np.clip(np.nan_to_num([*starts, large.theta, *others]), objective.low, objective.high))
+        points = [values, *(np.where(at, choice, values) for choice in choices for at in changed)]
+        starts = [*transform.unconstrain(np.array(points)), large.theta]
+    if likelihood.factorises:
+        starts.extend(plausible_points(likelihood, np.random.default_rng(0))[:3])
+    return np.asarray(np.clip(np.nan_to_num(starts), likelihood.low, likelihood.high))

@@ -1,8 +1,8 @@
 """Targets that a profile cannot follow from the estimate, because they are flat or infinite there, kink or jump.
 
-Such are max(b, 0), abs(a - b), a count's quantile, and the chance of passing a fitted upper end. Smooth expressions,
-the probes, are profiled instead. The way from the estimate to an end of a probe's interval lies within the confidence
-region, so the target's interval holds every value met on it. A switch is a probe at whose zero the target turns.
+Such are max(b, 0), abs(a - b), a count's quantile, and the chance of passing a fitted upper end. Smooth surrogates are
+profiled instead. The segment from the estimate to an end of a surrogate's interval lies within the confidence region,
+so the target's interval holds every value met on it. A switch is an expression at whose zero the target turns.
 """
 
 from __future__ import annotations
@@ -18,11 +18,13 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.inference.profiles import targets_of
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.blas import eigh
 
-#: Gives probes' intervals, shape (probes, 2), and the points at those ends. A signed root replaces their calibration.
+#: Gives surrogates' intervals, shape (surrogates, 2), and the points at those ends. A root replaces their calibration.
 Trace = Callable[[Sequence[Expr], float | None], tuple[Array, Array]]
 
 _TURNING = (ops.maximum, ops.minimum, ops.less, ops.less_equal)
+#: At most this many parameters, and as many switches, serve as surrogates.
 _MOST = 12
 _STEPS = np.linspace(0, 1, 33)[:, None]
 #: A switch this many standard errors from zero does not turn within the region.
@@ -63,25 +65,26 @@ def has_switch(expr: Expr) -> bool:
     return any(node.has_parameters and node.op in (*_TURNING, ops.absolute) for node in walk([expr]))
 
 
-def probes_of(optimum: Optimum, expr: Expr) -> list[Expr]:
+def surrogates_of(optimum: Optimum, expr: Expr) -> list[Expr]:
     """For a flat target: its parameters, the direction in which it grows on the whole, and its switches."""
     leaves, nodes = unknowns([expr]), [node for node in walk([expr]) if node.has_parameters]
     switches = _near(optimum, [node.args[0] - node.args[1] for node in nodes if node.op in _TURNING])
     found = list(dict.fromkeys([*leaves[:_MOST], *_trend(optimum, expr, leaves), *switches]))
-    return [probe for probe in found if has_slope(optimum, probe, optimum.theta[None])[0]]
+    return [surrogate for surrogate in found if has_slope(optimum, surrogate, optimum.theta[None])[0]]
 
 
 def _trend(optimum: Optimum, expr: Expr, leaves: list[Expr]) -> list[Expr]:
     """The target's linear regression on its parameters, over points scattered as the estimate is."""
     if len(leaves) < 2 or not np.isfinite(optimum.covariance).all():
         return []
-    spreads, axes = np.linalg.eigh(optimum.covariance / np.outer(optimum.unit, optimum.unit))
-    steps = np.random.default_rng(0).normal(size=(_DRAWS, len(axes))) * np.sqrt(np.maximum(spreads, 0)) @ axes.T
+    variances, axes = eigh(optimum.covariance / np.outer(optimum.unit, optimum.unit))
+    steps = np.random.default_rng(0).normal(size=(_DRAWS, len(axes))) * np.sqrt(np.maximum(variances, 0)) @ axes.T
     points = np.clip(optimum.theta + steps * optimum.unit, optimum.likelihood.low, optimum.likelihood.high)
     table = values_at(optimum, [expr, *leaves], points).T
     table = table[np.isfinite(table).all(axis=1)]
-    if len(table) < _DRAWS / 2 or not (sizes := table.std(axis=0))[0] > 0:
+    if len(table) < _DRAWS / 2 or not table[:, 0].std() > 0:
         return []
+    sizes = table.std(axis=0)
     sizes[sizes == 0] = 1
     table = (table - table.mean(axis=0)) / sizes
     slopes = np.linalg.lstsq(table[:, 1:], table[:, 0])[0] / sizes[1:]
@@ -89,7 +92,8 @@ def _trend(optimum: Optimum, expr: Expr, leaves: list[Expr]) -> list[Expr]:
 
 
 def _near(optimum: Optimum, switches: list[Expr]) -> list[Expr]:
-    if not (switches := list(dict.fromkeys(switches))):
+    switches = list(dict.fromkeys(switches))
+    if not switches:
         return []
     with np.errstate(all="ignore"):
         distances = np.abs(optimum.values(switches))
@@ -97,8 +101,8 @@ def _near(optimum: Optimum, switches: list[Expr]) -> list[Expr]:
     return [switch for switch, close in zip(switches, near, strict=True) if close][:_MOST]
 
 
-def ways(optimum: Optimum, ends: Array) -> Array:
-    """Points on the straight ways from the estimate to each of the `ends`."""
+def segments(optimum: Optimum, ends: Array) -> Array:
+    """Points on the segments from the estimate to each of the `ends`."""
     return np.concatenate([optimum.theta + _STEPS * (end - optimum.theta) for end in ends])
 
 
@@ -115,24 +119,25 @@ def widened(optimum: Optimum, expr: Expr, ends: Array, short: Mask, trace: Trace
     # The stable forms of the families hold many of the others, so those count only where the profile was stopped.
     singles = [node for node in nodes if node.op in (ops.absolute, ops.log)] if short.any() else []
     tests = [node.args for node in nodes if node.op in (ops.less, ops.less_equal)] if short.any() else []
-    if not (chosen := _near(optimum, [*(node.args[0] for node in singles), *(a - b for a, b in [*pairs, *tests])])):
+    chosen = _near(optimum, [*(node.args[0] for node in singles), *(a - b for a, b in [*pairs, *tests])])
+    if not chosen:
         return ends
-    # The larger of two peaks where one of them does, which need not be where their difference does.
-    probes = [*chosen, *(side for a, b in pairs if a - b in chosen for side in (a, b) if side.has_parameters)]
-    ranges, points = trace(probes, None)
+    # max(a, b) is largest where a or b is, which need not be where their difference is.
+    surrogates = [*chosen, *(side for a, b in pairs if a - b in chosen for side in (a, b) if side.has_parameters)]
+    ranges, points = trace(surrogates, None)
     crossed = [at for at in range(len(chosen)) if ranges[at, 0] <= 0 <= ranges[at, 1]]
-    for at in [*crossed, *range(len(chosen), len(probes))] if crossed else []:
-        turns = {node: node.op(ZERO) for node in singles if node.args[0] is probes[at]}
-        exprs = [expr, probes[at], *substitute([expr], turns)]
-        values, switch, turned = values_at(optimum, exprs, ways(optimum, points[at]))
+    if not crossed:
+        return ends
+    for at in [*crossed, *range(len(chosen), len(surrogates))]:
+        turns = {node: node.op(ZERO) for node in singles if node.args[0] is surrogates[at]}
+        exprs = [expr, surrogates[at], *substitute([expr], turns)]
+        values, switch, turned = values_at(optimum, exprs, segments(optimum, points[at]))
         values = np.append(values, turned[np.argmin(np.nan_to_num(np.abs(switch), nan=np.inf))] if turns else np.nan)
         extremes = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
         ends = np.array([np.minimum(ends[0], extremes[0]), np.maximum(ends[1], extremes[1])])
         # A profile that was lost on a kink ends there, if the target turns back or stays level.
         final = (extremes == values[-1]) | ((values[:, None] == extremes).sum(axis=0) > 2)
         ends = np.where(np.isnan(ends) & final, extremes, ends)
-    if not crossed:
-        return ends
     # A sharp bend defeats the calibration, so the switches lend their cut-off.
     outermost = points[crossed].reshape(2 * len(crossed), -1)
     drop = optimum.value - optimum.likelihood.value(outermost).min()
@@ -142,7 +147,7 @@ def widened(optimum: Optimum, expr: Expr, ends: Array, short: Mask, trace: Trace
 def _along_kinks(optimum: Optimum, expr: Expr, ends: Array, switches: list[Expr], trace: Trace, root: float) -> Array:
     """The ends, moved out to where the target's profile leads once its kinks are rounded off.
 
-    The least max(a, b) lies on a = b, and Newton's method cannot slide along such a crease. The rounded target only
+    The least max(a, b) lies on a = b, and Newton's method cannot slide along such a kink. The rounded target only
     shows the way: the values are the target's own.
     """
     errors = _errors(optimum, switches)
@@ -150,7 +155,8 @@ def _along_kinks(optimum: Optimum, expr: Expr, ends: Array, switches: list[Expr]
     if smooth[0] is expr or not np.isfinite(optimum.values(smooth)).all():
         return ends
     ranges, points = trace(smooth, root)
-    ends, estimate, spread = ends.copy(), optimum.values([expr])[0], optimum.errors([expr])[0]
+    ends = ends.copy()
+    estimate, spread = optimum.values([expr])[0], optimum.errors([expr])[0]
     for end, side in enumerate((-1, 1)):
         reached = np.concatenate([points[:, end], _on_kinks(optimum, errors, points[-1, end])])
         farthest = np.fmax.reduce(side * values_at(optimum, [expr], reached)[0])

@@ -8,14 +8,13 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine import ops
+from thetahat.engine.graph import Expr
 from thetahat.estimate.estimates import Estimates
-from thetahat.families.member import Member
-from thetahat.inference.profiles import involved
+from thetahat.inference.profiles import Profiles, involved
+from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import DenseCurvature
-
-_FAMILIES = ("normal", "lognormal")
 
 
 @dataclass(frozen=True)
@@ -25,53 +24,67 @@ class NormalErrors:
     #: The coordinates of the curve, and that of the sd.
     curve: Mask
     noise: Mask
-    #: For each peak: its rows, and the degrees of freedom that the curve leaves.
+    sd: Expr
+    #: For each member: its rows, and the degrees of freedom that the curve leaves.
     n: Array
     df: Array
 
+    @np.errstate(all="ignore")
+    def curve_roots(self, profiles: Profiles, z: Array) -> Array:
+        """The signed roots at which t has the tail probability of z. NaN for a target that involves the sd."""
+        n, df = self.n[profiles.member], self.df[profiles.member]
+        t = special.stdtrit(df, special.ndtr(-np.abs(z)))
+        roots = np.sign(z) * np.sqrt(n * np.log1p(t * t / df))
+        return np.where(profiles.involved()[:, self.noise].any(axis=1), np.nan, roots)
 
-def sole_family(likelihood: LogLikelihood, names: tuple[str, ...]) -> Member | None:
-    """The family, if the whole model is one line of exact values from one of these, without priors or latents."""
-    law = likelihood.observations[0]
-    if len(likelihood.observations) > 1 or likelihood.has_prior or likelihood.model.latents:
+    @np.errstate(all="ignore")
+    def noise_roots(self, profiles: Profiles, z: Array) -> Array:
+        """The same for targets in the sd alone, from the χ² distribution of the residual sum of squares."""
+        used = profiles.involved()
+        suits = used[:, self.noise].any(axis=1) & ~used[:, self.curve].any(axis=1)
+        if not suits.any():
+            return np.full(len(z), np.nan)
+        slopes = profiles.gradients(np.arange(len(z)))[:, self.noise][:, 0]
+        rising = np.sign(slopes * np.nansum(_slopes(profiles.estimates, self.sd, self.noise)))
+        n = self.n[profiles.member]
+        ratio = special.chdtri(self.df[profiles.member], special.ndtr(rising * z)) / n
+        roots = rising * np.sign(1 - ratio) * np.sqrt(n * (ratio - 1 - np.log(ratio)))
+        return np.where(suits & (rising != 0), roots, np.nan)
+
+
+def sole_factor(likelihood: LogLikelihood) -> Factor | None:
+    """The factor, if the whole model is one of exact values on independent rows, without priors."""
+    factor, *others = likelihood.observations
+    if others or likelihood.has_prior or not likelihood.factorises:
         return None
-    suits = law.kind == "exact" and law.by_row and law.distribution.name in names
-    return law.distribution if suits and isinstance(law.distribution, Member) else None
+    return factor if factor.is_exact and factor.by_row else None
 
 
 def normal_errors(estimates: Estimates) -> NormalErrors | None:
-    """The structure, if the peaks' problem has it."""
+    """The structure, if the model has it, for the response or for its logarithm."""
     likelihood = estimates.likelihood
-    if (family := sole_family(likelihood, _FAMILIES)) is None:
+    factor = sole_factor(likelihood)
+    form = factor.distribution.gaussian() if factor else None
+    if form is None:
         return None
-    curve, noise = (involved(estimates, expr) for expr in family.args)
-    if noise.sum() != 1 or (curve & noise).any() or not estimates.likelihood.interior(estimates.theta)[:, noise].all():
+    curve, noise = involved(likelihood, form.mean), involved(likelihood, form.sd)
+    if noise.sum() != 1 or (curve & noise).any() or not likelihood.interior(estimates.theta)[:, noise].all():
         return None
-    counts = estimates.rows.counts(estimates.dataset_index)
-    if (sd := family.args[1]).by_row:
-        slopes = likelihood.jacobian(ops.log(sd), estimates.theta[:1], estimates.rows, estimates.dataset_index[:1])[
-            0, counts[0] > 0
-        ][:, noise]
+    if form.sd.by_row:  # the parameter must scale all the rows alike
+        slopes = _slopes(estimates, ops.log(form.sd), noise)
         if not np.ptp(slopes) <= 1e-9 * np.abs(slopes).max():
             return None
-    free = curve & (estimates.likelihood.low < estimates.likelihood.high)
-    rank = free.sum() - (np.abs(DenseCurvature(estimates.result.information, free[None]).spectrum[0]) < 1e-12).sum(
-        axis=1
-    )
-    n = counts.sum(axis=1)
-    return NormalErrors(curve, noise, n, np.where(n > rank, n - rank, np.nan))
+    free = curve & likelihood.free
+    rank = free.sum() - DenseCurvature(estimates.result.information, free[None]).nullity
+    n = estimates.rows.counts(estimates.dataset_index).sum(axis=1)
+    return NormalErrors(curve, noise, form.sd, n, np.where(n > rank, n - rank, np.nan))
 
 
-def curve_root(z: Array, n: Array, df: Array) -> Array:
-    """The signed root at which a function of the curve has the tail probability of the normal deviate z."""
-    t = special.stdtrit(df, special.ndtr(-np.abs(z)))
-    return np.asarray(np.sign(z) * np.sqrt(n * np.log1p(t * t / df)))
-
-
-def noise_root(z: Array, n: Array, df: Array) -> Array:
-    """The same for the sd, from the χ² distribution of the residual sum of squares."""
-    ratio = special.chdtri(df, special.ndtr(z)) / n
-    return np.asarray(np.sign(1 - ratio) * np.sqrt(n * (ratio - 1 - np.log(ratio))))
+def _slopes(estimates: Estimates, expr: Expr, coordinate: Mask) -> Array:
+    """An expression's slope in one coordinate, on each row that the first member uses."""
+    rows, first = estimates.rows, estimates.dataset_index[:1]
+    jacobian = estimates.likelihood.jacobian(expr, estimates.theta[:1], rows, first)[0]
+    return np.asarray(jacobian[rows.counts(first)[0] > 0][:, coordinate])
 
 
 def f_tail(deviance: float, constraints: int, n: float, df: float) -> float:

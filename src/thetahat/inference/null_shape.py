@@ -15,14 +15,20 @@ from thetahat.estimate.search import plausible_points
 from thetahat.estimate.starts.candidates import StartCandidates
 from thetahat.estimate.status import Status
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.chunks import chunks
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.approximate import approximate_maxima, is_spike
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.trust_region import trust_region_newton
 
-#: Start values that are screened on each simulated data set, and how many of them are climbed from.
-_SCREENED, _CLIMBED = 150, 4
-_BLOCK = 1 << 21
+#: Start values that are screened on each simulated data set, and how many of them are then optimised.
+_SCREENED, _OPTIMISED = 150, 4
+#: A coordinate has no effect if the variance of its score is below this: absolutely for a logarithm, and otherwise as
+#: a share of the variance at the estimate.
+_NO_EFFECT_OF_LOGARITHM, _NO_EFFECT = 1e-5, 1e-8
+#: A coordinate within this many conditional standard errors of a bound is on it. For a constraint, it is the share of
+#: the slack at the estimate.
+_ON_BOUNDARY = 1e-4
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,8 @@ class NullShape:
 
     optimum: Optimum
     theta: Array
-    #: `theta`, with each coordinate that is at a limit brought in to where the likelihood feels it.
-    felt: Array
+    #: `theta`, with each coordinate that is at a limit brought in to where the likelihood changes with it.
+    start: Array
     on_boundary: bool
     #: Coordinates that have no effect, and whether any combination of the others has none.
     vanished: Mask
@@ -50,25 +56,25 @@ class NullShape:
 
     @property
     def cost(self) -> int:
-        """The work of `highest`, in plain refits."""
-        return _SCREENED // 6 + 4 * _CLIMBED if self.needs_search else 2
+        """The work of `maximum`, in ordinary refits."""
+        return _SCREENED // 6 + 4 * _OPTIMISED if self.needs_search else 2
 
-    def highest(self, objective: Objective, dataset_index: Index, rng: np.random.Generator, rough: bool) -> Array:
+    def maximum(self, objective: Objective, dataset_index: Index, rng: np.random.Generator, rough: bool) -> Array:
         """The full model's highest regular maximum on each data set: NaN if none was found."""
-        starts = [np.tile(self.felt, (len(dataset_index), 1))]
+        starts = [np.tile(self.start, (len(dataset_index), 1))]
         if self.needs_search:
-            starts += [
-                np.tile(self.optimum.theta, (len(dataset_index), 1)),
-                *self._screened(objective, dataset_index, rng),
-            ]
-        ends = approximate_maxima(objective, np.concatenate(starts), np.tile(dataset_index, len(starts)), rough=rough)
-        # Toward a limit, such as a peak of no width, a climb gains ever less and never ends.
-        usable = (ends.converged | self.needs_search) & ~is_spike(ends, self.optimum.likelihood.transform.logged)
-        best = np.where(usable, ends.value, -np.inf).reshape(len(starts), -1).max(axis=0)
+            starts.append(np.tile(self.optimum.theta, (len(dataset_index), 1)))
+            starts.extend(self._screened(objective, dataset_index, rng))
+        results = approximate_maxima(
+            objective, np.concatenate(starts), np.tile(dataset_index, len(starts)), rough=rough
+        )
+        # Toward a limit, such as a pulse of no width, a run gains ever less and never results.
+        usable = (results.converged | self.needs_search) & ~is_spike(results, self.optimum.likelihood.transform.logged)
+        best = np.where(usable, results.value, -np.inf).reshape(len(starts), -1).max(axis=0)
         return np.where(np.isfinite(best), best, np.nan)
 
     def _screened(self, objective: Objective, dataset_index: Index, rng: np.random.Generator) -> Array:
-        """The starts from which one Newton step promises most, shape (starts, sets, coordinates)."""
+        """The starts from which one Newton step predicts most, shape (starts, data sets, coordinates)."""
         likelihood = self.optimum.likelihood
         if not likelihood.factorises:
             drawn = plausible_points(likelihood, rng)
@@ -78,48 +84,50 @@ class NullShape:
             ).theta
         if self.vanished.any():  # the score test, at many places
             drawn = np.where(rng.random(drawn.shape) < 0.2, self.optimum.theta, drawn)
-            drawn = np.where(self.vanished, drawn, self.felt)
-        promise = np.empty((len(dataset_index), len(drawn)))
-        for at in np.array_split(np.arange(len(dataset_index)), 1 + promise.size * drawn.shape[1] ** 2 // _BLOCK):
-            starts = np.tile(drawn, (len(at), 1))
+            drawn = np.where(self.vanished, drawn, self.start)
+        predicted = np.empty((len(dataset_index), len(drawn)))
+        for at in chunks(len(dataset_index), len(drawn) * drawn.shape[1] ** 2):
+            index = dataset_index[at]
+            starts = np.tile(drawn, (len(index), 1))
             held = np.broadcast_to(self.vanished, starts.shape)
-            first = trust_region_newton(
-                objective, starts, dataset_index[at].repeat(len(drawn)), held=held, iterations=0
-            )
+            first = trust_region_newton(objective, starts, index.repeat(len(drawn)), held=held, iterations=0)
             gain = np.where(np.isfinite(first.decrement) & self.vanished.any(), first.decrement / 2, 0.0)
-            promise[at] = (first.value + gain).reshape(len(at), -1)
-        return np.asarray(drawn[np.argsort(-promise, axis=1)[:, :_CLIMBED].T])
+            predicted[at] = (first.value + gain).reshape(len(index), -1)
+        return np.asarray(drawn[np.argsort(-predicted, axis=1)[:, :_OPTIMISED].T])
 
 
 def null_shape(optimum: Optimum, theta: Array, tested: Mask) -> NullShape:
     """Examine a null's point. Only the `tested` coordinates can put it on a boundary."""
     objective, logged, free = optimum.likelihood, optimum.likelihood.transform.logged, optimum.free
     at_fit, at_null = np.nan_to_num(objective.score_outer_product(np.stack([optimum.theta, theta])))
-    faint = free & (np.diag(at_null) <= np.where(logged, 1e-5, 1e-8 * np.diag(at_fit)))
+    faint = free & (np.diag(at_null) <= np.where(logged, _NO_EFFECT_OF_LOGARITHM, _NO_EFFECT * np.diag(at_fit)))
 
-    felt, vanished, base = theta.copy(), faint.copy(), objective.value(theta[None])[0]
+    start, vanished = theta.copy(), faint.copy()
+    base = objective.value(theta[None])[0]
     for at in np.flatnonzero(faint):
         moves = np.arange(1.0, 61.0).repeat(2) * np.tile([1, -1], 60)
         points = np.tile(theta, (len(moves), 1))
         points[:, at] = theta[at] + moves if logged[at] else theta[at] / 2 ** np.abs(moves)
         with np.errstate(invalid="ignore"):
             changes = np.abs(objective.value(np.clip(points, objective.low, objective.high)) - base)
-        if (noticed := np.isfinite(changes) & (changes > 0.3)).any() and (tested[at] or at in optimum.diverging):
-            felt[at], vanished[at] = points[noticed.argmax(), at], False
+        noticed = np.isfinite(changes) & (changes > 0.3)
+        if noticed.any() and (tested[at] or at in optimum.diverging):
+            start[at] = points[noticed.argmax(), at]
+            vanished[at] = False
 
-    margin = 1e-4 * optimum.unit
+    margin = _ON_BOUNDARY * optimum.unit
     outermost = (theta <= objective.low + margin) | (theta >= objective.high - margin) | (faint & ~vanished)
-    ranks = [(DenseCurvature(matrix, free & ~faint).spectrum[0] < 1e-8).sum() for matrix in (at_fit, at_null)]
-    on_boundary = bool((outermost & tested & free).any()) or _on_limit(optimum, theta)
-    return NullShape(optimum, theta, felt, on_boundary, vanished, bool(ranks[1] > ranks[0]))
+    ranks = [(DenseCurvature(matrix, free & ~faint).spectrum.values < _NO_EFFECT).sum() for matrix in (at_fit, at_null)]
+    on_boundary = bool((outermost & tested & free).any()) or _on_constraint(optimum, theta)
+    return NullShape(optimum, theta, start, on_boundary, vanished, bool(ranks[1] > ranks[0]))
 
 
-def _on_limit(optimum: Optimum, theta: Array) -> bool:
-    """Whether a limit that is no side of the box, such as a*b < 1, is reached at the null and not at the estimate."""
+def _on_constraint(optimum: Optimum, theta: Array) -> bool:
+    """Whether a constraint that is no bound, such as a*b < 1, is reached at the null and not at the estimate."""
     likelihood = optimum.likelihood
-    for term in [] if not likelihood.factorises else likelihood.terms:
-        for limit in (limit for limit in term.constraints if not limit.edge):
-            at_fit, at_null = likelihood.evaluate([limit.slack], np.stack([optimum.theta, theta]), term.rows)[0]
-            if not limit.slack.by_row and (at_null <= 1e-4 * at_fit).any():
+    for term in likelihood.terms if likelihood.factorises else ():
+        for constraint in (constraint for constraint in term.constraints if not constraint.edge):
+            at_fit, at_null = likelihood.evaluate([constraint.slack], np.stack([optimum.theta, theta]), term.rows)[0]
+            if not constraint.slack.by_row and (at_null <= _ON_BOUNDARY * at_fit).any():
                 return True
     return False

@@ -1,6 +1,6 @@
-"""Exact cut-offs for a Weibull shape or a Gumbel scale, from the law of estimate/truth (Thoman, Bain and Antle 1969).
+"""Exact cut-offs for a Weibull shape or a Gumbel scale, from the pivot estimate/truth (Thoman, Bain and Antle 1969).
 
-Both are the spread of a sample of smallest extremes, so that law depends on the number of rows alone.
+Both are the spread of a sample of smallest extremes, so the pivot's distribution depends on the number of rows alone.
 """
 
 from __future__ import annotations
@@ -10,56 +10,49 @@ from functools import lru_cache
 import numpy as np
 from scipy import special
 
-from thetahat.engine.interpreter import data_values
-from thetahat.inference.normal_errors import sole_family
+from thetahat.families.traits import StandardLaw
+from thetahat.inference.normal_errors import sole_factor
 from thetahat.inference.profiles import Profiles, involved
 from thetahat.numerics.arrays import Array
 
 #: Beyond this many rows r* gives the same interval.
 _MOST_ROWS = 40
 _SAMPLES, _POINTS = 400, 241
+#: The sign that turns each into a smallest extreme value.
+_SIGNS = {StandardLaw.SMALLEST_EXTREME_VALUE: 1, StandardLaw.LARGEST_EXTREME_VALUE: -1}
 
 
 def spread_roots(profiles: Profiles, z: Array) -> Array:
     """For each path, the signed root at which the pivot has the tail probability of z. NaN where it does not apply."""
-    estimates, roots = profiles.estimates, np.full(len(z), np.nan)
-    likelihood, law = estimates.likelihood, estimates.likelihood.observations[0]
-    if (family := sole_family(likelihood, ("weibull", "gumbel"))) is None:
+    estimates, likelihood = profiles.estimates, profiles.estimates.likelihood
+    roots = np.full(len(z), np.nan)
+    factor = sole_factor(likelihood)
+    form = factor.distribution.location_scale() if factor else None
+    if not factor or not form or form.standard not in _SIGNS:
         return roots
-    if any(argument.by_row for argument in family.args) or estimates.theta.shape[1] != 2:
+    if form.location.by_row or form.scale.by_row or likelihood.transform.size != 2:
         return roots
-    values = np.broadcast_to(
-        data_values(law.response, estimates.rows), (estimates.rows.n_datasets, estimates.rows.size)
-    )[estimates.dataset_index]
-    shape = family.args[0] if family.name == "weibull" else 1 / family.args[1]
-    own, level = involved(estimates, shape), involved(estimates, family.args[family.name == "weibull"])
-    if own.sum() != 1 or not (level & ~own).any():
+    shape = 1 / form.scale
+    in_shape = involved(likelihood, shape)
+    if in_shape.sum() != 1 or not (involved(likelihood, form.location) & ~in_shape).any():
         return roots
-    counts, owner = estimates.rows.counts(estimates.dataset_index), profiles.owner
-    n = counts.sum(axis=1)[owner]
-    alone = np.array([(involved(estimates, expr) == own).all() for expr in profiles.exprs])[profiles.which]
-    suits = (
-        alone
-        & estimates.likelihood.interior(estimates.theta[owner]).all(axis=1)
-        & np.isfinite(z)
-        & (n >= 2)
-        & (n <= _MOST_ROWS)
-    )
-    if not len(paths := np.flatnonzero(suits)):
+    counts = estimates.rows.counts(estimates.dataset_index)
+    sizes = counts.sum(axis=1)
+    suits = likelihood.interior(estimates.theta).all(axis=1) & (sizes >= 2) & (sizes <= _MOST_ROWS)
+    paths = np.flatnonzero(suits[profiles.member] & (profiles.involved() == in_shape).all(axis=1) & np.isfinite(z))
+    if not len(paths):
         return roots
-    theta, owner, n = estimates.theta[owner[paths]], owner[paths], n[paths]
-    slopes = (
-        profiles.targets(paths).value_grad_hess(theta, np.arange(len(paths)))[1]
-        * likelihood.jacobian(shape, theta)[:, 0]
-    )
-    rising, ratio = np.sign(slopes.sum(axis=1)), np.empty(len(paths))
+    member = profiles.member[paths]
+    theta, n, weights = estimates.theta[member], sizes[member], counts[member]
+    rising = np.sign((profiles.gradients(paths) * likelihood.jacobian(shape, theta)[:, 0]).sum(axis=1))
+    ratio = np.empty(len(paths))
     for size in np.unique(n):
-        ratio[n == size] = np.exp(np.interp((rising * z[paths])[n == size], *_law(int(size))))
+        ratio[n == size] = np.exp(np.interp((rising * z[paths])[n == size], *_pivot_quantiles(int(size))))
+    standardised = _SIGNS[form.standard] * shape * form.link(factor.response)
     with np.errstate(all="ignore"):
-        extremes = np.log(values[owner]) if family.name == "weibull" else -values[owner]
-        extremes, weights = np.where(counts[owner] > 0, extremes, 0.0), counts[owner]
+        extremes = likelihood.evaluate([standardised], theta, estimates.rows, estimates.dataset_index[member])[0]
+        extremes = np.where(weights > 0, extremes, 0.0)
         extremes -= (weights * extremes).sum(axis=1, keepdims=True) / n[:, None]
-        extremes *= likelihood.evaluate([shape], theta)[0]
         rise = special.logsumexp(ratio[:, None] * extremes, 1, weights) - special.logsumexp(extremes, 1, weights)
         drop = n * (rise - np.log(ratio))
     roots[paths] = np.where(rising == 0, np.nan, rising * np.sign(ratio - 1) * np.sqrt(2 * np.maximum(drop, 0)))
@@ -67,7 +60,7 @@ def spread_roots(profiles: Profiles, z: Array) -> Array:
 
 
 @lru_cache(_MOST_ROWS)
-def _law(n: int) -> tuple[Array, Array]:
+def _pivot_quantiles(n: int) -> tuple[Array, Array]:
     """Normal deviates, and the quantiles of log(shape/estimate) at them.
 
     Given a sample's standardised residuals the density is known (Lawless 1972), so a few samples' average is precise.

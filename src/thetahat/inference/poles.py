@@ -1,6 +1,6 @@
-"""Below a shape of -1, a GEV or GPD density is infinite at its upper end, and so is the likelihood (Smith 1985).
+"""Below a shape of -1, a GEV or GPD density has a pole at its upper end, and the likelihood is infinite (Smith 1985).
 
-A profile or a refit that strays there never comes back, so they all keep to shapes of -1 or more.
+A profile or a refit that strays there never comes back, so they all keep to the floor of each regular region.
 """
 
 from __future__ import annotations
@@ -9,39 +9,74 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.graph import GATHER, PARAMETER
-from thetahat.engine.rows import Excerpt
+from thetahat.engine import ops
+from thetahat.engine.rows import NO_ROWS
+from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
-from thetahat.language.factor import end_shapes
+from thetahat.families.base import Domain
+from thetahat.families.traits import RegularRegion
+from thetahat.inference.profiles import involved
+from thetahat.language.affine import preimage
+from thetahat.language.factor import Constraint
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.arrays import Array, Index, Mask
 
-LEAST_SHAPE = -1.0
-
-
-def shape_coordinates(likelihood: LogLikelihood) -> Mask:
-    """The free coordinates that are themselves such a shape, of exact values."""
-    transform = likelihood.transform
-    found = np.zeros(transform.size, dtype=bool)
-    if not likelihood.model.latents and not isinstance(likelihood.rows, Excerpt):
-        shapes = end_shapes(line for line in likelihood.observations if line.kind == "exact")
-        found[transform.positions({shape.name for shape, _, _ in shapes if shape.op in (PARAMETER, GATHER)})] = True
-    return np.asarray(found & (transform.low < transform.high))
+#: A shape this near its floor is on it. A barrier method stops a little inside a constraint.
+_ON_FLOOR = 1e-4
 
 
-def without_poles(likelihood: LogLikelihood, theta: Array) -> LogLikelihood:
-    """The problem with each shape bounded by -1, if it is above that at all the maxima `theta`."""
-    low, high = likelihood.transform.low, likelihood.transform.high
-    raised = shape_coordinates(likelihood) & (low < LEAST_SHAPE) & (theta > LEAST_SHAPE).all(axis=0)
-    return likelihood.within(np.where(raised, LEAST_SHAPE, low), high) if raised.any() else likelihood
+def regions_with_poles(likelihood: LogLikelihood) -> list[RegularRegion]:
+    """The regular regions of the estimated shapes of exact values, in the user's parameters."""
+    if not likelihood.factorises:
+        return []
+    exact = [factor.distribution for factor in likelihood.model.observations if factor.is_exact]
+    return [region for each in exact for region in each.regular_regions() if region.argument.has_parameters]
+
+
+def _clearance(likelihood: LogLikelihood, region: RegularRegion, theta: Array, dataset_index: Index) -> Array:
+    """How far the lowest shape on any row is above the floor, at each point."""
+    shape = likelihood.transform.rewrite(region.argument)
+    rows = likelihood.rows if shape.by_row else NO_ROWS
+    return np.asarray(likelihood.evaluate([shape], theta, rows, dataset_index)[0].min(axis=1) - region.bounded_above)
+
+
+def _above_floor(likelihood: LogLikelihood, region: RegularRegion) -> LogLikelihood:
+    """The floor as a bound if the shape is an affine function of a coordinate or of its exp, else as a constraint."""
+    if affine := preimage(region.argument, Domain(region.bounded_above, np.inf, True, False)):
+        leaf, allowed = affine
+        coordinate = likelihood.transform.rewrite(leaf)
+        ends = np.array([allowed.low, allowed.high])
+        if coordinate.op is ops.exp:
+            coordinate = coordinate.args[0]
+            with np.errstate(divide="ignore"):
+                ends = np.log(np.maximum(ends, 0))
+        if coordinate is leaf:
+            bounded = involved(likelihood, leaf) & likelihood.free
+            low = np.where(bounded, np.maximum(likelihood.low, ends[0]), likelihood.low)
+            high = np.where(bounded, np.minimum(likelihood.high, ends[1]), likelihood.high)
+            return likelihood.within(low, high)
+    label = f"{region.label} = {region.bounded_above:g}"
+    return likelihood.subject_to([Constraint(region.argument - region.bounded_above, True, label)])
+
+
+def without_poles(estimates: Estimates) -> LogLikelihood:
+    """The likelihood with each shape kept above its floor, if it is above that at all the estimates."""
+    likelihood = estimates.likelihood
+    for region in regions_with_poles(likelihood):
+        if (_clearance(likelihood, region, estimates.theta, estimates.dataset_index) > 0).all():
+            likelihood = _above_floor(likelihood, region)
+    return likelihood
 
 
 def clear_of_poles(optimum: Optimum) -> Optimum:
-    """The same fit, as one of that problem."""
-    likelihood = without_poles(optimum.likelihood, optimum.theta[None])
+    """The same fit, with the likelihood `without_poles`."""
+    likelihood = without_poles(Estimates.of(optimum))
     return optimum if likelihood is optimum.likelihood else replace(optimum, likelihood=likelihood)
 
 
-def at_poles(likelihood: LogLikelihood, points: Array) -> Mask:
-    """Which points have a shape of -1."""
-    return np.asarray((shape_coordinates(likelihood) & (np.abs(points - LEAST_SHAPE) < 1e-6)).any(axis=1))
+def at_poles(likelihood: LogLikelihood, theta: Array, dataset_index: Index) -> Mask:
+    """Which points have a shape on its floor."""
+    found = np.zeros(len(theta), dtype=bool)
+    for region in regions_with_poles(likelihood):
+        found |= np.abs(_clearance(likelihood, region, theta, dataset_index)) < _ON_FLOOR
+    return found

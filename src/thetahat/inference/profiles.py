@@ -20,12 +20,20 @@ from thetahat.optimize.constrained import Targets
 from thetahat.optimize.profile import ProfileLimits, profile_limits
 from thetahat.optimize.trust_region import trust_region_newton
 
+#: A profile whose signed root ends this far from the cut-off was stopped by something else, such as a bound.
+SHORT_OF_CUTOFF = 0.05
+
+
+def beats_maximum(excess: float, maximum: float) -> bool:
+    """Whether a point is higher than a supposed maximum by more than the solvers' tolerance and rounding explain."""
+    return excess > 1e-3 + 1e-9 * abs(maximum)
+
 
 class Profiles:
-    """One profile for each peak, expression and end, in that order. A path is a position in that list.
+    """One profile for each member, expression and end, in that order. A path is a position in that list.
 
-    An expression of the form exp(x) is traced as x, whose profile is tamer. `scales` (peaks × expressions) are rough
-    standard errors on that scale, `start` replaces the peaks as the place to set out from.
+    An expression of the form exp(x) is traced as x, whose profile is tamer. `scales` (members × expressions) are rough
+    standard errors on that scale, `start` replaces the maxima as the first points.
     """
 
     def __init__(
@@ -33,58 +41,62 @@ class Profiles:
     ) -> None:
         self.estimates, self.shape = estimates, (len(estimates.theta), len(exprs), 2)
         self.exprs, self.logged = targets_of(estimates.likelihood, exprs)
-        #: Each path's peak, its expression, and -1 for a lower end or 1 for an upper one.
-        self.owner, self.which, upper = np.indices(self.shape).reshape(3, -1)
+        #: Each path's member, its expression, and -1 for a lower end or 1 for an upper one.
+        self.member, self.which, upper = np.indices(self.shape).reshape(3, -1)
         self.side: Array = 2.0 * upper - 1
         self._start = estimates.theta if start is None else start
         if scales is None:
-            gradients = np.stack(
-                [estimates.likelihood.jacobian(expr, self._start)[:, 0] for expr in self.exprs], axis=1
-            )
-            covariance = DenseCurvature(
-                estimates.likelihood.value_grad_hess(self._start, estimates.dataset_index)[2],
-                estimates.likelihood.interior(self._start),
-            ).inverse()
+            first = estimates if start is None else Estimates(estimates.likelihood, start, estimates.dataset_index)
+            gradients = np.stack([first.likelihood.jacobian(expr, first.theta)[:, 0] for expr in self.exprs], axis=1)
             with np.errstate(all="ignore"):
-                scales = np.sqrt(((gradients @ covariance) * gradients).sum(axis=2))
-        self.scale = np.where((scales > 0) & np.isfinite(scales), scales, 1.0)[self.owner, self.which]
-        count = len(self.owner)
+                scales = np.sqrt(((gradients @ first.covariance) * gradients).sum(axis=2))
+        self.scale = np.where((scales > 0) & np.isfinite(scales), scales, 1.0)[self.member, self.which]
+        count = len(self.member)
         #: The paths that stopped before their cut-off without being open, or whose end is unknown.
         self.short = np.zeros(count, dtype=bool)
-        self.ends = ProfileLimits(np.full(count, np.nan), self._start[self.owner], *np.zeros((3, count)))
+        self.ends = ProfileLimits(np.full(count, np.nan), self._start[self.member], *np.zeros((3, count)))
 
     def targets(self, paths: Index) -> Targets:
         """The expressions that the given paths follow."""
         return Targets(self.exprs, self.estimates.likelihood.transform.layout, self.which[paths])
 
+    def gradients(self, paths: Index) -> Array:
+        """The gradient of each path's expression at its member's maximum."""
+        theta = self.estimates.theta[self.member[paths]]
+        return self.targets(paths).value_grad_hess(theta, np.arange(len(paths)))[1]
+
+    def involved(self) -> Mask:
+        """The coordinates in each path's expression."""
+        return np.array([involved(self.estimates.likelihood, expr) for expr in self.exprs])[self.which]
+
     def trace(self, paths: Index, roots: Array) -> None:
         """Move the ends of some paths to where the signed root is `roots`."""
         if not len(paths):
             return
-        estimates, owner, before = self.estimates, self.owner[paths], self.ends[paths]
+        estimates, member, before = self.estimates, self.member[paths], self.ends[paths]
         self.ends[paths] = profile_limits(
             estimates.likelihood,
             self.targets(paths),
-            self._start[owner],
-            estimates.dataset_index[owner],
+            self._start[member],
+            estimates.dataset_index[member],
             roots,
             self.scale[paths],
-            peak=estimates.value[owner],
+            maximum=estimates.value[member],
             near=before,
         )
         self.ends.excess[paths] = np.maximum(self.ends.excess[paths], before.excess)
-        reached = np.abs(self.ends.root[paths]) > np.abs(roots) - 0.05
+        reached = np.abs(self.ends.root[paths]) > np.abs(roots) - SHORT_OF_CUTOFF
         self.short[paths] = np.isnan(self.ends.target[paths]) | ~(reached | np.isinf(self.ends.target[paths]))
 
     def values(self) -> Array:
-        """The ends, shape (peaks, expressions, 2)."""
+        """The ends, shape (members, expressions, 2)."""
         with np.errstate(over="ignore"):
             return np.where(self.logged[self.which], np.exp(self.ends.target), self.ends.target).reshape(self.shape)
 
 
-def involved(estimates: Estimates, expr: Expr) -> Mask:
+def involved(likelihood: LogLikelihood, expr: Expr) -> Mask:
     """The coordinates in an expression."""
-    transform = estimates.likelihood.transform
+    transform = likelihood.transform
     found = np.zeros(transform.size, dtype=bool)
     for leaf in unknowns([expr]):
         if leaf.name in transform.layout and leaf.args and not leaf.by_row:
@@ -101,15 +113,16 @@ def targets_of(likelihood: LogLikelihood, exprs: Sequence[Expr]) -> tuple[list[E
     return [expr.args[0] if expr.op is ops.exp else expr for expr in internal], logged
 
 
-def profiles_of(optimum: Optimum, exprs: Sequence[Expr]) -> Profiles:
+def profiles_of(optimum: Optimum, exprs: Sequence[Expr], start: Array | None = None) -> Profiles:
     """The profiles of a single fit, which may be on a bound, at a limit or on a ridge."""
-    if (start := _foothold(optimum)) is not None:
+    start = _finite_start(optimum) if start is None else start
+    if start is not None:
         return Profiles(Estimates.of(optimum), exprs, start=start)
     return Profiles(Estimates.of(optimum), exprs, rough_scales(optimum, targets_of(optimum.likelihood, exprs)[0])[None])
 
 
-def _foothold(optimum: Optimum) -> Array | None:
-    """Where parameters have run off very far, a point almost as good at which rounding still allows a step."""
+def _finite_start(optimum: Optimum) -> Array | None:
+    """Where parameters diverge, a point almost as good at which rounding still allows a step."""
     lone_logarithm = len(optimum.diverging) == 1 and optimum.likelihood.transform.logged[list(optimum.diverging)].all()
     if not optimum.diverging or lone_logarithm or optimum.has(Status.SEPARATED):
         return None
@@ -132,7 +145,9 @@ def rough_scales(optimum: Optimum, targets: Sequence[Expr]) -> Array:
         outer = optimum.likelihood.score_outer_product(theta[None])[0]
         covariance = covariance + DenseCurvature(outer, optimum.free).inverse()
         lost = optimum.doubtful | (optimum.ridges != 0).any(axis=1)
-        size = np.where(lost & np.isinf(size), np.where(theta == 0, optimum.unit, np.abs(theta) / 4), size)
+        # A bound or a constraint can hold a coordinate at or next to 0, where its value says nothing of its scale.
+        least = np.where((theta == 0) | optimum.where(Status.AT_BOUND | Status.ON_CONSTRAINT), optimum.unit, 0.0)
+        size = np.where(lost & np.isinf(size), np.maximum(np.abs(theta) / 4, least), size)
     with np.errstate(all="ignore"):
         errors = np.sqrt(((gradients @ covariance) * gradients).sum(axis=1))
         most = np.where(gradients != 0, np.abs(gradients) * size, 0.0).sum(axis=1)

@@ -15,26 +15,28 @@ from thetahat.estimate.refit import Simulated, replicate
 from thetahat.estimate.status import Status
 from thetahat.findings import Finding
 from thetahat.inference.bootstrap import Resampling
-from thetahat.inference.calibration import SMALL, evaluation_cost, rows_per_parameter
-from thetahat.inference.constraints import best_under, read_hypothesis
+from thetahat.inference.calibration import BUDGET, SMALL_SAMPLE, affordable_reps, evaluation_cost, rows_per_parameter
+from thetahat.inference.hypothesis import best_under, read_hypothesis
 from thetahat.inference.nesting import check_same_data, embedding, joint_rows
 from thetahat.inference.normal_errors import f_tail, normal_errors
 from thetahat.inference.null_shape import NullShape, null_shape
+from thetahat.inference.profiles import beats_maximum
 from thetahat.inference.test_result import Test, doubts, simulated
 from thetahat.likelihood.base import Simulator
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.approximate import affordable_reps, approximate_maxima
+from thetahat.optimize.approximate import approximate_maxima
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.result import OptimizeResult
 
 METHODS = ("auto", "chi2", "simulation")
 #: Below this many informative rows per parameter, a regular statistic is scaled to its simulated mean.
-TINY = 10
+_TINY_SAMPLE = 10
+_BARTLETT_REPS = 2000
 _NAME = "Likelihood-ratio"
 
 
 @dataclass(frozen=True)
-class _Null:
+class _FittedNull:
     """A null hypothesis at its best fit."""
 
     text: str
@@ -52,7 +54,8 @@ class _Null:
 
 def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling) -> Test:
     """Test equalities among the parameters."""
-    found, constraints = doubts(optimum), read_hypothesis(optimum, null)
+    found = doubts(optimum)
+    constraints = read_hypothesis(optimum, null)
     best = best_under(optimum, constraints, plan.seed)
     theta = best.theta[0]
     gradients = np.nan_to_num(constraints.gradients(theta)) * optimum.free
@@ -65,18 +68,18 @@ def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling
     if shape is not None and not best.converged[0] and not shape.needs_search and best.decrement[0] > 1e-2:
         message = f"The fit under {constraints.text} did not converge, so the statistic may be too large."
         found += (Finding("not_converged", (), message, grave=True),)
-    hypothesis = _Null(
+    hypothesis = _FittedNull(
         constraints.text,
         max(df, 1),
         float(best.value[0]),
         tested,
         shape,
-        lambda: optimum.likelihood.simulator(),
+        optimum.likelihood.simulator,
         theta,
-        constraints.climb,
+        constraints.maximise,
         found,
     )
-    return _judge(optimum, hypothesis, method, plan)
+    return _test(optimum, hypothesis, method, plan)
 
 
 def of_nested(one: Optimum, other: Optimum, method: str, plan: Resampling) -> Test:
@@ -89,12 +92,13 @@ def of_nested(one: Optimum, other: Optimum, method: str, plan: Resampling) -> Te
     if small.n_determined == large.n_determined:
         raise FitError("The fits have equally many parameters, so neither is nested in the other. Use compare.")
     theta, tested = embedding(small, large)
-    if (errors := normal_errors(Estimates.of(large))) is not None and normal_errors(Estimates.of(small)) is not None:
+    errors = normal_errors(Estimates.of(large))
+    if errors and normal_errors(Estimates.of(small)):
         tested &= ~errors.noise  # free in both, whatever its names
     shape = null_shape(large, theta, tested)
     if small.likelihood.model.latents.keys() != large.likelihood.model.latents.keys():
         shape = replace(shape, on_boundary=True)
-    hypothesis = _Null(
+    hypothesis = _FittedNull(
         "; ".join(line.strip() for line in small.likelihood.model.text.strip().splitlines()),
         large.n_determined - small.n_determined,
         small.value,
@@ -105,52 +109,50 @@ def of_nested(one: Optimum, other: Optimum, method: str, plan: Resampling) -> Te
         lambda objective, start, dataset_index, rough: approximate_maxima(objective, start, dataset_index, rough=rough),
         found,
     )
-    return _judge(large, hypothesis, method, plan)
+    return _test(large, hypothesis, method, plan)
 
 
-def _judge(optimum: Optimum, null: _Null, method: str, plan: Resampling) -> Test:
+def _test(optimum: Optimum, null: _FittedNull, method: str, plan: Resampling) -> Test:
     if method not in METHODS:
         raise ModelError(f"A test has no method {method!r}.{suggestion(str(method), METHODS)}")
     statistic, found = 2 * (optimum.value - null.value), null.findings
     if null.shape is not None and null.shape.needs_search:  # that a weak signal is undetermined is what is tested
         found = tuple(finding for finding in found if finding.kind != "unidentified")
-    if statistic < -1e-3 - 1e-9 * abs(optimum.value):
+    if beats_maximum(-statistic, optimum.value):
         message = (
             f"The null fits {-statistic / 2:.3g} better in log-likelihood than the full model, whose fit is therefore "
             "not the best one. Try start values or another seed."
         )
         found += (Finding("not_converged", (), message, grave=True),)
-    statistic, estimates = max(statistic, 0.0), Estimates.of(optimum)
-    plain = Test(_NAME, null.text, statistic, null.df, float(special.chdtrc(null.df, statistic)), "chi2", found)
+    statistic = max(statistic, 0.0)
+    estimates = Estimates.of(optimum)
+    asymptotic = Test(_NAME, null.text, statistic, null.df, float(special.chdtrc(null.df, statistic)), "chi2", found)
     if method == "chi2" or null.shape is None:
-        return plain
+        return asymptotic
     if method == "auto" and null.shape.is_regular and not optimum.likelihood.priors:
         size, errors = rows_per_parameter(estimates)[0], normal_errors(estimates)
-        if size < SMALL and errors is not None and errors.df[0] > 0 and not (null.tested & errors.noise).any():
-            return replace(plain, pvalue=f_tail(statistic, null.df, errors.n[0], errors.df[0]), method="f")
-        if (
-            size >= TINY
-            or evaluation_cost(estimates) > 1e4
-            or optimum.likelihood.has_default_prior
-            or optimum.has(Status.SEPARATED)
-        ):
-            return plain
-        drawn = _simulate(optimum, null, null.shape, plan.reps or 2000, plan.seed)
+        if size < SMALL_SAMPLE and errors is not None and errors.df[0] > 0 and not (null.tested & errors.noise).any():
+            return replace(asymptotic, pvalue=f_tail(statistic, null.df, errors.n[0], errors.df[0]), method="f")
+        if size >= _TINY_SAMPLE or evaluation_cost(estimates) * _BARTLETT_REPS > BUDGET:
+            return asymptotic
+        if optimum.likelihood.has_default_prior or optimum.has(Status.SEPARATED):
+            return asymptotic
+        drawn = _simulate(optimum, null, null.shape, plan.reps or _BARTLETT_REPS, plan.seed)
         result = simulated(_NAME, null.text, statistic, null.df, drawn, found)
         if not np.isfinite(result.pvalue) or np.nanmean(drawn) <= 0:
-            return plain
+            return asymptotic
         pvalue = special.chdtrc(null.df, statistic * null.df / np.nanmean(drawn))
         return replace(result, pvalue=float(pvalue), method="bartlett")
     reps = plan.reps or affordable_reps(evaluation_cost(estimates) * null.shape.cost)
     return simulated(_NAME, null.text, statistic, null.df, _simulate(optimum, null, null.shape, reps, plan.seed), found)
 
 
-def _simulate(optimum: Optimum, null: _Null, shape: NullShape, reps: int, seed: int) -> Array:
+def _simulate(optimum: Optimum, null: _FittedNull, shape: NullShape, reps: int, seed: int) -> Array:
     """The statistic on data drawn under the null: NaN where a fit failed."""
     rough, full = optimum.has(Status.NONREGULAR), optimum.likelihood.simulator().likelihood
 
     def statistics(under_null: Estimates, rng: np.random.Generator) -> Array:
-        highest = shape.highest(full.on(under_null.rows), under_null.dataset_index, rng, rough)
+        highest = shape.maximum(full.on(under_null.rows), under_null.dataset_index, rng, rough)
         with np.errstate(invalid="ignore"):
             return np.where(under_null.converged, 2 * np.maximum(highest - under_null.value, 0), np.nan)
 

@@ -10,14 +10,15 @@ from scipy import special
 from thetahat.engine.graph import unknowns
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.refit import Simulated, replicate
-from thetahat.inference.poles import shape_coordinates
+from thetahat.inference.poles import regions_with_poles
 from thetahat.inference.profiles import Profiles, involved
 from thetahat.likelihood.base import Simulator
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.approximate import approximate_maxima
 from thetahat.optimize.constrained import QuadraticPenalty
 
-_STIFFNESS = 100.0
+#: The penalty that holds a target near its true value, over the profile's curvature.
+_RHO = 100.0
 #: Roots closer than this are the same outcome, and a smaller one is 0.
 _TIE = 0.01
 #: With fewer usable replicates than this share, the rest say little.
@@ -39,22 +40,27 @@ def simulate_cutoffs(
     good, failed = np.ones(len(paths), dtype=bool), np.zeros(len(paths), dtype=np.intp)
     # What a tail cannot use, as when the truth is never below the largest value, goes to the other one.
     paired = np.isin(paths ^ 1, paths)
-    lumpy = any(
-        law.distribution.discrete or law.kind in ("between", "rounded") for law in estimates.likelihood.observations
-    )
-    rounds = [reps] if pivotal else [reps] * 3 if lumpy else [min(reps, _PILOT), reps]
+    discrete = any(factor.distribution.discrete or factor.is_binned for factor in estimates.likelihood.observations)
+    if pivotal:
+        rounds = [reps]
+    elif discrete:
+        rounds = [reps] * 3
+    else:
+        rounds = [min(reps, _PILOT), reps]
     for turn, count in enumerate(rounds):
         live = np.flatnonzero(good & (pivotal | (np.isfinite(ends.target[paths]) & (np.abs(ends.root[paths]) > _TIE))))
-        cutoffs, groups = np.empty(len(paths)), profiles.owner[paths[live]] if pivotal else live
+        cutoffs = np.empty(len(paths))
+        groups = profiles.member[paths[live]] if pivotal else live
         for at in (live[groups == group] for group in np.unique(groups)):
-            truth = estimates.theta[profiles.owner[paths[at[0]]]] if pivotal else ends.theta[paths[at[0]]]
+            truth = estimates.theta[profiles.member[paths[at[0]]]] if pivotal else ends.theta[paths[at[0]]]
             _, first, back = np.unique(paths[at] // 2, return_index=True, return_inverse=True)
             drawn = _roots(profiles, simulator, paths[at][first], truth, count, seed, rough)
             for i, roots in zip(at, drawn[back], strict=True):
                 side, usable = profiles.side[paths[i]], roots[~np.isnan(roots)]
-                failed[i], good[i] = round(reps * (1 - len(usable) / count)), len(usable) >= _USABLE * count
+                failed[i] = round(reps * (1 - len(usable) / count))
+                good[i] = len(usable) >= _USABLE * count
                 if good[i]:
-                    here = side * ends.root[paths[i]] if lumpy and not pivotal else None
+                    here = side * ends.root[paths[i]] if discrete and not pivotal else None
                     cutoff = _cutoff(side * usable, side * z[i], paired[i] and rough, here, turn)
                     # From a bound, an exact interval can shrink to nothing when the data overshoot it.
                     on_bound = abs(ends.root[paths[i] ^ 1]) < _TIE or np.isinf(ends.target[paths[i] ^ 1])
@@ -64,6 +70,7 @@ def simulate_cutoffs(
 
 
 def _cutoff(roots: Array, z: float, paired: bool, here: float | None, turn: int) -> float:
+    """One end's cut-off. For discrete data, `here` is the observed root, and later turns take shorter steps."""
     tail = special.ndtr(-z)
     if paired and np.mean(roots > _TIE) < tail / 4:
         return 0.0
@@ -81,7 +88,7 @@ def _roots(
 ) -> Array:
     """The signed root at the true value of each path's target, shape (paths, reps): NaN where a fit failed."""
     estimates = profiles.estimates
-    if shape_coordinates(estimates.likelihood).any():  # many runs stall at a shape of -1, so they are given up early
+    if regions_with_poles(estimates.likelihood):  # many runs stall at a shape of -1, so they are given up early
         solver = partial(approximate_maxima, rough=rough, iterations=15)
     else:
         solver = partial(approximate_maxima, rough=rough, retry=False)
@@ -93,19 +100,21 @@ def _roots(
         targets, expr = profiles.targets(np.full(count, path)), profiles.exprs[profiles.which[path]]
         true = targets.value_grad_hess(start, index)[0]
         if len(unknowns([expr])) == 1:
-            null = solver(best.likelihood, start, index, involved(estimates, expr))
-            height = null.value
+            null = solver(best.likelihood, start, index, involved(estimates.likelihood, expr))
+            maximum = null.value
         else:
-            rho = _STIFFNESS / profiles.scale[path] ** 2
+            rho = _RHO / profiles.scale[path] ** 2
             penalised = QuadraticPenalty(best.likelihood, index, targets, np.full(count, rho), true)
             null = solver(penalised, start, index, retry=True)
             # The penalty leaves the target a little off its true value. The profile's slope makes up for that.
-            height = null.value - rho * (targets.value_grad_hess(null.theta, index)[0] - true) ** 2 / 2
+            maximum = null.value - rho * (targets.value_grad_hess(null.theta, index)[0] - true) ** 2 / 2
         sign = np.sign(true - targets.value_grad_hess(best.theta, index)[0])
-        return np.where(best.converged & null.converged, sign * np.sqrt(2 * np.maximum(best.value - height, 0)), np.nan)
+        return np.where(
+            best.converged & null.converged, sign * np.sqrt(2 * np.maximum(best.value - maximum, 0)), np.nan
+        )
 
     def roots(best: Estimates, _: np.random.Generator) -> Array:
         return np.array([signed_root(best, path) for path in paths])
 
-    source = Simulated(simulator, truth, int(estimates.dataset_index[profiles.owner[paths[0]]]))
+    source = Simulated(simulator, truth, int(estimates.dataset_index[profiles.member[paths[0]]]))
     return np.concatenate(replicate(source, truth, roots, reps, seed, solver=solver), axis=1)

@@ -5,16 +5,19 @@ from collections.abc import Callable
 import numpy as np
 
 from thetahat.engine.algebra import names_in
-from thetahat.engine.assembly import assembler
+from thetahat.engine.graph import Expr
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
+from thetahat.families.traits import IDENTITY
 from thetahat.findings import Finding
 from thetahat.inference.bootstrap import Resampling, bootstrap, failures
 from thetahat.inference.nonsmooth import without_flat
+from thetahat.inference.normal_errors import sole_factor
+from thetahat.language.factor import Factor
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.blas import eigh
 from thetahat.numerics.curvature import DenseCurvature
-from thetahat.optimize.trust_region import first_dataset
 
 
 def expected(optimum: Optimum) -> Array:
@@ -27,7 +30,7 @@ def expected(optimum: Optimum) -> Array:
         bare = likelihood.without_priors()
         information = information + optimum.information - bare.value_grad_hess(theta)[2][0]
     # Bounds, edges and ridges rule out the same directions as they do in the observed covariance.
-    sizes, directions = np.linalg.eigh(optimum.covariance / np.outer(optimum.unit, optimum.unit))
+    sizes, directions = eigh(optimum.covariance / np.outer(optimum.unit, optimum.unit))
     basis = optimum.unit[:, None] * (directions * np.sqrt(np.abs(sizes)))[:, sizes > 1e-14 * sizes.max(initial=0)]
     reduced = basis.T @ np.nan_to_num(information, posinf=0, neginf=0) @ basis
     return np.asarray(basis @ DenseCurvature(reduced).inverse() @ basis.T)
@@ -47,22 +50,30 @@ def sandwich(optimum: Optimum, cluster: Index | None = None) -> Array:
     return np.asarray(optimum.covariance @ meat @ optimum.covariance)
 
 
+class _Summand(Factor):
+    """A factor whose log-likelihood is its response, so that a likelihood sums any expression wherever its rows are."""
+
+    def loglik(self) -> Expr:
+        return self.response
+
+
 def least_squares(optimum: Optimum) -> Array:
     """(JᵀWJ)⁻¹·χ²/(n - p), with J the curve's Jacobian. The noise parameters keep their observed covariance."""
-    likelihood, theta = optimum.likelihood, optimum.theta[None]
-    observation, transform = likelihood.observations[0], likelihood.transform
-    normal = observation.kind == "exact" and observation.distribution.name == "normal"
-    if not normal or len(likelihood.observations) > 1 or likelihood.priors or likelihood.model.latents:
-        raise FitError(
-            "Least-squares errors need one line y ~ normal(curve, sd), without censoring, priors or latents."
-        )
-    mean, variance = observation.distribution.mean(), observation.distribution.variance()
-    if set(names_in(mean)) & set(names_in(variance)):
+    likelihood, theta = optimum.likelihood.without_default_prior(), optimum.theta[None]
+    factor, transform = sole_factor(likelihood), likelihood.transform
+    form = factor.distribution.gaussian() if factor else None
+    if not factor or not form or form.link != IDENTITY:
+        message = "Least-squares errors need one line y ~ normal(curve, sd), without censoring, priors or latents."
+        raise FitError(message)
+    if set(names_in(form.mean)) & set(names_in(form.sd)):
         raise FitError("Least-squares errors need an sd that does not depend on the curve's parameters.")
-    residual = (observation.response - mean) / variance**0.5
-    squares = assembler(residual**2, transform.layout, residual, names_in(mean))
-    chi_square, _, gram = (part[0] for part in squares(theta, likelihood.rows, first_dataset(1), transform.size))
-    in_curve = np.isin(np.arange(transform.size), transform.positions(names_in(mean)))
+    residual = (factor.response - form.mean) / form.sd
+    residuals, squares = (
+        likelihood.with_observations([_Summand(factor.label, factor.kind, (summand,), factor.distribution)])
+        for summand in (residual, residual**2)
+    )
+    gram, chi_square = residuals.score_outer_product(theta)[0], squares.loglik(theta)[0]
+    in_curve = np.isin(np.arange(transform.size), transform.positions(names_in(form.mean)))
     varying = in_curve & (np.diag(optimum.covariance) > 0)
     spare = likelihood.rows.frequencies.sum() - varying.sum()
     curve = DenseCurvature(gram, varying).inverse() * (chi_square / spare if spare > 0 else np.nan)
@@ -81,9 +92,10 @@ def standard_errors(optimum: Optimum, method: str, plan: Resampling) -> tuple[di
     """Name -> standard error for the parameters and the derived quantities, and any finding about the replicates."""
     if method not in METHODS:
         raise ModelError(f"There is no method {method!r} for standard errors.{suggestion(str(method), METHODS)}")
-    plan.check(method, *(("cluster",) if method == "sandwich" else ()))
+    plan.check(method)
     model, transform = optimum.likelihood.model, optimum.likelihood.transform
-    derived, findings = list(model.derived.values()), tuple[Finding, ...]()
+    derived = list(model.derived.values())
+    findings: tuple[Finding, ...] = ()
     if method == "bootstrap":
         replicates = bootstrap(optimum, plan)
         exprs = [*map(transform.leaf, range(transform.size)), *derived]

@@ -10,11 +10,13 @@ import numpy as np
 from thetahat.errors import FitError
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding
-from thetahat.inference.bootstrap import failures
+from thetahat.inference.bootstrap import USUAL_FAILURES, failures
 from thetahat.numerics.arrays import Array
 from thetahat.result import Result
 from thetahat.tables.output import make_frame
 
+#: A simulated statistic this near the observed one is the same outcome, refitted less precisely.
+_TIE = 1e-3
 _HOW = {"chi2": "χ²", "f": "F", "bartlett": "χ² with Bartlett's correction"}
 
 
@@ -76,7 +78,7 @@ def doubts(*optima: Optimum) -> tuple[Finding, ...]:
 def simulated(name: str, null: str, statistic: float, df: int | None, drawn: Array, found: tuple[Finding, ...]) -> Test:
     """The test whose p-value is the statistic's rank among simulated ones, of which the failed are NaN."""
     usable = drawn[~np.isnan(drawn)]
-    pvalue = (1 + np.count_nonzero(usable >= statistic - 1e-3)) / (1 + len(usable)) if len(usable) else np.nan
+    pvalue = (1 + np.count_nonzero(usable >= statistic - _TIE)) / (1 + len(usable)) if len(usable) else np.nan
     failed = len(drawn) - len(usable)
-    found += failures("the statistic", failed, len(drawn), quiet=0.02)
+    found += failures("the statistic", failed, len(drawn), quiet=USUAL_FAILURES)
     return Test(name, null, statistic, df, float(pvalue), "simulation", found, len(drawn), failed)

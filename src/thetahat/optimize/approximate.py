@@ -55,11 +55,6 @@ def _by_continuation(objective: Objective, start: Array, dataset_index: Index, h
     return reached
 
 
-def affordable_reps(cost: float) -> int:
-    """The replicates of a test, if each takes as long as a fit to `cost` rows: 999, or as few as 199."""
-    return int(np.clip(2e7 // (100 * cost), 2, 10)) * 100 - 1
-
-
 def is_spike(ends: OptimizeResult, logged: Mask) -> Mask:
     """Which quick runs were heading for an infinite likelihood when they were stopped."""
     return np.asarray(ends.rising_logarithms(logged, ROUGHLY_LINEAR).any(axis=1))

@@ -94,16 +94,16 @@ def profile_limits(
     scale: Array,
     held: Mask | None = None,
     *,
-    peak: Array | None = None,
+    maximum: Array | None = None,
     near: ProfileLimits | None = None,
 ) -> ProfileLimits:
     """Follow each problem's target from its maximum `theta` until the signed root of the deviance is `root`.
 
     `root` is negative for a lower end. `scale` is a rough standard error of the target. If `theta` is a little short
-    of the maximum, `peak` is the maximum's value. `near` holds the ends for other cut-offs, which saves steps.
+    of the maximum, `maximum` is the value there. `near` holds the ends for other cut-offs, which saves steps.
     """
     with np.errstate(all="ignore"):
-        solver = ProfileSolver(objective, targets, theta, dataset_index, root, scale, held, peak)
+        solver = ProfileSolver(objective, targets, theta, dataset_index, root, scale, held, maximum)
         if near is not None:
             solver.warm_start(near)
         return solver.run()
