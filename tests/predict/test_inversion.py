@@ -72,6 +72,16 @@ def test_a_row_that_overflows_a_python_function_spoils_no_other():
         assert_allclose(found[name], [np.nan, expected[name][0]], 1e-4)
 
 
+def test_a_function_that_mixes_rows_is_not_called_on_some_of_them():
+    def running(x, a, k):
+        return np.cumsum([a * math.exp(-k * v) for v in x])
+
+    data = {"x": X, "y": running(X, 3, 0.25) + NOISE / 20}
+    fit = th.fit("y ~ normal(running(x, a, k), s)", data, functions={"running": running})
+    with pytest.warns(th.FitWarning, match="out of its range on 2 of the rows"):
+        assert_allclose(fit.predict({"x": [-1e5, 0.5]})["mean"], np.nan)
+
+
 def test_a_mean_is_extreme_only_far_from_the_data():
     grid = np.array([-500.0, -50, 0, 1, 50, 500])
     assert _is_extreme(grid, np.exp(grid), np.array([0.0, 1])).tolist() == [True, False, False, False, False, True]

@@ -34,7 +34,7 @@ _isolating: ContextVar[bool] = ContextVar("isolating", default=False)
 
 @contextmanager
 def isolating_failed_rows() -> Iterator[None]:
-    """Within this, a row-wise function that raises is NaN only on the rows that make it raise.
+    """Within this, a function that raises is NaN only on the rows that make it raise, unless it mixes its rows.
 
     Finding them takes many calls, which a search does not need: one undefined row spoils its whole sum.
     """
@@ -43,6 +43,14 @@ def isolating_failed_rows() -> Iterator[None]:
         yield
     finally:
         _isolating.reset(token)
+
+
+def _size(args: Sequence[Array]) -> int:
+    return max(map(len, args), default=1)
+
+
+def _take(args: Sequence[Array], rows: slice) -> list[Array]:
+    return [arg[rows] if len(arg) > 1 else arg for arg in args]
 
 
 class Opaque:
@@ -66,6 +74,8 @@ class Opaque:
         #: What the function last raised, and whether it ever returned, to explain a fit that found no possible point.
         self.failure: Exception | None = None
         self.has_returned = False
+        #: The arguments of the latest of the longest calls that succeeded: as a rule, the fitted rows.
+        self._example: Sequence[Array] = ()
         self._point = lru_cache(maxsize=512)(lambda key: _Neighbourhood(self, [np.frombuffer(arg) for arg in key]))
         self._primitives: dict[tuple[int, ...], Primitive] = {}
 
@@ -93,7 +103,14 @@ class Opaque:
 
     def call(self, args: Sequence[Array]) -> Array:
         """The function at one point, as a flat array."""
-        size = max(map(len, args), default=1)
+        values = self._attempt(args)
+        if values is None and _isolating.get() and (self.rowwise or self._acts_row_by_row()):
+            return self._by_halves(args)
+        return np.full(1, np.nan) if values is None else values
+
+    def _attempt(self, args: Sequence[Array]) -> Array | None:
+        """The function's values, or None if it raises."""
+        size = _size(args)
         try:
             result = np.asarray(
                 self.function(*(a.copy() if row else a[0] for a, row in zip(args, self.by_row, strict=True)))
@@ -102,16 +119,36 @@ class Opaque:
                 raise ValueError(f"it returned {result.dtype} values of shape {result.shape} for {size} rows")
         except Exception as error:  # the search tries absurd values, at which a user's code may raise anything
             self.failure = error
-            if size == 1 or not (self.rowwise and _isolating.get()):
-                return np.full(1, np.nan)
-            halves = slice(0, size // 2), slice(size // 2, size)
-            return np.concatenate([self._call_on(args, half) for half in halves])
+            return None
         self.has_returned = True
+        if size >= _size(self._example):
+            self._example = args
         return result.astype(float).ravel()
 
-    def _call_on(self, args: Sequence[Array], rows: slice) -> Array:
-        values = self.call([arg[rows] if len(arg) > 1 else arg for arg in args])
-        return np.broadcast_to(values, rows.stop - rows.start)
+    def _acts_row_by_row(self) -> bool:
+        """Whether the first, middle and last rows of a call that succeeded have the same values on their own."""
+        example = self._example
+        size = _size(example)
+        whole = self._attempt(example) if size > 1 else None
+        if whole is None or len(whole) != size:
+            return False
+        for row in (0, size // 2, size - 1):
+            alone = self._attempt(_take(example, slice(row, row + 1)))
+            if alone is None or not np.allclose(alone, whole[row], rtol=1e-12, atol=0):
+                return False
+        return True
+
+    def _by_halves(self, args: Sequence[Array]) -> Array:
+        """For arguments at which the function raises: its values, with NaN on each row that raises on its own."""
+        size = _size(args)
+        if size == 1:
+            return np.full(1, np.nan)
+        parts = []
+        for rows in (slice(0, size // 2), slice(size // 2, size)):
+            half = _take(args, rows)
+            values = self._attempt(half)
+            parts.append(self._by_halves(half) if values is None else np.broadcast_to(values, _size(half)))
+        return np.concatenate(parts)
 
     def check_levels(self, i: int, leaks: Callable[[Array], bool], args: Sequence[Array]) -> None:
         """Refuse a function whose rows depend on other levels than their own, as all levels are differenced at once."""
