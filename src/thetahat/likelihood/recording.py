@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.product_limit import kaplan_meier
 
 
 class Bins(NamedTuple):
@@ -31,12 +32,9 @@ def later_limits(values: Array, reached: Mask, uniform: Array) -> Array:
     The draws follow the Kaplan-Meier estimate of the censoring times (Davison and Hinkley 1997, section 3.5), and come
     from the `uniform` numbers, of shape (sets, rows).
     """
-    times, counts = np.unique(values[reached], return_counts=True)
+    times, surviving = kaplan_meier(values, reached)
     if not len(times):
         return np.full(uniform.shape, np.inf)
-    at_risk = counts + np.count_nonzero(~reached) - np.searchsorted(np.sort(values[~reached]), times)
-    at_risk += counts.sum() - np.cumsum(counts)
-    surviving = np.cumprod(1 - counts / at_risk)
     left = np.concatenate([[1.0], surviving])[np.searchsorted(times, values)] * (1 - uniform)
     return np.where(reached, values, np.append(times, np.inf)[np.searchsorted(-surviving, -left, side="right")])
 
