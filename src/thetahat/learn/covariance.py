@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from thetahat.errors import DataError, listing
 from thetahat.findings import Finding
 from thetahat.learn.base import EPS, Floats, WeightedRows
+from thetahat.numerics.blas import eigh
 from thetahat.resolution import recorded_step
 
 FLAT = 1e-12  # a direction with less than this share of its columns' variance counts as having none
@@ -64,7 +65,7 @@ class Ellipsoid:
     def of(cls, covariance: Floats) -> "Ellipsoid":
         """Factor a covariance whose diagonal is positive."""
         sd = np.sqrt(np.diag(covariance))
-        variances, axes = np.linalg.eigh(covariance / np.outer(sd, sd))
+        variances, axes = eigh(covariance / np.outer(sd, sd))
         return cls(sd, np.maximum(variances, FLAT), axes)
 
     @property

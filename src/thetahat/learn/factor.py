@@ -17,6 +17,7 @@ from thetahat.learn.covariance import FLAT, LOG_2PI, ColumnScales, Ellipsoid, si
 from thetahat.learn.density import ParametricDensity
 from thetahat.learn.factor_fit import Factors, equal_noise, own_noise
 from thetahat.learn.views import Loadings
+from thetahat.numerics.blas import blas_threads_for
 from thetahat.options import one_of, whole_number
 
 if TYPE_CHECKING:
@@ -56,6 +57,11 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parametr
         one_of(self.noise, "noise", ("diagonal", "equal"))
         max_iter = whole_number(self.max_iter, "max_iter")
         sample = self._sample(X, sample_weight)
+        with blas_threads_for(*sample.rows.shape):
+            self._fit_best_size(sample, max_iter)
+        return self
+
+    def _fit_best_size(self, sample: WeightedRows, max_iter: int) -> None:
         d = len(sample.names)
         columns = ColumnScales.of(sample)
         starts = int(np.clip(600 // d, 2, 12)) if self.n_init is None else whole_number(self.n_init, "n_init")
@@ -84,7 +90,6 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parametr
         self.bic_by_size_.update({size: np.nan for size in tried if tried[size].unbounded and size != chosen})
         self.recorded_steps_ = columns.steps(sample.rows)
         self._report(self._findings(tried[chosen], sample, columns, root))
-        return self
 
     def _covariance_parameters(self, size: int, d: int) -> int:
         """The parameters of the covariance, less the rotations of the factors."""

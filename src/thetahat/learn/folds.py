@@ -1,6 +1,5 @@
 """A classifier's accuracy and log-loss on rows that it has not seen."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from thetahat.learn.naive_bayes import NaiveBayes
 from thetahat.selection.folds import deal
 from thetahat.selection.validation import Losses
 from thetahat.tables import Table
-from thetahat.work import progress
+from thetahat.work import ignore_warnings, progress
 
 
 def cross_validate(
@@ -32,8 +31,7 @@ def cross_validate(
     confusion = np.zeros((len(totals), len(totals)))
     losses = []
     weights = []
-    with progress("Cross-validating", folds) as advance, warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)
+    with progress("Cross-validating", folds) as advance, ignore_warnings(FitWarning):
         for held in _stratified(classes, dealt, folds, rng):
             rows = np.flatnonzero(held)
             logs = clone(classifier).fit(table, classes, counts - held).predict_log_proba(table.take(rows))

@@ -15,6 +15,7 @@ from thetahat.learn.bounds import check_within, read_bounds
 from thetahat.learn.covariance import Ellipsoid
 from thetahat.learn.density import DensityEstimator
 from thetahat.learn.kde_fit import KernelEstimate
+from thetahat.numerics.blas import blas_threads_for
 from thetahat.options import check_level, one_of, whole_number
 from thetahat.studies.bands import Band, check_shares
 
@@ -66,8 +67,9 @@ class KDE(DensityEstimator):
                 raise DataError(
                     f"Column {name} spans {span:.3g}, so its density does not fit a float. Rescale it.", name
                 )
-        root, findings = self._kernel(sample, tallies, low, high)
-        self._adopt(KernelEstimate(sample, np.array([tally.median for tally in tallies]), root, low, high))
+        with blas_threads_for(*sample.rows.shape):
+            root, findings = self._kernel(sample, tallies, low, high)
+            self._adopt(KernelEstimate(sample, np.array([tally.median for tally in tallies]), root, low, high))
         self._report(findings)
         return self
 

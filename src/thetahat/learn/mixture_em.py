@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from thetahat.learn.base import Flags, Floats
 from thetahat.learn.covariance import FLAT, LOG_2PI
+from thetahat.numerics.blas import eigh
 
 _ROWS = 4096  # rows in a block
 _BLOCK = 2**16  # numbers in a block, so that it stays in the cache
@@ -92,7 +93,7 @@ class EM:
         """Principal variances lifted to the floor, their axes (None for the columns'), and what has collapsed."""
         if not self.matrices:
             return np.maximum(covariances, self.floor), None, np.asarray(covariances.min(axis=-1) <= self.floor)
-        variances, axes = np.linalg.eigh(self.square(covariances))
+        variances, axes = eigh(self.square(covariances))
         floor = np.maximum(self.floor, FLAT * variances[..., -1:])
         return np.maximum(variances, floor), axes, variances[..., 0] <= floor[..., 0]
 

@@ -1,6 +1,5 @@
 """Columns' distributions within each class that are fitted afresh from the distinct values: KDEs and families."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +15,6 @@ from thetahat.estimate.status import Status
 from thetahat.families import FAMILIES
 from thetahat.findings import Finding
 from thetahat.fitting.each import fit_each
-from thetahat.language.binding import bind
 from thetahat.language.model import Model
 from thetahat.language.prepare import prepare
 from thetahat.learn.base import Flags, Floats, Indices, WeightedRows
@@ -24,6 +22,7 @@ from thetahat.learn.bounds import check_within, read_bounds
 from thetahat.learn.conditionals import ClassConditional, Settings, lacking
 from thetahat.learn.kde import KDE
 from thetahat.learn.mixed import Mixed
+from thetahat.work import ignore_warnings
 
 
 class Refitted(ClassConditional):
@@ -31,7 +30,10 @@ class Refitted(ClassConditional):
 
     def __init__(self, columns: Sequence[int], names: Sequence[str], settings: Settings) -> None:
         super().__init__(columns, names, settings)
-        self.pairs, self.weights, self.counts = np.empty((0, 2)), np.empty(0), np.zeros(self.k)
+        #: The distinct pairs (class, value), how often each occurred, and the total of each class.
+        self.pairs = np.empty((0, 2))
+        self.weights = np.empty(0)
+        self.counts = np.zeros(self.k)
         self.found: list[Finding] = []
 
     def update(self, X: Mixed, classes: Indices, weights: Floats) -> None:
@@ -44,8 +46,7 @@ class Refitted(ClassConditional):
             tally = WeightedRows.tally(pairs, np.r_[self.weights, weights[kept]], ())
             self.pairs, self.weights = tally.rows, tally.weights
             self.counts = np.asarray(np.bincount(self.pairs[:, 0].astype(np.intp), self.weights, self.k), float)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", FitWarning)  # the classifier reports them
+            with ignore_warnings(FitWarning):  # the classifier reports them
                 self.found = self._refit()
 
     @abstractmethod
@@ -60,21 +61,23 @@ class Refitted(ClassConditional):
         """Log densities, shape (values, classes that have any)."""
 
     @property
-    def _lent(self) -> float:
+    def _pooled_rows(self) -> float:
         """The rows' worth of the whole column that each class is mixed with."""
         return 0.0
 
     def terms(self, X: Mixed) -> Iterator[tuple[str, Floats]]:
         """The log density of the row's value."""
-        values, has = X.numbers(self.columns)[:, 0], self.counts > 0
-        seen, term = ~np.isnan(values), np.zeros((len(values), self.k))
+        values = X.numbers(self.columns)[:, 0]
+        has = self.counts > 0
+        seen = ~np.isnan(values)
+        term = np.zeros((len(values), self.k))
         if seen.any() and has.any():
             own, counts = self._logs(values[seen]), self.counts[has]
             with np.errstate(divide="ignore"):
                 pooled = special.logsumexp(own + np.log(counts / counts.sum()), axis=1, keepdims=True)
-                lent = self._lent / (counts + self._lent)
+                pooled_share = self._pooled_rows / (counts + self._pooled_rows)
                 term[seen] = pooled
-                term[np.ix_(seen, has)] = np.logaddexp(own + np.log1p(-lent), pooled + np.log(lent))
+                term[np.ix_(seen, has)] = np.logaddexp(own + np.log1p(-pooled_share), pooled + np.log(pooled_share))
         yield self.names[0], term
 
     def findings(self, present: Flags) -> Iterator[Finding]:
@@ -97,7 +100,7 @@ class Smoothed(Refitted):
         self.template = clone(template).set_params(bounds=(self.low[0], self.high[0]))
 
     @property
-    def _lent(self) -> float:
+    def _pooled_rows(self) -> float:
         return self.settings.alpha
 
     def _check(self, values: Floats, weights: Floats) -> None:
@@ -110,7 +113,8 @@ class Smoothed(Refitted):
             kde: KDE = clone(self.template).set_params(**options)
             return kde.fit(values[rows], sample_weight=self.weights[rows])
 
-        self.estimates, self.constant = [], np.ptp(values) == 0
+        self.estimates = []
+        self.constant = np.ptp(values) == 0
         found: dict[str, Finding] = {}  # the first of each kind
         for k in np.flatnonzero(self.counts).tolist():
             kde = fitted(classes == k)
@@ -125,7 +129,9 @@ class Smoothed(Refitted):
         return [] if self.constant else list(found.values())
 
     def _logs(self, values: Floats) -> Floats:
-        return np.column_stack([kde.score_samples(values) for kde in self.estimates]) * (not self.constant)
+        if self.constant:
+            return np.zeros((len(values), len(self.estimates)))
+        return np.column_stack([kde.score_samples(values) for kde in self.estimates])
 
 
 class Fitted(Refitted):
@@ -162,15 +168,15 @@ class Fitted(Refitted):
                 f"{self.family} cannot be fitted to {self.names[0]} in class {where}. {reason}", self.names[0]
             )
         # At a limit, such as a t's infinite df, this is a finite point that has the limit's likelihood.
-        solutions = [fit.optimum for fit in fits.values()]
-        self.theta = np.array([solution.likelihood.transform.constrain(solution.theta) for solution in solutions])
-        self.layout = {label: i for i, label in enumerate(solutions[0].likelihood.transform.labels)}
+        optima = [fit.optimum for fit in fits.values()]
+        self.theta = np.array([optimum.likelihood.transform.constrain(optimum.theta) for optimum in optima])
+        self.layout = {label: i for i, label in enumerate(optima[0].likelihood.transform.labels)}
         return [
             self._of_class(int(k), f) for k, fit in fits.items() for f in fit.findings if f.grave or f.kind == "misfit"
         ]
 
     def _logs(self, values: Floats) -> Floats:
-        (observation,) = Model(bind(self.text, [self.header], []), {}).observations
+        (observation,) = Model.from_text(self.text, [self.header]).observations
         density = program([observation.distribution.logpdf(observation.response)], self.layout)
         logs = density.values(self.theta, Rows(len(values), {self.header: np.ascontiguousarray(values)}))[0].T
         # An infinite density, as a gamma may have at 0, is capped so that it can be summed.

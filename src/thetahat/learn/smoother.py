@@ -17,6 +17,7 @@ from thetahat.learn.base import ColumnChoice, Estimator, Floats, Seed, WeightedR
 from thetahat.learn.covariance import INVOLVED
 from thetahat.learn.kernels import blocks
 from thetahat.learn.splines import ReducedProblem, SplineBasis
+from thetahat.numerics.blas import blas_threads_for
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.options import check_level, one_of, whole_number
 from thetahat.studies.bands import Band
@@ -90,18 +91,21 @@ class Smoother(RegressorMixin, Estimator):  # type: ignore[misc]
         free = 1 + sum(basis.powers for basis in self._bases)
         sizes = [basis.size for basis in self._bases]
         triangle: Any = np.zeros((0, free + sum(sizes) + 1))
-        for part in blocks(len(response), triangle.shape[1]):
-            block = np.column_stack([*self._design(sample.rows[part]), (response[part] - self._centre) / self._unit])
-            triangle = np.linalg.qr(np.r_[triangle, block * np.sqrt(sample.weights[part, None])], mode="r")
-        reduced = ReducedProblem(triangle, free, sizes)
-        if self.alpha is None:
-            strengths = reduced.best(self.criterion, n)
-        else:
-            strengths = base.check_by_column("alpha", self.alpha, d)
-        self._adopt(reduced, strengths, n)
-        if not counted:
-            self.log_evidence_ += self._log_jacobian(rows[weights > 0], weights[weights > 0])
-        self._report(self._findings(reduced, n))
+        with blas_threads_for(len(response), triangle.shape[1]):
+            for part in blocks(len(response), triangle.shape[1]):
+                block = np.column_stack(
+                    [*self._design(sample.rows[part]), (response[part] - self._centre) / self._unit]
+                )
+                triangle = np.linalg.qr(np.r_[triangle, block * np.sqrt(sample.weights[part, None])], mode="r")
+            reduced = ReducedProblem(triangle, free, sizes)
+            if self.alpha is None:
+                strengths = reduced.best(self.criterion, n)
+            else:
+                strengths = base.check_by_column("alpha", self.alpha, d)
+            self._adopt(reduced, strengths, n)
+            if not counted:
+                self.log_evidence_ += self._log_jacobian(rows[weights > 0], weights[weights > 0])
+            self._report(self._findings(reduced, n))
         return self
 
     def _adopt(self, reduced: ReducedProblem, strengths: Floats, n: float) -> None:
