@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import thetahat as th
-from thetahat.selection.suitable import Variable
+from thetahat.selection.suitable import Variable, are_coarse, go_round, scatter_as_poisson
 from thetahat.tables import read
 
 FEW = ["normal", "exponential", "gamma", "lognormal", "weibull"]
@@ -89,9 +89,9 @@ def test_censored_values_agree_with_scipy():
     life, end = 10 * rng.weibull(2.5, 300), rng.uniform(0, 25, 300)
     t, seen = np.minimum(life, end), life < end
     choice = th.rank({"t": t, "shape": seen}, "censored(t, shape)", families=FEW)
-    law = stats.weibull_min(*stats.weibull_min.fit(stats.CensoredData.right_censored(t, ~seen), floc=0))
+    weibull = stats.weibull_min(*stats.weibull_min.fit(stats.CensoredData.right_censored(t, ~seen), floc=0))
     assert choice.best == "weibull"
-    assert choice.fits["weibull"].loglik == pytest.approx(np.where(seen, law.logpdf(t), law.logsf(t)).sum())
+    assert choice.fits["weibull"].loglik == pytest.approx(np.where(seen, weibull.logpdf(t), weibull.logsf(t)).sum())
 
 
 def test_truncation_at_a_number_or_a_column():
@@ -128,3 +128,22 @@ def test_weights_count_as_repeated_values():
 def test_bad_options_are_explained(options, words):
     with pytest.raises(th.Error, match=words):
         th.rank({"y": [1, 2, 4, 3, 7], "name": list("abcde")}, **options)
+
+
+def test_a_common_divisor_needs_several_values():
+    assert are_coarse(np.array([10.0, 30, 40, 70]))
+    assert not are_coarse(np.array([10.0, 30, 40, 71]))
+    assert not are_coarse(np.array([2.0, 4, 4, 6]))
+
+
+def test_poisson_scatter_is_a_variance_near_the_mean():
+    assert scatter_as_poisson(np.array([90.0, 110]), np.full(2, 500))
+    assert not scatter_as_poisson(np.array([88.0, 112]), np.full(2, 500))
+    assert scatter_as_poisson(np.array([88.0, 112]), np.full(2, 5))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "angles"), [(0.1, 6.2, 1), (-3.1, 3.1, 1), (0, 5, 0), (1, 7.1, 0), (-1, 5.1, 0)]
+)
+def test_angles_fill_a_usual_turn(low, high, angles):
+    assert go_round(low, high, 2 * np.pi) == angles

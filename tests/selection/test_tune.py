@@ -68,8 +68,8 @@ def test_the_evidence_is_exact_for_a_linear_model():
     known = th.tune(DECAY, DATA, {"alpha": alphas}, "evidence", fixed={"sd": 1})
     assert -N * known.scores == pytest.approx([marginal(alpha, 1) for alpha in alphas], abs=1e-4)
     free = th.tune(DECAY, DATA, {"alpha": alphas}, "evidence")
-    peaks = [optimize.minimize_scalar(lambda sd, a: -marginal(a, sd), bounds=(0.3, 5), args=(a,)).fun for a in alphas]
-    assert N * free.scores == pytest.approx(peaks, abs=1e-4)
+    maxima = [optimize.minimize_scalar(lambda sd, a: -marginal(a, sd), bounds=(0.3, 5), args=(a,)).fun for a in alphas]
+    assert N * free.scores == pytest.approx(maxima, abs=1e-4)
     assert free.best == {"alpha": 0.2}
 
 

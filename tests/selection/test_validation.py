@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 import thetahat as th
+from thetahat.selection.validation import Losses, is_leak
 
 LINE, FLAT = "y ~ normal(a + b*x, sd)", "y ~ normal(a, sd)"
 N = 24
@@ -130,3 +131,15 @@ def test_a_model_that_rules_out_a_test_row_cannot_win():
 def test_bad_splits_are_explained(data, options, words):
     with pytest.raises(th.Error, match=words):
         th.compare([LINE], data, "cv", **options)
+
+
+def test_a_leak_is_a_change_in_the_test_rows_alone():
+    flat, sloping = np.array([-5, -5, -5 + 1e-10]), np.array([-7, -7.5, -7.2])
+    assert is_leak(flat, sloping)
+    assert not is_leak(flat, flat)
+    assert not is_leak(sloping, sloping)
+
+
+def test_losses_add_up_within_folds():
+    losses = Losses(np.array([1.0, 2, 4]), np.array([3.0, 1, 2]), np.array([1, 0, 1])).by_fold()
+    assert (losses.values.tolist(), losses.counts.tolist()) == ([2, 11], [1, 1])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from thetahat.errors import DataError, ModelError, suggestion
 from thetahat.language.binding import bind, response_names
+from thetahat.language.functions import Functions
 from thetahat.language.model import Model
 from thetahat.language.new_rows import positions
 from thetahat.language.prepare import model_text, prepare
@@ -16,7 +17,6 @@ from thetahat.numerics.arrays import Mask
 from thetahat.tables import Table
 from thetahat.tables.data import Data
 
-Functions = Mapping[str, Callable[..., object]] | None
 #: A model on its rows, or why those rows cannot come from it.
 Prepared = tuple[Model, Data] | DataError
 
@@ -30,7 +30,7 @@ class Candidate:
     name: Hashable
     text: str
     fixed: Mapping[str, float] | None = None
-    functions: Functions = None
+    functions: Functions | None = None
     weights: str | None = None
     #: Columns that say how to split the rows.
     reserved: tuple[str, ...] = ()
@@ -71,7 +71,7 @@ def named_texts(models: object) -> dict[Hashable, str]:
     found: dict[Hashable, str] = {}
     for name, text in pairs:
         if not isinstance(text, str):
-            hint = " Give its text: fit.model." * hasattr(text, "model")
+            hint = " Give its text: fit.model." if hasattr(text, "model") else ""
             raise ModelError(f"A model is text, such as 'y ~ normal(mu, sd)', not a {type(text).__name__}.{hint}")
         if name in found:
             raise ModelError(f"The model {name} is listed twice, which would double its weight. Remove one.")
@@ -113,10 +113,10 @@ def on_common_rows(candidates: Sequence[Candidate], table: Table, usable: Mask) 
         datasets = [each[1] for each in found if isinstance(each, tuple)]
         if not datasets:
             raise next(each for each in found if isinstance(each, DataError))
-        votes = np.sum([np.bincount(positions(dataset), minlength=table.size) for dataset in datasets], axis=0)
-        usable = votes != 0
-        if (votes[usable] == len(datasets)).all():
+        users = np.sum([np.bincount(positions(dataset), minlength=table.size) for dataset in datasets], axis=0)
+        common = users == len(datasets)
+        usable = common | (users == 0)  # a row that no model uses is counted by the models themselves
+        if usable.all():
             return found, dropped + datasets[0].dropped
-        usable = ~usable | (votes == len(datasets))
-        if not (votes == len(datasets)).any():
+        if not common.any():
             usable[:] = False

@@ -17,6 +17,7 @@ from thetahat.fitting.result import Fit
 from thetahat.inference.intervals import Interval
 from thetahat.plain import plain
 from thetahat.resolution import CodeLength
+from thetahat.result import Result
 from thetahat.selection.adequacy import adequacy, poor_best
 from thetahat.selection.scoring import Entry
 from thetahat.tables.data import Data
@@ -26,15 +27,18 @@ if TYPE_CHECKING:
     from thetahat.bayes.result import Posterior
     from thetahat.selection.averaging import Member
 
-#: Differences, on the scale of -2·loglik, that are rounding alone, and that leave a model among the leaders.
-_EQUAL, _CLOSE = 1e-4, 2.0
+#: On the scale of -2·loglik: a difference that is rounding alone.
+_EQUAL = 1e-4
+#: On the same scale: a model this near the best has substantial support (Burnham and Anderson 2002).
+_CLOSE = 2.0
 #: How many leaders of a ranking are tested for goodness of fit.
 TESTED = 3
 
 
 def in_order(entries: Iterable[Entry]) -> tuple[Entry, ...]:
     """Best first, then those that cannot win. Equal ones keep their order, so that rounding never decides."""
-    listed, level = list(entries), -math.inf
+    listed = list(entries)
+    level = -math.inf
     levels = {}
     for entry in sorted((entry for entry in listed if entry.eligible), key=lambda entry: entry.score):
         if entry.score >= level + _EQUAL:
@@ -44,7 +48,7 @@ def in_order(entries: Iterable[Entry]) -> tuple[Entry, ...]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Choice:
+class Choice(Result):
     """The outcome of `compare` or `rank`. The mappings are by model name, best first.
 
     A model with a grave finding comes last, with a weight of 0. `entries`, `dataset` and `notes` are internal.
@@ -132,7 +136,7 @@ class Choice:
     @cached_property
     def goodness(self) -> dict[Any, float]:
         """In a ranking, the p-value of a test of fit for each of the first three families."""
-        tested = [entry for entry in self.entries[: TESTED * self.ranked] if entry.eligible]
+        tested = [entry for entry in self.entries[:TESTED] if self.ranked and entry.eligible]
         return {entry.name: adequacy(entry.result) for entry in tested if isinstance(entry.result, Fit)}
 
     @cached_property
@@ -140,10 +144,11 @@ class Choice:
         if self.best is None:
             cause = next((f for f in self.entries[0].findings if f.grave), Finding("too_few_data", (), ""))
             return (Finding(cause.kind, (), f"No model can be chosen. For {self.names[0]}: {cause.message}", True),)
-        if len(leaders := self.leaders) < 2:
+        leaders = self.leaders
+        if len(leaders) < 2:
             return ()
         simplest = min(self.entries[: len(leaders)], key=lambda entry: entry.parameters)
-        advice = f" The simplest is {simplest.name}." * (simplest.parameters < self.entries[0].parameters)
+        advice = f" The simplest is {simplest.name}." if simplest.parameters < self.entries[0].parameters else ""
         message = f"The data cannot tell these apart: {listing(map(str, leaders), 6)}.{advice}"
         return (Finding("undecided", tuple(map(str, leaders)), message),)
 
@@ -194,7 +199,7 @@ class Choice:
     def table(self) -> Any:
         """A frame with a row for each model: name, parameters, loglik, score, difference, se, weight and findings."""
         numbers = {key: np.array(values, dtype=float) for key, values in self.columns().items()}
-        findings = [" | ".join(map(str, entry.findings)) for entry in self.entries]
+        findings = [" | ".join(f"{f.kind}: {f.message}" for f in entry.findings) for entry in self.entries]
         return self.dataset.table.frame({"name": list(map(str, self.names)), **numbers, "findings": findings})
 
     def to_dict(self) -> dict[str, Any]:
@@ -215,14 +220,15 @@ class Choice:
 
         return choice_html(self)
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         from thetahat.report.choice import choice_text
 
         return choice_text(self)
 
 
 def _summary(entry: Entry) -> tuple[Hashable, dict[str, object]]:
-    result, found = entry.result, dict[str, object]()
+    result = entry.result
+    found: dict[str, object] = {}
     if isinstance(result, Fit):
         found = {"estimate": result.estimate, "loglik": result.loglik}
     elif result is not None:

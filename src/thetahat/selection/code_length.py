@@ -13,11 +13,8 @@ from thetahat.language.factor import Factor
 from thetahat.likelihood.build import make_likelihood
 from thetahat.resolution import CodeLength, recorded_step
 from thetahat.selection.responses import event_widths
-
-
-def parameter_count(fit: Fit) -> int:
-    """The free parameters, less those that are redundant."""
-    return len(fit.names) - int(fit.optimum.ridges.shape[1])
+from thetahat.selection.settings import by_label
+from thetahat.tables.data import header_of
 
 
 def code_length(fit: Fit) -> CodeLength:
@@ -28,15 +25,14 @@ def code_length(fit: Fit) -> CodeLength:
     """
     likelihood = fit.optimum.likelihood
     cells = sum(_log_cells(observation, likelihood.rows) for observation in likelihood.model.observations)
-    given = _given_latents(fit) if not likelihood.factorises else fit.loglik
-    parts = parameter_count(fit) * math.log(fit.n) / 2, given - fit.loglik, -(given + cells)
-    return CodeLength(*(part / math.log(2) for part in parts))
+    given = _given_latents(fit) if likelihood.model.latents else fit.loglik
+    nats = fit.optimum.n_determined * math.log(fit.n) / 2, given - fit.loglik, -(given + cells)
+    return CodeLength(*(part / math.log(2) for part in nats))
 
 
 def _given_latents(fit: Fit) -> float:
     joint = make_likelihood(fit.optimum.likelihood.model, fit.dataset.rows, priors=False, joint=True)
-    own = fit.optimum.likelihood.transform
-    values = dict(zip(own.labels, own.constrain(fit.optimum.theta), strict=True))
+    values = by_label(fit.optimum.likelihood, fit.optimum.theta)
     values |= {label: estimate for label, (estimate, _) in fit.latent.items()}
     theta = joint.transform.unconstrain(np.array([values[label] for label in joint.transform.labels]))
     return float(joint.loglik(theta[None])[0])
@@ -44,11 +40,12 @@ def _given_latents(fit: Fit) -> float:
 
 def _log_cells(observation: Factor, rows: Rows) -> float:
     """Σ log step, which turns the densities of a response into the probabilities of its recorded values."""
-    dense, response = event_widths(observation, rows) == 0, observation.response
+    dense = event_widths(observation, rows) == 0
+    response = observation.response
     if not response.by_row or not dense.any():
         return 0.0
     # log(y) was recorded as y was, so its step is that of y times the slope.
-    names = [name for name in column_names([response]) if not name.startswith("[")]
+    names = [name for name in column_names([response]) if header_of(name) == name]
     slopes = gradient(response, [column(name) for name in names])
     steps = sum(
         np.abs(on_rows(slope, rows)) * recorded_step(rows.columns[name][dense])

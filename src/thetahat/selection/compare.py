@@ -8,8 +8,9 @@ from typing import Any
 
 from thetahat.errors import DataError
 from thetahat.findings import warn_of
+from thetahat.language.functions import Functions
 from thetahat.options import check_seed
-from thetahat.selection.candidates import Candidate, Functions, named_texts, on_common_rows, share_fixed
+from thetahat.selection.candidates import Candidate, named_texts, on_common_rows, share_fixed
 from thetahat.selection.choice import Choice, in_order
 from thetahat.selection.folds import Splitting
 from thetahat.selection.responses import check_responses
@@ -30,7 +31,7 @@ def compare(
     order: str | None = None,
     fixed: Mapping[str, float] | None = None,
     weights: str | None = None,
-    functions: Functions = None,
+    functions: Functions | None = None,
     method: str | None = None,
     prior: str | None = None,
     draws: int = 4000,
@@ -61,7 +62,9 @@ def compare(
         DataError: The data cannot be read, or can come from none of the models.
         FitError: A model has no evidence, as under an improper prior.
     """
-    texts, criterion, table = named_texts(models), check_criterion(criterion, CRITERIA), read(data)
+    texts = named_texts(models)
+    criterion = check_criterion(criterion, CRITERIA)
+    table = read(data)
     splitting = Splitting.read(table, criterion, folds, holdout, groups, order)
     weights = None if weights is None else find_column(table, weights, "weights")
     reserved = splitting.columns(table)
@@ -87,9 +90,10 @@ def choose(
     check_responses({candidate.name: (model, dataset) for candidate, model, dataset in tasks})
     dataset = tasks[0][2]
     if scorer.criterion in ("cv", "holdout"):
-        latents = any(model.latents for _, model, _ in tasks)
-        scorer = replace(scorer, folds=splitting.split(dataset, scorer.seed), by_fold=latents)
+        scorer = replace(scorer, folds=splitting.split(dataset, scorer.seed))
     entries = run_each(scorer, tasks, workers, "Fitting models")
+    if any(entry.losses and entry.losses.fold is None for entry in entries):  # losses are paired, so units must agree
+        entries = [replace(entry, losses=entry.losses.by_fold()) if entry.losses else entry for entry in entries]
     entries += [failed(candidate, each) for candidate, each in pairs if isinstance(each, DataError)]
     how = scorer.folds.description if scorer.folds else ""
     return Choice(scorer.criterion, in_order(entries), dataset, dropped, how, seed=scorer.seed)

@@ -11,10 +11,13 @@ import numpy as np
 from thetahat.errors import DataError, ModelError
 from thetahat.language.new_rows import positions
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.options import whole_number
 from thetahat.tables import Table
 from thetahat.tables.data import Data, find_column
+from thetahat.tables.units import Units
 
-FOLDS, HOLDOUT = 10, 0.25
+FOLDS = 10
+HOLDOUT = 0.25
 #: The most folds × rows.
 MAX_CELLS = 1_000_000_000
 _MAX_DEALT = 20_000_000
@@ -38,10 +41,12 @@ class Folds:
 
     def weights(self, folds: Index) -> tuple[Array, Array]:
         """The training and the test weights of some folds, each of shape (folds, rows)."""
-        test: Array = (
-            self.parts[folds].astype(float) if self.parts.ndim == 2 else (self.parts == folds[:, None]) * self.counts
-        )
-        return (self.parts < folds[:, None]) * self.counts if self.ordered else self.counts - test, test
+        if self.parts.ndim == 2:
+            test: Array = self.parts[folds].astype(float)
+        else:
+            test = (self.parts == folds[:, None]) * self.counts
+        training = (self.parts < folds[:, None]) * self.counts if self.ordered else self.counts - test
+        return training, test
 
 
 @dataclass(frozen=True)
@@ -67,16 +72,16 @@ class Splitting:
             holdout = HOLDOUT if holdout is None else holdout
             if not (isinstance(holdout, str) or (isinstance(holdout, float | np.floating) and 0 < holdout < 1)):
                 raise ModelError(f"holdout is a share such as 0.25, or a column of 0 and 1, not {holdout!r}.")
-        elif not (folds is None or isinstance(folds, str) or (isinstance(folds, int | np.integer) and folds > 1)):
-            raise ModelError(f"folds is a whole number, 2 or more, or a column of labels, not {folds!r}.")
+        elif not isinstance(folds, str | None):
+            folds = whole_number(folds, "folds", least=2)
         if order is not None and isinstance(folds if holdout is None else holdout, str):
             raise ModelError("A column already says which rows are tested, so order has no use. Leave it out.")
-        by_row = isinstance(order, str) and order == "row" and order not in table.names
+        by_position = isinstance(order, str) and order == "row" and order not in table.names
         return Splitting(
             find_column(table, folds, "folds") if isinstance(folds, str) else folds,  # type: ignore[arg-type]
             find_column(table, holdout, "holdout") if isinstance(holdout, str) else holdout,  # type: ignore[arg-type]
             None if groups is None else find_column(table, groups, "groups"),
-            None if order is None else "row" if by_row else find_column(table, order, "order"),
+            order if order is None or by_position else find_column(table, order, "order"),  # type: ignore[arg-type]
         )
 
     def columns(self, table: Table) -> tuple[str, ...]:
@@ -90,9 +95,11 @@ class Splitting:
 
     def split(self, dataset: Data, seed: int) -> Folds:
         """The folds of a dataset's rows. A group, or the rows of one time, always stay together."""
-        rng, counts = np.random.default_rng(seed), dataset.rows.frequencies
+        rng = np.random.default_rng(seed)
+        counts = dataset.rows.frequencies
         groups = None if self.groups is None else _codes(dataset, self.groups)
-        if isinstance(header := self.folds or self.holdout, str):
+        header = self.folds or self.holdout
+        if isinstance(header, str):
             return self._by_column(dataset, header, groups)
         share = float(self.holdout or 0)
         if groups is None and not self.order and dataset.rows.weights is not None:
@@ -101,23 +108,23 @@ class Splitting:
             _check_size(count, len(counts), _MAX_DEALT)
             sizes = [_held_out(share, dataset.n)] if share else (dataset.n + np.arange(count)) // count
             return Folds(count, counts, np.array(list(deal(counts, sizes, rng))), False, None, self._describe(count))
-        units = self._units(dataset, groups, rng)
-        size = int(units.max()) + 1
+        turns = self._turns(dataset, groups, rng)
+        size = int(turns.max()) + 1
         count = self._count(size, "groups" if self.groups else "times" if self.order else "rows")
         _check_size(count, len(counts), MAX_CELLS)
         if share:
-            parts = np.where(units >= size - _held_out(share, size), 0, -1)
+            parts = np.where(turns >= size - _held_out(share, size), 0, -1)
         elif self.order:
-            parts = units * (count + 1) // size - 1
+            parts = turns * (count + 1) // size - 1
         else:
-            parts = units % count
+            parts = turns % count
         return Folds(count, counts, parts, bool(self.order), groups, self._describe(count))
 
     def _by_column(self, dataset: Data, header: str, groups: Index | None) -> Folds:
         parts = _codes(dataset, header) if self.folds else _flags(dataset, header) - 1
         if parts.min() == parts.max():
             raise DataError(f"All rows have the same {header}, so it does not split them.", header)
-        if groups is not None and len(np.unique(np.column_stack([groups, parts]), axis=0)) > groups.max() + 1:
+        if not Units(dataset.rows).clustered(groups).lie_within(parts):
             raise DataError(f"{header} splits a group of {self.groups}. Give each group one value of it.", header)
         count = int(parts.max()) + 1
         _check_size(count, len(parts), MAX_CELLS)
@@ -139,7 +146,7 @@ class Splitting:
             words.append(f"in order of {self.order}")
         return ", ".join(words)
 
-    def _units(self, dataset: Data, groups: Index | None, rng: np.random.Generator) -> Index:
+    def _turns(self, dataset: Data, groups: Index | None, rng: np.random.Generator) -> Index:
         """For each row, the turn of what it is held out with: in time, or else at random."""
         if not self.order:
             return rng.permutation(dataset.rows.size) if groups is None else rng.permutation(groups.max() + 1)[groups]
@@ -153,13 +160,15 @@ class Splitting:
 
 def deal(counts: Array, sizes: Iterable[int], rng: np.random.Generator) -> Iterator[Array]:
     """Test weights of the given sizes, drawn without replacement from rows that each occur `counts` times."""
-    left, owed = counts.astype(np.int64), int(counts.sum())
+    left = counts.astype(np.int64)
+    owed = int(counts.sum())
     for size in sizes:
         if counts.sum() < _MAX_HYPERGEOMETRIC:
             drawn = rng.multivariate_hypergeometric(left, size)
         else:  # among so many, it is enough that the size is right on average
             drawn = rng.binomial(left, size / max(owed, 1))
-        left, owed = left - drawn, owed - size
+        left -= drawn
+        owed -= size
         yield drawn.astype(float)
 
 
@@ -181,7 +190,8 @@ def _codes(dataset: Data, header: str) -> Index:
 
 def _flags(dataset: Data, header: str) -> Index:
     values = dataset.table.numbers(header)[positions(dataset)]
-    if (bad := (values != 0) & (values != 1)).any():
+    bad = (values != 0) & (values != 1)
+    if bad.any():
         raise dataset.error(f"{header} must be 1 for a test row and 0 for a training row", header, bad, values)
     return values.astype(np.intp)
 

@@ -9,25 +9,26 @@ from thetahat.bayes.diagnostics import pareto_smooth
 from thetahat.bayes.result import Posterior
 from thetahat.errors import listing
 from thetahat.findings import Finding
+from thetahat.numerics.chunks import chunks
 from thetahat.selection.validation import Losses
 
-_BLOCK = 1 << 22  # numbers held at once
 #: The estimate is not used if more than this share of the observations have unreliable weights.
 _TOO_MANY = 0.2
 
 
 def leave_one_out(posterior: Posterior) -> tuple[Losses, tuple[Finding, ...]]:
     """Each row's loss when one of its repeats is left out, and a finding if some rows' k̂ is too high."""
-    dataset, draws = posterior.dataset, len(posterior.theta)
-    size, step = dataset.rows.size, max(1, _BLOCK // draws)
-    losses, shapes = np.empty(size), np.empty(size)
-    for first in range(0, size, step):
-        for row, loglik in enumerate(np.ascontiguousarray(posterior.pointwise(slice(first, first + step)).T), first):
+    dataset = posterior.dataset
+    draws = len(posterior.theta)
+    losses, shapes = np.empty((2, dataset.rows.size))
+    for some in chunks(dataset.rows.size, draws):
+        for row, loglik in enumerate(np.ascontiguousarray(posterior.pointwise(some).T), some.start):
             weights, shapes[row] = pareto_smooth(-loglik)
             losses[row] = np.logaddexp.reduce(weights) - special.logsumexp(weights + loglik)
     counts = dataset.rows.frequencies
-    limit = min(0.7, 1 - 1 / math.log10(draws))
-    if not len(bad := np.flatnonzero(shapes > limit)):
+    limit = min(0.7, 1 - 1 / math.log10(draws))  # Vehtari et al. (2024)
+    bad = np.flatnonzero(shapes > limit)
+    if not len(bad):
         return Losses(losses, counts), ()
     places = listing((dataset.table.place(dataset.original(row)) for row in bad.tolist()), 4)
     message = (

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.engine.graph import parameter
+from thetahat.families import FAMILIES
 from thetahat.findings import Finding, warn_of
 from thetahat.fitting.result import Fit
 from thetahat.selection.candidates import Candidate
@@ -15,7 +15,7 @@ from thetahat.selection.choice import Choice, in_order
 from thetahat.selection.compare import choose
 from thetahat.selection.folds import Splitting
 from thetahat.selection.scoring import BAYESIAN, CRITERIA, Entry, Scorer, check_criterion
-from thetahat.selection.suitable import OWN_UNITS, Variable
+from thetahat.selection.suitable import Variable
 from thetahat.tables import read
 from thetahat.tables.data import find_column
 from thetahat.work import Workers
@@ -70,10 +70,11 @@ def rank(
     candidates = [Candidate(name, text, weights=weights) for name, text in texts.items()]
     splitting = Splitting.read(table, criterion, None, None, None, None)
     choice = choose(candidates, table, Scorer(criterion, seed, thorough=False), splitting, workers)
-    given = {name: at for at, name in enumerate(texts)}
-    choice = replace(choice, entries=in_order(map(_vetted, sorted(choice.entries, key=lambda e: given[str(e.name)]))))
+    by_name = {entry.name: entry for entry in choice.entries}
+    choice = replace(choice, entries=in_order(_without_spike(by_name[name]) for name in texts))
     behind = choice.differences
-    unlisted = [name for name in OWN_UNITS if not (families or behind.get(name, np.inf) < _IN_THE_RUNNING)]
+    own_units = [] if families else [name for name, family in FAMILIES.items() if family.has_own_units]
+    unlisted = [name for name in own_units if not behind.get(name, np.inf) < _IN_THE_RUNNING]
     entries = tuple(entry for entry in choice.entries if entry.name not in unlisted)
     choice = replace(choice, entries=entries, ranked=True, notes=variable.notes)
     if not choice.ok:
@@ -81,17 +82,18 @@ def rank(
     return choice
 
 
-def _vetted(entry: Entry) -> Entry:
-    """Rule out a mixture that owes its likelihood to a spike on a few close values."""
+def _without_spike(entry: Entry) -> Entry:
+    """Rule out a mixture of densities that owes its likelihood to a spike on a few close values."""
     fit = entry.result
-    if not (str(entry.name).startswith("mixture") and entry.eligible and isinstance(fit, Fit)):
+    if not (entry.eligible and isinstance(fit, Fit)):
         return entry
-    weight = float(fit.optimum.values([parameter(fit.names[0])])[0])
+    distribution = fit.optimum.likelihood.model.observations[0].distribution
+    components = distribution.mixture_components()
+    if distribution.discrete or not components:
+        return entry
+    weight = fit.estimate[fit.names[0]]
     size = fit.n * min(weight, 1 - weight)
-    if (
-        fit.optimum.likelihood.observations[0].distribution.discrete
-        or size >= _PER_PARAMETER * (entry.parameters + 1) / 2
-    ):
+    if size >= _PER_PARAMETER * (entry.parameters + 1) / len(components):
         return entry
     message = f"One component rests on about {size:.1f} values, too few to tell it from a chance cluster."
     return entry.noting(Finding("too_few_data", fit.names[:1], message, grave=True))

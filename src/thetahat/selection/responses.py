@@ -15,7 +15,7 @@ from thetahat.families.vector import VectorPart
 from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array
-from thetahat.tables.data import Data
+from thetahat.tables.data import Data, header_of
 
 
 class _Response(NamedTuple):
@@ -27,11 +27,11 @@ class _Response(NamedTuple):
 
 def event_widths(observation: Factor, rows: Rows) -> Array:
     """By row, the width of the interval whose probability the likelihood is: 1 for a count, and 0 for a density."""
-    factor, seen = observation.distribution, on_rows(observation.seen, rows) != 0
-    point = np.full(rows.size, float(factor.discrete))
-    if not factor.discrete and any(argument.label.startswith("zero_inflated") for argument in factor.arguments()):
+    seen = on_rows(observation.seen, rows) != 0
+    point = np.full(rows.size, float(observation.distribution.discrete))
+    if observation.distribution.hurdle:
         point[on_rows(observation.response, rows) == 0] = np.nan  # a mass with no width
-    if observation.kind == "exact":
+    if observation.is_exact:
         return point
     low, high = observation.ends
     return np.where(seen, point, on_rows(high - low, rows))
@@ -44,7 +44,7 @@ def _responses(model: Model, dataset: Data) -> dict[Expr, _Response]:
         if dataset.table.unnamed:  # each text may call the one column what it likes
             key = substitute([key], {column(name): column("y") for name in column_names([key])})[0]
         elif key.op is COLUMN:  # labels, or numbers
-            key = column(key.name.removeprefix("[").removesuffix("]"))
+            key = column(header_of(key.name))
         widths = event_widths(observation, dataset.rows)
         found[key] = _Response(observation.label, widths, isinstance(observation.distribution, VectorPart))
     return found
@@ -58,7 +58,7 @@ def check_responses(prepared: Mapping[Hashable, tuple[Model, Data]]) -> None:
         if ours.keys() != theirs.keys():
             labels = [listing(response.label for response in side.values()) for side in (ours, theirs)]
             transformed = set(column_names(ours)) == set(column_names(theirs)) and len(ours) == len(theirs)
-            hint = " Keep the response as it is: log(y) ~ normal(m, s) is y ~ lognormal(m, s)." * transformed
+            hint = " Keep the response as it is: log(y) ~ normal(m, s) is y ~ lognormal(m, s)." if transformed else ""
             raise ModelError(
                 f"{pair} have different responses ({labels[0]} against {labels[1]}), so their likelihoods cannot be "
                 f"compared.{hint}"

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from thetahat.errors import DataError, FitError, ModelError, listing, suggestion
+from thetahat.estimate.refit import refit
 from thetahat.findings import Finding, all_clear
 from thetahat.fitting.fit import fit_prepared
 from thetahat.fitting.result import Fit
 from thetahat.language.model import Model
 from thetahat.resolution import CodeLength
 from thetahat.selection.candidates import Candidate
-from thetahat.selection.code_length import code_length, parameter_count
+from thetahat.selection.code_length import code_length
 from thetahat.selection.folds import Folds
-from thetahat.selection.training import climb
-from thetahat.selection.validation import Losses, unlearnt, validate
+from thetahat.selection.validation import Losses, leakage, validate
 from thetahat.tables.data import Data
 
 if TYPE_CHECKING:
@@ -32,13 +32,10 @@ BAYESIAN = ("loo", "evidence")
 def check_criterion(criterion: object, choices: tuple[str, ...]) -> str:
     """The criterion's name in lower case."""
     if not isinstance(criterion, str) or criterion.lower() not in choices:
-        raise ModelError(f"The criterion is one of {listing(choices)}, not {criterion!r}.{_near(criterion, choices)}")
+        hint = suggestion(str(criterion), choices)
+        guess = hint if hint.endswith("?") else ""
+        raise ModelError(f"The criterion is one of {listing(choices)}, not {criterion!r}.{guess}")
     return criterion.lower()
-
-
-def _near(criterion: object, choices: tuple[str, ...]) -> str:
-    hint = suggestion(str(criterion), choices)
-    return hint if hint.endswith("?") else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +78,6 @@ class Scorer:
     criterion: str
     seed: int = 0
     folds: Folds | None = None
-    by_fold: bool = False
     method: str | None = None
     prior: str | None = None
     draws: int = 4000
@@ -97,7 +93,7 @@ class Scorer:
         except (DataError, FitError) as error:
             return failed(candidate, error)
         findings = fit.findings if self.thorough else fit.optimum.findings
-        entry = Entry(candidate.name, model.text, fit, math.nan, findings, parameter_count(fit))
+        entry = Entry(candidate.name, model.text, fit, math.nan, findings, fit.optimum.n_determined)
         if not math.isfinite(fit.loglik):
             return entry
         if self.folds is not None:
@@ -111,18 +107,19 @@ class Scorer:
         if self.criterion == "mdl":
             bits = code_length(fit)
             return replace(entry, score=bits.total, bits=bits)
-        if math.isinf(score := getattr(fit, self.criterion)):
+        score = getattr(fit, self.criterion)
+        if math.isinf(score):
             message = f"AICc needs more than {entry.parameters + 1:g} rows for this model, and there are {fit.n}."
             entry = entry.noting(Finding("too_few_data", fit.names, message, grave=True))
         return replace(entry, score=score)
 
     def _by_folds(self, entry: Entry, fit: Fit, folds: Folds) -> Entry:
         likelihood, theta = fit.optimum.likelihood, fit.optimum.theta
-        if findings := unlearnt(likelihood, theta, fit.optimum.free, folds):
+        findings = leakage(likelihood, theta, fit.optimum.free, folds)
+        if findings:
             return entry.noting(*findings)
-        losses = validate(likelihood, folds, lambda rows: climb(likelihood, rows, theta[None]).theta, 1, self.by_fold)[
-            0
-        ].losses
+        (validation,) = validate(likelihood, folds, lambda rows: refit(likelihood.on(rows), theta).theta)
+        losses = validation.losses
         if not math.isfinite(losses.total):
             message = "Fitted without them, the model calls some held-out rows impossible."
             return replace(entry, score=math.inf).noting(Finding("misfit", (), message, grave=True))
@@ -140,8 +137,8 @@ class Scorer:
             raise ModelError(f"In the model {candidate.name}: {error.message}") from None
         except (DataError, FitError) as error:
             return failed(candidate, error)
-        transform = posterior.likelihood.transform
-        count = np.count_nonzero((transform.low < transform.high)[transform.positions(model.parameters)])
+        likelihood = posterior.likelihood
+        count = np.count_nonzero(likelihood.free[likelihood.transform.positions(model.parameters)])
         entry = Entry(candidate.name, model.text, posterior, math.nan, posterior.findings, int(count))
         if not posterior.ok:
             return entry

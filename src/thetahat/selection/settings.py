@@ -32,7 +32,8 @@ def read_grid(grid: object) -> dict[str, Array]:
         if not isinstance(name, str) or values.ndim != 1 or not len(values) or not np.isfinite(values).all():
             raise ModelError(f"The grid of {name} is a list of finite numbers, not {given!r:.60}.")
         axes[name] = np.unique(values)
-    if (count := math.prod(map(len, axes.values()))) > MAX_SETTINGS:
+    count = math.prod(map(len, axes.values()))
+    if count > MAX_SETTINGS:
         raise ModelError(f"The grid has {count:,} settings, and the limit is {MAX_SETTINGS:,}.")
     return axes
 
@@ -75,6 +76,11 @@ def with_constants(model: Model, axes: Mapping[str, Array]) -> Model:
 def constant_mask(likelihood: LogLikelihood, names: Sequence[str]) -> Mask:
     """The coordinates of the constants."""
     return np.isin(np.arange(likelihood.transform.size), likelihood.transform.positions(names))
+
+
+def by_label(likelihood: LogLikelihood, theta: Array) -> dict[str, float]:
+    """The user's parameters at a point."""
+    return dict(zip(likelihood.transform.labels, likelihood.transform.constrain(theta).tolist(), strict=True))
 
 
 def placed(likelihood: LogLikelihood, values: Mapping[str, float], constants: Mapping[str, Array], count: int) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,21 +16,41 @@ from thetahat.language.statements import CONSTANTS
 from thetahat.language.syntax import parse
 from thetahat.language.vocabulary import no_family
 from thetahat.numerics.arrays import Array
+from thetahat.options import whole_number
 from thetahat.tables import Table
 from thetahat.tables.data import find_column
 
-#: Families that take the values to be proportions, or angles in radians.
-OWN_UNITS = ("beta", "von_mises")
-_WITH_TRIALS = ("binomial", "beta_binomial")
-_INFLATED = ("poisson", "negative_binomial", "binomial")
-_SHIFTED = ("exponential", "gamma", "lognormal", "weibull", "loglogistic", "inverse_gaussian", "rayleigh")
-_MIXED = ("normal", "exponential", "gamma", "lognormal", "weibull", "poisson", "binomial")
 #: Whole numbers that are all this large pass for measurements, unless they scatter as Poisson counts do.
 _LARGE = 50
+#: Only angles that span this share of a turn tell a circular family from a normal.
+_MOST_OF_A_TURN = 0.955
+
+
+def are_coarse(values: Array) -> bool:
+    """Whether whole numbers share a divisor that chance does not explain, as measurements rounded to tens do."""
+    return bool(np.gcd.reduce(values.astype(np.int64)) > 1 and len(np.unique(values)) > 3)
+
+
+def scatter_as_poisson(values: Array, weights: Array) -> bool:
+    """Whether the variance over the mean is within four standard errors of 1, and in any case within 0.7."""
+    mean = np.average(values, weights=weights)
+    dispersion = np.average((values - mean) ** 2, weights=weights) / (mean or 1)
+    return bool(abs(dispersion - 1) < min(0.7, 4 * math.sqrt(2 / weights.sum())))
+
+
+def go_round(low: float, high: float, period: float) -> bool:
+    """Whether values from low to high nearly fill the turn that starts at 0, or the one that is centred on it."""
+    from_zero = low >= 0 and high < 1.003 * period  # 2π may be rounded up
+    centred = max(-low, high) <= period / 2
+    return _MOST_OF_A_TURN * period < high - low <= period and (from_zero or centred)
 
 
 def _spelt(header: str) -> str:
     return header if header.isidentifier() and header not in CONSTANTS else f"`{header}`"
+
+
+def _commonly(form: str, families: Iterable[str]) -> list[str]:
+    return [name for name in families if form in FAMILIES[name].common_forms]
 
 
 class Variable:
@@ -39,10 +59,11 @@ class Variable:
     def __init__(
         self, table: Table, column: object, weights: str | None, truncated: object, trials: object, counts: object
     ) -> None:
-        self._table, self._taken = table, {name.casefold() for name in table.names}
+        self._table = table
+        self._taken = {name.casefold() for name in table.names}
         self._limits = self._read_limits(truncated)
-        if not (trials is None or isinstance(trials, str) or (isinstance(trials, int | np.integer) and trials > 0)):
-            raise ModelError(f"trials is a whole number, 1 or more, or a column, not {trials!r}.")
+        if not isinstance(trials, str | None):
+            trials = whole_number(trials, "trials")
         self._trials = None if trials is None else self._operand(trials, "trials")
         if counts not in (None, True, False) or (trials is not None and counts is not None and not counts):
             raise ModelError(f"counts is True, None or, without trials, False; not {counts!r}.")
@@ -51,16 +72,18 @@ class Variable:
         self._taken |= {node.text.casefold() for node in parse(self.left)[0].walk()}
 
         model, dataset = prepare(f"{self.left} ~ {self._call('normal')}", table, weights=weights)
-        factor, rows = model.observations[0], dataset.rows
-        seen, values = on_rows(factor.seen, rows) != 0, on_rows(factor.response, rows)
-        low, high = (values, values) if factor.kind == "exact" else (on_rows(end, rows) for end in factor.ends)
+        factor = model.observations[0]
+        rows = dataset.rows
+        seen = on_rows(factor.seen, rows) != 0
+        values = on_rows(factor.response, rows)
+        low, high = (values, values) if factor.is_exact else (on_rows(end, rows) for end in factor.ends)
         #: What is known of each value: it is at least this, and at most that.
         self._low, self._high = np.where(seen, values, low), np.where(seen, values, high)
-        self._negative = bool((self._high < 0).any() or (factor.kind == "censored" and (values < 0).any()))
+        self._negative = bool((self._high < 0).any() or (factor.is_censored and (values < 0).any()))
         self.notes: tuple[Finding, ...] = ()
         self._discrete = bool(counts or trials)
-        if counts is None and trials is None and factor.kind == "exact":
-            self._decide(values, np.ones(rows.size) if rows.weights is None else rows.weights)
+        if counts is None and trials is None and factor.is_exact:
+            self._decide(values, rows.frequencies)
 
     def _operand(self, value: object, role: str) -> str:
         return _spelt(find_column(self._table, value, role)) if isinstance(value, str) else repr(float(value))  # type: ignore[arg-type]
@@ -91,13 +114,11 @@ class Variable:
         return str(statements[0])
 
     def _decide(self, values: Array, weights: Array) -> None:
+        """Take the values as counts or as measurements, and say so if either is plausible."""
         if values.min() < 0 or values.max() > 2**53 or (values != np.floor(values)).any():
             return
-        mean = np.average(values, weights=weights)
-        ratio = np.average((values - mean) ** 2, weights=weights) / (mean or 1)
-        poisson = abs(ratio - 1) < min(0.7, 4 * math.sqrt(2 / weights.sum()))
-        coarse = np.gcd.reduce(values.astype(np.int64)) > 1 and len(np.unique(values)) > 3
-        self._discrete = not coarse and bool(values.min() < _LARGE or poisson)
+        coarse = are_coarse(values)
+        self._discrete = not coarse and bool(values.min() < _LARGE or scatter_as_poisson(values, weights))
         if values.max() >= _LARGE and not coarse:
             taken, other = ("counts", "measurements") if self._discrete else ("measurements", "counts")
             option = "counts=False (--no-counts)" if self._discrete else "counts=True (--counts)"
@@ -111,18 +132,25 @@ class Variable:
         return wanted
 
     def _call(self, family: str, suffix: str = "") -> str:
-        names = [self._name(name + suffix) for name in FAMILIES[family].arguments]
-        return f"{family}({', '.join([str(self._trials), *names[1:]] if family in _WITH_TRIALS else names)})"
+        arguments = [
+            str(self._trials) if name == FAMILIES[family].trials_argument else self._name(name + suffix)
+            for name in FAMILIES[family].arguments
+        ]
+        return f"{family}({', '.join(arguments)})"
 
     def _suits(self, name: str) -> bool:
-        support, low, high = FAMILIES[name].support, self._low.min(), self._high.max()
-        if support.whole != self._discrete or (support.low == 0 and self._negative and not self._discrete):
+        family = FAMILIES[name]
+        low, high = float(self._low.min()), float(self._high.max())
+        if family.discrete != self._discrete or (family.support.low == 0 and self._negative and not self._discrete):
             return False
-        if name == "von_mises":  # only angles that go round the circle tell it from a normal
-            return bool(6 < high - low <= 2 * math.pi and (low >= 0 or max(-low, high) <= math.pi) and high < 6.3)
-        if name == "bernoulli":
-            return bool(high <= 1 and self._trials is None and self._limits is None)
-        return self._trials is not None if name in _WITH_TRIALS else bool(high <= support.high)
+        if family.period:
+            return go_round(low, high, family.period)
+        if family.trials_argument:
+            return self._trials is not None
+        binary = family.discrete and family.support.high == 1
+        if binary and (self._trials or self._limits):
+            return False
+        return high <= family.support.high
 
     def _chosen(self, families: object) -> list[str]:
         if families is None:
@@ -132,7 +160,7 @@ class Variable:
         for name in families:
             if not isinstance(name, str) or name not in FAMILIES:
                 raise ModelError(no_family(str(name)))
-            if name in _WITH_TRIALS and self._trials is None:
+            if FAMILIES[name].trials_argument and self._trials is None:
                 raise ModelError(f"{name} needs the number of trials. Give it, or its column, as `trials`.")
         self.notes = ()
         return list(dict.fromkeys(families))
@@ -142,13 +170,17 @@ class Variable:
         chosen = self._chosen(families)
         calls = {name: self._call(name) for name in chosen}
         if families is None and (self._low == 0).any() and self._high.max() > 1:
-            inflated = (name for name in chosen if name in _INFLATED)
+            inflated = _commonly("zero_inflated", chosen)
             calls |= {f"zero_inflated({x})": f"zero_inflated({calls[x]}, {self._name('p_zero')})" for x in inflated}
         if shifted and not self._discrete:
-            movable = _SHIFTED if families is None else [x for x in chosen if FAMILIES[x].support.low == 0]
+            movable = (
+                _commonly("shifted", FAMILIES)
+                if families is None
+                else [x for x in chosen if FAMILIES[x].support.low == 0]
+            )
             calls |= {f"shifted({x})": f"shifted({self._call(x)}, {self._name('shift')})" for x in movable}
-        for x in chosen if mixtures else ():
-            if families is not None or x in _MIXED:
+        if mixtures:
+            for x in _commonly("mixture", chosen) if families is None else chosen:
                 calls[f"mixture({x}, {x})"] = f"mixture({self._name('w')}, {self._call(x, '1')}, {self._call(x, '2')})"
         if self._limits:
             calls = {name: f"truncated({call}, {', '.join(self._limits)})" for name, call in calls.items()}

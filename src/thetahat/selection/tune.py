@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from thetahat.engine.rows import Rows
-from thetahat.errors import DataError, FitError, ModelError, listing
+from thetahat.errors import DataError, FitError, ModelError
 from thetahat.estimate.search import is_unimodal, plausible_points
 from thetahat.findings import Finding, warn_of
 from thetahat.fitting.fit import fit_prepared, likelihood_for
 from thetahat.fitting.result import Fit
+from thetahat.language.functions import Functions
 from thetahat.language.model import Model
 from thetahat.language.parameter import numbers_by_name
 from thetahat.language.prepare import model_text
@@ -21,18 +23,17 @@ from thetahat.language.statements import without_definitions
 from thetahat.language.validation import check_rows
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.objective import best_of
-from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import first_dataset
 from thetahat.options import check_seed
 from thetahat.selection import settings
-from thetahat.selection.candidates import Candidate, Functions, on_common_rows, unknown_names
+from thetahat.selection.candidates import Candidate, on_common_rows, unknown_names
 from thetahat.selection.folds import Folds, Splitting
 from thetahat.selection.laplace import log_evidences
 from thetahat.selection.scoring import check_criterion
-from thetahat.selection.settings import NOISE, STEPS
-from thetahat.selection.training import NoisyInputs, climb, descend, input_names, slope_mask
+from thetahat.selection.settings import NOISE, STEPS, by_label
+from thetahat.selection.training import NoisyInputs, early_stopping, fit_settings, input_names, slope_mask
 from thetahat.selection.tuning import Tuning
-from thetahat.selection.validation import unlearnt, validate
+from thetahat.selection.validation import leakage, validate
 from thetahat.tables import read
 from thetahat.tables.data import Data, find_column
 
@@ -56,7 +57,7 @@ def tune(
     start: Mapping[str, float] | None = None,
     fixed: Mapping[str, float] | None = None,
     weights: str | None = None,
-    functions: Functions = None,
+    functions: Functions | None = None,
     seed: int = 0,
 ) -> Tuning:
     """Choose the setting with which a model predicts best, and fit all the rows with it.
@@ -78,15 +79,18 @@ def tune(
         DataError: The data cannot be read, or cannot come from the model.
         FitError: No setting has a finite score.
     """
-    criterion, table = check_criterion(criterion, ("cv", "holdout", "evidence")), read(data)
+    criterion = check_criterion(criterion, ("cv", "holdout", "evidence"))
+    table = read(data)
     check_seed(seed)
-    axes, splitting = settings.read_grid(grid), Splitting.read(table, criterion, folds, holdout, groups, order)
+    axes = settings.read_grid(grid)
+    splitting = Splitting.read(table, criterion, folds, holdout, groups, order)
     weights = None if weights is None else find_column(table, weights, "weights")
     reserved = [*splitting.columns(table), *filter(None, [weights])]
     text = without_definitions(model_text(model, table, reserved), axes)
     candidate = Candidate(text, text, fixed, functions, weights, splitting.columns(table))
     known = unknown_names(text, table, reserved)
-    for name in (special := [name for name in axes if name not in known]):
+    special = [name for name in axes if name not in known]
+    for name in special:
         settings.check_special(name, axes[name], known)
     if len(special) > 1 or (special and criterion == "evidence"):
         raise ModelError('Tune steps or noise one at a time, by "cv" or "holdout": neither has an evidence.')
@@ -99,7 +103,7 @@ def tune(
     split = None if criterion == "evidence" else splitting.split(tuner.dataset, seed)
     training, scores, se, findings = tuner.by_evidence() if split is None else tuner.by_folds(split)
     if not np.isfinite(scores).any():
-        cause = "has a smooth peak inside its bounds" if split is None else "makes all the held-out rows possible"
+        cause = "has a smooth maximum inside its bounds" if split is None else "makes all the held-out rows possible"
         raise FitError(f"No setting {cause}. Try another grid or criterion.")
     best = int(np.nanargmin(scores))
     theta, fit = tuner.final(best)
@@ -126,7 +130,8 @@ def tune(
 def _at_ends(model: Model, grid: Mapping[str, Array], best: int) -> Iterator[Finding]:
     """A finding for each name whose best value is at an end of its grid, unless its range ends there too."""
     for name, values in grid.items():
-        value, unknown = values[best], model.parameters.get(name)
+        value = values[best]
+        unknown = model.parameters.get(name)
         bounds = (0.0, math.inf) if unknown is None else (unknown.low[0], unknown.high[0])
         if np.ptp(values) > 0 and value in (values.min(), values.max()) and value not in bounds:
             message = f"The best {name}, {value:g}, is at the end of its grid. Extend the grid that way."
@@ -149,26 +154,27 @@ class _Tuner:
         own = {name: values for name, values in axes.items() if name != special}
         self.model = model
         model = settings.with_constants(model, own)
-        if special and model.latents:
-            raise ModelError(f"{special} cannot be tuned in a model with latents ({listing(model.latents)}).")
-        self.dataset, self.special, self.seed = dataset, special, seed
+        self.dataset = dataset
+        self.special = special
+        self.seed = seed
         self.start = {k: x for k, x in numbers_by_name(start, model.parameters, "start").items() if k not in own}
-        self.likelihood, rng = likelihood_for(model, dataset.rows, None, None), np.random.default_rng(seed)
-        self.constants, self.count = settings.combinations(own), math.prod(map(len, own.values()))
+        self.likelihood = likelihood = likelihood_for(model, dataset.rows, None, None)
+        if special and not likelihood.factorises:
+            raise ModelError(
+                f"{special} cannot be tuned in a model whose rows are dependent, as they are with latents."
+            )
+        self.constants = settings.combinations(own)
+        self.count = math.prod(map(len, own.values()))
         self.levels = axes[special] if special else np.zeros(1)
         self.grid = settings.combinations(({special: self.levels} if special else {}) | own)
-        self.held = settings.constant_mask(self.likelihood, list(own))
-        self.noisy = (
-            NoisyInputs(self.likelihood, input_names(self.likelihood, inputs), rng) if special == NOISE else None
-        )
+        self.held = settings.constant_mask(likelihood, list(own))
+        rng = np.random.default_rng(seed)
+        self.noisy = NoisyInputs(likelihood, input_names(likelihood, inputs), rng) if special == NOISE else None
         if special == STEPS:
-            transform = self.likelihood.transform
-            self.slopes = slope_mask(self.likelihood) & ~self.held & np.isinf([transform.low, transform.high]).all(0)
-            self.slopes &= ~transform.logged
-            self.starts = self._small(rng)
-        else:
-            self.peaks = self._peaks()
-            self.starts = self.peaks.theta
+            unbounded = np.isinf(likelihood.low) & np.isinf(likelihood.high) & ~likelihood.transform.logged
+            self.slopes = slope_mask(likelihood) & unbounded & ~self.held
+        #: A point for each setting of the constants, from which its folds are fitted.
+        self.starts = self._small_weights(rng) if special == STEPS else self._maxima()
 
     def _fit(self, setting: int, start: Mapping[str, float]) -> Fit:
         values = {name: float(x[setting]) for name, x in self.constants.items()}
@@ -176,23 +182,20 @@ class _Tuner:
         check_rows(model, self.dataset)
         return fit_prepared(model, self.dataset, start=start, seed=self.seed)
 
-    def _peaks(self) -> OptimizeResult:
+    def _maxima(self) -> Array:
         """Each setting's fit to all the rows, from the best of a few that were searched in full."""
         fits = [self._fit(self.count // 2, self.start)]
         if not is_unimodal(fits[0].optimum.likelihood):
             others = set(np.linspace(0, self.count - 1, _SEARCHED).astype(int).tolist()) - {self.count // 2}
             fits += [self._fit(setting, self.start) for setting in sorted(others)]
-        if not (finite := [fit.optimum for fit in fits if math.isfinite(fit.loglik)]):
+        points = [by_label(fit.optimum.likelihood, fit.optimum.theta) for fit in fits if math.isfinite(fit.loglik)]
+        if not points:
             raise FitError(f"The model cannot be tuned. {fits[0].optimum.findings[-1].message}")
-        points = [
-            dict(zip(s.likelihood.transform.labels, s.likelihood.transform.constrain(s.theta), strict=True))
-            for s in finite
-        ]
         options = np.array([settings.placed(self.likelihood, point, self.constants, self.count) for point in points])
         starts = best_of(self.likelihood, options, first_dataset(self.count))[0]
-        return climb(self.likelihood, self.likelihood.rows, starts, self.held)
+        return fit_settings(self.likelihood, self.likelihood.rows, starts, self.held).theta
 
-    def _small(self, rng: np.random.Generator) -> Array:
+    def _small_weights(self, rng: np.random.Generator) -> Array:
         """Where a descent begins: with slopes of 0 in a linear predictor, and small random ones in any other."""
         if not self.slopes.any():
             raise ModelError(
@@ -200,46 +203,38 @@ class _Tuner:
             )
         transform = self.likelihood.transform
         plausible = transform.constrain(plausible_points(self.likelihood, rng))
-        values = plausible[0]
         size = 0.0 if is_unimodal(self.likelihood) else _SMALL * np.median(np.abs(plausible), axis=0)
-        values = np.where(self.slopes, size * rng.standard_normal(len(values)), values)
+        values = np.where(self.slopes, size * rng.standard_normal(transform.size), plausible[0])
         point = dict(zip(transform.labels, values.tolist(), strict=True))
-        point |= {
-            label: self.start[name]
-            for name, x in transform.parameters.items()
-            if name in self.start
-            for label in x.labels
-        }
+        for name in self.start.keys() & transform.parameters.keys():
+            point |= dict.fromkeys(transform.parameters[name].labels, self.start[name])
         return settings.placed(self.likelihood, point | self.start, self.constants, self.count)
 
     def _train(self, rows: Rows, starts: Array, levels: Array) -> Array:
         if self.special == STEPS:
-            return descend(self.likelihood, rows, starts, self.held, self.slopes, levels)
+            return early_stopping(self.likelihood, rows, starts, self.held, self.slopes, levels)
         if self.noisy is not None:
             return np.array([self.noisy.fit(rows, starts, self.held, level) for level in levels])
-        return climb(self.likelihood, rows, starts, self.held).theta
+        return fit_settings(self.likelihood, rows, starts, self.held).theta
 
     def by_folds(self, folds: Folds) -> tuple[Array, Array, Array, tuple[Finding, ...]]:
         """The training and the validation error of each setting, and the latter's error against the best."""
-        count, integrated = self.count * len(self.levels), not self.likelihood.factorises
-        found = validate(
-            self.likelihood, folds, lambda rows: self._train(rows, self.starts, self.levels), count, integrated
-        )
+        train = partial(self._train, starts=self.starts, levels=self.levels)
+        found = validate(self.likelihood, folds, train, self.count * len(self.levels))
         scores = np.array([each.losses.total / each.tested for each in found])
         best = found[int(np.nanargmin(np.fmin(scores, np.inf)))]
         se = np.array([each.losses.error(best.losses) / each.tested for each in found])
-        transform = self.likelihood.transform
-        free = ~self.held & (transform.low < transform.high)
-        findings = () if self.special else unlearnt(self.likelihood, self.starts[self.count // 2], free, folds)
+        free = self.likelihood.free & ~self.held
+        findings = () if self.special else leakage(self.likelihood, self.starts[self.count // 2], free, folds)
         return np.array([each.training for each in found]), scores, se, findings
 
     def by_evidence(self) -> tuple[Array, Array, Array, tuple[Finding, ...]]:
         """As `by_folds`, with minus the log evidence per row in place of the validation error."""
         if any(term.kinks for term in self.likelihood.terms):
-            raise ModelError('The evidence needs a smooth peak, and this model has kinks (abs, laplace). Use "cv".')
-        training = -self.likelihood.loglik(self.peaks.theta) / self.dataset.n
-        scores = -log_evidences(self.likelihood, self.peaks, self.held) / self.dataset.n
-        message = f"{np.isnan(scores).sum()} settings have no smooth peak inside the bounds, and so no evidence."
+            raise ModelError('The evidence needs a smooth maximum, and this model has kinks (abs, laplace). Use "cv".')
+        training = -self.likelihood.loglik(self.starts) / self.dataset.n
+        scores = -log_evidences(self.likelihood, self.starts, self.held) / self.dataset.n
+        message = f"{np.isnan(scores).sum()} settings have no smooth maximum inside the bounds, and so no evidence."
         findings = (Finding("nonregular", tuple(self.constants), message),) if np.isnan(scores).any() else ()
         return training, scores, np.full(self.count, np.nan), findings
 
@@ -248,6 +243,7 @@ class _Tuner:
         level, setting = divmod(best, self.count)
         if self.special:
             return self._train(self.likelihood.rows, self.starts[[setting]], self.levels[[level]]).ravel(), None
-        transform, theta = self.likelihood.transform, self.starts[setting]
-        values = zip(transform.labels, transform.constrain(theta).tolist(), self.held, strict=True)
-        return theta, self._fit(setting, {label: x for label, x, held in values if not held and math.isfinite(x)})
+        theta = self.starts[setting]
+        values = by_label(self.likelihood, theta)
+        start = {label: x for label, x in values.items() if label not in self.constants and math.isfinite(x)}
+        return theta, self._fit(setting, start)

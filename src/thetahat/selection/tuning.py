@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine.graph import constant
-from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.findings import Finding, warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
-from thetahat.plain import plain
+from thetahat.result import Result
+from thetahat.selection.settings import by_label
 from thetahat.tables.data import Data
 from thetahat.tables.output import indexed_like
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tuning:
+class Tuning(Result):
     """The outcome of `tune`. Arrays have one element a setting. `likelihood`, `theta` and `dataset` are internal."""
+
+    _exported = ("criterion", "best", "estimate", "grid", "training", "scores", "se", "n", "dropped", "findings")
 
     criterion: str
     #: Name -> its value in each setting.
@@ -33,7 +36,7 @@ class Tuning:
     se: Array
     #: Where the best setting stands in the arrays.
     position: int
-    #: The fit to all the rows at the best setting. None for `steps` and `noise`, which end on no likelihood's peak.
+    #: The fit to all the rows at the best setting. None for `steps` and `noise`, which maximise no likelihood.
     fit: Fit | None
     likelihood: LogLikelihood
     theta: Array
@@ -52,40 +55,30 @@ class Tuning:
         """The parameters, from all the rows at the best setting."""
         if self.fit is not None:
             return self.fit.estimate
-        transform, model = self.likelihood.transform, self.likelihood.model
-        values = dict(zip(transform.labels, transform.constrain(self.theta).tolist(), strict=True))
-        derived = {
-            name: self.likelihood.evaluate([transform.rewrite(x)], self.theta[None])
-            for name, x in model.derived.items()
-        }
-        return values | model.fixed | {name: value.item() for name, value in derived.items()}
+        model = self.likelihood.model
+        values = by_label(self.likelihood, self.theta) | model.fixed
+        for name, expr in model.derived.items():
+            values[name] = self.likelihood.evaluate([self.likelihood.transform.rewrite(expr)], self.theta[None]).item()
+        return values
 
     @property
     def n(self) -> int:
         """The number of rows used, counted with their weights."""
         return self.dataset.n
 
-    @property
-    def ok(self) -> bool:
-        """Whether no finding is grave."""
-        return all_clear(self.findings)
-
     def predict(self, new: object = None, level: float = 0.95, *, response: str | None = None) -> Any:
         """As `Fit.predict`. With no `fit` the columns are mean, low and high, and the band is for the noise alone."""
         if self.fit is not None:
             return self.fit.predict(new, level, response=response)
         check_level(level)
-        which = choose_response(self.likelihood.model, response)
-        dataset = new_rows(
-            self.likelihood.model, self.dataset, new, covariates([self.likelihood.model.observations[which]])
-        )
-        factor = self.likelihood.observations[which].distribution.marginal
-        exprs = [factor.mean(), *(factor.quantile(constant((1 + side * level) / 2)) for side in (-1, 1))]
-        values = (
-            self.likelihood.evaluate(exprs, self.theta[None], dataset.rows)[:, 0]
-            if dataset.rows.size
-            else np.empty((3, 0))
-        )
+        model = self.likelihood.model
+        which = choose_response(model, response)
+        dataset = new_rows(model, self.dataset, new, covariates([model.observations[which]]))
+        distribution = self.likelihood.observations[which].distribution.marginal
+        limits = [distribution.quantile(constant((1 + side * level) / 2)) for side in (-1, 1)]
+        values = np.empty((3, 0))
+        if dataset.rows.size:
+            values = self.likelihood.evaluate([distribution.mean(), *limits], self.theta[None], dataset.rows)[:, 0]
         warn_of(self.findings)
         columns = dict(zip(("mean", "low", "high"), aligned(dataset, self.dataset, values), strict=True))
         return indexed_like(dataset.table.frame(columns), new)
@@ -94,11 +87,6 @@ class Tuning:
         """A frame with a row for each setting: the tuned names, training, score and se."""
         errors = {"training": self.training, "score": self.scores, "se": self.se}
         return self.dataset.table.frame({f"{k}_" if k in errors else k: x for k, x in self.grid.items()} | errors)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The attributes as plain values that strict JSON can hold."""
-        keys = "criterion best estimate grid training scores se n dropped findings ok"
-        return {key: plain(getattr(self, key)) for key in keys.split()}
 
     def plot(self, ax: Any = None) -> Any:
         """A matplotlib figure of the training and the validation error, along each tuned name."""
@@ -111,7 +99,7 @@ class Tuning:
 
         return tuning_html(self)
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         from thetahat.report.choice import tuning_text
 
         return tuning_text(self)

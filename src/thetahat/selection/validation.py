@@ -13,15 +13,19 @@ from thetahat.errors import listing
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import DenseCurvature
+from thetahat.numerics.blas import eigh
+from thetahat.numerics.chunks import chunks
+from thetahat.numerics.curvature import DenseCurvature, is_change
 from thetahat.selection.folds import Folds
+from thetahat.tables.units import UnitKind
 from thetahat.work import progress
 
-_BLOCK = 1 << 21  # numbers held at once
-#: The training rows hold less than this share of the information in a direction that they do not determine.
-_BLIND = 1e-9
+#: Training rows with less than this share of the information in a direction may not determine it.
+_NO_INFORMATION = 1e-9
+#: Over one standard error, a log-likelihood that changes by less than the first is flat. One past the second is not.
+_ROUNDING, _REAL_CHANGE = 1e-7, 1e-3
 
-#: From training rows with one set a fold, to the estimates of each setting: shape (settings, folds, coordinates).
+#: From training rows with one data set a fold, to the estimates of each setting: shape (settings, folds, coordinates).
 Trainer = Callable[[Rows], Array]
 
 
@@ -31,6 +35,15 @@ class Losses:
 
     values: Array
     counts: Array
+    #: The fold of each unit, where units are smaller than folds.
+    fold: Index | None = None
+
+    def by_fold(self) -> Losses:
+        """The same losses, with whole folds as the units."""
+        if self.fold is None:
+            return self
+        totals = np.bincount(self.fold, self.values * self.counts)
+        return Losses(totals, np.ones(len(totals)))
 
     @property
     def total(self) -> float:
@@ -56,69 +69,80 @@ class Validation:
     training: float
 
 
-def validate(likelihood: LogLikelihood, folds: Folds, train: Trainer, settings: int, by_fold: bool) -> list[Validation]:
+def validate(likelihood: LogLikelihood, folds: Folds, train: Trainer, settings: int = 1) -> list[Validation]:
     """Train and test each setting on each fold.
 
-    The units are the folds if `by_fold`, which latents call for, since they tie rows together; else groups or rows.
+    There is a loss for each tested row or group; or, if rows have a joint likelihood, for each fold.
     """
-    values, counts, trained = [], [], np.zeros(settings)
+    units = likelihood.units
+    joint = units.kind is UnitKind.BLOCKS
+    values, counts, fold_numbers = [], [], []
+    training_loss = np.zeros(settings)
     n_tested = n_trained = 0.0
     with progress("Cross-validating", folds.count) as advance, np.errstate(all="ignore"):
-        for used, held_out in _batches(likelihood, folds, settings):
-            theta = train(_weighted(likelihood, used)).reshape(settings * len(used), likelihood.transform.size)
-            dataset_index = np.tile(np.arange(len(used)), settings)
-            before = _loglik(likelihood, used, theta, dataset_index)
-            if not likelihood.factorises:  # p(test | training) = p(both) / p(training)
-                found = (before - _loglik(likelihood, used + held_out, theta, dataset_index)).reshape(settings, -1)
-                repeats = np.ones(len(used))
+        for numbers, training, test in _batches(likelihood, folds, settings):
+            rows = units.reweighted(training)
+            theta = train(rows).reshape(settings * len(numbers), likelihood.transform.size)
+            dataset_index = np.tile(np.arange(len(numbers)), settings)
+            trained = likelihood.on(rows).loglik(theta, dataset_index).reshape(settings, -1)
+            if joint:  # p(test | training) = p(both) / p(training)
+                both = likelihood.on(units.reweighted(training + test)).loglik(theta, dataset_index)
+                losses = trained - both.reshape(settings, -1)
+                repeats = np.ones(len(numbers))
             else:
-                by_row = -likelihood.on(_weighted(likelihood, held_out)).pointwise(theta, dataset_index)
-                found, repeats = _by_unit(by_row.reshape(settings, *used.shape), held_out, folds.groups, by_fold)
-            values.append(np.where(np.isnan(found), np.inf, found))
+                by_row = -likelihood.on(units.reweighted(test)).pointwise(theta, dataset_index)
+                losses, repeats, fold = _tested(by_row.reshape(settings, *test.shape), test, folds.groups)
+                fold_numbers.append(numbers[fold])
+            values.append(np.where(np.isnan(losses), np.inf, losses))
             counts.append(repeats)
-            trained -= before.reshape(settings, -1).sum(axis=1)
-            n_tested, n_trained = n_tested + float(held_out.sum()), n_trained + float(used.sum())
-            advance(len(used))
-        return [
-            Validation(Losses(own, np.concatenate(counts)), n_tested, float(loss / n_trained))
-            for own, loss in zip(np.concatenate(values, axis=1), trained, strict=True)
-        ]
+            training_loss -= trained.sum(axis=1)
+            n_tested += float(test.sum())
+            n_trained += float(training.sum())
+            advance(len(numbers))
+    all_counts = np.concatenate(counts)
+    all_folds = None if joint else np.concatenate(fold_numbers)
+    return [
+        Validation(Losses(own, all_counts, all_folds), n_tested, float(loss / n_trained))
+        for own, loss in zip(np.concatenate(values, axis=1), training_loss, strict=True)
+    ]
 
 
-def _batches(likelihood: LogLikelihood, folds: Folds, settings: int = 1) -> Iterator[tuple[Array, Array]]:
-    """The training and the test weights, for as many folds at a time as memory allows."""
-    step = max(1, _BLOCK // (settings * max(likelihood.rows.size, likelihood.transform.size**2)))
-    for first in range(0, folds.count, step):
-        yield folds.weights(np.arange(first, min(first + step, folds.count)))
+def _batches(likelihood: LogLikelihood, folds: Folds, settings: int = 1) -> Iterator[tuple[Index, Array, Array]]:
+    """The numbers of as many folds as memory allows at a time, with their training and test weights."""
+    for some in chunks(folds.count, settings * max(likelihood.rows.size, likelihood.transform.size**2)):
+        numbers = np.arange(folds.count)[some]
+        yield numbers, *folds.weights(numbers)
 
 
-def _weighted(likelihood: LogLikelihood, weights: Array) -> Rows:
-    """The problem's rows with other weights."""
-    return Rows(likelihood.rows.size, likelihood.rows.columns, weights)
-
-
-def _loglik(likelihood: LogLikelihood, weights: Array, theta: Array, dataset_index: Index) -> Array:
-    return likelihood.on(_weighted(likelihood, weights)).loglik(theta, dataset_index)
-
-
-def _by_unit(losses: Array, weights: Array, groups: Index | None, by_fold: bool) -> tuple[Array, Array]:
+def _tested(losses: Array, weights: Array, groups: Index | None) -> tuple[Array, Array, Index]:
+    """From losses (settings, folds, rows): those of the tested rows or groups, with each one's count and fold."""
     fold, row = np.nonzero(weights)
     values, counts = losses[:, fold, row], weights[fold, row]
-    if groups is None and not by_fold:
-        return values, counts
-    units = fold if by_fold or groups is None else np.unique(groups[row], return_inverse=True)[1]
-    size = len(weights) if by_fold else units.max() + 1
-    return np.array([np.bincount(units, own * counts, size) for own in values]), np.ones(size)
+    if groups is None:
+        return values, counts, fold
+    _, first, group = np.unique(groups[row], return_index=True, return_inverse=True)
+    return np.array([np.bincount(group, own * counts) for own in values]), np.ones(len(first)), fold[first]
 
 
-def unlearnt(likelihood: LogLikelihood, theta: Array, free: Mask, folds: Folds) -> tuple[Finding, ...]:
+@np.errstate(all="ignore")
+def leakage(likelihood: LogLikelihood, theta: Array, free: Mask, folds: Folds) -> tuple[Finding, ...]:
     """A finding if some fold's test rows need a parameter that its training rows do not determine.
 
     The fold would then keep the value in `theta`, which was fitted to all the rows, the test rows among them.
     """
-    with np.errstate(all="ignore"):
-        leaks = np.any([_leaks(likelihood, theta, free, *batch) for batch in _batches(likelihood, folds)], axis=0)
-    if not (names := np.array(likelihood.transform.labels)[leaks].tolist()):
+    root = DenseCurvature(_information(likelihood, theta)[0], free).inverse_root()
+    root = root[:, root.any(axis=0)]
+    leaks = np.zeros(len(theta), dtype=bool)
+    for _, training, test in _batches(likelihood, folds):
+        trained = likelihood.on(likelihood.units.reweighted(training))
+        both = likelihood.on(likelihood.units.reweighted(training + test))
+        for fold, step in _uninformed_steps(_information(trained, theta), root):
+            points = np.clip([theta, theta + step, theta - step], likelihood.low, likelihood.high)
+            if is_leak(trained.value(points, np.full(3, fold)), both.value(points, np.full(3, fold))):
+                relative = np.abs(step) / np.maximum(np.abs(theta), np.abs(step) + 1e-300)
+                leaks |= is_change(relative, relative.max())
+    names = np.array(likelihood.transform.labels)[leaks].tolist()
+    if not names:
         return ()
     message = (
         f"Some fold's training rows do not determine {listing(names, 6)}, so the model cannot predict that fold. Give "
@@ -127,40 +151,24 @@ def unlearnt(likelihood: LogLikelihood, theta: Array, free: Mask, folds: Folds) 
     return (Finding("too_few_data", tuple(names), message, grave=True),)
 
 
-def _leaks(likelihood: LogLikelihood, theta: Array, free: Mask, used: Array, held_out: Array) -> Mask:
-    """The coordinates along which, from `theta`, a fold's test rows fit differently and its training rows do not."""
-    found, training = np.zeros(len(theta), dtype=bool), _weighted(likelihood, used)
-    objective, both = likelihood.on(training), likelihood.on(_weighted(likelihood, used + held_out))
-    for fold, step in _blind_steps(likelihood, theta, free, training):
-        points, dataset_index = (
-            np.clip([theta, theta + step, theta - step], objective.low, objective.high),
-            np.full(3, fold),
-        )
-        inside, overall = (
-            np.abs(x[1:] - x[0]).max()
-            for x in (objective.value(points, dataset_index), both.value(points, dataset_index))
-        )
-        if inside < 1e-7 and overall > 1e-3:
-            moved = np.abs(step) / np.maximum(np.abs(theta), np.abs(step) + 1e-300)
-            found |= moved > 1e-6 * moved.max()
-    return found
+def is_leak(training: Array, both: Array) -> bool:
+    """Whether steps change the fit of the test rows alone, given log-likelihoods at the estimate and then at each."""
+    return bool(np.abs(training - training[0]).max() < _ROUNDING and np.abs(both - both[0]).max() > _REAL_CHANGE)
 
 
-def _blind_steps(likelihood: LogLikelihood, theta: Array, free: Mask, training: Rows) -> Iterator[tuple[int, Array]]:
-    """Folds, each with a step of one standard error of the whole fit along which it has no information."""
+def _information(likelihood: LogLikelihood, theta: Array) -> Array:
+    """Each data set's information at one point. A kink has no curvature, so there the scores supply it."""
+    dataset_index = np.arange(likelihood.rows.n_datasets)
+    points = np.tile(theta, (len(dataset_index), 1))
+    information = likelihood.value_grad_hess(points, dataset_index)[2]
+    if likelihood.row_term.kinks:
+        information = information + likelihood.score_outer_product(points, dataset_index)
+    return np.nan_to_num(information, posinf=0.0, neginf=0.0)
 
-    def curvature(rows: Rows) -> Array:
-        objective, dataset_index = likelihood.on(rows), np.arange(rows.n_datasets)
-        points = np.tile(theta, (len(dataset_index), 1))
-        found = objective.value_grad_hess(points, dataset_index)[2]
-        kinked = likelihood.factorises and likelihood.row_term.kinks
-        return np.nan_to_num(
-            found + objective.score_outer_product(points, dataset_index) if kinked else found, posinf=0.0, neginf=0.0
-        )
 
-    eigenvalues, vectors = DenseCurvature(curvature(likelihood.rows)[0], free).spectrum
-    kept = (eigenvalues > 1e-13) & vectors.any(axis=0)
-    basis = vectors[:, kept] / np.sqrt(eigenvalues[kept])
-    shares, directions = np.linalg.eigh(np.clip(basis.T @ curvature(training) @ basis, -1e100, 1e100))
-    for fold in np.flatnonzero((blind := np.abs(shares) < _BLIND).any(axis=1)).tolist():
-        yield fold, basis @ directions[fold][:, blind[fold]].sum(axis=1)
+def _uninformed_steps(information: Array, root: Array) -> Iterator[tuple[int, Array]]:
+    """Folds, each with a step along which it has no information, in standard errors (`root`) of the whole fit."""
+    shares, directions = eigh(np.clip(root.T @ information @ root, -1e100, 1e100))
+    uninformed = np.abs(shares) < _NO_INFORMATION
+    for fold in np.flatnonzero(uninformed.any(axis=1)).tolist():
+        yield fold, root @ directions[fold][:, uninformed[fold]].sum(axis=1)
