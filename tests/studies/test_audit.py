@@ -257,7 +257,7 @@ def test_memory_does_not_grow_with_the_replicates():
         ({"n": []}, "list of 1 to 50"),
         ({"n": 2.5}, "whole number"),
         ({"n": 10**7, "reps": 10**5}, "limit is"),
-        ({"reps": 1}, "2 or more"),
+        ({"reps": 1}, "from 2 to"),
         ({"seed": -1}, "seed is"),
         ({"level": 95}, "probability"),
         ({"workers": 0}, "workers is"),

@@ -7,6 +7,7 @@ from scipy import stats
 
 import thetahat as th
 from thetahat.report.canvas import offscreen
+from thetahat.studies.functional import mostly_tied, one_row_dominates, pile_up
 
 
 @pytest.fixture
@@ -136,3 +137,16 @@ def test_prints_and_plots(x):
 def test_bad_input_is_named(call, error, message, x):
     with pytest.raises(error, match=message):
         call(x)
+
+
+def test_replicates_pile_up_on_one_side_or_on_an_extreme():
+    even = np.linspace(-1, 1, 100)
+    replicates = np.array([even, np.minimum(even, 0), np.where(even > 0.5, 9, even)])
+    assert pile_up(replicates, np.zeros((3, 1)), np.array([[-9.0, 9]])).tolist() == [False, True, True]
+    assert mostly_tied(replicates, np.zeros((3, 1))).tolist() == [False, True, False]
+
+
+def test_one_row_dominates_only_among_many():
+    influence = np.array([[1, 0.5, 0.5], [1, 1, 0.5], [0, 0, 0]])
+    assert one_row_dominates(influence, 20).tolist() == [True, False, False]
+    assert not one_row_dominates(influence, 19).any()

@@ -2,7 +2,9 @@
 
 import json
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -174,3 +176,17 @@ def test_views():
     with offscreen():
         sizes, errors = info.plot("sd").axes[0].lines[0].get_data()
     np.testing.assert_allclose(errors, 2 / np.sqrt(2 * sizes))
+
+
+def test_bins_leave_an_outside_measurement_as_it_is():
+    info = th.information("y ~ normal(m, 1); 0.3 ~ normal(m, 0.5)", {"m": 0}, 10, bins=[0])
+    assert info.matrix[0, 0] == pytest.approx(10 * 2 / np.pi + 4)
+
+
+@pytest.mark.parametrize("study", [th.information, th.audit, lambda fit: th.design(fit, {"x": [0, 1]})])
+def test_the_sample_of_a_dask_frame_is_not_taken_for_its_rows(study):
+    x, y = np.random.default_rng(0).normal(size=(2, 6000))  # a smaller frame would be gathered
+    frame = dd.from_pandas(pd.DataFrame({"x": x, "y": y}), npartitions=2)
+    fit = th.fit("y ~ normal(a + b*x, s)", frame)
+    with pytest.raises(th.FitError, match=r"needs all the rows.*Dask"):
+        study(fit)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
 from thetahat.errors import ModelError
 from thetahat.estimate.status import Status
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
+from thetahat.language.functions import Functions
+from thetahat.options import check_prior
 from thetahat.studies.audits.estimators import audit_estimators
 from thetahat.studies.audits.plan import make_plan
 from thetahat.studies.audits.result import Audit, CurveAudit
@@ -45,7 +47,7 @@ def audit(  # type: ignore[misc]
     bins: Sequence[float] | None = None,
     fixed: Mapping[str, float] | None = None,
     weights: str | None = None,
-    functions: Mapping[str, Callable[..., object]] | None = None,
+    functions: Functions | None = None,
     workers: Workers = None,
 ) -> Audit | CurveAudit:
     """Simulate data sets, apply estimators and intervals to each, and measure how far they fall from the truth.
@@ -88,8 +90,7 @@ def audit(  # type: ignore[misc]
     """
     if isinstance(truth, str) and true_model is None:
         truth, true_model = None, truth
-    if prior not in (None, "flat", "jeffreys"):
-        raise ModelError(f'prior is "flat" or "jeffreys", not {prior!r}.')
+    check_prior(prior)
     if curve not in (None, "density", "mean"):
         raise ModelError(f'curve is "density" or "mean", not {curve!r}.')
     if (curve is None and grid is not None) or (curve is not None and (intervals or targets) is not None):

@@ -27,27 +27,25 @@ _FORMS = "censoring is a time, the name of a column of times, or a pair (low, hi
 
 
 def state(likelihood: LogLikelihood, dataset: Data, censoring: object, bins: object) -> LogLikelihood:
-    """The problem with the limits in its rows. With neither option, each censored line must have observed rows."""
-    rows, factors = likelihood.rows, [factor for factor in likelihood.observations if factor.by_row]
+    """The likelihood with the limits in its rows. With neither option, each censored factor needs observed rows."""
+    rows = likelihood.rows
+    factors = [factor for factor in likelihood.observations if factor.by_row]
     if censoring is None and bins is None:
         for factor in factors:
-            if (
-                _hides(factor)
-                and not stated_edges(factor, rows)
-                and not set(column_names(factor.parts)) <= rows.columns.keys()
-            ):
+            observed = set(column_names(factor.parts)) <= rows.columns.keys()
+            if _is_censored(factor) and not stated_edges(factor, rows) and not observed:
                 raise ModelError(
-                    f"What {factor.label} can tell depends on how it is censored. Give censoring=TIME (or a column, or a "
-                    "pair of limits), bins=[EDGES], or data in which it was observed."
+                    f"What {factor.label} can tell depends on how it is censored. Give censoring=TIME (or a column, or "
+                    "a pair of limits), bins=[EDGES], or data in which it was observed."
                 )
         return likelihood
     if censoring is not None and bins is not None:
         raise ModelError("Give censoring or bins, not both: values outside the bins are censored anyway.")
-    chosen = [factor for factor in factors if _hides(factor)] or factors
-    if len(chosen) != 1 or chosen[0].kind == "rounded" or not isinstance(chosen[0].distribution, Derived):
+    chosen = [factor for factor in factors if _is_censored(factor)] or factors
+    if len(chosen) != 1 or chosen[0].is_rounded or not isinstance(chosen[0].distribution, Derived):
         raise ModelError(
             f"censoring and bins apply to one response, which is not rounded or a vector. "
-            f"The model has {listing(factor.label for factor in chosen) or 'none'}: write one as between(low, high) ~ ..."
+            f"The model has {listing(x.label for x in chosen) or 'none'}: write one as between(low, high) ~ ..."
         )
     (factor,) = chosen
     if bins is None:
@@ -66,12 +64,12 @@ def state(likelihood: LogLikelihood, dataset: Data, censoring: object, bins: obj
 
 
 def state_like(likelihood: LogLikelihood, observed: Rows) -> LogLikelihood:
-    """The problem with the limits or bins of the observed rows, for each line in which those rows all share them."""
+    """The likelihood with the limits or bins of the observed rows, for each factor whose rows all share them."""
     for factor in likelihood.observations:
-        if _hides(factor) and (limits := _shared_limits(factor, observed)) is not None:
-            likelihood = _with_limits(
-                likelihood, factor, {what: np.full(likelihood.rows.size, x) for what, x in limits.items()}
-            )
+        shared = _shared_limits(factor, observed) if _is_censored(factor) else None
+        if shared is not None:
+            limits = {what: np.full(likelihood.rows.size, x) for what, x in shared.items()}
+            likelihood = _with_limits(likelihood, factor, limits)
     return likelihood
 
 
@@ -89,8 +87,8 @@ def _shared_limits(factor: Factor, observed: Rows) -> dict[str, float] | None:
     return None
 
 
-def _hides(factor: Factor) -> bool:
-    return factor.by_row and factor.kind in ("censored", "between")
+def _is_censored(factor: Factor) -> bool:
+    return factor.by_row and (factor.is_censored or factor.is_between)
 
 
 def _with_limits(
@@ -100,10 +98,10 @@ def _with_limits(
     columns = {name: x for name, x in likelihood.rows.columns.items() if name not in own}
     columns |= {stated_name(factor, what): x for what, x in limits.items()}
     result = likelihood.on(Rows(likelihood.rows.size, columns, likelihood.rows.weights))
-    if factor.kind == "exact" or (factor.kind == "censored" and not keeps_kind):
+    if factor.is_exact or (factor.is_censored and not keeps_kind):
         ends = column(stated_name(factor, "low")), column(stated_name(factor, "high"))
         binned = replace(factor, kind=Recording.BETWEEN, parts=ends)
-        return result.with_observations(binned if factor is factor else factor for factor in likelihood.observations)
+        return result.with_observations(binned if other is factor else other for other in likelihood.observations)
     return result
 
 
@@ -133,7 +131,7 @@ def recorded(observations: Sequence[Factor], rows: Rows) -> Rows:
         if not (edges := [rows.columns[name] for name in stated_edges(factor, rows)]):
             continue
         drawn, names = rows.columns[factor.response.name], [part.name for part in factor.parts]
-        if factor.kind == "censored":
+        if factor.is_censored:
             columns |= {names[0]: np.minimum(drawn, edges[-1]), names[1]: (drawn <= edges[-1]).astype(float)}
             continue
         if stated_name(factor, "last") in rows.columns:

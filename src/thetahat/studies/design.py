@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from thetahat.engine.graph import ONE
 from thetahat.errors import DataError, FitError, ModelError, listing
 from thetahat.estimate.status import Status
-from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.families.base import Distribution
+from thetahat.families.traits import Event
+from thetahat.findings import Finding, warn_of
 from thetahat.fitting.result import Fit
+from thetahat.language.functions import Functions
 from thetahat.language.new_rows import positions
 from thetahat.likelihood.information.expected import expected_information, row_information
 from thetahat.likelihood.terms import TermSum
-from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.arrays import Array
+from thetahat.numerics.blas import eigh
 from thetahat.numerics.curvature import conditional_errors
 from thetahat.options import check_seed, whole_number
 from thetahat.plain import plain
+from thetahat.result import Result
 from thetahat.studies.censoring import Censoring, state_like
 from thetahat.studies.exchange import ExchangeSearch
 from thetahat.studies.information import check_size, checked
@@ -28,6 +34,7 @@ from thetahat.studies.precision import Precision, parameter_gradients, standard_
 from thetahat.studies.setting import Setting, needed_columns, setting
 from thetahat.tables import Table
 from thetahat.tables.cells import is_plain, number_label
+from thetahat.tables.data import header_of
 
 MAX_RUNS = 10_000
 MAX_CELLS = 30_000_000  # candidates × parameters
@@ -36,8 +43,10 @@ _USE = "An optimal design"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Design:
+class Design(Result):
     """The chosen measurements, and the precision that they bring. `setting` is internal."""
+
+    _exported = ("model", "criterion", "targets", "runs", "indices", "se_before", "se", "efficiency", "findings")
 
     setting: Setting
     #: "D" (the volume of the covariance), "A" (the sum of the parameters' variances) or "target".
@@ -64,16 +73,11 @@ class Design:
         """The number of measurements."""
         return len(self.indices)
 
-    @property
-    def ok(self) -> bool:
-        """Whether no finding is grave."""
-        return all_clear(self.findings)
-
     @cached_property
     def covariates(self) -> tuple[str, ...]:
         """The candidates' columns that the model uses."""
         names = self.setting.dataset.table.names
-        used = [name.strip("[]") for name in needed_columns(self.setting.likelihood.model)]
+        used = [header_of(name) for name in needed_columns(self.setting.likelihood.model)]
         found = [
             name if name in names else next((x for x in names if x.casefold() == name.casefold()), None)
             for name in used
@@ -101,8 +105,7 @@ class Design:
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes, and the table's columns under "table", as plain values that strict JSON can hold."""
-        keys = "model criterion targets runs indices se_before se efficiency findings ok"
-        return {key: plain(getattr(self, key)) for key in keys.split()} | {"table": plain(self._chosen())}
+        return super().to_dict() | {"table": plain(self._chosen())}
 
     def plot(self, ax: Any = None) -> Any:
         """A matplotlib figure: the chosen runs among the candidates, and what one more would gain at each."""
@@ -110,7 +113,7 @@ class Design:
 
         return plot_design(self, ax)
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         from thetahat.report.planning_text import design_text
 
         return design_text(self)
@@ -137,7 +140,7 @@ def design(
     censoring: Censoring = None,
     bins: Sequence[float] | None = None,
     fixed: Mapping[str, float] | None = None,
-    functions: Mapping[str, Callable[..., object]] | None = None,
+    functions: Functions | None = None,
     seed: int = 0,
 ) -> Design:
     """Choose the measurements that shrink the variance of the estimates most, at the fitted or guessed values.
@@ -162,7 +165,8 @@ def design(
         DataError: The candidates cannot be read.
         FitError: The information does not exist, or no choice of candidates determines what is asked for.
     """
-    runs, (kind, targets) = whole_number(runs, "runs", MAX_RUNS), _aim(criterion, target)
+    runs = whole_number(runs, "runs", MAX_RUNS)
+    kind, targets = _read_criterion(criterion, target)
     rng = np.random.default_rng(check_seed(seed))
     if candidates is None:
         raise DataError("candidates is a table of covariates, with a row for each measurement that could be made.")
@@ -172,8 +176,7 @@ def design(
     check_size(found)
     if not found.likelihood.factorises:
         raise FitError(
-            f"Rows that share {listing(found.likelihood.model.latents)} do not add their information one by one, "
-            "so they "
+            "Dependent rows, such as those that share a latent, do not add their information one by one, so they "
             "cannot be chosen that way. Compare whole designs with th.information(model, at=..., data=...)."
         )
     known = _known(model, found, data, censoring, bins)
@@ -181,14 +184,19 @@ def design(
         found = replace(found, likelihood=state_like(found.likelihood, model.dataset.rows))
     found = found.censored(censoring, bins)
     if repeats is None:
-        families = {factor.distribution.name for factor in found.likelihood.observations if factor.by_row}
-        repeats = not (isinstance(model, Fit) and families <= {"bernoulli", "categorical"})
+        labels = all(_is_label(factor.distribution) for factor in found.likelihood.observations if factor.by_row)
+        repeats = not (isinstance(model, Fit) and labels)
     result = _design(found, known, kind, targets, runs, bool(repeats), rng)
     warn_of(result.findings)
     return result
 
 
-def _aim(criterion: object, target: object) -> tuple[str, tuple[str, ...]]:
+def _is_label(distribution: Distribution) -> bool:
+    trials = distribution.binomial_trials()
+    return distribution.event is Event.LABEL or (trials is not None and trials.n is ONE)
+
+
+def _read_criterion(criterion: object, target: object) -> tuple[str, tuple[str, ...]]:
     if criterion is not None and str(criterion).upper() not in ("D", "A"):
         raise ModelError(f'criterion is "D" or "A", not {criterion!r}.')
     if target is None:
@@ -227,7 +235,7 @@ def _known(model: str | Fit, found: Setting, data: object, censoring: object, bi
         _, score, curvature = TermSum(terms, likelihood.transform).value_grad_hess(theta)
         written = np.nan_to_num(curvature[0] + np.diag(score[0] * likelihood.transform.logged))
         unit = conditional_errors(written)
-        values, vectors = np.linalg.eigh(written * unit * unit[:, None])
+        values, vectors = eigh(written * unit * unit[:, None])
         total += (vectors * np.maximum(values, 0)) @ vectors.T / unit / unit[:, None]
     return found.within_free(total)
 
@@ -241,7 +249,8 @@ def _design(
     repeats: bool,
     rng: np.random.Generator,
 ) -> Design:
-    likelihood, count = found.likelihood, found.likelihood.rows.size
+    likelihood = found.likelihood
+    count = likelihood.rows.size
     if runs > count and not repeats:
         raise ModelError(f"runs is {runs}, but there are {count} candidates. Ask for fewer, or give repeats=True.")
     if count * len(found.theta) > MAX_CELLS:
@@ -253,7 +262,8 @@ def _design(
     even = Precision(found, checked(found, known + flat.T @ flat * runs / count, _USE))
     gradients = target_gradients(found, targets) if targets else parameter_gradients(found)
     names = targets or found.names
-    if lost := [name for name, x in zip(names, even.variances(gradients), strict=True) if x == math.inf]:
+    lost = even.undetermined(names, gradients)
+    if lost:
         raise FitError(
             f"No choice among these candidates determines {listing(lost)}. Offer candidates that differ more, "
             "remove a parameter, or name a target that they do determine."
@@ -265,31 +275,20 @@ def _design(
     if runs * exchange.work > _MAX_WORK:
         raise ModelError(f"Choosing {runs:,} of {count:,} candidates would take too long. Offer a sample of them.")
     chosen = exchange.choose(runs, rng)
-    return _result(found, known, kind, targets, exchange, factors, chosen, gradients)
 
-
-def _result(
-    found: Setting,
-    known: Array,
-    kind: str,
-    targets: tuple[str, ...],
-    exchange: ExchangeSearch,
-    factors: Array,
-    chosen: Index,
-    gradients: Array,
-) -> Design:
     added = factors[chosen].reshape(-1, len(found.theta))
     before, after = Precision(found, known), Precision(found, known + added.T @ added)
-    matrix, power = exchange.matrix(chosen.tolist()), len(exchange.base) if kind == "D" else 1
-    findings, efficiency = (
-        found.findings,
-        math.exp((exchange.loss(np.eye(len(matrix))) - exchange.loss(matrix)) / power),
-    )
-    pairs = zip(targets or found.names, after.variances(gradients), strict=True)
-    if lost := tuple(name for name, variance in pairs if variance == math.inf):
-        message = f"{len(chosen)} run{'s' * (len(chosen) > 1)} cannot determine {listing(lost)}. Ask for more runs."
-        findings, efficiency = (*findings, Finding("too_few_data", lost, message, grave=True)), math.nan
-    places, gains = positions(found.dataset), np.full(found.dataset.table.size, np.nan)
+    matrix = exchange.matrix(chosen.tolist())
+    power = len(exchange.base) if kind == "D" else 1
+    efficiency = math.exp((exchange.loss(np.eye(len(matrix))) - exchange.loss(matrix)) / power)
+    findings = found.findings
+    lost = after.undetermined(names, gradients)
+    if lost:
+        message = f"{runs} {'runs' if runs > 1 else 'run'} cannot determine {listing(lost)}. Ask for more runs."
+        findings += (Finding("too_few_data", lost, message, grave=True),)
+        efficiency = math.nan
+    places = positions(found.dataset)
+    gains = np.full(found.dataset.table.size, np.nan)
     gains[places] = -np.expm1(-exchange.gains(matrix) / power)
     gains.flags.writeable = False
     shown = [name for name in dict.fromkeys([*found.likelihood.model.derived, *targets]) if name not in found.names]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, digamma, gammaln, kl_div, log_expit, rel_entr
+from scipy.special import log_expit, rel_entr
 
 from thetahat.engine.graph import CONSTANT, ZERO, Expr, column_names, constant
 from thetahat.engine.implicit import Integral, variable
@@ -16,11 +16,11 @@ from thetahat.errors import DataError, FitError, ModelError, listing
 from thetahat.families.base import Distribution
 from thetahat.families.combinators.density import Density
 from thetahat.families.derived import Derived
-from thetahat.families.member import Member
-from thetahat.families.vector import Categorical
+from thetahat.families.traits import Event
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.binding import bind
+from thetahat.language.factor import Factor
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
 from thetahat.likelihood.information.expectation import Given, at_points, by_case, components, continuous_points, points
 from thetahat.numerics.arrays import Array, Mask
@@ -33,49 +33,12 @@ _Y, _LOWER, _UPPER, _ROW = (variable() for _ in range(4))
 _FAR = tanh_sinh(1 / 32, 192)
 _DEPTHS = np.geomspace(2, 600, 24)
 _CASES = 128  # at a time
+#: A quadrature whose weights miss 1 by more than this has lost part of the distribution.
+_LOST_MASS = 1e-6
 
 
-def _normal(m: Array, s: Array, n: Array, t: Array) -> Array:
-    excess = (s - t) / t * (s + t) / t
-    return np.asarray(
-        (excess + ((m - n) / t) ** 2) / 2 - np.where(abs(excess) < 0.5, np.log1p(excess) / 2, np.log(s / t))
-    )
-
-
-def _gamma(a: Array, b: Array, c: Array, d: Array) -> Array:
-    return np.asarray((a - c) * digamma(a) - gammaln(a) + gammaln(c) + c * np.log(b / d) + a * (d - b) / b)
-
-
-def _beta(a: Array, b: Array, c: Array, d: Array) -> Array:
-    both = digamma(a + b)
-    return np.asarray(betaln(c, d) - betaln(a, b) + (a - c) * (digamma(a) - both) + (b - d) * (digamma(b) - both))
-
-
-#: A family's name -> the divergence between two of its members, given the usual arguments of one and then the other.
-_DIVERGENCES: dict[str, Callable[..., Array]] = {
-    "normal": _normal,
-    "lognormal": _normal,
-    "exponential": lambda b, d: kl_div(1.0, d / b),
-    "gamma": _gamma,
-    "inverse_gamma": _gamma,
-    "beta": _beta,
-    "cauchy": lambda m, s, n, t: np.log1p((((s - t) / s) ** 2 + ((m - n) / s) ** 2) * (s / t) / 4),
-    "poisson": kl_div,
-    "bernoulli": lambda p, q: rel_entr(p, q) + rel_entr(1 - p, 1 - q),
-}
-_NORMAL_ENTROPY = math.log(2 * math.pi * math.e) / 2
-_ENTROPIES: dict[str, Callable[..., Array]] = {
-    "normal": lambda _, sd: _NORMAL_ENTROPY + np.log(sd),
-    "lognormal": lambda mean, sd: _NORMAL_ENTROPY + np.log(sd) + mean,
-    "exponential": lambda rate: 1 - np.log(rate),
-    "gamma": lambda a, rate: a - np.log(rate) + gammaln(a) + (1 - a) * digamma(a),
-    "beta": lambda a, b: -_beta(a, b, np.ones(1), np.ones(1)),
-    "uniform": lambda low, high: np.log(high - low),
-}
-
-
-class _Law(NamedTuple):
-    """A distribution over blanks, the blanks' values on each row, and what it describes."""
+class _Operand(NamedTuple):
+    """A distribution over placeholder variables, their values on each row, and what it describes."""
 
     distribution: Distribution
     given: Given
@@ -95,7 +58,7 @@ def kl(p: str | Fit, q: str | Fit, data: object = None, *, response: str | None 
         data: For fits with covariates, the rows over which to average. By default they are the fitted rows.
         response: Chooses among a fit's several responses.
     """
-    (first, second), weights = _laws([p, q], data, response)
+    (first, second), weights = _operands([p, q], data, response)
     if isinstance(p, Fit) and isinstance(q, Fit) and first.transformed != second.transformed:
         raise ModelError(
             f"One fit describes {first.transformed or second.transformed} and the other does not, so their "
@@ -105,7 +68,7 @@ def kl(p: str | Fit, q: str | Fit, data: object = None, *, response: str | None 
     if first.labels or second.labels:
         if not (first.labels and second.labels):
             raise ModelError("Labels have no numeric values, so a categorical can only be set against another.")
-        own, other = _chances(first), _chances(second)
+        own, other = _probabilities(first), _probabilities(second)
         return _average(np.sum([rel_entr(x, other.get(label, 0.0)) for label, x in own.items()], axis=0), weights)
     return max(0.0, _average(_by_row(first, second), weights))
 
@@ -115,11 +78,11 @@ def entropy(p: str | Fit, data: object = None, *, response: str | None = None) -
 
     The arguments are those of `kl`.
     """
-    (factor,), weights = _laws([p], data, response)
+    (operand,), weights = _operands([p], data, response)
     warn_of(p.optimum.findings if isinstance(p, Fit) else ())
-    if factor.labels:
-        return -_average(np.sum([rel_entr(x, 1.0) for x in _chances(factor).values()], axis=0), weights)
-    return 0.0 - _average(_by_row(factor, None), weights)
+    if operand.labels:
+        return -_average(np.sum([rel_entr(x, 1.0) for x in _probabilities(operand).values()], axis=0), weights)
+    return 0.0 - _average(_by_row(operand, None), weights)
 
 
 def _average(values: Array, weights: Array) -> float:
@@ -129,36 +92,34 @@ def _average(values: Array, weights: Array) -> float:
     return result
 
 
-def _chances(factor: _Law) -> dict[str, Array]:
-    assert isinstance(factor.distribution, Categorical)
+def _probabilities(operand: _Operand) -> dict[str, Array]:
+    weights = operand.distribution.category_weights()
+    assert weights is not None
     return {
-        name: x[:, 0]
-        for name, x in zip(factor.labels, by_case(factor.distribution.probabilities, factor.given), strict=True)
+        name: x[:, 0] for name, x in zip(operand.labels, by_case(weights.probabilities, operand.given), strict=True)
     }
 
 
-def _laws(sources: list[str | Fit], data: object, response: str | None) -> tuple[list[_Law], Array]:
+def _operands(sources: list[str | Fit], data: object, response: str | None) -> tuple[list[_Operand], Array]:
     """The distributions on the rows that all of them can use, and those rows' weights."""
-    factors = [(x, choose_response(x.optimum.likelihood.model, response)) if isinstance(x, Fit) else x for x in sources]
-    fits = [line for line in factors if isinstance(line, tuple)]
-    varying = [fit for fit, at in fits if column_names(covariates([fit.optimum.likelihood.observations[at]]))]
-    home = varying[0].dataset if varying and data is None else None
-    factors = [_fitted(*line, data, home) if isinstance(line, tuple) else _written(line) for line in factors]
-    size = max(len(x) for factor in factors for x in factor.given.values())
+    varying = [x for x in sources if isinstance(x, Fit) and column_names(covariates([_factor(x, response)]))]
+    common = varying[0].dataset if varying and data is None else None
+    operands = [_fitted(x, _factor(x, response), data, common) if isinstance(x, Fit) else _written(x) for x in sources]
+    size = max(len(x) for operand in operands for x in operand.given.values())
     kept = np.ones(size, dtype=bool)
-    for factor in factors:
-        kept &= ~np.isnan(factor.given[_ROW])
-    weights = np.ones(size) if home is None or home.rows.weights is None else home.rows.weights
+    for operand in operands:
+        kept &= ~np.isnan(operand.given[_ROW])
+    weights = np.ones(size) if common is None or common.rows.weights is None else common.rows.weights
     if not kept.any():
         raise DataError("No rows are left: each has an empty cell in a column that a model uses.")
     narrowed = [
-        factor._replace(given={k: np.broadcast_to(x, size)[kept] for k, x in factor.given.items()})
-        for factor in factors
+        operand._replace(given={k: np.broadcast_to(x, size)[kept] for k, x in operand.given.items()})
+        for operand in operands
     ]
     return narrowed, weights[kept]
 
 
-def _written(text: object) -> _Law:
+def _written(text: object) -> _Operand:
     if not isinstance(text, str):
         raise ModelError(f"A distribution is text, such as 'normal(0, 1)', or a fit, not a {type(text).__name__}.")
     if text.strip().isidentifier():
@@ -171,50 +132,55 @@ def _written(text: object) -> _Law:
     likelihood = setting(line).likelihood
     if len(likelihood.observations) != 1:
         raise ModelError(f"{text} has several responses. Give one distribution, such as 'normal(0, 1)'.")
-    return _checked(likelihood.observations[0].distribution, {_ROW: np.zeros(1)}, "", likelihood.model.scope.levels)
+    return _checked(likelihood.observations[0].distribution, {_ROW: np.zeros(1)}, "", likelihood.model.levels)
 
 
-def _fitted(fit: Fit, at: int, data: object, home: Data | None) -> _Law:
+def _factor(fit: Fit, response: str | None) -> Factor:
+    return fit.optimum.likelihood.observations[choose_response(fit.optimum.likelihood.model, response)]
+
+
+def _fitted(fit: Fit, factor: Factor, data: object, common: Data | None) -> _Operand:
     likelihood = fit.optimum.likelihood
-    factor = likelihood.observations[at]
     if not likelihood.factorises:
-        raise ModelError(
-            f"With {listing(likelihood.model.latents)} integrated out, the rows have no distribution each."
-        )
-    blanks: dict[Expr, Expr] = {ZERO: _ROW}
-    distribution = factor.distribution.map(lambda x: x if x.op is CONSTANT else blanks.setdefault(x, variable()))
+        raise ModelError("The rows are dependent, as with latents integrated out, so they have no distribution each.")
+    variables: dict[Expr, Expr] = {ZERO: _ROW}
+    distribution = factor.distribution.map(lambda x: x if x.op is CONSTANT else variables.setdefault(x, variable()))
     rows: Rows = NO_ROWS
     dataset = fit.dataset
-    if column_names(blanks):
-        if home is not dataset:
-            table = data if home is None else home.table if home.kept is None else home.table.take(home.kept)
-            dataset = new_rows(likelihood.model, fit.dataset, table, blanks)
+    if column_names(variables):
+        if common is not dataset:
+            table = data if common is None else common.table if common.kept is None else common.table.take(common.kept)
+            dataset = new_rows(likelihood.model, fit.dataset, table, variables)
         rows = dataset.rows
-    values = aligned(dataset, fit.dataset, likelihood.evaluate(list(blanks), fit.optimum.theta[None], rows)[:, 0])
+    values = aligned(dataset, fit.dataset, likelihood.evaluate(list(variables), fit.optimum.theta[None], rows)[:, 0])
     own = {header: labels for header, labels in fit.dataset.levels.items() if factor.response.name == codes_of(header)}
-    return _checked(
-        distribution, dict(zip(blanks.values(), values, strict=True)), factor.label * (not factor.response.name), own
-    )
+    transformed = "" if factor.response.name else factor.label
+    return _checked(distribution, dict(zip(variables.values(), values, strict=True)), transformed, own)
 
 
-def _checked(distribution: Distribution, given: Given, transformed: str, levels: Levels) -> _Law:
-    if isinstance(distribution, Categorical):
-        return _Law(distribution, given, transformed, next(iter(levels.values())))
+def _checked(distribution: Distribution, given: Given, transformed: str, levels: Levels) -> _Operand:
+    if distribution.event is Event.LABEL:
+        return _Operand(distribution, given, transformed, next(iter(levels.values())))
     if not isinstance(distribution, Derived):
         raise ModelError(f"kl and entropy take distributions of one value, and {distribution.name} is one of several.")
-    return _Law(distribution, given, transformed)
+    return _Operand(distribution, given, transformed)
 
 
-def _by_row(first: _Law, second: _Law | None) -> Array:
+def _by_row(first: _Operand, second: _Operand | None) -> Array:
     """E_p[log p - log q] on each row, or E_p[log p] if there is no q."""
-    p, q, given = first.distribution, second and second.distribution, first.given | (second.given if second else {})
+    p = first.distribution
+    q = None if second is None else second.distribution
+    given = first.given if second is None else first.given | second.given
     assert isinstance(p, Derived)
     assert q is None or isinstance(q, Derived)
+
+    def evaluate(expr: Expr) -> Array:
+        return by_case([expr], given)[0][:, 0]
+
     with np.errstate(all="ignore"):
-        if isinstance(p, Member) and q is None and p.name in _ENTROPIES:
-            return -_ENTROPIES[p.name](*by_case(p.args, given))[:, 0]
-        if isinstance(p, Member) and isinstance(q, Member) and p.name == q.name and p.name in _DIVERGENCES:
-            return _DIVERGENCES[p.name](*by_case(p.args + q.args, given))[:, 0]
+        closed_form = p.entropy(evaluate) if q is None else p.divergence(q, evaluate)
+        if closed_form is not None:
+            return -closed_form if q is None else closed_form
         distinct, which = np.unique(np.array(list(given.values())), axis=1, return_inverse=True)
         chunks = np.array_split(distinct, 1 + distinct.shape[1] // _CASES, axis=1)
         return np.concatenate([_integrated(p, q, dict(zip(given, x, strict=True))) for x in chunks])[which.ravel()]
@@ -224,19 +190,20 @@ def _integrated(p: Derived, q: Derived | None, given: Given) -> Array:
     cases = len(given[_ROW])
     if q is not None and (p.discrete != q.discrete or (p.hurdle and not q.hurdle)):
         return np.full(cases, math.inf)  # one has mass where the other has only a density
-    own, other = p.logpdf(_Y), ZERO if q is None else q.logpdf(_Y)
-    endless = np.zeros(cases, dtype=bool)
+    own = p.logpdf(_Y)
+    other = ZERO if q is None else q.logpdf(_Y)
+    infinite = np.zeros(cases, dtype=bool)
     if q is not None:
         low, high = q.support()[:2]
         outside = by_case([p.logcdf(low - 1 if p.discrete else low), p.logsf(high)], given)
         atom = by_case([low], given)[0][:, 0] == 0 if p.hurdle else np.zeros(cases, dtype=bool)
         below = np.where(atom, by_case([p.logcdf(constant(-5e-324))], given)[0][:, 0], outside[0][:, 0])
-        endless = (below > -math.inf) | (outside[1][:, 0] > -math.inf)
+        infinite = (below > -math.inf) | (outside[1][:, 0] > -math.inf)
         for growing in () if p.discrete else _growing(p, own - other, given):
-            endless |= growing
+            infinite |= growing
     if any(isinstance(part.base, Density) for part in components(p)) and not p.hurdle:
         average = Integral(p.logpdf_inside(_Y), _Y, *p.span()).average(p.logpdf_inside(_Y) - other)
-        return np.where(endless, math.inf, by_case([average], given)[0][:, 0])
+        return np.where(infinite, math.inf, by_case([average], given)[0][:, 0])
     if p.discrete:
         case, value, weight = points(p, given)
     else:
@@ -244,10 +211,10 @@ def _integrated(p: Derived, q: Derived | None, given: Given) -> Array:
         beside = [] if q is None else components(q)
         case, value, weight = continuous_points(p, given, start - p.hurdle, stop, _FAR, beside)
     logs = at_points([own, other], given, case, {_Y: value})
-    endless |= np.bincount(case, np.isfinite(logs[0]) & (logs[1] == -math.inf) & (weight > 1e-14), cases) > 0
+    infinite |= np.bincount(case, np.isfinite(logs[0]) & (logs[1] == -math.inf) & (weight > 1e-14), cases) > 0
     kept = np.isfinite(logs).all(axis=0)
     total, mean = (np.bincount(case[kept], x[kept], cases) for x in (weight, weight * (logs[0] - logs[1])))
-    return np.where(endless, math.inf, np.where(np.abs(total - 1) < 1e-6, mean, np.nan))
+    return np.where(infinite, math.inf, np.where(np.abs(total - 1) < _LOST_MASS, mean, np.nan))
 
 
 def _growing(p: Derived, ratio: Expr, given: Given) -> Iterator[Mask]:

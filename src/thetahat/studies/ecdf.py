@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from thetahat.errors import DataError, listing
-from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.findings import Finding, warn_of
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
-from thetahat.plain import plain
+from thetahat.result import Result
 from thetahat.studies.bands import Band, check_shares
 from thetahat.studies.observed import observe
 from thetahat.tables import make_frame
@@ -37,7 +37,8 @@ def ecdf(data: object, column: str | None = None, *, weights: object = None, lev
         raise DataError(f"The data have the columns {listing(seen.names)}. Name one: ecdf(data, {seen.names[0]!r}).")
     values, places = np.unique(seen.values[0], return_inverse=True)
     counts = np.cumsum(np.bincount(places, seen.counts))
-    n, findings = seen.n, list(seen.findings)
+    n = seen.n
+    findings = list(seen.findings)
     margin = float(stats.kstwo.ppf(level, n))
     if margin >= 0.5:
         message = f"With {n} values the band is ±{margin:.2f}, which says next to nothing. Collect more."
@@ -49,8 +50,10 @@ def ecdf(data: object, column: str | None = None, *, weights: object = None, lev
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ECDF:
+class ECDF(Result):
     """A step function that rises to `cdf` at each of the distinct `values`. Call it to read it at any points."""
+
+    _exported = ("column", "values", "cdf", "low", "high", "n", "dropped", "level", "margin", "findings")
 
     column: str
     values: Array
@@ -90,19 +93,9 @@ class ECDF:
         """The smallest value at which the function reaches `p`."""
         return self.values[np.searchsorted(self.cdf, check_shares("p", p))]
 
-    @property
-    def ok(self) -> bool:
-        """Whether no finding is grave."""
-        return all_clear(self.findings)
-
     def table(self) -> Any:
         """A frame with the columns value, cdf, low and high."""
         return make_frame({"value": self.values, "cdf": self.cdf, "low": self.low, "high": self.high}, self._kind)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The attributes as plain values that strict JSON can hold."""
-        keys = "column values cdf low high n dropped level margin findings ok"
-        return {key: plain(getattr(self, key)) for key in keys.split()}
 
     def plot(self, ax: Any = None) -> Any:
         """A matplotlib figure of the steps in their band."""
@@ -110,7 +103,7 @@ class ECDF:
 
         return plot_ecdf(self, ax)
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         from thetahat.report.plug_in import ecdf_text
 
         return ecdf_text(self)

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.blas import eigh
 
 #: Keeps the matrix invertible while too few rows are chosen. An even spread of the runs has the identity.
 _RIDGE = 1e-8
+#: An exchange that gains less than this is rounding error, and could cycle.
 _GAIN = 1e-9
-_RESTARTS, _RESTART_WORK = 30, 30_000_000
+_RESTARTS = 30
+_RESTART_WORK = 30_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +47,16 @@ class ExchangeSearch:
 
     def gains(self, matrix: Array) -> Array:
         """How much each candidate would lower the loss."""
-        values, vectors = np.linalg.eigh(matrix)
+        values, vectors = eigh(matrix)
         root = vectors / np.sqrt(np.maximum(values, _RIDGE))
-        white = (self.factors.reshape(-1, len(matrix)) @ root).reshape(self.factors.shape)
-        inner = np.einsum("nap,nbp->nab", white, white) + np.eye(white.shape[1])
+        whitened = (self.factors.reshape(-1, len(matrix)) @ root).reshape(self.factors.shape)
+        inner = np.einsum("nap,nbp->nab", whitened, whitened) + np.eye(whitened.shape[1])
         if self.targets is None:
-            return np.asarray(np.log(inner[:, 0, 0]) if white.shape[1] == 1 else np.linalg.slogdet(inner)[1])
-        aims = self.targets @ root
-        moved = (white.reshape(-1, len(matrix)) @ aims.T).reshape(*white.shape[:2], -1)
-        solved = moved / inner if white.shape[1] == 1 else np.linalg.solve(inner, moved)
-        return np.asarray(-np.log1p(-np.minimum((moved * solved).sum(axis=(1, 2)) / (aims**2).sum(), 1 - 1e-15)))
+            return np.asarray(np.log(inner[:, 0, 0]) if whitened.shape[1] == 1 else np.linalg.slogdet(inner)[1])
+        targets = self.targets @ root
+        moved = (whitened.reshape(-1, len(matrix)) @ targets.T).reshape(*whitened.shape[:2], -1)
+        solved = moved / inner if whitened.shape[1] == 1 else np.linalg.solve(inner, moved)
+        return np.asarray(-np.log1p(-np.minimum((moved * solved).sum(axis=(1, 2)) / (targets**2).sum(), 1 - 1e-15)))
 
     def _best(self, matrix: Array, taken: list[int]) -> tuple[int, Array]:
         gains = self.gains(matrix)
@@ -89,8 +92,7 @@ class ExchangeSearch:
         designs = [self._exchanged(self._filled([], runs))]
         for _ in range(min(_RESTARTS, _RESTART_WORK // (runs * self.work)) if runs > 1 else 0):
             size = min(runs, len(self.factors), 2 * len(self.base))
-            designs.append(
-                self._exchanged(self._filled(rng.exchange(len(self.factors), size, replace=False).tolist(), runs))
-            )
+            start = rng.choice(len(self.factors), size, replace=False).tolist()
+            designs.append(self._exchanged(self._filled(start, runs)))
         losses = np.array([self.loss(self.matrix(chosen)) for chosen in designs])
         return np.sort(np.array(designs[int(np.argmax(losses <= losses.min() + 1e-7))], dtype=np.intp))

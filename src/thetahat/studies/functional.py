@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,20 +12,28 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from thetahat.errors import DataError, FitError, ModelError, suggestion
-from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.findings import Finding, warn_of
+from thetahat.inference.bca import acceleration, bias_correction
 from thetahat.inference.intervals import Interval
-from thetahat.numerics.arrays import Array
-from thetahat.options import check_level, check_seed
-from thetahat.plain import plain
+from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.chunks import chunk_size
+from thetahat.options import check_level, check_seed, whole_number
+from thetahat.result import Result
 from thetahat.studies.observed import observe
 from thetahat.studies.statistics import Statistic
 from thetahat.tables import make_frame
-from thetahat.work import Workers, run_each
+from thetahat.work import Workers, ignore_warnings, run_each
 
 _METHODS = ("bca", "percentile", "basic")
-_MOST_ROWS, _MOST_REPLICATES = 20_000_000, 50_000_000
-_CHUNK = 2**20  # resampled values held at once
+_MOST_ROWS = 20_000_000
+_MOST_REPLICATES = 50_000_000
+#: Resampled values held at once. It fixes what a seed draws.
+_CHUNK = 2**20
 _JACKKNIFE_WORK = 4_000_000  # up to this many rows × rows, the jackknife leaves out one row at a time
+#: Resamples of fewer rows understate the error by more than 6 %, which is √((n - 1)/n).
+_FEWEST_ROWS = 8
+#: Past this share of failed resamples, the others no longer stand for the tails of an interval.
+_MOST_FAILED = 0.05
 
 
 def functional(
@@ -57,8 +64,7 @@ def functional(
         workers: A number of threads, an executor or a Dask client.
     """
     level, method, seed = check_level(level), _check_method(method), check_seed(seed)
-    if reps is not None and (not isinstance(reps, int | np.integer) or reps < 20):
-        raise ModelError(f"reps is a whole number, 20 or more, not {reps!r}.")
+    reps = None if reps is None else whole_number(reps, "reps", least=20)
     seen = observe([data, *columns], weights)
     n = seen.n
     if not 2 <= n <= _MOST_ROWS:
@@ -69,7 +75,7 @@ def functional(
     computed = Statistic.of(statistic, seen, rows, p)
     if not np.isfinite(computed.estimate).all():
         raise FitError(f"The {computed.name} of the data is {computed.estimate}. Is a column constant, or a divisor 0?")
-    reps = int(np.clip(50_000_000 // n, 999, 9999)) if reps is None else int(reps)
+    reps = int(np.clip(50_000_000 // n, 999, 9999)) if reps is None else reps
     if reps * computed.estimate.size > _MOST_REPLICATES:
         raise ModelError(
             f"{reps:,} resamples of {computed.estimate.size:,} values pass the limit of {_MOST_REPLICATES:,}."
@@ -78,8 +84,7 @@ def functional(
     size = max(min(8 * _CHUNK // n, 1000), 20)
     seeds = np.random.SeedSequence(seed).spawn(-(-reps // size))
     tasks = [(computed, min(size, reps - i * size), own) for i, own in enumerate(seeds)]
-    with warnings.catch_warnings():  # threads restore the filters in any order
-        replicates: Array = np.hstack(run_each(_resample, tasks, workers, "Resampling"))
+    replicates: Array = np.hstack(run_each(_resample, tasks, workers, "Resampling"))
     usable = np.isfinite(replicates).all(axis=0)
     if usable.sum() < 10:
         raise FitError(f"{computed.name} fails on nearly every resample. It must allow for rows that repeat.")
@@ -88,10 +93,9 @@ def functional(
     warn_of(findings)
     kept = replicates[:, usable].T.reshape(-1, *computed.estimate.shape)
     kept.flags.writeable = computed.estimate.flags.writeable = False
-    with np.errstate(invalid="ignore"):
-        skew = np.nan_to_num((influence**3).sum(axis=1) / (influence**2).sum(axis=1) ** 1.5)
+    accelerations = np.array([acceleration(own) for own in influence])
     facts = (n, seen.dropped, level, method, findings)
-    return Functional(computed.name, seen.names, _shaped(computed.estimate), kept, *facts, skew / 6, seen.kind)
+    return Functional(computed.name, seen.names, _shaped(computed.estimate), kept, *facts, accelerations, seen.kind)
 
 
 def _check_method(method: object) -> str:
@@ -109,13 +113,12 @@ def _resample(task: tuple[Statistic, int, np.random.SeedSequence]) -> Array:
 
     statistic, count, seed = task
     n = statistic.columns.shape[1]
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of degenerate resamples, which become findings
+    with np.errstate(all="ignore"), ignore_warnings():  # of degenerate resamples, which become findings
         found = stats.bootstrap(
             (np.arange(n),),
             lambda rows, axis: statistic(np.atleast_2d(rows)),
             n_resamples=count,
-            batch=max(_CHUNK // n, 1),
+            batch=chunk_size(n, _CHUNK),
             vectorized=True,
             method="percentile",
             rng=np.random.default_rng(seed),
@@ -138,33 +141,49 @@ def _influence(statistic: Statistic, rng: np.random.Generator) -> Array:
     return np.asarray(np.divide(influence, largest, out=np.zeros_like(influence), where=largest > 0))
 
 
+def pile_up(replicates: Array, estimate: Array, columns: Array) -> Mask:
+    """For each value: whether a tenth of the replicates are an extreme of the data, or lie on one side of it alone.
+
+    A maximum is missed by 37 % of resamples. A tied median that few resamples leave is coarse, but sound.
+    """
+    sides = np.stack([replicates < estimate, replicates > estimate]).mean(axis=2)
+    one_sided = (sides.min(axis=0) < 0.01) & (sides.max(axis=0) > 0.1)
+    return np.asarray(one_sided | (np.isin(replicates, [columns.min(axis=1), columns.max(axis=1)]).mean(axis=1) > 0.1))
+
+
+def mostly_tied(replicates: Array, estimate: Array) -> Mask:
+    """For each value: whether over 40 % of the replicates equal the estimate, so that quantiles move in steps."""
+    return np.asarray((replicates != estimate).mean(axis=1) < 0.6)
+
+
+def one_row_dominates(influence: Array, n: int) -> Mask:
+    """For each value: whether the largest influence gives half the variance. Below 20 rows that is no surprise."""
+    return np.asarray((n >= 20) & influence.any(axis=1) & ((influence**2).sum(axis=1) < 2))
+
+
 def _findings(statistic: Statistic, replicates: Array, reps: int, influence: Array, n: int) -> Iterator[Finding]:
     name, estimate = statistic.name, statistic.estimate.reshape(-1, 1)
-    if n < 8:
+    if n < _FEWEST_ROWS:
         yield Finding("too_few_data", (name,), f"Resamples of {n} rows understate the error. Fit a family.", grave=True)
     if failed := reps - replicates.shape[1]:
         message = f"{name} failed or was not finite on {failed:,} of {reps:,} resamples, which are left out."
-        yield Finding("not_converged", (name,), message, grave=failed > 0.05 * reps)
+        yield Finding("not_converged", (name,), message, grave=failed > _MOST_FAILED * reps)
     varies = np.ptp(replicates, axis=1) > 0
     if not varies.any():
         message = f"Every resample gives the same {name}, as the values are tied. The error is unknown, not 0."
         yield Finding("ties", (name,), message, grave=True)
         return
     replicates, estimate, influence = replicates[varies], estimate[varies], influence[varies]
-    below, above = (replicates < estimate).mean(axis=1), (replicates > estimate).mean(axis=1)
-    # A maximum is missed by 37 % of resamples. A tied median that few resamples leave is coarse, but sound.
-    lopsided = (np.minimum(below, above) < 0.01) & (np.maximum(below, above) > 0.1)
-    extreme = np.isin(replicates, [statistic.columns.min(axis=1), statistic.columns.max(axis=1)]).mean(axis=1) > 0.1
-    if ((lopsided | extreme) & influence.any(axis=1)).any():
+    if (pile_up(replicates, estimate, statistic.columns) & influence.any(axis=1)).any():
         message = (
             f"The resamples of {name} pile up at one end, as for a maximum, an extreme quantile or a "
             "count of distinct values. The bootstrap does not hold for such a statistic. Fit a family instead."
         )
         yield Finding("nonregular", (name,), message, grave=True)
-    elif (below + above < 0.6).any():
+    elif mostly_tied(replicates, estimate).any():
         message = f"Most resamples of {name} take one of a few tied values, so the interval is coarse."
         yield Finding("ties", (name,), message)
-    elif n >= 20 and (influence.any(axis=1) & ((influence**2).sum(axis=1) < 2)).any():
+    elif one_row_dominates(influence, n).any():
         message = (
             f"One row accounts for most of the variance of {name}. With so heavy a tail the interval is too short. "
             "Check that row, or use a statistic such as the median."
@@ -173,8 +192,23 @@ def _findings(statistic: Statistic, replicates: Array, reps: int, influence: Arr
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Functional:
+class Functional(Result):
     """A statistic and its bootstrap. Each figure is a number, or an array if the statistic is one."""
+
+    _exported = (
+        "name",
+        "columns",
+        "estimate",
+        "bias",
+        "se",
+        "low",
+        "high",
+        "level",
+        "method",
+        "n",
+        "dropped",
+        "findings",
+    )
 
     name: str
     columns: tuple[str, ...]
@@ -219,12 +253,11 @@ class Functional:
         return _shaped(self._ends[1].copy())
 
     def _limits(self, level: float, method: str) -> Array:
-        """Efron's (1987) limits, with a tie counted as half below the estimate: shape (2, values)."""
+        """Efron's (1987) limits, interpolated between the replicates: shape (2, values)."""
         replicates, estimate = self.replicates.reshape(len(self.replicates), -1), np.ravel(self.estimate)
         z = special.ndtri([[(1 - level) / 2], [(1 + level) / 2]]) * np.ones(len(estimate))
         if method == "bca":
-            below = ((replicates < estimate).mean(axis=0) + (replicates <= estimate).mean(axis=0)) / 2
-            shift = special.ndtri(below.clip(0.5 / len(replicates), 1 - 0.5 / len(replicates)))
+            shift = np.array([bias_correction(*pair) for pair in zip(replicates.T, estimate, strict=True)])
             z = shift + (shift + z) / np.maximum(1 - self._acceleration * (shift + z), 1e-9)
         ends = np.array([np.quantile(*pair) for pair in zip(replicates.T, special.ndtr(z).T, strict=True)]).T
         return np.asarray(2 * estimate - ends[::-1] if method == "basic" else ends)
@@ -240,20 +273,10 @@ class Functional:
         )
         return found if np.ndim(self.estimate) else found[0]
 
-    @property
-    def ok(self) -> bool:
-        """Whether no finding is grave."""
-        return all_clear(self.findings)
-
     def table(self) -> Any:
         """A frame with the columns name, estimate, bias, se, low and high."""
         figures = {key: np.ravel(getattr(self, key)) for key in ("estimate", "bias", "se", "low", "high")}
         return make_frame({"name": self.names, **figures}, self._kind)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The attributes, but for the replicates, as plain values that strict JSON can hold."""
-        keys = "name columns estimate bias se low high level method n dropped findings ok"
-        return {key: plain(getattr(self, key)) for key in keys.split()}
 
     def plot(self) -> Any:
         """A matplotlib figure of the resamples, the estimate and the interval."""
@@ -261,7 +284,7 @@ class Functional:
 
         return plot_functional(self)
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         from thetahat.report.plug_in import functional_text
 
         return functional_text(self)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,26 +14,32 @@ import numpy as np
 from thetahat.engine.rows import NO_ROWS
 from thetahat.errors import FitError, ModelError, listing
 from thetahat.estimate.diagnosis.ridges import determined_combinations
-from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.findings import Finding, warn_of
 from thetahat.fitting.result import Fit
+from thetahat.language.functions import Functions
 from thetahat.likelihood.information.expected import expected_information, why_no_information
 from thetahat.numerics.arrays import Array
-from thetahat.numerics.curvature import conditional_errors
-from thetahat.options import check_seed, whole_number
-from thetahat.plain import plain
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
+from thetahat.options import check_seed, number_above, whole_number
+from thetahat.result import Result
 from thetahat.studies.censoring import Censoring
 from thetahat.studies.precision import Precision, parameter_gradients, standard_errors, target_gradients
 from thetahat.studies.setting import MAX_N, Setting, setting
 
 MAX_PARAMETERS = 2_000
-#: The data sets to simulate for a model with latents, as far as this many rows × effort allow.
-_FEWEST, _MOST, _WORK = 200, 4_000, 20_000_000
-_ENOUGH = 0.01  # the relative error at which the simulation stops
+#: Where rows are dependent: the fewest and the most data sets to simulate, and the most rows × cost in all.
+_FEWEST = 200
+_MOST = 4_000
+_WORK = 20_000_000
+#: The relative error at which the simulation stops.
+_ENOUGH = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Information:
+class Information(Result):
     """What `n` rows can tell about a model's parameters. `setting`, `per_row` and `outside` are internal."""
+
+    _exported = ("model", "n", "names", "at", "matrix", "cov", "se", "simulation_error", "findings")
 
     setting: Setting
     n: int
@@ -100,25 +107,21 @@ class Information:
 
     def sample_size(self, target: str, se: float) -> int:
         """The fewest rows like these with which the bound on the target's standard error is at most `se`."""
-        if isinstance(se, bool) or not isinstance(se, int | float | np.number) or not 0 < se < math.inf:
-            raise ModelError(f"se is the wanted standard error, a number above 0, not {se!r}.")
+        se = number_above(se, "se")
         gradient = target_gradients(self.setting, [target])
 
         def enough(n: int) -> bool:
             return bool(self._at_size(n).variances(gradient)[0] <= se * se * (1 + 1e-12))
 
-        low, high = 0, 1
+        high = 1
         while not enough(high):
-            low, high = high, 2 * high
-            if low > MAX_N:
+            if high > MAX_N:
                 raise FitError(
                     f"No number of rows like these brings the standard error of {target} down to {se:g}. "
                     "It needs other covariates or an outside measurement."
                 )
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (low, middle) if enough(middle) else (middle, high)
-        return high
+            high *= 2
+        return bisect_left(range(high), True, lo=high // 2 + 1, key=enough)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
@@ -135,20 +138,10 @@ class Information:
             found.append(Finding("boundary", tuple(names), message))
         return tuple(found)
 
-    @property
-    def ok(self) -> bool:
-        """Whether no finding is grave."""
-        return all_clear(self.findings)
-
     def table(self) -> Any:
         """A frame with the columns name, value, bound and se."""
         values, se = np.array(list(self.at.values())), np.array([self.se[name] for name in self.at])
         return self.setting.dataset.table.frame({"name": list(self.at), "value": values, "bound": se**2, "se": se})
-
-    def to_dict(self) -> dict[str, Any]:
-        """The attributes as plain values that strict JSON can hold."""
-        keys = "model n names at matrix cov se simulation_error findings ok"
-        return {key: plain(getattr(self, key)) for key in keys.split()}
 
     def plot(self, target: str | None = None) -> Any:
         """A matplotlib figure: standard errors against the number of rows, and the estimates' correlations."""
@@ -161,7 +154,7 @@ class Information:
         errors = np.sqrt([self._at_size(n).variances(gradients) for n in (self.n, *sizes)]).T
         return plot_information(self, sizes, dict(zip(names, errors, strict=True)))
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         from thetahat.report.planning_text import information_text
 
         return information_text(self)
@@ -173,26 +166,26 @@ def _frozen(matrix: Array) -> Array:
 
 
 def _on_bounds(found: Setting) -> list[str]:
-    transform = found.likelihood.transform
-    edge = found.free & ((found.theta <= transform.low) | (found.theta >= transform.high))
-    return [label for label, on in zip(transform.labels, edge, strict=True) if on]
+    on_bound = found.free & ~found.likelihood.interior(found.theta)
+    return [label for label, on in zip(found.likelihood.transform.labels, on_bound, strict=True) if on]
 
 
 def _combinations(precision: Precision) -> tuple[str, ...]:
     """The sums or products of the unidentified parameters that are determined."""
-    found, unit = precision.setting, conditional_errors(precision.matrix)
+    found = precision.setting
+    unit = conditional_errors(precision.matrix)
     likelihood, transform = found.likelihood, found.likelihood.transform
     if not likelihood.factorises:
         return ()
     sizes = np.where(transform.logged, 1.0, np.where(found.theta == 0, unit, found.theta)) * found.free
-    shakes = np.random.default_rng(0).uniform(0.02, 0.1, (2, len(unit)))
-    others = np.clip(found.theta + shakes * sizes, transform.low, transform.high)
+    perturbations = np.random.default_rng(0).uniform(0.02, 0.1, (2, len(unit)))
+    others = np.clip(found.theta + perturbations * sizes, transform.low, transform.high)
     ridges = [Precision(found, matrix).ridges for matrix in expected_information(likelihood, others)]
     if any(there.shape != precision.ridges.shape for there in ridges):  # a singularity of these values alone
         return ()
     named = np.isin(transform.labels, precision.unidentified)
     texts = determined_combinations(likelihood, named, list(zip(others, ridges, strict=True)), unit)
-    return tuple(text for text in texts if "(" not in text)  # the others hold only near the shaken values
+    return tuple(text for text in texts if "(" not in text)  # the others hold only near the perturbed values
 
 
 def checked(found: Setting, matrix: Array, use: str) -> Array:
@@ -217,10 +210,11 @@ def check_size(found: Setting) -> None:
 def information_of(found: Setting, n: int | None = None, seed: int = 0) -> Information:
     """The information of a setting, scaled to n rows like its own. It does not warn."""
     check_size(found)
-    likelihood, use, size = found.likelihood, "The Cramér-Rao bound", len(found.theta)
+    likelihood = found.likelihood
+    use = "The Cramér-Rao bound"
     if not likelihood.factorises:
         total, error = _simulated(found, np.random.default_rng(seed))
-        return Information(found, n or found.n, checked(found, total, use) / found.n, np.zeros((size, size)), error)
+        return Information(found, n or found.n, checked(found, total, use) / found.n, np.zeros_like(total), error)
     own = likelihood.with_observations(factor for factor in likelihood.observations if factor.by_row)
     others = likelihood.on(NO_ROWS).with_observations(factor for factor in likelihood.observations if not factor.by_row)
     rows, outside = (expected_information(part, found.theta[None])[0] for part in (own, others))
@@ -231,24 +225,28 @@ def information_of(found: Setting, n: int | None = None, seed: int = 0) -> Infor
 def _simulated(found: Setting, rng: np.random.Generator) -> tuple[Array, float]:
     """The mean observed information of simulated data sets, within the directions in which their scores vary."""
     likelihood = found.simulator.likelihood.on(found.simulator.base).without_priors()
-    for limit in (
-        limit for factor in likelihood.observations for limit in factor.edges() if limit.slack.has_parameters
-    ):
-        if limit.label.endswith(("uniform", "pareto", "shifted", "triangular")):
-            raise FitError(f"The Cramér-Rao bound does not apply: the parameters move {limit.label}.")
-    effort = likelihood.on(found.draw(1, rng)).cost
-    count = int(np.clip(_WORK / (found.n * effort), max(_FEWEST, 2 * len(found.theta)), _MOST))
-    size, done, error = len(found.theta), 0, math.inf
-    total, outer, squares = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
-    while done < count and (done < max(_FEWEST, 2 * size) or error > _ENOUGH):
-        dataset_index = min(found.simulator.chunk, _FEWEST)
-        objective = likelihood.on(found.draw(dataset_index, rng))
-        _, score, matrix = objective.value_grad_hess(np.tile(found.theta, (dataset_index, 1)), np.arange(dataset_index))
-        total, outer, done = total + matrix.sum(axis=0), outer + score.T @ score, done + dataset_index
+    for factor in likelihood.observations:
+        moving = [edge.label for edge in factor.edges() if edge.slack.has_parameters]
+        if moving and factor.distribution.may_jump_at_ends and not factor.distribution.regular_regions():
+            raise FitError(f"The Cramér-Rao bound does not apply: the parameters move {moving[0]}.")
+    size = len(found.theta)
+    fewest = max(_FEWEST, 2 * size)
+    most = int(np.clip(_WORK / (found.n * likelihood.on(found.draw(1, rng)).cost), fewest, _MOST))
+    count = min(found.simulator.chunk, _FEWEST)
+    total, outer = np.zeros((2, size, size))
+    squares = np.zeros(size)
+    done = 0
+    error = math.inf
+    while done < most and (done < fewest or error > _ENOUGH):
+        drawn = likelihood.on(found.draw(count, rng))
+        _, score, matrix = drawn.value_grad_hess(np.tile(found.theta, (count, 1)), np.arange(count))
+        total += matrix.sum(axis=0)
+        outer += score.T @ score
         squares += (np.einsum("bii->bi", matrix) ** 2).sum(axis=0)
+        done += count
         with np.errstate(all="ignore"):
             error = math.sqrt(np.fmax(squares / np.diagonal(total) ** 2 - 1 / done, 0)[found.free].max())
-    if np.isfinite(outer).all() and (Precision(found, outer).ridges.size or Precision(found, total).ridges.size):
+    if np.isfinite(outer).all() and DenseCurvature(np.stack([outer, total]), found.free).is_singular.any():
         return outer / done, math.sqrt(2 / done)
     return total / done, error
 
@@ -263,7 +261,7 @@ def information(
     bins: Sequence[float] | None = None,
     fixed: Mapping[str, float] | None = None,
     weights: str | None = None,
-    functions: Mapping[str, Callable[..., object]] | None = None,
+    functions: Functions | None = None,
     seed: int = 0,
 ) -> Information:
     """The expected Fisher information of a model at given values. It needs no observed response, and ignores priors.

@@ -10,12 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.errors import FitError
-from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.curvature import DenseCurvature, conditional_errors
+from thetahat.numerics.arrays import Array
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors, is_change
 from thetahat.studies.setting import Setting
-
-#: An eigenvalue of the information, at a unit diagonal, that is only rounding error; for each parameter.
-SINGULAR = 2e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,27 +23,31 @@ class Precision:
     matrix: Array
 
     @cached_property
-    def _spectrum(self) -> tuple[Array, Array, Mask]:
-        values, vectors = DenseCurvature(self.matrix, self.setting.free).spectrum
-        return values, vectors, values < SINGULAR * len(values)
+    def curvature(self) -> DenseCurvature:
+        """The matrix within the free coordinates."""
+        return DenseCurvature(self.matrix, self.setting.free)
 
     @property
     def ridges(self) -> Array:
-        """Columns: the directions about which there is no information."""
-        _, vectors, flat = self._spectrum
-        return vectors[:, flat]
+        """Columns: the directions without information. Error in a quadrature can make it slightly negative."""
+        values, vectors = self.curvature.spectrum
+        return vectors[:, values <= self.curvature.threshold]
 
     @cached_property
     def root(self) -> Array:
-        """R, for which R·Rᵀ is the inverse within the other directions."""
-        values, vectors, flat = self._spectrum
-        return np.asarray((vectors / np.sqrt(np.where(flat, 1.0, values)))[:, ~flat & vectors.any(axis=0)])
+        """R, for which R·Rᵀ is the inverse within the other directions. It has a column for each."""
+        root = self.curvature.inverse_root()
+        return np.asarray(root[:, root.any(axis=0)])
 
     def variances(self, gradients: Array) -> Array:
         """The variance of quantities with these gradients, one a row: infinite for one that changes along a ridge."""
         along = np.abs(gradients @ self.ridges).max(axis=1, initial=0.0)
-        lost = along > 1e-6 * np.linalg.norm(gradients * conditional_errors(self.matrix), axis=1)
+        lost = is_change(along, np.linalg.norm(gradients * conditional_errors(self.matrix), axis=1))
         return np.where(lost, np.inf, ((gradients @ self.root) ** 2).sum(axis=1))
+
+    def undetermined(self, names: Sequence[str], gradients: Array) -> tuple[str, ...]:
+        """Those of the named quantities whose variance is infinite."""
+        return tuple(name for name, x in zip(names, self.variances(gradients), strict=True) if x == math.inf)
 
     @cached_property
     def unidentified(self) -> list[str]:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from thetahat.engine.graph import Expr, column, column_names, unknowns
-from thetahat.engine.rows import NO_ROWS, Excerpt, Rows, refuse_excerpt
+from thetahat.engine.rows import NO_ROWS, Rows, refuse_excerpt
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.families.member import holds
 from thetahat.families.vector import VectorPart
 from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
 from thetahat.language.binding import Binding, bind, response_names
+from thetahat.language.functions import Functions
 from thetahat.language.loading import load
 from thetahat.language.model import Model
 from thetahat.language.new_rows import covariates, new_rows
@@ -31,7 +32,7 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.options import whole_number
 from thetahat.studies.censoring import recorded, state
 from thetahat.tables import Table, read
-from thetahat.tables.data import Data, find_column
+from thetahat.tables.data import Data, find_column, header_of
 
 MAX_N = 10**15
 #: Rows that are spelt out one by one, as those with a latent each must be.
@@ -56,7 +57,7 @@ class Setting:
     @property
     def free(self) -> Mask:
         """The coordinates that are not held."""
-        return np.asarray(self.likelihood.transform.low < self.likelihood.transform.high)
+        return self.likelihood.free
 
     def within_free(self, matrix: Array) -> Array:
         """A matrix in the coordinates, with zeros in the rows and columns of those that are held."""
@@ -85,7 +86,8 @@ class Setting:
         """The same with n rows: the present ones as nearly equally often as can be, at even steps in `order`."""
         rows = self.likelihood.rows
         order = covariate_order([self]) if order is None else order
-        totals, counts = np.cumsum(rows.frequencies[order]), np.empty(rows.size)
+        totals = np.cumsum(rows.frequencies[order])
+        counts = np.empty(rows.size)
         counts[order] = np.diff(np.round(totals / totals[-1] * whole_number(n, "n", MAX_N)), prepend=0.0)
         return replace(self, likelihood=self.likelihood.on(Rows(rows.size, rows.columns, counts)))
 
@@ -94,9 +96,9 @@ class Setting:
         """Its `likelihood` is the one to fit to the rows of `draw`."""
         return self.likelihood.simulator()
 
-    def draw(self, dataset_index: int, rng: np.random.Generator) -> Rows:
+    def draw(self, count: int, rng: np.random.Generator) -> Rows:
         """Data sets drawn at the given values, and censored as stated."""
-        rows = self.simulator.rows(np.tile(self.theta, (dataset_index, 1)), rng)
+        rows = self.simulator.rows(np.tile(self.theta, (count, 1)), rng)
         return recorded(self.simulator.likelihood.observations, rows)
 
     def moved(self, at: Mapping[str, float], option: str) -> Setting:
@@ -108,7 +110,7 @@ class Setting:
         model = self.likelihood.model
         needed = needed_columns(model)
         dataset = new_rows(model, self.dataset, data, map(column, needed))
-        dataset = replace(dataset, table=_named(dataset.table, [name.strip("[]") for name in needed]))
+        dataset = replace(dataset, table=_named(dataset.table, [header_of(name) for name in needed]))
         if not dataset.rows.size:
             raise DataError("No rows are left: each has an empty cell in a column that the model uses.")
         moved = replace(self, likelihood=self.likelihood.on(dataset.rows), dataset=dataset)
@@ -126,7 +128,7 @@ def covariate_order(settings: Sequence[Setting]) -> Index:
     Even steps through the rows as they were typed could meet only one of the groups a, b, c, a, b, c, ...
     """
     columns = {name: x.likelihood.rows.columns[name] for x in settings for name in needed_columns(x.likelihood.model)}
-    names = sorted(columns, key=lambda name: not name.startswith("["))
+    names = sorted(columns, key=lambda name: header_of(name) == name)
     return np.lexsort([np.arange(settings[0].likelihood.rows.size), *(columns[name] for name in reversed(names))])
 
 
@@ -138,7 +140,7 @@ def setting(
     *,
     fixed: Mapping[str, float] | None = None,
     weights: str | None = None,
-    functions: Mapping[str, Callable[..., object]] | None = None,
+    functions: Functions | None = None,
     option: str = "at",
     unvalued: bool = False,
 ) -> Setting:
@@ -153,7 +155,7 @@ def setting(
         if fixed or weights or functions:
             raise ModelError("A fit has its own fixed, weights and functions. Leave them out, or give the model text.")
         optimum = model.optimum
-        if isinstance(optimum.likelihood.rows, Excerpt):
+        if not optimum.likelihood.has_all_rows:
             refuse_excerpt("A study of this fit")
         grave = tuple(finding for finding in optimum.findings if finding.grave and finding.kind != "unidentified")
         theta = _coordinates(optimum.likelihood, at, option, optimum.theta) if at else optimum.theta
@@ -171,8 +173,8 @@ def setting(
             spelt = n is not None and (functions or binding.indexed.keys() - binding.simplexes)
             table = Table((), whole_number(n, "n", _MAX_SPELT) if spelt else 1, [])
         dataset = _load(binding, absent, table, weights, at or {})
-        built = Model(binding, dataset.levels, fixed, functions)
-        for header in (name.strip("[]") for name in needed_columns(built) if name not in dataset.rows.columns):
+        built = Model.from_binding(binding, dataset.levels, fixed, functions)
+        for header in (header_of(name) for name in needed_columns(built) if name not in dataset.rows.columns):
             counted = any(header in group for group in binding.groups.values())
             hint = "Give data with all the counts: only each row's total matters." if counted else ""
             raise DataError(f"The model needs the values of {header}. {hint or 'Give data with that column.'}", header)
@@ -190,24 +192,20 @@ def _named(table: Table, wanted: list[str]) -> Table:
 
 
 def _bind(text: str, table: Table | None, weights: str | None, valued: set[str]) -> tuple[Binding, set[str]]:
-    """The binding, and the headers in it that are not to be read: the missing ones, and plain responses."""
+    """The binding, and the headers in it that are not to be read: the missing ones, and numeric responses."""
     headers = list(table.names) if table else []
     folded = {header.casefold() for header in headers}
-    # A name that follows a family with parameters, and is given no value, is a response that feeds another line.
+    # A name that follows a family with parameters, and is given no value, is a response that feeds another factor.
     feeding = [
         left.text
-        for left, right in (factor.children for factor in parse(text) if factor.kind == "follows")
+        for left, right in (statement.children for statement in parse(text) if statement.kind == "follows")
         if left.kind == "name" and left.text not in valued and any(node.text in valued for node in right.walk())
     ]
     absent = [name.strip() for name in dict.fromkeys(response_names(text) + feeding)]
     absent = [name for name in absent if name.casefold() not in folded]
     binding = bind(text, headers + absent, [weights] if weights else [])
-    plain = [
-        factor.children[0]
-        for factor in binding.factor_statements
-        if not is_vector(factor) and factor.children[0].kind != "call"
-    ]
-    responses = {binding.columns.get(left.text, "") for left in plain if left.kind in ("name", "quoted")}
+    lefts = [statement.children[0] for statement in binding.factor_statements if not is_vector(statement)]
+    responses = {binding.columns.get(left.text, "") for left in lefts if left.kind in ("name", "quoted")}
     return binding, {*absent, *(responses - set(binding.labelled))}
 
 
@@ -238,9 +236,9 @@ def needed_columns(model: Model) -> list[str]:
     drawn = {
         factor.response.name
         for factor in factors
-        if factor.kind == "exact" and not isinstance(factor.distribution, VectorPart)
+        if factor.is_exact and not isinstance(factor.distribution, VectorPart)
     }
-    steps = [factor.parts[1] for factor in factors if factor.kind == "rounded"]
+    steps = [factor.parts[1] for factor in factors if factor.is_rounded]
     indices = [factor.response for factor in model.latent_laws.values()]
     read = column_names([*covariates([*factors, *model.latent_laws.values()]), *steps, *indices])
     return [name for name in read if name not in drawn]
@@ -258,11 +256,13 @@ def _coordinates(likelihood: LogLikelihood, at: object, option: str, base: Array
         elif name in transform.labels:
             values[transform.labels.index(name)] = value
     for last, others in transform.remainders.items():
-        whole, name = np.append(others, last), transform.leaf(last).name
+        whole = np.append(others, last)
+        name = transform.leaf(last).name
         if base is not None and transform.labels[last] not in given:
             values[last] = np.nan
-        if len(open_ := whole[np.isnan(values[whole])]) == 1:
-            values[open_] = 1 - np.nansum(values[whole])
+        unset = whole[np.isnan(values[whole])]
+        if len(unset) == 1:
+            values[unset] = 1 - np.nansum(values[whole])
         if abs(values[whole].sum() - 1) > 1e-9:
             raise ModelError(f"{option} makes the probabilities {name} add up to {values[whole].sum():g}, not 1.")
     labels = np.array(transform.labels, dtype=object)
@@ -272,9 +272,9 @@ def _coordinates(likelihood: LogLikelihood, at: object, option: str, base: Array
             f"{option}={{{missing[0]!r}: 1.0}}. If {missing[0]} is a covariate, give data with that column."
         )
     for unknown in model.parameters.values():
-        own = values[transform.positions([unknown.name])]
-        for i in np.flatnonzero((own < unknown.low) | (own > unknown.high) | (unknown.positive & (own == 0))):
-            raise ModelError(f"{option} puts {unknown.labels[i]} at {own[i]:g}, outside its range.")
+        for i, value in enumerate(values[transform.positions([unknown.name])].tolist()):
+            if not unknown.allows(value, i):
+                raise ModelError(f"{option} puts {unknown.labels[i]} at {value:g}, outside its range.")
     theta = transform.unconstrain(values)
     for condition in model.conditions:
         rows = likelihood.rows if condition.slack.by_row else NO_ROWS

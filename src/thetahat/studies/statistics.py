@@ -1,7 +1,6 @@
 """A statistic of some columns, by name or as the user's function, computed on many resamples at once."""
 
 import inspect
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +12,7 @@ from thetahat.errors import ModelError, listing, suggestion
 from thetahat.numerics.arrays import Array, Index
 from thetahat.studies.bands import check_shares
 from thetahat.studies.observed import Observed
+from thetahat.work import ignore_warnings
 
 
 def _centred(x: Array, axis: int) -> Array:
@@ -90,8 +90,7 @@ class Statistic:
 
     def __call__(self, rows: Index) -> Array:
         """The statistic of each set of rows: (sets, rows) -> (values, sets). It is NaN where it fails."""
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with np.errstate(all="ignore"), ignore_warnings():
             if self.batched:
                 values = _numbers(self.function(*(column[rows] for column in self.columns), axis=-1))
                 return values.reshape(self.estimate.size, len(rows))

@@ -1,7 +1,7 @@
 """The member of a model that is closest to another true model in Kullback-Leibler divergence (White 1982).
 
 It maximises the expected log-likelihood, which is a weighted sum over data sets: the nodes of a quadrature where the
-true model is one plain line, and simulated ones otherwise.
+true model is one continuous response, exactly seen, and simulated ones otherwise.
 """
 
 from __future__ import annotations
@@ -17,20 +17,27 @@ from thetahat.errors import FitError
 from thetahat.estimate.search import search
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import conditional_errors
+from thetahat.numerics.quadrature.rules import QuadratureRule, normal_trapezoid
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import Objective, best_of
+from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import first_dataset
 from thetahat.studies.audits.simulation import Simulation, possible
 
-_NODES, _SIMULATED = 100_000, 1_000_000  # sets × rows
-#: The quadrature's reach in normal scores, and a shorter one that must give much the same.
-_REACH, _SHORTER = 7.0, 6.0
+#: Data sets × rows, for a quadrature and for a simulation.
+_NODES = 100_000
+_SIMULATED = 1_000_000
+#: The quadrature's reach in normal scores. Heavy tails show as another result when it is cut to the shorter one.
+_REACH = 7.0
+_SHORTER = 6.0
+#: The two results must agree within this many standard errors.
+_AGREEMENT = 0.2
 _ADVICE = "Give the values that the estimators should find in truth."
 
 
 @dataclass
 class _Expected:
-    """The weighted sum of an objective over all its sets."""
+    """The weighted sum of an objective over all its data sets."""
 
     inner: Objective
     weights: Array
@@ -56,44 +63,44 @@ class _Expected:
         return None if soft is None else _Expected(soft, self.weights)
 
 
-def _nodes(simulation: Simulation, like: Rows) -> tuple[Rows, Array] | None:
-    """Data sets at quantiles of the true model, and their normal scores."""
+def _nodes(simulation: Simulation, like: Rows) -> tuple[Rows, QuadratureRule] | None:
+    """Data sets at quantiles of the true model, with their normal scores and weights."""
     likelihood = simulation.source.likelihood
     factor, *others = likelihood.observations
-    if others or not likelihood.factorises or factor.kind != "exact" or factor.response.op is not COLUMN:
+    if others or not likelihood.factorises or not factor.is_exact or factor.response.op is not COLUMN:
         return None
-    if factor.distribution.discrete or any(other.kind != "exact" for other in simulation.model.likelihood.observations):
+    if factor.distribution.discrete or any(not other.is_exact for other in simulation.model.likelihood.observations):
         return None
-    z = np.linspace(-_REACH, _REACH, max(101, _NODES // like.size))
+    rule = normal_trapezoid(max(101, _NODES // like.size), _REACH)
+    z = rule.points
     levels = Rows(like.size, {**like.single(0).columns, "#u": special.ndtr(z)[:, None].repeat(like.size, axis=1)})
     theta = np.tile(simulation.source.theta, (len(z), 1))
     values = likelihood.evaluate([factor.distribution.quantile(column("#u"))], theta, levels, np.arange(len(z)))[0]
-    return Rows(like.size, {**like.single(0).columns, factor.response.name: np.ascontiguousarray(values)}), z
+    return Rows(like.size, {**like.single(0).columns, factor.response.name: np.ascontiguousarray(values)}), rule
 
 
 @np.errstate(all="ignore")
 def closest(simulation: Simulation, rng: np.random.Generator) -> tuple[Array, bool]:
     """The closest member's coordinates, and whether they were simulated."""
-    likelihood, pilot = simulation.likelihood(), simulation.draw(4, rng)
-    starts = [
-        search(likelihood.on(pilot.single(i)), rng).theta for i, fine in enumerate(possible(likelihood, pilot)) if fine
-    ]
-    nodes = _nodes(simulation, pilot)
-    effort = likelihood.on(pilot).cost
-    rows = nodes[0] if nodes else simulation.draw(max(50, int(_SIMULATED / (pilot.size * effort))), rng)
-    weights = np.exp(-(nodes[1] ** 2) / 2) if nodes else np.ones(rows.n_datasets)
-    expected = _Expected(likelihood.on(rows), weights / weights.sum())
+    likelihood = simulation.likelihood()
+    pilot = simulation.draw(4, rng)
+    starts = [search(likelihood.on(pilot.single(i)), rng).theta for i in np.flatnonzero(possible(likelihood, pilot))]
+    rows, rule = _nodes(simulation, pilot) or (None, None)
+    if rows is None:
+        rows = simulation.draw(max(50, int(_SIMULATED / (pilot.size * likelihood.on(pilot).cost))), rng)
     if not starts or not possible(likelihood, rows).all():
         raise FitError(f"true_model gives values that the model rules out, so no member of it is closest. {_ADVICE}")
+    weights = np.full(rows.n_datasets, 1 / rows.n_datasets) if rule is None else rule.weights
+    expected = _Expected(likelihood.on(rows), weights)
     options = np.concatenate(starts)[:, None]
     options = np.concatenate([options, options + likelihood.transform.logged])
-    end = maximise(expected, best_of(expected, options, first_dataset(1))[0]) if len(options) else None
-    settled = end is not None and bool(end.converged[0])
-    if end is not None and settled and nodes:
-        shorter = _Expected(expected.inner, expected.weights * (np.abs(nodes[1]) < _SHORTER))
-        settled = bool(
-            (np.abs(maximise(shorter, end.theta).theta - end.theta) < 0.2 * conditional_errors(end.information)).all()
-        )
-    if end is None or not settled:
-        raise FitError(f"No member of the model is closest to true_model, whose tails may be too heavy. {_ADVICE}")
-    return end.theta[0], nodes is None
+    if len(options):
+        best = maximise(expected, best_of(expected, options, first_dataset(1))[0])
+        if best.converged[0] and (rule is None or _ignores_far_tails(expected, rule.points, best)):
+            return best.theta[0], rule is None
+    raise FitError(f"No member of the model is closest to true_model, whose tails may be too heavy. {_ADVICE}")
+
+
+def _ignores_far_tails(expected: _Expected, z: Array, best: OptimizeResult) -> bool:
+    shorter = maximise(_Expected(expected.inner, expected.weights * (np.abs(z) < _SHORTER)), best.theta)
+    return bool((np.abs(shorter.theta - best.theta) < _AGREEMENT * conditional_errors(best.information)).all())

@@ -19,6 +19,7 @@ from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
 from thetahat.numerics.arrays import Array
+from thetahat.numerics.chunks import chunk_size
 from thetahat.studies.audits.estimators import failures
 from thetahat.studies.audits.figures import Row
 from thetahat.studies.audits.functions import named_columns, outcomes
@@ -33,16 +34,17 @@ from thetahat.work import Workers, run_each
 #: Replicates are summed in this many groups, and the Monte Carlo errors come from leaving out each in turn.
 _GROUPS = 20
 _EXAMPLES = 12
-_NUMBERS = 1 << 20  # replicates × grid points
+#: The most replicates × grid points in a batch. It fixes what a seed draws.
+_BATCH_CELLS = 1 << 20
 #: A model text starts from the first of this many replicates that its search can fit.
 _PILOTS = 20
 
 
 @dataclass(frozen=True, eq=False)
 class CurveTrial:
-    """A chunk, and the estimators to evaluate on the grid."""
+    """A batch, and the estimators to evaluate on the grid."""
 
-    chunk: ReplicateBatch
+    batch: ReplicateBatch
     estimators: Mapping[str, Any]
     grid: Grid
     prior: str | None
@@ -81,18 +83,21 @@ def audit_curves(
                     f"The estimator {name} uses {header}, but only the model's own covariates are simulated. "
                     f"Add {header} to the model with a coefficient of 0."
                 )
-    sizes = {n: min(simulation.chunk, max(1, _NUMBERS // grid.size)) for n, simulation in simulations.items()}
+    sizes = {n: min(simulation.chunk, chunk_size(grid.size, _BATCH_CELLS)) for n, simulation in simulations.items()}
     plan.check_memory(math.ceil(len(methods) * grid.size * _GROUPS / min(500, *sizes.values())))
-    chunks = [chunk for n in simulations for chunk in replicate_batches(*plan.specs[n], plan.reps, plan.seed, sizes[n])]
-    trials = [CurveTrial(chunk, methods, grid, prior) for chunk in chunks]
+    batches = [
+        batch for n in simulations for batch in replicate_batches(*plan.specs[n], plan.reps, plan.seed, sizes[n])
+    ]
+    trials = [CurveTrial(batch, methods, grid, prior) for batch in batches]
     parts: list[dict[str, _ErrorSums]] = run_each(run_curves, trials, workers, "audit")
 
-    rows, pictures, findings = [], {}, list(plan.findings)
+    rows, pictures = [], {}
+    findings = list(plan.findings)
     reasons: dict[str, dict[int, Counter[str]]] = {name: {} for name in methods}
     for n in simulations:
         for name in methods:
-            own = [part[name] for part, chunk in zip(parts, chunks, strict=True) if chunk.model.n == n]
-            figures, pictures[n, name] = _split(own, grid, plan.reps)
+            own = [part[name] for part, batch in zip(parts, batches, strict=True) if batch.model.n == n]
+            figures, pictures[n, name] = _decomposed(own, grid, plan.reps)
             rows.append({"n": n, "estimator": name, "target": grid.labels[1]} | figures)
             reasons[name][n] = sum((sums.reasons for sums in own), Counter())
     for name in methods:
@@ -112,7 +117,7 @@ def audit_curves(
 
 
 @np.errstate(all="ignore")
-def _split(parts: Sequence[_ErrorSums], grid: Grid, reps: int) -> tuple[Row, CurveSummary]:
+def _decomposed(parts: Sequence[_ErrorSums], grid: Grid, reps: int) -> tuple[Row, CurveSummary]:
     counts, errors, squares, pointwise = (
         np.sum([getattr(part, name) for part in parts], axis=0) for name in ("counts", "errors", "squares", "pointwise")
     )
@@ -128,17 +133,19 @@ def _split(parts: Sequence[_ErrorSums], grid: Grid, reps: int) -> tuple[Row, Cur
         error = float(values[1:].std() * math.sqrt(len(values) - 2)) if len(values) > 2 else math.nan
         row |= {name: float(np.clip(values[0], 0, mse[0])), f"{name}_se": error}
     row |= {"noise": grid.noise, "prediction_error": row["mse"] + grid.noise}
-    row |= {"prediction_error_se": row["mse_se"] + 0 * grid.noise, "failed": reps - int(counts.sum())}
+    row |= {"prediction_error_se": row["mse_se"] if math.isfinite(grid.noise) else math.nan}
+    row["failed"] = reps - int(counts.sum())
     sd = np.sqrt(np.maximum(pointwise / counts.sum() - bias[0] ** 2, 0))
     return row, CurveSummary(grid.truth + bias[0], sd, parts[0].examples)
 
 
 def run_curves(trial: CurveTrial) -> dict[str, _ErrorSums]:
-    """Draw the chunk, and evaluate each estimate on the grid."""
-    chunk, grid, found = trial.chunk, trial.grid, {}
-    simulation = Simulation(chunk.model, chunk.source)
-    rows = simulation.draw(chunk.count, chunk.rng())
-    groups = np.arange(_GROUPS)[:, None] == (chunk.number + np.arange(chunk.count)) % _GROUPS
+    """Draw the batch, and evaluate each estimate on the grid."""
+    batch, grid = trial.batch, trial.grid
+    found = {}
+    simulation = Simulation(batch.model, batch.source)
+    rows = simulation.draw(batch.count, batch.rng())
+    groups = np.arange(_GROUPS)[:, None] == (batch.number + np.arange(batch.count)) % _GROUPS
     for name, method in trial.estimators.items():
         if isinstance(method, str):
             curves, reasons = _of_model(name, method, simulation, rows, trial)
@@ -146,9 +153,10 @@ def run_curves(trial: CurveTrial) -> dict[str, _ErrorSums]:
             curves, reasons = _of_function(name, method, simulation, rows, grid)
         good = np.isfinite(curves).all(axis=1)
         with np.errstate(all="ignore"):
-            errors, members = curves[good] - grid.truth, groups[:, good] * 1.0
+            errors = curves[good] - grid.truth
+            members = groups[:, good].astype(float)
             sums = members.sum(axis=1), members @ errors, members @ (errors**2 @ grid.weights), (errors**2).sum(axis=0)
-        found[name] = _ErrorSums(*sums, curves[good][: 0 if chunk.number else _EXAMPLES].copy(), reasons)
+        found[name] = _ErrorSums(*sums, curves[good][: 0 if batch.number else _EXAMPLES].copy(), reasons)
     return found
 
 
@@ -156,35 +164,36 @@ def _of_model(
     name: str, text: str, simulation: Simulation, rows: Rows, trial: CurveTrial
 ) -> tuple[Array, Counter[str]]:
     """The curves of the audited model, or of another, fitted as one batch."""
-    rng, jeffreys = trial.chunk.rng(1), trial.prior == "jeffreys"
+    rng = trial.batch.rng(1)
+    jeffreys = trial.prior == "jeffreys"
     if text in ("ml", "map"):
-        likelihood, start = simulation.likelihood(text == "map", text == "map" and jeffreys), simulation.model.theta
+        likelihood = simulation.likelihood(text == "map", text == "map" and jeffreys)
+        start = simulation.model.theta
     else:
         try:
-            likelihood, rows, start = _rival(text, simulation, rows, jeffreys, rng)
+            likelihood, rows, start = _other_model(text, simulation, rows, jeffreys, rng)
         except ModelError as error:
             raise ModelError(f"In the estimator {name}: {error.message}", error.text, error.position) from None
         except Error as error:
-            return np.full((rows.n_datasets, trial.grid.size), np.nan), Counter(
-                {str(error).splitlines()[0]: rows.n_datasets}
-            )
+            reason = str(error).splitlines()[0]
+            return np.full((rows.n_datasets, trial.grid.size), np.nan), Counter({reason: rows.n_datasets})
     fits = AuditFits(likelihood, rows, start, rng)
     theta = fits.points()
     curves = curve_of(likelihood, np.where(np.isnan(theta), start, theta), trial.grid)
     return np.where(np.isnan(theta).any(axis=1, keepdims=True), np.nan, curves), fits.reasons
 
 
-def _rival(
+def _other_model(
     text: str, simulation: Simulation, rows: Rows, jeffreys: bool, rng: np.random.Generator
 ) -> tuple[LogLikelihood, Rows, Array]:
-    """Another text's problem, the sets as it reads them, and a start."""
+    """Another text's likelihood, the data sets as it reads them, and a start."""
     columns = named_columns(simulation, rows)
     drawn = {name: values for name, values in columns.items() if values.ndim == 2}
     fault: Error = FitError("no maximum was found")
     for i in range(min(_PILOTS, rows.n_datasets)):
         table = columns | {name: values[i] for name, values in drawn.items()}
         try:
-            model, dataset = prepare(text, table, functions=simulation.spec.functions)
+            model, dataset = prepare(text, table, functions=simulation.spec.model.functions)
         except DataError as error:  # this data set, or all, are outside the family's support
             fault = error
             continue
@@ -192,10 +201,11 @@ def _rival(
             raise ModelError("These rows lack some levels of the model's. Raise n.")
         likelihood = make_likelihood(model, dataset.rows, jeffreys=jeffreys)
         check_default_prior(likelihood)
-        ends = search(likelihood, rng)
-        if np.isfinite(values := np.where(ends.converged, ends.value, -np.inf)).any():
+        maxima = search(likelihood, rng)
+        heights = np.where(maxima.converged, maxima.value, -np.inf)
+        if np.isfinite(heights).any():
             own = {name: drawn.get(name, values) for name, values in dataset.rows.columns.items()}
-            return likelihood, Rows(rows.size, own), ends.theta[values.argmax()]
+            return likelihood, Rows(rows.size, own), maxima.theta[heights.argmax()]
     raise fault
 
 

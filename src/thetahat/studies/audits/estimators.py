@@ -30,6 +30,8 @@ ESTIMATORS = ("ml", "map", "posterior_mean")
 _GRAVE = 0.2
 #: The rank correlation with an ML estimate that shows which target a bare number follows.
 _FOLLOWS = 0.3
+#: Rank correlations this near the highest count as equal to it.
+_EQUAL_CORRELATION = 0.02
 
 
 def audit_estimators(
@@ -43,10 +45,11 @@ def audit_estimators(
 ) -> Audit:
     """Run the trials, and sum them up."""
     simulations = {n: Simulation(*specs) for n, specs in plan.specs.items()}
-    found, notes = simulations[max(simulations)].model, list(plan.notes)
-    methods, aims = _estimators(estimators)
+    found = simulations[max(simulations)].model
+    notes = list(plan.notes)
+    methods, target_of = _estimators(estimators)
     wanted = _intervals(intervals, methods, level)
-    names = _targets(found, targets, aims)
+    names = _targets(found, targets, target_of)
     if "posterior_mean" in methods.values() or "credible" in wanted.values():
         from thetahat.bayes.posterior import joint_problem
 
@@ -57,16 +60,14 @@ def audit_estimators(
     for n, info in informations.items():
         unidentified = all(_bound(info, name) == math.inf for name in names)
         options = methods, wanted, names, level, prior, info is not None, unidentified
-        trials += [
-            Trial(chunk, *options)
-            for chunk in replicate_batches(*plan.specs[n], plan.reps, plan.seed, simulations[n].chunk)
-        ]
-    parts = run_each(run_trial, trials, workers, "audit")
-    results_by_n = {
-        n: join([x for x, trial in zip(parts, trials, strict=True) if trial.chunk.model.n == n]) for n in simulations
-    }
+        batches = replicate_batches(*plan.specs[n], plan.reps, plan.seed, simulations[n].chunk)
+        trials += [Trial(batch, *options) for batch in batches]
+    parts: dict[int, list[TrialResults]] = {n: [] for n in simulations}
+    for trial, part in zip(trials, run_each(run_trial, trials, workers, "audit"), strict=True):
+        parts[trial.batch.model.n].append(part)
+    results_by_n = {n: join(own) for n, own in parts.items()}
 
-    summary = _AuditTables(found, names, aims, results_by_n[max(results_by_n)], notes)
+    summary = _AuditTables(found, names, target_of, results_by_n[max(results_by_n)], notes)
     for n, results in results_by_n.items():
         summary.add(n, results, informations[n], level)
     doubts = [f for info in informations.values() if info for f in info.findings]
@@ -86,12 +87,12 @@ def audit_estimators(
 
 def _estimators(given: object) -> tuple[dict[str, Method], dict[str, str]]:
     """Name -> method, and name -> the target that was stated for a function."""
-    methods, aims = named(given, "estimators"), {}
+    methods, target_of = named(given, "estimators"), {}
     if not methods:
         raise ModelError('estimators is empty. Give at least one, such as {"ml": "ml"}.')
     for name, method in methods.items():
         if isinstance(method, tuple) and len(method) == 2 and callable(method[0]) and isinstance(method[1], str):
-            methods[name], aims[name] = method
+            methods[name], target_of[name] = method
         elif not callable(method) and not (isinstance(method, str) and method in ESTIMATORS):
             curve = hasattr(method, "fit") or (isinstance(method, str) and "~" in method)
             hint = ' For an estimate of a curve, add curve="density" or curve="mean".' if curve else ""
@@ -99,7 +100,7 @@ def _estimators(given: object) -> tuple[dict[str, Method], dict[str, str]]:
                 f'The estimator {name} is {method!r:.60}, but must be "ml", "map", "posterior_mean", a function of '
                 f"the data, or a pair (function, target).{hint}"
             )
-    return methods, aims
+    return methods, target_of
 
 
 def _intervals(given: object, estimators: Mapping[str, Method], level: float) -> dict[tuple[str, str], Method]:
@@ -121,7 +122,7 @@ def _intervals(given: object, estimators: Mapping[str, Method], level: float) ->
     return found
 
 
-def _targets(found: Setting, given: object, aims: Mapping[str, str]) -> list[str]:
+def _targets(found: Setting, given: object, target_of: Mapping[str, str]) -> list[str]:
     model = found.likelihood.model
     if given is None:
         labels = [x for x in found.likelihood.transform.labels if x not in model.fixed]
@@ -132,11 +133,11 @@ def _targets(found: Setting, given: object, aims: Mapping[str, str]) -> list[str
     if not listed:
         raise ModelError("targets is empty. Leave it out for all the parameters and derived quantities.")
     check_size(found)
-    for name in (*listed, *aims.values()):
+    for name in (*listed, *target_of.values()):
         if not found.target(name).has_parameters:
             raise ModelError(f"The target {name} does not depend on a free parameter, so there is nothing to estimate.")
         _truth(found, name)
-    return list(dict.fromkeys([*listed, *aims.values()]))
+    return list(dict.fromkeys([*listed, *target_of.values()]))
 
 
 def _varies(found: Setting, name: str) -> bool:
@@ -174,7 +175,7 @@ def _bound(info: Information | None, target: str) -> float:
 class _AuditTables:
     found: Setting
     targets: Sequence[str]
-    aims: dict[str, str]
+    target_of: dict[str, str]
     largest: TrialResults
     notes: list[str]
     truth: dict[str, float] = field(default_factory=dict)
@@ -182,21 +183,21 @@ class _AuditTables:
     intervals: list[Row] = field(default_factory=list)
     replicates: dict[Key, tuple[Array, Array | None]] = field(default_factory=dict)
 
-    def _aim(self, name: str, values: Array | None) -> str:
+    def _bare_target(self, name: str, values: Array | None) -> str:
         """The target of a function that returns a bare number."""
-        if name not in self.aims:
-            plain = name in self.targets or len(self.targets) == 1
-            self.aims[name] = name if name in self.targets else self.targets[0]
-            if not plain and values is not None:
-                self.aims[name] = _followed(values, self.largest.guide, self.found) or self.targets[0]
+        if name not in self.target_of:
+            obvious = name in self.targets or len(self.targets) == 1
+            self.target_of[name] = name if name in self.targets else self.targets[0]
+            if not obvious and values is not None:
+                self.target_of[name] = _followed(values, self.largest.guide, self.found) or self.targets[0]
                 advice = f"To say otherwise, return a dict, or in the command write {name}:TARGET."
-                self.notes.append(f"{name} is taken to estimate {self.aims[name]}. {advice}")
-        return self.aims[name]
+                self.notes.append(f"{name} is taken to estimate {self.target_of[name]}. {advice}")
+        return self.target_of[name]
 
-    def _settled(self, name: str, given: Mapping[str, Array], bare: Array | None, blank: Array) -> dict[str, Array]:
+    def _by_target(self, name: str, given: Mapping[str, Array], bare: Array | None, blank: Array) -> dict[str, Array]:
         """The values by target, once each target's truth is known."""
         pairs = given.items() if given else [(BARE, blank)]
-        values = {self._aim(name, bare) if target == BARE else target: x for target, x in pairs}
+        values = {self._bare_target(name, bare) if target == BARE else target: x for target, x in pairs}
         for target in values.keys() - self.truth.keys():
             try:
                 self.truth[target] = _truth(self.found, target)
@@ -211,7 +212,7 @@ class _AuditTables:
         scores = None if info is None or results.scores is None else info.standardised(results.scores)
         for name, given in results.estimates.items():
             bare = self.largest.estimates[name].get(BARE)
-            for target, values in self._settled(name, given, bare, np.full(results.count, np.nan)).items():
+            for target, values in self._by_target(name, given, bare, np.full(results.count, np.nan)).items():
                 errors = results.errors.get(name, {}).get(target)
                 self.replicates[n, name, target] = values, errors
                 row = figures.accuracy(values, errors, self.truth[target], _bound(info, target), scores)
@@ -220,17 +221,17 @@ class _AuditTables:
             bare = self.largest.intervals[owner, name].get(BARE)
             with np.errstate(invalid="ignore"):
                 middles = None if bare is None else bare.mean(axis=1)
-            for target, ends in self._settled(name, given, middles, np.full((results.count, 2), np.nan)).items():
+            for target, ends in self._by_target(name, given, middles, np.full((results.count, 2), np.nan)).items():
                 head = {"n": n, "estimator": owner, "interval": name, "target": target, "level": float(level)}
                 self.intervals.append(head | figures.coverage(ends, self.truth[target]))
 
     def convergence(self) -> tuple[Row, ...]:
-        courses: dict[tuple[str, str], list[Row]] = {}
+        series: dict[tuple[str, str], list[Row]] = {}
         for row in self.rows:
-            courses.setdefault((row["estimator"], row["target"]), []).append(row)
+            series.setdefault((row["estimator"], row["target"]), []).append(row)
         return tuple(
             {"estimator": name, "target": target} | figures.convergence(rows)
-            for (name, target), rows in courses.items()
+            for (name, target), rows in series.items()
             if len(rows) > 1
         )
 
@@ -238,16 +239,18 @@ class _AuditTables:
         found = []
         for name in self.largest.estimates:
             rows = [row for row in self.rows if row["estimator"] == name]
-            found += failures(name, rows, {n: results.reasons.get(name) for n, results in results_by_n.items()}, reps)
-            if missed := sum(results.missed.get(name, 0) for results in results_by_n.values()):
+            found += failures(name, rows, {n: own.reasons.get(name) for n, own in results_by_n.items()}, reps)
+            missed = sum(own.missed.get(name, 0) for own in results_by_n.values())
+            if missed:
                 message = (
-                    f"{name} climbs from the true values and from a few starts near its peak. In {missed} of the "
-                    f"{SPOT_CHECKS * len(results_by_n)} worst-fitting replicates a full search found a higher maximum, so "
-                    "these figures may flatter it. To search every replicate, give a function that calls th.fit."
+                    f"{name} starts from the true values and from a few points near its maximum. In {missed} of the "
+                    f"{SPOT_CHECKS * len(results_by_n)} worst-fitting replicates a full search found a higher maximum, "
+                    "so these figures may flatter it. To search every replicate, give a function that calls th.fit."
                 )
                 found.append(Finding("multimodal", (name,), message))
         for key in self.largest.intervals:
-            if any((reasons := {n: results.reasons.get(key) for n, results in results_by_n.items()}).values()):
+            reasons = {n: own.reasons.get(key) for n, own in results_by_n.items()}
+            if any(reasons.values()):
                 found += failures(key[1], [x for x in self.intervals if x["interval"] == key[1]], reasons, reps)
         return found
 
@@ -278,7 +281,10 @@ def _followed(values: Array, guide: Mapping[str, Array], found: Setting) -> str 
         pair = pair[:, np.isfinite(pair).all(axis=0)]
         if pair.shape[1] > 2 and np.ptp(pair, axis=1).all():
             agreement[target] = float(np.corrcoef([np.searchsorted(np.sort(x), x) for x in pair]).min())
-    if (best := max(agreement.values(), default=0.0)) < _FOLLOWS:
+    best = max(agreement.values(), default=0.0)
+    if best < _FOLLOWS:
         return None
     middle = np.median(values[np.isfinite(values)])
-    return min((x for x in agreement if agreement[x] > best - 0.02), key=lambda x: abs(found.value(x) - middle))
+    return min(
+        (x for x in agreement if agreement[x] > best - _EQUAL_CORRELATION), key=lambda x: abs(found.value(x) - middle)
+    )

@@ -13,6 +13,10 @@ from thetahat.numerics.arrays import Array
 
 Row = dict[str, Any]
 _NONE = (math.nan, math.nan)
+#: With fewer successes the mean is a conditional one, for which the Cramér-Rao inequality does not hold.
+_NEARLY_ALL = 0.99
+#: An error that falls more slowly than n to minus this power is taken not to fall at all.
+_LEAST_RATE = 0.1
 
 
 def _mean(values: Array) -> tuple[float, float]:
@@ -38,8 +42,7 @@ def accuracy(estimates: Array, errors: Array | None, truth: float, bound: float,
     pulls = pulls[np.isfinite(pulls)]
     pull = _mean(pulls)
     spread = _mean((pulls - pull[0]) ** 2)
-    # With failures the mean is a conditional one, for which the inequality does not hold.
-    complete = scores is not None and good.mean() >= 0.99 and math.isfinite(bound)
+    complete = scores is not None and good.mean() >= _NEARLY_ALL and math.isfinite(bound)
     return {
         "truth": truth,
         **_with_errors(bias=bias, variance=_mean((misses - bias[0]) ** 2), mse=mse),
@@ -123,15 +126,17 @@ def convergence(rows: Sequence[Mapping[str, Any]]) -> Row:
     n, mse, mse_se, bias, bias_se = (
         np.array([row[key] for row in rows], dtype=float) for key in ("n", "mse", "mse_se", "bias", "bias_se")
     )
-    x, y, noise = np.log(n), -np.log(mse) / 2, mse_se / mse / 2
+    x = np.log(n)
+    y = -np.log(mse) / 2
+    noise = mse_se / mse / 2
     weights = (x - x.mean()) / ((x - x.mean()) ** 2).sum()
-    rate, step = float(weights @ y), x[-1] - x[-2]
-    falling = (y[-1] - y[-2]) / step > 0.1 + 2 * math.hypot(*noise[-2:]) / step
-    stalled = (y[-1] - y[-2]) / step < 0.1
-    # A clear bias that has not shrunk even as n^-0.1 is there to stay, whatever the variance still does.
-    stays = abs(bias[-1]) > 4 * bias_se[-1] and abs(bias[-1]) > abs(bias[-2]) * math.exp(-0.1 * step)
-    stays = stays and abs(bias[-2]) > 4 * bias_se[-2]
-    verdict = None if not math.isfinite(rate) else False if stays or stalled else True if falling else None
+    rate = float(weights @ y)
+    step = x[-1] - x[-2]
+    verdict = None
+    if math.isfinite(rate) and bias_persists(bias[-2:], bias_se[-2:], step):
+        verdict = False
+    elif math.isfinite(rate):
+        verdict = error_falls((y[-1] - y[-2]) / step, math.hypot(*noise[-2:]) / step)
     return {
         "rate": rate,
         "rate_se": float(np.linalg.norm(weights * noise)),
@@ -139,3 +144,15 @@ def convergence(rows: Sequence[Mapping[str, Any]]) -> Row:
         "nonnormality_first": rows[0]["nonnormality"],
         "nonnormality_last": rows[-1]["nonnormality"],
     }
+
+
+def bias_persists(bias: Array, errors: Array, log_ratio: float) -> bool:
+    """Whether a bias is four standard errors from 0 at two sizes, whose ratio has this log, and has hardly shrunk."""
+    return bool((np.abs(bias) > 4 * errors).all() and abs(bias[1]) > abs(bias[0]) * math.exp(-_LEAST_RATE * log_ratio))
+
+
+def error_falls(rate: float, error: float) -> bool | None:
+    """Whether rmse ∝ n^-rate vanishes. None if the rate is above the least, but not by two standard errors."""
+    if rate < _LEAST_RATE:
+        return False
+    return True if rate > _LEAST_RATE + 2 * error else None

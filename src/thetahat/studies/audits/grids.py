@@ -20,15 +20,17 @@ from thetahat.numerics.arrays import Array
 from thetahat.studies.audits.functions import by_header
 from thetahat.studies.audits.simulation import Simulation
 from thetahat.tables import read
+from thetahat.tables.data import header_of
 
 MAX_POINTS = 100_000
 #: The default grid of a density: quantiles out to this normal score, and even steps well past the bulk.
-_REACH, _QUANTILES, _STEPS = 4.5, 300, 300
+_REACH = 4.5
+_QUANTILES = _STEPS = 300
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Plain values. `columns` are as a model reads them, and `named` as a function does."""
+    """`columns` are as a model reads them, and `named` as a function does."""
 
     density: bool
     response: str
@@ -56,7 +58,7 @@ def _response_factor(likelihood: LogLikelihood) -> Factor:
 
 
 def _on_grid(likelihood: LogLikelihood, expr: Expr, theta: Array, grid: Grid) -> Array:
-    if missing := [name.strip("[]") for name in column_names([expr]) if name not in grid.columns]:
+    if missing := [header_of(name) for name in column_names([expr]) if name not in grid.columns]:
         raise ModelError(f"The curve depends on {missing[0]}, which the grid lacks.")
     with np.errstate(all="ignore"):
         return np.asarray(likelihood.evaluate([expr], theta, Rows(grid.size, grid.columns))[0])
@@ -64,10 +66,9 @@ def _on_grid(likelihood: LogLikelihood, expr: Expr, theta: Array, grid: Grid) ->
 
 def curve_of(likelihood: LogLikelihood, theta: Array, grid: Grid) -> Array:
     """A model's density or mean on the grid, for each row of `theta`."""
-    family = _response_factor(likelihood).distribution
-    return _on_grid(
-        likelihood, exp(family.logpdf(column(grid.response))) if grid.density else family.mean(), theta, grid
-    )
+    distribution = _response_factor(likelihood).distribution
+    curve = exp(distribution.logpdf(column(grid.response))) if grid.density else distribution.mean()
+    return _on_grid(likelihood, curve, theta, grid)
 
 
 def make_grid(simulation: Simulation, curve: str, points: object) -> Grid:
@@ -89,14 +90,15 @@ def make_grid(simulation: Simulation, curve: str, points: object) -> Grid:
 
 
 def _for_density(likelihood: LogLikelihood, theta: Array, factor: Factor, points: object) -> Grid:
-    family, name = factor.distribution, factor.response.name
-    if any(argument.expr.by_row for argument in family.arguments()) or name.startswith("["):
+    distribution = factor.distribution
+    name = factor.response.name
+    if any(argument.expr.by_row for argument in distribution.arguments()) or header_of(name) != name:
         raise ModelError('curve="density" needs a numeric response without covariates. With some, use curve="mean".')
     if points is None:
         levels = Rows(_QUANTILES, {"#u": special.ndtr(np.linspace(-_REACH, _REACH, _QUANTILES))})
-        values = likelihood.evaluate([family.quantile(column("#u"))], theta, levels)[0, 0]
+        values = likelihood.evaluate([distribution.quantile(column("#u"))], theta, levels)[0, 0]
         low, high = values[_QUANTILES // 4], values[-_QUANTILES // 4]
-        if family.discrete:
+        if distribution.discrete:
             values = values[0] + np.arange(min(np.ptp(values) + (high - low) + 3, MAX_POINTS + 1))
         else:
             # A smoother spills over the ends of the support, where the density jumps, so step closely across them.
@@ -109,7 +111,7 @@ def _for_density(likelihood: LogLikelihood, theta: Array, factor: Factor, points
         if len(values) < 2 or not (np.isfinite(values).all() and (np.diff(values) > 0).all()):
             raise DataError("The grid of a density is two or more finite values, in rising order.")
     gaps = np.diff(values, prepend=values[0], append=values[-1])
-    weights = np.ones(len(values)) if family.discrete else (gaps[1:] + gaps[:-1]) / 2
+    weights = np.ones(len(values)) if distribution.discrete else (gaps[1:] + gaps[:-1]) / 2
     return Grid(True, name, {name: values}, {name: values}, weights, (name, f"density of {name}"), values, values)
 
 
@@ -131,7 +133,7 @@ def _for_mean(simulation: Simulation, factor: Factor, points: object) -> Grid:
         raise ModelError('curve="mean" needs a model with covariates, and data that holds them.')
     weights = rows.frequencies
     (first, values), *others = named.items()
-    plain = not others and values.dtype.kind == "f"
-    labels = first if plain else "row", f"mean of {factor.response.name}"
-    axis = values if plain else np.arange(1.0, rows.size + 1)
+    one_number = not others and values.dtype.kind == "f"
+    labels = first if one_number else "row", f"mean of {factor.response.name}"
+    axis = values if one_number else np.arange(1.0, rows.size + 1)
     return Grid(False, factor.response.name, columns, named, weights / weights.sum(), labels, axis, axis)

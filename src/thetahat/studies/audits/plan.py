@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from thetahat.errors import DataError, FitError, ModelError, listing, suggestion
+from thetahat.estimate.status import Status
 from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
 from thetahat.language.binding import bind
+from thetahat.language.functions import Functions
 from thetahat.language.prepare import model_text
 from thetahat.likelihood.simulation import MAX_ROWS
 from thetahat.options import check_seed, whole_number
@@ -20,7 +22,10 @@ from thetahat.studies.audits.simulation import Simulation, SimulationSpec
 from thetahat.studies.setting import Setting, covariate_order, setting
 from thetahat.tables import read
 
-MAX_REPS, MAX_SIZES, MAX_SIMULATED, MAX_KEPT = 1_000_000, 50, 10**10, 50_000_000
+MAX_REPS = 1_000_000
+MAX_SIZES = 50
+MAX_SIMULATED = 10**10
+MAX_KEPT = 50_000_000
 _DEFAULT_N = 15
 #: Without covariates the closest member does not depend on n, and is sought on data sets of this size.
 _PILOT_N = 100
@@ -28,7 +33,7 @@ _PILOT_N = 100
 
 @dataclass(frozen=True)
 class AuditPlan:
-    """The recipes of the model and of any other source, for each n in rising order."""
+    """The specifications of the model and of any other source, for each n in rising order."""
 
     specs: dict[int, tuple[SimulationSpec, SimulationSpec | None]]
     reps: int
@@ -42,12 +47,13 @@ class AuditPlan:
     @property
     def texts(self) -> tuple[str, str | None]:
         """The model and the true model."""
-        model, source = next(iter(self.specs.values()))
-        return model.binding.text, None if source is None else source.binding.text
+        spec, source = next(iter(self.specs.values()))
+        return spec.model.text, None if source is None else source.model.text
 
     def check_memory(self, numbers: int) -> None:
         """Refuse to keep too many results, given their number for each replicate."""
-        if (total := numbers * self.reps * len(self.specs)) > MAX_KEPT:
+        total = numbers * self.reps * len(self.specs)
+        if total > MAX_KEPT:
             raise ModelError(
                 f"The audit would keep {total:,} numbers, and the limit is {MAX_KEPT:,}. "
                 "Name fewer targets, or lower reps."
@@ -96,12 +102,11 @@ def make_plan(
     limits: tuple[object, object],
     fixed: Mapping[str, float] | None,
     weights: str | None,
-    functions: Mapping[str, Callable[..., object]] | None,
+    functions: Functions | None,
 ) -> AuditPlan:
     """`limits` are the options censoring and bins."""
     seed = check_seed(seed)
-    if (reps := whole_number(reps, "reps", MAX_REPS)) < 2:
-        raise ModelError("reps must be 2 or more, or there is no variance. A usual number is 2,000.")
+    reps = whole_number(reps, "reps", MAX_REPS, least=2)
     if truth is not None and not isinstance(truth, Mapping):
         raise ModelError("truth maps parameters' names to numbers, as in {'mu': 1.0}.")
     if isinstance(model, Fit):
@@ -114,8 +119,10 @@ def make_plan(
         spelt = size if table is None and not isinstance(model, Fit) else None
         options: dict[str, Any] = {"weights": weights, "functions": functions, "option": "truth"}
         found = setting(model, truth, spelt, table, fixed=fixed, unvalued=true_model is not None, **options)
-        size, source, order = size or found.n, None, None
-        if (total := reps * sum(x or size for x in sizes)) > MAX_SIMULATED:
+        size = size or found.n
+        source = order = None
+        total = reps * sum(x or size for x in sizes)
+        if total > MAX_SIMULATED:
             raise ModelError(
                 f"That is {total:,} rows to simulate, and the limit is {MAX_SIMULATED:,}. Lower n or reps."
             )
@@ -130,7 +137,7 @@ def make_plan(
                 values = next(iter(specs.values()))[0].values
                 found = replace(found, theta=found.likelihood.transform.unconstrain(values))
             else:
-                found = _aimed(
+                found = _at_true_values(
                     found, SimulationSpec.of(found, size, order, *limits), source, truth or {}, own, seed, notes
                 )
         specs[size] = SimulationSpec.of(found, size, order, *limits), source
@@ -141,12 +148,12 @@ def make_plan(
 def _check_fit(fit: Fit, truth: object, true_model: str | None) -> None:
     if true_model is not None:
         raise ModelError("A fit is its own true model. For another one, give the model's text and its data.")
-    kinds = [f.kind for f in fit.optimum.findings if f.grave and f.kind in ("separation", "unbounded", "bad_data")]
-    if kinds and not truth:
-        raise FitError(f"The fit has the finding {kinds[0]}, so it has no values to simulate at. Give some in truth.")
+    if fit.optimum.has(Status.SEPARATED | Status.ON_SPIKE | Status.BAD_DATA) and not truth:
+        kinds = listing(dict.fromkeys(finding.kind for finding in fit.optimum.findings if finding.grave))
+        raise FitError(f"The fit has the finding {kinds}, so it has no values to simulate at. Give some in truth.")
 
 
-def _aimed(
+def _at_true_values(
     found: Setting,
     model: SimulationSpec,
     source: SimulationSpec,
@@ -156,13 +163,13 @@ def _aimed(
     notes: list[str],
 ) -> Setting:
     """The model at the values that its estimators should find: those of truth, and else of the closest member."""
-    known = found.likelihood.model.parameters.keys() | {_stem(name) for name in model.fixed}
+    known = found.likelihood.model.parameters.keys() | {_stem(name) for name in found.likelihood.model.fixed}
     for name in truth:
         if name not in used and _stem(name) not in known:
             raise ModelError(f"truth names {name}, which neither model has.{suggestion(str(name), known)}")
     given = {name: value for name, value in truth.items() if _stem(name) in known}
     if missing := [label for label in found.names if label not in given and _stem(label) not in given]:
-        if not (model.columns or source.columns):
+        if not (model.rows.columns or source.rows.columns):
             model, source = replace(model, n=_PILOT_N), replace(source, n=_PILOT_N)
         simulation = Simulation(model, source)
         theta, simulated = closest(simulation, np.random.default_rng(seed))

@@ -9,18 +9,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from thetahat.errors import FitError, ModelError, suggestion
-from thetahat.findings import Finding, all_clear
+from thetahat.findings import Finding
 from thetahat.numerics.arrays import Array
-from thetahat.plain import plain
+from thetahat.result import Result
 from thetahat.studies.audits.figures import Row
 from thetahat.tables.output import make_frame
 
 Key = tuple[int, str, str]
-Option = TypeVar("Choice")
+Option = TypeVar("Option")
+_SHARED = ("model", "true_model", "truth", "n", "reps", "seed", "rows")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Result):
     """What every audit has. `rows` are those of `table()`, and `kind` is internal."""
 
     model: str
@@ -35,17 +36,8 @@ class Study:
     findings: tuple[Finding, ...]
     kind: str
 
-    @property
-    def ok(self) -> bool:
-        """Whether no finding is grave."""
-        return all_clear(self.findings)
-
     def _frame(self, rows: Sequence[Row]) -> Any:
         return make_frame({name: [row[name] for row in rows] for name in rows[0]}, self.kind)
-
-    def _plain(self, *more: str) -> dict[str, Any]:
-        keys = "model", "true_model", "truth", "n", "reps", "seed", "rows", *more, "notes", "findings", "ok"
-        return {key: plain(getattr(self, key)) for key in keys}
 
 
 def choose(given: Option | None, choices: Sequence[Option], what: str) -> Option:
@@ -57,7 +49,9 @@ def choose(given: Option | None, choices: Sequence[Option], what: str) -> Option
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit(Study):
-    """Bias, variance and efficiency, coverage, and their course with n. `replicates` is internal."""
+    """Bias, variance and efficiency, coverage, and their change with n. `replicates` is internal."""
+
+    _exported = (*_SHARED, "level", "intervals", "convergence", "notes", "findings")
 
     level: float
     intervals: tuple[Row, ...]
@@ -95,10 +89,6 @@ class Audit(Study):
             pulls = (values - self.truth[key[2]]) / errors
         return np.where(np.isfinite(pulls), pulls, np.nan)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The attributes as plain values that strict JSON can hold."""
-        return self._plain("level", "intervals", "convergence")
-
     def plot(self, target: str | None = None) -> Any:
         """A matplotlib figure with a row of panels for one target, or for each of the first three."""
         from thetahat.report.audit_plots import plot_audit
@@ -106,7 +96,7 @@ class Audit(Study):
         targets = list(dict.fromkeys(row["target"] for row in self.rows))
         return plot_audit(self, targets[:3] if target is None else [choose(target, targets, "target")])
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         from thetahat.report.audit_text import audit_text
 
         return audit_text(self)
@@ -125,6 +115,8 @@ class CurveSummary:
 class CurveAudit(Study):
     """The integrated squared error of estimates of a density or of a mean, and its parts. The rest is internal."""
 
+    _exported = (*_SHARED, "curve", "best", "notes", "findings")
+
     curve: str
     #: The names of the axes, the grid's positions along the first, and the true curve there.
     axes: tuple[str, str]
@@ -142,17 +134,13 @@ class CurveAudit(Study):
         """A frame with a row for each n and estimator."""
         return self._frame(self.rows)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The attributes as plain values that strict JSON can hold."""
-        return self._plain("curve", "best")
-
     def plot(self, n: int | None = None) -> Any:
         """A matplotlib figure: the error's parts by estimator, and some estimates. By default n is the largest."""
         from thetahat.report.audit_plots import plot_curves
 
         return plot_curves(self, choose(n, self.n[::-1], "n"))
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         from thetahat.report.audit_text import curves_text
 
         return curves_text(self)

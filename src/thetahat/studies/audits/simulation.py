@@ -1,8 +1,8 @@
-"""What an audit simulates: as plain values that can go to another process, and as the graphs rebuilt from them."""
+"""What an audit simulates: as a specification that can go to another process, and as the likelihoods made of it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from thetahat.engine.graph import column_names
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
-from thetahat.language.binding import ROW, Binding
+from thetahat.language.binding import ROW
 from thetahat.language.factor import expressions_of
 from thetahat.language.model import Model
 from thetahat.language.new_rows import positions
@@ -21,20 +21,15 @@ from thetahat.likelihood.build import make_likelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.studies.setting import Setting
 from thetahat.tables import Table, read
-from thetahat.tables.data import Data, Levels, find_column
+from thetahat.tables.data import Data, Levels, find_column, header_of
 
 
 @dataclass(frozen=True, eq=False)
 class SimulationSpec:
-    """A Setting of `n` rows without its graphs: the bound text, the columns, and the parameters as written."""
+    """A model with its rows and the true values of its parameters, to be simulated with `n` rows."""
 
-    binding: Binding
-    levels: Levels
-    fixed: Mapping[str, float]
-    functions: Mapping[str, Callable[..., object]]
-    size: int
-    columns: Mapping[str, Array]
-    weights: Array | None
+    model: Model
+    rows: Rows
     values: Array
     n: int
     #: The order in which rows are thinned to n. A model and its source share it, and so keep the same rows.
@@ -46,9 +41,10 @@ class SimulationSpec:
 
     @staticmethod
     def of(found: Setting, n: int, order: Index | None, censoring: object, bins: object) -> SimulationSpec:
-        """The recipe of a setting whose censoring is not yet stated."""
+        """The specification of a setting whose censoring is not yet stated."""
         found.censored(censoring, bins)  # refuses what is wrong with it
-        model, rows, dataset = found.likelihood.model, found.likelihood.rows, found.dataset
+        likelihood = found.likelihood
+        dataset = found.dataset
         if n != found.n and ROW in dataset.levels:
             raise ModelError(f"The model has an unknown for each of its {found.n:,} rows, so n cannot be {n:,}.")
         limits = {
@@ -56,19 +52,15 @@ class SimulationSpec:
             for name in (censoring if isinstance(censoring, tuple | list) else [censoring])
             if isinstance(name, str)
         }
-        text = model.binding, model.scope.levels, model.fixed, model.scope.functions
-        values = found.likelihood.transform.constrain(found.theta)
-        return SimulationSpec(
-            *text, rows.size, dict(rows.columns), rows.weights, values, n, order, censoring, bins, limits
-        )
+        values = likelihood.transform.constrain(found.theta)
+        return SimulationSpec(likelihood.model, likelihood.rows, values, n, order, censoring, bins, limits)
 
     def setting(self, priors: bool = False, jeffreys: bool = False) -> Setting:
         """The setting, censored as stated."""
-        rows = Rows(self.size, self.columns, self.weights)
-        model = Model(self.binding, self.levels, self.fixed, self.functions)
-        likelihood = make_likelihood(model, rows, priors=priors, jeffreys=jeffreys)
+        likelihood = make_likelihood(self.model, self.rows, priors=priors, jeffreys=jeffreys)
         transform = likelihood.transform
-        dataset = Data(read(self.limits) if self.limits else Table((), self.size, []), rows, self.levels, None, 0)
+        table = read(self.limits) if self.limits else Table((), self.rows.size, [])
+        dataset = Data(table, self.rows, self.model.levels, None, 0)
         theta = np.clip(transform.unconstrain(self.values), transform.low, transform.high)
         found = Setting(likelihood, dataset, theta).censored(self.censoring, self.bins)
         return found if found.n == self.n else found.resized(self.n, self.order)
@@ -78,7 +70,8 @@ class Simulation:
     """The model that is fitted, and the source of the data, which is that model unless another is given."""
 
     def __init__(self, model: SimulationSpec, source: SimulationSpec | None = None) -> None:
-        self.spec, self.model = model, model.setting()
+        self.spec = model
+        self.model = model.setting()
         self.source = self.model if source is None else source.setting()
         #: Whether the data come from the model itself.
         self.well_specified = source is None
@@ -89,7 +82,7 @@ class Simulation:
         return min(self.source.simulator.chunk, self.model.simulator.chunk)
 
     def likelihood(self, priors: bool = False, jeffreys: bool = False) -> LogLikelihood:
-        """The problem to fit to the drawn rows."""
+        """The likelihood to fit to the drawn rows."""
         found = self.spec.setting(priors, jeffreys) if priors else self.model
         return found.simulator.likelihood if self.well_specified else found.likelihood.on(found.simulator.base)
 
@@ -101,7 +94,7 @@ class Simulation:
         own = self.model.simulator.base.columns
         columns = {**rows.columns, **own} | {name: x for name, x in rows.columns.items() if x.ndim == 2}
         needed = column_names(expressions_of(self.model.likelihood.observations))
-        if missing := [name.strip("[]#") for name in needed if name not in columns]:
+        if missing := [header_of(name).lstrip("#") for name in needed if name not in columns]:
             raise ModelError(f"true_model does not give {listing(missing)}. Give both models the same left side of ~.")
         return Rows(rows.size, columns, rows.weights)
 
@@ -112,18 +105,21 @@ class Simulation:
 
 
 def drawn_bytes(rows: Rows, i: int) -> bytes:
-    """What was drawn for one set, as a key: counts often repeat a data set, whose work is then done once."""
+    """What was drawn for one data set, as a key: counts often repeat one, whose work is then done once."""
     return b"".join(values[i].tobytes() for values in rows.columns.values() if values.ndim == 2)
 
 
 def possible(likelihood: LogLikelihood, rows: Rows) -> Mask:
-    """The sets whose values all lie within the family's fixed support, which the likelihood takes for granted."""
+    """The data sets whose values all lie within the family's fixed support, which the likelihood takes for granted."""
     fine = np.ones((rows.n_datasets, rows.size), dtype=bool)
     for factor in likelihood.observations:
-        if factor.by_row and factor.kind in ("exact", "censored"):
-            y, (low, high, *_) = data_values(factor.response, rows), factor.distribution.support()
+        if factor.by_row and not factor.is_binned:
+            y = data_values(factor.response, rows)
+            low, high = factor.distribution.support()[:2]
             inside = np.isfinite(y) & ((y == np.floor(y)) | (not factor.distribution.discrete))
-            inside = inside if low.has_parameters else inside & (y >= data_values(low, rows))
-            inside = inside if high.has_parameters else inside & (y <= data_values(high, rows))
+            if not low.has_parameters:
+                inside = inside & (y >= data_values(low, rows))
+            if not high.has_parameters:
+                inside = inside & (y <= data_values(high, rows))
             fine &= inside | (data_values(factor.seen, rows) == 0)
     return np.asarray(fine.all(axis=1))

@@ -1,4 +1,4 @@
-"""One chunk of replicates: the task, which pickles, and the function that runs it."""
+"""One batch of replicates: the task, which pickles, and the function that runs it."""
 
 from __future__ import annotations
 
@@ -16,15 +16,18 @@ from thetahat.studies.audits.refits import AuditFits
 from thetahat.studies.audits.simulation import Simulation, SimulationSpec
 
 Method = str | Callable[[Any], Any]
-#: In the first chunk, this many replicates are also searched in full.
+#: In the first batch, this many replicates are also searched in full.
 SPOT_CHECKS = 3
-#: The first chunks are small, so that workers can share a short audit. Later ones are large, which is faster.
-_FIRST, _SMALL, _LARGE = 4, 500, 2000
+#: The first batches are small, so that workers can share a short audit. Later ones are large, which is faster.
+#: These sizes fix what a seed draws.
+_SMALL_BATCHES = 4
+_SMALL = 500
+_LARGE = 2000
 
 
 @dataclass(frozen=True, eq=False)
 class ReplicateBatch:
-    """Which data sets to draw. They depend on the seed, n and the chunk's number alone."""
+    """Which data sets to draw. They depend on the seed, n and the batch's number alone."""
 
     model: SimulationSpec
     source: SimulationSpec | None
@@ -40,20 +43,20 @@ class ReplicateBatch:
 def replicate_batches(
     model: SimulationSpec, source: SimulationSpec | None, reps: int, seed: int, size: int
 ) -> list[ReplicateBatch]:
-    """The chunks that make up `reps` replicates, none larger than `size`."""
-    chunks: list[ReplicateBatch] = []
+    """The batches that make up `reps` replicates, none larger than `size`."""
+    batches: list[ReplicateBatch] = []
     while reps:
-        count = min(reps, size, _SMALL if len(chunks) < _FIRST else _LARGE)
-        chunks.append(ReplicateBatch(model, source, seed, len(chunks), count))
+        count = min(reps, size, _SMALL if len(batches) < _SMALL_BATCHES else _LARGE)
+        batches.append(ReplicateBatch(model, source, seed, len(batches), count))
         reps -= count
-    return chunks
+    return batches
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """What to apply to a chunk. An interval is keyed by its estimator and its name."""
+    """What to apply to a batch. An interval is keyed by its estimator and its name."""
 
-    chunk: ReplicateBatch
+    batch: ReplicateBatch
     estimators: Mapping[str, Method]
     intervals: Mapping[tuple[str, str], Method]
     targets: Sequence[str]
@@ -75,20 +78,19 @@ class TrialResults:
     reasons: dict[Any, Counter[str]] = field(default_factory=dict)
     #: The score at the true values.
     scores: Array | None = None
-    #: ML estimates of the first chunk, by which to tell what a bare number estimates.
+    #: ML estimates of the first batch, by which to tell what a bare number estimates.
     guide: dict[str, Array] = field(default_factory=dict)
     #: Estimator -> the spot checks in which the full search did better.
     missed: dict[str, int] = field(default_factory=dict)
 
 
 def run_trial(trial: Trial) -> TrialResults:
-    """Draw the chunk, and apply each estimator and interval to the same data sets."""
-    chunk, results = trial.chunk, TrialResults(trial.chunk.count)
-    simulation = Simulation(chunk.model, chunk.source)
-    rows, targets = (
-        simulation.draw(chunk.count, chunk.rng()),
-        {name: simulation.model.target(name) for name in trial.targets},
-    )
+    """Draw the batch, and apply each estimator and interval to the same data sets."""
+    batch = trial.batch
+    results = TrialResults(batch.count)
+    simulation = Simulation(batch.model, batch.source)
+    rows = simulation.draw(batch.count, batch.rng())
+    targets = {name: simulation.model.target(name) for name in trial.targets}
     exprs = list(targets.values())
 
     def by_target(values: Array) -> dict[str, Array]:
@@ -97,30 +99,28 @@ def run_trial(trial: Trial) -> TrialResults:
     @cache
     def refits(method: str) -> AuditFits:
         likelihood = simulation.likelihood(method == "map", method == "map" and trial.prior == "jeffreys")
-        return AuditFits(likelihood, rows, simulation.model.theta, chunk.rng(1))
+        return AuditFits(likelihood, rows, simulation.model.theta, batch.rng(1))
 
     @cache
     def posterior() -> Array:
         from thetahat.studies.audits.posteriors import posterior_summaries
 
-        return posterior_summaries(simulation, rows, exprs, trial.prior, trial.level, chunk.rng(2))
+        return posterior_summaries(simulation, rows, exprs, trial.prior, trial.level, batch.rng(2))
 
     for name, method in trial.estimators.items():
         if callable(method):
             found, results.reasons[name] = apply(name, method, simulation, rows)
             results.estimates[name] = {target: values[:, 0] for target, values in found.items()}
         elif method == "posterior_mean":
-            results.estimates[name], results.errors[name] = (
-                by_target(posterior()[..., 0]),
-                by_target(posterior()[..., 1]),
-            )
+            results.estimates[name] = by_target(posterior()[..., 0])
+            results.errors[name] = by_target(posterior()[..., 1])
         elif method == "ml" and trial.unidentified:
-            results.estimates[name] = by_target(np.full((chunk.count, len(targets)), np.nan))
-            results.reasons[name] = Counter(unidentified=chunk.count)
+            results.estimates[name] = by_target(np.full((batch.count, len(targets)), np.nan))
+            results.reasons[name] = Counter(unidentified=batch.count)
         else:
             results.estimates[name], results.errors[name] = map(by_target, refits(method).estimates(exprs))
             results.reasons[name] = refits(method).reasons
-            results.missed[name] = 0 if chunk.number else refits(method).missed(SPOT_CHECKS)
+            results.missed[name] = 0 if batch.number else refits(method).missed(SPOT_CHECKS)
     for key, method in trial.intervals.items():
         if callable(method):
             results.intervals[key], results.reasons[key] = apply(key[1], method, simulation, rows, width=2)
@@ -130,16 +130,16 @@ def run_trial(trial: Trial) -> TrialResults:
             fitted = refits(str(trial.estimators.get(key[0], key[0])))
             results.intervals[key] = by_target(fitted.intervals(targets, trial.level, method))
     bare = any(BARE in found for found in (*results.estimates.values(), *results.intervals.values()))
-    if bare and len(targets) > 1 and not chunk.number and not trial.unidentified:
+    if bare and len(targets) > 1 and not batch.number and not trial.unidentified:
         results.guide = by_target(refits("ml").estimates(exprs)[0])
     if trial.scored:
-        theta = np.tile(simulation.model.theta, (chunk.count, 1))
-        results.scores = simulation.likelihood().on(rows).value_grad_hess(theta, np.arange(chunk.count))[1]
+        theta = np.tile(simulation.model.theta, (batch.count, 1))
+        results.scores = simulation.likelihood().on(rows).value_grad_hess(theta, np.arange(batch.count))[1]
     return results
 
 
 def join(parts: Sequence[TrialResults]) -> TrialResults:
-    """Chunks as one. A target that a function left out of a whole chunk has failed there."""
+    """Batches as one. A target that a function left out of a whole batch has failed there."""
     whole = TrialResults(sum(part.count for part in parts), guide=parts[0].guide, missed=parts[0].missed)
     for kind, shape in (("estimates", ()), ("errors", ()), ("intervals", (2,))):
         for key in getattr(parts[0], kind):
