@@ -78,7 +78,7 @@ class Splitting:
             raise ModelError("A column already says which rows are tested, so order has no use. Leave it out.")
         by_position = isinstance(order, str) and order == "row" and order not in table.names
         return Splitting(
-            find_column(table, folds, "folds") if isinstance(folds, str) else folds,  # type: ignore[arg-type]
+            find_column(table, folds, "folds") if isinstance(folds, str) else folds,
             find_column(table, holdout, "holdout") if isinstance(holdout, str) else holdout,  # type: ignore[arg-type]
             None if groups is None else find_column(table, groups, "groups"),
             order if order is None or by_position else find_column(table, order, "order"),  # type: ignore[arg-type]

@@ -11,7 +11,6 @@ from thetahat.engine.graph import COLUMN, Expr, column, column_names, substitute
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
-from thetahat.families.vector import VectorPart
 from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array
@@ -46,7 +45,7 @@ def _responses(model: Model, dataset: Data) -> dict[Expr, _Response]:
         elif key.op is COLUMN:  # labels, or numbers
             key = column(header_of(key.name))
         widths = event_widths(observation, dataset.rows)
-        found[key] = _Response(observation.label, widths, isinstance(observation.distribution, VectorPart))
+        found[key] = _Response(observation.label, widths, observation.distribution.event.is_vector)
     return found
 
 

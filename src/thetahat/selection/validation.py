@@ -42,7 +42,7 @@ class Losses:
         """The same losses, with whole folds as the units."""
         if self.fold is None:
             return self
-        totals = np.bincount(self.fold, self.values * self.counts)
+        totals = np.bincount(self.fold, self.values * self.counts).astype(float)
         return Losses(totals, np.ones(len(totals)))
 
     @property

@@ -49,13 +49,13 @@ class ExchangeSearch:
         """How much each candidate would lower the loss."""
         values, vectors = eigh(matrix)
         root = vectors / np.sqrt(np.maximum(values, _RIDGE))
-        whitened = (self.factors.reshape(-1, len(matrix)) @ root).reshape(self.factors.shape)
-        inner = np.einsum("nap,nbp->nab", whitened, whitened) + np.eye(whitened.shape[1])
+        whitened: Array = (self.factors.reshape(-1, len(matrix)) @ root).reshape(self.factors.shape)
+        inner = np.einsum("nap,nbp->nab", whitened, whitened) + np.eye(self.factors.shape[1])
         if self.targets is None:
-            return np.asarray(np.log(inner[:, 0, 0]) if whitened.shape[1] == 1 else np.linalg.slogdet(inner)[1])
+            return np.asarray(np.log(inner[:, 0, 0]) if self.factors.shape[1] == 1 else np.linalg.slogdet(inner)[1])
         targets = self.targets @ root
         moved = (whitened.reshape(-1, len(matrix)) @ targets.T).reshape(*whitened.shape[:2], -1)
-        solved = moved / inner if whitened.shape[1] == 1 else np.linalg.solve(inner, moved)
+        solved = moved / inner if self.factors.shape[1] == 1 else np.linalg.solve(inner, moved)
         return np.asarray(-np.log1p(-np.minimum((moved * solved).sum(axis=(1, 2)) / (targets**2).sum(), 1 - 1e-15)))
 
     def _best(self, matrix: Array, taken: list[int]) -> tuple[int, Array]:

@@ -13,7 +13,6 @@ from thetahat.engine.graph import Expr, column, column_names, unknowns
 from thetahat.engine.rows import NO_ROWS, Rows, refuse_excerpt
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.families.member import holds
-from thetahat.families.vector import VectorPart
 from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
 from thetahat.language.binding import Binding, bind, response_names
@@ -233,11 +232,7 @@ def _load(binding: Binding, absent: set[str], table: Table, weights: str | None,
 def needed_columns(model: Model) -> list[str]:
     """The columns that a plan must hold: those that the model reads, and does not itself give values to."""
     factors = model.observations
-    drawn = {
-        factor.response.name
-        for factor in factors
-        if factor.is_exact and not isinstance(factor.distribution, VectorPart)
-    }
+    drawn = {factor.response.name for factor in factors if factor.is_exact and not factor.distribution.event.is_vector}
     steps = [factor.parts[1] for factor in factors if factor.is_rounded]
     indices = [factor.response for factor in model.latent_laws.values()]
     read = column_names([*covariates([*factors, *model.latent_laws.values()]), *steps, *indices])

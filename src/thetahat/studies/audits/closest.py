@@ -84,7 +84,8 @@ def closest(simulation: Simulation, rng: np.random.Generator) -> tuple[Array, bo
     """The closest member's coordinates, and whether they were simulated."""
     likelihood = simulation.likelihood()
     pilot = simulation.draw(4, rng)
-    starts = [search(likelihood.on(pilot.single(i)), rng).theta for i in np.flatnonzero(possible(likelihood, pilot))]
+    usable = np.flatnonzero(possible(likelihood, pilot)).tolist()
+    starts = [search(likelihood.on(pilot.single(i)), rng).theta for i in usable]
     rows, rule = _nodes(simulation, pilot) or (None, None)
     if rows is None:
         rows = simulation.draw(max(50, int(_SIMULATED / (pilot.size * likelihood.on(pilot).cost))), rng)

@@ -152,7 +152,7 @@ class AuditFits:
 def _feasible_starts(likelihood: LogLikelihood, start: Array) -> Array:
     """`start` for each data set, with wider spreads where it makes the data impossible."""
     options = widened_starts(likelihood, start)
-    starts = np.clip(options[0], likelihood.low, likelihood.high)
+    starts: Array = np.clip(options[0], likelihood.low, likelihood.high)
     impossible = np.flatnonzero(~np.isfinite(likelihood.value(starts, np.arange(len(starts)))))
     if len(impossible):
         starts[impossible] = best_of(likelihood, options[:, impossible], impossible)[0]
