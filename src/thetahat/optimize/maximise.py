@@ -11,8 +11,10 @@ from thetahat.optimize.trust_region import TOLERANCE, first_dataset, trust_regio
 #: Rounding noise below this cannot be what stopped a run: the trust-region method allows for that much itself.
 _LEAST_NOISE = 1e-8
 #: A noisy run has converged if its decrement is below this many times the noise, and below `_MOST_DECREMENT`.
-_NOISE_MULTIPLE = 20
+NOISE_MULTIPLE = 20
 _MOST_DECREMENT = 0.05
+#: A run that converged with a decrement above this was stopped by rounding, and perhaps not at a maximum.
+_STATIONARY_DECREMENT = 1e-6
 #: Where rounding alone changes the value this much, the likelihood is nearly infinite, which no smoothing mends.
 _MOST_NOISE = 1e-2
 #: The continuation's maximum replaces the point at which a run stalled unless it is lower by more than this.
@@ -49,15 +51,21 @@ def maximise(
         if path is None or not path.followed.any():
             break
         theta, _ = best_of(objective, path.candidates, datasets)
-        ends = OptimizeResult(theta, *objective.value_grad_hess(theta, datasets), np.zeros(len(theta)), path.followed)
-        better = ends.converged & (ends.value > result.value[stalled] - _MOST_LOSS)
-        result[stalled[better]] = ends[better]
+        derivatives = objective.value_grad_hess(theta, datasets)
+        finished = OptimizeResult(theta, *derivatives, np.zeros(len(theta)), path.followed)
+        better = finished.converged & (finished.value > result.value[stalled] - _MOST_LOSS)
+        result[stalled[better]] = finished[better]
     return result
 
 
 def is_limited_by_rounding(decrement: Array, noise: Array) -> Mask:
     """Whether what a stalled run has still to gain is small, and is hidden by the objective's rounding noise."""
-    return (noise > _LEAST_NOISE) & (decrement < np.minimum(_MOST_DECREMENT, _NOISE_MULTIPLE * noise))
+    return (noise > _LEAST_NOISE) & (decrement < np.minimum(_MOST_DECREMENT, NOISE_MULTIPLE * noise))
+
+
+def is_stationary(results: OptimizeResult) -> Mask:
+    """The runs that converged because the score vanished."""
+    return results.converged & (results.decrement < _STATIONARY_DECREMENT)
 
 
 def smoothed_maxima(objective: Objective, start: Array) -> OptimizeResult | None:

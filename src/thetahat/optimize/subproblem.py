@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.blas import eigh
 from thetahat.numerics.stacked import FEW_COORDINATES, eliminate, is_crowded
 
 #: Eigenvalues of the scaled information below this are rounding error.
@@ -147,7 +148,7 @@ def _newton_steps(gradient: Array, matrix: Array) -> Array:
 
 def _damped_steps(gradient: Array, matrix: Array, trust_radius: Array) -> tuple[Array, Array, Mask]:
     """Solve (|H| + λI)·p = g along the eigenvectors of H, with the least λ >= 0 that keeps p within the radius."""
-    eigenvalues, vectors = np.linalg.eigh(matrix)
+    eigenvalues, vectors = eigh(matrix)
     slope = (gradient[:, None] @ vectors)[:, 0]
     curvature = np.maximum(np.abs(eigenvalues), _LEAST_EIGENVALUE)
     move = slope / curvature

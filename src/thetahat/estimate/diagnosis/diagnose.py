@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.estimate.diagnosis import messages
 from thetahat.estimate.diagnosis.counting import count_data
 from thetahat.estimate.diagnosis.diagnostics import OptimumDiagnostics
-from thetahat.estimate.diagnosis.regularity import is_regular_maximum, rising_logarithms, spike_coordinates
+from thetahat.estimate.diagnosis.regularity import is_regular_maximum, spike_coordinates
 from thetahat.estimate.diagnosis.signal import without_signal
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status, flag
@@ -116,7 +116,7 @@ def _stands_beside_spike(optimum: Optimum, spike: Array) -> bool:
 
 def _on_spike(likelihood: LogLikelihood, result: OptimizeResult, spike: Mask) -> Optimum:
     size = len(spike)
-    rising = np.flatnonzero(rising_logarithms(likelihood, result)).tolist()
+    rising = np.flatnonzero(result.rising_logarithms(likelihood.transform.logged)[0]).tolist()
     return Optimum(
         likelihood,
         result.theta[0],

@@ -45,16 +45,17 @@ class OptimumDiagnostics:
         set_by_score = likelihood.interior(theta) & ~self._held_by(_CONSTRAINED | Status.IRREGULAR_REGION) & ~on_step
         self.ridges = find_ridges(likelihood, theta, self.curvature, set_by_score)
 
-        found = detect_divergence(likelihood, result, likelihood.transform.logged, self._nonsmooth | self.ridges.pinned)
-        self.result, self.theta, self.limits = found.end, found.end.theta[0], found.diverging
+        held = self._nonsmooth | self.ridges.redundant
+        found = detect_divergence(likelihood, result, likelihood.transform.logged, held)
+        self.result, self.theta, self.limits = found.result, found.result.theta[0], found.diverging
         self._at_bound = likelihood.free & ~likelihood.interior(self.theta)
         self._flat = self._mask(found.flat)
         self._diverging = self._mask(list(found.diverging))
-        self._not_quadratic = self._mask(found.uneven)
+        self._not_quadratic = self._mask(found.not_quadratic)
         #: The coordinates through which the likelihood is infinite.
         self.spike = self._mask(found.unbounded)
-        if found.end is not result and not found.diverging:
-            self.spike = spike_coordinates(likelihood, found.end)
+        if found.result is not result and not found.diverging:
+            self.spike = spike_coordinates(likelihood, found.result)
 
     def _mask(self, positions: list[int]) -> Mask:
         marked = np.zeros(len(self.theta), dtype=bool)
@@ -80,7 +81,8 @@ class OptimumDiagnostics:
         else:
             separated = self._is_partly_separated()
 
-        varying = likelihood.free & ~(self._at_bound | self.ridges.pinned | self._flat | self._held_by(Status.ON_KINK))
+        held = self._at_bound | self.ridges.redundant | self._flat | self._held_by(Status.ON_KINK)
+        varying = likelihood.free & ~held
         if self._not_quadratic.any() and not (separated or self._diverging.any()):
             # A skewed likelihood still has its curvature.
             self._not_quadratic &= DenseCurvature(information, varying & ~self._nonsmooth).is_singular
@@ -92,7 +94,7 @@ class OptimumDiagnostics:
 
     def _status(self, separated: bool) -> Statuses:
         status = flag(Status.AT_BOUND, self._at_bound)
-        status |= flag(Status.FLAT, self._flat) | flag(Status.ON_RIDGE, self.ridges.pinned)
+        status |= flag(Status.FLAT, self._flat) | flag(Status.ON_RIDGE, self.ridges.redundant)
         for constraint in self.active:
             status |= flag(constraint.status, constraint.coordinates & self.likelihood.free)
         # A coordinate that is no parabola shares the cause of any that diverge.
@@ -123,7 +125,7 @@ class OptimumDiagnostics:
 
     def _has_probabilities(self) -> bool:
         """Whether some rows have a probability, not a density, so that they can be certain."""
-        return any(factor.distribution.discrete or factor.kind != "exact" for factor in self.likelihood.observations)
+        return any(factor.distribution.discrete or not factor.is_exact for factor in self.likelihood.observations)
 
     def _is_completely_separated(self, loglik: float) -> bool:
         """Whether a predictor makes every outcome certain."""

@@ -4,114 +4,151 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from thetahat.estimate.diagnosis.regularity import is_regular_maximum, uneven_coordinates
-from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.maximise import maximise
+from thetahat.estimate.diagnosis.regularity import is_regular_maximum, nonquadratic_coordinates
+from thetahat.numerics.arrays import Index, Mask
+from thetahat.optimize.maximise import NOISE_MULTIPLE, maximise
 from thetahat.optimize.objective import Objective, rounding_noise
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.scan import ProfileScan, scan_profile
 from thetahat.optimize.trust_region import first_dataset
 
-#: Walks in which the other coordinates follow are costly, so only this many coordinates get them.
-_MOST_FOLLOWED = 10
-_ROUNDS = 4
+#: Scans in which the other coordinates are maximised are costly, so only this many coordinates get them.
+_MOST_PROFILED = 10
+#: A smaller change of the log-likelihood, absolutely or relatively, is within the solver's own error.
+_NEGLIGIBLE, _RELATIVELY_NEGLIGIBLE = 1e-5, 1e-12
+#: A scan that went this many e-folds (a factor of 3.3) has left the neighbourhood of any maximum.
+_FAR = 1.2
+#: A rise whose last step gained less than this had all but ended.
+_SPENT_GAIN = 1e-3
+#: A scan whose last step gained more than this was cut short, and does not show where the rise ends.
+_UNFINISHED_GAIN = 1e-2
+#: A profile that changes only by rounding over this many e-folds is flat, even if it falls farther off.
+_FLAT_DISTANCE, _FLAT_CHANGE = 0.1, 1e-9
+#: A coordinate has run off with another if it grew by this factor; a logarithm, if it moved by one e-fold.
+_RUN_OFF = 3
 
 
 @dataclass
 class Divergence:
-    """The best end found, and what became of each coordinate that was in doubt."""
+    """The best result found, and what became of each coordinate that was in doubt."""
 
-    end: OptimizeResult
+    result: OptimizeResult
     #: Position -> the value that it tends to.
     diverging: dict[int, float] = field(default_factory=dict)
     flat: list[int] = field(default_factory=list)
     unbounded: list[int] = field(default_factory=list)
     #: The likelihood falls both ways, but not as a parabola.
-    uneven: list[int] = field(default_factory=list)
+    not_quadratic: list[int] = field(default_factory=list)
 
 
-def detect_divergence(objective: Objective, end: OptimizeResult, logged: Mask, held: Mask) -> Divergence:
-    """Explore around one climb's end, leaving the `held` coordinates alone, and move on if there is better ground."""
-    for _ in range(_ROUNDS):
-        theta, result = end.theta[0], Divergence(end)
-        free = ~held & (theta > objective.low) & (theta < objective.high)
-        if is_regular_maximum(objective, end, first_dataset(1), free)[0]:
-            return result
-        tolerance = 1e-5 + 1e-12 * abs(end.value[0]) + 20 * rounding_noise(objective, end.theta, first_dataset(1))[0]
-        doubtful = uneven_coordinates(objective, end, free)
-        walks = scan_profile(objective, theta, logged, doubtful, None, tolerance)
-        if end.converged[0] and walks.gain.max(initial=0) < tolerance:
-            doubtful = _classify(result, objective, logged, doubtful, walks, tolerance, False)
+def detect_divergence(objective: Objective, result: OptimizeResult, logged: Mask, held: Mask) -> Divergence:
+    """Scan around one result, leaving the `held` coordinates alone, and start again from any higher point."""
+    for _ in range(4):
+        free = ~held & (result.theta[0] > objective.low) & (result.theta[0] < objective.high)
+        if is_regular_maximum(objective, result, first_dataset(1), free)[0]:
+            return Divergence(result)
+        scanner = _DivergenceScanner(objective, result, logged)
+        scan = scanner.run(nonquadratic_coordinates(objective, result, free), held)
+        found, converged = scanner.found, np.ones(1, dtype=bool)
+        if scan.gain.max(initial=0) < scanner.tolerance:
+            # Newton's method never ends on a plateau, but there is nothing left to gain.
+            return replace(found, result=replace(result, converged=converged)) if found.diverging else found
+        best = scan.theta[scan.gain.argmax()][None]
+        if found.diverging or found.unbounded:
+            derivatives = objective.value_grad_hess(best, first_dataset(1))
+            return replace(found, result=OptimizeResult(best, *derivatives, np.zeros(1), converged))
+        result = maximise(objective, best, held=held[None])
+    result.converged[:] = False
+    return Divergence(result)
+
+
+def is_open(scan: ProfileScan, reached_bound: Mask, tolerance: float) -> Mask:
+    """The scans that met no maximum: the likelihood levels off, or rises to a bound or for ever."""
+    far = scan.distance >= _FAR
+    never_fell = ~scan.fell & (far | reached_bound)
+    # A fall after the rise had all but ended, or where the solver failed, is the work of rounding.
+    spent = (scan.gain > tolerance) & (scan.last_gain < _SPENT_GAIN)
+    fell_by_rounding = far & (spent | ~scan.settled)
+    return (never_fell | fell_by_rounding) & ((scan.last_gain < _UNFINISHED_GAIN) | scan.endless)
+
+
+def is_locally_flat(scan: ProfileScan) -> Mask:
+    """The scans along which the likelihood was constant for some way."""
+    return (scan.distance >= _FLAT_DISTANCE) & (np.abs(scan.last_gain) + scan.gain < _FLAT_CHANGE)
+
+
+def limit_of(value: float, logged: bool, second_scan: bool) -> float:
+    """Where the first or the second of a coordinate's scans would end, without bounds."""
+    if logged or value == 0:
+        return -np.inf if second_scan else np.inf
+    return 0.0 if second_scan else float(np.copysign(np.inf, value))
+
+
+def has_run_off(start: float, end: float, logged: bool) -> bool:
+    """Whether a coordinate went far while another was scanned."""
+    return abs(end - start) > 1 if logged else abs(end) > _RUN_OFF * abs(start)
+
+
+class _DivergenceScanner:
+    """Scans around one result, and records in `found` what they show."""
+
+    def __init__(self, objective: Objective, result: OptimizeResult, logged: Mask) -> None:
+        self.objective, self.logged = objective, logged
+        self.theta = result.theta[0]
+        self.found = Divergence(result)
+        noise = rounding_noise(objective, result.theta, first_dataset(1))[0]
+        self.tolerance = _NEGLIGIBLE + _RELATIVELY_NEGLIGIBLE * abs(result.value[0]) + NOISE_MULTIPLE * noise
+
+    def run(self, doubtful: Index, held: Mask) -> ProfileScan:
+        """Move each doubtful coordinate alone, then profile those that remain in doubt. Returns the last scan."""
+        found = self.found
+        scan = scan_profile(self.objective, self.theta, self.logged, doubtful, None, self.tolerance)
+        if found.result.converged[0] and scan.gain.max(initial=0) < self.tolerance:
+            doubtful = np.array(self._classify(doubtful, scan, profiled=False), dtype=np.intp)
         if len(doubtful):
-            followed = doubtful[:_MOST_FOLLOWED]
-            settled = held | np.isin(np.arange(len(theta)), [*result.diverging, *result.flat])
-            walks = scan_profile(objective, theta, logged, followed, settled, tolerance)
-            result.uneven = [
-                *_classify(result, objective, logged, followed, walks, tolerance, True),
-                *doubtful[_MOST_FOLLOWED:],
-            ]
-            _follow_the_rest(result, logged, walks)
-        if not any(np.isinf(limit) for limit in result.diverging.values()):  # alone, passing through 0 is no limit
-            passing = [at for at in result.diverging if objective.low[at] < result.diverging[at] < objective.high[at]]
-            result.uneven += [at for at in passing if result.diverging.pop(at) == 0]
-        if walks.gain.max(initial=0) < tolerance:
-            if result.diverging:  # Newton's method never ends on a plateau, but there is nothing left to gain
-                result.end = replace(end, converged=np.ones(1, dtype=bool))
-            return result
-        best = walks.theta[walks.gain.argmax()][None]
-        if result.diverging or result.unbounded:
-            result.end = OptimizeResult(
-                best, *objective.value_grad_hess(best, first_dataset(1)), np.zeros(1), np.ones(1, dtype=bool)
-            )
-            return result
-        end = maximise(objective, best, held=held[None])
-    end.converged[:] = False
-    return Divergence(end)
+            moved = doubtful[:_MOST_PROFILED]
+            settled = held | np.isin(np.arange(len(held)), [*found.diverging, *found.flat])
+            scan = scan_profile(self.objective, self.theta, self.logged, moved, settled, self.tolerance)
+            found.not_quadratic = self._classify(moved, scan, profiled=True) + doubtful[_MOST_PROFILED:].tolist()
+            self._add_followers(scan)
+        if not np.isinf(list(found.diverging.values())).any():  # then an interior 0 is only a point on the way
+            for at, limit in list(found.diverging.items()):
+                if self.objective.low[at] < limit < self.objective.high[at]:
+                    del found.diverging[at]
+                    found.not_quadratic.append(at)
+        return scan
 
+    def _classify(self, moved: Index, scan: ProfileScan, *, profiled: bool) -> list[int]:
+        """Record the coordinates that are flat, diverging or unbounded. Returns the others."""
+        low, high = self.objective.low, self.objective.high
+        scanned = np.repeat(moved, 2)
+        reached = scan.last[np.arange(len(scanned)), scanned]
+        reached_bound = (reached <= low[scanned]) | (reached >= high[scanned])
+        # From here on, a row for each coordinate and a column for each direction.
+        opened = is_open(scan, reached_bound, self.tolerance).reshape(-1, 2)
+        locally_flat = is_locally_flat(scan).reshape(-1, 2) & profiled
+        gain, endless = scan.gain.reshape(-1, 2), scan.endless.reshape(-1, 2)
+        others = []
+        for i, at in enumerate(moved.tolist()):
+            if not opened[i].any() and not locally_flat[i].any():
+                others.append(at)
+            elif not opened[i].any() or (opened[i].all() and gain[i].max() < self.tolerance):
+                self.found.flat.append(at)
+            else:
+                side = np.where(opened[i], gain[i], -np.inf).argmax()
+                limit = limit_of(self.theta[at], self.logged[at], second_scan=bool(side))
+                self.found.diverging[at] = float(np.clip(limit, low[at], high[at]))
+                if endless[i, side]:
+                    self.found.unbounded.append(at)
+        return others
 
-def _classify(
-    result: Divergence,
-    objective: Objective,
-    logged: Mask,
-    moved: Index,
-    walks: ProfileScan,
-    tolerance: float,
-    followed: bool,
-) -> Index:
-    """Record the coordinates whose walks show a limit, a plain or an endless rise. Returns the others."""
-    theta, closed = result.end.theta[0], list[int]()
-    # A rise that had all but ended, or ended with the solver lost, was stopped by rounding and not by a maximum.
-    spent = (walks.gain > tolerance) & (walks.last_gain < 1e-3)
-    faded = (walks.distance >= 1.2) & (spent | ~walks.settled)
-    reached = walks.last[np.arange(len(faded)), np.repeat(moved, 2)]
-    stopped = (reached <= np.repeat(objective.low[moved], 2)) | (reached >= np.repeat(objective.high[moved], 2))
-    opened = (~walks.fell & (walks.distance >= 1.2)) | (~walks.fell & stopped) | faded
-    opened &= (walks.last_gain < 1e-2) | walks.endless  # a walk cut short proves nothing
-    level = (walks.distance >= 0.1) & (np.abs(walks.last_gain) + walks.gain < 1e-9) & followed
-    for pair, at in enumerate(moved.tolist()):
-        sides = [k for k in (0, 1) if opened[2 * pair + k]]
-        if not sides:
-            (result.flat if level[2 * pair : 2 * pair + 2].any() else closed).append(at)
-        elif len(sides) == 2 and walks.gain[2 * pair : 2 * pair + 2].max() < tolerance:
-            result.flat.append(at)
-        else:
-            side = max(sides, key=lambda k: walks.gain[2 * pair + k])
-            outward = np.inf * (-1 if side else 1)
-            limit = outward if logged[at] or theta[at] == 0 else 0.0 if side else np.copysign(np.inf, theta[at])
-            result.diverging[at] = float(np.clip(limit, objective.low[at], objective.high[at]))
-            if walks.endless[2 * pair + side]:
-                result.unbounded.append(at)
-    return np.array(closed, dtype=np.intp)
-
-
-def _follow_the_rest(result: Divergence, logged: Mask, walks: ProfileScan) -> None:
-    """A coordinate that ran off in the company of another has a limit too, even if its own walk failed."""
-    opened = ~walks.fell | (walks.gain > 1e-5)
-    if not result.diverging or not opened.any():
-        return
-    theta: Array = result.end.theta[0]
-    far = walks.last[np.where(opened, walks.distance + walks.gain, -1).argmax()]
-    for at in list(result.uneven):
-        if abs(far[at] - theta[at]) > 1 if logged[at] else abs(far[at]) > 3 * abs(theta[at]):
-            result.uneven.remove(at)
-            result.diverging[at] = float(np.copysign(np.inf, far[at] - theta[at]))
+    def _add_followers(self, scan: ProfileScan) -> None:
+        """A coordinate that ran off together with another has a limit too, even if its own scan failed."""
+        opened = ~scan.fell | (scan.gain > _NEGLIGIBLE)
+        if not self.found.diverging or not opened.any():
+            return
+        far = scan.last[np.where(opened, scan.distance + scan.gain, -1).argmax()]
+        for at in list(self.found.not_quadratic):
+            if has_run_off(self.theta[at], far[at], self.logged[at]):
+                self.found.not_quadratic.remove(at)
+                self.found.diverging[at] = float(np.copysign(np.inf, far[at] - self.theta[at]))

@@ -19,7 +19,7 @@ _NONREGULAR_CAUSES = {
     Status.ON_EDGE: "a value lies on {}",
     Status.ON_KINK: "the likelihood has a kink or a step at its maximum",
     Status.ON_CORNER: "the curve's corner lies on a data point",
-    Status.IRREGULAR_REGION: "{} is -1/2 or less, so the largest values fix the upper end",
+    Status.IRREGULAR_REGION: "{}, so the largest values fix the upper end",
 }
 
 

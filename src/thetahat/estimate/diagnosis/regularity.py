@@ -1,4 +1,4 @@
-"""Quick tests, on whole batches, of whether a climb ended on an ordinary peak or on a spike."""
+"""Quick tests of whether an optimisation run ended on a regular maximum, or on a spike of infinite likelihood."""
 
 import numpy as np
 
@@ -6,16 +6,24 @@ from thetahat.estimate.starts.candidates import typical_values
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
+from thetahat.optimize.maximise import is_stationary
 from thetahat.optimize.objective import Objective, jiggled
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import first_dataset
 
-#: Scaled eigenvalues below this leave fewer than three digits of a standard error.
-SINGULAR = 1e-13
 #: Probe steps, in standard errors. The first is lost on a sharply curved ridge, the second in rounding.
 _PROBES = (2e-2, 3e-4)
+#: How far the mean of the two drops may be from a parabola's, and how far they may differ, as shares of that drop.
+#: Skewness adds to one drop what it takes from the other, so the second is the looser.
+_CURVATURE_ERROR, _ASYMMETRY = 0.03, 0.3
+#: A value whose slack is below this share of the mean slack is near an end of the support, or against it.
+_NEAR_EDGE, _AGAINST_EDGE = 1e-3, 1e-6
+#: An estimated power of the slack is negative beyond doubt below minus this, less ten times the relative slack.
+_POWER_ERROR = 1e-3
 #: A log density this far above that of values spread evenly over the range is finer than a double resolves.
-_TOWERING = 37.0
+_UNRESOLVABLE = 37.0
+#: If rounding the coordinates changes a row's log density by this much, the density is a few doubles wide.
+_ROUNDING_JUMP = 0.1
 
 
 def is_quadratic(objective: Objective, theta: Array, value: Array, dataset_index: Index, steps: Array) -> Mask:
@@ -25,84 +33,106 @@ def is_quadratic(objective: Objective, theta: Array, value: Array, dataset_index
     """
     passed = np.zeros(len(theta), dtype=bool)
     for probe in _PROBES:
-        if len(at := np.flatnonzero(~passed)):
-            points = np.concatenate([theta[at] + probe * steps[at], theta[at] - probe * steps[at]])
-            with np.errstate(all="ignore"):
-                drops = (value[at] - objective.value(points, np.tile(dataset_index[at], 2)).reshape(2, -1)) / (
-                    probe**2 / 2
-                )
-                passed[at] = (np.abs(drops.mean(axis=0) - 1) < 0.03) & (np.abs(drops[0] - drops[1]) < 0.3)
+        at = np.flatnonzero(~passed)
+        if not len(at):
+            break
+        points = np.concatenate([theta[at] + probe * steps[at], theta[at] - probe * steps[at]])
+        with np.errstate(all="ignore"):
+            probed = objective.value(points, np.tile(dataset_index[at], 2)).reshape(2, -1)
+            drops = (value[at] - probed) / (probe**2 / 2)
+            symmetric = np.abs(drops[0] - drops[1]) < _ASYMMETRY
+            passed[at] = symmetric & (np.abs(drops.mean(axis=0) - 1) < _CURVATURE_ERROR)
     return passed
 
 
-def is_regular_maximum(objective: Objective, ends: OptimizeResult, dataset_index: Index, free: Mask) -> Mask:
-    """Whether each climb ended on a strict, roughly quadratic maximum in the `free` coordinates."""
-    free = np.broadcast_to(free, ends.theta.shape)
-    if not free.size:
-        return ends.converged.copy()
-    # Unequal weights, on the covariance or its symmetric root, so that no coordinate cancels out of the probe.
-    weights, unit = 1 + 0.4 * np.sin(np.arange(free.shape[1])), conditional_errors(ends.information)
-    if (covariance := DenseCurvature(ends.information, free).large_inverse) is not None:
-        strict, steps = np.ones(1, dtype=bool), covariance[0] @ (weights / unit[0]) + np.zeros(unit.shape)
-    else:
-        eigenvalues, vectors = DenseCurvature(ends.information, free).spectrum
-        along = (vectors / unit[..., None]).swapaxes(1, 2) @ weights / np.sqrt(np.maximum(eigenvalues, SINGULAR))
-        strict, steps = eigenvalues[:, 0] > SINGULAR, (vectors @ along[..., None])[..., 0]
+def is_regular_maximum(objective: Objective, results: OptimizeResult, dataset_index: Index, free: Mask) -> Mask:
+    """Whether each run ended on a strict, roughly quadratic maximum in the `free` coordinates."""
+    if not results.theta.size:
+        return results.converged.copy()
+    curvature = DenseCurvature(results.information, free)
+    quadratic = is_quadratic(objective, results.theta, results.value, dataset_index, _mixed_steps(curvature))
+    return np.asarray(results.converged & ~curvature.is_singular & (quadratic | ~curvature.free.any(axis=1)))
+
+
+def _mixed_steps(curvature: DenseCurvature) -> Array:
+    """For each problem, a step of one standard error that has a share in every direction."""
+    weights = 1 + 0.4 * np.sin(np.arange(curvature.size))  # unequal, so that no coordinate cancels out
+    unit = conditional_errors(curvature.matrix)
+    if curvature.large_inverse is not None:
+        steps = curvature.large_inverse @ (weights / unit[0])
+    else:  # by the symmetric root of the covariance
+        eigenvalues, vectors = curvature.spectrum
+        along = (vectors / unit[..., None]).swapaxes(1, 2) @ weights
+        along /= np.sqrt(np.maximum(eigenvalues, curvature.threshold))
+        steps = (vectors @ along[..., None])[..., 0]
     with np.errstate(all="ignore"):
-        steps /= np.sqrt((steps * (np.nan_to_num(ends.information) @ steps[..., None])[..., 0]).sum(axis=1))[:, None]
-    quadratic = is_quadratic(objective, ends.theta, ends.value, dataset_index, steps) | ~free.any(axis=1)
-    return np.asarray(ends.converged & strict & quadratic)
+        squared_length = (steps * (np.nan_to_num(curvature.matrix) @ steps[..., None])[..., 0]).sum(axis=1)
+        return np.asarray(steps / np.sqrt(squared_length)[:, None])
 
 
-def uneven_coordinates(objective: Objective, end: OptimizeResult, free: Mask) -> Index:
+@np.errstate(all="ignore")
+def nonquadratic_coordinates(objective: Objective, result: OptimizeResult, free: Mask) -> Index:
     """The free coordinates whose own profile is no parabola, the least determined first."""
-    eigenvalues, vectors = DenseCurvature(end.information[0], free).spectrum
+    curvature = DenseCurvature(result.information[0], free)
+    eigenvalues, vectors = curvature.spectrum
+    # Singular directions stay in, with a huge variance, so that their coordinates fail the test.
+    covariance = (vectors / np.maximum(np.abs(eigenvalues), curvature.threshold / 10)) @ vectors.T
     at = np.flatnonzero(free)
-    with np.errstate(all="ignore"):
-        covariance = (vectors / np.maximum(np.abs(eigenvalues), SINGULAR / 10)) @ vectors.T
-        errors = np.sqrt(np.diag(covariance))[at]
-        theta, value = np.tile(end.theta, (len(at), 1)), np.tile(end.value, len(at))
-        uneven = ~is_quadratic(objective, theta, value, first_dataset(len(at)), covariance[at] / errors[:, None])
-        size = np.where(np.isfinite(objective.max_step), 1.0, np.abs(end.theta[0]))[at]
-        return np.asarray(at[uneven][np.argsort(-(errors / size)[uneven], kind="stable")])
+    errors = np.sqrt(np.diag(covariance))[at]
+    theta, value = np.tile(result.theta, (len(at), 1)), np.tile(result.value, len(at))
+    failed = ~is_quadratic(objective, theta, value, first_dataset(len(at)), covariance[at] / errors[:, None])
+    size = np.where(np.isfinite(objective.max_step), 1.0, np.abs(result.theta[0]))[at]
+    return np.asarray(at[failed][np.argsort(-(errors / size)[failed], kind="stable")])
 
 
-def rising_logarithms(likelihood: LogLikelihood, end: OptimizeResult) -> Mask:
-    """The logarithms in which the likelihood was still a rising straight line when one climb was stopped."""
-    slope, curvature = np.abs(end.score[0]), np.abs(np.diag(end.information[0]))
-    return np.asarray(likelihood.transform.logged & (slope > 0.1) & (curvature < 1e-3 * slope) & ~end.converged[0])
+def spike_coordinates(likelihood: LogLikelihood, result: OptimizeResult, poles: bool = False) -> Mask:
+    """The coordinates that took one run into an infinite likelihood; none if it did not end there.
 
-
-def spike_coordinates(likelihood: LogLikelihood, end: OptimizeResult, poles: bool = False) -> Mask:
-    """The coordinates that took one climb into an infinite likelihood; none if it did not end there.
-
-    Such a climb stops with a logarithm still rising steadily, against an edge of the support, or where rounding alone
-    changes a row's density. If other climbs have met `poles`, one that is stuck at an edge is at the foot of one.
+    Such a run stops with a logarithm still rising steadily, against an end of the support, or where rounding alone
+    changes a row's density. `poles` says that other runs have met a spike.
     """
-    theta, transform = end.theta[0], likelihood.transform
-    inside: Mask = (theta > likelihood.low) & (theta < likelihood.high)
-    found: Mask = rising_logarithms(likelihood, end) & inside
-    stopped = not (end.converged[0] and end.decrement[0] < 1e-6)  # by rounding, perhaps, but not by a maximum
-    if stopped:
-        term = likelihood.row_term
-        for limit in (limit for limit in term.constraints if limit.edge and likelihood.factorises):
-            slack = likelihood.evaluate([limit.slack], end.theta, term.rows)[0, 0]
-            nearest, finite = term.rows.take(slack.argmin()[None]), slack[np.isfinite(slack)]
-            if len(finite) and (closeness := slack.min() / finite.mean()) < 1e-3:
-                # Near an edge the density is a power of the slack, and a negative power is a pole.
-                normal, score = (likelihood.jacobian(x, end.theta, nearest)[0, 0] for x in (limit.slack, term.formula))
-                power = (score * slack.min() / normal).max(where=normal != 0, initial=-np.inf)
-                if power < -1e-3 - 10 * closeness or (poles and closeness < 1e-6):
-                    found |= normal != 0
-    if found.any() or all(observation.distribution.discrete for observation in likelihood.observations):
+    logged, interior = likelihood.transform.logged, likelihood.interior(result.theta[0])
+    found: Mask = result.rising_logarithms(logged)[0] & interior
+    stalled = not is_stationary(result)[0]
+    if stalled and likelihood.factorises:
+        found |= _pole_coordinates(likelihood, result.theta, poles)
+    if found.any() or all(factor.distribution.discrete for factor in likelihood.observations):
         return found
-    if stopped or end.sharp[0]:
-        points = np.concatenate([end.theta, jiggled(end.theta)[:, 0]])
-        rows = likelihood.pointwise(points, first_dataset(len(points)))
-        with np.errstate(invalid="ignore"):
-            changes = np.abs(rows - rows[0])
-        width = sum(np.log(np.ptp(typical_values(o, likelihood.rows))) for o in likelihood.observations if o.by_row)
-        towering = not (end.converged[0] or not likelihood.factorises) and rows[0].max() + width > _TOWERING
-        if towering or changes.max(where=np.isfinite(changes), initial=0) > 0.1:
-            return transform.logged if transform.logged.any() else inside
+    if (stalled or result.sharp[0]) and _has_collapsed(likelihood, result):
+        return logged if logged.any() else interior
     return found
+
+
+def is_pole(power: float, relative_slack: float, others_met_poles: bool) -> bool:
+    """Whether the density, which is this power of the slack near an end of the support, is infinite at that end."""
+    stuck = others_met_poles and relative_slack < _AGAINST_EDGE
+    return stuck or power < -_POWER_ERROR - 10 * relative_slack
+
+
+def _pole_coordinates(likelihood: LogLikelihood, theta: Array, poles: bool) -> Mask:
+    """The coordinates that move an end of the support onto a value at which the density is infinite."""
+    term = likelihood.row_term
+    found = np.zeros(theta.shape[1], dtype=bool)
+    for edge in (constraint for constraint in term.constraints if constraint.edge):
+        slack = likelihood.evaluate([edge.slack], theta, term.rows)[0, 0]
+        finite = slack[np.isfinite(slack)]
+        relative_slack = slack.min() / finite.mean() if len(finite) else np.inf
+        if relative_slack < _NEAR_EDGE:
+            nearest = term.rows.take(slack.argmin()[None])
+            normal, score = (likelihood.jacobian(x, theta, nearest)[0, 0] for x in (edge.slack, term.formula))
+            power = (score * slack.min() / normal).max(where=normal != 0, initial=-np.inf)
+            if is_pole(power, relative_slack, poles):
+                found |= normal != 0
+    return found
+
+
+def _has_collapsed(likelihood: LogLikelihood, result: OptimizeResult) -> bool:
+    """Whether the density of some row is as narrow as the spacing of doubles."""
+    pointwise = likelihood.pointwise(np.concatenate([result.theta, jiggled(result.theta)[:, 0]]))
+    if likelihood.factorises and not result.converged[0]:
+        ranges = [np.ptp(typical_values(each, likelihood.rows)) for each in likelihood.observations if each.by_row]
+        if pointwise[0].max() + np.log(ranges).sum() > _UNRESOLVABLE:
+            return True
+    with np.errstate(invalid="ignore"):
+        changes = np.abs(pointwise - pointwise[0])
+    return bool(changes.max(where=np.isfinite(changes), initial=0) > _ROUNDING_JUMP)

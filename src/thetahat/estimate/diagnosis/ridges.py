@@ -13,97 +13,109 @@ from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 
+#: A scaled eigenvalue below this calls for the test. The solver stops only near a curved ridge, where it is not yet 0.
+_SUSPECT_EIGENVALUE = 1e-6
+#: A pivot is at least this share of its row's largest entry, which keeps the elimination stable.
+_PIVOT_SHARE = 0.3
+#: Weights that differ by less than this share between two points are constants.
+_SAME_WEIGHT = 1e-4
+#: A weight below this, in standard errors or as a power, is rounding error.
+_NO_WEIGHT = 1e-6
+
 
 @dataclass(frozen=True)
 class Ridges:
-    """Columns of `directions` span the ridge at the optimum. Holding the `pinned` coordinates leaves a single point."""
+    """Columns of `directions` span the ridge at the optimum. Fixing the `redundant` coordinates leaves one point."""
 
     directions: Array
-    pinned: Mask
+    redundant: Mask
     determined: tuple[str, ...] = ()
 
 
-def find_ridges(likelihood: LogLikelihood, theta: Array, curvature: Array, free: Mask) -> Ridges:
-    """`curvature` is the information at the optimum `theta`, or any matrix with the same null space."""
+def find_ridges(likelihood: LogLikelihood, theta: Array, information: Array, free: Mask) -> Ridges:
+    """`information` is that at the optimum `theta`, or any matrix with the same null space."""
     size = len(theta)
     none = Ridges(np.empty((size, 0)), np.zeros(size, dtype=bool))
-    if DenseCurvature(curvature, free).large_inverse is not None:
+    curvature = DenseCurvature(information, free)
+    if curvature.large_inverse is not None:
         return none
-    eigenvalues, vectors = DenseCurvature(curvature, free).spectrum
-    if not (weak := int(np.count_nonzero(np.abs(eigenvalues) < 1e-6))):
+    eigenvalues, vectors = curvature.spectrum
+    n_suspect = int(np.count_nonzero(np.abs(eigenvalues) < _SUSPECT_EIGENVALUE))
+    if not n_suspect:
         return none
-    points = plausible_points(likelihood, np.random.default_rng(0))
-    points = points[np.isfinite(likelihood.value(points))][: 12 if size < 300 else 2]
-    outer = likelihood.score_outer_product(points)
-    usable = np.isfinite(outer).all(axis=(1, 2))
-    if not usable.any():
+    points, elsewhere = _score_variance_elsewhere(likelihood, free)
+    count = min(n_suspect, int(elsewhere.nullity.min())) if len(points) else 0
+    if not count:
         return none
-    generic_values, generic_vectors = DenseCurvature(
-        outer[usable], np.broadcast_to(free, points[usable].shape)
-    ).spectrum
-    nulls = np.count_nonzero(generic_values < 2e-14 * size, axis=1)
-    if not (count := min(weak, int(nulls.min()))):
-        return none
-    clearest = int(generic_values[:, min(count, size - 1)].argmax())
+
+    unit = conditional_errors(information)
     directions = vectors[:, np.argsort(np.abs(eigenvalues))[:count]]
     # On a curved ridge the information is singular only at the exact maximum, but the scores are dependent anywhere.
-    here, exact = DenseCurvature(likelihood.score_outer_product(theta[None])[0], free).spectrum
-    if np.count_nonzero(here < 2e-14 * size) == count:
-        directions = exact[:, :count] / np.linalg.norm(
-            exact[:, :count] / conditional_errors(curvature)[:, None], axis=0
-        )
-    pinned = np.zeros(size, dtype=bool)
-    pinned[_echelon((directions / conditional_errors(curvature)[:, None]).T)[1]] = True
-    elsewhere = points[usable][clearest], generic_vectors[clearest, :, :count]
-    named = likelihood.transform.changes_along(theta, directions, conditional_errors(curvature))
-    return Ridges(
-        directions,
-        pinned,
-        determined_combinations(likelihood, named, [(theta, directions), elsewhere], conditional_errors(curvature)),
-    )
+    here = DenseCurvature(likelihood.score_outer_product(theta[None])[0], free)
+    if here.nullity == count:
+        exact = here.null_directions()
+        directions = exact / np.linalg.norm(exact / unit[:, None], axis=0)
+    redundant = np.isin(np.arange(size), echelon_pivots((directions / unit[:, None]).T))
+    clearest = int(elsewhere.spectrum.values[:, min(count, size - 1)].argmax())
+    at_two_points = [(theta, directions), (points[clearest], elsewhere.spectrum.vectors[clearest, :, :count])]
+    named = likelihood.transform.changes_along(theta, directions, unit)
+    return Ridges(directions, redundant, determined_combinations(likelihood, named, at_two_points, unit))
 
 
-def _echelon(matrix: Array) -> tuple[Array, list[int]]:
-    """The reduced row echelon form of independent rows, and its pivots: each row's last large entry."""
-    matrix, pivots = matrix.copy(), []
+def _score_variance_elsewhere(likelihood: LogLikelihood, free: Mask) -> tuple[Array, DenseCurvature]:
+    """Some points with nothing special about them, and the variance of the score at each."""
+    points = plausible_points(likelihood, np.random.default_rng(0))
+    count = 12 if len(free) < 300 else 2
+    points = points[np.isfinite(likelihood.value(points))][:count]
+    variances = likelihood.score_outer_product(points)
+    usable = np.isfinite(variances).all(axis=(1, 2))
+    return points[usable], DenseCurvature(variances[usable], free)
+
+
+def echelon_pivots(matrix: Array) -> list[int]:
+    """The pivots of a Gauss-Jordan elimination of independent rows. Each is its row's last large entry."""
+    matrix = matrix.copy()
+    pivots = []
     for i, row in enumerate(matrix):
-        pivots.append(int(np.flatnonzero(np.abs(row) >= 0.3 * np.abs(row).max())[-1]))
-        row /= row[pivots[-1]]
-        matrix -= np.outer(matrix[:, pivots[-1]] * (np.arange(len(matrix)) != i), row)
-    return matrix, pivots
+        pivot = int(np.flatnonzero(np.abs(row) >= _PIVOT_SHARE * np.abs(row).max())[-1])
+        row /= row[pivot]
+        matrix -= np.outer(matrix[:, pivot] * (np.arange(len(matrix)) != i), row)
+        pivots.append(pivot)
+    return pivots
 
 
 def determined_combinations(
     likelihood: LogLikelihood, named: Mask, ridges: list[tuple[Array, Array]], unit: Array
 ) -> tuple[str, ...]:
-    """Sums or products of the named parameters that stay constant along the ridge, at both of two points."""
+    """Sums or products of the named parameters that are constant along the ridge, given at two (point, directions)."""
     transform = likelihood.transform
-    labels = [label for label, flag in zip(transform.labels, named, strict=True) if flag]
+    labels = np.array(transform.labels)[named].tolist()
     moves = [transform.jvp(theta, directions)[named].T for theta, directions in ridges]
+    if len(labels) <= len(moves[0]):
+        return ()
     sizes = np.linalg.norm(transform.jvp(ridges[0][0], np.diag(unit))[named], axis=1)
     with np.errstate(all="ignore"):
-        relative = [move / transform.constrain(theta)[named] for move, (theta, _) in zip(moves, ridges, strict=True)]
-        if len(labels) <= len(moves[0]):
-            return ()
-        pivots = _echelon(moves[0] / sizes)[1]
+        pivots = echelon_pivots(moves[0] / sizes)
         rest = [i for i in range(len(labels)) if i not in pivots]
-        sums, products = (
-            [np.linalg.pinv(np.nan_to_num(m[:, pivots])) @ m[:, rest] for m in pair] for pair in (moves, relative)
-        )
-    straight, curved = (
-        np.allclose(pair[0], pair[1], rtol=1e-4, atol=1e-6 * np.abs(pair[0]).max()) for pair in (sums, products)
-    )
-    weights = products[0] if curved and not straight else sums[0]
+        relative = [move / transform.constrain(theta)[named] for move, (theta, _) in zip(moves, ridges, strict=True)]
+        weights = [-np.linalg.pinv(np.nan_to_num(move[:, pivots])) @ move[:, rest] for move in moves]
+        powers = [-np.linalg.pinv(np.nan_to_num(move[:, pivots])) @ move[:, rest] for move in relative]
+    are_sums = _agree(*weights)
+    are_products = not are_sums and _agree(*powers)
     texts = []
-    for column, i in zip(-weights.T, rest, strict=True):
-        scale = 1.0 if curved and not straight else sizes[pivots] / sizes[i]
-        parts = [
-            (w, labels[pivot])
-            for w, pivot, seen in zip(column, pivots, np.abs(column * scale) > 1e-6, strict=True)
-            if seen
-        ]
-        texts.append(labels[i] + "".join(_factor(*part) if curved and not straight else _term(*part) for part in parts))
-    return tuple(texts if straight or curved else (f"{text} (near the estimate)" for text in texts))
+    for column, i in enumerate(rest):
+        text = labels[i]
+        for row, pivot in enumerate(pivots):
+            if are_products and abs(powers[0][row, column]) > _NO_WEIGHT:
+                text += _factor(powers[0][row, column], labels[pivot])
+            elif not are_products and abs(weights[0][row, column] * sizes[pivot] / sizes[i]) > _NO_WEIGHT:
+                text += _term(weights[0][row, column], labels[pivot])
+        texts.append(text if are_sums or are_products else f"{text} (near the estimate)")
+    return tuple(texts)
+
+
+def _agree(first: Array, second: Array) -> bool:
+    return np.allclose(first, second, rtol=_SAME_WEIGHT, atol=_NO_WEIGHT * np.abs(first).max())
 
 
 def _term(weight: float, label: str) -> str:

@@ -9,49 +9,63 @@ from scipy import special
 
 from thetahat.engine import ops
 from thetahat.engine.algebra import linear_names, names_in
-from thetahat.engine.graph import PARAMETER, ZERO
-from thetahat.families import FAMILIES
+from thetahat.engine.graph import PARAMETER, ZERO, Expr
+from thetahat.families.member import Member
+from thetahat.language.factor import arguments_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 
 #: The search inflates the statistic, so the level is strict; but with few spare rows hardly any curve would pass that.
-_LEVEL, _LEVEL_FOR_FEW, _FEW = 0.001, 0.01, 8
+_LEVEL, _LEVEL_FOR_FEW, _FEW_SPARE_ROWS = 0.001, 0.01, 8
 
 
+@np.errstate(all="ignore")
 def without_signal(likelihood: LogLikelihood, theta: Array, dataset_index: Index) -> Mask:
     """For each problem, the coordinates that shape a curve which the data cannot tell from a flat one."""
-    transform, observation = likelihood.transform, likelihood.observations[0]
     found = np.zeros(theta.shape, dtype=bool)
-    plain = (
-        observation.kind == "exact" and observation.distribution.name in FAMILIES and len(likelihood.observations) == 1
-    )
-    if not plain or likelihood.has_prior or not likelihood.factorises:
+    terms = _terms_of_mean(likelihood)
+    if not terms:
         return found
-    arguments = [argument.expr for argument in observation.distribution.arguments() if argument.expr.has_parameters]
-    if not any(argument.by_row for argument in arguments):
-        return found
-    mean, variance = observation.distribution.mean(), observation.distribution.variance()
-    if mean not in arguments:
-        return found
-    parts = [term for term in ops.terms(mean) if term.has_parameters]
-    curve = sum(parts, ZERO)
+    curve = sum(terms, ZERO)
     names = names_in(curve)
     linear = linear_names(curve, names)
     if not linear or len(linear) == len(names):
         return found
 
-    with np.errstate(all="ignore"):
-        heights, variances = likelihood.evaluate([curve, variance], theta, likelihood.rows, dataset_index)
-        counts = likelihood.rows.counts(dataset_index)
-        weights, heights = np.where(counts > 0, counts / variances, 0.0), np.where(counts > 0, heights, 0.0)
-        if intercept := any(term.op is PARAMETER for term in parts):
-            heights = heights - (weights * heights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
-        explained, n = (weights * heights**2).sum(axis=1), counts.sum(axis=1)
-        count = np.count_nonzero((transform.low < transform.high)[transform.positions(names)])
-        if set(names_in(variance)) <= set(names):
-            chance = special.chdtrc(count - intercept, explained)
-        else:
-            chance = special.fdtrc(count - intercept, n - count, explained * (n - count) / n / (count - intercept))
-    flat = chance > np.where(n - count < _FEW, _LEVEL_FOR_FEW, _LEVEL)
-    found[np.ix_(flat, transform.positions(name for name in names if name not in linear))] = True
-    return np.asarray(found & (transform.low < transform.high))
+    variance = likelihood.observations[0].distribution.variance()
+    heights, variances = likelihood.evaluate([curve, variance], theta, likelihood.rows, dataset_index)
+    counts = likelihood.rows.counts(dataset_index)
+    weights = np.where(counts > 0, counts / variances, 0.0)
+    heights = np.where(counts > 0, heights, 0.0)
+    has_intercept = any(term.op is PARAMETER for term in terms)
+    if has_intercept:
+        heights -= (weights * heights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
+    explained = (weights * heights**2).sum(axis=1)
+    positions = likelihood.transform.positions
+    n_free = int(np.count_nonzero(likelihood.free[positions(names)]))
+    known_scatter = set(names_in(variance)) <= set(names)
+    flat = is_insignificant(explained, counts.sum(axis=1), n_free, n_free - has_intercept, known_scatter)
+    found[np.ix_(flat, positions(name for name in names if name not in linear))] = True
+    return found & likelihood.free
+
+
+def is_insignificant(explained: Array, n: Array, n_free: int, n_tested: int, known_scatter: bool) -> Mask:
+    """A χ² or F test of a sum of squares, which is in units of the variance or its maximum-likelihood estimate."""
+    spare = n - n_free
+    if known_scatter:
+        pvalue = special.chdtrc(n_tested, explained)
+    else:
+        pvalue = special.fdtrc(n_tested, spare, explained * spare / n / n_tested)
+    return np.asarray(pvalue > np.where(spare < _FEW_SPARE_ROWS, _LEVEL_FOR_FEW, _LEVEL))
+
+
+def _terms_of_mean(likelihood: LogLikelihood) -> list[Expr]:
+    """The unknown terms of the mean, if the model is a regression on one family's mean and has no prior."""
+    factor, *others = likelihood.observations
+    if others or likelihood.has_prior or not likelihood.factorises:
+        return []
+    arguments = [argument for argument in arguments_of([factor]) if argument.has_parameters]
+    if not (factor.is_exact and isinstance(factor.distribution, Member) and any(x.by_row for x in arguments)):
+        return []
+    mean = factor.distribution.mean()
+    return [term for term in ops.terms(mean) if term.has_parameters] if mean in arguments else []

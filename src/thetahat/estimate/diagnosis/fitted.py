@@ -1,0 +1,41 @@
+"""What the checks for misfit, outliers and ties share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from thetahat.engine.graph import Expr
+from thetahat.estimate.optimum import Optimum
+from thetahat.language.factor import Factor
+from thetahat.likelihood.ranks import Ranks, ranks
+from thetahat.numerics.arrays import Array
+from thetahat.tables.data import Data
+
+#: The nominal share of fits, on data from the model, in which a check reports a finding.
+FALSE_ALARM_RATE = 0.002
+
+
+@dataclass(frozen=True, eq=False)
+class FittedFactor:
+    """One of a likelihood's observations, at the optimum."""
+
+    optimum: Optimum
+    factor: Factor
+    dataset: Data
+
+    @property
+    def weights(self) -> Array:
+        """How often each row occurs."""
+        return np.asarray(self.optimum.likelihood.rows.frequencies)
+
+    @cached_property
+    def ranks(self) -> Ranks:
+        """Where each row lies in its fitted distribution."""
+        likelihood = self.optimum.likelihood
+        return Ranks(*(part[0] for part in ranks(likelihood, self.factor, self.optimum.theta[None], likelihood.rows)))
+
+    def density(self, y: Expr) -> Array:
+        """The fitted density or mass at y, on each row."""
+        likelihood, logpdf = self.optimum.likelihood, self.factor.distribution.logpdf(y)
+        return np.asarray(np.exp(likelihood.evaluate([logpdf], self.optimum.theta[None], likelihood.rows)[0, 0]))

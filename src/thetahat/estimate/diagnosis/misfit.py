@@ -1,0 +1,110 @@
+"""Neyman's smooth test of a family, less what the estimated parameters can absorb (Thomas and Pierce 1979)."""
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy import special
+
+from thetahat.engine import ops
+from thetahat.engine.graph import ZERO, column
+from thetahat.engine.interpreter import data_values
+from thetahat.engine.opaque import needs_all_rows
+from thetahat.engine.rows import Rows
+from thetahat.estimate.diagnosis.alternatives import Alternatives, Misfit
+from thetahat.estimate.diagnosis.fitted import FALSE_ALARM_RATE, FittedFactor
+from thetahat.findings import Finding
+from thetahat.numerics.arrays import Array
+from thetahat.numerics.curvature import DenseCurvature
+from thetahat.numerics.quadrature.rules import gauss_legendre
+
+#: With fewer rows the statistic is far from χ².
+_FEWEST_ROWS = 20
+#: Legendre polynomials of degree 1 to 4 in 2u - 1, as columns of coefficients, with variance 1 under the uniform.
+_POLYNOMIALS = np.diag(np.sqrt(np.arange(1, 10, 2)))[:, 1:]
+#: Added to each variance, for the error of the quadrature; and over n, for the terms of second order.
+_VARIANCE_FLOOR, _SECOND_ORDER = 0.02, 2
+#: Tails that are lighter by this normal score mean two humps, which no skewed family mends.
+_TWO_HUMPS = 4
+#: Rows × parameters past which estimation is not allowed for. That makes the test conservative.
+_MOST_SCORES = 50_000
+
+_WORDING = {
+    Misfit.SPREAD: "they are more spread out",
+    Misfit.NARROW: "they are more concentrated",
+    Misfit.ZEROS: "too many of them are 0",
+    Misfit.SKEW: "their skew is different",
+    Misfit.TAILS: "they have heavier tails",
+    Misfit.FLAT: "they have another shape",
+}
+
+
+def find_misfit(fitted: FittedFactor, alternatives: Alternatives) -> list[Finding]:
+    """The finding, if the ranks of the rows are not uniform."""
+    factor, n = fitted.factor, fitted.dataset.n
+    if n < _FEWEST_ROWS:
+        return []
+    sums = polynomial_sums(np.exp(fitted.ranks.below), np.exp(fitted.ranks.up_to), fitted.weights)
+    if not np.isfinite(sums).all():
+        return []
+    variance = n * (residual_covariance(fitted) + (_VARIANCE_FLOOR + _SECOND_ORDER / n) * np.eye(len(sums)))
+    pvalue = special.chdtrc(len(sums), sums @ np.linalg.solve(variance, sums))
+    if not pvalue < FALSE_ALARM_RATE:
+        return []
+    _, spread, skew, tails = sums / np.sqrt(np.diag(variance))
+    kind = _misfit_of_counts(fitted, spread) if factor.distribution.discrete else misfit_of_density(spread, skew, tails)
+    chance = "p < 1e-06" if pvalue < 1e-6 else f"p = {pvalue:.1g}"
+    message = f"The values of {factor.label} do not look like {factor.distribution.name}: {_WORDING[kind]} ({chance})."
+    return [Finding("misfit", (), f"{message} {alternatives.for_misfit(kind)}")]
+
+
+def polynomial_sums(low: Array, high: Array, weights: Array) -> Array:
+    """The sum of each polynomial over the rows, whose ranks lie between `low` and `high`.
+
+    A count or a censored row stands for the average over that range, which only lowers the variance.
+    """
+    points, shares = gauss_legendre(1 if np.array_equal(low, high) else 3)  # three are exact for degree 4
+    sums = [legendre.legval(2 * (low + point * (high - low)) - 1, _POLYNOMIALS) @ weights for point in points]
+    return np.asarray(shares @ np.array(sums))
+
+
+def misfit_of_density(spread: float, skew: float, tails: float) -> Misfit:
+    """The kind of a misfit, from the normal scores of the polynomials of degree 2 to 4."""
+    if abs(skew) > max(abs(spread), abs(tails)) and tails > -_TWO_HUMPS:
+        return Misfit.SKEW
+    return Misfit.TAILS if tails > 0 else Misfit.FLAT
+
+
+def _misfit_of_counts(fitted: FittedFactor, spread: float) -> Misfit:
+    if spread > 0:
+        return Misfit.SPREAD
+    # Where most counts are 0, their ranks are the middle ones, so extra zeros also crowd the ranks together.
+    is_zero = data_values(fitted.factor.seen * ops.equal(fitted.factor.response, 0), fitted.optimum.likelihood.rows)
+    seen, expected = (np.average(share, weights=fitted.weights) for share in (is_zero, fitted.density(ZERO)))
+    return Misfit.ZEROS if seen > max(expected, 0.5) else Misfit.NARROW
+
+
+def residual_covariance(fitted: FittedFactor) -> Array:
+    """The covariance that the polynomials keep after regression on the scores, for one row, by quadrature."""
+    optimum, distribution = fitted.optimum, fitted.factor.distribution
+    likelihood, rows, theta = optimum.likelihood, optimum.likelihood.rows, optimum.theta[None]
+    whole = np.eye(_POLYNOMIALS.shape[1])
+    estimated = optimum.free & ~optimum.doubtful
+    if likelihood.has_prior or not estimated.any() or needs_all_rows(fitted.factor.expressions):
+        return whole
+    varies = any(argument.expr.by_row for argument in distribution.arguments())
+    count = min(rows.size, max(100, 10 * len(estimated))) if varies else 1
+    if count * len(estimated) > _MOST_SCORES:
+        return whole
+
+    chosen = np.random.default_rng(0).choice(rows.size, count, replace=False)
+    points, shares = gauss_legendre(40)
+    grid = Rows(count * len(points), {**rows.take(chosen.repeat(len(points))).columns, "#u": np.tile(points, count)})
+    values = likelihood.evaluate([distribution.quantile(column("#u"))], theta, grid)[0, 0]
+    grid = Rows(grid.size, {**grid.columns, "#value": values})
+    scores = likelihood.jacobian(distribution.logpdf_inside(column("#value")), theta, grid)[0]
+    scores = np.nan_to_num(scores, posinf=0, neginf=0).reshape(count, len(points), -1)
+    scores -= (shares @ scores)[:, None]
+    weights = fitted.weights[chosen]
+    weighted = scores * np.outer(weights / weights.sum(), shares)[..., None]
+    crossed = legendre.legval(2 * points - 1, _POLYNOMIALS) @ weighted.sum(axis=0)
+    information = weighted.reshape(grid.size, -1).T @ scores.reshape(grid.size, -1)
+    return np.asarray(whole - crossed @ DenseCurvature(information, estimated).inverse() @ crossed.T)

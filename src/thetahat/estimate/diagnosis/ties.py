@@ -1,0 +1,66 @@
+"""Equal values where the model has a density: coarse rounding, or a heap on a limit or a code."""
+
+import numpy as np
+from scipy import special
+
+from thetahat.engine.interpreter import data_values
+from thetahat.estimate.diagnosis.alternatives import Alternatives
+from thetahat.estimate.diagnosis.fitted import FittedFactor
+from thetahat.findings import Finding
+from thetahat.numerics.arrays import Array, Mask
+from thetahat.resolution import recorded_step
+
+#: Pairs of equal values are common in any recorded data, so some value must occur this often.
+_FEWEST_TIED = 3
+#: Rounding matters once a step holds this much probability (about a third of a normal's sd),
+_COARSE_MASS = 0.1
+#: and the distinct values are fewer than this share of all.
+_DISTINCT_SHARE = 0.75
+#: A heap that matters has this many rows, this share of all, and this many times the count that rounding explains.
+_HEAP_ROWS, _HEAP_SHARE, _HEAP_EXCESS = 5, 0.03, 3
+#: The level for all values together. It is strict because a misfit makes the expected counts wrong.
+_HEAP_LEVEL = 1e-5
+
+
+def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> tuple[list[Finding], bool]:
+    """The finding, if any, and whether all the values are rounded coarsely."""
+    factor = fitted.factor
+    if factor.distribution.discrete or not factor.is_exact:
+        return [], False
+    y = data_values(factor.response, fitted.optimum.likelihood.rows)
+    has_density = y != 0 if factor.distribution.hurdle else np.full(len(y), True)
+    values, value_of_row = np.unique(y[has_density], return_inverse=True)
+    weights = fitted.weights[has_density]
+    counts, n = np.bincount(value_of_row, weights), weights.sum()
+    if len(values) < 2 or counts.max() < _FEWEST_TIED:
+        return [], False
+    step = recorded_step(values)
+    masses = step * fitted.density(factor.response)[has_density]
+    if is_coarse(np.average(masses, weights=weights), len(values), n):
+        message = (
+            f"The {n:,.0f} values of {factor.label} take only {len(values):,} different ones, in steps of {step:.6g}, "
+            f"which is coarse beside their scatter. {alternatives.for_ties(step)}"
+        )
+        return [Finding("ties", (), message)], True
+    heaped = is_heaped(counts, n * np.bincount(value_of_row, masses * weights) / np.maximum(counts, 1))
+    if not heaped.any():
+        return [], False
+    top = int(np.argmax(counts * heaped))
+    message = f"{counts[top]:,.0f} of the {n:,.0f} values of {factor.label} are exactly {values[top]:.6g}."
+    if heaped.sum() > 1:
+        advice = alternatives.for_ties(float(np.diff(values[heaped]).min()))
+    else:
+        advice = alternatives.for_heap()
+    return [Finding("ties", (), f"{message} {advice}")], False
+
+
+def is_coarse(mass_of_step: float, n_distinct: int, n: float) -> bool:
+    """Whether values are rounded so much that the model should say so."""
+    return mass_of_step > _COARSE_MASS and n_distinct < _DISTINCT_SHARE * n
+
+
+def is_heaped(counts: Array, expected: Array) -> Mask:
+    """The values that occur far more often than expected. Each was seen once at least, so only its repeats count."""
+    n = counts.sum()
+    large = (counts >= max(_HEAP_ROWS, _HEAP_SHARE * n)) & (counts > _HEAP_EXCESS * expected)
+    return np.asarray(large & (special.pdtrc(counts - 2, expected) < _HEAP_LEVEL / n))
