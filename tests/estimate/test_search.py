@@ -76,18 +76,18 @@ def test_a_mixture_of_lines():
 )
 def test_estimates_and_errors_follow_the_units(model, powers, unit):
     y = 3 + np.random.default_rng(3).gamma(4, size=300)
-    plain, scaled = th.fit(f"y ~ {model}", y), th.fit(f"y ~ {model}", unit * y)
+    original, scaled = th.fit(f"y ~ {model}", y), th.fit(f"y ~ {model}", unit * y)
     for name, power in powers.items():
-        assert scaled.estimate[name] / unit**power == pytest.approx(plain.estimate[name], rel=1e-5)
-        assert scaled.se[name] / unit**power == pytest.approx(plain.se[name], rel=1e-4)
+        assert scaled.estimate[name] / unit**power == pytest.approx(original.estimate[name], rel=1e-5)
+        assert scaled.se[name] / unit**power == pytest.approx(original.se[name], rel=1e-4)
 
 
 def test_timestamps_shift_a_peak_and_nothing_else():
     y, model = 1 + gauss(X, 5, 4, 0.7) + 0.2 * Z, "y ~ normal(c + h*exp(-(x - m)^2/(2*w^2)), sd)"
     x = np.round(X * 1024) / 1024  # so that the shift is exact
-    plain, shifted = th.fit(model, {"x": x, "y": y}), th.fit(model, {"x": x + 1.7e9, "y": y})
-    assert shifted.estimate | {"m": shifted.estimate["m"] - 1.7e9} == pytest.approx(plain.estimate, rel=1e-5)
-    assert shifted.se == pytest.approx(plain.se, rel=1e-4)
+    original, shifted = th.fit(model, {"x": x, "y": y}), th.fit(model, {"x": x + 1.7e9, "y": y})
+    assert shifted.estimate | {"m": shifted.estimate["m"] - 1.7e9} == pytest.approx(original.estimate, rel=1e-5)
+    assert shifted.se == pytest.approx(original.se, rel=1e-4)
 
 
 def test_a_large_table_is_searched_on_a_sample_and_finished_on_all():

@@ -98,9 +98,8 @@ class Estimates:
         converged = result.converged & np.isfinite(result.value)
         of_member = flag(Status.NOT_CONVERGED, ~converged)
         with np.errstate(all="ignore"):
-            of_member |= flag(
-                Status.NOT_QUADRATIC, converged & ~is_regular_maximum(likelihood, result, index, interior)
-            )
+            regular = is_regular_maximum(likelihood, result, index, interior)
+            of_member |= flag(Status.NOT_QUADRATIC, converged & ~regular)
             of_member |= flag(Status.ON_SPIKE, result.sharp)
             for irregular in outside_regular_regions(likelihood, self.theta, index).values():
                 of_member |= flag(Status.IRREGULAR_REGION, irregular)

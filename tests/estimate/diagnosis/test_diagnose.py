@@ -1,4 +1,4 @@
-"""The verdict on the end of a climb that the search should have bettered."""
+"""From the results of runs to one optimum."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from thetahat.optimize.maximise import maximise
 
 
 @pytest.mark.parametrize("seed", [3, 9])
-def test_a_walk_along_a_ridge_that_comes_upon_a_peak_reports_no_limit(seed):
+def test_a_scan_along_a_ridge_that_comes_upon_a_maximum_reports_no_limit(seed):
     def curve(x, c, a, m, w):
         return c + a * np.exp(-0.5 * ((x - m) / w) ** 2)
 

@@ -114,7 +114,7 @@ def test_an_ordering_that_the_data_contradict_pools_the_means():
     assert fit.estimate == pytest.approx(dict.fromkeys(["m1", "m2"], (Z.mean() + 1 + OTHER.mean()) / 2))
 
 
-def test_a_limit_of_the_rows_is_a_boundary():
+def test_a_constraint_of_the_rows_is_a_boundary():
     y = draw().poisson(np.maximum(0, X - 3) ** 2 / 5)
     fit = th.fit("y ~ poisson(a + b*x)", {"x": X, "y": y})
     assert "mean = 0" in found(fit, "boundary").message

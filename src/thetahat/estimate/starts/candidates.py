@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from functools import cache, reduce
+from collections.abc import Callable, Collection
+from functools import cache, partial, reduce
 from operator import mul
 
 import numpy as np
@@ -23,16 +23,18 @@ from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 
 _LINKS = (ops.exp, ops.expm1, ops.expit, ops.ndtr, ops.negative)
+#: A link is undone only if this share of the working values lies in its range.
+_INVERTIBLE_SHARE = 0.7
 
 
 def behind_link(expr: Expr) -> Expr:
     """What is left when link functions and known factors are taken off: eta, for exposure*exp(eta)."""
-    while (inner := _peel(expr)) is not None:
+    while (inner := _inside_link(expr)) is not None:
         expr = inner
     return expr
 
 
-def _peel(expr: Expr) -> Expr | None:
+def _inside_link(expr: Expr) -> Expr | None:
     if expr.op in _LINKS:
         return expr.args[0]
     varying = [(base, power) for base, power in factors(expr).items() if base.has_parameters]
@@ -45,13 +47,19 @@ def is_linear(expr: Expr) -> bool:
     return len(linear_names(expr, names)) == len(names)
 
 
+def is_bare(expr: Expr) -> bool:
+    """Whether an argument is known or just one parameter, so that a guess at it settles the matter."""
+    return not expr.has_parameters or behind_link(expr).op in (PARAMETER, GATHER)
+
+
 def typical_values(observation: Factor, rows: Rows) -> Array:
     """Each row's value, or a point of the interval in which it is known to lie."""
-    if observation.kind != "between":
+    if not observation.is_between:
         return np.broadcast_to(data_values(observation.response, rows), rows.size)
     low, high = (np.broadcast_to(data_values(part, rows), rows.size) for part in observation.parts)
     low, high = np.where(np.isfinite(low), low, high), np.where(np.isfinite(high), high, low)
-    return np.asarray(np.where(np.isfinite(low), (low + high) / 2, np.nanmedian(np.where(np.isfinite(low), low, 1.0))))
+    has_end = np.isfinite(low)
+    return np.where(has_end, (low + high) / 2, np.median(np.where(has_end, low, 1.0)))
 
 
 class StartCandidates:
@@ -75,11 +83,10 @@ class StartCandidates:
         given: Collection[str] = (),
         only_best: bool = False,
     ) -> None:
-        self.likelihood, self.transform, self.rows, self.rng = likelihood, likelihood.transform, rows, rng
+        self.likelihood, self.rows, self.rng = likelihood, rows, rng
         self.count, self.shrink, self.only_best = count, shrink, only_best
-        start = np.clip(
-            np.zeros(self.transform.size) if base is None else base, self.transform.low, self.transform.high
-        )
+        self.transform = likelihood.transform
+        start = np.clip(0.0 if base is None else base, likelihood.low, likelihood.high)
         #: Each of the `count` guesses appears `copies` times, as an argument of several parameters has many solutions.
         self.theta = np.tile(start, (count * copies, 1))
         self.open = {name for name in self.transform.layout if name not in given}
@@ -89,68 +96,69 @@ class StartCandidates:
                 self.theta[:, self.transform.positions([name])] = np.log(values) if positive else values
             self.open.remove(name)
         #: How many leading candidates are best guesses.
-        self.calm = 1
+        self.n_deterministic = 1
         with np.errstate(all="ignore"):
             for observation in sorted(likelihood.observations, key=lambda observation: not observation.by_row):
-                self._observe(observation)
-            self._rest()
+                self._start_from(observation)
+            self._start_from_priors()
             if self.transform.conditions:
                 self.theta = into_bounds(likelihood, self.theta, rows)
 
-    def _draw(self) -> StartSampler:
-        return StartSampler(self.transform, self.rows, self.theta, self.open, self.rng, calm=self.calm)
+    def _sampler(self) -> StartSampler:
+        return StartSampler(
+            self.transform, self.rows, self.theta, self.open, self.rng, n_deterministic=self.n_deterministic
+        )
 
-    def _observe(self, observation: Factor) -> None:
+    def _start_from(self, observation: Factor) -> None:
         if self.open.isdisjoint(names_in(*observation.expressions)):
             return
-        values, weights = typical_values(observation, self.rows), self.rows.frequencies
-        fitted: dict[tuple[Expr, bytes], Array] = {}
-        data = cache(lambda expr: np.broadcast_to(data_values(expr, self.rows), self.rows.size))
-
-        def sample(theta: Array) -> Sample:
-            def known(expr: Expr) -> Array | None:
-                if not expr.has_parameters:
-                    return data(expr)
-                if not self.open.isdisjoint(names := names_in(expr)):
-                    return None
-                key = (
-                    expr,
-                    theta[self.transform.positions(n for n in names if n in self.transform.layout)].tobytes(),
-                )
-                if key not in fitted:
-                    fitted[key] = self.likelihood.evaluate([expr], theta[None], self.rows)[0, 0]
-                return fitted[key]
-
-            return Sample(values, weights, known)
-
-        varying = any(argument.expr.by_row for argument in observation.distribution.arguments())
-        if self.shrink and varying and (pilot := observation.distribution.linked_argument(sample(self.theta[0]))):
-            self._fit(observation, *pilot)
+        distribution = observation.distribution
+        sample_at = self._samples(observation)
+        if self.shrink and any(argument.expr.by_row for argument in distribution.arguments()):
+            linked = distribution.linked_argument(sample_at(self.theta[0]))
+            if linked is not None:
+                self._fit_curve(observation, *linked)
         targets: dict[Expr, Array] = {}
-        for i in range(self.calm if self.only_best else self.count):
-            for expr, value in observation.distribution.guess(
-                sample(self.theta[i]), None if i < self.calm else self.rng
-            ):
+        for i in range(self.n_deterministic if self.only_best else self.count):
+            rng = None if i < self.n_deterministic else self.rng
+            for expr, value in distribution.guess(sample_at(self.theta[i]), rng):
                 targets.setdefault(expr, np.full(self.count, np.nan))[i] = value
-        draw = self._draw()
+        sampler = self._sampler()
         for expr in sorted(targets, key=lambda expr: len(names_in(expr))):
-            draw.aim(expr, np.resize(targets[expr], len(self.theta)))
-        for argument in observation.distribution.arguments():
-            draw.vary(argument.expr)
-        self.open = draw.open
+            sampler.match(expr, np.resize(targets[expr], len(self.theta)))
+        for argument in distribution.arguments():
+            sampler.sample_scale(argument.expr)
+        self.open = sampler.open
 
-    def _fit(self, observation: Factor, curve: Expr, working: Array) -> None:
+    def _samples(self, observation: Factor) -> Callable[[Array], Sample]:
+        """A candidate -> the sample that a family guesses from, with the arguments that are settled by then."""
+        values, weights = typical_values(observation, self.rows), self.rows.frequencies
+        data = cache(lambda expr: np.broadcast_to(data_values(expr, self.rows), self.rows.size))
+        evaluated: dict[tuple[Expr, bytes], Array] = {}
+
+        def known(theta: Array, expr: Expr) -> Array | None:
+            if not expr.has_parameters:
+                return data(expr)
+            names = names_in(expr)
+            if not self.open.isdisjoint(names):
+                return None
+            at = self.transform.positions(name for name in names if name in self.transform.layout)
+            key = expr, theta[at].tobytes()
+            if key not in evaluated:
+                evaluated[key] = self.likelihood.evaluate([expr], theta[None], self.rows)[0, 0]
+            return evaluated[key]
+
+        return lambda theta: Sample(values, weights, partial(known, theta))
+
+    def _fit_curve(self, observation: Factor, curve: Expr, working: Array) -> None:
         names = [name for name in names_in(curve) if name in self.open]
         if not names or not curve.by_row:
             return
         weights = self.rows.frequencies
         domain = next((a.domain for a in observation.distribution.arguments() if a.expr is curve), REAL)
         if domain == REAL:  # known error bars, or a known part of them, weight the rows
-            known = [
-                b**k
-                for b, k in factors(observation.distribution.variance()).items()
-                if b.by_row and not b.has_parameters
-            ]
+            powers = factors(observation.distribution.variance()).items()
+            known = [base**power for base, power in powers if base.by_row and not base.has_parameters]
             weights = weights / data_values(reduce(mul, known, ONE), self.rows)
         if domain != REAL or is_linear(behind_link(curve)):
             curve, working = self._unlink(curve, working)
@@ -166,32 +174,27 @@ class StartCandidates:
             at = self.transform.positions(names)
             self.theta[:, at] = fits[np.arange(len(self.theta)) % self.count % len(fits)][:, at]
             self.open -= set(names)
-            self.calm = max(self.calm, len(fits))
+            self.n_deterministic = max(self.n_deterministic, len(fits))
 
     def _unlink(self, curve: Expr, working: Array) -> tuple[Expr, Array]:
         """Move link functions from the curve to the working values, as far as most of those allow it."""
-        while (inner := _peel(curve)) is not None:
+        while (inner := _inside_link(curve)) is not None:
             if curve.op in _LINKS:
                 moved = INVERSES[curve.op](working)
             else:
                 known = reduce(mul, (base**k for base, k in factors(curve).items() if base is not inner), ONE)
                 moved = working / data_values(known, self.rows)
-            if np.isfinite(moved).mean() < 0.7:
+            if np.isfinite(moved).mean() < _INVERTIBLE_SHARE:
                 break
             curve, working = inner, moved
         return curve, working
 
-    def _rest(self) -> None:
+    def _start_from_priors(self) -> None:
         """Parameters that only priors mention start within their own priors, or else near 1."""
-        draw = self._draw()
-        for name, law in self.likelihood.priors.items():
-            if name in draw.open and draw.open.isdisjoint(names_in(*law.expressions[1:])) and not law.by_row:
-                quartiles = [law.distribution.quantile(constant(p)) for p in (0.5, 0.25, 0.75)]
+        sampler = self._sampler()
+        for name, prior in self.likelihood.priors.items():
+            if name in sampler.open and sampler.open.isdisjoint(names_in(*prior.expressions[1:])) and not prior.by_row:
+                quartiles = [prior.distribution.quantile(constant(p)) for p in (0.5, 0.25, 0.75)]
                 values = self.likelihood.evaluate(quartiles, self.theta)[..., 0]
-                draw.aim(law.response, values[np.arange(len(self.theta)) % 3, np.arange(len(self.theta))])
-        draw.finish()
-
-
-def is_bare(expr: Expr) -> bool:
-    """Whether an argument is known or just one parameter, so that a guess at it settles the matter."""
-    return not expr.has_parameters or behind_link(expr).op in (PARAMETER, GATHER)
+                sampler.match(prior.response, values[np.arange(len(self.theta)) % 3, np.arange(len(self.theta))])
+        sampler.finish()

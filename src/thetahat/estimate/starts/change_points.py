@@ -1,5 +1,7 @@
 """Change points. A step gives its position no gradient, and a corner gives it a local maximum at almost every row."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from thetahat.engine.graph import Expr
@@ -11,55 +13,72 @@ from thetahat.optimize.maximise import maximise
 from thetahat.optimize.result import OptimizeResult, distinct
 from thetahat.optimize.trust_region import trust_region_newton
 
-_NEAR, _SPREAD, _POLISHED, _ROUNDS = 50, 60, 12, 10
+#: Places that are all tried on each side of the current one, and places that are spread over the rest.
+_NEAR, _SPREAD = 50, 60
+#: A coordinate moves a change point if its slope at the nearest row is this share of its typical slope.
+_MOVING_SHARE = 0.2
+
+# These are in units of log-likelihood.
+#: The scan goes on from an unfinished run only if that is this far above all that converged.
+_UNFINISHED_HANDICAP = 1e3
+#: What a short run that has not converged is assumed still to gain.
+_ASSUMED_GAIN = 0.05
+#: A place is maximised in full if it may gain the first of these, and kept if it does gain the second.
+_WORTH_TRYING, _WORTH_KEEPING = 1e-4, 1e-6
 
 
 def scan_switches(likelihood: LogLikelihood, found: OptimizeResult) -> OptimizeResult:
-    """`found`, and the better ends that come of trying each change point between every two rows."""
+    """`found`, and the better maxima that come of trying each change point between every two rows."""
     arguments = arguments_of(likelihood.observations)
     gaps = [kink_gap(node) for node in [*likelihood.row_term.kinks, *switches(arguments)] if node.by_row]
-    for _ in range(_ROUNDS):
+    for _ in range(10):
         count = len(found)
         for gap in gaps:
-            best = found[[int(np.where(found.converged, found.value, found.value - 1e3).argmax())]]
-            for at, theta, room in _across(likelihood, gap, best.theta[0]):
-                chosen = distinct(likelihood.value(theta), _POLISHED, apart=0.0)
-                theta, room, held = theta[chosen], room[chosen], np.arange(theta.shape[1]) == at
-                rough = trust_region_newton(likelihood, theta, held=held, iterations=6, tolerance=1e-7)
-                # Up to the next row the likelihood is smooth, so a parabola shows how much there is to gain.
-                slope, curvature = np.abs(rough.score[:, at]), rough.information[:, at, at]
-                hope = np.where(rough.converged, room * (slope + room * np.fmax(-curvature, 0) / 2), 0.05)
-                promising = distinct(np.where(rough.value + hope > best.value[0] + 1e-4, rough.value, -np.inf), 3)
-                if not len(promising):
-                    continue
-                reached = maximise(likelihood, rough.theta[promising], iterations=15)
-                found = OptimizeResult.join(
-                    [found, reached[reached.converged & (reached.value > best.value[0] + 1e-6)]]
-                )
+            best = np.where(found.converged, found.value, found.value - _UNFINISHED_HANDICAP).argmax()
+            found = OptimizeResult.join([found, *_better_maxima(likelihood, gap, found.theta[best], found.value[best])])
         if len(found) == count:
             break
     return found
 
 
-def _tried(count: int, current: int) -> Index:
-    """Which of many places to try: all the near ones, fewer and fewer farther off, and some all over."""
+def _better_maxima(likelihood: LogLikelihood, gap: Expr, theta: Array, value: float) -> Iterator[OptimizeResult]:
+    """Those with the zero of `gap` elsewhere. Places are screened by value, then by a short run with the place held."""
+    for at, starts, room in _placements(likelihood, gap, theta):
+        chosen = distinct(likelihood.value(starts), 12, apart=0.0)
+        held = np.arange(len(theta)) == at
+        rough = trust_region_newton(likelihood, starts[chosen], held=held, iterations=6, tolerance=1e-7)
+        may_win = rough.value + possible_gain(rough, at, room[chosen]) > value + _WORTH_TRYING
+        promising = distinct(np.where(may_win, rough.value, -np.inf), 3)
+        if len(promising):
+            reached = maximise(likelihood, rough.theta[promising], iterations=15)
+            yield reached[reached.converged & (reached.value > value + _WORTH_KEEPING)]
+
+
+def possible_gain(results: OptimizeResult, at: int, room: Array) -> Array:
+    """The most that moving one coordinate by `room` can add. Up to the next row the likelihood is near a parabola."""
+    slope = np.abs(results.score[:, at])
+    convexity = np.fmax(-results.information[:, at, at], 0)
+    return np.where(results.converged, room * (slope + room * convexity / 2), _ASSUMED_GAIN)
+
+
+def places_to_try(count: int, current: int) -> Index:
+    """Among `count` places: all the near ones, fewer and fewer farther off, and some all over."""
     offsets = np.concatenate([np.arange(_NEAR), np.geomspace(_NEAR, max(count, _NEAR), _SPREAD)]).astype(np.intp)
     chosen = np.concatenate([current - offsets, current + offsets, np.arange(0, count, 1 + count // _SPREAD)])
     return np.unique(chosen[(chosen >= 0) & (chosen < count)])
 
 
-def _across(likelihood: LogLikelihood, gap: Expr, theta: Array) -> list[tuple[int, Array, Array]]:
+def _placements(likelihood: LogLikelihood, gap: Expr, theta: Array) -> Iterator[tuple[int, Array, Array]]:
     """For each coordinate that moves the change point: copies of theta with it between rows, and its room there."""
-    transform, result = likelihood.transform, []
-    sizes = likelihood.evaluate([gap], theta[None], likelihood.rows)[0, 0]
+    gaps = likelihood.evaluate([gap], theta[None], likelihood.rows)[0, 0]
     slopes = likelihood.jacobian(gap, theta[None], likelihood.rows)[0]
-    moving = np.abs(slopes[np.nan_to_num(np.abs(sizes), nan=np.inf).argmin()]) > 0.2 * np.median(np.abs(slopes), axis=0)
+    nearest_row = np.nan_to_num(np.abs(gaps), nan=np.inf).argmin()
+    moving = np.abs(slopes[nearest_row]) > _MOVING_SHARE * np.median(np.abs(slopes), axis=0)
     for at in np.flatnonzero(moving)[:8].tolist():
-        crossings = theta[at] - sizes / slopes[:, at]
+        crossings = theta[at] - gaps / slopes[:, at]
         crossings = np.unique(crossings[np.isfinite(crossings)])
         places = (crossings[1:] + crossings[:-1]) / 2
-        chosen = _tried(len(places), int(np.searchsorted(places, theta[at])))
+        chosen = places_to_try(len(places), int(np.searchsorted(places, theta[at])))
         copies = np.tile(theta, (len(chosen), 1))
-        copies[:, at] = np.clip(places[chosen], transform.low[at], transform.high[at])
-        result.append((at, copies, np.diff(crossings)[chosen] / 2))
-    return result
+        copies[:, at] = np.clip(places[chosen], likelihood.low[at], likelihood.high[at])
+        yield at, copies, np.diff(crossings)[chosen] / 2

@@ -94,8 +94,8 @@ class StartSampler:
     """Fills in the `open` parameters of `theta` (candidates × coordinates), in place.
 
     `linear` ones are left for least squares. `residual`, by row, is what the drawn terms should explain: rows with a
-    large one are more often reference rows, and its spectrum suggests frequencies. The first `calm` candidates are
-    deterministic in their slopes and in the exponents of known bases, which are zero.
+    large one are more often reference rows, and its spectrum suggests frequencies. In the first `n_deterministic`
+    candidates, the slopes and the exponents of known bases are zero.
     """
 
     def __init__(
@@ -108,7 +108,7 @@ class StartSampler:
         *,
         linear: Collection[str] = (),
         residual: Array | None = None,
-        calm: int = 0,
+        n_deterministic: int = 0,
     ) -> None:
         self.transform = transform
         self.rows = rows
@@ -119,7 +119,7 @@ class StartSampler:
         self.residual = residual
         self.count = len(theta)
         #: Which candidates get random slopes.
-        self.random_mask = np.arange(self.count) >= calm
+        self.random_mask = np.arange(self.count) >= n_deterministic
         self.reference_rows = rng.integers(rows.size, size=self.count)
         #: Which candidates have a salient reference row, and put any location close to it.
         self.focused = np.zeros(self.count, dtype=bool)
@@ -287,10 +287,6 @@ class StartSampler:
             self.match(args[0], size, self._draw(_ARGUMENT_SPREAD))
         else:
             self._sample_opaque(node)
-
-    # The names by which candidates.py calls these two.
-    aim = match
-    vary = sample_scale
 
     def _sample_sum(self, node: Expr) -> None:
         """Size the unknown terms by the known ones. A constant beside a column, as in x - c, may be a location."""

@@ -1,0 +1,239 @@
+"""Multistart maximisation: many candidates are screened on a sample, and the best are finished on all the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from thetahat.engine.algebra import names_in
+from thetahat.engine.graph import walk
+from thetahat.engine.opaque import needs_all_rows
+from thetahat.engine.program import batch_size_hint
+from thetahat.estimate.starts.candidates import StartCandidates, is_bare
+from thetahat.estimate.starts.change_points import scan_switches
+from thetahat.estimate.starts.given import with_start
+from thetahat.estimate.starts.least_squares import is_least_squares
+from thetahat.language.factor import arguments_of, expressions_of
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.numerics.arrays import Array, Index
+from thetahat.optimize.maximise import is_stationary, maximise, smoothed_maxima
+from thetahat.optimize.objective import best_of
+from thetahat.optimize.result import OptimizeResult, distinct, optimistic_value
+from thetahat.optimize.trust_region import first_dataset, trust_region_newton
+
+#: A large table is searched on a sample of this size, and the best maxima go by way of a middle one to all the rows.
+SAMPLE_ROWS, _MIDDLE_ROWS = 1_000, 40_000
+#: From a middle sample more than this many times smaller than the table, the last run would need one more pass.
+_MOST_SHRUNK = 25
+#: While a sample leaves no clear winner, the search starts again on a larger one, until it has this many rows.
+_GROWTH, _LARGEST_SAMPLE = 8, 50_000
+#: From this many rows on, a family's own starts are trusted even if they all lead to a limit or a spike.
+_AMPLE_ROWS = 240
+#: Guesses at the families' arguments, solutions drawn for each guess, and the most candidates that are maximised.
+_GUESSES, _COPIES, _MOST_RUNS = 40, 24, 32
+#: Converged and unfinished runs that go on to the end. Fewer starts than the first need no screening.
+_FINALISTS, _UNFINISHED_FINALISTS = 5, 4
+#: The values of `shrink` that are tried until some candidate is possible.
+_SHRINKS = (1.0, 0.5, 0.1, 0.001, 0.0, 0.0)
+
+# These are in units of log-likelihood.
+#: A lead that more rows are not expected to reverse.
+_CLEAR_LEAD = 10.0
+#: Runs closer than this are taken for one: if screened, from a family's starts, on the middle sample, or unfinished.
+_SAME_SCREENED, _SAME_FINISHED, _SAME_ON_MIDDLE, _SAME_UNFINISHED = 1e-4, 1e-3, 0.1, 0.3
+#: A run leads to another maximum if it is, or at best will be, this far from the best one.
+_ELSEWHERE = 1e-2
+
+
+class Multistart:
+    """One search. `n_family_starts` is how many of the family's own starts suffice, or 0 if they do not."""
+
+    def __init__(
+        self, likelihood: LogLikelihood, rng: np.random.Generator, unimodal: bool, n_family_starts: int
+    ) -> None:
+        self.likelihood, self.rng = likelihood, rng
+        self.unimodal = unimodal
+        self.n_family_starts = n_family_starts
+        self.ample = n_family_starts > 0 and likelihood.rows.size >= _AMPLE_ROWS
+        self.expressions = expressions_of(likelihood.observations)
+        self.opaque = needs_all_rows(self.expressions)
+        term = likelihood.row_term
+        density_has_kinks = bool(term.kinks) and not set(term.kinks) <= set(walk(self.expressions))
+        #: Whether the maximum is likely at a kink or an edge, where Newton's method would only stall.
+        self.nonsmooth = density_has_kinks or any(each.edge and each.closed for each in term.constraints)
+        self._draw_sample(SAMPLE_ROWS)
+
+    def _draw_sample(self, size: int) -> None:
+        likelihood = self.likelihood
+        middle_size = max(_MIDDLE_ROWS, 4 * size, likelihood.rows.size // _MOST_SHRUNK)
+        self.middle_rows = likelihood.subsample(middle_size, self.rng)
+        self.rows = likelihood.on(self.middle_rows).subsample(size, self.rng)
+        #: The likelihood on which candidates are screened.
+        self.screen = likelihood if self.rows is likelihood.rows else likelihood.on(self.rows)
+        if likelihood.has_default_prior and not self.unimodal:  # it costs a quadrature, and moves a maximum little
+            self.screen = likelihood.on(self.rows).without_default_prior()
+        #: Whether the last runs on the sample left no clear winner.
+        self.undecided = False
+
+    def run(self, start: Mapping[str, float]) -> OptimizeResult:
+        """The results of the best runs. Any from the user's `start` come first."""
+        if self.opaque and self._names_in_opaque_calls() <= start.keys():
+            return self._maximise(self._near_given(start))
+        results = []
+        if self.unimodal or self.n_family_starts:
+            results.append(self._maximise(self._first_starts()))
+        if not results or not first_runs_suffice(results[0], self.ample and not self.unimodal):
+            results.append(self._maximise(self._broad_starts()))
+            # A faint or narrow feature is lost in a small sample, whose maxima are then all noise and about as high.
+            while self.undecided and self.rows is not self.likelihood.rows and self.rows.size < _LARGEST_SAMPLE:
+                self._draw_sample(_GROWTH * self.rows.size)
+                results.append(self._maximise(self._broad_starts()))
+        found = OptimizeResult.join(results)
+        if len(found) and not self.unimodal:
+            found = scan_switches(self.likelihood, found)
+        if start:
+            base = found.theta[found.value.argmax()] if len(found) else np.zeros(self.likelihood.transform.size)
+            found = OptimizeResult.join([self._maximise(self._from_given(start, base)), found])
+        return found
+
+    def _names_in_opaque_calls(self) -> set[str]:
+        calls = [node for node in walk(self.expressions) if not node.op.rowwise]
+        return self.likelihood.transform.layout.keys() & names_in(*calls)
+
+    # Starts
+
+    def _first_starts(self) -> Array:
+        count = 1 if self.unimodal else self.n_family_starts
+        if self.n_family_starts and count == 1:  # this needs no screening, as the broad search backs it up
+            return StartCandidates(self.likelihood, self.rows, self.rng, 1).theta
+        return self._possible_starts(count, 1)
+
+    def _broad_starts(self) -> Array:
+        if is_least_squares(self.likelihood):
+            candidates = StartCandidates(self.likelihood, self.rows, self.rng, 5, only_best=True)
+            theta = candidates.theta[: candidates.n_deterministic]
+            if np.isfinite(self.screen.value(theta)).any():
+                return theta
+        if self.opaque or self.likelihood.transform.size > 100:  # each run is costly
+            return self._possible_starts(6, 1)
+        bare = all(map(is_bare, arguments_of(self.likelihood.observations)))
+        return self._possible_starts(_GUESSES, 1 if bare else _COPIES)
+
+    def _possible_starts(
+        self, count: int, copies: int, base: Array | None = None, given: Collection[str] = ()
+    ) -> Array:
+        """The deterministic guesses first, then the best of the others, and some at random for variety."""
+        for shrink in _SHRINKS:
+            candidates = StartCandidates(
+                self.likelihood, self.rows, self.rng, count, copies=copies, shrink=shrink, base=base, given=given
+            )
+            values = self.screen.value(candidates.theta)
+            possible = np.flatnonzero(np.isfinite(values))
+            if len(possible):
+                deterministic = possible[possible < candidates.n_deterministic]
+                best = distinct(values, _MOST_RUNS // 2, apart=0.0)
+                order = np.concatenate([deterministic, best, self.rng.permutation(possible)])
+                return candidates.theta[list(dict.fromkeys(order.tolist()))[: min(count, _MOST_RUNS)]]
+        return np.empty((0, self.likelihood.transform.size))
+
+    def _from_given(self, start: Mapping[str, float], base: Array) -> Array:
+        """The user's start, completed."""
+        transform = self.likelihood.transform
+        base, given = with_start(transform, start, base)
+        names = {transform.leaf(int(at)).name for at in np.flatnonzero(given)}
+        if self.opaque or self.unimodal or len(names) >= len(transform.layout) - 1:
+            return self._possible_starts(1, 1, base, names)
+        # The others are fitted around the given values first, or they might take over those parameters' roles.
+        reached = trust_region_newton(self.screen, self._possible_starts(12, 2, base, names), held=given, iterations=30)
+        return reached.theta[distinct(reached.value, 1)]
+
+    def _near_given(self, start: Mapping[str, float]) -> Array:
+        """An opaque function may be slow, or hang at absurd values, so a start for it keeps the search nearby."""
+        transform = self.likelihood.transform
+        given = self._from_given(start, np.zeros(transform.size))
+        if not len(given):
+            return self._broad_starts()
+        spreads = self.rng.choice([0.03, 0.3, 1.2], (3 * _GUESSES, transform.size))
+        values = transform.constrain(given) * np.exp(self.rng.normal(0, spreads))
+        theta = np.clip(transform.unconstrain(values), transform.low, transform.high)
+        return np.concatenate([given, theta[distinct(self.screen.value(theta), 2)]])
+
+    # Runs
+
+    def _maximise(self, theta: Array) -> OptimizeResult:
+        """Narrow the starts down by short runs, and finish the rest on all the rows."""
+        likelihood = self.likelihood
+        if len(theta) > _FINALISTS or self.screen is not likelihood:
+            theta = self._screened(theta)
+        elif len(theta) > 1 and not self.nonsmooth:
+            results = trust_region_newton(likelihood, theta, iterations=25)
+            if results.converged.all():
+                return results
+            theta = results.theta[finalists(results)]
+        elif len(theta) > 1:
+            smoothed = smoothed_maxima(likelihood, theta)
+            if smoothed and smoothed.converged.all():  # starts that have met there go on as one
+                theta = smoothed.theta[np.sort(distinct(smoothed.value, _FINALISTS))]
+        if self.nonsmooth:
+            results = maximise(likelihood, theta, iterations=0)  # by the barrier continuation alone
+            if results.converged.all():
+                return results
+        # Few parameters that still move after 60 iterations are on their way to a limit, which a scan finds sooner.
+        return maximise(likelihood, theta, iterations=200 if likelihood.transform.size > 3 else 60)
+
+    def _screened(self, theta: Array) -> Array:
+        """The most promising points that runs on the sample reach."""
+        iterations = 12 if self.nonsmooth else 50
+        with batch_size_hint(self.likelihood.rows.size // self.rows.size):  # the kernel for all rows serves here too
+            rough = trust_region_newton(self.screen, theta, iterations=iterations, tolerance=1e-7, prune=True)
+        self.undecided = not self.ample and has_close_rival(rough, self.nonsmooth)
+        chosen = finalists(rough)
+        if self.screen is self.likelihood:
+            return rough.theta[chosen]
+        # A maximum of the sample may be impossible on more rows, where its start is not.
+        options, dataset_index = np.stack([rough.theta[chosen], theta[chosen]]), first_dataset(len(chosen))
+        if self.middle_rows is self.likelihood.rows or not len(chosen):
+            return best_of(self.likelihood, options, dataset_index)[0]
+        middle = self.likelihood.on(self.middle_rows)
+        starts = best_of(middle, options, dataset_index)[0]
+        reached = trust_region_newton(middle, starts, iterations=30, tolerance=1e-2, prune=True)
+        return reached.theta[leaders(reached)]
+
+
+def first_runs_suffice(results: OptimizeResult, trusted: bool) -> bool:
+    """Whether the runs found just one maximum; or, if their starts are `trusted`, all went to a limit or a spike.
+
+    A majority is not enough: on flat or bimodal data most starts for a skew normal reach the same lesser maximum.
+    """
+    n_maxima = len(distinct(results.value[is_stationary(results)], 2, _SAME_FINISHED))
+    return n_maxima == 1 or (n_maxima == 0 and trusted and bool(np.isfinite(results.value).any()))
+
+
+def has_close_rival(results: OptimizeResult, nonsmooth: bool) -> bool:
+    """Whether a run that leads elsewhere ended near the best maximum. One that stalled at a kink shows nothing."""
+    best = results.best_value if results.converged.any() else results.value.max(initial=-np.inf)
+    lower = optimistic_value(results.value, results.decrement) < best - _ELSEWHERE
+    higher = results.value > best + _ELSEWHERE
+    rivals = (lower | higher) & (results.value > best - _CLEAR_LEAD)
+    return bool((rivals & results.converged if nonsmooth else rivals).any())
+
+
+def finalists(results: OptimizeResult) -> Index:
+    """The best distinct maxima, and the best unfinished runs: they may lead to an edge, a limit or a spike."""
+    values = np.where(results.dominated, -np.inf, results.value)
+    maxima = distinct(np.where(results.converged, values, -np.inf), _FINALISTS, _SAME_SCREENED)
+    unfinished = distinct(np.where(results.converged, -np.inf, values), _UNFINISHED_FINALISTS, _SAME_UNFINISHED)
+    chosen = np.concatenate([maxima, unfinished])
+    # The first run stands for those that end with it, so that results repeat and angles stay in their first turn.
+    gaps = np.abs(results.value[chosen] - results.value[:1])
+    if gaps.min(initial=np.inf) < _SAME_SCREENED:
+        chosen[gaps.argmin()] = 0
+    return np.sort(chosen)
+
+
+def leaders(results: OptimizeResult) -> Index:
+    """The few runs on the middle sample that may yet win. Unfinished ones count only if none converged."""
+    values = np.where(results.converged | ~results.converged.any(), results.value, -np.inf)
+    chosen = distinct(values, 3, _SAME_ON_MIDDLE)
+    return np.sort(chosen[values[chosen] > values.max() - _CLEAR_LEAD])
