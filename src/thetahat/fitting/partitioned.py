@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.engine.rows import IN_MEMORY, Rows, refuse_excerpt
 from thetahat.errors import ModelError
-from thetahat.estimate.diagnosis.adequacy import adequacy
+from thetahat.estimate.adequacy.checks import adequacy
 from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.diagnosis.impossible import why_impossible
 from thetahat.estimate.partitioned import search_partitions

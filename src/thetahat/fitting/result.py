@@ -14,7 +14,7 @@ import numpy as np
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError
-from thetahat.estimate.diagnosis.adequacy import adequacy
+from thetahat.estimate.adequacy.checks import adequacy
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding, all_clear, warn_of

@@ -55,7 +55,7 @@ def is_insignificant(explained: Array, n: Array, n_free: int, n_tested: int, kno
     if known_scatter:
         pvalue = special.chdtrc(n_tested, explained)
     else:
-        pvalue = special.fdtrc(n_tested, spare, explained * spare / n / n_tested)
+        pvalue = np.asarray(special.fdtrc(n_tested, spare, explained * spare / n / n_tested))
     return np.asarray(pvalue > np.where(spare < _FEW_SPARE_ROWS, _LEVEL_FOR_FEW, _LEVEL))
 
 

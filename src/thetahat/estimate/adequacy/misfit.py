@@ -9,8 +9,8 @@ from thetahat.engine.graph import ZERO, column
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
-from thetahat.estimate.diagnosis.alternatives import Alternatives, Misfit
-from thetahat.estimate.diagnosis.fitted import FALSE_ALARM_RATE, FittedFactor
+from thetahat.estimate.adequacy.alternatives import Alternatives, Misfit
+from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, FittedFactor
 from thetahat.findings import Finding
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.curvature import DenseCurvature

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from thetahat.estimate.diagnosis.alternatives import Alternatives
-from thetahat.estimate.diagnosis.fitted import FittedFactor
-from thetahat.estimate.diagnosis.misfit import find_misfit
-from thetahat.estimate.diagnosis.outliers import find_outliers
-from thetahat.estimate.diagnosis.ties import find_ties
+from thetahat.estimate.adequacy.alternatives import Alternatives
+from thetahat.estimate.adequacy.fitted import FittedFactor
+from thetahat.estimate.adequacy.misfit import find_misfit
+from thetahat.estimate.adequacy.outliers import find_outliers
+from thetahat.estimate.adequacy.ties import find_ties
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.families.traits import Event

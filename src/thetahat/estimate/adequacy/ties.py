@@ -4,8 +4,8 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine.interpreter import data_values
-from thetahat.estimate.diagnosis.alternatives import Alternatives
-from thetahat.estimate.diagnosis.fitted import FittedFactor
+from thetahat.estimate.adequacy.alternatives import Alternatives
+from thetahat.estimate.adequacy.fitted import FittedFactor
 from thetahat.findings import Finding
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.resolution import recorded_step
@@ -31,7 +31,8 @@ def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> tuple[list[Fi
     has_density = y != 0 if factor.distribution.hurdle else np.full(len(y), True)
     values, value_of_row = np.unique(y[has_density], return_inverse=True)
     weights = fitted.weights[has_density]
-    counts, n = np.bincount(value_of_row, weights), weights.sum()
+    counts = np.bincount(value_of_row, weights).astype(float)
+    n = weights.sum()
     if len(values) < 2 or counts.max() < _FEWEST_TIED:
         return [], False
     step = recorded_step(values)

@@ -7,8 +7,8 @@ from scipy import special
 
 from thetahat.engine.graph import ONE
 from thetahat.errors import listing
-from thetahat.estimate.diagnosis.alternatives import Alternatives
-from thetahat.estimate.diagnosis.fitted import FALSE_ALARM_RATE, FittedFactor
+from thetahat.estimate.adequacy.alternatives import Alternatives
+from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, FittedFactor
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.refit import refit
 from thetahat.estimate.status import Status

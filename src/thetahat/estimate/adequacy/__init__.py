@@ -1,0 +1,1 @@
+"""Whether the families suit the data, and what to write instead."""
