@@ -8,19 +8,19 @@ import numpy as np
 from scipy import special
 
 from thetahat.bayes.diagnostics import effective_size
-from thetahat.bayes.frame import Frame
-from thetahat.bayes.outcome import Evidence
+from thetahat.bayes.metric import Metric
+from thetahat.bayes.draws import Evidence
 from thetahat.bayes.target import Target
 from thetahat.numerics.arrays import Array
 
 
-def bridge(target: Target, frame: Frame, v: Array, rng: np.random.Generator) -> Evidence:
+def bridge(target: Target, metric: Metric, v: Array, rng: np.random.Generator) -> Evidence:
     """The first third of each chain shapes a normal, and the rest is bridged to it. `v` is (chains, length, size)."""
     early, late = (part.reshape(-1, target.size) for part in np.split(v, [v.shape[1] // 3], axis=1))
     with np.errstate(all="ignore"):
-        frame = frame.refit(early, len(early) / 2)
-        x = np.concatenate([frame.whiten(late), rng.standard_normal(late.shape)])
-        ratios = target.value(frame.place(x)) + (x * x).sum(axis=1) / 2 + frame.log_volume
+        metric = metric.refit(early, len(early) / 2)
+        x = np.concatenate([metric.whiten(late), rng.standard_normal(late.shape)])
+        ratios = target.value(metric.forward(x)) + (x * x).sum(axis=1) / 2 + metric.log_volume
         own, other = ratios[: len(late)], ratios[len(late) :]
         estimate = float(np.median(own))
         for _ in range(200):

@@ -17,8 +17,7 @@ import numpy as np
 from scipy import special
 
 from thetahat.numerics.arrays import Array
-
-_BLOCK = 1 << 20  # numbers held at once
+from thetahat.numerics.chunks import chunks
 
 
 class Mixing(NamedTuple):
@@ -31,9 +30,8 @@ class Mixing(NamedTuple):
 
 def mixing(draws: Array) -> Mixing:
     """For draws of shape (quantities, chains, length). A constant has an R-hat of 1, and every draw counts."""
-    step = max(1, _BLOCK // math.prod(draws.shape[1:]))
     with np.errstate(all="ignore"):
-        parts = [_mixing(draws[first : first + step]) for first in range(0, len(draws), step)]
+        parts = [_mixing(draws[some]) for some in chunks(len(draws), 2 * math.prod(draws.shape[1:]))]
     return Mixing(*np.concatenate([np.empty((3, 0)), *parts], axis=1))
 
 
@@ -87,22 +85,29 @@ def effective_size(draws: Array) -> Array:
 
 def pareto_smooth(log_weights: Array) -> tuple[Array, float]:
     """Log importance weights with the largest set to the quantiles of a Pareto tail, and that tail's shape, k̂."""
-    count = len(log_weights)
+    smoothed, shapes = pareto_smooth_each(log_weights[None])
+    return smoothed[0], float(shapes[0])
+
+
+def pareto_smooth_each(log_weights: Array) -> tuple[Array, Array]:
+    """`pareto_smooth` for each row. k̂ is -inf if the largest weights are equal, and inf if no tail can be fitted."""
+    count = log_weights.shape[1]
     tail = int(min(count / 5, 3 * math.sqrt(count)))
-    order, top = np.argsort(log_weights)[-tail - 1 :], log_weights.max()
-    if not np.isfinite(log_weights[order]).all():
-        return log_weights, math.inf
-    weights = np.exp(log_weights[order] - top)
-    excess = weights[1:] - weights[0]
-    if excess[-1] < 1e-9:  # equal weights: the proposal is the target
-        return log_weights, -math.inf
-    if not excess[int(tail / 4 + 0.5) - 1] > 1e-300:
-        return log_weights, math.inf
-    shape, scale = _pareto_fit(excess)
-    fitted = scale * special.boxcox(1 / (1 - (np.arange(tail) + 0.5) / tail), shape)
+    order = np.argsort(log_weights, axis=1)[:, -tail - 1 :]
+    largest = np.take_along_axis(log_weights, order, axis=1)
+    with np.errstate(all="ignore"):
+        weights = np.exp(largest - largest[:, -1:])
+    excess = weights[:, 1:] - weights[:, :1]
+    finite = np.isfinite(largest).all(axis=1)
+    equal = finite & (excess[:, -1] < 1e-9)
+    shapes = np.where(equal, -np.inf, np.inf)
+    fitted = np.flatnonzero(finite & ~equal & (_lower_quartile(excess) > 1e-300))
+    shapes[fitted], scales = _pareto_fit(excess[fitted])
+    quantiles = scales[:, None] * special.boxcox(1 / (1 - (np.arange(tail) + 0.5) / tail), shapes[fitted, None])
     smoothed = log_weights.copy()
-    smoothed[order[1:]] = top + np.minimum(np.log(weights[0] + fitted), 0)
-    return smoothed, shape
+    capped = np.minimum(np.log(weights[fitted, :1] + quantiles), 0)
+    smoothed[fitted[:, None], order[fitted, 1:]] = largest[fitted, -1:] + capped
+    return smoothed, shapes
 
 
 def tail_shape(draws: Array) -> float:
@@ -112,12 +117,17 @@ def tail_shape(draws: Array) -> float:
     return shape if math.isfinite(shape) else -math.inf
 
 
-def _pareto_fit(excess: Array) -> tuple[float, float]:
-    """Zhang and Stephens's (2009) estimate from sorted values, with the shape drawn a little towards ½."""
-    count, points = len(excess), 30 + math.isqrt(len(excess))
+def _lower_quartile(ordered: Array) -> Array:
+    return ordered[:, int(ordered.shape[1] / 4 + 0.5) - 1]
+
+
+def _pareto_fit(excess: Array) -> tuple[Array, Array]:
+    """Zhang and Stephens's (2009) shape and scale for each sorted row, with the shape drawn a little towards ½."""
+    count = excess.shape[1]
+    points = 30 + math.isqrt(count)
     grid = 1 - np.sqrt(points / (np.arange(points) + 0.5))
-    rates = 1 / excess[-1] + grid / (3 * excess[int(count / 4 + 0.5) - 1])
-    shapes = np.log1p(-rates[:, None] * excess).mean(axis=1)
-    rate = special.softmax(count * (np.log(-rates / shapes) - shapes - 1)) @ rates
-    shape = float(np.log1p(-rate * excess).mean())
-    return (count * shape + 5) / (count + 10), float(-shape / rate)
+    rates = 1 / excess[:, -1:] + grid / (3 * _lower_quartile(excess)[:, None])
+    shapes = np.log1p(-rates[..., None] * excess[:, None]).mean(axis=2)
+    rate = np.vecdot(special.softmax(count * (np.log(-rates / shapes) - shapes - 1), axis=1), rates)
+    shape = np.log1p(-rate[:, None] * excess).mean(axis=1)
+    return (count * shape + 5) / (count + 10), -shape / rate

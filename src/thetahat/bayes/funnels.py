@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from thetahat.bayes.frame import Frame
-from thetahat.bayes.rough import NONE_HELD, rough_climb, rough_frame
+from thetahat.bayes.metric import Metric
+from thetahat.bayes.diagonal import NONE_HELD, lbfgs_steps, diagonal_metric
 from thetahat.bayes.target import Target
 from thetahat.engine.algebra import names_in
 from thetahat.language.factor import expressions_of
@@ -32,7 +32,7 @@ _RUN_OFF = 3.0
 _FARTHEST = 18.0
 
 #: A normal across the funnel, and the log density at its centre.
-Slice = tuple[Frame, float]
+Slice = tuple[Metric, float]
 
 
 def funnel(target: Target, tip: Array) -> list[Slice]:
@@ -74,7 +74,7 @@ def short_of_tip(target: Target, start: Array, ends: Array) -> tuple[Array, Inde
     length, best, highest = np.abs(moves).max(), tip, -np.inf
     for distance in np.arange(-2.0, min(length - _RUN_OFF, _FARTHEST), _STEP):
         point[:, scales] = start[scales] + moves * distance / length
-        v = rough_climb(target, target.transform.from_centred(point), scales)
+        v = lbfgs_steps(target, target.transform.from_centred(point), scales)
         point, mass = target.transform.to_centred(v), _log_mass(target, v)
         if mass > highest:
             best, highest = point.copy(), mass
@@ -95,7 +95,7 @@ def _run_off(target: Target, moves: Array) -> Index:
 
 
 def _log_mass(target: Target, v: Array) -> float:
-    return float(target.value(v)[0] + rough_frame(target, v).log_volume)
+    return float(target.value(v)[0] + diagonal_metric(target, v).log_volume)
 
 
 def _peaks(masses: Array) -> bool:
@@ -115,6 +115,6 @@ def _slices(target: Target, start: Array, group: Index, moved: Index, steps: Arr
     # Narrower than the rounding of its centre, a slice would lose mass that exact arithmetic keeps.
     sound &= (conditional_errors(information) > 1e-12 * np.abs(ends.theta)).all(axis=1)
     slices = [
-        (Frame.of_information(ends.theta[i], information[i]), float(ends.value[i])) for i in np.flatnonzero(sound)
+        (Metric.of_information(ends.theta[i], information[i]), float(ends.value[i])) for i in np.flatnonzero(sound)
     ]
-    return slices, np.array([value + frame.log_volume for frame, value in slices])
+    return slices, np.array([value + metric.log_volume for metric, value in slices])

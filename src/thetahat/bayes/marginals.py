@@ -11,7 +11,7 @@ from scipy import special
 from thetahat.numerics.arrays import Array
 
 
-class Marginal(Protocol):
+class ExactMarginal(Protocol):
     """Independent distributions. A mean that does not exist is NaN or infinite, and so is a variance."""
 
     def moments(self) -> tuple[Array, Array]:
@@ -25,7 +25,7 @@ class Marginal(Protocol):
 
 
 @dataclass(frozen=True)
-class Beta:
+class BetaMarginal:
     """beta(a, b)."""
 
     a: Array
@@ -43,7 +43,7 @@ class Beta:
 
 
 @dataclass(frozen=True)
-class GammaPower:
+class GammaPowerMarginal:
     """λ^power, where λ is gamma(shape, rate): a rate, a mean time, a variance or a standard deviation."""
 
     shape: Array
@@ -71,7 +71,7 @@ class GammaPower:
 
 
 @dataclass(frozen=True)
-class Student:
+class StudentMarginal:
     """student_t(df, loc, scale), which is the normal for an infinite df."""
 
     df: float
@@ -91,10 +91,10 @@ class Student:
 
 
 @dataclass(frozen=True)
-class Affine:
+class AffineMarginal:
     """shift + factor × another marginal."""
 
-    inner: Marginal
+    inner: ExactMarginal
     factor: Array
     shift: Array | float = 0.0
 

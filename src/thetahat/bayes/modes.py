@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.bayes.frame import DENSE, Frame
+from thetahat.bayes.metric import DENSE, Metric
 from thetahat.bayes.funnels import funnel, short_of_tip
 from thetahat.bayes.priors import unconditioned
-from thetahat.bayes.rough import NONE_HELD, rough_climb, rough_frame
+from thetahat.bayes.diagonal import NONE_HELD, lbfgs_steps, diagonal_metric
 from thetahat.bayes.target import Target
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import PARAMETER
@@ -29,24 +29,24 @@ _NEGLIGIBLE = 9.0
 _ENDLESS = 20.0
 
 
-class Mode(NamedTuple):
-    """A peak. It is regular if the density is smooth and strictly concave there, and the frame is then Laplace's."""
+class PosteriorMode(NamedTuple):
+    """A peak. It is regular if the density is smooth and strictly concave there, and the metric is then Laplace's."""
 
-    frame: Frame
+    metric: Metric
     value: float
     regular: bool
     #: Where the true peak is the tip of a funnel: the slices across it, of which this is the weightiest.
-    slices: tuple[Mode, ...] = ()
+    slices: tuple[PosteriorMode, ...] = ()
     #: Where that funnel is one of latents: the scales along it, which a climb must hold or it would end at the tip.
     held: Index = NONE_HELD
 
     @property
     def log_mass(self) -> float:
         """Laplace's estimate of the mass around it."""
-        return self.value + self.frame.log_volume
+        return self.value + self.metric.log_volume
 
 
-def find_modes(target: Target, rng: np.random.Generator) -> list[Mode]:
+def find_modes(target: Target, rng: np.random.Generator) -> list[PosteriorMode]:
     """The peaks that matter, the weightiest first. Empty if the density is 0 wherever it was tried."""
     with np.errstate(all="ignore"):
         v = _starts(target, rng)
@@ -56,33 +56,33 @@ def find_modes(target: Target, rng: np.random.Generator) -> list[Mode]:
         if target.size > DENSE:
             v = v[:1]
             for _ in range(6):
-                v = rough_climb(target, v)
+                v = lbfgs_steps(target, v)
             v, held = short_of_tip(target, start, v) if target.likelihood.model.latents else (v, NONE_HELD)
-            return [_rough_mode(target, v, held)]
+            return [_approximate_mode(target, v, held)]
         for _ in range(3 if target.transform.noncentred else 0):
             ends = trust_region_newton(target, target.retune(v), iterations=25, tolerance=1e-3)
             v = ends.theta
             if not ends.converged[ends.value.argmax()]:
                 v, held = short_of_tip(target, start, v)
                 if len(held):
-                    return [_rough_mode(target, v, held)]
+                    return [_approximate_mode(target, v, held)]
         modes = _distinct(target, v)
         if len(mirrored := _mirrors(target, modes)):
-            modes = _distinct(target, np.concatenate([[mode.frame.centre for mode in modes], mirrored]))
-        if modes and _may_be_tip(target, modes[0]) and (found := funnel(target, modes[0].frame.centre)):
-            slices = tuple(Mode(frame, value, False) for frame, value in found)
+            modes = _distinct(target, np.concatenate([[mode.metric.centre for mode in modes], mirrored]))
+        if modes and _may_be_tip(target, modes[0]) and (found := funnel(target, modes[0].metric.centre)):
+            slices = tuple(PosteriorMode(metric, value, False) for metric, value in found)
             return [slices[0]._replace(slices=slices)]
     return modes
 
 
-def _rough_mode(target: Target, v: Array, held: Index) -> Mode:
-    return Mode(rough_frame(target, v), float(target.value(v)[0]), regular=False, held=held)
+def _approximate_mode(target: Target, v: Array, held: Index) -> PosteriorMode:
+    return PosteriorMode(diagonal_metric(target, v), float(target.value(v)[0]), regular=False, held=held)
 
 
-def _may_be_tip(target: Target, mode: Mode) -> bool:
+def _may_be_tip(target: Target, mode: PosteriorMode) -> bool:
     """Whether a smooth density has no proper peak here, so that a scale must have run off."""
     if mode.regular:
-        return bool((mode.frame.scales[target.bounded] > _ENDLESS).any())
+        return bool((mode.metric.scales[target.bounded] > _ENDLESS).any())
     return not (target.has_constraints or any(term.kinks for term in target.likelihood.terms))
 
 
@@ -119,40 +119,40 @@ def _best(target: Target, v: Array, count: int) -> Array:
     return v[order[np.isfinite(values[order])]]
 
 
-def _distinct(target: Target, starts: Array) -> list[Mode]:
+def _distinct(target: Target, starts: Array) -> list[PosteriorMode]:
     ends = trust_region_newton(target, starts, iterations=100, tolerance=1e-9)
     if len(again := np.flatnonzero(~ends.converged & (ends.value > ends.value.max() - 50))):
         ends[again] = trust_region_newton(target, ends.theta[again], iterations=100, tolerance=1e-9)
     smallest = DenseCurvature(ends.information, np.ones(target.size, dtype=bool)).spectrum[0][:, 0]
     regular = ends.converged & (smallest > 1e-12)
-    modes: list[Mode] = []
+    modes: list[PosteriorMode] = []
     for at in np.argsort(-(ends.value + 1e-6 * regular)):
         v, value = ends.theta[at], float(ends.value[at])
         if not value > ends.value.max() - (50 if regular[at] else _NEGLIGIBLE):
             continue
         if all(_valley(target, mode, v, value) for mode in modes):
-            frame = Frame.of_information(v, ends.information[at]) if regular[at] else _probed(target, v)
-            modes.append(Mode(frame, value, bool(regular[at])))
+            metric = Metric.of_information(v, ends.information[at]) if regular[at] else _probed(target, v)
+            modes.append(PosteriorMode(metric, value, bool(regular[at])))
             if len(modes) == 3 * _MOST_MODES:
                 break
     modes.sort(key=lambda mode: -mode.log_mass)
     return [mode for mode in modes[:_MOST_MODES] if mode.log_mass >= modes[0].log_mass - _NEGLIGIBLE]
 
 
-def _valley(target: Target, mode: Mode, v: Array, value: float) -> bool:
+def _valley(target: Target, mode: PosteriorMode, v: Array, value: float) -> bool:
     """Whether the density dips on the way from a peak to a point."""
-    if np.linalg.norm(mode.frame.whiten(v[None])) < 0.5:
+    if np.linalg.norm(mode.metric.whiten(v[None])) < 0.5:
         return False
-    line = mode.frame.centre + np.linspace(0, 1, 17)[1:-1, None] * (v - mode.frame.centre)
+    line = mode.metric.centre + np.linspace(0, 1, 17)[1:-1, None] * (v - mode.metric.centre)
     return bool(target.value(line).min() < min(value, mode.value) - 0.05)
 
 
-def _mirrors(target: Target, modes: list[Mode]) -> Array:
+def _mirrors(target: Target, modes: list[PosteriorMode]) -> Array:
     """The peaks with signs flipped or components swapped. The search for a maximum takes such twins for one."""
     likelihood, transform = target.likelihood, target.likelihood.transform
     if is_unimodal(likelihood) or not modes:
         return np.empty((0, target.size))
-    natural = target.transform.constrain(np.array([mode.frame.centre for mode in modes]))
+    natural = target.transform.constrain(np.array([mode.metric.centre for mode in modes]))
     swapped = [image for values in natural for image in _swaps(likelihood, values)]
     signed = [transform.positions([name]) for name, unknown in transform.parameters.items() if (unknown.low < 0).all()]
     flipped = []
@@ -188,8 +188,8 @@ def _own_positions(likelihood: LogLikelihood, law: Mixture, component: int, othe
     return likelihood.transform.positions(name for name in own if name not in others)
 
 
-def _probed(target: Target, v: Array) -> Frame:
-    """A frame for a point with no useful curvature: how far each coordinate can go before the density falls by e."""
+def _probed(target: Target, v: Array) -> Metric:
+    """A metric for a point with no useful curvature: how far each coordinate can go before the density falls by e."""
     steps = np.where(target.bounded | (v == 0), 1.0, np.abs(v))[:, None] * 4.0 ** np.arange(-20, 21)
     scales, top = np.empty(target.size), target.value(v[None])[0]
     for at, ladder in enumerate(steps):
@@ -197,4 +197,4 @@ def _probed(target: Target, v: Array) -> Frame:
         points[:, :, at] += [ladder, -ladder]
         high = np.logical_and.accumulate(target.value(points.reshape(-1, target.size)).reshape(2, -1) > top - 1, axis=1)
         scales[at] = ladder[max(0, high.sum(axis=1).max() - 1) if not high[:, -1].any() else len(ladder) // 2]
-    return Frame.of_scales(v, np.where(target.bounded, np.minimum(scales, 3), scales), np.arange(target.size))
+    return Metric.of_scales(v, np.where(target.bounded, np.minimum(scales, 3), scales), np.arange(target.size))

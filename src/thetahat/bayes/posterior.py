@@ -11,10 +11,10 @@ import numpy as np
 from thetahat.bayes.conjugacy import conjugate
 from thetahat.bayes.diagnostics import tail_shape
 from thetahat.bayes.exact import Exact
-from thetahat.bayes.frame import DENSE
+from thetahat.bayes.metric import DENSE
 from thetahat.bayes.importance import FEW, importance, laplace
-from thetahat.bayes.modes import Mode, find_modes
-from thetahat.bayes.outcome import Evidence, Outcome, check_draws, shape_of
+from thetahat.bayes.modes import PosteriorMode, find_modes
+from thetahat.bayes.draws import Evidence, PosteriorDraws, check_draws, shape_of
 from thetahat.bayes.priors import cut_vectors, improper_names, log_allowed, log_flat, without_prior
 from thetahat.bayes.propriety import improper
 from thetahat.bayes.result import Posterior
@@ -85,7 +85,7 @@ def posterior_prepared(
         raise ModelError(f"A posterior has no method {method!r}.{suggestion(str(method), METHODS)}")
     likelihood = joint_problem(model, dataset, prior)
     _check_repeats(model, dataset)
-    check_draws(draws, MIN_DRAWS, seed, likelihood.transform.size)
+    draws = check_draws(draws, MIN_DRAWS, seed, likelihood.transform.size)
     rng = np.random.default_rng(seed)
     exact = closed_form(likelihood) if method in ("auto", "exact") else None
     if exact is None and method == "exact":
@@ -93,7 +93,7 @@ def posterior_prepared(
             "This posterior has no closed form: its priors are not conjugate, a bound cuts one, or it is improper. "
             'Use method="auto".'
         )
-    outcome = exact.outcome(int(draws), rng) if exact else _approximate(likelihood, dataset, method, int(draws), rng)
+    outcome = exact.outcome(draws, rng) if exact else _approximate(likelihood, dataset, method, draws, rng)
     outcome = replace(outcome, evidence=_normalised(outcome.evidence, likelihood, exact, rng))
     result = Posterior(likelihood, dataset, outcome, exact, prior, int(seed))
     if heavy := _heavy_tails(result):
@@ -152,13 +152,13 @@ def closed_form(likelihood: LogLikelihood) -> Exact | None:
 
 def _approximate(
     likelihood: LogLikelihood, dataset: Data, method: str, draws: int, rng: np.random.Generator
-) -> Outcome:
+) -> PosteriorDraws:
     target = Target(likelihood)
     if not (modes := find_modes(target, rng)):
         raise why_impossible(likelihood, dataset)
     if finding := next(filter(None, (improper(target, mode) for mode in modes)), None):
         theta = np.full((*shape_of(draws), target.size), np.nan)
-        return Outcome("none", theta, Evidence(refusal="the posterior is improper."), (finding,))
+        return PosteriorDraws("none", theta, Evidence(refusal="the posterior is improper."), (finding,))
     # With few unknowns the proposal finds its own shape, which suits a kink or a jump better than NUTS does.
     shaped = target.size <= FEW or all(mode.regular or mode.slices for mode in modes)
     if method == "laplace" and not modes[0].regular:
@@ -176,13 +176,13 @@ def _approximate(
     return replace(outcome, findings=(*outcome.findings, *peaks))
 
 
-def _peaks(target: Target, modes: Sequence[Mode]) -> list[Finding]:
+def _peaks(target: Target, modes: Sequence[PosteriorMode]) -> list[Finding]:
     """What to say of several peaks. Those of a mixture's relabelled components leave the summaries meaningless."""
     masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
     if len(modes := [mode for mode, mass in zip(modes, masses, strict=True) if mass > 0.01]) < 2:
         return []
-    transform, centres = target.likelihood.transform, np.array([mode.frame.centre for mode in modes])
-    apart = np.ptp(centres, axis=0) / np.min([mode.frame.scales for mode in modes], axis=0)
+    transform, centres = target.likelihood.transform, np.array([mode.metric.centre for mode in modes])
+    apart = np.ptp(centres, axis=0) / np.min([mode.metric.scales for mode in modes], axis=0)
     names = tuple(np.array(transform.labels)[apart >= min(2, apart.max())].tolist())
     places = listing(
         (f"{x:.4g}" for x in transform.constrain(target.transform.to_inner(centres))[:, apart.argmax()]), 4

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from thetahat.bayes.frame import DENSE
-from thetahat.bayes.modes import Mode
+from thetahat.bayes.metric import DENSE
+from thetahat.bayes.modes import PosteriorMode
 from thetahat.bayes.priors import improper_names
 from thetahat.bayes.target import Target
 from thetahat.errors import listing
@@ -25,7 +25,7 @@ _NEGLIGIBLE = 40.0
 _MOST_PROFILED = 40
 
 
-def improper(target: Target, mode: Mode) -> Finding | None:
+def improper(target: Target, mode: PosteriorMode) -> Finding | None:
     """The finding, if the posterior has no finite mass."""
     likelihood, transform = target.likelihood, target.likelihood.transform
     flat = np.isin(np.arange(target.size), transform.positions(improper_names(likelihood)))
@@ -57,15 +57,15 @@ def improper(target: Target, mode: Mode) -> Finding | None:
     return Finding("improper", names, message, grave=True)
 
 
-def _growth(target: Target, mode: Mode, at: Index, sign: Array, profile: bool) -> Array:
+def _growth(target: Target, mode: PosteriorMode, at: Index, sign: Array, profile: bool) -> Array:
     """For each walk, the change in log mass over its last rung; -inf if it ended early."""
-    frame, walks = mode.frame, np.arange(len(at))
+    metric, walks = mode.metric, np.arange(len(at))
     moved = np.arange(target.size) == at[:, None]
     held = moved | np.isin(np.arange(target.size), mode.held)
-    scale, logged = frame.scales[at], target.bounded[at]
-    direction = (frame.loadings[:, at].T @ frame.loadings + moved * frame.diagonal**2) / scale[:, None] ** 2
-    masses, v = np.full((len(_RUNGS), len(at)), -np.inf), np.tile(frame.centre, (len(at), 1))
-    volume, gone = np.full(len(at), frame.log_volume) - np.log(scale), np.zeros(len(at))
+    scale, logged = metric.scales[at], target.bounded[at]
+    direction = (metric.loadings[:, at].T @ metric.loadings + moved * metric.diagonal**2) / scale[:, None] ** 2
+    masses, v = np.full((len(_RUNGS), len(at)), -np.inf), np.tile(metric.centre, (len(at), 1))
+    volume, gone = np.full(len(at), metric.log_volume) - np.log(scale), np.zeros(len(at))
     for rung, (distance, longest) in enumerate(_RUNGS):
         far = np.where(logged, np.minimum(distance * scale, longest), distance * scale)[walks]
         step = (sign[walks] * (far - gone[walks]))[:, None]

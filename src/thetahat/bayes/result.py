@@ -12,7 +12,7 @@ import numpy as np
 
 from thetahat.bayes.diagnostics import Mixing, mixing
 from thetahat.bayes.exact import Exact
-from thetahat.bayes.outcome import Evidence, Outcome, check_draws
+from thetahat.bayes.draws import Evidence, PosteriorDraws, check_draws
 from thetahat.bayes.priors import draw_prior
 from thetahat.bayes.summaries import credible_interval, probability, values_of
 from thetahat.engine.graph import Expr
@@ -35,7 +35,7 @@ class Posterior:
 
     likelihood: LogLikelihood
     dataset: Data
-    outcome: Outcome
+    outcome: PosteriorDraws
     exact: Exact | None = None
     #: "flat" or "jeffreys", if it was given for the parameters that have no prior in the text.
     prior: str | None = None
@@ -96,7 +96,7 @@ class Posterior:
 
     @property
     def theta(self) -> Array:
-        """Internal: the draws in the problem's coordinates, chain after chain: shape (draws, coordinates)."""
+        """Internal: the draws in the solver's coordinates, chain after chain: shape (draws, coordinates)."""
         return self.outcome.theta.reshape(-1, self.likelihood.transform.size)
 
     def by_name(self, theta: Array) -> dict[str, Array]:
@@ -227,7 +227,7 @@ class Posterior:
     def prior_draws(self, draws: int = 4000, seed: int | None = None) -> dict[str, Array]:
         """Name -> independent draws from the prior. They are NaN where that is improper."""
         seed = self.seed if seed is None else seed
-        check_draws(draws, 1, seed, self.likelihood.transform.size)
+        draws = check_draws(draws, 1, seed, self.likelihood.transform.size)
         values = draw_prior(self.likelihood, draws, np.random.default_rng(seed))
         return self.by_name(self.likelihood.transform.unconstrain(values))
 

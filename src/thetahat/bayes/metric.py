@@ -9,14 +9,15 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.curvature import conditional_errors
+from thetahat.numerics.blas import eigh
+from thetahat.numerics.curvature import DenseCurvature
 
 #: Up to this many unknowns, Hessians and the metric are dense.
 DENSE = 250
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class Metric:
     """v = centre + diagonal·x + x[head] @ loadings. Any correlation runs through the head, where the diagonal is 0.
 
     Usually the head is everything. With thousands of latents it is the few parameters that they share.
@@ -28,19 +29,19 @@ class Frame:
     diagonal: Array
 
     @staticmethod
-    def of_scales(centre: Array, scales: Array, head: Index) -> Frame:
+    def of_scales(centre: Array, scales: Array, head: Index) -> Metric:
         """Independent coordinates."""
         loadings, diagonal = np.zeros((len(head), len(centre))), scales.copy()
         loadings[np.arange(len(head)), head], diagonal[head] = scales[head], 0.0
-        return Frame(centre, head, loadings, diagonal)
+        return Metric(centre, head, loadings, diagonal)
 
     @staticmethod
-    def of_information(centre: Array, information: Array) -> Frame:
+    def of_information(centre: Array, information: Array) -> Metric:
         """The normal with this precision. A curvature that is not positive counts by its size."""
-        unit = conditional_errors(information)
-        values, vectors = np.linalg.eigh(np.nan_to_num(information * unit * unit[:, None], posinf=0, neginf=0))
-        spread = 1 / np.sqrt(np.where(np.abs(values) > 1e-14, np.abs(values), 1.0))
-        return Frame(centre, np.arange(len(centre)), (vectors * spread).T * unit, np.zeros(len(centre)))
+        curvature = DenseCurvature(np.nan_to_num(information, posinf=0, neginf=0))
+        values, vectors = curvature.spectrum
+        spread = 1 / np.sqrt(np.where(np.abs(values) > curvature.threshold, np.abs(values), 1.0))
+        return Metric(centre, np.arange(len(centre)), (vectors * spread).T, np.zeros(len(centre)))
 
     @cached_property
     def dense(self) -> bool:
@@ -56,24 +57,23 @@ class Frame:
     def log_volume(self) -> float:
         """Minus the log of the normal density at its centre."""
         rest = np.log(np.delete(self.diagonal, self.head)).sum()
-        return (
-            float(np.linalg.slogdet(self.loadings[:, self.head])[1] + rest) + len(self.centre) * math.log(math.tau) / 2
-        )
+        head = np.linalg.slogdet(self.loadings[:, self.head])[1]
+        return float(head + rest) + len(self.centre) * math.log(math.tau) / 2
 
-    def place(self, x: Array) -> Array:
+    def forward(self, x: Array) -> Array:
         """v for each row of x."""
         return self.centre + (x @ self.loadings if self.dense else x[:, self.head] @ self.loadings + x * self.diagonal)
 
-    def pull(self, slope: Array) -> Array:
+    def vjp(self, gradient: Array) -> Array:
         """A gradient by v, as one by x."""
         if self.dense:
-            return slope @ self.loadings.T
-        pulled = slope * self.diagonal
-        pulled[:, self.head] = slope @ self.loadings.T
-        return pulled
+            return gradient @ self.loadings.T
+        by_x = gradient * self.diagonal
+        by_x[:, self.head] = gradient @ self.loadings.T
+        return by_x
 
     def whiten(self, v: Array) -> Array:
-        """The inverse of `place`."""
+        """The inverse of `forward`."""
         offset, unit = v - self.centre, self.scales[self.head]
         head = (offset[:, self.head] / unit) @ np.linalg.inv(self.loadings[:, self.head] / unit)
         if self.dense:
@@ -82,10 +82,10 @@ class Frame:
         x[:, self.head] = head
         return np.asarray(x)
 
-    def refit(self, v: Array, count: float, weights: Array | None = None) -> Frame:
-        """The frame of points that are worth `count` independent ones.
+    def refit(self, v: Array, count: float, weights: Array | None = None) -> Metric:
+        """The metric of points that are worth `count` independent ones.
 
-        It keeps of their correlations in this frame the share that stands above the noise (Ledoit and Wolf 2004).
+        It keeps of their correlations in this metric the share that stands above the noise (Ledoit and Wolf 2004).
         """
         weights = np.full(len(v), 1 / len(v)) if weights is None else weights / weights.sum()
         x = self.whiten(v)
@@ -93,18 +93,18 @@ class Frame:
         sd = np.sqrt(weights @ x**2)
         sd = np.where(sd > 0, sd, 0.1)  # chains that did not move need shorter steps
         x /= sd
-        correlation, own = (x[:, self.head].T * weights) @ x, (np.arange(len(self.head)), self.head)
-        correlation[own] = 0.0
+        correlation = (x[:, self.head].T * weights) @ x
+        correlation[np.arange(len(self.head)), self.head] = 0.0
         signal = (correlation**2).sum(axis=1) / max(1, x.shape[1] - 1) * count
         if self.dense:
             signal[:] = signal.mean()
         kept = np.sqrt(np.clip(1 - 1 / np.maximum(signal, 1), 0, 1 - 1 / (count + 1)))
         correlation *= kept[:, None] ** 2 if not self.dense else kept[:, None] * kept
         block = correlation[:, self.head]
-        values, vectors = np.linalg.eigh((block + block.T) / 2 + np.eye(len(block)))
+        values, vectors = eigh((block + block.T) / 2 + np.eye(len(block)))
         root = np.sqrt(np.maximum(values, 1 / (count + 1)))
         loadings = (vectors / root).T @ correlation
         loadings[:, self.head] = (vectors * root).T
         rest = np.sqrt(np.maximum(1 - (loadings**2).sum(axis=0), 0.05)) * sd
         origin = replace(self, centre=np.zeros(len(sd)))
-        return Frame(weights @ v, self.head, origin.place(loadings * sd), rest * self.diagonal)
+        return Metric(weights @ v, self.head, origin.forward(loadings * sd), rest * self.diagonal)
