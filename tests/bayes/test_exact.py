@@ -159,3 +159,16 @@ def test_each_conjugate_form_agrees_with_the_sampler(text, data, prior):
 def test_near_misses_are_not_taken_for_conjugate(text, data):
     with pytest.raises(th.FitError, match="no closed form"):
         th.posterior(text, data, method="exact")
+
+
+@pytest.mark.parametrize("prior", ["flat", "jeffreys"])
+@pytest.mark.parametrize("text", ["y ~ normal(m, {})", "y ~ exponential({})"])
+def test_a_negative_parameter_has_the_mirrored_posterior(text, prior):
+    data = {"y": [1.2, 0.4, 2.9, 1.7, 3.3, 0.8]}
+    positive, negative = (th.posterior(text.format(s), data, prior=prior, draws=200) for s in ("s", "-s"))
+    assert negative.method == "exact"
+    assert negative.draws["s"] == pytest.approx(-positive.draws["s"])
+    assert negative.mean["s"] == pytest.approx(-positive.mean["s"])
+    assert negative.interval("s").low == pytest.approx(-positive.interval("s").high)
+    assert negative.interval("s^2").low == pytest.approx(positive.interval("s^2").low)
+    assert negative.log_predictive() == pytest.approx(positive.log_predictive())

@@ -82,7 +82,7 @@ def test_an_l_shaped_posterior():
     matches(post, "Ak", quadrature(density, cells(0, 60, 200), cells(0, 6, 800)))
 
 
-def test_a_peak_on_the_edge_of_the_support():
+def test_a_mode_on_the_edge_of_the_support():
     post = th.posterior("y ~ uniform(0, t); t ~ pareto(4, 1)", {"y": Y})
     matches(
         post, "t", (np.log(4 / 9) - 9 * np.log(3), [(stats.pareto(9, scale=3).mean(), stats.pareto(9, scale=3).std())])
@@ -126,7 +126,7 @@ def test_hundreds_of_latents():
     )
 
 
-def test_two_peaks_get_their_shares():
+def test_two_modes_get_their_shares():
     post = th.posterior("y ~ normal(a^2, 0.3); a ~ normal(0.5, 1)", {"y": Y})
 
     def density(a):
@@ -137,7 +137,7 @@ def test_two_peaks_get_their_shares():
     assert post.prob("a > 0") == pytest.approx(right / (left + right), abs=0.02)
 
 
-def test_chains_that_cannot_cross_between_peaks_say_so():
+def test_chains_that_cannot_cross_between_modes_say_so():
     with pytest.warns(th.FitWarning, match="2 peaks"):
         assert not th.posterior("y ~ normal(a^2, 0.3); a ~ normal(0.5, 1)", {"y": Y}, method="nuts", draws=400).ok
 

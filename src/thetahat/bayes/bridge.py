@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from thetahat.bayes.diagnostics import effective_size
-from thetahat.bayes.metric import Metric
 from thetahat.bayes.draws import Evidence
+from thetahat.bayes.metric import Metric
 from thetahat.bayes.target import Target
 from thetahat.numerics.arrays import Array
 

@@ -275,8 +275,8 @@ def _regression(likelihood: LogLikelihood, names: Sequence[str]) -> RegressionPo
     triangle = _least_squares_triangle(likelihood, parts, known_sds, coefficients)
     if triangle is None:
         return None
-    centre = np.linalg.solve(triangle[:-1, :-1], triangle[:-1, -1])
-    root = np.linalg.inv(triangle[:-1, :-1])
+    centre = np.asarray(np.linalg.solve(triangle[:-1, :-1], triangle[:-1, -1]), dtype=float)
+    root = np.asarray(np.linalg.inv(triangle[:-1, :-1]), dtype=float)
     if not scales:
         return RegressionPosterior(tuple(coefficients), positions, centre, root, None)
 

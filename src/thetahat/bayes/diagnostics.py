@@ -93,7 +93,8 @@ def pareto_smooth_each(log_weights: Array) -> tuple[Array, Array]:
     """`pareto_smooth` for each row. k̂ is -inf if the largest weights are equal, and inf if no tail can be fitted."""
     count = log_weights.shape[1]
     tail = int(min(count / 5, 3 * math.sqrt(count)))
-    order = np.argsort(log_weights, axis=1)[:, -tail - 1 :]
+    order = np.argpartition(log_weights, -tail - 1, axis=1)[:, -tail - 1 :]
+    order = np.take_along_axis(order, np.take_along_axis(log_weights, order, axis=1).argsort(axis=1), axis=1)
     largest = np.take_along_axis(log_weights, order, axis=1)
     with np.errstate(all="ignore"):
         weights = np.exp(largest - largest[:, -1:])

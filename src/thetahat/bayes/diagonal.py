@@ -1,4 +1,4 @@
-"""Getting near a peak without a Hessian, which is all that the chains need to start."""
+"""Getting near a mode without a Hessian, which is all that the chains need to start."""
 
 from __future__ import annotations
 
@@ -42,6 +42,5 @@ def lbfgs_steps(target: Target, v: Array, held: Index = NONE_HELD) -> Array:
         found[:, held] = 0.0
         return -found[0, -1], -metric.vjp(found[:, :-1])[0]
 
-    return metric.forward(
-        minimize(cost, np.zeros(target.size), method="L-BFGS-B", jac=True, options={"maxiter": 40}).x[None]
-    )
+    end = minimize(cost, np.zeros(target.size), method="L-BFGS-B", jac=True, options={"maxiter": 40})
+    return metric.forward(end.x[None])

@@ -9,11 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from thetahat.bayes.conjugacy import Block, BetaPosterior, GammaPosterior, RegressionPosterior, DirichletPosterior, at_value, is_linear_in
-from thetahat.bayes.marginals import AffineMarginal, BetaMarginal, GammaPowerMarginal, ExactMarginal, StudentMarginal
+from thetahat.bayes.conjugacy import (
+    BetaPosterior,
+    Block,
+    DirichletPosterior,
+    GammaPosterior,
+    RegressionPosterior,
+    at_value,
+    is_linear_in,
+)
 from thetahat.bayes.draws import Evidence, PosteriorDraws, shape_of
+from thetahat.bayes.marginals import AffineMarginal, BetaMarginal, ExactMarginal, GammaPowerMarginal, StudentMarginal
 from thetahat.bayes.priors import without_prior
-from thetahat.engine.algebra import names_in, power_of
+from thetahat.engine.algebra import power_of
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ZERO, Expr, column, constant, parameter, unknowns
 from thetahat.engine.interpreter import on_rows
@@ -73,7 +81,9 @@ class Exact:
     def outcome(self, draws: int, rng: np.random.Generator) -> PosteriorDraws:
         """Draws and the evidence."""
         shape = shape_of(draws)
-        return PosteriorDraws("exact", self.draw(math.prod(shape), rng).reshape(*shape, -1), Evidence(self._evidence(), 0.0))
+        return PosteriorDraws(
+            "exact", self.draw(math.prod(shape), rng).reshape(*shape, -1), Evidence(self._evidence(), 0.0)
+        )
 
     def _evidence(self) -> float:
         """Likelihood × prior / posterior, which is the same at every point. Flat priors count as 1."""
@@ -118,7 +128,9 @@ class Exact:
             directions = np.zeros((transform.size, 1 + len(fit.mean)))
             directions[fit.positions] = np.column_stack([fit.mean, fit.root])
             pushed = transform.jvp(np.zeros(transform.size), directions)
-            moments[:] = StudentMarginal(self._df, pushed[:, 0], self._spread * np.linalg.norm(pushed[:, 1:], axis=1)).moments()
+            moments[:] = StudentMarginal(
+                self._df, pushed[:, 0], self._spread * np.linalg.norm(pushed[:, 1:], axis=1)
+            ).moments()
         for name in self._named:
             moments[:, transform.positions([name])] = self._element(name, slice(None), 1.0).moments()
         return moments[0], moments[1]
@@ -180,7 +192,11 @@ class Exact:
     def _normal_predictive(self, form: GaussianForm, rows: Rows, mean: ExactMarginal | None) -> ExactPredictive:
         precision = self._regression.precision if self._regression else None
         sd = at_value(form.sd, parameter(precision.name), precision.sign) if precision else form.sd
-        centre = mean if isinstance(mean, StudentMarginal) else StudentMarginal(self._df, on_rows(form.mean, rows), np.zeros(()))
+        centre = (
+            mean
+            if isinstance(mean, StudentMarginal)
+            else StudentMarginal(self._df, on_rows(form.mean, rows), np.zeros(()))
+        )
         args, rows = _as_columns([centre.loc, np.hypot(centre.scale, self._spread * on_rows(sd, rows))], rows)
         if precision:
             return ExactPredictive(Member(FAMILIES["student_t"], [constant(self._df), *args]), rows, mean)

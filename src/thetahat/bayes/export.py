@@ -41,10 +41,10 @@ def to_arviz(post: Posterior) -> Any:
     groups["posterior"] = {_free(name): x for name, x in draws.items() if name not in model.fixed}
     if post.n * len(post.theta) <= _MOST_CELLS:
         each = np.repeat(np.arange(rows.size), 1 if rows.weights is None else rows.weights.astype(np.intp))
-        lines = [law for law in model.observations if law.by_row]
-        label = _free(", ".join(law.label for law in lines) or "data")
+        lines = [factor for factor in model.observations if factor.by_row]
+        label = _free(", ".join(factor.label for factor in lines) or "data")
         groups["log_likelihood"] = {label: post.pointwise()[:, each].reshape(*post.outcome.theta.shape[:2], -1)}
-        recorded = column_names([part for law in lines for part in law.parts])
+        recorded = column_names([part for factor in lines for part in factor.parts])
         seen = {
             header for header in model.binding.columns.values() if header in recorded or codes_of(header) in recorded
         }

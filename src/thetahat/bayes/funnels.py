@@ -1,4 +1,4 @@
-"""A posterior whose density peaks where it has no mass: at the tip of a funnel, as when a regression can fit exactly.
+"""A density that is highest where it has no mass: at the tip of a funnel, as when a regression can fit exactly.
 
 One scale is stepped along, with the other unknowns at their best and integrated out by Laplace's method (Tierney and
 Kadane 1986). The normals at those steps together cover the funnel.
@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from thetahat.bayes.diagonal import NONE_HELD, diagonal_metric, lbfgs_steps
 from thetahat.bayes.metric import Metric
-from thetahat.bayes.diagonal import NONE_HELD, lbfgs_steps, diagonal_metric
 from thetahat.bayes.target import Target
 from thetahat.engine.algebra import names_in
 from thetahat.language.factor import expressions_of
@@ -26,9 +26,11 @@ _FALL, _KEPT = 4.0, 10.0
 _MOST_TRIED, _MOST_FUNNELS = 3, 8
 #: A curvature in a logarithm below which the data no longer hold it.
 _SLACK = 1e-2
+#: A slice with a smaller scaled eigenvalue is so near singular that rounding would show in its mass.
+_LEAST_CURVATURE = 1e-11
 #: A scale has run off if its logarithm ends this far from where the mass is.
 _RUN_OFF = 3.0
-#: How far from its start that mass is sought. Further on, rounding would make false peaks.
+#: How far from its start that mass is sought. Further on, rounding would make false modes.
 _FARTHEST = 18.0
 
 #: A normal across the funnel, and the log density at its centre.
@@ -36,20 +38,20 @@ Slice = tuple[Metric, float]
 
 
 def funnel(target: Target, tip: Array) -> list[Slice]:
-    """The slices that hold the mass, the weightiest first. Empty if no scale's mass falls away on both sides."""
+    """The slices that hold the mass, the one of most mass first. Empty if no scale's mass falls away on both sides."""
     transform = target.likelihood.transform
     scales = np.flatnonzero(target.bounded & (transform.low < transform.high))
     slack = scales[np.abs(np.diag(target.value_grad_hess(tip[None])[2][0])[scales]) < _SLACK]
     alone = scales[np.argsort(-np.abs(tip[scales]))][:_MOST_TRIED, None]
-    for group in [slack] * (1 < len(slack) <= _MOST_FUNNELS) + list(alone):
+    for group in [slack, *alone] if 1 < len(slack) <= _MOST_FUNNELS else list(alone):
         slices, masses = _slices(target, tip, group, group, _COARSE)
-        if not _peaks(masses):
+        if not has_interior_maximum(masses):
             continue
         found: list[Slice] = []
         for at in group[:, None]:
             best = slices[masses.argmax()][0].centre
             slices, masses = _slices(target, best, group, at, best[at] + _FINE)
-            if len(group) > 1 and not _peaks(masses):
+            if len(group) > 1 and not has_interior_maximum(masses):
                 break
             found += [part for part, mass in zip(slices, masses, strict=True) if mass > masses.max() - _KEPT]
         else:
@@ -58,9 +60,9 @@ def funnel(target: Target, tip: Array) -> list[Slice]:
 
 
 def short_of_tip(target: Target, start: Array, ends: Array) -> tuple[Array, Index]:
-    """Where the mass is, if the latents can fit the data exactly and a climb has so taken the data's scales to 0.
+    """Where the mass is, if the latents can fit the data exactly and maximising has so taken the data's scales to 0.
 
-    The climbs began at z = `start` and reached the points `ends`. Gives one point and those scales, or else the ends
+    The runs began at z = `start` and reached the points `ends`. Gives one point and those scales, or else the ends
     and no scales. Either way the target is tuned for the points given.
     """
     z = target.transform.to_centred(ends)
@@ -70,8 +72,10 @@ def short_of_tip(target: Target, start: Array, ends: Array) -> tuple[Array, Inde
         return ends, NONE_HELD
     # A poor start moves scales far too. Only at a tip is there less mass than on the way to it.
     at_tip = _log_mass(target, target.retune(target.transform.from_centred(tip)))
-    moves, point = (tip[0] - start)[scales], tip.copy()
-    length, best, highest = np.abs(moves).max(), tip, -np.inf
+    moves = (tip[0] - start)[scales]
+    length = np.abs(moves).max()
+    point = tip.copy()
+    best, highest = tip, -np.inf
     for distance in np.arange(-2.0, min(length - _RUN_OFF, _FARTHEST), _STEP):
         point[:, scales] = start[scales] + moves * distance / length
         v = lbfgs_steps(target, target.transform.from_centred(point), scales)
@@ -80,13 +84,13 @@ def short_of_tip(target: Target, start: Array, ends: Array) -> tuple[Array, Inde
             best, highest = point.copy(), mass
         elif mass < highest - _FALL:
             break
-    if highest > max(at_tip, mass):  # the mass has a peak, and falls from there
+    if highest > max(at_tip, mass):  # the mass has a mode, and falls from there
         return target.retune(target.transform.from_centred(best)), scales
     return target.retune(target.transform.from_centred(z)), NONE_HELD
 
 
 def _run_off(target: Target, moves: Array) -> Index:
-    """The bounded parameters of the data's lines that have moved far, and about as far as any."""
+    """The bounded parameters of the observations that have moved far, and about as far as any."""
     likelihood = target.likelihood
     names = [name for name in names_in(*expressions_of(likelihood.observations)) if name in likelihood.model.parameters]
     at = likelihood.transform.positions(name for name in names if name not in target.transform.noncentred)
@@ -98,7 +102,8 @@ def _log_mass(target: Target, v: Array) -> float:
     return float(target.value(v)[0] + diagonal_metric(target, v).log_volume)
 
 
-def _peaks(masses: Array) -> bool:
+def has_interior_maximum(masses: Array) -> bool:
+    """Whether a row of log masses falls well away at both ends."""
     return bool(len(masses) and masses[[0, -1]].max() < masses.max() - _FALL)
 
 
@@ -109,9 +114,8 @@ def _slices(target: Target, start: Array, group: Index, moved: Index, steps: Arr
     ends = trust_region_newton(target, starts, held=held, iterations=40, tolerance=1e-6)
     information = np.where(held[:, None] | held[..., None], 0.0, ends.information)
     information[:, group, group], information[:, moved, moved] = 1.0, (0.6 * _STEP) ** -2
-    sound = (
-        ends.converged & np.isfinite(ends.value) & (DenseCurvature(ends.information, ~held).spectrum[0][:, 0] > 1e-11)
-    )
+    sound = ends.converged & np.isfinite(ends.value)
+    sound &= DenseCurvature(ends.information, ~held).spectrum.values[:, 0] > _LEAST_CURVATURE
     # Narrower than the rounding of its centre, a slice would lose mass that exact arithmetic keeps.
     sound &= (conditional_errors(information) > 1e-12 * np.abs(ends.theta)).all(axis=1)
     slices = [

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from thetahat.bayes.draws import Evidence, PosteriorDraws, shape_of
 from thetahat.bayes.metric import Metric
 from thetahat.bayes.modes import PosteriorMode
-from thetahat.bayes.draws import Evidence, PosteriorDraws, shape_of
 from thetahat.bayes.target import Target
 from thetahat.bayes.weighting import UNRELIABLE_K, ImportanceWeights, StandardT, effective_draws
 from thetahat.engine import ops
@@ -84,7 +84,9 @@ class _StudentMixture(NamedTuple):
             found[i] = ops.logaddexp.function(*terms) - metric.log_volume
         return found
 
-    def weigh(self, target: Target, count: int, rng: np.random.Generator, tick: Callable[[int], None]) -> _WeightedSample:
+    def weigh(
+        self, target: Target, count: int, rng: np.random.Generator, tick: Callable[[int], None]
+    ) -> _WeightedSample:
         counts = self.counts(count)
         v = self.draw(counts, rng)
         raw = np.empty(len(v))
@@ -104,7 +106,7 @@ class _StudentMixture(NamedTuple):
         return _StudentMixture(metrics, 0.8 * np.nan_to_num(owned.sum(axis=1)) + 0.2 / len(metrics))
 
     def grown(self, target: Target, sample: _WeightedSample) -> _StudentMixture:
-        """With metrics at the points that the proposal served worst (Raftery and Bao 2010), shaped by the curvature."""
+        """With components at the heaviest weights (Raftery and Bao 2010), shaped by the curvature there."""
         metrics, whole = list(self.metrics), self.metrics[0]
         heaviest = sample.v[np.argsort(-sample.weights)[:20]]
         for _ in range(2):
@@ -118,11 +120,15 @@ class _StudentMixture(NamedTuple):
         return _StudentMixture(metrics, np.append(self.shares * (1 - 0.1 * added), [0.1] * added))
 
 
-def _adapted(target: Target, modes: Sequence[PosteriorMode], rng: np.random.Generator) -> tuple[_StudentMixture, _WeightedSample]:
+def _adapted(
+    target: Target, modes: Sequence[PosteriorMode], rng: np.random.Generator
+) -> tuple[_StudentMixture, _WeightedSample]:
     """A proposal that starts as Laplace's normals and, with few unknowns, grows along any long tails. And a sample of it."""
     proposal = _StudentMixture([mode.metric for mode in modes], np.full(len(modes), 1 / len(modes)))
     if parts := modes[0].slices:
-        proposal = _StudentMixture([part.metric for part in parts], special.softmax([0.8 * part.log_mass for part in parts]))
+        proposal = _StudentMixture(
+            [part.metric for part in parts], special.softmax([0.8 * part.log_mass for part in parts])
+        )
     rounds = _ROUNDS if target.size <= FEW else 1
     with progress("Shaping the proposal", (rounds + 1) * _PILOT) as tick:
         pilot = proposal.weigh(target, _PILOT, rng, tick)
@@ -184,7 +190,7 @@ def moments_differ(draws: Array, reference: Array, weights: Array) -> Mask:
 
 
 def laplace(target: Target, modes: Sequence[PosteriorMode], draws: int, rng: np.random.Generator) -> PosteriorDraws:
-    """Draws from the normal at the mode of most mass. Importance sampling checks them, and gives the evidence's error."""
+    """Draws from the normal at the main mode. Importance sampling checks them, and gives the evidence's error."""
     metric, shape = modes[0].metric, shape_of(draws)
     x = rng.standard_normal((math.prod(shape), target.size))
     if len(x) > 4 * target.size:  # the draws' mean and covariance are then the normal's exactly

@@ -10,26 +10,25 @@ import numpy as np
 
 from thetahat.bayes.conjugacy import conjugate
 from thetahat.bayes.diagnostics import tail_shape
-from thetahat.bayes.exact import Exact
-from thetahat.bayes.metric import DENSE
-from thetahat.bayes.importance import FEW, importance, laplace
-from thetahat.bayes.modes import PosteriorMode, find_modes
 from thetahat.bayes.draws import Evidence, PosteriorDraws, check_draws, shape_of
+from thetahat.bayes.exact import Exact
+from thetahat.bayes.importance import FEW, importance, laplace
+from thetahat.bayes.metric import DENSE
+from thetahat.bayes.modes import PosteriorMode, find_modes
 from thetahat.bayes.priors import cut_vectors, improper_names, log_allowed, log_flat, without_prior
 from thetahat.bayes.propriety import improper
 from thetahat.bayes.result import Posterior
 from thetahat.bayes.sampling import sample
 from thetahat.bayes.target import Target
 from thetahat.engine.graph import ZERO
-from thetahat.errors import FitError, ModelError, listing, suggestion
+from thetahat.errors import FitError, ModelError, listing
 from thetahat.estimate.diagnosis.impossible import why_impossible
-from thetahat.families.combinators.mixture import Mixture
 from thetahat.findings import Finding, warn_of
-from thetahat.language.binding import ROW
 from thetahat.language.model import Model
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
+from thetahat.options import check_prior, one_of
 from thetahat.tables.data import Data
 
 METHODS = ("auto", "exact", "laplace", "importance", "nuts")
@@ -38,6 +37,10 @@ MIN_DRAWS = 20
 _MOST_WEIGHED = 40
 #: The k̂ of a quantity's draws past which its moments are doubted.
 _HEAVY = 0.6
+#: A mode with less than this share of the largest one's mass hardly moves a summary, and is not reported.
+_MINOR_MODE = 0.01
+#: Modes whose log densities differ by less than this are images of each other, but for the solver's tolerance.
+_SAME_HEIGHT = 1e-5
 
 
 def posterior(
@@ -81,8 +84,7 @@ def posterior_prepared(
     model: Model, dataset: Data, *, prior: str | None = None, method: str = "auto", draws: int = 4000, seed: int = 0
 ) -> Posterior:
     """As `posterior`, for a model that is already read. It does not warn."""
-    if method not in METHODS:
-        raise ModelError(f"A posterior has no method {method!r}.{suggestion(str(method), METHODS)}")
+    one_of(method, "method", METHODS)
     likelihood = joint_problem(model, dataset, prior)
     _check_repeats(model, dataset)
     draws = check_draws(draws, MIN_DRAWS, seed, likelihood.transform.size)
@@ -102,13 +104,12 @@ def posterior_prepared(
 
 
 def joint_problem(model: Model, dataset: Data, prior: str | None) -> LogLikelihood:
-    """The problem whose coordinates are the parameters and the latents, once each is known to have a prior."""
-    if prior not in (None, "flat", "jeffreys"):
-        raise ModelError(f'prior is "flat" or "jeffreys", not {prior!r}.')
-    for name, law in model.latent_laws.items():
+    """The likelihood whose coordinates are the parameters and the latents, once each is known to have a prior."""
+    check_prior(prior)
+    for name, factor in model.latent_laws.items():
         if any(
             expr is ZERO and domain.low == 0 and not domain.closed_low
-            for expr, domain, _ in law.distribution.arguments()
+            for expr, domain, _ in factor.distribution.arguments()
         ):
             raise ModelError(f"fixed leaves {name} no spread, so it cannot be sampled. Write its centre in its place.")
     if (bare := without_prior(model)) and prior is None:
@@ -126,7 +127,7 @@ def _example_prior(model: Model, name: str) -> str:
     unknown = model.parameters[name]
     if unknown.remainder is not None:
         return f"{name} ~ dirichlet(1)"
-    left = name if unknown.levels is None else f"{name}[{model.binding.indexed[name][0]}]"
+    left = name if unknown.levels is None else f"{name}[{model.index_columns[name][0]}]"
     if (unknown.high == 1).all():
         return f"{left} ~ beta(1, 1)"
     return f"{left} ~ normal(0, 10)" if (unknown.low < 0).all() else f"{left} ~ half_normal(10)"
@@ -134,10 +135,10 @@ def _example_prior(model: Model, name: str) -> str:
 
 def _check_repeats(model: Model, dataset: Data) -> None:
     """Each repeat of a row has a `u[row]` of its own, as in `fit`, but the coordinates hold one for the whole row."""
-    weights, binding = dataset.rows.weights, model.binding
-    if weights is None or ROW in binding.labelled or not (weights > 1).any():
+    weights = dataset.rows.weights
+    if weights is None or not (weights > 1).any():
         return
-    if names := [name for name in model.latents if ROW in binding.indexed[name]]:
+    if names := [name for name in model.latents if name in model.per_row]:
         raise ModelError(
             f"A row of weight {weights.max():g} stands for as many rows, each with its own {names[0]}[row], which "
             "posterior cannot sample. Repeat the rows and drop weights, or use fit."
@@ -171,15 +172,18 @@ def _approximate(
         outcome = importance(target, modes, draws, rng, forced=True)
     elif method == "auto" and shaped and not likelihood.model.latents and target.size <= _MOST_WEIGHED:
         outcome = importance(target, modes, draws, rng, forced=False)
-    peaks = _peaks(target, [mode for mode in modes if mode.regular] or modes)  # before NUTS changes what v means
+    several = _multimodality(
+        target, [mode for mode in modes if mode.regular] or modes
+    )  # before NUTS changes what v means
     outcome = outcome or sample(target, modes, draws, rng)
-    return replace(outcome, findings=(*outcome.findings, *peaks))
+    return replace(outcome, findings=(*outcome.findings, *several))
 
 
-def _peaks(target: Target, modes: Sequence[PosteriorMode]) -> list[Finding]:
-    """What to say of several peaks. Those of a mixture's relabelled components leave the summaries meaningless."""
+def _multimodality(target: Target, modes: Sequence[PosteriorMode]) -> list[Finding]:
+    """What to say of several modes. Those of a mixture's relabelled components leave the summaries meaningless."""
     masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
-    if len(modes := [mode for mode, mass in zip(modes, masses, strict=True) if mass > 0.01]) < 2:
+    modes = [mode for mode, mass in zip(modes, masses, strict=True) if mass > _MINOR_MODE]
+    if len(modes) < 2:
         return []
     transform, centres = target.likelihood.transform, np.array([mode.metric.centre for mode in modes])
     apart = np.ptp(centres, axis=0) / np.min([mode.metric.scales for mode in modes], axis=0)
@@ -188,8 +192,8 @@ def _peaks(target: Target, modes: Sequence[PosteriorMode]) -> list[Finding]:
         (f"{x:.4g}" for x in transform.constrain(target.transform.to_inner(centres))[:, apart.argmax()]), 4
     )
     seen = f"The posterior has at least {len(modes)} peaks, with {transform.labels[apart.argmax()]} near {places}. "
-    twins = (np.diff(np.sort([mode.value for mode in modes])) < 1e-5).any()
-    if twins and any(isinstance(law.distribution, Mixture) for law in target.likelihood.observations):
+    symmetric = (np.diff(np.sort([mode.value for mode in modes])) < _SAME_HEIGHT).any()
+    if symmetric and any(factor.distribution.mixture_components() for factor in target.likelihood.observations):
         message = (
             f"{seen}They differ only in the labels of the mixture's components, so the summaries of {listing(names)} "
             "mix up the components. Order them with a bound such as m1 < m2."

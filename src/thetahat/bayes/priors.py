@@ -18,9 +18,8 @@ from thetahat.families.derived import Derived
 from thetahat.language.model import Model
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.chunks import slices
+from thetahat.numerics.chunks import chunk_size, chunks
 
-_BLOCK = 1 << 22  # numbers held at once
 _ROUNDS = 50
 
 
@@ -44,10 +43,10 @@ def cut_vectors(model: Model) -> list[str]:
 
 
 def in_order(model: Model) -> list[str]:
-    """The names that have a law, each after those on which it depends."""
-    laws = model.priors | model.latent_laws
-    uses = {name: names_in(*(a.expr for a in law.distribution.arguments())) for name, law in laws.items()}
-    return [name for name in TopologicalSorter(uses).static_order() if name in laws]
+    """The names that have a distribution, each after those on which it depends."""
+    factors = model.priors | model.latent_laws
+    uses = {name: names_in(*(a.expr for a in factor.distribution.arguments())) for name, factor in factors.items()}
+    return [name for name in TopologicalSorter(uses).static_order() if name in factors]
 
 
 def log_flat(likelihood: LogLikelihood) -> float:
@@ -60,26 +59,28 @@ def log_flat(likelihood: LogLikelihood) -> float:
 
 
 def draw_law(
-    law: Distribution,
+    distribution: Distribution,
     ends: tuple[Array, Array],
     values: Array,
     layout: dict[str, int],
     rows: Rows,
     rng: np.random.Generator,
 ) -> Array:
-    """A draw for each row of `values` and each of `rows`, from a law kept between two ends."""
+    """A draw for each row of `values` and each of `rows`, from a distribution kept between two ends."""
 
     def evaluate(expr: Expr) -> Array:
         return np.asarray(program([expr], layout).values(values, rows)[0])
 
     with np.errstate(all="ignore"):
-        drawn = law.draw(evaluate, rng)
+        drawn = distribution.draw(evaluate, rng)
         low, high = ends
         outside = ((drawn < low) | (drawn > high)) & (low < high)
-        if outside.any() and isinstance(law, Derived):
+        if outside.any() and isinstance(distribution, Derived):
             limits = {"#low": np.where(low < high, low, -np.inf), "#high": np.where(low < high, high, np.inf)}
             rows = Rows(rows.size, {**rows.columns, **limits})
-            drawn = np.where(outside, Truncated(law, column("#low"), column("#high")).draw(evaluate, rng), drawn)
+            drawn = np.where(
+                outside, Truncated(distribution, column("#low"), column("#high")).draw(evaluate, rng), drawn
+            )
     return drawn
 
 
@@ -90,13 +91,13 @@ def unconditioned(likelihood: LogLikelihood, count: int, rng: np.random.Generato
     """
     model, transform = likelihood.model, likelihood.transform
     values = np.full((count, transform.size), np.nan if base is None else base)
-    improper, laws = improper_names(likelihood), model.priors | model.latent_laws
-    for name in (*(name for name in model.parameters if name not in laws), *in_order(model)):
+    improper, factors = improper_names(likelihood), model.priors | model.latent_laws
+    for name in (*(name for name in model.parameters if name not in factors), *in_order(model)):
         unknown, at = transform.parameters[name], transform.positions([name])
         held = unknown.low == unknown.high
-        if name in laws:
+        if name in factors:
             rows, ends = likelihood.transformed.prior_term(name).rows, (unknown.low, unknown.high)
-            values[:, at] = draw_law(laws[name].distribution, ends, values, transform.layout, rows, rng)
+            values[:, at] = draw_law(factors[name].distribution, ends, values, transform.layout, rows, rng)
         elif name not in improper and unknown.remainder is not None:
             values[:, at] = rng.dirichlet(np.ones(len(at)), count)
         elif name not in improper:
@@ -110,8 +111,8 @@ def _allowed(likelihood: LogLikelihood, values: Array) -> Mask:
     allowed = np.ones(len(values), dtype=bool)
     for condition in likelihood.model.conditions:
         rows = likelihood.rows if condition.slack.by_row else Rows(1)
-        step, slack = max(1, _BLOCK // rows.size), program([condition.slack], likelihood.transform.layout)
-        for some in slices(len(values), step):
+        slack = program([condition.slack], likelihood.transform.layout)
+        for some in chunks(len(values), rows.size):
             allowed[some] &= ~(slack.values(values[some], rows)[0] < 0).any(axis=1)
     return allowed
 
@@ -121,7 +122,8 @@ def draw_prior(likelihood: LogLikelihood, count: int, rng: np.random.Generator) 
     kept = np.empty((0, likelihood.transform.size))
     for _ in range(_ROUNDS):
         values = unconditioned(likelihood, max(count, 2000) if likelihood.model.conditions else count, rng)
-        if len(kept := np.concatenate([kept, values[_allowed(likelihood, values)]])) >= count:
+        kept = np.concatenate([kept, values[_allowed(likelihood, values)]])
+        if len(kept) >= count:
             return kept[:count]
     conditions = listing(condition.label for condition in likelihood.model.conditions)
     raise FitError(f"Too few draws from the priors meet {conditions}. Choose priors that favour it.")
@@ -131,7 +133,9 @@ def log_allowed(likelihood: LogLikelihood, rng: np.random.Generator) -> tuple[fl
     """The log of the prior probability of the conditions, by which they renormalise it, and its standard error."""
     if not likelihood.model.conditions:
         return 0.0, 0.0
-    step, hits, tried = min(40_000, _BLOCK // likelihood.transform.size), 0, 0
+    step = min(40_000, 2 * chunk_size(likelihood.transform.size))
+    hits = tried = 0
     while hits < 10_000 and tried < _ROUNDS * step:
-        hits, tried = hits + int(_allowed(likelihood, unconditioned(likelihood, step, rng)).sum()), tried + step
+        hits += int(_allowed(likelihood, unconditioned(likelihood, step, rng)).sum())
+        tried += step
     return (math.log(hits / tried), math.sqrt(1 / hits - 1 / tried)) if hits >= 10 else (math.nan, math.nan)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from thetahat.bayes.diagnostics import Mixing, mixing
-from thetahat.bayes.exact import Exact
 from thetahat.bayes.draws import Evidence, PosteriorDraws, check_draws
+from thetahat.bayes.exact import Exact
 from thetahat.bayes.priors import draw_prior
 from thetahat.bayes.summaries import credible_interval, probability, values_of
 from thetahat.engine.graph import Expr
@@ -49,7 +49,7 @@ class Posterior:
     @property
     def columns(self) -> tuple[str, ...]:
         """The table's columns that the model uses."""
-        return tuple(dict.fromkeys(self.likelihood.model.binding.columns.values()))
+        return self.likelihood.model.headers
 
     @cached_property
     def names(self) -> tuple[str, ...]:

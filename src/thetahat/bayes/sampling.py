@@ -9,9 +9,9 @@ import numpy as np
 
 from thetahat.bayes.bridge import bridge
 from thetahat.bayes.diagnostics import Mixing, mixing
+from thetahat.bayes.draws import PosteriorDraws, shape_of
 from thetahat.bayes.modes import PosteriorMode
 from thetahat.bayes.nuts import Chains, TransitionCounts
-from thetahat.bayes.draws import PosteriorDraws, shape_of
 from thetahat.bayes.target import Target
 from thetahat.errors import listing
 from thetahat.findings import Finding
@@ -24,21 +24,30 @@ _ACCEPTANCES = (0.85, 0.95, 0.99)
 _DIVERGING = 5e-4
 _MOST_THINNING, _ATTEMPTS = 16, 6
 #: Calls for the gradient, for each draw, that a further attempt may be expected to take.
-_PATIENCE = 15
+_GRADIENTS_PER_DRAW = 15
+#: Below the first R-hat, longer chains will do. Above the second, chains from different modes have not met.
+_NEARLY_MIXED_RHAT, _SEPARATE_RHAT = 1.1, 1.3
 
 
-class _MixingThresholds(NamedTuple):
+class MixingThresholds(NamedTuple):
     """What the draws must reach. R-hat is noisier the fewer they are, and the largest of many is larger."""
 
     rhat: float
     ess: float
 
     @staticmethod
-    def of(draws: int, size: int) -> _MixingThresholds:
-        return _MixingThresholds(1 + min(0.05, max(0.01 if size <= 100 else 0.02, 20 / draws)), np.clip(draws / 4, 100, 400))
+    def of(draws: int, size: int) -> MixingThresholds:
+        return MixingThresholds(
+            1 + min(0.05, max(0.01 if size <= 100 else 0.02, 20 / draws)), np.clip(draws / 4, 100, 400)
+        )
 
     def missed(self, found: Mixing) -> Mask:
         return ~((found.rhat <= self.rhat) & (np.minimum(found.bulk, found.tail) >= self.ess))
+
+
+def diverges_often(counts: TransitionCounts) -> bool:
+    """Whether the chains may be missing a part of the posterior."""
+    return counts.divergences > _DIVERGING * counts.transitions
 
 
 def sample(target: Target, modes: Sequence[PosteriorMode], draws: int, rng: np.random.Generator) -> PosteriorDraws:
@@ -47,32 +56,41 @@ def sample(target: Target, modes: Sequence[PosteriorMode], draws: int, rng: np.r
     cheap = target.likelihood.rows.size + 4 * target.size < 4_000
     count, length = shape_of(draws, 16 if cheap and draws >= 3_200 else 8 if cheap and draws >= 1_000 else 4)
     chains = Chains(target, modes[0].metric, _starts(target, modes, count, rng), rng)
-    transform, standard = target.likelihood.transform, _MixingThresholds.of(draws, target.size)
-    care, thinning, warm_up, v = 0, 1, 50 + 800 // count, np.empty((count, 0, target.size))
+    transform = target.likelihood.transform
+    thresholds = MixingThresholds.of(draws, target.size)
+    acceptance_level, thinning = 0, 1
+    warm_up = 50 + 800 // count
+    v = np.empty((count, 0, target.size))
     for attempt in range(_ATTEMPTS):
         step = thinning if warm_up else thinning // 2
         with progress("Sampling again" if attempt else "Sampling", warm_up + length * step) as tick:
             if warm_up:
-                chains.warm_up(warm_up, _ACCEPTANCES[care], tick)
+                chains.warm_up(warm_up, _ACCEPTANCES[acceptance_level], tick)
             drawn = chains.sample(length, step, tick)
-        v, used = drawn if warm_up else np.concatenate([v, drawn], axis=1)[:, 1::2], thinning
+        v = drawn if warm_up else np.concatenate([v, drawn], axis=1)[:, 1::2]
+        used = thinning
         theta = target.transform.to_inner(v.reshape(-1, target.size)).reshape(v.shape)
-        found, counts = mixing(np.moveaxis(transform.constrain(theta), 2, 0)), chains.counts
-        harder = counts.divergences > _DIVERGING * counts.transitions and care + 1 < len(_ACCEPTANCES)
-        longer = bool(standard.missed(found).any()) and thinning < _MOST_THINNING
-        hopeless = draws < standard.ess or (len(modes) > 1 and found.rhat.max() > 1.3)
-        if hopeless or not (harder or longer) or counts.gradients * (1 + longer) > _PATIENCE * max(draws, 4_000):
+        found = mixing(np.moveaxis(transform.constrain(theta), 2, 0))
+        shorter_steps = diverges_often(chains.counts) and acceptance_level + 1 < len(_ACCEPTANCES)
+        longer = bool(thresholds.missed(found).any()) and thinning < _MOST_THINNING
+        futile = draws < thresholds.ess or (len(modes) > 1 and found.rhat.max() > _SEPARATE_RHAT)
+        too_costly = chains.counts.gradients * (2 if longer else 1) > _GRADIENTS_PER_DRAW * max(draws, 4_000)
+        if futile or too_costly or not (shorter_steps or longer):
             break
+        if shorter_steps:
+            acceptance_level += 1
+        if longer:
+            thinning *= 2
         # Chains that only fall a little short go on from where they are, and every other draw is kept.
-        anew = harder or (not attempt and not found.rhat.max() < 1.1)
-        care, thinning, warm_up = care + harder, thinning * (1 + longer), (200 + 1600 // count) * anew
-    findings = _verdict(transform.labels, found, standard, counts, len(modes))
-    diagnostics = {"divergences": counts.divergences, "thinning": used, "step_size": chains.step_size}
+        restart = shorter_steps or (attempt == 0 and not found.rhat.max() < _NEARLY_MIXED_RHAT)
+        warm_up = 200 + 1600 // count if restart else 0
+    findings = _findings(transform.labels, found, thresholds, chains.counts, len(modes))
+    diagnostics = {"divergences": chains.counts.divergences, "thinning": used, "step_size": chains.step_size}
     return PosteriorDraws("nuts", theta, bridge(target, chains.metric, v, rng), findings, diagnostics)
 
 
 def _starts(target: Target, modes: Sequence[PosteriorMode], count: int, rng: np.random.Generator) -> Array:
-    """Points around each peak in turn, spread wider than the posterior where that is possible."""
+    """Points around each mode in turn, spread wider than the posterior where that is possible."""
     starts = np.empty((count, target.size))
     for i in range(count):
         mode = modes[i % len(modes)]
@@ -81,24 +99,24 @@ def _starts(target: Target, modes: Sequence[PosteriorMode], count: int, rng: np.
     return starts
 
 
-def _verdict(
-    labels: Sequence[str], found: Mixing, standard: _MixingThresholds, counts: TransitionCounts, peaks: int
+def _findings(
+    labels: Sequence[str], found: Mixing, thresholds: MixingThresholds, counts: TransitionCounts, n_modes: int
 ) -> tuple[Finding, ...]:
-    names = tuple(label for label, missed in zip(labels, standard.missed(found), strict=True) if missed)
+    names = tuple(label for label, missed in zip(labels, thresholds.missed(found), strict=True) if missed)
     faults = []
     if names:
         faults.append(
             f"The chains have not mixed for {listing(names)}: R-hat is up to {found.rhat.max():.3f} (at most "
-            f"{standard.rhat:.3f} would do) and the effective sample size down to {np.min(found[1:]):.0f} (at least "
-            f"{standard.ess:.0f} would). "
+            f"{thresholds.rhat:.3f} would do) and the effective sample size down to {np.min(found[1:]):.0f} "
+            f"(at least {thresholds.ess:.0f} would). "
             + (
-                f"They started from {peaks} peaks, whose shares of the draws then mean nothing. Bound or order the "
+                f"They started from {n_modes} peaks, whose shares of the draws then mean nothing. Bound or order the "
                 "parameters so that one peak is left."
-                if peaks > 1
+                if n_modes > 1
                 else "Ask for more draws, or give tighter priors."
             )
         )
-    if counts.divergences > _DIVERGING * counts.transitions:
+    if diverges_often(counts):
         faults.append(
             f"{counts.divergences:,} of {counts.transitions:,} transitions diverged, so the chains miss a narrow part of "
             "the posterior, such as a funnel. Priors that keep scales away from 0, or other parameters, often help."

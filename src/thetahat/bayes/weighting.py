@@ -6,7 +6,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from thetahat.bayes.diagnostics import pareto_smooth_each
 from thetahat.numerics.arrays import Array, Mask
@@ -43,8 +42,10 @@ class ImportanceWeights(NamedTuple):
     def of(log_ratios: Array) -> ImportanceWeights:
         """From the log of target / proposal at each draw."""
         smoothed, pareto_k = pareto_smooth_each(log_ratios)
-        total = special.logsumexp(smoothed, axis=1)
-        return ImportanceWeights(np.exp(smoothed - total[:, None]), pareto_k, total - math.log(smoothed.shape[1]))
+        top = smoothed.max(axis=1)
+        weights = np.exp(smoothed - top[:, None])
+        total = weights.sum(axis=1)
+        return ImportanceWeights(weights / total[:, None], pareto_k, top + np.log(total / weights.shape[1]))
 
     def are_reliable(self, fewest: float) -> Mask:
         """Whether their tail is light enough, and they are worth at least so many independent draws."""

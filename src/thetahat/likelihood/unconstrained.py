@@ -27,7 +27,7 @@ from thetahat.engine.special.stable import LOG_ROOT_2PI
 from thetahat.language.factor import expressions_of
 from thetahat.likelihood.transform import LOG_STEP, Coordinates
 from thetahat.likelihood.transformed import TransformedModel
-from thetahat.numerics.arrays import Array
+from thetahat.numerics.arrays import Array, Mask
 
 #: The index of the rows that have one level each.
 _LEVEL = "#level"
@@ -57,7 +57,7 @@ class UnconstrainedTransform(Coordinates):
         self.high = np.full(self.size, np.inf)
         self._box = inner.unlogged_box()
         #: The positions that have a bound, and so are logarithms or logits.
-        self.bounded = np.isfinite(self._box).any(axis=0)
+        self.bounded: Mask = np.asarray(np.isfinite(self._box).any(axis=0))
         self.max_step = np.where(self.bounded, LOG_STEP, np.inf)
         #: Name -> one row for each of its elements, on which `leaf(name)` runs over them.
         self.rows = {name: self._level_rows(name) for name in inner.parameters}
@@ -103,7 +103,7 @@ class UnconstrainedTransform(Coordinates):
     def _location_scale(self, name: str) -> tuple[Expr, Expr] | None:
         prior, leaf = self._transformed.priors[name], self.leaf(name)
         form = prior.distribution.unconstrained_form()
-        if form is None or (self._ends(name).T != (form.low, form.high)).any():
+        if form is None or np.not_equal(self._ends(name).T, [form.low, form.high]).any():
             return None
         if not any(argument.expr.has_parameters for argument in prior.distribution.arguments()):
             return None

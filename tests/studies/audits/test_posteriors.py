@@ -17,7 +17,7 @@ def test_conjugate_posterior_is_exact():
     assert found.intervals[0]["width"] == pytest.approx(np.mean(exact.ppf(0.975) - exact.ppf(0.025)))
 
 
-def test_weighed_posterior_agrees_with_quadrature():
+def test_importance_sampled_posterior_agrees_with_quadrature():
     grid = np.linspace(0.005, 15, 3000)
 
     def weights(y):

@@ -1,7 +1,7 @@
 """Posterior means, sds and central intervals on a chunk of replicates.
 
-Conjugate posteriors are exact. Others come by adaptive importance sampling of the whole chunk from each replicate's
-mode, and a replicate whose weights are poor gets `posterior` itself.
+Conjugate posteriors are exact. Others come by Pareto-smoothed importance sampling of the whole chunk, from each
+replicate's mode, and a replicate whose weights are poor gets `posterior` itself.
 """
 
 from __future__ import annotations
@@ -9,25 +9,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
 from thetahat.bayes.exact import Exact
 from thetahat.bayes.posterior import closed_form, joint_problem, posterior_prepared
 from thetahat.bayes.summaries import values_of
+from thetahat.bayes.weighting import ImportanceWeights, StandardT, effective_draws
 from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
 from thetahat.language.factor import expressions_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.chunks import chunks
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.studies.audits.refits import AuditFits
 from thetahat.studies.audits.simulation import Simulation, drawn_bytes, possible
 from thetahat.tables import Table
 from thetahat.tables.data import Data
 
-#: The draws of each round of importance sampling, the proposal's degrees of freedom, and the fewest effective draws.
-_ROUNDS, _DF, _ENOUGH = (256, 256, 2048), 4.0, 300
+#: The draws of each round of importance sampling. Each round moves the proposal to the moments that it finds.
+_ROUNDS = (256, 256, 2048)
+_PROPOSAL = StandardT(df=4.0)
+#: With this many effective draws, the Monte Carlo error adds a third of 1 % to the variance of an estimator.
+_FEWEST_EFFECTIVE = 300
 _NUMBERS = 1 << 19  # replicates × draws × parameters
 _DRAWS = 2000
 
@@ -40,12 +44,12 @@ def posterior_summaries(
     likelihood = stage.likelihood(priors=True, jeffreys=prior == "jeffreys")
     result, pending = np.full((rows.n_datasets, len(exprs), 4), np.nan), possible(likelihood, rows)
     # The model as written cannot read simulated outside measurements, nor censoring that is only stated.
-    as_written = all(law.by_row for law in model.observations) and rows.columns.keys() >= set(
+    as_written = all(factor.by_row for factor in model.observations) and rows.columns.keys() >= set(
         column_names(expressions_of(model.observations))
     )
 
     def dataset(i: int) -> Data:
-        return Data(Table((), rows.size, []), rows.single(i), model.scope.levels, None, 0)
+        return Data(Table((), rows.size, []), rows.single(i), model.levels, None, 0)
 
     joint = joint_problem(model, dataset(0), prior) if as_written else None
     for tried, i in enumerate(np.flatnonzero(pending).tolist() if joint else ()):
@@ -58,10 +62,10 @@ def posterior_summaries(
         modes = AuditFits(likelihood, rows, stage.model.theta, rng)
         usable = pending & np.isfinite(modes.points()).all(axis=1)
         usable[[i for i, found in modes.diagnosed.items() if found is not None and found.diverging]] = False
-        size = max(1, _NUMBERS // (_ROUNDS[-1] * max(likelihood.transform.size, len(exprs))))
-        roots, at = _roots(modes, usable), np.flatnonzero(usable)
-        for dataset_index in (at[first : first + size] for first in range(0, len(at), size)):
-            result[dataset_index] = _weighed(modes, dataset_index, roots[dataset_index], exprs, tails, rng)
+        roots = _first_roots(modes, usable)
+        at = np.flatnonzero(usable)
+        for some in chunks(len(at), _ROUNDS[-1] * max(likelihood.transform.size, len(exprs)), _NUMBERS):
+            result[at[some]] = _by_importance(modes, at[some], roots[at[some]], exprs, tails, rng)
         pending &= np.isnan(result[..., 0]).all(axis=1)
     known: dict[bytes, Array] = {}
     for i in np.flatnonzero(pending & as_written).tolist():
@@ -102,57 +106,63 @@ def _in_full(
 
 def _root(covariance: Array) -> Array:
     """R with R·Rᵀ = covariance, for a stack of matrices in any units."""
-    scale = np.sqrt(np.abs(np.einsum("bii->bi", covariance)))
-    values, vectors = np.linalg.eigh(np.nan_to_num(covariance / scale[:, None] / scale[..., None], posinf=0, neginf=0))
-    return np.asarray(scale[..., None] * vectors * np.sqrt(np.maximum(values, 1e-12))[:, None])
+    values, vectors = DenseCurvature(covariance).spectrum
+    variances = np.abs(np.einsum("bii->bi", covariance))
+    return np.asarray(variances[..., None] * vectors * np.sqrt(np.maximum(values, 1e-12))[:, None])
 
 
 @np.errstate(all="ignore")
-def _roots(modes: AuditFits, usable: Mask) -> Array:
-    """First proposals: each peak's own covariance, or for a mode on an edge the scatter of the modes."""
-    free = modes.likelihood.low < modes.likelihood.high
-    covariance = DenseCurvature(
-        modes.batch.result.information, np.broadcast_to(free, modes.batch.theta.shape)
-    ).inverse()
+def _first_roots(modes: AuditFits, usable: Mask) -> Array:
+    """First proposals: each mode's own covariance, or for a mode on an edge the scatter of the modes."""
+    free = modes.likelihood.free
+    covariance = DenseCurvature(modes.batch.result.information, free).inverse()
     if usable.sum() > 1:
         covariance[~modes.regular] = np.diag(modes.points()[usable].var(axis=0))
     return _root(covariance[:, free][:, :, free])
 
 
 @np.errstate(all="ignore")
-def _weighed(
+def _by_importance(
     modes: AuditFits, dataset_index: Index, root: Array, exprs: Sequence[Expr], tails: Array, rng: np.random.Generator
 ) -> Array:
-    objective, likelihood, mode = modes.likelihood, modes.likelihood, modes.points()[dataset_index]
-    free = objective.low < objective.high
-    centre, size = mode[:, free], int(free.sum())
+    """The summaries of some replicates, or NaN for one whose weights are not reliable."""
+    likelihood = modes.likelihood
+    mode = modes.points()[dataset_index]
+    free = likelihood.free
+    centre = mode[:, free]
+    count, size = centre.shape
     for draws in _ROUNDS:
-        half = rng.standard_normal((len(dataset_index), draws // 2, size))
-        half /= np.sqrt(rng.chisquare(_DF, (*half.shape[:2], 1)) / _DF)
-        z = np.concatenate([half, -half], axis=1)
+        half = _PROPOSAL.draw((count, draws // 2, size), rng)
+        x = np.concatenate([half, -half], axis=1)  # antithetic pairs
+        points = centre[:, None] + x @ root.swapaxes(1, 2)
         theta = np.repeat(mode[:, None], draws, axis=1)
-        theta[..., free] = points = centre[:, None] + z @ root.swapaxes(1, 2)
-        flat = np.clip(theta, objective.low, objective.high).reshape(-1, len(free))
-        logs = objective.value(flat, dataset_index.repeat(draws)).reshape(len(dataset_index), draws)
-        logs += theta[..., likelihood.transform.logged & free].sum(axis=2)  # the Jacobian
-        logs += (_DF + size) / 2 * np.log1p((z * z).sum(axis=2) / _DF)
-        within = ((theta >= objective.low) & (theta <= objective.high)).all(axis=2) & np.isfinite(logs)
-        weights = special.softmax(np.where(within, logs, -np.inf), axis=1)
-        effective = 1 / (weights**2).sum(axis=1)
-        mean = (weights[:, None] @ points)[:, 0]
-        apart = points - mean[:, None]
-        moved = effective > 3 * size + 5
-        centre = np.where(moved[:, None], mean, centre)
-        root = np.where(moved[:, None, None], _root((apart * weights[..., None]).swapaxes(1, 2) @ apart), root)
-    values = likelihood.evaluate([likelihood.transform.rewrite(expr) for expr in exprs], flat).reshape(
-        -1, *weights.shape
-    )
+        theta[..., free] = points
+        inside = np.clip(theta, likelihood.low, likelihood.high)
+        flat = inside.reshape(-1, len(free))
+        log_ratios = likelihood.value(flat, dataset_index.repeat(draws)).reshape(count, draws)
+        log_ratios += theta[..., likelihood.transform.logged & free].sum(axis=2)  # the Jacobian
+        log_ratios -= _PROPOSAL.log_density(np.einsum("bdi,bdi->bd", x, x), size)
+        has_density = (theta == inside).all(axis=2) & np.isfinite(log_ratios)
+        sample = ImportanceWeights.of(np.where(has_density, log_ratios, -np.inf))
+
+        mean = (sample.weights[:, None] @ points)[:, 0]
+        deviations = points - mean[:, None]
+        covariance = (deviations * sample.weights[..., None]).swapaxes(1, 2) @ deviations
+        moves = effective_draws(sample.weights) > 3 * size + 5
+        centre = np.where(moves[:, None], mean, centre)
+        root = np.where(moves[:, None, None], _root(covariance), root)
+    values = likelihood.evaluate([likelihood.transform.rewrite(expr) for expr in exprs], flat)
+    found = _of_weighted_draws(values.reshape(-1, count, draws), sample.weights, tails)
+    return np.where(sample.are_reliable(_FEWEST_EFFECTIVE)[:, None, None], found.swapaxes(0, 1), np.nan)
+
+
+def _of_weighted_draws(values: Array, weights: Array, tails: Array) -> Array:
+    """The mean, the sd and the quantiles, in place of the last of the three axes."""
     values = np.where(weights > 0, values, 0.0)
-    means = (values * weights).sum(axis=2)
-    sds = np.sqrt(((values - means[..., None]) ** 2 * weights).sum(axis=2))
+    means = np.vecdot(values, weights)[..., None]
+    sds = np.sqrt(np.vecdot((values - means) ** 2, weights))[..., None]
     order = values.argsort(axis=2)
     shares = np.take_along_axis(np.broadcast_to(weights, values.shape), order, axis=2).cumsum(axis=2)
     ranks = np.stack([(shares < tail).sum(axis=2) for tail in tails], axis=2).clip(max=weights.shape[1] - 1)
     ends = np.take_along_axis(values, np.take_along_axis(order, ranks, axis=2), axis=2)
-    found = np.concatenate([means[..., None], sds[..., None], ends], axis=2).swapaxes(0, 1)
-    return np.where((effective >= _ENOUGH)[:, None, None], found, np.nan)
+    return np.concatenate([means, sds, ends], axis=2)
