@@ -299,7 +299,7 @@ def test_a_python_function_gives_the_posterior_of_its_formula(traced):
 
     data, prior = {"x": X[:5], "y": Y}, "; b ~ normal(0, 2)"
     truth = th.posterior("y ~ normal(b*x, 1)" + prior, data)
-    post = th.posterior("y ~ normal(line(x, b), 1)" + prior, data, functions={"line": line}, draws=1000)
+    post = th.posterior("y ~ normal(line(x, b), 1)" + prior, data, functions={"line": line})
     assert (post.mean["b"], post.log_evidence) == pytest.approx((truth.mean["b"], truth.log_evidence), abs=0.03)
     assert post.log_predictive() == pytest.approx(truth.log_predictive(), abs=0.03)
 
