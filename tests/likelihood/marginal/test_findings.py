@@ -6,6 +6,7 @@ import pytest
 import thetahat as th
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.build import make_likelihood
+from thetahat.likelihood.marginal.findings import levels_are_separated
 
 INTERCEPT = "y ~ normal(mu + u[g], s); u[g] ~ normal(0, tau)"
 CROSSED = "; u[g] ~ normal(0, tau); v[h] ~ normal(0, omega)"
@@ -56,3 +57,16 @@ def test_outcomes_that_never_differ_within_a_level_are_separated():
     text = "y ~ bernoulli(expit(a + u[g])); u[g] ~ normal(0, tau)"
     assert found(text, y=ROW // 6 % 2, g=ROW // 6) == [("separation", ("tau",), True)]
     assert found(text + "; tau ~ half_normal(1)", y=ROW // 6 % 2, g=ROW // 6) == []
+
+
+@pytest.mark.parametrize(
+    ("successes", "trials", "separated"),
+    [
+        ([0, 3, 2], [2, 3, 2], True),
+        ([0, 2, 2], [2, 3, 2], False),
+        ([2, 3, 2], [2, 3, 2], False),
+        ([0, 1, 2], [1, 1, 2], False),
+    ],
+)
+def test_separation_needs_both_outcomes_and_several_trials_a_level(successes, trials, separated):
+    assert levels_are_separated(np.array(successes), np.array(trials)) is separated

@@ -251,11 +251,11 @@ def test_many_sets_agree_with_each_alone(name, varied):
 
 
 @pytest.mark.parametrize("name", ["correlated slope", "nested", "gamma-Poisson", "wide logit"])
-def test_parts_add_up(name, monkeypatch):
+def test_batches_add_up(name, monkeypatch):
     _, objective, theta = setup(CASES[name][0], AT)
     whole = objective.value_grad_hess(theta, ONE), objective.pointwise(theta, ONE)
-    monkeypatch.setattr("thetahat.likelihood.marginal.plan.ROOM", 1)
-    monkeypatch.setattr("thetahat.likelihood.marginal.blocks.ROOM", 1)
+    monkeypatch.setattr("thetahat.likelihood.marginal.plan.MEMORY_BUDGET", 1)
+    monkeypatch.setattr("thetahat.numerics.chunks.chunk_size", lambda each, budget: 1)
     _, objective, _ = setup(CASES[name][0], AT)
     assert_same([*whole[0], whole[1]], [*objective.value_grad_hess(theta, ONE), objective.pointwise(theta, ONE)])
 

@@ -1,49 +1,38 @@
-"""The rows, cut into blocks that share no latent, and the blocks gathered into parts of a convenient size."""
+"""The rows, cut into blocks that share no latent, and the blocks gathered into batches of a convenient size."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from itertools import combinations
 
 import numpy as np
 
 from thetahat.engine.assembly import assembler
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import PARAMETER, ZERO, Expr, column, gather, unknowns
+from thetahat.engine.graph import PARAMETER, ZERO, Expr, unknowns
 from thetahat.engine.program import Evaluator, program
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError
-from thetahat.likelihood.marginal.integrand import EXTRA, Integrand, codes_in
+from thetahat.likelihood.marginal.integrand import Integrand, codes_in
+from thetahat.likelihood.marginal.layout import LATENT_VECTOR, N_LEVELS, entry_column
+from thetahat.likelihood.simulation import MAX_ROWS
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.chunks import slices
+from thetahat.numerics.chunks import chunks
 from thetahat.numerics.sparse import Pattern, Scatter
 from thetahat.tables.units import COPIES
 
-#: How many numbers an intermediate array may hold.
-ROOM = 1 << 21
-_MOST_ROWS = 20_000_000
 #: Rows from which a kernel repays its cost, since each Newton step passes over them several times.
 _WORTH_COMPILING = 25_000
-#: Columns of a part: each row's block, the number of levels, and the row's own number.
-BLOCK, N_LEVELS, ROW_NUMBER = "#block", "#levels", "#row"
-
-
-def block_scratch(width: int = 1, which: int = 0) -> Expr:
-    """One of `width` numbers that a method keeps for each block. They follow the standard variables in EXTRA."""
-    return gather(EXTRA, column(N_LEVELS) + width * column(BLOCK) + which)
-
-
-def entry_column(a: int, b: int) -> str:
-    """The column that says where each row's entry between two uses is kept."""
-    return f"#level{a}" if a == b else f"#entry{a}.{b}"
+#: Columns of a batch: each row's block; and where the integrand jumps, the row's own number and the number of rows.
+BLOCK, ROW_NUMBER, N_ROWS = "#block", "#row", "#rows"
 
 
 class Grouping:
     """Which latent each row uses, and which block it is in. The level index numbers the levels of all the latents."""
 
     def __init__(self, integrand: Integrand, rows: Rows) -> None:
-        self.integrand, self.rows = integrand, integrand.with_lookups(_separate(integrand, rows))
+        self.integrand = integrand
+        self.rows = integrand.with_lookups(_with_own_levels(integrand, rows))
         effects = integrand.effects
         codes = np.array([codes_in(effect.leaf.args[0], self.rows) for effect in effects])
         self.level_index = np.empty_like(codes)
@@ -63,7 +52,7 @@ class Grouping:
         self.width = int(np.bincount(self.block_of_level).max())
 
     def batches(self, height: int) -> list[BlockBatch]:
-        """Whole blocks, in parts of about `height` rows."""
+        """Whole blocks, in batches of about `height` rows."""
         if not self.integrand.rowwise:  # a Python function sees all the rows, in their order
             return [BlockBatch(self, np.arange(self.rows.size))]
         order = np.argsort(self.block_of_row, kind="stable")
@@ -72,7 +61,7 @@ class Grouping:
         return [BlockBatch(self, chosen) for chosen in np.split(order, cuts)]
 
 
-def _separate(integrand: Integrand, rows: Rows) -> Rows:
+def _with_own_levels(integrand: Integrand, rows: Rows) -> Rows:
     """A row of weight 3 stands for three rows, and each of them has a `u[row]` of its own."""
     own = [effect.leaf.args[0].name for effect in integrand.effects if effect.per_row]
     if not own or rows.weights is None or (rows.weights <= 1).all():
@@ -81,10 +70,10 @@ def _separate(integrand: Integrand, rows: Rows) -> Rows:
         copies = np.maximum(rows.weights, 1) * rows.columns.get(COPIES, 1.0)
         return Rows(rows.size, {**rows.columns, COPIES: copies}, (rows.weights > 0).astype(float))
     repeats = np.maximum(rows.weights, 1)
-    if repeats.sum() > _MOST_ROWS:
+    if repeats.sum() > MAX_ROWS:
         raise DataError(
             f"With a latent per row inside groups, the weights stand for {repeats.sum():,.0f} rows, and the limit is "
-            f"{_MOST_ROWS:,}. Use a family that has the extra scatter built in, such as negative_binomial."
+            f"{MAX_ROWS:,}. Use a family that has the extra scatter built in, such as negative_binomial."
         )
     again = np.repeat(np.arange(rows.size), repeats.astype(np.intp) - 1)
     longer = rows.take(np.concatenate([np.arange(rows.size), again]))
@@ -110,37 +99,41 @@ class BlockBatch:
     """Some whole blocks. `block_ids`, `level_ids` and `row_ids` are the Grouping's numbers for what it holds."""
 
     def __init__(self, grouping: Grouping, chosen: Index) -> None:
-        self.integrand, self.row_ids = grouping.integrand, chosen
+        self.integrand = grouping.integrand
+        self.row_ids = chosen
         self.block_ids, block = np.unique(grouping.block_of_row[chosen], return_inverse=True)
         self.level_ids, level_index = np.unique(grouping.level_index[:, chosen], return_inverse=True)
+        level_index = level_index.reshape(len(grouping.level_index), -1)
         self.blocks, self.n_levels = len(self.block_ids), len(self.level_ids)
         self.block_of_level = np.searchsorted(self.block_ids, grouping.block_of_level[self.level_ids])
-        self.to_block = Scatter(self.block_of_level)
-        effects, level_index = self.integrand.effects, level_index.reshape(len(grouping.level_index), -1)
+        self._to_block = Scatter(self.block_of_level)
 
-        taken = grouping.rows.take(chosen)
-        columns = {effect.level_column: row.astype(float) for effect, row in zip(effects, level_index, strict=True)}
-        columns |= {BLOCK: block.astype(float), N_LEVELS: np.full(len(chosen), float(self.n_levels))}
+        first, second = np.triu_indices(len(level_index), 1)
+        self.pattern = Pattern(self.n_levels, level_index[first].ravel(), level_index[second].ravel())
+        positions = {BLOCK: block, N_LEVELS: np.full(len(chosen), self.n_levels)}
+        positions |= {entry_column(a, a): levels for a, levels in enumerate(level_index)}
+        for a, b in zip(first.tolist(), second.tolist(), strict=True):
+            positions[entry_column(a, b)] = self.pattern.place(level_index[a], level_index[b])
         if self.integrand.jumps:
-            columns[ROW_NUMBER] = np.arange(len(chosen), dtype=float)
-        pairs = list(combinations(range(len(effects)), 2))
-        ends = [np.concatenate([level_index[0, :0], *(level_index[pair[k]] for pair in pairs)]) for k in (0, 1)]
-        self.pattern = Pattern(self.n_levels, *ends)
-        columns |= {
-            entry_column(a, b): self.pattern.place(level_index[a], level_index[b]).astype(float) for a, b in pairs
-        }
+            positions |= {ROW_NUMBER: np.arange(len(chosen)), N_ROWS: np.full(len(chosen), len(chosen))}
+        taken = grouping.rows.take(chosen)
+        columns = {name: values.astype(float) for name, values in positions.items()}
         rows = Rows(taken.size, {**taken.columns, **columns}, taken.weights)
         self._first = np.unique(block, return_index=True)[1]
         self._copies = rows.columns[COPIES][..., self._first] if COPIES in rows.columns else np.ones(self.blocks)
 
         #: The table's rows, and then one row a level for each latent whose z is not standard normal.
         self.terms = [BlockTerm(self, self.integrand.formula, rows)]
+        #: By level: 1 if z is standard normal, and 0 if its density is among the terms.
         self.normal = np.ones(self.n_levels)
-        for effect, row in zip(effects, level_index, strict=True):
-            found, first = np.unique(row, return_index=True)
-            if effect.density is not None and len(first := first[self.normal[found] == 1]):
-                self.normal[found] = 0
-                self.terms.append(BlockTerm(self, effect.density, _unweighted(rows, first)))
+        for effect, levels in zip(self.integrand.effects, level_index, strict=True):
+            if effect.density is None:
+                continue
+            present, first_row = np.unique(levels, return_index=True)
+            first_row = first_row[self.normal[present] == 1]  # another term may have reached the same levels
+            if len(first_row):
+                self.normal[present] = 0
+                self.terms.append(BlockTerm(self, effect.density, _unweighted(rows, first_row)))
 
     @cached_property
     def first_rows(self) -> BlockTerm:
@@ -155,10 +148,8 @@ class BlockBatch:
     @property
     def room(self) -> int:
         """About how many numbers the largest array of one problem holds."""
-        effects, updates = (
-            len(self.integrand.effects),
-            max((len(step.first) for step in self.pattern.rounds), default=0),
-        )
+        effects = len(self.integrand.effects)
+        updates = max((len(step.first) for step in self.pattern.rounds), default=0)
         by_row = self.terms[0].rows.size * (effects + 1) * (effects + 2) // 2
         return max(by_row, updates, len(self.pattern.core) ** 2, self.blocks * self.integrand.size)
 
@@ -169,16 +160,14 @@ class BlockBatch:
 
     def copies(self, dataset_index: Index) -> Array:
         """How often each block counts, shape (problems, blocks)."""
-        return (
-            self._copies[dataset_index]
-            if self._copies.ndim == 2
-            else np.broadcast_to(self._copies, (len(dataset_index), self.blocks))
-        )
+        if self._copies.ndim == 2:
+            return self._copies[dataset_index]
+        return np.broadcast_to(self._copies, (len(dataset_index), self.blocks))
 
     def by_block(self, by_level: Array) -> Array:
         """Sums over each block's levels, along the last axis."""
         totals = np.zeros((*by_level.shape[:-1], self.blocks))
-        self.to_block.add(totals, by_level)
+        self._to_block.add(totals, by_level)
         return totals
 
 
@@ -195,10 +184,13 @@ def _unweighted(rows: Rows, chosen: Index) -> Rows:
 
 
 class BlockTerm:
-    """A log density, and rows of a part over which to sum it. `inputs` are the coordinates followed by EXTRA."""
+    """A log density, and rows of a batch over which to sum it. `inputs` come from `LatentLayout.pack`."""
 
     def __init__(self, batch: BlockBatch, formula: Expr, rows: Rows) -> None:
-        self.integrand, self.blocks, self.formula, self.rows = batch.integrand, batch.blocks, formula, rows
+        self.integrand = batch.integrand
+        self.blocks = batch.blocks
+        self.formula = formula
+        self.rows = rows
         self.block = rows.columns[BLOCK].astype(np.intp)
         self._scatters: dict[object, Scatter] = {}
 
@@ -213,13 +205,14 @@ class BlockTerm:
     ) -> Array:
         """By row and weighted, shape (expressions, problems, rows)."""
         evaluator = "kernel" if self.rows.size > _WORTH_COMPILING else evaluator
-        values = program(exprs, self.integrand.layout, evaluator).values(inputs, self.rows, self._sets(dataset_index))
+        dataset_index = self._own_index(dataset_index)
+        values = program(exprs, self.integrand.layout, evaluator).values(inputs, self.rows, dataset_index)
         if self.rows.weights is None:
             return values
-        weights = self.rows.counts(self._sets(dataset_index))
+        weights = self.rows.counts(dataset_index)
         return np.where(weights == 0, 0.0, values * weights)
 
-    def _sets(self, dataset_index: Index) -> Index:
+    def _own_index(self, dataset_index: Index) -> Index:
         return dataset_index if self.rows.n_datasets > 1 else np.zeros_like(dataset_index)
 
     def totals(
@@ -227,7 +220,7 @@ class BlockTerm:
     ) -> Array:
         """By block, shape (expressions, problems, blocks)."""
         totals = np.zeros((len(exprs), len(inputs), self.blocks))
-        for some in spans(len(inputs), len(exprs) * self.rows.size):
+        for some in chunks(len(inputs), len(exprs) * self.rows.size):
             self.scatter(BLOCK).add(totals[:, some], self.values(exprs, inputs[some], dataset_index[some], evaluator))
         return totals
 
@@ -235,34 +228,27 @@ class BlockTerm:
         """The gradient in the coordinates of each block's total, shape (problems, coordinates, blocks)."""
         leaves, slopes = _slopes(expr)
         totals = np.zeros((len(inputs), self.integrand.size * self.blocks))
-        for some in spans(len(inputs), len(slopes) * self.rows.size) if slopes else ():
-            for leaf, slope in zip(
-                leaves, self.values(slopes, inputs[some], dataset_index[some], evaluator), strict=True
-            ):
-                self._towards(leaf).add(totals[some], slope)
+        for some in chunks(len(inputs), len(slopes) * self.rows.size) if slopes else ():
+            by_row = self.values(slopes, inputs[some], dataset_index[some], evaluator)
+            for leaf, slope in zip(leaves, by_row, strict=True):
+                self._by_coordinate(leaf).add(totals[some], slope)
         return totals.reshape(len(inputs), self.integrand.size, self.blocks)
 
-    def _towards(self, leaf: Expr) -> Scatter:
+    def _by_coordinate(self, leaf: Expr) -> Scatter:
+        """Sums by block and by the coordinate that the leaf is on each row."""
         if leaf not in self._scatters:
-            position = self.integrand.layout[leaf.name] + (
-                0 if leaf.op is PARAMETER else codes_in(leaf.args[0], self.rows)
-            )
+            element = 0 if leaf.op is PARAMETER else codes_in(leaf.args[0], self.rows)
+            position = self.integrand.layout[leaf.name] + element
             self._scatters[leaf] = Scatter(position * self.blocks + self.block)
         return self._scatters[leaf]
 
     def curvature(self, expr: Expr, inputs: Array, dataset_index: Index, squared: bool = False) -> Array:
         """Minus the Hessian in the coordinates of the sum over all rows; or the sum of the squared scores."""
-        expand = assembler(expr, self.integrand.layout, expr if squared else None, self.integrand.names)
-        return expand(inputs, self.rows, self._sets(dataset_index), self.integrand.size)[2]
+        assemble = assembler(expr, self.integrand.layout, expr if squared else None, self.integrand.names)
+        return assemble(inputs, self.rows, self._own_index(dataset_index), self.integrand.size)[2]
 
 
 @lru_cache(maxsize=256)
 def _slopes(expr: Expr) -> tuple[list[Expr], list[Expr]]:
-    leaves = [leaf for leaf in unknowns([expr]) if leaf.name != EXTRA]
+    leaves = [leaf for leaf in unknowns([expr]) if leaf.name != LATENT_VECTOR]
     return leaves, gradient(expr, leaves)
-
-
-def spans(count: int, each: int) -> Iterator[slice]:
-    """Slices of `count` items, of `each` numbers apiece, that fit in ROOM."""
-    step = max(1, ROOM // max(1, each))
-    return slices(count, step)

@@ -92,7 +92,7 @@ class ConditionalLatents:
             levels = level_index[is_seen][:, among]
             at = chosen[among]
             blocks = self._plan.grouping.block_of_level[levels]
-            has_nodes = not self.integrand.gaussian and self._plan.method.name != "laplace"
+            has_nodes = not self.integrand.gaussian and not self._plan.method.approximates_by_normal
             if seen and has_nodes and (blocks == blocks[0]).all():
                 found = self._from_quadrature(levels)
             else:
@@ -154,7 +154,7 @@ class ConditionalLatents:
         for name in {effect.leaf.args[0].name for effect in seen if effect.leaf.by_row}:
             rows.columns[name][fitted.size :] = self.rows.columns[name][chosen]
         weights = np.concatenate([fitted.frequencies, np.zeros(len(chosen))])
-        return IntegrationPlan(self.integrand, self.likelihood.transform, Rows(rows.size, rows.columns, weights))
+        return IntegrationPlan(self.integrand, Rows(rows.size, rows.columns, weights))
 
     def at_nodes(
         self, exprs: Sequence[Expr], rows: Rows, z: dict[RandomEffectTerm, Array], theta: Array | None = None
@@ -197,7 +197,7 @@ class ConditionalLatents:
             return np.asarray(self.at_nodes([self.integrand.formula], nodes.rows, z)[0])
         integrand = self.integrand.given({effect.z: known(effect) for effect in z}, column("#own"))
         columns = {known(effect).name: values for effect, values in z.items()} | {"#own": np.arange(size, dtype=float)}
-        plan = IntegrationPlan(integrand, self.likelihood.transform, Rows(size, {**nodes.rows.columns, **columns}))
+        plan = IntegrationPlan(integrand, Rows(size, {**nodes.rows.columns, **columns}))
         values = np.empty(nodes.weights.shape)
         theta = np.repeat(self.theta, len(values), axis=0)
         for batch in plan.batches:  # each seen node is a data set

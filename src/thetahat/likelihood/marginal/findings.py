@@ -1,4 +1,4 @@
-"""Findings about latents that need no fit: too few groups, and too little data in each for an approximate integral."""
+"""Findings about latents that need no fit: too few groups, separation, and too little data for an approximation."""
 
 import numpy as np
 
@@ -10,86 +10,96 @@ from thetahat.findings import Finding
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.marginal.integrand import Integrand, RandomEffectTerm, codes_in
-from thetahat.likelihood.marginal.panels import Panels
 from thetahat.likelihood.marginal.plan import IntegrationPlan
 from thetahat.numerics.arrays import Array
 
-#: With fewer levels than these, a spread cannot be estimated; and its estimate is well below the truth on average.
-_FEWEST, _FEW = 3, 5
-#: Laplace's method understates a spread when a typical level holds fewer events than this.
-_EVENTS = 5
+#: With fewer levels, a spread cannot be estimated.
+_FEWEST_LEVELS = 3
+#: With fewer levels, the estimate of a spread is well below the truth on average.
+_ENOUGH_LEVELS = 5
+#: Laplace's method understates a spread when a typical level holds fewer events (Breslow and Lin 1995).
+_ENOUGH_EVENTS = 5
 
 
 def group_findings(likelihood: LogLikelihood, plan: IntegrationPlan) -> list[Finding]:
     """What the groups lack, whatever the optimum."""
     integrand = plan.grouping.integrand
-    counted = [finding for name in likelihood.model.latents if (finding := _too_few(likelihood, integrand, name))]
-    return counted + (_unanimous(likelihood, integrand) or _rough(likelihood, plan))
+    few = [finding for name in likelihood.model.latents if (finding := _few_levels(likelihood, name))]
+    return few + (_separation(likelihood, integrand) or _approximation(likelihood, plan))
 
 
-def _law_parameters(likelihood: LogLikelihood, *latents: str) -> tuple[str, ...]:
-    """The labels of the free parameters in the latents' families that have no prior."""
-    transform, laws = likelihood.transform, likelihood.model.latent_laws
-    names = names_in(*(argument.expr for name in latents for argument in laws[name].distribution.arguments()))
+def _hyperparameters(likelihood: LogLikelihood, latent: str) -> tuple[str, ...]:
+    """The labels of the free parameters in a latent's distribution that have no prior."""
+    transform = likelihood.transform
+    arguments = likelihood.model.latent_laws[latent].distribution.arguments()
+    names = names_in(*(argument.expr for argument in arguments))
     at = transform.positions(name for name in names if name in transform.layout and name not in likelihood.priors)
-    return tuple(transform.labels[i] for i in at if transform.low[i] < transform.high[i])
+    return tuple(transform.labels[i] for i in at if likelihood.free[i])
 
 
-def _too_few(likelihood: LogLikelihood, integrand: Integrand, name: str) -> Finding | None:
-    count, names = len(likelihood.model.latents[name].low), _law_parameters(likelihood, name)
-    if any(effect.per_row for effect in integrand.effects if effect.name == name):
-        count = round(likelihood.rows.frequencies.sum())
-    if not names or count >= _FEW:
+def _few_levels(likelihood: LogLikelihood, latent: str) -> Finding | None:
+    model = likelihood.model
+    count = round(likelihood.rows.frequencies.sum()) if latent in model.per_row else model.latents[latent].size
+    names = _hyperparameters(likelihood, latent)
+    if not names or count >= _ENOUGH_LEVELS:
         return None
-    remedy = f"Give {listing(names)} a prior, or drop the family of {name} so that each level has its own parameter."
-    if count < _FEWEST:
-        message = f"{name} has {count} level{'s' * (count != 1)}, too few to tell how groups vary. {remedy}"
+    remedy = f"Give {listing(names)} a prior, or drop the family of {latent} so that each level has its own parameter."
+    if count < _FEWEST_LEVELS:
+        levels = "1 level" if count == 1 else f"{count} levels"
+        message = f"{latent} has {levels}, too few to tell how groups vary. {remedy}"
         return Finding("too_few_data", names, message, grave=True)
-    message = f"{name} has only {count} levels, so their spread is poorly known and tends to be understated. {remedy}"
+    message = f"{latent} has only {count} levels, so their spread is poorly known and tends to be understated. {remedy}"
     return Finding("few_groups", names, message)
 
 
-def _unanimous(likelihood: LogLikelihood, integrand: Integrand) -> list[Finding]:
-    """Binary outcomes that differ between levels but never within one are best explained by an endless spread."""
+def levels_are_separated(successes: Array, trials: Array) -> bool:
+    """Whether outcomes differ between levels but never within one, though a typical level has several trials."""
+    all_alike = ((successes == 0) | (successes == trials)).all()
+    return bool(all_alike and 0 < successes.sum() < trials.sum() and np.median(trials) > 1)
+
+
+def _separation(likelihood: LogLikelihood, integrand: Integrand) -> list[Finding]:
+    """Separated levels are best explained by an infinite spread."""
     rows = likelihood.rows
-    (observation, *others), weights = integrand.observations, rows.frequencies
-    law = observation.distribution
-    if others or observation.kind != "exact" or law.name not in ("bernoulli", "binomial"):
+    factor, *others = integrand.observations
+    binomial = factor.distribution.binomial_trials()
+    if others or not factor.is_exact or binomial is None or binomial.p is None:
         return []
-    trials = law.arguments()[0].expr if law.name == "binomial" else ONE
     for effect in integrand.effects:
-        codes, names = codes_in(effect.leaf.args[0], rows), _law_parameters(likelihood, effect.name)
-        yes, total = (np.bincount(codes, data_values(x, rows) * weights) for x in (observation.response, trials))
-        alike = ((yes == 0) | (yes == total)).all() and 0 < yes.sum() < total.sum()
-        if names and alike and np.median(total) > 1 and not effect.per_row:
+        codes = codes_in(effect.leaf.args[0], rows)
+        totals = [np.bincount(codes, data_values(x, rows) * rows.frequencies) for x in (factor.response, binomial.n)]
+        names = _hyperparameters(likelihood, effect.name)
+        if names and not effect.per_row and levels_are_separated(*np.array(totals, dtype=float)):
             message = (
-                f"Within each level of {effect.name}, {observation.label} is always the same, so the "
-                f"spread of {effect.name} "
-                f"has no finite estimate. Fit one row for each level without it, or give {listing(names)} a prior."
+                f"Within each level of {effect.name}, {factor.label} is always the same, so the spread of "
+                f"{effect.name} has no finite estimate. Fit one row for each level without it, or give "
+                f"{listing(names)} a prior."
             )
             return [Finding("separation", names, message, grave=True)]
     return []
 
 
-def _rough(likelihood: LogLikelihood, plan: IntegrationPlan) -> list[Finding]:
-    integrand = plan.grouping.integrand
-    method = plan.method
-    if method.name == "exact" or isinstance(method, Panels):
+def _approximation(likelihood: LogLikelihood, plan: IntegrationPlan) -> list[Finding]:
+    """The latents that the method integrates only roughly."""
+    integrand, method = plan.grouping.integrand, plan.method
+    if method.is_exact or method.resolves_breaks:
         return []
     reasons = {}
     for effect in integrand.effects:
-        if any(effect.z in unknowns([gap]) for gap in integrand.breaks):
+        if effect.z in unknowns(integrand.breaks):
             reasons[effect.name] = "the model has a kink or a jump in it"
-        elif effect.law.name in ("student_t", "cauchy"):
+        elif effect.distribution.tail_index() is not None:
             if plan.grouping.width > 1:
                 reasons[effect.name] = "its family has heavy tails"
-        elif method.name == "laplace" and (events := _events(likelihood, integrand, effect)) < _EVENTS:
-            reasons[effect.name] = f"a typical level holds only {events:.2g} informative outcomes"
-    how = "Laplace's method" if method.name == "laplace" else "A fixed quadrature rule"
+        elif method.approximates_by_normal:
+            events = _typical_events(likelihood, integrand, effect)
+            if events < _ENOUGH_EVENTS:
+                reasons[effect.name] = f"a typical level holds only {events:.2g} informative outcomes"
+    how = "Laplace's method" if method.approximates_by_normal else "A fixed quadrature rule"
     return [
         Finding(
             "approximate",
-            _law_parameters(likelihood, name),
+            _hyperparameters(likelihood, name),
             f"{how} integrates {name} out only roughly, since {reason}. Its spread may be biased, usually toward 0. "
             "Check with posterior, which needs no such approximation.",
         )
@@ -97,25 +107,24 @@ def _rough(likelihood: LogLikelihood, plan: IntegrationPlan) -> list[Finding]:
     ]
 
 
-def _events(likelihood: LogLikelihood, integrand: Integrand, effect: RandomEffectTerm) -> float:
-    """The median over levels of what each has to go on: counts, the rarer of two outcomes, or values not censored."""
+def _typical_events(likelihood: LogLikelihood, integrand: Integrand, effect: RandomEffectTerm) -> float:
+    """The median over levels of their counts, or of the rarer of two outcomes. One uncensored value is enough."""
     rows = likelihood.rows
-    codes, weights = codes_in(effect.leaf.args[0], rows), rows.frequencies
+    codes = codes_in(effect.leaf.args[0], rows)
 
     def by_level(expr: Expr) -> Array:
         values = np.nan_to_num(np.broadcast_to(data_values(expr, rows), rows.size))
         if effect.per_row:
             return values
-        return np.asarray(np.bincount(codes, values * weights)[np.unique(codes)], dtype=float)
+        return np.asarray(np.bincount(codes, values * rows.frequencies)[np.unique(codes)], dtype=float)
 
-    def events(observation: Factor) -> Array:
-        law, y = observation.distribution, observation.response
-        if not law.discrete:
-            return _EVENTS * by_level(observation.seen if observation.kind == "censored" else ONE)
-        if law.name == "bernoulli":
-            return np.minimum(by_level(y), by_level(1 - y))
-        trials = [argument.expr for argument in law.arguments() if argument.domain.whole]
+    def events(factor: Factor) -> Array:
+        distribution, y = factor.distribution, factor.response
+        if not distribution.discrete:
+            return _ENOUGH_EVENTS * by_level(factor.seen if factor.is_censored else ONE)
+        binomial = distribution.binomial_trials()
+        trials = [binomial.n] if binomial else [each.expr for each in distribution.arguments() if each.domain.whole]
         return np.minimum(by_level(y), by_level(trials[0] - y)) if trials else by_level(y)
 
-    used = [o for o in integrand.observations if effect.z in unknowns(map(integrand.standard, o.expressions))]
-    return float(np.median(sum(map(events, used)))) if used else np.inf
+    factors = [f for f in integrand.observations if effect.z in unknowns(map(integrand.standard, f.expressions))]
+    return float(np.median(sum(map(events, factors)))) if factors else np.inf

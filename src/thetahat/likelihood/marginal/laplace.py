@@ -1,7 +1,7 @@
-"""Laplace's method on large blocks: the integrand's peak and the determinant of its sparse curvature H.
+"""Laplace's method on large blocks: the integrand at its mode, and the determinant of its sparse curvature H.
 
-It is exact when the latents are normal given the data. So is its gradient, which needs only those entries of H⁻¹ that
-lie in the pattern (Kristensen et al. 2016). The information is a difference of gradients.
+It is exact when the latents are normal given the data. Its gradient is always exact, and needs only those entries of
+H⁻¹ that lie in the sparsity pattern (Kristensen et al. 2016). The information is a difference of gradients.
 """
 
 from __future__ import annotations
@@ -11,96 +11,89 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import ZERO, Expr, column, gather
+from thetahat.engine.graph import ZERO, Expr
 from thetahat.engine.ops import times
-from thetahat.likelihood.marginal.blocks import N_LEVELS, BlockBatch, entry_column
-from thetahat.likelihood.marginal.differences import Differences, rough_errors
-from thetahat.likelihood.marginal.integrand import EXTRA
-from thetahat.likelihood.marginal.method import Integrals
-from thetahat.likelihood.marginal.modes import LatentMode, bends, find_modes
+from thetahat.likelihood.marginal.blocks import BlockBatch
+from thetahat.likelihood.marginal.differences import differenced_information
+from thetahat.likelihood.marginal.layout import LatentLayout, entry_column
+from thetahat.likelihood.marginal.method import Integrals, IntegrationMethod
+from thetahat.likelihood.marginal.modes import LatentMode, find_modes, latent_derivatives
 from thetahat.likelihood.marginal.quadrature import Quadrature
 from thetahat.numerics.arrays import Array, Index
 
 #: A latent's variance, over its variance given the data, past which Louis's formula keeps fewer than six digits.
-_DWARFING = 1e6
+_LARGEST_VARIANCE_RATIO = 1e6
+#: The adjoint is H⁻¹ times the slopes in z, and accounts for the move of the mode. The inverse is H⁻¹, by entry.
+_LAYOUT = LatentLayout("adjoint", "inverse")
 
 
 @lru_cache(maxsize=256)
-def _adjusted(formula: Expr, variables: tuple[Expr, ...]) -> tuple[list[Expr], Expr]:
-    """With H⁻¹ held fixed, the slopes of -½·trace(H⁻¹H) in z; and what has the whole score as its gradient.
-
-    EXTRA holds z, then how far the peak's move counts (H⁻¹ times the slopes in z), then the entries of H⁻¹.
-    """
-    slopes, curvatures = bends(formula, variables)
-    n_levels, trace, pull = column(N_LEVELS), ZERO, ZERO
+def _score_graphs(formula: Expr, variables: tuple[Expr, ...]) -> tuple[list[Expr], Expr]:
+    """With H⁻¹ held fixed: the slopes of -½·trace(H⁻¹H) in z, and a function whose gradient is the whole score."""
+    slopes, curvatures = latent_derivatives(formula, variables)
+    trace = implicit = ZERO
     for (a, b), curvature in curvatures.items():
-        trace -= times(gather(EXTRA, 2 * n_levels + column(entry_column(a, b))), curvature) * (0.5 if a == b else 1)
+        trace -= times(_LAYOUT.read("inverse", entry_column(a, b)), curvature) * (0.5 if a == b else 1)
     for a, slope in slopes.items():
-        pull += times(gather(EXTRA, n_levels + column(entry_column(a, a))), slope)
-    return gradient(trace, variables), formula + trace + pull
+        implicit += times(_LAYOUT.read("adjoint", entry_column(a, a)), slope)
+    return gradient(trace, variables), formula + trace + implicit
 
 
-class LaplaceIntegral:
+def _scores(batch: BlockBatch, theta: Array, dataset_index: Index, mode: LatentMode) -> Array:
+    graphs = [(term, *_score_graphs(term.formula, batch.integrand.variables)) for term in batch.terms]
+    inverse = mode.factor.inverse()
+    slope = mode.slope.copy()  # 0 but for rounding, which this then cancels
+    if not batch.integrand.gaussian:
+        inputs = _LAYOUT.pack(theta, mode.z, inverse=inverse)
+        for term, trace_slopes, _ in graphs:
+            for a, values in enumerate(term.values(trace_slopes, inputs, dataset_index)):
+                term.scatter(entry_column(a, a)).add(slope, values)
+    inputs = _LAYOUT.pack(theta, mode.z, adjoint=mode.factor.solve(slope), inverse=inverse)
+    return np.asarray(sum(term.scores(whole, inputs, dataset_index) for term, _, whole in graphs))
+
+
+class LaplaceIntegral(IntegrationMethod):
     """For blocks of any size."""
 
     effort = 40
+    arrays_held = 4
 
-    def __init__(self, gaussian: bool, differences: Differences) -> None:
-        self.name, self._differences = "exact" if gaussian else "laplace", differences
+    def __init__(self, gaussian: bool) -> None:
+        self.is_exact = gaussian
+        self.approximates_by_normal = not gaussian
 
     def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
         mode = find_modes(batch, theta, dataset_index)
-        values = np.where(mode.found, mode.laplace(batch), -np.inf)
+        values = np.where(mode.converged, mode.laplace(batch), -np.inf)
         if not order:
             return Integrals(values)
         scores = _scores(batch, theta, dataset_index, mode)
         if order < 2:
             return Integrals(values, scores)
 
-        def near(points: Array, problems: Index) -> Array:
+        def near(points: Array, problems: Index) -> tuple[Array, Array]:
             moved = find_modes(batch, points, dataset_index[problems], mode.z[problems])
-            found = np.where(
-                np.isfinite(moved.height)[:, None], _scores(batch, points, dataset_index[problems], moved), np.nan
-            )
-            return batch.total(found, dataset_index[problems])
+            return moved.value, _scores(batch, points, dataset_index[problems], moved)
 
-        unit = rough_errors(batch, theta, dataset_index, mode.z, scores)
-        return Integrals(
-            values,
-            scores,
-            self._differences.information(near, theta, batch.total(scores, dataset_index), unit, batch.room),
-        )
+        return Integrals(values, scores, differenced_information(near, batch, theta, dataset_index, mode.z, scores))
 
 
-def _scores(batch: BlockBatch, theta: Array, dataset_index: Index, mode: LatentMode) -> Array:
-    variables, size = tuple(effect.z for effect in batch.integrand.effects), theta.shape[1]
-    inputs = np.hstack([theta, mode.z, np.zeros_like(mode.z), mode.factor.inverse()])
-    slope = mode.slope.copy()  # 0 but for rounding, which this then cancels
-    for term in () if batch.integrand.gaussian else batch.terms:
-        for a, values in enumerate(term.values(_adjusted(term.formula, variables)[0], inputs, dataset_index)):
-            term.scatter(entry_column(a, a)).add(slope, values)
-    inputs[:, size + batch.n_levels : size + 2 * batch.n_levels] = mode.factor.solve(slope)
-    return np.asarray(
-        sum(term.scores(_adjusted(term.formula, variables)[1], inputs, dataset_index) for term in batch.terms)
-    )
-
-
-class LinearGaussian:
+class LinearGaussian(IntegrationMethod):
     """For small blocks of latents that are normal given the data, on which three nodes an axis are exact.
 
-    Their information is then a difference of two sums, which cancels where the latents dwarf the noise.
+    Their information is then a difference of two sums. Where that would cancel, Laplace's method takes over.
     """
 
-    name = "exact"
+    is_exact = True
 
-    def __init__(self, width: int, differences: Differences) -> None:
-        self._quick, self._careful = Quadrature(width, gaussian=True), LaplaceIntegral(True, differences)
-        self.effort = self._quick.effort
+    def __init__(self, width: int) -> None:
+        self._quadrature = Quadrature(width, gaussian=True)
+        self.effort = self._quadrature.effort
 
     def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
         mode = find_modes(batch, theta, dataset_index)
         if not order:
             return Integrals(mode.laplace(batch))
-        if (mode.factor.pivots > _DWARFING).any():
-            return self._careful.integrate(batch, theta, dataset_index, order)
-        return self._quick.about(mode, batch, theta, dataset_index, order)
+        if (mode.factor.pivots > _LARGEST_VARIANCE_RATIO).any():
+            return LaplaceIntegral(gaussian=True).integrate(batch, theta, dataset_index, order)
+        return self._quadrature.about(mode, batch, theta, dataset_index, order)

@@ -12,20 +12,20 @@ import numpy as np
 from thetahat.engine.rows import Rows
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood, Pilot, Simulator
-from thetahat.likelihood.marginal.blocks import BlockBatch, spans
+from thetahat.likelihood.marginal.blocks import BlockBatch
 from thetahat.likelihood.marginal.conditional import ConditionalLatents
 from thetahat.likelihood.marginal.findings import group_findings
 from thetahat.likelihood.marginal.integrand import Integrand
-from thetahat.likelihood.marginal.laplace import LaplaceIntegral
 from thetahat.likelihood.marginal.method import Integrals
 from thetahat.likelihood.marginal.pilot import PooledPilot
 from thetahat.likelihood.marginal.plan import IntegrationPlan, groups_differ
 from thetahat.likelihood.marginal.predictive import MixturePredictive
 from thetahat.likelihood.predictive import Predictive
-from thetahat.likelihood.simulation import RowSimulator, row_latents
+from thetahat.likelihood.simulation import RowSimulator
 from thetahat.likelihood.terms import TermSum
 from thetahat.likelihood.transformed import TransformedModel
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.chunks import chunks
 from thetahat.optimize.trust_region import first_dataset
 from thetahat.tables.units import UnitKind, Units
 
@@ -69,14 +69,11 @@ class MarginalLikelihood(LogLikelihood):
     @cached_property
     def _plans(self) -> list[IntegrationPlan]:
         """One for all the data sets, or one for each if their groups differ."""
-        if not self._by_set:
-            return [IntegrationPlan(self.integrand, self.transform, self.rows)]
-        return [
-            IntegrationPlan(self.integrand, self.transform, self.rows.single(i)) for i in range(self.rows.n_datasets)
-        ]
+        datasets = map(self.rows.single, range(self.rows.n_datasets)) if self._groups_differ else [self.rows]
+        return [IntegrationPlan(self.integrand, rows) for rows in datasets]
 
     @cached_property
-    def _by_set(self) -> bool:
+    def _groups_differ(self) -> bool:
         return groups_differ(self.integrand, self.rows)
 
     @property
@@ -102,7 +99,7 @@ class MarginalLikelihood(LogLikelihood):
 
     @property
     def is_approximate(self) -> bool:
-        return isinstance(self.plan.method, LaplaceIntegral) and not self.integrand.gaussian
+        return self.plan.method.approximates_by_normal
 
     @cached_property
     def units(self) -> Units:
@@ -114,8 +111,8 @@ class MarginalLikelihood(LogLikelihood):
         return Units(self.rows, UnitKind.BLOCKS, (np.asarray(grouping.block_of_row[: self.rows.size]), copies))
 
     def n_groups(self, dataset_index: Index) -> Array:
-        per_row = row_latents(self.model)
-        levels = [len(latent.low) for name, latent in self.model.latents.items() if name not in per_row]
+        per_row = self.model.latents.keys() & self.model.per_row
+        levels = [latent.size for name, latent in self.model.latents.items() if name not in per_row]
         fewest = np.full(len(dataset_index), min(levels, default=np.inf), dtype=float)
         return np.minimum(fewest, self.rows.counts(dataset_index).sum(axis=1)) if per_row else fewest
 
@@ -134,21 +131,21 @@ class MarginalLikelihood(LogLikelihood):
     def _integrals(
         self, theta: Array, dataset_index: Index | None, order: int
     ) -> Iterator[tuple[Index, BlockBatch, Array, Integrals]]:
-        """Some problems, a part, the copies of its blocks, and their integrals, which are 0 if there are no copies."""
+        """Some problems, a batch, the copies of its blocks, and their integrals, which are 0 without copies."""
         if dataset_index is None:
             dataset_index = first_dataset(len(theta))
+        zero = np.zeros_like(dataset_index)
+        plan_index, index_in_plan = (dataset_index, zero) if self._groups_differ else (zero, dataset_index)
         usable = ~np.isnan(theta).any(axis=1)
-        for which in np.unique(dataset_index) if self._by_set else (0,):
-            plan, chosen = (
-                self._plans[which],
-                np.flatnonzero(usable & (dataset_index == which) if self._by_set else usable),
-            )
+        for which in np.unique(plan_index):
+            plan = self._plans[which]
+            chosen = np.flatnonzero(usable & (plan_index == which))
             for batch in plan.batches:
-                for some in spans(len(chosen), batch.room):
+                for some in chunks(len(chosen), batch.room):
                     at = chosen[some]
-                    own = np.zeros_like(at) if self._by_set else dataset_index[at]
-                    values, scores, information = plan.method.integrate(batch, theta[at], own, order)
-                    counted = (copies := batch.copies(own)) > 0
+                    values, scores, information = plan.method.integrate(batch, theta[at], index_in_plan[at], order)
+                    copies = batch.copies(index_in_plan[at])
+                    counted = copies > 0
                     values = np.where(counted, np.where(np.isnan(values), -np.inf, values), 0.0)
                     scores = None if scores is None else np.where(counted[:, None], scores, 0.0)
                     yield at, batch, copies, Integrals(values, scores, information)

@@ -1,8 +1,9 @@
-"""What every way of integrating gives."""
+"""What every method of integration gives."""
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from thetahat.likelihood.marginal.blocks import BlockBatch
 from thetahat.numerics.arrays import Array, Index
@@ -19,12 +20,29 @@ class Integrals(NamedTuple):
     information: Array | None = None
 
 
-class Method(Protocol):
-    """A way of integrating."""
+class IntegrationMethod(ABC):
+    """A way to integrate the latents out of each block."""
 
-    #: "exact", "quadrature" or "laplace", and about how many passes over the rows one integral takes.
-    name: str
+    #: About how many passes over the rows one integral takes.
     effort: int
+    is_exact = False
+    #: Whether it takes the latents to be normal given the data, although they are not.
+    approximates_by_normal = False
+    #: Whether it stays accurate where the integrand has kinks or jumps.
+    resolves_breaks = False
 
+    @property
+    def name(self) -> str:
+        """What a fit calls it."""
+        if self.is_exact:
+            return "exact"
+        return "laplace" if self.approximates_by_normal else "quadrature"
+
+    @property
+    def arrays_held(self) -> int:
+        """About how many arrays of scores it holds at once."""
+        return self.effort
+
+    @abstractmethod
     def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
         """With derivatives up to that order."""

@@ -1,4 +1,4 @@
-"""Start values with latents: the ordinary search with each latent at a typical value, then several spreads."""
+"""Starts for a model with latents: the maxima of the pooled model, each with several spreads for the latents."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import numpy as np
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient, hessian
 from thetahat.engine.graph import COLUMN, ZERO, Expr, column, parameter, substitute, unknowns
-from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
+from thetahat.families.traits import IDENTITY
 from thetahat.language.factor import Factor, Recording
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.marginal.integrand import Integrand, RandomEffectTerm
@@ -17,79 +17,85 @@ from thetahat.likelihood.terms import Term, TermSum
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.trust_region import trust_region_newton
 
-#: Spreads to try, as shares of that which would explain all the scatter of the rows.
-_SHARES = np.array([0.6, 0.2, 0.04, 1.5])
-_SAMPLE = 500
+#: Spreads to try, the most typical first, as fractions of the spread that would explain all the scatter of the rows.
+_FRACTIONS = np.array([0.6, 0.2, 0.04, 1.5])
+_SAMPLE_ROWS = 500
+_SHIFT = parameter("#shift")
 
 
 class PooledPilot:
-    """The problem with each latent replaced by a column that measures it, or else by its value at z = 0."""
+    """The model with each latent replaced by a column that measures it, or else by its value at z = 0."""
 
     def __init__(self, likelihood: LogLikelihood, integrand: Integrand) -> None:
-        self.integrand = integrand
-        self.centre = dict.fromkeys((effect.z for effect in self.integrand.effects), ZERO)
-        self.values: dict[Expr, Expr] = {}
-        observations = list(likelihood.observations)
-        for effect in self.integrand.effects:
-            self.values[effect.leaf] = substitute([effect.value], self.centre)[0]
-            if (measure := next((o for o in observations if _measures(o, effect)), None)) is not None:
-                self.values[effect.leaf] = measure.response
-                law = effect.law.map(lambda expr: substitute([expr], self.centre)[0])
-                observations[observations.index(measure)] = Factor(measure.label, Recording.EXACT, measure.parts, law)
-        observations = [o.map(lambda expr: substitute([expr], self.values)[0]) for o in observations]
-        self.likelihood = RowSum(likelihood.transformed, integrand.with_lookups(likelihood.rows)).with_observations(
-            observations
-        )
+        self._integrand = integrand
+        self._centre = dict.fromkeys(integrand.variables, ZERO)
+        self._replacements: dict[Expr, Expr] = {}
+        factors = list(likelihood.observations)
+        for effect in integrand.effects:
+            self._replacements[effect.leaf] = self._at_centre(effect.value)
+            for at, factor in enumerate(factors):
+                if _measures(factor, effect):
+                    self._replacements[effect.leaf] = factor.response
+                    distribution = effect.distribution.map(self._at_centre)
+                    factors[at] = Factor(factor.label, Recording.EXACT, factor.parts, distribution)
+                    break
+        pooled = [factor.map(lambda expr: substitute([expr], self._replacements)[0]) for factor in factors]
+        rows = integrand.with_lookups(likelihood.rows)
+        self.likelihood = RowSum(likelihood.transformed, rows).with_observations(pooled)
+
+    def _at_centre(self, expr: Expr) -> Expr:
+        return substitute([expr], self._centre)[0]
 
     def starts(self, maxima: Array, variants: int, rng: np.random.Generator) -> Array:
-        """Points near the pooled maxima, at which the latents explain several shares of the scatter."""
-        shares = np.repeat(_SHARES[:variants], len(maxima))[:, None] * np.ones(len(self.integrand.effects))
-        return self._spread(np.resize(maxima, (len(shares), maxima.shape[1])), shares, rng)
+        """Points near the pooled maxima, at which the latents explain several fractions of the scatter."""
+        fractions = np.repeat(_FRACTIONS[:variants], len(maxima))[:, None] * np.ones(len(self._centre))
+        return self._with_spreads(np.resize(maxima, (len(fractions), maxima.shape[1])), fractions, rng)
 
     def scattered(self, points: Array, rng: np.random.Generator) -> Array:
-        """The same with random shares."""
-        return self._spread(points, rng.uniform(0.1, 1, (len(points), len(self.integrand.effects))), rng)
+        """The same with random fractions."""
+        return self._with_spreads(points, rng.uniform(0.1, 1, (len(points), len(self._centre))), rng)
 
-    def _spread(self, theta: Array, shares: Array, rng: np.random.Generator) -> Array:
-        """Points near each theta at which the latents have the given shares (points, uses) of the rows' scatter."""
-        rows, layout = self.likelihood.subsample(_SAMPLE, rng), self.likelihood.transform.layout
-        sample = self.likelihood.on(rows)
-        penalty, targets = ZERO, {}
-        for k, effect in enumerate(self.integrand.effects):
-            width = ops.log(substitute(gradient(effect.value, [effect.z]), self.centre)[0])
-            now = program([width], layout).values(theta, rows)[0]
-            wanted = np.log(shares[:, k] * self._scatter(effect, theta, rows))[:, None]
-            targets[f"#spread{k}"] = np.where(np.isfinite(wanted), wanted, now)
-            miss = width - column(f"#spread{k}")
+    def _with_spreads(self, theta: Array, fractions: Array, rng: np.random.Generator) -> Array:
+        """Refit each theta under a penalty that makes the spreads these fractions (points, terms) of the scatter."""
+        rows = self.likelihood.subsample(_SAMPLE_ROWS, rng)
+        columns = dict(rows.columns)
+        penalty = ZERO
+        for k, effect in enumerate(self._integrand.effects):
+            log_spread = ops.log(self._at_centre(gradient(effect.value, [effect.z])[0]))
+            current = self.likelihood.evaluate([log_spread], theta, rows)[0]
+            wanted = np.log(fractions[:, k] * self._scatter(effect, theta, rows))[:, None]
+            target = column(f"#spread{k}")
+            columns[target.name] = np.where(np.isfinite(wanted), wanted, current)
+            miss = log_spread - target
             penalty -= ops.where(abs(miss) < np.inf, miss * miss, 0)
-        aimed = Term(
-            penalty, self.integrand.constraints, (), Rows(rows.size, {**rows.columns, **targets}, rows.weights)
-        )
-        objective = TermSum([*sample.terms, aimed], self.likelihood.transform)
+        term = Term(penalty, self._integrand.constraints, (), Rows(rows.size, columns, rows.weights))
+        objective = TermSum([*self.likelihood.on(rows).terms, term], self.likelihood.transform)
         return trust_region_newton(objective, theta, np.arange(len(theta)), iterations=40, tolerance=0.5).theta
 
     def _scatter(self, effect: RandomEffectTerm, theta: Array, rows: Rows) -> Array:
         """How far one Newton step on each row alone would move the latent, as a root mean square."""
-        shift, observations = parameter("#shift"), self.integrand.observations
-        loglik = sum((observation.loglik() for observation in observations), ZERO)
-        if self.values[effect.leaf].op is COLUMN:
-            return np.full(len(theta), np.std(rows.columns[self.values[effect.leaf].name]))
-        moved = substitute([effect.value], self.centre)[0] + shift
-        values = {  # a latent that enters only through another's law moves that one
-            other.leaf: substitute([other.value], {effect.value: moved} | self.centre)[0]
-            if other is effect or effect.z in unknowns([other.value])
-            else self.values[other.leaf]
-            for other in self.integrand.effects
-        }
-        slopes, pairs = hessian(substitute([loglik], values)[0], [shift])
-        exprs = substitute([slopes[0], pairs.get((0, 0), ZERO)], {shift: ZERO})
-        slope, bend = np.nan_to_num(self.likelihood.evaluate(exprs, theta, rows), posinf=0, neginf=0)
-        size, bend = np.sqrt(np.mean(slope**2, axis=1)), np.mean(np.abs(bend), axis=1)
-        return np.asarray(np.where(bend > 0, size / bend, 1 / size))
+        replacement = self._replacements[effect.leaf]
+        if replacement.op is COLUMN:
+            return np.full(len(theta), np.std(rows.columns[replacement.name]))
+        shifted = {effect.value: self._at_centre(effect.value) + _SHIFT} | self._centre
+        values = dict(self._replacements)
+        for other in self._integrand.effects:
+            if other is effect or effect.z in unknowns([other.value]):  # a nested latent moves with its parent
+                values[other.leaf] = substitute([other.value], shifted)[0]
+        loglik = sum((factor.loglik() for factor in self._integrand.observations), ZERO)
+        first, second = hessian(substitute([loglik], values)[0], [_SHIFT])
+        exprs = substitute([first[0], second.get((0, 0), ZERO)], {_SHIFT: ZERO})
+        slopes, curvatures = np.nan_to_num(self.likelihood.evaluate(exprs, theta, rows), posinf=0, neginf=0)
+        slope = np.sqrt(np.mean(slopes**2, axis=1))
+        curvature = np.mean(np.abs(curvatures), axis=1)
+        return np.asarray(np.where(curvature > 0, slope / curvature, 1 / slope))
 
 
-def _measures(observation: Factor, effect: RandomEffectTerm) -> bool:
-    """Whether a statement says that a column is a normal latent plus an error."""
-    direct = observation.kind == "exact" and observation.response.op is COLUMN and effect.per_row
-    normal = effect.law.name == observation.distribution.name == "normal"
-    return direct and normal and observation.distribution.arguments()[0].expr is effect.leaf
+def _measures(factor: Factor, effect: RandomEffectTerm) -> bool:
+    """Whether a factor says that a column is a normal latent of its row, plus a normal error."""
+    if not (factor.is_exact and factor.response.op is COLUMN and effect.per_row):
+        return False
+    latent, measured = effect.distribution.gaussian(), factor.distribution.gaussian()
+    if latent is None or measured is None:
+        return False
+    return latent.link == measured.link == IDENTITY and measured.mean is effect.leaf
