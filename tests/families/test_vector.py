@@ -208,7 +208,9 @@ def evaluator(shape, **columns):
 def test_joint_draws_and_marginals(name, law):
     trials, evaluate = ONE if name == "dirichlet" else constant(8), evaluator((40_000,))
     parts = [VectorPart(name, "", j, constant(own), constant(7), trials) for j, own in enumerate([1, 2, 4])]
-    assert np.cov(draw_parts(parts, evaluate, np.random.default_rng(0))) == pytest.approx(law.cov(), rel=0.06)
+    assert np.cov(
+        draw_parts([part.vector_column() for part in parts], parts[0].event, evaluate, np.random.default_rng(0))
+    ) == pytest.approx(law.cov(), rel=0.06)
     assert [part.mean().number for part in parts] == pytest.approx(law.mean())
     assert [part.variance().number for part in parts] == pytest.approx(np.diag(law.cov()))
 

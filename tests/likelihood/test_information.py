@@ -5,8 +5,8 @@ import pytest
 from scipy import integrate, special, stats
 
 import thetahat as th
+from thetahat.engine.graph import constant
 from thetahat.families import FAMILIES
-from thetahat.families.fisher import CLOSED_FORMS
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.build import make_likelihood
 from thetahat.likelihood.information.expected import expected_information, row_information
@@ -48,7 +48,8 @@ def assert_same(found, expected, tolerance):
 def test_closed_form_agrees_with_quadrature(name, values, monkeypatch):
     at = dict(zip(FAMILIES[name].arguments, values, strict=True))
     closed = th.information(name, at).matrix
-    monkeypatch.delitem(CLOSED_FORMS, name)
+    assert FAMILIES[name].fisher(*map(constant, values)) is not None
+    monkeypatch.setattr(type(FAMILIES[name]), "fisher", lambda *args: None)
     assert_same(closed, th.information(name, at).matrix, 1e-6)
 
 

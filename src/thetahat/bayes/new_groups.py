@@ -18,7 +18,6 @@ from thetahat.families.base import Distribution
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import Derived
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.likelihood.marginal.standard import standardise
 from thetahat.likelihood.predictive import mixture_moments
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.quadrature.rules import normal_rule
@@ -125,5 +124,5 @@ def _quantile(law: Distribution, low: float, high: float, score: Expr) -> Expr:
     assert isinstance(law, Derived)
     if (ends := (constant(low), constant(high))) != law.support()[:2]:
         law = Truncated(law, *ends)
-    value, density = standardise(law, score)
+    value, density, _ = law.standardised(score)
     return value if density is None else law.solve(ops.log_ndtr(score), ops.log_ndtr(-score))

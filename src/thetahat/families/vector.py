@@ -17,46 +17,18 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import (
-    COLUMN,
-    CONSTANT,
-    GATHER,
-    ONE,
-    ZERO,
-    Expr,
-    constant,
-    gather,
-    substitute,
-    unknowns,
-)
+from thetahat.engine.graph import COLUMN, CONSTANT, GATHER, ONE, ZERO, Expr, constant, gather, substitute, unknowns
 from thetahat.engine.implicit import Integral, variable
-from thetahat.engine.ops import (
-    equal,
-    lgamma,
-    log,
-    polygamma,
-    times,
-    where,
-)
-from thetahat.engine.special.stable import (
-    log_gamma_ratio,
-)
+from thetahat.engine.ops import equal, lgamma, log, polygamma, times, where
+from thetahat.engine.special.stable import log_gamma_ratio
 from thetahat.families.base import COUNT, NON_NEGATIVE, POSITIVE, Argument, Distribution, Sample, Support
 from thetahat.families.member import Member
 from thetahat.families.registry import FAMILIES
-from thetahat.families.traits import (
-    CategoryWeights,
-    Event,
-    Fisher,
-    VectorColumn,
-    diagonal,
-)
+from thetahat.families.traits import CategoryWeights, Event, Fisher, VectorColumn, diagonal
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.quadrature import counting
 
 Evaluate = Callable[[Expr], Array]
-#: Pairs (weight, x) such that one row's expected information is Σ weight·∇x·∇xᵀ.
-Information = list[tuple[Expr, Expr]]
 
 
 class Vector(NamedTuple):
@@ -161,10 +133,6 @@ class Categorical(Distribution):
         """Each category's probability."""
         return [weight / self.whole for weight in self.weights]
 
-    def information(self) -> Information:
-        """The expected information of one row."""
-        return [(1 / p, p) for p in self.probabilities]
-
     def arguments(self) -> list[Argument]:
         return [Argument(weight, NON_NEGATIVE, "categorical's p") for weight in self.weights]
 
@@ -224,7 +192,7 @@ class Categorical(Distribution):
         return CategoryWeights(self.weights, self.whole, concentrations=False)
 
     def fisher(self) -> Fisher:
-        return diagonal(*((x, weight) for weight, x in self.information()))
+        return diagonal(*((p, 1 / p) for p in self.probabilities))
 
     def compound(self, *prior: Expr) -> Categorical:
         return replace(self, weights=prior, whole=sum(prior, ZERO))
@@ -302,39 +270,41 @@ class VectorPart(VectorElement):
         if not self.concentrations:
             return Member(FAMILIES["binomial"], [self.trials, self.own / self.whole])
         shapes = [self.own, self.whole - self.own]
-        return (
-            Member(FAMILIES["beta_binomial"], [self.trials, *shapes])
-            if self.discrete
-            else Member(FAMILIES["beta"], shapes)
-        )
+        if self.discrete:
+            return Member(FAMILIES["beta_binomial"], [self.trials, *shapes])
+        return Member(FAMILIES["beta"], shapes)
 
     def share(self, y: Expr) -> Expr:
         own, whole = self.own, self.whole
-        first = self.position == 0
-        if not self.discrete:
-            return (own - 1) * log(y) - lgamma(own) + first * lgamma(whole)
-        term, shared = y * _log_share(own, whole), lgamma(self.trials + 1)
-        if self.concentrations:  # these ratios go to 0 as the concentrations grow, and do not cancel
-            term, shared = term + log_gamma_ratio(own, y), shared - log_gamma_ratio(whole, self.trials)
-        return where(y > 0, term, 0) - lgamma(y + 1) + first * shared
+        if self.discrete:
+            term, shared = y * _log_share(own, whole), lgamma(self.trials + 1)
+            if self.concentrations:  # these ratios go to 0 as the concentrations grow, and do not cancel
+                term += log_gamma_ratio(own, y)
+                shared -= log_gamma_ratio(whole, self.trials)
+            term = where(y > 0, term, 0) - lgamma(y + 1)
+        else:
+            term, shared = (own - 1) * log(y) - lgamma(own), lgamma(whole)
+        return term + shared if self.position == 0 else term
 
-    def information(self) -> Information:
+    def fisher(self) -> Fisher:
         """This column's terms of one row's expected information."""
-        own, whole = self.own, self.whole
-        first = self.position == 0
+        own, whole, n = self.own, self.whole, self.trials
         if not self.concentrations:
-            return [(self.trials * whole / own, own / whole)]
-        if not self.discrete:
-            terms = [(polygamma(1, own), own)]
-            return [*terms, (-polygamma(1, whole), whole)] if first else terms
-        y, n = variable(), self.trials
-        # The marginal's own form is more accurate, but takes seconds to differentiate.
-        mass = _log_ways(own, y) + _log_ways(whole - own, n - y) - _log_ways(whole, n)
-        summand = mass + log(polygamma(1, own) - polygamma(1, own + y))
-        mean = ops.exp(Integral(summand, y, ONE, n, counting, [], (n, own, whole)).log_total())
-        shared = polygamma(1, whole + self.trials) - polygamma(1, whole)
-        terms = [(where(self.trials > 0, mean, 0), own)]
-        return [*terms, (shared, whole)] if first else terms
+            return diagonal((own / whole, n * whole / own))
+        if self.discrete:
+            y = variable()
+            # The marginal's own form is more accurate, but takes seconds to differentiate.
+            mass = _log_ways(own, y) + _log_ways(whole - own, n - y) - _log_ways(whole, n)
+            summand = mass + log(polygamma(1, own) - polygamma(1, own + y))
+            mean = ops.exp(Integral(summand, y, ONE, n, counting, [], (n, own, whole)).log_total())
+            about_own = where(n > 0, mean, 0)
+            about_whole = polygamma(1, whole + n) - polygamma(1, whole)
+        else:
+            about_own = polygamma(1, own)
+            about_whole = -polygamma(1, whole)
+        if self.position == 0:
+            return diagonal((own, about_own), (whole, about_whole))
+        return diagonal((own, about_own))
 
     def arguments(self) -> list[Argument]:
         domain, label = (POSITIVE, "alpha") if self.concentrations else (NON_NEGATIVE, "p")
@@ -357,9 +327,6 @@ class VectorPart(VectorElement):
     def vector_column(self) -> VectorColumn:
         return VectorColumn(self.group, self.position, self.own, self.whole, self.concentrations, self.trials)
 
-    def fisher(self) -> Fisher:
-        return diagonal(*((x, weight) for weight, x in self.information()))
-
     def compound(self, *prior: Expr) -> VectorPart | None:
         if self.concentrations:
             return None
@@ -375,13 +342,14 @@ def _dirichlet_draws(alpha: Array, rng: np.random.Generator) -> Array:
         return np.asarray(np.clip(drawn / drawn.sum(axis=-1, keepdims=True), np.finfo(float).tiny, np.nextafter(1, 0)))
 
 
-def draw_parts(parts: Sequence[VectorPart], evaluate: Evaluate, rng: np.random.Generator) -> list[Array]:
+def draw_parts(
+    parts: Sequence[VectorColumn], event: Event, evaluate: Evaluate, rng: np.random.Generator
+) -> list[Array]:
     """Random values for all the columns of a group together. Counts keep each row's total."""
-    weights = np.stack([evaluate(part.own) for part in parts], axis=-1)
+    weights = np.stack([evaluate(part.weight) for part in parts], axis=-1)
     with np.errstate(all="ignore"):
-        multinomial = not parts[0].concentrations
-        drawn = weights / weights.sum(axis=-1, keepdims=True) if multinomial else _dirichlet_draws(weights, rng)
-    if parts[0].discrete:
+        drawn = _dirichlet_draws(weights, rng) if parts[0].concentrations else weights / weights.sum(-1, keepdims=True)
+    if event is Event.COUNTS:
         trials = evaluate(parts[0].trials)
         valid = ((drawn >= 0).all(axis=-1) & (trials >= 0) & (trials < 2**62))[..., None]
         counts = rng.multinomial(np.where(valid[..., 0], trials, 0).astype(np.int64), np.where(valid, drawn, 0))

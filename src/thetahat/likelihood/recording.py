@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.numerics.arrays import Array, Mask
+from thetahat.engine.graph import Expr, column_names
+from thetahat.engine.interpreter import data_values
+from thetahat.engine.rows import Rows
+from thetahat.language.factor import Factor
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.product_limit import kaplan_meier
 
 
@@ -56,7 +61,7 @@ def common_bins(low: Array, high: Array, seen: Mask) -> Bins | None:
 
 
 def inspections(low: Array, high: Array, seen: Mask, uniform: Array) -> InspectionSchedule:
-    """The watch behind each row's own interval. `uniform` (3, sets, rows) draws what the row does not show.
+    """The schedule behind each row's own interval. `uniform` (3, sets, rows) draws what the row does not show.
 
     The step is the length of the row's interval, or of another's if that is open. It is 0 for an exact value.
     """
@@ -86,3 +91,49 @@ def bracket(drawn: Array, low: Array, high: Array, seen: Mask, rng: np.random.Ge
     start, stop = np.maximum(stop - step, first), np.minimum(stop, last)
     early, late = drawn <= first, drawn > last
     return np.select([early, late], [-np.inf, last], start), np.select([early, late], [first, np.inf], stop)
+
+
+def has_response(factor: Factor, rows: Rows) -> bool:
+    """Whether the rows hold all the columns of the factor's left side."""
+    return set(column_names(factor.parts)) <= rows.columns.keys()
+
+
+def record(
+    factor: Factor,
+    drawn: Array,
+    rows: Rows,
+    dataset_index: Index,
+    evaluate: Callable[[Expr], Array],
+    rng: np.random.Generator,
+) -> Sequence[Array]:
+    """A left side's columns, for draws (sets, rows). `dataset_index` names the data set that each imitates."""
+    if factor.is_exact:
+        return [drawn]
+    if factor.is_rounded:
+        step = evaluate(factor.parts[1])
+        origin = evaluate(factor.response) if has_response(factor, rows) else 0.0
+        return [origin + step * np.floor((drawn - origin) / step + 0.5)]
+    first = drawn.copy()
+    second = np.ones(drawn.shape) if factor.is_censored else drawn.copy()
+    if not has_response(factor, rows):
+        return first, second
+    low, high, seen = observed_intervals(factor, rows)
+    for which in np.unique(dataset_index):
+        used = rows.counts(np.array([which]))[0] > 0
+        at = np.ix_(dataset_index == which, used)
+        if factor.is_censored:
+            first[at], second[at] = censor(drawn[at], low[which, used], seen[which, used], rng)
+        else:
+            first[at], second[at] = bracket(drawn[at], low[which, used], high[which, used], seen[which, used], rng)
+    if factor.is_censored:
+        return first, second
+    if factor.distribution.discrete:  # a bin of counts includes its lower end
+        first += first < second
+    return np.where(np.isinf(first), np.nan, first), np.where(np.isinf(second), np.nan, second)
+
+
+def observed_intervals(factor: Factor, rows: Rows) -> tuple[Array, Array, Mask]:
+    """Each value's interval (low, high], and whether it was seen exactly: shape (sets, rows)."""
+    shape = rows.n_datasets, rows.size
+    low, high, seen = (np.broadcast_to(data_values(x, rows), shape) for x in (*factor.ends, factor.seen))
+    return low, high, seen > 0

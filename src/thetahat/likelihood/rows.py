@@ -11,6 +11,7 @@ from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import unknowns
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
+from thetahat.families.traits import Event
 from thetahat.language.factor import expressions_of
 from thetahat.likelihood.base import LogLikelihood, Simulator
 from thetahat.likelihood.predictive import FactorPredictive, Predictive
@@ -18,7 +19,6 @@ from thetahat.likelihood.simulation import RowSimulator
 from thetahat.likelihood.terms import Term, TermSum
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.objective import Objective
-from thetahat.tables.data import codes_of
 from thetahat.tables.units import Units
 
 
@@ -70,7 +70,7 @@ class RowSum(LogLikelihood):
     def units(self) -> Units:
         exprs = expressions_of(self.observations)
         strata = {leaf.args[0].name for leaf in unknowns(exprs) if leaf.by_row}
-        strata |= {f.response.name for f in self.observations if f.response.name == codes_of(f.label)}
+        strata |= {f.response.name for f in self.observations if f.distribution.event is Event.LABEL and f.by_row}
         return Units(self.rows, removable=not needs_all_rows(exprs), strata=tuple(sorted(strata)))
 
     def predictive(self, theta: Array, rows: Rows, seed: int = 0) -> Predictive:

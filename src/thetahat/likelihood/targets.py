@@ -3,6 +3,7 @@
 from thetahat.engine.graph import Expr, column_names
 from thetahat.errors import ModelError
 from thetahat.likelihood.base import LogLikelihood
+from thetahat.tables.data import header_of
 
 
 def target_of(likelihood: LogLikelihood, text: str) -> Expr:
@@ -12,8 +13,8 @@ def target_of(likelihood: LogLikelihood, text: str) -> Expr:
         raise ModelError(f"A target is a name or an expression, as text, not a {type(text).__name__}.")
     if text in transform.labels:
         return transform.leaf(transform.labels.index(text))
-    expr = model.derived[text] if text in model.derived else model.scope.expression(text)
+    expr = model.derived[text] if text in model.derived else model.expression(text)
     if expr.by_row:
-        varying = next(iter(column_names([expr])), "the rows").strip("[]")
+        varying = header_of(next(iter(column_names([expr])), "the rows"))
         raise ModelError(f"{text} varies with {varying}. Give that a value, as in mean(y, {varying}=1).")
     return expr

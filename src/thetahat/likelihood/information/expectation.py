@@ -22,8 +22,7 @@ from thetahat.families.combinators.affine import Scaled, Shifted
 from thetahat.families.combinators.mixture import Mixture
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import INF, MINUS_INF, Derived
-from thetahat.families.member import Member
-from thetahat.families.vector import Categorical
+from thetahat.families.traits import Event
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.quadrature.rules import LogitRule, lattice_rules
 from thetahat.numerics.quadrature.rules import tanh_sinh as tanh_sinh
@@ -60,6 +59,11 @@ class WeightedComponent(NamedTuple):
     low: Expr = MINUS_INF
     high: Expr = INF
 
+    def affine(self, shift: Expr, scale: Expr) -> WeightedComponent:
+        """The component of shift + scale·Y."""
+        low, high = _moved(self.low, shift, scale), _moved(self.high, shift, scale)
+        return WeightedComponent(self.base, self.weight, shift + scale * self.shift, scale * self.scale, low, high)
+
     def at_logits(self, logits: Array, given: Given) -> Array:
         """The quantiles at some logits of probability, before any truncation: shape (cases, logits)."""
         tails = {_LOWER: log_expit(logits), _UPPER: log_expit(-logits)}
@@ -72,20 +76,14 @@ def components(distribution: Derived) -> list[WeightedComponent]:
         pairs = zip(distribution.weights, distribution.components, strict=True)
         return [part._replace(weight=weight * part.weight) for weight, inner in pairs for part in components(inner)]
     if isinstance(distribution, Shifted | Scaled):
-        shift, scale = distribution.shift, distribution.scale
+        return [part.affine(distribution.shift, distribution.scale) for part in components(distribution.inner)]
+    if isinstance(distribution, Truncated) and not distribution.inner.is_circular:
+        low, high = distribution.low, distribution.high
+        kept = exp(-distribution.log_kept())
         return [
-            WeightedComponent(
-                base, weight, shift + scale * own, scale * stretch, *(_moved(x, shift, scale) for x in ends)
-            )
-            for base, weight, own, stretch, *ends in components(distribution.inner)
+            part._replace(weight=kept * part.weight, low=greater(part.low, low), high=lesser(part.high, high))
+            for part in components(distribution.inner)
         ]
-    if isinstance(distribution, Truncated):
-        parts = components(distribution.inner)
-        if not any(isinstance(part.base, Member) and part.base.family.period for part in parts):
-            kept, low, high = exp(-distribution.log_kept()), distribution.low, distribution.high
-            return [
-                p._replace(weight=kept * p.weight, low=greater(p.low, low), high=lesser(p.high, high)) for p in parts
-            ]
     return [WeightedComponent(distribution)]
 
 
@@ -135,9 +133,8 @@ def continuous_points(
             case = np.flatnonzero((low < 0) & (high >= 0))
             found.append(Points(case, np.zeros(len(case)), weight[case, 0]))
             continue
-        marks = _marks(
-            part, given, [other for other in (*parts, *beside) if other is not part and not other.base.discrete]
-        )
+        others = [other for other in (*parts, *beside) if other is not part and not other.base.discrete]
+        marks = _marks(part, given, others)
         cuts = np.sort(np.clip(np.hstack([first, *marks, last]), first, np.maximum(first, last)), axis=1)
         below, above = by_case([part.base.logcdf(_Y), part.base.logsf(_Y)], given, {_Y: (cuts - shift) / scale})
         left = below[:, 1:] < above[:, :-1]
@@ -154,9 +151,8 @@ def continuous_points(
         ends = [np.repeat(cuts[case, panel + side], len(rule.logits)) for side in (0, 1)]
         case = np.repeat(case, len(rule.logits))
         value = at_points([part.shift + part.scale * part.base.solve(_LOWER, _UPPER)], given, case, tails)[0]
-        found.append(
-            Points(case, np.clip(value, np.nextafter(ends[0], ends[1]), np.nextafter(ends[1], ends[0])), weights)
-        )
+        value = np.clip(value, np.nextafter(ends[0], ends[1]), np.nextafter(ends[1], ends[0]))
+        found.append(Points(case, value, weights))
     return Points(*map(np.concatenate, zip(*found, strict=True)))
 
 
@@ -172,29 +168,25 @@ def lattice_points(
     marks, reaches = [], []
     for part in components(distribution):
         if part.base.discrete:
-            mean, variance, shift, scale = by_case([part.base.mean(), part.base.variance(), *part[2:4]], given)
+            exprs = part.base.mean(), part.base.variance(), part.shift, part.scale
+            mean, variance, shift, scale = by_case(exprs, given)
             centre, sd = shift + scale * mean, scale * np.sqrt(variance)
             reach = 12 * sd + 45 * scale * np.fmax(variance / mean, 0.3)  # a tail falls at least geometrically
             marks += [centre + sd * _SPREADS, np.maximum(centre, start) + reach * np.array([0.15, 0.3, 0.6, 1])]
             reaches += [np.minimum(centre, stop) - reach]
         else:
             marks.append(part.at_logits(np.arange(-26.0, 27, 2), given))
-            kept = WeightedComponent(distribution)
-            marks += [kept.at_logits(np.array([-26.0, -9, -3, 0, 3, 9, 26]), given)] if part[4:] != kept[4:] else []
+            if part.low is not MINUS_INF or part.high is not INF:
+                marks.append(WeightedComponent(distribution).at_logits(np.array([-26.0, -9, -3, 0, 3, 9, 26]), given))
             reaches += [mark[:, :1] for mark in marks[-2:]]
-        marks += [np.where(np.isfinite(x), x, np.nan) for x in (*by_case(part[4:], given), *_marks(part, given, ()))]
+        breaks = [*by_case([part.low, part.high], given), *_marks(part, given, ())]
+        marks += [np.where(np.isfinite(x), x, np.nan) for x in breaks]
     places = np.hstack(marks)
     first = cell(np.maximum(start, np.fmin.reduce(np.hstack(reaches), axis=1, keepdims=True))) - 1
     last = cell(np.minimum(stop, np.fmax.reduce(places, axis=1, keepdims=True))) + 2
     growing = _GROWING[: 1 + np.searchsorted(_GROWING, np.nanmax(last - first, initial=0))]
-    cuts = [
-        first,
-        last,
-        cell(places),
-        cell(places) + 1,
-        first + growing,
-        np.where(np.isfinite(stop), last - growing, last),
-    ]
+    shrinking = np.where(np.isfinite(stop), last - growing, last)
+    cuts = [first, last, cell(places), cell(places) + 1, first + growing, shrinking]
     # A short range needs no panels but those that hold every cell.
     short = first + _PANEL * np.arange(11)
     edges = np.hstack(cuts)
@@ -211,8 +203,8 @@ def lattice_points(
 def points(distribution: Distribution, given: Given) -> Points:
     """Points and probabilities for an expectation over the whole distribution."""
     far = np.full(len(next(iter(given.values()))), math.inf)
-    if isinstance(distribution, Categorical):
-        chances = np.hstack(by_case(distribution.probabilities, given))
+    if distribution.event is Event.LABEL and (categories := distribution.category_weights()):
+        chances = np.hstack(by_case(categories.probabilities, given))
         case, code = np.indices(chances.shape).reshape(2, -1)
         return Points(case, code.astype(float), chances.ravel())
     assert isinstance(distribution, Derived)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -17,24 +17,24 @@ from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import COLUMN, CONSTANT, ONE, ZERO, Expr, column_names, lift, unknowns
 from thetahat.engine.implicit import frozen, variable
 from thetahat.engine.ops import gap, times, where
-from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.engine.rows import NO_ROWS, Rows, refuse_excerpt
 from thetahat.errors import FitError, listing
 from thetahat.families.derived import Derived
-from thetahat.families.fisher import CLOSED_FORMS
-from thetahat.families.member import Member
-from thetahat.families.traits import Fisher, diagonal
-from thetahat.families.vector import Categorical, VectorPart
+from thetahat.families.traits import Fisher
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.information.expectation import USUAL, points
 from thetahat.likelihood.information.schemes import EXACT, CensoringDesign, schemes
 from thetahat.likelihood.information.score_variance import ScoreVariance
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.chunks import chunks
+from thetahat.numerics.curvature import DenseCurvature, conditional_errors
+from thetahat.tables.data import header_of
 
-#: Rows that one data set may become when responses that feed other lines are averaged over.
+#: Rows that one data set may become when responses that other factors read are averaged over.
 MAX_POINTS = 5_000_000
 #: The points that stand for one value of such a response.
-_SPREAD = len(USUAL.logits)
+_POINTS_PER_VALUE = len(USUAL.logits)
 
 
 class InformationTerm(NamedTuple):
@@ -42,8 +42,8 @@ class InformationTerm(NamedTuple):
 
     fisher: Fisher
     rows: Rows
-    #: The lines, in order, whose responses the graph reads. They are to be averaged over.
-    feeding: tuple[Factor, ...] = ()
+    #: The factors, in order, whose responses the graph reads. They are to be averaged over.
+    parents: tuple[Factor, ...] = ()
 
     def dataset_index(self, dataset_index: Index) -> Index:
         """The data set that each problem runs on."""
@@ -58,20 +58,36 @@ def expected_information(
     It is not finite where it does not exist or the arguments are out of range: `why_no_information` says which.
     The rows need not hold the responses.
     """
+    if rows is None and not likelihood.has_all_rows:
+        return _over_partitions(likelihood, theta)
     dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
     return total_information(likelihood, information_terms(likelihood, rows or likelihood.rows), theta, dataset_index)
 
 
+def _over_partitions(likelihood: LogLikelihood, theta: Array) -> Array:
+    by_row = [factor for factor in likelihood.observations if factor.by_row]
+    if any(factor.is_censored or factor.is_between for factor in by_row):  # their design is estimated from all the rows
+        refuse_excerpt("The expected information of censored or binned values")
+    detached = likelihood.on(NO_ROWS)
+    outside = detached.with_observations(factor for factor in likelihood.observations if not factor.by_row)
+    (summed,) = likelihood.sum_over_rows(partial(_of_partition, detached.with_observations(by_row), theta))
+    return summed + expected_information(outside, theta)
+
+
+def _of_partition(likelihood: LogLikelihood, theta: Array, rows: Rows) -> list[Array]:
+    return [expected_information(likelihood, theta, rows)]
+
+
 def total_information(
-    likelihood: LogLikelihood, parts: Sequence[InformationTerm], theta: Array, dataset_index: Index
+    likelihood: LogLikelihood, terms: Sequence[InformationTerm], theta: Array, dataset_index: Index
 ) -> Array:
-    """`expected_information`, for shares that are already at hand."""
+    """`expected_information`, for terms that are already at hand."""
     size = likelihood.transform.size
     total = np.zeros((len(theta), size, size))
     with np.errstate(all="ignore"):
-        for term in parts:
+        for term in terms:
             summed = assembler(_quadratic(term.fisher), likelihood.transform.layout)
-            if not term.feeding:
+            if not term.parents:
                 total += summed(theta, term.rows, term.dataset_index(dataset_index), size)[2]
                 continue
             for at, rows, _ in _averaged(likelihood, term, theta, term.dataset_index(dataset_index)):
@@ -80,21 +96,23 @@ def total_information(
 
 
 def row_information(likelihood: LogLikelihood, theta: Array, rows: Rows) -> Array:
-    """Factors F, shape (rows, rank, coordinates), such that FᵀF is what one measurement of each row adds at `theta`."""
-    term = _information_term([law for law in likelihood.observations if law.by_row], Rows(rows.size, rows.columns))
+    """Roots F, shape (rows, rank, coordinates), such that FᵀF is what one measurement of each row adds at `theta`."""
+    term = _information_term(
+        [factor for factor in likelihood.observations if factor.by_row], Rows(rows.size, rows.columns)
+    )
     if not term.fisher.entries:
         return np.zeros((rows.size, 1, len(theta)))
-    if not term.feeding:
-        return _factors(likelihood, term.fisher, theta, term.rows)
-    _, spread, origin = next(_averaged(likelihood, term, theta[None], np.zeros(1, dtype=np.intp)))
-    factors = _factors(likelihood, term.fisher, theta, spread.single(0))
+    if not term.parents:
+        return _row_roots(likelihood, term.fisher, theta, term.rows)
+    _, expanded, origin = next(_averaged(likelihood, term, theta[None], np.zeros(1, dtype=np.intp)))
+    roots = _row_roots(likelihood, term.fisher, theta, expanded.single(0))
     matrices = np.zeros((rows.size, len(theta), len(theta)))
-    weights = spread.frequencies
-    np.add.at(matrices, origin[0], weights[:, None, None] * (factors.swapaxes(1, 2) @ factors))
+    weights = expanded.frequencies
+    np.add.at(matrices, origin[0], weights[:, None, None] * (roots.swapaxes(1, 2) @ roots))
     return _roots(matrices)
 
 
-def _factors(likelihood: LogLikelihood, fisher: Fisher, theta: Array, rows: Rows) -> Array:
+def _row_roots(likelihood: LogLikelihood, fisher: Fisher, theta: Array, rows: Rows) -> Array:
     matrices = np.zeros((rows.size, len(fisher.inputs), len(fisher.inputs)))
     values = likelihood.evaluate([lift(entry) for entry in fisher.entries.values()], theta[None], rows)
     for (i, j), value in zip(fisher.entries, values[:, 0], strict=True):
@@ -108,38 +126,38 @@ def _factors(likelihood: LogLikelihood, fisher: Fisher, theta: Array, rows: Rows
 
 def _roots(matrices: Array) -> Array:
     """R with RᵀR equal to each matrix, which may be singular; NaN for one that is not finite."""
-    finite = np.isfinite(matrices).all(axis=(1, 2), keepdims=True)
-    matrices = np.where(finite, matrices, 0.0)
-    scale = np.sqrt(np.abs(np.einsum("rii->ri", matrices)))
-    safe = np.where(scale > 0, scale, 1.0)
-    values, vectors = np.linalg.eigh(matrices / safe[:, None] / safe[..., None])
-    return np.where(finite, np.sqrt(np.maximum(values, 0))[..., None] * vectors.swapaxes(1, 2) * scale[:, None], np.nan)
+    values, vectors = DenseCurvature(matrices).spectrum
+    unit = conditional_errors(matrices)[:, None]
+    roots = np.sqrt(np.maximum(values, 0))[..., None] * vectors.swapaxes(1, 2) / unit / unit
+    return np.where(np.isfinite(matrices).all(axis=(1, 2), keepdims=True), roots, np.nan)
 
 
 def information_terms(likelihood: LogLikelihood, rows: Rows) -> list[InformationTerm]:
     """The information of the table's rows and of any outside measurements, as graphs."""
     if not likelihood.factorises:
+        latents = likelihood.model.latents
+        cause = f"once {listing(latents)} is integrated out" if latents else "unless the rows are independent"
         raise FitError(
-            f"The expected information has no formula once {listing(likelihood.model.latents)} is integrated out. "
+            f"The expected information has no formula {cause}. "
             "Use the observed information or the bootstrap, or th.information, which simulates it."
         )
     found = [
-        _information_term([law for law in likelihood.observations if law.by_row == by_row], own)
+        _information_term([factor for factor in likelihood.observations if factor.by_row == by_row], own)
         for by_row, own in ((True, rows), (False, NO_ROWS))
     ]
     return [_collapsed(term) for term in found if term.fisher.entries]
 
 
-def _information_term(laws: Sequence[Factor], rows: Rows) -> InformationTerm:
+def _information_term(factors: Sequence[Factor], rows: Rows) -> InformationTerm:
     added: dict[str, Array] = {}
     recorded = []
-    for law in laws:
-        found, columns = schemes(law, rows)
-        recorded.append((law, tuple(found)))
+    for factor in factors:
+        found, columns = schemes(factor, rows)
+        recorded.append((factor, tuple(found)))
         added |= columns
     rows = Rows(rows.size, {**rows.columns, **added}, rows.weights) if added else rows
-    fisher = _joined(tuple(recorded))
-    return InformationTerm(fisher, rows, _feeding(laws, _columns(fisher), rows))
+    fisher = _summed_fisher(tuple(recorded))
+    return InformationTerm(fisher, rows, _parents(factors, _columns(fisher), rows))
 
 
 def _columns(fisher: Fisher) -> set[str]:
@@ -149,8 +167,8 @@ def _columns(fisher: Fisher) -> set[str]:
 
 def _collapsed(term: InformationTerm) -> InformationTerm:
     """Rows that are all alike count as one."""
-    arguments = [argument.expr for law in term.feeding for argument in law.distribution.arguments()]
-    if (_columns(term.fisher) | set(column_names(arguments))) - {law.response.name for law in term.feeding}:
+    arguments = [argument.expr for factor in term.parents for argument in factor.distribution.arguments()]
+    if (_columns(term.fisher) | set(column_names(arguments))) - {factor.response.name for factor in term.parents}:
         return term
     rows = term.rows
     weights = np.array([float(rows.size)]) if rows.weights is None else rows.weights.sum(axis=-1, keepdims=True)
@@ -158,37 +176,34 @@ def _collapsed(term: InformationTerm) -> InformationTerm:
 
 
 @lru_cache(maxsize=64)
-def _joined(recorded: tuple[tuple[Factor, tuple[CensoringDesign, ...]], ...]) -> Fisher:
-    """The sum over lines, without the inputs that hold no parameter."""
+def _summed_fisher(recorded: tuple[tuple[Factor, tuple[CensoringDesign, ...]], ...]) -> Fisher:
+    """The sum over factors, without the inputs that hold no parameter."""
     places: dict[Expr, int] = {}
     entries: dict[tuple[int, int], Expr] = {}
-    for law, options in recorded:
-        valid = _in_range(law)
-        for inputs, own in _fishers(law, options):
+    for factor, designs in recorded:
+        valid = _in_range(factor)
+        for inputs, own in _fishers(factor, designs):
             for (i, j), entry in own.items():
                 if inputs[i].has_parameters and inputs[j].has_parameters:
                     first, second = sorted(places.setdefault(inputs[k], len(places)) for k in (i, j))
-                    count = (2 if i != j and first == second else 1) / len(options)
+                    count = (2 if i != j and first == second else 1) / len(designs)
                     entries[first, second] = entries.get((first, second), ZERO) + count * where(valid, entry, math.nan)
     return Fisher(tuple(places), entries)
 
 
-def _fishers(law: Factor, options: Sequence[CensoringDesign]) -> list[Fisher]:
-    distribution = cast(Derived, law.distribution)
+def _fishers(factor: Factor, designs: Sequence[CensoringDesign]) -> list[Fisher]:
+    distribution = cast(Derived, factor.distribution)
     if not any(argument.expr.has_parameters for argument in distribution.arguments()):
         return []
-    if tuple(options) == (EXACT,):
-        if isinstance(distribution, Member) and distribution.name in CLOSED_FORMS:
-            return [CLOSED_FORMS[distribution.name](*distribution.args)]
-        if isinstance(law.distribution, Categorical | VectorPart):
-            return [diagonal(*((expr, weight) for weight, expr in law.distribution.information()))]
-    variance = ScoreVariance(distribution, options[0].watched)
-    return [variance.fisher(scheme) for scheme in options]
+    if tuple(designs) == (EXACT,) and (closed_form := distribution.fisher()) is not None:
+        return [closed_form]
+    variance = ScoreVariance(distribution, designs[0].watched)
+    return [variance.fisher(design) for design in designs]
 
 
-def _in_range(law: Factor) -> Expr:
+def _in_range(factor: Factor) -> Expr:
     valid = ONE
-    for expr, domain, _ in law.distribution.arguments():
+    for expr, domain, _ in factor.distribution.arguments():
         if expr.has_parameters:
             above = expr >= domain.low if domain.low > -math.inf else ONE
             below = expr <= domain.high if domain.high < math.inf else ONE
@@ -206,25 +221,25 @@ def _quadratic(fisher: Fisher) -> Expr:
     return -sum(terms, ZERO)
 
 
-def _feeding(laws: Sequence[Factor], read: set[str], rows: Rows) -> tuple[Factor, ...]:
-    """The lines whose responses are among the columns read, and those that they need in turn, the latter first.
+def _parents(factors: Sequence[Factor], read: set[str], rows: Rows) -> tuple[Factor, ...]:
+    """The factors whose responses are among the columns read, and those that they need in turn, the latter first.
 
     A response that is censored or transformed keeps its observed values, as a covariate does.
     """
-    plain = {law.response.name: law for law in laws if law.kind == "exact" and law.response.op is COLUMN}
-    plain = {name: law for name, law in plain.items() if not isinstance(law.distribution, VectorPart)}
+    scalar = [factor for factor in factors if factor.is_exact and not factor.distribution.event.is_vector]
+    by_response = {factor.response.name: factor for factor in scalar if factor.response.op is COLUMN}
     order: list[Factor] = []
 
     def visit(name: str, path: tuple[str, ...]) -> None:
         if name in path:
             raise FitError(f"{name} and {path[-1]} each depend on the other, so they have no expected information.")
-        if name not in plain:
+        if name not in by_response:
             if name not in rows.columns:
-                raise FitError(f"The information depends on the values of {name.strip('[]')}. Give them as a column.")
-        elif plain[name] not in order:
-            for other in column_names(argument.expr for argument in plain[name].distribution.arguments()):
+                raise FitError(f"The information depends on the values of {header_of(name)}. Give them as a column.")
+        elif by_response[name] not in order:
+            for other in column_names(argument.expr for argument in by_response[name].distribution.arguments()):
                 visit(other, (*path, name))
-            order.append(plain[name])
+            order.append(by_response[name])
 
     for name in sorted(read):
         visit(name, ())
@@ -234,28 +249,26 @@ def _feeding(laws: Sequence[Factor], read: set[str], rows: Rows) -> tuple[Factor
 def _averaged(
     likelihood: LogLikelihood, term: InformationTerm, theta: Array, dataset_index: Index
 ) -> Iterator[tuple[slice, Rows, Index]]:
-    """Some problems at a time: rows whose weights average over the feeding responses, and each one's original row."""
-    height = max(1, 500_000 // (term.rows.size * _SPREAD ** len(term.feeding)))
-    for first in range(0, len(theta), height):
-        at = slice(first, first + height)
+    """Some problems at a time: rows whose weights average over the parent responses, and each one's original row."""
+    for at in chunks(len(theta), term.rows.size * _POINTS_PER_VALUE ** len(term.parents), budget=500_000):
         weights = term.rows.counts(dataset_index[at])
         columns = {name: x[dataset_index[at]] if x.ndim == 2 else x for name, x in term.rows.columns.items()}
         rows, origin = Rows(term.rows.size, columns, weights), np.indices(weights.shape)[1]
-        for law in term.feeding:
-            rows, source = _spread(likelihood, law, theta[at], rows)
+        for factor in term.parents:
+            rows, source = _expanded(likelihood, factor, theta[at], rows)
             origin = np.take_along_axis(origin, source, axis=1)
         yield at, rows, origin
 
 
-def _spread(likelihood: LogLikelihood, law: Factor, theta: Array, rows: Rows) -> tuple[Rows, Index]:
-    """Each row as one row for each value that the line's response may take."""
-    if rows.size * _SPREAD > MAX_POINTS:
+def _expanded(likelihood: LogLikelihood, factor: Factor, theta: Array, rows: Rows) -> tuple[Rows, Index]:
+    """Each row as one row for each value that the factor's response may take."""
+    if rows.size * _POINTS_PER_VALUE > MAX_POINTS:
         raise FitError(
-            f"Averaging over {law.label}, which other lines use, needs more than {MAX_POINTS:,} points. "
+            f"Averaging over {factor.label}, which other lines use, needs more than {MAX_POINTS:,} points. "
             "Use the observed information, or leave that line out and treat it as a covariate."
         )
     blanks, each = {ZERO: variable()}, np.arange(len(theta))
-    blank = law.distribution.map(lambda x: x if x.op is CONSTANT else blanks.setdefault(x, variable()))
+    blank = factor.distribution.map(lambda x: x if x.op is CONSTANT else blanks.setdefault(x, variable()))
     values = likelihood.evaluate(list(blanks), theta, rows, each).reshape(len(blanks), -1)
     with np.errstate(all="ignore"):
         found = points(blank, dict(zip(blanks.values(), values, strict=True)))
@@ -267,12 +280,12 @@ def _spread(likelihood: LogLikelihood, law: Factor, theta: Array, rows: Rows) ->
     source[owner, place], drawn[owner, place] = row, value
     weights[owner, place] = weight * rows.counts(each)[owner, row]
     columns = {name: x[each[:, None], source] if x.ndim == 2 else x[source] for name, x in rows.columns.items()}
-    return Rows(shape[1], columns | {law.response.name: drawn}, weights), source
+    return Rows(shape[1], columns | {factor.response.name: drawn}, weights), source
 
 
 def why_no_information(likelihood: LogLikelihood, information: Array, use: str) -> FitError:
     """The error for a matrix that is not finite. `use` is what needed it, such as "Jeffreys' prior"."""
-    edges = [limit for law in likelihood.observations for limit in law.edges() if limit.slack.has_parameters]
+    edges = [edge for factor in likelihood.observations for edge in factor.edges() if edge.slack.has_parameters]
     infinite = np.isinf(np.diagonal(information))
     labels = np.array(likelihood.transform.labels)[infinite].tolist()
     names, bare = listing(labels), {label.partition("[")[0] for label in labels}

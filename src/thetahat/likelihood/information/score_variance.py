@@ -48,19 +48,23 @@ _KEPT = 8  # results, for the other entries that are asked for next
 _STEP = 4e-4
 #: A score whose mean is this many of its standard deviations shows that probability crosses a moving edge.
 _OFF_CENTRE = 1e-3
+#: If the outcomes' probabilities miss 1 by more than this, the quadrature has failed.
+_LOST_PROBABILITY = 1e-5
+#: The information about an edge is finite only if the probability near it vanishes as a power above 2 (Smith 1985).
+_REGULAR_POWER = 2.001
 
 
 class ScoreVariance:
-    """A distribution under any scheme with the same `watched` stretches. `fisher` gives the nodes for one of them."""
+    """A distribution under any design with the same `watched` stretches. `fisher` gives the nodes for one of them."""
 
     def __init__(self, distribution: Derived, watched: tuple[bool, ...]) -> None:
         self._blanks: dict[Expr, Expr] = {}
         self._distribution = distribution.map(
             lambda x: x if x.op is CONSTANT else self._blanks.setdefault(x, variable())
         )
-        self._held = sorted(self._blanks, key=lambda x: not x.has_parameters)
-        self._inputs = tuple(x for x in self._held if x.has_parameters)
-        self._leaves = [self._blanks[x] for x in self._held]
+        self._arguments = sorted(self._blanks, key=lambda x: not x.has_parameters)
+        self._inputs = tuple(x for x in self._arguments if x.has_parameters)
+        self._leaves = [self._blanks[x] for x in self._arguments]
         self._moving = self._leaves[: len(self._inputs)]
         self._watched = watched
         self._pairs = list(itertools.combinations_with_replacement(range(len(self._inputs)), 2))
@@ -81,18 +85,18 @@ class ScoreVariance:
         shared = dependents([argument.expr for argument in distribution.inner.arguments()], [distribution.by])
         return None if shared else self._leaves.index(distribution.by)
 
-    def fisher(self, scheme: CensoringDesign) -> Fisher:
+    def fisher(self, design: CensoringDesign) -> Fisher:
         """The information about the distribution's arguments."""
-        if scheme.step is ZERO and any(isinstance(part.base, Density) for part in components(self._distribution)):
-            return self._integrated(scheme)
-        args = [*self._held, scheme.step, scheme.origin, *scheme.edges]
+        if design.step is ZERO and any(isinstance(part.base, Density) for part in components(self._distribution)):
+            return self._integrated(design)
+        args = [*self._arguments, design.step, design.origin, *design.edges]
         return Fisher(self._inputs, {pair: self._node(k, ())(*args) for k, pair in enumerate(self._pairs)})
 
-    def _integrated(self, scheme: CensoringDesign) -> Fisher:
-        """A `density` has no cheap quantiles, but integrals of its own that find its peaks."""
+    def _integrated(self, design: CensoringDesign) -> Fisher:
+        """A `density` has no cheap quantiles, but integrals of its own that find its modes."""
         entries, means = dict.fromkeys(self._pairs, ZERO), [ZERO] * len(self._moving)
         start, stop = self._distribution.span()
-        for low, high, watched in zip(scheme.edges, scheme.edges[1:], scheme.watched, strict=False):
+        for low, high, watched in zip(design.edges, design.edges[1:], design.watched, strict=False):
             if watched:
                 integral = Integral(self._density, _Y, greater(low, start), lesser(high, stop))
                 mass, scores, mean = exp(integral.log_total()), self._scores, integral.average
@@ -101,7 +105,7 @@ class ScoreVariance:
             entries = {(i, j): x + times(mass, mean(scores[i] * scores[j])) for (i, j), x in entries.items()}
             means = [x + times(mass, mean(score)) for x, score in zip(means, scores, strict=True)]
         for i, x in enumerate(means):
-            edge = bool(dependents([start, stop], [self._moving[i]])) and any(scheme.watched)
+            edge = bool(dependents([start, stop], [self._moving[i]])) and any(design.watched)
             entries[i, i] = INF if edge else where(x * x > _OFF_CENTRE**2 * entries[i, i], INF, entries[i, i])
         filled = substitute(list(entries.values()), {blank: x for x, blank in self._blanks.items()})
         return Fisher(self._inputs, dict(zip(entries, filled, strict=True)))
@@ -140,8 +144,8 @@ class ScoreVariance:
         step = (inputs + _STEP * np.where(np.isfinite(length), length, np.abs(inputs))) - inputs
 
         def moved(moves: Array) -> Array:
-            held = table[len(inputs) :]
-            return np.array([self._variance(np.vstack([inputs + move, held]))[0] for move in moves])
+            others = table[len(inputs) :]
+            return np.array([self._variance(np.vstack([inputs + move, others]))[0] for move in moves])
 
         differences = CentralDifferences(moved, centre, step)
         return np.concatenate([differences.gradient(), differences.hessian()[np.triu_indices(len(inputs))]])
@@ -168,8 +172,9 @@ class ScoreVariance:
             sizes += [np.bincount(case, weight * np.abs(score), cases) for score in scores]
         own = [self._pairs.index((i, i)) for i in range(size)]
         variances = entries[own]
-        entries[:, ~(np.abs(total - 1) < 1e-5)] = np.nan
-        crossing = (means**2 > _OFF_CENTRE**2 * variances) & (sizes > 0) & (np.abs(total - 1) < 1e-5)
+        complete = np.abs(total - 1) < _LOST_PROBABILITY
+        entries[:, ~complete] = np.nan
+        crossing = (means**2 > _OFF_CENTRE**2 * variances) & (sizes > 0) & complete
         entries[own] = np.where((crossing & self._has_edges) | self._on_edges(table), math.inf, entries[own])
         return entries, sizes / variances
 
@@ -191,17 +196,16 @@ class ScoreVariance:
             if dependents([end], self._moving) and self._has_edges:
                 place, *slopes = (x[:, 0] for x in by_case([end, *gradient(end, self._moving)], given))
                 stretches = zip(edges, edges[1:], self._watched, strict=False)
-                seen = np.any(
-                    [(low <= place) & (place <= high) & (low < high) for low, high, on in stretches if on], axis=0
-                )
-                sharp = edge_power(self._distribution, given, bool(upper)) < 2.001
+                inside = [(low <= place) & (place <= high) & (low < high) for low, high, on in stretches if on]
+                seen = np.any(inside, axis=0)
+                sharp = edge_power(self._distribution, given, bool(upper)) < _REGULAR_POWER
                 found |= seen & (step == 0) & np.isfinite(place) & sharp & (np.array(slopes) != 0)
         return found
 
     def _outcomes(self, table: Array) -> Iterator[tuple[Index, Array, Array]]:
         """What may be recorded: the cases, their probabilities, and their scores."""
-        given, scheme = self._given(table), table[len(self._leaves) :]
-        step, origin, edges = scheme[0], scheme[1], scheme[2:]
+        given, design = self._given(table), table[len(self._leaves) :]
+        step, origin, edges = design[0], design[1], design[2:]
         hidden = ~np.array(self._watched)[:, None] & (edges[:-1] < edges[1:])
         yield self._cells(given, np.nonzero(hidden)[1], edges[:-1][hidden], edges[1:][hidden], np.ones(hidden.sum()))
         for at in np.flatnonzero(self._watched):
@@ -209,19 +213,16 @@ class ScoreVariance:
             for exact in (True, False):
                 if len(cases := np.flatnonzero((low < high) & ((step == 0) == exact))):
                     some = {leaf: x[cases] for leaf, x in given.items()}
-                    case, weight, scores = (
-                        self._exact(some, low[cases], high[cases])
-                        if exact
-                        else self._rounded(some, low[cases], high[cases], step[cases], origin[cases])
-                    )
+                    if exact:
+                        case, weight, scores = self._exact(some, low[cases], high[cases])
+                    else:
+                        case, weight, scores = self._rounded(some, low[cases], high[cases], step[cases], origin[cases])
                     yield cases[case], weight, scores
 
     def _cells(self, given: Given, case: Index, low: Array, high: Array, weight: Array) -> tuple[Index, Array, Array]:
-        values = (
-            at_points(self._cell, given, case, {_LOW: low, _HIGH: high})
-            if len(case)
-            else np.empty((len(self._cell), 0))
-        )
+        if not len(case):
+            return case, weight, np.empty((len(self._moving), 0))
+        values = at_points(self._cell, given, case, {_LOW: low, _HIGH: high})
         return case, weight * values[0], values[1:]
 
     def _exact(self, given: Given, low: Array, high: Array) -> tuple[Index, Array, Array]:

@@ -35,9 +35,9 @@ def with_jeffreys(transformed: TransformedModel, rows: Rows) -> PenalisedRowSum 
 
 def _without_prior(transformed: TransformedModel) -> Mask:
     transform = transformed.transform
-    bare = transform.low < transform.high
-    bare[transform.positions(transformed.priors.keys() & transform.layout.keys())] = False
-    return bare
+    covered = transform.low < transform.high
+    covered[transform.positions(transformed.priors.keys() & transform.layout.keys())] = False
+    return covered
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +50,9 @@ class PenalisedRowSum(RowSum):
 
     @cached_property
     def default_prior(self) -> JeffreysPrior:
-        plain, size = self.without_default_prior(), self.transform.size
-        prior = JeffreysPrior(plain, information_terms(plain, self.rows), _without_prior(self.transformed))
+        unpenalised = self.without_default_prior()
+        size = self.transform.size
+        prior = JeffreysPrior(unpenalised, information_terms(unpenalised, self.rows), _without_prior(self.transformed))
         if size > MAX_PARAMETERS or max(rows.size for rows in prior.rows) * size > MAX_CELLS:
             raise FitError(
                 f"Jeffreys' prior takes at most {MAX_PARAMETERS} parameters, and {MAX_CELLS:,} rows × parameters. "

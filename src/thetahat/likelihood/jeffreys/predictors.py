@@ -18,10 +18,9 @@ from thetahat.engine.opaque import needs_all_rows
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.information.expected import InformationTerm
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.chunks import slices
+from thetahat.numerics.chunks import chunks
 
 _MOST_PREDICTORS = 10
-_BLOCK = 1 << 21  # numbers held at once
 
 
 class PredictorGraph(NamedTuple):
@@ -44,16 +43,17 @@ def _predictors(roots: Sequence[Expr]) -> list[Expr]:
         moving = [arg for arg in node.args if arg.has_parameters]
         scaled = node.op in (ops.multiply, ops.times) or (node.op is ops.divide and not node.args[1].has_parameters)
         summed = node.op in (ops.add, ops.subtract, ops.negative)
-        if node.op in (PARAMETER, GATHER) or (
-            moving and linear.issuperset(moving) and (summed or (scaled and len(moving) == 1))
-        ):
+        combines = moving and linear.issuperset(moving) and (summed or (scaled and len(moving) == 1))
+        if node.op in (PARAMETER, GATHER) or combines:
             linear.add(node)
     whole = {node for node in linear if sum(arg.has_parameters for arg in node.args) != 1}
     return [node for node in walk(roots, stop=whole) if node in whole]
 
 
 @lru_cache(maxsize=64)
-def cut(inputs: tuple[Expr, ...], entries: tuple[tuple[tuple[int, int], Operand], ...]) -> PredictorGraph | None:
+def predictor_graph(
+    inputs: tuple[Expr, ...], entries: tuple[tuple[tuple[int, int], Operand], ...]
+) -> PredictorGraph | None:
     """A row's information about its predictors. None if they are too many, or a Python function hides them."""
     roots = [*inputs, *(lift(entry) for _, entry in entries)]
     predictors = _predictors(roots)
@@ -62,9 +62,9 @@ def cut(inputs: tuple[Expr, ...], entries: tuple[tuple[tuple[int, int], Operand]
     blanks = [variable() for _ in predictors]
     roots = substitute(roots, dict(zip(predictors, blanks, strict=True)))
     slopes = [gradient(x, blanks) for x in roots[: len(inputs)]]
-    own = {
-        key: entry for ((i, j), _), entry in zip(entries, roots[len(inputs) :], strict=True) for key in ((i, j), (j, i))
-    }
+    own = {}
+    for ((i, j), _), entry in zip(entries, roots[len(inputs) :], strict=True):
+        own[i, j] = own[j, i] = entry
     places = [(min(pair), max(pair)) for pair in itertools.product(range(len(blanks)), repeat=2)]
     upper = {
         (a, b): sum((ops.times(ops.times(entry, slopes[i][a]), slopes[j][b]) for (i, j), entry in own.items()), ZERO)
@@ -86,19 +86,18 @@ class PredictorDesign:
     def __init__(
         self, likelihood: LogLikelihood, graph: PredictorGraph, term: InformationTerm, directions: Array
     ) -> None:
-        self.graph, self.term, rows = graph, term, term.rows
+        self.graph, self.term = graph, term
+        rows = term.rows
         with np.errstate(all="ignore"):
             self.data = {part: data_values(part, rows) for part in graph.data}
         varies = any(x.ndim == 2 for name, x in rows.columns.items() if name in column_names(graph.predictors))
         dataset_index = np.arange(rows.n_datasets if varies else 1)
         zero = np.zeros((len(dataset_index), likelihood.transform.size))
+        offsets = likelihood.evaluate(graph.predictors, zero, rows, dataset_index)
+        jacobians = [likelihood.jacobian(eta, zero, rows, dataset_index) for eta in graph.predictors]
         #: Shapes (sets or 1, rows, predictors) and (sets or 1, rows, predictors, coordinates).
-        self.offset = np.nan_to_num(
-            np.moveaxis(likelihood.evaluate(graph.predictors, zero, rows, dataset_index), 0, -1)
-        )
-        self.x = np.nan_to_num(
-            np.stack([likelihood.jacobian(eta, zero, rows, dataset_index) for eta in graph.predictors], axis=2)
-        )
+        self.offset = np.nan_to_num(np.moveaxis(offsets, 0, -1))
+        self.x = np.nan_to_num(np.stack(jacobians, axis=2))
         self.along = self.x @ directions
         #: The numbers that one problem needs.
         self.cells = self.x[0].size + rows.size * len(graph.predictors) ** 3
@@ -108,10 +107,10 @@ class PredictorDerivatives:
     """A design at some values of the coordinates."""
 
     def __init__(self, design: PredictorDesign, theta: Array, dataset_index: Index) -> None:
-        self._graph, dataset_index = design.graph, design.term.dataset_index(dataset_index)
-        self._x, self._along, offset = (
-            x[dataset_index] if len(x) > 1 else x for x in (design.x, design.along, design.offset)
-        )
+        self._graph = design.graph
+        dataset_index = design.term.dataset_index(dataset_index)
+        arrays = design.x, design.along, design.offset
+        self._x, self._along, offset = (x[dataset_index] if len(x) > 1 else x for x in arrays)
         self._shape = len(theta), *offset.shape[1:]
         eta = offset + (_flat(self._x) @ theta[..., None]).reshape(self._shape)
         self._given = {part: x[dataset_index] if x.ndim == 2 else x for part, x in design.data.items()}
@@ -149,7 +148,7 @@ class PredictorDerivatives:
 
     def derivatives(self, whitener: Array, alone: bool) -> tuple[Array, Array, Array]:
         """With G = L·Lᵀ the inverse of the whole information I, for L the `whitener`: tr(G·∂I), tr(G·∂²I), and S for
-        which SᵀS is tr(G·∂I·G·∂I). Unless this share is `alone`, S is Lᵀ·∂I·L, to which the others' can be added.
+        which SᵀS is tr(G·∂I·G·∂I). Unless this term is `alone`, S is Lᵀ·∂I·L, to which the others' can be added.
         """
         count, rows, size = self._shape
         z, leverage = self._leverage(whitener)
@@ -157,19 +156,18 @@ class PredictorDerivatives:
         values = self._weighted(self._graph.derivatives, given)
         first, score = self._first(values, leverage)
         second, x = values[..., size**3 :].reshape(*self._shape, size), _flat(self._x)
-        bend = x.swapaxes(1, 2) @ _flat(_product(second, self._x))
+        trace = x.swapaxes(1, 2) @ _flat(_product(second, self._x))
         width = z.shape[-1]
         if alone and size == 1 and rows < min(width * width, 4000):  # the hat matrix is then the smaller one
             moved, hat = first[:, :, 0] * x, _flat(z) @ _flat(z).swapaxes(1, 2)
-            return score, bend - moved.swapaxes(1, 2) @ (hat * hat @ moved), np.zeros((count, 1, x.shape[-1]))
+            return score, trace - moved.swapaxes(1, 2) @ (hat * hat @ moved), np.zeros((count, 1, x.shape[-1]))
         slopes = np.zeros((count, width * width, x.shape[-1]))
-        height = max(1, _BLOCK // (count * size * width * width))
-        for at in slices(rows, height):
+        for at in chunks(rows, count * size * width * width):
             by_predictor = np.moveaxis(first[:, at], -1, 2).reshape(count, -1, size, size, size)
             near = z[:, at, None]
             outer = _product(near.swapaxes(-1, -2), _product(by_predictor, near))
             slopes += outer.reshape(count, -1, width * width).swapaxes(1, 2) @ _flat(self._x[:, at])
-        return score, bend, slopes
+        return score, trace, slopes
 
 
 def _flat(x: Array) -> Array:
