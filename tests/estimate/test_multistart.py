@@ -1,0 +1,52 @@
+"""The rules by which the search chooses its effort and its runs."""
+
+import numpy as np
+import pytest
+
+from thetahat.estimate.multistart import finalists, first_runs_suffice, has_close_rival, leaders
+from thetahat.estimate.search import family_start_count, is_unimodal
+
+DATA = {"x": np.linspace(0, 1, 60), "y": np.arange(1, 61)}
+
+
+@pytest.mark.parametrize(
+    ("family", "unimodal", "has_own_starts"),
+    [
+        ("normal(m, s)", True, True),
+        ("poisson(exp(a + b*x))", True, False),
+        ("normal(a*exp(b*x), s)", False, False),
+        ("skew_normal(m, s, k)", False, True),
+        ("mixture(w, normal(a, s), normal(b, s))", False, False),
+    ],
+)
+def test_which_models_need_few_starts(likelihood_of, family, unimodal, has_own_starts):
+    likelihood = likelihood_of(f"y ~ {family}", DATA)
+    assert is_unimodal(likelihood) == unimodal
+    assert (family_start_count(likelihood) > 0) == has_own_starts
+    assert family_start_count(likelihood.on(likelihood.rows.take(np.arange(59)))) == 0
+
+
+def test_the_first_runs_suffice_only_if_they_agree(runs):
+    assert first_runs_suffice(runs([5, 5 + 1e-5, 9], unfinished=[2]), trusted=False)
+    assert not first_runs_suffice(runs([5, 5, 5, 6]), trusted=True)
+    assert not first_runs_suffice(runs([5], decrement=1e-3), trusted=False)
+    assert first_runs_suffice(runs([5], unfinished=[0]), trusted=True)
+    assert not first_runs_suffice(runs([-np.inf], unfinished=[0]), trusted=True)
+
+
+def test_a_close_rival_is_near_the_best_maximum_and_leads_elsewhere(runs):
+    assert has_close_rival(runs([0, -5]), nonsmooth=False)
+    assert not has_close_rival(runs([0, -1e-3, -11]), nonsmooth=False)
+    assert not has_close_rival(runs([0, -5], unfinished=[1], decrement=2.0), nonsmooth=False)
+    assert has_close_rival(runs([0, 3], unfinished=[1]), nonsmooth=False)
+    assert not has_close_rival(runs([0, 3], unfinished=[1]), nonsmooth=True)
+
+
+def test_finalists_are_distinct_and_the_first_run_stands_for_its_equals(runs):
+    assert finalists(runs([0, 1e-6, -2, -50, -1, -1.1], unfinished=[4, 5])).tolist() == [0, 2, 4]
+    assert finalists(runs([])).tolist() == []
+
+
+def test_leaders_are_the_few_converged_runs_near_the_best(runs):
+    assert leaders(runs([-3, 0, -0.05, -20, 4], unfinished=[4])).tolist() == [0, 1]
+    assert leaders(runs([0, -20], unfinished=[0, 1])).tolist() == [0]
