@@ -27,22 +27,6 @@ from thetahat.tables.output import indexed_like
 COLUMNS = ("mean", "mean_low", "mean_high", "low", "high", "noise_variance", "parameter_variance")
 
 
-class ResponseBands(ABC):
-    """One response on some rows, under a point estimate."""
-
-    @abstractmethod
-    def moments(self) -> tuple[Array, Array, Array]:
-        """The mean, the variance of the noise, and that of the estimated mean."""
-
-    @abstractmethod
-    def for_mean(self) -> tuple[Array, Array]:
-        """The ends of the band for the mean."""
-
-    @abstractmethod
-    def for_observation(self, seed: int) -> tuple[Array, Array]:
-        """The ends of the band for one new observation."""
-
-
 class Predictor(ABC):
     """A fit or a posterior, as a source of predictions. Its abstract methods get at least one row.
 

@@ -18,7 +18,6 @@ from thetahat.families.base import Distribution
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.predict import small_sample
 from thetahat.predict.delta_method import Propagated, has_edges, only_kinked, propagate, working_covariance
-from thetahat.predict.driver import ResponseBands
 from thetahat.predict.form import FormQuantiles
 from thetahat.predict.links import SQUASHING, fixed_ends, inner_part, move, outer_part
 from thetahat.predict.row_profiles import profile_coordinates, profile_rows
@@ -34,7 +33,7 @@ _WORK = 2_000_000
 _SHARES = (0.5, 0.8)
 
 
-class FactorBands(ResponseBands):
+class FactorBands:
     """One response on some rows. `distribution`, in the coordinates, replaces the response's own."""
 
     def __init__(
@@ -141,12 +140,14 @@ class FactorBands(ResponseBands):
         return np.asarray(self._delta.unidentified[-1] | (unprofiled & uncovered & (not only_kinked(self.optimum))))
 
     def moments(self) -> tuple[Array, Array, Array]:
+        """The mean, the variance of the noise, and that of the estimated mean."""
         delta = self._delta
         unknown = delta.doubtful[-1] | delta.unidentified[-1] | self._no_errors | ~np.isfinite(delta.values[0])
         parameter_variance = np.where(unknown, np.nan, np.maximum(delta.covariance[:, 0, 0], 0))
         return delta.values[0], self._values(self.distribution.variance(), self.optimum.theta), parameter_variance
 
     def for_mean(self) -> tuple[Array, Array]:
+        """The ends of the band for the mean."""
         return self._mean_ends[-1], self._mean_ends[1]
 
     @cached_property
@@ -172,6 +173,7 @@ class FactorBands(ResponseBands):
         return {side: np.where(known, np.clip(ends[side], span[-1], span[1]), np.nan) for side in SIDES}
 
     def for_observation(self, seed: int) -> tuple[Array, Array]:
+        """The ends of the band for one new observation."""
         if self._no_errors:
             return np.full(self.rows.size, np.nan), np.full(self.rows.size, np.nan)
         if self._student is not None and not self._irregular:

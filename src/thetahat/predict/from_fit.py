@@ -19,7 +19,7 @@ from thetahat.inference.intervals import intervals
 from thetahat.language.new_rows import covariates
 from thetahat.likelihood.predictive import LatentEstimate, Predictive
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.predict.driver import Predictor, ResponseBands, row_chunks
+from thetahat.predict.driver import Predictor, row_chunks
 from thetahat.predict.factor_bands import FactorBands
 from thetahat.predict.predictive_bands import PredictiveBands
 from thetahat.tables.data import Data
@@ -41,7 +41,7 @@ class FitPredictor(Predictor):
         """The law of the rows at the estimate."""
         return self.likelihood.predictive(self._optimum.theta, self._recognisable(rows), self._seed)
 
-    def response_bands(self, which: int, rows: Rows, level: float) -> ResponseBands:
+    def response_bands(self, which: int, rows: Rows, level: float) -> FactorBands | PredictiveBands:
         """The best bands that this kind of likelihood has."""
         if self.likelihood.factorises:
             return FactorBands(self._optimum, which, rows, level)

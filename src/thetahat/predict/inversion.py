@@ -55,7 +55,7 @@ def invert(
         low, high = bands.for_observation(seed) if observed else bands.for_mean()
         return (low <= wanted) & (wanted <= high)
 
-    data = fitted.rows.columns[header]
+    data = optimum.likelihood.rows.columns[header]
     grid, roots = _roots(lambda x: means_at(x) - wanted, data)
     means = means_at(grid)
     if not len(roots):
@@ -111,7 +111,7 @@ def _read(optimum: Optimum, fitted: Data, name: str, given: object, observed: bo
     needed = covariates([factor, *model.latent_laws.values()])
     if not observed and optimum.likelihood.factorises:  # the mean's band ignores a column that only sets the noise
         idle = set(column_names(needed)).intersection(usable) - set(column_names([factor.distribution.mean()]))
-        values = {key: float(fitted.rows.columns[key][0]) for key in idle} | values
+        values = {key: float(optimum.likelihood.rows.columns[key][0]) for key in idle} | values
     new = new_rows(model, fitted, values | {header: 0.0}, needed)
     if new.rows.size != 1:
         raise ModelError("given holds one value for each name, and no empty one.")

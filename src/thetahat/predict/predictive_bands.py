@@ -15,7 +15,6 @@ from thetahat.numerics.arrays import Array
 from thetahat.numerics.blas import eigh
 from thetahat.numerics.differences import central_difference
 from thetahat.optimize.trust_region import first_dataset
-from thetahat.predict.driver import ResponseBands
 from thetahat.predict.links import fixed_ends, move
 
 #: The step of the delta method's differences, in standard errors.
@@ -36,7 +35,7 @@ def _error_directions(optimum: Optimum) -> Array:
     return np.asarray((errors[:, None] * vectors * np.sqrt(np.abs(sizes))).T[sizes > 1e-14])
 
 
-class PredictiveBands(ResponseBands):
+class PredictiveBands:
     """Student's multipliers, on Satterthwaite's (1946) degrees of freedom. Unknown latents count as parameters."""
 
     @np.errstate(all="ignore")
@@ -72,16 +71,19 @@ class PredictiveBands(ResponseBands):
         return np.asarray(special.stdtrit(df, (1 + self._level) / 2))
 
     def moments(self) -> tuple[Array, Array, Array]:
+        """The mean, the variance of the noise, and that of the estimated mean."""
         return self._moments.mean, self._moments.noise_variance, self._parameter_variance
 
     @np.errstate(all="ignore")
     def for_mean(self) -> tuple[Array, Array]:
+        """The ends of the band for the mean."""
         half_width = self._multiplier(self._parameter_variance, 0.0) * np.sqrt(self._parameter_variance)
         low, high = move(self._moments.mean, np.array([-half_width, half_width]), *self._support)
         return low, high
 
     @np.errstate(all="ignore")
     def for_observation(self, seed: int) -> tuple[Array, Array]:
+        """The ends of the band for one new observation."""
         mean, noise_variance, latent_variance = self._moments
         total = noise_variance + self._parameter_variance
         multiplier = self._multiplier(total, self._of_variance)
