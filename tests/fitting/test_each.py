@@ -44,7 +44,7 @@ def test_a_flat_well_gets_a_finding_and_the_others_their_ec50():
             assert np.isnan(fits[well].se["ec50"])
 
 
-def test_each_group_finds_its_own_peak():
+def test_each_group_finds_its_own_maximum():
     rng, x = np.random.default_rng(2), np.linspace(0, 100, 120)
     centres = rng.uniform(10, 90, 10)
     y = 3 * np.exp(-((x - centres[:, None]) ** 2) / 8) + rng.normal(0, 0.2, (10, 120))

@@ -1,6 +1,7 @@
 """Fits to Dask frames, whose passes run in this process. tests/test_cluster.py runs them on a cluster."""
 
 import copy
+import json
 import pickle
 import tracemalloc
 
@@ -13,7 +14,8 @@ import statsmodels.api as sm
 from scipy import special, stats
 
 import thetahat as th
-from thetahat.likelihood.partitioned.rows import SAMPLE
+from thetahat.likelihood.partitioned.prepare import SAMPLE
+from thetahat.report.canvas import offscreen
 from thetahat.tables.partitions import Partitions
 
 pytestmark = pytest.mark.filterwarnings("ignore::thetahat.FitWarning")
@@ -63,6 +65,14 @@ def split(table, parts=3):
 def line(table):
     with dask.config.set(scheduler="sync"):
         return th.fit(LINE, split(table))
+
+
+@pytest.fixture(scope="module")
+def loaded_line(line, tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "line.json"
+    with dask.config.set(scheduler="sync"):
+        line.save(path)
+    return th.load(path)
 
 
 def assert_same(found, local):
@@ -218,22 +228,20 @@ def test_only_sums_and_a_sample_come_back(table, monkeypatch):
         lambda fit: fit.interval("b", method="bootstrap"),
         lambda fit: fit.interval("b", method="calibrated"),
         lambda fit: fit.standard_errors("sandwich", cluster="site"),
-        *(lambda fit, m=m: fit.standard_errors(m) for m in ("bootstrap", "expected", "least_squares")),
-        *(lambda fit, m=m: getattr(fit, m)() for m in ("goodness", "plot", "scores", "predict", "simulate")),
-        *(lambda fit, m=m: getattr(fit, m)("unwritten") for m in ("save", "report")),
-        lambda fit: fit.log_predictive(),
-        lambda fit: fit.test("b = 0"),
-        lambda fit: th.fit(LINE, {"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4]}).test(fit),
-        lambda fit: fit.invert("x", {"y": 1}),
+        lambda fit: fit.standard_errors("bootstrap"),
+        lambda fit: fit.standard_errors("bootstrap", resample="parametric"),
+        *(lambda fit, m=m: getattr(fit, m)() for m in ("goodness", "scores", "predict", "simulate", "log_predictive")),
+        lambda fit: fit.test("b = 0", method="simulation"),
         lambda fit: th.information(fit),
         lambda fit: th.audit(fit),
         lambda fit: th.design(fit, {"x": [0, 1]}),
         lambda fit: th.entropy(fit),
     ],
 )
-def test_what_needs_all_rows_refuses(line, ask):
-    with pytest.raises(th.FitError, match="needs all the rows"):
-        ask(line)
+def test_what_needs_all_rows_refuses(line, loaded_line, ask):
+    for fit in (line, loaded_line):
+        with pytest.raises(th.FitError, match="needs all the rows"):
+            ask(fit)
 
 
 @pytest.mark.parametrize(
@@ -243,7 +251,7 @@ def test_what_needs_all_rows_refuses(line, ask):
         ("y ~ normal(m[row], 1)", {}, "for each row"),
         ("y ~ normal(f(x, b), sd)", {"functions": {"f": lambda x, b: np.cumsum(x) * b}}, "ufuncs"),
         (LINE, {"prior": "jeffreys"}, "Jeffreys"),
-        (LINE, {"method": "em"}, "method is"),
+        (LINE, {"method": "em"}, "method cannot be"),
     ],
 )
 def test_models_that_are_no_sum_over_partitions_refuse(table, model, options, message):
@@ -267,5 +275,97 @@ def test_other_entry_points_do_not_gather(table, ask):
         ask(split(table))
 
 
-def test_the_fit_copies_with_its_frame(line):
-    assert list(copy.deepcopy(line).interval("b")) == list(line.interval("b"))
+def test_the_fit_copies_and_pickles_with_its_frame(line):
+    for copied in (copy.deepcopy(line), pickle.loads(pickle.dumps(line))):
+        assert list(copied.interval("b")) == list(line.interval("b"))
+
+
+def test_tests_errors_and_inversion_are_those_of_least_squares(table, line):
+    truth = sm.OLS(table.y, sm.add_constant(table.x)).fit()
+    statistic = N * np.log(np.var(table.y - 2 * table.x) * N / truth.ssr)
+    smaller = "y ~ normal(a + 2*x, sd)"
+    for null in ("b = 2", th.fit(smaller, split(table, 5), seed=1), th.fit(smaller, table)):
+        found = line.test(null)
+        assert (found.method, found.df) == ("chi2", 1)
+        assert (found.statistic, found.pvalue) == pytest.approx((statistic, stats.chi2.sf(statistic, 1)), abs=1e-6)
+    assert line.standard_errors("least_squares")["b"] == pytest.approx(truth.bse["x"], rel=1e-8)
+    assert line.standard_errors("expected")["b"] == pytest.approx(truth.bse["x"] * np.sqrt(1 - 2 / N), rel=1e-7)
+    inverse = line.invert("x", {"y": 3})
+    bands = truth.get_prediction([[1, inverse.low], [1, inverse.high]]).summary_frame()
+    assert (bands["mean_ci_upper"][0], bands["mean_ci_lower"][1]) == pytest.approx((3, 3), abs=1e-6)
+
+
+def test_an_outside_measurement_counts_once_in_the_expected_information(table):
+    fit = th.fit("y ~ normal(m, 2); 1 ~ normal(m, 0.01)", split(table))
+    assert fit.standard_errors("expected")["m"] == pytest.approx((N / 4 + 1e4) ** -0.5)
+
+
+def test_a_nested_test_sees_one_changed_cell_outside_the_sample(table, line):
+    row = np.setdiff1d(np.arange(N), line.dataset.kept)[0]
+    changed = table.assign(y=table.y.mask(table.index == row, 1.0))
+    with pytest.raises(th.FitError, match="not of the same"):
+        line.test(th.fit("y ~ normal(a, sd)", split(changed)))
+
+
+def test_pictures_show_the_random_rows_and_say_so(table, line, loaded_line, tmp_path):
+    for fit in (line, loaded_line, th.fit("life ~ weibull(k, s)", split(table))):
+        with offscreen():
+            assert fit.plot().axes[0].get_title("right") == "a random 5,000 of 20,001 rows"
+        fit.report(tmp_path / "fit.html")
+        assert "<img" in (tmp_path / "fit.html").read_text(encoding="utf-8")
+        assert "20,001 rows" in fit._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "rows"),
+    [
+        ("y ~ normal(a + b*stamp, sd); c = a + 1.7e9*b", {}, N),
+        ("y ~ normal(m[site] + b*x, sd[site])", {"fixed": {"m[b]": 1}}, N),
+        (LINE, {"weights": "count"}, N),
+        ("won ~ bernoulli(expit(a + f(x, b)))", {"functions": {"f": np.multiply}}, N),
+        (LINE, {}, 12),
+    ],
+)
+def test_a_saved_fit_reports_and_predicts_without_its_frame(table, tmp_path, model, options, rows):
+    fit, path = th.fit(model, split(table[:rows]), **options), tmp_path / "fit.json"
+    fit.save(path)
+    th.load(path, functions=options.get("functions")).save(path)
+    loaded = th.load(path, functions=options.get("functions"))
+    document = json.loads(path.read_text())
+    assert document["version"] == 2
+    assert len(document["content"]["data"]["rows"]) < 1.1 * SAMPLE
+    assert (str(loaded), loaded.estimate, loaded.se, loaded.findings) == (str(fit), fit.estimate, fit.se, fit.findings)
+    assert loaded.cov == pytest.approx(fit.cov, rel=1e-9)
+    for name in fit.estimate:
+        assert list(loaded.interval(name, method="wald")) == pytest.approx(list(fit.interval(name, method="wald")))
+    new = table[-3:]
+    assert loaded.predict(new).to_numpy() == pytest.approx(fit.predict(new).to_numpy(), rel=1e-6)
+
+
+@pytest.mark.parametrize("model", ["u ~ uniform(0, t)", "split ~ bernoulli(expit(a + b*x))", "site ~ categorical(p)"])
+def test_a_saved_fit_prints_the_same_whatever_its_findings(table, tmp_path, model):
+    fit = th.fit(model, split(table))
+    fit.save(tmp_path / "fit.json")
+    loaded = th.load(tmp_path / "fit.json")
+    assert str(loaded) == str(fit)
+    assert loaded.cov == pytest.approx(fit.cov, nan_ok=True)
+
+
+def test_a_saved_fit_knows_its_functions_by_the_sample(table, tmp_path):
+    th.fit("y ~ normal(f(x, b), sd)", split(table), functions={"f": np.multiply}).save(tmp_path / "fit.json")
+    with pytest.raises(th.ModelError, match="same functions"):
+        th.load(tmp_path / "fit.json", functions={"f": np.add})
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda fit: fit.interval("b"),
+        lambda fit: fit.test("b = 2"),
+        lambda fit: fit.plot("profile"),
+        *(lambda fit, m=m: fit.standard_errors(m) for m in ("sandwich", "expected", "least_squares")),
+    ],
+)
+def test_a_saved_fit_refuses_a_pass_over_the_frame(loaded_line, ask):
+    with pytest.raises(th.FitError, match="holds only a sample"):
+        ask(loaded_line)

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_equal
 from scipy import stats
 
 import thetahat as th
+from thetahat.estimate.status import Status
+from thetahat.fitting.restore import is_same_maximum
 from thetahat.report.files import write_saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::thetahat.FitWarning")
@@ -100,7 +102,7 @@ def test_python_functions_are_given_again(tmp_path):
     [
         (lambda text: text[:200], "cut short"),
         (lambda text: "[1]", "not a saved result"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer thetahat"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "newer thetahat"),
         (lambda text: text.replace('"kind": "fit"', '"kind": "forest"'), "cannot open"),
         (lambda text: text.replace("15.1", "15.2"), "damaged"),
         (lambda text: text.replace('"content"', '"other"'), "damaged"),
@@ -131,3 +133,30 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(th.DataError, match="No space"):
         th.load(SAVED / "v1_indexed.json").save(path)
     assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "status"),
+    [
+        ("y ~ normal(m, s); m > 0", [-1.0, -2.0, 0.5, -0.3], Status.AT_BOUND),
+        ("y ~ student_t(df, m, s)", np.linspace(0, 1, 30), Status.DIVERGING),
+        ("y ~ normal(a + b*x, 1); a + b < 1", [2.0, 3.0, 4.5, 5.0], Status.ON_CONSTRAINT),
+    ],
+)
+def test_a_loaded_fit_knows_its_kind_of_boundary(tmp_path, model, y, status):
+    fit = th.fit(model, {"x": np.arange(len(y)), "y": y})
+    fit.save(tmp_path / "fit.json")
+    loaded = th.load(tmp_path / "fit.json").optimum
+    assert [flag for flag in Status.BOUNDARY if loaded.has(flag)] == [status]
+    assert (loaded.where(status) == fit.optimum.where(status)).all()
+
+
+def test_functions_must_be_given_by_name(tmp_path):
+    th.fit("y ~ normal(f(m), 1)", [1.0, 2.0], functions={"f": np.exp}).save(tmp_path / "fit.json")
+    with pytest.raises(th.ModelError, match="functions is a dict"):
+        th.load(tmp_path / "fit.json", functions=np.exp)
+
+
+@pytest.mark.parametrize(("value", "theta", "same"), [(-10.0005, 1.001, True), (-10.01, 1, False), (-10, 1.1, False)])
+def test_a_maximum_is_the_saved_one_if_as_high_and_in_the_same_place(value, theta, same):
+    assert is_same_maximum(value, -10.0, np.array([theta]), np.ones(1), np.full(1, 0.5)) is same

@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NoReturn
 
 import numpy as np
 
 from thetahat.engine.graph import Expr
-from thetahat.errors import FitError
 from thetahat.numerics.arrays import Array, Index, Mask
-
-IN_MEMORY = "If the rows fit in memory, or a sample will do, fit frame.compute() or frame.sample(frac=0.01).compute()."
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,15 +60,6 @@ class Rows:
         columns = {name: values[which] if values.ndim == 2 else values for name, values in self.columns.items()}
         shared = self.weights is None or self.weights.ndim == 1
         return Rows(self.size, columns, self.weights if shared else self.counts(np.array([which]))[0])
-
-
-class Excerpt(Rows):
-    """Some rows of a table that is held elsewhere, weighted to stand for it. No result may rest on them alone."""
-
-
-def refuse_excerpt(what: str) -> NoReturn:
-    """Raise the error for work that an excerpt cannot answer."""
-    raise FitError(f"{what} needs all the rows at once, and those of a Dask frame are never gathered. {IN_MEMORY}")
 
 
 #: For expressions that use no column.

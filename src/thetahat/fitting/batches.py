@@ -1,12 +1,12 @@
 """Many groups fitted as one batch, from the maxima of a few that were searched in full.
 
-A group whose climb ends on anything but a plain peak gets the full search. So do the groups that fit worst, until
+A group that does not end on a regular maximum gets the full search. So do the groups that fit worst, until
 several in a row confirm the batch; each that does not gives all groups one more start.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -25,8 +25,8 @@ from thetahat.findings import Finding
 from thetahat.fitting.fit import fit_prepared, likelihood_for
 from thetahat.fitting.groups import Groups
 from thetahat.fitting.result import Fit
-from thetahat.fitting.settled import GroupBatch, Outcome
 from thetahat.language.factor import arguments_of, expressions_of
+from thetahat.language.functions import Functions
 from thetahat.language.model import Model
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
@@ -38,12 +38,15 @@ from thetahat.work import Workers, run_each
 
 #: Up to this many groups are each searched in full.
 _FEW = 6
+#: This many full searches in a row must find nothing higher than the batch did.
 _CONFIRMATIONS = 2
+#: A gain in log-likelihood that is more than the solver's tolerance, and so shows another local maximum.
+_OTHER_MAXIMUM = 1e-4
 _ITERATIONS = 60
 
 
 @dataclass(frozen=True)
-class Job:
+class FitOptions:
     """A model text with the options of `fit`."""
 
     text: str
@@ -51,7 +54,7 @@ class Job:
     start: Mapping[str, float] | None
     fixed: Mapping[str, float] | None
     weights: str | None
-    functions: Mapping[str, Callable[..., object]] | None
+    functions: Functions | None
     method: str | None
     prior: str | None
     seed: int
@@ -64,52 +67,79 @@ class Job:
 
     def fit(self, model: Model, dataset: Data) -> Fit | Error:
         """The full search on one group, or why there can be none."""
-        start = {name: value for name, value in (self.start or {}).items() if "[" not in name or _has(model, name)}
+        start = {
+            name: value for name, value in (self.start or {}).items() if "[" not in name or _has_parameter(model, name)
+        }
         try:
             return fit_prepared(model, dataset, start=start, method=self.method, prior=self.prior, seed=self.seed)
         except (DataError, FitError) as error:
             return error
 
 
-def _has(model: Model, label: str) -> bool:
+def _has_parameter(model: Model, label: str) -> bool:
     return any(label in unknown.labels for unknown in model.parameters.values())
 
 
-def fit_groups(job: Job, table: Table, rows: Mapping[str, Index], workers: Workers) -> dict[str, Outcome]:
-    """The outcome for each group of the table's rows. Raises only if no group can be fitted."""
-    outcomes: dict[str, Outcome | Error] = {}
+@dataclass(frozen=True, eq=False)
+class GroupEstimates:
+    """Groups that were fitted as one batch. A Fit is made only when it is asked for."""
+
+    estimates: Estimates
+    #: A group's label -> its position in the estimates.
+    members: Mapping[str, int]
+    groups: Groups
+    seed: int
+
+    def fit(self, label: str) -> Fit:
+        """One group's Fit."""
+        dataset = self.groups.dataset(self.groups.numbers[label])
+        return Fit(self.estimates.optimum(self.members[label], dataset.rows), dataset, self.seed)
+
+
+def fit_groups(
+    options: FitOptions, table: Table, rows: Mapping[str, Index], workers: Workers
+) -> dict[str, Fit | GroupEstimates]:
+    """For each group of the table's rows: its Fit, or the batch that has it. Raises only if no group can be fitted."""
+    found: dict[str, Fit | GroupEstimates | Error] = {}
     try:
-        model, dataset = job.prepare(table.take(np.concatenate(list(rows.values()))))
+        model, dataset = options.prepare(table.take(np.concatenate(list(rows.values()))))
     except DataError:
-        outcomes = {label: error for label, own in rows.items() if (error := _fault(job, table.take(own)))}
-        if not (rows := {label: own for label, own in rows.items() if label not in outcomes}):
+        found = {label: error for label, own in rows.items() if (error := _data_error(options, table.take(own)))}
+        rows = {label: own for label, own in rows.items() if label not in found}
+        if not rows:
             raise
-        model, dataset = job.prepare(table.take(np.concatenate(list(rows.values()))))
+        model, dataset = options.prepare(table.take(np.concatenate(list(rows.values()))))
 
     groups = Groups(dataset, {label: len(own) for label, own in rows.items()})
-    numbers = {label: group for group, label in enumerate(groups.labels)}
-    outcomes |= {label: DataError("Each of its rows has an empty cell.") for label in rows if label not in numbers}
-    batchable = not (model.latents or needs_all_rows(expressions_of(model.observations)))
-    batchable &= not has_change_points(arguments_of(model.observations))
+    numbers = groups.numbers
+    found |= {label: DataError("Each of its rows has an empty cell.") for label in rows if label not in numbers}
     # A group that lacks a level has fewer parameters, so it needs a model of its own.
-    whole = groups.have_all_levels(model.binding)
-    if batchable and whole.sum() > _FEW:
-        outcomes |= _Batch(job, model, groups, np.flatnonzero(whole)).run()
-    left = {label: groups.dataset(group) for label, group in numbers.items() if label not in outcomes}
-    tasks = [(model, part) if whole[numbers[label]] else part.table for label, part in left.items()]
-    outcomes |= zip(left, run_each(partial(_fit_one, job), tasks, workers, "Fitting groups"), strict=True)
-    errors = {label: error for label, error in outcomes.items() if isinstance(error, Error)}
-    if len(errors) == len(outcomes):
-        raise next(iter(errors.values()))
-    return {label: found for label, found in outcomes.items() if not isinstance(found, Error)} | {
-        label: _failed(job, model, groups.dataset(numbers[label]) if label in numbers else None, dataset, error)
-        for label, error in errors.items()
+    complete = groups.have_all_levels(model)
+    if complete.sum() > _FEW and _suits_a_batch(model):
+        found |= _BatchSearch(options, model, groups, np.flatnonzero(complete)).run()
+    left = {label: groups.dataset(group) for label, group in numbers.items() if label not in found}
+    tasks = [(model, part) if complete[numbers[label]] else part.table for label, part in left.items()]
+    found |= zip(left, run_each(partial(_fit_one, options), tasks, workers, "Fitting groups"), strict=True)
+
+    errors = [each for each in found.values() if isinstance(each, Error)]
+    if len(errors) == len(found):
+        raise errors[0]
+    return {
+        label: _failed(options, model, groups, label, each) if isinstance(each, Error) else each
+        for label, each in found.items()
     }
 
 
-def _fault(job: Job, table: Table) -> DataError | None:
+def _suits_a_batch(model: Model) -> bool:
+    """Whether groups can be padded to one length, and Newton's method alone leads from one's maximum to another's."""
+    if model.latents or needs_all_rows(expressions_of(model.observations)):
+        return False
+    return not has_change_points(arguments_of(model.observations))
+
+
+def _data_error(options: FitOptions, table: Table) -> DataError | None:
     try:
-        job.prepare(table)
+        options.prepare(table)
     except DataError as error:
         return error
     except Error:  # such as a level that only other groups have
@@ -117,29 +147,32 @@ def _fault(job: Job, table: Table) -> DataError | None:
     return None
 
 
-def _fit_one(job: Job, task: tuple[Model, Data] | Table) -> Fit | Error:
+def _fit_one(options: FitOptions, task: tuple[Model, Data] | Table) -> Fit | Error:
     try:
-        prepared = job.prepare(task) if isinstance(task, Table) else task
+        prepared = options.prepare(task) if isinstance(task, Table) else task
     except Error as error:
         return error
-    return job.fit(*prepared)
+    return options.fit(*prepared)
 
 
-def _failed(job: Job, model: Model, part: Data | None, pooled: Data, error: Error) -> Fit:
+def _failed(options: FitOptions, model: Model, groups: Groups, label: str, error: Error) -> Fit:
     """A Fit with no estimates, whose finding is the error."""
-    likelihood = likelihood_for(model, pooled.rows, job.method, job.prior)
-    optimum = Optimum.failed(
-        likelihood, Finding("bad_data", tuple(likelihood.transform.labels), str(error), grave=True)
-    )
-    return Fit(optimum, part or replace(pooled, rows=pooled.rows.take(np.arange(0)), dropped=0), job.seed)
+    pooled = groups.pooled
+    likelihood = likelihood_for(model, pooled.rows, options.method, options.prior)
+    finding = Finding("bad_data", tuple(likelihood.transform.labels), str(error), grave=True)
+    if label in groups.numbers:
+        dataset = groups.dataset(groups.numbers[label])
+    else:
+        dataset = replace(pooled, rows=pooled.rows.take(np.arange(0)), dropped=0)
+    return Fit(Optimum.failed(likelihood, finding), dataset, options.seed)
 
 
-class _Batch:
-    """Climbs for the `members` among the groups."""
+class _BatchSearch:
+    """The optimisation runs for the `members` among the groups."""
 
-    def __init__(self, job: Job, model: Model, groups: Groups, members: Index) -> None:
-        self.job, self.model, self.groups, self.members = job, model, groups, members
-        self.likelihood: LogLikelihood = likelihood_for(model, groups.pooled.rows, job.method, job.prior)
+    def __init__(self, options: FitOptions, model: Model, groups: Groups, members: Index) -> None:
+        self.options, self.model, self.groups, self.members = options, model, groups, members
+        self.likelihood: LogLikelihood = likelihood_for(model, groups.pooled.rows, options.method, options.prior)
         # Groups of like size share a block, so that padding at most quadruples a group.
         classes = np.ceil(np.log(np.maximum(groups.sizes[members], 32) / 32) / np.log(4))
         blocks = (members[classes == each] for each in np.unique(classes))
@@ -147,40 +180,39 @@ class _Batch:
         self.searched: dict[int, Fit | Error] = {}
         self.estimates: list[Estimates] = []
 
-    def run(self) -> dict[str, Outcome | Error]:
+    def run(self) -> dict[str, Fit | GroupEstimates | Error]:
+        """By label: the groups that were searched in full, and those whose maximum in the batch is regular."""
         by_size = self.members[np.argsort(-self.groups.counts[self.members], kind="stable")].tolist()
         start = next((theta for theta in map(self._search, by_size[:_FEW]) if theta is not None), None)
-        outcomes: dict[int, Outcome | Error] = {}
+        labels = self.groups.labels
+        found: dict[str, Fit | GroupEstimates | Error] = {}
         if start is not None:
-            self._climb(start)
+            self._refit(start)
             smallest = self.likelihood.on(self.groups.dataset(by_size[-1]).rows)
             if not is_unimodal(smallest) and family_start_count(smallest) != 1:
                 self._confirm()
             for (at, _), estimates in zip(self.blocks, self.estimates, strict=True):
-                batch = GroupBatch(estimates, at, self.groups, self.job.seed)
-                regular = np.flatnonzero(estimates.regular)
-                outcomes |= {
-                    group: (batch, member) for group, member in zip(at[regular].tolist(), regular.tolist(), strict=True)
-                }
-        return {self.groups.labels[group]: outcome for group, outcome in (outcomes | self.searched).items()}
+                regular = {labels[at[member]]: member for member in np.flatnonzero(estimates.regular).tolist()}
+                found |= dict.fromkeys(regular, GroupEstimates(estimates, regular, self.groups, self.options.seed))
+        return found | {labels[group]: fit for group, fit in self.searched.items()}
 
     def _search(self, group: int) -> Array | None:
         """Search one group in full. Gives its optimum in the batch's coordinates if that makes a good start."""
         with batch_size_hint(datasets=len(self.members)):
-            found = self.searched[group] = self.job.fit(self.model, self.groups.dataset(group))
+            found = self.searched[group] = self.options.fit(self.model, self.groups.dataset(group))
         if isinstance(found, Error) or not found.ok or found.optimum.diverging:
             return None
         own = found.optimum.likelihood.transform
         return self.likelihood.transform.unconstrain(own.constrain(found.optimum.theta))
 
-    def _climb(self, start: Array) -> None:
-        """Climb in every group from one more start, and keep each group's best end."""
+    def _refit(self, start: Array) -> None:
+        """Fit every group from one more start, and keep each one's best maximum."""
         for block, (at, likelihood) in enumerate(self.blocks):
             if is_least_squares(likelihood):
-                options = np.stack([regress(likelihood, start), np.tile(start, (len(at), 1))])
+                starts = np.stack([regress(likelihood, start), np.tile(start, (len(at), 1))])
             else:
-                options = widened_starts(likelihood, start)
-            found = refit(likelihood, options, partial(maximise, iterations=_ITERATIONS))
+                starts = widened_starts(likelihood, start)
+            found = refit(likelihood, starts, partial(maximise, iterations=_ITERATIONS))
             if block == len(self.estimates):
                 self.estimates.append(found)
             else:
@@ -188,9 +220,12 @@ class _Batch:
                 self.estimates[block] = best.replaced(found.value > best.value + 1e-6, found)
 
     def _confirm(self) -> None:
+        """Search the groups that fit worst, until enough in a row confirm the batch."""
         counts = self.groups.counts
-        values, converged = np.zeros(len(counts)), np.zeros(len(counts), dtype=bool)
-        streak, needed = 0, _CONFIRMATIONS
+        values = np.zeros(len(counts))
+        converged = np.zeros(len(counts), dtype=bool)
+        streak = 0
+        needed = _CONFIRMATIONS
         while streak < needed:
             for (at, _), estimates in zip(self.blocks, self.estimates, strict=True):
                 values[at], converged[at] = estimates.value, estimates.converged
@@ -198,11 +233,13 @@ class _Batch:
             if not converged.any():
                 return
             worst = int(np.where(converged, values / counts, np.inf).argmin())
-            theta, found = self._search(worst), self.searched[worst]
+            theta = self._search(worst)
+            found = self.searched[worst]
             if theta is None or isinstance(found, Error):
                 continue
-            if found.optimum.value > values[worst] + 1e-4:
-                streak, needed = 0, needed + 2  # each miss makes others likelier
-                self._climb(theta)
+            if found.optimum.value > values[worst] + _OTHER_MAXIMUM:
+                streak = 0
+                needed += 2  # each miss makes others likelier
+                self._refit(theta)
             else:
                 streak += 1

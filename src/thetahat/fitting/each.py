@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -12,10 +12,12 @@ import numpy as np
 
 from thetahat.errors import DataError, listing
 from thetahat.findings import Finding, all_clear, warn
-from thetahat.fitting.batches import Job, fit_groups
+from thetahat.fitting.batches import FitOptions, GroupEstimates, fit_groups
 from thetahat.fitting.result import Fit
-from thetahat.fitting.settled import Figures, Outcome
+from thetahat.fitting.summary import GroupSummary
+from thetahat.language.functions import Functions
 from thetahat.numerics.arrays import Index
+from thetahat.result import Result
 from thetahat.tables import Table, make_frame, read
 from thetahat.tables.data import find_column
 from thetahat.work import Workers
@@ -29,7 +31,7 @@ def fit_each(
     start: Mapping[str, float] | None = None,
     fixed: Mapping[str, float] | None = None,
     weights: str | None = None,
-    functions: Mapping[str, Callable[..., object]] | None = None,
+    functions: Functions | None = None,
     method: str | None = None,
     prior: str | None = None,
     seed: int = 0,
@@ -42,8 +44,8 @@ def fit_each(
     table = read(data)
     headers = tuple(find_column(table, name, "by") for name in (by if isinstance(by, list | tuple) else [by]))
     groups = _groups(table, headers)
-    job = Job(model, headers, start, fixed, weights, functions, method, prior, seed)
-    found = fit_groups(job, table, groups, workers)
+    options = FitOptions(model, headers, start, fixed, weights, functions, method, prior, seed)
+    found = fit_groups(options, table, groups, workers)
     unlabelled = table.size - sum(map(len, groups.values()))
     fits = Fits(
         headers, {label: found[label] for label in groups}, unlabelled, table.kind, table.notes, table.findings(headers)
@@ -73,11 +75,11 @@ def _groups(table: Table, headers: Sequence[str]) -> dict[str, Index]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fits(Mapping[str, Fit]):
+class Fits(Result, Mapping[str, Fit]):
     """Group label -> Fit. Labels are text, and `fits[3]` finds the group "3"."""
 
     by: tuple[str, ...]
-    _fits: dict[str, Outcome]
+    _fits: dict[str, Fit | GroupEstimates]
     #: The number of rows left out for having no label.
     unlabelled: int
     _kind: str
@@ -88,7 +90,7 @@ class Fits(Mapping[str, Fit]):
     def __getitem__(self, label: object) -> Fit:
         key = "/".join(map(_spelt, label if isinstance(label, tuple) else (label,)))
         if not isinstance(found := self._fits[key], Fit):
-            found = self._fits[key] = found[0].fit(found[1])
+            found = self._fits[key] = found.fit(key)
         return found
 
     def __iter__(self) -> Iterator[str]:
@@ -98,9 +100,9 @@ class Fits(Mapping[str, Fit]):
         return len(self._fits)
 
     @cached_property
-    def figures(self) -> Figures:
-        """Internal: all groups' figures, without the cost of a Fit for each."""
-        return Figures(list(self._fits.values()))
+    def summary(self) -> GroupSummary:
+        """Internal: all groups' estimates, without the cost of a Fit for each."""
+        return GroupSummary(self._fits)
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
@@ -112,19 +114,14 @@ class Fits(Mapping[str, Fit]):
             for f in fit.optimum.findings
         )
 
-    @property
-    def ok(self) -> bool:
-        """Whether no group has a grave finding."""
-        return all_clear(self.findings)
-
     def table(self) -> Any:
         """A frame with a row per group: its label, n, each estimate and its error (`name_se`), loglik, ok, findings."""
-        figures = self.figures
-        columns: list[tuple[str, Any]] = [("/".join(self.by), list(self)), ("n", figures.n)]
-        for name, estimates in figures.estimate.items():
-            columns += [(name, estimates), (f"{name}_se", figures.se[name])]
-        columns += [("loglik", figures.loglik), ("ok", [not own or all_clear(own) for own in figures.findings])]
-        columns.append(("findings", [", ".join([finding.kind for finding in own]) for own in figures.findings]))
+        summary = self.summary
+        columns: list[tuple[str, Any]] = [("/".join(self.by), list(self)), ("n", summary.n)]
+        for name, estimates in summary.estimate.items():
+            columns += [(name, estimates), (f"{name}_se", summary.se[name])]
+        columns += [("loglik", summary.loglik), ("ok", [not own or all_clear(own) for own in summary.findings])]
+        columns.append(("findings", [", ".join([finding.kind for finding in own]) for own in summary.findings]))
         unique: dict[str, Any] = {}
         for name, values in columns:
             while name in unique:  # a parameter called n, say
@@ -144,7 +141,7 @@ class Fits(Mapping[str, Fit]):
 
         return plot_groups(self)
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         from thetahat.report.groups import groups_text
 
         return groups_text(self)

@@ -1,25 +1,25 @@
 """`fit`: from a model and data to the best estimates."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from thetahat.engine.rows import NO_ROWS, Rows
-from thetahat.errors import ModelError
 from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.diagnosis.impossible import why_impossible
+from thetahat.estimate.partitioned import search_partitions
 from thetahat.estimate.search import check_default_prior, search
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.factor import arguments_of
+from thetahat.language.functions import Functions
 from thetahat.language.model import Model
 from thetahat.language.parameter import numbers_by_name
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
-from thetahat.options import check_seed
+from thetahat.options import check_prior, check_seed, one_of
 from thetahat.tables.data import Data
 from thetahat.tables.sources import dask_collection
 
@@ -31,7 +31,7 @@ def fit(
     start: Mapping[str, float] | None = None,
     fixed: Mapping[str, float] | None = None,
     weights: str | None = None,
-    functions: Mapping[str, Callable[..., object]] | None = None,
+    functions: Functions | None = None,
     method: str | None = None,
     prior: str | None = None,
     seed: int = 0,
@@ -55,16 +55,19 @@ def fit(
         DataError: The data cannot be read, or cannot come from the model.
         FitError: No parameter values make the data possible.
     """
-    reading: dict[str, Any] = {"fixed": fixed, "weights": weights, "functions": functions}
-    solving: dict[str, Any] = {"start": start, "method": method, "prior": prior, "seed": seed}
-    if (frame := dask_collection(data)) is None:
-        result = fit_prepared(*prepare(model, data, **reading), **solving)
+    check_seed(seed)
+    frame = dask_collection(data)
+    if frame is None:
+        built, dataset = prepare(model, data, fixed=fixed, weights=weights, functions=functions)
+        likelihood = likelihood_for(built, dataset.rows, method, prior)
     else:
-        from thetahat.fitting.partitioned import fit_partitions
+        from thetahat.likelihood.partitioned.prepare import prepare_partitions
 
-        check_seed(seed)
-        _check_estimator(method, prior)
-        result = fit_partitions(model, frame, **reading, **solving)
+        priors, jeffreys = _priors_in_force(method, prior)
+        likelihood, dataset = prepare_partitions(
+            model, frame, fixed=fixed, weights=weights, functions=functions, priors=priors, jeffreys=jeffreys, seed=seed
+        )
+    result = _estimated(likelihood, dataset, start, seed)
     warn_of(result.optimum.findings)
     return result
 
@@ -80,18 +83,26 @@ def fit_prepared(
 ) -> Fit:
     """As `fit`, for a model that is already read. It does not warn."""
     check_seed(seed)
-    likelihood = likelihood_for(model, dataset.rows, method, prior)
-    ends = search(likelihood, np.random.default_rng(seed), numbers_by_name(start, model.parameters, "start"))
-    if not np.isfinite(ends.value).any():
-        raise why_impossible(likelihood, dataset)
-    return Fit(diagnose(likelihood, ends), dataset, seed)
+    return _estimated(likelihood_for(model, dataset.rows, method, prior), dataset, start, seed)
+
+
+def _estimated(likelihood: LogLikelihood, dataset: Data, start: Mapping[str, float] | None, seed: int) -> Fit:
+    """Search for the maxima, and diagnose the best."""
+    given = numbers_by_name(start, likelihood.model.parameters, "start")
+    if likelihood.has_all_rows:
+        maxima = search(likelihood, np.random.default_rng(seed), given)
+    else:
+        likelihood, maxima = search_partitions(likelihood, seed, given)
+        dataset = dataset.with_sample(likelihood.rows)
+    if not np.isfinite(maxima.value).any():
+        raise why_impossible(likelihood.on(dataset.rows), dataset)
+    return Fit(diagnose(likelihood, maxima), dataset, seed)
 
 
 def likelihood_for(model: Model, rows: Rows, method: str | None, prior: str | None) -> LogLikelihood:
-    """The problem that `fit`'s options ask for."""
-    _check_estimator(method, prior)
-    priors, jeffreys = method != "ml", prior == "jeffreys" and method != "ml"
-    if model.binding.indexed or model.scope.functions or any(x.by_row for x in arguments_of(model.observations)):
+    """The likelihood that `fit`'s options ask for."""
+    priors, jeffreys = _priors_in_force(method, prior)
+    if model.index_columns or model.functions or any(x.by_row for x in arguments_of(model.observations)):
         likelihood = make_likelihood(model, rows, priors=priors, jeffreys=jeffreys)
     else:
         likelihood = _without_covariates(model, priors, jeffreys).on(rows)
@@ -101,12 +112,13 @@ def likelihood_for(model: Model, rows: Rows, method: str | None, prior: str | No
 
 @lru_cache(maxsize=128)
 def _without_covariates(model: Model, priors: bool, jeffreys: bool) -> LogLikelihood:
-    """Such a problem's coordinates and likelihood are the same on any rows, so they are built once."""
+    """Such a model's coordinates and formula are the same on any rows, so they are built once."""
     return make_likelihood(model, NO_ROWS, priors=priors, jeffreys=jeffreys)
 
 
-def _check_estimator(method: str | None, prior: str | None) -> None:
-    if method not in (None, "ml", "map"):
-        raise ModelError(f'method is "ml" or "map", not {method!r}.')
-    if prior not in (None, "flat", "jeffreys"):
-        raise ModelError(f'prior is "flat" or "jeffreys", not {prior!r}.')
+def _priors_in_force(method: str | None, prior: str | None) -> tuple[bool, bool]:
+    """Whether the options ask for the priors of the text, and whether for Jeffreys' prior."""
+    check_prior(prior)
+    if method is not None and one_of(method, "method", ("ml", "map")) == "ml":
+        return False, False
+    return True, prior == "jeffreys"

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.engine.rows import Rows
-from thetahat.language.binding import Binding
+from thetahat.language.model import Model
 from thetahat.numerics.arrays import Index, Mask
 from thetahat.tables.data import Data, codes_of
 
@@ -20,6 +20,7 @@ class Groups:
         bounds = edges if pooled.kept is None else np.searchsorted(pooled.kept, edges)
         present = np.flatnonzero(np.diff(bounds))
         self.labels: list[str] = np.array(list(sizes), dtype=object)[present].tolist()
+        self.numbers = {label: group for group, label in enumerate(self.labels)}
         #: Where each starts in the table and among the usable rows, and its lengths there.
         self._origins, self._lengths = edges[present], np.diff(edges)[present]
         self._firsts, self.sizes = bounds[present], np.diff(bounds)[present]
@@ -28,7 +29,9 @@ class Groups:
 
     def dataset(self, group: int) -> Data:
         """One group, in the memory of the whole."""
-        pooled, origin, length, size = self.pooled, self._origins[group], self._lengths[group], int(self.sizes[group])
+        pooled = self.pooled
+        origin, length = self._origins[group], self._lengths[group]
+        size = int(self.sizes[group])
         span = slice(self._firsts[group], self._firsts[group] + size)
         columns = {name: values[span] for name, values in pooled.rows.columns.items()}
         return replace(
@@ -48,11 +51,11 @@ class Groups:
         columns = {name: values[at] for name, values in rows.columns.items()}
         return Rows(len(steps), columns, None if (weights == 1).all() else weights)
 
-    def have_all_levels(self, binding: Binding) -> Mask:
+    def have_all_levels(self, model: Model) -> Mask:
         """The groups in which every level of every indexed parameter occurs."""
         columns, levels, count = self.pooled.rows.columns, self.pooled.levels, len(self.labels)
         complete = np.ones(count, dtype=bool)
-        for header in {header for headers in binding.indexed.values() for header in headers} & levels.keys():
+        for header in {header for headers in model.index_columns.values() for header in headers} & levels.keys():
             if codes_of(header) in columns:
                 pairs = np.unique(columns[codes_of(header)].astype(int) * count + np.arange(count).repeat(self.sizes))
                 complete &= np.bincount(pairs % count, minlength=count) == len(levels[header])

@@ -1,4 +1,4 @@
-"""A Solution told in the user's parameters alone, and rebuilt from that."""
+"""An `Optimum` told in the user's parameters alone, and rebuilt from that."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.estimate.optimum import Optimum
-from thetahat.estimate.status import Status, flag, statuses_of
+from thetahat.estimate.status import Status, Statuses, flag, statuses_of
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import best_of, jiggled
@@ -19,6 +19,9 @@ from thetahat.optimize.trust_region import first_dataset
 
 #: Past this many parameters the covariance is not stored, but found again from the data.
 _MOST_STORED = 500
+#: Differences that no interval or test would show: in log-likelihood, and in standard errors.
+_SAME_VALUE = 1e-3
+_SAME_PLACE = 0.01
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,31 @@ class SavedOptimum:
     rivals: Array
 
 
+@dataclass(frozen=True)
+class SavedCurvature:
+    """What cannot be found again from a sample of the rows.
+
+    The matrices are in a basis in which they are well conditioned, as they need not be in the parameters as written.
+    """
+
+    #: Columns: directions in the user's parameters.
+    basis: Array
+    information: Array
+    covariance: Array
+    #: The objective of the weighted sample alone, by which a model's Python functions are recognised.
+    on_sample: Array
+
+
+def describe_curvature(optimum: Optimum) -> SavedCurvature:
+    """The information and the covariance, with the solver's coordinates as the basis."""
+    likelihood, theta = optimum.likelihood, optimum.theta
+    basis = likelihood.transform.jvp(theta, np.eye(len(theta)))
+    on_sample = likelihood.on(likelihood.rows).value(theta[None])
+    return SavedCurvature(basis, optimum.information, optimum.covariance, on_sample)
+
+
 def describe(optimum: Optimum) -> SavedOptimum:
-    """The solution in the user's parameters."""
+    """The optimum in the user's parameters."""
     transform, theta = optimum.likelihood.transform, optimum.theta
     names, size = transform.labels, len(theta)
     sides = {"low": theta <= transform.low, "high": theta >= transform.high}
@@ -63,40 +89,81 @@ def describe(optimum: Optimum) -> SavedOptimum:
 
 
 def rebuild(
-    likelihood: LogLikelihood, saved_optimum: SavedOptimum, loglik: float, findings: tuple[Finding, ...]
+    likelihood: LogLikelihood,
+    saved: SavedOptimum,
+    loglik: float,
+    findings: tuple[Finding, ...],
+    curvature: SavedCurvature | None = None,
 ) -> tuple[Optimum, bool]:
-    """The solution in today's coordinates, and whether the top is where it was, and as high."""
-    transform, objective = likelihood.transform, likelihood
-    labels, size = transform.labels, transform.size
-    place = {name: at for at, name in enumerate(saved_optimum.names)}
-    order = np.array([place[label] for label in labels], dtype=np.intp)
-    doubtful, free = np.isin(labels, saved_optimum.without_error), objective.low < objective.high
-    theta = _coordinates_of(likelihood, saved_optimum.point[order])
-    for side, bound in (("low", objective.low), ("high", objective.high)):
-        theta = np.where([saved_optimum.on_bound.get(label) == side for label in labels], bound, theta)
-    ridges = _pulled(likelihood, theta, saved_optimum.ridges.reshape(len(saved_optimum.ridges), size)[:, order].T)
-    regular = not (doubtful.any() or ridges.size)
-    saved = theta
-    theta, value = _settled(objective, saved, saved_optimum.objective, doubtful | (ridges != 0).any(axis=1))
-    information = objective.value_grad_hess(theta[None])[2][0]
+    """The optimum in this likelihood's coordinates, and whether the maximum is where it was, and as high.
 
-    covariance = DenseCurvature(information, free & ~doubtful).inverse()
-    # Where the parameters as written are all but collinear, their covariance has lost digits that the data still hold.
-    if saved_optimum.covariance is not None and not regular:
-        stored = saved_optimum.covariance[np.ix_(order, order)]
-        covariance = np.nan_to_num(
-            _pulled(likelihood, theta, _pulled(likelihood, theta, stored).T), posinf=0.0, neginf=0.0
-        )
+    A likelihood that holds only a sample of its rows needs the `curvature`.
+    """
+    transform = likelihood.transform
+    labels, size = transform.labels, transform.size
+    place = {name: at for at, name in enumerate(saved.names)}
+    order = np.array([place[label] for label in labels], dtype=np.intp)
+    doubtful = np.isin(labels, saved.without_error)
+    stored = _coordinates_of(likelihood, saved.point[order])
+    for side, bound in (("low", likelihood.low), ("high", likelihood.high)):
+        stored = np.where([saved.on_bound.get(label) == side for label in labels], bound, stored)
+    ridges = _in_coordinates(likelihood, stored, saved.ridges.reshape(len(saved.ridges), size)[:, order].T)
+
+    if curvature is None:
+        wanted = saved.objective
+        theta, value = _undo_rounding(likelihood, stored, wanted, held=doubtful | (ridges != 0).any(axis=1))
+        information = likelihood.value_grad_hess(theta[None])[2][0]
+        if saved.covariance is not None and (doubtful.any() or ridges.size):
+            half = _in_coordinates(likelihood, theta, saved.covariance[np.ix_(order, order)])
+            covariance = _finite(_in_coordinates(likelihood, theta, half.T))
+        else:  # the covariance of nearly collinear parameters has lost digits that the data still hold
+            covariance = DenseCurvature(information, likelihood.free & ~doubtful).inverse()
+    else:
+        wanted = curvature.on_sample.item()
+        theta, value = _undo_rounding(likelihood.on(likelihood.rows), stored, wanted, held=np.full(size, True))
+        information, covariance = _in_new_basis(likelihood, theta, curvature, order)
+
+    unit = conditional_errors(information)
     with np.errstate(all="ignore"):
-        ridges = ridges / np.linalg.norm(ridges / conditional_errors(information)[:, None], axis=0)
-        ends = {labels.index(name): limit for name, limit in saved_optimum.tends_to.items()}
-        limits = {at: float(np.log(x) if transform.logged[at] else x) for at, x in ends.items()}
-    rivals = transform.unconstrain(saved_optimum.rivals.reshape(len(saved_optimum.rivals), size)[:, order])
-    status = statuses_of(findings, labels) | flag(Status.NO_STANDARD_ERROR, doubtful)
-    parts = information, covariance, status, ridges, limits, findings, rivals
-    agrees = math.isinf(saved_optimum.objective) or abs(value - saved_optimum.objective) < 1e-3 + 1e-8 * abs(value)
-    agrees &= bool((np.abs(theta - saved) <= 0.01 * conditional_errors(information) + 1e-9 * np.abs(saved)).all())
-    return Optimum(likelihood, theta, saved_optimum.objective, loglik, *parts), agrees
+        ridges = ridges / np.linalg.norm(ridges / unit[:, None], axis=0)
+        limits = {labels.index(name): limit for name, limit in saved.tends_to.items()}
+        diverging = {at: float(np.log(x) if transform.logged[at] else x) for at, x in limits.items()}
+    rivals = transform.unconstrain(saved.rivals.reshape(len(saved.rivals), size)[:, order])
+    status = _status(saved, findings, labels) | flag(Status.NO_STANDARD_ERROR, doubtful)
+    optimum = Optimum(
+        likelihood, theta, saved.objective, loglik, information, covariance, status, ridges, diverging, findings, rivals
+    )
+    return optimum, is_same_maximum(value, wanted, theta, stored, unit)
+
+
+def is_same_maximum(value: float, saved_value: float, theta: Array, saved_theta: Array, errors: Array) -> bool:
+    """Whether a maximum is the saved one, but for rounding and the solver's tolerance."""
+    as_high = math.isinf(saved_value) or abs(value - saved_value) < _SAME_VALUE + 1e-8 * abs(value)
+    return as_high and bool(np.isclose(theta, saved_theta, rtol=1e-9, atol=_SAME_PLACE * errors).all())
+
+
+def _status(saved: SavedOptimum, findings: tuple[Finding, ...], labels: list[str]) -> Statuses:
+    """What the findings state. A boundary that is neither a bound nor a limit is a constraint."""
+    explained = saved.on_bound.keys() | saved.tends_to.keys()
+    unexplained = [finding for finding in findings if explained.isdisjoint(finding.names)]
+    stated = statuses_of(findings, labels)
+    status = stated & ~int(Status.BOUNDARY)
+    status |= statuses_of(unexplained, labels) & int(Status.ON_CONSTRAINT)
+    status |= stated & flag(Status.DIVERGING, np.isin(labels, list(saved.tends_to)))
+    return status | flag(Status.AT_BOUND, np.isin(labels, list(saved.on_bound)))
+
+
+def _in_new_basis(likelihood: LogLikelihood, theta: Array, saved: SavedCurvature, order: Index) -> tuple[Array, Array]:
+    """The saved information and covariance in the coordinates."""
+    change = _in_coordinates(likelihood, theta, saved.basis[order])
+    used = np.ix_(likelihood.free, change.any(axis=0))
+    inverse = np.zeros(change.shape)
+    inverse.T[used] = np.linalg.pinv(change[used]).T
+    return inverse.T @ _finite(saved.information) @ inverse, change @ saved.covariance @ change.T
+
+
+def _finite(values: Array) -> Array:
+    return np.nan_to_num(values, posinf=0.0, neginf=0.0)
 
 
 def _coordinates_of(likelihood: LogLikelihood, point: Array) -> Array:
@@ -111,25 +178,30 @@ def _coordinates_of(likelihood: LogLikelihood, point: Array) -> Array:
     return theta
 
 
-def _settled(objective: LogLikelihood, theta: Array, wanted: float, held: Mask) -> tuple[Array, float]:
-    """The point and its value, moved back to the top if rounding has put it over an edge or down a steep side."""
-    dataset_index, enough = first_dataset(1), wanted - 1e-11 * (1 + abs(wanted))
-    if math.isinf(wanted) or (value := objective.value(theta[None], dataset_index))[0] >= enough:
-        return theta, wanted if math.isinf(wanted) else float(value[0])
+def _undo_rounding(likelihood: LogLikelihood, theta: Array, wanted: float, held: Mask) -> tuple[Array, float]:
+    """The point and its value, moved back to the maximum if rounding has put it over an edge or down a steep side."""
+    if math.isinf(wanted):
+        return theta, wanted
+    enough = wanted - 1e-11 * (1 + abs(wanted))
+    value = likelihood.value(theta[None])
+    if value[0] >= enough:
+        return theta, float(value[0])
     nearby = [theta[None, None], *(theta + scale * (jiggled(theta[None]) - theta) for scale in (1, 4, 64))]
-    best, value = best_of(objective, np.concatenate(nearby), dataset_index)
-    if -np.inf < value[0] < enough and (top := maximise(objective, best, held=held[None])).value[0] > value[0]:
-        best, value = top.theta, top.value
+    best, value = best_of(likelihood, np.concatenate(nearby), first_dataset(1))
+    if -np.inf < value[0] < enough:
+        result = maximise(likelihood, best, held=held[None])
+        if result.value[0] > value[0]:
+            best, value = result.theta, result.value
     return best[0], float(value[0])
 
 
-def _pulled(likelihood: LogLikelihood, theta: Array, directions: Array) -> Array:
+def _in_coordinates(likelihood: LogLikelihood, theta: Array, directions: Array) -> Array:
     """The inverse of `Transform.jvp`, on the coordinates that are free."""
-    transform, result = likelihood.transform, np.zeros(directions.shape)
+    transform, free = likelihood.transform, likelihood.free
+    result = np.zeros(directions.shape)
     if directions.size:
-        free = transform.low < transform.high
         mixing = transform.jvp(np.zeros(len(theta)), np.eye(len(theta)))[np.ix_(free, free)]
         with np.errstate(all="ignore"):
             stretch = np.exp(np.where(transform.logged, theta, 0.0))[free, None]
-            result[free] = np.linalg.solve(mixing, np.nan_to_num(directions[free], posinf=0.0, neginf=0.0)) / stretch
+            result[free] = np.linalg.solve(mixing, _finite(directions[free])) / stretch
     return result

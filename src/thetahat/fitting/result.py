@@ -1,4 +1,4 @@
-"""`Fit`: a thin, frozen view of a Solution. Its methods call functions that live in their own files."""
+"""`Fit`: a thin, frozen view of an `Optimum`. Its methods call functions that live in their own files."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from thetahat.errors import ModelError
 from thetahat.estimate.adequacy.checks import adequacy
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.partitioned import adequacy_on_sample
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.calibration import relative_cost
@@ -25,6 +27,7 @@ from thetahat.inference.standard_errors import standard_errors
 from thetahat.likelihood.targets import target_of
 from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
+from thetahat.result import Result
 from thetahat.tables.data import Data
 from thetahat.work import Workers
 
@@ -32,19 +35,34 @@ if TYPE_CHECKING:
     from thetahat.inference.test_result import Test
     from thetahat.likelihood.predictive import LatentEstimate
 
+Inference = TypeVar("Inference", Interval, "Test")
+
 #: Printing profiles every quantity up to this many rows × quantities × parameters, and this many quantities.
 _PRINT_WORK, _PRINT_COUNT = 1_000_000, 30
 #: The simulated rows that printing may spend on calibration.
 _PRINT_BUDGET = 1.5e6
 
 
+@dataclass(frozen=True, eq=False)
+class Reported:
+    """What a fit reported when it was saved. Found again, a number could differ in its last digit."""
+
+    estimate: dict[str, float]
+    se: dict[str, float]
+    findings: tuple[Finding, ...]
+    #: These are None if the file does not hold them.
+    cov: Array | None
+    intervals: dict[str, Interval] | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
-    """Estimates, their errors, and any doubts about them. `optimum` and `dataset` are internal."""
+class Fit(Result):
+    """Estimates, their errors, and any doubts about them. `optimum`, `dataset` and `reported` are internal."""
 
     optimum: Optimum
     dataset: Data
     seed: int = 0
+    reported: Reported | None = None
 
     @property
     def model(self) -> str:
@@ -54,20 +72,18 @@ class Fit:
     @property
     def columns(self) -> tuple[str, ...]:
         """The table's columns that the model uses."""
-        return tuple(dict.fromkeys(self.optimum.likelihood.model.binding.columns.values()))
+        return self.optimum.likelihood.model.headers
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The free parameters, in the order of `cov`."""
-        return tuple(
-            label
-            for label, free in zip(self.optimum.likelihood.transform.labels, self.optimum.free, strict=True)
-            if free
-        )
+        return tuple(compress(self.optimum.likelihood.transform.labels, self.optimum.free))
 
     @cached_property
     def estimate(self) -> dict[str, float]:
         """Name -> value, for the parameters, fixed ones too, and the derived quantities."""
+        if self.reported:
+            return self.reported.estimate
         model = self.optimum.likelihood.model
         values = dict(zip(self.optimum.likelihood.transform.labels, self.optimum.parameters().tolist(), strict=True))
         derived = self.optimum.values(list(model.derived.values())).tolist() if model.derived else []
@@ -76,12 +92,14 @@ class Fit:
     @cached_property
     def se(self) -> dict[str, float]:
         """Name -> standard error from the observed information: NaN where a finding rules it out, 0 if fixed."""
-        return self.standard_errors("observed")
+        return self.reported.se if self.reported else self.standard_errors("observed")
 
     @cached_property
     def cov(self) -> Array:
         """The covariance matrix of the parameters in `names`."""
         matrix = self.optimum.parameter_covariance()[np.ix_(self.optimum.free, self.optimum.free)]
+        if self.reported and self.reported.cov is not None:
+            matrix = np.where(np.isnan(matrix), np.nan, self.reported.cov)
         matrix.flags.writeable = False
         return matrix
 
@@ -101,24 +119,20 @@ class Fit:
         return self.dataset.dropped
 
     @property
-    def _determined(self) -> int:
-        return self.optimum.n_determined
-
-    @property
     def aic(self) -> float:
         """2k - 2·loglik, where k counts the free parameters, less those that are redundant."""
-        return 2 * self._determined - 2 * self.loglik
+        return 2 * self.optimum.n_determined - 2 * self.loglik
 
     @property
     def aicc(self) -> float:
         """AIC with the correction for small samples; infinite unless n > k + 1."""
-        k = self._determined
+        k = self.optimum.n_determined
         return self.aic + 2 * k * (k + 1) / (self.n - k - 1) if self.n > k + 1 else math.inf
 
     @property
     def bic(self) -> float:
         """k·log n - 2·loglik."""
-        return self._determined * math.log(max(self.n, 1)) - 2 * self.loglik
+        return self.optimum.n_determined * math.log(max(self.n, 1)) - 2 * self.loglik
 
     @property
     def method(self) -> str:
@@ -145,13 +159,16 @@ class Fit:
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         """The doubts about this fit. Those about the family (misfit, outliers, ties) are looked for on first use."""
+        if self.reported:
+            return self.reported.findings
         of_data = self.dataset.table.findings(self.dataset.levels)
-        return self.optimum.findings + adequacy(self.optimum, self.dataset) + of_data
+        check = adequacy if self.optimum.likelihood.has_all_rows else adequacy_on_sample
+        return self.optimum.findings + check(self.optimum, self.dataset) + of_data
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Remarks that are no cause for doubt, such as which lines of the file were not data."""
-        return (*self.optimum.likelihood.model.binding.notes, *self.dataset.table.notes)
+        return (*self.optimum.likelihood.model.notes, *self.dataset.table.notes)
 
     @property
     def ok(self) -> bool:
@@ -162,6 +179,11 @@ class Fit:
         self, reps: int | None, resample: str | None, cluster: str | None, seed: int | None, workers: Workers
     ) -> Resampling:
         return Resampling(reps, resample, self.dataset.clusters(cluster), self.seed if seed is None else seed, workers)
+
+    def _delivered(self, found: Inference) -> Inference:
+        """The result for the user's kind of frame, after a warning of any findings that the fit does not have."""
+        warn_of(finding for finding in found.findings if finding not in self.optimum.findings)
+        return replace(found, frame=self.dataset.table.kind)
 
     def standard_errors(
         self,
@@ -177,9 +199,8 @@ class Fit:
 
         The options are those of `interval`. If bootstrap replicates fail, a warning says how many.
         """
-        errors, findings = standard_errors(
-            self.optimum, method, self._resampling(reps, resample, cluster, seed, workers)
-        )
+        resampling = self._resampling(reps, resample, cluster, seed, workers)
+        errors, findings = standard_errors(self.optimum, method, resampling)
         warn_of(findings)
         return errors
 
@@ -218,17 +239,20 @@ class Fit:
             seed: Seeds the replicates. By default the fit's own.
             workers: Threads, an executor or a Dask client, for the bootstrap.
         """
-        plan = self._resampling(reps, resample, cluster, seed, workers)
+        resampling = self._resampling(reps, resample, cluster, seed, workers)
         expr = self.target(target)
-        found = intervals(self.optimum, {target: expr}, level, method, side, plan)[0]
-        warn_of(finding for finding in found.findings if finding not in self.optimum.findings)
-        return replace(found, frame=self.dataset.table.kind)
+        if method in ("calibrated", "bootstrap"):  # either would otherwise fall back on the profile
+            self.dataset.require_all_rows(f'method="{method}"')
+        found = intervals(self.optimum, {target: expr}, level, method, side, resampling)[0]
+        return self._delivered(found)
 
     @cached_property
     def intervals(self) -> dict[str, Interval]:
         """The 95 % intervals that are printed. They are cruder than the default ones if those would take long."""
+        if self.reported and self.reported.intervals is not None:
+            return self.reported.intervals
         names = list(dict.fromkeys([*self.names, *self.optimum.likelihood.model.derived]))
-        work = self.dataset.rows.size * len(names) * len(self.names) * relative_cost(Estimates.of(self.optimum))
+        work = self.dataset.size * len(names) * len(self.names) * relative_cost(Estimates.of(self.optimum))
         method = "auto" if len(names) <= _PRINT_COUNT and work <= _PRINT_WORK else "wald"
         targets = {name: self.target(name) for name in names}
         found = intervals(self.optimum, targets, 0.95, method, "both", Resampling(seed=self.seed), _PRINT_BUDGET)
@@ -249,21 +273,19 @@ class Fit:
         """
         from thetahat.inference.significance import of_constraints, of_nested
 
-        plan = self._resampling(reps, None, None, seed, None)
+        resampling = self._resampling(reps, None, None, seed, None)
         if isinstance(null, Fit):
-            found = of_nested(self.optimum, null.optimum, method, plan)
+            found = of_nested(self.optimum, null.optimum, method, resampling)
         else:
-            found = of_constraints(self.optimum, null, method, plan)
-        warn_of(finding for finding in found.findings if finding not in self.optimum.findings)
-        return replace(found, frame=self.dataset.table.kind)
+            found = of_constraints(self.optimum, null, method, resampling)
+        return self._delivered(found)
 
     def goodness(self, *, reps: int | None = None, seed: int | None = None) -> Test:
         """An Anderson-Darling test of the family, with a simulated p-value that allows for the estimation."""
         from thetahat.inference.goodness import goodness
 
         found = goodness(self.optimum, self._resampling(reps, None, None, seed, None))
-        warn_of(finding for finding in found.findings if finding not in self.optimum.findings)
-        return replace(found, frame=self.dataset.table.kind)
+        return self._delivered(found)
 
     def predict(self, new: object = None, level: float = 0.95, *, response: str | None = None) -> Any:
         """A frame with a row for each of `new`, by default the fitted rows. `response` chooses among several.
@@ -307,8 +329,10 @@ class Fit:
     def plot(self, kind: str = "auto", **options: Any) -> Any:
         """A matplotlib figure. By default the picture that suits the model."""
         from thetahat.report.fit_plots import plot_fit
+        from thetahat.report.sample_plots import plot_on_sample
 
-        return plot_fit(self, kind, **options)
+        draw = plot_fit if self.optimum.likelihood.has_all_rows else plot_on_sample
+        return draw(self, kind, **options)
 
     def report(self, path: str | PathLike[str]) -> None:
         """Write one self-contained HTML page."""
@@ -329,15 +353,11 @@ class Fit:
 
     def table(self) -> Any:
         """A frame with the columns name, estimate, se, low and high."""
-        ends = {name: tuple(self.intervals.get(name, (value, value))) for name, value in self.estimate.items()}
-        columns = {
-            "estimate": self.estimate.values(),
-            "se": self.se.values(),
-            "low": [e[0] for e in ends.values()],
-            "high": [e[1] for e in ends.values()],
-        }
+        ends = [tuple(self.intervals.get(name, (value, value))) for name, value in self.estimate.items()]
+        low, high = np.reshape(ends, (-1, 2)).T.copy()
+        estimate, se = (np.fromiter(values.values(), float) for values in (self.estimate, self.se))
         return self.dataset.table.frame(
-            {"name": list(self.estimate)} | {key: np.array(list(v), dtype=float) for key, v in columns.items()}
+            {"name": list(self.estimate), "estimate": estimate, "se": se, "low": low, "high": high}
         )
 
     def to_dict(self, *, intervals: bool = True) -> dict[str, Any]:
@@ -346,7 +366,7 @@ class Fit:
         keys += " notes findings ok"
         return {key: plain(getattr(self, key)) for key in keys.split() if intervals or key != "intervals"}
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         from thetahat.report.text import fit_text
 
         return fit_text(self)

@@ -9,11 +9,12 @@ import numpy as np
 
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Rows
-from thetahat.errors import FitError, listing
+from thetahat.errors import FitError
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import plausible_points
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.partitioned.checksum import check_same_rows
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.tables.data import header_of
 
@@ -43,9 +44,8 @@ class _Match(NamedTuple):
 
 def check_same_data(small: LogLikelihood, large: LogLikelihood) -> None:
     """Refuse two fits unless they describe the same values, recorded in the same way."""
-    if not (small.has_all_rows and large.has_all_rows):  # `embedding` compares the sums over all the rows instead
-        if unshared := small.model.columns.keys() - large.model.columns.keys():
-            raise FitError(f"Only the smaller model reads {listing(sorted(unshared))}. {_NOT_NESTED}")
+    if not (small.has_all_rows and large.has_all_rows):
+        check_same_rows(small, large)
         return
 
     def observed(likelihood: LogLikelihood, factor: Factor) -> tuple[str, bool, list[bytes]]:

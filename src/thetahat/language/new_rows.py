@@ -50,6 +50,7 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
     appended to the result's `levels`, so its code is at least the fitted number of levels.
     """
     if new is None:
+        fitted.require_all_rows("Without new rows, this")
         return fitted
     used = set(column_names(exprs))
     numeric = [header for header in model.numeric_columns if header in used]

@@ -140,6 +140,20 @@ class LogLikelihood(ABC):
         """The doubts that this kind of likelihood has about its data, whatever the optimum."""
         return []
 
+    # Which rows to hold, for a likelihood that has only a sample of them. Its value stays the same.
+
+    def with_nearest_rows(self, theta: Array, extreme_arguments: bool) -> Self:
+        """With the rows that decide whether each point is on an edge, a kink or a step."""
+        return self
+
+    def with_least_likely_rows(self, theta: Array) -> Self:
+        """With the rows that are least likely at one point, each of which stands for itself alone."""
+        return self
+
+    def with_random_rows(self) -> Self:
+        """With only the rows that were drawn at random, each of which stands for itself alone."""
+        return self
+
     # The model, in the coordinates.
 
     @property

@@ -12,7 +12,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.opaque import isolating_failed_rows, needs_all_rows
-from thetahat.engine.rows import Rows, refuse_excerpt
+from thetahat.engine.rows import Rows
 from thetahat.families.traits import Event
 from thetahat.findings import Finding, warn
 from thetahat.language.factor import Factor, expressions_of
@@ -92,8 +92,8 @@ class Predictor(ABC):
 
 def read_rows(likelihood: LogLikelihood, fitted: Data, new: object, exprs: Iterable[Expr], method: str) -> Data:
     """The columns of `new` that the expressions and the latents' laws use. With None, the fitted rows."""
-    if new is None and not likelihood.has_all_rows:
-        refuse_excerpt(f"Without new rows, fit.{method}")
+    if new is None:
+        fitted.require_all_rows(f"Without new rows, fit.{method}")
     model = likelihood.model
     return new_rows(model, fitted, new, [*exprs, *covariates(model.latent_laws.values())])
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine.graph import COLUMN, Expr, column, column_names
-from thetahat.engine.rows import Rows, refuse_excerpt
+from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import warn_of
@@ -44,8 +44,6 @@ def drawn_table(likelihood: LogLikelihood, fitted: Data, new: object, reps: int,
     rng = np.random.default_rng(seed)
     if isinstance(new, int | np.integer) and not _needed(likelihood):
         raise ModelError(f"new is a table, not a count. For {new} values, write simulate({{}}, reps={new}).")
-    if new is None and not likelihood.has_all_rows:
-        refuse_excerpt("Without new rows, fit.simulate")
     dataset = new_rows(model, fitted, new, _needed(likelihood))
     size = fitted.n if dataset is fitted else dataset.table.size
     if size * reps > MAX_ROWS:

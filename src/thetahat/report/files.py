@@ -10,7 +10,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,10 +21,13 @@ from numpy.typing import ArrayLike
 
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.findings import Finding
+from thetahat.language.functions import Functions, checked_functions
 from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
 
-FORMAT, VERSION = "thetahat", 1
+FORMAT = "thetahat"
+#: Version 2 adds the fit of a Dask frame. All else is written as version 1, which older releases open too.
+NEWEST_VERSION = 2
 FilePath = str | os.PathLike[str]
 
 
@@ -63,7 +66,9 @@ def to_lists(values: ArrayLike) -> Any:
     """An array as `plain` gives it, but quickly."""
     array = np.asarray(values, dtype=float)
     cells = array.astype(object)
-    cells[np.isnan(array)], cells[array == np.inf], cells[array == -np.inf] = None, "inf", "-inf"
+    cells[np.isnan(array)] = None
+    cells[array == np.inf] = "inf"
+    cells[array == -np.inf] = "-inf"
     return cells.tolist()
 
 
@@ -77,14 +82,16 @@ def findings_from(items: Iterable[Mapping[str, Any]]) -> tuple[Finding, ...]:
     return tuple(Finding(str(f["kind"]), tuple(f["names"]), str(f["message"]), bool(f["grave"])) for f in items)
 
 
-def write_saved(path: FilePath, kind: str, content: Mapping[str, Any], functions: Iterable[str] = ()) -> None:
+def write_saved(
+    path: FilePath, kind: str, content: Mapping[str, Any], functions: Iterable[str] = (), version: int = 1
+) -> None:
     """Save a result. `content` holds only what strict JSON can: see `plain` and `to_lists`."""
-    head = {"format": FORMAT, "version": VERSION, "kind": kind, "functions": plain(list(functions))}
+    head = {"format": FORMAT, "version": version, "kind": kind, "functions": plain(list(functions))}
     document = head | {"sha256": _digest(content), "content": content}
     write_atomically(path, json.dumps(document, allow_nan=False) + "\n")
 
 
-def load(path: FilePath, *, functions: Mapping[str, Callable[..., object]] | None = None) -> Any:
+def load(path: FilePath, *, functions: Functions | None = None) -> Any:
     """Open a result that `save` wrote. Nothing in the file is run as code.
 
     Args:
@@ -95,6 +102,7 @@ def load(path: FilePath, *, functions: Mapping[str, Callable[..., object]] | Non
         DataError: The file is missing, damaged, or from a newer version of thetahat.
         ModelError: A function that the model calls is not given.
     """
+    functions = checked_functions(functions)
     file = as_path(path)
     document = _document(file)
     kind, content, wanted = document.get("kind"), document.get("content"), document.get("functions", [])
@@ -104,7 +112,7 @@ def load(path: FilePath, *, functions: Mapping[str, Callable[..., object]] | Non
         raise _damaged(file, "its content has changed since it was saved")
     if find_spec(home := f"thetahat.report.saved_{kind}") is None:
         raise DataError(f"{file} holds a {kind}, which this version of thetahat cannot open. Upgrade thetahat.")
-    if missing := [str(name) for name in wanted if str(name) not in (functions or {})]:
+    if missing := [str(name) for name in wanted if str(name) not in functions]:
         raise ModelError(
             f"The model in {file} calls the Python function {listing(missing)}, which a file cannot hold. "
             f"Load it from Python: thetahat.load(path, functions={{{missing[0]!r}: ...}})."
@@ -129,10 +137,10 @@ def _document(file: Path) -> dict[str, Any]:
     version = document.get("version")
     if type(version) is not int or version < 1:
         raise _damaged(file, f"its version is {version!r:.20}")
-    if version > VERSION:
+    if version > NEWEST_VERSION:
         raise DataError(
             f"{file} was saved by a newer thetahat, in version {version} of the format. This one reads up to version "
-            f"{VERSION}. Upgrade thetahat."
+            f"{NEWEST_VERSION}. Upgrade thetahat."
         )
     return document
 

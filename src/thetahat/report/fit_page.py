@@ -60,7 +60,7 @@ def _pictures(fit: Fit) -> list[page.Block]:
     from thetahat.report.canvas import offscreen
 
     optimum, blocks = fit.optimum, [page.section("Pictures")]
-    work = fit.dataset.rows.size * len(fit.intervals) * len(fit.names) * optimum.likelihood.cost
+    work = fit.dataset.size * len(fit.intervals) * len(fit.names) * optimum.likelihood.cost
     shown: set[str] = set()
     for kind, caption in _CAPTIONS.items():
         if kind == "profile" and not (0 < work <= _PROFILE_WORK and fit.ok):

@@ -21,14 +21,14 @@ _MOST_GROUPS, _MOST_NAMES, _MOST_MESSAGES = 400, 12, 10
 
 def groups_text(fits: Fits) -> str:
     """A line per group, and then what is wrong with the doubtful ones."""
-    figures, first = fits.figures, next(iter(fits.values()))
-    names = list(figures.estimate)[:_MOST_NAMES]
+    summary, first = fits.summary, next(iter(fits.values()))
+    names = list(summary.estimate)[:_MOST_NAMES]
     table = [["/".join(fits.by), "n", *names, "findings"]]
     for row, label in enumerate(list(fits)[:_MOST_GROUPS]):
-        pairs = [(figures.estimate[name][row], figures.se[name][row]) for name in names]
+        pairs = [(summary.estimate[name][row], summary.se[name][row]) for name in names]
         cells = [number(value, error) + (f" ± {error:.2g}" if error > 0 else "") for value, error in pairs]
-        kinds = ", ".join(finding.kind.upper() if finding.grave else finding.kind for finding in figures.findings[row])
-        table.append([label, str(figures.n[row]), *cells, kinds])
+        kinds = ", ".join(finding.kind.upper() if finding.grave else finding.kind for finding in summary.findings[row])
+        table.append([label, str(summary.n[row]), *cells, kinds])
     lines = [
         *model_lines(first.model),
         "",
@@ -43,12 +43,12 @@ def groups_text(fits: Fits) -> str:
     lines += [*fits.notes, *map(str, fits.data_findings)]
     grave = [finding for finding in fits.findings if finding.grave]
     counts = Counter(finding.kind for finding in grave)
-    summary = (
+    verdict = (
         f"Grave findings: {listing(f'{count} {kind}' for kind, count in counts.items())}."
         if grave
         else "No grave findings."
     )
-    lines += ["", f"Estimate ± standard error. {summary}", *(finding.message for finding in grave[:_MOST_MESSAGES])]
+    lines += ["", f"Estimate ± standard error. {verdict}", *(finding.message for finding in grave[:_MOST_MESSAGES])]
     return printable("\n".join(lines))
 
 
@@ -56,16 +56,17 @@ def plot_groups(fits: Fits) -> Figure:
     """A panel per estimate. A group with a grave finding is a mark on the axis, not a value."""
     from thetahat.report import canvas
 
-    figures = fits.figures
-    names, sound = list(figures.estimate)[:_MOST_NAMES], np.array([all_clear(own) for own in figures.findings])
+    summary = fits.summary
+    names, sound = list(summary.estimate)[:_MOST_NAMES], np.array([all_clear(own) for own in summary.findings])
     figure, panels = canvas.panels(len(names), columns=2, width=5.0, height=2.8)
     for name, axes in zip(names, panels, strict=True):
-        values, errors = figures.estimate[name], figures.se[name]
+        values, errors = summary.estimate[name], summary.se[name]
         at, lost = np.flatnonzero(sound & np.isfinite(values)), np.flatnonzero(~sound)
         axes.vlines(at, (values - 2 * errors)[at], (values + 2 * errors)[at], color=canvas.MODEL, alpha=0.5)
         canvas.dots(axes, at, values[at], canvas.MODEL)
-        axes.plot(lost, np.full(len(lost), 0.03), "x", color=canvas.ALARM, transform=axes.get_xaxis_transform())
+        alarm = canvas.legible(axes, canvas.ALARM)
+        axes.plot(lost, np.full(len(lost), 0.03), "x", color=alarm, transform=axes.get_xaxis_transform())
         canvas.categories(axes.xaxis, list(fits))
         canvas.label(axes, "/".join(fits.by), name)
-    canvas.heading(figure, "Estimates ± 2 standard errors" + " (×: a grave finding)" * (not sound.all()))
+    canvas.heading(figure, "Estimates ± 2 standard errors" + ("" if sound.all() else " (×: a grave finding)"))
     return figure

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -12,15 +12,15 @@ import numpy as np
 
 from thetahat.engine.rows import Rows
 from thetahat.language.binding import ROW, bind
+from thetahat.language.functions import Functions
 from thetahat.language.model import Model
 from thetahat.language.syntax import parse
+from thetahat.numerics.arrays import Array, Index
 from thetahat.plain import plain
 from thetahat.report.files import from_lists, to_lists
 from thetahat.tables import Table
 from thetahat.tables.columns import Column, NumberColumn, Numbers
-from thetahat.tables.data import Data, codes_of
-
-Functions = Mapping[str, Callable[..., object]] | None
+from thetahat.tables.data import PLACE, Data, FrameSize, Levels, codes_of
 
 _FRAMES = ("polars", "pandas", "pyarrow")
 
@@ -28,7 +28,7 @@ _FRAMES = ("polars", "pandas", "pyarrow")
 def called_functions(model: Model) -> list[str]:
     """The Python functions that the model text calls."""
     called = {node.text for statement in parse(model.text) for node in statement.walk() if node.kind == "call"}
-    return [name for name in model.scope.functions if name in called]
+    return [name for name in model.functions if name in called]
 
 
 def model_entries(model: Model, dataset: Data, **options: object) -> dict[str, Any]:
@@ -38,58 +38,80 @@ def model_entries(model: Model, dataset: Data, **options: object) -> dict[str, A
         "model": model.text,
         "options": {"fixed": plain(model.fixed), **options},
         "data": _cells(model, dataset),
-        "notes": [*model.binding.notes, *dataset.table.notes],
+        "notes": [*model.notes, *dataset.table.notes],
     }
 
 
-def reopened(content: Mapping[str, Any], functions: Functions = None) -> tuple[Model, Data]:
+def reopened(content: Mapping[str, Any], functions: Functions | None = None) -> tuple[Model, Data]:
     """The model and its data, from the entries model, options, data and notes."""
-    dataset = _dataset(content["data"])
-    binding = replace(bind(content["model"], dataset.table.names), notes=tuple(map(str, content["notes"])))
-    return Model(binding, dataset.levels, content["options"]["fixed"], functions, dataset.rows), dataset
+    data = content["data"]
+    dataset = _dataset(data)
+    headers = list(dict.fromkeys([*data["numbers"], *data["labels"]]))
+    binding = replace(bind(content["model"], headers), notes=tuple(map(str, content["notes"])))
+    return Model.from_binding(binding, dataset.levels, content["options"]["fixed"], functions, dataset.rows), dataset
 
 
 def _cells(model: Model, dataset: Data) -> dict[str, Any]:
     columns = dataset.rows.columns
-    return {
+    whole = {} if dataset.whole is None else {"whole": dataset.whole._asdict()}
+    return whole | {
         "size": dataset.table.size,
         "rows": None if dataset.kept is None else (dataset.kept + 1).tolist(),
         "dropped": dataset.dropped,
-        "numbers": {header: to_lists(columns[header]) for header in model.binding.numeric},
+        "numbers": {header: to_lists(columns[header]) for header in model.numeric_columns},
         "labels": {
             header: {
                 "levels": list(dataset.levels[header]),
                 "codes": columns[codes_of(header)].astype(int).tolist(),
             }
-            for header in model.binding.labelled
+            for header in model.label_columns
         },
         "weights": None if dataset.rows.weights is None else to_lists(dataset.rows.weights),
-        "numbered": ROW in dataset.levels and ROW not in model.binding.labelled,
+        "numbered": ROW in dataset.levels and ROW not in model.label_columns,
         "frame": dataset.table.kind,
     }
 
 
 def _dataset(data: Mapping[str, Any]) -> Data:
-    """The used rows, in a table of the used columns whose other rows are empty."""
-    size = int(data["size"])
     kept = None if data["rows"] is None else np.array(data["rows"], dtype=np.intp) - 1
-    used = np.arange(size) if kept is None else kept
-    stored: dict[str, Column] = {header: NumberColumn(np.full(size, np.nan)) for header in data["numbers"]}
-    for header in data["labels"]:
-        stored[header] = Column()
-        stored[header].numbers = Numbers(np.full(size, np.nan))
-    columns, levels = {header: from_lists(values) for header, values in data["numbers"].items()}, {}
-    for header, values in columns.items():
-        stored[header].numbers.values[used] = values
+    used = np.arange(int(data["size"])) if kept is None else kept
+    columns = {header: from_lists(values) for header, values in data["numbers"].items()}
+    levels = {header: tuple(map(str, labels["levels"])) for header, labels in data["labels"].items()}
     for header, labels in data["labels"].items():
-        levels[header], codes = tuple(map(str, labels["levels"])), np.full(size, -1, dtype=np.intp)
-        codes[used] = np.arange(len(levels[header]))[labels["codes"]]  # a code that has no level raises
-        stored[header].labels, columns[codes_of(header)] = (codes, levels[header]), codes[used].astype(float)
+        codes = np.arange(len(levels[header]), dtype=float)
+        columns[codes_of(header)] = codes[labels["codes"]]  # a code that has no level raises
     if ROW not in levels and data["numbered"]:
-        levels[ROW], columns[codes_of(ROW)] = tuple(map(str, (used + 1).tolist())), np.arange(len(used), dtype=float)
+        levels[ROW] = tuple(map(str, (used + 1).tolist()))
+        columns[codes_of(ROW)] = np.arange(len(used), dtype=float)
     weights = None if data["weights"] is None else from_lists(data["weights"])
     if any(values.shape != used.shape for values in [*columns.values(), used if weights is None else weights]):
         raise ValueError("the columns differ in length")
+
     kind = data["frame"] if data["frame"] in _FRAMES and find_spec(data["frame"]) else "polars"
-    table = Table(tuple(stored), size, list(stored.values()), kind=kind)
-    return Data(table, Rows(len(used), columns, weights), levels, kept, int(data["dropped"]))
+    if "whole" in data:
+        whole = FrameSize(int(data["whole"]["size"]), int(data["whole"]["n"]))
+        columns[PLACE] = used.astype(float)
+        table = Table((), 0, (), kind=kind)
+    else:
+        whole = None
+        cells = _table_columns(data, columns, levels, used)
+        table = Table(tuple(cells), int(data["size"]), list(cells.values()), kind=kind)
+    return Data(table, Rows(len(used), columns, weights), levels, kept, int(data["dropped"]), whole)
+
+
+def _table_columns(
+    data: Mapping[str, Any], columns: Mapping[str, Array], levels: Levels, used: Index
+) -> dict[str, Column]:
+    """The used columns at the table's full length, empty in the rows that were not used."""
+
+    def spread(values: Array, empty: float) -> Array:
+        cells = np.full(int(data["size"]), empty)
+        cells[used] = values
+        return cells
+
+    stored: dict[str, Column] = {header: NumberColumn(spread(columns[header], np.nan)) for header in data["numbers"]}
+    for header in data["labels"]:
+        stored[header] = Column()
+        stored[header].numbers = Numbers(spread(columns.get(header, np.full(len(used), np.nan)), np.nan))
+        stored[header].labels = spread(columns[codes_of(header)], -1.0).astype(np.intp), levels[header]
+    return stored

@@ -14,9 +14,10 @@ import numpy as np
 from thetahat.bayes.outcome import Evidence, Outcome
 from thetahat.bayes.posterior import closed_form, joint_problem
 from thetahat.bayes.result import Posterior
+from thetahat.language.functions import Functions
 from thetahat.plain import plain
 from thetahat.report.files import FilePath, findings_from, from_lists, to_lists, write_saved
-from thetahat.report.model_and_data import Functions, called_functions, model_entries, reopened
+from thetahat.report.model_and_data import called_functions, model_entries, reopened
 
 
 def save(post: Posterior, path: FilePath) -> None:
@@ -32,7 +33,7 @@ def save(post: Posterior, path: FilePath) -> None:
     write_saved(path, "posterior", content, called_functions(model))
 
 
-def restore(content: Mapping[str, Any], functions: Functions = None) -> Posterior:
+def restore(content: Mapping[str, Any], functions: Functions | None = None) -> Posterior:
     """The posterior that `save` described."""
     options, stored, method = content["options"], content["evidence"], str(content["method"])
     model, dataset = reopened(content, functions)

@@ -104,6 +104,8 @@ def _operands(sources: list[str | Fit], data: object, response: str | None) -> t
     """The distributions on the rows that all of them can use, and those rows' weights."""
     varying = [x for x in sources if isinstance(x, Fit) and column_names(covariates([_factor(x, response)]))]
     common = varying[0].dataset if varying and data is None else None
+    if common is not None:
+        common.require_all_rows("Without data, this")
     operands = [_fitted(x, _factor(x, response), data, common) if isinstance(x, Fit) else _written(x) for x in sources]
     size = max(len(x) for operand in operands for x in operand.given.values())
     kept = np.ones(size, dtype=bool)

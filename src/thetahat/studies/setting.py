@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.engine.graph import Expr, column, column_names, unknowns
-from thetahat.engine.rows import NO_ROWS, Rows, refuse_excerpt
+from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.families.member import holds
 from thetahat.findings import Finding
@@ -31,7 +31,7 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.options import whole_number
 from thetahat.studies.censoring import recorded, state
 from thetahat.tables import Table, read
-from thetahat.tables.data import Data, find_column, header_of
+from thetahat.tables.data import Data, find_column, header_of, refuse_sample
 
 MAX_N = 10**15
 #: Rows that are spelt out one by one, as those with a latent each must be.
@@ -155,7 +155,7 @@ def setting(
             raise ModelError("A fit has its own fixed, weights and functions. Leave them out, or give the model text.")
         optimum = model.optimum
         if not optimum.likelihood.has_all_rows:
-            refuse_excerpt("A study of this fit")
+            refuse_sample("A study of this fit")
         grave = tuple(finding for finding in optimum.findings if finding.grave and finding.kind != "unidentified")
         theta = _coordinates(optimum.likelihood, at, option, optimum.theta) if at else optimum.theta
         found = Setting(optimum.likelihood, model.dataset, theta, grave)

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from thetahat.engine.rows import Rows
-from thetahat.errors import DataError, suggestion
+from thetahat.errors import DataError, FitError, suggestion
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables.table import Table
 
 Levels = Mapping[str, tuple[str, ...]]
+
+#: The column in which a sample of a Dask frame holds each row's position in the frame.
+PLACE = "#place"
+IN_MEMORY = "If the rows fit in memory, or a sample will do, fit frame.compute() or frame.sample(frac=0.01).compute()."
+
+
+def refuse_sample(what: str) -> NoReturn:
+    """Raise the error for work that a sample of a Dask frame cannot answer."""
+    raise FitError(f"{what} needs all the rows at once, and those of a Dask frame are never gathered. {IN_MEMORY}")
 
 
 def codes_of(header: str) -> str:
@@ -23,6 +33,13 @@ def codes_of(header: str) -> str:
 def header_of(name: str) -> str:
     """The header of a column of the rows, whether it holds numbers or `codes_of` labels."""
     return name[1:-1] if name.startswith("[") and name.endswith("]") else name
+
+
+class FrameSize(NamedTuple):
+    """The usable rows of a Dask frame, and the sum of their weights."""
+
+    size: int
+    n: int
 
 
 @dataclass(frozen=True)
@@ -36,11 +53,29 @@ class Data:
     #: The table's rows that were kept (None: all), and how many were dropped for an empty cell.
     kept: Index | None
     dropped: int
+    #: For a Dask frame: its size. The `rows` are then a weighted sample of it, and the `table` has no cells.
+    whole: FrameSize | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of usable rows, whether or not they are all held here."""
+        return self.rows.size if self.whole is None else self.whole.size
 
     @property
     def n(self) -> int:
         """The number of observations: the sum of the weights."""
+        if self.whole is not None:
+            return self.whole.n
         return self.rows.size if self.rows.weights is None else round(float(self.rows.weights.sum()))
+
+    def require_all_rows(self, what: str) -> None:
+        """Refuse `what` if these are the data of a Dask frame."""
+        if self.whole is not None:
+            refuse_sample(what)
+
+    def with_sample(self, sample: Rows) -> Data:
+        """The data of the same Dask frame, with other rows to stand for it."""
+        return replace(self, rows=sample, kept=sample.columns[PLACE].astype(np.intp))
 
     def original(self, row: int) -> int:
         """A row's position in the table."""
@@ -50,6 +85,7 @@ class Data:
         """Each row's cluster, numbered from 0, given the name of their column. None for no name."""
         if name is None:
             return None
+        self.require_all_rows("The option cluster")
         header = find_column(self.table, name, "cluster")
         codes = self.table.labels(header)[0]
         if self.kept is not None:

@@ -11,6 +11,7 @@ import numpy as np
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
 from thetahat.numerics.arrays import Array, Index
+from thetahat.tables.data import refuse_sample
 
 #: The column that says how many independent copies of its block a row is part of.
 COPIES = "#copies"
@@ -39,6 +40,8 @@ class Units:
     removable: bool = True
     #: The columns of codes in which a subsample keeps every level.
     strata: tuple[str, ...] = ()
+    #: False if the rows are only a weighted sample of a table that is held elsewhere.
+    has_all_rows: bool = True
 
     @cached_property
     def of_row(self) -> Index:
@@ -79,13 +82,17 @@ class Units:
 
     def resample(self, count: int, rng: np.random.Generator) -> Rows:
         """`count` bootstrap data sets, each of as many units, drawn with replacement."""
+        if not self.has_all_rows:
+            refuse_sample("The bootstrap")
         drawn = rng.multinomial(self.n, self.counts / self.counts.sum(), count)
         copies = np.ascontiguousarray(drawn[:, self.of_row], dtype=float)
         rows = self.rows
         if self.kind is UnitKind.BLOCKS:
             # Weights would make one larger block, where two independent copies are meant.
             return Rows(rows.size, {**rows.columns, COPIES: copies / self.counts[self.of_row]}, rows.weights)
-        return self.reweighted(copies if rows.weights is None else copies * rows.weights / self.counts[self.of_row])
+        if self.grouping is None or rows.weights is None:
+            return self.reweighted(copies)
+        return self.reweighted(copies * rows.weights / self.counts[self.of_row])
 
     def reweighted(self, weights: Array) -> Rows:
         """Data sets in which the rows occur `weights` (data sets, rows) times: folds, or all but some outliers."""

@@ -17,7 +17,7 @@ from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import COLUMN, CONSTANT, ONE, ZERO, Expr, column_names, lift, unknowns
 from thetahat.engine.implicit import frozen, variable
 from thetahat.engine.ops import gap, times, where
-from thetahat.engine.rows import NO_ROWS, Rows, refuse_excerpt
+from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import FitError, listing
 from thetahat.families.derived import Derived
 from thetahat.families.traits import Fisher
@@ -29,7 +29,7 @@ from thetahat.likelihood.information.score_variance import ScoreVariance
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import chunks
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
-from thetahat.tables.data import header_of
+from thetahat.tables.data import header_of, refuse_sample
 
 #: Rows that one data set may become when responses that other factors read are averaged over.
 MAX_POINTS = 5_000_000
@@ -67,7 +67,7 @@ def expected_information(
 def _over_partitions(likelihood: LogLikelihood, theta: Array) -> Array:
     by_row = [factor for factor in likelihood.observations if factor.by_row]
     if any(factor.is_censored or factor.is_between for factor in by_row):  # their design is estimated from all the rows
-        refuse_excerpt("The expected information of censored or binned values")
+        refuse_sample("The expected information of censored or binned values")
     detached = likelihood.on(NO_ROWS)
     outside = detached.with_observations(factor for factor in likelihood.observations if not factor.by_row)
     (summed,) = likelihood.sum_over_rows(partial(_of_partition, detached.with_observations(by_row), theta))

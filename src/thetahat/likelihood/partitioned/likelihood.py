@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -19,21 +20,28 @@ from thetahat.engine.kinks import kink_gap, switches
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.language.factor import arguments_of
-from thetahat.likelihood.partitioned.rows import PLACE, PartitionedRows, lowest, united
+from thetahat.likelihood.partitioned.rows import PartitionedRows, lowest, united
+from thetahat.likelihood.partitioned.sample import SampledSum
 from thetahat.likelihood.rows import RowSum
 from thetahat.likelihood.terms import Term, TermSum
 from thetahat.likelihood.transform import Transform
-from thetahat.likelihood.transformed import TransformedModel
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.trust_region import first_dataset
+from thetahat.tables.data import PLACE
 
 #: The rows kept beside each limit and each kink or step.
-_NEAR_LIMIT, _NEAR_KINK = 60, 200
+_NEAR_LIMIT = 60
+_NEAR_KINK = 200
 
 
 def _weightless(rows: Rows) -> Rows:
     """Rows with the same columns, which add nothing to any sum."""
     return Rows(1, rows.take(np.arange(1)).columns, np.zeros(1))
+
+
+def _among(rows: Rows, others: Rows) -> Mask:
+    """Which rows of one sample are in another."""
+    return np.isin(rows.columns[PLACE], others.columns[PLACE])
 
 
 @dataclass(frozen=True)
@@ -58,29 +66,12 @@ class _Nearest:
 
 
 @dataclass(frozen=True, eq=False)
-class PartitionedSum(RowSum):
-    """A sum over the rows of all the partitions. `on` gives a plain sum over other rows."""
+class PartitionedSum(SampledSum):
+    """A sum over the rows of all the partitions."""
 
     whole: PartitionedRows
-    #: The sample with its own weights, and the places in the table of those of its rows that were drawn at random.
+    #: The `rows` with the weights that they have in the table.
     sample: Rows
-    drawn_places: Array
-
-    has_all_rows = False
-
-    @staticmethod
-    def of(transformed: TransformedModel, whole: PartitionedRows, sample: Rows, drawn_places: Array) -> PartitionedSum:
-        """The likelihood whose rows are the sample, weighted to stand for the table."""
-        weighted = whole.weighted(sample, np.isin(sample.columns[PLACE], drawn_places))
-        return PartitionedSum(transformed, weighted, whole, sample, drawn_places)
-
-    @property
-    def drawn(self) -> Mask:
-        """The sample's random rows."""
-        return np.isin(self.sample.columns[PLACE], self.drawn_places)
-
-    def on(self, rows: Rows) -> RowSum:
-        return RowSum(self.transformed, rows)
 
     @cached_property
     def _sum(self) -> TermSum:
@@ -108,23 +99,22 @@ class PartitionedSum(RowSum):
     def _extreme_rows(self, theta: Array) -> Rows:
         return self.whole.choose(partial(_extreme, self.row_term.guarded, self.transform.layout, theta))
 
-    def with_extremes(self, theta: Array) -> Rows:
-        """The weighted sample with the least likely rows at a point, each of which stands for itself alone."""
+    def with_least_likely_rows(self, theta: Array) -> Self:
         extreme = self._extreme_rows(theta[None])
         sample = united(self.sample, extreme)
-        drawn = np.isin(sample.columns[PLACE], np.setdiff1d(self.drawn_places, extreme.columns[PLACE]))
-        return self.whole.weighted(sample, drawn)
+        representative = _among(sample, self.random_rows) & ~_among(sample, extreme)
+        return replace(self, rows=self.whole.weighted(sample, representative), sample=sample)
 
-    def with_nearest(self, theta: Array, extreme_arguments: bool) -> PartitionedSum:
-        """The likelihood whose sample has the rows that decide whether each point is on an edge, a kink or a step."""
-        term, arguments = self.row_term, arguments_of(self.observations)
-        slacks = _varying(constraint.slack for constraint in term.constraints)
-        gaps = _varying(kink_gap(node) for node in [*term.kinks, *switches(arguments)])
+    def with_nearest_rows(self, theta: Array, extreme_arguments: bool) -> Self:
+        arguments = arguments_of(self.observations)
+        slacks = _varying(constraint.slack for constraint in self.row_term.constraints)
+        gaps = _varying(kink_gap(node) for node in [*self.row_term.kinks, *switches(arguments)])
         arguments = _varying(arguments)
         if not len(theta) or not (slacks or gaps or (extreme_arguments and arguments)):
             return self
         nearest = self.whole.choose(_Nearest(theta, self.transform.layout, slacks, gaps, arguments))
-        return PartitionedSum.of(self.transformed, self.whole, united(self.sample, nearest), self.drawn_places)
+        sample = united(self.sample, nearest)
+        return replace(self, rows=self.whole.weighted(sample, _among(sample, self.random_rows)), sample=sample)
 
 
 def _varying(exprs: Iterable[Expr]) -> list[Expr]:
@@ -138,7 +128,8 @@ class _PartitionedTerms(TermSum):
         super().__init__(local.terms, local.transform, local.hyperparameters)
         self._whole = whole
         empty = local.terms[0].on(_weightless(local.terms[0].rows))
-        self._by_row, self._rest = local.with_terms([empty]), local.with_terms([empty, *local.terms[1:]])
+        self._by_row = local.with_terms([empty])
+        self._rest = local.with_terms([empty, *local.terms[1:]])
 
     def _with_partitions(self, rest: Sequence[Array], theta: Array, derivatives: bool) -> Sequence[Array]:
         if not len(theta):
