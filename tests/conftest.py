@@ -2,12 +2,21 @@
 
 import os
 import sys
+import zlib
 
 import pytest
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the tests run in parallel processes already
     os.environ.setdefault(name, "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--one-in", type=int, default=1, help="run a fixed sample of about one test in this many")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0]
 
 
 @pytest.fixture(autouse=True)

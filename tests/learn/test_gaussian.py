@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,8 +29,9 @@ def symmetric(upper):
 
 def loglik(rows, mean, scale, df=np.inf):
     seen = ~np.isnan(rows)
+    logpdf = stats.multivariate_normal.logpdf if np.isinf(df) else partial(stats.multivariate_t.logpdf, df=df)
     return sum(
-        np.sum(stats.multivariate_t.logpdf(rows[(seen == p).all(axis=1)][:, p], mean[p], scale[np.ix_(p, p)], df))
+        np.sum(logpdf(rows[(seen == p).all(axis=1)][:, p], mean[p], scale[np.ix_(p, p)]))
         for p in map(np.array, set(map(tuple, seen.tolist())))
     )
 

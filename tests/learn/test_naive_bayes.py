@@ -61,7 +61,8 @@ def test_agrees_with_multinomial_and_categorical_nb(options, rng, y):
 
 def test_the_predictive_is_dirichlet_multinomial_and_t(frame, y):
     X = frame[["u", "v", "w"]].to_numpy()
-    logs = [stats.dirichlet_multinomial.logpmf(X, X[y == k].sum(axis=0) + 0.5, X.sum(axis=1)) for k in range(3)]
+    alphas = [X[y == k].sum(axis=0) + 0.5 for k in range(3)]
+    logs = [[stats.dirichlet_multinomial.logpmf(x, a, x.sum()) if x.any() else 0.0 for x in X] for a in alphas]
     fitted = NaiveBayes("multinomial", alpha=0.5, method="predictive").fit(X, y)
     np.testing.assert_allclose(fitted.predict_proba(X), special.softmax(logs, axis=0).T)
     x = frame[["height"]].to_numpy()

@@ -36,7 +36,7 @@ def test_is_scipys_smoothing_spline(wave, rng):
     theirs = make_smoothing_spline(5 * x[:, 0], y, weights, lam=1e-3 * 5**3)
     np.testing.assert_allclose(ours.predict(grid), theirs(grid), atol=1e-8)
     assert ours.predict([7.0]) == pytest.approx(theirs(5) + 2 * theirs(5, 1))
-    hat = make_smoothing_spline(x[:, 0], np.eye(60), weights, lam=1e-3)(x[:, 0])
+    hat = np.column_stack([make_smoothing_spline(x[:, 0], unit, weights, lam=1e-3)(x[:, 0]) for unit in np.eye(60)])
     assert ours.edf_ == pytest.approx(np.trace(hat))
     np.testing.assert_allclose(ours.predict(5 * x, True)[1] ** 2, ours.noise_variance_ * np.diag(hat) / weights, 1e-6)
 
