@@ -6,6 +6,7 @@ The names in `__all__`, `thetahat.learn`, the model text, the command and saved 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+import thetahat.work  # noqa: F401  (Python refuses to import its thread pool once the main thread has ended)
 from thetahat.errors import DataError as DataError
 from thetahat.errors import Error as Error
 from thetahat.errors import FitError as FitError

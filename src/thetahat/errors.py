@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from thetahat.plain import encodable
+from thetahat.printable import encodable
 
 _EXCERPT = 100  # characters of model text shown around a caret
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from thetahat.errors import FitWarning
-from thetahat.plain import encodable
+from thetahat.printable import encodable
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from thetahat.findings import Finding, all_clear
-from thetahat.plain import encodable, plain
+from thetahat.plain import plain
+from thetahat.printable import encodable
 
 
 class Result(ABC):

@@ -101,7 +101,7 @@ def test_joint_is_marginal_times_conditional(method):
     fitted, row = Gaussian(method).fit(table), table[:1]
     rest = fitted.conditional({"c": row.c[0], 0: row.a[0]})
     parts = fitted.marginal(["c", "a"]).score(row[["c", "a"]]) + rest.score(row[["b"]])
-    assert parts == pytest.approx(stats.multivariate_t.logpdf(row, fitted.mean_, fitted.scale_, fitted.df_))
+    assert parts == pytest.approx(loglik(np.atleast_2d(row), fitted.mean_, fitted.scale_, fitted.df_))
     assert fitted.impute(row.assign(b=np.nan))[0] == pytest.approx([row.a[0], rest.mean_[0], row.c[0]])
 
 

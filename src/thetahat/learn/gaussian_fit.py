@@ -20,7 +20,7 @@ from thetahat.learn.elliptical import (
     maximise,
 )
 from thetahat.numerics.curvature import DenseCurvature
-from thetahat.plain import encodable
+from thetahat.printable import encodable
 
 _MOST_COLUMNS = 50  # for an information matrix, which has d⁴/4 entries
 _MOST_NUMBERS = 5e7  # in the precision matrices of all patterns of missing cells

@@ -37,7 +37,9 @@ def read_frame(data: Any) -> Table | None:
 
 
 def _pandas_column(frame: Any, position: int) -> Column:
-    return series_column(frame.iloc[:, position].rename("column"))
+    series = frame.iloc[:, position].copy(deep=False)
+    series.name = "column"  # before pandas 3, `rename` copies the values
+    return series_column(series)
 
 
 def series_column(native: Any) -> Column:
