@@ -123,7 +123,7 @@ class _StudentMixture(NamedTuple):
 def _adapted(
     target: Target, modes: Sequence[PosteriorMode], rng: np.random.Generator
 ) -> tuple[_StudentMixture, _WeightedSample]:
-    """A proposal that starts as Laplace's normals and, with few unknowns, grows along any long tails. And a sample of it."""
+    """A proposal and a sample of it. It starts as Laplace's normals, and with few unknowns it gains components."""
     proposal = _StudentMixture([mode.metric for mode in modes], np.full(len(modes), 1 / len(modes)))
     if parts := modes[0].slices:
         proposal = _StudentMixture(

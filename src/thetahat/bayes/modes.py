@@ -41,7 +41,7 @@ class PosteriorMode(NamedTuple):
     regular: bool
     #: Where the true mode is the tip of a funnel: the slices across it, of which this is the one of most mass.
     slices: tuple[PosteriorMode, ...] = ()
-    #: Where that funnel is one of latents: the scales along it, which a maximisation must hold or it would end at the tip.
+    #: Where that funnel is one of latents: the scales that a maximisation must hold, or it would end at the tip.
     held: Index = NONE_HELD
 
     @property

@@ -118,8 +118,8 @@ def _findings(
         )
     if diverges_often(counts):
         faults.append(
-            f"{counts.divergences:,} of {counts.transitions:,} transitions diverged, so the chains miss a narrow part of "
-            "the posterior, such as a funnel. Priors that keep scales away from 0, or other parameters, often help."
+            f"{counts.divergences:,} of {counts.transitions:,} transitions diverged, so the chains miss a narrow part "
+            "of the posterior, such as a funnel. Priors that keep scales away from 0, or other parameters, often help."
         )
     if faults and counts.at_max_depth > counts.transitions / 10:
         faults.append("Many paths reached the greatest length: some parameters may be nearly redundant.")
