@@ -126,12 +126,14 @@ def _written(text: object) -> _Operand:
         raise ModelError(f"A distribution is text, such as 'normal(0, 1)', or a fit, not a {type(text).__name__}.")
     if text.strip().isidentifier():
         raise ModelError(f"{text} needs numbers for its arguments, as in normal(0, 1).")
-    line = text if "~" in text else f"y ~ {text}"
-    if len(names := bind(line, None).unknowns) == 1 and "density" in text and "~" not in text:
-        line = f"{names[0]} ~ {text}"
-    if names := bind(line, None).unknowns:
+    statement = text if "~" in text else f"y ~ {text}"
+    names = bind(statement, None).unknowns
+    if len(names) == 1 and "density" in text and "~" not in text:  # the one name is the density's variable
+        statement = f"{names[0]} ~ {text}"
+        names = bind(statement, None).unknowns
+    if names:
         raise ModelError(f"A distribution needs numbers for its arguments, but {text} has {listing(names)}.")
-    likelihood = setting(line).likelihood
+    likelihood = setting(statement).likelihood
     if len(likelihood.observations) != 1:
         raise ModelError(f"{text} has several responses. Give one distribution, such as 'normal(0, 1)'.")
     return _checked(likelihood.observations[0].distribution, {_ROW: np.zeros(1)}, "", likelihood.model.levels)

@@ -66,7 +66,7 @@ def by_header(columns: Mapping[str, Array], levels: Levels) -> dict[str, Any]:
 
 
 def named_columns(simulation: Simulation, rows: Rows) -> dict[str, Any]:
-    """The columns of a chunk. Those that were drawn have a row for each set. Stated limits come as low and high."""
+    """The columns of a chunk. Drawn ones have a row for each data set. Stated limits come as low and high."""
     found = by_header(rows.columns, simulation.levels)
     stated = zip(
         simulation.source.likelihood.model.observations, simulation.source.likelihood.observations, strict=True
@@ -78,7 +78,7 @@ def named_columns(simulation: Simulation, rows: Rows) -> dict[str, Any]:
 
 
 def data_sets(simulation: Simulation, rows: Rows) -> Iterator[Any]:
-    """Each set as a function gets it. It is a copy, which the function may change."""
+    """Each data set as a function gets it. It is a copy, which the function may change."""
     columns = named_columns(simulation, rows)
     drawn = [name for name, values in columns.items() if values.ndim == 2]
     for i in range(rows.n_datasets):
@@ -96,7 +96,7 @@ def data_sets(simulation: Simulation, rows: Rows) -> Iterator[Any]:
 def outcomes(
     function: Callable[[Any], Any], simulation: Simulation, rows: Rows, reasons: Counter[str]
 ) -> Iterator[Any]:
-    """What the function gives for each set, or None where it raises. `reasons` counts the exceptions."""
+    """What the function gives for each data set, or None where it raises. `reasons` counts the exceptions."""
     for data in data_sets(simulation, rows):
         try:
             with np.errstate(all="ignore"):
@@ -110,7 +110,7 @@ def outcomes(
 def apply(
     name: str, function: Callable[[Any], Any], simulation: Simulation, rows: Rows, width: int = 1
 ) -> tuple[dict[str, Array], Counter[str]]:
-    """Target -> values of shape (sets, width), NaN where the function failed; and why it did."""
+    """Target -> values of shape (data sets, width), NaN where the function failed; and why."""
     found: dict[str, Array] = {}
     reasons: Counter[str] = Counter()
     for i, given in enumerate(outcomes(function, simulation, rows, reasons)):

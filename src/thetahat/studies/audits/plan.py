@@ -137,9 +137,8 @@ def make_plan(
                 values = next(iter(specs.values()))[0].values
                 found = replace(found, theta=found.likelihood.transform.unconstrain(values))
             else:
-                found = _at_true_values(
-                    found, SimulationSpec.of(found, size, order, *limits), source, truth or {}, own, seed, notes
-                )
+                unvalued = SimulationSpec.of(found, size, order, *limits)
+                found = _at_true_values(found, unvalued, source, truth or {}, own, seed, notes)
         specs[size] = SimulationSpec.of(found, size, order, *limits), source
     kind, headers = found.dataset.table.kind, found.dataset.table.names
     return AuditPlan(dict(sorted(specs.items())), reps, seed, kind, headers, tuple(notes), found.findings)
