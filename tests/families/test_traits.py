@@ -15,7 +15,8 @@ from thetahat.families.base import POSITIVE, Distribution
 from thetahat.families.member import Member
 from thetahat.families.real.normal import Normal
 from thetahat.families.traits import IDENTITY, Conjugacy, Event, StandardLaw
-from thetahat.families.vector import VECTORS, Categorical, DirichletPrior, VectorPart
+from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
+from thetahat.families.vector_registry import VECTORS
 from thetahat.language.syntax import parse
 
 LEVELS = np.array([0.02, 0.3, 0.6, 0.95])

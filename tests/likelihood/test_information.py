@@ -1,6 +1,8 @@
 """The expected information against closed forms, scipy's densities, and the score's variance in simulation."""
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import integrate, special, stats
 
@@ -192,3 +194,21 @@ def test_a_link_does_not_overflow_far_out():
     x = np.array([-900.0, -1, 2, 900])
     found = th.information("y ~ bernoulli(expit(b*x))", {"b": 1}, data={"x": x}).matrix
     assert found[0, 0] == pytest.approx((x**2 * special.expit(x) * special.expit(-x)).sum())
+
+
+def partitioned_optimum(text):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=300), "y": rng.exponential(size=300), "seen": np.arange(300) % 2})
+    return table, th.fit(text, dd.from_pandas(table, npartitions=3)).optimum
+
+
+def test_partitions_add_up_and_an_outside_measurement_counts_once():
+    table, optimum = partitioned_optimum("y ~ normal(b*x, 2); 0.4 ~ normal(b, 0.1)")
+    found = expected_information(optimum.likelihood, optimum.theta[None])
+    assert found.item() == pytest.approx((table.x**2).sum() / 4 + 100)
+
+
+def test_censoring_is_not_estimated_partition_by_partition():
+    _, optimum = partitioned_optimum("censored(y, seen) ~ exponential(r)")
+    with pytest.raises(th.FitError, match="censored or binned values needs all the rows"):
+        expected_information(optimum.likelihood, optimum.theta[None])

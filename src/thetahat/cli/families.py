@@ -3,7 +3,7 @@
 from thetahat.cli.common import Switch, json_text, say
 from thetahat.errors import ModelError
 from thetahat.families import COMBINATORS, FAMILIES
-from thetahat.families.vector import VECTORS
+from thetahat.families.vector_registry import VECTORS
 from thetahat.language.vocabulary import no_family
 from thetahat.report.text import grid
 

@@ -12,7 +12,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,68 +24,11 @@ from thetahat.families.base import COUNT, NON_NEGATIVE, POSITIVE, Argument, Dist
 from thetahat.families.member import Member
 from thetahat.families.registry import FAMILIES
 from thetahat.families.traits import CategoryWeights, Event, Fisher, VectorColumn, diagonal
+from thetahat.families.vector_registry import VECTORS
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.quadrature import counting
 
 Evaluate = Callable[[Expr], Array]
-
-
-class Vector(NamedTuple):
-    """How a vector family is written, its mass or density, and its match in scipy.stats and in R."""
-
-    signature: str
-    example: str
-    formula: str
-    scipy: str
-    r: str
-    event: Event
-    #: Whether its argument holds Dirichlet concentrations, and not a simplex of chances.
-    concentrations: bool
-
-    @property
-    def argument(self) -> str:
-        """The name of its one argument."""
-        return self.signature.partition("(")[2][:-1]
-
-
-VECTORS = {
-    "categorical": Vector(
-        "categorical(p)",
-        "x ~ categorical(p)",
-        "p[x], for a column of labels x",
-        "multinomial(1, p)",
-        "dmultinom(y, 1, p)",
-        Event.LABEL,
-        concentrations=False,
-    ),
-    "multinomial": Vector(
-        "multinomial(p)",
-        "(a, b, c) ~ multinomial(p)",
-        "n! prod p[j]^y[j] / y[j]!, with n = sum y[j]",
-        "multinomial(n, p)",
-        "dmultinom(y, n, p)",
-        Event.COUNTS,
-        concentrations=False,
-    ),
-    "dirichlet": Vector(
-        "dirichlet(alpha)",
-        "(a, b, c) ~ dirichlet(alpha)",
-        "prod y[j]^(alpha[j] - 1) / B(alpha)",
-        "dirichlet(alpha)",
-        "extraDistr::ddirichlet(y, alpha)",
-        Event.COMPOSITION,
-        concentrations=True,
-    ),
-    "dirichlet_multinomial": Vector(
-        "dirichlet_multinomial(alpha)",
-        "(a, b, c) ~ dirichlet_multinomial(alpha)",
-        "n! B(y + alpha) / (B(alpha) prod y[j]!)",
-        "dirichlet_multinomial(alpha, n)",
-        "extraDistr::ddirmnom(y, n, alpha)",
-        Event.COUNTS,
-        concentrations=True,
-    ),
-}
 
 
 def choose(options: Sequence[Expr], index: Expr, vectors: Collection[str] = ()) -> Expr:

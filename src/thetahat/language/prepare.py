@@ -8,7 +8,7 @@ from functools import lru_cache
 from thetahat import families
 from thetahat.errors import DataError, ModelError
 from thetahat.families.traits import Event
-from thetahat.families.vector import VECTORS
+from thetahat.families.vector_registry import VECTORS
 from thetahat.language.binding import Binding, bind, response_names
 from thetahat.language.functions import Functions
 from thetahat.language.loading import load

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from thetahat import families
 from thetahat.errors import ModelError, suggestion
 from thetahat.families.traits import Event
-from thetahat.families.vector import VECTORS, Vector
+from thetahat.families.vector_registry import VECTORS, Vector
 from thetahat.language.syntax import Node
 
 #: What other tools call the families.
