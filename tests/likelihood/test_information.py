@@ -12,6 +12,7 @@ from thetahat.families import FAMILIES
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.build import make_likelihood
 from thetahat.likelihood.information.expected import expected_information, row_information
+from thetahat.likelihood.partitioned.prepare import SAMPLE
 
 VALUES = {
     "normal": [(1, 2)],
@@ -198,12 +199,14 @@ def test_a_link_does_not_overflow_far_out():
 
 def partitioned_optimum(text):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"x": rng.normal(size=300), "y": rng.exponential(size=300), "seen": np.arange(300) % 2})
+    n = 2 * SAMPLE  # a smaller table would be gathered
+    table = pd.DataFrame({"x": rng.normal(size=n), "y": rng.exponential(size=n), "seen": np.arange(n) % 2})
     return table, th.fit(text, dd.from_pandas(table, npartitions=3)).optimum
 
 
 def test_partitions_add_up_and_an_outside_measurement_counts_once():
     table, optimum = partitioned_optimum("y ~ normal(b*x, 2); 0.4 ~ normal(b, 0.1)")
+    assert not optimum.likelihood.has_all_rows
     found = expected_information(optimum.likelihood, optimum.theta[None])
     assert found.item() == pytest.approx((table.x**2).sum() / 4 + 100)
 
