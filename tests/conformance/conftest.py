@@ -164,6 +164,7 @@ ON_A_DASK_FRAME = dict.fromkeys(
     [
         "calibrated interval",
         "bootstrap interval",
+        "profile after loading",
         "bootstrap errors",
         "goodness",
         "scores",

@@ -24,11 +24,12 @@ def assert_same_fit(fit, other):
     assert findings_of(fit) == findings_of(other)
 
 
-def assert_same_as_original(copy, kind):
+def assert_same_as_original(copy, kind, profile="profile interval"):
     assert_same_fit(copy, kind.fit)
     assert copy.estimate == kind.fit.estimate
-    assert tuple(copy.interval(kind.target, method="profile")) == pytest.approx(tuple(kind.profile))
     assert copy.log_predictive(kind.new) == pytest.approx(kind.fit.log_predictive(kind.new))
+    with kind.operation(profile):
+        assert tuple(copy.interval(kind.target, method="profile")) == pytest.approx(tuple(kind.profile))
 
 
 def test_weights_equal_repeated_rows(kind):
@@ -72,7 +73,8 @@ def test_a_batch_equals_single_fits(kind):
 def test_loaded_equals_original(kind, tmp_path):
     with kind.operation("save"):
         kind.fit.save(tmp_path / "fit.json")
-        assert_same_as_original(th.load(tmp_path / "fit.json", functions=kind.options.get("functions")), kind)
+        loaded = th.load(tmp_path / "fit.json", functions=kind.options.get("functions"))
+        assert_same_as_original(loaded, kind, profile="profile after loading")
 
 
 def test_unpickled_equals_original(kind):

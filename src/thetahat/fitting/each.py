@@ -89,7 +89,8 @@ class Fits(Result, Mapping[str, Fit]):
 
     def __getitem__(self, label: object) -> Fit:
         key = "/".join(map(_spelt, label if isinstance(label, tuple) else (label,)))
-        if not isinstance(found := self._fits[key], Fit):
+        found = self._fits[key]
+        if isinstance(found, GroupEstimates):
             found = self._fits[key] = found.fit(key)
         return found
 
@@ -110,7 +111,7 @@ class Fits(Result, Mapping[str, Fit]):
         return self.data_findings + tuple(
             Finding(f.kind, f.names, f"{label}: {f.message}", f.grave)
             for label, fit in self._fits.items()
-            if isinstance(fit, Fit)
+            if not isinstance(fit, GroupEstimates)
             for f in fit.optimum.findings
         )
 

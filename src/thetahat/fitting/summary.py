@@ -24,12 +24,12 @@ class GroupSummary:
         self.findings: list[tuple[Finding, ...]] = [()] * len(fits)
         rows_of: dict[GroupEstimates, dict[str, int]] = {}
         for row, (label, found) in enumerate(fits.items()):
-            if not isinstance(found, Fit):
+            if isinstance(found, GroupEstimates):
                 rows_of.setdefault(found, {})[label] = row
         for batch, rows in rows_of.items():  # first, as they have all the parameters in the model's order
             self._add_batch(batch, rows)
         for row, found in enumerate(fits.values()):
-            if isinstance(found, Fit):
+            if not isinstance(found, GroupEstimates):
                 self._add_fit(row, found)
 
     def _add(self, rows: Index | int, name: str, estimate: Array | float, se: Array | float) -> None:

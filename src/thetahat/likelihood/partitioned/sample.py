@@ -66,5 +66,5 @@ class SampledSum(RowSum):
 def _refuse_pass() -> NoReturn:
     raise FitError(
         "This needs all the rows, and a saved fit of a Dask frame holds only a sample of them. "
-        'Use method="wald" for an interval, or fit the frame again.'
+        'Fit the frame again. For an interval, method="wald" needs no rows.'
     )
