@@ -198,21 +198,21 @@ def evaluator(shape, **columns):
 
 
 @pytest.mark.parametrize(
-    ("name", "law"),
+    ("name", "reference"),
     [
         ("multinomial", stats.multinomial(8, [1 / 7, 2 / 7, 4 / 7])),
         ("dirichlet", stats.dirichlet([1, 2, 4])),
         ("dirichlet_multinomial", stats.dirichlet_multinomial([1, 2, 4], 8)),
     ],
 )
-def test_joint_draws_and_marginals(name, law):
+def test_joint_draws_and_marginals(name, reference):
     trials, evaluate = ONE if name == "dirichlet" else constant(8), evaluator((40_000,))
     parts = [VectorPart(name, "", j, constant(own), constant(7), trials) for j, own in enumerate([1, 2, 4])]
     assert np.cov(
         draw_parts([part.vector_column() for part in parts], parts[0].event, evaluate, np.random.default_rng(0))
-    ) == pytest.approx(law.cov(), rel=0.06)
-    assert [part.mean().number for part in parts] == pytest.approx(law.mean())
-    assert [part.variance().number for part in parts] == pytest.approx(np.diag(law.cov()))
+    ) == pytest.approx(reference.cov(), rel=0.06)
+    assert [part.mean().number for part in parts] == pytest.approx(reference.mean())
+    assert [part.variance().number for part in parts] == pytest.approx(np.diag(reference.cov()))
 
 
 def test_prior_draws_add_up_to_one():
@@ -224,10 +224,10 @@ def test_prior_draws_add_up_to_one():
 
 def test_categorical_as_a_distribution():
     ours = Categorical(tuple(map(constant, [2, 5, 3])), constant(10))
-    law, y = stats.rv_discrete(values=([0, 1, 2], [0.2, 0.5, 0.3])), np.array([-1, 0, 0.5, 1, 2, 3])
-    for method, truth in ((ours.logpdf, law.pmf), (ours.logcdf, law.cdf), (ours.logsf, law.sf)):
+    reference, y = stats.rv_discrete(values=([0, 1, 2], [0.2, 0.5, 0.3])), np.array([-1, 0, 0.5, 1, 2, 3])
+    for method, truth in ((ours.logpdf, reference.pmf), (ours.logcdf, reference.cdf), (ours.logsf, reference.sf)):
         assert np.exp(evaluator((6,), y=y)(method(column("y")))) == pytest.approx(truth(y))
     assert [ours.quantile(constant(p)).number for p in (0.1, 0.5, 0.9)] == [0, 1, 2]
-    assert (ours.mean().number, ours.variance().number) == pytest.approx((law.mean(), law.var()))
+    assert (ours.mean().number, ours.variance().number) == pytest.approx((reference.mean(), reference.var()))
     drawn = ours.draw(evaluator((40_000,)), np.random.default_rng(0))
     assert np.bincount(drawn.astype(int)) / 40_000 == pytest.approx([0.2, 0.5, 0.3], abs=0.01)

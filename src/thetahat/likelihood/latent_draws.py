@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from graphlib import TopologicalSorter
 
 import numpy as np
 
-from thetahat.engine.graph import ONE, Expr, unknowns
+from thetahat.engine.graph import ONE, unknowns
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.families.base import Distribution
+from thetahat.families.vector import Evaluate
 from thetahat.language.model import Model
 from thetahat.likelihood.transformed import TransformedModel, level_rows
 from thetahat.numerics.arrays import Array
 from thetahat.tables.data import codes_of
-
-Evaluate = Callable[[Expr], Array]
 
 
 def evaluator(theta: Array, layout: Mapping[str, int], rows: Rows) -> Evaluate:

@@ -18,11 +18,11 @@ from thetahat.engine.implicit import INVERSES
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import FitError
-from thetahat.families.vector import draw_parts
+from thetahat.families.vector import Evaluate, draw_parts
 from thetahat.language.binding import ROW
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood, Simulator
-from thetahat.likelihood.latent_draws import Evaluate, draw_latents, evaluator
+from thetahat.likelihood.latent_draws import draw_latents, evaluator
 from thetahat.likelihood.recording import has_response, record
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import chunk_size

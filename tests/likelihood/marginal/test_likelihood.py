@@ -37,17 +37,17 @@ def jointly_normal(covariance):
     return stats.multivariate_normal(np.full(N, AT["a"]), covariance + AT["s"] ** 2 * np.eye(N)).logpdf(Y)
 
 
-def by_group(rows, law, breaks=()):
+def by_group(rows, latent, breaks=()):
     """The log of each group's integral over the latent's probability scale, summed."""
 
     def one(own):
-        low, high = law.ppf(1e-15), law.isf(1e-15)
-        ends = [*law.ppf(special.ndtr(np.linspace(-7, 7, 57))), *(np.asarray(b)[own] for b in breaks)]
+        low, high = latent.ppf(1e-15), latent.isf(1e-15)
+        ends = [*latent.ppf(special.ndtr(np.linspace(-7, 7, 57))), *(np.asarray(b)[own] for b in breaks)]
         ends = np.unique(np.clip(np.hstack([low, *ends, high]), low, high))
         each = integrate.fixed_quad(
             lambda t: (
                 np.exp(rows((u := ends[:-1, None] + np.diff(ends)[:, None] * t)[..., None])[..., own].sum(axis=-1))
-                * law.pdf(u)
+                * latent.pdf(u)
             ),
             0,
             1,

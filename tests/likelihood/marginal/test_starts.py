@@ -159,9 +159,9 @@ def test_three_latents_a_block_agree_with_a_fine_grid():
     rng, g = np.random.default_rng(1), np.repeat(np.arange(5), 6)
     design = np.column_stack([np.ones(30), rng.normal(size=(30, 2))])
     k = rng.poisson(np.exp(1 + (design * rng.normal(0, 0.5, (5, 3))[g]).sum(axis=1)))
-    laws = "".join(f"; {name}[g] ~ normal(0, s)" for name in "uvw")
+    latents = "".join(f"; {name}[g] ~ normal(0, s)" for name in "uvw")
     data = {"g": g, "x": design[:, 1], "z": design[:, 2], "k": k}
-    fit = th.fit("k ~ poisson(exp(a + u[g] + v[g]*x + w[g]*z))" + laws, data)
+    fit = th.fit("k ~ poisson(exp(a + u[g] + v[g]*x + w[g]*z))" + latents, data)
     axis = np.arange(-5, 5.1, 0.25)
     z = np.stack(np.meshgrid(axis, axis, axis), axis=-1).reshape(-1, 3)
     eta = fit.estimate["a"] + fit.estimate["s"] * z @ design.T

@@ -24,8 +24,7 @@ from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import INF, MINUS_INF, Derived
 from thetahat.families.traits import Event
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.quadrature.rules import LogitRule, lattice_rules
-from thetahat.numerics.quadrature.rules import tanh_sinh as tanh_sinh
+from thetahat.numerics.quadrature.rules import LogitRule, lattice_rules, tanh_sinh
 
 #: The values of a distribution's leaves: one per case.
 Given = dict[Expr, Array]
