@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import thetahat as th
-from thetahat.report.audit_text import with_error
 from thetahat.report.canvas import picture
+from thetahat.report.text import rounded
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,7 @@ from thetahat.report.canvas import picture
     [(0.03121, 0.00141, "0.0312(14)"), (-3.6e15, 5.5e14, "-3.60(55)e+15"), (2.0, 0.0, "2"), (np.nan, np.nan, "-")],
 )
 def test_figure_is_printed_with_its_error(value, error, text):
-    assert with_error(value, error) == text
+    assert rounded(value, error, brackets=True) == text
 
 
 def test_plot_shows_the_table_and_keeps_names_as_text():

@@ -13,10 +13,11 @@ from thetahat.cli.outputs import check_outputs, with_blank_rows, write_csv, writ
 from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.findings import Finding, all_clear
-from thetahat.learn.base import check_count, generator
+from thetahat.learn.base import generator
 from thetahat.learn.folds import cross_validate
 from thetahat.learn.mixed import kind_of_text
 from thetahat.learn.naive_bayes import NaiveBayes
+from thetahat.options import whole_number
 from thetahat.report.plug_in import classifier_text
 from thetahat.studies.observed import frequencies
 from thetahat.tables import Table, make_frame, read
@@ -85,7 +86,7 @@ def classify(
     classifier = NaiveBayes(families, alpha=alpha, method=method).fit(
         rows, np.array(classes, dtype=object)[codes], counts
     )
-    scores = cross_validate(classifier, rows, codes, counts, check_count("--folds", folds, 2), generator(seed))
+    scores = cross_validate(classifier, rows, codes, counts, whole_number(folds, "--folds", least=2), generator(seed))
     totals, findings = np.bincount(codes, counts), list(classifier.findings)
     findings += table.findings([target, *(name for name, kind in families.items() if kind == "categorical")])
     if lone := [name for name, total in zip(classes, totals, strict=True) if total < 2]:

@@ -11,7 +11,7 @@ from cyclopts import Parameter
 
 from thetahat.cli.outputs import writing
 from thetahat.errors import ModelError
-from thetahat.plain import plain
+from thetahat.plain import encodable, plain
 from thetahat.report.text import printable
 
 DataPath = Annotated[str, Parameter(allow_leading_hyphen=True)]
@@ -67,9 +67,8 @@ def number_or_text(text: str) -> float | str:
 
 
 def say(text: str) -> None:
-    """Print, with escapes for what the terminal's encoding lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    """Print in whatever encoding the terminal has."""
+    print(encodable(text))
 
 
 def tell(messages: Iterable[object]) -> None:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from thetahat.numerics.arrays import Array
 from thetahat.report import canvas
-from thetahat.report.canvas import DATA, GUIDE, colour, label, legend
+from thetahat.report.canvas import DATA, GUIDE, colour, label, legend, legible
 from thetahat.report.text import model_title
 
 if TYPE_CHECKING:
@@ -70,7 +70,13 @@ def _outlines(axes: Axes, samples: Mapping[str, Array], shades: Mapping[str, str
 
 def _histograms(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) -> None:
     entries = _outlines(axes, {name: audit.estimates(target, name) for name in shades}, shades, [audit.truth[target]])
-    legend(axes, [*entries, (axes.axvline(audit.truth[target], color=DATA, linewidth=1, linestyle="--"), "truth")])
+    legend(
+        axes,
+        [
+            *entries,
+            (axes.axvline(audit.truth[target], color=legible(axes, DATA), linewidth=1, linestyle="--"), "truth"),
+        ],
+    )
     label(axes, target, "density", f"Estimates at n = {audit.n[-1]:,}")
 
 
@@ -78,7 +84,15 @@ def _pulls(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) -> 
     names = [name for name in shades if audit.replicates[audit.n[-1], name, target][1] is not None]
     _outlines(axes, {name: audit.pulls(target, name) for name in names}, shades, [-3.5, 3.5])
     z = np.linspace(-3.5, 3.5, 141)
-    legend(axes, [(axes.plot(z, np.exp(-z * z / 2) / np.sqrt(2 * np.pi), color=DATA, linewidth=1)[0], "normal(0, 1)")])
+    legend(
+        axes,
+        [
+            (
+                axes.plot(z, np.exp(-z * z / 2) / np.sqrt(2 * np.pi), color=legible(axes, DATA), linewidth=1)[0],
+                "normal(0, 1)",
+            )
+        ],
+    )
     label(axes, "(estimate - truth) / standard error", None, f"Pulls of {target}")
 
 
@@ -87,10 +101,12 @@ def _parts(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) -> 
     at, variance, tints = np.arange(len(rows)), _column(rows, "variance"), [shades[row["estimator"]] for row in rows]
     light = axes.bar(at, variance, 0.6, color=tints, alpha=0.35)
     dark = axes.bar(at, _column(rows, "bias") ** 2, 0.6, bottom=variance, color=tints)
-    axes.errorbar(at, _column(rows, "mse"), 2 * _column(rows, "mse_se"), fmt="none", color=DATA, linewidth=1)
+    axes.errorbar(
+        at, _column(rows, "mse"), 2 * _column(rows, "mse_se"), fmt="none", color=legible(axes, DATA), linewidth=1
+    )
     entries: list[Any] = [(light[0], "variance"), (dark[0], "bias²")]
     if np.isfinite(bound := rows[0]["bound"]):
-        entries.append((axes.axhline(bound, color=DATA, linewidth=1, linestyle="--"), "bound"))
+        entries.append((axes.axhline(bound, color=legible(axes, DATA), linewidth=1, linestyle="--"), "bound"))
     axes.set_ylim(0, axes.get_ylim()[1] * 1.2)
     _names(axes, [row["estimator"] for row in rows])
     legend(axes, entries, ncols=3, loc="upper center", columnspacing=1)
@@ -113,7 +129,7 @@ def _across_n(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) 
             entries.append((line, f"{name}: rate {course['rate']:.2f}"))
     bounds = {row["n"]: row["bound"] for row in audit.rows if row["target"] == target and 0 < row["bound"] < np.inf}
     if bounds:
-        line = axes.plot(list(bounds), np.sqrt(list(bounds.values())), "--", color=DATA, linewidth=1)[0]
+        line = axes.plot(list(bounds), np.sqrt(list(bounds.values())), "--", color=legible(axes, DATA), linewidth=1)[0]
         entries.append((line, "Cramér-Rao bound"))
     if entries:
         axes.set_yscale("log")
@@ -136,8 +152,8 @@ def _coverage(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) 
         if len(audit.n) > 1:
             entries.append((shares(_column(rows, "n"), fmt="s-", color=colour(-1 - k), markersize=4)[0], name))
         else:
-            shares(k, fmt="s", color=shades.get(rows[0]["estimator"], DATA), markersize=5)
-    axes.axhline(100 * audit.level, color=DATA, linewidth=1, linestyle="--")
+            shares(k, fmt="s", color=shades.get(rows[0]["estimator"], legible(axes, DATA)), markersize=5)
+    axes.axhline(100 * audit.level, color=legible(axes, DATA), linewidth=1, linestyle="--")
     if len(audit.n) > 1:
         _sizes(axes, audit.n)
     else:
@@ -171,7 +187,7 @@ def plot_curves(audit: CurveAudit, n: int) -> Figure:
     if np.isfinite(noise := rows[0]["noise"]):
         parts["prediction_error"] = "sum + noise", colour(2)
     entries: list[Any] = [
-        (axes.plot(at, _column(rows, key), f"o{line}", color=shade, markersize=4)[0], name)
+        (axes.plot(at, _column(rows, key), f"o{line}", color=legible(axes, shade), markersize=4)[0], name)
         for key, (name, shade) in parts.items()
     ]
     if np.isfinite(noise):
@@ -200,7 +216,7 @@ def _estimates(axes: Axes, audit: CurveAudit, row: Mapping[str, Any], best: bool
     x, mean, sd = audit.grid[order], picture.mean[order], picture.sd[order]
     thin = axes.plot(x, picture.examples[:, order].T, color=canvas.MODEL, linewidth=0.5, alpha=0.4)
     entries = [
-        (axes.plot(x, truth[order], color=DATA, linewidth=1.6, zorder=4)[0], "truth"),
+        (axes.plot(x, truth[order], color=legible(axes, DATA), linewidth=1.6, zorder=4)[0], "truth"),
         (axes.plot(x, mean, color=colour(1), linewidth=1.6, linestyle="--", zorder=5)[0], "mean estimate"),
         (canvas.band(axes, x, mean - sd, mean + sd), "± 1 sd"),
     ]

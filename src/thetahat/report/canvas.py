@@ -2,7 +2,6 @@
 
 import io
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,7 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backend_bases import FigureCanvasBase
-from matplotlib.colors import to_rgba
+from matplotlib.colors import Colormap, ListedColormap, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
@@ -22,6 +21,7 @@ from thetahat.errors import DataError, ModelError, listing
 from thetahat.findings import Finding
 from thetahat.report.files import FilePath, as_path, write_atomically
 from thetahat.report.text import printable
+from thetahat.work import ignore_warnings
 
 #: Okabe and Ito's colours, which stay apart under colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7A5195", "#8C6D31")
@@ -51,13 +51,22 @@ def _is_dark(color: Any) -> bool:
     return 0.299 * red + 0.587 * green + 0.114 * blue < 0.5  # the luma of ITU-R BT.601
 
 
+def _has_dark_background(on: Axes | Figure) -> bool:
+    background = to_rgba(on.get_facecolor())
+    if background[3] == 0:  # a transparent style shows by the colour of its text what it is meant to lie on
+        return not _is_dark(matplotlib.rcParams["text.color"])
+    return _is_dark(background)
+
+
 def legible(on: Axes | Figure, color: str) -> str:
     """One of this module's colours, or its counterpart if the axes or the figure have a dark background."""
-    background = to_rgba(on.get_facecolor())
-    is_transparent = background[3] == 0
-    # A transparent style shows by the colour of its text what it is meant to lie on.
-    dark = not _is_dark(matplotlib.rcParams["text.color"]) if is_transparent else _is_dark(background)
-    return _ON_DARK.get(color, color) if dark else color
+    return _ON_DARK.get(color, color) if _has_dark_background(on) else color
+
+
+def shades(axes: Axes) -> Colormap:
+    """The colour map for values on points: viridis, less its darkest part on a dark background."""
+    viridis = matplotlib.colormaps["viridis"]
+    return ListedColormap(viridis(range(80, viridis.N))) if _has_dark_background(axes) else viridis
 
 
 @contextmanager
@@ -187,11 +196,12 @@ def band(axes: Axes, x: Any, low: Any, high: Any, color: str = MODEL, alpha: flo
 def picture(figure: Figure, kind: str = "svg") -> bytes:
     """A figure as the bytes of a file. An SVG keeps its text as text, and is the same on every run."""
     buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "thetahat"}), warnings.catch_warnings():
-        if kind == "svg":  # the viewer's fonts draw the text
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-        bare = {"Date": None, "Creator": None, "Format": None, "Type": None} if kind == "svg" else None
-        figure.savefig(buffer, format=kind, dpi=150, metadata=bare)
+    if kind == "svg":
+        settings = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "thetahat"})
+        with settings, ignore_warnings(message="Glyph .* missing"):  # the viewer's fonts draw the text
+            figure.savefig(buffer, format=kind, dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    else:
+        figure.savefig(buffer, format=kind, dpi=150)
     return buffer.getvalue()
 
 

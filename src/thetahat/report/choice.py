@@ -6,7 +6,15 @@ import math
 from typing import TYPE_CHECKING
 
 from thetahat.errors import listing
-from thetahat.report.text import findings_text, grid, model_lines, number, printable, wrapped
+from thetahat.report.text import (
+    findings_text,
+    grid,
+    model_lines,
+    number,
+    paragraphs,
+    printable,
+    wrapped,
+)
 
 if TYPE_CHECKING:
     from thetahat.selection.choice import Choice
@@ -55,7 +63,8 @@ def _title(result: Choice | Tuning, what: str) -> str:
 
 def _choice_title(choice: Choice) -> str:
     count = len(choice.entries)
-    return _title(choice, f"{count} {(('models', 'model'), ('families', 'family'))[choice.ranked][count == 1]}")
+    one, many = ("family", "families") if choice.ranked else ("model", "models")
+    return _title(choice, f"{count} {one if count == 1 else many}")
 
 
 def _choice_rows(choice: Choice) -> list[list[str]]:
@@ -64,7 +73,7 @@ def _choice_rows(choice: Choice) -> list[list[str]]:
     rows = [["", *(headings.get(key, key) for key in columns), "findings"]]
     for at, entry in enumerate(choice.entries):
         cells = [_cell(values[at], _FORMATS.get(key, ".2f")) for key, values in columns.items()]
-        kinds = dict.fromkeys("GRAVE " * finding.grave + finding.kind for finding in entry.findings)
+        kinds = dict.fromkeys(f"GRAVE {each.kind}" if each.grave else each.kind for each in entry.findings)
         rows.append([one_line(entry.name), *cells, ", ".join(kinds)])
     return rows
 
@@ -96,7 +105,7 @@ def choice_text(choice: Choice) -> str:
         lines = [f"{line}   {row[-1]}".rstrip() for line, row in zip(lines, rows, strict=True)]
     notes = [wrapped(note) for note in [*_estimates(choice), *_reasons(choice)]]
     verdict = findings_text(choice.findings) if choice.findings or not notes else []
-    return printable("\n".join([_choice_title(choice), "", *lines, "", *notes, *verdict]))
+    return paragraphs([_choice_title(choice)], lines, notes + verdict)
 
 
 def choice_html(choice: Choice) -> str:
@@ -116,7 +125,7 @@ def _tuning_rows(tuning: Tuning) -> list[list[str]]:
     rows = [[*tuning.grid, "training", score, "std. error", ""]]
     for at in sorted({*range(0, count, math.ceil(count / _MOST_SETTINGS)), best, count - 1}):
         losses = [_cell(float(x[at]), ".4f") for x in (tuning.training, tuning.scores, tuning.se)]
-        rows.append([*(number(float(x[at])) for x in tuning.grid.values()), *losses, "best" * (at == best)])
+        rows.append([*(number(float(x[at])) for x in tuning.grid.values()), *losses, "best" if at == best else ""])
     return rows
 
 
@@ -128,8 +137,7 @@ def _tuning_notes(tuning: Tuning) -> list[str]:
 def tuning_text(tuning: Tuning) -> str:
     """A tuning as it is printed."""
     head = _title(tuning, f"{len(tuning.scores):,} settings")
-    lines = [head, "", *grid(_tuning_rows(tuning), 0), "", *_tuning_notes(tuning), *findings_text(tuning.findings)]
-    return printable("\n".join(lines))
+    return paragraphs([head], grid(_tuning_rows(tuning), 0), _tuning_notes(tuning) + findings_text(tuning.findings))
 
 
 def tuning_html(tuning: Tuning) -> str:

@@ -125,14 +125,22 @@ def _draw_body(axes: Axes, views: list[Marginal], grid: Array, logged: bool) -> 
     elif first.distribution.discrete:
         masses = first.masses()
         middles, edges = masses.values + (masses.width - 1) / 2, masses.values - 0.5
-        data = axes.bar(middles, masses.observed, 0.85 * masses.width, color=canvas.FILL)[0]
+        data = axes.bar(middles, masses.observed, 0.85 * masses.width, color=canvas.legible(axes, canvas.FILL))[0]
         curves = [(middles, view.cdf(edges + masses.width) - view.cdf(edges)) for view in views]
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         canvas.label(axes, first.label, "probability")
     else:
         densities = [view.density() for view in views]
         edges, heights = densities[0].edges, densities[0].heights
-        data = axes.bar(edges[:-1], heights, np.diff(edges), align="edge", color=canvas.FILL, ec="white", lw=0.5)[0]
+        data = axes.bar(
+            edges[:-1],
+            heights,
+            np.diff(edges),
+            align="edge",
+            color=canvas.legible(axes, canvas.FILL),
+            ec=axes.get_facecolor(),
+            lw=0.5,
+        )[0]
         curves = [(density.grid, density.density) for density in densities]
         _scale_x(axes, curves[0][0][0], curves[0][0][-1], densities[0].logged)
         axes.set_ylim(0, 1.5 * heights.max())

@@ -166,7 +166,7 @@ def _suited(view: Marginal) -> list[str]:
 
 def _draw_shares(axes: Axes, shares: tuple[str, Sequence[str], np.ndarray, np.ndarray]) -> None:
     name, labels, observed, fitted = shares
-    axes.bar(range(len(labels)), observed, color=canvas.FILL, label="data")
+    axes.bar(range(len(labels)), observed, color=canvas.legible(axes, canvas.FILL), label="data")
     axes.plot(range(len(labels)), fitted, "o", color=canvas.MODEL, label="fit")
     canvas.categories(axes.xaxis, labels)
     canvas.label(axes, name, "share")

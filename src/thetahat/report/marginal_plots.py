@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from thetahat.numerics.arrays import Array
 from thetahat.predict.views.empirical import is_multiplicative
 from thetahat.predict.views.marginal import Marginal, Quantiles
-from thetahat.report.canvas import DATA, FILL, MODEL, band, colour, dots, label, legend, log_axis
+from thetahat.report.canvas import DATA, FILL, MODEL, band, colour, dots, label, legend, legible, log_axis
 
 _PERCENTS = np.array([50, 10, 90, 1, 99, 0.1, 99.9, 0.01, 99.99, 0.001, 99.999, 1e-4, 25, 75, 5, 95, 2, 98, 0.5, 0.2])
 _MOST_MARKS = 500
@@ -44,7 +44,14 @@ def draw_density(axes: Axes, view: Marginal, level: float) -> None:
     hidden = f" ({found.hidden:,} not shown)" if found.hidden else ""
     widths = np.diff(found.edges)
     axes.bar(
-        found.edges[:-1], found.heights, widths, align="edge", color=FILL, ec="white", lw=0.5, label=f"data{hidden}"
+        found.edges[:-1],
+        found.heights,
+        widths,
+        align="edge",
+        color=legible(axes, FILL),
+        ec=axes.get_facecolor(),
+        lw=0.5,
+        label=f"data{hidden}",
     )
     axes.plot(found.grid, found.density, color=MODEL, linewidth=2, label="fit", zorder=3)
     for k, density in enumerate(found.components, 1):
@@ -61,7 +68,7 @@ def _draw_masses(axes: Axes, view: Marginal) -> None:
     found = view.masses()
     middles = found.values + (found.width - 1) / 2
     hidden = f" ({found.hidden:,} not shown)" if found.hidden else ""
-    axes.bar(middles, found.observed, 0.85 * found.width, color=FILL, label=f"data{hidden}")
+    axes.bar(middles, found.observed, 0.85 * found.width, color=legible(axes, FILL), label=f"data{hidden}")
     axes.plot(middles, found.fitted, "o-", color=MODEL, markersize=5 if len(middles) < 30 else 3, lw=0.8, label="fit")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     label(axes, view.label, "probability" if found.width == 1 else f"probability per {found.width:,} counts")
@@ -132,10 +139,17 @@ def draw_survival(axes: Axes, view: Marginal, level: float) -> None:
     heights = 1 - np.column_stack([steps.before, after]).ravel()
     y = np.array([heights[0], *heights, heights[-1]]) if len(heights) else np.ones(2)
     x = np.minimum(x, view.values.max())
-    axes.plot(x, y, color=DATA, linewidth=1.1, label=_data_name(view))
+    axes.plot(x, y, color=legible(axes, DATA), linewidth=1.1, label=_data_name(view))
     lost = np.unique(data.low[data.high == np.inf])
     if 0 < len(lost) <= _MOST_MARKS and _data_name(view) == "Kaplan-Meier":
-        axes.plot(lost, y[np.searchsorted(x, lost, side="right") - 1], "|", color=DATA, markersize=6, label="censored")
+        axes.plot(
+            lost,
+            y[np.searchsorted(x, lost, side="right") - 1],
+            "|",
+            color=legible(axes, DATA),
+            markersize=6,
+            label="censored",
+        )
     if logged:
         log_axis(axes.xaxis, *ends)
     fall = 1 - min(y.min(), 1 - view.cdf(grid[-1:])[0])

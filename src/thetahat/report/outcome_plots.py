@@ -25,7 +25,7 @@ def plot_interval(interval: Interval, ax: Axes | None) -> Figure:
     axes.plot([np.fmin(ends[0], min(known)), np.fmax(ends[1], max(known))], [0, 0], color=canvas.MODEL)
     for end, drawn, arrow in zip(interval, ends, "<>", strict=True):
         axes.plot(drawn, 0, marker=arrow if math.isinf(end) else "|", markersize=10, color=canvas.MODEL)
-    axes.plot(interval.estimate, 0, marker="o", color=canvas.DATA)
+    axes.plot(interval.estimate, 0, marker="o", color=canvas.legible(axes, canvas.DATA))
     axes.set_yticks([])
     canvas.label(axes, x=interval.target)
     if ax is None:

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from thetahat.numerics.arrays import Array
 from thetahat.report import canvas
 from thetahat.report.planning_text import aim
-from thetahat.report.text import model_title
+from thetahat.report.text import counted, model_title
 
 if TYPE_CHECKING:
     from thetahat.studies.design import Design
@@ -53,8 +53,11 @@ def _correlations(axes: Axes, info: Information) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         canvas.categories(axis, info.names)
     for (i, j), value in np.ndenumerate(matrix) if len(matrix) <= 8 else ():
-        text = "-" if np.isnan(value) else f"{round(value, 2) + 0.0:.2f}"
-        axes.text(j, i, text, ha="center", va="center", fontsize=8, color="white" if abs(value) > 0.6 else canvas.DATA)
+        if np.isnan(value):  # the cell has no shade, so the background shows
+            text, colour = "-", canvas.legible(axes, canvas.DATA)
+        else:
+            text, colour = f"{value:z.2f}", "white" if abs(value) > 0.6 else canvas.DATA
+        axes.text(j, i, text, ha="center", va="center", fontsize=8, color=colour)
     canvas.label(axes, title="Correlation of the estimates")
 
 
@@ -78,9 +81,8 @@ def plot_design(design: Design, ax: Axes | None) -> Figure:
         canvas.label(axes, names[0] if names else "candidate", _GAIN)
     else:
         y = places[1]
-        others = cloud = axes.scatter(
-            x, y, c=gains, s=22 if len(x) < 500 else 7, cmap="viridis", rasterized=len(x) > 2000
-        )
+        size = 22 if len(x) < 500 else 7
+        others = cloud = axes.scatter(x, y, c=gains, s=size, cmap=canvas.shades(axes), rasterized=len(x) > 2000)
         figure.colorbar(cloud, ax=axes, label=_GAIN)
         axes.margins(0.08)
         canvas.label(axes, *names)
@@ -88,7 +90,7 @@ def plot_design(design: Design, ax: Axes | None) -> Figure:
     for index in chosen if max(counts.values()) > 1 and len(chosen) <= 40 else ():
         axes.annotate(f"×{counts[index]}", (x[index], y[index]), (0, 8), textcoords="offset points", ha="center")
     canvas.legend(axes, [(others, "candidates"), (marks, "chosen")])
-    canvas.label(axes, title=f"{design.runs} run{'s' * (design.runs != 1)} to shrink {aim(design)}")
+    canvas.label(axes, title=f"{counted(design.runs, 'run')} to shrink {aim(design)}")
     if ax is None:
         canvas.heading(figure, model_title(design.model), design.findings)
     return figure

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from thetahat.errors import listing
-from thetahat.findings import Finding
-from thetahat.report.text import findings_text, grid, number, printable, rows_used
+from thetahat.report.text import (
+    findings_text,
+    grid,
+    not_shown,
+    number,
+    paragraphs,
+    printable,
+    rows_used,
+)
 
 if TYPE_CHECKING:
     from thetahat.studies.ecdf import ECDF
@@ -25,11 +32,7 @@ def _tails(level: float) -> list[str]:
 
 def _table(rows: list[list[str]], left: int = 1) -> list[str]:
     lines = grid([[printable(cell).replace("\n", " ") for cell in row] for row in rows[: _MOST_LINES + 1]], left)
-    return lines + ([f"and {len(rows) - 1 - _MOST_LINES:,} more"] if len(rows) > _MOST_LINES + 1 else [])
-
-
-def _page(*paragraphs: list[str], findings: Iterable[Finding]) -> str:
-    return printable("\n\n".join("\n".join(lines) for lines in (*paragraphs, findings_text(findings))))
+    return lines + not_shown(len(rows) - 1, _MOST_LINES, hint="")
 
 
 def functional_text(result: Functional) -> str:
@@ -40,7 +43,7 @@ def functional_text(result: Functional) -> str:
         table.append([name, number(estimate, se), f"{bias:.2g}", f"{se:.4g}", number(low, se), number(high, se)])
     head = f"{result.name} of {listing(result.columns)} ({rows_used(result.n, result.dropped)})"
     foot = f"Plug-in estimate, {METHOD_NAMES[result.method]} interval from {len(result.replicates):,} resamples"
-    return _page([head], _table(table), [foot], findings=result.findings)
+    return paragraphs([head], _table(table), [foot], findings_text(result.findings))
 
 
 def ecdf_text(result: ECDF) -> str:
@@ -51,7 +54,9 @@ def ecdf_text(result: ECDF) -> str:
     table = [[number(value, gap / 10), *(f"{share:.4f}" for share in shares)] for value, *shares in steps]
     head = f"Empirical distribution of {result.column} ({rows_used(result.n, result.dropped)})"
     foot = f"{100 * result.level:g} % simultaneous band: ±{result.margin:.3g}"
-    return _page([head], _table([["value", "cdf", "low", "high"], *table], 0), [foot], findings=result.findings)
+    return paragraphs(
+        [head], _table([["value", "cdf", "low", "high"], *table], 0), [foot], findings_text(result.findings)
+    )
 
 
 def density_text(facts: Mapping[str, Any]) -> str:
@@ -67,7 +72,7 @@ def density_text(facts: Mapping[str, Any]) -> str:
     table = [["share below", "value", "density", *_tails(facts["level"])]]
     for share, value, *heights in zip(*facts["quantiles"].values(), strict=True):
         table.append([f"{100 * share:g} %", number(value, width / 10), *(f"{height:.4g}" for height in heights)])
-    return _page(head, _table(table, 0), findings=facts["findings"])
+    return paragraphs(head, _table(table, 0), findings_text(facts["findings"]))
 
 
 def classifier_text(facts: Mapping[str, Any]) -> str:
@@ -81,10 +86,9 @@ def classifier_text(facts: Mapping[str, Any]) -> str:
     for name, key in (("accuracy", "accuracy"), ("log-loss", "log_loss")):
         scores.append([name, *(f"{facts[form.format(key)]:.4f}" for form in ("{}", "{}_se", "baseline_{}"))])
     classes = [["class", "rows", "recall", "most often taken for"]]
-    for k, (name, count, row) in enumerate(
-        zip(facts["classes"], facts["class_count"], facts["confusion"], strict=True)
-    ):
+    by_class = zip(facts["classes"], facts["class_count"], facts["confusion"], strict=True)
+    for k, (name, count, row) in enumerate(by_class):
         wrong = np.where(np.arange(len(row)) == k, 0, row)
         rival = f"{facts['classes'][wrong.argmax()]} ({wrong.max():,.0f})" if wrong.any() else "-"
         classes.append([name, f"{count:,.0f}", f"{row[k] / row.sum():.3f}" if row.any() else "-", rival])
-    return _page(head, _table(scores), _table(classes), findings=facts["findings"])
+    return paragraphs(head, _table(scores), _table(classes), findings_text(facts["findings"]))

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 from thetahat.bayes.priors import without_prior
 from thetahat.errors import listing
-from thetahat.report.text import facts_text, findings_text, grid, model_lines, printable, rows_used, wrapped
+from thetahat.report.text import (
+    facts_text,
+    findings_text,
+    grid,
+    model_lines,
+    paragraphs,
+    rounded,
+    rows_used,
+    wrapped,
+)
 
 if TYPE_CHECKING:
     from thetahat.bayes.result import Posterior
 
 #: Latents are printed up to this many.
 _MOST_LATENTS = 12
-
-
-def rounded(value: float, sd: float) -> str:
-    """A value down to the third digit of its standard deviation, which is about what draws can tell."""
-    if not (math.isfinite(value) and 0 < sd < math.inf):
-        return "-" if math.isnan(value) else f"{value:.5g}"
-    decimals = 2 - math.floor(math.log10(sd))
-    if -4 <= decimals <= 7 and abs(value) < 1e12:
-        return f"{value:.{max(decimals, 0)}f}"
-    return f"{value:.{min(max(decimals + math.floor(math.log10(abs(value) or sd)), 1), 15)}e}"
 
 
 def latent_labels(post: Posterior) -> list[str]:
@@ -35,7 +33,9 @@ def summary_rows(post: Posterior, most_latents: int = _MOST_LATENTS) -> list[lis
     """The table of summaries, with its header."""
     latents, chained = latent_labels(post), post.method == "nuts"
     hidden = set(latents) if len(latents) > most_latents else set()
-    rows = [["", "mean", "sd", "2.5 %", "97.5 %", *["ESS", "tail ESS", "R-hat"] * chained]]
+    rows = [["", "mean", "sd", "2.5 %", "97.5 %"]]
+    if chained:
+        rows[0] += ["ESS", "tail ESS", "R-hat"]
     for name in (name for name in post.draws if name not in hidden):
         mean, sd = post.mean[name], post.sd[name]
         if name in post.likelihood.model.fixed:
@@ -44,7 +44,8 @@ def summary_rows(post: Posterior, most_latents: int = _MOST_LATENTS) -> list[lis
         low, high = post.intervals.get(name) or post.interval(name)
         scale = min(sd, high - low)
         rows.append([name, rounded(mean, scale), rounded(sd, sd), rounded(low, scale), rounded(high, scale)])
-        rows[-1] += [f"{post.ess[name]:.0f}", f"{post.ess_tail[name]:.0f}", f"{post.rhat[name]:.3f}"] if chained else []
+        if chained:
+            rows[-1] += [f"{post.ess[name]:.0f}", f"{post.ess_tail[name]:.0f}", f"{post.rhat[name]:.3f}"]
     return rows
 
 
@@ -78,9 +79,8 @@ def facts(post: Posterior) -> list[tuple[str, str]]:
         ("parameters", listing(post.names) or "none"),
     ]
     if latents:
-        found.append(
-            ("latents", f"{listing(model.latents)} ({latents:,} values{', in table()' * (latents > _MOST_LATENTS)})")
-        )
+        where = ", in table()" if latents > _MOST_LATENTS else ""
+        found.append(("latents", f"{listing(model.latents)} ({latents:,} values{where})"))
     if bare := without_prior(model):
         found.append(("prior", f"{post.prior} for {listing(bare)}"))
     return found + [("note", note) for note in post.notes]
@@ -88,6 +88,5 @@ def facts(post: Posterior) -> list[tuple[str, str]]:
 
 def posterior_text(post: Posterior) -> str:
     """A posterior as it is printed."""
-    head = [*model_lines(post.model), "", *facts_text(facts(post))]
     foot = [method_line(post), wrapped(evidence_line(post)), *findings_text(post.findings)]
-    return printable("\n".join([*head, "", *grid(summary_rows(post)), "", *foot]))
+    return paragraphs(model_lines(post.model), facts_text(facts(post)), grid(summary_rows(post)), foot)

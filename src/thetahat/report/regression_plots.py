@@ -14,7 +14,7 @@ from thetahat.language.new_rows import positions
 from thetahat.numerics.arrays import Array, Index
 from thetahat.predict.views.empirical import is_multiplicative
 from thetahat.predict.views.regression import Curve, Regression
-from thetahat.report.canvas import DATA, GUIDE, MODEL, band, categories, colour, dots, label, legend, log_axis
+from thetahat.report.canvas import DATA, GUIDE, MODEL, band, categories, colour, dots, label, legend, legible, log_axis
 
 _MOST_POINTS = 50_000
 _GOLDEN = (5**0.5 - 1) / 2
@@ -56,7 +56,9 @@ def _x_axis(axes: Axes, view: Regression, x: str) -> None:
 
 def _points(axes: Axes, view: Regression, x: Array, rows: Index, color: str) -> list[tuple[Artist, str]]:
     """The observed values: dots, with arrows and bars for what is known only in part."""
-    data, rows, keys = view.data, _some(rows), []
+    data, keys = view.data, []
+    rows = _some(rows)
+    color = legible(axes, color)
     seen = rows[data.seen[rows]]
     if view.binary:
         dots(axes, x[seen], data.low[seen], color, marker="|", markeredgewidth=0.8, markersize=7, alpha=0.35)

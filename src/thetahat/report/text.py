@@ -21,13 +21,52 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else " " if c.isspace() else repr(c)[1:-1] for c in text)
 
 
+def _exponent(value: float) -> int:
+    """The power of ten of the leading digit."""
+    return math.floor(math.log10(abs(value)))
+
+
 def number(value: float, error: float = math.nan) -> str:
-    """A value to five significant digits, or as many more as its error calls for. NaN is a dash."""
+    """A value to five significant digits, or as many more as reach the second digit of its error. NaN is a dash."""
     if math.isnan(value):
         return "-"
-    precise = math.isfinite(value) and value != 0 and 0 < error < math.inf
-    digits = min(15, max(5, math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2)) if precise else 5
-    return f"{value:.{max(digits, 7 if 1e5 <= abs(value) < 1e7 else 0)}g}"
+    digits = 7 if 1e5 <= abs(value) < 1e7 else 5
+    if math.isfinite(value) and value != 0 and 0 < error < math.inf:
+        digits = max(digits, min(15, _exponent(value) - _exponent(error) + 2))
+    return f"{value:.{digits}g}"
+
+
+def rounded(value: float, error: float, *, brackets: bool = False) -> str:
+    """A simulated value, down to the third digit of its error.
+
+    With `brackets` it ends at the second, and the error follows: 0.0312(14) is 0.0312 ± 0.0014.
+    """
+    negligible = 1e-7 * abs(value) if brackets else 0
+    if not (math.isfinite(value) and negligible < error < math.inf):
+        return "-" if math.isnan(value) else f"{value:.{4 if brackets else 5}g}"
+    decimals = (1 if brackets else 2) - _exponent(error)
+    if brackets:
+        power = 0 if 0 <= decimals <= 7 else _exponent(max(abs(value), error))
+        text = f"{value / 10.0**power:.{power + decimals}f}({round(error / 10.0**-decimals)})"
+        return f"{text}e{power:+03d}" if power else text
+    if -4 <= decimals <= 7 and abs(value) < 1e12:
+        return f"{value:.{max(decimals, 0)}f}"
+    return f"{value:.{min(max(decimals + _exponent(value or error), 1), 15)}e}"
+
+
+def counted(n: float, noun: str) -> str:
+    """A count and its noun: 1 row, 2 rows."""
+    return f"{n:,.0f} {noun}" if n == 1 else f"{n:,.0f} {noun}s"
+
+
+def paragraphs(*blocks: Sequence[str]) -> str:
+    """A printed result, from blocks of lines. A blank line parts them, and empty blocks are left out."""
+    return printable("\n\n".join("\n".join(lines) for lines in blocks if lines))
+
+
+def not_shown(count: int, most: int, hint: str = ": see .table()") -> list[str]:
+    """The last line of a table that is cut to `most` of its `count` rows, if it is."""
+    return [f"and {count - most:,} more{hint}"] if count > most else []
 
 
 def grid(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
@@ -62,7 +101,7 @@ def model_title(model: str) -> str:
 
 def rows_used(n: float, dropped: int) -> str:
     """How many rows count, and how many were left out."""
-    return f"{n:,.0f} row{'s' * (n != 1)}" + (f", {dropped:,} more dropped for empty cells" if dropped else "")
+    return counted(n, "row") + (f", {dropped:,} more dropped for empty cells" if dropped else "")
 
 
 def facts_text(facts: Iterable[tuple[str, str]]) -> list[str]:
@@ -72,7 +111,7 @@ def facts_text(facts: Iterable[tuple[str, str]]) -> list[str]:
 
 def findings_text(findings: Iterable[Finding]) -> list[str]:
     """One paragraph per finding."""
-    return [wrapped(f"{'GRAVE ' * finding.grave}{finding}") for finding in findings] or ["No findings."]
+    return [wrapped(f"GRAVE {finding}" if finding.grave else str(finding)) for finding in findings] or ["No findings."]
 
 
 def fit_facts(fit: Fit) -> list[tuple[str, str]]:
@@ -83,9 +122,9 @@ def fit_facts(fit: Fit) -> list[tuple[str, str]]:
         ("parameters", listing(fit.names) or "none"),
     ]
     if model.latents:
-        counted = listing(f"{name} ({len(latent.low):,} levels)" for name, latent in model.latents.items())
+        sizes = listing(f"{name} ({len(latent.low):,} levels)" for name, latent in model.latents.items())
         how = {"exact": "exactly", "quadrature": "by quadrature", "laplace": "by Laplace's method"}
-        facts.append(("latents", f"{counted}, integrated out {how[fit.method.partition('(')[2][:-1]]}"))
+        facts.append(("latents", f"{sizes}, integrated out {how[fit.method.partition('(')[2][:-1]]}"))
     return facts + [("note", note) for note in fit.notes]
 
 
@@ -118,6 +157,6 @@ def fit_findings(fit: Fit) -> list[Finding]:
 
 def fit_text(fit: Fit) -> str:
     """A fit as it is printed."""
-    head = [*model_lines(fit.model), "", *facts_text(fit_facts(fit))]
     foot = [fit_method(fit), f"log-likelihood {fit.loglik:.3f}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}"]
-    return printable("\n".join([*head, "", *grid(estimate_rows(fit)), "", *foot, *findings_text(fit_findings(fit))]))
+    foot += findings_text(fit_findings(fit))
+    return paragraphs(model_lines(fit.model), facts_text(fit_facts(fit)), grid(estimate_rows(fit)), foot)
