@@ -69,7 +69,7 @@ def test_bands_along_a_covariate_are_those_of_a_new_group():
     text = "y ~ normal(b*x + u[g], 1); latent u[g] ~ normal(0, 2); b ~ normal(0, 3)"
     post = th.posterior(text, LINE | {"g": list("aaabbbcc")})
     bands = bands_along(post, "x", None, 0.95, None)
-    assert bands.columns["mean"] == pytest.approx(post.draws["b"].mean() * bands.x)
+    assert bands.curve.y == pytest.approx(post.draws["b"].mean() * bands.curve.x)
     assert bands.x_label == "x (a new group)"
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -15,10 +15,11 @@ from thetahat.engine.graph import column_names
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError, suggestion
-from thetahat.families.vector import Categorical
+from thetahat.families.traits import Event
 from thetahat.language.new_rows import choose_response, covariates
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
+from thetahat.predict.views.plot_data import CurvePlot, LevelPlot, Series
 from thetahat.tables.data import codes_of
 
 if TYPE_CHECKING:
@@ -28,8 +29,36 @@ _BINS, _GRID, _MOST_ROWS = 400, 120, 300
 _PRIOR_DRAWS, _MOST_NUMBERS = 200_000, 4_000_000
 
 
-def density_curves(post: Posterior, targets: Sequence[str]) -> dict[str, tuple[Array, Array, Array | None]]:
-    """For each target: points across its posterior, its density there, and its prior's if that is proper."""
+def chosen_draws(post: Posterior, names: str | Sequence[str] | None, most: int) -> dict[str, Array]:
+    """The draws of the given names or expressions. An indexed name stands for all its levels."""
+    unknowns = post.likelihood.transform.parameters
+    if names is None:
+        varying = [name for name, expr in post.likelihood.model.derived.items() if expr.has_parameters]
+        names = sorted(dict.fromkeys([*post.names, *varying]), key=lambda name: "[" in name)[:most] or list(unknowns)
+    wanted = [names] if isinstance(names, str) or not isinstance(names, Sequence) else names
+    labels = [x for name in wanted for x in (unknowns[name].labels if str(name) in unknowns else [name])]
+    if not labels:
+        raise ModelError("names is empty, so there is nothing to draw.")
+    shape = post.outcome.theta.shape[:2]
+    return {x: values_of(post.likelihood, post.target(x), post.theta).reshape(shape) for x in labels[: 3 * most]}
+
+
+def level_intervals(post: Posterior, name: str | None, probabilities: Sequence[float]) -> LevelPlot:
+    """The means and central intervals of an indexed parameter or a latent, by default the first."""
+    indexed = {key: unknown for key, unknown in post.likelihood.transform.parameters.items() if unknown.levels}
+    if not indexed:
+        raise FitError("The model has no parameter with levels, such as b[group].")
+    if name is not None and str(name) not in indexed:
+        raise ModelError(f"{name} is no parameter with levels.{suggestion(str(name), indexed)}")
+    unknown = indexed[name or next(iter(indexed))]
+    order = sorted(zip(unknown.labels, unknown.levels or (), strict=True), key=lambda pair: post.mean[pair[0]])
+    ends = [np.array([tuple(post.interval(label, p)) for label, _ in order]).T for p in probabilities]
+    means = np.array([post.mean[label] for label, _ in order])
+    return LevelPlot(unknown.name, [level for _, level in order], means, [(low, high) for low, high in ends])
+
+
+def density_curves(post: Posterior, targets: Sequence[str]) -> dict[str, tuple[Series, Series | None]]:
+    """For each target, its posterior density, and its prior's if that is proper."""
     likelihood, found = post.likelihood, {}
     count = min(_PRIOR_DRAWS, _MOST_NUMBERS // likelihood.transform.size)
     try:
@@ -50,16 +79,13 @@ def density_curves(post: Posterior, targets: Sequence[str]) -> dict[str, tuple[A
         edges = np.linspace(ends[0], ends[1], _BINS + 1)
         marginal = post.exact.marginal(expr) if post.exact else None
         density = np.diff(marginal.tail(edges, upper=False)) / np.diff(edges) if marginal else _smoothed(values, edges)
-        found[target] = (
-            (edges[1:] + edges[:-1]) / 2,
-            density,
-            None if np.isnan(prior).any() else _smoothed(prior, edges),
-        )
+        x = (edges[1:] + edges[:-1]) / 2
+        found[target] = Series(x, density), None if np.isnan(prior).any() else Series(x, _smoothed(prior, edges))
     return found
 
 
 def _smoothed(values: Array, edges: Array) -> Array:
-    """A kernel estimate, reflected at the ends. Its width follows the densest quarter, so separate peaks stay sharp."""
+    """A kernel estimate, reflected at the ends. Its width follows the densest quarter, so separate modes stay sharp."""
     counts, step = np.histogram(values, edges)[0], edges[1] - edges[0]
     total = np.cumsum(np.append(0, counts))
     reach = np.searchsorted(total, total + total[-1] / 4) - np.arange(len(total))
@@ -68,32 +94,22 @@ def _smoothed(values: Array, edges: Array) -> Array:
     return np.asarray(gaussian_filter1d(counts / (len(values) * step), width, mode="reflect"))
 
 
-class Bands(NamedTuple):
-    """Predictions at the points `x`, and the values that were seen exactly."""
-
-    x: Array
-    columns: dict[str, Array]
-    seen_x: Array
-    seen_y: Array
-    x_label: str
-    y_label: str
-
-
 def bands_along(
     post: Posterior, x: str | None, span: tuple[float, float] | None, level: float, response: str | None
-) -> Bands:
+) -> CurvePlot:
     """A curve along one column, with the other covariates at typical values; or else the rows by their means."""
     check_level(level)
     model, rows = post.likelihood.model, post.likelihood.rows
-    line = model.observations[which := choose_response(model, response)]
-    if isinstance(line.distribution, Categorical):
+    which = choose_response(model, response)
+    factor = model.observations[which]
+    if factor.distribution.event is Event.LABEL:
         raise FitError("A categorical response has no bands. Use the plot levels.")
-    used = column_names(covariates([line]))
-    numeric = [name for name in used if name in model.binding.numeric]
+    used = column_names(covariates([factor]))
+    numeric = [name for name in used if name in model.numeric_columns]
     if x is not None and x not in numeric:
-        raise ModelError(f"{line.label} depends on no numeric column {x}.{suggestion(str(x), numeric)}")
+        raise ModelError(f"{factor.label} depends on no numeric column {x}.{suggestion(str(x), numeric)}")
     x = numeric[0] if x is None and len(used) == len(numeric) == 1 else x
-    y = np.where(on_rows(line.seen, rows) + (line.kind == "rounded") > 0, on_rows(line.response, rows), np.nan)
+    y = np.where(on_rows(factor.seen, rows) + factor.is_rounded > 0, on_rows(factor.response, rows), np.nan)
     if x is None:
         if span is not None:
             raise ModelError("span needs one column to run along. Name it with x.")
@@ -101,17 +117,24 @@ def bands_along(
         found = predict_rows(post, which, rows.take(shown), level)
         order, places = np.argsort(found["mean"], kind="stable"), np.arange(1.0, len(shown) + 1)
         title = "rows, in the order of their means" if used else "rows"
-        return Bands(places, {name: v[order] for name, v in found.items()}, places, y[shown][order], title, line.label)
+        curve = _predictions(places, {name: values[order] for name, values in found.items()})
+        return CurvePlot(title, factor.label, curve, Series(places, y[shown][order]))
     try:
         low, high = (rows.columns[x].min(), rows.columns[x].max()) if span is None else map(float, span)
     except (TypeError, ValueError):
         raise ModelError(f"span is two numbers, such as (0, 10), not {span!r}.") from None
     grid, typical, fresh = np.linspace(low, high, _GRID), _typical(post), _new_groups(post)
     along = Rows(_GRID, {name: np.full(_GRID, float(value)) for name, value in (typical | fresh).items()} | {x: grid})
-    notes = ["a new group"] * any(name in fresh for name in used)
-    notes += ["the rest at typical values"] * any(name != x and name not in fresh for name in used)
+    notes = ["a new group"] if any(name in fresh for name in used) else []
+    if any(name != x and name not in fresh for name in used):
+        notes.append("the rest at typical values")
     title = f"{x} ({'; '.join(notes)})" if notes else x
-    return Bands(grid, predict_rows(post, which, along, level), rows.columns[x], y, title, line.label)
+    curve = _predictions(grid, predict_rows(post, which, along, level))
+    return CurvePlot(title, factor.label, curve, Series(rows.columns[x], y))
+
+
+def _predictions(x: Array, found: Mapping[str, Array]) -> Series:
+    return Series(x, found["mean"], (found["mean_low"], found["mean_high"]), (found["low"], found["high"]))
 
 
 def _typical(post: Posterior) -> dict[str, float]:
@@ -128,7 +151,7 @@ def _typical(post: Posterior) -> dict[str, float]:
 def _new_groups(post: Posterior) -> dict[str, float]:
     """A level that was not fitted, for each column that indexes only latents. Those of one latent all differ."""
     model, levels = post.likelihood.model, post.dataset.levels
-    indexed = model.binding.indexed
+    indexed = model.index_columns
     taken = {header for name in model.parameters for header in indexed.get(name, ())}
     return {
         codes_of(header): len(levels[header]) + k

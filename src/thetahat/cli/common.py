@@ -11,7 +11,8 @@ from cyclopts import Parameter
 
 from thetahat.cli.outputs import writing
 from thetahat.errors import ModelError
-from thetahat.plain import encodable, plain
+from thetahat.plain import plain
+from thetahat.printable import encodable
 from thetahat.report.text import printable
 
 DataPath = Annotated[str, Parameter(allow_leading_hyphen=True)]

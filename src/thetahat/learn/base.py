@@ -85,11 +85,6 @@ def check_weights(sample_weight: ArrayLike | None, n: int) -> Floats:
     return weights
 
 
-def check_count(name: str, value: object, least: int = 1) -> int:
-    """An option that is a whole number."""
-    return whole_number(value, name, least=least)
-
-
 def check_by_column(name: str, value: object, d: int) -> Floats:
     """An option that is one positive number, or one for each of `d` columns."""
     given = [value] * d

@@ -11,8 +11,8 @@ import numpy as np
 from thetahat.findings import Finding
 from thetahat.learn.bandwidth import ValueCounts
 from thetahat.learn.base import ColumnChoice, Floats
-from thetahat.learn.views import histogram, shown_columns, shown_rows
-from thetahat.studies.bands import Band
+from thetahat.learn.views import even_histogram, shown_columns, shown_rows
+from thetahat.predict.views.plot_data import CurvePlot, Series
 
 if TYPE_CHECKING:
     from thetahat.learn.kde import KDE
@@ -20,18 +20,6 @@ if TYPE_CHECKING:
 
 SHARES = (0.95, 0.8, 0.5)  # of the mass inside each contour
 _USUAL_COLUMNS, _MOST_COLUMNS = 4, 9
-
-
-@dataclass(frozen=True)
-class EstimatedCurve:
-    """One column's curve in its band. `data` is a histogram's heights and edges, or the rows' x and y."""
-
-    name: str
-    note: str
-    grid: Floats
-    values: Floats
-    band: Band
-    data: tuple[Floats, Floats]
 
 
 @dataclass(frozen=True)
@@ -48,7 +36,7 @@ class Surface:
 class Curves:
     """A figure's worth of curves, and of surfaces by their pair of columns."""
 
-    curves: list[EstimatedCurve]
+    curves: list[CurvePlot]
     surfaces: dict[tuple[int, int], Surface]
     level: float
     findings: tuple[Finding, ...]
@@ -67,17 +55,19 @@ def bulk(kde: KDE, points: int) -> Floats:
 
 def densities(kde: KDE, columns: ColumnChoice | None, level: float) -> Curves:
     """The marginals of the given columns, or of the first few, alone and in pairs."""
-    shown, curves, surfaces = shown_columns(kde, columns, _USUAL_COLUMNS, _MOST_COLUMNS), [], {}
+    shown = shown_columns(kde, columns, _USUAL_COLUMNS, _MOST_COLUMNS)
+    curves, surfaces = [], {}
     for j in shown:
         one = kde if kde.n_features_in_ == 1 else kde.marginal(j)
         grid, sample = bulk(one, 400), one._estimate.sample
         left = 1 - float(np.diff(one.cdf(grid[[0, -1]]))[0])
         note = f"bandwidth {one.bandwidth_:.3g}" + (f", {left:.1%} lies off the plot" if left > 0.005 else "")
-        bars = histogram(ValueCounts(sample.rows[:, 0], sample.weights), grid[0], grid[-1])
-        curves.append(EstimatedCurve(kde._names()[j], note, grid, one.pdf(grid), one.band(grid, level), bars))
+        bars = even_histogram(ValueCounts(sample.rows[:, 0], sample.weights), grid[0], grid[-1])
+        curve = Series(grid, one.pdf(grid), one.band(grid, level))
+        curves.append(CurvePlot(kde._names()[j], "density", curve, histogram=bars, note=note))
     for x, y in itertools.combinations(range(len(shown)), 2):
         pair = kde.marginal([shown[x], shown[y]])._estimate
-        across, up = (np.linspace(curves[at].grid[0], curves[at].grid[-1], 80) for at in (x, y))
+        across, up = (np.linspace(curves[at].curve.x[0], curves[at].curve.x[-1], 80) for at in (x, y))
         density = np.exp(pair.log_density(np.dstack(np.meshgrid(across, up)).reshape(-1, 2))).reshape(80, 80)
         heights = np.exp(np.quantile(pair.log_density(pair.draw(2000, np.random.default_rng(0))), 1 - np.array(SHARES)))
         surfaces[x, y] = Surface((across, up), density, heights, pair.sample.rows[shown_rows(len(pair.sample.rows))])
@@ -95,6 +85,6 @@ def curves(smoother: Smoother, columns: ColumnChoice | None, level: float) -> Cu
         along = np.where(own, grid[:, None], middle)
         moved = smoother._mean(np.where(own, rows[:, [j]], middle)) + residuals
         note = f"{smoother.edf_by_column_[j] + (len(middle) == 1):.1f} degrees of freedom"
-        band = smoother._band(along, level, False, False)
-        found.append(EstimatedCurve(sample.names[j], note, grid, smoother._mean(along), band, (rows[:, j], moved)))
+        curve = Series(grid, smoother._mean(along), smoother._band(along, level, False, False))
+        found.append(CurvePlot(sample.names[j], "y", curve, Series(rows[:, j], moved), note=note))
     return Curves(found, {}, level, smoother.findings)

@@ -10,6 +10,7 @@ from thetahat.errors import ModelError
 from thetahat.learn.bandwidth import ValueCounts
 from thetahat.learn.base import ColumnChoice, Estimator, Floats, Indices
 from thetahat.learn.covariance import Ellipsoid
+from thetahat.predict.views.plot_data import Histogram
 
 LEVELS = (0.5, 0.95)
 _USUAL_COLUMNS, _MOST_COLUMNS, _MOST_ROWS = 5, 10, 4000
@@ -24,7 +25,7 @@ class Pairs:
     weights: Floats
     grids: list[Floats]  # by column
     densities: list[Floats]  # by column: (components, grid), each times its weight
-    histograms: list[tuple[Floats, Floats]]  # by column: heights and edges; empty without rows
+    histograms: list[Histogram]  # by column; empty without rows
     ellipses: dict[tuple[int, int], Floats]  # by pair: (components, levels, points, 2)
     rows: Floats
     labels: Indices
@@ -69,7 +70,7 @@ def pairs(
         densities.append(weights[:, None] * stats.t.pdf(grids[-1], df, mean[:, None], sd[:, None]))
         if len(rows):
             covered = values if values.size and np.ptp(values) > 0 else ends
-            histograms.append(histogram(ValueCounts.of(values), covered.min(), covered.max()))
+            histograms.append(even_histogram(ValueCounts.of(values), covered.min(), covered.max()))
 
     angles = np.linspace(0, 2 * np.pi, 121)
     circles = radii[:, None, None] * np.column_stack([np.cos(angles), np.sin(angles)])
@@ -97,13 +98,13 @@ def shown_rows(size: int) -> Indices:
     return np.random.default_rng(0).permutation(size)[:_MOST_ROWS]
 
 
-def histogram(tally: ValueCounts, low: float, high: float) -> tuple[Floats, Floats]:
-    """Heights and edges. Each bin holds the same number of recording steps, or rounding would show as ripples."""
+def even_histogram(tally: ValueCounts, low: float, high: float) -> Histogram:
+    """Each bin holds the same number of recording steps, or rounding would show as ripples."""
     if not tally.n:
-        return np.empty(0), np.zeros(1)
+        return Histogram(np.zeros(1), np.empty(0))
     width = (high - low) / int(np.clip(2 * tally.n**0.4, 8, 60))
     if tally.step > width / 20:
         width = tally.step * np.ceil(width / tally.step)
         low = tally.median - tally.step / 2 - width * np.ceil((tally.median - tally.step / 2 - low) / width)
     edges = low + width * np.arange(np.ceil((high - low) / width - 1e-9) + 1)
-    return np.histogram(tally.values, edges, weights=tally.counts)[0] / (width * tally.n), edges
+    return Histogram.of(tally.values, edges, tally.counts)

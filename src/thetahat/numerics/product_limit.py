@@ -24,4 +24,4 @@ def kaplan_meier(
     at_risk = count_at_or_after(times)
     if entry is not None:
         at_risk = at_risk - count_at_or_after(entry)
-    return event_times, np.cumprod(1 - events / np.maximum(at_risk, events))
+    return event_times, np.cumprod(1 - events / np.maximum(at_risk, events), dtype=np.float64)

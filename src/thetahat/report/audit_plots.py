@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from thetahat.numerics.arrays import Array
+from thetahat.predict.views.plot_data import shared_histograms
 from thetahat.report import canvas
 from thetahat.report.canvas import DATA, GUIDE, colour, label, legend, legible
 from thetahat.report.text import model_title
@@ -30,6 +31,11 @@ def _title(figure: Figure, study: Study) -> None:
     canvas.heading(figure, f"{study.reps:,} replicates of {model_title(study.model)}{source}", study.findings)
 
 
+def _reference(axes: Axes) -> dict[str, Any]:
+    """The look of a line that marks the truth or a bound."""
+    return {"color": legible(axes, DATA), "linewidth": 1, "linestyle": "--"}
+
+
 def _names(axes: Axes, names: Sequence[str]) -> None:
     canvas.categories(axes.xaxis, names)
     if len(names) * max(map(len, names), default=0) > 36:
@@ -40,7 +46,10 @@ def _names(axes: Axes, names: Sequence[str]) -> None:
 def plot_audit(audit: Audit, targets: Sequence[str]) -> Figure:
     """For each target: the estimates, their errors, and any pulls and coverage."""
     draws = [_histograms, _across_n if len(audit.n) > 1 else _parts]
-    draws += [_pulls] * any(np.isfinite(row["pull_sd"]) for row in audit.rows) + [_coverage] * bool(audit.intervals)
+    if any(np.isfinite(row["pull_sd"]) for row in audit.rows):
+        draws.append(_pulls)
+    if audit.intervals:
+        draws.append(_coverage)
     figure, axes = canvas.panels(len(draws) * len(targets), len(draws), 3.7, 3.1)
     names = list(dict.fromkeys(row["estimator"] for row in audit.rows))
     for i, target in enumerate(targets):
@@ -51,32 +60,19 @@ def plot_audit(audit: Audit, targets: Sequence[str]) -> Figure:
     return figure
 
 
-def _outlines(axes: Axes, samples: Mapping[str, Array], shades: Mapping[str, str], also: Sequence[float]) -> list[Any]:
-    """Histograms on shared bins, which leave out the far tails. Each is scaled as a density of all its values."""
-    samples = {name: x[np.isfinite(x)] for name, x in samples.items() if np.isfinite(x).any()}
-    quartiles = [np.quantile(x, [0.002, 0.25, 0.75, 0.998]) for x in samples.values()]
-    ends = [end for a, b, c, d in quartiles for end in (max(a, b - 4 * (c - b)), min(d, c + 4 * (c - b)))]
-    low, high = min([*ends, *also]), max([*ends, *also])
-    margin = 0.02 * (high - low) or 0.1 * abs(high) or 1.0
-    edges = np.linspace(low - margin, high + margin, 46)
+def _outlines(axes: Axes, samples: dict[str, Array], shades: Mapping[str, str], also: Sequence[float]) -> list[Any]:
     entries = []
-    for name, x in samples.items():
-        heights = np.histogram(x, edges)[0] / len(x) / np.diff(edges)
-        axes.stairs(heights, edges, color=shades[name], fill=True, alpha=0.1)
-        entries.append((axes.stairs(heights, edges, color=shades[name], linewidth=1.3), name))
+    for name, bars in shared_histograms(samples, also).items():
+        axes.stairs(bars.heights, bars.edges, color=shades[name], fill=True, alpha=0.1)
+        entries.append((axes.stairs(bars.heights, bars.edges, color=shades[name], linewidth=1.3), name))
     axes.locator_params(axis="x", nbins=5)
     return entries
 
 
 def _histograms(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) -> None:
     entries = _outlines(axes, {name: audit.estimates(target, name) for name in shades}, shades, [audit.truth[target]])
-    legend(
-        axes,
-        [
-            *entries,
-            (axes.axvline(audit.truth[target], color=legible(axes, DATA), linewidth=1, linestyle="--"), "truth"),
-        ],
-    )
+    truth = axes.axvline(audit.truth[target], **_reference(axes))
+    legend(axes, [*entries, (truth, "truth")])
     label(axes, target, "density", f"Estimates at n = {audit.n[-1]:,}")
 
 
@@ -84,15 +80,8 @@ def _pulls(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) -> 
     names = [name for name in shades if audit.replicates[audit.n[-1], name, target][1] is not None]
     _outlines(axes, {name: audit.pulls(target, name) for name in names}, shades, [-3.5, 3.5])
     z = np.linspace(-3.5, 3.5, 141)
-    legend(
-        axes,
-        [
-            (
-                axes.plot(z, np.exp(-z * z / 2) / np.sqrt(2 * np.pi), color=legible(axes, DATA), linewidth=1)[0],
-                "normal(0, 1)",
-            )
-        ],
-    )
+    line = axes.plot(z, np.exp(-z * z / 2) / np.sqrt(2 * np.pi), color=legible(axes, DATA), linewidth=1)[0]
+    legend(axes, [(line, "normal(0, 1)")])
     label(axes, "(estimate - truth) / standard error", None, f"Pulls of {target}")
 
 
@@ -106,7 +95,7 @@ def _parts(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) -> 
     )
     entries: list[Any] = [(light[0], "variance"), (dark[0], "bias²")]
     if np.isfinite(bound := rows[0]["bound"]):
-        entries.append((axes.axhline(bound, color=legible(axes, DATA), linewidth=1, linestyle="--"), "bound"))
+        entries.append((axes.axhline(bound, **_reference(axes)), "bound"))
     axes.set_ylim(0, axes.get_ylim()[1] * 1.2)
     _names(axes, [row["estimator"] for row in rows])
     legend(axes, entries, ncols=3, loc="upper center", columnspacing=1)
@@ -129,7 +118,7 @@ def _across_n(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) 
             entries.append((line, f"{name}: rate {course['rate']:.2f}"))
     bounds = {row["n"]: row["bound"] for row in audit.rows if row["target"] == target and 0 < row["bound"] < np.inf}
     if bounds:
-        line = axes.plot(list(bounds), np.sqrt(list(bounds.values())), "--", color=legible(axes, DATA), linewidth=1)[0]
+        line = axes.plot(list(bounds), np.sqrt(list(bounds.values())), **_reference(axes))[0]
         entries.append((line, "Cramér-Rao bound"))
     if entries:
         axes.set_yscale("log")
@@ -153,7 +142,7 @@ def _coverage(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) 
             entries.append((shares(_column(rows, "n"), fmt="s-", color=colour(-1 - k), markersize=4)[0], name))
         else:
             shares(k, fmt="s", color=shades.get(rows[0]["estimator"], legible(axes, DATA)), markersize=5)
-    axes.axhline(100 * audit.level, color=legible(axes, DATA), linewidth=1, linestyle="--")
+    axes.axhline(100 * audit.level, **_reference(axes))
     if len(audit.n) > 1:
         _sizes(axes, audit.n)
     else:
@@ -221,4 +210,4 @@ def _estimates(axes: Axes, audit: CurveAudit, row: Mapping[str, Any], best: bool
         (canvas.band(axes, x, mean - sd, mean + sd), "± 1 sd"),
     ]
     legend(axes, [*entries, *((line, "single estimates") for line in thin[:1])])
-    label(axes, *audit.axes, f"Estimator {row['estimator']}" + ": the least error" * best)
+    label(axes, *audit.axes, f"Estimator {row['estimator']}" + (": the least error" if best else ""))

@@ -33,7 +33,7 @@ GUIDE = "#8A8A8A"  # guide lines
 ALARM = "#B3261E"
 _GRID = "#ECECEC"
 #: What takes their place on a dark background. The other colours show on both.
-_ON_DARK = {MODEL: "#3D9BDB", DATA: "#E6E6E6", FILL: "#555555", ALARM: "#FF8A80", _GRID: "#303030"}
+_ON_DARK = {MODEL: "#3D9BDB", DATA: "#E6E6E6", FILL: "#484848", ALARM: "#FF8A80", _GRID: "#303030"}
 
 _offscreen: ContextVar[bool] = ContextVar("offscreen", default=False)
 _MANY_POINTS = 2_000

@@ -13,10 +13,12 @@ from matplotlib.ticker import MaxNLocator
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.fitting.result import Fit
 from thetahat.numerics.arrays import Array
-from thetahat.predict.views.empirical import is_multiplicative
-from thetahat.predict.views.marginal import Marginal, marginal_of
+from thetahat.predict.views.empirical import needs_log_scale
+from thetahat.predict.views.marginal import MarginalView, marginal_of
+from thetahat.predict.views.plot_data import Series
 from thetahat.report import canvas
 from thetahat.report.choice import CRITERIA, one_line
+from thetahat.report.marginal_plots import draw_bars
 
 if TYPE_CHECKING:
     from thetahat.selection.choice import Choice
@@ -58,22 +60,22 @@ def _plot_scores(choice: Choice) -> Figure:
     weights.tick_params(length=0)
     weights.spines["right"].set_visible(False)
     weights.set_ylabel("weight")
-    bars = ", ± 1 standard error" * bool((se > 0).any())
+    bars = ", ± 1 standard error" if (se > 0).any() else ""
     canvas.label(axes, f"{CRITERIA[choice.criterion][0]} behind the best{bars}")
     others = len(choice.entries) - len(names)
-    canvas.heading(figure, f"Models by {CRITERIA[choice.criterion][1]}" + f" ({others} more not shown)" * bool(others))
+    hidden = f" ({others} more not shown)" if others else ""
+    canvas.heading(figure, f"Models by {CRITERIA[choice.criterion][1]}{hidden}")
     return figure
 
 
-def _leaders(choice: Choice) -> dict[str, Marginal]:
+def _leaders(choice: Choice) -> dict[str, MarginalView]:
     views = {}
     for entry in (entry for entry in choice.entries[:_LEADERS] if entry.eligible):
         fit = entry.result
-        if (
-            not isinstance(fit, Fit)
-            or len(fit.optimum.likelihood.observations) > 1
-            or not fit.optimum.likelihood.factorises
-        ):
+        if not isinstance(fit, Fit):
+            return {}
+        likelihood = fit.optimum.likelihood
+        if len(likelihood.observations) > 1 or not likelihood.factorises:
             return {}
         if (view := marginal_of(fit.optimum, 0)) is None:
             return {}
@@ -81,12 +83,12 @@ def _leaders(choice: Choice) -> dict[str, Marginal]:
     return views
 
 
-def _plot_leaders(choice: Choice, views: dict[str, Marginal]) -> Figure:
+def _plot_leaders(choice: Choice, views: dict[str, MarginalView]) -> Figure:
     """The body of the distribution between its two tails, whose probabilities are on a logarithmic scale."""
     figure, (lower, body, upper) = canvas.panels(3, width=4.0, height=3.7)
     first = next(iter(views.values()))
     values, discrete = first.values, first.distribution.discrete
-    logged = bool(values.min() > 0 and is_multiplicative(values) and values.max() > 20 * np.median(values))
+    logged = needs_log_scale(values)
     scaled = np.log(values) if logged else values
     grid = np.linspace(scaled.min() - 0.04 * np.ptp(scaled), scaled.max() + 0.04 * np.ptp(scaled), 600)
     grid = np.exp(grid) if logged else np.maximum(grid, 0 if values.min() >= 0 else -np.inf)
@@ -100,9 +102,10 @@ def _plot_leaders(choice: Choice, views: dict[str, Marginal]) -> Figure:
     return figure
 
 
-def _curve(axes: Axes, x: Array, y: Array, place: int) -> Artist:
+def _curve(axes: Axes, curve: Series, place: int) -> Artist:
+    colour = canvas.legible(axes, canvas.colour(place))
     width = 2.2 if place == 0 else 1.4
-    return axes.plot(x, y, _DASHES[place], color=canvas.colour(place), linewidth=width, zorder=4)[0]
+    return axes.plot(curve.x, curve.y, _DASHES[place], color=colour, linewidth=width, zorder=4)[0]
 
 
 def _scale_x(axes: Axes, low: float, high: float, logged: bool, whole: bool = False) -> None:
@@ -114,55 +117,41 @@ def _scale_x(axes: Axes, low: float, high: float, logged: bool, whole: bool = Fa
         axes.set_xlim(low, high)
 
 
-def _draw_body(axes: Axes, views: list[Marginal], grid: Array, logged: bool) -> list[Artist]:
+def _draw_body(axes: Axes, views: list[MarginalView], grid: Array, logged: bool) -> list[Artist]:
     first = views[0]
-    data: Artist
     if not first.complete:
-        values, p = first.steps.points()
-        data, curves = canvas.dots(axes, values, p), [(grid, view.cdf(grid)) for view in views]
+        points = first.steps.points()
+        data = canvas.dots(axes, points.x, points.y)
+        curves = [view.fitted_tail(grid, upper=False) for view in views]
         _scale_x(axes, grid[0], grid[-1], logged)
         canvas.label(axes, first.label, "probability of a smaller value")
-    elif first.distribution.discrete:
-        masses = first.masses()
-        middles, edges = masses.values + (masses.width - 1) / 2, masses.values - 0.5
-        data = axes.bar(middles, masses.observed, 0.85 * masses.width, color=canvas.legible(axes, canvas.FILL))[0]
-        curves = [(middles, view.cdf(edges + masses.width) - view.cdf(edges)) for view in views]
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        canvas.label(axes, first.label, "probability")
     else:
-        densities = [view.density() for view in views]
-        edges, heights = densities[0].edges, densities[0].heights
-        data = axes.bar(
-            edges[:-1],
-            heights,
-            np.diff(edges),
-            align="edge",
-            color=canvas.legible(axes, canvas.FILL),
-            ec=axes.get_facecolor(),
-            lw=0.5,
-        )[0]
-        curves = [(density.grid, density.density) for density in densities]
-        _scale_x(axes, curves[0][0][0], curves[0][0][-1], densities[0].logged)
-        axes.set_ylim(0, 1.5 * heights.max())
-        canvas.label(axes, first.label, "density of the logarithm" if densities[0].logged else "density")
-    return [data, *(_curve(axes, x, y, place) for place, (x, y) in enumerate(curves))]
+        found = first.density()
+        data = draw_bars(axes, found, first.distribution.discrete)[0]
+        if first.distribution.discrete:
+            curves = [view.bin_probabilities(found.data.edges) for view in views]
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+            canvas.label(axes, first.label, "probability")
+        else:
+            curves = [found.fit, *(view.density().fit for view in views[1:])]
+            _scale_x(axes, found.fit.x[0], found.fit.x[-1], found.logged)
+            axes.set_ylim(0, 1.5 * found.data.heights.max())
+            canvas.label(axes, first.label, "density of the logarithm" if found.logged else "density")
+    return [data, *(_curve(axes, curve, place) for place, curve in enumerate(curves))]
 
 
-def _draw_tail(axes: Axes, views: list[Marginal], grid: Array, above: bool, logged: bool) -> None:
+def _draw_tail(axes: Axes, views: list[MarginalView], grid: Array, above: bool, logged: bool) -> None:
     first, whole = views[0], views[0].distribution.discrete
-    values, p = first.steps.points()
-    if whole:  # the share of counts at least this large, or at most this large
-        values, p = first.steps.stop, first.steps.before if above else first.steps.after
-    shares = 1 - p if above else p
-    shown = np.isfinite(values) & (shares > 0)
-    canvas.dots(axes, values[shown], shares[shown])
+    observed = first.observed_tail(above)
+    canvas.dots(axes, observed.x, observed.y)
     for place, view in enumerate(views):
-        _curve(axes, grid, 1 - view.cdf(grid - whole) if above else view.cdf(grid), place)
-    near = values[shown & (shares <= 0.6)]
+        _curve(axes, view.fitted_tail(grid, above), place)
+    near = observed.x[observed.y <= 0.6]
     ends = (near.min(initial=grid[-1]), grid[-1]) if above else (grid[0], near.max(initial=grid[0]))
     low, high = ends if len(near) > 2 else (grid[0], grid[-1])
-    _scale_x(axes, low - 0.3 * (whole and not logged), high + 0.3 * whole, logged, whole)
-    axes.set(yscale="log", ylim=(shares[shown].min(initial=0.2) / 4, 1.15))
+    margin = 0.3 if whole else 0
+    _scale_x(axes, low if logged else low - margin, high + margin, logged, whole)
+    axes.set(yscale="log", ylim=(observed.y.min(initial=0.2) / 4, 1.15))
     canvas.plain_ticks(axes.yaxis, *axes.get_ylim())
     side = ("upper", "this or more") if above else ("lower", "this or less")
     canvas.label(axes, first.label, f"probability of {side[1]}", f"{side[0]} tail")
@@ -213,5 +202,5 @@ def _draw_errors(axes: Axes, tuning: Tuning, name: str) -> None:
 
 def _is_geometric(values: Array) -> bool:
     """Whether ascending positive values are more evenly spaced on a logarithmic scale."""
-    plain, logged = np.diff(values), np.diff(np.log(values))
-    return bool(logged.max() / logged.sum() < plain.max() / plain.sum())
+    linear, logged = np.diff(values), np.diff(np.log(values))
+    return bool(logged.max() / logged.sum() < linear.max() / linear.sum())

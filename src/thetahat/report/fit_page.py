@@ -51,7 +51,7 @@ def notebook_html(fit: Fit) -> str:
 def write_report(fit: Fit, path: FilePath) -> None:
     """Write the model, the findings, the estimates and the pictures as one page."""
     file, likelihood = as_path(path), fit.optimum.likelihood
-    responses = listing(law.label for law in likelihood.observations if law.by_row)
+    responses = listing(factor.label for factor in likelihood.observations if factor.by_row)
     blocks = [_model(fit), page.section("Findings"), _findings(fit), page.section("Estimates"), _estimates(fit)]
     page.write_page(file, f"Fit of {responses or 'the model'}", [*blocks, _facts(fit), *_pictures(fit)])
 
@@ -71,7 +71,8 @@ def _pictures(fit: Fit) -> list[page.Block]:
             with offscreen():
                 figure = fit.plot(kind)
         except FitError as error:  # the model has no such picture
-            blocks += [page.paragraph(str(error))] * (kind == "auto")
+            if kind == "auto":
+                blocks.append(page.paragraph(str(error)))
             continue
         labels = {axes.get_xlabel() for axes in figure.axes}
         if kind != "latents" or not labels <= shown:

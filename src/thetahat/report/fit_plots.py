@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from thetahat.errors import FitError, ModelError, listing, suggestion
-from thetahat.families.combinators.affine import Shifted
-from thetahat.families.vector import Categorical, VectorPart
+from thetahat.families.traits import Event
 from thetahat.language.new_rows import choose_response
 from thetahat.options import check_level
-from thetahat.predict.views.marginal import Marginal, marginal_of
-from thetahat.predict.views.parameters import Profile, category_shares, profile_of
-from thetahat.predict.views.regression import Regression
+from thetahat.predict.views.marginal import MarginalView, marginal_of
+from thetahat.predict.views.parameters import ProfilePlot, SharesPlot, category_shares, latent_levels, profile_of
+from thetahat.predict.views.plot_data import LevelPlot
+from thetahat.predict.views.regression import RegressionView
 from thetahat.report import canvas, marginal_plots, regression_plots
 from thetahat.report.text import model_title
 
@@ -36,7 +36,6 @@ _MARGINAL = {
 KINDS = ("auto", *_MARGINAL, "curve", "fitted", "residuals", "shares", "latents", "profile")
 _SPELLINGS = {"return_level": "return_levels", "return": "return_levels", "profiles": "profile", "paper": "probability"}
 _OPTIONS = ("ax", "level", "response", "x", "at", "names")
-_EXTREMES = ("gev", "gumbel", "gpd")
 _MOST_PANELS = 12
 
 
@@ -91,14 +90,14 @@ def _arrange(count: int, stacked: bool) -> tuple[Figure, list[Axes]]:
 
 
 def _responses(fit: Fit, response: str | None) -> list[int]:
-    """The lines to draw. The columns of one vector count as one."""
+    """The responses to draw. The columns of one vector count as one."""
     model = fit.optimum.likelihood.model
-    lines = [
-        at
-        for at, law in enumerate(model.observations)
-        if law.response.by_row and not (isinstance(law.distribution, VectorPart) and law.distribution.position)
-    ]
-    return lines[:_MOST_PANELS] if lines and response is None else [choose_response(model, response)]
+    shown = []
+    for which, factor in enumerate(model.observations):
+        column = factor.distribution.vector_column()
+        if factor.response.by_row and not (column and column.position):
+            shown.append(which)
+    return shown[:_MOST_PANELS] if shown and response is None else [choose_response(model, response)]
 
 
 class _Pictures:
@@ -108,14 +107,14 @@ class _Pictures:
         self, fit: Fit, which: int, level: float, x: str | None, at: Mapping[str, object] | None, named: bool
     ) -> None:
         self.fit, self.which, self.level, self.x, self.at = fit, which, level, x, at
-        self.law = fit.optimum.likelihood.observations[which]
-        distribution = self.law.distribution
-        self.vector = isinstance(distribution, Categorical) or (isinstance(distribution, VectorPart) and not named)
+        self.factor = fit.optimum.likelihood.observations[which]
+        event = self.factor.distribution.event
+        self.vector = event is Event.LABEL or (event.is_vector and not named)
         #: Whether the panels last asked for share their x axis, one above the other.
         self.stacked = False
 
     def panels(self, kind: str) -> list[Panel]:
-        fit, name = self.fit, self.law.distribution.name
+        fit, name = self.fit, self.factor.distribution.name
         if self.vector or kind == "shares":
             if not self.vector or kind not in ("auto", "shares") or not fit.optimum.likelihood.factorises:
                 raise FitError(
@@ -130,12 +129,12 @@ class _Pictures:
             return [partial(_MARGINAL[each], view=marginal, level=self.level) for each in kinds]
         if kind in _MARGINAL and kind != "qq":
             raise FitError(
-                f'"{kind}" shows one distribution, but that of {self.law.label} differs from row to row. '
+                f'"{kind}" shows one distribution, but that of {self.factor.label} differs from row to row. '
                 'Plot "curve", "fitted", "residuals" or "qq".'
             )
-        return self._regression(kind, Regression(fit.optimum, fit.dataset, self.which, fit.seed))
+        return self._regression(kind, RegressionView(fit.optimum, fit.dataset, self.which, fit.seed))
 
-    def _regression(self, kind: str, view: Regression) -> list[Panel]:
+    def _regression(self, kind: str, view: RegressionView) -> list[Panel]:
         x, _, rest = view.layout(None if self.x is None else view.column_of(self.x))
         along = x if not rest or self.x is not None or kind == "curve" else None
 
@@ -149,27 +148,28 @@ class _Pictures:
             self.stacked = True
             return [panel(regression_plots.draw_curve, x=along, at=self.at), residuals]
         if kind == "curve":
-            raise FitError(f'{self.law.label} depends on no covariate, so it has no curve. Leave the kind as "auto".')
+            raise FitError(
+                f'{self.factor.label} depends on no covariate, so it has no curve. Leave the kind as "auto".'
+            )
         if not self.fit.optimum.likelihood.factorises:
             return [panel(regression_plots.draw_fitted), _latents(self.fit)[0], qq]
         return [panel(regression_plots.draw_fitted), residuals, qq] if x else [panel(regression_plots.draw_rows), qq]
 
 
-def _suited(view: Marginal) -> list[str]:
+def _suited(view: MarginalView) -> list[str]:
     if not view.complete:
         return ["survival", "probability"]
     if view.distribution.discrete:
         return ["density"]
-    family = view.distribution.inner if isinstance(view.distribution, Shifted) else view.distribution
-    return ["return_levels", "density"] if family.name in _EXTREMES else ["density", "qq"]
+    return ["return_levels", "density"] if view.distribution.is_extreme_value else ["density", "qq"]
 
 
-def _draw_shares(axes: Axes, shares: tuple[str, Sequence[str], np.ndarray, np.ndarray]) -> None:
-    name, labels, observed, fitted = shares
-    axes.bar(range(len(labels)), observed, color=canvas.legible(axes, canvas.FILL), label="data")
-    axes.plot(range(len(labels)), fitted, "o", color=canvas.MODEL, label="fit")
-    canvas.categories(axes.xaxis, labels)
-    canvas.label(axes, name, "share")
+def _draw_shares(axes: Axes, shares: SharesPlot) -> None:
+    places = range(len(shares.labels))
+    axes.bar(places, shares.observed, color=canvas.legible(axes, canvas.FILL), label="data")
+    axes.plot(places, shares.fitted, "o", color=canvas.legible(axes, canvas.MODEL), label="fit")
+    canvas.categories(axes.xaxis, shares.labels)
+    canvas.label(axes, shares.name, "share")
     canvas.legend(axes)
 
 
@@ -177,19 +177,17 @@ def _latents(fit: Fit) -> list[Panel]:
     if fit.optimum.likelihood.factorises:
         raise FitError("The model has no latents. They are written as u[group] ~ normal(0, tau).")
     latents = list(fit.optimum.likelihood.model.latents.values())[:_MOST_PANELS]
-    found = [dict(zip(x.levels or (), (fit.latent[label] for label in x.labels), strict=True)) for x in latents]
-    return [partial(_draw_latents, name=latent.name, found=each) for latent, each in zip(latents, found, strict=True)]
+    return [partial(_draw_latents, found=latent_levels(latent, fit.latent)) for latent in latents]
 
 
-def _draw_latents(axes: Axes, name: str, found: Mapping[str, tuple[float, float]]) -> None:
-    levels = sorted(found, key=lambda level: found[level][0])
-    estimates, errors = np.array([tuple(found[level]) for level in levels]).T
-    places, few = np.arange(len(levels)), len(levels) <= 25
-    axes.hlines(places, estimates - 2 * errors, estimates + 2 * errors, canvas.MODEL, alpha=0.5, rasterized=not few)
-    canvas.dots(axes, estimates, places, canvas.MODEL)
+def _draw_latents(axes: Axes, found: LevelPlot) -> None:
+    places = np.arange(len(found.levels))
+    few = len(places) <= 25
+    axes.hlines(places, *found.intervals[0], canvas.MODEL, alpha=0.5, rasterized=not few)
+    canvas.dots(axes, found.estimates, places, canvas.MODEL)
     if few:
-        canvas.categories(axes.yaxis, levels)
-    canvas.label(axes, f"{name}, ± 2 standard errors", None if few else "rank")
+        canvas.categories(axes.yaxis, found.levels)
+    canvas.label(axes, f"{found.name}, ± 2 standard errors", None if few else "rank")
 
 
 def _profiles(fit: Fit, names: str | Sequence[str] | None, level: float) -> list[Panel]:
@@ -206,16 +204,18 @@ def _profiles(fit: Fit, names: str | Sequence[str] | None, level: float) -> list
     if not np.isfinite(fit.loglik):
         raise FitError("The likelihood has no maximum, so it has no profile.")
     found = {name: profile_of(fit.optimum, expr, level) for name, expr in targets.items()}
-    return [partial(_draw_profile, name=str(name), profile=each, level=level) for name, each in found.items()]
+    return [partial(_draw_profile, name=str(name), found=each, level=level) for name, each in found.items()]
 
 
-def _draw_profile(axes: Axes, name: str, profile: Profile, level: float) -> None:
-    axes.plot(profile.values, -profile.drops, "o-", color=canvas.MODEL, markersize=2.5, linewidth=1.6, label="profile")
-    if np.isfinite(profile.parabola[0]).all():
-        axes.plot(profile.parabola[0], -profile.parabola[1], "--", color=canvas.GUIDE, linewidth=1, label="Wald")
-    axes.axhline(-profile.cutoff, color=canvas.colour(1), linewidth=1, label=f"{100 * level:g} % χ² cut-off")
-    sides = [side for side, is_open in zip(("below", "above"), profile.open, strict=True) if is_open]
-    axes.set_ylim(-1.75 * profile.cutoff, 0.08 * profile.cutoff)
+def _draw_profile(axes: Axes, name: str, found: ProfilePlot, level: float) -> None:
+    axes.plot(
+        found.profile.x, found.profile.y, "o-", color=canvas.MODEL, markersize=2.5, linewidth=1.6, label="profile"
+    )
+    if np.isfinite(found.wald.x).all():
+        axes.plot(found.wald.x, found.wald.y, "--", color=canvas.GUIDE, linewidth=1, label="Wald")
+    axes.axhline(-found.cutoff, color=canvas.colour(1), linewidth=1, label=f"{100 * level:g} % χ² cut-off")
+    sides = [side for side, is_open in zip(("below", "above"), found.open, strict=True) if is_open]
+    axes.set_ylim(-1.75 * found.cutoff, 0.08 * found.cutoff)
     axes.locator_params(axis="x", nbins=5)
     canvas.label(axes, name, "log-likelihood, from the top", f"no limit {' or '.join(sides)}" if sides else None)
     canvas.legend(axes, loc="lower center")

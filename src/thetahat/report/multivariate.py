@@ -28,7 +28,8 @@ def plot_pairs(view: "Pairs") -> Figure:
     diagonal = [figure.add_subplot(grid[j, j]) for j in range(d)]
     for column, axes in enumerate(diagonal):
         if view.histograms:
-            axes.stairs(*view.histograms[column], fill=True, color=canvas.legible(axes, canvas.FILL))
+            bars = view.histograms[column]
+            axes.stairs(bars.heights, bars.edges, fill=True, color=canvas.legible(axes, canvas.FILL))
         for component, density in enumerate(view.densities[column]):
             axes.plot(view.grids[column], density, color=canvas.colour(component), linewidth=1.2)
         if several:

@@ -10,18 +10,27 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from thetahat.findings import Finding
+from thetahat.predict.views.plot_data import CurvePlot
 from thetahat.report import canvas
 
 if TYPE_CHECKING:
-    from thetahat.learn.curve_views import Curves, EstimatedCurve
+    from thetahat.learn.curve_views import Curves
 
 _MOST_COLUMNS = 15
 _MOST_ROWS = 1000
 
 
-def _draw(axes: Axes, curve: EstimatedCurve, level: float) -> None:
-    axes.plot(curve.grid, curve.values, color=canvas.MODEL, linewidth=1.6, label="estimate", zorder=4)
-    canvas.band(axes, curve.grid, *curve.band, label=f"{100 * level:g} % band", zorder=2)
+def _draw(axes: Axes, plot: CurvePlot, level: float) -> None:
+    curve = plot.curve
+    axes.plot(curve.x, curve.y, color=canvas.legible(axes, canvas.MODEL), linewidth=1.6, label="estimate", zorder=4)
+    if curve.band:
+        canvas.band(axes, curve.x, *curve.band, label=f"{100 * level:g} % band", zorder=2)
+    if bars := plot.histogram:
+        fill = canvas.legible(axes, canvas.FILL)
+        axes.stairs(bars.heights, bars.edges, fill=True, color=fill, label="data", zorder=1)
+    if plot.points:
+        canvas.dots(axes, plot.points.x, plot.points.y, color=canvas.GUIDE, zorder=1)
+    canvas.label(axes, plot.x_label, plot.y_label, plot.note)
 
 
 def plot_densities(view: Curves) -> Figure:
@@ -29,12 +38,10 @@ def plot_densities(view: Curves) -> Figure:
     d = len(view.curves)
     figure = canvas.new_figure() if d == 1 else canvas.new_figure(3.2 * d, 2.8 * d)
     grid = figure.add_gridspec(d, d)
-    for j, curve in enumerate(view.curves):
+    for j, plot in enumerate(view.curves):
         axes = canvas.style(figure.add_subplot(grid[j, j]))
-        _draw(axes, curve, view.level)
-        axes.stairs(*curve.data, fill=True, color=canvas.legible(axes, canvas.FILL), label="data", zorder=1)
-        axes.set(xlim=curve.grid[[0, -1]], ylim=(0, None))
-        canvas.label(axes, curve.name, "density", curve.note)
+        _draw(axes, plot, view.level)
+        axes.set(xlim=plot.curve.x[[0, -1]], ylim=(0, None))
         if j == 0:
             canvas.legend(axes)
     for (x, y), surface in view.surfaces.items():
@@ -44,7 +51,7 @@ def plot_densities(view: Curves) -> Figure:
         lines = axes.contour(*surface.grids, surface.density, list(shares), colors=canvas.MODEL, linewidths=1.2)
         axes.clabel(lines, fmt={height: f"{100 * share:g} %" for height, share in shares.items()}, fontsize=7)
         axes.set(xlim=surface.grids[0][[0, -1]], ylim=surface.grids[1][[0, -1]])
-        canvas.label(axes, view.curves[x].name, view.curves[y].name)
+        canvas.label(axes, view.curves[x].x_label, view.curves[y].x_label)
     canvas.heading(figure, "Kernel density estimate", view.findings)
     return figure
 
@@ -53,10 +60,8 @@ def plot_curves(view: Curves) -> Figure:
     """A panel for each column: its curve and band among the rows."""
     count = len(view.curves)
     figure, panels = canvas.panels(count, width=6.4, height=4.2) if count == 1 else canvas.panels(count)
-    for axes, curve in zip(panels, view.curves, strict=True):
-        _draw(axes, curve, view.level)
-        canvas.dots(axes, *curve.data, color=canvas.GUIDE, zorder=1)
-        canvas.label(axes, curve.name, "y", curve.note)
+    for axes, plot in zip(panels, view.curves, strict=True):
+        _draw(axes, plot, view.level)
     canvas.legend(panels[0])
     canvas.heading(figure, "Smoothing spline" if count == 1 else "Additive smoothing splines", view.findings)
     return figure

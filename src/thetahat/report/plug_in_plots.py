@@ -28,7 +28,7 @@ def plot_functional(result: Functional) -> Figure:
     for axes, (name, values, estimate, low, high) in zip(panels, figures, strict=False):
         pad = max(float(np.ptp(values)) / 100, 1e-9 * abs(estimate)) or 0.5
         axes.hist(values, 50, range=(values.min() - pad, values.max() + pad), color=canvas.legible(axes, canvas.FILL))
-        axes.axvline(estimate, color=canvas.MODEL, linewidth=1.6, label="estimate")
+        axes.axvline(estimate, color=canvas.legible(axes, canvas.MODEL), linewidth=1.6, label="estimate")
         interval = f"{100 * result.level:g} % {METHOD_NAMES[result.method]} interval"
         axes.axvspan(low, high, color=canvas.MODEL, alpha=0.15, linewidth=0, label=interval)
         canvas.label(axes, name, "resamples")

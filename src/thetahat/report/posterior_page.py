@@ -37,7 +37,7 @@ def write_report(post: Posterior, path: FilePath) -> None:
     from thetahat.report.canvas import offscreen
 
     model, blocks = post.likelihood.model, _summary(post, summary_rows(post, _MOST_LATENTS))
-    responses = [law.label for law in model.observations if any(part.by_row for part in law.parts)]
+    responses = [factor.label for factor in model.observations if any(part.by_row for part in factor.parts)]
     pictures: list[tuple[str, dict[str, str], str]] = [
         ("marginals", {}, "Each posterior density, over its prior's."),
         *(("bands", {"response": label}, f"The data and the predictions of {label}.") for label in responses[:4]),

@@ -12,10 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from thetahat.bayes.pictures import bands_along, density_curves
-from thetahat.bayes.summaries import values_of
+from thetahat.bayes.pictures import bands_along, chosen_draws, density_curves, level_intervals
 from thetahat.errors import FitError, ModelError, listing, suggestion
-from thetahat.numerics.arrays import Array
 from thetahat.report import canvas
 from thetahat.report.text import model_title
 
@@ -43,31 +41,17 @@ def plot_posterior(post: Posterior, kind: str, **options: Any) -> Figure:
     return figure
 
 
-def _chosen(post: Posterior, names: str | Sequence[str] | None, most: int) -> dict[str, Array]:
-    """The draws of the given names or expressions. An indexed name stands for all its levels."""
-    unknowns = post.likelihood.transform.parameters
-    if names is None:
-        varying = [name for name, expr in post.likelihood.model.derived.items() if expr.has_parameters]
-        names = sorted(dict.fromkeys([*post.names, *varying]), key=lambda name: "[" in name)[:most] or list(unknowns)
-    wanted = [names] if isinstance(names, str) or not isinstance(names, Sequence) else names
-    labels = [x for name in wanted for x in (unknowns[name].labels if str(name) in unknowns else [name])]
-    if not labels:
-        raise ModelError("names is empty, so there is nothing to draw.")
-    shape = post.outcome.theta.shape[:2]
-    return {x: values_of(post.likelihood, post.target(x), post.theta).reshape(shape) for x in labels[: 3 * most]}
-
-
 def marginals(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
     """Each quantity's posterior density, with its 95 % interval, over its prior's."""
-    chosen = _chosen(post, names, _MOST_PANELS)
+    chosen = chosen_draws(post, names, _MOST_PANELS)
     figure, panels = canvas.panels(len(chosen), 2 if len(chosen) == 4 else 3, 3.4 if len(chosen) > 1 else 5.6, 2.6)
-    for axes, (name, (x, density, prior)) in zip(panels, density_curves(post, list(chosen)).items(), strict=True):
-        low, high = post.interval(name)
-        inside = np.clip(x, low, high)
+    for axes, (name, (posterior, prior)) in zip(panels, density_curves(post, list(chosen)).items(), strict=True):
+        x, density = posterior.x, posterior.y
+        inside = np.clip(x, *post.interval(name))
         entries: list[tuple[Artist, str]] = [(axes.plot(x, density, color=canvas.MODEL)[0], "posterior")]
         entries.append((canvas.band(axes, inside, 0, np.interp(inside, x, density)), "95 %"))
         if prior is not None:
-            entries.append((axes.plot(x, prior, color=canvas.colour(1), linestyle="--", linewidth=1.2)[0], "prior"))
+            entries.append((axes.plot(x, prior.y, color=canvas.colour(1), linestyle="--", linewidth=1.2)[0], "prior"))
         axes.set(yticks=[], ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(5))
         canvas.label(axes, name)
@@ -78,7 +62,7 @@ def marginals(post: Posterior, names: str | Sequence[str] | None = None) -> Figu
 
 def pairs(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
     """The draws of each two quantities against each other."""
-    chosen = {name: x.ravel() for name, x in list(_chosen(post, names, _MOST_PAIRED).items())[: 2 * _MOST_PAIRED]}
+    chosen = {name: x.ravel() for name, x in list(chosen_draws(post, names, _MOST_PAIRED).items())[: 2 * _MOST_PAIRED]}
     if (count := len(chosen) - 1) < 1:
         raise FitError("pairs needs two quantities, and there is one. Name others, or use the plot marginals.")
     side, labels = max(4.2, 1.9 * count), list(chosen)
@@ -99,7 +83,7 @@ def pairs(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
 
 def traces(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
     """Each chain's draws in order. Chains that agree look like one band."""
-    chosen = _chosen(post, names, _MOST_PANELS)
+    chosen = chosen_draws(post, names, _MOST_PANELS)
     figure, panels = canvas.panels(len(chosen), 2, 4.6, 2.0)
     for axes, (name, draws) in zip(panels, chosen.items(), strict=True):
         for chain, values in enumerate(draws):
@@ -112,21 +96,15 @@ def traces(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
 
 def levels(post: Posterior, name: str | None = None, ax: Axes | None = None) -> Figure:
     """The mean, and the 50 % and 95 % intervals, of each level of an indexed parameter or a latent."""
-    indexed = {key: unknown for key, unknown in post.likelihood.transform.parameters.items() if unknown.levels}
-    if not indexed:
-        raise FitError("The model has no parameter with levels, such as b[group].")
-    if name is not None and str(name) not in indexed:
-        raise ModelError(f"{name} is no parameter with levels.{suggestion(str(name), indexed)}")
-    unknown = indexed[name or next(iter(indexed))]
-    order = sorted(zip(unknown.labels, unknown.levels or (), strict=True), key=lambda pair: post.mean[pair[0]])
-    figure, axes = canvas.single(ax, 6.4, 1.6 + 0.2 * min(len(order), _MOST_LEVELS // 2))
-    places, thin = np.arange(len(order)), min(1.0, _MOST_LEVELS / len(order))
-    for level, width in ((0.95, 1.0), (0.5, 3.0)):
-        low, high = np.array([tuple(post.interval(label, level)) for label, _ in order]).T
-        axes.hlines(places, low, high, color=canvas.MODEL, linewidth=width * thin)
-    canvas.dots(axes, [post.mean[label] for label, _ in order], places)
-    canvas.categories(axes.yaxis, [level for _, level in order])
-    canvas.label(axes, f"{unknown.name}: mean, 50 % and 95 %")
+    found = level_intervals(post, name, (0.95, 0.5))
+    places = np.arange(len(found.levels))
+    figure, axes = canvas.single(ax, 6.4, 1.6 + 0.2 * min(len(places), _MOST_LEVELS // 2))
+    thin = min(1.0, _MOST_LEVELS / len(places))
+    for interval, width in zip(found.intervals, (1.0, 3.0), strict=True):
+        axes.hlines(places, *interval, color=canvas.MODEL, linewidth=width * thin)
+    canvas.dots(axes, found.estimates, places)
+    canvas.categories(axes.yaxis, found.levels)
+    canvas.label(axes, f"{found.name}: mean, 50 % and 95 %")
     return figure
 
 
@@ -144,13 +122,12 @@ def bands(
     """
     view = bands_along(post, x, span, level, response)
     figure, axes = canvas.single(ax)
-    found, share = view.columns, f"{100 * level:g} %"
-    entries = [
-        (canvas.dots(axes, view.seen_x, view.seen_y), "data"),
-        (axes.plot(view.x, found["mean"], color=canvas.MODEL, zorder=4)[0], "posterior mean"),
-        (canvas.band(axes, view.x, found["mean_low"], found["mean_high"], alpha=0.35), f"{share} for the mean"),
-        (canvas.band(axes, view.x, found["low"], found["high"], alpha=0.12), f"{share} for a new value"),
-    ]
+    curve = view.curve
+    entries = [(canvas.dots(axes, view.points.x, view.points.y), "data")] if view.points else []
+    entries.append((axes.plot(curve.x, curve.y, color=canvas.MODEL, zorder=4)[0], "posterior mean"))
+    for ends, name, alpha in ((curve.band, "the mean", 0.35), (curve.prediction_band, "a new value", 0.12)):
+        if ends:
+            entries.append((canvas.band(axes, curve.x, *ends, alpha=alpha), f"{100 * level:g} % for {name}"))
     canvas.label(axes, view.x_label, view.y_label)
     canvas.legend(axes, entries)
     return figure

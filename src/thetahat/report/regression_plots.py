@@ -13,7 +13,8 @@ from matplotlib.ticker import FuncFormatter
 from thetahat.language.new_rows import positions
 from thetahat.numerics.arrays import Array, Index
 from thetahat.predict.views.empirical import is_multiplicative
-from thetahat.predict.views.regression import Curve, Regression
+from thetahat.predict.views.plot_data import Series
+from thetahat.predict.views.regression import RegressionView
 from thetahat.report.canvas import DATA, GUIDE, MODEL, band, categories, colour, dots, label, legend, legible, log_axis
 
 _MOST_POINTS = 50_000
@@ -24,12 +25,12 @@ def _some(rows: Index) -> Index:
     return rows[:: -(-len(rows) // _MOST_POINTS) or 1]
 
 
-def _positions(view: Regression, x: str, by: str | None) -> Array:
+def _positions(view: RegressionView, x: str, by: str | None) -> Array:
     """Each row's place along x. Rows of one label are spread out a little, and set aside by `by`."""
     values = view.rows.columns[x]
     if view.levels(x) is None:
         return values
-    groups = np.unique(view.rows.columns[by], return_inverse=True)[1] if by else np.zeros(len(values), dtype=np.intp)
+    groups = view.groups(by)
     count = groups.max() + 1
     return np.asarray(values + _aside(groups, count) + ((np.arange(len(values)) * _GOLDEN) % 1 - 0.5) * 0.4 / count)
 
@@ -38,7 +39,7 @@ def _aside(group: Any, count: int) -> Any:
     return 0.8 * ((group + 0.5) / count - 0.5)
 
 
-def _x_axis(axes: Axes, view: Regression, x: str) -> None:
+def _x_axis(axes: Axes, view: RegressionView, x: str) -> None:
     values = view.rows.columns[x]
     if (levels := view.levels(x)) is not None:
         categories(axes.xaxis, levels)
@@ -54,7 +55,7 @@ def _x_axis(axes: Axes, view: Regression, x: str) -> None:
     label(axes, view.name(x))
 
 
-def _points(axes: Axes, view: Regression, x: Array, rows: Index, color: str) -> list[tuple[Artist, str]]:
+def _points(axes: Axes, view: RegressionView, x: Array, rows: Index, color: str) -> list[tuple[Artist, str]]:
     """The observed values: dots, with arrows and bars for what is known only in part."""
     data, keys = view.data, []
     rows = _some(rows)
@@ -62,7 +63,8 @@ def _points(axes: Axes, view: Regression, x: Array, rows: Index, color: str) -> 
     seen = rows[data.seen[rows]]
     if view.binary:
         dots(axes, x[seen], data.low[seen], color, marker="|", markeredgewidth=0.8, markersize=7, alpha=0.35)
-        return [(dots(axes, *view.binned(x, rows), color, markersize=6), "share, in groups")]
+        shares = view.binned(x, rows)
+        return [(dots(axes, shares.x, shares.y, color, markersize=6), "share, in groups")]
     if view.errors is not None and len(seen) <= 500:
         axes.errorbar(x[seen], data.low[seen], view.errors[seen], fmt="none", ecolor=color, elinewidth=0.7, alpha=0.6)
     if len(seen):
@@ -76,30 +78,30 @@ def _points(axes: Axes, view: Regression, x: Array, rows: Index, color: str) -> 
     return keys
 
 
-def draw_curve(axes: Axes, view: Regression, level: float, x: str, at: Mapping[str, object] | None) -> None:
+def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mapping[str, object] | None) -> None:
     """The fitted curve, or the mean of each label, with its bands and the data."""
     _, by, rest = view.layout(x)
     held = view.settings(at)
     curves, places = view.curves(x, by, held, level), _positions(view, x, by)
-    shown = np.concatenate([view.data.low, view.data.high, *(curve.centre for curve in curves)])
+    shown = np.concatenate([view.data.low, view.data.high, *(curve.y for curve in curves)])
     shown = shown[np.isfinite(shown)]
     room = np.ptp(shown) or abs(shown[0]) or 1.0
     window = shown.min() - room, shown.max() + room  # an open band runs off the picture
-    several, keys = len(curves) > 1, []
+    several = len(curves) > 1
+    groups = view.groups(by)
+    keys = []
     for k, curve in enumerate(curves):
         aside = None if view.levels(x) is None else _aside(k, len(curves))
         line, bands = _line(axes, curve, colour(k), aside, window, len(curves))
-        points = _points(axes, view, places, curve.rows, colour(k) if several else DATA)
+        points = _points(axes, view, places, np.flatnonzero(groups == k), colour(k) if several else DATA)
         keys.append((line, curve.name or f"fitted {view.centre_name}"))
         if k == len(curves) - 1:
             keys += [(artist, f"{100 * level:g} % band for {name}") for artist, name in bands]
             keys += [key for key in points if not several or key[1] != "data"]
     _x_axis(axes, view, x)
-    notes = [
-        f"{view.name(key)} = {(view.levels(key) or [])[int(held[key])] if view.levels(key) else f'{held[key]:g}'}"
-        for key in rest
-    ]
-    notes += ["a new group"] * (not view.optimum.likelihood.factorises)
+    notes = [view.setting_text(key, held[key]) for key in rest]
+    if not view.optimum.likelihood.factorises:
+        notes.append("a new group")
     label(axes, y=view.label, title=f"the curve is for {', '.join(notes)}" if notes else None)
     if view.levels(x) is None:
         legend(axes, keys)
@@ -110,11 +112,11 @@ def draw_curve(axes: Axes, view: Regression, level: float, x: str, at: Mapping[s
 
 
 def _line(
-    axes: Axes, curve: Curve, color: str, aside: float | None, window: tuple[float, float], count: int
+    axes: Axes, curve: Series, color: str, aside: float | None, window: tuple[float, float], count: int
 ) -> tuple[Artist, list[tuple[Artist, str]]]:
     """A curve and its bands. For labels they are bars, `aside` from each label's place."""
     bands = []
-    for ends, name, alpha in ((curve.mean_band, "the mean", 0.3), (curve.observation_band, "a new value", 0.11)):
+    for ends, name, alpha in ((curve.band, "the mean", 0.3), (curve.prediction_band, "a new value", 0.11)):
         if ends is None or (count > 1 and aside is None and name != "the mean"):
             continue
         low, high = np.clip(ends, *window)
@@ -125,12 +127,12 @@ def _line(
             bands.append((bars[0], name))
             axes.use_sticky_edges = False
     if aside is None:
-        return axes.plot(curve.x, curve.centre, color=color, linewidth=1.8, zorder=4)[0], bands
+        return axes.plot(curve.x, curve.y, color=color, linewidth=1.8, zorder=4)[0], bands
     left, right = (curve.x + aside + side * 0.3 / count for side in (-1, 1))
-    return axes.hlines(curve.centre, left, right, color, linewidth=2, zorder=4), bands
+    return axes.hlines(curve.y, left, right, color, linewidth=2, zorder=4), bands
 
 
-def draw_fitted(axes: Axes, view: Regression, level: float) -> None:
+def draw_fitted(axes: Axes, view: RegressionView, level: float) -> None:
     """The observed values against the fitted ones."""
     centre = view.centre()
     keys = _points(axes, view, centre, np.flatnonzero(np.isfinite(centre)), DATA)
@@ -141,7 +143,7 @@ def draw_fitted(axes: Axes, view: Regression, level: float) -> None:
     legend(axes, [key for key in keys if key[1] != "data" and not view.binary])
 
 
-def draw_rows(axes: Axes, view: Regression, level: float) -> None:
+def draw_rows(axes: Axes, view: RegressionView, level: float) -> None:
     """The observed and the fitted values by row, where no covariate orders them."""
     rows = np.arange(view.rows.size)
     numbers = positions(view.dataset).astype(float) + 1
@@ -151,9 +153,10 @@ def draw_rows(axes: Axes, view: Regression, level: float) -> None:
     legend(axes, [(line, f"fitted {view.centre_name}"), *keys])
 
 
-def draw_residuals(axes: Axes, view: Regression, level: float, x: str | None = None) -> None:
+def draw_residuals(axes: Axes, view: RegressionView, level: float, x: str | None = None) -> None:
     """Quantile residuals against a covariate, or else against the fitted values."""
-    (which, scores), by = view.residuals, view.layout(x)[1] if x else None
+    which, scores = view.residuals
+    by = view.layout(x)[1] if x else None
     centre = view.centre()
     flat = x is None and not np.ptp(np.nan_to_num(centre)) > 0
     places = _positions(view, x, by) if x else np.arange(1.0, view.rows.size + 1) if flat else centre
@@ -171,11 +174,12 @@ def draw_residuals(axes: Axes, view: Regression, level: float, x: str | None = N
         _x_axis(axes, view, x)
 
 
-def draw_residual_qq(axes: Axes, view: Regression, level: float) -> None:
+def draw_residual_qq(axes: Axes, view: RegressionView, level: float) -> None:
     """The sorted quantile residuals against normal quantiles."""
-    expected, scores, low, high = view.qq(level)
-    band(axes, expected, low, high, alpha=0.15, label=f"{100 * level:g} % pointwise band")
-    axes.plot(expected, expected, color=MODEL, linewidth=1.2)
-    dots(axes, expected, scores)
+    found = view.qq(level)
+    if found.band:
+        band(axes, found.x, *found.band, alpha=0.15, label=f"{100 * level:g} % pointwise band")
+    axes.plot(found.x, found.x, color=MODEL, linewidth=1.2)
+    dots(axes, found.x, found.y)
     label(axes, "normal quantile", "residual")
     legend(axes, loc="upper left")

@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.language.factor import Factor
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.product_limit import kaplan_meier
+from thetahat.predict.views.plot_data import Histogram, Limits, Series
 
 _MOST_BINS, _MOST_POINTS = 60, 1_500
 
@@ -24,12 +27,17 @@ class Recorded:
     weights: Array
 
     @classmethod
-    def of(cls, law: Factor, rows: Rows, unround: bool = False) -> Recorded:
-        """What a line of a model observed. With `unround`, a rounded value counts as exact."""
-        value = on_rows(law.response, rows)
-        seen = (on_rows(law.seen, rows) > 0) | (unround and law.kind == "rounded")
-        low, high = (np.where(seen, value, on_rows(end, rows)) for end in law.ends)
+    def of(cls, factor: Factor, rows: Rows, unround: bool = False) -> Recorded:
+        """What a factor of a model observed. With `unround`, a rounded value counts as exact."""
+        value = on_rows(factor.response, rows)
+        seen = (on_rows(factor.seen, rows) > 0) | (unround and factor.is_rounded)
+        low, high = (np.where(seen, value, on_rows(end, rows)) for end in factor.ends)
         return cls(low, high, seen, rows.frequencies)
+
+    @property
+    def only_right_censored(self) -> bool:
+        """Whether each row is exact or has no upper limit."""
+        return bool((self.seen | (self.high == np.inf)).all())
 
 
 @dataclass(frozen=True)
@@ -41,12 +49,19 @@ class Steps:
     before: Array
     after: Array
 
-    def points(self) -> tuple[Array, Array]:
-        """Values and probabilities for a probability plot: the middle of a jump, or the end of an interval."""
+    def points(self) -> Series:
+        """Probabilities against values, for a probability plot: the middle of a jump, or the end of an interval."""
         p = np.where(self.start == self.stop, (self.before + self.after) / 2, self.after)
         usable = np.flatnonzero(np.isfinite(self.stop) & (p > 0) & (p < 1 - 1e-9))
         usable = usable[thinned(len(usable))]
-        return self.stop[usable], p[usable]
+        return Series(self.stop[usable], p[usable])
+
+    def survival(self, first: float, last: float) -> Series:
+        """The corners of the survival function. Within an interval it is known only at the ends."""
+        x = np.clip([first, *np.column_stack([self.start, self.stop]).ravel(), last], first, last)
+        after = np.where(np.isinf(self.stop), self.before, self.after)
+        heights = 1 - np.column_stack([self.before, after]).ravel()
+        return Series(x, np.pad(heights, 1, "edge") if len(heights) else np.ones(2))
 
 
 def thinned(count: int) -> Index:
@@ -59,21 +74,10 @@ def thinned(count: int) -> Index:
 
 def estimate_steps(data: Recorded, entry: Array | None = None) -> Steps:
     """The nonparametric estimate. `entry` is when each row came under observation, if that was late."""
-    return kaplan_meier(data, entry) if (data.seen | (data.high == np.inf)).all() else turnbull(data)
-
-
-def kaplan_meier(data: Recorded, entry: Array | None = None) -> Steps:
-    """The product-limit estimate, for exact and right-censored rows."""
-    times, which = np.unique(data.low[data.seen], return_inverse=True)
-
-    def weight_from(values: Array) -> Array:
-        order = np.argsort(values)
-        return np.append(np.cumsum(data.weights[order][::-1])[::-1], 0)[np.searchsorted(values[order], times)]
-
-    events = np.bincount(which, data.weights[data.seen], len(times))
-    at_risk = weight_from(data.low) - (0 if entry is None else weight_from(entry))
-    after = 1 - np.cumprod(1 - events / np.maximum(at_risk, events))
-    return Steps(times, times, np.append(0, after)[:-1], after)
+    if not data.only_right_censored:
+        return turnbull(data)
+    times, surviving = kaplan_meier(data.low, data.seen, data.weights, entry)
+    return Steps(times, times, np.append(0, 1 - surviving)[:-1], 1 - surviving)
 
 
 def turnbull(data: Recorded) -> Steps:
@@ -92,13 +96,14 @@ def turnbull(data: Recorded) -> Steps:
         mass = mass * gain
         if gain.max() < 1 + 1e-7:
             break
-    after, held = np.cumsum(mass) / mass.sum(), mass > 1e-3 / weights.sum()
+    after = np.cumsum(mass) / mass.sum()
+    held = mass > 1e-3 / weights.sum()  # less than this is on its way to 0
     start = np.where(np.nextafter(start, np.inf) == stop, stop, start)
     return Steps(start[held], stop[held], (after - mass / mass.sum())[held], after[held])
 
 
-def histogram(values: Array, weights: Array) -> tuple[Array, Array]:
-    """Bin edges and the weight in each. Far outliers are left off, and values on a grid fall mid-bin."""
+def sample_histogram(values: Array, weights: Array, total: float | None = None) -> Histogram:
+    """Bins by the interquartile range, without far outliers. Rounded values fall mid-bin."""
     lower, upper = np.quantile(values, [0.25, 0.75], weights=weights, method="inverted_cdf")
     spread = upper - lower or np.ptp(values) or abs(upper) or 1.0
     shown = values[(values >= lower - 6 * spread) & (values <= upper + 6 * spread)]
@@ -111,7 +116,7 @@ def histogram(values: Array, weights: Array) -> tuple[Array, Array]:
     else:
         edges = np.linspace(low, low + span, round(span / width) + 1)
     inside = np.where(values == shown.max(), min(shown.max(), edges[-1]), values)  # despite rounding in the last edge
-    return edges, np.histogram(inside, edges, weights=weights)[0]
+    return Histogram.of(inside, edges, weights, total)
 
 
 def is_multiplicative(values: Array) -> bool:
@@ -120,3 +125,17 @@ def is_multiplicative(values: Array) -> bool:
     if values.min() < 0 or len(positive) < 3 or positive[-1] < 30 * positive[0]:
         return False
     return bool(np.median(positive) < 0.12 * positive[-1])
+
+
+def needs_log_scale(values: Array) -> bool:
+    """Whether a sample is positive, and so skewed that a linear scale would show only its outliers."""
+    return bool(
+        len(values) and values.min() > 0 and is_multiplicative(values) and values.max() > 20 * np.median(values)
+    )
+
+
+def order_statistic_band(p: Array, n: float, level: float) -> Limits:
+    """The central intervals of the uniform order statistics whose plotting positions among n are p."""
+    a, b = n * p + 0.5, n * (1 - p) + 0.5
+    low, high = np.asarray(special.betaincinv(a, b, [[(1 - level) / 2], [(1 + level) / 2]]))
+    return low, high

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,63 +11,47 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine import ops
-from thetahat.engine.graph import Expr, column, walk
+from thetahat.engine.graph import Expr, column, is_costly
 from thetahat.engine.interpreter import on_rows
-from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.families.base import Distribution
-from thetahat.families.combinators.mixture import Mixture
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import INF
-from thetahat.families.member import Member
+from thetahat.families.traits import ProbabilityPaper, StandardLaw
 from thetahat.findings import all_clear
 from thetahat.language.new_rows import covariates
+from thetahat.likelihood.ranks import on_turn
 from thetahat.numerics.arrays import Array
 from thetahat.predict.delta_method import only_kinked, propagate, working_covariance
 from thetahat.predict.links import fixed_ends, move
 from thetahat.predict.row_profiles import profile_rows
-from thetahat.predict.views.empirical import Recorded, Steps, estimate_steps, histogram, is_multiplicative
+from thetahat.predict.views.empirical import (
+    Recorded,
+    Steps,
+    estimate_steps,
+    needs_log_scale,
+    order_statistic_band,
+    sample_histogram,
+)
+from thetahat.predict.views.plot_data import Histogram, Limits, Series
 
 _AT = column("#at")
 _MOST_PROFILED, _MOST_BARS = 5_000, 80
 
 
 @dataclass(frozen=True)
-class Density:
-    """A histogram and the fitted density. With `logged`, both are per unit of the logarithm."""
+class DensityPlot:
+    """A histogram and the fitted density. With `logged`, both are per unit of the logarithm.
 
-    edges: Array
-    heights: Array
-    grid: Array
-    density: Array
-    components: list[Array]
-    logged: bool
-    #: The observations that the histogram leaves out.
-    hidden: int
+    For counts they are the observed and the fitted share of each bin.
+    """
 
-
-@dataclass(frozen=True)
-class Masses:
-    """The observed and the fitted share of each run of `width` counts, which starts at `values`."""
-
-    values: Array
-    width: int
-    observed: Array
-    fitted: Array
-    hidden: int
-
-
-@dataclass(frozen=True)
-class Quantiles:
-    """Fitted quantiles with a pointwise band, and how that was found. With no band the method is empty."""
-
-    p: Array
-    fitted: Array
-    low: Array
-    high: Array
-    method: str
+    data: Histogram
+    fit: Series
+    components: Sequence[Series] = ()
+    logged: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,42 +64,52 @@ class Paper:
     back: Callable[[Array], Array]
 
 
-_NORMAL = Paper("normal", False, special.ndtri, special.ndtr)
-_WEIBULL = Paper("Weibull", True, lambda p: np.log(-np.log1p(-p)), lambda z: -np.expm1(-np.exp(z)))
-_GUMBEL = Paper("Gumbel", False, lambda p: -np.log(-np.log(p)), lambda z: np.exp(-np.exp(-z)))
-_PAPERS = {
-    **dict.fromkeys(("weibull", "exponential", "rayleigh", "gompertz"), _WEIBULL),
-    **dict.fromkeys(("gumbel", "gev"), _GUMBEL),
-    "normal": _NORMAL,
-    "logistic": Paper("logistic", False, special.logit, special.expit),
-    "loglogistic": Paper("log-logistic", True, special.logit, special.expit),
+#: A standard distribution's paper: its names on a linear and on a log scale, its quantile function and its cdf.
+_PAPERS: dict[StandardLaw, tuple[str, str, Callable[[Array], Array], Callable[[Array], Array]]] = {
+    StandardLaw.NORMAL: ("normal", "lognormal", special.ndtri, special.ndtr),
+    StandardLaw.LOGISTIC: ("logistic", "log-logistic", special.logit, special.expit),
+    StandardLaw.SMALLEST_EXTREME_VALUE: (
+        "extreme value",
+        "Weibull",
+        lambda p: np.log(-np.log1p(-p)),
+        lambda z: -np.expm1(-np.exp(z)),
+    ),
+    StandardLaw.LARGEST_EXTREME_VALUE: (
+        "Gumbel",
+        "Fréchet",
+        lambda p: -np.log(-np.log(p)),
+        lambda z: np.exp(-np.exp(-z)),
+    ),
 }
 
 
-def marginal_of(optimum: Optimum, which: int) -> Marginal | None:
+def marginal_of(optimum: Optimum, which: int) -> MarginalView | None:
     """The view, or None if the distribution varies by row other than through late entry."""
-    law = optimum.likelihood.observations[which]
-    distribution, entry = law.distribution.marginal, None
-    late = isinstance(distribution, Truncated) and distribution.low.by_row and not distribution.low.has_parameters
-    if late and isinstance(distribution, Truncated) and distribution.high is INF and law.kind != "between":
-        entry, distribution = on_rows(distribution.below, optimum.likelihood.rows), distribution.inner
-    if any(expr.by_row for expr in covariates([replace(law, distribution=distribution)])):
+    factor = optimum.likelihood.observations[which]
+    distribution = factor.distribution.marginal
+    entry = None
+    if isinstance(distribution, Truncated) and distribution.high is INF and not factor.is_between:
+        is_known_by_row = distribution.low.by_row and not distribution.low.has_parameters
+        if is_known_by_row:
+            entry = on_rows(distribution.below, optimum.likelihood.rows)
+            distribution = distribution.inner
+    if any(expr.by_row for expr in covariates([replace(factor, distribution=distribution)])):
         return None
-    return Marginal(optimum, which, distribution, entry)
+    return MarginalView(optimum, which, distribution, entry)
 
 
-class Marginal:
+class MarginalView:
     """The fitted distribution of one response, and the estimate that assumes no family."""
 
     def __init__(self, optimum: Optimum, which: int, distribution: Distribution, entry: Array | None) -> None:
-        law = optimum.likelihood.observations[which]
+        factor = optimum.likelihood.observations[which]
         self.optimum, self.distribution, self.entry = optimum, distribution, entry
-        self.label, self.data = law.label, Recorded.of(law, optimum.likelihood.rows, unround=True)
-        #: Whether the values are a plain sample of the distribution.
+        self.label = factor.label
+        self.data = Recorded.of(factor, optimum.likelihood.rows, unround=True)
+        #: Whether the values are neither censored nor truncated.
         self.complete = bool(self.data.seen.all()) and entry is None
-        if isinstance(distribution, Member) and (period := distribution.family.period) and self.complete:
-            start = self._at(distribution.span()[0], np.zeros(1))
-            turned = start + (self.data.low - start) % period
+        if distribution.period and self.complete:
+            turned = self._at(on_turn(distribution, _AT), self.data.low)
             self.data = replace(self.data, low=turned, high=turned)
         ends = np.concatenate([self.data.low, self.data.high])
         #: The finite values and limits in the data.
@@ -143,75 +137,102 @@ class Marginal:
         return replace(steps, before=early + (1 - early) * steps.before, after=early + (1 - early) * steps.after)
 
     @property
+    def _is_positive(self) -> bool:
+        return bool(self._at(self.distribution.support()[0], np.zeros(1))[0] >= 0)
+
+    @property
     def paper(self) -> Paper:
-        """The probability paper that suits the family."""
-        positive = self._at(self.distribution.support()[0], np.zeros(1))[0] >= 0 and (self.steps.stop > 0).all()
-        other = replace(_NORMAL, name="lognormal", logged=True) if positive else _NORMAL
-        return _PAPERS.get(self.distribution.name, other)
+        """The family's probability paper, or else the normal or lognormal one."""
+        logged = self._is_positive and bool((self.steps.stop > 0).all())
+        paper = self.distribution.probability_paper() or ProbabilityPaper(StandardLaw.NORMAL, logged)
+        linear_name, log_name, forward, back = _PAPERS[paper.standard]
+        return Paper(log_name if paper.logarithmic else linear_name, paper.logarithmic, forward, back)
 
-    def density(self) -> Density:
+    def density(self) -> DensityPlot:
         """The histogram of a complete sample. A hurdle's zeros have no density, so they are left out."""
-        shown = (self.data.low != 0) | (not self.distribution.hurdle) | (self.data.low == 0).all()
-        values, weights, total = self.data.low[shown], self.data.weights[shown], self.data.weights.sum()
-        logged = bool(values.min() > 0 and is_multiplicative(values) and values.max() > 20 * np.median(values))
-        edges, counts = histogram(np.log(values) if logged else values, weights)
-        grid = np.linspace(edges[0] - np.ptp(edges) / 15, edges[-1] + np.ptp(edges) / 15, 500)
-        grid, heights = np.exp(grid) if logged else grid, counts / total / np.diff(edges)
+        if self.distribution.discrete:
+            return self._masses()
+        values, weights = self.data.low, self.data.weights
+        if self.distribution.hurdle and values.any():
+            values, weights = values[values != 0], weights[values != 0]
+        logged = needs_log_scale(values)
+        bars = sample_histogram(np.log(values) if logged else values, weights, self.data.weights.sum())
+        margin = np.ptp(bars.edges) / 15
+        grid = np.linspace(bars.edges[0] - margin, bars.edges[-1] + margin, 500)
+        if logged:
+            grid = np.exp(grid)
+            bars = replace(bars, edges=np.exp(bars.edges))
         terms = [ops.exp(self.distribution.logpdf(_AT))]
-        if type(law := self.distribution) is Mixture:
-            terms += [w * ops.exp(part.logpdf(_AT)) for w, part in zip(law.weights, law.components, strict=True)]
-        curves = [self._at(term, grid) * (grid if logged else 1) for term in terms]
-        edges = np.exp(edges) if logged else edges
-        return Density(edges, heights, grid, curves[0], curves[1:], logged, round(total - counts.sum()))
+        terms += [weight * ops.exp(part.logpdf(_AT)) for weight, part in self.distribution.mixture_components()]
+        fit, *components = (Series(grid, self._at(term, grid) * (grid if logged else 1)) for term in terms)
+        return DensityPlot(bars, fit, components, logged)
 
-    def masses(self) -> Masses:
-        """The shares of a complete sample of counts."""
+    def _masses(self) -> DensityPlot:
         values, weights = self.data.low, self.data.weights
         low, high = np.quantile(values, [0, 0.99], weights=weights, method="inverted_cdf")
         first, last = np.nan_to_num(self.quantile(np.array([0.002, 0.998])), nan=low, posinf=high)
         low, high = min(low, first), min(max(values.max(), last), 2 * high - low + 5)
         width = math.ceil((high - low + 1) / _MOST_BARS)
         edges = np.arange(low, high + width + 1, width) - 0.5
-        counts = np.histogram(values, edges, weights=weights)[0]
-        hidden = round(weights.sum() - counts.sum())
-        return Masses(edges[:-1] + 0.5, width, counts / weights.sum(), np.diff(self.cdf(edges)), hidden)
+        bars = Histogram.of(values, edges, weights)
+        return DensityPlot(replace(bars, heights=bars.heights * width), self.bin_probabilities(edges))
 
-    def quantiles(self, p: Array, level: float) -> Quantiles:
-        """Quantiles at increasing probabilities. The band is the profile's, unless that would take long."""
-        optimum, expr, fitted = self.optimum, self.distribution.quantile(_AT), self.quantile(p)
+    def bin_probabilities(self, edges: Array) -> Series:
+        """The fitted probability of each bin, at its middle."""
+        return Series((edges[:-1] + edges[1:]) / 2, np.diff(self.cdf(edges)))
+
+    def quantiles(self, p: Array, level: float) -> Series:
+        """Quantiles at increasing probabilities, named by their band's method: the profile, unless that is slow."""
+        optimum = self.optimum
+        expr = self.distribution.quantile(_AT)
+        bare = Series(p, self.quantile(p))
         if self.distribution.discrete or not expr.has_parameters or not all_clear(optimum.findings):
-            return Quantiles(p, fitted, fitted * np.nan, fitted * np.nan, "")
+            return bare
         roots = special.ndtri((1 + level) / 2) * np.array([-1.0, 1.0])
-        slow = opaque_functions([expr]) or any(node.op.name in ("root", "log_integral") for node in walk([expr]))
+        slow = is_costly([expr])
         regular = not optimum.doubtful.any() or only_kinked(optimum)
-        if not regular or not (slow or only_kinked(optimum) or optimum.likelihood.rows.size > _MOST_PROFILED):
-            if slow or optimum.has(Status.NONREGULAR):
-                return Quantiles(p, fitted, fitted * np.nan, fitted * np.nan, "")
-            return Quantiles(p, fitted, *self._profiled(expr, p, fitted, roots), "profile")
-        rows = Rows(len(p), {_AT.name: p})
-        errors = np.sqrt(np.abs(propagate(optimum, [expr], rows, working_covariance(optimum)).covariance[:, 0, 0]))
-        low, high = move(fitted, roots[:, None] * errors, *fixed_ends(self.distribution, rows))
-        return Quantiles(p, fitted, low, high, "Wald")
+        if regular and (slow or only_kinked(optimum) or optimum.likelihood.rows.size > _MOST_PROFILED):
+            rows = Rows(len(p), {_AT.name: p})
+            variances = propagate(optimum, [expr], rows, working_covariance(optimum)).covariance[:, 0, 0]
+            low, high = move(bare.y, roots[:, None] * np.sqrt(np.abs(variances)), *fixed_ends(self.distribution, rows))
+            return replace(bare, band=(low, high), name="Wald")
+        if slow or optimum.has(Status.NONREGULAR):
+            return bare
+        return replace(bare, band=self._profiled(expr, p, bare.y, roots), name="profile")
 
-    def _profiled(self, expr: Expr, p: Array, fitted: Array, roots: Array) -> tuple[Array, Array]:
+    def _profiled(self, expr: Expr, p: Array, fitted: Array, roots: Array) -> Limits:
         """Ends at some of the probabilities. In between, their distance from the fit is interpolated."""
         scale = special.logit(p)
         knots = np.linspace(scale[0], scale[-1], 25)
         rows, centre = Rows(len(knots), {_AT.name: special.expit(knots)}), self.quantile(special.expit(knots))
-        positive = self._at(self.distribution.support()[0], np.zeros(1))[0] >= 0 and centre.min() > 0
+        positive = self._is_positive and centre.min() > 0
         ends = profile_rows(self.optimum, ops.log(expr) if positive else expr, rows, roots).target.reshape(2, -1)
         with np.errstate(all="ignore"):
             offsets = [np.interp(scale, knots, end - (np.log(centre) if positive else centre)) for end in ends]
             low, high = (fitted * np.exp(offset) if positive else fitted + offset for offset in offsets)
         return low, high
 
-    def envelope(self, p: Array, level: float) -> tuple[Array, Array]:
-        """Between which values the order statistics at these plotting positions fall, each with that probability."""
-        n = self.data.weights.sum()
-        low, high = (self.quantile(rank_quantile(p, n, tail)) for tail in ((1 - level) / 2, (1 + level) / 2))
-        return low, high
+    def qq(self, level: float) -> Series:
+        """The data against the fitted quantiles, with a pointwise band if the sample is complete."""
+        points = self.steps.points()
+        found = Series(self.quantile(points.y), points.x)
+        if not self.complete:
+            return found
+        low, high = order_statistic_band(points.y, self.data.weights.sum(), level)
+        return replace(found, band=(self.quantile(low), self.quantile(high)))
 
+    def observed_tail(self, upper: bool) -> Series:
+        """The estimated probability of each value or more, or of each value or less."""
+        steps = self.steps
+        if self.distribution.discrete:
+            below = Series(steps.stop, steps.before if upper else steps.after)
+        else:
+            below = steps.points()
+        shares = 1 - below.y if upper else below.y
+        shown = np.isfinite(below.x) & (shares > 0)
+        return Series(below.x[shown], shares[shown])
 
-def rank_quantile(p: Array, n: float, tail: float) -> Array:
-    """A quantile of the uniform order statistic whose plotting position among n is p."""
-    return np.asarray(special.betaincinv(n * p + 0.5, n * (1 - p) + 0.5, tail))
+    def fitted_tail(self, values: Array, upper: bool) -> Series:
+        """The same under the fit."""
+        step = 1 if self.distribution.discrete else 0
+        return Series(values, 1 - self.cdf(values - step) if upper else self.cdf(values))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,27 +13,38 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
-from thetahat.families.vector import Categorical, VectorPart
+from thetahat.language.parameter import Parameter
 from thetahat.numerics.arrays import Array
 from thetahat.predict.links import inner_part, outer_part
 from thetahat.predict.row_profiles import profile_rows
+from thetahat.predict.views.plot_data import LevelPlot, Series
+from thetahat.tables.data import header_of
 
 _ROOTS = np.array([0.12, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0, 1.15, 1.3])  # as multiples of the cut-off
 
 
 @dataclass(frozen=True)
-class Profile:
-    """How far the objective drops at each value, how far a normal approximation says it does, and the χ² cut-off."""
+class ProfilePlot:
+    """The objective less its maximum, the same under a normal approximation, and the χ² cut-off."""
 
-    values: Array
-    drops: Array
-    parabola: tuple[Array, Array]
+    profile: Series
+    wald: Series
     cutoff: float
-    #: Whether the profile levels off below the cut-off, on the left and on the right.
+    #: Whether the profile levels off before the cut-off, on the left and on the right.
     open: tuple[bool, bool]
 
 
-def profile_of(optimum: Optimum, expr: Expr, level: float) -> Profile:
+@dataclass(frozen=True)
+class SharesPlot:
+    """The observed and the fitted share of each category, over all rows."""
+
+    name: str
+    labels: tuple[str, ...]
+    observed: Array
+    fitted: Array
+
+
+def profile_of(optimum: Optimum, expr: Expr, level: float) -> ProfilePlot:
     """The profile of an expression in the user's parameters."""
     z, internal = float(special.ndtri((1 + level) / 2)), optimum.likelihood.transform.rewrite(expr)
     roots, inner = z * np.concatenate([-_ROOTS[::-1], _ROOTS]), inner_part(internal, (ops.exp,))
@@ -45,28 +57,38 @@ def profile_of(optimum: Optimum, expr: Expr, level: float) -> Profile:
     reached, steps = np.isfinite(values) & (values != inward), np.linspace(roots[0], roots[-1], 81)
     at_cutoff = np.isinf(ends[np.abs(roots) == z])
     with np.errstate(invalid="ignore"):
-        parabola = estimate + error * steps, steps**2 / 2
-    return Profile(values[reached], drops[reached], parabola, z * z / 2, (bool(at_cutoff[0]), bool(at_cutoff[1])))
+        wald = Series(estimate + error * steps, -(steps**2) / 2)
+    profile = Series(values[reached], -drops[reached])
+    return ProfilePlot(profile, wald, z * z / 2, (bool(at_cutoff[0]), bool(at_cutoff[1])))
 
 
-def category_shares(optimum: Optimum, which: int) -> tuple[str, tuple[str, ...], Array, Array]:
-    """A vector response's name, its categories, and the observed and the fitted share of each over all rows."""
+def category_shares(optimum: Optimum, which: int) -> SharesPlot:
+    """The shares of a response that is a label, or a column of a vector."""
     likelihood = optimum.likelihood
-    law, rows = likelihood.observations[which], likelihood.rows
-    weights = rows.frequencies
-    if isinstance(law.distribution, Categorical):
-        name, means = law.label, law.distribution.probabilities
-        labels = likelihood.model.scope.levels[law.response.name[1:-1]]
-        observed = np.bincount(on_rows(law.response, rows).astype(np.intp), weights, len(labels))
+    factor = likelihood.observations[which]
+    rows = likelihood.rows
+    if categories := factor.distribution.category_weights():
+        name = factor.label
+        labels = likelihood.model.levels[header_of(factor.response.name)]
+        means = list(categories.probabilities)
+        observed = np.bincount(on_rows(factor.response, rows).astype(np.intp), rows.frequencies, len(labels))
     else:
-        assert isinstance(law.distribution, VectorPart)
-        name = law.distribution.group
-        parts = [
-            o
-            for o in likelihood.observations
-            if isinstance(o.distribution, VectorPart) and o.distribution.group == name
+        groups = [
+            column.group if (column := each.distribution.vector_column()) else "" for each in likelihood.observations
         ]
-        labels, means = tuple(part.label for part in parts), [part.distribution.mean() for part in parts]
-        observed = np.array([on_rows(part.response, rows) @ weights for part in parts])
-    fitted = likelihood.evaluate(means, optimum.theta[None], rows)[:, 0] @ weights
-    return name, labels, observed / observed.sum(), fitted / observed.sum()
+        name = groups[which]
+        parts = [each for each, group in zip(likelihood.observations, groups, strict=True) if group == name]
+        labels = tuple(part.label for part in parts)
+        means = [part.distribution.mean() for part in parts]
+        observed = np.array([on_rows(part.response, rows) @ rows.frequencies for part in parts])
+    fitted = likelihood.evaluate(means, optimum.theta[None], rows)[:, 0] @ rows.frequencies
+    return SharesPlot(name, labels, observed / observed.sum(), fitted / observed.sum())
+
+
+def latent_levels(latent: Parameter, found: Mapping[str, tuple[float, float]]) -> LevelPlot:
+    """A latent's conditional estimates, ± 2 standard errors."""
+    estimates, errors = np.array([tuple(found[label]) for label in latent.labels]).T
+    order = np.argsort(estimates, kind="stable")
+    levels = latent.levels or latent.labels
+    interval = (estimates - 2 * errors)[order], (estimates + 2 * errors)[order]
+    return LevelPlot(latent.name, [levels[at] for at in order], estimates[order], [interval])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,64 +16,55 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
 from thetahat.families.combinators.truncated import Truncated
-from thetahat.families.member import Member
+from thetahat.families.traits import IDENTITY
 from thetahat.language.new_rows import covariates, new_rows
+from thetahat.likelihood.ranks import on_turn
 from thetahat.numerics.arrays import Array, Index
 from thetahat.predict.factor_bands import FactorBands
-from thetahat.predict.from_fit import FitPredictor
-from thetahat.predict.views.empirical import Recorded, is_multiplicative, thinned
-from thetahat.predict.views.marginal import rank_quantile
-from thetahat.tables.data import Data, codes_of
+from thetahat.predict.from_fit import FitPredictor, latent_estimates
+from thetahat.predict.views.empirical import Recorded, is_multiplicative, order_statistic_band, thinned
+from thetahat.predict.views.plot_data import Series
+from thetahat.tables.data import Data, codes_of, header_of
 
 MOST_CURVES = 8
 _POINTS, _MOST_RESIDUALS = 240, 200_000
 
 
-@dataclass(frozen=True)
-class Curve:
-    """One group's fitted centre along x, with the bands for it and for a new observation where there are any."""
-
-    name: str
-    #: The fitted rows that belong to it.
-    rows: Index
-    x: Array
-    centre: Array
-    mean_band: tuple[Array, Array] | None
-    observation_band: tuple[Array, Array] | None
-
-
-class Regression:
+class RegressionView:
     """One response on the fitted rows. Latents are taken at their conditional estimates."""
 
     def __init__(self, optimum: Optimum, dataset: Data, which: int, seed: int) -> None:
         self.optimum, self.dataset, self.which, self.seed = optimum, dataset, which, seed
         likelihood = optimum.likelihood
-        self.law, self.rows = likelihood.observations[which], likelihood.rows
-        self._own = shown = self.law.distribution.marginal
+        self.factor, self.rows = likelihood.observations[which], likelihood.rows
+        self._own = shown = self.factor.distribution.marginal
         if isinstance(shown, Truncated) and (shown.low.by_row or shown.high.by_row):
             shown = shown.inner
-        #: A number of trials that varies by row. The response is then shown as a share of it.
-        counted = isinstance(shown, Member) and shown.name in ("binomial", "beta_binomial") and shown.args[0].by_row
-        trials = shown.args[0] if counted and isinstance(shown, Member) else ONE
+        binomial = shown.binomial_trials()
+        #: A number of trials that varies by row, or else 1. The response is shown as a share of it.
+        self._trials = trials = binomial.n if binomial and binomial.n.by_row else ONE
+        counted = trials is not ONE
         self._shown = shown.map(lambda expr: ONE if expr is trials else expr) if counted else shown
-        self.label = f"{self.law.label} / {trials.name or 'trials'}" if counted else self.law.label
+        self.label = f"{self.factor.label} / {trials.name or 'trials'}" if counted else self.factor.label
         self.binary = not counted and shown.discrete and shown.support()[:2] == (constant(0), ONE)
 
-        recorded = Recorded.of(self.law, self.rows, unround=True)
+        recorded = Recorded.of(self.factor, self.rows, unround=True)
         with np.errstate(all="ignore"):
             size = on_rows(trials, self.rows)
             self.data = replace(recorded, low=recorded.low / size, high=recorded.high / size)
-        latent = {codes_of(h) for name in likelihood.model.latents for h in likelihood.model.binding.indexed[name]}
+        latent = {codes_of(h) for name in likelihood.model.latents for h in likelihood.model.index_columns[name]}
         self._latent = latent if not likelihood.factorises else set()
-        held = covariates([replace(self.law, distribution=self._shown)])
-        self._used = [name for name in column_names(covariates([self.law])) if name not in self._latent]
+        held = covariates([replace(self.factor, distribution=self._shown)])
+        self._used = [name for name in column_names(covariates([self.factor])) if name not in self._latent]
         varying = [name for name in column_names(held) if name in self._used and np.ptp(self.rows.columns[name]) > 0]
         moving = column_names([self._shown.quantile(constant(0.5)) if self._no_mean else self._shown.mean()])
         uncertain = column_names(expr for expr in held if expr.has_parameters)
         #: The columns that move the centre, or failing that any uncertain argument.
         self.covariates = [n for n in varying if n in moving] or [n for n in varying if n in uncertain]
-        self._plain = not counted and not self.binary and set(varying) <= set(self.covariates)
-        known_sd = isinstance(shown, Member) and shown.name == "normal" and not self._plain
+        #: Whether the covariates alone settle the band for a new observation.
+        self._is_predictable = not counted and not self.binary and set(varying) <= set(self.covariates)
+        gaussian = shown.gaussian()
+        known_sd = gaussian and gaussian.link == IDENTITY and not self._is_predictable
         #: Each row's sd, where it comes from a column of its own.
         self.errors = self._values(shown.variance() ** 0.5) if known_sd else None
 
@@ -82,8 +73,6 @@ class Regression:
         likelihood, theta = self.optimum.likelihood, self.optimum.theta
         layout = dict(likelihood.transform.layout)
         if not likelihood.factorises:
-            from thetahat.predict.from_fit import latent_estimates
-
             found = latent_estimates(self.optimum)
             for name, latent in likelihood.model.latents.items():
                 layout[name], theta = len(theta), np.append(theta, [found[label][0] for label in latent.labels])
@@ -112,52 +101,59 @@ class Regression:
 
         A count, or a censored or rounded value, gets a random score from the range that it allows.
         """
-        rng, data = np.random.default_rng(self.seed), Recorded.of(self.law, self.rows)
+        rng, data = np.random.default_rng(self.seed), Recorded.of(self.factor, self.rows)
         if self.rows.weights is None:
             which = np.arange(self.rows.size)
         elif data.weights.sum() <= _MOST_RESIDUALS:
             which = np.repeat(np.arange(self.rows.size), data.weights.astype(np.intp))
         else:
             which = np.sort(rng.choice(self.rows.size, _MOST_RESIDUALS, p=data.weights / data.weights.sum()))
-        law, at, high = self._own, column("#at"), data.high
-        mass = data.seen & (law.discrete | (law.hurdle & (data.low == 0)))
-        low = np.where(mass, data.low - 1 if law.discrete else -np.finfo(float).tiny, data.low)
-        if isinstance(law, Member) and (period := law.family.period):
-            turns = period * np.floor((np.where(np.isfinite(low), low, high) - self._values(law.span()[0])) / period)
+        own = self._own
+        at = column("#at")
+        high = data.high
+
+        def values_at(expr: Expr, x: Array) -> Array:
+            return self._values(expr, Rows(len(x), {**self.rows.columns, at.name: x}))
+
+        mass = data.seen & (own.discrete | (own.hurdle & (data.low == 0)))
+        low = np.where(mass, data.low - 1 if own.discrete else -np.finfo(float).tiny, data.low)
+        if own.period:
+            finite_end = np.where(np.isfinite(low), low, high)
+            turns = finite_end - values_at(on_turn(own, at), finite_end)
             low, high = low - turns, high - turns
         share = rng.uniform(2.0**-53, 1, len(which))
 
         def tail(expr: Expr) -> Array:
-            first, last = (self._values(expr, Rows(len(x), {**self.rows.columns, at.name: x})) for x in (low, high))
+            first, last = values_at(expr, low), values_at(expr, high)
             return np.logaddexp(np.log1p(-share) + first[which], np.log(share) + last[which])
 
         with np.errstate(all="ignore"):
-            below, above = tail(law.logcdf(at)), tail(law.logsf(at))
+            below, above = tail(own.logcdf(at)), tail(own.logsf(at))
             return which, np.where(below < above, special.ndtri_exp(below), -special.ndtri_exp(above))
 
-    def qq(self, level: float) -> tuple[Array, Array, Array, Array]:
-        """Normal quantiles, the sorted residuals, and the pointwise band in which those should fall."""
+    def qq(self, level: float) -> Series:
+        """The sorted residuals against normal quantiles, with the pointwise band in which they should fall."""
         scores = np.sort(self.residuals[1][np.isfinite(self.residuals[1])])
         at = thinned(len(scores))
         p = (at + 0.5) / max(len(scores), 1)
-        low, high = (special.ndtri(rank_quantile(p, len(scores), tail)) for tail in ((1 - level) / 2, (1 + level) / 2))
-        return special.ndtri(p), scores[at], low, high
+        low, high = special.ndtri(order_statistic_band(p, len(scores), level))
+        return Series(special.ndtri(p), scores[at], (low, high))
 
-    def binned(self, x: Array, rows: Index) -> tuple[Array, Array]:
+    def binned(self, x: Array, rows: Index) -> Series:
         """The mean x and response in up to ten groups of the given rows, by x."""
         x, weights = x[rows], self.data.weights[rows]
         cuts = np.quantile(x, np.linspace(0, 1, int(np.clip(weights.sum() // 15, 3, 10)) + 1)[1:-1])
         few = len(np.unique(x)) <= 10
         groups = np.unique(x if few else np.searchsorted(cuts, x), return_inverse=True)[1]
         means = [np.bincount(groups, weights * v) / np.bincount(groups, weights) for v in (x, self.data.low[rows])]
-        return means[0], means[1]
+        return Series(means[0], means[1])
 
     def column_of(self, name: object) -> str:
         """The key in the rows of a covariate that the user names."""
-        header = self.optimum.likelihood.model.binding.columns.get(str(name), str(name))
+        header = self.optimum.likelihood.model.columns.get(str(name), str(name))
         if not (found := [key for key in (header, codes_of(header)) if key in self._used]):
             raise ModelError(
-                f"{name} is not a covariate of {self.law.label}.{suggestion(header, map(self.name, self._used))}"
+                f"{name} is not a covariate of {self.factor.label}.{suggestion(header, map(self.name, self._used))}"
             )
         return found[0]
 
@@ -167,7 +163,7 @@ class Regression:
 
     def name(self, key: str) -> str:
         """A key as the user knows the column."""
-        return key if self.levels(key) is None else key[1:-1]
+        return key if self.levels(key) is None else header_of(key)
 
     def layout(self, x: str | None = None) -> tuple[str | None, str | None, list[str]]:
         """The covariate for the x axis, one that splits the rows into a few curves, and the rest."""
@@ -211,32 +207,34 @@ class Regression:
             np.linspace(values[0], least, 20 * int(values[0] == 0), False), np.geomspace(least, values[-1], 220)
         )
 
-    def curves(self, x: str, by: str | None, held: Mapping[str, float], level: float) -> list[Curve]:
-        """A curve for each value of `by`. With latents it is that of a new group."""
-        grid, found = self.grid(x), []
-        splits = np.zeros(self.rows.size) if by is None else self.rows.columns[by]
-        for value in np.unique(splits):
-            columns = {key: np.full(len(grid), held[key]) for key in held} | {x: grid}
-            name = ""
-            if by is not None:
-                columns[by] = np.full(len(grid), value)
-                name = f"{self.name(by)} = " + (labels[int(value)] if (labels := self.levels(by)) else f"{value:g}")
-            found.append(
-                Curve(name, np.flatnonzero(splits == value), grid, *self._banded(Rows(len(grid), columns), level))
-            )
-        return found
+    def groups(self, by: str | None) -> Index:
+        """For each row, the position of its curve."""
+        return np.unique(self.rows.columns[by], return_inverse=True)[1] if by else np.zeros(self.rows.size, np.intp)
 
-    def _banded(self, rows: Rows, level: float) -> tuple[Array, tuple[Array, Array] | None, tuple[Array, Array] | None]:
+    def setting_text(self, key: str, value: float) -> str:
+        """A covariate at one value, such as dose = 2."""
+        labels = self.levels(key)
+        return f"{self.name(key)} = {labels[int(value)] if labels else format(value, 'g')}"
+
+    def curves(self, x: str, by: str | None, held: Mapping[str, float], level: float) -> list[Series]:
+        """The fitted centre along x, for each value of `by`. With latents it is that of a new group."""
+        if by is None:
+            return [self._curve(x, held, level)]
+        values = np.unique(self.rows.columns[by])
+        return [replace(self._curve(x, {**held, by: v}, level), name=self.setting_text(by, v)) for v in values]
+
+    def _curve(self, x: str, held: Mapping[str, float], level: float) -> Series:
+        grid = self.grid(x)
+        new_levels = {key: float(len(self.levels(key) or ())) for key in self._latent}
+        columns = {key: np.full(len(grid), value) for key, value in {**held, **new_levels}.items()}
+        rows = Rows(len(grid), columns | {x: grid})
         if self._latent:
-            fresh = {key: np.full(rows.size, float(len(self.levels(key) or ()))) for key in self._latent}
-            new = Rows(rows.size, {**rows.columns, **fresh})
-            found = FitPredictor(self.optimum, self.dataset, self.seed).columns(
-                self.which, replace(self.dataset, rows=new), level
-            )
-            own = self.law.distribution.marginal
-            size = on_rows(own.args[0], new) if isinstance(own, Member) and self.label != self.law.label else 1.0
-            ends = (found["mean_low"] / size, found["mean_high"] / size), (found["low"], found["high"])
-            return found["mean"] / size, ends[0], ends[1] if self._plain else None
+            predictor = FitPredictor(self.optimum, self.dataset, self.seed)
+            found = predictor.columns(self.which, replace(self.dataset, rows=rows), level)
+            size = on_rows(self._trials, rows)
+            for_new = (found["low"], found["high"]) if self._is_predictable else None
+            return Series(grid, found["mean"] / size, (found["mean_low"] / size, found["mean_high"] / size), for_new)
         bands = FactorBands(self.optimum, self.which, rows, level, self._shown)
         for_mean = None if self._no_mean else bands.for_mean()
-        return self.centre(rows), for_mean, bands.for_observation(self.seed) if self._plain else None
+        for_new = bands.for_observation(self.seed) if self._is_predictable else None
+        return Series(grid, self.centre(rows), for_mean, for_new)
