@@ -23,7 +23,6 @@ _SAME, _NEARLY = 1e-6, 2e-3
 #: The same for blocks of rows that share latents, whose integrals the two fits may take by different rules.
 _SAME_BLOCKS, _NEARLY_BLOCKS = 2e-3, 2e-2
 _STARTS = 8
-_NOT_THE_SAME = "The fits are not of the same observations, so their likelihoods cannot be compared."
 _NOT_NESTED = (
     "The larger model cannot reproduce the smaller fit, so they seem not to be nested. Use compare, or state the null "
     'as a constraint, such as fit.test("b = 0").'
@@ -56,7 +55,7 @@ def check_same_data(small: LogLikelihood, large: LogLikelihood) -> None:
     if one != other:
         sizes = sorted({small.rows.size, large.rows.size})
         cause = f" They use {sizes[0]:,} and {sizes[1]:,} rows: look for empty cells." if len(sizes) > 1 else ""
-        raise FitError(f"{_NOT_THE_SAME}{cause}")
+        raise FitError(f"The fits are not of the same observations, so their likelihoods cannot be compared.{cause}")
     for name in small.rows.columns.keys() & large.rows.columns.keys():
         if not np.array_equal(small.rows.columns[name], large.rows.columns[name], equal_nan=True):
             raise FitError(f"The fits are not of the same table: they differ in {header_of(name)}.")
@@ -75,12 +74,7 @@ def embedding(small: Optimum, large: Optimum) -> tuple[Array, Mask]:
         return starts[np.abs(np.nan_to_num(totals, nan=-np.inf) - small.value).argmin()], extra
     by_row = small.likelihood.factorises and large.likelihood.factorises
     with np.errstate(all="ignore"):
-        theta = _closest(large, _by_row(small, large) if by_row else _by_block(small, large), starts)
-    if not (small.likelihood.has_all_rows and large.likelihood.has_all_rows):
-        difference = large.likelihood.value(theta[None])[0] - small.value
-        if not abs(difference) <= _NEARLY * np.sqrt(large.likelihood.units.n):
-            raise FitError(_NOT_THE_SAME)
-    return theta, extra
+        return _closest(large, _by_row(small, large) if by_row else _by_block(small, large), starts), extra
 
 
 def joint_rows(small: LogLikelihood, large: LogLikelihood) -> Rows:

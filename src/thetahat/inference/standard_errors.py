@@ -1,11 +1,14 @@
 """Standard errors, by each method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from thetahat.engine.algebra import names_in
+from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import Expr
+from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
@@ -14,10 +17,11 @@ from thetahat.findings import Finding
 from thetahat.inference.bootstrap import Resampling, bootstrap, failures
 from thetahat.inference.nonsmooth import without_flat
 from thetahat.inference.normal_errors import sole_factor
-from thetahat.language.factor import Factor
+from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.blas import eigh
 from thetahat.numerics.curvature import DenseCurvature
+from thetahat.optimize.trust_region import first_dataset
 
 
 def expected(optimum: Optimum) -> Array:
@@ -50,11 +54,11 @@ def sandwich(optimum: Optimum, cluster: Index | None = None) -> Array:
     return np.asarray(optimum.covariance @ meat @ optimum.covariance)
 
 
-class _Summand(Factor):
-    """A factor whose log-likelihood is its response, so that a likelihood sums any expression wherever its rows are."""
-
-    def loglik(self) -> Expr:
-        return self.response
+def _squares(residual: Expr, names: Sequence[str], transform: Transform, theta: Array, rows: Rows) -> list[Array]:
+    """The sum of the squared residuals, and JᵀJ for their Jacobian in the named parameters."""
+    squares = assembler(residual**2, transform.layout, residual, names)
+    chi_square, _, gram = squares(theta, rows, first_dataset(1), transform.size)
+    return [chi_square[0], gram[0]]
 
 
 def least_squares(optimum: Optimum) -> Array:
@@ -68,11 +72,7 @@ def least_squares(optimum: Optimum) -> Array:
     if set(names_in(form.mean)) & set(names_in(form.sd)):
         raise FitError("Least-squares errors need an sd that does not depend on the curve's parameters.")
     residual = (factor.response - form.mean) / form.sd
-    residuals, squares = (
-        likelihood.with_observations([_Summand(factor.label, factor.kind, (summand,), factor.distribution)])
-        for summand in (residual, residual**2)
-    )
-    gram, chi_square = residuals.score_outer_product(theta)[0], squares.loglik(theta)[0]
+    chi_square, gram = likelihood.sum_over_rows(partial(_squares, residual, names_in(form.mean), transform, theta))
     in_curve = np.isin(np.arange(transform.size), transform.positions(names_in(form.mean)))
     varying = in_curve & (np.diag(optimum.covariance) > 0)
     spare = likelihood.rows.frequencies.sum() - varying.sum()
