@@ -4,8 +4,16 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import thetahat as th
-from thetahat.predict.views.empirical import Recorded, estimate_steps, sample_histogram, turnbull
+from thetahat.predict.views.empirical import (
+    Recorded,
+    estimate_steps,
+    needs_log_scale,
+    order_statistic_band,
+    sample_histogram,
+    turnbull,
+)
 from thetahat.predict.views.marginal import marginal_of
+from thetahat.predict.views.plot_data import shared_histograms
 from thetahat.predict.views.regression import RegressionView
 
 RNG = np.random.default_rng(0)
@@ -44,3 +52,29 @@ def test_the_band_of_return_levels_is_the_profile_interval():
     fit = th.fit("gev", stats.genextreme(-0.1).rvs(60, random_state=1))
     found = marginal_of(fit.optimum, 0).quantiles(np.array([0.5, 0.99, 0.999]), 0.95)
     assert_allclose(np.array(found.band)[:, 1], tuple(fit.interval("quantile(y, 0.99)", method="profile")), 0.005)
+
+
+@pytest.mark.parametrize(
+    ("values", "logged"), [([1, 2, 3, 1000], True), ([0, 1, 2, 3, 1000], False), ([1, 2, 3, 40], False), ([], False)]
+)
+def test_only_positive_and_very_skewed_values_need_a_log_scale(values, logged):
+    assert needs_log_scale(np.array(values, dtype=float)) == logged
+
+
+def test_the_band_of_the_largest_of_ten_is_a_root():
+    assert_allclose(np.ravel(order_statistic_band(np.array([0.95]), 10, 0.9)), np.array([0.05, 0.95]) ** 0.1)
+
+
+def test_shared_histograms_count_what_they_leave_out():
+    found = shared_histograms({"wild": np.r_[np.arange(99.0), 1e6, np.nan], "failed": np.array([np.nan])}, [0.0])
+    assert list(found) == ["wild"]
+    assert found["wild"].hidden == 1
+    assert found["wild"].heights @ np.diff(found["wild"].edges) == pytest.approx(0.99)
+
+
+@pytest.mark.parametrize("family", ["normal", "lognormal", "logistic", "loglogistic", "weibull", "gumbel"])
+def test_a_family_is_straight_on_its_paper(family):
+    fit = th.fit(family, stats.gamma(4).rvs(40, random_state=0))
+    view = marginal_of(fit.optimum, 0)
+    values = view.quantile(view.paper.back(np.linspace(-2, 2, 5)))
+    assert_allclose(np.diff(np.log(values) if view.paper.logged else values, 2), 0, atol=1e-8)

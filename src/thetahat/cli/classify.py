@@ -72,8 +72,9 @@ def classify(
     counts = frequencies(table, weights) if weights else np.ones(table.size)
     empty = (table.labels(target)[0] < 0) | np.isnan(counts)
     if not (kept := np.flatnonzero(~empty & (counts > 0))).size:
-        raise DataError(f"No row has a class in {target}{' and a weight' * bool(weights)}.", target)
-    (codes, classes), counts = table.take(kept).labels(target), counts[kept]
+        raise DataError(f"No row has a class in {target}{' and a weight' if weights else ''}.", target)
+    codes, classes = table.take(kept).labels(target)
+    counts = counts[kept]
     if not 2 <= len(classes) <= _MOST_CLASSES:
         message = f"{target} must hold from 2 to {_MOST_CLASSES:,} classes, but it holds {len(classes):,}."
         raise DataError(f"{message} Check --target. To predict a measurement, use thetahat fit.", target)
@@ -83,21 +84,16 @@ def classify(
     if new is not None:
         tell([*new.notes, *new.doubts])
 
-    classifier = NaiveBayes(families, alpha=alpha, method=method).fit(
-        rows, np.array(classes, dtype=object)[codes], counts
-    )
+    classifier = NaiveBayes(families, alpha=alpha, method=method)
+    classifier.fit(rows, np.array(classes, dtype=object)[codes], counts)
     scores = cross_validate(classifier, rows, codes, counts, whole_number(folds, "--folds", least=2), generator(seed))
     totals, findings = np.bincount(codes, counts), list(classifier.findings)
     findings += table.findings([target, *(name for name, kind in families.items() if kind == "categorical")])
     if lone := [name for name, total in zip(classes, totals, strict=True) if total < 2]:
         message = f"These classes have one row, so the scores leave them out: {listing(lone)}."
         findings.append(Finding("too_few_data", (target,), message, grave=2 * len(lone) > int(totals.sum())))
-    facts: dict[str, Any] = {
-        "target": target,
-        "n": int(totals.sum()),
-        "dropped": int(empty.sum()),
-        "families": families,
-    }
+    facts: dict[str, Any] = {"target": target, "n": int(totals.sum()), "dropped": int(empty.sum())}
+    facts["families"] = families
     facts |= {"classes": classes, "class_count": totals, **scores, "findings": findings, "ok": all_clear(findings)}
 
     write_outputs(SimpleNamespace(plot=lambda: classifier.plot(new or rows)), plot=plot)

@@ -61,7 +61,8 @@ def density(
     seen = observe([table] if column is None else [table, column], weights)
     if len(seen.names) > 1:
         raise DataError(f"The data have the columns {listing(seen.names)}. Name one after the file.")
-    (name,), rule = seen.names, number_or_text(bandwidth)
+    (name,) = seen.names
+    rule = number_or_text(bandwidth)
     if not low < high:
         raise ModelError(f"--low must be below --high, but they are {low:g} and {high:g}.")
     if (outside := seen.values[(seen.values < low) | (seen.values > high)]).size:

@@ -66,9 +66,8 @@ def fit(
         raise ModelError("--plot, --report and --save need all the rows, which stay on the cluster with --scheduler.")
     with connected(workers, scheduler) as pool:
         if by is None:
-            result: Any = fit_model(
-                model_text(model), partitioned(data) if in_parts else reading.table(data), **options
-            )
+            text = model_text(model)
+            result: Any = fit_model(text, partitioned(data) if in_parts else reading.table(data), **options)
         else:
             from thetahat.fitting.each import fit_each
 

@@ -1,4 +1,4 @@
-"""The curves that the plots of KDE and Smoother draw."""
+"""The curves that the plots of KDE, Smoother and NaiveBayes draw."""
 
 from __future__ import annotations
 
@@ -88,3 +88,14 @@ def curves(smoother: Smoother, columns: ColumnChoice | None, level: float) -> Cu
         curve = Series(grid, smoother._mean(along), smoother._band(along, level, False, False))
         found.append(CurvePlot(sample.names[j], "y", curve, Series(rows[:, j], moved), note=note))
     return Curves(found, {}, level, smoother.findings)
+
+
+def largest_parts(parts: dict[str, Floats], most: int = 15) -> tuple[list[str], Floats]:
+    """The names and the first rows of the log-odds' parts, largest first. Past `most`, the last sums the rest."""
+    names = sorted(parts, key=lambda name: -float(np.abs(parts[name]).mean()))
+    odds = np.array([parts[name][:1000] for name in names])
+    if len(names) <= most:
+        return names, odds
+    with np.errstate(invalid="ignore"):
+        rest = odds[most - 1 :].sum(axis=0)
+    return [*names[: most - 1], f"({len(names) - most + 1} others)"], np.vstack([odds[: most - 1], rest])

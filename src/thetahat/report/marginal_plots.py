@@ -94,19 +94,14 @@ def draw_qq(axes: Axes, view: MarginalView, level: float) -> None:
 def draw_paper(axes: Axes, view: MarginalView, level: float) -> None:
     """Probability paper, on which the family is a straight line or nearly so."""
     paper = view.paper
-    points = view.steps.points()
-    values, p = points.x, points.y
-    limits = paper.forward(np.array([min(0.02, p.min(initial=1) / 2), max(0.98, (1 + p.max(initial=0)) / 2)]))
-    if len(p) and p.max() < 0.3:  # few have failed, so the upper part of the paper would be bare
-        limits[1] = paper.forward(np.array(0.6))
-    heights = np.linspace(limits[0], limits[1], 120)
-    found = view.quantiles(paper.back(heights), level)
-    ends = _padded(np.concatenate([values, found.y]), paper.logged)
+    found, data = view.on_paper(level)
+    limits = found.x[[0, -1]]
+    ends = _padded(np.concatenate([data.y, found.y]), paper.logged)
     if found.band:
         low, high = np.clip(found.band, *ends)
-        axes.fill_betweenx(heights, low, high, color=MODEL, alpha=0.2, linewidth=0, label=_band_name(found, level))
-    axes.plot(found.y, heights, color=MODEL, linewidth=1.8, label="fit")
-    dots(axes, values, paper.forward(p), label=_data_name(view))
+        axes.fill_betweenx(found.x, low, high, color=MODEL, alpha=0.2, linewidth=0, label=_band_name(found, level))
+    axes.plot(found.y, found.x, color=MODEL, linewidth=1.8, label="fit")
+    dots(axes, data.y, data.x, label=_data_name(view))
     if paper.logged:
         log_axis(axes.xaxis, *ends)
     ticks: dict[float, str] = {}
@@ -151,19 +146,17 @@ def draw_survival(axes: Axes, view: MarginalView, level: float) -> None:
 
 def draw_return_levels(axes: Axes, view: MarginalView, level: float) -> None:
     """The value exceeded once in so many observations, on average."""
-    points = view.steps.points()
-    values, p = points.x, points.y
-    longest = 10 ** max(2.5, np.ceil(np.log10(4 * view.data.weights.sum())))
-    periods = 1 + np.geomspace(0.02, longest - 1, 150)
-    found = view.quantiles(1 - 1 / periods, level)
+    found, data = view.return_levels(level)
+    values = data.y
+    longest = found.x[-1]
     shown = np.concatenate([values, found.y])
     logged = bool(len(values) and values.min() > 0 and np.nanmax(shown) > 30 * np.median(values))
     floor, top = _padded(shown, logged, 1.0)
     ends = _padded(np.clip(np.concatenate([shown, *(found.band or ())]), floor, top), logged, 0.03)
     if found.band:
-        band(axes, periods, *np.clip(found.band, *ends), label=_band_name(found, level))
-    axes.plot(periods, found.y, color=MODEL, linewidth=1.8, label="fit")
-    dots(axes, 1 / (1 - p), values, label=_data_name(view))
+        band(axes, found.x, *np.clip(found.band, *ends), label=_band_name(found, level))
+    axes.plot(found.x, found.y, color=MODEL, linewidth=1.8, label="fit")
+    dots(axes, data.x, data.y, label=_data_name(view))
     log_axis(axes.xaxis, 1, longest)
     if logged:
         log_axis(axes.yaxis, *ends)

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from thetahat.findings import Finding
+from thetahat.learn.curve_views import Curves, largest_parts
 from thetahat.predict.views.plot_data import CurvePlot
 from thetahat.report import canvas
-
-if TYPE_CHECKING:
-    from thetahat.learn.curve_views import Curves
-
-_MOST_COLUMNS = 15
-_MOST_ROWS = 1000
 
 
 def _draw(axes: Axes, plot: CurvePlot, level: float) -> None:
@@ -70,12 +65,7 @@ def plot_curves(view: Curves) -> Figure:
 def plot_log_odds(explained: Mapping[str, Any], findings: Iterable[Finding]) -> Figure:
     """The largest parts of the log-odds. An infinite part is drawn at the edge, in the colour of alarm."""
     (_, ones), (_, others), _, *parts = explained.items()
-    parts = sorted(parts, key=lambda part: -float(np.abs(part[1]).mean()))
-    names, odds = [name for name, _ in parts], np.array([values[:_MOST_ROWS] for _, values in parts])
-    if len(parts) > _MOST_COLUMNS:
-        names[_MOST_COLUMNS - 1 :] = [f"({len(parts) - _MOST_COLUMNS + 1} others)"]
-        with np.errstate(invalid="ignore"):
-            odds = np.vstack([odds[: _MOST_COLUMNS - 1], odds[_MOST_COLUMNS - 1 :].sum(axis=0)])
+    names, odds = largest_parts(dict(parts))
     edge = 1.1 * np.abs(odds[np.isfinite(odds)]).max(initial=1.0)
     figure, axes = canvas.single(height=1.6 + 0.3 * len(names))
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, odds.shape[1])

@@ -163,7 +163,8 @@ class MarginalView:
             grid = np.exp(grid)
             bars = replace(bars, edges=np.exp(bars.edges))
         terms = [ops.exp(self.distribution.logpdf(_AT))]
-        terms += [weight * ops.exp(part.logpdf(_AT)) for weight, part in self.distribution.mixture_components()]
+        if not self.distribution.hurdle:  # whose components are the zeros and the curve itself
+            terms += [weight * ops.exp(part.logpdf(_AT)) for weight, part in self.distribution.mixture_components()]
         fit, *components = (Series(grid, self._at(term, grid) * (grid if logged else 1)) for term in terms)
         return DensityPlot(bars, fit, components, logged)
 
@@ -220,6 +221,25 @@ class MarginalView:
             return found
         low, high = order_statistic_band(points.y, self.data.weights.sum(), level)
         return replace(found, band=(self.quantile(low), self.quantile(high)))
+
+    def on_paper(self, level: float) -> tuple[Series, Series]:
+        """The fitted quantiles and the data, each against its height on the probability paper."""
+        paper = self.paper
+        points = self.steps.points()
+        p = points.y
+        top = max(0.98, (1 + p.max(initial=0)) / 2)
+        if len(p) and p.max() < 0.3:  # few have failed, so the upper part of the paper would be bare
+            top = 0.6
+        low, high = paper.forward(np.array([min(0.02, p.min(initial=1) / 2), top]))
+        heights = np.linspace(low, high, 120)
+        return replace(self.quantiles(paper.back(heights), level), x=heights), Series(paper.forward(p), points.x)
+
+    def return_levels(self, level: float) -> tuple[Series, Series]:
+        """The fitted quantiles and the data, each against its return period."""
+        points = self.steps.points()
+        longest = 10 ** max(2.5, np.ceil(np.log10(4 * self.data.weights.sum())))
+        periods = 1 + np.geomspace(0.02, longest - 1, 150)
+        return replace(self.quantiles(1 - 1 / periods, level), x=periods), Series(1 / (1 - points.y), points.x)
 
     def observed_tail(self, upper: bool) -> Series:
         """The estimated probability of each value or more, or of each value or less."""
