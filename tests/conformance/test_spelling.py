@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import thetahat as th
 
@@ -29,6 +29,8 @@ class Base:
     parameters: str
     table: dict
     new: dict = field(default_factory=dict)
+    #: The right side of `y ~`, with a combinator in place of a location or a scale.
+    combinators: dict[str, str] = field(default_factory=dict)
     #: Set where the default intervals and bands take seconds of simulation. Only this profile is compared then.
     profiled: str | None = None
 
@@ -96,6 +98,7 @@ BASES = [
         "a b s",
         LINE,
         {"x": [7.0]},
+        {"shifted": "shifted(normal(0, s), a + b*x)", "scaled": "shifted(scaled(normal(0, 1), s), a + b*x)"},
     ),
     Base(
         "lognormal",
@@ -104,6 +107,7 @@ BASES = [
         "s > 0",
         "m s",
         {"y": rng().lognormal(1, 0.5, 10)},
+        combinators={"scaled": "scaled(lognormal(0, s), exp(m))"},
     ),
     Base(
         "weibull",
@@ -112,6 +116,7 @@ BASES = [
         "k > 0; s > 0",
         "k s",
         {"y": 3 * rng().weibull(2, 12)},
+        combinators={"scaled": "scaled(weibull(k, 1), s)"},
     ),
     Base(
         "gumbel",
@@ -120,6 +125,7 @@ BASES = [
         "s > 0",
         "m s",
         {"y": rng().gumbel(10, 2, 12)},
+        combinators={"shifted": "shifted(gumbel(0, s), m)", "scaled": "shifted(scaled(gumbel(0, 1), s), m)"},
     ),
     Base(
         "gamma",
@@ -128,8 +134,10 @@ BASES = [
         "k > 0; r > 0",
         "k r",
         {"y": rng().gamma(3, 0.5, 12)},
+        combinators={"scaled": "scaled(gamma(k, 1), 1/r)"},
     ),
     Base("poisson", "poisson", ["m"], "m > 0", "m", {"y": rng().poisson(3, 6)}),
+    Base("no counts", "poisson", ["m"], "m > 0", "m", {"y": np.zeros(6)}),
     Base("binomial", "binomial", ["10", "p"], "0 < p < 1", "p", {"y": rng().binomial(10, 0.3, 4)}),
     Base(
         "logistic",
@@ -141,6 +149,35 @@ BASES = [
         {"x": [3.0]},
     ),
     Base(
+        "gev",
+        "gev",
+        ["m", "s", "k"],
+        "s > 0",
+        "m s k",
+        {"y": stats.genextreme.ppf((np.arange(30) + 0.5) / 30, 0.75, 10, 2)},
+        combinators={"shifted": "shifted(gev(0, s, k), m)", "scaled": "shifted(scaled(gev(0, 1, k), s), m)"},
+        profiled="s",
+    ),
+    Base(
+        "gpd",
+        "gpd",
+        ["s", "k"],
+        "s > 0",
+        "s k",
+        {"y": stats.genpareto.ppf((np.arange(30) + 0.5) / 30, -0.7, 0, 2)},
+        combinators={"scaled": "scaled(gpd(1, k), s)"},
+        profiled="k",
+    ),
+    Base(
+        "on a bound",
+        "normal",
+        ["m", "1"],
+        "m > 0",
+        "m",
+        {"y": rng().normal(-0.5, 1, 8)},
+        combinators={"shifted": "shifted(normal(0, 1), m)"},
+    ),
+    Base(
         "latent",
         "normal",
         ["m + u[g]", "s"],
@@ -148,6 +185,7 @@ BASES = [
         "m s tau",
         GROUPED,
         {"g": [3, 99]},
+        {"shifted": "shifted(normal(0, s), m + u[g])"},
     ),
 ]
 
@@ -175,12 +213,25 @@ def test_an_argument_may_move_into_a_definition(base, position):
     assert_same_answers(answers(th.fit(model, base.table), base), base.answers)
 
 
+@pytest.mark.parametrize(("base", "combinator"), cases(lambda base: base.combinators))
+def test_a_combinator_may_stand_for_a_location_or_a_scale(base, combinator):
+    fit = th.fit(base.text(base.combinators[combinator]), base.table)
+    assert_same_answers(answers(fit, base), base.answers)
+
+
+@pytest.mark.parametrize("latent", ["scaled(normal(0, 1), tau)", "shifted(normal(1, tau), -1)"])
+def test_a_combinator_may_spell_the_family_of_a_latent(latent):
+    base = next(base for base in BASES if base.name == "latent")
+    fit = th.fit(base.text().replace("normal(0, tau)", latent), base.table)
+    assert_same_answers(answers(fit, base), base.answers)
+
+
 @pytest.mark.parametrize(
     ("value", "right"),
     [
         (0, "poisson(m)"),
         (7, "poisson(m)"),
-        *[(count, "poisson(m + 3); m > 0") for count in range(4, 7)],
+        *[(count, "poisson(m + 3); m > 0") for count in range(3, 7)],
         (3, "binomial(10, m)"),
         (10, "binomial(10, m)"),
         (1.5, "normal(m, 0.2)"),
@@ -210,10 +261,14 @@ WAITS = "y ~ exponential(m); m ~ gamma(2, 4)"
         (COUNTS, "y ~ poisson(theta); theta ~ gamma(2, 4); m = theta"),
         (COUNTS, "y ~ poisson(theta/1000); theta ~ gamma(2, 0.004); m = theta/1000"),
         (COUNTS, "y ~ poisson(term); term = m; m ~ gamma(2, 4)"),
+        (COUNTS, "y ~ poisson(m); m ~ scaled(gamma(2, 1), 0.25)"),
         (COUNTS, "3 ~ poisson(m); m ~ gamma(2, 4)"),
         (MEAN, "y ~ normal(-theta, 2); theta ~ normal(-1, 3); m = -theta"),
         (MEAN, "y ~ normal(theta/1000, 2); theta ~ normal(1000, 3000); m = theta/1000"),
+        (MEAN, "y ~ shifted(normal(0, 2), m); m ~ normal(1, 3)"),
+        (MEAN, "y ~ normal(m, 2); m ~ shifted(scaled(normal(0, 1), 3), 1)"),
         (MEAN, "3 ~ normal(m, 2); m ~ normal(1, 3)"),
+        (WAITS, "y ~ scaled(exponential(1), 1/m); m ~ gamma(2, 4)"),
     ],
 )
 def test_a_conjugate_posterior_stays_exact(model, respelt):
@@ -225,7 +280,25 @@ def test_a_conjugate_posterior_stays_exact(model, respelt):
     assert tuple(found.interval("m")) == pytest.approx(tuple(expected.interval("m")))
 
 
-@pytest.mark.parametrize("reference", "ab")
+@pytest.mark.parametrize("index", range(5))
+def test_a_gev_shape_may_have_the_sign_of_scipy(index):
+    y = stats.genextreme.rvs(0.8, 10, 2, size=(5, 30), random_state=rng())[index]
+    fit, negated = (th.fit(f"y ~ gev(m, s, {shape})", y) for shape in ("k", "-k"))
+    assert negated.ok == fit.ok
+    if fit.ok:
+        expected = tuple(fit.interval("s", method="profile"))
+        assert tuple(negated.interval("s", method="profile")) == pytest.approx(expected, rel=0.01)
+
+
+def test_a_negated_gpd_shape_keeps_its_simulated_interval():
+    table = next(base.table for base in BASES if base.name == "gpd")
+    expected = th.fit("y ~ gpd(s, k)", table).interval("k", reps=REPS)
+    found = th.fit("y ~ gpd(s, -k)", table).interval("k", reps=REPS)
+    assert found.detail == expected.detail == "simulation"
+    assert [-found.high, -found.low] == pytest.approx(list(expected), abs=0.01)
+
+
+@pytest.mark.parametrize("reference", "abc")
 def test_any_level_may_be_the_reference(reference):
     table = pd.DataFrame({"g": np.repeat(list("abc"), 30), "y": rng().poisson(np.repeat([2, 3, 4], 30))})
     fit = th.fit("y ~ poisson(exp(m + r[g]))", table, fixed={f"r[{reference}]": 0})
@@ -238,6 +311,7 @@ def test_any_level_may_be_the_reference(reference):
 @pytest.mark.parametrize(
     "right",
     [
+        "zero_inflated(poisson(m), p)",
         "truncated(poisson(m), 0, 20)",
         "shifted(normal(0, s), m)",
         "scaled(normal(1, s), m)",
