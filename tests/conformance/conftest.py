@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -90,7 +91,7 @@ def decay(rng):
 
 
 def decay_in_python(x, a, k):
-    return np.array([a * np.exp(-k * value) for value in x])
+    return np.array([a * math.exp(-k * value) for value in x])
 
 
 def counts_by_site(rng):
