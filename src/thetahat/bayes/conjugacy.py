@@ -137,9 +137,9 @@ def _totals(likelihood: LogLikelihood, factor: Factor, leaf: Expr, exprs: Sequen
 def _kernel(factor: Factor, conjugacy: Conjugacy) -> ConjugateKernel | None:
     """The kernel of a factor whose predictive distribution has a closed form too. Normals go to the regression."""
     distribution = factor.distribution
-    if factor.kind not in ("exact", "censored") or distribution.gaussian():
+    if factor.is_binned or distribution.gaussian():
         return None
-    kernel = distribution.conjugate_kernel(factor.response, factor.seen if factor.kind == "censored" else None)
+    kernel = distribution.conjugate_kernel(factor.response, factor.seen if factor.is_censored else None)
     if kernel is None or kernel.conjugacy is not conjugacy or distribution.compound(ONE, ONE) is None:
         return None
     return kernel if len(unknowns([kernel.argument])) == 1 and not unknowns(kernel.others) else None
@@ -248,7 +248,7 @@ def _regression(likelihood: LogLikelihood, names: Sequence[str]) -> RegressionPo
     """Every observation, and every coefficient's prior, is a row of one weighted least-squares problem."""
     model, transform = likelihood.model, likelihood.transform
     observed = [factor for factor in model.observations if not set(names).isdisjoint(names_in(*factor.expressions))]
-    sds = [form.sd for factor in observed if factor.kind == "exact" and (form := factor.distribution.gaussian())]
+    sds = [form.sd for factor in observed if factor.is_exact and (form := factor.distribution.gaussian())]
     scales = unknowns(sds)
     if not observed or len(sds) < len(observed) or len(scales) > 1 or any(leaf.op is not PARAMETER for leaf in scales):
         return None

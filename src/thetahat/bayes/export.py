@@ -34,7 +34,7 @@ def to_arviz(post: Posterior) -> Any:
     for name, unknown in post.likelihood.transform.parameters.items():
         if unknown.levels is not None:
             draws[name] = np.stack([draws.pop(label) for label in unknown.labels], axis=-1)
-            header = model.binding.indexed[name][0]
+            header = model.index_columns[name][0]
             dims[_free(name)] = [f"{header}_level" if header in draws or header != _free(header) else header]
             coords[dims[_free(name)][0]] = list(unknown.levels)
     groups: dict[str, dict[str, Any]] = {}
@@ -45,11 +45,9 @@ def to_arviz(post: Posterior) -> Any:
         label = _free(", ".join(factor.label for factor in lines) or "data")
         groups["log_likelihood"] = {label: post.pointwise()[:, each].reshape(*post.outcome.theta.shape[:2], -1)}
         recorded = column_names([part for factor in lines for part in factor.parts])
-        seen = {
-            header for header in model.binding.columns.values() if header in recorded or codes_of(header) in recorded
-        }
-        numbers = {header: rows.columns[header][each] for header in model.binding.numeric}
-        codes = {header: rows.columns[codes_of(header)][each].astype(np.intp) for header in model.binding.labelled}
+        seen = {header for header in model.columns.values() if header in recorded or codes_of(header) in recorded}
+        numbers = {header: rows.columns[header][each] for header in model.numeric_columns}
+        codes = {header: rows.columns[codes_of(header)][each].astype(np.intp) for header in model.label_columns}
         columns = {f"{header}_code" if header not in seen else header: x for header, x in codes.items()} | numbers
         groups["observed_data"] = {_free(header): x for header, x in columns.items() if header in seen}
         groups["constant_data"] = {_free(header): x for header, x in columns.items() if header not in seen}

@@ -87,7 +87,7 @@ class Posterior:
     @property
     def notes(self) -> tuple[str, ...]:
         """Remarks that are no cause for doubt, such as which lines of the file were not data."""
-        return (*self.likelihood.model.binding.notes, *self.dataset.table.notes)
+        return (*self.likelihood.model.notes, *self.dataset.table.notes)
 
     @property
     def ok(self) -> bool:

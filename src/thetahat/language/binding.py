@@ -58,11 +58,6 @@ class Binding:
     #: The indexed names whose elements are probabilities that add up to 1.
     simplexes: frozenset[str] = frozenset()
 
-    @property
-    def laws(self) -> tuple[Node, ...]:
-        """The `~` statements."""
-        return self.factor_statements
-
     def names_under(self, node: Node) -> set[str]:
         """The columns and unknowns that a piece of the text depends on."""
         return {name.text for name in dependencies([node], self.definitions)}

@@ -18,7 +18,7 @@ from thetahat.language.factor import Factor, Recording
 from thetahat.language.functions import Functions, apply
 from thetahat.language.statements import CONSTANTS
 from thetahat.language.syntax import Node, parse
-from thetahat.language.vocabulary import is_family as is_family
+from thetahat.language.vocabulary import is_family
 from thetahat.tables.data import Levels, codes_of
 
 #: A way of recording a value -> the names of its two arguments.

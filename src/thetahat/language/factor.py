@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, constant
 from thetahat.engine.ops import equal, floor, where
-from thetahat.families.base import REAL, Argument, Distribution
+from thetahat.families.base import Distribution
 
 
 class Recording(StrEnum):
@@ -158,9 +158,3 @@ def expressions_of(observations: Iterable[Factor]) -> list[Expr]:
 def arguments_of(observations: Iterable[Factor]) -> list[Expr]:
     """The arguments of the factors' families."""
     return [argument.expr for observation in observations for argument in observation.distribution.arguments()]
-
-
-def end_shapes(observations: Iterable[Factor]) -> list[Argument]:
-    """The arguments that make maximum likelihood non-regular when they are too low, such as a GEV's shape."""
-    regions = (region for factor in observations for region in factor.distribution.regular_regions())
-    return [Argument(region.argument, REAL, region.label) for region in regions]

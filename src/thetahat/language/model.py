@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import GATHER, PARAMETER, Expr, column_names, constant, parameter, unknowns
@@ -16,8 +16,7 @@ from thetahat.language.builder import ModelBuilder, ModelParts
 from thetahat.language.factor import Constraint, Factor, arguments_of, expressions_of
 from thetahat.language.factor_reader import FactorReader
 from thetahat.language.functions import Functions, checked_functions
-from thetahat.language.parameter import Parameter as Parameter
-from thetahat.language.parameter import numbers_by_name as numbers_by_name
+from thetahat.language.parameter import Parameter, numbers_by_name
 from thetahat.language.reading import declared_unknowns, idle_definitions, read_parts
 from thetahat.language.syntax import Node
 from thetahat.tables.data import Levels, codes_of
@@ -37,7 +36,7 @@ class ReadOnly(dict[str, _Value]):
         return ReadOnly, (dict(self),)
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """A joint density, as a product of factors. It knows its columns' names and levels, but not their values.
 
@@ -59,10 +58,6 @@ class Model:
     fixed: ReadOnly[float]
     #: Gives the model's names their meaning in later expressions.
     _reader: FactorReader
-
-    def __init__(self, *args: Any, **fields: Any) -> None:
-        """`Model(binding, levels, ...)` stands for `Model.from_binding(binding, levels, ...)`."""
-        vars(self).update(vars(Model.from_binding(*args, **fields)) if args else fields)
 
     # Building
 
@@ -294,16 +289,6 @@ class Model:
     def elements(self, name: str) -> list[Expr]:
         """An indexed parameter, latent or definition at each of its levels."""
         return self._reader.elements(name)
-
-    @property
-    def binding(self) -> Binding:
-        """The text, matched to the headers."""
-        return self._reader.binding
-
-    @property
-    def scope(self) -> FactorReader:
-        """The reader of the text."""
-        return self._reader
 
 
 def _assembled(parts: ModelParts, reader: FactorReader) -> Model:

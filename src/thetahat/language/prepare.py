@@ -63,7 +63,6 @@ def prepare(
     weights: str | None = None,
     functions: Functions | None = None,
     reserved: Iterable[str] = (),
-    shared: bool = False,
 ) -> tuple[Model, Data]:
     """Read a model and its data, and check that they suit each other. `reserved` columns have another use."""
     table = _no_table(model) if data is None else read(data)

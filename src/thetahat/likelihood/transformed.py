@@ -64,7 +64,7 @@ class TransformedModel:
         if not names or names[0] not in rows.columns:
             return (*self._outside_terms, *self._prior_terms)
         drawn = Rows(1, {name: np.ascontiguousarray(rows.columns[name][..., :1]) for name in names})
-        as_observed = [factor for factor in self.observations if not factor.by_row and factor.kind != "exact"]
+        as_observed = [factor for factor in self.observations if not factor.by_row and not factor.is_exact]
         return (
             self._term(self.simulated_outside, [], drawn),
             self._term(as_observed, self._conditions(False), NO_ROWS),
@@ -192,7 +192,6 @@ def _bounds_cut_support(unknown: Parameter, prior: Factor) -> bool:
 def _kinks(factors: Sequence[Factor]) -> tuple[Expr, ...]:
     """Those of the densities. The stable forms of tail probabilities hold others, which are not real."""
     densities = [
-        factor.loglik() if factor.kind == "exact" else factor.distribution.logpdf_inside(factor.response)
-        for factor in factors
+        factor.loglik() if factor.is_exact else factor.distribution.logpdf_inside(factor.response) for factor in factors
     ]
     return tuple(node for node in walk(densities) if node.op in KINKS and node.has_parameters)

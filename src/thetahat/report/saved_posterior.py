@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.bayes.outcome import Evidence, Outcome
+from thetahat.bayes.draws import Evidence, PosteriorDraws
 from thetahat.bayes.posterior import closed_form, joint_problem
 from thetahat.bayes.result import Posterior
 from thetahat.language.functions import Functions
@@ -43,7 +43,7 @@ def restore(content: Mapping[str, Any], functions: Functions | None = None) -> P
     theta = likelihood.transform.unconstrain(np.stack(list(draws.values()), axis=-1).reshape(chains, length, -1))
     evidence = Evidence(float(from_lists(stored["log"])), float(from_lists(stored["se"])), stored["refusal"])
     diagnostics = {name: float(from_lists(value)) for name, value in content["diagnostics"].items()}
-    outcome = Outcome(method, theta, evidence, findings_from(content["findings"]), diagnostics)
+    outcome = PosteriorDraws(method, theta, evidence, findings_from(content["findings"]), diagnostics)
     exact = closed_form(likelihood) if method == "exact" else None
     post = Posterior(likelihood, dataset, outcome, exact, options["prior"], int(options["seed"]))
     for values in draws.values():
