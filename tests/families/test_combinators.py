@@ -96,7 +96,13 @@ CASES = {
         lambda y: 0.2 * (y == 0) + 0.8 * poisson(y, 3),
         [0, 40],
     ),
-    "hurdle of counts": (
+    "hurdle": (
+        lambda c, y: c("hurdle", c("poisson", A), B),
+        (3, 0.02),
+        lambda y: 0.02 * (y == 0) + 0.98 * (y > 0) * poisson(y, 3) / stats.poisson.sf(0, 3),
+        [0, 40],
+    ),
+    "zero_inflated of truncated counts": (
         lambda c, y: c("zero_inflated", c("truncated", c("poisson", A), 2, INF), B),
         (3, 0.2),
         lambda y: 0.2 * (y == 0) + 0.8 * (y > 1) * poisson(y, 3) / stats.poisson.sf(1, 3),
@@ -281,7 +287,7 @@ def test_a_truncated_beta_binomial_has_the_summed_moments(kit):
     )
 
 
-def test_a_hurdle_has_a_mass_at_zero_and_a_density_elsewhere(kit):
+def test_a_zero_inflated_density_has_a_mass_at_zero_and_a_density_elsewhere(kit):
     ours, inner = kit.call("zero_inflated", kit.call("gamma", 2, 1), 0.3), stats.gamma(2)
     assert (ours.discrete, ours.support().closed_low) == (False, True)
     found = np.exp(kit.values([ours.logpdf(kit.Y), ours.logcdf(kit.Y)], [-1, 0, 2]))

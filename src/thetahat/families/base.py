@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine.graph import Expr
+from thetahat.engine.graph import Expr, constant
 from thetahat.families.traits import (
     CategoryWeights,
     ConjugateKernel,
@@ -86,7 +86,7 @@ class Distribution(ABC):
     #: Whether it has masses on whole numbers rather than a density.
     discrete: bool
     #: Whether it has both a density and a mass at 0.
-    hurdle = False
+    is_semicontinuous = False
     #: Whether, with constant arguments, Newton's method from the first guess reaches the only maximum.
     reliable: bool
     #: What one observation is.
@@ -169,6 +169,13 @@ class Distribution(ABC):
     def may_jump_at_ends(self) -> bool:
         """Whether the density may be above 0 at an end of the support."""
         return not self.discrete
+
+    def log_mass_at_infinity(self) -> Expr:
+        """log P(Y = inf): for a defective lifetime, the share that never fails.
+
+        `logsf` includes it at any finite y, and `logcdf` only at y = inf, so an interval with no upper end holds it.
+        """
+        return constant(-math.inf)
 
     def location_scale(self) -> LocationScale | None:
         """The location and the scale of Y or of its logarithm."""

@@ -177,9 +177,9 @@ class Family:
         """The mean and the variance in closed form."""
         return None
 
-    def is_defective(self, *args: Any, **kwargs: Any) -> Operand:
-        """1 where some of the probability lies at +inf."""
-        return 0
+    def log_mass_at_infinity(self, *args: Any, **kwargs: Any) -> Operand:
+        """log P(Y = inf), if the distribution is defective."""
+        return -math.inf
 
     def size_biased(self, *args: Any, **kwargs: Any) -> tuple[Family, Sequence[Expr]]:
         """For counts: the family and arguments whose mass at y - 1 is y·P(y)/mean. It gives truncated moments."""

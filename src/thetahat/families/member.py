@@ -100,6 +100,9 @@ class Member(Derived):
         first, last = (ZERO, MINUS_INF) if upper else (MINUS_INF, ZERO)
         return where(below, first, where(above, last, _tails(self.family, safe, self.args)[upper]))
 
+    def log_mass_at_infinity(self) -> Expr:
+        return lift(self.family.log_mass_at_infinity(*self.args))
+
     def log_between(self, low: Expr, high: Expr) -> Expr:
         period = self.family.period
         on_line = super().log_between
@@ -143,7 +146,7 @@ class Member(Derived):
             mean = times(self.mean(), exp(once.log_between(low - 1, high - 1) - mass))
             pairs = times(times(self.mean(), once.mean()), exp(twice.log_between(low - 2, high - 2) - mass))
             return mean, pairs + mean - mean * mean
-        endless = self.family.is_defective(*self.args) * equal(high, INF)
+        endless = (self.log_mass_at_infinity() > MINUS_INF) * equal(high, INF)
         mean, variance = super().moments_between(low, high)
         return where(endless, INF, mean), where(endless, INF, variance)
 

@@ -61,7 +61,7 @@ def _total(likelihood: LogLikelihood, theta: Array, rows: Rows, dataset_index: I
     total = np.zeros(len(theta))
     for factor in (factor for factor in likelihood.observations if factor.by_row):
         found = ranks(likelihood, factor, theta, rows, dataset_index)
-        exact = factor.is_exact and not (factor.distribution.discrete or factor.distribution.hurdle)
+        exact = factor.is_exact and not (factor.distribution.discrete or factor.distribution.is_semicontinuous)
         on_edge = exact and any(end.has_parameters for end in factor.distribution.support()[:2])
         with np.errstate(all="ignore"):
             total += _of_points(found, on_edge) if exact else _of_ranges(found)

@@ -11,7 +11,9 @@ from functools import reduce
 
 from thetahat.engine import ops
 from thetahat.engine.graph import CONSTANT, Expr, column, constant, gather, parameter, substitute
+from thetahat.engine.special.stable import ndtri_exp
 from thetahat.errors import ModelError, listing, suggestion
+from thetahat.families.base import Distribution
 from thetahat.families.traits import Event
 from thetahat.language.binding import ROW, Binding
 from thetahat.language.factor import Factor, Recording
@@ -46,15 +48,31 @@ _FUNCTIONS: dict[str, tuple[int | None, Callable[..., Expr]]] = {
     "abs": (1, ops.absolute),
     "log10": (1, lambda x: ops.log(x) / math.log(10)),
     "logit": (1, lambda p: ops.log(p) - ops.log1p(-p)),
+    "Phi": (1, ops.ndtr),
+    "probit": (1, lambda p: ndtri_exp(ops.log(p))),
     "min": (None, lambda *xs: reduce(ops.minimum, xs)),
     "max": (None, lambda *xs: reduce(ops.maximum, xs)),
     "where": (3, ops.where),
 }
+
+
+def _cdf(distribution: Distribution, value: Expr) -> Expr:
+    """P(Y <= value). At inf it is the limit, which leaves out the share that never fails."""
+    limit = -ops.expm1(distribution.log_mass_at_infinity())
+    return ops.where(ops.equal(value, math.inf), limit, ops.exp(distribution.logcdf(value)))
+
+
+def _survival(distribution: Distribution, value: Expr) -> Expr:
+    """P(Y > value). At inf it is the limit: the share that never fails."""
+    at_infinity = ops.equal(value, math.inf)
+    return ops.exp(ops.where(at_infinity, distribution.log_mass_at_infinity(), distribution.logsf(value)))
+
+
 #: Functions of a response: the names of their further arguments, and their meaning.
 _SUMMARIES: dict[str, tuple[tuple[str, ...], Callable[..., Expr]]] = {
     "quantile": (("probability",), lambda distribution, p: distribution.quantile(p)),
-    "cdf": (("value",), lambda distribution, value: ops.exp(distribution.logcdf(value))),
-    "survival": (("value",), lambda distribution, value: ops.exp(distribution.logsf(value))),
+    "cdf": (("value",), _cdf),
+    "survival": (("value",), _survival),
     "mean": ((), lambda distribution: distribution.mean()),
     "sd": ((), lambda distribution: ops.sqrt(distribution.variance())),
 }
@@ -71,7 +89,8 @@ _INSTEAD = {
     "pmax": "max(x, y)",
     "c": "the values alone, between commas",
     **dict.fromkeys(("sigmoid", "plogis", "inv_logit", "invlogit", "ilogit"), "expit(x)"),
-    **dict.fromkeys(("pnorm", "Phi"), "(1 + erf(x/sqrt(2)))/2"),
+    **dict.fromkeys(("pnorm", "phi", "ndtr", "normcdf", "norm.cdf", "normal_cdf", "inv_probit", "invprobit"), "Phi(x)"),
+    **dict.fromkeys(("qnorm", "inv_Phi", "ndtri", "norminv", "norm.ppf"), "probit(p)"),
 }
 #: Functions that other tools call by a family's name.
 _NAMESAKES = {"logistic": "expit", "gamma": "exp(lgamma(x))"}

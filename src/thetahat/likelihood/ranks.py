@@ -46,7 +46,7 @@ def ranks(
     """The ranks of one factor's values."""
     distribution, y = factor.distribution, factor.response
     ends = (y - 1 if distribution.discrete else y), y
-    if distribution.hurdle:  # its 0 has a mass, so like a count it takes a range of ranks
+    if distribution.is_semicontinuous:  # its 0 has a mass, so like a count it takes a range of ranks
         ends = ops.where(ops.equal(y, 0), -np.finfo(float).tiny, y), y
     if not factor.is_exact:
         ends = ops.where(factor.seen, ends[0], factor.ends[0]), ops.where(factor.seen, y, factor.ends[1])

@@ -28,7 +28,7 @@ def event_widths(observation: Factor, rows: Rows) -> Array:
     """By row, the width of the interval whose probability the likelihood is: 1 for a count, and 0 for a density."""
     seen = on_rows(observation.seen, rows) != 0
     point = np.full(rows.size, float(observation.distribution.discrete))
-    if observation.distribution.hurdle:
+    if observation.distribution.is_semicontinuous:
         point[on_rows(observation.response, rows) == 0] = np.nan  # a mass with no width
     if observation.is_exact:
         return point

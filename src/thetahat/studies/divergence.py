@@ -192,7 +192,7 @@ def _by_row(first: _Operand, second: _Operand | None) -> Array:
 
 def _integrated(p: Derived, q: Derived | None, given: Given) -> Array:
     cases = len(given[_ROW])
-    if q is not None and (p.discrete != q.discrete or (p.hurdle and not q.hurdle)):
+    if q is not None and (p.discrete != q.discrete or (p.is_semicontinuous and not q.is_semicontinuous)):
         return np.full(cases, math.inf)  # one has mass where the other has only a density
     own = p.logpdf(_Y)
     other = ZERO if q is None else q.logpdf(_Y)
@@ -200,12 +200,12 @@ def _integrated(p: Derived, q: Derived | None, given: Given) -> Array:
     if q is not None:
         low, high = q.support()[:2]
         outside = by_case([p.logcdf(low - 1 if p.discrete else low), p.logsf(high)], given)
-        atom = by_case([low], given)[0][:, 0] == 0 if p.hurdle else np.zeros(cases, dtype=bool)
+        atom = by_case([low], given)[0][:, 0] == 0 if p.is_semicontinuous else np.zeros(cases, dtype=bool)
         below = np.where(atom, by_case([p.logcdf(constant(-5e-324))], given)[0][:, 0], outside[0][:, 0])
         infinite = (below > -math.inf) | (outside[1][:, 0] > -math.inf)
         for growing in () if p.discrete else _growing(p, own - other, given):
             infinite |= growing
-    if any(isinstance(part.base, Density) for part in components(p)) and not p.hurdle:
+    if any(isinstance(part.base, Density) for part in components(p)) and not p.is_semicontinuous:
         average = Integral(p.logpdf_inside(_Y), _Y, *p.span()).average(p.logpdf_inside(_Y) - other)
         return np.where(infinite, math.inf, by_case([average], given)[0][:, 0])
     if p.discrete:
@@ -213,7 +213,7 @@ def _integrated(p: Derived, q: Derived | None, given: Given) -> Array:
     else:
         start, stop = (x[:, 0] for x in by_case(p.support()[:2], given))
         beside = [] if q is None else components(q)
-        case, value, weight = continuous_points(p, given, start - p.hurdle, stop, _FAR, beside)
+        case, value, weight = continuous_points(p, given, start - p.is_semicontinuous, stop, _FAR, beside)
     logs = at_points([own, other], given, case, {_Y: value})
     infinite |= np.bincount(case, np.isfinite(logs[0]) & (logs[1] == -math.inf) & (weight > 1e-14), cases) > 0
     kept = np.isfinite(logs).all(axis=0)

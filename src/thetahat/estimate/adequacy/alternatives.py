@@ -16,8 +16,8 @@ from thetahat.language.model import Model
 from thetahat.language.syntax import Node, parse
 from thetahat.language.vocabulary import is_family
 
-#: The call that has to stay outermost in any suggestion.
-_OUTERMOST = "zero_inflated"
+#: The calls that have to stay outermost in any suggestion.
+_OUTERMOST = ("zero_inflated", "hurdle")
 
 
 class Misfit(StrEnum):
@@ -64,7 +64,11 @@ class Alternatives:
             if is_constant(low) and low.number == 0:
                 response = f"log({left})"
             form = _declared(right).robust_for_log
-            if form is None and right.text != _OUTERMOST and not any(x.expr.by_row for x in distribution.arguments()):
+            if (
+                form is None
+                and right.text not in _OUTERMOST
+                and not any(x.expr.by_row for x in distribution.arguments())
+            ):
                 form = "student_t([df], [centre], [spread])"
             robust = self._filled(form, right)
         if robust:
@@ -82,7 +86,7 @@ class Alternatives:
 
     def _wider(self, call: Node, misfit: Misfit | None) -> str:
         """A family that allows for the misfit, or else two copies of this one, each with parameters of its own."""
-        if call.text == _OUTERMOST:
+        if call.text in _OUTERMOST:
             inner = next(node for node in call.walk() if node is not call and is_family(node))
             return str(call).replace(str(inner), self._wider(inner, misfit), 1)
         form = None if misfit is None else _declared(call).wider_for(misfit)

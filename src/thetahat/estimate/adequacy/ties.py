@@ -28,7 +28,7 @@ def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> tuple[list[Fi
     if factor.distribution.discrete or not factor.is_exact:
         return [], False
     y = data_values(factor.response, fitted.optimum.likelihood.rows)
-    has_density = y != 0 if factor.distribution.hurdle else np.full(len(y), True)
+    has_density = y != 0 if factor.distribution.is_semicontinuous else np.full(len(y), True)
     values, value_of_row = np.unique(y[has_density], return_inverse=True)
     weights = fitted.weights[has_density]
     counts = np.bincount(value_of_row, weights).astype(float)

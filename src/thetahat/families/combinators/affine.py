@@ -80,6 +80,9 @@ class _ShiftedOrScaled(Derived):
     def logsf(self, y: Expr) -> Expr:
         return self.inner.logsf(self._inward(y))
 
+    def log_mass_at_infinity(self) -> Expr:
+        return self.inner.log_mass_at_infinity()
+
     def log_between(self, low: Expr, high: Expr) -> Expr:
         return self.inner.log_between(self._inward(low), self._inward(high))
 

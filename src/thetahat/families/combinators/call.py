@@ -60,9 +60,13 @@ class Call:
         value = self.given.get(name)
         if not isinstance(value, Derived):
             raise self.error(f"{self.name}'s {name} must be a distribution, such as normal(mean, sd).")
-        if value.hurdle:
-            raise ModelError(
-                f"{self.name} cannot take zero_inflated of a continuous family, which has both a mass and a density. "
-                f"Put zero_inflated outermost: zero_inflated({self.name}(...), p_zero)."
-            )
+        if value.is_semicontinuous:
+            raise ModelError(self._no_mass_and_density(value))
         return value
+
+    def _no_mass_and_density(self, value: Derived) -> str:
+        both = "which has both a mass and a density"
+        if not value.mixture_components():
+            return f"{self.name} cannot take {value.name}, {both}. Write {value.name}(...) alone."
+        outermost = f"Put {value.name} outermost: {value.name}({self.name}(...), p_zero)."
+        return f"{self.name} cannot take {value.name} of a continuous family, {both}. {outermost}"

@@ -109,6 +109,10 @@ class Mixture(Derived):
         below = log_weighted_sum(self.weights, [component.logcdf(y) for component in self.components])
         return below, log_weighted_sum(self.weights, [component.logsf(y) for component in self.components])
 
+    def log_mass_at_infinity(self) -> Expr:
+        logs = [component.log_mass_at_infinity() for component in self.components]
+        return MINUS_INF if all(x is MINUS_INF for x in logs) else log_weighted_sum(self.weights, logs)
+
     def log_between(self, low: Expr, high: Expr) -> Expr:
         return log_weighted_sum(self.weights, [component.log_between(low, high) for component in self.components])
 

@@ -93,6 +93,9 @@ class Truncated(Derived):
     def logsf(self, y: Expr) -> Expr:
         return where(y <= self.below, 0, self.log_between(y, INF))
 
+    def log_mass_at_infinity(self) -> Expr:
+        return where(self.high < INF, MINUS_INF, self._given_kept(self.inner.log_mass_at_infinity()))
+
     def log_between(self, low: Expr, high: Expr) -> Expr:
         return lesser(self._given_kept(self.inner.log_between(greater(low, self.below), lesser(high, self.high))), 0)
 

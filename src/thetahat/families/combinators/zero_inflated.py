@@ -42,10 +42,13 @@ class _Zero(Family):
         return np.zeros(())
 
 
+AT_ZERO = Member(_Zero(), ())
+
+
 class ZeroInflated(Mixture):
     """0 with probability p_zero, and otherwise a value from the inner distribution.
 
-    If that has a density, this is a hurdle: a zero counts by its mass, and any other value by its density.
+    If that has a density, this is semicontinuous: a zero counts by its mass, and any other value by its density.
     """
 
     name = "zero_inflated"
@@ -54,18 +57,24 @@ class ZeroInflated(Mixture):
         super().__init__(written, components)
         self.p_zero = written[0]
         self.inner = components[1]
-        self.hurdle = not self.discrete
+        self.is_semicontinuous = not self.discrete
+
+    @property
+    def inner_has_zeros(self) -> bool:
+        """Whether a 0 may have come from the inner distribution."""
+        return self.discrete
 
     def arguments(self) -> list[Argument]:
-        return [*self.inner.arguments(), Argument(self.p_zero, PROBABILITY, "zero_inflated's p_zero")]
+        return [*self.inner.arguments(), Argument(self.p_zero, PROBABILITY, f"{self.name}'s p_zero")]
 
     def logpdf_inside(self, y: Expr) -> Expr:
         zero = equal(y, 0)
         inner = self.inner
         covered = inner.support()[:2] == self.support()[:2]
         logpdf = inner.logpdf_inside if covered and self.discrete else inner.logpdf
-        if self.hurdle:
-            return where(zero, log(self.p_zero), log1p(-self.p_zero) + logpdf(where(zero, 0.5, y)))
+        if not self.inner_has_zeros:
+            harmless = where(zero, 1 if self.discrete else 0.5, y)
+            return where(zero, log(self.p_zero), log1p(-self.p_zero) + logpdf(harmless))
         return where(zero, log_weighted_sum(self.weights, [ZERO, logpdf(y)]), log1p(-self.p_zero) + logpdf(y))
 
     def solve(self, lower: Expr, upper: Expr) -> Expr:
@@ -76,7 +85,7 @@ class ZeroInflated(Mixture):
         return where(negative + beyond, value, where(equal(lower + upper, lower + upper), 0, lower + upper))
 
     def linked_argument(self, sample: Sample) -> tuple[Expr, Array] | None:
-        if self.hurdle:  # a zero says nothing of the inner distribution
+        if not self.inner_has_zeros:  # a zero says nothing of the inner distribution
             with np.errstate(all="ignore"):
                 summary = SampleSummary(sample.values, sample.weights * (sample.values != 0), {})
                 sample = replace(sample, values=np.where(sample.values == 0, summary.median(summary.y), sample.values))
@@ -85,7 +94,7 @@ class ZeroInflated(Mixture):
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         with np.errstate(all="ignore"):
             summary = SampleSummary(sample.values, sample.weights, {}, rng)
-            extra = 1 if self.hurdle else summary.choose(0.5, 0.02, 1)  # the share of the zeros that are extra
+            extra = summary.choose(0.5, 0.02, 1) if self.inner_has_zeros else 1  # the share of the zeros that are extra
             own = [(self.p_zero, clip(extra * summary.mean(1.0 * (summary.y == 0)), 0.01, 0.99))]
         inner = replace(sample, weights=sample.weights * np.where(sample.values == 0, 1 - extra, 1))
         found = self.inner.guess(inner, rng)
@@ -95,7 +104,7 @@ class ZeroInflated(Mixture):
 def _build(args: Positional, named: Named, response: Expr) -> ZeroInflated:
     call = Call(ZERO_INFLATED.signature, args, named)
     inner = call.distribution("f")
-    return ZeroInflated([call.expression("p_zero")], [Member(_Zero(), ()), inner])
+    return ZeroInflated([call.expression("p_zero")], [AT_ZERO, inner])
 
 
 ZERO_INFLATED = Combinator(

@@ -54,8 +54,8 @@ class Gompertz(Family):
     def quantile(self, lower: Expr, upper: Expr, shape: Expr, rate: Expr) -> Expr:
         return where(shape * upper >= rate, math.inf, log1p_over(-upper / rate, shape))
 
-    def is_defective(self, shape: Expr, rate: Expr) -> Expr:
-        return shape < 0
+    def log_mass_at_infinity(self, shape: Expr, rate: Expr) -> Expr:
+        return where(shape < 0, rate / shape, -math.inf)
 
     def start(self, summary: SampleSummary) -> Sequence[Values]:
         # The best rate for a shape has a closed form, so the best of a few shapes is cheap to find.

@@ -86,7 +86,9 @@ class Integrand:
         term = transformed.row_term
         ranges = [constraint for effect in self.effects for constraint in _ranges(effect.distribution)]
         rewritten = (each._replace(slack=self.standard(each.slack)) for each in (*term.constraints, *ranges))
-        constraints = tuple(each for each in dict.fromkeys(rewritten) if each.slack.op not in (ops.exp, ops.expit))
+        constraints = tuple(
+            each for each in dict.fromkeys(rewritten) if each.slack.op not in (ops.exp, ops.expit, ops.ndtr)
+        )
         #: The constraints that no latent enters, and the others.
         self.constraints = tuple(each for each in constraints if not self.varies(each.slack))
         self.edges = tuple(each for each in constraints if self.varies(each.slack))

@@ -117,7 +117,7 @@ class MixturePredictive(Predictive):
         law = self._likelihood.observations[which].distribution.map(self._integrand.standard)
         found: dict[str, Mask] = {}
         for expr, domain, label in law.arguments():
-            if domain == REAL or (expr.op is ops.exp and domain.high == np.inf) or expr.op is ops.expit:
+            if domain == REAL or (expr.op is ops.exp and domain.high == np.inf) or expr.op in (ops.expit, ops.ndtr):
                 continue
             inside = np.empty(self._rows.size)
             for nodes, z, weights in self._joint_nodes([expr]):

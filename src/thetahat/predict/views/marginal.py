@@ -153,7 +153,7 @@ class MarginalView:
         if self.distribution.discrete:
             return self._masses()
         values, weights = self.data.low, self.data.weights
-        if self.distribution.hurdle and values.any():
+        if self.distribution.is_semicontinuous and values.any():
             values, weights = values[values != 0], weights[values != 0]
         logged = needs_log_scale(values)
         bars = sample_histogram(np.log(values) if logged else values, weights, self.data.weights.sum())
@@ -163,7 +163,7 @@ class MarginalView:
             grid = np.exp(grid)
             bars = replace(bars, edges=np.exp(bars.edges))
         terms = [ops.exp(self.distribution.logpdf(_AT))]
-        if not self.distribution.hurdle:  # whose components are the zeros and the curve itself
+        if not self.distribution.is_semicontinuous:  # whose components are the zeros and the curve itself
             terms += [weight * ops.exp(part.logpdf(_AT)) for weight, part in self.distribution.mixture_components()]
         fit, *components = (Series(grid, self._at(term, grid) * (grid if logged else 1)) for term in terms)
         return DensityPlot(bars, fit, components, logged)

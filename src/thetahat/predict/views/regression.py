@@ -115,7 +115,7 @@ class RegressionView:
         def values_at(expr: Expr, x: Array) -> Array:
             return self._values(expr, Rows(len(x), {**self.rows.columns, at.name: x}))
 
-        mass = data.seen & (own.discrete | (own.hurdle & (data.low == 0)))
+        mass = data.seen & (own.discrete | (own.is_semicontinuous & (data.low == 0)))
         low = np.where(mass, data.low - 1 if own.discrete else -np.finfo(float).tiny, data.low)
         if own.period:
             finite_end = np.where(np.isfinite(low), low, high)
