@@ -106,6 +106,7 @@ def posterior_prepared(
 def joint_problem(model: Model, dataset: Data, prior: str | None) -> LogLikelihood:
     """The likelihood whose coordinates are the parameters and the latents, once each is known to have a prior."""
     check_prior(prior)
+    model = model.with_uniform_correlations()
     for name, factor in model.latent_laws.items():
         if any(
             expr is ZERO and domain.low == 0 and not domain.closed_low
@@ -127,7 +128,7 @@ def _example_prior(model: Model, name: str) -> str:
     unknown = model.parameters[name]
     if unknown.remainder is not None:
         return f"{name} ~ dirichlet(1)"
-    left = name if unknown.levels is None else f"{name}[{model.index_columns[name][0]}]"
+    left = name if unknown.levels is None or name in model.column_groups else f"{name}[{model.index_columns[name][0]}]"
     if (unknown.high == 1).all():
         return f"{left} ~ beta(1, 1)"
     return f"{left} ~ normal(0, 10)" if (unknown.low < 0).all() else f"{left} ~ half_normal(10)"

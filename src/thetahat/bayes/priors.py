@@ -37,9 +37,11 @@ def improper_names(likelihood: LogLikelihood) -> list[str]:
 
 
 def cut_vectors(model: Model) -> list[str]:
-    """The probability vectors that have bounds or fixed levels of their own, by which no prior is renormalised."""
+    """The probability vectors and correlation matrices with bounds or fixed levels, which renormalise no prior."""
     vectors = (unknown for unknown in model.parameters.values() if unknown.remainder is not None)
-    return [unknown.name for unknown in vectors if unknown.low.any() or (unknown.high < 1).any()]
+    cut = [unknown.name for unknown in vectors if unknown.low.any() or (unknown.high < 1).any()]
+    matrices = (unknown for name, unknown in model.parameters.items() if unknown.blocks and name in model.priors)
+    return cut + [unknown.name for unknown in matrices if (unknown.high - unknown.low < 2).any()]
 
 
 def in_order(model: Model) -> list[str]:

@@ -145,7 +145,7 @@ class VectorElement(Distribution):
 
     @property
     @abstractmethod
-    def marginal(self) -> Member:
+    def marginal(self) -> Distribution:
         """The distribution of this element alone."""
 
     @abstractmethod

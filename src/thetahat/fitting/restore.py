@@ -11,6 +11,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status, Statuses, flag, statuses_of
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.maximise import maximise
@@ -81,7 +82,7 @@ def describe(optimum: Optimum) -> SavedOptimum:
         objective=optimum.value,
         covariance=covariance,
         on_bound={names[at]: side for side, on in sides.items() for at in np.flatnonzero(on & optimum.free)},
-        tends_to={names[at]: float(np.exp(x) if transform.logged[at] else x) for at, x in optimum.diverging.items()},
+        tends_to={names[at]: _limit_of_parameter(transform, at, x) for at, x in optimum.diverging.items()},
         without_error=[names[at] for at in np.flatnonzero(optimum.doubtful)],
         ridges=transform.jvp(theta, optimum.ridges).T,
         rivals=transform.constrain(optimum.rivals) if optimum.rivals.size else np.empty((0, size)),
@@ -127,13 +128,26 @@ def rebuild(
     with np.errstate(all="ignore"):
         ridges = ridges / np.linalg.norm(ridges / unit[:, None], axis=0)
         limits = {labels.index(name): limit for name, limit in saved.tends_to.items()}
-        diverging = {at: float(np.log(x) if transform.logged[at] else x) for at, x in limits.items()}
+        diverging = {at: _limit_of_coordinate(transform, at, x) for at, x in limits.items()}
     rivals = transform.unconstrain(saved.rivals.reshape(len(saved.rivals), size)[:, order])
     status = _status(saved, findings, labels) | flag(Status.NO_STANDARD_ERROR, doubtful)
     optimum = Optimum(
         likelihood, theta, saved.objective, loglik, information, covariance, status, ridges, diverging, findings, rivals
     )
     return optimum, is_same_maximum(value, wanted, theta, stored, unit)
+
+
+def _limit_of_parameter(transform: Transform, at: int, limit: float) -> float:
+    """Where a parameter runs off to, given where its coordinate does. For a correlation it is the partial one."""
+    if at in transform.positions(transform.correlations):
+        return float(np.tanh(limit))
+    return float(transform.signs[at] * np.exp(limit) if transform.logged[at] else limit)
+
+
+def _limit_of_coordinate(transform: Transform, at: int, limit: float) -> float:
+    if at in transform.positions(transform.correlations):
+        return float(np.arctanh(limit))
+    return float(np.log(abs(limit)) if transform.logged[at] else limit)
 
 
 def is_same_maximum(value: float, saved_value: float, theta: Array, saved_theta: Array, errors: Array) -> bool:
@@ -197,11 +211,7 @@ def _undo_rounding(likelihood: LogLikelihood, theta: Array, wanted: float, held:
 
 def _in_coordinates(likelihood: LogLikelihood, theta: Array, directions: Array) -> Array:
     """The inverse of `Transform.jvp`, on the coordinates that are free."""
-    transform, free = likelihood.transform, likelihood.free
-    result = np.zeros(directions.shape)
-    if directions.size:
-        mixing = transform.jvp(np.zeros(len(theta)), np.eye(len(theta)))[np.ix_(free, free)]
-        with np.errstate(all="ignore"):
-            stretch = np.exp(np.where(transform.logged, theta, 0.0))[free, None]
-            result[free] = np.linalg.solve(mixing, _finite(directions[free])) / stretch
-    return result
+    if not directions.size:
+        return np.zeros(directions.shape)
+    with np.errstate(all="ignore"):
+        return likelihood.transform.inverse_jacobian(theta) @ _finite(directions)

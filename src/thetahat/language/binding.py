@@ -6,6 +6,9 @@ from functools import lru_cache
 
 from thetahat.errors import nearest, suggestion
 from thetahat.families.traits import Event
+from thetahat.language.covariance import BlockLabels, free_covariances
+from thetahat.language.multi_normal import MATRIX, describes_latents
+from thetahat.language.parameter import Parameter
 from thetahat.language.statements import CONSTANTS, Statements, dependencies, references
 from thetahat.language.syntax import Node
 from thetahat.language.vocabulary import (
@@ -57,6 +60,14 @@ class Binding:
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
     #: The indexed names whose elements are probabilities that add up to 1.
     simplexes: frozenset[str] = frozenset()
+    #: The name of some free covariance matrices -> their variables. Its parameters index themselves, by `groups`.
+    covariances: dict[str, list[BlockLabels]] = field(default_factory=dict)
+
+    @property
+    def covariance_parameters(self) -> dict[str, Parameter]:
+        """The standard deviations and the correlations of the free covariance matrices."""
+        every = (free_covariances(name, blocks).parameters for name, blocks in self.covariances.items())
+        return {unknown.name: unknown for unknowns in every for unknown in unknowns}
 
     def names_under(self, node: Node) -> set[str]:
         """The columns and unknowns that a piece of the text depends on."""
@@ -65,7 +76,7 @@ class Binding:
     def is_prior(self, statement: Node) -> bool:
         """Whether a `~` statement has an unknown on its left."""
         left = statement.children[0]
-        return left.kind in ("name", "index") and left.text in self.unknowns
+        return describes_latents(statement) or (left.kind in ("name", "index") and left.text in self.unknowns)
 
 
 def bind(text: str, headers: Sequence[str] | None, reserved: Iterable[str] = ()) -> Binding:
@@ -111,6 +122,7 @@ class _Binder(Statements):
     def binding(self) -> Binding:
         self._bind_responses()
         self._bind_vectors()
+        covariances, elements = self._bind_covariances()
         self._bind_indices()
         simplexes = self._simplexes()
         names = self._value_names()
@@ -138,10 +150,11 @@ class _Binder(Statements):
             open_ended=frozenset(self._headers_under(bin_ends) - self._used_as_values()),
             limiting=frozenset(self._headers_under(bin_ends + limits)),
             notes=tuple(notes),
-            groups={group: tuple(self._headers(s.children[0].children)) for s, group in groups.items()},
+            groups={group: tuple(self._headers(s.children[0].children)) for s, group in groups.items()} | elements,
             compositions=tuple(group for s, group in groups.items() if vector_family(s).event is Event.COMPOSITION),
             categories=self._categories(),
             simplexes=simplexes,
+            covariances=covariances,
         )
 
     # Which names are columns
@@ -189,6 +202,24 @@ class _Binder(Statements):
             if name.text in (self.columns if self.declared else self.headers):
                 raise self.error(f"{name} is a column, but {right.text} needs a new name for its vector.", name)
             self._index(name.text, index)
+
+    def _bind_covariances(self) -> tuple[dict[str, list[BlockLabels]], dict[str, tuple[str, ...]]]:
+        """The variables of each free matrix, as its first statement names them, and the labels of its parameters."""
+        covariances: dict[str, list[BlockLabels]] = {}
+        elements = {}
+        for statement in self.factor_statements:
+            left, right = statement.children
+            for matrix in (node for node in right.children if node.kind == MATRIX):
+                variables = [self.columns.get(variable.text, variable.text) for variable in left.children]
+                blocks = covariances.setdefault(matrix.text, [(variables, "")])
+                if len(blocks[0][0]) != len(variables):
+                    raise self.error(f"{matrix} is the name of a matrix of another size.", matrix)
+                if any(name.text == matrix.text and name.text not in self.headers for name in self.names):
+                    raise self.error(f"{matrix} is a matrix. Its elements go by {matrix}.sd and {matrix}.cor.", matrix)
+                for unknown in free_covariances(matrix.text, blocks).parameters:
+                    elements[unknown.name] = unknown.levels or ()
+                    self._index(unknown.name, unknown.name)
+        return covariances, elements
 
     def _bind_indices(self) -> None:
         """Bind the columns in square brackets. Any other name there is a level, as in b[north]."""

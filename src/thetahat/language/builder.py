@@ -15,13 +15,14 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.engine.algebra import names_in
-from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, Expr, column_names, gather
+from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, Expr, column_names, gather, walk
 from thetahat.engine.ops import subtract
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import PROBABILITY, REAL, Domain
 from thetahat.language.affine import preimage
 from thetahat.language.counts import tally
+from thetahat.language.covariance import standard_score
 from thetahat.language.factor import Constraint, Factor, arguments_of
 from thetahat.language.parameter import Parameter
 
@@ -159,6 +160,7 @@ class ModelBuilder:
             conditions += self._remainder_conditions(unknowns[name])
 
         latents = {name: unknowns.pop(name) for name in self._latent_laws}
+        _check_chains(self._latent_laws, latents)
         count = sum(unknown.size for unknown in unknowns.values())
         if count > MAX_PARAMETERS:
             raise ModelError(
@@ -221,6 +223,21 @@ def _check_hierarchy(priors: Mapping[str, Factor]) -> None:
             f"The prior of {circle[0]} depends on {circle[0]} itself ({' <- '.join(circle)}). "
             f"If {circle[0]} is meant as a column, check its spelling."
         ) from None
+
+
+def _check_chains(laws: Mapping[str, Factor], latents: Mapping[str, Parameter]) -> None:
+    """Refuse bounds on jointly normal latents. They would cut each link of the chain, not the joint distribution."""
+    nodes = set(walk(arguments_of(laws.values())))
+    scores = {standard_score(law.response, law.distribution) for law in laws.values()} & nodes
+    scores -= {law.response for law in laws.values()}  # a standard normal latent is its own score
+    for name, law in laws.items() if scores else ():
+        own = standard_score(law.response, law.distribution)
+        is_bounded = np.isfinite([latents[name].low, latents[name].high]).any()
+        if is_bounded and own is not None and not scores.isdisjoint(walk([own])):
+            raise ModelError(
+                f"{name} is one of some jointly normal latents, so it can have no bounds and no fixed levels. "
+                f"Where it must be positive, write exp({name}[...])."
+            )
 
 
 def _check_orderings(conditions: Iterable[Constraint]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 
 from thetahat import families
 from thetahat.engine.graph import (
@@ -18,14 +19,17 @@ from thetahat.engine.graph import (
     constant,
     parameter,
     substitute,
+    unknowns,
     walk,
 )
 from thetahat.errors import ModelError, listing
 from thetahat.families.base import Distribution
 from thetahat.families.traits import Event
 from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
+from thetahat.language.covariance import Triangle, cholesky, free_covariances, lkj_prior, normal_chain
 from thetahat.language.expressions import BUILT_IN, RECORDINGS, ExpressionReader
 from thetahat.language.factor import Factor, Recording, arguments_of
+from thetahat.language.multi_normal import LKJ, MATRIX, describes_latents, is_multi_normal
 from thetahat.language.syntax import Node
 from thetahat.language.vocabulary import (
     group_of,
@@ -56,12 +60,64 @@ class FactorReader(ExpressionReader):
         if statement not in self.statements:
             self.statements[statement] = None
             own = replace(self, text=self.binding.text)
-            self.statements[statement] = own._vector(statement) if is_vector(statement) else [own._scalar(statement)]
+            self.statements[statement] = own._read_factors(statement)
         factors = self.statements[statement]
         if factors is None:
             message = "This family's arguments depend on the family itself."
             raise ModelError(message, self.binding.text, statement.position)
         return factors
+
+    def _read_factors(self, statement: Node) -> list[Factor]:
+        left, right = statement.children
+        if is_multi_normal(statement):
+            return self._multi_normal(statement)
+        matrices = self.binding.covariance_parameters
+        if right.calls(LKJ) or (left.text in matrices and matrices[left.text].blocks):
+            return [self._lkj(statement)]
+        return self._vector(statement) if is_vector(statement) else [self._scalar(statement)]
+
+    # Covariance matrices
+
+    def _multi_normal(self, statement: Node) -> list[Factor]:
+        left, call = statement.children
+        variables = [self.expr(variable) for variable in left.children]
+        means = [self.expr(mean) for mean in call.children[0].children]
+        if not describes_latents(statement):
+            raise self.error("multi_normal describes latents, such as (u[id], v[id]).", left)
+        return normal_chain(variables, means, self._cholesky(call.children[1]))
+
+    def _cholesky(self, matrix: Node) -> Triangle:
+        if matrix.kind == MATRIX:
+            root = free_covariances(matrix.text, self.binding.covariances[matrix.text]).roots[0]
+            leaves = unknowns(entry for row in root for entry in row)
+            held = {leaf: self.element(leaf.name, leaf.args[0]) for leaf in leaves}
+            root = [substitute(row, held) for row in root]
+        else:
+            rows = [[self.expr(element) for element in row.children] for row in matrix.children]
+            for i, j in combinations(range(len(rows)), 2):
+                if rows[i][j] is not rows[j][i]:
+                    above, below = matrix.children[i].children[j], matrix.children[j].children[i]
+                    raise self.error(f"A covariance matrix is symmetric: write {above} in place of {below}.", below)
+            root = cholesky(len(rows), lambda i, j: rows[i][j])
+        if any(row[-1].op is CONSTANT and not row[-1].number > 0 for row in root):
+            raise self.error(f"This covariance matrix is not positive definite{self.at_fixed_values}.", matrix)
+        return root
+
+    def written_variances(self, statement: Node) -> list[Expr]:
+        """The diagonal of a multi_normal's covariance matrix, if the text gives its elements."""
+        matrix = statement.children[1].children[1]
+        return [] if matrix.kind == MATRIX else [self.expr(row.children[i]) for i, row in enumerate(matrix.children)]
+
+    def _lkj(self, statement: Node) -> Factor:
+        left, call = statement.children
+        correlations = self.binding.covariance_parameters.get(left.text)
+        if left.kind != "name" or correlations is None or not correlations.blocks or not call.calls(LKJ):
+            raise self.error("lkj is the prior of a whole correlation matrix, and its only one: S.cor ~ lkj(2).", left)
+        ordered, named = self.arguments(call)
+        given = [self.expr(node) for node in [*ordered, *(node.children[1] for node in named.values())]]
+        if len(given) != 1 or given[0].op is not CONSTANT or named.keys() - {"eta"}:
+            raise self.error("lkj takes one number, eta, as in lkj(2). lkj(1) is uniform.", call)
+        return lkj_prior(correlations, given[0].number, self.fixed)
 
     # Families of one number
 

@@ -13,6 +13,7 @@ from thetahat.errors import ModelError
 from thetahat.families.base import Domain
 from thetahat.language.binding import ROW, Binding, bind
 from thetahat.language.builder import ModelBuilder, ModelParts
+from thetahat.language.covariance import lkj_prior
 from thetahat.language.factor import Constraint, Factor, arguments_of, expressions_of
 from thetahat.language.factor_reader import FactorReader
 from thetahat.language.functions import Functions, checked_functions
@@ -167,6 +168,15 @@ class Model:
             latents=ReadOnly({name: latent for name, latent in self.latents.items() if name not in moved}),
             latent_laws=ReadOnly({name: factor for name, factor in self.latent_laws.items() if name not in moved}),
         )
+
+    def with_uniform_correlations(self) -> Model:
+        """The model with an LKJ(1) prior on each free correlation matrix that has none."""
+        added = {
+            name: lkj_prior(unknown, 1, self.fixed)
+            for name, unknown in self.parameters.items()
+            if unknown.blocks and name not in self.priors and (unknown.low < unknown.high).any()
+        }
+        return replace(self, priors=ReadOnly(self.priors | added)) if added else self
 
     def with_definitions(self, values: Mapping[str, float], rows: Rows | None = None) -> Model:
         """The model of this text with a line such as `alpha = 0.1` added for each of these parameters."""

@@ -5,11 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
 import numpy as np
 
 from thetahat.errors import ModelError, suggestion
 from thetahat.numerics.arrays import Array
+
+
+class CorrelationBlock(NamedTuple):
+    """Where one matrix lies among a parameter's elements, which list each upper triangle row by row."""
+
+    #: The number of its variables, and the position of its first correlation.
+    size: int
+    first: int
+    #: The parameter that holds its standard deviations, and the position of the first.
+    sd_name: str
+    first_sd: int
+
+    def position(self, i: int, j: int) -> int:
+        """The position of the correlation between the variables i > j."""
+        return self.first + j * (2 * self.size - j - 1) // 2 + i - j - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +42,8 @@ class Parameter:
     negative: bool = False
     #: In a vector of probabilities, the position of the element that is 1 minus the others.
     remainder: int | None = None
+    #: If its elements are correlations: the matrices that they fill.
+    blocks: tuple[CorrelationBlock, ...] = ()
 
     def __post_init__(self) -> None:
         for side in ("low", "high"):
@@ -64,6 +82,7 @@ def numbers_by_name(given: object, parameters: Mapping[str, Parameter], option: 
     values = {}
     for key, value in given.items():
         name = key if key in known else str(key).replace('["', "[").replace('"]', "]")
+        name = name if name in known else name.replace(", ", ",")
         if name not in known:
             raise ModelError(f"{option} names {key}, which is not a free parameter.{suggestion(name, known)}")
         try:

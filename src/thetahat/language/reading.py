@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from thetahat.engine.graph import GATHER, ZERO, Expr, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
+from thetahat.families.base import POSITIVE
 from thetahat.language.binding import Binding
 from thetahat.language.builder import ModelBuilder, ModelParts
 from thetahat.language.factor import Constraint, Factor
 from thetahat.language.factor_reader import FactorReader
+from thetahat.language.multi_normal import describes_latents
 from thetahat.language.parameter import Parameter
 from thetahat.language.statements import references
 from thetahat.language.syntax import Node
@@ -33,10 +35,11 @@ def declared_unknowns(binding: Binding, levels: Levels) -> dict[str, Parameter]:
                 f"There are {len(labels[index]):,} categories in {index[:60]}, and the limit is {MAX_CATEGORIES:,}. "
                 "Merge the rare ones, or use a family for numbers."
             )
-    return {
+    declared = {
         name: Parameter(name, labels[binding.indexed[name][0]] if name in binding.indexed else None)
         for name in binding.unknowns
     }
+    return declared | binding.covariance_parameters
 
 
 def read_parts(reader: FactorReader, unknowns: Mapping[str, Parameter], rows: Rows | None) -> ModelParts:
@@ -75,7 +78,9 @@ def _pointing_at(statement: Node, text: str) -> Iterator[None]:
 def _add_factor(builder: ModelBuilder, reader: FactorReader, factor: Factor, statement: Node) -> None:
     left = statement.children[0]
     builder.restrict_arguments(factor)
-    if reader.binding.is_prior(statement):
+    if describes_latents(statement):
+        _add_joint_latent(builder, reader, factor, statement)
+    elif reader.binding.is_prior(statement):
         if left.text not in reader.fixed:
             _add_prior(builder, reader.binding, factor, statement)
     elif any(part.has_parameters for part in factor.parts) or statement.kind == "latent":
@@ -85,6 +90,15 @@ def _add_factor(builder: ModelBuilder, reader: FactorReader, factor: Factor, sta
         )
     else:
         builder.add_observation(factor)
+
+
+def _add_joint_latent(builder: ModelBuilder, reader: FactorReader, factor: Factor, statement: Node) -> None:
+    """The members of a multi_normal are latents, whatever its arguments are."""
+    if factor.response.op is not GATHER or not factor.response.by_row:
+        raise ModelError("The latents of a multi_normal cover all levels of a column, and none can be fixed.")
+    for variance in reader.written_variances(statement):
+        builder.restrict(variance, POSITIVE)
+    builder.add_prior(factor, latent=True)
 
 
 def _add_prior(builder: ModelBuilder, binding: Binding, factor: Factor, statement: Node) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from thetahat.errors import ModelError
+from thetahat.language.multi_normal import LKJ, in_standard_form
 from thetahat.language.syntax import MAX_DEPTH, Node, parse, too_deep
 from thetahat.language.vocabulary import check_vector_form, is_vector_prior
 
@@ -55,6 +56,8 @@ class Statements:
 
     def __init__(self, text: str) -> None:
         self.text, self.statements = text, parse(text)
+        defined = {statement.children[0].text for statement in self.of("assign")}
+        self.statements = tuple(in_standard_form(statement, text, defined) for statement in self.statements)
         self.factor_statements = self.of("follows", "latent")
         self.declared = [name for statement in self.of("data") for name in statement.children]
         self._check_statements()
@@ -139,7 +142,7 @@ class Statements:
             left, right = statement.children
             own = {name.text for name in self.dependencies([left])}  # a density's expression names its own response
             used |= {name.text for name in self.dependencies([right])} - own
-            if left.kind != "index" and not is_vector_prior(statement):
+            if left.kind != "index" and not is_vector_prior(statement) and not right.calls(LKJ):
                 lefts.append(left)
         observed = [name for name in self.dependencies(lefts) if name.kind != "index" and name.text not in used]
         return self.declared + observed

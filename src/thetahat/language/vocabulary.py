@@ -6,6 +6,7 @@ from thetahat import families
 from thetahat.errors import ModelError, suggestion
 from thetahat.families.traits import Event
 from thetahat.families.vector_registry import VECTORS, Vector
+from thetahat.language.multi_normal import LKJ, MULTI_NORMAL, is_multi_normal
 from thetahat.language.syntax import Node
 
 #: What other tools call the families.
@@ -15,6 +16,7 @@ _ELSEWHERE = {
     **dict.fromkeys(("nb", "negbin", "nbinom", "dnbinom"), "negative_binomial"),
     **dict.fromkeys(("exp", "expon", "dexp"), "exponential"),
     **dict.fromkeys(("u", "unif", "dunif"), "uniform"),
+    **dict.fromkeys(("mvn", "mvnorm", "dmvnorm", "dmnorm", "mvnormal", "multivariate_normal"), MULTI_NORMAL),
     "dpois": "poisson",
     "dlnorm": "lognormal",
     "genextreme": "gev",
@@ -30,7 +32,7 @@ def is_family(node: Node) -> bool:
 
 def no_family(name: str) -> str:
     """The message for an unknown family."""
-    known = [*families.FAMILIES, *VECTORS, *families.COMBINATORS]
+    known = [*families.FAMILIES, *VECTORS, *families.COMBINATORS, MULTI_NORMAL, LKJ]
     return f"There is no family {name}.{suggestion(_ELSEWHERE.get(name.casefold(), name), known)}"
 
 
@@ -91,9 +93,9 @@ def check_vector_form(statement: Node, text: str, definitions: Collection[str]) 
             message = f"{node.text} is a vector family, which stands alone on the right of ~. No combinator takes one."
             raise ModelError(message, text, node.position)
     if not is_vector(statement):
-        if left.kind == "tuple":
+        if left.kind == "tuple" and not is_multi_normal(statement):
             *others, last = (name for name, family in VECTORS.items() if family.event is not Event.LABEL)
-            message = f"Several columns together follow {', '.join(others)} or {last}."
+            message = f"Several columns together follow {MULTI_NORMAL}, {', '.join(others)} or {last}."
             raise ModelError(f"{message} For other families, write one line for each.", text, left.position)
         return
 

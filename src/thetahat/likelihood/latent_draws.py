@@ -7,11 +7,13 @@ from graphlib import TopologicalSorter
 
 import numpy as np
 
-from thetahat.engine.graph import ONE, unknowns
+from thetahat.engine.graph import ONE, Expr, gather, substitute, unknowns, walk
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.families.base import Distribution
 from thetahat.families.vector import Evaluate
+from thetahat.language.covariance import standard_score
+from thetahat.language.factor import arguments_of
 from thetahat.language.model import Model
 from thetahat.likelihood.transformed import TransformedModel, level_rows
 from thetahat.numerics.arrays import Array
@@ -34,11 +36,23 @@ def draw_latents(
         name: {leaf.name for leaf in unknowns(model.latent_laws[name].expressions)} & (set(names) - {name})
         for name in names
     }
+    laws = {name: model.latent_laws[name].map(transform.rewrite) for name in names}
+    read = set(walk(arguments_of(laws.values())))
+    #: The standard score of a member of a normal chain -> the variable from which that member was made.
+    scores: dict[Expr, Expr] = {}
     for name in TopologicalSorter(parents).static_order():
-        distribution = model.latent_laws[name].distribution.map(transform.rewrite)
+        leaf = model.latent_laws[name].response
+        score = standard_score(leaf, laws[name].distribution)
+        distribution = laws[name].distribution.map(lambda expr: substitute([expr], scores)[0])
         low, high = _bounds_by_level(model, name, rows)
-        evaluate = evaluator(theta, layout, level_rows(model, name, rows.single(0), len(low)))
-        if (value := distribution.point_mass()) is not None:
+        by_level = level_rows(model, name, rows.single(0), len(low))
+        evaluate = evaluator(theta, layout, by_level)
+        if score is not None and score is not leaf and score in read:
+            scores[score] = gather(f"#score {name}", leaf.args[0])
+            layout[scores[score].name] = theta.shape[1]
+            theta = np.hstack([theta, rng.standard_normal((len(theta), len(low)))])
+            drawn = evaluator(theta, layout, by_level)(distribution.standardised(scores[score]).value)
+        elif (value := distribution.point_mass()) is not None:
             drawn = evaluate(value)
         elif np.isinf([low, high]).all():
             drawn = distribution.draw(evaluate, rng)

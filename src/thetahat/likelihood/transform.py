@@ -2,7 +2,8 @@
 
     parameters = A · f(coordinates)
 
-f takes exp of the strictly positive parameters, and -exp of the strictly negative ones. A is the identity but for
+f takes exp of the strictly positive parameters, and -exp of the strictly negative ones, and makes correlation matrices
+from their own coordinates (correlations.py). A is the identity but for
 orderings (m2 = m1 + gap, gap >= 0) and centred polynomials, and is triangular in some order with a unit diagonal. What
 remains for the solver is a box. In a vector of probabilities one coordinate is held at 1, and A takes the others away.
 
@@ -13,6 +14,7 @@ A block of parameters with a constraint of its own belongs in f: `_element` is i
 from __future__ import annotations
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -26,6 +28,7 @@ from thetahat.engine.rows import Rows
 from thetahat.language.factor import Constraint
 from thetahat.language.parameter import Parameter
 from thetahat.likelihood.centring import centre
+from thetahat.likelihood.correlations import Z_STEP, CorrelationCoordinates
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import is_change
 
@@ -97,6 +100,14 @@ class Transform(Coordinates):
         self.low, self.high = box
         self.max_step = np.where(self.logged, LOG_STEP, np.inf)
 
+        self.correlations = {unknown.name: CorrelationCoordinates(unknown) for unknown in listed if unknown.blocks}
+        self._stable_forms: dict[Expr, Expr] = {}
+        for name, matrices in self.correlations.items():
+            box[:, self._spans[name]] = matrices.box()
+            self.max_step[self._spans[name]] = Z_STEP
+            self.conditions += matrices.conditions()
+            self._stable_forms |= matrices.stable_forms
+
         ordered = {name: dict.fromkeys(_chain(name, below), 1.0) for name in below}
         eligible = self.parameters.keys() - self._logged - vectors.keys() - set(chain(*ordered.values()))
         unbounded = {name for name in eligible if np.isinf(bounds[:, self._spans[name]]).all()}
@@ -140,7 +151,7 @@ class Transform(Coordinates):
         return parameter(name) if self.parameters[name].levels is None else gather(name, position - self.layout[name])
 
     def rewrite(self, expr: Expr) -> Expr:
-        replacements: dict[Expr, Expr] = {}
+        replacements = dict(self._stable_forms)
         for node in walk([expr], stop=self._sums):
             if node in self._sums:
                 parts = (self.rewrite(rest) if leaf is None else leaf * rest for leaf, rest in self._sums[node])
@@ -152,6 +163,8 @@ class Transform(Coordinates):
 
     def _element(self, name: str, beside: Expr) -> Expr:
         """f, for one name at the same level as another leaf."""
+        if name in self.correlations:
+            return self.correlations[name].element(beside.args[0])
         unknown = self.parameters[name]
         leaf = parameter(name) if unknown.levels is None else gather(name, beside.args[0])
         if unknown.remainder is not None and (leaf.by_row or leaf is gather(name, unknown.remainder)):
@@ -179,6 +192,8 @@ class Transform(Coordinates):
             values = np.where(self.logged, self.signs * np.exp(theta), theta)
             values = np.where(self.logged & (theta == self.low), self._bounds[0], values)
             values = np.where(self.logged & (theta == self.high), self._bounds[1], values)
+            for name, matrices in self.correlations.items():
+                values[..., self._spans[name]] = matrices.constrain(theta[..., self._spans[name]])
             values[..., mixed] = values[..., mixed] @ matrix.T
             for at, others in self.remainders.items():
                 values[..., at] = 1 - values[..., others].sum(axis=-1)
@@ -192,6 +207,8 @@ class Transform(Coordinates):
             for _ in self._mixing:  # substitution: each pass settles one more level of the triangle
                 theta[..., mixed] = values[..., mixed] - theta[..., mixed] @ shift.T
             theta[..., list(self.remainders)] = 1.0
+            for name, matrices in self.correlations.items():
+                theta[..., self._spans[name]] = matrices.unconstrain(values[..., self._spans[name]])
             return np.where(self.logged, np.log(self.signs * theta), theta)
 
     def jvp(self, theta: Array, directions: Array) -> Array:
@@ -199,6 +216,9 @@ class Transform(Coordinates):
         mixed, matrix = self._matrix
         with np.errstate(all="ignore"):
             moved = (self.signs * np.exp(np.where(self.logged, theta, 0.0)))[..., None] * directions
+            for name, matrices in self.correlations.items():
+                span = self._spans[name]
+                moved[..., span, :] = matrices.jacobian(theta[..., span]) @ moved[..., span, :]
             moved[..., mixed, :] = matrix @ moved[..., mixed, :]
             for at, others in self.remainders.items():
                 moved[..., at, :] -= moved[..., others, :].sum(axis=-2)
@@ -211,7 +231,14 @@ class Transform(Coordinates):
         """
         free = np.ix_(self.low < self.high, self.low < self.high)
         inverse = np.zeros((self.size, self.size))
-        inverse[free] = np.linalg.inv(self.jvp(np.zeros(self.size), np.eye(self.size))[free])
+        linear = self.jvp(np.zeros(self.size), np.eye(self.size))
+        correlations = self.positions(self.correlations)
+        linear[correlations] = np.eye(self.size)[correlations]
+        inverse[free] = np.linalg.inv(linear[free])
+        for name, matrices in self.correlations.items():
+            span = self._spans[name]
+            slopes = np.nan_to_num(matrices.jacobian(theta[span]))
+            inverse[span, span] = np.linalg.pinv(slopes, rcond=_CANCELLED**2)
         with np.errstate(all="ignore"):  # a logarithm may be infinite
             return np.where(inverse == 0, 0.0, inverse / np.exp(np.where(self.logged, theta, 0.0))[:, None])
 
@@ -226,6 +253,16 @@ class Transform(Coordinates):
         """The elements of probability vectors that are 0."""
         vectors = (name for name, unknown in self.parameters.items() if unknown.remainder is not None)
         return np.asarray(self._mask(vectors) & (theta == 0))
+
+    def correlations_beside(self, coordinates: Mask) -> Mask:
+        """The correlations of each covariance matrix in which a standard deviation or a correlation is marked."""
+        found = np.zeros(self.size, dtype=bool)
+        for name in self.correlations:
+            for block in self.parameters[name].blocks:
+                own = self.positions([name])[block.first :][: math.comb(block.size, 2)]
+                sds = self.positions({block.sd_name} & self.parameters.keys())[block.first_sd :][: block.size]
+                found[own] = coordinates[own].any() or coordinates[sds].any()
+        return found
 
     def centred_at_bound(self, theta: Array) -> Mask:
         """Coefficients of a centred polynomial that are on a bound. They shift the lower ones by a mere constant."""
@@ -246,6 +283,8 @@ class Transform(Coordinates):
         mixed, matrix = self._matrix
         result = coordinates.copy()
         result[mixed] = (matrix[:, coordinates[mixed]] != 0).any(axis=1)
+        for name, matrices in self.correlations.items():
+            result[self._spans[name]] = matrices.depends_on(coordinates[self._spans[name]])
         # A category with no counts leaves the others as regular as they were.
         for at, others in self.remainders.items():
             moving = others[self.low[others] < self.high[others]]

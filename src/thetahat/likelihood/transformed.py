@@ -145,7 +145,7 @@ def _interval(node: Expr, arguments: list[tuple[float, float]]) -> tuple[float, 
         return node.number, node.number
     if node.op in (ops.expit, ops.ndtr):
         return 0, 1
-    if node.op is ops.sqrt:
+    if node.op is ops.sqrt or (node.op is ops.multiply and all(arg.op is ops.exp for arg in node.args)):
         return 0, math.inf
     # These are monotone in each argument, so their extremes are at the corners.
     is_scaling = node.op in (ops.multiply, ops.divide) and node.args[node.op is ops.divide].op is CONSTANT

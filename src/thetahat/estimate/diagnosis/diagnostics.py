@@ -52,6 +52,10 @@ class OptimumDiagnostics:
         self._flat = self._mask(found.flat)
         self._diverging = self._mask(list(found.diverging))
         self._not_quadratic = self._mask(found.not_quadratic)
+        # A singular covariance matrix leaves some correlations without effect, which is part of that limit.
+        idle = self._flat & likelihood.transform.correlations_beside(self._diverging)
+        self._not_quadratic |= idle
+        self._flat &= ~idle
         #: The coordinates through which the likelihood is infinite.
         self.spike = self._mask(found.unbounded)
         if found.result is not result and not found.diverging:

@@ -31,6 +31,7 @@ from thetahat.families.base import Distribution
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import Derived
 from thetahat.language.binding import ROW
+from thetahat.language.covariance import standard_score
 from thetahat.language.factor import Constraint, Factor, expressions_of
 from thetahat.language.model import Model
 from thetahat.likelihood.marginal.layout import LATENT_VECTOR, standard_variable
@@ -190,8 +191,12 @@ class Integrand:
                 raise ModelError(f"The family of the latent {leaf.name} depends on {leaf.name} itself.")
             distribution = self._distribution_at(model, leaf)
             self._collect(model, [argument.expr for argument in distribution.arguments()], (*dependents, leaf.name))
-            self.effects.append(self._term(model, leaf, distribution.map(self.standard)))
-            self._values[leaf] = self.effects[-1].value
+            effect = self._term(model, leaf, distribution.map(self.standard))
+            self.effects.append(effect)
+            self._values[leaf] = effect.value
+            score = standard_score(leaf, distribution)
+            if score is not None and effect.distribution.gaussian() and not effect.has_fixed_levels:
+                self._values[score] = effect.z
 
     def _term(self, model: Model, leaf: Expr, distribution: Distribution) -> RandomEffectTerm:
         latent, index = model.latents[leaf.name], leaf.args[0]
