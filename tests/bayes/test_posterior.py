@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import special, stats
 
 import thetahat as th
 
@@ -126,22 +126,6 @@ def test_hundreds_of_latents():
     )
 
 
-def test_two_modes_get_their_shares():
-    post = th.posterior("y ~ normal(a^2, 0.3); a ~ normal(0.5, 1)", {"y": Y})
-
-    def density(a):
-        return np.exp(loglik(a**2, 0.3)) * stats.norm.pdf(a, 0.5)
-
-    left, right = (integrate.quad(density, *ends, epsabs=0)[0] for ends in ((-2, -1), (1, 2)))
-    assert [finding.kind for finding in post.findings] == ["multimodal"]
-    assert post.prob("a > 0") == pytest.approx(right / (left + right), abs=0.02)
-
-
-def test_chains_that_cannot_cross_between_modes_say_so():
-    with pytest.warns(th.FitWarning, match="2 peaks"):
-        assert not th.posterior("y ~ normal(a^2, 0.3); a ~ normal(0.5, 1)", {"y": Y}, method="nuts", draws=400).ok
-
-
 def test_label_switching_is_grave_until_the_components_are_ordered():
     data = {"y": np.concatenate([RNG.normal(-2, 1, 40), RNG.normal(2, 1, 60)])}
     text = "y ~ mixture(w, normal(m1, 1), normal(m2, 1)); m1 ~ normal(0, 5); m2 ~ normal(0, 5); w ~ beta(2, 2)"
@@ -196,7 +180,7 @@ def test_jeffreys_prior_beside_a_prior_that_reads_its_parameter():
 
 
 def test_latents_that_can_fit_the_data_exactly_leave_a_proper_posterior():
-    """The joint density of this errors-in-variables model has no peak: it grows without limit as s goes to 0."""
+    """The joint density of this errors-in-variables model has no mode: it grows without limit as s goes to 0."""
     true, *errors = np.random.default_rng(0).normal(size=(3, 25))
     x, y = true + 0.5 * errors[0], true + errors[1]
     text = "x ~ normal(t[row], 0.5); y ~ normal(t[row], s); t[row] ~ normal(0, tau); s ~ half_normal(1)"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -10,18 +11,24 @@ from scipy import special
 from thetahat.bayes.diagnostics import effective_size
 from thetahat.bayes.draws import Evidence
 from thetahat.bayes.metric import Metric
-from thetahat.bayes.target import Target
 from thetahat.numerics.arrays import Array
 
 
-def bridge(target: Target, metric: Metric, v: Array, rng: np.random.Generator) -> Evidence:
-    """The first third of each chain shapes a normal, and the rest is bridged to it. `v` is (chains, length, size)."""
-    early, late = (part.reshape(-1, target.size) for part in np.split(v, [v.shape[1] // 3], axis=1))
+def bridge(
+    log_density: Callable[[Array], Array], metric: Metric, v: Array, values: Array, rng: np.random.Generator
+) -> Evidence:
+    """The first third of each chain shapes a normal, and the rest is bridged to it.
+
+    `v` has the shape (chains, length, size), and `values` holds the log density at each of those draws.
+    """
+    third = v.shape[1] // 3
+    early, late = (part.reshape(-1, v.shape[2]) for part in np.split(v, [third], axis=1))
     with np.errstate(all="ignore"):
         metric = metric.refit(early, len(early) / 2)
-        x = np.concatenate([metric.whiten(late), rng.standard_normal(late.shape)])
-        ratios = target.value(metric.forward(x)) + (x * x).sum(axis=1) / 2 + metric.log_volume
-        own, other = ratios[: len(late)], ratios[len(late) :]
+        whitened = metric.whiten(late)
+        fresh = rng.standard_normal(late.shape)
+        own = values[:, third:].ravel() + np.vecdot(whitened, whitened) / 2 + metric.log_volume
+        other = log_density(metric.forward(fresh)) + np.vecdot(fresh, fresh) / 2 + metric.log_volume
         estimate = float(np.median(own))
         for _ in range(200):
             from_own, from_other = special.expit(estimate - own), special.expit(other - estimate)

@@ -18,7 +18,8 @@ from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.trust_region import trust_region_newton
 
 #: Logarithms of the scale at which its mass is first sought, and the finer steps around the best of them.
-_COARSE, _STEP = np.arange(-90.0, 91.0, 3.0), 0.5
+_COARSE = np.arange(-90.0, 91.0, 3.0)
+_STEP = 0.5
 _FINE = np.arange(-12.0, 12.1, _STEP)
 #: How far the log mass must fall on both sides, and how far down slices are kept.
 _FALL, _KEPT = 4.0, 10.0
@@ -32,6 +33,12 @@ _LEAST_CURVATURE = 1e-11
 _RUN_OFF = 3.0
 #: How far from its start that mass is sought. Further on, rounding would make false modes.
 _FARTHEST = 18.0
+#: How far behind the start the steps towards the tip begin, since the start may itself be past the mass.
+_BEHIND = 2.0
+#: The sd of a slice along the funnel. At this share of a step, neighbours add up to a smooth density.
+_THICKNESS = 0.6 * _STEP
+#: A slice whose width is below this share of its centre would lose mass to rounding.
+_NARROWEST = 1e-12
 
 #: A normal across the funnel, and the log density at its centre.
 Slice = tuple[Metric, float]
@@ -41,9 +48,13 @@ def funnel(target: Target, tip: Array) -> list[Slice]:
     """The slices that hold the mass, the one of most mass first. Empty if no scale's mass falls away on both sides."""
     transform = target.likelihood.transform
     scales = np.flatnonzero(target.bounded & (transform.low < transform.high))
-    slack = scales[np.abs(np.diag(target.value_grad_hess(tip[None])[2][0])[scales]) < _SLACK]
-    alone = scales[np.argsort(-np.abs(tip[scales]))][:_MOST_TRIED, None]
-    for group in [slack, *alone] if 1 < len(slack) <= _MOST_FUNNELS else list(alone):
+    information = target.value_grad_hess(tip[None])[2][0]
+    slack = scales[np.abs(information[scales, scales]) < _SLACK]
+    farthest_first = scales[np.argsort(-np.abs(tip[scales]))]
+    groups = list(farthest_first[:_MOST_TRIED, None])
+    if 1 < len(slack) <= _MOST_FUNNELS:
+        groups.insert(0, slack)
+    for group in groups:
         slices, masses = _slices(target, tip, group, group, _COARSE)
         if not has_interior_maximum(masses):
             continue
@@ -76,10 +87,11 @@ def short_of_tip(target: Target, start: Array, ends: Array) -> tuple[Array, Inde
     length = np.abs(moves).max()
     point = tip.copy()
     best, highest = tip, -np.inf
-    for distance in np.arange(-2.0, min(length - _RUN_OFF, _FARTHEST), _STEP):
+    for distance in np.arange(-_BEHIND, min(length - _RUN_OFF, _FARTHEST), _STEP):
         point[:, scales] = start[scales] + moves * distance / length
         v = lbfgs_steps(target, target.transform.from_centred(point), scales)
-        point, mass = target.transform.to_centred(v), _log_mass(target, v)
+        point = target.transform.to_centred(v)
+        mass = _log_mass(target, v)
         if mass > highest:
             best, highest = point.copy(), mass
         elif mass < highest - _FALL:
@@ -109,15 +121,17 @@ def has_interior_maximum(masses: Array) -> bool:
 
 def _slices(target: Target, start: Array, group: Index, moved: Index, steps: Array) -> tuple[list[Slice], Array]:
     """With a group of scales held, and some of them at each step: the slices that are regular, and their log masses."""
-    starts, held = np.tile(start, (len(steps), 1)), np.zeros((len(steps), target.size), dtype=bool)
-    starts[:, moved], held[:, group] = steps[:, None], True
+    starts = np.tile(start, (len(steps), 1))
+    starts[:, moved] = steps[:, None]
+    held = np.zeros(starts.shape, dtype=bool)
+    held[:, group] = True
     ends = trust_region_newton(target, starts, held=held, iterations=40, tolerance=1e-6)
     information = np.where(held[:, None] | held[..., None], 0.0, ends.information)
-    information[:, group, group], information[:, moved, moved] = 1.0, (0.6 * _STEP) ** -2
+    information[:, group, group] = 1.0
+    information[:, moved, moved] = _THICKNESS**-2
     sound = ends.converged & np.isfinite(ends.value)
     sound &= DenseCurvature(ends.information, ~held).spectrum.values[:, 0] > _LEAST_CURVATURE
-    # Narrower than the rounding of its centre, a slice would lose mass that exact arithmetic keeps.
-    sound &= (conditional_errors(information) > 1e-12 * np.abs(ends.theta)).all(axis=1)
+    sound &= (conditional_errors(information) > _NARROWEST * np.abs(ends.theta)).all(axis=1)
     slices = [
         (Metric.of_information(ends.theta[i], information[i]), float(ends.value[i])) for i in np.flatnonzero(sound)
     ]

@@ -12,9 +12,9 @@ from scipy import special
 
 from thetahat.bayes.draws import Evidence, PosteriorDraws, shape_of
 from thetahat.bayes.metric import Metric
-from thetahat.bayes.modes import PosteriorMode
+from thetahat.bayes.modes import PosteriorMode, log_masses
 from thetahat.bayes.target import Target
-from thetahat.bayes.weighting import UNRELIABLE_K, ImportanceWeights, StandardT, effective_draws
+from thetahat.bayes.weighting import UNRELIABLE_K, ImportanceWeights, StandardT, effective_draws, proposal_shares
 from thetahat.engine import ops
 from thetahat.errors import listing
 from thetahat.findings import Finding
@@ -103,7 +103,7 @@ class _StudentMixture(NamedTuple):
             metric.refit(sample.v, count, weights) if count > 10 + 3 * len(metric.centre) else metric
             for metric, count, weights in zip(self.metrics, effective, owned, strict=True)
         ]
-        return _StudentMixture(metrics, 0.8 * np.nan_to_num(owned.sum(axis=1)) + 0.2 / len(metrics))
+        return _StudentMixture(metrics, proposal_shares(np.nan_to_num(owned.sum(axis=1))))
 
     def grown(self, target: Target, sample: _WeightedSample) -> _StudentMixture:
         """With components at the heaviest weights (Raftery and Bao 2010), shaped by the curvature there."""
@@ -124,7 +124,7 @@ def _adapted(
     target: Target, modes: Sequence[PosteriorMode], rng: np.random.Generator
 ) -> tuple[_StudentMixture, _WeightedSample]:
     """A proposal and a sample of it. It starts as Laplace's normals, and with few unknowns it gains components."""
-    proposal = _StudentMixture([mode.metric for mode in modes], np.full(len(modes), 1 / len(modes)))
+    proposal = _StudentMixture([mode.metric for mode in modes], proposal_shares(special.softmax(log_masses(modes))))
     if parts := modes[0].slices:
         proposal = _StudentMixture(
             [part.metric for part in parts], special.softmax([0.8 * part.log_mass for part in parts])
@@ -165,8 +165,7 @@ def importance(
             proposal = proposal.refitted(sample).grown(target, sample)
     if not (forced or (sample.pareto_k < _FINITE_VARIANCE_K and sample.efficiency > _LEAST_EFFICIENCY)):
         return None
-    # Systematic resampling repeats no point whose weight is below 1/count.
-    chosen = np.searchsorted(np.cumsum(sample.weights), (np.arange(count) + rng.random()) / count * (1 - 1e-9))
+    chosen = _resample(sample.weights, count, rng)
     effective = min(sample.effective, count**2 / (np.bincount(chosen) ** 2).sum())
     findings = []
     if not sample.is_reliable:
@@ -180,6 +179,11 @@ def importance(
     return PosteriorDraws("importance", theta, sample.evidence, tuple(findings), diagnostics)
 
 
+def _resample(weights: Array, count: int, rng: np.random.Generator) -> Index:
+    """Systematic resampling, which repeats no position whose weight is below 1/count."""
+    return np.searchsorted(np.cumsum(weights), (np.arange(count) + rng.random()) / count * (1 - 1e-9))
+
+
 def moments_differ(draws: Array, reference: Array, weights: Array) -> Mask:
     """For each column, whether the draws miss the mean or the sd of a weighted reference sample."""
     mean = weights @ reference
@@ -189,17 +193,27 @@ def moments_differ(draws: Array, reference: Array, weights: Array) -> Mask:
     return np.asarray(~(same_mean & same_sd))
 
 
-def laplace(target: Target, modes: Sequence[PosteriorMode], draws: int, rng: np.random.Generator) -> PosteriorDraws:
-    """Draws from the normal at the main mode. Importance sampling checks them, and gives the evidence's error."""
-    metric, shape = modes[0].metric, shape_of(draws)
-    x = rng.standard_normal((math.prod(shape), target.size))
-    if len(x) > 4 * target.size:  # the draws' mean and covariance are then the normal's exactly
+def _normal_draws(metric: Metric, count: int, rng: np.random.Generator) -> Array:
+    """If there are enough of them, their mean and covariance are the normal's exactly."""
+    x = rng.standard_normal((count, len(metric.centre)))
+    if count > 4 * x.shape[1]:
         x -= x.mean(axis=0)
-        x = np.linalg.solve(np.linalg.cholesky(x.T @ x / (len(x) - 1)), x.T).T
+        x = np.linalg.solve(np.linalg.cholesky(x.T @ x / (count - 1)), x.T).T
+    return metric.forward(x)
+
+
+def laplace(target: Target, modes: Sequence[PosteriorMode], draws: int, rng: np.random.Generator) -> PosteriorDraws:
+    """Draws from the normal at each regular mode, by its mass. Importance sampling checks them and the evidence."""
+    shape = shape_of(draws)
+    regular = [mode for mode in modes if mode.regular]
+    masses = log_masses(regular)
+    counts = np.bincount(_resample(special.softmax(masses), math.prod(shape), rng), minlength=len(regular))
+    parts = [_normal_draws(mode.metric, count, rng) for mode, count in zip(regular, counts, strict=True)]
+    v = rng.permutation(np.concatenate(parts))
     with np.errstate(all="ignore"):
         check = _adapted(target, modes, rng)[1]
         reweighted = np.where(check.weights[:, None] > 0, target.transform.to_centred(check.v), 0)
-        off = moments_differ(target.transform.to_centred(metric.forward(x)), reweighted, check.weights)
+        off = moments_differ(target.transform.to_centred(v), reweighted, check.weights)
     findings = []
     if off.any() or not check.pareto_k <= UNRELIABLE_K:
         names = np.array(target.likelihood.transform.labels)[off | ~off.any()].tolist()
@@ -209,6 +223,7 @@ def laplace(target: Target, modes: Sequence[PosteriorMode], draws: int, rng: np.
             f'k̂ = {check.pareto_k:.2f}{moves}. Use method="auto".'
         )
         findings.append(Finding("poor_sampling", tuple(names), message, grave=True))
-    evidence = Evidence(modes[0].log_mass, math.hypot(modes[0].log_mass - check.evidence.value, check.evidence.se))
-    theta = target.transform.to_inner(metric.forward(x)).reshape(*shape, -1)
+    total = float(special.logsumexp(masses))
+    evidence = Evidence(total, math.hypot(total - check.evidence.value, check.evidence.se))
+    theta = target.transform.to_inner(v).reshape(*shape, -1)
     return PosteriorDraws("laplace", theta, evidence, tuple(findings), {"pareto_k": check.pareto_k})

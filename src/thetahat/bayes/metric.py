@@ -14,6 +14,10 @@ from thetahat.numerics.curvature import DenseCurvature
 
 #: Up to this many unknowns, Hessians and the metric are dense.
 DENSE = 250
+#: The share of its scale that a coordinate gets if the points do not vary in it: chains that stuck need shorter steps.
+_STUCK_SCALE = 0.1
+#: The share of its variance that a coordinate outside the head keeps as its own, however well the head explains it.
+_LEAST_OWN_VARIANCE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +35,10 @@ class Metric:
     @staticmethod
     def of_scales(centre: Array, scales: Array, head: Index) -> Metric:
         """Independent coordinates."""
-        loadings, diagonal = np.zeros((len(head), len(centre))), scales.copy()
-        loadings[np.arange(len(head)), head], diagonal[head] = scales[head], 0.0
+        loadings = np.zeros((len(head), len(centre)))
+        loadings[np.arange(len(head)), head] = scales[head]
+        diagonal = scales.copy()
+        diagonal[head] = 0.0
         return Metric(centre, head, loadings, diagonal)
 
     @staticmethod
@@ -60,9 +66,17 @@ class Metric:
         head = np.linalg.slogdet(self.loadings[:, self.head])[1]
         return float(head + rest) + len(self.centre) * math.log(math.tau) / 2
 
+    @cached_property
+    def inverse(self) -> Array:
+        """The inverse of the head's own loadings. They are scaled first, as the coordinates' units may differ."""
+        unit = self.scales[self.head]
+        return np.asarray(np.linalg.inv(self.loadings[:, self.head] / unit) / unit[:, None])
+
     def forward(self, x: Array) -> Array:
         """v for each row of x."""
-        return self.centre + (x @ self.loadings if self.dense else x[:, self.head] @ self.loadings + x * self.diagonal)
+        if self.dense:
+            return self.centre + x @ self.loadings
+        return self.centre + (x[:, self.head] @ self.loadings + x * self.diagonal)
 
     def vjp(self, gradient: Array) -> Array:
         """A gradient by v, as one by x."""
@@ -74,8 +88,8 @@ class Metric:
 
     def whiten(self, v: Array) -> Array:
         """The inverse of `forward`."""
-        offset, unit = v - self.centre, self.scales[self.head]
-        head = (offset[:, self.head] / unit) @ np.linalg.inv(self.loadings[:, self.head] / unit)
+        offset = v - self.centre
+        head = offset[:, self.head] @ self.inverse
         if self.dense:
             return np.asarray(head)
         x = (offset - head @ self.loadings) / np.where(self.diagonal > 0, self.diagonal, 1.0)
@@ -91,7 +105,7 @@ class Metric:
         x = self.whiten(v)
         x -= weights @ x
         sd = np.sqrt(weights @ x**2)
-        sd = np.where(sd > 0, sd, 0.1)  # chains that did not move need shorter steps
+        sd = np.where(sd > 0, sd, _STUCK_SCALE)
         x /= sd
         correlation = (x[:, self.head].T * weights) @ x
         correlation[np.arange(len(self.head)), self.head] = 0.0
@@ -99,12 +113,12 @@ class Metric:
         if self.dense:
             signal[:] = signal.mean()
         kept = np.sqrt(np.clip(1 - 1 / np.maximum(signal, 1), 0, 1 - 1 / (count + 1)))
-        correlation *= kept[:, None] ** 2 if not self.dense else kept[:, None] * kept
+        correlation *= kept[:, None] ** 2
         block = correlation[:, self.head]
         values, vectors = eigh((block + block.T) / 2 + np.eye(len(block)))
         root = np.sqrt(np.maximum(values, 1 / (count + 1)))
         loadings = (vectors / root).T @ correlation
         loadings[:, self.head] = (vectors * root).T
-        rest = np.sqrt(np.maximum(1 - (loadings**2).sum(axis=0), 0.05)) * sd
+        rest = np.sqrt(np.maximum(1 - (loadings**2).sum(axis=0), _LEAST_OWN_VARIANCE)) * sd
         origin = replace(self, centre=np.zeros(len(sd)))
         return Metric(weights @ v, self.head, origin.forward(loadings * sd), rest * self.diagonal)

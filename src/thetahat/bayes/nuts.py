@@ -14,6 +14,8 @@ from functools import cache
 
 import numpy as np
 
+from thetahat.bayes.bridge import bridge
+from thetahat.bayes.draws import Evidence
 from thetahat.bayes.metric import Metric
 from thetahat.bayes.target import Target
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -58,18 +60,33 @@ class Chains:
         self.metric = metric
         self.x = metric.whiten(v)
         with np.errstate(all="ignore"):
-            found = self.target.gradient_and_value(v)
+            found = self._density_of(np.arange(len(v)))(v)
             self.gradient = metric.vjp(found[:, :-1])
         self.log_density = found[:, -1]
 
-    def _leapfrog(self, x: Array, momentum: Array, gradient: Array, step: Array, count: int) -> tuple[Array, Array]:
+    def _density_of(self, chains: Index) -> Callable[[Array], Array]:
+        """What gives the gradient and the log density at one point for each of these chains."""
+        return self.target.gradient_and_value
+
+    def position(self) -> Array:
+        """Each chain's v."""
+        return self.metric.forward(self.x)
+
+    def evidence(self, v: Array) -> Evidence:
+        """From these chains' draws, shape (chains, length, size)."""
+        values = self.target.value(v.reshape(-1, self.target.size)).reshape(v.shape[:2])
+        return bridge(self.target.value, self.metric, v, values, self.rng)
+
+    def _leapfrog(
+        self, chains: Index, x: Array, momentum: Array, gradient: Array, step: Array, count: int
+    ) -> tuple[Array, Array]:
         """The state after each step, shape (3, count, chains, size), and its log density.
 
         The two half steps of the momentum between one position and the next are taken as one.
         """
         states = np.empty((3, count, *x.shape))
         log_densities = np.empty((count, len(x)))
-        evaluate, forward, vjp = self.target.gradient_and_value, self.metric.forward, self.metric.vjp
+        evaluate, forward, vjp = self._density_of(chains), self.metric.forward, self.metric.vjp
         momentum = momentum + step / 2 * gradient
         for i in range(count):
             states[_POSITION, i] = x = x + step * momentum
@@ -102,7 +119,7 @@ class Chains:
             side = sides[depth, live]
             x, near_momentum, gradient = ends[side, :, live].swapaxes(0, 1)
             step = ((2 * side - 1) * step_sizes[live])[:, None]
-            states, log_densities = self._leapfrog(x, near_momentum, gradient, step, count)
+            states, log_densities = self._leapfrog(live, x, near_momentum, gradient, step, count)
             momenta = states[_MOMENTUM]
             log_weights = log_densities - np.vecdot(momenta, momenta) / 2 + initial_energy[live]
             partial_sums = momenta.cumsum(axis=0)
@@ -176,12 +193,16 @@ class Chains:
         self.step_size = math.exp(np.mean(log_steps[len(log_steps) // 2 :]))
         self.counts = TransitionCounts()
 
+    def _retuned(self, points: Array) -> Array:
+        """Non-centre the latents to suit these points, and give them in the new coordinates."""
+        if not self.target.transform.noncentred:
+            return points
+        z = self.target.transform.to_centred(points)
+        self.target.tune(points[:: max(1, len(points) // 16)])
+        return self.target.transform.from_centred(z)
+
     def _adapt_metric(self, draws: Array) -> None:
-        points = draws.reshape(-1, self.target.size)
-        if self.target.transform.noncentred:
-            z = self.target.transform.to_centred(points)
-            self.target.tune(points[:: max(1, len(points) // 16)])
-            points = self.target.transform.from_centred(z)
+        points = self._retuned(draws.reshape(-1, self.target.size))
         usable = points[np.isfinite(points).all(axis=1)]
         self._start_at(self.metric.refit(usable, len(usable) / 2), points[-len(self.x) :])
 
@@ -193,7 +214,7 @@ class Chains:
             for i in range(length):
                 for _ in range(thinning):
                     self.transition()
-                draws[:, i] = self.metric.forward(self.x)
+                draws[:, i] = self.position()
                 tick(thinning)
         return draws
 

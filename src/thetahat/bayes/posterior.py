@@ -14,7 +14,7 @@ from thetahat.bayes.draws import Evidence, PosteriorDraws, check_draws, shape_of
 from thetahat.bayes.exact import Exact
 from thetahat.bayes.importance import FEW, importance, laplace
 from thetahat.bayes.metric import DENSE
-from thetahat.bayes.modes import PosteriorMode, find_modes
+from thetahat.bayes.modes import PosteriorMode, find_modes, log_masses
 from thetahat.bayes.priors import cut_vectors, improper_names, log_allowed, log_flat, without_prior
 from thetahat.bayes.propriety import improper
 from thetahat.bayes.result import Posterior
@@ -35,12 +35,16 @@ METHODS = ("auto", "exact", "laplace", "importance", "nuts")
 MIN_DRAWS = 20
 #: Past this many unknowns, importance sampling is not tried unasked.
 _MOST_WEIGHED = 40
+#: The modes from which the test for a finite mass sets out. Each costs a profile of every suspect unknown.
+_MOST_TESTED = 8
 #: The k̂ of a quantity's draws past which its moments are doubted.
 _HEAVY = 0.6
 #: A mode with less than this share of the largest one's mass hardly moves a summary, and is not reported.
 _MINOR_MODE = 0.01
 #: Modes whose log densities differ by less than this are images of each other, but for the solver's tolerance.
 _SAME_HEIGHT = 1e-5
+#: Missed modes with the first share of the mass can move a 95 % interval, and with the second any summary.
+_NOTABLE_MISS, _GRAVE_MISS = 0.02, 0.2
 
 
 def posterior(
@@ -156,15 +160,18 @@ def _approximate(
     likelihood: LogLikelihood, dataset: Data, method: str, draws: int, rng: np.random.Generator
 ) -> PosteriorDraws:
     target = Target(likelihood)
-    if not (modes := find_modes(target, rng)):
+    modes, missed = find_modes(target, rng)
+    if not modes:
         raise why_impossible(likelihood, dataset)
-    if finding := next(filter(None, (improper(target, mode) for mode in modes)), None):
+    if finding := next(filter(None, (improper(target, mode) for mode in modes[:_MOST_TESTED])), None):
         theta = np.full((*shape_of(draws), target.size), np.nan)
         return PosteriorDraws("none", theta, Evidence(refusal="the posterior is improper."), (finding,))
     # With few unknowns the proposal finds its own shape, which suits a kink or a jump better than NUTS does.
     shaped = target.size <= FEW or all(mode.regular or mode.slices for mode in modes)
     if method == "laplace" and not modes[0].regular:
-        cause = f"has more than {DENSE} unknowns" if target.size > DENSE else "peaks at an edge, a kink or a spike"
+        cause = (
+            f"has more than {DENSE} unknowns" if target.size > DENSE else "has its mode at an edge, a kink or a spike"
+        )
         raise FitError(f'This posterior {cause}, so Laplace\'s method does not apply. Use method="auto".')
     outcome = None
     if method == "laplace":
@@ -173,26 +180,25 @@ def _approximate(
         outcome = importance(target, modes, draws, rng, forced=True)
     elif method == "auto" and shaped and not likelihood.model.latents and target.size <= _MOST_WEIGHED:
         outcome = importance(target, modes, draws, rng, forced=False)
-    several = _multimodality(
-        target, [mode for mode in modes if mode.regular] or modes
-    )  # before NUTS changes what v means
+    several = _multimodality(target, modes)  # before NUTS changes what v means
     outcome = outcome or sample(target, modes, draws, rng)
-    return replace(outcome, findings=(*outcome.findings, *several))
+    outcome = replace(outcome, findings=(*outcome.findings, *several))
+    return _allowing_for(missed, outcome, likelihood.transform.labels)
 
 
 def _multimodality(target: Target, modes: Sequence[PosteriorMode]) -> list[Finding]:
     """What to say of several modes. Those of a mixture's relabelled components leave the summaries meaningless."""
-    masses = np.exp([mode.log_mass - modes[0].log_mass for mode in modes])
+    modes = [mode for mode in modes if mode.regular] or modes
+    masses = np.exp(log_masses(modes) - modes[0].log_mass)
     modes = [mode for mode, mass in zip(modes, masses, strict=True) if mass > _MINOR_MODE]
     if len(modes) < 2:
         return []
-    transform, centres = target.likelihood.transform, np.array([mode.metric.centre for mode in modes])
+    labels = target.likelihood.transform.labels
+    centres = np.array([mode.metric.centre for mode in modes])
     apart = np.ptp(centres, axis=0) / np.min([mode.metric.scales for mode in modes], axis=0)
-    names = tuple(np.array(transform.labels)[apart >= min(2, apart.max())].tolist())
-    places = listing(
-        (f"{x:.4g}" for x in transform.constrain(target.transform.to_inner(centres))[:, apart.argmax()]), 4
-    )
-    seen = f"The posterior has at least {len(modes)} peaks, with {transform.labels[apart.argmax()]} near {places}. "
+    names = tuple(np.array(labels)[apart >= min(2, apart.max())].tolist())
+    places = listing(dict.fromkeys(f"{x:.4g}" for x in target.transform.constrain(centres)[:, apart.argmax()]), 4)
+    seen = f"The posterior has at least {len(modes)} modes, with {labels[apart.argmax()]} near {places}. "
     symmetric = (np.diff(np.sort([mode.value for mode in modes])) < _SAME_HEIGHT).any()
     if symmetric and any(factor.distribution.mixture_components() for factor in target.likelihood.observations):
         message = (
@@ -202,6 +208,21 @@ def _multimodality(target: Target, modes: Sequence[PosteriorMode]) -> list[Findi
         return [Finding("poor_sampling", names, message, grave=True)]
     message = f"{seen}A mean or an interval of {listing(names)} says little then: look at plot(), or bound them to one."
     return [Finding("multimodal", names, message)]
+
+
+def _allowing_for(missed: float, outcome: PosteriorDraws, labels: Sequence[str]) -> PosteriorDraws:
+    """With the mass of the modes that were missed, as a multiple of the rest, in the evidence's error and a finding."""
+    evidence = outcome.evidence._replace(se=math.hypot(outcome.evidence.se, math.log1p(missed)))
+    outcome = replace(outcome, evidence=evidence)
+    share = missed / (1 + missed)
+    if not share > _NOTABLE_MISS:
+        return outcome
+    message = (
+        "The posterior has so many modes that some are likely to be missing from the draws and the evidence, with "
+        f"perhaps {share:.0%} of the mass. Narrow the priors, such as that of a period, or order like parts."
+    )
+    finding = Finding("missed_modes", tuple(labels), message, grave=share > _GRAVE_MISS)
+    return replace(outcome, findings=(*outcome.findings, finding))
 
 
 def _heavy_tails(post: Posterior) -> Finding | None:

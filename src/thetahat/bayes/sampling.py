@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.bayes.bridge import bridge
 from thetahat.bayes.diagnostics import Mixing, mixing
 from thetahat.bayes.draws import PosteriorDraws, shape_of
+from thetahat.bayes.jumps import JumpingChains
 from thetahat.bayes.modes import PosteriorMode
 from thetahat.bayes.nuts import Chains, TransitionCounts
 from thetahat.bayes.target import Target
@@ -55,7 +55,10 @@ def sample(target: Target, modes: Sequence[PosteriorMode], draws: int, rng: np.r
     # A gradient for more chains costs little more while Python's overhead outweighs the arithmetic.
     cheap = target.likelihood.rows.size + 4 * target.size < 4_000
     count, length = shape_of(draws, 16 if cheap and draws >= 3_200 else 8 if cheap and draws >= 1_000 else 4)
-    chains = Chains(target, modes[0].metric, _starts(target, modes, count, rng), rng)
+    starts = _starts(target, modes, count, rng)
+    chains = (
+        JumpingChains(target, modes, starts, rng) if len(modes) > 1 else Chains(target, modes[0].metric, starts, rng)
+    )
     transform = target.likelihood.transform
     thresholds = MixingThresholds.of(draws, target.size)
     acceptance_level, thinning = 0, 1
@@ -86,7 +89,7 @@ def sample(target: Target, modes: Sequence[PosteriorMode], draws: int, rng: np.r
         warm_up = 200 + 1600 // count if restart else 0
     findings = _findings(transform.labels, found, thresholds, chains.counts, len(modes))
     diagnostics = {"divergences": chains.counts.divergences, "thinning": used, "step_size": chains.step_size}
-    return PosteriorDraws("nuts", theta, bridge(target, chains.metric, v, rng), findings, diagnostics)
+    return PosteriorDraws("nuts", theta, chains.evidence(v), findings, diagnostics)
 
 
 def _starts(target: Target, modes: Sequence[PosteriorMode], count: int, rng: np.random.Generator) -> Array:
@@ -110,8 +113,8 @@ def _findings(
             f"{thresholds.rhat:.3f} would do) and the effective sample size down to {np.min(found[1:]):.0f} "
             f"(at least {thresholds.ess:.0f} would). "
             + (
-                f"They started from {n_modes} peaks, whose shares of the draws then mean nothing. Bound or order the "
-                "parameters so that one peak is left."
+                f"They may not have found the right shares of the {n_modes} modes. Ask for more draws, or bound or "
+                "order the parameters so that one mode is left."
                 if n_modes > 1
                 else "Ask for more draws, or give tighter priors."
             )

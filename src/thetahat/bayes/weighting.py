@@ -12,6 +12,8 @@ from thetahat.numerics.arrays import Array, Mask
 
 #: Above this k̂ no practical number of draws makes the weights reliable (Vehtari and others 2024).
 UNRELIABLE_K = 0.7
+#: This much of a mixture is shared evenly among its parts, in case a mass is underestimated.
+_EVEN_SHARE = 0.2
 
 
 class StandardT(NamedTuple):
@@ -55,3 +57,8 @@ class ImportanceWeights(NamedTuple):
 def effective_draws(weights: Array) -> Array:
     """Kish's effective sample size, along the last axis."""
     return np.asarray(weights.sum(axis=-1) ** 2 / np.vecdot(weights, weights))
+
+
+def proposal_shares(masses: Array) -> Array:
+    """The shares of a mixture's parts, given estimates of their masses that add up to 1. None of them is near 0."""
+    return (1 - _EVEN_SHARE) * masses + _EVEN_SHARE / len(masses)
