@@ -152,10 +152,27 @@ class Choice(Result):
         message = f"The data cannot tell these apart: {listing(map(str, leaders), 6)}.{advice}"
         return (Finding("undecided", tuple(map(str, leaders)), message),)
 
+    def _ruled_out(self) -> tuple[Finding, ...]:
+        """A ranking tries families that nobody named, so it is no news that some of them fail."""
+        out = [entry for entry in self.entries if not entry.eligible]
+        if self.ranked or self.best is None or not out:
+            return ()
+        reasons = listing((f"{entry.name} ({entry.fault})" for entry in out), 6)
+        message = f"The weights leave out {reasons}, so the best model is only the best of the rest."
+        if better := [str(entry.name) for entry in out if entry.score < self.entries[0].score]:
+            message += f" The score of {listing(better, 6)} is better, but cannot be trusted."
+        return (Finding("ruled_out", tuple(str(entry.name) for entry in out), message),)
+
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The doubts about the choice. Each model's own are in `table()` and `to_dict()`."""
-        return (*self._verdict, *poor_best(self.goodness), *self.notes, *self.dataset.table.findings())
+        return (
+            *self._verdict,
+            *self._ruled_out(),
+            *poor_best(self.goodness),
+            *self.notes,
+            *self.dataset.table.findings(),
+        )
 
     @property
     def ok(self) -> bool:

@@ -59,6 +59,11 @@ class Entry:
         """Whether it may win."""
         return math.isfinite(self.score) and all_clear(self.findings)
 
+    @property
+    def fault(self) -> str:
+        """In a word, why it is not eligible."""
+        return next((finding.kind for finding in self.findings if finding.grave), "no finite score")
+
     def noting(self, *findings: Finding) -> Entry:
         """The entry with more findings."""
         return replace(self, findings=(*self.findings, *findings))
