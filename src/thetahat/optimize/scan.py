@@ -20,6 +20,8 @@ _GRID = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256
 _UNIT = 0.05
 #: A step that gains less than this is level. Farther out, rounding would soon make up gains of its own.
 _LEVEL_GAIN = 2e-5
+#: A step that gains more than this is still on the way up.
+_STEEP_GAIN = 0.05
 #: A level scan ends at this distance (a factor of 11) if the opposite one fell, which shows where the plateau lies.
 _ONE_SIDED_DISTANCE = 2.4
 #: Otherwise it ends at this one (a factor of 15,000). A logarithm goes on, as it may lie deep inside its plateau.
@@ -46,6 +48,8 @@ class ProfileScan:
     #: The best point met (scans × coordinates), and how far its value is above the optimum's: 0 if none was.
     theta: Array
     gain: Array
+    #: The last point that a step with a large gain led to. Beyond it the likelihood has all but levelled off.
+    shoulder: Array
     #: The last point before any fall, its distance in e-folds, and how much the step to it gained.
     last: Array
     distance: Array
@@ -108,6 +112,8 @@ def scan_profile(
         scan.last[live] = path[knot][live]
         scan.distance[live] = distance
         scan.last_gain[live] = value - last_value[live]
+        steep = live[scan.last_gain[live] > _STEEP_GAIN]
+        scan.shoulder[steep] = path[knot][steep]
         rate = scan.last_gain[live] / (max(knot - previous, 1) * _UNIT)
         scan.endless[live] = _is_endless(distance, rate, last_rate[live])
         last_rate[live] = rate
@@ -128,7 +134,7 @@ def scan_profile(
 def _unstarted(theta: Array) -> ProfileScan:
     gain, distance, last_gain = np.zeros((3, len(theta)))
     fell, settled, endless = np.zeros((3, len(theta)), dtype=bool)
-    return ProfileScan(theta.copy(), gain, theta.copy(), distance, last_gain, fell, settled, endless)
+    return ProfileScan(theta.copy(), gain, theta.copy(), theta.copy(), distance, last_gain, fell, settled, endless)
 
 
 def _moved_by(origin: Array, logged: Mask, side: Array, distance: float) -> Array:

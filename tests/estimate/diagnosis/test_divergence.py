@@ -13,7 +13,7 @@ from thetahat.optimize.scan import ProfileScan
 def scan(**changes):
     """One scan that went far and stayed level, but for the changes."""
     zero, false = np.zeros(1), np.zeros(1, dtype=bool)
-    level = ProfileScan(zero[None], zero, zero[None], zero + 5, zero, false, ~false, false)
+    level = ProfileScan(zero[None], zero, zero[None], zero[None], zero + 5, zero, false, ~false, false)
     return replace(level, **{name: np.array([value]) for name, value in changes.items()})
 
 

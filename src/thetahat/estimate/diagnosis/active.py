@@ -57,10 +57,16 @@ def active_constraints(likelihood: LogLikelihood, result: OptimizeResult) -> lis
 
     theta = result.theta[0]
     unit = conditional_errors(likelihood.score_outer_product(result.theta)[0])
+    # The score of a parameter that has one row to itself is 0, and so is no measure of its error.
+    smooth_unit = np.fmin(unit, conditional_errors(result.information[0]))
     in_arguments = set(walk(arguments))
     for term in likelihood.terms:
         for constraint in term.constraints:
-            normals = _normals_where_zero(likelihood, constraint.slack, term, theta, unit)
+            if constraint.edge:
+                normals = _normals_where_zero(likelihood, constraint.slack, term, theta, unit)
+            else:  # one that moves no coordinate inside the box only repeats a bound
+                normals = _normals_where_zero(likelihood, constraint.slack, term, theta, smooth_unit)
+                normals = normals[(normals[:, likelihood.interior(theta)] != 0).any(axis=1)]
             involved = (normals != 0).any(axis=0)
             if (involved & held_back).any():
                 status = Status.ON_EDGE if constraint.edge else Status.ON_CONSTRAINT

@@ -7,15 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.estimate.diagnosis import messages
+from thetahat.estimate.diagnosis.bounds import higher_off_bounds
 from thetahat.estimate.diagnosis.counting import count_data
 from thetahat.estimate.diagnosis.diagnostics import OptimumDiagnostics
-from thetahat.estimate.diagnosis.regularity import is_regular_maximum, spike_coordinates
+from thetahat.estimate.diagnosis.regularity import spike_coordinates
 from thetahat.estimate.diagnosis.signal import without_signal
+from thetahat.estimate.diagnosis.twins import APART, is_relabelling
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status, flag
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.optimize.maximise import maximise
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import first_dataset
 
@@ -24,14 +25,14 @@ from thetahat.optimize.trust_region import first_dataset
 _NEARLY_AS_GOOD = 2.0
 #: Other maxima within this much are kept, as starts for constrained fits.
 _WORTH_KEEPING = 25.0
-#: Two maxima that give each unit the same log-likelihood to within this are one solution, relabelled.
+#: Two maxima that give each unit the same log-likelihood to within this are twins.
 _SAME_SOLUTION = 0.02
 #: A run that stalled less than this above a converged one found the same maximum.
 _STALLED_MARGIN = 1e-4
 #: Values this close, absolutely and relatively, are a tie.
 _TIE, _RELATIVE_TIE = 1e-7, 1e-13
-#: A scan toward a limit that gained this much may have come upon a regular maximum.
-_LARGE_GAIN = 1.0
+#: How often the diagnosis starts again from a higher point.
+_MOST_RESTARTS = 4
 
 
 @np.errstate(all="ignore")
@@ -41,13 +42,18 @@ def diagnose(likelihood: LogLikelihood, results: OptimizeResult) -> Optimum:
         results = results[np.isfinite(results.value)]
     spikes = _spikes(likelihood, results)
     diagnostics = None
+    restarts = 0
     while diagnostics is None and len(spikes) < len(results):
         best = best_result(results, excluded=list(spikes))
-        candidate = OptimumDiagnostics(likelihood, results[[best]])
+        result = results[[best]]
+        candidate = OptimumDiagnostics(likelihood, result)
         if candidate.spike.any():
             spikes[best] = candidate.spike
-        elif better := _regular_maximum_beyond(candidate, results.value[best]):
-            return diagnose(likelihood, OptimizeResult.join([better, results]))
+        elif restarts < _MOST_RESTARTS and (higher := _higher_start(candidate, result)):
+            restarts += 1
+            results = results[np.arange(len(results))]
+            results[np.array([best])] = higher
+            spikes = _spikes(likelihood, results) | spikes
         else:
             diagnostics = candidate
 
@@ -94,13 +100,13 @@ def _spikes(likelihood: LogLikelihood, results: OptimizeResult) -> dict[int, Mas
     return find(poles=True) if 0 < len(spikes) < len(results) else spikes
 
 
-def _regular_maximum_beyond(diagnostics: OptimumDiagnostics, value: float) -> OptimizeResult | None:
-    """A regular maximum, if a scan toward a limit gained much because it came upon one."""
-    if not diagnostics.limits or not diagnostics.result.value[0] > value + _LARGE_GAIN:
-        return None
-    likelihood = diagnostics.likelihood
-    result = maximise(likelihood, diagnostics.result.theta, iterations=30)
-    return result if is_regular_maximum(likelihood, result, first_dataset(1), likelihood.free)[0] else None
+def _higher_start(diagnostics: OptimumDiagnostics, result: OptimizeResult) -> OptimizeResult | None:
+    """A point from which to diagnose again: one off a bound that is no maximum, or one to which the scans led."""
+    reached = diagnostics.result
+    if higher := higher_off_bounds(diagnostics.likelihood, reached):
+        return higher
+    moved = reached.value[0] > result.value[0] + _NEARLY_AS_GOOD
+    return reached if moved and reached.converged[0] and not diagnostics.limits else None
 
 
 def _stands_beside_spike(optimum: Optimum, spike: Array) -> bool:
@@ -137,12 +143,20 @@ def distinct_rivals(optimum: Optimum, maxima: OptimizeResult) -> OptimizeResult:
         return maxima
     maxima = maxima[np.argsort(-maxima.value, kind="stable")]
     own, *others = optimum.likelihood.pointwise(np.vstack([optimum.theta, maxima.theta]))
-    seen, kept = [own], []
+    seen: list[Array] = []
+    kept = []
     for i, pointwise in enumerate(others):
-        if all(np.abs(pointwise - earlier).max() > _SAME_SOLUTION for earlier in seen):
-            seen.append(pointwise)
-            kept.append(i)
+        if any(_are_twins(pointwise, earlier) for earlier in seen):
+            continue
+        if _are_twins(pointwise, own) and (optimum.has(Status.GRAVE) or is_relabelling(optimum, maxima.theta[i])):
+            continue
+        seen.append(pointwise)
+        kept.append(i)
     return maxima[kept]
+
+
+def _are_twins(pointwise: Array, other: Array) -> bool:
+    return not np.abs(pointwise - other).max() > _SAME_SOLUTION
 
 
 def _with_rivals(optimum: Optimum, rivals: OptimizeResult) -> Optimum:
@@ -153,5 +167,5 @@ def _with_rivals(optimum: Optimum, rivals: OptimizeResult) -> Optimum:
         return optimum
     transform = optimum.likelihood.transform
     distances = np.abs(transform.constrain(rivals.theta[0]) - transform.constrain(optimum.theta))
-    apart = ~(distances < np.sqrt(np.diag(optimum.parameter_covariance())) / 2) & optimum.free
+    apart = ~(distances < APART * np.sqrt(np.diag(optimum.parameter_covariance()))) & optimum.free
     return optimum.with_status(flag(Status.MULTIMODAL, apart if apart.any() else optimum.free))

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from thetahat.estimate.diagnosis.regularity import is_regular_maximum, nonquadratic_coordinates
+from thetahat.estimate.diagnosis.regularity import is_regular_maximum, may_be_spike, nonquadratic_coordinates
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Index, Mask
 from thetahat.optimize.maximise import NOISE_MULTIPLE, maximise
 from thetahat.optimize.objective import Objective, rounding_noise
@@ -26,6 +27,10 @@ _UNFINISHED_GAIN = 1e-2
 _FLAT_DISTANCE, _FLAT_CHANGE = 0.1, 1e-9
 #: A coordinate has run off with another if it grew by this factor; a logarithm, if it moved by one e-fold.
 _RUN_OFF = 3
+#: A scan that gained this much began far from any maximum, and may have passed one or been fed by the others' progress.
+_LARGE_GAIN = 1.0
+#: How often the scans start again from a higher point.
+_MOST_ROUNDS = 5
 
 
 @dataclass
@@ -41,9 +46,9 @@ class Divergence:
     not_quadratic: list[int] = field(default_factory=list)
 
 
-def detect_divergence(objective: Objective, result: OptimizeResult, logged: Mask, held: Mask) -> Divergence:
+def detect_divergence(objective: LogLikelihood, result: OptimizeResult, logged: Mask, held: Mask) -> Divergence:
     """Scan around one result, leaving the `held` coordinates alone, and start again from any higher point."""
-    for _ in range(4):
+    for _ in range(_MOST_ROUNDS):
         free = ~held & (result.theta[0] > objective.low) & (result.theta[0] < objective.high)
         if is_regular_maximum(objective, result, first_dataset(1), free)[0]:
             return Divergence(result)
@@ -54,7 +59,10 @@ def detect_divergence(objective: Objective, result: OptimizeResult, logged: Mask
             # Newton's method never ends on a plateau, but there is nothing left to gain.
             return replace(found, result=replace(result, converged=converged)) if found.diverging else found
         best = scan.theta[scan.gain.argmax()][None]
-        if found.diverging or found.unbounded:
+        spike = bool(found.unbounded) and may_be_spike(objective, best)
+        if not spike and (found.unbounded or scan.gain.max() > _LARGE_GAIN):
+            best = scan.shoulder[scan.gain.argmax()][None]
+        elif found.diverging:
             derivatives = objective.value_grad_hess(best, first_dataset(1))
             return replace(found, result=OptimizeResult(best, *derivatives, np.zeros(1), converged))
         result = maximise(objective, best, held=held[None])

@@ -15,6 +15,9 @@ from thetahat.findings import Finding
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import conditional_errors
 
+#: Maxima this close in log-likelihood differ only by the solver's error.
+_EQUALLY_HIGH = 1e-6
+
 _NONREGULAR_CAUSES = {
     Status.ON_EDGE: "a value lies on {}",
     Status.ON_KINK: "the likelihood has a kink or a step at its maximum",
@@ -150,8 +153,10 @@ def _not_converged(optimum: Optimum) -> Finding:
 def _multimodal(optimum: Optimum, rival_value: float) -> Finding:
     apart = optimum.where(Status.MULTIMODAL)
     rival = _assignments(optimum, optimum.likelihood.transform.constrain(optimum.rivals[0]), apart)
+    gap = optimum.value - rival_value
+    height = "fits equally well" if gap < _EQUALLY_HIGH else f"is only {gap:.2g} lower in log-likelihood"
     message = (
-        f"Another maximum is only {max(0.0, optimum.value - rival_value):.2g} lower in log-likelihood: {rival}. "
-        "The errors describe the best one alone. If other knowledge rules one out, add a bound."
+        f"Another maximum {height}: {rival}. "
+        "The errors describe the one shown alone. If other knowledge rules one out, add a bound."
     )
     return Finding("multimodal", _labels(optimum, apart), message)

@@ -24,6 +24,9 @@ _POWER_ERROR = 1e-3
 _UNRESOLVABLE = 37.0
 #: If rounding the coordinates changes a row's log density by this much, the density is a few doubles wide.
 _ROUNDING_JUMP = 0.1
+#: A density has piled up if it is this many times narrower than the values are large: when a run is on its way into a
+#: spike, and when it has come to the rounding level. A curve with a sharp step also jumps by rounding, but stays wide.
+_NARROWING, _COLLAPSED = 1e3, 1e8
 
 
 def is_quadratic(objective: Objective, theta: Array, value: Array, dataset_index: Index, steps: Array) -> Mask:
@@ -93,6 +96,8 @@ def spike_coordinates(likelihood: LogLikelihood, result: OptimizeResult, poles: 
     """
     logged, interior = likelihood.transform.logged, likelihood.interior(result.theta[0])
     found: Mask = result.rising_logarithms(logged)[0] & interior
+    if found.any() and not may_be_spike(likelihood, result.theta):
+        found[:] = False
     stalled = not is_stationary(result)[0]
     if stalled and likelihood.factorises:
         found |= _pole_coordinates(likelihood, result.theta, poles)
@@ -101,6 +106,20 @@ def spike_coordinates(likelihood: LogLikelihood, result: OptimizeResult, poles: 
     if (stalled or result.sharp[0]) and _has_collapsed(likelihood, result):
         return logged if logged.any() else interior
     return found
+
+
+def may_be_spike(likelihood: LogLikelihood, theta: Array, narrowing: float = _NARROWING) -> bool:
+    """False if no row's density has piled up at this point, so that a rise from it is no sign of an infinite one."""
+    factors = likelihood.observations
+    if likelihood.has_prior or not likelihood.factorises or not all(factor.by_row for factor in factors):
+        return True
+    densities = [factor for factor in factors if not factor.distribution.discrete]
+    for factor in densities:
+        size = np.abs(typical_values(factor, likelihood.rows)).max() or 1.0
+        highest = np.fmax.reduce(likelihood.evaluate([factor.loglik()], theta, likelihood.rows), axis=None)
+        if factor.edges() or highest + np.log(size) > np.log(narrowing):
+            return True
+    return False
 
 
 def is_pole(power: float, relative_slack: float, others_met_poles: bool) -> bool:
@@ -135,4 +154,5 @@ def _has_collapsed(likelihood: LogLikelihood, result: OptimizeResult) -> bool:
             return True
     with np.errstate(invalid="ignore"):
         changes = np.abs(pointwise - pointwise[0])
-    return bool(changes.max(where=np.isfinite(changes), initial=0) > _ROUNDING_JUMP)
+    jumps = bool(changes.max(where=np.isfinite(changes), initial=0) > _ROUNDING_JUMP)
+    return jumps and may_be_spike(likelihood, result.theta, _COLLAPSED)
