@@ -7,6 +7,8 @@ from thetahat.numerics.arrays import Array
 
 #: A replicate this near the estimate, as a share of the replicates' interdecile range, differs by rounding alone.
 _TIE = 1e-6
+#: Past the pole of the adjustment, a limit is the most extreme replicate and does not come round to the other side.
+_LEAST_DIVISOR = 1e-9
 
 
 def acceleration(influence: Array, counts: Array | None = None) -> float:
@@ -36,9 +38,14 @@ def percentile_limits(replicates: Array, z: Array) -> Array:
     return np.where(np.isinf(z), z, np.quantile(replicates, special.ndtr(z), method="inverted_cdf"))
 
 
-def bca_limits(replicates: Array, estimate: float, acceleration: float, z: Array) -> Array:
-    """The BCa limits of one statistic at the normal deviates z. `replicates` has one axis and no NaN."""
+def bca_deviates(replicates: Array, estimate: float, acceleration: float, z: Array) -> Array:
+    """The normal deviates of the replicates' quantiles that are the BCa limits at z. An infinite one stays."""
     bias = bias_correction(replicates, estimate)
     shifted = bias + np.where(np.isinf(z), 0.0, z)
-    adjusted = bias + shifted / np.maximum(1 - acceleration * shifted, 1e-9)
-    return percentile_limits(replicates, np.where(np.isinf(z), z, adjusted))
+    adjusted = bias + shifted / np.maximum(1 - acceleration * shifted, _LEAST_DIVISOR)
+    return np.where(np.isinf(z), z, adjusted)
+
+
+def bca_limits(replicates: Array, estimate: float, acceleration: float, z: Array) -> Array:
+    """The BCa limits of one statistic at the normal deviates z. `replicates` has one axis and no NaN."""
+    return percentile_limits(replicates, bca_deviates(replicates, estimate, acceleration, z))

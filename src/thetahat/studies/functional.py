@@ -13,7 +13,7 @@ from scipy import special
 
 from thetahat.errors import DataError, FitError, ModelError, suggestion
 from thetahat.findings import Finding, warn_of
-from thetahat.inference.bca import acceleration, bias_correction
+from thetahat.inference.bca import acceleration, bca_deviates
 from thetahat.inference.intervals import Interval
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.chunks import chunk_size
@@ -257,8 +257,8 @@ class Functional(Result):
         replicates, estimate = self.replicates.reshape(len(self.replicates), -1), np.ravel(self.estimate)
         z = special.ndtri([[(1 - level) / 2], [(1 + level) / 2]]) * np.ones(len(estimate))
         if method == "bca":
-            shift = np.array([bias_correction(*pair) for pair in zip(replicates.T, estimate, strict=True)])
-            z = shift + (shift + z) / np.maximum(1 - self._acceleration * (shift + z), 1e-9)
+            each = zip(replicates.T, estimate, self._acceleration, z.T, strict=True)
+            z = np.array([bca_deviates(*own) for own in each]).T
         ends = np.array([np.quantile(*pair) for pair in zip(replicates.T, special.ndtr(z).T, strict=True)]).T
         return np.asarray(2 * estimate - ends[::-1] if method == "basic" else ends)
 
