@@ -75,3 +75,11 @@ def test_expected_information_has_the_closed_form():
     assert fit.standard_errors("expected") == pytest.approx({"loc": exact, "scale": exact}, rel=1e-5)
     with_prior = th.fit("y ~ normal(m, 1); m ~ normal(0, 0.5)", Y)
     assert with_prior.standard_errors("expected")["m"] == pytest.approx(44**-0.5)
+
+
+def test_an_end_of_the_support_gets_the_error_of_a_largest_value():
+    y = np.random.default_rng(0).uniform(size=10)
+    fit = th.fit("y ~ uniform(0, t)", y)
+    assert fit.standard_errors("bootstrap")["t"] == pytest.approx(y.max() * np.sqrt(10 / 12) / 11, rel=0.1)
+    with pytest.warns(th.FitWarning, match="none can pass"):
+        fit.standard_errors("bootstrap", resample="rows", reps=50)

@@ -15,6 +15,7 @@ from thetahat.estimate.refit import Resampled, Simulated, replicate
 from thetahat.findings import Finding
 from thetahat.inference.bca import acceleration, bca_limits
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.maximise import maximise
 from thetahat.options import check_seed, one_of, whole_number
 from thetahat.work import Workers
@@ -148,13 +149,23 @@ def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
     return Replicates(optimum, kind, theta, converged, lost, np.nan_to_num(scores), counts)
 
 
-def _summary(scored_at: Array | None, estimates: Estimates, _: np.random.Generator) -> tuple[Array, Mask, Mask, Array]:
-    """The estimates, whether they converged, the coordinates that each leaves open, and any scores at a point."""
-    eigenvalues, vectors = estimates.curvature.spectrum
+def _in_null_space(curvature: DenseCurvature) -> Mask:
+    eigenvalues, vectors = curvature.spectrum
     with np.errstate(all="ignore"):
         shares = vectors**2 / (vectors**2).sum(axis=2, keepdims=True)
-    null = np.abs(eigenvalues) <= estimates.curvature.threshold
-    lost = ((shares > _IN_NULL_SPACE) & null[:, None]).any(axis=2)
+    null = np.abs(eigenvalues) <= curvature.threshold
+    return np.asarray(((shares > _IN_NULL_SPACE) & null[:, None]).any(axis=2))
+
+
+def _summary(scored_at: Array | None, estimates: Estimates, _: np.random.Generator) -> tuple[Array, Mask, Mask, Array]:
+    """The estimates, whether they converged, the coordinates that each leaves open, and any scores at a point."""
+    lost = _in_null_space(estimates.curvature)
+    doubtful = np.flatnonzero(lost.any(axis=1))
+    if len(doubtful):
+        # On an edge or a kink the likelihood has no curvature, and yet its slopes determine the coordinate.
+        some = estimates[doubtful]
+        outer = np.nan_to_num(some.likelihood.score_outer_product(some.theta, some.dataset_index))
+        lost[doubtful] &= _in_null_space(DenseCurvature(some.result.information + outer, some.curvature.free))
     scores = np.empty((0, estimates.theta.shape[1]))
     if scored_at is not None:
         points = np.tile(scored_at, (len(estimates), 1))

@@ -1,7 +1,9 @@
 """Standard errors, by each method."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -80,6 +82,14 @@ def least_squares(optimum: Optimum) -> Array:
     return np.where(in_curve | in_curve[:, None], curve, optimum.covariance)
 
 
+def _resampled_edge(names: tuple[str, ...]) -> Finding:
+    message = (
+        f"An end of the support lies on an observed value, which most resamples keep and none can pass. So they give "
+        f'no reliable error for {", ".join(names)}. Use resample="parametric".'
+    )
+    return Finding("nonregular", names, message, grave=True)
+
+
 METHODS = ("observed", "expected", "sandwich", "bootstrap", "least_squares")
 _COVARIANCES: dict[str, Callable[[Optimum], Array]] = {
     "observed": lambda optimum: optimum.covariance,
@@ -97,6 +107,9 @@ def standard_errors(optimum: Optimum, method: str, plan: Resampling) -> tuple[di
     derived = list(model.derived.values())
     findings: tuple[Finding, ...] = ()
     if method == "bootstrap":
+        on_edge = optimum.where(Status.ON_EDGE)
+        if on_edge.any() and plan.resample is None and plan.cluster is None:
+            plan = replace(plan, resample="parametric")
         replicates = bootstrap(optimum, plan)
         exprs = [*map(transform.leaf, range(transform.size)), *derived]
         lost = np.isnan(optimum.errors(exprs)) & optimum.has(Status.UNIDENTIFIED | Status.SEPARATED | Status.UNBOUNDED)
@@ -104,6 +117,8 @@ def standard_errors(optimum: Optimum, method: str, plan: Resampling) -> tuple[di
             spreads = [float(x.std(ddof=1)) if len(x) > 1 else np.nan for x in map(replicates.values, exprs)]
         errors = np.where(lost, np.nan, spreads).tolist()
         findings = failures("some parameters", replicates.failed, replicates.reps, grave=0.0)
+        if on_edge.any() and replicates.kind != "parametric":
+            findings += (_resampled_edge(tuple(compress(transform.labels, on_edge))),)
     else:
         covariance = sandwich(optimum, plan.cluster) if method == "sandwich" else _COVARIANCES[method](optimum)
         with np.errstate(invalid="ignore"):
