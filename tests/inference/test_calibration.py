@@ -72,3 +72,19 @@ def test_a_profile_sets_out_from_an_active_constraint(limit):
     assert tuple(fit.interval("a + b", method="profile")) == pytest.approx(
         (2 * centre - radius * np.sqrt(2), limit), abs=1e-3
     )
+
+
+def test_a_censored_shape_stops_at_minus_one_unless_a_censored_row_is_the_largest():
+    def lower_end(censored):
+        table = {"y": STEEP, "seen": np.arange(30) != censored}
+        return th.fit("censored(y, seen) ~ gpd(s, k)", table).interval("k", method="profile").low
+
+    assert lower_end(3) == pytest.approx(-1)
+    assert lower_end(29) < -1.01
+
+
+def test_a_negative_parameter_at_infinity_mirrors_the_positive_one():
+    y = np.random.default_rng(0).poisson(3, 12).clip(1, 5)
+    positive, negative = (th.fit(f"y ~ negative_binomial(m, {size})", y).interval("s") for size in ("s", "-s"))
+    assert positive.high == np.inf
+    assert (-negative.high, -negative.low) == pytest.approx(tuple(positive), rel=1e-3)

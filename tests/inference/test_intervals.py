@@ -184,8 +184,8 @@ def test_a_steep_gev_is_simulated_and_keeps_the_replicates_that_reach_a_shape_of
 
 def test_replicates_without_a_maximum_are_reported():
     y = np.sort(stats.genextreme.rvs(0.7, size=60, random_state=1))
-    # With censoring the likelihood may be finite below a shape of -1, so refits are not kept from it.
-    fit = th.fit("censored(y, seen) ~ gev(loc, scale, k)", {"y": y, "seen": np.arange(60) > 0})
+    # With the largest value censored the likelihood is finite below a shape of -1, so refits are not kept from it.
+    fit = th.fit("censored(y, seen) ~ gev(loc, scale, k)", {"y": y, "seen": np.arange(60) < 59})
     found = fit.interval("k", reps=100)
     assert f"{found.failed} of 100" in found.findings[-1].message
 

@@ -15,6 +15,8 @@ from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.estimate.estimates import Estimates
 from thetahat.families.traits import Event
 from thetahat.inference import rstar
+from thetahat.inference.canonical import draws_needed, has_closed_form
+from thetahat.inference.counts import exact_roots, has_one_parameter
 from thetahat.inference.profiles import Profiles
 from thetahat.inference.simulated_root import simulate_cutoffs
 from thetahat.language.factor import Factor, expressions_of
@@ -123,10 +125,13 @@ class Calibrator:
         count = len(profiles.member)
         self.profiles = profiles
         self.z = np.tile(z, count // 2)
+        self.one_sided = bool(np.isinf(z).any())
         self.options = options or CalibrationOptions()
         self.pending = np.ones(count, dtype=bool)
         self.calibration = np.full(count, Calibration.NONE)
         self.rstar_failed = np.zeros(count, dtype=bool)
+        #: The paths whose exact limit excludes every value that the parameter may take.
+        self.out_of_range = np.zeros(count, dtype=bool)
         self.reps = np.zeros(count, dtype=np.intp)
         self.failed = np.zeros(count, dtype=np.intp)
         self._traced = np.zeros(count, dtype=bool)
@@ -150,17 +155,28 @@ class Calibrator:
         self.profiles.trace(paths, roots[paths])
         self._settle(paths, calibration)
 
+    def by_counts(self) -> None:
+        """Move one-sided limits on counts to their exact places, where one statistic is sufficient."""
+        paths = np.flatnonzero(self.pending)
+        if not self.one_sided or not len(paths) or not has_one_parameter(self.profiles.estimates.likelihood):
+            return
+        self._trace_uncorrected(paths)
+        roots = np.full(len(self.z), np.nan)
+        roots[paths] = exact_roots(self.profiles, paths, self.z[paths])
+        self.out_of_range = roots == 0
+        self.by_roots(self.pending, Calibration.EXACT, roots)
+
     def by_rstar(self, chosen: Mask, held: Mask) -> None:
         """Move the ends to where r* is z, if that is affordable. The `held` coordinates are taken as known."""
         paths, estimates = np.flatnonzero(chosen & self.pending), self.profiles.estimates
         if not len(paths):
             return
-        if not self.options.always and not rstar.has_closed_form(estimates.likelihood):
-            cost = rstar.draws_needed(estimates.likelihood) * evaluation_cost(estimates) * len(paths) * len(held)
+        if not self.options.always and not has_closed_form(estimates.likelihood):
+            cost = draws_needed(estimates.likelihood) * evaluation_cost(estimates) * len(paths) * len(held)
             if cost > self.options.budget * len(estimates):
                 return
         self._trace_uncorrected(paths)
-        good = rstar.correct(self.profiles, paths, self.z[paths], held, self.options.seed)
+        good = rstar.correct(self.profiles, paths, self.z[paths], held, self.options.seed, self.one_sided)
         self._settle(paths[good], Calibration.R_STAR)
         self.rstar_failed[paths[~good]] = True
 
@@ -178,7 +194,14 @@ class Calibrator:
             reps = int(np.clip(options.budget / cost, _FEWEST_REPS, _REPS))
         self._trace_uncorrected(paths)
         good, self.failed[paths] = simulate_cutoffs(
-            self.profiles, paths, self.z[paths], reps, options.seed, pivotal=pivotal, rough=rough
+            self.profiles,
+            paths,
+            self.z[paths],
+            reps,
+            options.seed,
+            pivotal=pivotal,
+            rough=rough,
+            one_sided=self.one_sided,
         )
         self.reps[paths] = reps
         self._settle(paths[good], Calibration.SIMULATION)

@@ -134,6 +134,8 @@ def intervals(
         options = None if method == "profile" else CalibrationOptions(method != "auto", plan.reps, plan.seed, budget)
         for name, profile in zip(varying, profile_intervals(optimum, exprs, z, options), strict=True):
             extra = (_AT_POLE,) if profile.at_pole else _beaten(optimum, name, profile.excess)
+            if profile.out_of_range:
+                extra += (_out_of_range(name, level),)
             extra += failures(name, profile.failed, profile.reps, quiet=USUAL_FAILURES, grave=1.0)
             found[name] = replace(
                 _with(found[name], z, profile.ends, extra),
@@ -175,6 +177,15 @@ def _beaten(optimum: Optimum, name: str, excess: float) -> tuple[Finding, ...]:
         "Try start values or another seed."
     )
     return (Finding("not_converged", (name,), message, grave=True),)
+
+
+def _out_of_range(name: str, level: float) -> Finding:
+    message = (
+        f"The exact limit for {name} lies outside its range, so the bound is given instead. Counts this extreme have a "
+        f"chance below {100 * (1 - level):g} % at every allowed value, so the limit overstates what they show. "
+        "Check the model's known terms, such as a background, or use a two-sided interval or a posterior."
+    )
+    return Finding("boundary", (name,), message)
 
 
 def _explained(interval: Interval) -> Interval:

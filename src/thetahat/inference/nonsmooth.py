@@ -34,6 +34,10 @@ _DRAWS = 400
 _ROUNDINGS = (0.03, 0.001)
 #: In standard errors: a switch this near to zero is tried at zero, and an end must be this far to be open.
 _TOUCHING, _OPEN = 0.1, 100
+#: A point within this of the maximum log-likelihood is inside any usual interval. The second is the solvers' tolerance.
+_NEAR_MAXIMUM, _TOLERANCE = 0.1, 1e-3
+#: A regression on the scattered points describes the target only if it is finite on this share of them.
+_LEAST_FINITE = 0.5
 
 
 def is_flat(optimum: Optimum, exprs: Sequence[Expr]) -> Mask:
@@ -82,7 +86,7 @@ def _trend(optimum: Optimum, expr: Expr, leaves: list[Expr]) -> list[Expr]:
     points = np.clip(optimum.theta + steps * optimum.unit, optimum.likelihood.low, optimum.likelihood.high)
     table = values_at(optimum, [expr, *leaves], points).T
     table = table[np.isfinite(table).all(axis=1)]
-    if len(table) < _DRAWS / 2 or not table[:, 0].std() > 0:
+    if len(table) < _LEAST_FINITE * _DRAWS or not table[:, 0].std() > 0:
         return []
     sizes = table.std(axis=0)
     sizes[sizes == 0] = 1
@@ -91,13 +95,17 @@ def _trend(optimum: Optimum, expr: Expr, leaves: list[Expr]) -> list[Expr]:
     return [sum((slope * leaf for slope, leaf in zip(slopes.tolist(), leaves, strict=True)), ZERO)]
 
 
+def may_turn(switches: Array, errors: Array) -> Mask:
+    """Which switches may be zero within the region. One without a standard error may."""
+    return np.isfinite(switches) & ~(np.abs(switches) > _FAR * errors)
+
+
 def _near(optimum: Optimum, switches: list[Expr]) -> list[Expr]:
     switches = list(dict.fromkeys(switches))
     if not switches:
         return []
     with np.errstate(all="ignore"):
-        distances = np.abs(optimum.values(switches))
-        near = np.isfinite(distances) & ~(distances > _FAR * optimum.errors(switches))
+        near = may_turn(optimum.values(switches), optimum.errors(switches))
     return [switch for switch, close in zip(switches, near, strict=True) if close][:_MOST]
 
 
@@ -213,4 +221,9 @@ def _on_kinks(optimum: Optimum, errors: Mapping[Expr, float], point: Array) -> A
     step = np.linalg.lstsq(np.nan_to_num(slopes * unit), gaps[touched])[0] * unit
     moved = np.clip(point - step, optimum.likelihood.low, optimum.likelihood.high)[None]
     before, after = optimum.likelihood.value(np.vstack([point, moved]))
-    return np.asarray(moved if after >= min(before, optimum.value - 0.1) - 1e-3 else moved[:0])
+    return np.asarray(moved if stays_inside(before, after, optimum.value) else moved[:0])
+
+
+def stays_inside(before: float, after: float, maximum: float) -> bool:
+    """Whether a point of the confidence region is still in it after a move, given its log-likelihoods."""
+    return after >= min(before, maximum - _NEAR_MAXIMUM) - _TOLERANCE

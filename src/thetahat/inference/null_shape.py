@@ -29,6 +29,15 @@ _NO_EFFECT_OF_LOGARITHM, _NO_EFFECT = 1e-5, 1e-8
 #: A coordinate within this many conditional standard errors of a bound is on it. For a constraint, it is the share of
 #: the slack at the estimate.
 _ON_BOUNDARY = 1e-4
+#: A coordinate at a limit is moved by up to this many factors of e (a logarithm) or 2, until the log-likelihood changes
+#: by `_NOTICED`: well above rounding, and still inside any interval.
+_MOST_MOVES, _NOTICED = 60, 0.3
+#: Each coordinate of a screened start keeps the fit's own value with this chance, so that some starts are near it.
+_FROM_FIT = 0.2
+#: The starts are drawn from this many rows, which show the data's scales well enough, and in this many copies.
+_START_ROWS, _COPIES = 1000, 5
+#: In refits: screening one start takes a single pass of the usual six, and a run from a poor start takes this many.
+_PASSES_PER_REFIT, _REFITS_PER_RUN = 6, 4
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,7 @@ class NullShape:
     @property
     def cost(self) -> int:
         """The work of `maximum`, in ordinary refits."""
-        return _SCREENED // 6 + 4 * _OPTIMISED if self.needs_search else 2
+        return _SCREENED // _PASSES_PER_REFIT + _REFITS_PER_RUN * _OPTIMISED if self.needs_search else 2
 
     def maximum(self, objective: Objective, dataset_index: Index, rng: np.random.Generator, rough: bool) -> Array:
         """The full model's highest regular maximum on each data set: NaN if none was found."""
@@ -68,7 +77,7 @@ class NullShape:
         results = approximate_maxima(
             objective, np.concatenate(starts), np.tile(dataset_index, len(starts)), rough=rough
         )
-        # Toward a limit, such as a pulse of no width, a run gains ever less and never results.
+        # Toward a limit, such as a pulse of no width, a run gains ever less and never converges.
         usable = (results.converged | self.needs_search) & ~is_spike(results, self.optimum.likelihood.transform.logged)
         best = np.where(usable, results.value, -np.inf).reshape(len(starts), -1).max(axis=0)
         return np.where(np.isfinite(best), best, np.nan)
@@ -80,10 +89,15 @@ class NullShape:
             drawn = plausible_points(likelihood, rng)
         else:
             drawn = StartCandidates(
-                likelihood, likelihood.subsample(1000, rng), rng, _SCREENED // 5, copies=5, shrink=0.0
+                likelihood,
+                likelihood.subsample(_START_ROWS, rng),
+                rng,
+                _SCREENED // _COPIES,
+                copies=_COPIES,
+                shrink=0.0,
             ).theta
         if self.vanished.any():  # the score test, at many places
-            drawn = np.where(rng.random(drawn.shape) < 0.2, self.optimum.theta, drawn)
+            drawn = np.where(rng.random(drawn.shape) < _FROM_FIT, self.optimum.theta, drawn)
             drawn = np.where(self.vanished, drawn, self.start)
         predicted = np.empty((len(dataset_index), len(drawn)))
         for at in chunks(len(dataset_index), len(drawn) * drawn.shape[1] ** 2):
@@ -96,21 +110,31 @@ class NullShape:
         return np.asarray(drawn[np.argsort(-predicted, axis=1)[:, :_OPTIMISED].T])
 
 
+def has_no_effect(at_null: Array, at_fit: Array, logged: Mask) -> Mask:
+    """Which coordinates do not matter at the null, given the variances of their scores there and at the estimate."""
+    return at_null <= np.where(logged, _NO_EFFECT_OF_LOGARITHM, _NO_EFFECT * at_fit)
+
+
+def is_noticed(changes: Array) -> Mask:
+    """Which changes of the log-likelihood show that a coordinate matters, at a point where the data are possible."""
+    return np.isfinite(changes) & (changes > _NOTICED)
+
+
 def null_shape(optimum: Optimum, theta: Array, tested: Mask) -> NullShape:
     """Examine a null's point. Only the `tested` coordinates can put it on a boundary."""
     objective, logged, free = optimum.likelihood, optimum.likelihood.transform.logged, optimum.free
     at_fit, at_null = np.nan_to_num(objective.score_outer_product(np.stack([optimum.theta, theta])))
-    faint = free & (np.diag(at_null) <= np.where(logged, _NO_EFFECT_OF_LOGARITHM, _NO_EFFECT * np.diag(at_fit)))
+    faint = free & has_no_effect(np.diag(at_null), np.diag(at_fit), logged)
 
     start, vanished = theta.copy(), faint.copy()
     base = objective.value(theta[None])[0]
     for at in np.flatnonzero(faint):
-        moves = np.arange(1.0, 61.0).repeat(2) * np.tile([1, -1], 60)
+        moves = np.arange(1.0, _MOST_MOVES + 1).repeat(2) * np.tile([1, -1], _MOST_MOVES)
         points = np.tile(theta, (len(moves), 1))
         points[:, at] = theta[at] + moves if logged[at] else theta[at] / 2 ** np.abs(moves)
         with np.errstate(invalid="ignore"):
             changes = np.abs(objective.value(np.clip(points, objective.low, objective.high)) - base)
-        noticed = np.isfinite(changes) & (changes > 0.3)
+        noticed = is_noticed(changes)
         if noticed.any() and (tested[at] or at in optimum.diverging):
             start[at] = points[noticed.argmax(), at]
             vanished[at] = False

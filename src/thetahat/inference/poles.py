@@ -10,15 +10,16 @@ from dataclasses import replace
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.rows import NO_ROWS
+from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.families.base import Domain
 from thetahat.families.traits import RegularRegion
 from thetahat.inference.profiles import involved
 from thetahat.language.affine import preimage
-from thetahat.language.factor import Constraint
+from thetahat.language.factor import Constraint, Factor
 from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.recording import observed_intervals
 from thetahat.numerics.arrays import Array, Index, Mask
 
 #: A shape this near its floor is on it. A barrier method stops a little inside a constraint.
@@ -26,11 +27,28 @@ _ON_FLOOR = 1e-4
 
 
 def regions_with_poles(likelihood: LogLikelihood) -> list[RegularRegion]:
-    """The regular regions of the estimated shapes of exact values, in the user's parameters."""
+    """The regular regions of the estimated shapes whose pole can lie on a value, in the user's parameters."""
     if not likelihood.factorises:
         return []
-    exact = [factor.distribution for factor in likelihood.model.observations if factor.is_exact]
-    return [region for each in exact for region in each.regular_regions() if region.argument.has_parameters]
+    return [
+        region
+        for factor in likelihood.model.observations
+        for region in factor.distribution.regular_regions()
+        if region.argument.has_parameters and _may_end_on_a_value(factor, likelihood.rows)
+    ]
+
+
+def _may_end_on_a_value(factor: Factor, rows: Rows) -> bool:
+    """Whether the upper end can come down to an exact value. A row that is known to lie above them all prevents it."""
+    if factor.is_exact:
+        return True
+    rows = rows if factor.by_row else NO_ROWS
+    low, _, seen = observed_intervals(factor, rows)
+    used = rows.counts(np.arange(rows.n_datasets)) > 0
+    if factor.distribution.support().high.by_row:
+        return bool((used & seen).any())
+    exact, passed = (low.max(axis=1, where=used & kind, initial=-np.inf) for kind in (seen, ~seen))
+    return bool((exact > passed).any())
 
 
 def _clearance(likelihood: LogLikelihood, region: RegularRegion, theta: Array, dataset_index: Index) -> Array:

@@ -37,6 +37,8 @@ class ProfileInterval:
     failed: int
     #: Whether an end has a GEV or GPD shape of -1, past which the likelihood is infinite.
     at_pole: bool
+    #: Whether an exact limit excludes the whole range, and was put on the bound.
+    out_of_range: bool
 
 
 def normal_deviates(level: float, side: str) -> Array:
@@ -69,7 +71,8 @@ def profile_intervals(
             ends = nonsmooth.widened(optimum, exprs[at], ends, profiles.short[paths], trace)
         excess = float(profiles.ends.excess[paths].max())
         reps, failed = int(calibrator.reps[paths].max()), int(calibrator.failed[paths].max())
-        found.append(ProfileInterval(ends, calibration, excess, reps, failed, bool(at_pole[paths].any())))
+        flags = bool(at_pole[paths].any()), bool(calibrator.out_of_range[paths].any())
+        found.append(ProfileInterval(ends, calibration, excess, reps, failed, *flags))
     return found
 
 
@@ -80,6 +83,7 @@ def batch_ends(estimates: Estimates, exprs: Sequence[Expr], z: Array, options: C
     if options is not None:
         small = calibrator.is_small()
         _calibrate_normal(calibrator, small)
+        calibrator.by_counts()
         _calibrate_regular(calibrator, small, np.zeros(estimates.theta.shape[1], dtype=bool))
     calibrator.finish()
     kinked = np.array([nonsmooth.has_switch(expr) for expr in exprs], dtype=bool)
@@ -124,9 +128,7 @@ def _traced(
 ) -> Calibrator:
     profiles = profiles_of(optimum, exprs, start)
     calibrator = Calibrator(profiles, z, options)
-    values = optimum.values(exprs)[profiles.which]
-    with np.errstate(all="ignore"):
-        estimate = np.where(profiles.logged[profiles.which], np.log(values), values)
+    estimate = profiles.as_traced(optimum.values(exprs))
     calibrator.set_ends(estimate * profiles.side == np.inf, estimate)  # toward a limit the likelihood only rises
     if skipped is not None:
         calibrator.set_ends(skipped[profiles.which], estimate)
@@ -151,6 +153,7 @@ def _calibrate_fit(calibrator: Calibrator, optimum: Optimum, exprs: Sequence[Exp
         at_limit[list(optimum.diverging)] = True
         calibration = Calibration.MID_P if np.isfinite(z).all() else Calibration.EXACT
         calibrator.by_roots(small & (gradients[:, at_limit] != 0).any(axis=1), calibration, _exponential_roots(z))
+    calibrator.by_counts()
     if optimum.has(Status.UNIDENTIFIED | Status.SEPARATED | Status.TOO_FEW_DATA):
         return
     if optimum.has(Status.NONREGULAR):

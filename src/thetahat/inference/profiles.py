@@ -22,6 +22,8 @@ from thetahat.optimize.trust_region import trust_region_newton
 
 #: A profile whose signed root ends this far from the cut-off was stopped by something else, such as a bound.
 SHORT_OF_CUTOFF = 0.05
+#: An end that is 10¹⁰⁰ times the estimate, or as much smaller, is open for any purpose, and costly to follow further.
+_OPEN_LOG_RATIO = 230.0
 
 
 def beats_maximum(excess: float, maximum: float) -> bool:
@@ -32,15 +34,15 @@ def beats_maximum(excess: float, maximum: float) -> bool:
 class Profiles:
     """One profile for each member, expression and end, in that order. A path is a position in that list.
 
-    An expression of the form exp(x) is traced as x, whose profile is tamer. `scales` (members × expressions) are rough
-    standard errors on that scale, `start` replaces the maxima as the first points.
+    An expression exp(x) is traced as x, and -exp(x) as -x, whose profiles are tamer. `scales` (members × expressions)
+    are rough standard errors on that scale, `start` replaces the maxima as the first points.
     """
 
     def __init__(
         self, estimates: Estimates, exprs: Sequence[Expr], scales: Array | None = None, start: Array | None = None
     ) -> None:
         self.estimates, self.shape = estimates, (len(estimates.theta), len(exprs), 2)
-        self.exprs, self.logged = targets_of(estimates.likelihood, exprs)
+        self.exprs, self._signs = targets_of(estimates.likelihood, exprs)
         #: Each path's member, its expression, and -1 for a lower end or 1 for an upper one.
         self.member, self.which, upper = np.indices(self.shape).reshape(3, -1)
         self.side: Array = 2.0 * upper - 1
@@ -83,6 +85,7 @@ class Profiles:
             self.scale[paths],
             maximum=estimates.value[member],
             near=before,
+            open_beyond=np.where(self._signs[self.which[paths]] == 0, np.inf, _OPEN_LOG_RATIO),
         )
         self.ends.excess[paths] = np.maximum(self.ends.excess[paths], before.excess)
         reached = np.abs(self.ends.root[paths]) > np.abs(roots) - SHORT_OF_CUTOFF
@@ -90,8 +93,15 @@ class Profiles:
 
     def values(self) -> Array:
         """The ends, shape (members, expressions, 2)."""
-        with np.errstate(over="ignore"):
-            return np.where(self.logged[self.which], np.exp(self.ends.target), self.ends.target).reshape(self.shape)
+        sign, target = self._signs[self.which], self.ends.target
+        with np.errstate(all="ignore"):
+            return np.where(sign == 0, target, sign * np.exp(sign * target)).reshape(self.shape)
+
+    def as_traced(self, values: Array) -> Array:
+        """Values of the expressions, for each path and on the scale on which it is traced."""
+        sign, values = self._signs[self.which], values[self.which]
+        with np.errstate(all="ignore"):
+            return np.where(sign == 0, values, sign * np.log(sign * values))
 
 
 def involved(likelihood: LogLikelihood, expr: Expr) -> Mask:
@@ -106,11 +116,19 @@ def involved(likelihood: LogLikelihood, expr: Expr) -> Mask:
     return found
 
 
-def targets_of(likelihood: LogLikelihood, exprs: Sequence[Expr]) -> tuple[list[Expr], Mask]:
-    """The expressions in the coordinates, and which of them were replaced by their logarithm."""
-    internal = [likelihood.transform.rewrite(expr) for expr in exprs]
-    logged = np.array([expr.op is ops.exp for expr in internal], dtype=bool)
-    return [expr.args[0] if expr.op is ops.exp else expr for expr in internal], logged
+def targets_of(likelihood: LogLikelihood, exprs: Sequence[Expr]) -> tuple[list[Expr], Array]:
+    """What to trace for each expression, in the coordinates; and the sign of a ±exp(x) that became ±x, or else 0."""
+    targets, signs = [], []
+    for expr in map(likelihood.transform.rewrite, exprs):
+        if expr.op is ops.exp:
+            target, sign = expr.args[0], 1
+        elif (-expr).op is ops.exp:
+            target, sign = -(-expr).args[0], -1
+        else:
+            target, sign = expr, 0
+        targets.append(target)
+        signs.append(sign)
+    return targets, np.array(signs, dtype=float)
 
 
 def profiles_of(optimum: Optimum, exprs: Sequence[Expr], start: Array | None = None) -> Profiles:

@@ -32,6 +32,12 @@ METHODS = ("auto", "chi2", "simulation")
 #: Below this many informative rows per parameter, a regular statistic is scaled to its simulated mean.
 _TINY_SAMPLE = 10
 _BARTLETT_REPS = 2000
+#: Constraints whose unit gradients are this near to dependent are one constraint, written twice.
+_DEPENDENT = 1e-8
+#: A null fit that stopped with a smaller Newton decrement has the statistic right to a hundredth.
+_CLOSE_ENOUGH = 1e-2
+#: Replicates in one chunk. A search holds many starts for each, so then they are fewer.
+_AT_ONCE, _AT_ONCE_WITH_SEARCH = 2000, 250
 _NAME = "Likelihood-ratio"
 
 
@@ -52,6 +58,17 @@ class _FittedNull:
     findings: tuple[Finding, ...]
 
 
+def independent_constraints(gradients: Array) -> int:
+    """The rank of the constraints' gradients, whatever the size of each."""
+    sizes = np.abs(gradients).max(axis=1, keepdims=True)
+    return int(np.linalg.matrix_rank(gradients / np.where(sizes > 0, sizes, 1.0), _DEPENDENT))
+
+
+def stopped_short(converged: bool, decrement: float) -> bool:
+    """Whether the fit under the null may have enough left to gain to change the statistic."""
+    return not converged and decrement > _CLOSE_ENOUGH
+
+
 def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling) -> Test:
     """Test equalities among the parameters."""
     found = doubts(optimum)
@@ -60,12 +77,12 @@ def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling
     theta = best.theta[0]
     gradients = np.nan_to_num(constraints.gradients(theta)) * optimum.free
     scaled = gradients * np.where(optimum.likelihood.transform.logged, 1.0, optimum.unit)
-    df = int(np.linalg.matrix_rank(scaled / np.maximum(np.abs(scaled).max(axis=1, keepdims=True), 1e-300), 1e-8))
+    df = independent_constraints(scaled)
     tested = (gradients != 0).any(axis=0)
     shape = null_shape(optimum, theta, tested) if np.isfinite(best.value[0]) else None
     if shape is not None and not df:  # as for a^2 = 0, whose gradient vanishes
         shape = replace(shape, on_boundary=True)
-    if shape is not None and not best.converged[0] and not shape.needs_search and best.decrement[0] > 1e-2:
+    if shape is not None and not shape.needs_search and stopped_short(best.converged[0], best.decrement[0]):
         message = f"The fit under {constraints.text} did not converge, so the statistic may be too large."
         found += (Finding("not_converged", (), message, grave=True),)
     hypothesis = _FittedNull(
@@ -163,7 +180,7 @@ def _simulate(optimum: Optimum, null: _FittedNull, shape: NullShape, reps: int, 
         reps,
         seed,
         solver=lambda objective, start, dataset_index: null.refit(objective, start, dataset_index, rough),
-        most=250 if shape.needs_search else 2000,
+        most=_AT_ONCE_WITH_SEARCH if shape.needs_search else _AT_ONCE,
         label="simulating the null",
     )
     return np.concatenate(drawn)

@@ -25,10 +25,18 @@ _TIE = 0.01
 _USABLE = 0.5
 #: Replicates for a first round, which only finds the place at which to draw the rest.
 _PILOT = 400
+#: Outcomes that have less than this share of a tail's probability are too rare to move its cut-off.
+_RARE = 0.25
+#: For discrete data the tail probability is a staircase, so there are this many rounds, each with a shorter step.
+_DISCRETE_ROUNDS, _DAMPING = 3, 0.25
+#: A simulated tail probability is kept this far from 0 and 1, which is about what the replicates can resolve.
+_LEAST_TAIL = 1e-4
+#: Many runs stall at a shape of -1, so there they are given up after this many iterations.
+_ITERATIONS_NEAR_POLES = 15
 
 
 def simulate_cutoffs(
-    profiles: Profiles, paths: Index, z: Array, reps: int, seed: int, *, pivotal: bool, rough: bool
+    profiles: Profiles, paths: Index, z: Array, reps: int, seed: int, *, pivotal: bool, rough: bool, one_sided: bool
 ) -> tuple[Mask, Index]:
     """Move the ends of traced paths to where the simulated tail probability is that of z.
 
@@ -44,7 +52,7 @@ def simulate_cutoffs(
     if pivotal:
         rounds = [reps]
     elif discrete:
-        rounds = [reps] * 3
+        rounds = [reps] * _DISCRETE_ROUNDS
     else:
         rounds = [min(reps, _PILOT), reps]
     for turn, count in enumerate(rounds):
@@ -61,7 +69,7 @@ def simulate_cutoffs(
                 good[i] = len(usable) >= _USABLE * count
                 if good[i]:
                     here = side * ends.root[paths[i]] if discrete and not pivotal else None
-                    cutoff = _cutoff(side * usable, side * z[i], paired[i] and rough, here, turn)
+                    cutoff = simulated_cutoff(side * usable, side * z[i], paired[i] and rough, here, turn, one_sided)
                     # From a bound, an exact interval can shrink to nothing when the data overshoot it.
                     on_bound = abs(ends.root[paths[i] ^ 1]) < _TIE or np.isinf(ends.target[paths[i] ^ 1])
                     cutoffs[i] = side * (max(cutoff, side * z[i]) if on_bound and not rough else cutoff)
@@ -69,18 +77,25 @@ def simulate_cutoffs(
     return good, failed
 
 
-def _cutoff(roots: Array, z: float, paired: bool, here: float | None, turn: int) -> float:
+def is_rare(outcomes: Mask, tail: float) -> bool:
+    """Whether the marked replicates are too few to matter to a tail of this probability."""
+    return bool(np.mean(outcomes) < _RARE * tail)
+
+
+def simulated_cutoff(roots: Array, z: float, paired: bool, here: float | None, turn: int, one_sided: bool) -> float:
     """One end's cut-off. For discrete data, `here` is the observed root, and later turns take shorter steps."""
     tail = special.ndtr(-z)
-    if paired and np.mean(roots > _TIE) < tail / 4:
+    if paired and is_rare(roots > _TIE, tail):
         return 0.0
-    if paired and np.mean(roots < -_TIE) < tail / 4:
+    if paired and is_rare(roots < -_TIE, tail):
         tail *= 2
-    if here is None or np.mean(np.abs(roots - here) < _TIE) < tail / 4:
+    if here is None or is_rare(np.abs(roots - here) < _TIE, tail):
         return float(np.quantile(roots, 1 - tail, method="weibull"))
-    # The observed outcome has a mass of its own, of which half counts (the mid-p value).
-    beyond = np.mean(roots > here + _TIE) + np.mean(np.abs(roots - here) <= _TIE) / 2
-    return float(here + (special.ndtri(np.clip(beyond, 1e-4, 1 - 1e-4)) - special.ndtri(tail)) / (1 + turn / 4))
+    # The observed outcome has a mass of its own. All of it counts for a one-sided limit, and otherwise half (mid-p).
+    tied = np.mean(np.abs(roots - here) <= _TIE)
+    beyond = np.mean(roots > here + _TIE) + (tied if one_sided else tied / 2)
+    gap = special.ndtri(np.clip(beyond, _LEAST_TAIL, 1 - _LEAST_TAIL)) - special.ndtri(tail)
+    return float(here + gap / (1 + _DAMPING * turn))
 
 
 def _roots(
@@ -88,8 +103,8 @@ def _roots(
 ) -> Array:
     """The signed root at the true value of each path's target, shape (paths, reps): NaN where a fit failed."""
     estimates = profiles.estimates
-    if regions_with_poles(estimates.likelihood):  # many runs stall at a shape of -1, so they are given up early
-        solver = partial(approximate_maxima, rough=rough, iterations=15)
+    if regions_with_poles(estimates.likelihood):
+        solver = partial(approximate_maxima, rough=rough, iterations=_ITERATIONS_NEAR_POLES)
     else:
         solver = partial(approximate_maxima, rough=rough, retry=False)
 

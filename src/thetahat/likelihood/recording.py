@@ -31,13 +31,13 @@ class InspectionSchedule(NamedTuple):
     own: Array
 
 
-def later_limits(values: Array, reached: Mask, uniform: Array) -> Array:
+def later_limits(values: Array, reached: Mask, uniform: Array, weights: Array | None = None) -> Array:
     """Each row's right-censoring time: its value if it `reached` it, else a draw given that it is no earlier.
 
     The draws follow the Kaplan-Meier estimate of the censoring times (Davison and Hinkley 1997, section 3.5), and come
     from the `uniform` numbers, of shape (sets, rows).
     """
-    times, surviving = kaplan_meier(values, reached)
+    times, surviving = kaplan_meier(values, reached, weights)
     if not len(times):
         return np.full(uniform.shape, np.inf)
     left = np.concatenate([[1.0], surviving])[np.searchsorted(times, values)] * (1 - uniform)

@@ -96,17 +96,19 @@ def profile_limits(
     *,
     maximum: Array | None = None,
     near: ProfileLimits | None = None,
+    open_beyond: Array | float = np.inf,
 ) -> ProfileLimits:
     """Follow each problem's target from its maximum `theta` until the signed root of the deviance is `root`.
 
     `root` is negative for a lower end. `scale` is a rough standard error of the target. If `theta` is a little short
     of the maximum, `maximum` is the value there. `near` holds the ends for other cut-offs, which saves steps.
+    An interval that reaches the distance `open_beyond` counts as open.
     """
     with np.errstate(all="ignore"):
         solver = ProfileSolver(objective, targets, theta, dataset_index, root, scale, held, maximum)
         if near is not None:
             solver.warm_start(near)
-        return solver.run()
+        return solver.run(open_beyond)
 
 
 class _ProfilePoint(NamedTuple):
@@ -212,12 +214,14 @@ class ProfileSolver:
         for end, at in ((self.inner, useful & (root <= self.cutoff)), (self.outer, useful & (root > self.cutoff))):
             end.move(at, near.theta[at], distance[at], root[at])
 
-    def run(self) -> ProfileLimits:
+    def run(self, open_beyond: Array | float = np.inf) -> ProfileLimits:
         for _ in range(_MOST_ROUNDS):
             live = np.flatnonzero((self.outcome == ProfileOutcome.SEARCHING) & (self.failures < _MOST_FAILURES))
             if not len(live):
                 break
             self._advance(live)
+            far = (self.outcome == ProfileOutcome.SEARCHING) & (self.inner.distance > open_beyond)
+            self._settle(np.flatnonzero(far), ProfileOutcome.OPEN, np.inf)
             irregular = (self.inner.distance[live] > _POLE_DISTANCE * self.scale[live]) | (self.failures[live] > 0)
             self._open_at_poles(live[irregular & ~np.isinf(self.end[live])])
         target = self.estimate + self.side * self.end
