@@ -9,7 +9,7 @@ import warnings
 from collections import Counter, defaultdict
 
 import numpy as np
-from problems import likelihood
+from problems import problem
 
 import thetahat as th
 from thetahat.estimate.diagnosis.diagnose import diagnose
@@ -37,7 +37,7 @@ def main():
     warnings.simplefilter("ignore")
     tally = defaultdict(Counter)
     for seed in range(options.first, options.first + options.count):
-        case, began = likelihood(seed), time.process_time()
+        case, began = problem(seed), time.process_time()
         fit = th.fit(case.model, case.data)
         seconds, goal = time.process_time() - began, from_truth(fit, case.truth)
         kinds = [finding.kind for finding in fit.optimum.findings]

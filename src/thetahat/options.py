@@ -47,6 +47,11 @@ def check_seed(seed: object) -> int:
     return int(seed)
 
 
+def is_thorough(search: object) -> bool:
+    """Whether `search=` asks for more than the usual effort."""
+    return one_of(search, "search", ("auto", "thorough")) == "thorough"
+
+
 def check_level(level: object) -> float:
     """The level of an interval or a band."""
     if not (_is_finite_number(level) and 0 < level < 1):

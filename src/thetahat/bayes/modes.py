@@ -74,9 +74,9 @@ def log_masses(modes: Sequence[PosteriorMode]) -> Array:
 
 
 @np.errstate(all="ignore")
-def find_modes(target: Target, rng: np.random.Generator) -> FoundModes:
+def find_modes(target: Target, rng: np.random.Generator, thorough: bool = False) -> FoundModes:
     """Maximise from the search's optima and from other starts, and from many more if they end in different places."""
-    v = _starts(target, rng)
+    v = _starts(target, rng, thorough)
     if not len(v):
         return FoundModes([])
     start = target.transform.to_centred(v[:1])[0]
@@ -115,7 +115,7 @@ def _may_be_tip(target: Target, mode: PosteriorMode) -> bool:
     return not (target.has_constraints or any(term.kinks for term in target.likelihood.terms))
 
 
-def _starts(target: Target, rng: np.random.Generator) -> Array:
+def _starts(target: Target, rng: np.random.Generator, thorough: bool) -> Array:
     """Possible points, the best first: the search's optima, plausible points, and draws from the prior."""
     likelihood, transform = target.likelihood, target.transform
     count = int(np.clip(affordable_runs(target), _FEWEST_STARTS, _MOST_STARTS))
@@ -123,7 +123,7 @@ def _starts(target: Target, rng: np.random.Generator) -> Array:
     optima = np.empty((0, target.size))
     # With latents, the mode of the joint density in the parameters as written is the tip of the funnel.
     if not likelihood.model.latents and target.size <= DENSE:
-        ends = search(likelihood, rng)
+        ends = search(likelihood, rng, thorough=thorough)
         optima = transform.from_inner(ends.theta, conditional_errors(ends.information))
     found = [optima]
     if not unimodal or not np.isfinite(target.value(optima)).any():

@@ -28,7 +28,7 @@ from thetahat.language.model import Model
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
-from thetahat.options import check_prior, one_of
+from thetahat.options import check_prior, is_thorough, one_of
 from thetahat.tables.data import Data
 
 METHODS = ("auto", "exact", "laplace", "importance", "nuts")
@@ -58,6 +58,7 @@ def posterior(
     weights: str | None = None,
     functions: Mapping[str, Callable[..., object]] | None = None,
     seed: int = 0,
+    search: str = "auto",
 ) -> Posterior:
     """The posterior of a model whose text has priors, such as "y ~ poisson(mu); mu ~ gamma(2, 2)".
 
@@ -72,6 +73,7 @@ def posterior(
         weights: The name of a column of whole numbers that say how often each row occurred.
         functions: Python functions that the text calls, by name.
         seed: Seeds the draws, and any simulation that the result runs later.
+        search: "thorough" looks for modes from several times as many starts.
 
     Raises:
         ModelError: The text or an option is wrong, or a parameter has no prior.
@@ -79,16 +81,24 @@ def posterior(
         FitError: No parameter values make the data possible, or the method asked for does not apply.
     """
     built, dataset = prepare(model, data, fixed=fixed, weights=weights, functions=functions)
-    result = posterior_prepared(built, dataset, prior=prior, method=method, draws=draws, seed=seed)
+    result = posterior_prepared(built, dataset, prior=prior, method=method, draws=draws, seed=seed, search=search)
     warn_of(result.findings)
     return result
 
 
 def posterior_prepared(
-    model: Model, dataset: Data, *, prior: str | None = None, method: str = "auto", draws: int = 4000, seed: int = 0
+    model: Model,
+    dataset: Data,
+    *,
+    prior: str | None = None,
+    method: str = "auto",
+    draws: int = 4000,
+    seed: int = 0,
+    search: str = "auto",
 ) -> Posterior:
     """As `posterior`, for a model that is already read. It does not warn."""
     one_of(method, "method", METHODS)
+    thorough = is_thorough(search)
     likelihood = joint_problem(model, dataset, prior)
     _check_repeats(model, dataset)
     draws = check_draws(draws, MIN_DRAWS, seed, likelihood.transform.size)
@@ -99,7 +109,7 @@ def posterior_prepared(
             "This posterior has no closed form: its priors are not conjugate, a bound cuts one, or it is improper. "
             'Use method="auto".'
         )
-    outcome = exact.outcome(draws, rng) if exact else _approximate(likelihood, dataset, method, draws, rng)
+    outcome = exact.outcome(draws, rng) if exact else _approximate(likelihood, dataset, method, draws, rng, thorough)
     outcome = replace(outcome, evidence=_normalised(outcome.evidence, likelihood, exact, rng))
     result = Posterior(likelihood, dataset, outcome, exact, prior, int(seed))
     if heavy := _heavy_tails(result):
@@ -157,10 +167,10 @@ def closed_form(likelihood: LogLikelihood) -> Exact | None:
 
 
 def _approximate(
-    likelihood: LogLikelihood, dataset: Data, method: str, draws: int, rng: np.random.Generator
+    likelihood: LogLikelihood, dataset: Data, method: str, draws: int, rng: np.random.Generator, thorough: bool
 ) -> PosteriorDraws:
     target = Target(likelihood)
-    modes, missed = find_modes(target, rng)
+    modes, missed = find_modes(target, rng, thorough)
     if not modes:
         raise why_impossible(likelihood, dataset)
     if finding := next(filter(None, (improper(target, mode) for mode in modes[:_MOST_TESTED])), None):

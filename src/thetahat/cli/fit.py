@@ -22,6 +22,7 @@ def fit(
     method: str | None = None,
     prior: str | None = None,
     seed: int = 0,
+    search: str = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
     plot: str | None = None,
@@ -42,6 +43,7 @@ def fit(
         method: ml ignores the priors in the model.
         prior: flat or jeffreys, for the parameters that have no prior.
         seed: Seeds the search and any simulation.
+        search: thorough tries several times as many starts.
         workers: With --by, the number of threads.
         scheduler: The address of a Dask scheduler. Its workers share the groups of --by, or else the partitions of a
             .parquet file or a folder of them. Any other single table is fitted here.
@@ -60,6 +62,7 @@ def fit(
         "method": method,
         "prior": prior,
         "seed": seed,
+        "search": search,
     }
     in_parts = scheduler is not None and by is None and reading == INFERRED and is_parquet(data)
     if in_parts and (plot, report, save) != (None, None, None):

@@ -17,6 +17,7 @@ def posterior(
     fixed: Settings = None,
     weights: str | None = None,
     seed: int = 0,
+    search: str = "auto",
     plot: str | None = None,
     report: str | None = None,
     save: str | None = None,
@@ -34,6 +35,7 @@ def posterior(
         fixed: A parameter to hold, as NAME=VALUE. May be repeated.
         weights: A column that says how often each row occurred.
         seed: Seeds the draws.
+        search: thorough tries several times as many starts.
         plot: Draw prior against posterior into this .png, .svg or .pdf file.
         report: Write a self-contained HTML page to this file.
         save: Save the posterior to this JSON file, for thetahat predict or thetahat.load.
@@ -50,5 +52,6 @@ def posterior(
         fixed=held,
         weights=weights,
         seed=seed,
+        search=search,
     )
     return show(result, json, plot=plot, report=report, save=save)

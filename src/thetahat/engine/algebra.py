@@ -1,13 +1,15 @@
 """What a graph's shape says about its parameters: sums, products, and which parameters enter linearly."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import CONSTANT, GATHER, ZERO, Expr, constant, unknowns, walk
+from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, ZERO, Expr, constant, unknowns, walk
 
 SUMS = (ops.add, ops.subtract)
+#: Brackets are left as they are once multiplying out has given this many terms.
+_MOST_TERMS = 200
 
 
 def names_in(*roots: Expr) -> list[str]:
@@ -52,6 +54,55 @@ def _immediate_factors(node: Expr) -> list[tuple[Expr, float]]:
     if node.op is ops.power and node.args[1].op is CONSTANT and node.args[1].number.is_integer():
         return [(node.args[0], node.args[1].number)]
     return []
+
+
+def multiplied_out(x: Expr, names: Collection[str]) -> list[dict[Expr, float]]:
+    """The `factors` of terms whose sum is x, with the brackets around the named parameters multiplied out.
+
+    exp(a + b) counts as exp(a)*exp(b), if a is one of them.
+    """
+    found: list[dict[Expr, float]] = []
+    stack = [factors(term) for term in reversed(ops.terms(x))]
+    while stack:
+        term = stack.pop()
+        holding = (base for base in term if base.op in SUMS and any(name in names for name in names_in(base)))
+        bracket = next((base for base in holding if term[base] == 1), None)
+        if bracket is None or len(found) + len(stack) > _MOST_TERMS:
+            found.append(_product([_split_exponential(base, power, names) for base, power in term.items()]))
+        else:
+            del term[bracket]
+            stack += [_product([term, factors(inner)]) for inner in reversed(ops.terms(bracket))]
+    return found
+
+
+def _product(parts: Sequence[dict[Expr, float]]) -> dict[Expr, float]:
+    total: dict[Expr, float] = {}
+    for part in parts:
+        for base, power in part.items():
+            total[base] = total.get(base, 0.0) + power
+    return {base: power for base, power in total.items() if power}
+
+
+def _split_exponential(base: Expr, power: float, names: Collection[str]) -> dict[Expr, float]:
+    """The factors of base^power, with exp(a) apart for a named parameter a that is added in the exponent alone."""
+    if base.op is ops.exp and base.args[0].op in SUMS:
+        terms = ops.terms(base.args[0])
+        for leaf in terms:
+            rest = sum((term for term in terms if term is not leaf), ZERO)
+            if leaf.op is PARAMETER and leaf.name in names and terms.count(leaf) == 1:
+                return {ops.exp(leaf): power, ops.exp(rest): power}
+    return {base: power}
+
+
+def components(x: Expr) -> list[list[str]]:
+    """The parameters of each part that varies by row, such as a peak, at any depth of sums, products and functions."""
+    found = []
+    for node in walk([x]):
+        parts = ops.terms(node) if node.op in SUMS else factors(node) if _immediate_factors(node) else node.args
+        varying = [part for part in parts if part.by_row and part.has_parameters]
+        if len(varying) > 1:
+            found += [names_in(part) for part in varying]
+    return found
 
 
 def linear_names(x: Expr, among: Sequence[str]) -> list[str]:

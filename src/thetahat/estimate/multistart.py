@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +14,10 @@ from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import batch_size_hint
 from thetahat.estimate.starts.candidates import StartCandidates, is_bare
 from thetahat.estimate.starts.change_points import scan_switches
+from thetahat.estimate.starts.curves import CurveFits
 from thetahat.estimate.starts.given import with_start
 from thetahat.estimate.starts.least_squares import is_least_squares
+from thetahat.estimate.tally import SearchResult, best_maxima, gathered, needs_another_round
 from thetahat.language.factor import arguments_of, expressions_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
@@ -46,14 +50,29 @@ _SAME_SCREENED, _SAME_FINISHED, _SAME_ON_MIDDLE, _SAME_UNFINISHED = 1e-4, 1e-3, 
 _ELSEWHERE = 1e-2
 
 
+class StartPoints(NamedTuple):
+    """Where runs begin, and the search for a curve from which the first of them come, if there was one."""
+
+    theta: Array
+    curve: CurveFits | None = None
+    #: How many independent starts each stands for, if not 1.
+    counts: Array | None = None
+
+
 class Multistart:
     """One search. `n_family_starts` is how many of the family's own starts suffice, or 0 if they do not."""
 
     def __init__(
-        self, likelihood: LogLikelihood, rng: np.random.Generator, unimodal: bool, n_family_starts: int
+        self,
+        likelihood: LogLikelihood,
+        rng: np.random.Generator,
+        unimodal: bool,
+        n_family_starts: int,
+        thorough: bool = False,
     ) -> None:
         self.likelihood, self.rng = likelihood, rng
         self.unimodal = unimodal
+        self.thorough = thorough
         self.n_family_starts = n_family_starts
         self.ample = n_family_starts > 0 and likelihood.rows.size >= _AMPLE_ROWS
         self.expressions = expressions_of(likelihood.observations)
@@ -76,25 +95,39 @@ class Multistart:
         #: Whether the last runs on the sample left no clear winner.
         self.undecided = False
 
-    def run(self, start: Mapping[str, float]) -> OptimizeResult:
+    def run(self, start: Mapping[str, float]) -> SearchResult:
         """The results of the best runs. Any from the user's `start` come first."""
-        if self.opaque and self._names_in_opaque_calls() <= start.keys():
+        if self.opaque and not self.thorough and self._names_in_opaque_calls() <= start.keys():
             return self._maximise(self._near_given(start))
         results = []
         if self.unimodal or self.n_family_starts:
             results.append(self._maximise(self._first_starts()))
-        if not results or not first_runs_suffice(results[0], self.ample and not self.unimodal):
-            results.append(self._maximise(self._broad_starts()))
+        if self.thorough or not results or not first_runs_suffice(results[0].maxima, self.ample and not self.unimodal):
+            results.append(self._broad_search())
             # A faint or narrow feature is lost in a small sample, whose maxima are then all noise and about as high.
             while self.undecided and self.rows is not self.likelihood.rows and self.rows.size < _LARGEST_SAMPLE:
                 self._draw_sample(_GROWTH * self.rows.size)
                 results.append(self._maximise(self._broad_starts()))
-        found = OptimizeResult.join(results)
-        if len(found) and not self.unimodal:
-            found = scan_switches(self.likelihood, found)
+        found = reduce(SearchResult.followed_by, results)
+        if len(found.maxima) and not self.unimodal:
+            found = found.extended_to(scan_switches(self.likelihood, found.maxima))
         if start:
-            base = found.theta[found.value.argmax()] if len(found) else np.zeros(self.likelihood.transform.size)
-            found = OptimizeResult.join([self._maximise(self._from_given(start, base)), found])
+            maxima = found.maxima
+            base = maxima.theta[maxima.value.argmax()] if len(maxima) else np.zeros(self.likelihood.transform.size)
+            found = self._maximise(StartPoints(self._from_given(start, base))).followed_by(found)
+        return found
+
+    def _broad_search(self) -> SearchResult:
+        """Rounds of random starts, until enough agree. A search for a curve has made its own rounds."""
+        starts = self._broad_starts()
+        found = self._maximise(starts)
+        rounds = 1
+        while starts.curve is None and (self.thorough or found.maxima.converged.any()):
+            reached = found.starts(found.maxima.best_value).reached
+            if not needs_another_round(rounds, reached, found.tried, False, self.thorough):
+                break
+            found = found.followed_by(self._maximise(self._broad_starts()))
+            rounds += 1
         return found
 
     def _names_in_opaque_calls(self) -> set[str]:
@@ -103,18 +136,20 @@ class Multistart:
 
     # Starts
 
-    def _first_starts(self) -> Array:
+    def _first_starts(self) -> StartPoints:
         count = 1 if self.unimodal else self.n_family_starts
         if self.n_family_starts and count == 1:  # this needs no screening, as the broad search backs it up
-            return StartCandidates(self.likelihood, self.rows, self.rng, 1).theta
+            return StartPoints(StartCandidates(self.likelihood, self.rows, self.rng, 1).theta)
         return self._possible_starts(count, 1)
 
-    def _broad_starts(self) -> Array:
+    def _broad_starts(self) -> StartPoints:
         if is_least_squares(self.likelihood):
-            candidates = StartCandidates(self.likelihood, self.rows, self.rng, 5, only_best=True)
+            candidates = StartCandidates(
+                self.likelihood, self.rows, self.rng, _MOST_RUNS, only_best=True, thorough=self.thorough
+            )
             theta = candidates.theta[: candidates.n_deterministic]
             if np.isfinite(self.screen.value(theta)).any():
-                return theta
+                return _chosen_from(candidates, np.arange(len(theta)))
         if self.opaque or self.likelihood.transform.size > 100:  # each run is costly
             return self._possible_starts(6, 1)
         bare = all(map(is_bare, arguments_of(self.likelihood.observations)))
@@ -122,11 +157,19 @@ class Multistart:
 
     def _possible_starts(
         self, count: int, copies: int, base: Array | None = None, given: Collection[str] = ()
-    ) -> Array:
+    ) -> StartPoints:
         """The deterministic guesses first, then the best of the others, and some at random for variety."""
         for shrink in _SHRINKS:
             candidates = StartCandidates(
-                self.likelihood, self.rows, self.rng, count, copies=copies, shrink=shrink, base=base, given=given
+                self.likelihood,
+                self.rows,
+                self.rng,
+                count,
+                copies=copies,
+                shrink=shrink,
+                base=base,
+                given=given,
+                thorough=self.thorough,
             )
             values = self.screen.value(candidates.theta)
             possible = np.flatnonzero(np.isfinite(values))
@@ -134,8 +177,9 @@ class Multistart:
                 deterministic = possible[possible < candidates.n_deterministic]
                 best = distinct(values, _MOST_RUNS // 2, apart=0.0)
                 order = np.concatenate([deterministic, best, self.rng.permutation(possible)])
-                return candidates.theta[list(dict.fromkeys(order.tolist()))[: min(count, _MOST_RUNS)]]
-        return np.empty((0, self.likelihood.transform.size))
+                chosen = list(dict.fromkeys(order.tolist()))[: min(count, _MOST_RUNS)]
+                return _chosen_from(candidates, np.array(chosen))
+        return StartPoints(np.empty((0, self.likelihood.transform.size)))
 
     def _from_given(self, start: Mapping[str, float], base: Array) -> Array:
         """The user's start, completed."""
@@ -143,12 +187,13 @@ class Multistart:
         base, given = with_start(transform, start, base)
         names = {transform.leaf(int(at)).name for at in np.flatnonzero(given)}
         if self.opaque or self.unimodal or len(names) >= len(transform.layout) - 1:
-            return self._possible_starts(1, 1, base, names)
+            return self._possible_starts(1, 1, base, names).theta
         # The others are fitted around the given values first, or they might take over those parameters' roles.
-        reached = trust_region_newton(self.screen, self._possible_starts(12, 2, base, names), held=given, iterations=30)
+        theta = self._possible_starts(12, 2, base, names).theta
+        reached = trust_region_newton(self.screen, theta, held=given, iterations=30)
         return reached.theta[distinct(reached.value, 1)]
 
-    def _near_given(self, start: Mapping[str, float]) -> Array:
+    def _near_given(self, start: Mapping[str, float]) -> StartPoints:
         """An opaque function may be slow, or hang at absurd values, so a start for it keeps the search nearby."""
         transform = self.likelihood.transform
         given = self._from_given(start, np.zeros(transform.size))
@@ -157,48 +202,71 @@ class Multistart:
         spreads = self.rng.choice([0.03, 0.3, 1.2], (3 * _GUESSES, transform.size))
         values = transform.constrain(given) * np.exp(self.rng.normal(0, spreads))
         theta = np.clip(transform.unconstrain(values), transform.low, transform.high)
-        return np.concatenate([given, theta[distinct(self.screen.value(theta), 2)]])
+        return StartPoints(np.concatenate([given, theta[distinct(self.screen.value(theta), 2)]]))
 
     # Runs
 
-    def _maximise(self, theta: Array) -> OptimizeResult:
-        """Narrow the starts down by short runs, and finish the rest on all the rows."""
+    def _maximise(self, starts: StartPoints) -> SearchResult:
+        curve = starts.curve
+        counts = np.ones(len(starts.theta)) if starts.counts is None else starts.counts
+        maxima, counts = self._narrowed_and_finished(starts.theta, counts, curve)
+        if curve is None:
+            return SearchResult(maxima, counts, len(starts.theta))
+        return SearchResult(maxima, counts, curve.tried, curve.likely_miss)
+
+    def _narrowed_and_finished(
+        self, theta: Array, counts: Array, curve: CurveFits | None
+    ) -> tuple[OptimizeResult, Array]:
+        """Narrow the starts down by short runs, and finish the rest on all the rows. The counts go along."""
         likelihood = self.likelihood
         if len(theta) > _FINALISTS or self.screen is not likelihood:
-            theta = self._screened(theta)
+            theta, counts = self._screened(theta, counts, curve)
         elif len(theta) > 1 and not self.nonsmooth:
             results = trust_region_newton(likelihood, theta, iterations=25)
             if results.converged.all():
-                return results
-            theta = results.theta[finalists(results)]
+                return results, counts
+            chosen = finalists(results, curve)
+            theta, counts = results.theta[chosen], gathered(counts, results.value, chosen)
         elif len(theta) > 1:
             smoothed = smoothed_maxima(likelihood, theta)
             if smoothed and smoothed.converged.all():  # starts that have met there go on as one
-                theta = smoothed.theta[np.sort(distinct(smoothed.value, _FINALISTS))]
+                chosen = np.sort(distinct(smoothed.value, _FINALISTS))
+                theta, counts = smoothed.theta[chosen], gathered(counts, smoothed.value, chosen)
         if self.nonsmooth:
             results = maximise(likelihood, theta, iterations=0)  # by the barrier continuation alone
             if results.converged.all():
-                return results
+                return results, counts
         # Few parameters that still move after 60 iterations are on their way to a limit, which a scan finds sooner.
-        return maximise(likelihood, theta, iterations=200 if likelihood.transform.size > 3 else 60)
+        return maximise(likelihood, theta, iterations=200 if likelihood.transform.size > 3 else 60), counts
 
-    def _screened(self, theta: Array) -> Array:
-        """The most promising points that runs on the sample reach."""
+    def _screened(self, theta: Array, counts: Array, curve: CurveFits | None) -> tuple[Array, Array]:
+        """The most promising points that runs on the sample reach, and their counts."""
         iterations = 12 if self.nonsmooth else 50
         with batch_size_hint(self.likelihood.rows.size // self.rows.size):  # the kernel for all rows serves here too
             rough = trust_region_newton(self.screen, theta, iterations=iterations, tolerance=1e-7, prune=True)
         self.undecided = not self.ample and has_close_rival(rough, self.nonsmooth)
-        chosen = finalists(rough)
+        chosen = finalists(rough, curve)
+        counts = gathered(counts, rough.value, chosen)
         if self.screen is self.likelihood:
-            return rough.theta[chosen]
+            return rough.theta[chosen], counts
         # A maximum of the sample may be impossible on more rows, where its start is not.
         options, dataset_index = np.stack([rough.theta[chosen], theta[chosen]]), first_dataset(len(chosen))
         if self.middle_rows is self.likelihood.rows or not len(chosen):
-            return best_of(self.likelihood, options, dataset_index)[0]
+            return best_of(self.likelihood, options, dataset_index)[0], counts
         middle = self.likelihood.on(self.middle_rows)
         starts = best_of(middle, options, dataset_index)[0]
         reached = trust_region_newton(middle, starts, iterations=30, tolerance=1e-2, prune=True)
-        return reached.theta[leaders(reached)]
+        chosen = leaders(reached)
+        return reached.theta[chosen], gathered(counts, reached.value, chosen)
+
+
+def _chosen_from(candidates: StartCandidates, chosen: Index) -> StartPoints:
+    """Some of the candidates. Those that repeat a fitted curve are no independent starts."""
+    curve = candidates.curve
+    if curve is None:
+        return StartPoints(candidates.theta[chosen])
+    counts = np.append(curve.counts, 0.0)[np.minimum(chosen, len(curve.counts))]
+    return StartPoints(candidates.theta[chosen], curve, counts)
 
 
 def first_runs_suffice(results: OptimizeResult, trusted: bool) -> bool:
@@ -219,15 +287,19 @@ def has_close_rival(results: OptimizeResult, nonsmooth: bool) -> bool:
     return bool((rivals & results.converged if nonsmooth else rivals).any())
 
 
-def finalists(results: OptimizeResult) -> Index:
+def finalists(results: OptimizeResult, curve: CurveFits | None = None) -> Index:
     """The best distinct maxima, and the best unfinished runs: they may lead to an edge, a limit or a spike."""
     values = np.where(results.dominated, -np.inf, results.value)
-    maxima = distinct(np.where(results.converged, values, -np.inf), _FINALISTS, _SAME_SCREENED)
+    if curve is None:
+        maxima = distinct(np.where(results.converged, values, -np.inf), _FINALISTS, _SAME_SCREENED)
+    else:  # a curve may have twins and many aliases, which are all cheap to finish
+        done = np.flatnonzero(results.converged & ~results.dominated)
+        maxima = done[best_maxima(results[done], _SAME_SCREENED, twins=curve.has_twins)]
     unfinished = distinct(np.where(results.converged, -np.inf, values), _UNFINISHED_FINALISTS, _SAME_UNFINISHED)
     chosen = np.concatenate([maxima, unfinished])
     # The first run stands for those that end with it, so that results repeat and angles stay in their first turn.
     gaps = np.abs(results.value[chosen] - results.value[:1])
-    if gaps.min(initial=np.inf) < _SAME_SCREENED:
+    if 0 not in chosen and gaps.min(initial=np.inf) < _SAME_SCREENED:
         chosen[gaps.argmin()] = 0
     return np.sort(chosen)
 

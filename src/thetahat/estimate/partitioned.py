@@ -10,13 +10,14 @@ import numpy as np
 from thetahat.estimate.adequacy.checks import adequacy
 from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.optimum import Optimum
-from thetahat.estimate.search import is_unimodal, search
+from thetahat.estimate.search import counted_search, is_unimodal, search
 from thetahat.estimate.starts.change_points import scan_switches
 from thetahat.estimate.status import Status
+from thetahat.estimate.tally import SearchResult
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.optimize.maximise import maximise
-from thetahat.optimize.result import OptimizeResult, distinct
+from thetahat.optimize.result import distinct
 from thetahat.tables.data import Data
 
 _ROUNDS = 12
@@ -24,9 +25,9 @@ _ROUNDS = 12
 
 @np.errstate(all="ignore")
 def search_partitions(
-    likelihood: LogLikelihood, seed: int, start: Mapping[str, float]
-) -> tuple[LogLikelihood, OptimizeResult]:
-    """As `search`. It also gives the likelihood whose sample has gained the rows that the maxima depend on."""
+    likelihood: LogLikelihood, seed: int, start: Mapping[str, float], thorough: bool = False
+) -> tuple[LogLikelihood, SearchResult]:
+    """As `counted_search`. It also gives the likelihood whose sample has gained the rows that the maxima depend on."""
     nonlinear = not is_unimodal(likelihood)
     if any(constraint.slack.by_row for constraint in likelihood.row_term.constraints):
         # Cutting planes: rows that the sample's optimum makes impossible join the sample, until there are none.
@@ -36,8 +37,10 @@ def search_partitions(
             if np.isfinite(likelihood.value(theta)).all():
                 break
             likelihood = likelihood.with_nearest_rows(theta, nonlinear)
-    found = search(likelihood, np.random.default_rng(seed), start)
-    found = found[np.isfinite(found.value)]
+    counted = counted_search(likelihood, np.random.default_rng(seed), start, thorough=thorough)
+    possible = np.isfinite(counted.maxima.value)
+    found = counted.maxima[possible]
+    counted = replace(counted, maxima=found, counts=counted.counts[possible])
     likelihood = likelihood.with_nearest_rows(found.theta, nonlinear)
     if nonlinear and len(found):
         # A change point is tried between the sample's rows, so it is scanned again among its true neighbours.
@@ -47,7 +50,7 @@ def search_partitions(
             if len(found) == known:
                 break
             likelihood = likelihood.with_nearest_rows(found.theta[known:], nonlinear)
-    return likelihood, found
+    return likelihood, counted.extended_to(found) if len(found) else counted
 
 
 def adequacy_on_sample(optimum: Optimum, dataset: Data) -> tuple[Finding, ...]:

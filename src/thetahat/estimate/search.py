@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from thetahat.estimate.multistart import SAMPLE_ROWS, Multistart
+from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.starts.candidates import StartCandidates, behind_link, is_bare, is_linear
 from thetahat.estimate.starts.given import with_start
+from thetahat.estimate.tally import SAME_MAXIMUM, SearchResult, Starts, best_maxima, best_of_each
 from thetahat.families.member import Member
+from thetahat.findings import Finding
 from thetahat.language.factor import arguments_of
 from thetahat.likelihood.base import LogLikelihood, Pilot
-from thetahat.numerics.arrays import Array
+from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.result import OptimizeResult, distinct
 
@@ -20,44 +24,96 @@ from thetahat.optimize.result import OptimizeResult, distinct
 _CHEAP = 40_000
 #: Maxima of a pilot that are closer than this in log-likelihood would lead to much the same start.
 _SAME_PILOT_MAXIMUM = 0.5
+#: How many of a pilot's maxima go on beside those that tie with the best.
+_LESSER_PILOT_MAXIMA = 2
 #: On fewer rows the moments behind a family's own starts are too noisy to rely on.
 _FEWEST_FOR_FAMILY_STARTS = 60
 
 
-@np.errstate(all="ignore")
 def search(
-    likelihood: LogLikelihood, rng: np.random.Generator, start: Mapping[str, float] | None = None
+    likelihood: LogLikelihood,
+    rng: np.random.Generator,
+    start: Mapping[str, float] | None = None,
+    *,
+    thorough: bool = False,
 ) -> OptimizeResult:
-    """The results of the most promising runs, in order of preference among equals. Empty if no start is possible."""
+    """The results of the most promising runs, in order of preference among equals. Empty if no start is possible.
+
+    They include the maxima that are nearly as high as the best, and any twins of a curve.
+    """
+    return counted_search(likelihood, rng, start, thorough=thorough).maxima
+
+
+@np.errstate(all="ignore")
+def counted_search(
+    likelihood: LogLikelihood,
+    rng: np.random.Generator,
+    start: Mapping[str, float] | None = None,
+    *,
+    thorough: bool = False,
+) -> SearchResult:
+    """As `search`, with the count of the starts."""
     if (pilot := likelihood.pilot()) is not None:
-        return _search_from_pilot(likelihood, pilot, rng, start or {})
-    return Multistart(likelihood, rng, is_unimodal(likelihood), family_start_count(likelihood)).run(start or {})
+        return _search_from_pilot(likelihood, pilot, rng, start or {}, thorough)
+    multistart = Multistart(likelihood, rng, is_unimodal(likelihood), family_start_count(likelihood), thorough)
+    return multistart.run(start or {})
 
 
 def _search_from_pilot(
-    likelihood: LogLikelihood, pilot: Pilot, rng: np.random.Generator, start: Mapping[str, float]
-) -> OptimizeResult:
-    """Search the pilot in full, and maximise the costly likelihood from the best few starts that this gives."""
-    n_maxima = 1 if is_unimodal(pilot.likelihood) else 3
+    likelihood: LogLikelihood, pilot: Pilot, rng: np.random.Generator, start: Mapping[str, float], thorough: bool
+) -> SearchResult:
+    """Search the pilot in full, and maximise the costly likelihood from near each of its good maxima."""
     cheap = likelihood.rows.size * likelihood.cost <= _CHEAP
-    found = search(pilot.likelihood, rng)
-    maxima = found.theta[distinct(found.value, n_maxima, _SAME_PILOT_MAXIMUM)]
-    if not len(maxima):
-        maxima = plausible_points(pilot.likelihood, rng)[:3]
-    theta = pilot.starts(maxima, 4 if cheap else 2, rng)
+    pooled = counted_search(pilot.likelihood, rng, thorough=thorough)
+    chosen = distinct(pooled.maxima.value, 1) if is_unimodal(pilot.likelihood) else _going_on(pooled.maxima, thorough)
+    maxima = pooled.maxima.theta[chosen] if len(chosen) else plausible_points(pilot.likelihood, rng)[:3]
+    theta = pilot.starts(maxima, 4 if cheap or thorough else 2, rng)
     values = likelihood.value(theta)
     if not np.isfinite(values).any():
         theta = plausible_points(likelihood, rng)
         values = likelihood.value(theta)
-    ranked = theta[distinct(values, len(values), apart=0.0)]
-    starts, reserves = np.split(ranked, [n_maxima + 1 if cheap else n_maxima])
+    origins = np.arange(len(theta)) % len(maxima)
+    first = best_of_each(values, origins)
+    others = [at for at in distinct(values, len(values), apart=0.0) if at not in first]
+    n_starts = len(theta) if thorough else len(first) + int(cheap)
+    starts, reserves = np.split(theta[np.array([*first, *others], dtype=np.intp)], [n_starts])
     if start:
         base = starts[0] if len(starts) else np.zeros(likelihood.transform.size)
         starts = np.vstack([with_start(likelihood.transform, start, base)[0], starts])
     found = maximise(likelihood, starts)
     if len(reserves) and not found.converged.any():
         found = OptimizeResult.join([found, maximise(likelihood, reserves[:3])])
-    return found
+
+    counts = np.ones(len(found))
+    if not len(chosen) or not len(first):
+        return SearchResult(found, counts, len(found))
+    # The starts that reached one height of the pilot count for the best run that went on from there.
+    runs = int(bool(start)) + np.arange(len(first))
+    heights = pooled.maxima.value[chosen[origins[first]]]
+    counts[runs] = 0
+    for at in distinct(heights, len(heights), SAME_MAXIMUM):
+        tied = runs[np.abs(heights - heights[at]) <= SAME_MAXIMUM]
+        counts[tied[found.value[tied].argmax()]] = pooled.starts(heights[at]).reached
+    return SearchResult(found, counts, pooled.tried + len(found) - len(first), pooled.likely_miss and not start)
+
+
+def _going_on(maxima: OptimizeResult, thorough: bool) -> Index:
+    """The maxima of a pilot that lead to starts. All ties do, as when two rates change places and one has a latent."""
+    chosen = best_maxima(maxima, _SAME_PILOT_MAXIMUM, twins=True)
+    n_tied = np.count_nonzero(maxima.value[chosen] > maxima.value.max(initial=-np.inf) - _SAME_PILOT_MAXIMUM)
+    return chosen if thorough else chosen[: n_tied + _LESSER_PILOT_MAXIMA]
+
+
+def as_failed_search(optimum: Optimum, starts: Starts, thorough: bool) -> Optimum:
+    """The optimum with the finding of a likely miss, in place of any that would blame the data for it."""
+    remedies = "bounds or start values" if thorough else 'search="thorough", bounds or start values'
+    message = (
+        f"The search has probably missed a better fit: only {starts.reached} of {starts.tried} starts reached this "
+        f"one, and its residuals still show structure. Try {remedies}. If they find nothing better, the curve does "
+        "not suit the data."
+    )
+    others = tuple(finding for finding in optimum.findings if finding.kind != "unidentified")
+    return replace(optimum, findings=others).with_findings([Finding("search_failed", (), message, grave=True)])
 
 
 def plausible_points(likelihood: LogLikelihood, rng: np.random.Generator) -> Array:

@@ -62,6 +62,8 @@ class Status(IntFlag):
     CONSTANT_RESPONSE = auto()
     #: The data could not be fitted at all.
     BAD_DATA = auto()
+    #: The search has probably missed a better maximum.
+    SEARCH_FAILED = auto()
 
     # Each of these groups is reported as one kind of finding.
     BOUNDARY = AT_BOUND | ON_CONSTRAINT | DIVERGING
@@ -69,7 +71,7 @@ class Status(IntFlag):
     UNIDENTIFIED = ON_RIDGE | FLAT | NO_SIGNAL
     UNBOUNDED = ON_SPIKE | BESIDE_SPIKE
     #: The estimates should not be used as they stand.
-    GRAVE = UNIDENTIFIED | SEPARATED | ON_SPIKE | NOT_CONVERGED | TOO_FEW_DATA | BAD_DATA
+    GRAVE = UNIDENTIFIED | SEPARATED | ON_SPIKE | NOT_CONVERGED | TOO_FEW_DATA | BAD_DATA | SEARCH_FAILED
 
 
 def flag(status: Status, marked: Mask) -> Statuses:
@@ -91,6 +93,7 @@ _OF_KIND = {
     "unbounded": Status.BESIDE_SPIKE,
     "multimodal": Status.MULTIMODAL,
     "not_converged": Status.NOT_CONVERGED,
+    "search_failed": Status.SEARCH_FAILED,
     "too_few_data": Status.TOO_FEW_DATA,
     "misfit": Status.CONSTANT_RESPONSE,
     "bad_data": Status.BAD_DATA,

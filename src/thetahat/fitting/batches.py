@@ -32,6 +32,7 @@ from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.maximise import maximise
+from thetahat.options import is_thorough
 from thetahat.tables import Table
 from thetahat.tables.data import Data
 from thetahat.work import Workers, run_each
@@ -58,6 +59,7 @@ class FitOptions:
     method: str | None
     prior: str | None
     seed: int
+    search: str = "auto"
 
     def prepare(self, table: Table) -> tuple[Model, Data]:
         """The model and the usable rows of a table."""
@@ -71,7 +73,9 @@ class FitOptions:
             name: value for name, value in (self.start or {}).items() if "[" not in name or _has_parameter(model, name)
         }
         try:
-            return fit_prepared(model, dataset, start=start, method=self.method, prior=self.prior, seed=self.seed)
+            return fit_prepared(
+                model, dataset, start=start, method=self.method, prior=self.prior, seed=self.seed, search=self.search
+            )
         except (DataError, FitError) as error:
             return error
 
@@ -100,6 +104,7 @@ def fit_groups(
     options: FitOptions, table: Table, rows: Mapping[str, Index], workers: Workers
 ) -> dict[str, Fit | GroupEstimates]:
     """For each group of the table's rows: its Fit, or the batch that has it. Raises only if no group can be fitted."""
+    thorough = is_thorough(options.search)
     found: dict[str, Fit | GroupEstimates | Error] = {}
     try:
         model, dataset = options.prepare(table.take(np.concatenate(list(rows.values()))))
@@ -115,7 +120,7 @@ def fit_groups(
     found |= {label: DataError("Each of its rows has an empty cell.") for label in rows if label not in numbers}
     # A group that lacks a level has fewer parameters, so it needs a model of its own.
     complete = groups.have_all_levels(model)
-    if complete.sum() > _FEW and _suits_a_batch(model):
+    if complete.sum() > _FEW and not thorough and _suits_a_batch(model):
         found |= _BatchSearch(options, model, groups, np.flatnonzero(complete)).run()
     left = {label: groups.dataset(group) for label, group in numbers.items() if label not in found}
     tasks = [(model, part) if complete[numbers[label]] else part.table for label, part in left.items()]

@@ -36,15 +36,17 @@ def fit_each(
     prior: str | None = None,
     seed: int = 0,
     workers: Workers = None,
+    search: str = "auto",
 ) -> Fits:
     """Fit the model to each group of rows that share a label in the column `by`, or in each of several columns.
 
     The other options are those of `fit`. A group whose data are bad gets NaN estimates and a grave finding.
+    With search="thorough", every group gets a thorough search of its own.
     """
     table = read(data)
     headers = tuple(find_column(table, name, "by") for name in (by if isinstance(by, list | tuple) else [by]))
     groups = _groups(table, headers)
-    options = FitOptions(model, headers, start, fixed, weights, functions, method, prior, seed)
+    options = FitOptions(model, headers, start, fixed, weights, functions, method, prior, seed, search)
     found = fit_groups(options, table, groups, workers)
     unlabelled = table.size - sum(map(len, groups.values()))
     fits = Fits(

@@ -9,7 +9,7 @@ from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.diagnosis.impossible import why_impossible
 from thetahat.estimate.partitioned import search_partitions
-from thetahat.estimate.search import check_default_prior, search
+from thetahat.estimate.search import as_failed_search, check_default_prior, counted_search
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.factor import arguments_of
@@ -19,7 +19,7 @@ from thetahat.language.parameter import numbers_by_name
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
-from thetahat.options import check_prior, check_seed, one_of
+from thetahat.options import check_prior, check_seed, is_thorough, one_of
 from thetahat.tables.data import Data
 from thetahat.tables.sources import dask_collection
 
@@ -35,6 +35,7 @@ def fit(
     method: str | None = None,
     prior: str | None = None,
     seed: int = 0,
+    search: str = "auto",
 ) -> Fit:
     """Estimate a model's parameters by maximum likelihood, or by maximum a posteriori if the text has priors.
 
@@ -49,6 +50,7 @@ def fit(
         method: "ml" ignores the priors in the text.
         prior: "flat" or "jeffreys", for the parameters that have no prior in the text.
         seed: Seeds the search, and any simulation that the result runs later.
+        search: "thorough" tries several times as many starts, for a model that may have many local maxima.
 
     Raises:
         ModelError: The text or an option is wrong.
@@ -56,6 +58,7 @@ def fit(
         FitError: No parameter values make the data possible.
     """
     check_seed(seed)
+    thorough = is_thorough(search)
     frame = dask_collection(data)
     if frame is None:
         built, dataset = prepare(model, data, fixed=fixed, weights=weights, functions=functions)
@@ -67,7 +70,7 @@ def fit(
         likelihood, dataset = prepare_partitions(
             model, frame, fixed=fixed, weights=weights, functions=functions, priors=priors, jeffreys=jeffreys, seed=seed
         )
-    result = _estimated(likelihood, dataset, start, seed)
+    result = _estimated(likelihood, dataset, start, seed, thorough)
     warn_of(result.optimum.findings)
     return result
 
@@ -80,23 +83,30 @@ def fit_prepared(
     method: str | None = None,
     prior: str | None = None,
     seed: int = 0,
+    search: str = "auto",
 ) -> Fit:
     """As `fit`, for a model that is already read. It does not warn."""
     check_seed(seed)
-    return _estimated(likelihood_for(model, dataset.rows, method, prior), dataset, start, seed)
+    return _estimated(likelihood_for(model, dataset.rows, method, prior), dataset, start, seed, is_thorough(search))
 
 
-def _estimated(likelihood: LogLikelihood, dataset: Data, start: Mapping[str, float] | None, seed: int) -> Fit:
+def _estimated(
+    likelihood: LogLikelihood, dataset: Data, start: Mapping[str, float] | None, seed: int, thorough: bool
+) -> Fit:
     """Search for the maxima, and diagnose the best."""
     given = numbers_by_name(start, likelihood.model.parameters, "start")
     if likelihood.has_all_rows:
-        maxima = search(likelihood, np.random.default_rng(seed), given)
+        found = counted_search(likelihood, np.random.default_rng(seed), given, thorough=thorough)
     else:
-        likelihood, maxima = search_partitions(likelihood, seed, given)
+        likelihood, found = search_partitions(likelihood, seed, given, thorough)
         dataset = dataset.with_sample(likelihood.rows)
-    if not np.isfinite(maxima.value).any():
+    if not np.isfinite(found.maxima.value).any():
         raise why_impossible(likelihood.on(dataset.rows), dataset)
-    return Fit(diagnose(likelihood, maxima), dataset, seed)
+    optimum = diagnose(likelihood, found.maxima)
+    starts = found.starts(optimum.value)
+    if found.likely_miss:
+        optimum = as_failed_search(optimum, starts, thorough)
+    return Fit(optimum, dataset, seed, starts=starts)
 
 
 def likelihood_for(model: Model, rows: Rows, method: str | None, prior: str | None) -> LogLikelihood:

@@ -19,6 +19,7 @@ from thetahat.estimate.adequacy.checks import adequacy
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.partitioned import adequacy_on_sample
+from thetahat.estimate.tally import Starts
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.calibration import relative_cost
@@ -63,6 +64,8 @@ class Fit(Result):
     dataset: Data
     seed: int = 0
     reported: Reported | None = None
+    #: How many independent starts were `tried`, and how many `reached` this optimum. None if no search is on record.
+    starts: Starts | None = None
 
     @property
     def model(self) -> str:
@@ -363,7 +366,7 @@ class Fit(Result):
     def to_dict(self, *, intervals: bool = True) -> dict[str, Any]:
         """The attributes as plain values that strict JSON can hold. Leaving out the `intervals` saves their time."""
         keys = "model columns names estimate se cov intervals loglik aic aicc bic n dropped method latent"
-        keys += " notes findings ok"
+        keys += " starts notes findings ok"
         return {key: plain(getattr(self, key)) for key in keys.split() if intervals or key != "intervals"}
 
     def _text(self) -> str:

@@ -16,6 +16,7 @@ import numpy as np
 
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
+from thetahat.estimate.tally import Starts
 from thetahat.fitting.fit import likelihood_for
 from thetahat.fitting.restore import SavedCurvature, SavedOptimum, describe, describe_curvature, rebuild
 from thetahat.fitting.result import Fit, Reported
@@ -49,6 +50,7 @@ def content_of(fit: Fit) -> dict[str, Any]:
         "se": plain(fit.se),
         "loglik": plain(fit.loglik),
         "findings": plain(fit.findings),
+        "starts": plain(fit.starts),
         "optimum": _fields(describe(fit.optimum)),
     }
     if not likelihood.has_all_rows:
@@ -87,7 +89,8 @@ def restore(content: Mapping[str, Any], functions: Functions | None = None) -> F
         at = [saved.names.index(name) for name in compress(likelihood.transform.labels, likelihood.free)]
         cov = saved.covariance[np.ix_(at, at)]
     reported = Reported(_by_name(content["estimate"]), _by_name(content["se"]), findings, cov, intervals)
-    return Fit(optimum, dataset, int(options["seed"]), reported)
+    starts = content.get("starts") and Starts(int(content["starts"]["reached"]), int(content["starts"]["tried"]))
+    return Fit(optimum, dataset, int(options["seed"]), reported, starts)
 
 
 def _as_sample(likelihood: LogLikelihood, random: Mapping[str, Any]) -> SampledSum:

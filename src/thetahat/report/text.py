@@ -125,6 +125,8 @@ def fit_facts(fit: Fit) -> list[tuple[str, str]]:
         sizes = listing(f"{name} ({len(latent.low):,} levels)" for name, latent in model.latents.items())
         how = {"exact": "exactly", "quadrature": "by quadrature", "laplace": "by Laplace's method"}
         facts.append(("latents", f"{sizes}, integrated out {how[fit.method.partition('(')[2][:-1]]}"))
+    if fit.starts and fit.starts.reached < fit.starts.tried:
+        facts.append(("search", f"{fit.starts.reached} of {fit.starts.tried} independent starts reached this optimum"))
     return facts + [("note", note) for note in fit.notes]
 
 

@@ -13,9 +13,10 @@ from thetahat.engine.algebra import factors, linear_names, names_in
 from thetahat.engine.graph import GATHER, ONE, PARAMETER, Expr, constant
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Rows
+from thetahat.estimate.starts.curves import CurveFits, CurveSearch
 from thetahat.estimate.starts.feasible import into_bounds
+from thetahat.estimate.starts.ranges import StatedRanges
 from thetahat.estimate.starts.sampler import INVERSES, WORKING, StartSampler
-from thetahat.estimate.starts.varpro import fit_curve
 from thetahat.families.base import REAL, Sample
 from thetahat.language.factor import Factor
 from thetahat.language.vectors import starts
@@ -82,10 +83,14 @@ class StartCandidates:
         base: Array | None = None,
         given: Collection[str] = (),
         only_best: bool = False,
+        thorough: bool = False,
     ) -> None:
         self.likelihood, self.rows, self.rng = likelihood, rows, rng
         self.count, self.shrink, self.only_best = count, shrink, only_best
+        self.thorough = thorough
         self.transform = likelihood.transform
+        #: The fits of the last curve that needed a search.
+        self.curve: CurveFits | None = None
         start = np.clip(0.0 if base is None else base, likelihood.low, likelihood.high)
         #: Each of the `count` guesses appears `copies` times, as an argument of several parameters has many solutions.
         self.theta = np.tile(start, (count * copies, 1))
@@ -170,7 +175,11 @@ class StartCandidates:
         if self.shrink < 1:
             working = self.shrink * working + (1 - self.shrink) * np.average(working, weights=weights)
         rows = Rows(self.rows.size, {**self.rows.columns, WORKING: working}, None if (weights == 1).all() else weights)
-        fits = fit_curve(curve, self.transform, rows, self.theta[0], names, self.rng)[: self.count]
+        ranges = None if is_linear(curve) else StatedRanges(self.likelihood, names)
+        found = CurveSearch(curve, self.transform, rows, self.theta[0], names, self.rng, ranges).run(self.thorough)
+        if found.tried:
+            self.curve = found
+        fits = found.theta[: self.count]
         if len(fits):
             at = self.transform.positions(names)
             self.theta[:, at] = fits[np.arange(len(self.theta)) % self.count % len(fits)][:, at]

@@ -1,47 +1,95 @@
 """Candidate frequencies for a wave. The likelihood has a local maximum at every side lobe, so they must be close."""
 
+from __future__ import annotations
+
+from typing import NamedTuple
+
 import numpy as np
 
-from thetahat.numerics.arrays import Array
+from thetahat.numerics.arrays import Array, Index
 
-#: The most cycles over the data's span, which limits the periodogram's length when some times are very close.
+#: The most cycles over the data's span, which limits the periodogram's length.
 _MOST_CYCLES = 30_000
+#: Scattered times have no Nyquist limit. With no stated range they are searched to this multiple of the median gap's.
+_BEYOND_NYQUIST = 24
 #: The share of the candidates that comes from the periodogram, and how many of its local maxima are used.
-_PERIODOGRAM_SHARE = 0.65
-_MOST_MAXIMA = 12
-#: Uneven times are put on a grid this many times finer than Nyquist's.
+_PERIODOGRAM_SHARE = 0.75
+_MOST_MAXIMA = 16
+#: Uneven times are put on a grid this many times finer than the highest frequency needs.
 _OVERSAMPLING = 4
 #: The grid is padded with zeros to at least this many times its length, which resolves each lobe.
-_PADDING = 6
+_PADDING = 4
 
 
-def likely_frequencies(time: Array, signal: Array | None, count: int, rng: np.random.Generator) -> Array:
-    """Angular frequencies: mostly near maxima of the signal's periodogram, the rest anywhere up to Nyquist's."""
+class Band(NamedTuple):
+    """A range of angular frequencies."""
+
+    low: float
+    high: float
+
+
+def usual_band(time: Array) -> Band | None:
+    """From a small part of a cycle over the span, to Nyquist's frequency for the median gap. None for too few times."""
     times = np.unique(time)
     if len(times) < 3 or not np.isfinite(span := times[-1] - times[0]):
-        return np.ones(count)
-    nyquist = min(np.pi / np.median(np.diff(times)), 2 * np.pi * _MOST_CYCLES / span)
-    resolution = 0.5 / span  # a change of frequency that shifts the phase by half a radian over the span
-    anywhere = np.exp(rng.uniform(np.log(resolution), np.log(nyquist), count))
-    if signal is None:
-        return anywhere
+        return None
+    return Band(0.5 / span, min(np.pi / np.median(np.diff(times)), 2 * np.pi * _MOST_CYCLES / span))
 
-    power, spacing = _periodogram(time - times[0], signal, nyquist)
-    maxima = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
-    if not len(maxima):
-        return anywhere
-    strongest = maxima[np.argsort(-power[maxima])[:_MOST_MAXIMA]]
-    chosen = spacing * rng.choice(strongest, count, p=power[strongest] / power[strongest].sum())
+
+def band_beyond(time: Array) -> Band | None:
+    """The frequencies above the usual band that the times can tell from those in it. None for even times."""
+    usual = usual_band(time)
+    if usual is None:
+        return None
+    gaps = np.diff(np.unique(time))
+    steps = gaps / gaps.min()
+    high = min(_BEYOND_NYQUIST * usual.high, 2 * np.pi * _MOST_CYCLES / gaps.sum())
+    if np.abs(steps - np.rint(steps)).max() < 0.01:  # a lattice, perhaps with holes
+        high = min(high, np.pi / gaps.min())
+    return Band(usual.high, high) if high > 1.1 * usual.high else None
+
+
+def likely_frequencies(
+    time: Array, signals: list[Array], band: Band, count: int, rng: np.random.Generator
+) -> tuple[Array, Index]:
+    """Frequencies, mostly near maxima of the signals' periodograms; and the number of each one's maximum, or else 0."""
+    anywhere = np.exp(rng.uniform(np.log(band.low), np.log(band.high), count))
+    centres, chances = [], []
+    for signal in signals:
+        frequencies, power = periodogram(time, signal, band)
+        maxima = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
+        strongest = maxima[np.argsort(-power[maxima])[:_MOST_MAXIMA]]
+        centres += frequencies[strongest].tolist()
+        chances += (power[strongest] / power[strongest].sum()).tolist()
+    if not centres:
+        return anywhere, np.zeros(count, dtype=np.intp)
+    chosen = rng.choice(len(centres), count, p=np.array(chances) / sum(chances))
+    near = np.array(centres)[chosen] + rng.normal(0, 0.5 / np.ptp(time), count)  # half a radian over the span
     from_periodogram = rng.random(count) < _PERIODOGRAM_SHARE
-    return np.where(from_periodogram, chosen + rng.normal(0, resolution, count), anywhere)
+    return np.where(from_periodogram, near, anywhere), np.where(from_periodogram, 1 + chosen, 0)
 
 
-def _periodogram(elapsed: Array, signal: Array, nyquist: float) -> tuple[Array, float]:
-    """The power of the detrended signal at even steps of angular frequency from 0 to `nyquist`, and that step."""
+def periodogram(time: Array, signal: Array, band: Band) -> tuple[Array, Array]:
+    """Frequencies in the band, and the share of the detrended signal's variance that a wave of each one explains.
+
+    It is Lomb and Scargle's, with a free mean (Zechmeister and Kürster 2009), by FFT (Press and Rybicki 1989).
+    """
+    elapsed = time - time.min()
     centred = elapsed - elapsed.mean()
     detrended = signal - signal.mean() - centred * (centred @ signal) / (centred @ centred)
-    width = np.pi / nyquist / _OVERSAMPLING
-    gridded = np.bincount(np.rint(elapsed / width).astype(np.intp), detrended)
-    length = 1 << int(np.ceil(np.log2(_PADDING * len(gridded))))
-    power = np.abs(np.fft.rfft(gridded, length)[: length // (2 * _OVERSAMPLING) + 1]) ** 2
-    return power, 2 * np.pi / (length * width)
+    highest = min(band.high, 2 * np.pi * _MOST_CYCLES / elapsed.max())
+    width = np.pi / highest / _OVERSAMPLING
+    cells = np.rint(elapsed / width).astype(np.intp)
+    length = 1 << int(np.ceil(np.log2(_PADDING * max(cells.max(), 16))))
+    spacing = 2 * np.pi / (length * width)
+    steps = np.arange(max(1, int(min(band.low, highest) / spacing)), length // (2 * _OVERSAMPLING) + 1)
+    window = np.fft.rfft(np.bincount(cells), length) / len(time)
+    product = np.fft.rfft(np.bincount(cells, detrended), length)[steps] / len(time)
+    # The variance and the pseudo-variance of exp(iωt) over the times give the normal equations of sine and cosine.
+    variance = 1 - np.abs(window[steps]) ** 2
+    pseudo = window[2 * steps] - window[steps] ** 2
+    explained = 2 * (variance * np.abs(product) ** 2 - (pseudo.conj() * product**2).real)
+    determinant = variance**2 - np.abs(pseudo) ** 2
+    with np.errstate(all="ignore"):
+        power = explained / np.maximum(determinant, 1e-6) / np.mean(detrended**2)
+    return np.asarray(spacing * steps), np.nan_to_num(power).clip(0, 1)

@@ -3,10 +3,12 @@
 Each candidate is drawn at one random row, its reference row. `match` gives an expression a wanted value there, by
 drawing all its unknown parts but the last and solving for that one. `sample_scale` gives it a plausible size: 0.05 to
 50 for a function's argument, 0.1 to 10 for an exponent, 0.01 to 100 times its known siblings for a term of a sum,
-inside or just outside a column's range for a shift, and up to Nyquist's for a frequency.
+inside or just outside a column's range for a shift, and a periodogram's maximum for a frequency. Some draws come from
+the range that bounds or a prior state instead.
 """
 
 from collections.abc import Callable, Collection, Iterable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,8 @@ from thetahat.engine.graph import GATHER, ONE, PARAMETER, ZERO, Expr, Primitive
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
-from thetahat.estimate.starts.frequencies import likely_frequencies
+from thetahat.estimate.starts.frequencies import Band, band_beyond, likely_frequencies, usual_band
+from thetahat.estimate.starts.ranges import StatedRanges
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
 
@@ -27,6 +30,23 @@ WORKING = "#working"
 
 #: Among more rows than this, a feature of the curve may be too narrow and faint for random rows to meet it.
 _MANY_ROWS = 2_000
+
+
+class Hints(NamedTuple):
+    """What guides the draws for a curve."""
+
+    #: By row, what the drawn terms should explain. Rows with a large one are more often reference rows, and its
+    #: spectrum suggests frequencies, as does that of the residual which is left without the wave that is being drawn.
+    residual: Array | None = None
+    without_wave: Array | None = None
+    ranges: StatedRanges | None = None
+    #: Whether an opaque function's arguments range over many more orders of magnitude.
+    wide: bool = False
+    #: Whether frequencies come from above the usual band.
+    short_waves: bool = False
+
+
+_NO_HINTS = Hints()
 
 
 class _Sizes(NamedTuple):
@@ -60,8 +80,13 @@ _BEYOND_RANGE = _Sizes(0.01, 10)
 #: The width of a peak or a step, in the same units.
 _WIDTH = _Sizes(0.01, 0.5)
 
+#: An opaque function's argument over the scale that the data suggest, in a wide search.
+_FAR_FROM_SCALE = _Sizes(1e-9, 1e3, _USUALLY)
+#: The share of a parameter's draws that comes from its stated range, whatever the data suggest.
+_STATED_SHARE = 0.25
+
 _PRODUCTS = (ops.multiply, ops.divide, ops.negative)
-_WAVES = (ops.sin, ops.cos, ops.tan)
+WAVES = (ops.sin, ops.cos, ops.tan)
 _SWITCHES = (ops.less, ops.less_equal, ops.equal, ops.minimum, ops.maximum)
 #: Functions that pass their argument's units on, and so do not say how large it is.
 _UNIT_KEEPING = (ops.sqrt, ops.absolute, ops.log)
@@ -93,9 +118,8 @@ def _salient_rows(rows: Rows, residual: Array) -> Index:
 class StartSampler:
     """Fills in the `open` parameters of `theta` (candidates × coordinates), in place.
 
-    `linear` ones are left for least squares. `residual`, by row, is what the drawn terms should explain: rows with a
-    large one are more often reference rows, and its spectrum suggests frequencies. In the first `n_deterministic`
-    candidates, the slopes and the exponents of known bases are zero.
+    `linear` ones are left for least squares. In the first `n_deterministic` candidates, the slopes and the exponents of
+    known bases are zero.
     """
 
     def __init__(
@@ -107,7 +131,7 @@ class StartSampler:
         rng: np.random.Generator,
         *,
         linear: Collection[str] = (),
-        residual: Array | None = None,
+        hints: Hints = _NO_HINTS,
         n_deterministic: int = 0,
     ) -> None:
         self.transform = transform
@@ -116,15 +140,17 @@ class StartSampler:
         self.rng = rng
         self.open = set(open_names)
         self.linear = set(linear)
-        self.residual = residual
+        self.hints = hints
         self.count = len(theta)
         #: Which candidates get random slopes.
         self.random_mask = np.arange(self.count) >= n_deterministic
         self.reference_rows = rng.integers(rows.size, size=self.count)
         #: Which candidates have a salient reference row, and put any location close to it.
         self.focused = np.zeros(self.count, dtype=bool)
-        if residual is not None:
-            self._prefer_large_residuals(residual)
+        #: The maximum of a periodogram from which each candidate's last frequency came, or else 0.
+        self.lobes: Index = np.zeros(self.count, dtype=np.intp)
+        if hints.residual is not None:
+            self._prefer_large_residuals(hints.residual)
         columns = {name: values[self.reference_rows, None] for name, values in rows.columns.items()}
         self._at_reference_rows = Rows(1, columns)
         self._names: dict[Expr, frozenset[str]] = {}
@@ -180,6 +206,8 @@ class StartSampler:
         if not finite.all():
             replacements = self.rng.choice(values[finite], self.count) if finite.any() else 1.0
             values = np.where(finite, values, replacements)
+        if self.hints.ranges and name in self.hints.ranges:
+            values = self._either(_STATED_SHARE, self.hints.ranges.draw(name, self.count, self.rng), values)
         values = values[:, None]
         outside = (values < low) | (values > high)
         if outside.any():
@@ -272,7 +300,7 @@ class StartSampler:
         elif op is ops.power:
             self.match(args[1], self._exponents(node))
             self.sample_scale(args[0])
-        elif op in _WAVES:
+        elif op in WAVES:
             self._sample_phase(args[0])
         elif op is ops.where:
             for arg in args:
@@ -329,30 +357,78 @@ class StartSampler:
             time = sum((part for part in ops.terms(shifted_time) if not part.has_parameters), ZERO)
             if time.by_row:
                 self.sample_scale(shifted_time)
-                frequencies = likely_frequencies(data_values(time, self.rows), self.residual, self.count, self.rng)
+                times = data_values(time, self.rows)
+                frequencies, self.lobes = self._frequencies(times, self._stated_band(term, shifted_time))
                 sign = -1 if term.op is ops.negative else 1
                 self.match(term, sign * frequencies * self._value(shifted_time))
         for term in ops.terms(phase):
             self.match(term, self.rng.uniform(-np.pi, np.pi, self.count))
 
+    def _stated_band(self, term: Expr, time: Expr) -> Band | None:
+        """The frequencies of a term, if each parameter in them has a stated range."""
+        frequency = ONE
+        for base, power in factors(term).items():
+            if base is not time:
+                frequency = frequency * base**power
+        names = [name for name in names_in(frequency) if name in self.open]
+        ranges = self.hints.ranges
+        if not names or ranges is None or not all(name in ranges for name in names):
+            return None
+        corners = np.array(list(product(*map(ranges.ends, names))))
+        theta = np.tile(self.theta[0], (len(corners), 1))
+        for name, values in zip(names, corners.T, strict=True):
+            theta[:, self.transform.positions([name])] = values[:, None]
+        values = program([frequency], self.transform.layout, "interpreter").values(theta, self.rows)
+        low = np.abs(values).min() if values.min() * values.max() > 0 else 0.0
+        return Band(low, np.abs(values).max()) if low < np.abs(values).max() < np.inf else None
+
+    def _frequencies(self, time: Array, stated: Band | None = None) -> tuple[Array, Index]:
+        usual = usual_band(time)
+        if usual is None:
+            return np.ones(self.count), self.lobes
+        beyond = band_beyond(time)
+        band = beyond if beyond and self.hints.short_waves else usual
+        # Even times cannot tell a frequency from its aliases, so of those that are allowed the lowest are taken.
+        if stated and (beyond or stated.high < usual.high):
+            band = Band(max(stated.low, min(usual.low, stated.high / 10)), stated.high)
+        elif stated and stated.low > usual.low:
+            band = Band(stated.low, min(stated.high, usual.high * np.ceil(stated.low / usual.high + 1)))
+        signals = [signal for signal in (self.hints.residual, self.hints.without_wave) if signal is not None]
+        return likely_frequencies(time, signals, band, self.count, self.rng)
+
     def _sample_opaque(self, node: Expr) -> None:
         """The arguments of an opaque function may be anything: try each scale that the data suggest."""
-        columns = [self._value(arg) for arg in node.args if arg.by_row and self._known(arg)] or [np.ones(self.count)]
+        known = [arg for arg in node.args if arg.by_row and self._known(arg)]
+        columns = [self._value(arg) for arg in known] or [np.ones(self.count)]
         widest = max(columns, key=np.ptp)
         scales = self._data_scales(columns)
         # A peak or a step needs a location and a width at once, which the whole pool of scales would seldom give.
         is_feature = self.rng.random(self.count) < (0.3 if np.ptp(widest) else 0)
+        waves = self._wave_arguments([arg for arg in known if not arg.has_parameters])
         for arg in node.args:
             chosen = scales[self.rng.integers(len(scales), size=self.count), self.rng.permutation(self.count)]
             anything = chosen * self._either(0.4, 1.0, self._draw(_ORDER_ONE))
+            if self.hints.wide:
+                anything = self._either(0.8, anything, chosen * self._draw(_FAR_FROM_SCALE))
             location_or_width = self._either(0.5, widest, np.ptp(widest) * self._draw(_WIDTH))
-            self.match(arg, np.where(is_feature, location_or_width, anything))
+            wanted = np.where(is_feature, location_or_width, anything)
+            if len(waves):
+                wanted = self._either(0.85, wanted, self.rng.choice(waves, self.count))
+            self.match(arg, wanted)
+
+    def _wave_arguments(self, times: list[Expr]) -> Array:
+        """The residual's likely waves, each as an angular frequency, a frequency and a period."""
+        if self.hints.residual is None or not times:
+            return np.empty(0)
+        drawn = [self._frequencies(data_values(time, self.rows)) for time in times]
+        angular = np.concatenate([frequencies[lobes > 0] for frequencies, lobes in drawn])
+        return np.concatenate([angular, angular / (2 * np.pi), 2 * np.pi / angular])
 
     def _data_scales(self, columns: list[Array]) -> Array:
         """Sizes that a parameter may have (kinds × candidates): 1, a height, a position, a width, a rate or a slope."""
         heights = []
-        if self.residual is not None:
-            heights.append(np.abs(self.residual[self.reference_rows]))
+        if self.hints.residual is not None:
+            heights.append(np.abs(self.hints.residual[self.reference_rows]))
         if WORKING in self.rows.columns:
             heights.append(self.rows.columns[WORKING][self.reference_rows])
         widths = [np.full(self.count, np.ptp(x) / 5) for x in columns]

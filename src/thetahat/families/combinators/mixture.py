@@ -37,6 +37,29 @@ from thetahat.numerics.arrays import Array
 _MANY = 2_000
 #: The log-likelihood ratio of a bump over its surroundings that chance does not reach.
 _STANDS_OUT = 15.0
+#: With this many components, bands of random widths seldom give each cluster of values one of its own.
+_FEWEST_CLUSTERED = 4
+
+
+def _cluster_shares(sample: Sample, count: int, rng: np.random.Generator) -> Array:
+    """The shares of the sample in `count` bands, by Ward's (1963) merging of neighbours, on one of several scales."""
+    order = np.argsort(sample.values)
+    values = sample.values[order]
+    if values[0] >= 0:  # the spread of positive values often grows with their size
+        values = [values, np.sqrt(values), np.log(values + 1e-3 * values.mean())][rng.choice(3, p=[0.6, 0.2, 0.2])]
+    # The merging begins from evenly spaced quantiles, each of which has a random weight for variety.
+    size = 15 * count
+    places = np.cumsum(sample.weights[order]) / sample.weights.sum()
+    means = values[np.searchsorted(places, (np.arange(size) + 0.5) / size)]
+    weights, members = rng.exponential(size=size), np.ones(size)
+    while len(means) > count:
+        totals = weights[1:] + weights[:-1]
+        at = np.argmin(weights[1:] * weights[:-1] / totals * np.diff(means) ** 2)
+        means[at] += (means[at + 1] - means[at]) * weights[at + 1] / totals[at]
+        weights[at] = totals[at]
+        members[at] += members[at + 1]
+        means, weights, members = (np.delete(each, at + 1) for each in (means, weights, members))
+    return members / size
 
 
 def _bump(values: Array) -> tuple[float, float] | None:
@@ -161,6 +184,8 @@ class Mixture(Derived):
                 shares[order[0]] = 0.0
                 shares *= (1 - bump[1]) / shares.sum()
                 shares[order[0]] = bump[1]
+            elif size >= _FEWEST_CLUSTERED and not known and key is sample.values and rng and rng.random() < 0.5:
+                shares[order] = _cluster_shares(sample, size, rng)
             ranked = np.argsort(key, kind="stable")
             place = np.empty(len(key))
             place[ranked] = (np.cumsum(sample.weights[ranked]) - sample.weights[ranked] / 2) / sample.weights.sum()

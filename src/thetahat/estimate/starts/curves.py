@@ -1,0 +1,260 @@
+"""Least-squares curves with no start values.
+
+The parameters that enter linearly are solved for exactly. In one round the others are drawn in their thousands,
+screened by value and refined in one batch; then one component at a time is drawn again, while that helps. Rounds are
+independent, and more follow while few starts agree on the best curve or its residuals still show structure.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from thetahat.engine.algebra import components, linear_names, names_in
+from thetahat.engine.graph import ZERO, Expr, column_names, substitute, walk
+from thetahat.engine.opaque import needs_all_rows
+from thetahat.engine.program import program
+from thetahat.engine.rows import Rows
+from thetahat.estimate.starts.amplitudes import find_amplitudes
+from thetahat.estimate.starts.frequencies import band_beyond
+from thetahat.estimate.starts.opaque import opaque_amplitudes, partly_redrawn
+from thetahat.estimate.starts.ranges import StatedRanges
+from thetahat.estimate.starts.sampler import WAVES, WORKING, Hints, StartSampler
+from thetahat.estimate.starts.structure import has_serial_structure, has_wave
+from thetahat.estimate.starts.varpro import VariableProjection
+from thetahat.estimate.tally import (
+    SAME_MAXIMUM,
+    best_maxima,
+    best_of_each,
+    is_likely_miss,
+    needs_another_round,
+    starts_reaching,
+)
+from thetahat.likelihood.transform import Transform
+from thetahat.numerics.arrays import Array
+from thetahat.optimize.result import OptimizeResult, distinct
+from thetahat.optimize.trust_region import first_dataset, trust_region_newton
+
+#: By the number of nonlinear parameters (1, 2, more): candidates drawn, and candidates refined.
+_EFFORT = ((200, 12), (800, 40), (2000, 128))
+#: The share of that effort which goes into drawing one component again.
+_REDRAW_EFFORT = 0.4
+#: Candidates × coordinates² past which fewer are drawn, down to `_LEAST_DRAWN`.
+_MOST_ENTRIES = 2e7
+_LEAST_DRAWN = 16
+#: Candidates refined when each evaluation is a Python call.
+_MOST_OPAQUE = 24
+#: The runs that are continued after their first few iterations.
+_FINALISTS = 8
+#: The parameters whose signs and exchanges are examined. The work grows with the square of their number.
+_MOST_PAIRED = 30
+
+# These are in units of log-likelihood.
+#: Values closer than the first belong to one local maximum, and closer than the second to one curve.
+_SAME_MAXIMUM = 1e-3
+_SAME_CURVE = 1e-7
+#: What a frequency above the usual band must gain. Noise alone offers about this much among so many aliases.
+_ALIAS_HANDICAP = 5.0
+#: Residuals below this share of the values are those of rounding, whose structure means nothing.
+_EXACT = 1e-7
+
+
+@dataclass(frozen=True)
+class CurveFits:
+    """The best few fits, best first."""
+
+    theta: Array
+    #: How many independent starts reached each, and how many there were. A linear curve needs none.
+    counts: Array
+    tried: int = 0
+    likely_miss: bool = False
+    #: Whether some of the fits are twins of the best.
+    has_twins: bool = False
+
+
+class CurveSearch:
+    """Fits `curve` to the column WORKING. The parameters that are not in `names` keep their values in `base`."""
+
+    def __init__(
+        self,
+        curve: Expr,
+        transform: Transform,
+        rows: Rows,
+        base: Array,
+        names: Sequence[str],
+        rng: np.random.Generator,
+        ranges: StatedRanges | None = None,
+    ) -> None:
+        self.curve, self.transform, self.rows, self.base, self.rng = curve, transform, rows, base, rng
+        self.ranges = ranges
+        self.opaque = needs_all_rows([curve])
+        if self.opaque:
+            self.linear, amplitudes = opaque_amplitudes(curve, transform, rows, base, names, rng)
+        else:
+            amplitudes = find_amplitudes(curve, tuple(names))
+            self.linear = linear_names(amplitudes.curve if amplitudes else curve, names)
+        self.nonlinear = [name for name in names if name not in self.linear]
+        self.objective = VariableProjection(curve, transform, rows, base, self.linear, self.nonlinear, amplitudes)
+        #: The curve for which values are drawn.
+        self.form = amplitudes.curve if amplitudes else curve
+        self.waves = [node for node in walk([curve]) if node.op in WAVES and node.by_row and node.has_parameters]
+        self.columns = [rows.columns[name] for name in column_names([curve])]
+
+    def run(self, thorough: bool = False) -> CurveFits:
+        """Copies of `base` with the open parameters set."""
+        if not self.nonlinear:
+            return CurveFits(self.objective.complete(np.empty((1, 0))), np.ones(1))
+        found, ends = self._round(0)
+        rounds = 1
+        while len(found):
+            structured = self._leaves_structure(found)
+            reached = starts_reaching(ends, found.value.max())
+            if not needs_another_round(rounds, reached, len(ends), structured, thorough):
+                break
+            more, more_ends = self._round(rounds)
+            found = OptimizeResult.join([found, more])
+            ends = np.concatenate([ends, more_ends])
+            rounds += 1
+        if not len(found):
+            return CurveFits(np.empty((0, len(self.base))), np.empty(0))
+        found = OptimizeResult.join([found, *self._exchanged(found, ties_only=True)])
+        # A wave's phase has endless equal values, which are no other solutions.
+        chosen = best_maxima(found, _SAME_MAXIMUM, twins=not self.waves)
+        points = found.theta[chosen]
+        points[0] = _with_positive_signs(self.objective, points[0])
+        counts = np.zeros(len(chosen))
+        for at in distinct(found.value[chosen], len(chosen), SAME_MAXIMUM):
+            counts[at] = starts_reaching(ends, found.value[chosen[at]])
+        likely_miss = is_likely_miss(reached, len(ends), structured)
+        has_twins = starts_reaching(found.value[chosen], found.value.max()) > 1 and not self.waves
+        return CurveFits(self.objective.complete(points), counts, len(ends), likely_miss, has_twins)
+
+    def _best(self, found: OptimizeResult) -> Array:
+        return np.asarray(self.objective.complete(found.theta[[found.value.argmax()]])[0])
+
+    def _leaves_structure(self, found: OptimizeResult) -> bool:
+        residual = self.objective.residual(self._best(found))
+        if np.abs(residual).max() <= _EXACT * np.abs(self.rows.columns[WORKING]).max():
+            return False
+        residual = residual * np.sqrt(self.rows.frequencies)
+        if has_serial_structure(residual, self.columns):
+            return True
+        return bool(self.waves or self.opaque) and has_wave(residual, self.columns)
+
+    def _round(self, number: int) -> tuple[OptimizeResult, Array]:
+        """The maxima of one round, and the value on which each of its independent starts ended."""
+        working = self.rows.columns[WORKING]
+        hints = Hints(working - np.median(working), ranges=self.ranges, wide=number % 2 == 1)
+        found, ends = self._draw(self.nonlinear, self.base, hints, 1.0)
+        if not len(found):
+            return found, ends
+        groups = [[name for name in group if name in self.nonlinear] for group in components(self.form)]
+        groups = [list(group) for group in dict.fromkeys(map(tuple, groups)) if 0 < len(group) < len(self.nonlinear)]
+        if self.opaque and len(self.nonlinear) > 2:
+            groups.append(self.nonlinear)
+        found = self._improved(found, groups, hints.wide)
+        if self.waves and any(map(band_beyond, self.columns)):
+            found = self._with_short_waves(found, groups)
+        ends[ends.argmax()] = found.value.max()
+        return found, ends
+
+    def _improved(self, found: OptimizeResult, groups: list[list[str]], wide: bool) -> OptimizeResult:
+        """Draw each group of parameters again in turn, until all have failed to improve the best curve."""
+        failures = 0
+        for turn in range(len(groups) * (len(groups) + 3)):
+            before = found.value.max()
+            found = OptimizeResult.join([found, self._redrawn(found, groups[turn % len(groups)], wide=wide)])
+            if turn % len(groups) == len(groups) - 1:
+                found = OptimizeResult.join([found, *self._exchanged(found, ties_only=False)])
+            failures = 0 if found.value.max() > before + SAME_MAXIMUM else failures + 1
+            if failures == len(groups):
+                break
+        return found
+
+    def _with_short_waves(self, found: OptimizeResult, groups: list[list[str]]) -> OptimizeResult:
+        """Try each wave above the usual band of frequencies."""
+        in_waves = set(names_in(*self.waves))
+        for names in [group for group in groups if in_waves.intersection(group)] or [self.nonlinear]:
+            short = self._redrawn(found, names, short_waves=True)
+            if short.value.max(initial=-np.inf) > found.value.max() + _ALIAS_HANDICAP:
+                found = self._improved(OptimizeResult.join([found, short]), groups, wide=False)
+        return found
+
+    def _redrawn(
+        self, found: OptimizeResult, names: list[str], *, wide: bool = False, short_waves: bool = False
+    ) -> OptimizeResult:
+        """The maxima that come of drawing some parameters of the best curve again."""
+        best = self._best(found)
+        without_wave = None
+        if waves := [wave for wave in self.waves if set(names).intersection(names_in(wave))]:
+            rest = program(substitute([self.curve], dict.fromkeys(waves, ZERO)), self.transform.layout, "interpreter")
+            without_wave = np.nan_to_num(self.rows.columns[WORKING] - rest.values(best[None], self.rows)[0, 0])
+        hints = Hints(self.objective.residual(best), without_wave, self.ranges, wide, short_waves)
+        return self._draw(names, best, hints, 1.0 if self.opaque else _REDRAW_EFFORT)[0]
+
+    def _draw(self, names: list[str], around: Array, hints: Hints, effort: float) -> tuple[OptimizeResult, Array]:
+        """Draw `names`, keep the other parameters as in `around`, and refine the most promising draws."""
+        n_drawn, n_refined = (math.ceil(effort * count) for count in _EFFORT[min(len(names), len(_EFFORT)) - 1])
+        n_drawn = max(_LEAST_DRAWN, min(n_drawn, int(_MOST_ENTRIES / self.transform.size**2)))
+        n_refined = min(n_refined, n_drawn // 8)
+        theta = np.tile(around, (n_drawn, 1))
+        sampler = StartSampler(self.transform, self.rows, theta, names, self.rng, linear=self.linear, hints=hints)
+        sampler.match_curve(self.form)
+        moving = self.objective.moving
+        points = theta[:, moving]
+        if self.opaque:
+            n_refined = min(n_refined, _MOST_OPAQUE)
+            if around is not self.base and names is self.nonlinear:
+                points = partly_redrawn(around[moving], points, self.rng)
+        values = self.objective.value(points, first_dataset(len(points)))
+        chosen = np.union1d(distinct(values, n_refined, apart=0.0), best_of_each(values, sampler.lobes))
+        return self._refine(points[chosen[np.argsort(-values[chosen])]])
+
+    def _refine(self, points: Array) -> tuple[OptimizeResult, Array]:
+        """Take a few steps from each point, and run the best to convergence. Also gives each run's last value."""
+        rough = trust_region_newton(self.objective, points, iterations=12, tolerance=1e-5, prune=True)
+        alive = np.flatnonzero(~rough.dominated)
+        chosen = alive[best_maxima(rough[alive], _SAME_MAXIMUM, twins=not self.waves, least=_FINALISTS)]
+        finalists = rough[chosen]
+        if not finalists.converged.all():
+            finalists = trust_region_newton(self.objective, finalists.theta, iterations=60, tolerance=1e-7, prune=True)
+        ends = rough.value.copy()
+        ends[chosen] = finalists.value
+        return finalists, ends
+
+    def _exchanged(self, found: OptimizeResult, ties_only: bool) -> list[OptimizeResult]:
+        """The maxima that come of exchanging two parameters of the best curve, such as two rates or two positions."""
+        point, best = found.theta[found.value.argmax()], found.value.max()
+        if not 2 <= len(point) <= _MOST_PAIRED:
+            return []
+        pairs = np.array(list(combinations(range(len(point)), 2)))
+        points = np.tile(point, (len(pairs), 1))
+        points[np.arange(len(pairs))[:, None], pairs] = point[pairs[:, ::-1]]
+        points = points.clip(self.objective.low, self.objective.high)
+        values = self.objective.value(points, first_dataset(len(points)))
+        if ties_only:
+            chosen = np.flatnonzero(np.abs(values - best) < _SAME_MAXIMUM)[:_FINALISTS]
+        else:
+            chosen = distinct(values, _FINALISTS, apart=0.0)
+        return [self._refine(points[chosen])[0]] if len(chosen) else []
+
+
+def _with_positive_signs(objective: VariableProjection, point: Array) -> Array:
+    """The same curve with positive widths and frequencies, where a sign, or a pair of them, makes no difference."""
+    each = np.arange(min(len(point), _MOST_PAIRED))
+    for at in each:
+        if point[at] < 0 < objective.high[at]:
+            # Row i has the signs of the coordinates i and `at` changed. The last row is the point itself.
+            flipped = np.tile(point, (len(each) + 1, 1))
+            flipped[each, each] = -point[each]
+            flipped[:-1, at] = -point[at]
+            flipped = flipped.clip(objective.low, objective.high)
+            values = objective.value(flipped, first_dataset(len(flipped)))
+            same = np.flatnonzero((np.abs(values[:-1] - values[-1]) < _SAME_CURVE) & (each >= at))
+            if len(same):
+                point = flipped[same[0]]
+    return point

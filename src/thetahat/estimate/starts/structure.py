@@ -1,0 +1,35 @@
+"""Whether a curve's residuals still show structure, which is the sign of a missed optimum or of a wrong curve."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from thetahat.estimate.starts.frequencies import Band, band_beyond, periodogram, usual_band
+from thetahat.numerics.arrays import Array
+
+#: A normal score that noise passes about once in a thousand fits. Fitting makes it rarer still.
+_SERIAL_SCORE = 3.0
+#: The chance that noise shows as strong a wave, anywhere in the periodogram.
+_WAVE_LEVEL = 1e-3
+
+
+def has_serial_structure(residual: Array, columns: Sequence[Array]) -> bool:
+    """Whether residuals resemble their neighbours along some column. The test allows for unequal variances."""
+    for values in columns:
+        ordered = residual[np.argsort(values, kind="stable")]
+        products = ordered[1:] * ordered[:-1]
+        if products.sum() > _SERIAL_SCORE * np.sqrt(products @ products):
+            return True
+    return False
+
+
+def has_wave(residual: Array, columns: Sequence[Array]) -> bool:
+    """Whether the residuals hold a wave along some column. One that is shorter than the gaps looks like noise."""
+    for values in columns:
+        if usual := usual_band(values):
+            band = Band(usual.low, (band_beyond(values) or usual).high)
+            strongest = periodogram(values, residual, band)[1].max(initial=0.0)
+            n_independent = band.high * np.ptp(values)
+            if n_independent * (1 - strongest) ** ((len(residual) - 4) / 2) < _WAVE_LEVEL:
+                return True
+    return False
