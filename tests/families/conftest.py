@@ -9,7 +9,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from mpmath import exp, log, loggamma, ncdf, npdf, pi, sqrt
-from scipy import stats
+from scipy import optimize, stats
 
 from thetahat.engine.derivatives import hessian
 from thetahat.engine.graph import ZERO, Expr, column, constant, parameter, unknowns
@@ -47,6 +47,63 @@ def _hazard(y, shape):
     return mp.expm1(shape * y) / shape if shape else y
 
 
+def _poisson_gamma(term, mean, dispersion, power):
+    """Σ P(j gamma variables)·term(their shape, their scale), until the terms no longer count."""
+    count = mean ** (2 - power) / (dispersion * (2 - power))
+    scale = dispersion * (power - 1) * mean ** (power - 1)
+    j, total, step, chance = 0, 0, 0, exp(-count)
+    while step >= total * 1e-25:
+        j += 1
+        chance *= count / j
+        step = chance * term(j * (2 - power) / (power - 1), scale)
+        total += step
+    return total
+
+
+def _tweedie(y, mean, dispersion, power):
+    if not y:
+        return -(mean ** (2 - power)) / (dispersion * (2 - power))
+    return log(_poisson_gamma(lambda a, s: exp(a * log(y / s) - y / s - loggamma(a)) / y, mean, dispersion, power))
+
+
+def _tweedie_tails(y, *args):
+    upper = _poisson_gamma(lambda a, s: mp.gammainc(a, y / s, regularized=True), *args)
+    return 1 - upper, upper
+
+
+class PoissonGamma:
+    """What the tests ask of a scipy distribution, for the Tweedie, which scipy lacks."""
+
+    def __init__(self, mean, dispersion, power):
+        j = np.arange(1, 60)
+        count = stats.poisson(mean ** (2 - power) / (dispersion * (2 - power)))
+        self.zero, self.chances = count.pmf(0), count.pmf(j)
+        self.sums = stats.gamma(j * (2 - power) / (power - 1), scale=dispersion * (power - 1) * mean ** (power - 1))
+
+    def pdf(self, y):
+        y = np.asarray(y)
+        return np.where(y == 0, self.zero, self.sums.pdf(np.where(y == 0, 1, y)[..., None]) @ self.chances)
+
+    def logpdf(self, y):
+        return np.log(self.pdf(y))
+
+    def sf(self, y):
+        return np.where(np.less(y, 0), 1, self.sums.sf(np.asarray(y)[..., None]) @ self.chances)
+
+    def cdf(self, y):
+        return 1 - self.sf(y)
+
+    def ppf(self, levels):
+        def solve(p):
+            return 0 if p <= self.zero else optimize.brentq(lambda y: self.cdf(y) - p, 0, 100, xtol=1e-14)
+
+        return np.array([solve(p) for p in levels], float)
+
+    def stats(self, moments):
+        mean = self.sums.mean() @ self.chances
+        return mean, (self.sums.var() + self.sums.mean() ** 2) @ self.chances - mean**2
+
+
 LOGPDF = {
     "normal": lambda y, m, s: log(npdf(y, m, s)),
     "student_t": lambda y, v, m, s: (
@@ -74,6 +131,7 @@ LOGPDF = {
     "lomax": lambda y, a, s: log(a / s) - (a + 1) * log(1 + y / s),
     "burr": lambda y, c, k, s: log(c * k / y * (y / s) ** c) - (k + 1) * log(1 + (y / s) ** c),
     "gpd": lambda y, s, k: -(1 + k) * _reduced(y / s, k) - log(s),
+    "tweedie": _tweedie,
     "uniform": lambda y, a, b: -log(b - a),
     "triangular": lambda y, a, c, b: log(2 * min((y - a) / (c - a), (b - y) / (b - c)) / (b - a)),
     "beta": lambda y, a, b: (a - 1) * log(y) + (b - 1) * log(1 - y) - _log_beta(a, b),
@@ -164,6 +222,7 @@ TAILS = {
     "lomax": lambda y, a, s: _upper(-a * mp.log1p(y / s)),
     "burr": lambda y, c, k, s: _upper(-k * mp.log1p((y / s) ** c)),
     "gpd": lambda y, s, k: _upper(-_reduced(y / s, k)),
+    "tweedie": _tweedie_tails,
     "uniform": lambda y, a, b: ((y - a) / (b - a), (b - y) / (b - a)),
     "triangular": _triangular_tails,
     "beta": lambda y, a, b: _beta_tails(a, b, y, 1 - y),
@@ -202,6 +261,7 @@ SCIPY = {
     "lomax": (lambda a, s: stats.lomax(a, scale=s), [(4.5, 2.0)]),
     "burr": (lambda c, k, s: stats.burr12(c, k, scale=s), [(2.0, 3.0, 1.5), (12.0, 0.4, 5.0)]),
     "gpd": (lambda s, k: stats.genpareto(k, scale=s), [(2.0, 0.2), (0.5, -0.3)]),
+    "tweedie": (PoissonGamma, [(2.0, 1.2, 1.55)]),
     "uniform": (lambda a, b: stats.uniform(a, b - a), [(-1.0, 2.5)]),
     "triangular": (lambda a, c, b: stats.triang((c - a) / (b - a), a, b - a), [(-1.0, 0.3, 2.5)]),
     "beta": (stats.beta, [(2.3, 5.4), (0.4, 0.7)]),

@@ -185,7 +185,8 @@ def test_guess_ignores_units(subject, kit, unit):
         kit.values([ours.logpdf(kit.Y)], x, **{expr.name: value for expr, value in ours.guess(kit.sample(x), None)})
         for x in (y, unit * y)
     )
-    assert_allclose(scaled + math.log(unit), plain, atol=1e-8)
+    has_density = y != 0 if ours.is_semicontinuous else True
+    assert_allclose(scaled + math.log(unit) * has_density, plain, atol=1e-8)
 
 
 def test_guess_and_linked_argument_stay_in_range_on_any_sample(subject, kit):
@@ -209,7 +210,7 @@ def test_guess_makes_a_tiny_sample_possible(subject, kit):
 
 def test_log_density_compiles_and_marks_only_true_kinks(subject, kit):
     logpdf = subject.moving.logpdf_inside(kit.Y)
-    assert plan([logpdf], summed=True) is not None
+    assert (plan([logpdf], summed=True) is None) == (subject.name == "tweedie")  # its density is an infinite series
     assert any(node.op in (ops.absolute, ops.minimum, ops.maximum) for node in walk([logpdf])) != subject.family.smooth
 
 
@@ -217,5 +218,6 @@ def test_the_registry_is_described():
     for name, family in FAMILIES.items():
         assert family.signature.startswith(f"{name}(")
         assert all(argument in family.formula for argument in family.arguments)
-        assert all(argument in family.scipy and argument in family.r for argument in family.arguments)
+        assert all(argument in family.r for argument in family.arguments)
+        assert all(argument in family.scipy for argument in family.arguments) or name == "tweedie"  # scipy has none
         assert (family.group == "counts") == family.discrete

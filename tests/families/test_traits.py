@@ -89,7 +89,8 @@ def test_scaling_stays_in_the_family_in_every_spelling(subject, kit):
         member = Member(subject.fixed.family, spelling.from_usual(*subject.fixed.args), spelling)
         scaled = member.scaled(parameter("by"))
         found = kit.values([scaled.logpdf(kit.Y)], 3 * y, by=3)[0]
-        assert_allclose(found + math.log(3), subject.scipy.logpdf(y), atol=1e-8)
+        has_density = y != 0 if member.is_semicontinuous else True
+        assert_allclose(found + math.log(3) * has_density, subject.scipy.logpdf(y), atol=1e-8)
 
 
 @where(lambda d: d.family.locations)

@@ -100,6 +100,8 @@ class Distribution(ABC):
     is_extreme_value = False
     #: Whether the log mass is linear in the count, as in a natural exponential family.
     is_linear_in_count = False
+    #: Roughly the time that its density takes, against one in closed form.
+    cost = 1.0
 
     @abstractmethod
     def arguments(self) -> list[Argument]:

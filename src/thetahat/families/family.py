@@ -62,7 +62,7 @@ class Family:
     name: ClassVar[str]
     group: ClassVar[Group]
     arguments: ClassVar[Mapping[str, Domain]] = {}
-    #: The density in one line, and the same distribution in scipy.stats and in R.
+    #: The density in one line, and the same distribution in scipy.stats (if it has one) and in R.
     formula: ClassVar[str]
     scipy: ClassVar[str]
     r: ClassVar[str]
@@ -96,7 +96,9 @@ class Family:
     regular_region: ClassVar[tuple[str, float, float] | None] = None
     #: Whether the density falls to 0 at the ends of the support, wherever maximum likelihood is regular.
     vanishes_at_ends: ClassVar[bool] = False
-    #: See `Distribution` for these three.
+    #: See `Distribution` for these five.
+    cost: ClassVar[float] = 1.0
+    is_semicontinuous: ClassVar[bool] = False
     is_flat: ClassVar[bool] = False
     is_extreme_value: ClassVar[bool] = False
     is_linear_in_count: ClassVar[bool] = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -15,12 +16,13 @@ from thetahat.engine.ops import (
     exp,
     floor,
     log,
+    log1mexp,
     logaddexp,
     times,
     where,
 )
 from thetahat.families.base import Argument, Distribution, Domain, Sample, Support
-from thetahat.families.derived import INF, MINUS_INF, Derived, is_finite
+from thetahat.families.derived import INF, LOG_HALF, MINUS_INF, Derived, is_finite
 from thetahat.families.family import Family, Spelling
 from thetahat.families.registry import FAMILIES
 from thetahat.families.summary import SampleSummary, Values
@@ -54,6 +56,8 @@ class Member(Derived):
         self.reliable = family.reliable
         self.period = family.period
         self.is_circular = family.period is not None
+        self.is_semicontinuous = family.is_semicontinuous
+        self.cost = family.cost
         self.is_flat = family.is_flat
         self.is_extreme_value = family.is_extreme_value
         self.is_linear_in_count = family.is_linear_in_count
@@ -94,7 +98,8 @@ class Member(Derived):
     def _tail(self, y: Expr, upper: bool) -> Expr:
         low, high = self.span()
         y = floor(y) if self.discrete else y
-        below, above = (y < low if self.discrete else y <= low), high <= y
+        below = y < low if self.discrete or self.is_semicontinuous else y <= low
+        above = high <= y
         # A harmless value on rows outside the support spares the evaluators their slow path for NaN.
         safe = y if (below + above).has_parameters else where(below + above, 0 if self.discrete else 0.5, y)
         first, last = (ZERO, MINUS_INF) if upper else (MINUS_INF, ZERO)
@@ -130,7 +135,15 @@ class Member(Derived):
 
     def solve(self, lower: Expr, upper: Expr) -> Expr:
         closed = self.family.quantile(lower, upper, *self.args)
-        return super().solve(lower, upper) if closed is None else closed
+        if closed is not None:
+            return closed
+        if not self.is_semicontinuous:
+            return super().solve(lower, upper)
+        # There is no root within the mass at 0, so those rows solve for the median of the other values.
+        at_zero = where(lower < upper, lower <= self.logcdf(ZERO), self.logsf(ZERO) <= upper)
+        harmless = self.logsf(ZERO) + LOG_HALF
+        value = super().solve(where(at_zero, log1mexp(harmless), lower), where(at_zero, harmless, upper))
+        return where(at_zero, 0, value)
 
     def quantile_start(self, lower: Expr, upper: Expr) -> Expr:
         closed = self.family.quantile(lower, upper, *self.args)
@@ -152,9 +165,9 @@ class Member(Derived):
 
     def draw(self, evaluate: Callable[[Expr], Array], rng: np.random.Generator) -> Array:
         values = [evaluate(arg) for arg in self.args]
-        domains = self.family.arguments.values()
+        domains = [replace(domain, closed_high=True) for domain in self.family.arguments.values()]
         with np.errstate(all="ignore"):
-            # An estimate may land on an infinite limit, as a df does on the normal's.
+            # An estimate may land on an upper limit, as a df does on the normal's and a power on the gamma's.
             checks = [holds(domain, np.clip(x, -1e308, 1e308)) for domain, x in zip(domains, values, strict=True)]
             checks += [holds(domain, evaluate(x)) for x, domain in self.family.implied(*self.args).values()]
             valid = np.all([evaluate(ZERO) == 0, *checks], axis=0)

@@ -25,6 +25,7 @@ from thetahat.families.positive.lognormal import Lognormal
 from thetahat.families.positive.lomax import Lomax
 from thetahat.families.positive.pareto import Pareto
 from thetahat.families.positive.rayleigh import Rayleigh
+from thetahat.families.positive.tweedie import Tweedie
 from thetahat.families.positive.weibull import Weibull
 from thetahat.families.real.cauchy import Cauchy
 from thetahat.families.real.gev import Gev
@@ -61,6 +62,7 @@ _ALL: tuple[type[Family], ...] = (
     Lomax,
     Burr,
     Gpd,
+    Tweedie,
     Uniform,
     Triangular,
     Beta,

@@ -101,7 +101,8 @@ def rows_per_parameter(estimates: Estimates) -> Array:
 def relative_cost(estimates: Estimates) -> float:
     """The time that the likelihood takes on a row, against that of a closed-form density."""
     opaque = opaque_functions(expressions_of(estimates.likelihood.observations))
-    return float(estimates.likelihood.cost) * (_OPAQUE_COST if opaque else 1)
+    density = max(factor.distribution.cost for factor in estimates.likelihood.observations)
+    return float(estimates.likelihood.cost) * (_OPAQUE_COST if opaque else density)
 
 
 def evaluation_cost(estimates: Estimates) -> float:

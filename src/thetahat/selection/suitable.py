@@ -143,6 +143,8 @@ class Variable:
         low, high = float(self._low.min()), float(self._high.max())
         if family.discrete != self._discrete or (family.support.low == 0 and self._negative and not self._discrete):
             return False
+        if family.is_semicontinuous:  # its mass at 0 cannot be set against the others' densities
+            return False
         if family.period:
             return go_round(low, high, family.period)
         if family.trials_argument:

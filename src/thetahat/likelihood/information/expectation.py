@@ -128,9 +128,12 @@ def continuous_points(
     for part in parts:
         weight, shift, scale, first, last = by_case(part[1:], given)
         first, last = np.maximum(first, low[:, None]), np.minimum(last, high[:, None])
-        if part.base.discrete:  # the mass of a hurdle
+        if part.base.discrete or part.base.is_semicontinuous:  # a mass at 0
             case = np.flatnonzero((low < 0) & (high >= 0))
-            found.append(Points(case, np.zeros(len(case)), weight[case, 0]))
+            (mass,) = by_case([exp(part.base.logpdf(ZERO))], given)
+            found.append(Points(case, np.zeros(len(case)), (weight * mass)[case, 0]))
+            first = np.maximum(first, 0)
+        if part.base.discrete:
             continue
         others = [other for other in (*parts, *beside) if other is not part and not other.base.discrete]
         marks = _marks(part, given, others)
