@@ -88,3 +88,11 @@ def test_a_negative_parameter_at_infinity_mirrors_the_positive_one():
     positive, negative = (th.fit(f"y ~ negative_binomial(m, {size})", y).interval("s") for size in ("s", "-s"))
     assert positive.high == np.inf
     assert (-negative.high, -negative.low) == pytest.approx(tuple(positive), rel=1e-3)
+
+
+def test_one_row_with_a_nuisance_on_its_bound_has_the_profile_of_its_literals():
+    model = "{} ~ poisson(s + b); {} ~ poisson(b); s > 0; b > 0"
+    row, literals = th.fit(model.format("n", "m"), {"n": [3], "m": [0]}), th.fit(model.format(3, 0), None)
+    highest = optimize.brentq(lambda s: 2 * (s - 3 - 3 * np.log(s / 3)) - stats.chi2.ppf(0.95, 1), 3, 20)
+    for fit in (row, literals):
+        assert fit.interval("s", method="profile").high == pytest.approx(highest, rel=1e-3)

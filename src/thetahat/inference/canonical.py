@@ -33,7 +33,7 @@ from thetahat.optimize.trust_region import first_dataset
 Canonical = Callable[[Array, Index], tuple[Array, Array]]
 
 _VALUE, _SEEN, _CHANCE = column("#value"), column("#seen"), column("#chance")
-#: Failure times that stand for a row's distribution up to its censoring time. More move an end by under 0.1 %.
+#: Failure times that stand for a row's distribution up to its censoring. The correction is small, so few will do.
 _FAILURE_TIMES = 5
 #: With more rows than this, their own outcomes stand in for an expectation well enough.
 _MOST_INTEGRATED_ROWS = 5000

@@ -160,9 +160,11 @@ def rough_scales(optimum: Optimum, targets: Sequence[Expr]) -> Array:
     covariance = optimum.covariance
     size = np.where(likelihood.transform.logged, 1.0, np.inf)
     if optimum.doubtful.any() or optimum.ridges.size:
-        outer = optimum.likelihood.score_outer_product(theta[None])[0]
-        covariance = covariance + DenseCurvature(outer, optimum.free).inverse()
         lost = optimum.doubtful | (optimum.ridges != 0).any(axis=1)
+        # The scores of a few rows can all vanish at the estimate, so the curvature is added where it is sound.
+        sound = np.where(lost | lost[:, None], 0.0, optimum.information)
+        outer = optimum.likelihood.score_outer_product(theta[None])[0]
+        covariance = covariance + DenseCurvature(outer + sound, optimum.free).inverse()
         # A bound or a constraint can hold a coordinate at or next to 0, where its value says nothing of its scale.
         least = np.where((theta == 0) | optimum.where(Status.AT_BOUND | Status.ON_CONSTRAINT), optimum.unit, 0.0)
         size = np.where(lost & np.isinf(size), np.maximum(np.abs(theta) / 4, least), size)
