@@ -57,7 +57,7 @@ MODELS = {
     "y ~ normal(m, s); z = mean(x)": "describes a response",
     'y ~ normal(b*(g = "u"), s)': "write ==",
     'y ~ normal(b*(g == "U"), s)': "no level U. Did you mean u?",
-    "y ~ normal(b[g, k], s)": "one index",
+    "y ~ normal(b[g][k], s)": "share one pair",
     "y ~ normal(b[g] + b, s)": "Write b[g]",
     'y ~ normal(b[g], s); b["u"] = 0': "use `fixed`",
     "y ~ normal(x[g]*x, s)": "both a column and an indexed parameter",

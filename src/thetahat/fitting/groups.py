@@ -55,7 +55,8 @@ class Groups:
         """The groups in which every level of every indexed parameter occurs."""
         columns, levels, count = self.pooled.rows.columns, self.pooled.levels, len(self.labels)
         complete = np.ones(count, dtype=bool)
-        for header in {header for headers in model.index_columns.values() for header in headers} & levels.keys():
+        indices = {header for headers in model.index_columns.values() for header in headers}
+        for header in indices.union(model.factor_columns) & levels.keys():
             if codes_of(header) in columns:
                 pairs = np.unique(columns[codes_of(header)].astype(int) * count + np.arange(count).repeat(self.sizes))
                 complete &= np.bincount(pairs % count, minlength=count) == len(levels[header])

@@ -1,15 +1,20 @@
 """Which names of a model text are columns. This needs only the table's headers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from thetahat.errors import nearest, suggestion
 from thetahat.families.traits import Event
 from thetahat.language.covariance import BlockLabels, free_covariances
+from thetahat.language.joins import Join
+from thetahat.language.linear.coding import Coding
+from thetahat.language.linear.formula import Formula, Role
+from thetahat.language.linear.splines import Knots
+from thetahat.language.linear.statements import FormulaFinder, coefficients_index, parameter_names, refuse_notation
 from thetahat.language.multi_normal import MATRIX, describes_latents
 from thetahat.language.parameter import Parameter
-from thetahat.language.statements import CONSTANTS, Statements, dependencies, references
+from thetahat.language.statements import CONSTANTS, Statements, dependencies, index_parts, references
 from thetahat.language.syntax import Node
 from thetahat.language.vocabulary import (
     group_of,
@@ -62,6 +67,19 @@ class Binding:
     simplexes: frozenset[str] = frozenset()
     #: The name of some free covariance matrices -> their variables. Its parameters index themselves, by `groups`.
     covariances: dict[str, list[BlockLabels]] = field(default_factory=dict)
+    #: The header of each column that is made by joining the labels of others.
+    joins: dict[str, Join] = field(default_factory=dict)
+    #: Each call of linear; the table's headers and those reserved, on which a dot depends; and the headers that stand
+    #: alone in a formula, those of them that hold text, and all that are factors there.
+    formulas: dict[Node, Formula] = field(default_factory=dict)
+    table_headers: tuple[str, ...] = ()
+    reserved: frozenset[str] = frozenset()
+    bare_columns: tuple[str, ...] = ()
+    text_columns: frozenset[str] = frozenset()
+    factor_columns: tuple[str, ...] = ()
+    #: What the levels and the rows add: each formula's coefficients, by their name, and each spline's knots.
+    codings: dict[str, Coding] = field(default_factory=dict)
+    knots: dict[str, Knots] = field(default_factory=dict)
 
     @property
     def covariance_parameters(self) -> dict[str, Parameter]:
@@ -76,20 +94,35 @@ class Binding:
     def is_prior(self, statement: Node) -> bool:
         """Whether a `~` statement has an unknown on its left."""
         left = statement.children[0]
-        return describes_latents(statement) or (left.kind in ("name", "index") and left.text in self.unknowns)
+        may_be_unknown = left.kind == "index" or (left.kind == "name" and left.text not in self.columns)
+        return describes_latents(statement) or (may_be_unknown and left.text in self.unknowns)
 
 
-def bind(text: str, headers: Sequence[str] | None, reserved: Iterable[str] = ()) -> Binding:
+def bind(
+    text: str,
+    headers: Sequence[str] | None,
+    reserved: Iterable[str] = (),
+    functions: Collection[str] | None = None,
+    text_columns: Iterable[str] = (),
+) -> Binding:
     """Match a text to a table's headers, less those `reserved` for another use.
 
     With no table (None), the columns are the declared, quoted, indexing and response names, as they are spelt.
+    `functions` names the user's, if they are known. In a formula, the `text_columns` are factors.
     """
-    return _bind(text, None if headers is None else tuple(headers), frozenset(reserved))
+    known = None if functions is None else frozenset(functions)
+    return _bind(text, None if headers is None else tuple(headers), frozenset(reserved), known, frozenset(text_columns))
 
 
 @lru_cache(maxsize=128)
-def _bind(text: str, headers: tuple[str, ...] | None, reserved: frozenset[str]) -> Binding:
-    return _Binder(text, headers, reserved).binding()
+def _bind(
+    text: str,
+    headers: tuple[str, ...] | None,
+    reserved: frozenset[str],
+    functions: frozenset[str] | None,
+    text_columns: frozenset[str],
+) -> Binding:
+    return _Binder(text, headers, reserved, functions, text_columns).binding()
 
 
 def response_names(text: str) -> list[str]:
@@ -105,11 +138,23 @@ def _response_names(text: str) -> dict[str, None]:
 class _Binder(Statements):
     """Binds the names in the order of how surely they are columns: responses, then indices, then the rest."""
 
-    def __init__(self, text: str, headers: Sequence[str] | None, reserved: frozenset[str]) -> None:
+    def __init__(
+        self,
+        text: str,
+        headers: Sequence[str] | None,
+        reserved: frozenset[str],
+        functions: Collection[str] | None,
+        text_columns: frozenset[str],
+    ) -> None:
         super().__init__(text)
         self.has_table = headers is not None
         self.headers = headers or ()
         self.reserved = reserved
+        self.text_columns = text_columns
+        self.finder = FormulaFinder(text, self.definitions, functions, headers, self._other_columns())
+        self._replace_statements(self.finder.rewrite(self.statements))
+        refuse_notation(self.statements, text)
+        self.joins: dict[str, Join] = {}
         roots = [s.children[1] if s.kind == "assign" else s for s in self.statements if s.kind != "data"]
         self.nodes = [node for root in roots for node in root.walk()]
         self.names = [name for root in roots for name in references(root)]
@@ -123,6 +168,7 @@ class _Binder(Statements):
         self._bind_responses()
         self._bind_vectors()
         covariances, elements = self._bind_covariances()
+        self._bind_formulas()
         self._bind_indices()
         simplexes = self._simplexes()
         names = self._value_names()
@@ -131,9 +177,11 @@ class _Binder(Statements):
         notes = [*self._near_misses(unknowns.values()), *self._power_of_e(unknowns)]
         self._check_used(unknowns)
 
-        as_labels = self._label_names()
+        bare, factors = self._formula_columns()
+        as_labels = self._label_names() + factors
         not_numbers = {*as_labels, *self._summarised_labels()}
         indices = [header for headers in self.indexed.values() for header in headers if header in self.columns.values()]
+        indices += [header for join in self.joins.values() for header in join.headers]
         bin_ends = [end for call in self._calls("between") for end in call.children]
         limits = [limit for call in self._calls("truncated") for limit in call.children[1:]]
         groups = {s: group for s, group in self.vector_responses.items() if vector_family(s).event is not Event.LABEL}
@@ -155,6 +203,13 @@ class _Binder(Statements):
             categories=self._categories(),
             simplexes=simplexes,
             covariances=covariances,
+            joins=self.joins,
+            formulas=self.finder.formulas,
+            table_headers=tuple(self.headers),
+            reserved=self.reserved,
+            bare_columns=tuple(dict.fromkeys(self._headers(bare))),
+            text_columns=self.text_columns,
+            factor_columns=tuple(dict.fromkeys(self._headers(factors))),
         )
 
     # Which names are columns
@@ -224,26 +279,74 @@ class _Binder(Statements):
     def _bind_indices(self) -> None:
         """Bind the columns in square brackets. Any other name there is a level, as in b[north]."""
         defined = [statement.children[0] for statement in self.definitions.values()]
-        picks = [node for node in self.names + defined if node.kind == "index" and node.children[0].is_name]
-        # In a vector over a group of columns, p[a] is the category a.
+        picks = [node for node in self.names + defined if node.kind == "index"]
+        picks = [node for node in picks if all(part.is_name for part in index_parts(node))]
+        # In a vector over a group of columns, p[a] is the category a. So is b[x] a coefficient.
         over_groups = {name for name, by in self.indexed.items() if not by.keys() <= set(self.columns.values())}
-        headers_first = sorted(picks, key=lambda node: node.children[0].text not in self.headers)
-        for node in headers_first:
-            index = node.children[0]
+
+        def names_columns(node: Node) -> bool:
+            return all(part.text in self.columns or part.text in self.headers for part in index_parts(node))
+
+        for node in sorted(picks, key=lambda node: any(part.text not in self.headers for part in index_parts(node))):
+            parts = index_parts(node)
             if node.text in over_groups:
                 continue
-            if index.text == ROW and ROW not in self.headers:
+            if node.children[0].text == ROW and ROW not in self.headers:
                 self._index(node.text, ROW)
-            elif index.text in self.columns or index.text in self.headers or node.text not in self.indexed:
-                self._require(index)
-                self._index(node.text, self.columns[index.text])
+            elif names_columns(node) or node.text not in self.indexed:
+                for part in parts:
+                    self._require(part)
+                join = Join(tuple(self._headers(parts)), "," if node.children[0].kind == "tuple" else ":")
+                if len(parts) > 1:
+                    self.joins[join.header] = join
+                self._index(node.text, join.header)
+
+    def _other_columns(self) -> list[str]:
+        """What a dot in a formula stands for: the columns that are neither responses nor reserved."""
+        lefts = self.dependencies(statement.children[0] for statement in self.factor_statements)
+        taken = {name.text.strip().casefold() for name in lefts if name.kind != "index"}
+        listed = [name.text for name in self.declared] or self.headers
+        return [header for header in listed if header.casefold() not in taken and header not in self.reserved]
+
+    def _bind_formulas(self) -> None:
+        """Bind the columns in formulas. Their parameters index themselves, as those of a matrix do."""
+        for name in self.finder.columns if self.has_table else ():
+            self._require(name, " The names in linear(...) are columns.")
+        for formula in self.finder.formulas.values():
+            for variable in formula.removed if self.has_table else ():
+                if variable.node.is_name and variable.label not in [*self.headers, *self.columns, *self.definitions]:
+                    message = f"The data have no column {variable.label}.{suggestion(variable.label, self.headers)}"
+                    raise self.error(message, variable.node)
+            self._index(formula.name, coefficients_index(formula.name))
+            for matrix in parameter_names(formula.name)[1:] if formula.groupings else ():
+                self._index(matrix, matrix)
+            self._check_coefficients_name(formula.name)
+
+    def _check_coefficients_name(self, name: str) -> None:
+        """A column may share the coefficients' name, unless a prior or a bound could be about either."""
+        if name not in (self.columns if self.declared else self.headers):
+            return
+        for statement in self.of("follows", "compare"):
+            is_regression = any(node.kind == "linear" for node in statement.walk())
+            sides = statement.children if statement.kind == "compare" else statement.children[:1]
+            if not is_regression and any(side.kind == "name" and side.text == name for side in sides):
+                message = f"{name} is a column, and names the coefficients too. Write linear(..., name=beta)."
+                raise self.error(message, statement)
+
+    def _formula_columns(self) -> tuple[list[Node], list[Node]]:
+        """The columns that stand alone in formulas, and those that are factors."""
+        variables = [variable for formula in self.finder.formulas.values() for variable in formula.variables]
+        columns = set(self.finder.columns)
+        bare = [variable.node for variable in variables if variable.role is Role.COLUMN and variable.node in columns]
+        factors = [variable.node for variable in variables if variable.role is Role.FACTOR]
+        return bare, factors + [name for name in bare if self.columns.get(name.text) in self.text_columns]
 
     def _index(self, name: str, header: str) -> None:
         self.indexed.setdefault(name, {})[header] = None
 
     def _value_names(self) -> list[Node]:
         """The names that stand for a column's value, an unknown or a constant: neither indices nor definitions."""
-        indices = {name.children[0] for name in self.names if name.kind == "index"}
+        indices = {part for name in self.names if name.kind == "index" for part in index_parts(name)}
         names = [name for name in self.names if name not in indices]
         return [name for name in names if name.kind == "quoted" or name.text not in self.definitions]
 
@@ -252,8 +355,9 @@ class _Binder(Statements):
         for name in names:
             if not self.declared and name.kind == "name" and name.text in self.headers:
                 self.columns.setdefault(name.text, name.text)
+        indexed = self.indexed.keys() - {formula.name for formula in self.finder.formulas.values()}
         for name in names:
-            if name.kind != "index" and name.text in self.indexed and name.text in self.columns:
+            if name.kind != "index" and name.text in indexed and name.text in self.columns:
                 raise self.error(f"{name.text} is both a column and an indexed parameter. Rename the parameter.", name)
 
     # The unknowns

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from thetahat.engine import ops
-from thetahat.engine.graph import CONSTANT, Expr, column, constant, gather, parameter, substitute
+from thetahat.engine.graph import CONSTANT, Expr, column, column_names, constant, gather, parameter, substitute
 from thetahat.engine.special.stable import ndtri_exp
 from thetahat.errors import ModelError, listing, suggestion
 from thetahat.families.base import Distribution
@@ -18,7 +18,10 @@ from thetahat.families.traits import Event
 from thetahat.language.binding import ROW, Binding
 from thetahat.language.factor import Factor, Recording
 from thetahat.language.functions import Functions, apply
-from thetahat.language.statements import CONSTANTS
+from thetahat.language.linear.coding import find_level, level_text
+from thetahat.language.linear.expansion import Expander
+from thetahat.language.linear.predictor import LinearPredictor
+from thetahat.language.statements import CONSTANTS, index_parts
 from thetahat.language.syntax import Node, parse
 from thetahat.language.vocabulary import is_family
 from thetahat.tables.data import Levels, codes_of
@@ -110,6 +113,8 @@ class ExpressionReader(ABC):
     given: dict[str, Expr] = field(default_factory=dict)
     #: The text's definitions that have been read.
     definitions: dict[str, Expr] = field(default_factory=dict)
+    #: The formulas that have been read, by the name of their coefficients.
+    predictors: dict[str, LinearPredictor] = field(default_factory=dict)
 
     @abstractmethod
     def factors(self, statement: Node) -> list[Factor]:
@@ -148,7 +153,7 @@ class ExpressionReader(ABC):
 
     def all_levels(self, node: Node) -> Expr:
         """As `expr`, for the left of a prior or a side of a bound, where an indexed name alone means all its levels."""
-        if node.kind == "name" and node.text in self.binding.indexed:
+        if node.kind == "name" and node.text in self.binding.indexed and not self.header(node):
             return self.element(node.text, self._own_index(node.text))
         return self.expr(node)
 
@@ -157,6 +162,15 @@ class ExpressionReader(ABC):
         if name not in self.definitions:
             self.definitions[name] = self.read(self.binding.definitions[name].children[1], self.binding.text)
         return self.definitions[name]
+
+    def predictor(self, name: str) -> LinearPredictor:
+        """The graphs of the formula whose coefficients have this name."""
+        if name not in self.predictors:
+            binding = self.binding
+            own = replace(self, text=binding.text)
+            expander = Expander(own.expr, self.element, binding.columns, self.levels, binding.knots)
+            self.predictors[name] = expander.predictor(binding.codings[name])
+        return self.predictors[name]
 
     def labels(self, index: str) -> tuple[str, ...]:
         """The levels of a column, or the columns of a group."""
@@ -189,6 +203,8 @@ class ExpressionReader(ABC):
                 return self._index(node)
             case "call":
                 return self._call(node)
+            case "linear":
+                return self.predictor(self.binding.formulas[node].name).expr
             case "compare":
                 return reduce(operator.mul, [self._compare(*link) for link in node.comparisons()])
             case "negate":
@@ -219,6 +235,12 @@ class ExpressionReader(ABC):
         name, binding = node.text, self.binding
         if header := self.header(node):
             return column(header)
+        if name in binding.codings and name in binding.indexed:
+            one = f"{name}[{self.levels_of(name)[-1]}]"
+            raise self.error(
+                f"{name} names the coefficients of linear(...), such as {one}. Give another parameter another name.",
+                node,
+            )
         if name in binding.indexed:
             index = binding.indexed[name][0]
             index = f'"{binding.groups[index][0]}"' if index in binding.groups else index
@@ -239,6 +261,8 @@ class ExpressionReader(ABC):
             raise self.error(
                 f"{name} has no levels. To give it one value per level of a column, write {name}[column].", node
             )
+        if index.kind == "tuple":
+            return self.element(name, self._joined_index(node))
         header = self.header(index)
         if header is None and index.kind == "name" and index.text == ROW:
             header = ROW
@@ -247,11 +271,32 @@ class ExpressionReader(ABC):
         return self.element(name, self._level(index, self.levels_of(name), name))
 
     def _level(self, node: Node, levels: tuple[str, ...], owner: str) -> Expr:
-        label = node.text if node.kind in ("string", "quoted") else str(node)
-        for spelling in (label, label.strip(), label.removesuffix(".0")):
-            if spelling in levels:
-                return constant(levels.index(spelling))
-        raise self.error(f"{owner} has no level {label}.{suggestion(label, levels)}", node)
+        found = find_level(node, levels)
+        if found is None:
+            label = level_text(node)
+            raise self.error(f"{owner} has no level {label}.{suggestion(label, levels)}", node)
+        return constant(found)
+
+    def _joined_index(self, node: Node) -> Expr:
+        """The position that several indices give. Each is a column, or one of that column's levels."""
+        parts = index_parts(node)
+        headers = [self.header(part) for part in parts]
+        joins = [self.binding.joins[by] for by in self.binding.indexed[node.text] if by in self.binding.joins]
+        for join in joins:
+            if len(join.headers) == len(parts) and any(map(operator.eq, headers, join.headers)):
+                held = {
+                    column(codes_of(own)): self._level(part, self.levels[own], own)
+                    for part, header, own in zip(parts, headers, join.headers, strict=True)
+                    if header != own
+                }
+                return self._joined_codes(join.header, held, node)
+        return self._level(node.children[0], self.levels_of(node.text), node.text)
+
+    def _joined_codes(self, header: str, held: Mapping[Expr, Expr], node: Node) -> Expr:
+        try:
+            return self.binding.joins[header].codes(held, self.levels)
+        except ModelError as error:
+            raise self.error(error.message, node) from None
 
     def _compare(self, left: Node, symbol: str, right: Node) -> Expr:
         if "string" not in (left.kind, right.kind):
@@ -301,6 +346,8 @@ class ExpressionReader(ABC):
         if is_family(node):
             hint = f" The function is {_NAMESAKES[name]}." if name in _NAMESAKES else ""
             return f"{name} is a family, so it stands alone on the right of ~, or in a combinator.{hint}"
+        if name == "linear":
+            return "linear(...) stands in the model's own text. Elsewhere, use its coefficients, or mean(y, x=1)."
         if name in RECORDINGS:
             return f"{name}(...) stands alone on the left of ~. For a mix of them, use between(lo, hi)."
         if name in _INSTEAD and name not in self.binding.unknowns:
@@ -321,6 +368,9 @@ class ExpressionReader(ABC):
             raise self.error(f"Write {node.text}({', '.join(['y', *further])}), and name only the covariates.", node)
         factor = self._factor_of(ordered[0], node.text)
         given = {leaf: value for setting in named.values() for leaf, value in self._covariate(*setting.children)}
+        for header in self.binding.joins if given else ():
+            if codes_of(header) in column_names(factor.expressions):
+                given[column(codes_of(header))] = self._joined_codes(header, given, node)
         args = [self.expr(arg) for arg in ordered[1:]]
         if node.text == "quantile" and args[0].op is CONSTANT and not 0 <= args[0].number <= 1:
             raise self.error(f"A quantile's probability lies between 0 and 1, not at {args[0].number:g}.", ordered[1])

@@ -86,12 +86,16 @@ class FactorReader(ExpressionReader):
             raise self.error("multi_normal describes latents, such as (u[id], v[id]).", left)
         return normal_chain(variables, means, self._cholesky(call.children[1]))
 
+    def free_roots(self, name: str) -> list[Triangle]:
+        """The Cholesky factor of each free covariance matrix of this name, at any fixed values."""
+        roots = free_covariances(name, self.binding.covariances[name]).roots
+        leaves = unknowns(entry for root in roots for row in root for entry in row)
+        held = {leaf: self.element(leaf.name, leaf.args[0]) for leaf in leaves}
+        return [[substitute(row, held) for row in root] for root in roots]
+
     def _cholesky(self, matrix: Node) -> Triangle:
         if matrix.kind == MATRIX:
-            root = free_covariances(matrix.text, self.binding.covariances[matrix.text]).roots[0]
-            leaves = unknowns(entry for row in root for entry in row)
-            held = {leaf: self.element(leaf.name, leaf.args[0]) for leaf in leaves}
-            root = [substitute(row, held) for row in root]
+            root = self.free_roots(matrix.text)[0]
         else:
             rows = [[self.expr(element) for element in row.children] for row in matrix.children]
             for i, j in combinations(range(len(rows)), 2):

@@ -11,10 +11,11 @@ import numpy as np
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, listing
 from thetahat.language.binding import ROW, Binding
+from thetahat.language.joins import recoded
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
 from thetahat.tables.columns import Labels
-from thetahat.tables.data import Data, codes_of
+from thetahat.tables.data import Data, Levels, codes_of
 
 #: How far from 1 the sum of a composition may be.
 _ROUNDING = 0.025
@@ -40,10 +41,12 @@ def load(binding: Binding, table: Table, weights: str | None = None, source: Map
     for header, named in binding.categories.items():  # a weight of 0 is a category with no counts
         codes, names = labels[header]
         present[header] = list(dict.fromkeys([*_occurring(codes[~missing], names), *named]))
+    for header in labels.keys() & set(binding.factor_columns):
+        present[header] = in_order(present[header], table.order(source.get(header, header)))
     levels = share_levels(present, binding.indexed.values())
     for header, (codes, names) in labels.items():
-        position = {level: float(i) for i, level in enumerate(levels[header])}
-        columns[codes_of(header)] = np.array([position.get(name, np.nan) for name in names])[codes[chosen]]
+        columns[codes_of(header)] = recoded((codes[chosen], names), levels[header])
+    levels |= add_joins(binding, columns, levels)
     if any(ROW in headers for headers in binding.indexed.values()) and ROW not in levels:
         levels[ROW] = tuple(map(str, np.arange(1, table.size + 1)[chosen].tolist()))
         columns[codes_of(ROW)] = np.arange(size, dtype=float)
@@ -97,6 +100,21 @@ def _numbers(table: Table, header: str) -> Array:
 
 def _occurring(codes: Index, names: tuple[str, ...]) -> list[str]:
     return [names[i] for i in np.flatnonzero(np.bincount(codes))]
+
+
+def in_order(levels: list[str], order: tuple[str, ...]) -> list[str]:
+    """The levels in an ordered categorical's own order. With no such order, they stay as they are."""
+    rank = {label: at for at, label in enumerate(order)}
+    return sorted(levels, key=lambda level: rank.get(level, len(rank)))
+
+
+def add_joins(binding: Binding, columns: dict[str, Array], levels: Levels) -> dict[str, tuple[str, ...]]:
+    """Put the codes of each joined column in `columns`, and give its levels."""
+    joined = {header: join.labels(columns, levels) for header, join in binding.joins.items()}
+    shared = share_levels({header: list(names) for header, (_, names) in joined.items()}, binding.indexed.values())
+    for header, labels in joined.items():
+        columns[codes_of(header)] = recoded(labels, shared[header])
+    return shared
 
 
 def share_levels(present: Mapping[str, list[str]], shared: Iterable[tuple[str, ...]]) -> dict[str, tuple[str, ...]]:

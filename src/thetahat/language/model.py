@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NoReturn, TypeVar
+from functools import cached_property
+from typing import Any, NoReturn, TypeVar
 
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import GATHER, PARAMETER, Expr, column_names, constant, parameter, unknowns
@@ -17,7 +18,10 @@ from thetahat.language.covariance import lkj_prior
 from thetahat.language.factor import Constraint, Factor, arguments_of, expressions_of
 from thetahat.language.factor_reader import FactorReader
 from thetahat.language.functions import Functions, checked_functions
+from thetahat.language.joins import Join
+from thetahat.language.linear.predictor import LinearPredictor
 from thetahat.language.parameter import Parameter, numbers_by_name
+from thetahat.language.predictors import choices_of, described_predictors, knots_of, with_coefficients
 from thetahat.language.reading import declared_unknowns, idle_definitions, read_parts
 from thetahat.language.syntax import Node
 from thetahat.tables.data import Levels, codes_of
@@ -73,9 +77,11 @@ class Model:
     ) -> Model:
         """Read a text about a table with these headers, and these levels in its columns of labels.
 
-        `rows` serve only to choose each probability vector's remainder, which is otherwise its last element.
+        `rows` serve only to choose each probability vector's remainder, which is otherwise its last element,
+        and to place the knots of splines. In a formula, the columns that have levels are factors.
         """
-        return Model.from_binding(bind(text, headers), levels or {}, fixed, functions, rows)
+        binding = bind(text, headers, (), checked_functions(functions), levels or ())
+        return Model.from_binding(binding, levels or {}, fixed, functions, rows)
 
     @staticmethod
     def from_binding(
@@ -86,9 +92,12 @@ class Model:
         rows: Rows | None = None,
     ) -> Model:
         """As `from_text`, for a caller that has bound the text already, in order to load the table."""
+        binding = with_coefficients(binding, levels)
         declared = declared_unknowns(binding, levels)
         held = numbers_by_name(fixed, declared, "fixed")
         reader = FactorReader(binding.text, binding, ReadOnly(levels), held, ReadOnly(checked_functions(functions)))
+        if binding.formulas:
+            reader = replace(reader, binding=replace(binding, knots=knots_of(reader, rows)))
         model = _assembled(read_parts(reader, declared, rows), reader)
         return model.with_notes(*idle_definitions(reader))
 
@@ -277,7 +286,30 @@ class Model:
         """A name such as "(a, b, c)" -> the headers that follow one vector family together."""
         return ReadOnly(self._reader.binding.groups)
 
+    # Formulas
+
+    @cached_property
+    def predictors(self) -> Mapping[str, LinearPredictor]:
+        """Each `linear(...)`, by the name of its coefficients."""
+        factors = [*self.observations, *self.latent_laws.values(), *self.priors.values()]
+        return ReadOnly(described_predictors(self._reader, factors))
+
+    @property
+    def factor_columns(self) -> tuple[str, ...]:
+        """The headers that are factors in a formula."""
+        return self._reader.binding.factor_columns
+
+    @property
+    def formula_choices(self) -> dict[str, Any]:
+        """What the formulas took from the table, as plain values for `rebound`. It is empty if there are none."""
+        return choices_of(self._reader.binding)
+
     # Levels
+
+    @property
+    def joins(self) -> Mapping[str, Join]:
+        """The columns in `levels` that are made by joining the labels of others, such as wool,tension."""
+        return ReadOnly(self._reader.binding.joins)
 
     @property
     def levels(self) -> Levels:

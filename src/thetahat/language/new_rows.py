@@ -12,10 +12,12 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, ModelError, listing, nearest, suggestion
 from thetahat.language.binding import ROW
 from thetahat.language.factor import Factor
+from thetahat.language.joins import recoded
 from thetahat.language.loading import check_finite
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array, Index
 from thetahat.tables import Table, read
+from thetahat.tables.columns import Labels
 from thetahat.tables.data import Data, codes_of
 
 
@@ -54,6 +56,8 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
         return fitted
     used = set(column_names(exprs))
     numeric = [header for header in model.numeric_columns if header in used]
+    joins = [join for header, join in model.joins.items() if codes_of(header) in used]
+    used.update(codes_of(header) for join in joins for header in join.headers)
     labelled = [header for header in model.label_columns if codes_of(header) in used]
     needed = list(dict.fromkeys(numeric + labelled))
     table = _table(new, fitted.table.kind)
@@ -62,7 +66,9 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
     columns = {header: table.numbers(source[header]) for header in numeric}
     levels = dict(fitted.levels)
     for header in labelled:
-        columns[codes_of(header)] = _codes(model, levels, header, table, source[header])
+        columns[codes_of(header)] = _codes(model, levels, header, table, table.labels(source[header]))
+    for join in joins:
+        columns[codes_of(join.header)] = _codes(model, levels, join.header, table, join.labels(columns, levels))
     empty = [np.isnan(values) for name, values in columns.items() if name not in model.open_ended_columns]
     ends = [np.isnan(columns[header]) for header in numeric if header in model.open_ended_columns]
     if ends:  # a bin may lack one end, but not both
@@ -125,13 +131,16 @@ def _find(table: Table, header: str, needed: list[str]) -> str:
 
 def _only_latents(model: Model, header: str) -> bool:
     """Whether a column indexes latents, and no parameter."""
-    indexed = {name for name, headers in model.index_columns.items() if header in headers}
+    if header in model.factor_columns:
+        return False
+    holding = {header, *(joined for joined, join in model.joins.items() if header in join.headers)}
+    indexed = {name for name, headers in model.index_columns.items() if not holding.isdisjoint(headers)}
     return bool(indexed & model.latents.keys()) and not indexed & model.parameters.keys()
 
 
-def _codes(model: Model, levels: dict[str, tuple[str, ...]], header: str, table: Table, source: str) -> Array:
+def _codes(model: Model, levels: dict[str, tuple[str, ...]], header: str, table: Table, cells: Labels) -> Array:
     """A column's labels as positions in the fitted levels, NaN where it is empty. New levels are added to `levels`."""
-    codes, labels = table.labels(source)
+    codes, labels = cells
     known = set(levels[header])
     unseen = [label for label in labels if label not in known]
     if unseen:
@@ -146,6 +155,5 @@ def _codes(model: Model, levels: dict[str, tuple[str, ...]], header: str, table:
                 label,
             )
         pooled = {other for headers in model.index_columns.values() if header in headers for other in headers}
-        levels.update(dict.fromkeys(pooled, (*levels[header], *unseen)))
-    position = {level: float(at) for at, level in enumerate(levels[header])}
-    return np.asarray(np.array([*(position[label] for label in labels), np.nan])[codes])
+        levels.update(dict.fromkeys({header, *pooled}, (*levels[header], *unseen)))
+    return recoded(cells, levels[header])

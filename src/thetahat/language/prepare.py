@@ -10,9 +10,10 @@ from thetahat.errors import DataError, ModelError
 from thetahat.families.traits import Event
 from thetahat.families.vector_registry import VECTORS
 from thetahat.language.binding import Binding, bind, response_names
-from thetahat.language.functions import Functions
+from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.loading import load
 from thetahat.language.model import Model
+from thetahat.language.predictors import bind_to_table
 from thetahat.language.statements import CONSTANTS
 from thetahat.language.validation import check_rows
 from thetahat.language.vocabulary import group_of, no_family
@@ -73,7 +74,7 @@ def prepare(
     text = model_text(model, table, reserved)
     # A bare sequence of values is the first response.
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
-    binding = bind(text, list(source) or table.names, reserved)
+    binding = bind_to_table(text, table, list(source) or table.names, reserved, checked_functions(functions))
     dataset = load(binding, table, weights, source)
     if fixed is None and functions is None and not binding.indexed and not dataset.levels:
         built = _cached_model(binding)

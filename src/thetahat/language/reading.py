@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from thetahat.engine.graph import GATHER, ZERO, Expr, column_names
+from thetahat.engine.graph import GATHER, ZERO, Expr, column, column_names, gather
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import POSITIVE
 from thetahat.language.binding import Binding
 from thetahat.language.builder import ModelBuilder, ModelParts
+from thetahat.language.covariance import normal_chain
 from thetahat.language.factor import Constraint, Factor
 from thetahat.language.factor_reader import FactorReader
 from thetahat.language.multi_normal import describes_latents
@@ -57,6 +58,8 @@ def read_parts(reader: FactorReader, unknowns: Mapping[str, Parameter], rows: Ro
         for factor in reader.factors(statement):
             with _pointing_at(statement, reader.text):
                 _add_factor(builder, reader, factor, statement)
+    for name in binding.codings:
+        _add_group_terms(builder, reader, name)
     for statement in binding.bounds:
         with _pointing_at(statement, reader.text):
             for left, symbol, right in statement.comparisons():
@@ -90,6 +93,18 @@ def _add_factor(builder: ModelBuilder, reader: FactorReader, factor: Factor, sta
         )
     else:
         builder.add_observation(factor)
+
+
+def _add_group_terms(builder: ModelBuilder, reader: FactorReader, name: str) -> None:
+    """The latents of each block of a formula's covariance matrix are jointly normal about 0."""
+    groups = reader.predictor(name).groups
+    leaves = (gather(latent, column(codes_of(group.header))) for group in groups for latent in group.latents)
+    for root in reader.free_roots(name) if groups else ():
+        block = [next(leaves) for _ in root]
+        if any(leaf.name in reader.fixed for leaf in block):
+            raise ModelError("fixed cannot hold the latents of a group term. Leave the term out of the formula.")
+        for factor in normal_chain(block, [ZERO] * len(block), root):
+            builder.add_prior(factor, latent=True)
 
 
 def _add_joint_latent(builder: ModelBuilder, reader: FactorReader, factor: Factor, statement: Node) -> None:

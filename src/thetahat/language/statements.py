@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from thetahat.errors import ModelError
+from thetahat.language.linear.statements import declared_by
 from thetahat.language.multi_normal import LKJ, in_standard_form
 from thetahat.language.syntax import MAX_DEPTH, Node, parse, too_deep
 from thetahat.language.vocabulary import check_vector_form, is_vector_prior
@@ -18,6 +19,12 @@ def references(node: Node) -> Iterator[Node]:
     """The names, quoted names and indexed names in an expression; not the keywords of its calls."""
     keywords = {n.children[0] for n in node.walk() if n.kind == "assign"}
     return (n for n in node.walk() if n.kind in ("name", "quoted", "index") and n not in keywords)
+
+
+def index_parts(node: Node) -> tuple[Node, ...]:
+    """What stands in the square brackets of an indexed name: one index, or several."""
+    index = node.children[0]
+    return index.children if index.kind in ("tuple", "interaction") else (index,)
 
 
 def dependencies(roots: Iterable[Node], definitions: dict[str, Node]) -> list[Node]:
@@ -66,6 +73,11 @@ class Statements:
         for statement in self.factor_statements:
             check_vector_form(statement, text, self.definitions)
 
+    def _replace_statements(self, statements: tuple[Node, ...]) -> None:
+        self.statements = statements
+        self.factor_statements = self.of("follows", "latent")
+        self.definitions = self._definitions()
+
     def of(self, *kinds: str) -> tuple[Node, ...]:
         """The statements of these kinds."""
         return tuple(statement for statement in self.statements if statement.kind in kinds)
@@ -96,7 +108,7 @@ class Statements:
             left = statement.children[0]
             if left.kind not in ("name", "index") or left.text in CONSTANTS:
                 raise self.error(f"{left} cannot be defined: the left of = is a new name.", left)
-            if left.kind == "index" and not left.children[0].is_name:
+            if left.kind == "index" and not all(part.is_name for part in index_parts(left)):
                 raise self.error(f"A definition covers all levels. To hold {left} at a value, use `fixed`.", left)
             if left.text in found:
                 raise self.error(f"{left.text} is defined twice.", left)
@@ -136,12 +148,12 @@ class Statements:
 
     def required(self) -> list[Node]:
         """Declared names, and left-hand names on which no family's arguments depend."""
-        used = set(CONSTANTS)
+        used = set(CONSTANTS).union(*map(declared_by, self.definitions.values()))
         lefts = []
         for statement in self.factor_statements:
             left, right = statement.children
             own = {name.text for name in self.dependencies([left])}  # a density's expression names its own response
-            used |= {name.text for name in self.dependencies([right])} - own
+            used |= ({name.text for name in self.dependencies([right])} | declared_by(right)) - own
             if left.kind != "index" and not is_vector_prior(statement) and not right.calls(LKJ):
                 lefts.append(left)
         observed = [name for name in self.dependencies(lefts) if name.kind != "index" and name.text not in used]

@@ -26,7 +26,8 @@ start: statement? (_END statement?)*
 ?expr: sum (COMPARE sum)+                  -> compare
      | sum
 ?sum: product ((PLUS | MINUS) product)*
-?product: unary (TIMES unary)*
+?product: interaction (TIMES interaction)*
+?interaction: unary (COLON unary)*
 ?unary: MINUS unary                        -> negate
       | PLUS unary                         -> group
       | atom POWER unary                   -> power
@@ -36,7 +37,10 @@ start: statement? (_END statement?)*
      | QUOTED                              -> quoted
      | NAME                                -> name
      | NAME OPEN (argument ("," argument)*)? ")" -> call
-     | NAME "[" expr "]"                   -> index
+     | DOT                                 -> dot
+     | NAME "[" expr ("," expr)* "]"       -> index
+     | NAME "[" LABEL "]"                  -> labelled
+     | OPEN expr BAR expr ")"              -> bar
      | OPEN expr ("," expr)* ")"           -> group
      | "[" expr ("," expr)+ "]"            -> list
 
@@ -44,6 +48,11 @@ NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
 NAME: /[^\W\d][\w.]*/
 STRING: /"[^"\n]*"|'[^'\n]*'/
 QUOTED: /`[^`\n]+`/
+// A coefficient's name, such as race=white:smoke or I(age^2), needs no quotes in square brackets.
+LABEL.3: /(?<=\w\[)(?![ \t]*["'`])(?![^\[\],\n]*,[ \t]*["'`])[^\[\]\n]*([=|:]|\w\()[^\[\]\n]*(?=\])/
+COLON: ":"
+BAR: "||" | "|"
+DOT: "."
 COMPARE.2: /[<>=!]=|[<>]/
 POWER.2: "^" | "**"
 TIMES: "*" | "/"
@@ -58,7 +67,11 @@ _END: /[;\n]/
 """
 #: The words that may open a statement. The grammar declares each in capitals.
 _KEYWORDS = ("data", "latent")
-_CONTINUING = {"COMPARE", "POWER", "TIMES", "PLUS", "MINUS", "TILDE", "EQUALS", "COMMA"}
+BAR_ADVICE = (
+    "Write abs(x) for a size, max(a > 0, b > 0) for `or`, and linear(x + (1 | group)) or u[group] ~ normal(0, tau) "
+    "for a random effect."
+)
+_CONTINUING = {"COMPARE", "POWER", "TIMES", "PLUS", "MINUS", "TILDE", "EQUALS", "COMMA", "COLON"}
 _OPERANDS = {"NUMBER", "NAME", "QUOTED", "OPEN"}
 #: What to say of a character that has no meaning here.
 _STRAY = {
@@ -69,7 +82,6 @@ _STRAY = {
     **dict.fromkeys("\u2264\u2265", "Write <= or >=."),
     "\u223c": "Write it as ~.",
     "&": "For `and`, multiply the comparisons: (a > 0)*(b > 0).",
-    "|": "Write abs(x) for a size, max(a > 0, b > 0) for `or`, and u[group] ~ normal(0, tau) for a random effect.",
     "$": "A column goes by its name alone.",
     "%": "A column with such a name goes in `backquotes`.",
 }
@@ -113,8 +125,10 @@ class Node:
 
     def __str__(self) -> str:
         parts = [f"({child})" if _needs_brackets(child, self) else str(child) for child in self.children]
-        if self.kind in ("sum", "product", "compare"):
-            pad = "" if self.kind == "product" else " "
+        if self.kind == "index" and self.children[0].kind == "tuple":
+            return f"{self.text}[{parts[0][1:-1]}]"
+        if self.kind in ("sum", "product", "interaction", "compare"):
+            pad = "" if self.kind in ("product", "interaction") else " "
             return parts[0] + "".join(
                 f"{pad}{op}{pad}{part}" for op, part in zip(self.operators, parts[1:], strict=True)
             )
@@ -126,13 +140,14 @@ def _needs_brackets(child: Node, parent: Node) -> bool:
     return both_operators and _PRECEDENCE[child.kind] <= _PRECEDENCE[parent.kind]
 
 
-_PRECEDENCE = {"compare": 0, "sum": 1, "product": 2, "negate": 3, "power": 4}
+_PRECEDENCE = {"compare": 0, "sum": 1, "product": 2, "interaction": 3, "negate": 4, "power": 5}
 _FORMS = {
     "string": '"{0}"',
     "quoted": "`{0}`",
     "call": "{0}({1})",
     "index": "{0}[{1}]",
     "tuple": "({1})",
+    "bar": "({2} {0} {3})",
     "negate": "-{1}",
     "power": "{2}^{3}",
     "assign": "{2} = {3}",
@@ -176,6 +191,11 @@ def _group(token: Token, *items: Node) -> Node:
     return node if len(items) > 1 else replace(items[0], depth=node.depth)
 
 
+def _index(name: Token, *items: Node) -> Node:
+    index = items[0] if len(items) == 1 else _branch("tuple", "", items[0].position, items)
+    return _branch("index", name, name.start_pos, (index,))
+
+
 _RULES: dict[str, Any] = {
     "start": lambda *statements: statements,
     "follows": lambda left, _, right: Node("follows", "", left.position, (left, right)),
@@ -192,7 +212,11 @@ _RULES: dict[str, Any] = {
     "quoted": lambda token: _leaf("quoted", token, quoted=True),
     "name": _name,
     "call": lambda name, _, *args: _branch("call", name, name.start_pos, args),
-    "index": lambda name, index: _branch("index", name, name.start_pos, (index,)),
+    "index": _index,
+    "labelled": lambda name, label: _index(name, _leaf("string", label)),
+    "interaction": lambda *items: _chain("interaction", items),
+    "bar": lambda token, left, bar, right: _branch("bar", bar, bar.start_pos, (left, right)),
+    "dot": lambda token: _leaf("dot", token),
     "group": _group,
     "list": lambda *items: _branch("tuple", "", items[0].position, items),
 }
@@ -257,8 +281,10 @@ def _advice(token: Token, text: str) -> str:
         return "Is a *, a comma or a ; missing? A column with spaces goes in `backquotes`."
     if token == "=":
         return "To compare, write ==, <= or >=."
-    if (token == "," and before.count("[") > before.count("]")) or (token == "[" and before.endswith("]")):
-        return "A parameter has one index. For two, make a column that joins their labels."
+    if token.type == "BAR":
+        return BAR_ADVICE
+    if token == "[" and before.endswith("]"):
+        return "Several indices share one pair of brackets: m[wool, tension]."
     if token == ",":
         return "Statements are separated by ;. Count columns go in brackets: (a, b, c) ~ multinomial(p)."
     return ""

@@ -41,6 +41,11 @@ def takes_response(node: Node) -> bool:
     return node.calls("density")
 
 
+def absorbs_intercept(node: Node) -> bool:
+    """Whether a node calls a family whose own parameters stand in for the intercept of its first argument."""
+    return node.calls("ordered_logit", "ordered_probit")
+
+
 def is_vector(statement: Node) -> bool:
     """Whether a `~` statement has a vector family."""
     return statement.children[1].calls(*VECTORS)

@@ -12,8 +12,10 @@ import numpy as np
 
 from thetahat.engine.rows import Rows
 from thetahat.language.binding import ROW, bind
-from thetahat.language.functions import Functions
+from thetahat.language.functions import Functions, checked_functions
+from thetahat.language.loading import add_joins
 from thetahat.language.model import Model
+from thetahat.language.predictors import rebound
 from thetahat.language.syntax import parse
 from thetahat.numerics.arrays import Array, Index
 from thetahat.plain import plain
@@ -47,29 +49,41 @@ def reopened(content: Mapping[str, Any], functions: Functions | None = None) -> 
     data = content["data"]
     dataset = _dataset(data)
     headers = list(dict.fromkeys([*data["numbers"], *data["labels"]]))
-    binding = replace(bind(content["model"], headers), notes=tuple(map(str, content["notes"])))
+    if "formulas" in data:
+        binding = rebound(content["model"], data["formulas"], checked_functions(functions))
+    else:
+        binding = bind(content["model"], headers, (), checked_functions(functions))
+    binding = replace(binding, notes=tuple(map(str, content["notes"])))
+    columns = dict(dataset.rows.columns)
+    levels = {**dataset.levels, **add_joins(binding, columns, dataset.levels)}
+    dataset = replace(dataset, rows=replace(dataset.rows, columns=columns), levels=levels)
     return Model.from_binding(binding, dataset.levels, content["options"]["fixed"], functions, dataset.rows), dataset
 
 
 def _cells(model: Model, dataset: Data) -> dict[str, Any]:
     columns = dataset.rows.columns
     whole = {} if dataset.whole is None else {"whole": dataset.whole._asdict()}
-    return whole | {
-        "size": dataset.table.size,
-        "rows": None if dataset.kept is None else (dataset.kept + 1).tolist(),
-        "dropped": dataset.dropped,
-        "numbers": {header: to_lists(columns[header]) for header in model.numeric_columns},
-        "labels": {
-            header: {
-                "levels": list(dataset.levels[header]),
-                "codes": columns[codes_of(header)].astype(int).tolist(),
-            }
-            for header in model.label_columns
-        },
-        "weights": None if dataset.rows.weights is None else to_lists(dataset.rows.weights),
-        "numbered": ROW in dataset.levels and ROW not in model.label_columns,
-        "frame": dataset.table.kind,
-    }
+    formulas = {"formulas": model.formula_choices} if model.formula_choices else {}
+    return (
+        whole
+        | formulas
+        | {
+            "size": dataset.table.size,
+            "rows": None if dataset.kept is None else (dataset.kept + 1).tolist(),
+            "dropped": dataset.dropped,
+            "numbers": {header: to_lists(columns[header]) for header in model.numeric_columns},
+            "labels": {
+                header: {
+                    "levels": list(dataset.levels[header]),
+                    "codes": columns[codes_of(header)].astype(int).tolist(),
+                }
+                for header in model.label_columns
+            },
+            "weights": None if dataset.rows.weights is None else to_lists(dataset.rows.weights),
+            "numbered": ROW in dataset.levels and ROW not in model.label_columns,
+            "frame": dataset.table.kind,
+        }
+    )
 
 
 def _dataset(data: Mapping[str, Any]) -> Data:

@@ -16,11 +16,12 @@ from thetahat.families.member import holds
 from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
 from thetahat.language.binding import Binding, bind, response_names
-from thetahat.language.functions import Functions
+from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.loading import load
 from thetahat.language.model import Model
 from thetahat.language.new_rows import covariates, new_rows
 from thetahat.language.parameter import numbers_by_name
+from thetahat.language.predictors import bind_to_table
 from thetahat.language.prepare import model_text
 from thetahat.language.syntax import parse
 from thetahat.language.vocabulary import is_vector
@@ -167,12 +168,14 @@ def setting(
         valued = {str(name).partition("[")[0] for name in (*(at or ()), *(fixed or ()))}
         if table is not None and table.unnamed:
             table = _named(table, [name for name in bind(text, None).unknowns if name not in valued])
-        binding, absent = _bind(text, table, weights, valued)
+        binding, absent = _bind(text, table, weights, valued, checked_functions(functions))
         if table is None:
             spelt = n is not None and (functions or binding.indexed.keys() - binding.simplexes)
             table = Table((), whole_number(n, "n", _MAX_SPELT) if spelt else 1, [])
         dataset = _load(binding, absent, table, weights, at or {})
-        built = Model.from_binding(binding, dataset.levels, fixed, functions)
+        built = Model.from_binding(
+            binding, dataset.levels, fixed, functions, dataset.rows if binding.formulas else None
+        )
         for header in (header_of(name) for name in needed_columns(built) if name not in dataset.rows.columns):
             counted = any(header in group for group in binding.groups.values())
             hint = "Give data with all the counts: only each row's total matters." if counted else ""
@@ -190,7 +193,9 @@ def _named(table: Table, wanted: list[str]) -> Table:
     return replace(table, names=tuple(wanted), unnamed=False) if table.unnamed and len(wanted) == 1 else table
 
 
-def _bind(text: str, table: Table | None, weights: str | None, valued: set[str]) -> tuple[Binding, set[str]]:
+def _bind(
+    text: str, table: Table | None, weights: str | None, valued: set[str], functions: Functions
+) -> tuple[Binding, set[str]]:
     """The binding, and the headers in it that are not to be read: the missing ones, and numeric responses."""
     headers = list(table.names) if table else []
     folded = {header.casefold() for header in headers}
@@ -202,7 +207,7 @@ def _bind(text: str, table: Table | None, weights: str | None, valued: set[str])
     ]
     absent = [name.strip() for name in dict.fromkeys(response_names(text) + feeding)]
     absent = [name for name in absent if name.casefold() not in folded]
-    binding = bind(text, headers + absent, [weights] if weights else [])
+    binding = bind_to_table(text, table or Table((), 1, []), headers + absent, [weights] if weights else [], functions)
     lefts = [statement.children[0] for statement in binding.factor_statements if not is_vector(statement)]
     responses = {binding.columns.get(left.text, "") for left in lefts if left.kind in ("name", "quoted")}
     return binding, {*absent, *(responses - set(binding.labelled))}

@@ -36,11 +36,14 @@ class Column:
 
     numbers: Numbers
     labels: Labels
+    #: For a categorical: its labels in their order, or () if it is unordered.
+    categories: tuple[str, ...] | None = None
 
     def detached(self, rows: NDArray[np.intp]) -> "Column":
         """These rows, fit to pickle. They are interpreted first, since their meaning may depend on the others."""
         column, numbers = Column(), self.numbers
         column.labels = subset_codes(self.labels[0][rows], self.labels[1])
+        column.categories = self.categories
         faults = () if numbers.faults is None else subset_codes(numbers.faults[rows], numbers.troubles)
         column.numbers = Numbers(numbers.values[rows], *faults)
         return column
@@ -97,7 +100,8 @@ class TextColumn(Column):
         return np.array([position.get(label, -1) for label in labels], dtype=np.intp)[codes], tuple(levels)
 
     def detached(self, rows: NDArray[np.intp]) -> Column:
-        if len(self._texts) > _LONG and self._plain is not None and "labels" not in vars(self):
+        is_plain = len(self._texts) > _LONG and self.categories is None
+        if is_plain and self._plain is not None and "labels" not in vars(self):
             return NumberColumn(self._plain[rows])
         return super().detached(rows)
 
@@ -122,7 +126,9 @@ class NumberColumn(Column):
         return codes, tuple(cells.number_label(str(value)) for value in distinct)
 
     def detached(self, rows: NDArray[np.intp]) -> Column:
-        return NumberColumn(self._values[rows])
+        column = NumberColumn(self._values[rows])
+        column.categories = self.categories
+        return column
 
 
 class LazyColumn(Column):
@@ -131,11 +137,21 @@ class LazyColumn(Column):
     def __init__(self, fetch: Callable[[], Column]) -> None:
         self._fetch = cache(fetch)
 
+    @property
+    def categories(self) -> tuple[str, ...] | None:  # type: ignore[override]
+        return self._fetch().categories
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._fetch(), name) if name in ("numbers", "labels") else super().__getattribute__(name)
 
     def detached(self, rows: NDArray[np.intp]) -> Column:
         return self._fetch().detached(rows)
+
+
+def declared_order(categories: Iterable[Any]) -> tuple[str, ...]:
+    """The labels of an ordered categorical's categories."""
+    codes, labels = list_column(list(categories)).labels
+    return tuple(labels[code] for code in codes if code >= 0)
 
 
 def time_column(values: Iterable[object]) -> Column:

@@ -8,7 +8,15 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import strip
-from thetahat.tables.columns import Column, LazyColumn, NumberColumn, TextColumn, list_column, time_column
+from thetahat.tables.columns import (
+    Column,
+    LazyColumn,
+    NumberColumn,
+    TextColumn,
+    declared_order,
+    list_column,
+    time_column,
+)
 from thetahat.tables.table import Table
 
 is_series = nw.dependencies.is_into_series
@@ -45,6 +53,14 @@ def _pandas_column(frame: Any, position: int) -> Column:
 def series_column(native: Any) -> Column:
     """The column for a series. Floats with no gaps are not copied."""
     series = nw.from_native(native, series_only=True)
+    column = _cells(series)
+    if series.dtype in (nw.Categorical, nw.Enum):
+        is_ordered = nw.is_ordered_categorical(series)
+        column.categories = declared_order(series.cat.get_categories().to_list()) if is_ordered else ()
+    return column
+
+
+def _cells(series: nw.Series[Any]) -> Column:
     dtype = series.dtype
     is_number = dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean
     if is_number and dtype not in (nw.Int128, nw.UInt128):  # NumPy has no such types

@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.errors import DataError, Error, FitError
 from thetahat.tables.cells import strip
-from thetahat.tables.columns import Labels
+from thetahat.tables.columns import Labels, TextColumn, declared_order
 from thetahat.tables.frames import read_frame, series_column
 from thetahat.tables.table import Table
 
@@ -30,6 +30,17 @@ def outline(collection: Any) -> tuple[Any, Table]:
     if not len(frame.columns):
         raise DataError("The table is empty: it has no columns.")
     return frame, Table(tuple(strip(str(name)) for name in frame.columns), 0, (), single, "pandas")
+
+
+def column_types(frame: Any) -> Table:
+    """A table of made-up rows with the frame's types, which tell which columns hold text, and in which order."""
+    columns = []
+    for dtype in frame.dtypes:
+        column = TextColumn(["text" if dtype.kind in "OSU" else "0"])
+        if getattr(dtype, "ordered", False):
+            column.categories = declared_order(dtype.categories)
+        columns.append(column)
+    return Table(tuple(strip(str(name)) for name in frame.columns), 1, columns)
 
 
 class Partitions:

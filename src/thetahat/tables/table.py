@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from thetahat.errors import DataError, listing, suggestion
 from thetahat.findings import Finding
-from thetahat.tables.cells import explain, look_alikes
+from thetahat.tables.cells import explain, is_number, look_alikes
 from thetahat.tables.columns import Column, Labels, subset_codes
 from thetahat.tables.output import make_frame
 
@@ -80,6 +80,20 @@ class Table:
         """Whether `numbers` would succeed."""
         faults = self._column(name).numbers.faults
         return faults is None or not (self._subset(faults) >= 0).any()
+
+    def is_text(self, name: str) -> bool:
+        """Whether a column is categorical, or mostly words. Dates, and numbers with a few bad cells, are not."""
+        column = self._column(name)
+        if column.categories is not None:
+            return True
+        if self.is_numeric(name) or any(trouble == "time" for _, trouble in column.numbers.troubles):
+            return False
+        levels = column.labels[1]
+        return 2 * sum(map(is_number, levels)) < len(levels)
+
+    def order(self, name: str) -> tuple[str, ...]:
+        """The labels of an ordered categorical, in its own order. It is empty for any other column."""
+        return self._column(name).categories or ()
 
     def labels(self, name: str) -> Labels:
         """A column as codes (-1 where it is empty) into its sorted levels. Only levels that occur are listed."""

@@ -13,10 +13,11 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
-from thetahat.language.binding import ROW, bind, response_names
+from thetahat.language.binding import ROW, response_names
 from thetahat.language.factor import expressions_of
-from thetahat.language.functions import Functions
+from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.model import Model
+from thetahat.language.predictors import bind_to_table
 from thetahat.language.prepare import model_text
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
@@ -26,7 +27,7 @@ from thetahat.likelihood.transformed import TransformedModel
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
 from thetahat.tables.data import IN_MEMORY, Data, FrameSize, codes_of, find_column, header_of
-from thetahat.tables.partitions import Partitions, outline
+from thetahat.tables.partitions import Partitions, column_types, outline
 
 #: The random rows of a sample: at least this many, this many for each parameter, and this many of each level.
 SAMPLE = 5_000
@@ -48,7 +49,7 @@ def prepare_partitions(
     """The likelihood and the data of a Dask collection, in three passes."""
     if jeffreys:
         raise ModelError(f"Jeffreys' prior is not offered on a Dask frame. Write priors in the text. {IN_MEMORY}")
-    whole = _bound_rows(model, collection, weights, seed)
+    whole = _bound_rows(model, collection, weights, checked_functions(functions), seed)
     binding, levels = whole.loader.binding, whole.loader.levels
     built = Model.from_binding(binding, levels, fixed, functions)
     _check_additive(built)
@@ -73,20 +74,27 @@ def prepare_partitions(
     return likelihood, dataset.with_sample(likelihood.rows)
 
 
-def _bound_rows(model: object, collection: Any, weights: str | None, seed: int) -> PartitionedRows:
+def _bound_rows(
+    model: object, collection: Any, weights: str | None, functions: Functions, seed: int
+) -> PartitionedRows:
     """The rows of the columns that the model text names."""
     frame, table = outline(collection)
     weights = None if weights is None else find_column(table, weights, "weights")
     reserved = [weights] if weights else []
     text = model_text(model, table, reserved)
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
-    binding = bind(text, list(source) or table.names, reserved)
+    typed = column_types(frame)
+    binding = bind_to_table(text, typed, list(source) or table.names, reserved, functions)
+    if binding.joins:
+        joined = next(iter(binding.joins))
+        raise ModelError(f"A Dask frame cannot be indexed by {joined}. Join these labels in one column. {IN_MEMORY}")
     if ROW not in table.names and any(ROW in headers for headers in binding.indexed.values()):
         raise ModelError(f"A Dask frame cannot be fitted with a parameter or a latent for each row. {IN_MEMORY}")
     numeric = [source.get(header, header) for header in binding.numeric]
     labelled = [source.get(header, header) for header in binding.labelled]
     partitions = Partitions(frame, [*numeric, *labelled, *reserved], labelled)
-    return PartitionedRows(partitions, Loader(binding, weights, source, {}), seed)
+    orders = {header: typed.order(header) for header in binding.factor_columns}
+    return PartitionedRows(partitions, Loader(binding, weights, source, {}), seed, orders)
 
 
 def _check_additive(model: Model) -> None:

@@ -13,7 +13,7 @@ from thetahat.engine.rows import Rows
 from thetahat.engine.threads import threads
 from thetahat.errors import DataError
 from thetahat.language.binding import Binding
-from thetahat.language.loading import empty_cells, load, no_rows_left, share_levels
+from thetahat.language.loading import empty_cells, in_order, load, no_rows_left, share_levels
 from thetahat.language.model import Model
 from thetahat.language.new_rows import positions
 from thetahat.language.validation import check_rows
@@ -95,7 +95,7 @@ class Loader:
 class PartitionedRows:
     """The usable rows of a Dask frame. They stay where they are, and are read afresh in each pass."""
 
-    def __init__(self, partitions: Partitions, loader: Loader, seed: int) -> None:
+    def __init__(self, partitions: Partitions, loader: Loader, seed: int, orders: Levels) -> None:
         binding = loader.binding
         self.partitions, self.seed = partitions, seed
         self.counts = partitions.summarise(loader.count_rows, RowCounts.__add__)
@@ -107,6 +107,7 @@ class PartitionedRows:
             labels = partitions.labels[loader.source.get(header, header)][1][1]
             counts = (self.counts.seen if header in binding.categories else self.counts.levels)[header]
             occurring = [label for label, count in zip(labels, counts, strict=True) if count]
+            occurring = in_order(occurring, orders.get(header, ()))
             present[header] = list(dict.fromkeys([*occurring, *binding.categories.get(header, ())]))
             self._totals[header] = dict(zip(labels, self.counts.levels[header].tolist(), strict=True))
         self.loader = replace(loader, levels=share_levels(present, binding.indexed.values()))
@@ -143,7 +144,11 @@ class PartitionedRows:
 def strata(binding: Binding) -> list[str]:
     """The columns whose every level has parameters of its own."""
     indices = (header for headers in binding.indexed.values() for header in headers)
-    return [header for header in dict.fromkeys([*indices, *binding.categories]) if header in binding.labelled]
+    return [
+        header
+        for header in dict.fromkeys([*indices, *binding.categories, *binding.factor_columns])
+        if header in binding.labelled
+    ]
 
 
 def _look(loader: Loader, look: Callable[[Data], Summary], part: Partition) -> Any:
