@@ -38,6 +38,9 @@ class FitError(Error, RuntimeError):
 class FitWarning(UserWarning):
     """A result has a grave finding."""
 
+    def __str__(self) -> str:
+        return encodable(super().__str__())
+
 
 def _caret(text: str, position: int) -> str:
     start = max(text.rfind("\n", 0, position) + 1, position - _EXCERPT // 2)

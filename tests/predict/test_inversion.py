@@ -78,8 +78,8 @@ def test_a_function_that_mixes_rows_is_not_called_on_some_of_them():
 
     data = {"x": X, "y": running(X, 3, 0.25) + NOISE / 20}
     fit = th.fit("y ~ normal(running(x, a, k), s)", data, functions={"running": running})
-    with pytest.warns(th.FitWarning, match="out of its range on 2 of the rows"):
-        assert_allclose(fit.predict({"x": [-1e5, 0.5]})["mean"], np.nan)
+    with pytest.raises(th.DataError, match="running reads across rows"):
+        fit.predict({"x": [-1e5, 0.5]})
 
 
 def test_a_mean_is_extreme_only_far_from_the_data():

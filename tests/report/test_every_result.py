@@ -136,9 +136,9 @@ def test_every_kind_of_plot_is_among_them():
 
 def test_every_result_and_error_prints_on_a_windows_code_page(monkeypatch):
     public = [getattr(th, name) for name in th.__all__]
-    classes = {each for each in public if isinstance(each, type)} - {th.Table, th.FitWarning}  # not results
+    classes = {each for each in public if isinstance(each, type)}
     errors = [each("χ² of λ") for each in classes if issubclass(each, Exception)]
-    everything = [*map(result, RESULTS), *errors]
+    everything = [*map(result, RESULTS), *errors, th.read({"λ": [1]})]
     assert classes <= {type(each) for each in everything}
     monkeypatch.setattr("sys.stdout", io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
     failed = []

@@ -13,7 +13,9 @@ from thetahat.bayes.priors import draw_prior
 from thetahat.bayes.summaries import values_of
 from thetahat.engine.graph import column_names
 from thetahat.engine.interpreter import on_rows
+from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
+from thetahat.engine.whole_table import UnplacedRowsError
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.families.traits import Event
 from thetahat.language.new_rows import choose_response, covariates
@@ -114,7 +116,10 @@ def bands_along(
         if span is not None:
             raise ModelError("span needs one column to run along. Name it with x.")
         shown = np.unique(np.linspace(0, rows.size - 1, _MOST_ROWS).astype(np.intp))
-        found = predict_rows(post, which, rows.take(shown), level)
+        if needs_all_rows(factor.expressions):
+            found = {name: values[shown] for name, values in predict_rows(post, which, rows, level).items()}
+        else:
+            found = predict_rows(post, which, rows.take(shown), level)
         order, places = np.argsort(found["mean"], kind="stable"), np.arange(1.0, len(shown) + 1)
         title = "rows, in the order of their means" if used else "rows"
         curve = _predictions(places, {name: values[order] for name, values in found.items()})
@@ -129,7 +134,12 @@ def bands_along(
     if any(name != x and name not in fresh for name in used):
         notes.append("the rest at typical values")
     title = f"{x} ({'; '.join(notes)})" if notes else x
-    curve = _predictions(grid, predict_rows(post, which, along, level))
+    try:
+        curve = _predictions(grid, predict_rows(post, which, along, level))
+    except UnplacedRowsError:  # a convolution has no values between its rows
+        order, title = np.argsort(rows.columns[x], kind="stable"), f"{x} (the fitted rows)"
+        found = predict_rows(post, which, rows, level)
+        curve = _predictions(rows.columns[x][order], {name: values[order] for name, values in found.items()})
     return CurvePlot(title, factor.label, curve, Series(rows.columns[x], y))
 
 

@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import CONSTANT, GATHER, Expr, Primitive, substitute, walk
+from thetahat.engine.graph import COLUMN, CONSTANT, GATHER, Expr, Primitive, substitute, walk
 from thetahat.engine.implicit import blank, compute
+from thetahat.engine.whole_table import TableCaller, WholeTable
 from thetahat.errors import ModelError
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.differences import Stencil, adaptive_stencil, largest_where_finite
@@ -57,6 +58,7 @@ class Opaque:
     """A function of arrays by row (where `by_row` is true) and of floats. Where it raises, its value is NaN.
 
     `indexed` maps the position of each indexed parameter to its name and the position of its rows' levels.
+    `caller` gives a function that may read across rows the whole fitted table.
     """
 
     def __init__(
@@ -66,9 +68,11 @@ class Opaque:
         by_row: Sequence[bool],
         rowwise: bool,
         indexed: Mapping[int, tuple[str, int]] | None = None,
+        caller: TableCaller | None = None,
     ) -> None:
         self.name, self.function, self.by_row, self.rowwise = name, function, tuple(by_row), rowwise
         self.indexed = dict(indexed or {})
+        self.caller = caller
         self._differenced: Counter[int] = Counter()
         self._leaks = 0
         #: What the function last raised, and whether it ever returned, to explain a fit that found no possible point.
@@ -80,7 +84,7 @@ class Opaque:
         self._primitives: dict[tuple[int, ...], Primitive] = {}
 
     def __reduce__(self) -> tuple[type[Opaque], tuple[Any, ...]]:
-        return Opaque, (self.name, self.function, self.by_row, self.rowwise, self.indexed)
+        return Opaque, (self.name, self.function, self.by_row, self.rowwise, self.indexed, self.caller)
 
     def primitive(self, by: tuple[int, ...] = ()) -> Primitive:
         """The function, or its derivative by the arguments at the given positions."""
@@ -103,7 +107,7 @@ class Opaque:
 
     def call(self, args: Sequence[Array]) -> Array:
         """The function at one point, as a flat array."""
-        values = self._attempt(args)
+        values = self._attempt(args) if self.caller is None else self.caller.values(self._attempt, args)
         if values is None and _isolating.get() and (self.rowwise or self._acts_row_by_row()):
             return self._by_halves(args)
         return np.full(1, np.nan) if values is None else values
@@ -179,24 +183,37 @@ class Derivative:
         return rows.reshape(*shape[:-1], -1) if shape or rows.size > 1 else rows.reshape(())
 
 
-def absorb_arguments(call: Expr) -> Expr:
+def absorb_arguments(call: Expr, table: WholeTable | None = None) -> Expr:
     """An opaque call as a function of the parameters and the columns apart. Any other node is returned as it is.
 
     Differencing moves all the rows of an argument alike. If the function mixes rows, as a convolution does, the chain
     rule cannot carry that to a parameter that moves each row differently, so such arguments go inside the function.
+    Given the fitted table, so does all arithmetic on columns, and the function is called on that table's rows.
     """
     if call.op.rowwise or not isinstance(derivative := call.op.function, Derivative):
         return call
-    apart = {node for node in walk(call.args) if node.op is GATHER or not (node.by_row and node.has_parameters)}
+    nodes = list(walk(call.args))
+    names = {node.name for node in nodes if node.op is COLUMN}
+    if table is None or not names or not names <= table.columns.keys():
+        table = None
+        apart = {node for node in nodes if node.op is GATHER or not (node.by_row and node.has_parameters)}
+    else:
+        apart = {node for node in nodes if node.op in (GATHER, COLUMN) or not node.by_row}
     inputs = [node for node in walk(call.args, stop=apart) if node in apart and node.op is not CONSTANT]
     gathers = {i: node for i, node in enumerate(inputs) if node.op is GATHER and node.by_row}
-    if apart.issuperset(call.args) and not gathers:
+    if apart.issuperset(call.args) and not gathers and table is None:
         return call
     bodies = substitute(call.args, {node: blank(i) for i, node in enumerate(inputs)})
-    function = partial(_composed, derivative.owner.function, bodies)
+    name, function = derivative.owner.name, derivative.owner.function
+    if list(call.args) != inputs or gathers:
+        function = partial(_composed, function, bodies)
     indexed = {i: (node.name, len(inputs) + k) for k, (i, node) in enumerate(gathers.items())}
     inputs += [node.args[0] for node in gathers.values()]
-    whole = Opaque(derivative.owner.name, function, [node.by_row for node in inputs], rowwise=False, indexed=indexed)
+    caller = None
+    if table is not None:
+        columns = {i: node.name for i, node in enumerate(inputs) if node.op is COLUMN}
+        caller = TableCaller(name, table, columns, {i: levels for i, (_, levels) in indexed.items()})
+    whole = Opaque(name, function, [node.by_row for node in inputs], rowwise=False, indexed=indexed, caller=caller)
     return whole.primitive()(*inputs)
 
 

@@ -123,6 +123,8 @@ def fit_groups(
     if complete.sum() > _FEW and not thorough and _suits_a_batch(model):
         found |= _BatchSearch(options, model, groups, np.flatnonzero(complete)).run()
     left = {label: groups.dataset(group) for label, group in numbers.items() if label not in found}
+    if needs_all_rows(expressions_of(model.observations)):  # a function must be given its own group's rows alone
+        complete[:] = False
     tasks = [(model, part) if complete[numbers[label]] else part.table for label, part in left.items()]
     found |= zip(left, run_each(partial(_fit_one, options), tasks, workers, "Fitting groups"), strict=True)
 

@@ -2,15 +2,28 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from thetahat.engine.graph import Expr
 from thetahat.engine.opaque import Opaque, absorb_arguments
 from thetahat.engine.tracing import trace
+from thetahat.engine.whole_table import WholeTable
 from thetahat.errors import ModelError
 
 #: Name in the text -> a Python function.
 Functions = Mapping[str, Callable[..., object]]
+
+
+@dataclass(frozen=True)
+class TableFunction:
+    """A user's function, with the table that it is called on if it cannot be traced."""
+
+    function: Callable[..., object]
+    table: WholeTable
+
+    def __call__(self, *args: object, **keywords: object) -> object:
+        return self.function(*args, **keywords)
 
 
 def checked_functions(functions: object) -> Functions:
@@ -32,6 +45,10 @@ def checked_functions(functions: object) -> Functions:
 
 def apply(name: str, function: Callable[..., object], args: Sequence[Expr], keywords: Mapping[str, Expr]) -> Expr:
     """The graph of `function(*args, **keywords)`."""
+    table = None
+    if isinstance(function, TableFunction):
+        table = function.table
+        function = function.function
     if not callable(function):
         raise ModelError(f"functions gives {name} as a {type(function).__name__}, which cannot be called.")
     if inspect.isfunction(function):
@@ -45,7 +62,7 @@ def apply(name: str, function: Callable[..., object], args: Sequence[Expr], keyw
     if (graph := trace(positional, inputs)) is not None:
         return graph
     by_row = [arg.by_row for arg in inputs]
-    return absorb_arguments(Opaque(name, positional, by_row, rowwise=not any(by_row)).primitive()(*inputs))
+    return absorb_arguments(Opaque(name, positional, by_row, rowwise=not any(by_row)).primitive()(*inputs), table)
 
 
 def _positional(function: Callable[..., object], count: int, keywords: tuple[str, ...], *values: object) -> object:

@@ -17,6 +17,8 @@ from thetahat.language.predictors import bind_to_table
 from thetahat.language.statements import CONSTANTS
 from thetahat.language.validation import check_rows
 from thetahat.language.vocabulary import group_of, no_family
+from thetahat.language.whole_table import on_table, whole_table
+from thetahat.numerics.arrays import Index
 from thetahat.tables import Table, read
 from thetahat.tables.data import Data, find_column
 
@@ -64,8 +66,12 @@ def prepare(
     weights: str | None = None,
     functions: Functions | None = None,
     reserved: Iterable[str] = (),
+    part_of: tuple[Table, Index] | None = None,
 ) -> tuple[Model, Data]:
-    """Read a model and its data, and check that they suit each other. `reserved` columns have another use."""
+    """Read a model and its data, and check that they suit each other. `reserved` columns have another use.
+
+    If the data were taken from a larger table, `part_of` gives it and their positions. Its rows feed the functions.
+    """
     table = _no_table(model) if data is None else read(data)
     reserved = list(reserved)
     if weights is not None:
@@ -76,6 +82,8 @@ def prepare(
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
     binding = bind_to_table(text, table, list(source) or table.names, reserved, checked_functions(functions))
     dataset = load(binding, table, weights, source)
+    if functions is not None:
+        functions = on_table(functions, whole_table(dataset, part_of))
     if fixed is None and functions is None and not binding.indexed and not dataset.levels:
         built = _cached_model(binding)
     else:

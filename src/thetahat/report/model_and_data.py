@@ -10,13 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
+from thetahat.engine.whole_table import WholeTable
 from thetahat.language.binding import ROW, bind
+from thetahat.language.factor import expressions_of
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.loading import add_joins
 from thetahat.language.model import Model
 from thetahat.language.predictors import rebound
 from thetahat.language.syntax import parse
+from thetahat.language.whole_table import on_table, table_of
 from thetahat.numerics.arrays import Array, Index
 from thetahat.plain import plain
 from thetahat.report.files import from_lists, to_lists
@@ -57,7 +61,30 @@ def reopened(content: Mapping[str, Any], functions: Functions | None = None) -> 
     columns = dict(dataset.rows.columns)
     levels = {**dataset.levels, **add_joins(binding, columns, dataset.levels)}
     dataset = replace(dataset, rows=replace(dataset.rows, columns=columns), levels=levels)
+    if functions is not None:
+        functions = on_table(functions, _whole_table(data, dataset))
     return Model.from_binding(binding, dataset.levels, content["options"]["fixed"], functions, dataset.rows), dataset
+
+
+def _whole_table(data: Mapping[str, Any], dataset: Data) -> WholeTable:
+    if "all_rows" not in data:
+        return WholeTable(dataset.rows.columns, np.arange(dataset.rows.size))
+    columns = {name: from_lists(values) for name, values in data["all_rows"]["columns"].items()}
+    used = np.array(data["all_rows"]["used"], dtype=np.intp) - 1
+    if any(not np.array_equal(columns[name][used], x, equal_nan=True) for name, x in dataset.rows.columns.items()):
+        raise ValueError("all_rows does not hold the fitted rows")
+    return WholeTable(columns, used)
+
+
+def _all_rows(model: Model) -> dict[str, Any]:
+    """The entry for a table with rows that are not in the likelihood, but feed an untraced function."""
+    table = table_of(model.functions)
+    if table is None or not needs_all_rows(expressions_of(model.observations)):
+        return {}
+    if all(len(values) == len(table.used) for values in table.columns.values()):
+        return {}
+    columns = {name: to_lists(values) for name, values in table.columns.items()}
+    return {"all_rows": {"columns": columns, "used": (table.used + 1).tolist()}}
 
 
 def _cells(model: Model, dataset: Data) -> dict[str, Any]:
@@ -67,6 +94,7 @@ def _cells(model: Model, dataset: Data) -> dict[str, Any]:
     return (
         whole
         | formulas
+        | _all_rows(model)
         | {
             "size": dataset.table.size,
             "rows": None if dataset.kept is None else (dataset.kept + 1).tolist(),

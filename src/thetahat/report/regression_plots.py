@@ -102,6 +102,8 @@ def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mappi
     notes = [view.setting_text(key, held[key]) for key in rest]
     if not view.optimum.likelihood.factorises:
         notes.append("a new group")
+    if view.follows_rows:
+        notes = ["the fitted rows"]
     label(axes, y=view.label, title=f"the curve is for {', '.join(notes)}" if notes else None)
     if view.levels(x) is None:
         legend(axes, keys)

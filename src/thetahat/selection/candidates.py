@@ -13,7 +13,7 @@ from thetahat.language.functions import Functions
 from thetahat.language.model import Model
 from thetahat.language.new_rows import positions
 from thetahat.language.prepare import model_text, prepare
-from thetahat.numerics.arrays import Mask
+from thetahat.numerics.arrays import Index, Mask
 from thetahat.tables import Table
 from thetahat.tables.data import Data
 
@@ -35,7 +35,7 @@ class Candidate:
     #: Columns that say how to split the rows.
     reserved: tuple[str, ...] = ()
 
-    def prepare(self, table: Table) -> Prepared:
+    def prepare(self, table: Table, part_of: tuple[Table, Index] | None = None) -> Prepared:
         """A mistake in the text, or a cell that cannot be read, is raised."""
         try:
             return prepare(
@@ -45,6 +45,7 @@ class Candidate:
                 weights=self.weights,
                 functions=self.functions,
                 reserved=self.reserved,
+                part_of=part_of,
             )
         except ModelError as error:
             if self.name == self.text and error.text:
@@ -104,12 +105,14 @@ def on_common_rows(candidates: Sequence[Candidate], table: Table, usable: Mask) 
     Raises if the rows suit none of the models.
     """
     dropped = 0
+    whole, origins = table, np.arange(table.size)
     while True:
         if not usable.any():
             raise DataError("No row is complete for all the models. Leave out a model whose columns are mostly empty.")
         dropped += int(np.count_nonzero(~usable))
         table = table if usable.all() else table.take(usable)
-        found = [candidate.prepare(table) for candidate in candidates]
+        origins = origins[usable]
+        found = [candidate.prepare(table, (whole, origins)) for candidate in candidates]
         datasets = [each[1] for each in found if isinstance(each, tuple)]
         if not datasets:
             raise next(each for each in found if isinstance(each, DataError))

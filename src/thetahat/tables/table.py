@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from thetahat.errors import DataError, listing, suggestion
 from thetahat.findings import Finding
+from thetahat.printable import encodable
 from thetahat.tables.cells import explain, is_number, look_alikes
 from thetahat.tables.columns import Column, Labels, subset_codes
 from thetahat.tables.output import make_frame
@@ -42,7 +43,7 @@ class Table:
 
     def __repr__(self) -> str:
         summary = f"Table of {self.size:,} rows: {listing(map(repr, self.names), 40)}"
-        return "\n".join([summary, *self.notes, *map(str, self.doubts)])
+        return encodable("\n".join([summary, *self.notes, *map(str, self.doubts)]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds only the table's own rows, with no tie to the file or frame that they came from."""

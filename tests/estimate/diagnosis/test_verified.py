@@ -119,7 +119,9 @@ def test_a_twin_is_reported_if_its_values_differ(likelihood_of, curve, own, twin
 def test_swapped_components_are_no_finding(likelihood_of):
     text = "y ~ mixture(w, normal(m, s), normal(m*r, s))"
     likelihood = likelihood_of(text, {"y": NOISE + np.where(X < 4, 5, 15)})
-    assert not from_starts(likelihood, {"w": 0.3, "m": 5, "r": 3, "s": 1}, {"w": 0.7, "m": 15, "r": 0.3, "s": 1}).findings
+    assert not from_starts(
+        likelihood, {"w": 0.3, "m": 5, "r": 3, "s": 1}, {"w": 0.7, "m": 15, "r": 0.3, "s": 1}
+    ).findings
 
 
 def test_each_value_of_a_twin_accounts_for_one_value_only():

@@ -20,6 +20,7 @@ from thetahat.engine.graph import GATHER, ONE, PARAMETER, ZERO, Expr, Primitive
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
+from thetahat.engine.whole_table import rows_as_given
 from thetahat.estimate.starts.frequencies import Band, band_beyond, likely_frequencies, usual_band
 from thetahat.estimate.starts.ranges import StatedRanges
 from thetahat.likelihood.transform import Transform
@@ -175,7 +176,8 @@ class StartSampler:
     def _value(self, node: Expr) -> Array:
         """The expression for each candidate, at its reference row."""
         evaluate = program([node], self.transform.layout, "interpreter")
-        return np.asarray(evaluate.values(self.theta, self._at_reference_rows, np.arange(self.count))[0, :, 0])
+        with rows_as_given():
+            return np.asarray(evaluate.values(self.theta, self._at_reference_rows, np.arange(self.count))[0, :, 0])
 
     def _draw(self, sizes: _Sizes) -> Array:
         magnitudes: Array = np.exp(self.rng.uniform(np.log(sizes.low), np.log(sizes.high), self.count))

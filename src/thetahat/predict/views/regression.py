@@ -13,6 +13,7 @@ from thetahat.engine.graph import ONE, Expr, column, column_names, constant
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
+from thetahat.engine.whole_table import UnplacedRowsError
 from thetahat.errors import ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
 from thetahat.families.combinators.truncated import Truncated
@@ -67,6 +68,8 @@ class RegressionView:
         known_sd = gaussian and gaussian.link == IDENTITY and not self._is_predictable
         #: Each row's sd, where it comes from a column of its own.
         self.errors = self._values(shown.variance() ** 0.5) if known_sd else None
+        #: Whether a curve had to be drawn at the fitted rows, so that no covariate is held.
+        self.follows_rows = False
 
     @cached_property
     def _point(self) -> tuple[Array, dict[str, int]]:
@@ -218,16 +221,34 @@ class RegressionView:
 
     def curves(self, x: str, by: str | None, held: Mapping[str, float], level: float) -> list[Series]:
         """The fitted centre along x, for each value of `by`. With latents it is that of a new group."""
+        values = np.unique(self.rows.columns[by]) if by else np.empty(0)
+        settings = [{**held, by: value} for value in values] if by else [held]
+        try:
+            curves = [self._curve(x, setting, level) for setting in settings]
+        except UnplacedRowsError:  # a convolution has no values between its rows
+            self.follows_rows = True
+            curves = self._curves_at_rows(x, by, level)
         if by is None:
-            return [self._curve(x, held, level)]
-        values = np.unique(self.rows.columns[by])
-        return [replace(self._curve(x, {**held, by: v}, level), name=self.setting_text(by, v)) for v in values]
+            return curves
+        return [replace(curve, name=self.setting_text(by, v)) for curve, v in zip(curves, values, strict=True)]
+
+    def _curves_at_rows(self, x: str, by: str | None, level: float) -> list[Series]:
+        whole = self._along(self.rows.columns[x], self.rows, level)
+        order = np.argsort(whole.x, kind="stable")
+        groups = self.groups(by)[order]
+        curves = []
+        for rows in (order[groups == group] for group in np.unique(groups)):
+            bands = [ends and (ends[0][rows], ends[1][rows]) for ends in (whole.band, whole.prediction_band)]
+            curves.append(Series(whole.x[rows], whole.y[rows], bands[0], bands[1]))
+        return curves
 
     def _curve(self, x: str, held: Mapping[str, float], level: float) -> Series:
         grid = self.grid(x)
         new_levels = {key: float(len(self.levels(key) or ())) for key in self._latent}
         columns = {key: np.full(len(grid), value) for key, value in {**held, **new_levels}.items()}
-        rows = Rows(len(grid), columns | {x: grid})
+        return self._along(grid, Rows(len(grid), columns | {x: grid}), level)
+
+    def _along(self, grid: Array, rows: Rows, level: float) -> Series:
         if self._latent:
             predictor = FitPredictor(self.optimum, self.dataset, self.seed)
             found = predictor.columns(self.which, replace(self.dataset, rows=rows), level)
