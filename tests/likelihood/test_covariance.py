@@ -80,7 +80,7 @@ def test_the_correlation_of_latents_that_vanish_is_no_grave_finding():
     table["y"] = 5 + 2 * table["x"] + np.tile([0.3, -0.5, 0.1, 0.4, -0.6, 0.3], 20)
     vanished = th.fit(SLOPES, table)
     assert vanished.ok
-    assert [finding.kind for finding in vanished.findings] == ["boundary"]
+    assert [finding.kind for finding in vanished.findings] == ["boundary", "misfit"]  # six residuals, repeated
     assert vanished.estimate["S.sd[u]"] == vanished.estimate["S.sd[v]"] == 0
     assert vanished.se["b"] == pytest.approx(th.fit("y ~ normal(a + b*x, s)", table).se["b"], rel=1e-4)
 

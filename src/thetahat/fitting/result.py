@@ -16,6 +16,7 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError
 from thetahat.estimate.adequacy.checks import adequacy
+from thetahat.estimate.adequacy.error_bars import ChiSquare, chi_square
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.partitioned import adequacy_on_sample
@@ -26,6 +27,7 @@ from thetahat.inference.calibration import relative_cost
 from thetahat.inference.intervals import Interval, intervals
 from thetahat.inference.standard_errors import standard_errors
 from thetahat.likelihood.targets import target_of
+from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
 from thetahat.result import Result
@@ -42,6 +44,17 @@ Inference = TypeVar("Inference", Interval, "Test")
 _PRINT_WORK, _PRINT_COUNT = 1_000_000, 30
 #: The simulated rows that printing may spend on calibration.
 _PRINT_BUDGET = 1.5e6
+
+
+def _within_bounds(found: list[Interval], transform: Transform) -> list[Interval]:
+    """The intervals, with those of parameters cut at their bounds."""
+    bounds = {
+        label: (low, high)
+        for unknown in transform.parameters.values()
+        for label, low, high in zip(unknown.labels, unknown.low, unknown.high, strict=True)
+    }
+    clipped = (np.clip(tuple(one), *bounds.get(one.target, (-math.inf, math.inf))).tolist() for one in found)
+    return [replace(one, low=low, high=high) for one, (low, high) in zip(found, clipped, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +149,11 @@ class Fit(Result):
     def bic(self) -> float:
         """k·log n - 2·loglik."""
         return self.optimum.n_determined * math.log(max(self.n, 1)) - 2 * self.loglik
+
+    @cached_property
+    def chi_square(self) -> ChiSquare | None:
+        """With known errors, as in normal(mu, err): its `statistic`, `df` and `pvalue`. Otherwise None."""
+        return chi_square(self.optimum)
 
     @property
     def method(self) -> str:
@@ -259,6 +277,8 @@ class Fit(Result):
         method = "auto" if len(names) <= _PRINT_COUNT and work <= _PRINT_WORK else "wald"
         targets = {name: self.target(name) for name in names}
         found = intervals(self.optimum, targets, 0.95, method, "both", Resampling(seed=self.seed), _PRINT_BUDGET)
+        if method == "wald":
+            found = _within_bounds(found, self.optimum.likelihood.transform)
         return {name: replace(one, frame=self.dataset.table.kind) for name, one in zip(names, found, strict=True)}
 
     def test(
@@ -365,7 +385,7 @@ class Fit(Result):
 
     def to_dict(self, *, intervals: bool = True) -> dict[str, Any]:
         """The attributes as plain values that strict JSON can hold. Leaving out the `intervals` saves their time."""
-        keys = "model columns names estimate se cov intervals loglik aic aicc bic n dropped method latent"
+        keys = "model columns names estimate se cov intervals loglik aic aicc bic chi_square n dropped method latent"
         keys += " starts notes findings ok"
         return {key: plain(getattr(self, key)) for key in keys.split() if intervals or key != "intervals"}
 

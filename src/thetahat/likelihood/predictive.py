@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from thetahat.families.base import Distribution, Domain
 from thetahat.families.member import holds
 from thetahat.language.factor import Factor
 from thetahat.likelihood.transformed import TransformedModel
-from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.arrays import Array, Index, Mask
 
 
 class Moments(NamedTuple):
@@ -36,6 +36,16 @@ class LatentEstimate(NamedTuple):
 
     estimate: float
     se: float
+
+
+class LatentDeviates(NamedTuple):
+    """A latent as a function of a standard normal: that variable's mean and variance at each level, given the data."""
+
+    name: str
+    level_of_row: Index
+    levels: Index
+    mean: Array
+    variance: Array
 
 
 class Predictive(ABC):
@@ -67,6 +77,17 @@ class Predictive(ABC):
     def out_of_range(self, which: int) -> dict[str, Mask]:
         """An argument's name in messages -> the rows on which it is outside its range, for those that ever are."""
         return {}
+
+    def expectations(self, exprs: Sequence[Expr], chosen: Index, rough: bool = False) -> Array | None:
+        """The means, given the data, of expressions that hold latents: (expressions, chosen rows). None if unknown.
+
+        If `rough`, the latents' first two moments suffice.
+        """
+        return None
+
+    def latent_deviates(self) -> list[LatentDeviates]:
+        """For each latent that is a function of a standard normal."""
+        return []
 
     def latents(self, limit: Array) -> dict[str, LatentEstimate]:
         """Label, such as "u[north]" -> its estimate. `limit` is theta with -inf for the log of each vanished spread.

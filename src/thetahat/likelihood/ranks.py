@@ -44,6 +44,11 @@ def ranks(
     likelihood: LogLikelihood, factor: Factor, theta: Array, rows: Rows, dataset_index: Index | None = None
 ) -> Ranks:
     """The ranks of one factor's values."""
+    return Ranks(*likelihood.evaluate(log_tails(factor), theta, rows, dataset_index))
+
+
+def log_tails(factor: Factor) -> list[Expr]:
+    """The four parts of `Ranks`, as expressions."""
     distribution, y = factor.distribution, factor.response
     ends = (y - 1 if distribution.discrete else y), y
     if distribution.is_semicontinuous:  # its 0 has a mass, so like a count it takes a range of ranks
@@ -51,5 +56,4 @@ def ranks(
     if not factor.is_exact:
         ends = ops.where(factor.seen, ends[0], factor.ends[0]), ops.where(factor.seen, y, factor.ends[1])
     low, high = (on_turn(distribution, end) for end in ends)
-    tails = [distribution.logcdf(low), distribution.logcdf(high), distribution.logsf(low), distribution.logsf(high)]
-    return Ranks(*likelihood.evaluate(tails, theta, rows, dataset_index))
+    return [distribution.logcdf(low), distribution.logcdf(high), distribution.logsf(low), distribution.logsf(high)]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from thetahat.errors import FitError, listing
 from thetahat.report import page
 from thetahat.report.files import FilePath, as_path
-from thetahat.report.text import estimate_rows, fit_facts, fit_findings, fit_method, model_lines
+from thetahat.report.text import chi_square_text, estimate_rows, fit_facts, fit_method, interval_remarks, model_lines
 
 if TYPE_CHECKING:
     from thetahat.fitting.result import Fit
@@ -25,18 +25,19 @@ _CAPTIONS = {
 
 def _estimates(fit: Fit, most: int | None = None) -> page.Block:
     header, *rows = estimate_rows(fit)
-    shown, caption = rows[:most], fit_method(fit).removesuffix(".") + "."
+    shown, caption = rows[:most], " ".join([fit_method(fit).removesuffix(".") + ".", *interval_remarks(fit)])
     more = len(rows) - len(shown)
     return page.table([header, *shown], caption + (f" {more:,} more are in fit.table()." if more else ""))
 
 
 def _facts(fit: Fit) -> page.Block:
     scores = [("log-likelihood", f"{fit.loglik:.3f}"), ("AIC, BIC", f"{fit.aic:.2f}, {fit.bic:.2f}")]
+    scores += [("goodness", text) for text in chi_square_text(fit)]
     return page.facts([*fit_facts(fit), *scores])
 
 
 def _findings(fit: Fit) -> page.Block:
-    return page.findings(fit_findings(fit))
+    return page.findings(fit.findings)
 
 
 def _model(fit: Fit) -> page.Block:

@@ -149,16 +149,45 @@ def fit_method(fit: Fit) -> str:
     methods = dict.fromkeys(interval.method for interval in fit.intervals.values())
     if "wald" in methods:
         return f"{estimator}, Wald intervals, to save time: fit.interval(name) gives better ones."
-    return f"{estimator}, {' and '.join(methods)} intervals" if methods else estimator
+    if not methods:
+        return estimator
+    text = f"{estimator}, {' and '.join(methods)} intervals"
+    return f"{text}, to save time: fit.interval(name) may give better ones." if _saved_time(fit) else text
 
 
-def fit_findings(fit: Fit) -> list[Finding]:
-    """Those of the fit, and any more that its intervals brought to light."""
-    return list(dict.fromkeys([*fit.findings, *(f for each in fit.intervals.values() for f in each.findings)]))
+def _saved_time(fit: Fit) -> bool:
+    """Whether an interval that calls for calibration has none, or rests on fewer replicates than usual."""
+    from thetahat.estimate.estimates import Estimates
+    from thetahat.estimate.status import Status
+    from thetahat.inference.bootstrap import REPS
+    from thetahat.inference.calibration import SMALL_SAMPLE, rows_per_parameter
+
+    optimum, shown = fit.optimum, fit.intervals.values()
+    if not fit.ok or not optimum.likelihood.has_all_rows:
+        return False
+    if any(0 < interval.reps < REPS for interval in shown):
+        return True
+    if optimum.has(Status.NONREGULAR):
+        return any(not interval.reps for interval in shown)
+    if optimum.likelihood.has_prior or not any(each.method == "profile" and each.low != each.high for each in shown):
+        return False
+    return bool(rows_per_parameter(Estimates.of(optimum))[0] < SMALL_SAMPLE)
+
+
+def interval_remarks(fit: Fit) -> list[str]:
+    """What the printed intervals met that the fit did not. A missing Wald interval is explained by `fit_method`."""
+    met = (finding for each in fit.intervals.values() if each.method != "wald" for finding in each.findings)
+    return [f"Of the intervals: {finding.message}" for finding in dict.fromkeys(met) if finding not in fit.findings]
+
+
+def chi_square_text(fit: Fit) -> list[str]:
+    """The test of a fit with known errors, if there is one."""
+    return [] if fit.chi_square is None else [f"{fit.chi_square}, p = {fit.chi_square.pvalue:.2g}"]
 
 
 def fit_text(fit: Fit) -> str:
     """A fit as it is printed."""
-    foot = [fit_method(fit), f"log-likelihood {fit.loglik:.3f}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}"]
-    foot += findings_text(fit_findings(fit))
+    foot = [wrapped(fit_method(fit)), *map(wrapped, interval_remarks(fit))]
+    foot += [f"log-likelihood {fit.loglik:.3f}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}", *chi_square_text(fit)]
+    foot += findings_text(fit.findings)
     return paragraphs(model_lines(fit.model), facts_text(fit_facts(fit)), grid(estimate_rows(fit)), foot)

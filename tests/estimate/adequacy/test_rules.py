@@ -84,4 +84,5 @@ def test_a_heap_is_large_and_far_beyond_chance():
 def test_a_model_without_text_gets_no_suggestions():
     factor = Factor("y", Recording.EXACT, (column("y"),), Member(FAMILIES["poisson"], (parameter("m"),)))
     alternatives = Alternatives(Model.from_factors([factor]), factor, ["y"])
-    assert alternatives.for_misfit(Misfit.SPREAD) == alternatives.for_outliers() == alternatives.for_heap() == ""
+    assert alternatives.for_misfit(Misfit.SPREAD) == alternatives.for_outliers() == ""
+    assert alternatives.for_heap(0, 0, None) == alternatives.for_error_bars(Misfit.TAILS) == ""

@@ -9,15 +9,13 @@ from dataclasses import replace
 from enum import StrEnum, auto
 
 from thetahat.families import FAMILIES
+from thetahat.families.base import POSITIVE
 from thetahat.families.derived import is_constant
 from thetahat.families.traits import AlternativeFamilies
 from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.language.syntax import Node, parse
 from thetahat.language.vocabulary import is_family
-
-#: The calls that have to stay outermost in any suggestion.
-_OUTERMOST = ("zero_inflated", "hurdle")
 
 
 class Misfit(StrEnum):
@@ -32,15 +30,24 @@ class Misfit(StrEnum):
 
 
 class Alternatives:
-    """Sentences that suggest another statement. New names avoid the model's and the `headers`."""
+    """Sentences that suggest another statement. New names avoid the model's and the `headers`.
 
-    def __init__(self, model: Model, factor: Factor, headers: Iterable[str]) -> None:
+    `has_zero` says that some value is 0, which rules out a logarithm and the families that need y > 0.
+    """
+
+    def __init__(self, model: Model, factor: Factor, headers: Iterable[str], has_zero: bool = False) -> None:
         statement = model.statement(factor.label)
         #: The two sides of the statement. A model that has no text gets no suggestions.
         self._sides = () if statement is None else statement.children
         self._factor = factor
-        self._own = set(model.names)
+        self._has_zero = has_zero
+        self._own = set(model.names) - model.latents.keys()
         self._taken = {name.strip().casefold() for name in (*model.names, *model.columns, *headers)}
+
+    @property
+    def family(self) -> str:
+        """The family's name, inside those of any combinators: truncated(normal)."""
+        return _outline(self._sides[1]) if self._sides else self._factor.distribution.name
 
     def for_misfit(self, misfit: Misfit) -> str:
         """A family with more freedom of the needed kind."""
@@ -52,25 +59,36 @@ class Alternatives:
             return f"Try: rounded({left}, 1) ~ {narrower}"
         return f"Try: {left} ~ {self._wider(right, misfit)}"
 
+    def for_error_bars(self, misfit: Misfit) -> str:
+        """Known errors times a free factor, in a family with heavy tails if that is the misfit."""
+        if not self._sides:
+            return ""
+        left, right = self._sides
+        call = _core(right)
+        text = self._filled(f"{call.text}({{0}}, [scale]*({{1}}))", call)
+        if text and misfit is Misfit.TAILS:
+            text = self._filled(_declared(call).wider_for(misfit), parse(text)[0])
+        return f"Try: {left} ~ {_with_core(right, text)}" if text else ""
+
     def for_outliers(self) -> str:
         """A family with heavy tails."""
         if not self._sides:
             return ""
         left, right = self._sides
         distribution = self._factor.distribution
-        response, robust = str(left), self._filled(_declared(right).robust, right)
-        if robust is None and self._factor.is_exact and not distribution.discrete:
+        response = str(left)
+        robust = self._filled(_declared(_core(right)).robust, _core(right))
+        if robust:
+            robust = _with_core(right, robust)
+        elif self._factor.is_exact and not distribution.discrete and not distribution.is_semicontinuous:
             low = distribution.support().low
-            if is_constant(low) and low.number == 0:
-                response = f"log({left})"
+            logged = is_constant(low) and low.number == 0
             form = _declared(right).robust_for_log
-            if (
-                form is None
-                and right.text not in _OUTERMOST
-                and not any(x.expr.by_row for x in distribution.arguments())
-            ):
+            if form is None and not any(x.expr.by_row for x in distribution.arguments()):
                 form = "student_t([df], [centre], [spread])"
-            robust = self._filled(form, right)
+            if not (logged and self._has_zero):
+                response = f"log({left})" if logged else response
+                robust = self._filled(form, right)
         if robust:
             return f"For a fit that resists such values, try: {response} ~ {robust}"
         return f"To give such values a component of their own, try: {left} ~ {self._wider(right, None)}"
@@ -79,18 +97,37 @@ class Alternatives:
         """The rounding, put in the model."""
         return f"Try: rounded({self._sides[0]}, {step:.6g}) ~ {self._sides[1]}" if self._sides else ""
 
-    def for_heap(self) -> str:
-        """What to do about one value that stands for a range."""
-        advice = "If that is a limit of measurement or a code, give each row two ends and try"
-        return f"{advice}: between(low, high) ~ {self._sides[1]}" if self._sides else ""
+    def for_heap(self, value: float, low: float | None, high: float | None) -> str:
+        """What to do about a heap on one value. `low` and `high` are the extreme values, if they are heaps too."""
+        if not self._sides:
+            return ""
+        left, right = self._sides
+        limit = ""
+        if value in (low, high):
+            lower = str(left) if low is None else f"where({left} <= {low!r}, -inf, {left})"
+            upper = str(left) if high is None else f"where({left} >= {high!r}, inf, {left})"
+            limit = f"If that is a limit of measurement, try: between({lower}, {upper}) ~ {right}"
+        if value == 0 and high is None:
+            zeros = (
+                f"If the zeros have a cause of their own, try: {left} ~ zero_inflated({right}, {self._fresh('p_zero')})"
+            )
+            return f"{limit}. {zeros}" if limit else zeros
+        return limit or "If that is a code for a missing value, leave those cells empty."
 
-    def _wider(self, call: Node, misfit: Misfit | None) -> str:
-        """A family that allows for the misfit, or else two copies of this one, each with parameters of its own."""
-        if call.text in _OUTERMOST:
-            inner = next(node for node in call.walk() if node is not call and is_family(node))
-            return str(call).replace(str(inner), self._wider(inner, misfit), 1)
-        form = None if misfit is None else _declared(call).wider_for(misfit)
-        return self._filled(form, call) or f"mixture({self._fresh('w')}, {call}, {self._renamed(call)})"
+    def _wider(self, whole: Node, misfit: Misfit | None) -> str:
+        """A family that allows for the misfit, or else one more component, with parameters of its own."""
+        call = _core(whole)
+        text = self._filled(None if misfit is None else _declared(call).wider_for(misfit), call)
+        if text and self._has_zero and not self._factor.distribution.is_semicontinuous and _excludes_zero(text):
+            text = None
+        # A combinator around the family already settles its zeros, so a second one would not be determined.
+        if text is None or (call is not whole and _families_in(parse(text)[0])):
+            weight, components = self._fresh("w"), _families_in(call)
+            if components and all(child.kind != "assign" for child in call.children):
+                text = f"mixture({weight}, {self._renamed(components[-1])}, {', '.join(map(str, call.children))})"
+            else:
+                text = f"mixture({weight}, {call}, {self._renamed(call)})"
+        return _with_core(whole, text)
 
     def _fresh(self, name: str) -> str:
         choices = itertools.chain([name], (f"{name}{i}" for i in itertools.count(2)))
@@ -114,6 +151,34 @@ class Alternatives:
         whole = node.kind == "name" or (node.kind == "index" and node.children[0].kind in ("name", "quoted"))
         text = self._fresh(f"{node.text}_2") if whole and node.text in self._own else node.text
         return replace(node, text=text, children=tuple(map(self._renamed, node.children)))
+
+
+def _families_in(call: Node) -> list[Node]:
+    """The arguments that are distributions themselves."""
+    values = (child.children[1] if child.kind == "assign" else child for child in call.children)
+    return [value for value in values if is_family(value)]
+
+
+def _core(call: Node) -> Node:
+    """What lies inside any combinators that only modify one distribution, as a truncation does."""
+    inner = _families_in(call)
+    return _core(inner[0]) if len(inner) == 1 else call
+
+
+def _with_core(call: Node, text: str) -> str:
+    """The call with another core. Any further statements in `text` follow it."""
+    core, separator, rest = text.partition(";")
+    return str(call).replace(str(_core(call)), core, 1) + separator + rest
+
+
+def _excludes_zero(text: str) -> bool:
+    family = FAMILIES.get(parse(text)[0].text)
+    return family is not None and family.support == POSITIVE
+
+
+def _outline(call: Node) -> str:
+    inner = _families_in(call)
+    return f"{call.text}({', '.join(map(_outline, inner))})" if inner else call.text
 
 
 def _declared(call: Node) -> AlternativeFamilies:

@@ -2,35 +2,78 @@
 
 import numpy as np
 
-from thetahat.estimate.adequacy.alternatives import Alternatives
+from thetahat.engine import ops
+from thetahat.engine.interpreter import data_values
+from thetahat.estimate.adequacy import dependent
+from thetahat.estimate.adequacy.alternatives import Alternatives, Misfit
+from thetahat.estimate.adequacy.error_bars import check_error_bars
 from thetahat.estimate.adequacy.fitted import FittedFactor
-from thetahat.estimate.adequacy.misfit import find_misfit
-from thetahat.estimate.adequacy.outliers import find_outliers
+from thetahat.estimate.adequacy.misfit import misfit_finding, smooth_test
+from thetahat.estimate.adequacy.outliers import can_have_outliers, find_outliers
 from thetahat.estimate.adequacy.ties import find_ties
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.families.traits import Event
 from thetahat.findings import Finding
+from thetahat.language.factor import Factor
 from thetahat.likelihood.ranks import has_ranks
 from thetahat.tables.data import Data
 
-#: Fewer rows than this say too little of a distribution's shape for any of the checks.
+#: Fewer rows than this say too little of a distribution's shape for any check but χ².
 _FEWEST_ROWS = 8
 
 
 @np.errstate(all="ignore")
 def adequacy(optimum: Optimum, dataset: Data) -> tuple[Finding, ...]:
-    """The findings about each factor's family. A fit with dependent rows, or with a grave finding, gets none."""
+    """The findings about each factor's family. A fit with a grave finding gets none."""
     likelihood = optimum.likelihood
-    if not likelihood.factorises or optimum.has(Status.GRAVE | Status.CONSTANT_RESPONSE) or dataset.n < _FEWEST_ROWS:
+    if optimum.has(Status.GRAVE | Status.CONSTANT_RESPONSE):
         return ()
+    checked = [
+        (FittedFactor(optimum, factor, dataset), _alternatives(optimum, factor, dataset))
+        for factor in likelihood.observations
+        if dataset.n >= _FEWEST_ROWS
+        and factor.response.by_row
+        and factor.distribution.event is Event.NUMBER
+        and has_ranks(factor.distribution)
+    ]
+    if likelihood.factorises:
+        return tuple(_of_independent_rows(optimum, dataset, checked))
+    return tuple(_of_dependent_rows(optimum, checked)) if checked else ()
+
+
+def _alternatives(optimum: Optimum, factor: Factor, dataset: Data) -> Alternatives:
+    has_zero = bool(data_values(factor.seen * ops.equal(factor.response, 0), optimum.likelihood.rows).any())
+    return Alternatives(optimum.likelihood.model, factor, dataset.table.names, has_zero)
+
+
+def _of_independent_rows(
+    optimum: Optimum, dataset: Data, checked: list[tuple[FittedFactor, Alternatives]]
+) -> list[Finding]:
+    ties = [find_ties(fitted, alternatives) for fitted, alternatives in checked]
+    # Ranks in a few clumps say nothing of the family until the rounding or the heap is in the model.
+    misfits = [None if tied else smooth_test(fitted) for (fitted, _), tied in zip(checked, ties, strict=True)]
+    suspected = any(misfit and misfit[0] is not Misfit.SKEW for misfit in misfits)
+    scatter = check_error_bars(optimum, dataset.table.names, suspected)
+    found = [scatter.finding] if scatter else []
+    for (fitted, alternatives), tied, misfit in zip(checked, ties, misfits, strict=True):
+        cause = scatter.kind if scatter and scatter.factor is fitted.factor else None
+        if misfit and cause is None:
+            found.append(misfit_finding(fitted, *misfit, alternatives))
+        if cause is not Misfit.SPREAD:  # beside error bars that are too small, ordinary rows look far out
+            found += find_outliers(fitted, alternatives)
+        found += tied
+    return found
+
+
+def _of_dependent_rows(optimum: Optimum, checked: list[tuple[FittedFactor, Alternatives]]) -> list[Finding]:
+    predictive = optimum.likelihood.predictive(optimum.theta, optimum.likelihood.rows)
     found: list[Finding] = []
-    for factor in likelihood.observations:
-        if factor.response.by_row and factor.distribution.event is Event.NUMBER and has_ranks(factor.distribution):
-            fitted = FittedFactor(optimum, factor, dataset)
-            alternatives = Alternatives(likelihood.model, factor, dataset.table.names)
-            ties, coarse = find_ties(fitted, alternatives)
-            if not coarse:  # ranks in a few clumps say nothing of the family until the rounding is in the model
-                found += find_misfit(fitted, alternatives)
-            found += find_outliers(fitted, alternatives) + ties
-    return tuple(found)
+    far_rows = np.empty(0, dtype=np.intp)
+    for fitted, alternatives in checked:
+        found += dependent.conditional_misfit(fitted, predictive, alternatives)
+        if can_have_outliers(fitted):
+            rows = dependent.outlying_rows(fitted, predictive)
+            found += dependent.conditional_outliers(fitted, rows, alternatives)
+            far_rows = np.append(far_rows, rows)
+    return found + dependent.outlying_groups(optimum, predictive, far_rows)

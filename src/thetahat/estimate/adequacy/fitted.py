@@ -16,6 +16,11 @@ from thetahat.tables.data import Data
 FALSE_ALARM_RATE = 0.002
 
 
+def chance(pvalue: float) -> str:
+    """A p-value as a finding states it."""
+    return "p < 1e-06" if pvalue < 1e-6 else f"p = {pvalue:.1g}"
+
+
 @dataclass(frozen=True, eq=False)
 class FittedFactor:
     """One of a likelihood's observations, at the optimum."""

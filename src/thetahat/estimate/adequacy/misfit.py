@@ -10,16 +10,16 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
 from thetahat.estimate.adequacy.alternatives import Alternatives, Misfit
-from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, FittedFactor
+from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, FittedFactor, chance
 from thetahat.findings import Finding
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.numerics.quadrature.rules import gauss_legendre
 
 #: With fewer rows the statistic is far from χ².
-_FEWEST_ROWS = 20
+FEWEST_ROWS = 20
 #: Legendre polynomials of degree 1 to 4 in 2u - 1, as columns of coefficients, with variance 1 under the uniform.
-_POLYNOMIALS = np.diag(np.sqrt(np.arange(1, 10, 2)))[:, 1:]
+POLYNOMIALS = np.diag(np.sqrt(np.arange(1, 10, 2)))[:, 1:]
 #: Added to each variance, for the error of the quadrature; and over n, for the terms of second order.
 _VARIANCE_FLOOR, _SECOND_ORDER = 0.02, 2
 #: Tails that are lighter by this normal score mean two humps, which no skewed family mends.
@@ -37,23 +37,29 @@ _WORDING = {
 }
 
 
-def find_misfit(fitted: FittedFactor, alternatives: Alternatives) -> list[Finding]:
-    """The finding, if the ranks of the rows are not uniform."""
-    factor, n = fitted.factor, fitted.dataset.n
-    if n < _FEWEST_ROWS:
-        return []
+def smooth_test(fitted: FittedFactor) -> tuple[Misfit, float] | None:
+    """The kind of misfit and its p-value, if the ranks of the rows are not uniform."""
+    n = fitted.dataset.n
+    if n < FEWEST_ROWS:
+        return None
     sums = polynomial_sums(np.exp(fitted.ranks.below), np.exp(fitted.ranks.up_to), fitted.weights)
     if not np.isfinite(sums).all():
-        return []
+        return None
     variance = n * (residual_covariance(fitted) + (_VARIANCE_FLOOR + _SECOND_ORDER / n) * np.eye(len(sums)))
-    pvalue = special.chdtrc(len(sums), sums @ np.linalg.solve(variance, sums))
+    pvalue = float(special.chdtrc(len(sums), sums @ np.linalg.solve(variance, sums)))
     if not pvalue < FALSE_ALARM_RATE:
-        return []
+        return None
     _, spread, skew, tails = sums / np.sqrt(np.diag(variance))
-    kind = _misfit_of_counts(fitted, spread) if factor.distribution.discrete else misfit_of_density(spread, skew, tails)
-    chance = "p < 1e-06" if pvalue < 1e-6 else f"p = {pvalue:.1g}"
-    message = f"The values of {factor.label} do not look like {factor.distribution.name}: {_WORDING[kind]} ({chance})."
-    return [Finding("misfit", (), f"{message} {alternatives.for_misfit(kind)}")]
+    if fitted.factor.distribution.discrete:
+        return misfit_of_counts(fitted, spread, np.average(fitted.density(ZERO), weights=fitted.weights)), pvalue
+    return misfit_of_density(spread, skew, tails), pvalue
+
+
+def misfit_finding(fitted: FittedFactor, kind: Misfit, pvalue: float, alternatives: Alternatives) -> Finding:
+    """A misfit in words."""
+    label = fitted.factor.label
+    message = f"The values of {label} do not look like {alternatives.family}: {_WORDING[kind]} ({chance(pvalue)})."
+    return Finding("misfit", (), f"{message} {alternatives.for_misfit(kind)}")
 
 
 def polynomial_sums(low: Array, high: Array, weights: Array) -> Array:
@@ -62,7 +68,7 @@ def polynomial_sums(low: Array, high: Array, weights: Array) -> Array:
     A count or a censored row stands for the average over that range, which only lowers the variance.
     """
     points, shares = gauss_legendre(1 if np.array_equal(low, high) else 3)  # three are exact for degree 4
-    sums = [legendre.legval(2 * (low + point * (high - low)) - 1, _POLYNOMIALS) @ weights for point in points]
+    sums = [legendre.legval(2 * (low + point * (high - low)) - 1, POLYNOMIALS) @ weights for point in points]
     return np.asarray(shares @ np.array(sums))
 
 
@@ -73,20 +79,20 @@ def misfit_of_density(spread: float, skew: float, tails: float) -> Misfit:
     return Misfit.TAILS if tails > 0 else Misfit.FLAT
 
 
-def _misfit_of_counts(fitted: FittedFactor, spread: float) -> Misfit:
+def misfit_of_counts(fitted: FittedFactor, spread: float, expected_zeros: float) -> Misfit:
+    """The kind of a misfit, from the normal score of degree 2 and the share of zeros that the fit expects."""
     if spread > 0:
         return Misfit.SPREAD
     # Where most counts are 0, their ranks are the middle ones, so extra zeros also crowd the ranks together.
     is_zero = data_values(fitted.factor.seen * ops.equal(fitted.factor.response, 0), fitted.optimum.likelihood.rows)
-    seen, expected = (np.average(share, weights=fitted.weights) for share in (is_zero, fitted.density(ZERO)))
-    return Misfit.ZEROS if seen > max(expected, 0.5) else Misfit.NARROW
+    return Misfit.ZEROS if np.average(is_zero, weights=fitted.weights) > max(expected_zeros, 0.5) else Misfit.NARROW
 
 
 def residual_covariance(fitted: FittedFactor) -> Array:
     """The covariance that the polynomials keep after regression on the scores, for one row, by quadrature."""
     optimum, distribution = fitted.optimum, fitted.factor.distribution
     likelihood, rows, theta = optimum.likelihood, optimum.likelihood.rows, optimum.theta[None]
-    whole = np.eye(_POLYNOMIALS.shape[1])
+    whole = np.eye(POLYNOMIALS.shape[1])
     estimated = optimum.free & ~optimum.doubtful
     if likelihood.has_prior or not estimated.any() or needs_all_rows(fitted.factor.expressions):
         return whole
@@ -105,6 +111,6 @@ def residual_covariance(fitted: FittedFactor) -> Array:
     scores -= (shares @ scores)[:, None]
     weights = fitted.weights[chosen]
     weighted = scores * np.outer(weights / weights.sum(), shares)[..., None]
-    crossed = legendre.legval(2 * points - 1, _POLYNOMIALS) @ weighted.sum(axis=0)
+    crossed = legendre.legval(2 * points - 1, POLYNOMIALS) @ weighted.sum(axis=0)
     information = weighted.reshape(grid.size, -1).T @ scores.reshape(grid.size, -1)
     return np.asarray(whole - crossed @ DenseCurvature(information, estimated).inverse() @ crossed.T)

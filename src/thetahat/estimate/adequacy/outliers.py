@@ -24,17 +24,22 @@ _MANY_ROWS = 500
 #: Once one row is suspect, those above this score are left out too, as outliers mask each other.
 _CANDIDATE_SCORE = 1.5
 #: More rows than this, or than this share, are a component of their own. A large table gets only one refit.
-_MOST_OUTLIERS, _LARGEST_SHARE, _LARGE_TABLE = 10, 0.2, 20_000
+MOST_OUTLIERS, _LARGEST_SHARE, _LARGE_TABLE = 10, 0.2, 20_000
 #: Outliers matter if the others gain this much log-likelihood without them: a move of one standard error.
-_LEAST_INFLUENCE = 0.5
+LEAST_INFLUENCE = 0.5
+
+
+def can_have_outliers(fitted: FittedFactor) -> bool:
+    """Not if the family adapts its tails, or if the extreme rows are what the estimates rest on."""
+    adapts_its_tails = fitted.factor.distribution.tail_index() not in (None, ONE)
+    return not adapts_its_tails and not fitted.optimum.has(Status.NONREGULAR) and bool(fitted.optimum.free.any())
 
 
 def find_outliers(fitted: FittedFactor, alternatives: Alternatives) -> list[Finding]:
     """The finding, if some rows are far out and also move the estimates."""
-    optimum, factor, dataset = fitted.optimum, fitted.factor, fitted.dataset
+    optimum, dataset = fitted.optimum, fitted.dataset
     likelihood = optimum.likelihood
-    adapts_its_tails = factor.distribution.tail_index() not in (None, ONE)
-    if adapts_its_tails or optimum.has(Status.NONREGULAR) or not optimum.free.any():
+    if not can_have_outliers(fitted):
         return []
     order = suspect_rows(normal_scores(fitted.ranks), fitted.weights, dataset.n, int(optimum.free.sum()))
     if not len(order):
@@ -47,18 +52,24 @@ def find_outliers(fitted: FittedFactor, alternatives: Alternatives) -> list[Find
     if not count:
         return []
     without = refits[count - 1 : count]
-    if without.value[0] - without.likelihood.value(optimum.theta[None], without.dataset_index)[0] < _LEAST_INFLUENCE:
+    if without.value[0] - without.likelihood.value(optimum.theta[None], without.dataset_index)[0] < LEAST_INFLUENCE:
         return []
+    return [outlier_finding(fitted, order[:count], without.theta[0], alternatives)]
 
-    moves = np.abs(likelihood.transform.constrain(without.theta[0]) - optimum.parameters())
+
+def outlier_finding(fitted: FittedFactor, rows: Index, without: Array, alternatives: Alternatives) -> Finding:
+    """Some rows in words, given the coordinates of the fit `without` them."""
+    optimum, dataset = fitted.optimum, fitted.dataset
+    transform = optimum.likelihood.transform
+    moves = np.abs(transform.constrain(without) - optimum.parameters())
     moves = np.nan_to_num(moves / np.sqrt(np.diag(optimum.parameter_covariance())), posinf=0)
-    names = tuple(likelihood.transform.labels[at] for at in np.argsort(-moves) if moves[at] >= min(1, moves.max()))
-    places = listing(dataset.table.place(dataset.original(row)) for row in sorted(order[:count].tolist()))
+    names = tuple(transform.labels[at] for at in np.argsort(-moves) if moves[at] >= min(1, moves.max()))
+    places = listing(dataset.table.place(dataset.original(row)) for row in sorted(rows.tolist()))
     message = (
-        f"{factor.label} is far out in {places}. Without {'them' if count > 1 else 'it'}, {names[0]} moves by "
-        f"{moves.max():.2g} standard errors. Check the data there. {alternatives.for_outliers()}"
+        f"{fitted.factor.label} is far out in {places}. Without {'them' if len(rows) > 1 else 'it'}, {names[0]} moves "
+        f"by {moves.max():.2g} standard errors. Check the data there. {alternatives.for_outliers()}"
     )
-    return [Finding("outliers", names, message)]
+    return Finding("outliers", names, message)
 
 
 def normal_scores(placed: Ranks) -> Array:
@@ -66,16 +77,16 @@ def normal_scores(placed: Ranks) -> Array:
     return np.asarray(-special.ndtri_exp(np.fmin(np.fmin(placed.up_to, placed.from_), np.log(0.5))))
 
 
-def _critical_value(n: int) -> float:
+def critical_value(n: int) -> float:
     """For the largest of n squared normal scores, by Bonferroni's bound."""
     return float(special.chdtri(1, FALSE_ALARM_RATE / n))
 
 
 def suspect_rows(scores: Array, weights: Array, n: int, n_parameters: int) -> Index:
     """The rows to leave out, the farthest first. Enough must remain to fit the model well."""
-    if not scores.max() > (_SUSPECT_SCORE if n < _MANY_ROWS else np.sqrt(_critical_value(n)) - 1):
+    if not scores.max() > (_SUSPECT_SCORE if n < _MANY_ROWS else np.sqrt(critical_value(n)) - 1):
         return np.empty(0, dtype=np.intp)
-    order = np.argsort(-scores)[: _MOST_OUTLIERS if len(scores) <= _LARGE_TABLE else 1]
+    order = np.argsort(-scores)[: MOST_OUTLIERS if len(scores) <= _LARGE_TABLE else 1]
     dispensable = np.cumsum(weights[order]) <= min(_LARGEST_SHARE * n, n - 2 * n_parameters - 2)
     return np.asarray(order[dispensable & (scores[order] > _CANDIDATE_SCORE)])
 
@@ -97,5 +108,5 @@ def _statistics(fitted: FittedFactor, order: Index, refits: Estimates) -> Array:
 
 def n_outliers(statistics: Array, n: int) -> int:
     """The number of rows up to the last significant one. The k-th is tested at about 1/k of the level."""
-    significant = np.flatnonzero(statistics > _critical_value(n) + 2 * np.log1p(np.arange(len(statistics))))
+    significant = np.flatnonzero(statistics > critical_value(n) + 2 * np.log1p(np.arange(len(statistics))))
     return int(significant[-1]) + 1 if len(significant) else 0

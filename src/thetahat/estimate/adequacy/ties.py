@@ -20,13 +20,15 @@ _DISTINCT_SHARE = 0.75
 _HEAP_ROWS, _HEAP_SHARE, _HEAP_EXCESS = 5, 0.03, 3
 #: The level for all values together. It is strict because a misfit makes the expected counts wrong.
 _HEAP_LEVEL = 1e-5
+#: Any two heaps lie on some grid, so it takes this many to show a rounding.
+_FEWEST_HEAPS = 3
 
 
-def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> tuple[list[Finding], bool]:
-    """The finding, if any, and whether all the values are rounded coarsely."""
+def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> list[Finding]:
+    """The finding, if all the values are rounded coarsely or some are heaped."""
     factor = fitted.factor
     if factor.distribution.discrete or not factor.is_exact:
-        return [], False
+        return []
     y = data_values(factor.response, fitted.optimum.likelihood.rows)
     has_density = y != 0 if factor.distribution.is_semicontinuous else np.full(len(y), True)
     values, value_of_row = np.unique(y[has_density], return_inverse=True)
@@ -34,7 +36,7 @@ def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> tuple[list[Fi
     counts = np.bincount(value_of_row, weights).astype(float)
     n = weights.sum()
     if len(values) < 2 or counts.max() < _FEWEST_TIED:
-        return [], False
+        return []
     step = recorded_step(values)
     masses = step * fitted.density(factor.response)[has_density]
     if is_coarse(np.average(masses, weights=weights), len(values), n):
@@ -42,17 +44,30 @@ def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> tuple[list[Fi
             f"The {n:,.0f} values of {factor.label} take only {len(values):,} different ones, in steps of {step:.6g}, "
             f"which is coarse beside their scatter. {alternatives.for_ties(step)}"
         )
-        return [Finding("ties", (), message)], True
+        return [Finding("ties", (), message)]
     heaped = is_heaped(counts, n * np.bincount(value_of_row, masses * weights) / np.maximum(counts, 1))
     if not heaped.any():
-        return [], False
+        return []
     top = int(np.argmax(counts * heaped))
     message = f"{counts[top]:,.0f} of the {n:,.0f} values of {factor.label} are exactly {values[top]:.6g}."
-    if heaped.sum() > 1:
-        advice = alternatives.for_ties(float(np.diff(values[heaped]).min()))
+    if coarser := heaping_step(values[heaped]):
+        advice = alternatives.for_ties(coarser)
     else:
-        advice = alternatives.for_heap()
-    return [Finding("ties", (), f"{message} {advice}")], False
+        # A value is a limit only if the family can pass it.
+        floor = heaped[0] and np.isfinite(fitted.ranks.below[y == values[0]]).all()
+        ceiling = heaped[-1] and np.isfinite(fitted.ranks.above[y == values[-1]]).all()
+        low = float(values[0]) if floor else None
+        high = float(values[-1]) if ceiling else None
+        advice = alternatives.for_heap(float(values[top]), low, high)
+    return [Finding("ties", (), f"{message} {advice}")]
+
+
+def heaping_step(heaps: Array) -> float | None:
+    """The step to which some values were rounded, if the heaps are three or more of its multiples, some adjacent."""
+    if len(heaps) < _FEWEST_HEAPS:
+        return None
+    step = recorded_step(np.append(heaps, 0.0))
+    return step if np.diff(heaps).min() < 1.5 * step else None
 
 
 def is_coarse(mass_of_step: float, n_distinct: int, n: float) -> bool:

@@ -18,7 +18,15 @@ from thetahat.families.traits import IDENTITY
 from thetahat.language.factor import Factor
 from thetahat.likelihood.marginal.conditional import ConditionalLatents, QuadratureNodes
 from thetahat.likelihood.marginal.integrand import RandomEffectTerm, codes_in
-from thetahat.likelihood.predictive import LatentEstimate, Moments, Predictive, in_range, mixture_moments, weighted_sum
+from thetahat.likelihood.predictive import (
+    LatentDeviates,
+    LatentEstimate,
+    Moments,
+    Predictive,
+    in_range,
+    mixture_moments,
+    weighted_sum,
+)
 from thetahat.numerics.arrays import Array, Index, Mask
 
 _POINT = "#point"
@@ -159,6 +167,27 @@ class MixturePredictive(Predictive):
         if factor.distribution.discrete:
             possible *= ops.equal(y, ops.floor(y))
         return np.asarray(self._conditional.at_nodes([factor.seen * (1 - possible)], self._rows, {})[0, 0] > 0)
+
+    @np.errstate(all="ignore")
+    def expectations(self, exprs: Sequence[Expr], chosen: Index, rough: bool = False) -> Array:
+        exprs = [self._integrand.standard(expr) for expr in exprs]
+        result = np.empty((len(exprs), self._rows.size))
+        for nodes in self._conditional.nodes_for(exprs, chosen, rough):
+            z, new_weights = self._conditional.with_new(nodes, rough)
+            weights = (nodes.weights[:, None] * new_weights).reshape(-1, 1, nodes.rows.size)
+            values = self._conditional.at_nodes(exprs, nodes.rows, z)
+            result[:, nodes.positions] = weighted_sum(weights, values.swapaxes(0, 1))
+        return result[:, chosen]
+
+    def latent_deviates(self) -> list[LatentDeviates]:
+        found = []
+        for effect in self._integrand.effects:
+            if effect.density is None:
+                codes = codes_in(effect.leaf.args[0], self._rows)
+                levels, first_rows = np.unique(codes, return_index=True)
+                mean, square = self.expectations([effect.z, effect.z**2], first_rows, rough=True)
+                found.append(LatentDeviates(effect.name, codes, levels, mean, square - mean**2))
+        return found
 
     @np.errstate(all="ignore")
     def latents(self, limit: Array) -> dict[str, LatentEstimate]:
