@@ -4,6 +4,7 @@ import gzip
 import pickle
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import thetahat as th
+from thetahat.cli.reading import ReadFlags
 from thetahat.tables import files
 from thetahat.tables.totals import coincidence
 
@@ -319,3 +321,35 @@ def test_other_results_name_a_total_once(untidy, run):
 def test_a_comment_is_no_finding(save):
     fit = th.fit("y ~ normal(a + b*x, s)", save("# by hand\n" + survey().to_csv(index=False)))
     assert (fit.findings, fit.notes) == ((), ("Not read as data: line 1 (comment).",))
+
+
+def test_a_row_that_passes_for_a_total_can_be_kept(save):
+    path = save("name,y\nAda,1.25\nBo,2.5\nCy,7.13\nDi,3.41\nEd,14.29\n")
+    assert th.read(path).size == 4
+    assert "totals=False" in th.read(path).doubts[0].message
+    kept = th.read(path, totals=False)
+    assert (kept.size, kept.doubts) == (5, ())
+    assert ReadFlags(no_totals=True).table(str(path)).size == 5
+
+
+@pytest.mark.parametrize("second", ["0.5 0.7 0.1 0.9", "p q r s", "p q p q"])
+def test_a_count_of_the_rows_is_not_data_in_silence(save, second):
+    rows = "".join(f"{x} {cell}\n" for x, cell in zip([3, 9, 5, 1], second.split(), strict=True))
+    assert th.read(save(f"x z\n{rows}"), separator=" ").doubts == ()
+    table = th.read(save(f"x z\n{rows}4 rows\n"))
+    assert [doubt.kind for doubt in table.doubts] == ["possible_total"]
+
+
+def test_a_workbook_has_a_limit(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "large.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", " " * 1001)
+    monkeypatch.setattr(files, "MAX_UNPACKED", 1000)
+    with pytest.raises(th.DataError, match="limit of 1,000 bytes"):
+        th.read(tmp_path / "large.xlsx")
+
+
+@pytest.mark.parametrize("size", [511, 512, 513, 1024])
+def test_a_total_is_found_wherever_a_block_of_rows_ends(save, size):
+    values = np.arange(size) + 0.25
+    table = th.read(save("g,y\n" + "".join(f"a,{y}\n" for y in values) + f"All,{values.sum()}\n"))
+    assert_array_equal(table.numbers("y"), values)

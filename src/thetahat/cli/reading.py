@@ -26,6 +26,7 @@ class ReadFlags:
         separator: The character between cells, or tab, or space.
         decimal: The decimal mark: . or ,
         encoding: The text's encoding, such as cp1251 or shift_jis.
+        no_totals: Keep the rows that would be taken for totals.
     """
 
     sheet: str | None = None
@@ -36,6 +37,7 @@ class ReadFlags:
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    no_totals: Annotated[Switch, Parameter(show_default=False)] = False
 
     def table(self, path: str) -> Table:
         """The table in a file, or on standard input."""
@@ -45,6 +47,7 @@ class ReadFlags:
             "header": False if self.no_header else self.header,
             "names": None if self.names is None else [name.strip() for name in self.names.split(",")],
             "separator": _SEPARATORS.get(self.separator or "", self.separator),
+            "totals": False if self.no_totals else None,
         }
         return read(path, sheet=self.sheet, skip=self.skip, decimal=self.decimal, encoding=self.encoding, **options)
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain, groupby
 
 import numpy as np
@@ -12,9 +12,12 @@ from thetahat.errors import DataError, listing
 from thetahat.findings import Finding
 from thetahat.tables import totals
 from thetahat.tables.cells import decimal_marks, is_number
-from thetahat.tables.columns import POINT, Column, LazyColumn, TextColumn
+from thetahat.tables.columns import POINT, Column, TextColumn
 from thetahat.tables.layout import ReadOptions, Record, Row, find_header, first_rows, hash_labels, number_columns
 from thetahat.tables.table import Table
+
+_KEEP = "If it is data, give the option totals=False (--no-totals)."
+_BLOCK = 512  # rows whose cells are kept as one text for each column, since a text for each cell takes 70 bytes
 
 
 class TableBuilder:
@@ -44,10 +47,12 @@ class TableBuilder:
         marks = decimal_marks(cell for row in self.sample for cell in row.cells if separator or "," in cell)
         self.marks = POINT if separator == "," else marks or (frozenset() if separator in (";", "") else POINT)
 
-        self.cells: list[str] = []  # row after row
+        self.blocks: list[list[str]] = []  # for each column, its cells with NUL between them
+        self._split = cache(lambda block: [text.split("\0") for text in self.blocks[block]])
         self.lines: list[int] = []
         self.blanks: dict[int, int] = {}  # a blank row's line -> the index of the next row
         self.misfits: dict[int, Row] = {}  # index -> a row whose cells may have slipped into the wrong columns
+        pending: list[str] = []  # the last block's cells, row after row
         for line, cells, hashed in chain(head, records):
             if line == header:
                 continue
@@ -60,9 +65,13 @@ class TableBuilder:
             elif line < start:
                 self.skipped["units" if line > header > 0 else "above the table"].append(line)
             else:
-                self.cells += cells if len(cells) == width else self._fit(Row.of((line, cells, hashed)))
+                if len(pending) == _BLOCK * width:
+                    self.blocks.append(["\0".join(pending[i::width]) for i in range(width)])
+                    pending = []
+                pending += cells if len(cells) == width else self._fit(Row.of((line, cells, hashed)))
                 self.lines.append(line)
-        self.columns = [LazyColumn(partial(self._column, i)) for i in range(width)]
+        self.blocks.append(["\0".join(pending[i::width]) for i in range(width)])
+        self.columns = [self._column(i) for i in range(width)]
 
     def _has_row_names(self, quoted: bool) -> bool:
         """R's write.table starts each row with a name of its own, which has no header."""
@@ -83,12 +92,14 @@ class TableBuilder:
         return [row.cell(i) for i in range(len(self.names))]
 
     def _row(self, index: int) -> Row:
-        cells = self.cells[index * len(self.names) : (index + 1) * len(self.names)]
+        cells = [texts[index % _BLOCK] for texts in self._split(index // _BLOCK)]
         return self.misfits.get(index) or Row.of((self.lines[index], cells, False))
 
-    def _column(self, position: int, rows: int | None = None) -> Column:
-        width = len(self.names)
-        return TextColumn(self.cells[position : rows and rows * width : width], self.marks, self.options.decimal)
+    def _texts(self, position: int, blocks: int | None = None) -> list[str]:
+        return "\0".join(block[position] for block in self.blocks[:blocks]).split("\0")[: len(self.lines)]
+
+    def _column(self, position: int, blocks: int | None = None) -> Column:
+        return TextColumn(partial(self._texts, position, blocks), self.marks, self.options.decimal)
 
     def _footer(self, index: int) -> totals.Footer:
         """The rows from an index on, as far as they could be statistics of those above."""
@@ -98,36 +109,37 @@ class TableBuilder:
 
     def _drop_from(self, index: int, reason: str) -> None:
         self.skipped[reason] += self.lines[index:]
-        del self.lines[index:], self.cells[index * len(self.names) :]
-        self.columns = [LazyColumn(partial(self._column, i)) for i in range(len(self.names))]
+        del self.lines[index:]
+        self.columns = [self._column(i) for i in range(len(self.names))]
 
-    def _drop_footer(self) -> None:
-        """Leave out the notes and totals at the end, and refuse subtotals."""
-        while len(self.lines) > 1 and self._footer(len(self.lines) - 1).is_note():
-            self._drop_from(len(self.lines) - 1, "note")
+    def _drop_totals(self) -> None:
+        """Leave out the totals at the end, and refuse subtotals."""
         size = len(self.lines)
         odds = {i: self._footer(i).odds(self.columns, size - i) for i in range(max(size - totals.MOST_ROWS, 2), size)}
         possible = self.lines[next((index for index in odds if odds[index] < totals.POSSIBLE), size) :]
+        if self.separator == " " and size > 1 and self._footer(size - 1).is_count():
+            possible.append(self.lines[-1])
         if certain := [index for index in odds if odds[index] < totals.CERTAIN]:
             self._drop_from(certain[0], "total")
             possible = []
-        for index in totals.running_sums(self._column(self.numeric[-1], 10_000)) if self.numeric else ():
+        for index in totals.running_sums(self._column(self.numeric[-1], 20)) if self.numeric else ():
             subtotal = self._footer(index).odds(self.columns, 1)
             if subtotal < totals.CERTAIN_SUBTOTAL:
                 message = f"Its {self.word} {self.lines[index]} holds the sums of the rows above it, but more follow."
-                raise DataError(f"{message} Start each subtotal with #, or remove it.", row=index + 1)
+                raise DataError(f"{message} Start each subtotal with #. {_KEEP}", row=index + 1)
             if subtotal < totals.CERTAIN:
                 possible.append(self.lines[index])
         if possible:
-            message = f"Kept as data, but possibly a total or a mean: {_ranges(self.word, list(set(possible)))}."
+            message = (
+                f"Kept as data, but possibly a total, a mean or a count: {_ranges(self.word, list(set(possible)))}."
+            )
             self.doubts.append(Finding("possible_total", (), f"{message} A line that begins with # is left out."))
 
     def _check_widths(self) -> None:
         is_exact = self.separator == " " or self.options.names  # a name that holds a space would shift the others
         if is_exact and all(len(row.cells) < len(self.names) for row in self.sample):
             self.misfits[0] = self.sample[0]
-        index = min(self.misfits, default=len(self.lines))
-        if index < len(self.lines):
+        if (index := min(self.misfits, default=len(self.lines))) < len(self.lines):
             line, cells, _ = self.misfits[index]
             advice = "It is unclear which are missing. Complete the line, keeping the separators of empty cells."
             if len(cells) > len(self.names):
@@ -139,21 +151,25 @@ class TableBuilder:
 
     def table(self) -> Table:
         """The table, without its footer."""
-        self._drop_footer()
+        while len(self.lines) > 1 and self._footer(len(self.lines) - 1).is_note():
+            self._drop_from(len(self.lines) - 1, "note")
+        if self.options.totals is not False:
+            self._drop_totals()
         self._check_widths()
-        width, lines = len(self.names), np.array(self.lines, dtype=np.intp)
-        kept = [i for i, name in enumerate(self.names) if name or any(map(str.strip, self.cells[i::width]))]
+        lines = np.array(self.lines, dtype=np.intp)
+        kept = [i for i, name in enumerate(self.names) if name or any(map(str.strip, self._texts(i)))]
         columns: list[Column] = [self.columns[i] for i in kept]
         # A sheet ends at its last cell, so a blank row at the end of a single column holds an error.
         to_end = len(kept) == 1 and not (self.separator or self.skipped["note"] or self.skipped["total"])
         blanks = {line: index for line, index in self.blanks.items() if index < len(lines) or to_end}
         if len(kept) == 1 and blanks:  # in a single column, a blank row is an empty cell
-            texts = np.insert(np.array(self.cells[kept[0] :: width], dtype=object), list(blanks.values()), "")
+            texts = np.insert(np.array(self._texts(kept[0]), dtype=object), list(blanks.values()), "")
             columns = [TextColumn(texts.tolist(), self.marks, self.options.decimal)]
             lines, blanks = np.union1d(lines, list(blanks)), {}
         account = {why: f"{_ranges(self.word, found)} ({why})" for why, found in self.skipped.items() if found}
         if rows := [account.pop(why) for why in ("commented out", "total") if why in account]:
-            self.doubts.append(Finding("skipped_rows", (), f"These rows are left out: {'; '.join(rows)}."))
+            advice = f" {_KEEP}" if self.skipped["total"] else ""
+            self.doubts.append(Finding("skipped_rows", (), f"These rows are left out: {'; '.join(rows)}.{advice}"))
         notes = (f"Not read as data: {'; '.join(account.values())}.",) if account else ()
         names = tuple(self.names[i] or f"column {i + 1}" for i in kept)
         table = Table(names, len(lines), columns, notes=notes, doubts=tuple(self.doubts))

@@ -12,10 +12,11 @@ _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "null", "none", "missing", "#n/a", "#na", "<na>", "\\n"}
     | {"(null)", ".", "..", "...", "-", "--", "---", "–", "—", "?"}
 )
-GAPS = frozenset({"", "NA", "N/A", "#N/A"})  # the commonest of those, as they are written
+GAPS = dict.fromkeys(["", "NA", "N/A", "#N/A"], "nan")  # the commonest of those, as they are written
 _TRUTH = {"false": 0.0, "true": 1.0}
 _INFINITY = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
 _PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+is_plain = _PLAIN.fullmatch  # whether a text is a number as programs write it
 _SPACED = re.compile(r"[+-]?[1-9][0-9]{0,2}([ '][0-9]{3})+([.,][0-9]*)?")
 _EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = {
@@ -50,11 +51,6 @@ def strip(text: str) -> str:
 def is_missing(text: str) -> bool:
     """Whether the text is a usual spelling of "no value" in a column of numbers."""
     return text.lower() in _MISSING
-
-
-def is_plain(text: str) -> bool:
-    """Whether the text is a number as programs write it."""
-    return _PLAIN.fullmatch(text) is not None
 
 
 def is_number(text: str) -> bool:

@@ -12,6 +12,7 @@ from thetahat.tables import cells
 
 POINT = frozenset(".")
 Marks = frozenset[str]
+Texts = Sequence[str] | Callable[[], Sequence[str]]  # a function saves holding them
 Labels = tuple[NDArray[np.intp], tuple[str, ...]]
 _SAMPLE = 200  # cells that show whether a column's decimal mark is certain
 _LONG = 10_000  # cells, past which a pickle holds only numbers if no labels were asked for, as they are slow to make
@@ -52,29 +53,31 @@ class Column:
 class TextColumn(Column):
     """Texts, or `codes` into distinct texts. `marks` are the decimal marks known from outside, `stated` the user's."""
 
-    def __init__(self, texts: Sequence[str], marks: Marks = POINT, stated: str | None = None, codes: Any = None):
-        self._texts, self._marks, self._stated, self._codes = texts, marks, stated, codes
+    def __init__(self, texts: Texts, marks: Marks = POINT, stated: str | None = None, codes: Any = None):
+        self._texts = texts if callable(texts) else lambda: texts
+        self._marks, self._stated, self._codes = marks, stated, codes
 
     @cached_property
     def _distinct(self) -> tuple[NDArray[np.intp], list[str]]:
-        position = {text: i for i, text in enumerate(dict.fromkeys(self._texts))}
-        codes = np.fromiter(map(position.__getitem__, self._texts), np.intp, len(self._texts))
+        position: dict[str, int] = {}
+        codes = np.array([position.setdefault(text, len(position)) for text in self._texts()], np.intp)
         return codes if self._codes is None else self._codes, [cells.strip(text) for text in position]
 
     @cached_property
     def _plain(self) -> NDArray[np.float64] | None:
         """The values in one quick pass, if the first cells settle the decimal mark and all are plain or empty."""
-        sample = [cells.strip(text) for text in self._texts[:_SAMPLE]]
+        texts = self._texts()
+        sample = [cells.strip(text) for text in texts[:_SAMPLE]]
         marks = self._stated or "".join(cells.decimal_marks(sample) or self._marks)
-        is_long = len(self._texts) > _SAMPLE and self._codes is None
+        is_long = len(texts) > _SAMPLE and self._codes is None
         if not is_long or len(marks) != 1 or cells.respell(sample, self._marks, self._stated)[1]:
             return None
-        joined = "\0".join(self._texts)
+        joined = "\0".join(texts)
         if not joined.isascii() or "_" in joined or (marks == "," and "." in joined):  # float would accept these
             return None
-        texts = self._texts if marks == "." else joined.replace(",", ".").split("\0")
+        texts = texts if marks == "." else joined.replace(",", ".").split("\0")
         try:
-            return np.array(["nan" if len(text) < 5 and text in cells.GAPS else text for text in texts], np.float64)
+            return np.fromiter(map(float, map(cells.GAPS.get, texts, texts)), np.float64, len(texts))
         except ValueError:
             return None
 
@@ -100,8 +103,8 @@ class TextColumn(Column):
         return np.array([position.get(label, -1) for label in labels], dtype=np.intp)[codes], tuple(levels)
 
     def detached(self, rows: NDArray[np.intp]) -> Column:
-        is_plain = len(self._texts) > _LONG and self.categories is None
-        if is_plain and self._plain is not None and "labels" not in vars(self):
+        needs_labels = self.categories is not None or "labels" in vars(self)
+        if not needs_labels and self._plain is not None and len(self._plain) > _LONG:
             return NumberColumn(self._plain[rows])
         return super().detached(rows)
 

@@ -63,7 +63,8 @@ def _records(content: bytes, separator: str, skip: int, strict: bool = True) -> 
             yield line
 
     # The reader takes a quote left open as running to the end, so a last, blank line shows whether one was.
-    reader = csv.reader(chain(lines(), ["\n"]), delimiter=separator, skipinitialspace=True)
+    source = lines() if separator == " " or b"#" in content else _lines(content, skip)
+    reader = csv.reader(chain(source, ["\n"]), delimiter=separator, skipinitialspace=True)
     previous = None
     try:
         for cells in reader:

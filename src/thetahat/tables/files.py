@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import sys
+import zipfile
 import zlib
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from thetahat.tables.delimited import read_text
 from thetahat.tables.layout import HEAD, ReadOptions, Record
 from thetahat.tables.table import Table
 
-MAX_UNPACKED = 1 << 30  # bytes, so that a small gzip file cannot fill the memory
+MAX_UNPACKED = 1 << 30  # bytes, so that a small gzip file or workbook cannot fill the memory
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx, xlsb and ods; xls
 _COMPRESSED = (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh91AY", b"7z\xbc\xaf")
 
@@ -100,6 +101,9 @@ def _sheet(content: bytes, options: ReadOptions) -> list[Record]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
+        parts = zipfile.ZipFile(io.BytesIO(content)).infolist() if content.startswith(b"PK") else []
+        if sum(part.file_size for part in parts) > MAX_UNPACKED:
+            raise DataError(f"It unpacks to more than the limit of {MAX_UNPACKED:,} bytes. Save it as CSV or Parquet.")
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         found = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         names = [sheet.name for sheet in found if sheet.visible == SheetVisibleEnum.Visible]
@@ -109,7 +113,7 @@ def _sheet(content: bytes, options: ReadOptions) -> list[Record]:
                 raise DataError(f"It has no sheet {options.sheet!r}. Give a number from 1, or {listing(names)}.")
             names = [known[str(options.sheet)]]
         sheets = {name: _sheet_records(book.get_sheet_by_name(name), options.decimal or ".") for name in names}
-    except CalamineError as error:
+    except (CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
         message = f"It is a damaged or password-protected workbook, or some other archive ({error})."
         raise DataError(f"{message} Unpack it, or save it again as .xlsx or CSV.") from None
     filled = {name: [cells for _, cells, _ in rows if any(cells)][:HEAD] for name, rows in sheets.items()}

@@ -29,6 +29,7 @@ class ReadOptions:
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    totals: bool | None = None
 
     def __post_init__(self) -> None:
         skip, header, names, separator = self.skip or 0, self.header, self.names, self.separator
@@ -39,6 +40,7 @@ class ReadOptions:
         self._check("names", is_list, "a list with a name for each column")
         self._check("separator", isinstance(separator, str) and re.fullmatch(r'[^"\r\n]', separator), "one character")
         self._check("decimal", self.decimal in (".", ","), '"." or ","')
+        self._check("totals", isinstance(self.totals, bool), "True or False")
 
     def _check(self, option: str, valid: object, expected: str) -> None:
         if getattr(self, option) is not None and not valid:
@@ -120,10 +122,9 @@ def find_header(rows: list[Row], comments: list[Row], options: ReadOptions, sepa
         if options.names and header and (not numeric or len(_names(header, width, separator)) != width):
             header = None
         if not (header or options.names):
-            raise DataError(
-                f"It has no header: the data start on line {start}, and no line above has {width} names. "
-                "Name the columns with the option names, or give the header's line with the option header."
-            )
+            advice = "Name the columns with the option names, or give the header's line with the option header."
+            cause = f"the data start on line {start}, and no line above has {width} names"
+            raise DataError(f"It has no header: {cause}. {advice}")
     if header is None:
         return list(options.names or [""] * width), 0, start
     names = list(options.names or _names(header, width, separator))
@@ -133,10 +134,8 @@ def find_header(rows: list[Row], comments: list[Row], options: ReadOptions, sepa
     if numeric and (_is_units(below.cells) or (is_words and options.header)):
         return names, header.line, below.line + 1
     if is_words and below is not header and not _is_data(below, numeric):
-        raise DataError(
-            f"It seems to have two header rows, at lines {header.line} and {below.line}: both hold words where the "
-            "rows below hold numbers. Give the line of the columns' names with the option header."
-        )
+        cause = f"at lines {header.line} and {below.line}: both hold words where the rows below hold numbers"
+        raise DataError(f"It seems to have two header rows, {cause}. Give the names' line with the option header.")
     return names, header.line, header.line + 1
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from thetahat.tables.frames import read_frame, series_column
 from thetahat.tables.table import Table
 
 Summary = TypeVar("Summary")
+_Census = tuple[list[int], dict[str, Any]]
+_Cells = Mapping[str, tuple[Any, Labels]]
 
 MAX_LABELS = 100_000
 _FAN = 8  # summaries merged by one task
@@ -53,22 +55,17 @@ class Partitions:
             self._parts = frame[list(used)].to_delayed()
         except Exception as error:  # a lazy query can fail in any way
             raise _unreadable(error) from error
-        sizes, cells = self._merged([partial(_census, labelled)] * len(self._parts), _join_censuses)
-        self.sizes: list[int] = sizes
-        if not sum(sizes):
+        self.sizes, cells = cast(_Census, self._merged([partial(_census, labelled)] * len(self._parts), _join_censuses))
+        if not sum(self.sizes):
             raise DataError("The table is empty: it has no rows.")
         #: Header -> its distinct cells, and their labels.
         self.labels = {header: (values, series_column(values).labels) for header, values in cells.items()}
 
     def summarise(self, look: Callable[[Partition], Summary], merge: Callable[[Summary, Summary], Summary]) -> Summary:
         """One pass: what `look` finds in each partition, merged in order. Only that comes back from the workers."""
-        starts = np.cumsum([0, *self.sizes]).tolist()
-        visits = [
-            partial(_visit, look, self.labels, i, start, size) if size else None
-            for i, (start, size) in enumerate(zip(starts, self.sizes, strict=False))
-        ]
-        found: Summary = self._merged(visits, merge)
-        return found
+        starts, visit = np.cumsum([0, *self.sizes]).tolist(), partial(_visit, look, self.labels)
+        visits = [partial(visit, i, starts[i], size) if size else None for i, size in enumerate(self.sizes)]
+        return cast(Summary, self._merged(visits, merge))
 
     def _merged(self, visits: Sequence[Callable[[Any], Any] | None], merge: Callable[[Any, Any], Any]) -> Any:
         from dask.delayed import delayed
@@ -101,10 +98,8 @@ class Partition(Table):
 
 def _unreadable(error: Exception) -> Error:
     if type(error).__module__.startswith("distributed"):
-        return FitError(
-            f"The workers stopped before a pass over the table was done: {error}\n"
-            "Check that the cluster is running, and that a few partitions fit in each worker's memory."
-        )
+        advice = "Check that the cluster is running, and that a few partitions fit in each worker's memory."
+        return FitError(f"The workers stopped before a pass over the table was done: {error}\n{advice}")
     return DataError(f"Cannot get the rows of this Dask frame: {type(error).__name__}: {error}")
 
 
@@ -123,9 +118,6 @@ def _fold(merge: Callable[[Any, Any], Any], *summaries: Any) -> Any:
 
 def _series(frame: Any, header: str) -> Any:
     return frame.iloc[:, [strip(str(name)) for name in frame.columns].index(header)]
-
-
-_Census = tuple[list[int], dict[str, Any]]
 
 
 def _census(labelled: Sequence[str], frame: Any) -> _Census:
@@ -147,14 +139,7 @@ def _distinct(header: str, *series: Any) -> Any:
     return values
 
 
-def _visit(
-    look: Callable[[Partition], Summary],
-    labels: Mapping[str, tuple[Any, Labels]],
-    number: int,
-    start: int,
-    size: int,
-    frame: Any,
-) -> Summary:
+def _visit(look: Callable[[Partition], Any], labels: _Cells, number: int, start: int, size: int, frame: Any) -> Any:
     import pandas as pd
 
     changed = "The Dask frame gives other rows each time it is read. Seed what is random in it, or call .persist()."

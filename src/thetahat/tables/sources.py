@@ -28,6 +28,7 @@ def read(
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    totals: bool | None = None,
 ) -> Table:
     """Read a table that every function takes as its data. What the options do not state is inferred.
 
@@ -40,8 +41,9 @@ def read(
         separator: The character between cells. " " is any run of spaces and tabs.
         decimal: The decimal mark, "." or ",". The other one may group thousands.
         encoding: The text's encoding, such as "cp1251" or "shift_jis".
+        totals: False keeps the rows that would be taken for totals.
     """
-    options = ReadOptions(sheet, header, names, skip, separator, decimal, encoding)
+    options = ReadOptions(sheet, header, names, skip, separator, decimal, encoding, totals)
     if isinstance(data, str | os.PathLike):
         from thetahat.tables.files import read_file
 

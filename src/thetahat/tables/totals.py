@@ -44,6 +44,12 @@ class Footer(NamedTuple):
         is_prose = extra_words > 1 or is_misfit or (sum(map(bool, row.cells)) == 1 and (is_odd or bool(is_stamp)))
         return is_prose and not any(is_number(row.cell(i)) for i in self.numeric)
 
+    def is_count(self) -> bool:
+        """Whether the first row reads like "8 rows": a word among numbers, or a new one after the number of rows."""
+        count, word = self.rows[0].cell(0), self.rows[0].cell(1)
+        is_new = word[:1].isalpha() and not is_missing(word) and all(word != each.cell(1) for each in self.above)
+        return is_new and (1 in self.numeric or (count == str(self.position) and self.above[0].cell(0) != "0"))
+
     def odds(self, columns: Sequence[Column], count: int) -> float:
         """Roughly the odds that `count` of the rows are data, and not statistics of those above."""
         prior, chance = self._prior_odds(), 1.0
@@ -93,9 +99,8 @@ def coincidence(values: NDArray[np.float64], shown: float, text: str) -> float:
     computed = [total, mean, sd, sd / size**0.5, values.std()]
     if shown and np.isclose(shown, computed, 1e-9, 0.501 * digit).any():
         return float(max(step / max(np.ptp(np.percentile(values, [10, 90])), step), np.mean(values == shown)))
-    return (
-        1.0 if np.isclose(shown, [*computed, least, most, size, np.median(values)], 1e-9, digit / 2).any() else np.inf
-    )
+    statistics = [*computed, least, most, size, np.median(values)]
+    return 1.0 if np.isclose(shown, statistics, 1e-9, digit / 2).any() else np.inf
 
 
 @np.errstate(all="ignore")
