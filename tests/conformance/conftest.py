@@ -126,6 +126,11 @@ def choices(rng):
     return {"x": x, "y": np.array(["bus", "car", "foot"])[chosen]}
 
 
+def ratings(rng):
+    x = np.linspace(-2, 2, 90)
+    return {"x": x, "y": np.array(["low", "fair", "high"])[np.searchsorted([-0.5, 1], rng.logistic(x))]}
+
+
 def shares(rng):
     return dict(zip("uvw", rng.multinomial(10, [0.25, 0.25, 0.5], 30).T, strict=True))
 
@@ -305,6 +310,19 @@ KINDS = [
         nested="y ~ categorical(1, exp(0.2 + b*x), 1)",
         priors="a ~ normal(0, 10); b ~ normal(0, 10)",
         new={"x": [0.2, 0.6], "y": ["bus", "car"]},
+        units=(["x"], {"b": -1}),
+        refuses=NOT_A_NORMAL_CURVE | {"invert": "no mean that depends on x"},
+    ),
+    Kind(
+        "ordered categories",
+        'y ~ ordered_logit(b*x, levels=("low", "fair", "high"))',
+        ratings,
+        truth={"b": 1, "cut[low|fair]": -0.5, "cut[fair|high]": 1},
+        target="b",
+        null="b = 1",
+        nested='y ~ ordered_logit(x, levels=("low", "fair", "high"))',
+        priors="b ~ normal(0, 10); cut ~ normal(0, 10)",
+        new={"x": [0.2, 0.6], "y": ["high", "low"]},
         units=(["x"], {"b": -1}),
         refuses=NOT_A_NORMAL_CURVE | {"invert": "no mean that depends on x"},
     ),

@@ -142,7 +142,11 @@ def _example_prior(model: Model, name: str) -> str:
     unknown = model.parameters[name]
     if unknown.remainder is not None:
         return f"{name} ~ dirichlet(1)"
-    left = name if unknown.levels is None or name in model.column_groups else f"{name}[{model.index_columns[name][0]}]"
+    left = (
+        name
+        if unknown.levels is None or model.index_columns[name][0] in model.column_groups
+        else f"{name}[{model.index_columns[name][0]}]"
+    )
     if (unknown.high == 1).all():
         return f"{left} ~ beta(1, 1)"
     return f"{left} ~ normal(0, 10)" if (unknown.low < 0).all() else f"{left} ~ half_normal(10)"

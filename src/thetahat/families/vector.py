@@ -120,7 +120,7 @@ class Categorical(Distribution):
             drawn += left >= 0
         return drawn
 
-    def linked_argument(self, sample: Sample) -> None:
+    def linked_argument(self, sample: Sample) -> tuple[Expr, Array] | None:
         return None
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
@@ -136,7 +136,7 @@ class Categorical(Distribution):
     def fisher(self) -> Fisher:
         return diagonal(*((p, 1 / p) for p in self.probabilities))
 
-    def compound(self, *prior: Expr) -> Categorical:
+    def compound(self, *prior: Expr) -> Categorical | None:
         return replace(self, weights=prior, whole=sum(prior, ZERO))
 
 

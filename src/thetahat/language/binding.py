@@ -13,6 +13,7 @@ from thetahat.language.linear.formula import Formula, Role
 from thetahat.language.linear.splines import Knots
 from thetahat.language.linear.statements import FormulaFinder, coefficients_index, parameter_names, refuse_notation
 from thetahat.language.multi_normal import MATRIX, describes_latents
+from thetahat.language.ordinal import check_cuts_name, cuts_index, cuts_name, is_ordinal
 from thetahat.language.parameter import Parameter
 from thetahat.language.statements import CONSTANTS, Statements, dependencies, index_parts, references
 from thetahat.language.syntax import Node
@@ -63,6 +64,8 @@ class Binding:
     compositions: tuple[str, ...] = ()
     #: A header whose labels are a response -> the labels that the text names, whether they occur or not.
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    #: Those of them whose labels are ordered -> the name of their cuts.
+    ordinals: dict[str, str] = field(default_factory=dict)
     #: The indexed names whose elements are probabilities that add up to 1.
     simplexes: frozenset[str] = frozenset()
     #: The name of some free covariance matrices -> their variables. Its parameters index themselves, by `groups`.
@@ -201,6 +204,7 @@ class _Binder(Statements):
             groups={group: tuple(self._headers(s.children[0].children)) for s, group in groups.items()} | elements,
             compositions=tuple(group for s, group in groups.items() if vector_family(s).event is Event.COMPOSITION),
             categories=self._categories(),
+            ordinals={header: cuts_name(s) for s, header in self.vector_responses.items() if is_ordinal(s)},
             simplexes=simplexes,
             covariances=covariances,
             joins=self.joins,
@@ -251,6 +255,9 @@ class _Binder(Statements):
                 raise self.error(f"{left} names a column twice.", left)
             index = group_of(headers) if left.kind == "tuple" else headers[0]
             self.vector_responses[statement] = index
+            if is_ordinal(statement):
+                check_cuts_name(statement, self.statements, self.columns if self.declared else self.headers, self.text)
+                self._index(cuts_name(statement), cuts_index(index))
             name = lone_name(statement)
             if name is None or name.text in self.definitions or name.text in CONSTANTS:
                 continue

@@ -24,12 +24,14 @@ from thetahat.engine.graph import (
 )
 from thetahat.errors import ModelError, listing
 from thetahat.families.base import Distribution
+from thetahat.families.ordinal import LINKS, Ordinal
 from thetahat.families.traits import Event
 from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
 from thetahat.language.covariance import Triangle, cholesky, free_covariances, lkj_prior, normal_chain
 from thetahat.language.expressions import BUILT_IN, RECORDINGS, ExpressionReader
 from thetahat.language.factor import Factor, Recording, arguments_of
 from thetahat.language.multi_normal import LKJ, MATRIX, describes_latents, is_multi_normal
+from thetahat.language.ordinal import cuts_name, is_ordinal
 from thetahat.language.syntax import Node
 from thetahat.language.vocabulary import (
     group_of,
@@ -71,6 +73,8 @@ class FactorReader(ExpressionReader):
         left, right = statement.children
         if is_multi_normal(statement):
             return self._multi_normal(statement)
+        if is_ordinal(statement):
+            return [self._ordinal(statement)]
         matrices = self.binding.covariance_parameters
         if right.calls(LKJ) or (left.text in matrices and matrices[left.text].blocks):
             return [self._lkj(statement)]
@@ -175,6 +179,8 @@ class FactorReader(ExpressionReader):
             raise self.error(f"{node.text}(...) goes on the left of ~: censored(t, event) ~ weibull(k, s).", node)
         if depth > MAX_COMBINATORS:
             raise self.error(f"Combinators nest more than {MAX_COMBINATORS} deep, which is the limit.", node)
+        if node.calls(*LINKS):
+            raise self.error(f"{node.text} stands alone on the right of ~. No combinator takes it.", node)
         if is_family(node):
             return
         if node.kind == "call" and (node.text not in BUILT_IN or node.text == "exp"):  # R's name for a family
@@ -208,6 +214,15 @@ class FactorReader(ExpressionReader):
         return not self.binding.names_under(node).isdisjoint(self.fixed)
 
     # Vector families
+
+    def _ordinal(self, statement: Node) -> Factor:
+        left, call = statement.children
+        header = self.binding.columns[left.text]
+        eta = self.expr(call.children[0])
+        if not {header, codes_of(header)}.isdisjoint(column_names([eta])):
+            raise self.error(f"{header} is on both sides of ~. Give the parameter another name.", call)
+        distribution = Ordinal(call.text, eta, self.elements(cuts_name(statement)))
+        return Factor(header, Recording.EXACT, (column(codes_of(header)),), distribution)
 
     def _vector(self, statement: Node) -> list[Factor]:
         left, call = statement.children

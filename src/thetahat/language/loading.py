@@ -12,6 +12,7 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, listing
 from thetahat.language.binding import ROW, Binding
 from thetahat.language.joins import recoded
+from thetahat.language.ordinal import ordered_levels
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
 from thetahat.tables.columns import Labels
@@ -40,7 +41,11 @@ def load(binding: Binding, table: Table, weights: str | None = None, source: Map
     present = {header: _occurring(codes[chosen], names) for header, (codes, names) in labels.items()}
     for header, named in binding.categories.items():  # a weight of 0 is a category with no counts
         codes, names = labels[header]
-        present[header] = list(dict.fromkeys([*_occurring(codes[~missing], names), *named]))
+        occurring = _occurring(codes[~missing], names)
+        if header in binding.ordinals:
+            present[header] = ordered_levels(table, source.get(header, header), occurring, named)
+        else:
+            present[header] = list(dict.fromkeys([*occurring, *named]))
     for header in labels.keys() & set(binding.factor_columns):
         present[header] = in_order(present[header], table.order(source.get(header, header)))
     levels = share_levels(present, binding.indexed.values())

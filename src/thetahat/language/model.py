@@ -20,6 +20,7 @@ from thetahat.language.factor_reader import FactorReader
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.joins import Join
 from thetahat.language.linear.predictor import LinearPredictor
+from thetahat.language.ordinal import cut_labels, empty_levels
 from thetahat.language.parameter import Parameter, numbers_by_name
 from thetahat.language.predictors import choices_of, described_predictors, knots_of, with_coefficients
 from thetahat.language.reading import declared_unknowns, idle_definitions, read_parts
@@ -93,13 +94,15 @@ class Model:
     ) -> Model:
         """As `from_text`, for a caller that has bound the text already, in order to load the table."""
         binding = with_coefficients(binding, levels)
+        if binding.ordinals:
+            binding = replace(binding, groups=binding.groups | cut_labels(binding.ordinals, levels))
         declared = declared_unknowns(binding, levels)
         held = numbers_by_name(fixed, declared, "fixed")
         reader = FactorReader(binding.text, binding, ReadOnly(levels), held, ReadOnly(checked_functions(functions)))
         if binding.formulas:
             reader = replace(reader, binding=replace(binding, knots=knots_of(reader, rows)))
         model = _assembled(read_parts(reader, declared, rows), reader)
-        return model.with_notes(*idle_definitions(reader))
+        return model.with_notes(*idle_definitions(reader), *empty_levels(binding.ordinals, levels, rows))
 
     @staticmethod
     def from_factors(

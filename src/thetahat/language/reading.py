@@ -15,6 +15,7 @@ from thetahat.language.covariance import normal_chain
 from thetahat.language.factor import Constraint, Factor
 from thetahat.language.factor_reader import FactorReader
 from thetahat.language.multi_normal import describes_latents
+from thetahat.language.ordinal import cut_orderings
 from thetahat.language.parameter import Parameter
 from thetahat.language.statements import references
 from thetahat.language.syntax import Node
@@ -60,6 +61,11 @@ def read_parts(reader: FactorReader, unknowns: Mapping[str, Parameter], rows: Ro
                 _add_factor(builder, reader, factor, statement)
     for name in binding.codings:
         _add_group_terms(builder, reader, name)
+    for name in binding.ordinals.values():
+        if name in reader.fixed:
+            raise ModelError(f"fixed holds cuts one by one, such as {unknowns[name].labels[0]}.")
+        for ordering in cut_orderings(unknowns[name]):
+            builder.add_condition(ordering)
     for statement in binding.bounds:
         with _pointing_at(statement, reader.text):
             for left, symbol, right in statement.comparisons():

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from thetahat.errors import ModelError
 from thetahat.language.linear.statements import declared_by
 from thetahat.language.multi_normal import LKJ, in_standard_form
+from thetahat.language.ordinal import with_cuts
 from thetahat.language.syntax import MAX_DEPTH, Node, parse, too_deep
 from thetahat.language.vocabulary import check_vector_form, is_vector_prior
 
@@ -65,6 +66,7 @@ class Statements:
         self.text, self.statements = text, parse(text)
         defined = {statement.children[0].text for statement in self.of("assign")}
         self.statements = tuple(in_standard_form(statement, text, defined) for statement in self.statements)
+        self.statements = tuple(with_cuts(statement, text) for statement in self.statements)
         self.factor_statements = self.of("follows", "latent")
         self.declared = [name for statement in self.of("data") for name in statement.children]
         self._check_statements()

@@ -4,9 +4,11 @@ from collections.abc import Collection, Sequence
 
 from thetahat import families
 from thetahat.errors import ModelError, suggestion
+from thetahat.families.ordinal import LINKS
 from thetahat.families.traits import Event
 from thetahat.families.vector_registry import VECTORS, Vector
 from thetahat.language.multi_normal import LKJ, MULTI_NORMAL, is_multi_normal
+from thetahat.language.ordinal import is_ordinal
 from thetahat.language.syntax import Node
 
 #: What other tools call the families.
@@ -17,6 +19,7 @@ _ELSEWHERE = {
     **dict.fromkeys(("exp", "expon", "dexp"), "exponential"),
     **dict.fromkeys(("u", "unif", "dunif"), "uniform"),
     **dict.fromkeys(("mvn", "mvnorm", "dmvnorm", "dmnorm", "mvnormal", "multivariate_normal"), MULTI_NORMAL),
+    **dict.fromkeys(("ordered_logistic", "ordinal", "cumulative", "polr", "ologit"), "ordered_logit"),
     "dpois": "poisson",
     "dlnorm": "lognormal",
     "genextreme": "gev",
@@ -43,7 +46,7 @@ def takes_response(node: Node) -> bool:
 
 def absorbs_intercept(node: Node) -> bool:
     """Whether a node calls a family whose own parameters stand in for the intercept of its first argument."""
-    return node.calls("ordered_logit", "ordered_probit")
+    return node.calls(*LINKS)
 
 
 def is_vector(statement: Node) -> bool:
@@ -85,6 +88,8 @@ def lone_name(statement: Node) -> Node | None:
 def named_labels(statement: Node) -> list[str]:
     """The categories that a vector family's arguments name, as in dirichlet(A=1, B=2)."""
     arguments = statement.children[1].children
+    if is_ordinal(statement):
+        return [level.text for level in arguments[2:]]
     if len(arguments) < 2:
         return []
     return [argument.children[0].text for argument in arguments if argument.kind == "assign"]
@@ -94,7 +99,7 @@ def check_vector_form(statement: Node, text: str, definitions: Collection[str]) 
     """Refuse a vector family inside another, and a left side that does not suit the family."""
     left, right = statement.children
     for node in right.walk():
-        if node is not right and node.calls(*VECTORS):
+        if node is not right and node.calls(*VECTORS) and not node.calls(*LINKS):  # these may be the user's functions
             message = f"{node.text} is a vector family, which stands alone on the right of ~. No combinator takes one."
             raise ModelError(message, text, node.position)
     if not is_vector(statement):

@@ -14,6 +14,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import ZERO, Expr, column
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
+from thetahat.errors import FitError
 from thetahat.families.base import Distribution, Domain
 from thetahat.families.member import holds
 from thetahat.language.factor import Factor
@@ -69,6 +70,10 @@ class Predictive(ABC):
     def mean(self, which: int) -> Array:
         """The mean alone."""
         return self.moments(which).mean
+
+    def category_moments(self, which: int, category: int) -> Moments:
+        """The moments of the indicator that a response of labels is this category. Its mean is the probability."""
+        raise FitError("This kind of model cannot predict a category. Use simulate or log_predictive.")
 
     def is_normal(self, which: int) -> bool:
         """Whether the response is known to be normal, so that its moments give its quantiles."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from thetahat.engine.graph import ONE, column_names
 from thetahat.engine.rows import Rows
-from thetahat.errors import FitError
 from thetahat.estimate.optimum import Optimum
 from thetahat.families.member import Member
 from thetahat.families.registry import FAMILIES
@@ -76,7 +75,8 @@ class FitPredictor(Predictor):
 
     def category_band(self, which: int, category: int, rows: Rows, level: float) -> Array:
         if not self.likelihood.factorises:
-            raise FitError("A categorical response with latents cannot be predicted. Use simulate or log_predictive.")
+            averaged = PredictiveBands(self._optimum, which, self._recognisable(rows), level, self._seed, category)
+            return np.array([averaged.moments()[0], *averaged.for_mean()])
         weights = self.likelihood.observations[which].distribution.category_weights()
         assert weights is not None
         probability = weights.probabilities[category]

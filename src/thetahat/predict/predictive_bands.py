@@ -10,7 +10,7 @@ from scipy import special
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
-from thetahat.likelihood.predictive import Moments
+from thetahat.likelihood.predictive import Moments, Predictive
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.blas import eigh
 from thetahat.numerics.differences import central_difference
@@ -39,16 +39,26 @@ class PredictiveBands:
     """Student's multipliers, on Satterthwaite's (1946) degrees of freedom. Unknown latents count as parameters."""
 
     @np.errstate(all="ignore")
-    def __init__(self, optimum: Optimum, which: int, rows: Rows, level: float, seed: int) -> None:
+    def __init__(
+        self, optimum: Optimum, which: int, rows: Rows, level: float, seed: int, category: int | None = None
+    ) -> None:
+        """With a `category`, the mean is the probability of that label."""
         likelihood = optimum.likelihood
         self._which = which
         self._level = level
         self._predictive = likelihood.predictive(optimum.theta, rows, seed)
-        self._moments = self._predictive.moments(which)
-        self._support = fixed_ends(likelihood.observations[which].distribution.marginal, rows)
+        if category is None:
+            self._support = fixed_ends(likelihood.observations[which].distribution.marginal, rows)
+        else:
+            self._support = np.zeros(rows.size), np.ones(rows.size)
+
+        def moments_of(predictive: Predictive) -> Moments:
+            return predictive.moments(which) if category is None else predictive.category_moments(which, category)
+
+        self._moments = moments_of(self._predictive)
 
         def moments_along(direction: Array, step: float) -> Array:
-            return np.array(likelihood.predictive(optimum.theta + step * direction, rows, seed).moments(which))
+            return np.array(moments_of(likelihood.predictive(optimum.theta + step * direction, rows, seed)))
 
         #: The sampling variances of the estimated mean, and of the estimated variance about it.
         self._of_mean = np.zeros(rows.size)

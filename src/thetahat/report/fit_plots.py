@@ -116,10 +116,8 @@ class _Pictures:
     def panels(self, kind: str) -> list[Panel]:
         fit, name = self.fit, self.factor.distribution.name
         if self.vector or kind == "shares":
-            if not self.vector or kind not in ("auto", "shares") or not fit.optimum.likelihood.factorises:
-                raise FitError(
-                    f'"shares" is the plot for a vector family without latents, and the only one. This is {name}.'
-                )
+            if not self.vector or kind not in ("auto", "shares"):
+                raise FitError(f'"shares" is the plot for a vector family, and the only one. This is {name}.')
             return [partial(_draw_shares, shares=category_shares(fit.optimum, self.which))]
         marginal = marginal_of(fit.optimum, self.which)
         if marginal is not None and kind in ("auto", *_MARGINAL) and self.x is None:

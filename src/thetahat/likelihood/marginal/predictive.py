@@ -63,11 +63,19 @@ class MixturePredictive(Predictive):
             return False
         return self._is_linear(form.mean) and not self._integrand.varies(form.sd)
 
-    @np.errstate(all="ignore")
     def moments(self, which: int) -> Moments:
         law = self._law(which)
-        exprs = [law.mean(), law.variance()]
-        linear = self.is_normal(which)
+        return self._averaged([law.mean(), law.variance()], linear=self.is_normal(which))
+
+    def category_moments(self, which: int, category: int) -> Moments:
+        weights = self._law(which).category_weights()
+        assert weights is not None
+        probability = weights.probabilities[category]
+        return self._averaged([probability, probability * (1 - probability)], linear=False)
+
+    @np.errstate(all="ignore")
+    def _averaged(self, exprs: Sequence[Expr], linear: bool) -> Moments:
+        """From the expressions of a mean and a variance given the latents."""
         result = np.empty((3, self._rows.size))
         for nodes in self._conditional.nodes_for(exprs, linear=linear):
             z, new_weights = self._conditional.with_new(nodes, linear)

@@ -94,6 +94,7 @@ def _bound_rows(
     labelled = [source.get(header, header) for header in binding.labelled]
     partitions = Partitions(frame, [*numeric, *labelled, *reserved], labelled)
     orders = {header: typed.order(header) for header in binding.factor_columns}
+    orders |= {header: typed.order(source.get(header, header)) for header in binding.ordinals}
     return PartitionedRows(partitions, Loader(binding, weights, source, {}), seed, orders)
 
 

@@ -108,7 +108,10 @@ class PartitionedRows:
             counts = (self.counts.seen if header in binding.categories else self.counts.levels)[header]
             occurring = [label for label, count in zip(labels, counts, strict=True) if count]
             occurring = in_order(occurring, orders.get(header, ()))
-            present[header] = list(dict.fromkeys([*occurring, *binding.categories.get(header, ())]))
+            named = binding.categories.get(header, ())
+            present[header] = list(
+                dict.fromkeys([*named, *occurring] if header in binding.ordinals else [*occurring, *named])
+            )
             self._totals[header] = dict(zip(labels, self.counts.levels[header].tolist(), strict=True))
         self.loader = replace(loader, levels=share_levels(present, binding.indexed.values()))
 

@@ -12,6 +12,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import Expr
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
+from thetahat.errors import FitError
 from thetahat.estimate.optimum import Optimum
 from thetahat.language.parameter import Parameter
 from thetahat.numerics.arrays import Array
@@ -81,7 +82,14 @@ def category_shares(optimum: Optimum, which: int) -> SharesPlot:
         labels = tuple(part.label for part in parts)
         means = [part.distribution.mean() for part in parts]
         observed = np.array([on_rows(part.response, rows) @ rows.frequencies for part in parts])
-    fitted = likelihood.evaluate(means, optimum.theta[None], rows)[:, 0] @ rows.frequencies
+    if likelihood.factorises:
+        by_row = likelihood.evaluate(means, optimum.theta[None], rows)[:, 0]
+    elif categories:
+        predictive = likelihood.predictive(optimum.theta, rows)
+        by_row = np.array([predictive.category_moments(which, k).mean for k in range(len(labels))])
+    else:
+        raise FitError('"shares" is the only plot for a vector of columns, and needs a model without latents.')
+    fitted = by_row @ rows.frequencies
     return SharesPlot(name, labels, observed / observed.sum(), fitted / observed.sum())
 
 
