@@ -163,6 +163,25 @@ def crossed_trials(rng):
     return {"x": x, "g": g, "h": h, "y": rng.binomial(10, special.expit(0.2 + 0.5 * x + effects))}
 
 
+def grouped_slopes(rng):
+    table = line(rng, 60)
+    g = np.arange(60) % 15
+    effects = rng.multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], 15)[g]
+    return table | {"g": g, "y": table["y"] + effects[:, 0] + effects[:, 1] * table["x"]}
+
+
+def pairs_with_gaps(rng):
+    table = line(rng, 40)
+    z = 0.6 * (table["y"] - 1 - 2 * table["x"]) + rng.normal(1, 0.4, 40)
+    return table | {"z": np.where(np.arange(40) % 7 == 3, np.nan, z)}
+
+
+def detections(rng):
+    x = np.linspace(-1, 1, 150)
+    g = np.arange(150) % 75
+    return {"x": x, "g": g, "y": rng.poisson((rng.random(75) < 0.6)[g] * np.exp(0.5 + 0.5 * x))}
+
+
 NOT_A_NORMAL_CURVE = {"least_squares errors": "need one line y ~ normal"}
 WITH_PRIORS = NOT_A_NORMAL_CURVE | {"nested test": "with priors cannot be tested against each other"}
 WITH_LATENTS = NOT_A_NORMAL_CURVE | {"expected errors": "integrated out", "goodness": "share a latent"}
@@ -440,6 +459,50 @@ KINDS = [
         method="ml (laplace)",
         sum_of_rows=False,
         refuses=WITH_LATENTS | dict.fromkeys(["sandwich interval", "sandwich errors"], "more independent groups"),
+    ),
+    Kind(
+        "correlated latents",
+        "y ~ normal(a + u[g] + (b + v[g])*x, s); (u[g], v[g]) ~ multi_normal((0, 0), S)",
+        grouped_slopes,
+        truth={"a": 1, "b": 2, "s": 0.5, "S.sd[u]": 1, "S.sd[v]": 1, "S.cor[u,v]": 0.4},
+        target="b",
+        null="b = 2",
+        nested="y ~ normal(a + u[g] + (2 + v[g])*x, s); (u[g], v[g]) ~ multi_normal((0, 0), S)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); s ~ half_normal(5); S.sd ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "g": [3, 99], "y": [1.5, 2.0]},
+        units=(["y"], {"a": 1, "b": 1, "s": 1, "S.sd[u]": 1, "S.sd[v]": 1}),
+        method="ml (exact)",
+        sum_of_rows=False,
+        refuses=WITH_LATENTS,
+    ),
+    Kind(
+        "correlated columns",
+        "(z, y) ~ multi_normal((m, a + b*x), S)",
+        pairs_with_gaps,
+        truth={"m": 1, "a": 1, "b": 2, "S.sd[z]": 0.5, "S.sd[y]": 0.5, "S.cor[z,y]": 0.6},
+        target="b",
+        null="a = 1",
+        nested="(z, y) ~ multi_normal((m, 1 + b*x), S)",
+        priors="m ~ normal(0, 10); a ~ normal(0, 10); b ~ normal(0, 10); S.sd ~ half_normal(5); S.cor ~ lkj(1)",
+        new={"x": [0.2, 0.6], "y": [1.5, 2.0], "z": [1.0, np.nan]},
+        units=(["y"], {"a": 1, "b": 1, "S.sd[y]": 1}),
+        response="y",
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "discrete latents",
+        "y ~ poisson(z[g]*exp(a + b*x)); z[g] ~ bernoulli(psi)",
+        detections,
+        truth={"a": 0.5, "b": 0.5, "psi": 0.6},
+        target="b",
+        null="b = 0.5",
+        nested="y ~ poisson(z[g]*exp(a + 0.5*x)); z[g] ~ bernoulli(psi)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); psi ~ beta(1, 1)",
+        new={"x": [0.2, 0.6], "g": [3, 99], "y": [1, 0]},
+        units=(["x"], {"b": -1}),
+        method="ml (exact)",
+        sum_of_rows=False,
+        refuses=WITH_LATENTS | {"posterior": "discrete latent"},
     ),
     Kind(
         "dask frame",

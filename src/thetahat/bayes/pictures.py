@@ -103,7 +103,7 @@ def bands_along(
     check_level(level)
     model, rows = post.likelihood.model, post.likelihood.rows
     which = choose_response(model, response)
-    factor = model.observations[which]
+    factor = model.observations[which].marginal
     if factor.distribution.event is Event.LABEL:
         raise FitError("A categorical response has no bands. Use the plot levels.")
     used = column_names(covariates([factor]))

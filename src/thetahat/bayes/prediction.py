@@ -52,7 +52,7 @@ class PosteriorPredictor(Predictor):
         model = self.likelihood.model
         if needs_all_rows(expressions_of(model.observations)):
             return rows, np.arange(rows.size)
-        used = column_names(covariates([model.observations[which], *model.latent_laws.values()]))
+        used = column_names(covariates([model.observations[which].marginal, *model.latent_laws.values()]))
         table = np.array([np.zeros(rows.size), *(rows.columns[name] for name in used)])
         _, first, places = np.unique(table, axis=1, return_index=True, return_inverse=True)
         return rows.take(first), places
@@ -68,7 +68,7 @@ class PosteriorPredictor(Predictor):
         ends = (1 - level) / 2, (1 + level) / 2
         rows, places = self._distinct(which, rows)
         exact = self._exact_on(rows)
-        values = _closed_bands(exact, self.likelihood.model.observations[which], rows, ends) if exact else None
+        values = _closed_bands(exact, self.likelihood.model.observations[which].marginal, rows, ends) if exact else None
         if values is None:
             values = _drawn_bands(self._post, which, rows, ends)
         undrawn = np.isnan(values[COLUMNS.index("low"), places])
@@ -152,7 +152,7 @@ def _closed_bands(exact: Exact, factor: Factor, rows: Rows, ends: tuple[float, f
 
 
 def _drawn_bands(post: Posterior, which: int, rows: Rows, ends: tuple[float, float]) -> Array:
-    law = post.likelihood.observations[which].distribution
+    law = post.likelihood.observations[which].distribution.marginal
     with np.errstate(all="ignore"):
         *for_mean, noise, parameter_variance = _drawn_moments(post, law.mean(), law.variance(), rows, ends)
         return np.array([*for_mean, *_drawn_ends(post, law, rows, ends), noise, parameter_variance])

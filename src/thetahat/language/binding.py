@@ -12,7 +12,7 @@ from thetahat.language.linear.coding import Coding
 from thetahat.language.linear.formula import Formula, Role
 from thetahat.language.linear.splines import Knots
 from thetahat.language.linear.statements import FormulaFinder, coefficients_index, parameter_names, refuse_notation
-from thetahat.language.multi_normal import MATRIX, describes_latents
+from thetahat.language.multi_normal import MATRIX, describes_latents, is_multi_normal
 from thetahat.language.ordinal import check_cuts_name, cuts_index, cuts_name, is_ordinal
 from thetahat.language.parameter import Parameter
 from thetahat.language.statements import CONSTANTS, Statements, dependencies, index_parts, references
@@ -70,6 +70,9 @@ class Binding:
     simplexes: frozenset[str] = frozenset()
     #: The name of some free covariance matrices -> their variables. Its parameters index themselves, by `groups`.
     covariances: dict[str, list[BlockLabels]] = field(default_factory=dict)
+    #: The headers that follow one multi_normal, and those of them whose empty cells are integrated out.
+    joint: tuple[tuple[str, ...], ...] = ()
+    optional: frozenset[str] = frozenset()
     #: The header of each column that is made by joining the labels of others.
     joins: dict[str, Join] = field(default_factory=dict)
     #: Each call of linear; the table's headers and those reserved, on which a dot depends; and the headers that stand
@@ -188,6 +191,7 @@ class _Binder(Statements):
         bin_ends = [end for call in self._calls("between") for end in call.children]
         limits = [limit for call in self._calls("truncated") for limit in call.children[1:]]
         groups = {s: group for s, group in self.vector_responses.items() if vector_family(s).event is not Event.LABEL}
+        joint = [s.children[0] for s in self.factor_statements if is_multi_normal(s) and not describes_latents(s)]
         return Binding(
             text=self.text,
             columns=self.columns,
@@ -207,6 +211,8 @@ class _Binder(Statements):
             ordinals={header: cuts_name(s) for s, header in self.vector_responses.items() if is_ordinal(s)},
             simplexes=simplexes,
             covariances=covariances,
+            joint=tuple(tuple(self._headers(left.children)) for left in joint),
+            optional=self._only_within(joint).difference(self._headers(bare)),
             joins=self.joins,
             formulas=self.finder.formulas,
             table_headers=tuple(self.headers),
@@ -271,6 +277,8 @@ class _Binder(Statements):
         elements = {}
         for statement in self.factor_statements:
             left, right = statement.children
+            for variable in left.children if is_multi_normal(statement) and not describes_latents(statement) else ():
+                self._require(variable)
             for matrix in (node for node in right.children if node.kind == MATRIX):
                 variables = [self.columns.get(variable.text, variable.text) for variable in left.children]
                 blocks = covariances.setdefault(matrix.text, [(variables, "")])
@@ -474,6 +482,11 @@ class _Binder(Statements):
             else:
                 found |= on_right
         return found
+
+    def _only_within(self, lefts: list[Node]) -> frozenset[str]:
+        """The headers on these left sides that no other part of a `~` statement uses."""
+        others = [side for statement in self.factor_statements for side in statement.children if side not in lefts]
+        return frozenset(self._headers_under(lefts) - self._headers_under(others))
 
     def _calls(self, *names: str) -> list[Node]:
         return [node for node in self.nodes if node.calls(*names)]

@@ -15,11 +15,22 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.engine.algebra import names_in
-from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, Expr, column_names, gather, walk
+from thetahat.engine.graph import (
+    CONSTANT,
+    GATHER,
+    PARAMETER,
+    Expr,
+    column_names,
+    constant,
+    gather,
+    substitute,
+    unknowns,
+    walk,
+)
 from thetahat.engine.ops import subtract
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
-from thetahat.families.base import PROBABILITY, REAL, Domain
+from thetahat.families.base import PROBABILITY, REAL, Argument, Domain
 from thetahat.language.affine import preimage
 from thetahat.language.counts import tally
 from thetahat.language.covariance import standard_score
@@ -107,9 +118,8 @@ class ModelBuilder:
     def restrict_arguments(self, factor: Factor) -> None:
         """Give a parameter that stands as an argument the argument's domain."""
         for argument in factor.distribution.arguments():
-            if argument.domain.whole and argument.expr.has_parameters:
-                name = names_in(argument.expr)[0]
-                raise ModelError(f"{argument.label} must be a column or a number, but {name} is a parameter.")
+            if argument.domain.whole:  # which indexed names are discrete latents is known only at the end
+                _check_whole(argument, {leaf.name for leaf in unknowns([argument.expr]) if leaf.op is GATHER})
             if argument.domain != REAL:
                 self.restrict(argument.expr, argument.domain)
 
@@ -120,12 +130,15 @@ class ModelBuilder:
         self._observations.append(factor)
 
     def add_prior(self, factor: Factor, latent: bool) -> None:
-        """Add a factor about a parameter. A `latent` one is integrated out, not estimated."""
+        """Add a factor about a parameter. A `latent` or a discrete one is integrated out, not estimated."""
         leaf = factor.response
         if leaf.name in self._priors or leaf.name in self._latent_laws:
             raise ModelError(f"{leaf.name} has two priors.")
-        if factor.distribution.discrete:
-            raise ModelError(f"{leaf.name} is not a column, so this is a prior, which needs a continuous family.")
+        if factor.distribution.discrete and leaf.op is PARAMETER:
+            raise ModelError(
+                f"{leaf.name} is not a column, so this is a prior, which needs a continuous family. "
+                f"A discrete latent has one value per level or row: {leaf.name}[group] or {leaf.name}[row]."
+            )
         if leaf.op is PARAMETER and latent:
             raise ModelError(f"A latent has one value per level or row: write {leaf.name}[group] or {leaf.name}[row].")
         if leaf.op is PARAMETER and factor.by_row:
@@ -135,7 +148,7 @@ class ModelBuilder:
         low = support.low.number if support.low.op is CONSTANT else -math.inf
         high = support.high.number if support.high.op is CONSTANT else math.inf
         self.restrict(leaf, Domain(low, high, support.closed_low, support.closed_high))
-        if latent:
+        if latent or factor.distribution.discrete:
             self._latent_laws[leaf.name] = factor
         else:
             self._priors[leaf.name] = factor
@@ -153,6 +166,7 @@ class ModelBuilder:
             raise ModelError("The model has priors but no observation: no name on the left of ~ is a column.")
         _check_orderings(self._conditions)
         _check_hierarchy(self._priors | self._latent_laws)
+        self._restrict_by_discrete_latents()
         unknowns = {name: found.parameter(fixed) for name, found in self._ranges.items()}
         conditions = list(self._conditions)
         for name in self._simplexes:
@@ -176,6 +190,19 @@ class ModelBuilder:
             if not expr.by_row and latents.keys().isdisjoint(names_in(expr)):
                 derived[name] = expr
         return ModelParts(unknowns, latents, self._observations, self._priors, self._latent_laws, conditions, derived)
+
+    def _restrict_by_discrete_latents(self) -> None:
+        """Only these unknowns may be whole numbers. In bernoulli(z[site]*p), p is a probability, as z may be 1."""
+        discrete = {name: law for name, law in self._latent_laws.items() if law.distribution.discrete}
+        for factor in [*self._observations, *self._priors.values(), *self._latent_laws.values()]:
+            for argument in factor.distribution.arguments():
+                expr, domain = argument.expr, argument.domain
+                _check_whole(argument, discrete)
+                leaves = [leaf for leaf in unknowns([expr]) if leaf.name in discrete] if discrete else []
+                if len(leaves) == 1 and domain != REAL:
+                    least = np.ceil(self._ranges[leaves[0].name].low.min())
+                    for value in (least, least + 1):
+                        self.restrict(substitute([expr], {leaves[0]: constant(value)})[0], domain)
 
     def _with_remainder(self, vector: Parameter, rows: Rows | None) -> Parameter:
         """Choose the element that is 1 minus the others.
@@ -210,6 +237,16 @@ class ModelBuilder:
         if high < 1:
             conditions.append(Constraint(high - leaf, True, f"{label} = {high:g}"))
         return conditions
+
+
+def _check_whole(argument: Argument, discrete: Collection[str]) -> None:
+    """Refuse a whole number that depends on any unknowns but the `discrete` ones."""
+    others = [name for name in names_in(argument.expr) if name not in discrete] if argument.domain.whole else []
+    if others:
+        raise ModelError(
+            f"{argument.label} must be a column or a number, but {others[0]} is a parameter. "
+            "Where it varies between groups, make it a discrete latent: N[group] ~ poisson(m)."
+        )
 
 
 def _check_hierarchy(priors: Mapping[str, Factor]) -> None:

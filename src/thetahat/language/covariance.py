@@ -16,6 +16,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import ONE, ZERO, Expr, column, gather
 from thetahat.errors import ModelError
 from thetahat.families.base import Distribution
+from thetahat.families.conditional_normal import ConditionalNormal
 from thetahat.families.lkj import Lkj
 from thetahat.families.member import Member
 from thetahat.families.registry import FAMILIES
@@ -88,6 +89,33 @@ def normal_chain(leaves: Sequence[Expr], means: Sequence[Expr], root: Triangle) 
         score = standard_score(leaf, conditional)
         assert score is not None
         scores.append(score)
+    return factors
+
+
+def normal_columns(
+    columns: Sequence[Expr], means: Sequence[Expr], sds: Sequence[Expr], root: Triangle, optional: Collection[str]
+) -> list[Factor]:
+    """One factor for each of some jointly normal columns: its distribution given the filled cells before it.
+
+    The columns named in `optional` may have empty cells, each of which is a bin without ends.
+    """
+    factors = []
+    #: The earlier columns' share in each mean. The complete columns at the front act through the Cholesky factor.
+    centres = list(means)
+    complete = next((j for j, y in enumerate(columns) if y.name in optional), len(columns))
+    covariance = [[dot(row[complete:], other[complete:]) for other in root[: i + 1]] for i, row in enumerate(root)]
+    for j, y in enumerate(columns):
+        sd = root[j][j] if j <= complete else ops.sqrt(covariance[j][j])
+        distribution = ConditionalNormal([centres[j], sd], [means[j], sds[j]])
+        kind, parts = (Recording.BETWEEN, (y, y)) if y.name in optional else (Recording.EXACT, (y,))
+        factors.append(Factor(y.name, kind, parts, distribution))
+        seen = factors[-1].seen
+        score = ops.where(seen, (y - centres[j]) / sd, 0)
+        loadings = {i: root[i][j] if j <= complete else covariance[i][j] / sd for i in range(j + 1, len(columns))}
+        for i, loading in loadings.items():
+            centres[i] += loading * score
+            for k in range(j + 1, i + 1) if j >= complete else ():
+                covariance[i][k] -= seen * (loading * loadings[k])
     return factors
 
 

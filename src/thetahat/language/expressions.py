@@ -374,7 +374,7 @@ class ExpressionReader(ABC):
         args = [self.expr(arg) for arg in ordered[1:]]
         if node.text == "quantile" and args[0].op is CONSTANT and not 0 <= args[0].number <= 1:
             raise self.error(f"A quantile's probability lies between 0 and 1, not at {args[0].number:g}.", ordered[1])
-        return summary(factor.distribution.map(lambda expr: substitute([expr], given)[0]), *args)
+        return summary(factor.distribution.marginal.map(lambda expr: substitute([expr], given)[0]), *args)
 
     def _factor_of(self, response: Node, function: str) -> Factor:
         """The factor that describes a response."""

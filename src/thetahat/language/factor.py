@@ -76,6 +76,16 @@ class Factor:
         return self.is_between or self.is_rounded
 
     @property
+    def is_optional(self) -> bool:
+        """Whether each row has the value itself or nothing: a bin whose two ends are one column."""
+        return self.is_between and self.parts[0] is self.parts[1]
+
+    @property
+    def marginal(self) -> Factor:
+        """The factor of this response alone, which a prediction is about."""
+        return replace(self, distribution=self.distribution.marginal)
+
+    @property
     def response(self) -> Expr:
         """The value, on rows where it was seen exactly."""
         return self.parts[0]
@@ -124,6 +134,8 @@ class Factor:
         exact = self.distribution.share(self.response)
         if self.is_exact:
             return exact
+        if self.is_optional:
+            return where(self.seen, exact, 0)
         if self.is_censored:
             return where(self.seen, exact, self.distribution.logsf(self.response))
         return where(self.seen, exact, self.distribution.log_between(*self.ends))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 from thetahat import families
+from thetahat.engine import ops
 from thetahat.engine.graph import (
     COLUMN,
     CONSTANT,
@@ -27,7 +28,7 @@ from thetahat.families.base import Distribution
 from thetahat.families.ordinal import LINKS, Ordinal
 from thetahat.families.traits import Event
 from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
-from thetahat.language.covariance import Triangle, cholesky, free_covariances, lkj_prior, normal_chain
+from thetahat.language.covariance import Triangle, cholesky, free_covariances, lkj_prior, normal_chain, normal_columns
 from thetahat.language.expressions import BUILT_IN, RECORDINGS, ExpressionReader
 from thetahat.language.factor import Factor, Recording, arguments_of
 from thetahat.language.multi_normal import LKJ, MATRIX, describes_latents, is_multi_normal
@@ -86,9 +87,19 @@ class FactorReader(ExpressionReader):
         left, call = statement.children
         variables = [self.expr(variable) for variable in left.children]
         means = [self.expr(mean) for mean in call.children[0].children]
-        if not describes_latents(statement):
-            raise self.error("multi_normal describes latents, such as (u[id], v[id]).", left)
-        return normal_chain(variables, means, self._cholesky(call.children[1]))
+        matrix = call.children[1]
+        root = self._cholesky(matrix)
+        if describes_latents(statement):
+            return normal_chain(variables, means, root)
+        read = column_names([*means, *(entry for row in root for entry in row)])
+        for variable in variables:
+            if variable.name in read:
+                raise self.error(f"{variable.name} is on both sides of ~. The covariance ties the columns.", call)
+        if matrix.kind == MATRIX:
+            sds = self.elements(matrix.children[0].text)
+        else:
+            sds = [ops.sqrt(variance) for variance in self.written_variances(statement)]
+        return normal_columns(variables, means, sds, root, self.binding.optional)
 
     def free_roots(self, name: str) -> list[Triangle]:
         """The Cholesky factor of each free covariance matrix of this name, at any fixed values."""

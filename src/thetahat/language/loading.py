@@ -59,6 +59,9 @@ def load(binding: Binding, table: Table, weights: str | None = None, source: Map
     dataset = Data(table, rows, levels, kept, int(np.count_nonzero(missing)))
     check_finite(dataset, [header for header in numbers if header not in binding.limiting])
     _check_weights(dataset, str(weights))
+    for header in sorted(binding.optional):
+        if np.isnan(columns[header]).all():
+            raise DataError(f"{header} is empty in every row. Leave it out of the multi_normal.", header)
     for group in binding.compositions:
         columns |= _closed(dataset, group, binding.groups[group])
     return dataset
@@ -74,6 +77,12 @@ def empty_cells(
 ) -> tuple[Mask, list[str]]:
     """The rows that an empty cell rules out, and the columns that have such cells."""
     empty = {header: np.isnan(values) for header, values in numbers.items()}
+    for headers in binding.joint:  # a multi_normal may lack some of its cells, but not all
+        cells = [
+            empty.pop(header) if header in binding.optional else empty[header] for header in headers if header in empty
+        ]
+        if binding.optional.issuperset(headers):
+            empty[f"all of {listing(headers)}"] = np.all(cells, axis=0)
     if binding.open_ended:  # a bin may lack one end, but not both
         ends = [empty.pop(header) for header in binding.open_ended]
         empty[" and ".join(sorted(binding.open_ended))] = np.all(ends, axis=0)

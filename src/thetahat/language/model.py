@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
+import numpy as np
+
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import GATHER, PARAMETER, Expr, column_names, constant, parameter, unknowns
 from thetahat.engine.rows import Rows
@@ -20,6 +22,7 @@ from thetahat.language.factor_reader import FactorReader
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.joins import Join
 from thetahat.language.linear.predictor import LinearPredictor
+from thetahat.language.multi_normal import describes_latents
 from thetahat.language.ordinal import cut_labels, empty_levels
 from thetahat.language.parameter import Parameter, numbers_by_name
 from thetahat.language.predictors import choices_of, described_predictors, knots_of, with_coefficients
@@ -96,6 +99,9 @@ class Model:
         binding = with_coefficients(binding, levels)
         if binding.ordinals:
             binding = replace(binding, groups=binding.groups | cut_labels(binding.ordinals, levels))
+        if binding.optional and rows is not None:  # complete columns have simpler factors
+            with_gaps = (header for header in binding.optional if np.isnan(rows.columns[header]).any())
+            binding = replace(binding, optional=frozenset(with_gaps))
         declared = declared_unknowns(binding, levels)
         held = numbers_by_name(fixed, declared, "fixed")
         reader = FactorReader(binding.text, binding, ReadOnly(levels), held, ReadOnly(checked_functions(functions)))
@@ -168,10 +174,15 @@ class Model:
         """
         statements = self._reader.binding.factor_statements
         declared = {statement.children[0].text for statement in statements if statement.kind == "latent"}
+        declared |= {
+            latent.text for each in filter(describes_latents, statements) for latent in each.children[0].children
+        }
         moved = [
             name
             for name, factor in self.latent_laws.items()
-            if name not in declared and set(names_in(*arguments_of([factor]))) <= set(names)
+            if name not in declared
+            and not factor.distribution.discrete
+            and set(names_in(*arguments_of([factor]))) <= set(names)
         ]
         return replace(
             self,
@@ -278,6 +289,11 @@ class Model:
     def open_ended_columns(self) -> frozenset[str]:
         """The headers in which an empty cell means a bin without that end."""
         return self._reader.binding.open_ended
+
+    @property
+    def optional_columns(self) -> frozenset[str]:
+        """The headers of a multi_normal whose empty cells are integrated out."""
+        return self._reader.binding.optional
 
     @property
     def category_columns(self) -> tuple[str, ...]:

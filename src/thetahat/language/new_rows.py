@@ -69,7 +69,8 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
         columns[codes_of(header)] = _codes(model, levels, header, table, table.labels(source[header]))
     for join in joins:
         columns[codes_of(join.header)] = _codes(model, levels, join.header, table, join.labels(columns, levels))
-    empty = [np.isnan(values) for name, values in columns.items() if name not in model.open_ended_columns]
+    may_be_empty = model.open_ended_columns | model.optional_columns
+    empty = [np.isnan(values) for name, values in columns.items() if name not in may_be_empty]
     ends = [np.isnan(columns[header]) for header in numeric if header in model.open_ended_columns]
     if ends:  # a bin may lack one end, but not both
         empty.append(np.all(ends, axis=0))

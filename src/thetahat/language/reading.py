@@ -14,7 +14,7 @@ from thetahat.language.builder import ModelBuilder, ModelParts
 from thetahat.language.covariance import normal_chain
 from thetahat.language.factor import Constraint, Factor
 from thetahat.language.factor_reader import FactorReader
-from thetahat.language.multi_normal import describes_latents
+from thetahat.language.multi_normal import describes_latents, is_multi_normal
 from thetahat.language.ordinal import cut_orderings
 from thetahat.language.parameter import Parameter
 from thetahat.language.statements import references
@@ -87,8 +87,10 @@ def _pointing_at(statement: Node, text: str) -> Iterator[None]:
 def _add_factor(builder: ModelBuilder, reader: FactorReader, factor: Factor, statement: Node) -> None:
     left = statement.children[0]
     builder.restrict_arguments(factor)
+    for variance in reader.written_variances(statement) if is_multi_normal(statement) else ():
+        builder.restrict(variance, POSITIVE)
     if describes_latents(statement):
-        _add_joint_latent(builder, reader, factor, statement)
+        _add_joint_latent(builder, factor)
     elif reader.binding.is_prior(statement):
         if left.text not in reader.fixed:
             _add_prior(builder, reader.binding, factor, statement)
@@ -113,12 +115,10 @@ def _add_group_terms(builder: ModelBuilder, reader: FactorReader, name: str) -> 
             builder.add_prior(factor, latent=True)
 
 
-def _add_joint_latent(builder: ModelBuilder, reader: FactorReader, factor: Factor, statement: Node) -> None:
+def _add_joint_latent(builder: ModelBuilder, factor: Factor) -> None:
     """The members of a multi_normal are latents, whatever its arguments are."""
     if factor.response.op is not GATHER or not factor.response.by_row:
         raise ModelError("The latents of a multi_normal cover all levels of a column, and none can be fixed.")
-    for variance in reader.written_variances(statement):
-        builder.restrict(variance, POSITIVE)
     builder.add_prior(factor, latent=True)
 
 

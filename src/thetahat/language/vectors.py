@@ -4,6 +4,7 @@ import numpy as np
 
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import GATHER
+from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Rows
 from thetahat.language.counts import counted_elements, tally
 from thetahat.language.factor import Factor
@@ -30,13 +31,13 @@ def _only_counts(factor: Factor, name: str) -> bool:
 
 
 def starts(model: Model, rows: Rows) -> dict[str, Array]:
-    """Start values for the probability vectors and the concentrations, strictly inside their ranges."""
+    """Start values for probability vectors, concentrations and the standard deviations of jointly normal columns."""
     concentrations = set()
     for factor in model.observations:
         part = factor.distribution.vector_column()
         if part and part.concentrations and part.weight.op is GATHER:
             concentrations.add(part.weight.name)
-    found = {}
+    found = _column_sds(model, rows)
     for name, vector in model.parameters.items():
         if vector.remainder is None and name not in concentrations:
             continue
@@ -46,6 +47,20 @@ def starts(model: Model, rows: Rows) -> dict[str, Array]:
             found[name] = np.clip(2 * counts / counts.mean(), vector.low, vector.high)
         else:
             found[name] = _shares_within(counts / counts.sum(), vector.low, vector.high)
+    return found
+
+
+def _column_sds(model: Model, rows: Rows) -> dict[str, Array]:
+    """The standard deviations of a free covariance matrix of columns start at those of the columns."""
+    names = {block.sd_name for unknown in model.parameters.values() for block in unknown.blocks}
+    found: dict[str, Array] = {}
+    for factor in model.observations if names else ():
+        normal = factor.distribution.marginal.gaussian()
+        if normal is not None and normal.sd.name in names and not normal.sd.by_row:
+            vector = model.parameters[normal.sd.name]
+            sds = found.setdefault(vector.name, np.ones(vector.size))
+            sds[int(normal.sd.args[0].number)] = np.nanstd(data_values(factor.response, rows)) or 1.0
+            np.clip(sds, vector.low, vector.high, out=sds)
     return found
 
 

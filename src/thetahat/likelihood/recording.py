@@ -109,6 +109,9 @@ def record(
     """A left side's columns, for draws (sets, rows). `dataset_index` names the data set that each imitates."""
     if factor.is_exact:
         return [drawn]
+    if factor.is_optional:  # the empty cells stay empty
+        is_empty = has_response(factor, rows) and np.isnan(evaluate(factor.response))
+        return [np.where(is_empty, np.nan, drawn)]
     if factor.is_rounded:
         step = evaluate(factor.parts[1])
         origin = evaluate(factor.response) if has_response(factor, rows) else 0.0

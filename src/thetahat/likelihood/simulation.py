@@ -74,7 +74,7 @@ class RowSimulator(Simulator):
         """The factor, in the columns of a drawn data set."""
         others = {part: stand_in for part, stand_in in self._stand_ins.items() if part is not factor.response}
         distribution = factor.distribution.map(lambda x: substitute([x], others)[0]) if others else factor.distribution
-        columns = self._columns[factor]
+        columns = self._columns[factor] * (2 if factor.is_optional else 1)
         return replace(factor, parts=columns + factor.parts[len(columns) :], distribution=distribution)
 
     @cached_property
@@ -126,8 +126,8 @@ class RowSimulator(Simulator):
 
 
 def _drawn_parts(factor: Factor) -> tuple[Expr, ...]:
-    """The step of a rounded value is given, not drawn."""
-    return factor.parts[:1] if factor.is_rounded else factor.parts
+    """The step of a rounded value is given, not drawn. An optional value is one column."""
+    return factor.parts[:1] if factor.is_rounded or factor.is_optional else factor.parts
 
 
 def _weights_as_repeats(rows: Rows) -> tuple[Rows, Index]:

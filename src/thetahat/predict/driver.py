@@ -54,7 +54,9 @@ class Predictor(ABC):
         """The position of a response, and the columns of `new` that predict it."""
         model = self.likelihood.model
         which = choose_response(model, response)
-        return which, read_rows(self.likelihood, self.fitted, new, covariates([model.observations[which]]), "predict")
+        return which, read_rows(
+            self.likelihood, self.fitted, new, covariates([model.observations[which].marginal]), "predict"
+        )
 
     def predict(self, new: object, level: float, response: str | None) -> Any:
         """The frame that `predict` returns."""

@@ -52,7 +52,7 @@ class FitPredictor(Predictor):
         return np.array([mean, *bands.for_mean(), *bands.for_observation(self._seed), *variances])
 
     def bands(self, which: int, rows: Rows, level: float) -> tuple[Array, Mapping[str, Mask]]:
-        used = column_names(covariates([self.likelihood.model.observations[which]]))
+        used = column_names(covariates([self.likelihood.model.observations[which].marginal]))
         if not self.likelihood.factorises:
             values = self._columns(which, rows, level)
         elif used:

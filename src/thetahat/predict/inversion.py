@@ -91,9 +91,9 @@ def _read(optimum: Optimum, fitted: Data, name: str, given: object, observed: bo
     header = columns.get(name, name) if isinstance(name, str) else repr(name)
     labels = [factor.label for factor in model.observations if factor.by_row]
     factors = [
-        factor
+        factor.marginal
         for factor in model.observations
-        if factor.label in values and header in column_names(covariates([factor]))
+        if factor.label in values and header in column_names(covariates([factor.marginal]))
     ]
     usable = [column for column in column_names(covariates(model.observations)) if column in model.numeric_columns]
     if header not in usable:

@@ -73,7 +73,7 @@ class Tuning(Result):
         check_level(level)
         model = self.likelihood.model
         which = choose_response(model, response)
-        dataset = new_rows(model, self.dataset, new, covariates([model.observations[which]]))
+        dataset = new_rows(model, self.dataset, new, covariates([model.observations[which].marginal]))
         distribution = self.likelihood.observations[which].distribution.marginal
         limits = [distribution.quantile(constant((1 + side * level) / 2)) for side in (-1, 1)]
         values = np.empty((3, 0))

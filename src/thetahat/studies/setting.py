@@ -210,7 +210,8 @@ def _bind(
     binding = bind_to_table(text, table or Table((), 1, []), headers + absent, [weights] if weights else [], functions)
     lefts = [statement.children[0] for statement in binding.factor_statements if not is_vector(statement)]
     responses = {binding.columns.get(left.text, "") for left in lefts if left.kind in ("name", "quoted")}
-    return binding, {*absent, *(responses - set(binding.labelled))}
+    responses = responses.union(*binding.joint)
+    return replace(binding, optional=frozenset()), {*absent, *(responses - set(binding.labelled))}
 
 
 def _load(binding: Binding, absent: set[str], table: Table, weights: str | None, at: Mapping[str, float]) -> Data:

@@ -37,8 +37,8 @@ class Alternatives:
 
     def __init__(self, model: Model, factor: Factor, headers: Iterable[str], has_zero: bool = False) -> None:
         statement = model.statement(factor.label)
-        #: The two sides of the statement. A model that has no text gets no suggestions.
-        self._sides = () if statement is None else statement.children
+        #: The two sides of the statement. There are no suggestions without a text, or for one of several columns.
+        self._sides = () if statement is None or statement.children[0].kind == "tuple" else statement.children
         self._factor = factor
         self._has_zero = has_zero
         self._own = set(model.names) - model.latents.keys()

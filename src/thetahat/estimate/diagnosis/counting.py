@@ -85,7 +85,8 @@ def _n_values(likelihood: LogLikelihood) -> Array:
     total = np.zeros(likelihood.rows.n_datasets)
     for factor in likelihood.observations:
         rows = likelihood.rows if factor.by_row else NO_ROWS
-        trials = next((argument.expr for argument in factor.distribution.arguments() if argument.domain.whole), ONE)
+        wholes = (argument.expr for argument in factor.distribution.arguments() if argument.domain.whole)
+        trials = next((expr for expr in wholes if not expr.has_parameters), ONE)
         if trials.by_row or rows.weights is not None:
             total += (_values(trials, rows) * rows.counts(np.arange(rows.n_datasets))).sum(axis=1)
         else:

@@ -168,7 +168,8 @@ def _columns(fisher: Fisher) -> set[str]:
 def _collapsed(term: InformationTerm) -> InformationTerm:
     """Rows that are all alike count as one."""
     arguments = [argument.expr for factor in term.parents for argument in factor.distribution.arguments()]
-    if (_columns(term.fisher) | set(column_names(arguments))) - {factor.response.name for factor in term.parents}:
+    averaged = {factor.response.name for factor in term.parents if factor.is_exact}
+    if (_columns(term.fisher) | set(column_names(arguments))) - averaged:
         return term
     rows = term.rows
     weights = np.array([float(rows.size)]) if rows.weights is None else rows.weights.sum(axis=-1, keepdims=True)
@@ -186,8 +187,10 @@ def _summed_fisher(recorded: tuple[tuple[Factor, tuple[CensoringDesign, ...]], .
             for (i, j), entry in own.items():
                 if inputs[i].has_parameters and inputs[j].has_parameters:
                     first, second = sorted(places.setdefault(inputs[k], len(places)) for k in (i, j))
+                    entry = where(valid, entry, math.nan)
+                    entry = where(factor.seen, entry, 0) if factor.is_optional else entry
                     count = (2 if i != j and first == second else 1) / len(designs)
-                    entries[first, second] = entries.get((first, second), ZERO) + count * where(valid, entry, math.nan)
+                    entries[first, second] = entries.get((first, second), ZERO) + count * entry
     return Fisher(tuple(places), entries)
 
 
@@ -226,7 +229,8 @@ def _parents(factors: Sequence[Factor], read: set[str], rows: Rows) -> tuple[Fac
 
     A response that is censored or transformed keeps its observed values, as a covariate does.
     """
-    scalar = [factor for factor in factors if factor.is_exact and not factor.distribution.event.is_vector]
+    exact = [factor for factor in factors if factor.is_exact or factor.is_optional]
+    scalar = [factor for factor in exact if not factor.distribution.event.is_vector]
     by_response = {factor.response.name: factor for factor in scalar if factor.response.op is COLUMN}
     order: list[Factor] = []
 
@@ -280,6 +284,8 @@ def _expanded(likelihood: LogLikelihood, factor: Factor, theta: Array, rows: Row
     source[owner, place], drawn[owner, place] = row, value
     weights[owner, place] = weight * rows.counts(each)[owner, row]
     columns = {name: x[each[:, None], source] if x.ndim == 2 else x[source] for name, x in rows.columns.items()}
+    if factor.is_optional and factor.response.name in columns:  # the empty cells stay empty
+        drawn = np.where(np.isnan(columns[factor.response.name]), np.nan, drawn)
     return Rows(shape[1], columns | {factor.response.name: drawn}, weights), source
 
 

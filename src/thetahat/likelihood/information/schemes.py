@@ -69,7 +69,7 @@ def schemes(factor: Factor, rows: Rows) -> tuple[list[CensoringDesign], dict[str
         return [CensoringDesign(step=step, origin=step * floor(offset * 1e6 + 0.5) / 1e6)], {}
     if stated := _stated(factor, rows):
         return [stated], {}
-    if factor.is_exact or not observed:
+    if factor.is_exact or factor.is_optional or not observed:
         return [EXACT], {}
     low, high, seen = observed_intervals(factor, rows)
     used = rows.counts(np.arange(rows.n_datasets)) > 0

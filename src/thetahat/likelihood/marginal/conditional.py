@@ -11,7 +11,7 @@ from itertools import compress
 
 import numpy as np
 
-from thetahat.engine.graph import Expr, column, substitute, unknowns
+from thetahat.engine.graph import ZERO, Expr, column, substitute, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.marginal.blocks import BlockBatch, Grouping
@@ -118,8 +118,7 @@ class ConditionalLatents:
     def _from_quadrature(self, level_index: Index) -> Iterator[tuple[Index, Array, Array]]:
         method = self._plan.method if isinstance(self._plan.method, Quadrature) else Quadrature(1, gaussian=False)
         for batch, held, at in _by_batch(self._plan, level_index):
-            modes = find_modes(batch, self.theta, first_dataset(1))
-            nodes = next(method.nodes(batch, self.theta, first_dataset(1), modes))
+            nodes = method.conditional_nodes(batch, self.theta, first_dataset(1))
             kept = nodes.weights[:, 0].max(axis=1) > 1e-40
             z, weights = nodes.z[kept, 0], nodes.weights[kept, 0]
             for some in chunks(len(held), len(z) * len(level_index)):
@@ -168,6 +167,8 @@ class ConditionalLatents:
 
     def with_new(self, nodes: QuadratureNodes, linear: bool) -> tuple[dict[RandomEffectTerm, Array], Array]:
         """Nodes (seen × new, rows) for all the effects, and the new nodes' probabilities (seen, new, rows)."""
+        if nodes.new and self.integrand.is_discrete:
+            return self._new_discrete(nodes)
         non_normal = [effect for effect in nodes.new if effect.density is not None]
         if len(nodes.new) == 1 and non_normal:
             points, widths = sinh_trapezoid(0 if nodes.seen else 2, 2)
@@ -188,6 +189,16 @@ class ConditionalLatents:
             logs = logs + self.at_nodes(densities, nodes.rows, z).sum(axis=0).reshape(shape)
         weights = np.nan_to_num(np.exp(logs))
         return z, weights / weights.sum(axis=1, keepdims=True)
+
+    def _new_discrete(self, nodes: QuadratureNodes) -> tuple[dict[RandomEffectTerm, Array], Array]:
+        """The same for a discrete latent, which is the only one of its row: the terms of its own distribution."""
+        effect, size = nodes.new[0], nodes.rows.size
+        alone = self.integrand.given({}, column("#own"))
+        alone.formula = ZERO
+        plan = IntegrationPlan(alone, Rows(size, {**nodes.rows.columns, "#own": np.arange(size, dtype=float)}))
+        assert isinstance(plan.method, Quadrature)
+        found = plan.method.conditional_nodes(BlockBatch(plan.grouping, np.arange(size)), self.theta, first_dataset(1))
+        return {effect: found.z[:, 0]}, found.weights.swapaxes(0, 1)
 
     def log_density(self, nodes: QuadratureNodes) -> Array:
         """Each row's log-likelihood at each seen node, with its new latents integrated out: shape (nodes, rows)."""

@@ -25,6 +25,8 @@ def group_findings(likelihood: LogLikelihood, plan: IntegrationPlan) -> list[Fin
     """What the groups lack, whatever the optimum."""
     integrand = plan.grouping.integrand
     few = [finding for name in likelihood.model.latents if (finding := _few_levels(likelihood, name))]
+    if integrand.is_discrete:  # it has no spread to run off, and its sum is exact
+        return few
     return few + (_separation(likelihood, integrand) or _approximation(likelihood, plan))
 
 

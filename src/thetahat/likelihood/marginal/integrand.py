@@ -30,6 +30,7 @@ from thetahat.errors import ModelError
 from thetahat.families.base import Distribution
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import Derived
+from thetahat.families.traits import Standardised
 from thetahat.language.binding import ROW
 from thetahat.language.covariance import standard_score
 from thetahat.language.factor import Constraint, Factor, expressions_of
@@ -53,7 +54,7 @@ class RandomEffectTerm:
     z: Expr
     value: Expr
     distribution: Distribution
-    #: As in `Standardised`.
+    #: As in `Standardised`. A discrete latent is its own z, and its density is its log mass.
     density: Expr | None
     kinks: tuple[Expr, ...]
     #: Whether every row has a level to itself, as in `u[row]`.
@@ -97,11 +98,17 @@ class Integrand:
         self.formula = Term(self.standard(term.formula), constraints, (), term.rows).guarded
         self.rowwise = all(node.op.rowwise for node in walk([self.formula]))
         #: Whether the latents, given the data, are jointly normal.
-        self.gaussian = (
-            not self.edges
-            and all(effect.density is None for effect in self.effects)
-            and all(map(self.is_linear_normal, self.observations))
-        )
+        self.gaussian = self._are_normal(self.effects)
+        #: The same for those that move no break, given also those that do.
+        smooth = [effect for at, effect in enumerate(self.effects) if at not in self.broken]
+        self.gaussian_between_breaks = self._are_normal(smooth) if self.breaks else self.gaussian
+
+    def _are_normal(self, effects: Sequence[RandomEffectTerm]) -> bool:
+        variables = [effect.z for effect in effects]
+        others = [effect.density for effect in self.effects if effect.density is not None]
+        if _holds_any([*others, *(edge.slack for edge in self.edges)], variables):
+            return False
+        return all(_is_linear_normal(factor.map(self.standard), variables) for factor in self.observations)
 
     def _find_breaks(self, term: Term) -> None:
         nodes = set(walk(expressions_of(self.observations)))
@@ -124,6 +131,17 @@ class Integrand:
     def variables(self) -> tuple[Expr, ...]:
         """Each term's z."""
         return tuple(effect.z for effect in self.effects)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether any latent takes whole numbers."""
+        return any(effect.distribution.discrete for effect in self.effects)
+
+    @property
+    def broken(self) -> list[int]:
+        """The positions of the terms whose z moves a kink or a jump."""
+        leaves = unknowns(self.breaks)
+        return [at for at, effect in enumerate(self.effects) if effect.z in leaves]
 
     @property
     def latents(self) -> list[str]:
@@ -170,18 +188,6 @@ class Integrand:
         """Whether any of the expressions holds a standard variable."""
         return any(leaf.name == LATENT_VECTOR for leaf in unknowns(exprs))
 
-    def is_linear_normal(self, factor: Factor) -> bool:
-        """Whether the standard variables enter a factor, if at all, only linearly in the mean of a normal."""
-        factor = factor.map(self.standard)
-        if not self.varies(*factor.expressions):
-            return True
-        normal = factor.distribution.gaussian()
-        if not factor.is_exact or normal is None:
-            return False
-        slopes, curvatures = hessian(normal.mean, self.variables)
-        steps = [node for node in walk([normal.mean]) if node.args and not node.op.partials and node.op is not GATHER]
-        return not curvatures and not self.varies(normal.sd, *slopes, *steps)
-
     def _collect(self, model: Model, exprs: Sequence[Expr], dependents: tuple[str, ...]) -> None:
         """Add the terms under the expressions, each after those on which its distribution depends."""
         for leaf in unknowns(exprs):
@@ -207,7 +213,8 @@ class Integrand:
         if free.any():
             distribution = _within(distribution, low[0], high[0])
         z = standard_variable(len(self.effects))
-        value, density, kinks = distribution.standardised(z)
+        form = Standardised(z, distribution.logpdf(z)) if distribution.discrete else distribution.standardised(z)
+        value, density, kinks = form
         for level in np.flatnonzero(~free).tolist():
             value = ops.where(ops.equal(index, level), latent.low[level], value)
         per_row = leaf.name in model.per_row and index is column(codes_of(ROW))
@@ -226,6 +233,22 @@ class Integrand:
                 self.lookups[lookup] = index, by_level[name]
                 moves[column(name)] = column(lookup)
         return factor.distribution.map(lambda expr: substitute([expr], moves)[0])
+
+
+def _holds_any(exprs: Iterable[Expr], variables: Sequence[Expr]) -> bool:
+    return not set(variables).isdisjoint(unknowns(exprs))
+
+
+def _is_linear_normal(factor: Factor, variables: Sequence[Expr]) -> bool:
+    """Whether the variables enter a factor, if at all, only linearly in the mean of a normal."""
+    if not _holds_any(factor.expressions, variables):
+        return True
+    normal = factor.distribution.gaussian()
+    if not (factor.is_exact or factor.is_optional) or normal is None:
+        return False
+    slopes, curvatures = hessian(normal.mean, variables)
+    steps = [node for node in walk([normal.mean]) if node.args and not node.op.partials and node.op is not GATHER]
+    return not curvatures and not _holds_any([normal.sd, *slopes, *steps], variables)
 
 
 def codes_in(index: Expr, rows: Rows) -> Index:

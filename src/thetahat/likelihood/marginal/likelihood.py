@@ -15,6 +15,7 @@ from thetahat.likelihood.base import LogLikelihood, Pilot, Simulator
 from thetahat.likelihood.marginal.blocks import BlockBatch
 from thetahat.likelihood.marginal.conditional import ConditionalLatents
 from thetahat.likelihood.marginal.findings import group_findings
+from thetahat.likelihood.marginal.imputation import ImputedPilot
 from thetahat.likelihood.marginal.integrand import Integrand
 from thetahat.likelihood.marginal.method import Integrals
 from thetahat.likelihood.marginal.pilot import PooledPilot
@@ -123,7 +124,7 @@ class MarginalLikelihood(LogLikelihood):
         return RowSimulator(self, rows or self.rows)
 
     def pilot(self) -> Pilot:
-        return PooledPilot(self, self.integrand)
+        return (ImputedPilot if self.integrand.is_discrete else PooledPilot)(self, self.integrand)
 
     def findings(self) -> list[Finding]:
         return group_findings(self, self.plan)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +55,9 @@ def latent_derivatives(formula: Expr, variables: tuple[Expr, ...]) -> LatentDeri
     return LatentDerivatives(nonzero, {pair: -second for pair, second in curvatures.items()})
 
 
-def _value_grad_hess(batch: BlockBatch, theta: Array, z: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
+def _value_grad_hess(
+    batch: BlockBatch, theta: Array, z: Array, dataset_index: Index, held: Index | None
+) -> tuple[Array, Array, Array]:
     """The log integrand by block, its gradient by level, and the entries of minus its Hessian."""
     effects = batch.integrand.effects
     inputs = Z_ALONE.pack(theta, z)
@@ -65,7 +67,9 @@ def _value_grad_hess(batch: BlockBatch, theta: Array, z: Array, dataset_index: I
     entries[:, : batch.n_levels] = batch.normal
     for term in batch.terms:
         slopes, curvatures = latent_derivatives(term.formula, batch.integrand.variables)
-        by_row = iter(term.values([term.formula, *slopes.values(), *curvatures.values()], inputs, dataset_index))
+        exprs = [term.formula, *slopes.values(), *curvatures.values()]
+        # Held levels come at hundreds of nodes each, which repays a kernel at once.
+        by_row = iter(term.values(exprs, inputs, dataset_index, "auto" if held is None else "kernel"))
         term.scatter(BLOCK).add(value, next(by_row))
         for a in slopes:
             term.scatter(entry_column(a, a)).add(slope, next(by_row))
@@ -75,6 +79,10 @@ def _value_grad_hess(batch: BlockBatch, theta: Array, z: Array, dataset_index: I
                 # Where both terms are at one level, their mixed derivative falls on the diagonal twice.
                 curvature = curvature * (1 + (term.rows.columns[entry_column(a, b)] < batch.n_levels))
             term.scatter(entry_column(a, b)).add(entries, curvature)
+    if held is not None:
+        slope[:, held] = 0
+        entries[:, np.isin(batch.pattern.row, held) | np.isin(batch.pattern.column, held)] = 0
+        entries[:, held] = 1
     usable = np.isfinite(value + batch.by_block(slope + entries[:, : batch.n_levels]))
     return np.where(usable, value, -np.inf), slope, entries
 
@@ -89,26 +97,32 @@ def _is_accepted(gain: Array, length: Array, decrement: Array, value: Array) -> 
     return (gain > 0.1 * length * decrement) | ((decrement < rounding) & (gain > -rounding))
 
 
-def find_modes(batch: BlockBatch, theta: Array, dataset_index: Index, start: Array | None = None) -> LatentMode:
-    """Without a start the result depends on theta alone, not on any earlier call."""
+def find_modes(
+    batch: BlockBatch, theta: Array, dataset_index: Index, start: Array | None = None, held: Index | None = None
+) -> LatentMode:
+    """Without a start the result depends on theta alone, not on any earlier call.
+
+    `held` names the levels that move the integrand's breaks, if they are to keep their values in `start`.
+    """
+    derivatives = partial(_value_grad_hess, batch, held=held)
     z = np.zeros((len(theta), batch.n_levels)) if start is None else start.copy()
-    value, slope, entries = _value_grad_hess(batch, theta, z, dataset_index)
-    if batch.integrand.gaussian:
+    value, slope, entries = derivatives(theta, z, dataset_index)
+    if batch.integrand.gaussian if held is None else batch.integrand.gaussian_between_breaks:
         factor = SparseCurvature(batch.pattern, entries)
         z = z + factor.solve(slope)
-        value, slope, _ = _value_grad_hess(batch, theta, z, dataset_index)
+        value, slope, _ = derivatives(theta, z, dataset_index)
         return LatentMode(z, value, _is_concave(batch, factor), slope, factor)
 
     block = batch.block_of_level
-    for other in _OTHER_STARTS if batch.integrand.edges else ():
+    for other in _OTHER_STARTS if batch.integrand.edges and held is None else ():
         if len(at := np.flatnonzero(np.isinf(value).any(axis=1))):
             z[at] = np.where(np.isinf(value[at])[:, block], other, z[at])
-            value[at], slope[at], entries[at] = _value_grad_hess(batch, theta[at], z[at], dataset_index[at])
+            value[at], slope[at], entries[at] = derivatives(theta[at], z[at], dataset_index[at])
 
     sizes = np.bincount(block)
     radius = np.full(value.shape, _FIRST_RADIUS)
     done = np.isinf(value)
-    for _ in range(_ROUGH_ITERATIONS if batch.integrand.cusps else _ITERATIONS):
+    for _ in range(_ROUGH_ITERATIONS if batch.integrand.cusps and held is None else _ITERATIONS):
         at = np.flatnonzero(~done.all(axis=1))
         if not len(at):
             break
@@ -117,7 +131,7 @@ def find_modes(batch: BlockBatch, theta: Array, dataset_index: Index, start: Arr
         norm = np.sqrt(batch.by_block(step * step) / sizes)
         length = np.minimum(1.0, radius[at] / norm)
         new_z = z[at] + length[:, block] * step
-        new_value, new_slope, new_entries = _value_grad_hess(batch, theta[at], new_z, dataset_index[at])
+        new_value, new_slope, new_entries = derivatives(theta[at], new_z, dataset_index[at])
         accepted = _is_accepted(new_value - value[at], length, decrement, value[at])
         radius[at] = np.where(accepted, np.maximum(radius[at], 3 * length * norm), length * norm / 4)
         done[at] |= ~(decrement > _LAST_DECREMENT) | (length * decrement < 1e-3 * _LAST_DECREMENT)

@@ -14,8 +14,9 @@ from thetahat.likelihood.marginal.conjugate import conjugate_integral
 from thetahat.likelihood.marginal.integrand import Integrand
 from thetahat.likelihood.marginal.laplace import LaplaceIntegral, LinearGaussian
 from thetahat.likelihood.marginal.method import IntegrationMethod
-from thetahat.likelihood.marginal.panels import Panels
+from thetahat.likelihood.marginal.panels import Panels, suits_panels
 from thetahat.likelihood.marginal.quadrature import WIDEST, Quadrature
+from thetahat.likelihood.marginal.summation import Summation
 from thetahat.numerics.chunks import MEMORY_BUDGET
 
 
@@ -36,14 +37,16 @@ class IntegrationPlan:
 
 def _choose_method(grouping: Grouping) -> IntegrationMethod:
     integrand, width = grouping.integrand, grouping.width
+    if integrand.is_discrete:
+        return Summation(grouping)
     if closed_form := conjugate_integral(integrand):
         return closed_form
-    if width == 1 and integrand.breaks:
+    if integrand.breaks and (width == 1 or suits_panels(grouping)):
         return Panels(grouping)
     if integrand.cusps:
         raise ModelError(
             f"The likelihood has a kink or an edge that moves with {listing(integrand.latents)}, and that can be "
-            "integrated only with one latent for each group. Use a smooth family, such as student_t for laplace; "
+            "integrated only if one latent for each group moves it. Use a smooth family, such as student_t for laplace; "
             "keep each argument in its range with exp or expit; or use posterior."
         )
     if width > WIDEST:

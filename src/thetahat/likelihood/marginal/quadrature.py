@@ -7,11 +7,12 @@ information is the mean information given z, less the variance of those scores.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import eval_hermitenorm
 
 from thetahat.engine.ops import where
 from thetahat.engine.program import Evaluator
@@ -19,13 +20,17 @@ from thetahat.likelihood.marginal.blocks import BLOCK, BlockBatch
 from thetahat.likelihood.marginal.layout import LatentLayout
 from thetahat.likelihood.marginal.method import Integrals, IntegrationMethod
 from thetahat.likelihood.marginal.modes import LatentMode, find_modes
-from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import chunks
 from thetahat.numerics.quadrature.rules import gauss_hermite, sinh_trapezoid
 
 #: The most latents in a block, and the Gauss-Hermite nodes on each axis for two and three of them.
 WIDEST = 3
 _NODES = {2: 19, 3: 11}
+#: The nodes on each of two axes for an integrand that is far from normal, and the most rows on which they are used.
+_MORE_NODES, _FEW_ROWS = 35, 1000
+#: The last Hermite coefficients that a rule sees are 0 for a normal integrand. At this size its error nears 1e-6.
+_UNRESOLVED = 0.5
 #: The trapezoid rule's error squares when its step is halved, so this gap to the rule of twice the step means 1e-11.
 _CONVERGED_GAP = 3e-6
 #: With this gap on the finest rule the integral is unknown, and the point counts as impossible.
@@ -46,9 +51,9 @@ class LogRule(NamedTuple):
 
 
 @cache
-def hermite(nodes: int, axes: int) -> LogRule:
+def hermite(nodes: int, axes: int, corners: bool = False) -> LogRule:
     """The Gauss-Hermite product rule, for an integrand that includes the normal density."""
-    points, weights = gauss_hermite(nodes, axes)
+    points, weights = gauss_hermite(nodes, axes, corners)
     return LogRule(points, np.log(weights)[:, None] + np.cumsum(points**2, axis=1) / 2)
 
 
@@ -57,6 +62,14 @@ def trapezoid(fineness: int, extent: int) -> LogRule:
     """The sinh-trapezoid rule, for an integrand that lacks the normal's factor 1/√(2π)."""
     points, weights = sinh_trapezoid(fineness, extent)
     return LogRule(points, np.log(weights / math.sqrt(2 * math.pi))[:, None])
+
+
+def is_unresolved(probabilities: Array) -> Mask:
+    """Where the usual rule on two axes is too coarse, given its nodes' probabilities along the first axis."""
+    points = hermite(_NODES[2], 2).points
+    degrees = (_NODES[2] - 2, _NODES[2] - 1)
+    polynomials = np.hstack([eval_hermitenorm(n, points) / math.sqrt(math.factorial(n)) for n in degrees])
+    return np.asarray(np.abs(np.tensordot(polynomials, probabilities, (0, 0))).max(axis=0) > _UNRESOLVED)
 
 
 class Nodes(NamedTuple):
@@ -88,11 +101,21 @@ class Quadrature(IntegrationMethod):
 
     def about(self, mode: LatentMode, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
         """`integrate`, given the modes."""
+        return self.averages(self.nodes(batch, theta, dataset_index, mode), batch, theta, dataset_index, order)
+
+    def conditional_nodes(self, batch: BlockBatch, theta: Array, dataset_index: Index) -> Nodes:
+        """The nodes of one problem, which describe its latents given the data."""
+        return next(self.nodes(batch, theta, dataset_index, find_modes(batch, theta, dataset_index)))
+
+    def averages(
+        self, placed: Iterable[Nodes], batch: BlockBatch, theta: Array, dataset_index: Index, order: int
+    ) -> Integrals:
+        """`integrate`, given the nodes of every problem."""
         count, size = theta.shape
         values = np.empty((count, batch.blocks))
         scores = np.zeros((count, size, batch.blocks))
         information = np.zeros((count, size, size))
-        for nodes in self.nodes(batch, theta, dataset_index, mode):
+        for nodes in placed:
             at = nodes.problems
             values[at] = nodes.values
             if order:
@@ -102,7 +125,7 @@ class Quadrature(IntegrationMethod):
     def nodes(self, batch: BlockBatch, theta: Array, dataset_index: Index, mode: LatentMode) -> Iterator[Nodes]:
         """Every problem once. With one latent a block, each problem's rule is refined until it has converged."""
         if self._rule is not None:
-            yield from self._place(batch, theta, dataset_index, mode, self._rule, np.arange(len(theta)))
+            yield from self._hermite_nodes(batch, theta, dataset_index, mode, self._rule)
             return
         waiting = {(0, 0): np.arange(len(theta))}
         while waiting:
@@ -122,6 +145,20 @@ class Quadrature(IntegrationMethod):
                 finished = ~(coarse | short)
                 if finished.any():
                     yield nodes if finished.all() else nodes.take(np.flatnonzero(finished))
+
+    def _hermite_nodes(
+        self, batch: BlockBatch, theta: Array, dataset_index: Index, mode: LatentMode, rule: LogRule
+    ) -> Iterator[Nodes]:
+        may_refine = rule is hermite(_NODES[2], 2) and batch.terms[0].rows.size <= _FEW_ROWS
+        for nodes in self._place(batch, theta, dataset_index, mode, rule, np.arange(len(theta))):
+            rough = (
+                is_unresolved(nodes.weights).any(axis=1) if may_refine else np.zeros(len(nodes.problems), dtype=bool)
+            )
+            if not rough.all():
+                yield nodes.take(np.flatnonzero(~rough)) if rough.any() else nodes
+            if rough.any():
+                finer = hermite(_MORE_NODES, 2, corners=True)
+                yield from self._place(batch, theta, dataset_index, mode, finer, nodes.problems[rough])
 
     def _place(
         self, batch: BlockBatch, theta: Array, dataset_index: Index, mode: LatentMode, rule: LogRule, chosen: Index

@@ -75,12 +75,15 @@ def sinh_trapezoid(fineness: int, extent: int) -> QuadratureRule:
 
 
 @cache
-def gauss_hermite(count: int, axes: int) -> QuadratureRule:
-    """For a mean under the standard normal in `axes` dimensions: the product rule with `count` points on each axis."""
+def gauss_hermite(count: int, axes: int, corners: bool = False) -> QuadratureRule:
+    """For a mean under the standard normal in `axes` dimensions: the product rule with `count` points on each axis.
+
+    Points of negligible weight are left out unless `corners` is set, as it must be for heavier tails than the normal's.
+    """
     line, weights = hermite_e.hermegauss(count)
     points = np.stack(np.meshgrid(*[line] * axes, indexing="ij"), axis=-1).reshape(-1, axes)
     product = reduce(np.multiply.outer, [weights / weights.sum()] * axes).ravel()
-    kept = product > _NEGLIGIBLE_CORNER
+    kept = product > (0 if corners else _NEGLIGIBLE_CORNER)
     return QuadratureRule(points[kept], product[kept])
 
 

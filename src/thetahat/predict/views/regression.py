@@ -43,7 +43,7 @@ class RegressionView:
             shown = shown.inner
         binomial = shown.binomial_trials()
         #: A number of trials that varies by row, or else 1. The response is shown as a share of it.
-        self._trials = trials = binomial.n if binomial and binomial.n.by_row else ONE
+        self._trials = trials = binomial.n if binomial and binomial.n.by_row and not binomial.n.has_parameters else ONE
         counted = trials is not ONE
         self._shown = shown.map(lambda expr: ONE if expr is trials else expr) if counted else shown
         self.label = f"{self.factor.label} / {trials.name or 'trials'}" if counted else self.factor.label
@@ -56,7 +56,7 @@ class RegressionView:
         latent = {codes_of(h) for name in likelihood.model.latents for h in likelihood.model.index_columns[name]}
         self._latent = latent if not likelihood.factorises else set()
         held = covariates([replace(self.factor, distribution=self._shown)])
-        self._used = [name for name in column_names(covariates([self.factor])) if name not in self._latent]
+        self._used = [name for name in column_names(covariates([self.factor.marginal])) if name not in self._latent]
         varying = [name for name in column_names(held) if name in self._used and np.ptp(self.rows.columns[name]) > 0]
         moving = column_names([self._shown.quantile(constant(0.5)) if self._no_mean else self._shown.mean()])
         uncertain = column_names(expr for expr in held if expr.has_parameters)
