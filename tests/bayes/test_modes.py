@@ -55,7 +55,7 @@ def test_every_alias_of_a_period_counts(method):
 
 
 def test_modes_too_many_to_hold_are_reported_and_widen_the_error():
-    data = nights(1500, 0)
+    data = nights(600, 0)
     with pytest.warns(th.FitWarning, match="so many modes"):
         post = th.posterior(WAVE, data, method="importance", draws=400)
     assert post.log_evidence == pytest.approx(period_by_quadrature(**data)[0], abs=2 * post.log_evidence_se)
@@ -89,5 +89,6 @@ def test_the_evidence_counts_the_orders_of_like_terms():
 def test_the_unseen_are_estimated_from_those_seen_once_and_twice():
     visits = np.bincount(np.random.default_rng(0).integers(1000, size=1000), minlength=1000)
     assert unseen_count(visits) == pytest.approx((visits == 0).sum(), rel=0.2)
-    assert not is_explored(visits, 1000)
-    assert is_explored(np.array([40, 24]), 64)
+    assert not is_explored(visits, 1000, -np.inf)
+    assert is_explored(np.array([400, 110, 1, 1]), 512, -20)
+    assert not is_explored(np.array([400, 110, 1, 1]), 512, -2)

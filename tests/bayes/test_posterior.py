@@ -161,6 +161,28 @@ def test_an_improper_posterior_gives_no_numbers(text, data, name):
     assert "GRAVE improper" in str(post)
 
 
+def test_errors_in_variables_need_a_proper_prior_on_the_slope_alone():
+    """As b grows with b·tau held, the likelihood levels off, and so does the mass of each decade of b."""
+    true, *errors = np.random.default_rng(0).normal(size=(3, 25))
+    data = {"x": true + 0.5 * errors[0], "y": true + errors[1]}
+    text = "x ~ normal(t[row], 0.5); y ~ normal(a + b*t[row], s); t[row] ~ normal(0, tau)"
+    with pytest.warns(th.FitWarning, match="As b, tau run off"):
+        th.posterior(text + "; s ~ half_normal(1)", data, prior="flat")
+    with pytest.warns(th.FitWarning, match="have not mixed"):
+        assert th.posterior(text + "; b ~ normal(1, 0.3)", data, prior="flat", draws=40).method == "nuts"
+
+
+def test_a_mixture_that_collapses_on_ties_suggests_the_rounding():
+    rng = np.random.default_rng(0)
+    data = {"y": np.round(2 * np.concatenate([rng.normal(0, 0.2, 30), rng.normal(3, 0.6, 30)])) / 2}
+    statement = "y ~ mixture(0.5, normal(m1, s1), normal(m2, s2))"
+    priors = "; m1 ~ normal(0, 1); m2 ~ normal(3, 1); s1 ~ half_normal(1); s2 ~ half_normal(1); m1 < m2"
+    with pytest.warns(th.FitWarning, match="no finite mass"):
+        suggestion = th.posterior(statement + priors, data).findings[0].message.partition("Try: ")[2]
+    assert suggestion.startswith("rounded(y, 0.5) ~ mixture(")
+    assert th.posterior(suggestion + priors, data, draws=1000).ok
+
+
 def test_jeffreys_prior_mends_separation():
     post = th.posterior("y ~ bernoulli(expit(a + b*x))", {"x": X, "y": X > 0}, prior="jeffreys")
     assert post.ok

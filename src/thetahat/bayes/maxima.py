@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from thetahat.bayes.marginal_target import AnyTarget
 from thetahat.bayes.priors import improper_names, unconditioned
 from thetahat.bayes.symmetries import images_of
 from thetahat.bayes.target import Target
@@ -30,6 +31,8 @@ _WORK = 3e6
 _FIRST_ROUND, _MOST_RUNS = 64, 4096
 #: The rounds end once a further start has less than this chance of leading to a new maximum.
 _NEW_MAXIMUM_CHANCE = 0.01
+#: By then the maxima not yet reached must have less than this share of the mass, which is below Monte Carlo error.
+_UNSEEN_SHARE = 1e-3
 #: Draws from the prior for each start that is wanted. An ordering or a support makes many of them impossible.
 _DRAWS_PER_START = 4
 #: Exchanges of two components that lead from one labelling to any other, for as many as can be held.
@@ -48,9 +51,9 @@ def unseen_count(visits: Index) -> float:
     return once * (once - 1) / (2 * (twice + 1))
 
 
-def is_explored(visits: Index, runs: int) -> bool:
-    """Whether a further run is unlikely to reach a new maximum, by the estimate of Good (1953)."""
-    return bool((visits == 1).sum() < _NEW_MAXIMUM_CHANCE * runs)
+def is_explored(visits: Index, runs: int, log_unseen_share: float) -> bool:
+    """Whether a further run is unlikely to reach a new maximum (Good 1953), and those left have hardly any mass."""
+    return bool((visits == 1).sum() < _NEW_MAXIMUM_CHANCE * runs and log_unseen_share < math.log(_UNSEEN_SHARE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +67,7 @@ class Maxima:
     visits: Index
 
     @staticmethod
-    def reached(target: Target, starts: Array, at_random: bool = False) -> Maxima:
+    def reached(target: AnyTarget, starts: Array, at_random: bool = False) -> Maxima:
         """Those to which these starts lead."""
         ends = trust_region_newton(target, starts, iterations=100, tolerance=1e-9)
         again = np.flatnonzero(~ends.converged & (ends.value > ends.value.max() - OUT_OF_REACH))
@@ -123,12 +126,14 @@ def explore(target: Target, maxima: Maxima, rng: np.random.Generator) -> Maxima:
         return maxima
     most = int(min(affordable_runs(target), _MOST_RUNS))
     runs = 0
-    while runs < most and not is_explored(maxima.visits, runs):
+    while runs < most:
         count = min(max(runs, _FIRST_ROUND), most - runs)
         starts = _random_starts(target, count, rng)
         if len(starts):
             maxima = maxima.joined(Maxima.reached(target, starts, at_random=True))
         runs += count
+        if is_explored(maxima.visits, runs, maxima.log_unseen_mass - special.logsumexp(maxima.log_masses)):
+            break
     return maxima
 
 

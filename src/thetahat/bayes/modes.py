@@ -10,6 +10,7 @@ from scipy import special
 
 from thetahat.bayes.diagonal import NONE_HELD, diagonal_metric, lbfgs_steps
 from thetahat.bayes.funnels import funnel, short_of_tip
+from thetahat.bayes.marginal_target import AnyTarget, integrated
 from thetahat.bayes.maxima import OUT_OF_REACH, SAME_PLACE, Maxima, affordable_runs, explore, with_images
 from thetahat.bayes.metric import DENSE, Metric
 from thetahat.bayes.priors import unconditioned
@@ -95,13 +96,33 @@ def find_modes(target: Target, rng: np.random.Generator, thorough: bool = False)
                 return FoundModes([_approximate_mode(target, v, held)])
     maxima = Maxima.reached(target, v)
     if not is_unimodal(target.likelihood):
+        if target.likelihood.model.latents and maxima.regular.sum() > 1:
+            maxima = _with_marginal_optima(target, maxima, rng)
         maxima = with_images(target, explore(target, maxima, rng), _MOST_MODES)
-    found = _select(target, maxima)
+    found = select_modes(target, maxima)
     main = found.modes[0] if found.modes else None
     if main and _may_be_tip(target, main) and (parts := funnel(target, main.metric.centre)):
         slices = tuple(PosteriorMode(metric, value, False) for metric, value in parts)
         return FoundModes([slices[0]._replace(slices=slices)])
     return found
+
+
+def _with_marginal_optima(target: Target, maxima: Maxima, rng: np.random.Generator) -> Maxima:
+    """Add the maxima near those that `fit` finds with the latents integrated out, and non-centre for the best of all."""
+    marginal = integrated(target.likelihood)
+    if marginal is None:
+        return maxima
+    optima = marginal.transform.constrain(search(marginal, rng).theta)
+    if not len(optima):
+        return maxima
+    at = target.likelihood.transform.positions(marginal.transform.parameters)
+    best = maxima.ends.theta[[maxima.ends.value.argmax()]]
+    values = np.repeat(target.transform.constrain(best), len(optima), axis=0)
+    values[:, at] = optima
+    # The latents move first, or they might drag the parameters back to another maximum.
+    held = np.isin(np.arange(target.size), at)
+    settled = trust_region_newton(target, target.transform.unconstrain(values), held=held, iterations=25)
+    return Maxima.reached(target, target.retune(np.concatenate([settled.theta, maxima.ends.theta])))
 
 
 def _approximate_mode(target: Target, v: Array, held: Index) -> PosteriorMode:
@@ -145,7 +166,7 @@ def _best(target: Target, v: Array, count: int) -> Array:
     return v[order[np.isfinite(values[order])]]
 
 
-def _select(target: Target, maxima: Maxima) -> FoundModes:
+def select_modes(target: AnyTarget, maxima: Maxima) -> FoundModes:
     """The maxima that have mass and that a dip sets apart, and how much mass they leave out."""
     ends, regular = maxima.ends, maxima.regular
     within_reach = ends.value > ends.value.max(initial=-np.inf) - np.where(regular, OUT_OF_REACH, _NEGLIGIBLE)
@@ -171,7 +192,7 @@ def _select(target: Target, maxima: Maxima) -> FoundModes:
     return FoundModes(modes[:count], float(np.exp(missed)))
 
 
-def is_separate_mode(target: Target, modes: Sequence[PosteriorMode], v: Array, value: float) -> bool:
+def is_separate_mode(target: AnyTarget, modes: Sequence[PosteriorMode], v: Array, value: float) -> bool:
     """Whether the density dips on the way from each of the modes to a point."""
     if not modes:
         return True
@@ -184,7 +205,7 @@ def is_separate_mode(target: Target, modes: Sequence[PosteriorMode], v: Array, v
     return bool((lowest < lower_ends - _DIP).all())
 
 
-def _probed(target: Target, v: Array) -> Metric:
+def _probed(target: AnyTarget, v: Array) -> Metric:
     """A metric for a point with no useful curvature: how far each coordinate can go before the density falls by e."""
     sizes = np.where(target.bounded | (v == 0), 1.0, np.abs(v))
     top = target.value(v[None])[0]

@@ -124,5 +124,7 @@ def _quantile(law: Distribution, low: float, high: float, score: Expr) -> Expr:
     assert isinstance(law, Derived)
     if (ends := (constant(low), constant(high))) != law.support()[:2]:
         law = Truncated(law, *ends)
-    value, density, _ = law.standardised(score)
-    return value if density is None else law.solve(ops.log_ndtr(score), ops.log_ndtr(-score))
+    form = law.standardised(score)
+    if form.density is None:  # its z is standard normal
+        return form.value
+    return law.solve(ops.log_ndtr(score), ops.log_ndtr(-score))

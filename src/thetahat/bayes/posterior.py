@@ -35,8 +35,6 @@ METHODS = ("auto", "exact", "laplace", "importance", "nuts")
 MIN_DRAWS = 20
 #: Past this many unknowns, importance sampling is not tried unasked.
 _MOST_WEIGHED = 40
-#: The modes from which the test for a finite mass sets out. Each costs a profile of every suspect unknown.
-_MOST_TESTED = 8
 #: The k̂ of a quantity's draws past which its moments are doubted.
 _HEAVY = 0.6
 #: A mode with less than this share of the largest one's mass hardly moves a summary, and is not reported.
@@ -177,7 +175,7 @@ def _approximate(
     modes, missed = find_modes(target, rng, thorough)
     if not modes:
         raise why_impossible(likelihood, dataset)
-    if finding := next(filter(None, (improper(target, mode) for mode in modes[:_MOST_TESTED])), None):
+    if finding := improper(target, modes, dataset, rng):
         theta = np.full((*shape_of(draws), target.size), np.nan)
         return PosteriorDraws("none", theta, Evidence(refusal="the posterior is improper."), (finding,))
     # With few unknowns the proposal finds its own shape, which suits a kink or a jump better than NUTS does.

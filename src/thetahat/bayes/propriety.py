@@ -7,10 +7,21 @@ with a flat prior grows without limit, does not count: any sane upper limit woul
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from thetahat.bayes.metric import DENSE
-from thetahat.bayes.modes import PosteriorMode
+from thetahat.bayes.modes import PosteriorMode, select_modes
+from thetahat.bayes.marginal_target import AnyTarget, MarginalTarget, integrated
+from thetahat.bayes.maxima import Maxima
+from thetahat.engine.interpreter import data_values
+from thetahat.estimate.adequacy.alternatives import Alternatives
+from thetahat.estimate.search import is_unimodal
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.numerics.chunks import slices
+from thetahat.resolution import recorded_step
+from thetahat.tables.data import Data
 from thetahat.bayes.priors import improper_names
 from thetahat.bayes.target import Target
 from thetahat.errors import listing
@@ -26,6 +37,12 @@ _NEGLIGIBLE = 40.0
 #: A change in log mass from one distance to the next that is within the error of Laplace's method.
 _LEVEL = 0.1
 _MOST_PROFILED = 40
+#: The unknowns that are followed outwards in one batch, which limits its memory.
+_AT_ONCE = 200
+#: The modes from which the test sets out. Each costs a profile of every suspect unknown.
+_MOST_TESTED = 8
+#: A step below this share of the values is that of floating point, and not of a record.
+_FINEST_STEP = 1e-12
 
 
 def has_infinite_mass(growth: Array, improper_prior: Mask) -> Mask:
@@ -33,39 +50,92 @@ def has_infinite_mass(growth: Array, improper_prior: Mask) -> Mask:
     return np.asarray(growth > np.where(improper_prior, -_LEVEL, _LEVEL))
 
 
-def improper(target: Target, mode: PosteriorMode) -> Finding | None:
+def improper(
+    target: Target, modes: Sequence[PosteriorMode], dataset: Data, rng: np.random.Generator
+) -> Finding | None:
     """The finding, if the posterior has no finite mass."""
-    likelihood, transform = target.likelihood, target.likelihood.transform
-    flat = np.isin(np.arange(target.size), transform.positions(improper_names(likelihood)))
+    tested, modes = _density_to_test(target, modes, rng)
+    for mode in modes[:_MOST_TESTED]:
+        upwards, downwards = _runs_off(tested, mode)
+        if (upwards | downwards).any():
+            advice = _advice_on_ties(target.likelihood, dataset) if (downwards & tested.bounded).any() else ""
+            return _finding(tested.likelihood, upwards | downwards, advice)
+    return None
+
+
+def _density_to_test(
+    target: Target, modes: Sequence[PosteriorMode], rng: np.random.Generator
+) -> tuple[AnyTarget, Sequence[PosteriorMode]]:
+    """The joint density, unless a flat prior meets latents that Laplace's method cannot be trusted to integrate."""
+    joint = target.likelihood
+    if not (joint.model.latents and improper_names(joint)) or (is_unimodal(joint) and not len(modes[0].held)):
+        return target, modes
+    marginal = integrated(joint)
+    if marginal is None or marginal.is_approximate or marginal.transform.size > DENSE:
+        return target, modes
+    tested = MarginalTarget(marginal)
+    with np.errstate(all="ignore"):
+        optima = tested.optima(rng)
+        found = select_modes(tested, Maxima.reached(tested, optima)).modes if len(optima) else []
+    return (tested, found) if found else (target, modes)
+
+
+def _has_improper_prior(likelihood: LogLikelihood) -> Mask:
+    transform = likelihood.transform
+    return np.isin(np.arange(transform.size), transform.positions(improper_names(likelihood)))
+
+
+def _runs_off(target: AnyTarget, mode: PosteriorMode) -> Mask:
+    """For each coordinate, whether there is infinite mass above the mode, and below it: shape (2, size)."""
+    transform = target.likelihood.transform
+    flat = _has_improper_prior(target.likelihood)
     # Under proper priors only an infinite likelihood can do it, and then the mass has no mode.
     has_mode = mode.regular or bool(mode.slices) or len(mode.held) > 0 or target.size > DENSE
     suspect = (flat | (not has_mode)) & (transform.low < transform.high)
     few = suspect.sum() <= _MOST_PROFILED
     single = np.array([unknown.levels is None for unknown in transform.parameters.values() for _ in unknown.low])
     profiled = suspect & (few | single) & (target.size <= DENSE)
-    runs_off = np.zeros(target.size, dtype=bool)
+    runs_off = np.zeros((2, target.size), dtype=bool)
     with np.errstate(all="ignore"):
         for chosen, profile in ((profiled, True), (suspect & ~profiled, False)):
-            for at in np.array_split(np.flatnonzero(chosen), 1 + chosen.sum() // 200) if chosen.any() else ():
+            positions = np.flatnonzero(chosen)
+            for some in slices(len(positions), _AT_ONCE):
+                at = positions[some]
                 growth = _growth(target, mode, np.tile(at, 2), np.repeat([1.0, -1.0], len(at)), profile)
-                runs_off[at] = has_infinite_mass(growth.reshape(2, -1).max(axis=0), flat[at])
-    if not runs_off.any():
-        return None
-    names = tuple(label for label, off in zip(transform.labels, runs_off, strict=True) if off)
+                runs_off[:, at] = has_infinite_mass(growth.reshape(2, -1), flat[at])
+    return runs_off
+
+
+def _finding(likelihood: LogLikelihood, runs_off: Mask, advice_on_ties: str) -> Finding:
+    names = tuple(label for label, off in zip(likelihood.transform.labels, runs_off, strict=True) if off)
     run, them, each = ("runs", "it", "it") if len(names) == 1 else ("run", "them", "each")
-    cause = (
-        f"the data do not bound {them} there, and neither does the prior. "
-        f"Give {each} a proper prior in the text, or two bounds"
-        if (runs_off & flat).any()
-        else "the likelihood grows there faster than the prior falls. Look for tied values or a perfect fit"
-    )
-    message = (
-        f"The posterior has no finite mass, so there is nothing to draw from. As {listing(names)} {run} off, {cause}."
-    )
-    return Finding("improper", names, message, grave=True)
+    if (runs_off & _has_improper_prior(likelihood)).any():
+        cause = f"the data do not bound {them} there, and neither does the prior."
+        advice = f"Give {each} a proper prior in the text, or two bounds. {advice_on_ties}".strip()
+    else:
+        cause = "the likelihood grows there faster than the prior falls."
+        advice = advice_on_ties or "Look for tied values or a perfect fit."
+    opening = "The posterior has no finite mass, so there is nothing to draw from."
+    return Finding("improper", names, f"{opening} As {listing(names)} {run} off, {cause} {advice}", grave=True)
 
 
-def _growth(target: Target, mode: PosteriorMode, at: Index, sign: Array, profile: bool) -> Array:
+def _advice_on_ties(likelihood: LogLikelihood, dataset: Data) -> str:
+    """If a response with a density has equal values: the statement with its rounding, whose likelihood is bounded."""
+    model, rows = likelihood.model, likelihood.rows
+    for factor in model.observations:
+        if factor.distribution.discrete or not (factor.is_exact and factor.by_row):
+            continue
+        values = np.unique(data_values(factor.response, rows))
+        if not 1 < len(values) < rows.frequencies.sum():
+            continue
+        step = recorded_step(values)
+        if step > _FINEST_STEP * np.abs(values).max():
+            suggestion = Alternatives(model, factor, dataset.table.names).for_ties(step)
+            return f"A density can collapse on the tied values of {factor.label}. {suggestion}".strip()
+    return ""
+
+
+def _growth(target: AnyTarget, mode: PosteriorMode, at: Index, sign: Array, profile: bool) -> Array:
     """For each profile, the change in log mass between its last two distances; -inf if it ended early."""
     metric = mode.metric
     live = np.arange(len(at))

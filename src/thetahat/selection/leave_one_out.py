@@ -7,22 +7,22 @@ import numpy as np
 from scipy import special
 
 from thetahat.bayes.diagnostics import pareto_smooth
+from thetahat.bayes.marginal_target import integrated
 from thetahat.bayes.result import Posterior
 from thetahat.bayes.weighting import UNRELIABLE_K
-from thetahat.errors import FitError, ModelError, listing
+from thetahat.errors import listing
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.likelihood.build import make_likelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import chunks
 from thetahat.selection.validation import Losses
 
 #: The estimate is not used if more than this share of the observations have unreliable weights.
 _TOO_MANY = 0.2
-#: The evaluations of a row that integrating the latents out may take, which is about a minute's work.
-_MOST_WORK = 1e9
-#: To stay within that work the draws are thinned, but to no fewer than this.
-_FEWEST_DRAWS = 500
+#: The evaluations of a row that integrating the latents out may take, which is a minute's work or so.
+_MOST_WORK = 2e8
+#: With the latents integrated out the weights vary little, so the draws are thinned to about this many.
+_INTEGRATED_DRAWS = 1_000
 
 
 def largest_reliable_k(draws: int) -> float:
@@ -42,13 +42,12 @@ def leave_one_out(posterior: Posterior) -> tuple[Losses, tuple[Finding, ...]]:
             usable = np.isfinite(logliks).all(axis=0)
             losses[rows[usable]], doubtful[rows[usable]] = _smoothed_losses(logliks[:, usable])
     counts = dataset.rows.frequencies
-    limit = largest_reliable_k(len(posterior.theta))
     bad = np.flatnonzero(doubtful)
     if not len(bad):
         return Losses(losses, counts), ()
     places = listing((dataset.table.place(dataset.original(row)) for row in bad.tolist()), 4)
     message = (
-        f"Leaving out {places} changes the posterior too much for importance sampling (k̂ > {limit:.2g}), so the "
+        f"Leaving out {places} changes the posterior too much for importance sampling (k̂ is too high), so the "
         'leave-one-out score may be too good. The criterion "cv" refits instead.'
     )
     grave = bool(counts[bad].sum() > _TOO_MANY * counts.sum())
@@ -72,17 +71,15 @@ def _integrated_logliks(posterior: Posterior, doubtful: Mask) -> Iterator[tuple[
     for the doubtful rows, and for those that share no latent, whose k̂ can be low by chance.
     """
     joint, rows = posterior.likelihood, posterior.dataset.rows
-    try:
-        marginal = make_likelihood(joint.model, rows, priors=False)
-        block = marginal.units.of_row
-    except (ModelError, FitError):  # some latents can be sampled but not integrated
+    marginal = integrated(joint)
+    if marginal is None:
         return
+    block = marginal.units.of_row
     alone = np.bincount(block)[block] == 1
     passes = list(_one_of_each_block(np.flatnonzero(doubtful | alone), block))
-    affordable = _MOST_WORK / ((len(passes) + 1) * rows.size * marginal.cost)
-    if not passes or affordable < _FEWEST_DRAWS:
+    theta = posterior.theta[:: max(1, len(posterior.theta) // _INTEGRATED_DRAWS)]
+    if not passes or (len(passes) + 1) * len(theta) * rows.size * marginal.cost > _MOST_WORK:
         return
-    theta = posterior.theta[:: math.ceil(len(posterior.theta) / affordable)]
     values = joint.transform.constrain(theta)[:, joint.transform.positions(marginal.transform.parameters)]
     theta = marginal.transform.unconstrain(values)
     with_all = marginal.pointwise(theta)
