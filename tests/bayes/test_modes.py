@@ -54,8 +54,9 @@ def test_every_alias_of_a_period_counts(method):
         assert post.prob(f"P < {limit}") == pytest.approx(masses[periods < limit].sum(), abs=0.04)
 
 
-def test_modes_too_many_to_hold_are_reported_and_widen_the_error():
-    data = nights(600, 0)
+def test_modes_too_many_to_hold_are_reported_and_widen_the_error(monkeypatch):
+    monkeypatch.setattr("thetahat.bayes.modes._MOST_MODES", 8)  # 128 would need a span that is slow to test
+    data = nights(200, 0)
     with pytest.warns(th.FitWarning, match="so many modes"):
         post = th.posterior(WAVE, data, method="importance", draws=400)
     assert post.log_evidence == pytest.approx(period_by_quadrature(**data)[0], abs=2 * post.log_evidence_se)

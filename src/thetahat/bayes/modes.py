@@ -108,7 +108,7 @@ def find_modes(target: Target, rng: np.random.Generator, thorough: bool = False)
 
 
 def _with_marginal_optima(target: Target, maxima: Maxima, rng: np.random.Generator) -> Maxima:
-    """Add the maxima near those that `fit` finds with the latents integrated out, and non-centre for the best of all."""
+    """Add the maxima near those that `fit` finds with the latents integrated out, and non-centre for the best."""
     marginal = integrated(target.likelihood)
     if marginal is None:
         return maxima

@@ -11,24 +11,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thetahat.bayes.metric import DENSE
-from thetahat.bayes.modes import PosteriorMode, select_modes
 from thetahat.bayes.marginal_target import AnyTarget, MarginalTarget, integrated
 from thetahat.bayes.maxima import Maxima
-from thetahat.engine.interpreter import data_values
-from thetahat.estimate.adequacy.alternatives import Alternatives
-from thetahat.estimate.search import is_unimodal
-from thetahat.likelihood.base import LogLikelihood
-from thetahat.numerics.chunks import slices
-from thetahat.resolution import recorded_step
-from thetahat.tables.data import Data
+from thetahat.bayes.metric import DENSE
+from thetahat.bayes.modes import PosteriorMode, select_modes
 from thetahat.bayes.priors import improper_names
 from thetahat.bayes.target import Target
+from thetahat.engine.interpreter import data_values
 from thetahat.errors import listing
+from thetahat.estimate.adequacy.alternatives import Alternatives
+from thetahat.estimate.search import is_unimodal
 from thetahat.findings import Finding
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.chunks import slices
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.trust_region import trust_region_newton
+from thetahat.resolution import recorded_step
+from thetahat.tables.data import Data
 
 #: Distances in standard deviations, and the longest that they may be in a logarithm.
 _DISTANCES = ((12, 2), (1e2, 4), (1e3, 6), (1e4, 8), (1e5, 10), (1e6, 12))
@@ -50,9 +50,7 @@ def has_infinite_mass(growth: Array, improper_prior: Mask) -> Mask:
     return np.asarray(growth > np.where(improper_prior, -_LEVEL, _LEVEL))
 
 
-def improper(
-    target: Target, modes: Sequence[PosteriorMode], dataset: Data, rng: np.random.Generator
-) -> Finding | None:
+def improper(target: Target, modes: Sequence[PosteriorMode], dataset: Data, rng: np.random.Generator) -> Finding | None:
     """The finding, if the posterior has no finite mass."""
     tested, modes = _density_to_test(target, modes, rng)
     for mode in modes[:_MOST_TESTED]:
