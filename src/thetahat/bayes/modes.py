@@ -97,7 +97,7 @@ def find_modes(target: Target, rng: np.random.Generator, thorough: bool = False)
     maxima = Maxima.reached(target, v)
     if not is_unimodal(target.likelihood):
         if target.likelihood.model.latents and maxima.regular.sum() > 1:
-            maxima = _with_marginal_optima(target, maxima, rng)
+            maxima = _with_marginal_optima(target, maxima, rng, thorough)
         maxima = with_images(target, explore(target, maxima, rng), _MOST_MODES)
     found = select_modes(target, maxima)
     main = found.modes[0] if found.modes else None
@@ -107,12 +107,12 @@ def find_modes(target: Target, rng: np.random.Generator, thorough: bool = False)
     return found
 
 
-def _with_marginal_optima(target: Target, maxima: Maxima, rng: np.random.Generator) -> Maxima:
+def _with_marginal_optima(target: Target, maxima: Maxima, rng: np.random.Generator, thorough: bool) -> Maxima:
     """Add the maxima near those that `fit` finds with the latents integrated out, and non-centre for the best."""
     marginal = integrated(target.likelihood)
     if marginal is None:
         return maxima
-    optima = marginal.transform.constrain(search(marginal, rng).theta)
+    optima = marginal.transform.constrain(search(marginal, rng, thorough=thorough).theta)
     if not len(optima):
         return maxima
     at = target.likelihood.transform.positions(marginal.transform.parameters)
