@@ -55,17 +55,17 @@ def test_a_result_pickles():
     ("encoding", "expected"),
     [
         ("utf-8", "mean of Größe ≥ 2\nweights: k̂ is 0.9 ± 0.1 in 東京."),
-        ("cp1252", "mean of Größe >= 2\nweights: k-hat is 0.9 ± 0.1 in \\u6771\\u4eac."),
+        ("cp1252", "mean of Größe >= 2\nweights: k-hat is 0.9 +/- 0.1 in \\u6771\\u4eac."),
         ("ascii", "mean of Gr\\xf6\\xdfe >= 2\nweights: k-hat is 0.9 +/- 0.1 in \\u6771\\u4eac."),
     ],
 )
-def test_printing_changes_only_what_the_encoding_lacks(encoding, expected):
+def test_a_narrow_encoding_gets_our_symbols_in_ascii_and_the_users_letters_if_it_can(encoding, expected):
     assert printed(Mean((GRAVE,), 2), encoding) == expected
 
 
 def test_findings_print_alone_and_in_a_tuple():
     assert printed(MILD, "ascii") == "few_rows: chi^2 is rough here."
-    expected = "(Finding(kind='few_rows', names=('m',), message='chi² is rough here.', grave=False),)"
+    expected = "(Finding(kind='few_rows', names=('m',), message='chi^2 is rough here.', grave=False),)"
     assert printed((MILD,), "cp1252") == expected
 
 

@@ -20,10 +20,12 @@ _SPELLINGS = {
 
 
 def encodable(text: str) -> str:
-    """Text that `print` can write. What the encoding of standard output lacks is spelt in ASCII, or escaped.
+    """Text that `print` can write. Unless standard output takes all our symbols, they are spelt in ASCII.
 
     Redirected output on Windows has a code page such as cp1252, and `print` raises at a character outside it.
     """
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    lacking = {ord(symbol): spelt for symbol, spelt in _SPELLINGS.items() if not symbol.encode(encoding, "ignore")}
-    return text.translate(lacking).encode(encoding, "backslashreplace").decode(encoding)
+    if not all(symbol.encode(encoding, "ignore") for symbol in _SPELLINGS):
+        # All of them, since whatever reads the output may not know its code page.
+        text = text.translate(str.maketrans(_SPELLINGS))
+    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -118,7 +118,8 @@ def try_submit(pool: Submitter, call: Callable[[], object]) -> Any:
     try:
         return pool.submit(call)
     except RuntimeError as error:
-        if "interpreter shutdown" in str(error):
+        # A pool that has run threads says only that it is shut down, as one that its owner closed does.
+        if "interpreter shutdown" in str(error) or not threading.main_thread().is_alive():
             return None
         raise
 

@@ -61,11 +61,14 @@ with threads(2):
 
 def test_work_is_done_in_a_thread_that_outlives_the_main_one():
     script = """
-import threading
+import threading, time
 from thetahat.engine.threads import share, threads
 from thetahat.work import run_each
+with threads(2):
+    share(abs, range(3))
 def late():
     threading.main_thread().join()
+    time.sleep(0.2)  # until the idle pool has shut itself down
     done = []
     with threads(2):
         share(done.append, range(3))
