@@ -76,6 +76,6 @@ def test_tests_intervals_and_errors_print_on_a_windows_code_page(monkeypatch):
     fit = th.fit("y ~ poisson(λ)", [2, 3, 4, 3] * 50)
     print(fit.test("λ = 3"), fit.interval("λ"), th.FitError("χ² ≥ 0"), flush=True)
     printed = pipe.buffer.getvalue().decode("cp1252")
-    assert "(chi²)" in printed
+    assert "(chi^2)" in printed
     assert "\\u03bb = 3, 95 %" in printed
-    assert "chi² >= 0" in printed
+    assert "chi^2 >= 0" in printed
