@@ -7,6 +7,7 @@ same curve is a' + b'(t - m) + c'(t - m)^2. The solver works on a', b', c', and 
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from thetahat.engine.rows import Rows
 _FAR_FOR_LINE, _FAR_FOR_POLYNOMIAL = 20.0, 0.5
 
 Mixing = dict[str, dict[str, float]]
+_Key = TypeVar("_Key", str, int)
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Centring:
 
 
 @dataclass
-class _Monomial:
+class Monomial:
     """coefficient × leaf × product of powers of data."""
 
     coefficient: float
@@ -52,14 +54,14 @@ def centre(roots: Sequence[Expr], rows: Rows, eligible: Collection[str], unbound
         middles: dict[Expr, float] = {}
         absorbing = [term for term in simple if term.leaf.name in unbounded and term.leaf.name not in used]
         for x in dict.fromkeys(base for term in simple for base in term.powers):
-            if (middle := _middle(x, simple, rows)) and (step := _shift(x, middle, simple, absorbing)):
+            if (middle := far_middle(x, simple, rows)) and (step := _shift(x, middle, simple, absorbing)):
                 middles[x] = middle
-                mixing = {name: _compose(combination, step) for name, combination in mixing.items()}
+                mixing = {name: compose(combination, step) for name, combination in mixing.items()}
         if middles:
             used.update(names)
             result.mixing.update({name: mix for name, mix in mixing.items() if len(mix) > 1})
             result.sums[node] = [
-                (None, raw) if term is None else (term.leaf, _data(term, middles)) for raw, term in parsed
+                (None, raw) if term is None else (term.leaf, centred_data(term, middles)) for raw, term in parsed
             ]
     return result
 
@@ -78,26 +80,36 @@ def _multiplied_out(node: Expr) -> list[Expr]:
     return found
 
 
-def _parse(term: Expr, eligible: Collection[str]) -> _Monomial | None:
+def _parse(term: Expr, eligible: Collection[str]) -> Monomial | None:
     parts = factors(term)
     varying = [base for base in parts if base.has_parameters]
     if len(varying) != 1 or parts[leaf := varying[0]] != 1 or leaf.name not in eligible:
         return None
     if not (leaf.op is PARAMETER or (leaf.op is GATHER and leaf.by_row)):
         return None
+    return _from_parts(leaf, parts)
+
+
+def monomial(leaf: Expr, multiplier: Expr) -> Monomial | None:
+    """leaf × multiplier, or None if the multiplier holds a parameter."""
+    return None if multiplier.has_parameters else _from_parts(leaf, factors(multiplier))
+
+
+def _from_parts(leaf: Expr, parts: dict[Expr, float]) -> Monomial | None:
     coefficient = float(np.prod([np.float64(base.number) ** k for base, k in parts.items() if base.op is CONSTANT]))
     powers = {base: power for base, power in parts.items() if base is not leaf and base.op is not CONSTANT}
-    return _Monomial(coefficient, leaf, powers) if coefficient and math.isfinite(coefficient) else None
+    return Monomial(coefficient, leaf, powers) if coefficient and math.isfinite(coefficient) else None
 
 
-def _middle(x: Expr, simple: list[_Monomial], rows: Rows) -> float | None:
+def far_middle(x: Expr, simple: list[Monomial], rows: Rows) -> float | None:
+    """The middle of a column's range, if it is far enough from zero for these terms to need centring."""
     values = data_values(x, rows)
     low, high = float(values.min()), float(values.max())
     far = _FAR_FOR_POLYNOMIAL if any(term.powers.get(x, 0) > 1 for term in simple) else _FAR_FOR_LINE
     return (low + high) / 2 if low < high and abs(low + high) > far * (high - low) else None
 
 
-def _shift(x: Expr, middle: float, simple: list[_Monomial], absorbing: list[_Monomial]) -> Mixing | None:
+def _shift(x: Expr, middle: float, simple: list[Monomial], absorbing: list[Monomial]) -> Mixing | None:
     """What each lower term takes up when x^m becomes (x - middle)^m, or None if one is missing."""
     step: Mixing = {}
     for term in simple:
@@ -114,15 +126,17 @@ def _shift(x: Expr, middle: float, simple: list[_Monomial], absorbing: list[_Mon
     return step
 
 
-def _compose(outer: dict[str, float], step: Mixing) -> dict[str, float]:
-    result: dict[str, float] = {}
+def compose(outer: dict[_Key, float], step: dict[_Key, dict[_Key, float]]) -> dict[_Key, float]:
+    """A combination of some quantities, each of which is a combination of others or stays as it is."""
+    result: dict[_Key, float] = {}
     for name, weight in outer.items():
         for inner, inner_weight in step.get(name, {name: 1.0}).items():
             result[inner] = result.get(inner, 0.0) + weight * inner_weight
     return result
 
 
-def _data(term: _Monomial, middles: dict[Expr, float]) -> Expr:
+def centred_data(term: Monomial, middles: dict[Expr, float]) -> Expr:
+    """What multiplies a term's coordinate."""
     product = ONE
     for base, power in term.powers.items():
         product = product * (base - middles.get(base, 0.0)) ** power

@@ -16,7 +16,7 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -26,9 +26,11 @@ from thetahat.engine import ops
 from thetahat.engine.graph import GATHER, PARAMETER, ZERO, Expr, gather, parameter, substitute, walk
 from thetahat.engine.rows import Rows
 from thetahat.language.factor import Constraint
+from thetahat.language.linear.predictor import LinearPredictor
 from thetahat.language.parameter import Parameter
 from thetahat.likelihood.centring import centre
 from thetahat.likelihood.correlations import Z_STEP, CorrelationCoordinates
+from thetahat.likelihood.formula_centring import centre_formula
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import is_change
 
@@ -66,7 +68,7 @@ class Transform(Coordinates):
     """One coordinate per element of each parameter, under the same name. It never changes once it is built."""
 
     def __init__(
-        self, parameters: Iterable[Parameter], conditions: Sequence[Constraint], roots: Sequence[Expr], rows: Rows
+        self, parameters: Iterable[Parameter], conditions: Sequence[Constraint], roots: Sequence[Expr], rows: Rows, predictors: Collection[LinearPredictor] = ()
     ) -> None:
         listed = list(parameters)
         self.parameters = {unknown.name: unknown for unknown in listed}
@@ -111,8 +113,10 @@ class Transform(Coordinates):
         ordered = {name: dict.fromkeys(_chain(name, below), 1.0) for name in below}
         eligible = self.parameters.keys() - self._logged - vectors.keys() - set(chain(*ordered.values()))
         unbounded = {name for name in eligible if np.isinf(bounds[:, self._spans[name]]).all()}
-        centring = centre(roots, rows, eligible, unbounded)
-        self._sums = centring.sums
+        centring = centre(roots, rows, eligible - {predictor.name for predictor in predictors}, unbounded)
+        formulas = (centre_formula(each, self.parameters[each.name], rows) for each in predictors if each.name in eligible)
+        self._formulas = {formula.parameter.name: formula for formula in formulas if formula is not None}
+        self._sums = centring.sums | {formula.written: formula.terms for formula in self._formulas.values()}
         self._mixing = ordered | centring.mixing
 
     def _mask(self, names: Iterable[str]) -> Mask:
@@ -156,6 +160,8 @@ class Transform(Coordinates):
             if node in self._sums:
                 parts = (self.rewrite(rest) if leaf is None else leaf * rest for leaf, rest in self._sums[node])
                 replacements[node] = sum(parts, ZERO)
+            elif node.op is GATHER and node.name in self._formulas:
+                replacements[node] = self._formulas[node.name].element(node.args[0])
             elif node.op in (PARAMETER, GATHER) and node.name in self.parameters:
                 mix = self._mixing.get(node.name, {node.name: 1.0})
                 replacements[node] = sum((weight * self._element(name, node) for name, weight in mix.items()), ZERO)
@@ -174,11 +180,22 @@ class Transform(Coordinates):
             return leaf
         return -ops.exp(leaf) if unknown.negative else ops.exp(leaf)
 
+    @property
+    def _formula_positions(self) -> Index:
+        """The coefficients of formulas that take part in a centring."""
+        positions = [self.layout[name] + at for name, formula in self._formulas.items() for at in formula.positions]
+        return np.array(positions, dtype=np.intp)
+
     @cached_property
     def _matrix(self) -> tuple[Index, Array]:
         """The positions that A mixes, and A on them."""
         mixed = np.unique(self.positions({name for mix in self._mixing.values() for name in mix}))
+        mixed = np.union1d(mixed, self._formula_positions)
         matrix = np.eye(len(mixed))
+        for name, formula in self._formulas.items():
+            for at, combination in formula.mixing.items():
+                own, *others = np.searchsorted(mixed, self.layout[name] + np.array([at, *combination]))
+                matrix[own, others] = list(combination.values())
         for name, mix in self._mixing.items():
             own = np.searchsorted(mixed, self.positions([name]))
             for other, weight in mix.items():
@@ -204,7 +221,8 @@ class Transform(Coordinates):
         theta = np.array(values, dtype=float)
         shift = matrix - np.eye(len(mixed))
         with np.errstate(all="ignore"):
-            for _ in self._mixing:  # substitution: each pass settles one more level of the triangle
+            depth = max([len(self._mixing), *(formula.depth for formula in self._formulas.values())])
+            for _ in range(depth):  # substitution: each pass settles one more level of the triangle
                 theta[..., mixed] = values[..., mixed] - theta[..., mixed] @ shift.T
             theta[..., list(self.remainders)] = 1.0
             for name, matrices in self.correlations.items():
@@ -267,7 +285,9 @@ class Transform(Coordinates):
     def centred_at_bound(self, theta: Array) -> Mask:
         """Coefficients of a centred polynomial that are on a bound. They shift the lower ones by a mere constant."""
         centred = (other for name, mix in self._mixing.items() if name not in self.gaps for other in mix)
-        return np.asarray(self._mask(centred) & ((theta <= self.low) | (theta >= self.high)))
+        mask = self._mask(centred)
+        mask[self._formula_positions] = True
+        return np.asarray(mask & ((theta <= self.low) | (theta >= self.high)))
 
     def varies_with(self, gradients: Array, parameters: Mask) -> Mask:
         """Which quantities, given their gradients in the coordinates, change with the marked centred parameters."""

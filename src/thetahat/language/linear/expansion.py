@@ -66,12 +66,13 @@ class Expander:
         for position, coefficient in enumerate(term.coefficients, start):
             by_basis.setdefault(coefficient.basis, {})[coefficient.cell] = position
         blocks = []
+        shape = tuple(len(self.levels[header]) for header in term.factors)
         for basis, positions in by_basis.items():
             index, present = self._index(term.factors, positions)
             multiplier = self._multiplier(term.numbers, basis)
             leaf = self.element(name, index)
             blocks.append(
-                DesignBlock(term.factors, multiplier, tuple(positions), tuple(positions.values()), leaf, present)
+                DesignBlock(term.factors, shape, multiplier, tuple(positions), tuple(positions.values()), leaf, present)
             )
         return blocks
 

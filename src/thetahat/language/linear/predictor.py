@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from thetahat.engine.graph import Expr
 
 
-class DesignBlock(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class DesignBlock:
     """Coefficients that share a numeric multiplier. Each belongs to one cell of some factors."""
 
-    #: The headers of the factors, and the multiplier.
+    #: The headers of the factors, their numbers of levels, and the multiplier.
     factors: tuple[str, ...]
+    shape: tuple[int, ...]
     multiplier: Expr
     #: For each coefficient: the codes of its cell, and its position in the parameter.
     cells: tuple[tuple[int, ...], ...]
