@@ -23,6 +23,7 @@ nav:
   - index.md
   - Models:
       - model-text.md
+      - regression.md
       - families.md
       - data.md
       - latents.md

@@ -150,6 +150,12 @@ def grouped_line(rng):
     return table | {"g": g, "y": table["y"] + rng.normal(0, 1, 12)[g]}
 
 
+def treated_groups(rng):
+    table = grouped_line(rng)
+    arm = rng.permutation(np.repeat(["a", "b", "c"], 16))
+    return table | {"arm": arm, "y": table["y"] + (arm == "b")}
+
+
 def grouped_trials(rng):
     x = np.linspace(-1, 1, 36)
     g = np.arange(36) % 12
@@ -426,6 +432,32 @@ KINDS = [
         priors="a ~ normal(0, 10); b ~ normal(0, 10); s ~ half_normal(5); tau ~ half_normal(5)",
         new={"x": [0.2, 0.6], "g": [3, 99], "y": [1.5, 2.0]},
         units=(["y"], {"a": 1, "b": 1, "s": 1, "tau": 1}),
+        method="ml (exact)",
+        sum_of_rows=False,
+        refuses=WITH_LATENTS,
+    ),
+    Kind(
+        "formula",
+        "y ~ poisson(exp(linear(site*x)))",
+        counts_by_site,
+        truth={"b[Intercept]": 1, "b[site=south]": 1, "b[x]": 0.5, "b[site=south:x]": 0},
+        target="b[x]",
+        null="b[site=south:x] = 0",
+        nested="y ~ poisson(exp(linear(site + x)))",
+        priors="b ~ normal(0, 10)",
+        new={"x": [0.2, 0.6], "site": ["north", "south"], "y": [3, 9]},
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "formula with a group term",
+        "y ~ normal(linear(x + arm + (1 | g)), s)",
+        treated_groups,
+        truth={"b[Intercept]": 1, "b[x]": 2, "b[arm=b]": 1, "b[arm=c]": 0, "b.sd[Intercept|g]": 1, "s": 0.5},
+        target="b[x]",
+        null="b[x] = 2",
+        nested="y ~ normal(2*x + linear(arm + (1 | g)), s)",
+        priors="b ~ normal(0, 10); b.sd ~ half_normal(5); s ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "arm": ["a", "c"], "g": [3, 99], "y": [1.5, 2.0]},
         method="ml (exact)",
         sum_of_rows=False,
         refuses=WITH_LATENTS,

@@ -26,6 +26,7 @@ from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.calibration import relative_cost
 from thetahat.inference.intervals import Interval, intervals
 from thetahat.inference.standard_errors import standard_errors
+from thetahat.language.empty_cells import empty_cell_findings
 from thetahat.likelihood.targets import target_of
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array
@@ -183,6 +184,7 @@ class Fit(Result):
         if self.reported:
             return self.reported.findings
         of_data = self.dataset.table.findings(self.dataset.levels)
+        of_data += empty_cell_findings(self.optimum.likelihood.model, self.dataset)
         check = adequacy if self.optimum.likelihood.has_all_rows else adequacy_on_sample
         return self.optimum.findings + check(self.optimum, self.dataset) + of_data
 

@@ -7,9 +7,10 @@ support of its prior, and its bounds.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -29,12 +30,13 @@ from thetahat.engine.graph import (
 )
 from thetahat.engine.ops import subtract
 from thetahat.engine.rows import Rows
-from thetahat.errors import ModelError
-from thetahat.families.base import PROBABILITY, REAL, Argument, Domain
+from thetahat.errors import ModelError, listing
+from thetahat.families.base import PROBABILITY, REAL, Argument, Distribution, Domain
+from thetahat.families.by_element import by_element
 from thetahat.language.affine import preimage
 from thetahat.language.counts import tally
 from thetahat.language.covariance import standard_score
-from thetahat.language.factor import Constraint, Factor, arguments_of
+from thetahat.language.factor import Constraint, Factor, Recording, arguments_of
 from thetahat.language.parameter import Parameter
 
 MAX_PARAMETERS = 10_000
@@ -102,6 +104,8 @@ class ModelBuilder:
         self._priors: dict[str, Factor] = {}
         self._latent_laws: dict[str, Factor] = {}
         self._conditions: list[Constraint] = []
+        #: Name -> its leaves, each with the distribution in whose support it lies. An element's own prior comes later.
+        self._supports: dict[str, list[tuple[Expr, Distribution]]] = {}
 
     def restrict(self, expr: Expr, domain: Domain) -> bool:
         """Keep `expr` in `domain` by narrowing one parameter's range. False if that cannot be done."""
@@ -144,14 +148,39 @@ class ModelBuilder:
         if leaf.op is PARAMETER and factor.by_row:
             varying = column_names(factor.expressions)[0]
             raise ModelError(f"{leaf.name} is not a column, so this is a prior, but it varies with {varying}.")
-        support = factor.distribution.support()
-        low = support.low.number if support.low.op is CONSTANT else -math.inf
-        high = support.high.number if support.high.op is CONSTANT else math.inf
-        self.restrict(leaf, Domain(low, high, support.closed_low, support.closed_high))
+        self._supports[leaf.name] = [(leaf, factor.distribution)]
         if latent or factor.distribution.discrete:
             self._latent_laws[leaf.name] = factor
         else:
             self._priors[leaf.name] = factor
+
+    def add_element_priors(self, factors: Sequence[Factor], index: Expr) -> None:
+        """Let priors on single elements of one vector override its own. `index` runs over its elements."""
+        name = factors[0].response.name
+        own = {int(factor.response.args[0].number): factor.distribution for factor in factors}
+        labels = self._ranges[name].declared.labels
+        if len(own) < len(factors):
+            raise ModelError(f"An element of {name} has two priors.")
+        for factor in factors:
+            if factor.distribution.discrete:
+                raise ModelError(f"The prior of {factor.label} needs a continuous family.")
+            if factor.by_row:
+                raise ModelError(f"The prior of {factor.label} varies with {column_names(factor.expressions)[0]}.")
+            self.restrict_arguments(factor)
+        whole = self._latent_laws if name in self._latent_laws else self._priors
+        if name not in whole and len(own) < len(labels):
+            others = listing(label for at, label in enumerate(labels) if at not in own)
+            raise ModelError(f"This leaves {others} without a prior. Add one for all of {name}, as in {name} ~ normal(0, 10).")
+        usual = whole[name].distribution if name in whole else factors[0].distribution
+        whole[name] = Factor(name, Recording.EXACT, (gather(name, index),), by_element(index, usual, own))
+        self._supports[name] = [(gather(name, at), own.get(at, usual)) for at in range(len(labels))]
+
+    def _restrict_to_supports(self) -> None:
+        for leaf, distribution in chain.from_iterable(self._supports.values()):
+            support = distribution.support()
+            low = support.low.number if support.low.op is CONSTANT else -math.inf
+            high = support.high.number if support.high.op is CONSTANT else math.inf
+            self.restrict(leaf, Domain(low, high, support.closed_low, support.closed_high))
 
     def add_condition(self, condition: Constraint) -> bool:
         """Add a bound. True if it became part of one parameter's range, and False if it stays a condition."""
@@ -164,6 +193,7 @@ class ModelBuilder:
         """Check the model as a whole. `rows`, if given, help to choose each probability vector's remainder."""
         if not self._observations:
             raise ModelError("The model has priors but no observation: no name on the left of ~ is a column.")
+        self._restrict_to_supports()
         _check_orderings(self._conditions)
         _check_hierarchy(self._priors | self._latent_laws)
         self._restrict_by_discrete_latents()

@@ -55,10 +55,12 @@ def read_parts(reader: FactorReader, unknowns: Mapping[str, Parameter], rows: Ro
     )
     for name in binding.definitions:  # in their order, so that reading one never recurses far
         reader.defined(name)
+    overriding = [statement for statement in binding.factor_statements if _overrides_prior(binding, statement)]
     for statement in binding.factor_statements:
-        for factor in reader.factors(statement):
+        for factor in reader.factors(statement) if statement not in overriding else ():
             with _pointing_at(statement, reader.text):
                 _add_factor(builder, reader, factor, statement)
+    _add_element_priors(builder, reader, overriding)
     for name in binding.codings:
         _add_group_terms(builder, reader, name)
     for name in binding.ordinals.values():
@@ -101,6 +103,24 @@ def _add_factor(builder: ModelBuilder, reader: FactorReader, factor: Factor, sta
         )
     else:
         builder.add_observation(factor)
+
+
+def _overrides_prior(binding: Binding, statement: Node) -> bool:
+    """Whether a statement is the prior of one coefficient of a formula, or of one sd of a covariance matrix."""
+    left = statement.children[0]
+    names = {*binding.codings, *(name for name, each in binding.covariance_parameters.items() if not each.blocks)}
+    return left.kind == "index" and left.text in names
+
+
+def _add_element_priors(builder: ModelBuilder, reader: FactorReader, statements: list[Node]) -> None:
+    by_name: dict[str, list[Node]] = {}
+    for statement in statements:
+        by_name.setdefault(statement.children[0].text, []).append(statement)
+    for name, own in by_name.items():
+        factors = [factor for statement in own for factor in reader.factors(statement)]
+        if name not in reader.fixed:
+            with _pointing_at(own[-1], reader.text):
+                builder.add_element_priors(factors, column(codes_of(reader.binding.indexed[name][0])))
 
 
 def _add_group_terms(builder: ModelBuilder, reader: FactorReader, name: str) -> None:

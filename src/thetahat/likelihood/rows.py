@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.engine.assembly import assembler
-from thetahat.engine.graph import unknowns
+from thetahat.engine.graph import column_names, unknowns
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
 from thetahat.families.traits import Event
@@ -69,7 +69,7 @@ class RowSum(LogLikelihood):
     @cached_property
     def units(self) -> Units:
         exprs = expressions_of(self.observations)
-        strata = {leaf.args[0].name for leaf in unknowns(exprs) if leaf.by_row}
+        strata = set(column_names(leaf for leaf in unknowns(exprs) if leaf.by_row))
         strata |= {f.response.name for f in self.observations if f.distribution.event is Event.LABEL and f.by_row}
         return Units(self.rows, removable=not needs_all_rows(exprs), strata=tuple(sorted(strata)))
 

@@ -31,7 +31,7 @@ from thetahat.tables.data import PLACE
 
 #: The findings that a Fit holds, and its Optimum does not.
 _OF_THE_FAMILY = ("misfit", "outliers", "ties")
-_OF_THE_DATA = ("skipped_rows", "possible_total", "row_names", "similar_labels")
+_OF_THE_DATA = ("skipped_rows", "possible_total", "row_names", "similar_labels", "empty_cells")
 
 
 def save(fit: Fit, path: FilePath) -> None:

@@ -54,9 +54,10 @@ def series_column(native: Any) -> Column:
     """The column for a series. Floats with no gaps are not copied."""
     series = nw.from_native(native, series_only=True)
     column = _cells(series)
-    if series.dtype in (nw.Categorical, nw.Enum):
-        is_ordered = nw.is_ordered_categorical(series)
-        column.categories = declared_order(series.cat.get_categories().to_list()) if is_ordered else ()
+    if isinstance(series.dtype, nw.Enum):  # pandas' ordered categoricals too
+        column.categories = declared_order(series.dtype.categories)
+    elif series.dtype == nw.Categorical:
+        column.categories = ()
     return column
 
 

@@ -11,7 +11,7 @@ from itertools import compress
 
 import numpy as np
 
-from thetahat.engine.graph import ZERO, Expr, column, substitute, unknowns
+from thetahat.engine.graph import ZERO, Expr, column, column_names, substitute, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.marginal.blocks import BlockBatch, Grouping
@@ -150,7 +150,7 @@ class ConditionalLatents:
         """
         fitted = self.likelihood.rows
         rows = fitted.take(np.concatenate([np.arange(fitted.size), np.zeros_like(chosen)]))
-        for name in {effect.leaf.args[0].name for effect in seen if effect.leaf.by_row}:
+        for name in column_names(effect.leaf for effect in seen):
             rows.columns[name][fitted.size :] = self.rows.columns[name][chosen]
         weights = np.concatenate([fitted.frequencies, np.zeros(len(chosen))])
         return IntegrationPlan(self.integrand, Rows(rows.size, rows.columns, weights))
