@@ -11,6 +11,7 @@ import pytest
 from scipy import interpolate, stats
 
 import thetahat as th
+from thetahat.engine.graph import unknowns
 from thetahat.engine.program import program
 from thetahat.errors import DataError, ModelError
 from thetahat.language.prepare import prepare
@@ -225,6 +226,14 @@ def test_aliased_coefficients_and_empty_cells_are_named():
     smaller = th.fit("y ~ normal(m[f, g] + slope*x + c*z, sigma)", table)
     assert found.estimate["b[x]"] == pytest.approx(smaller.estimate["slope"])
     assert found.se["b[x]"] == pytest.approx(smaller.se["slope"])
+
+
+def test_a_factor_of_many_levels_is_one_gather():
+    table = {"k": np.arange(6000) % 3000, "y": np.arange(6000.0)}
+    model, data = prepare("y ~ normal(linear(factor(k)), sigma)", table)
+    assert model.parameters["b"].size == 3000
+    assert len(unknowns([model.predictors["b"].expr])) == 2
+    assert len(data.rows.columns) == 2
 
 
 def test_the_model_describes_its_terms():

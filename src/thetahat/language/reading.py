@@ -14,6 +14,7 @@ from thetahat.language.builder import ModelBuilder, ModelParts
 from thetahat.language.covariance import normal_chain
 from thetahat.language.factor import Constraint, Factor
 from thetahat.language.factor_reader import FactorReader
+from thetahat.language.linear.statements import coefficients_index
 from thetahat.language.multi_normal import describes_latents, is_multi_normal
 from thetahat.language.ordinal import cut_orderings
 from thetahat.language.parameter import Parameter
@@ -31,7 +32,8 @@ def declared_unknowns(binding: Binding, levels: Levels) -> dict[str, Parameter]:
     if len(binding.unknowns) > MAX_NAMED:
         raise ModelError(f"The model names {len(binding.unknowns):,} parameters, and the limit is {MAX_NAMED:,}.")
     labels = {**levels, **binding.groups}
-    for index in (*binding.categories, *binding.groups):
+    own = {*map(coefficients_index, binding.codings), *binding.covariance_parameters}
+    for index in (*binding.categories, *(group for group in binding.groups if group not in own)):
         if len(labels[index]) > MAX_CATEGORIES:
             raise ModelError(
                 f"There are {len(labels[index]):,} categories in {index[:60]}, and the limit is {MAX_CATEGORIES:,}. "
