@@ -196,7 +196,10 @@ def test_predict_names_an_unseen_level_but_takes_a_new_group():
 def test_group_terms_give_the_marginal_normal_likelihood(terms, blocks):
     found = fit(f"x + {terms}")
     at, table = found.estimate, TABLE.assign(sg=TABLE.s.astype(str) + TABLE.g, **{"1": 1.0})
-    parts = [at[f"b.sd[{name}]"] * pd.get_dummies(table[by]).mul(table[x], axis=0).to_numpy(float) for name, (by, x) in blocks.items()]
+    parts = [
+        at[f"b.sd[{name}]"] * pd.get_dummies(table[by]).mul(table[x], axis=0).to_numpy(float)
+        for name, (by, x) in blocks.items()
+    ]
     covariance = at["sigma"] ** 2 * np.eye(len(table)) + sum(part @ part.T for part in parts)
     if terms == "(x | s)":
         covariance += at["b.cor[Intercept,x|s]"] * (parts[0] @ parts[1].T + parts[1] @ parts[0].T)
@@ -221,7 +224,10 @@ def test_several_indices_give_cell_means():
 def test_aliased_coefficients_and_empty_cells_are_named():
     table = TABLE[(TABLE.f != "c") | (TABLE.g != "q")].assign(w=lambda t: 2 * t.z)
     found = fit("x + z + w + f*g", table)
-    names = {kind: {name for each in found.findings if each.kind == kind for name in each.names} for kind in ("unidentified", "empty_cells")}
+    names = {
+        kind: {name for each in found.findings if each.kind == kind for name in each.names}
+        for kind in ("unidentified", "empty_cells")
+    }
     assert names == {"unidentified": {"b[z]", "b[w]", "b[f=c:g=q]"}, "empty_cells": {"f=c:g=q"}}
     smaller = th.fit("y ~ normal(m[f, g] + slope*x + c*z, sigma)", table)
     assert found.estimate["b[x]"] == pytest.approx(smaller.estimate["slope"])

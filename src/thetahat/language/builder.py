@@ -170,7 +170,9 @@ class ModelBuilder:
         whole = self._latent_laws if name in self._latent_laws else self._priors
         if name not in whole and len(own) < len(labels):
             others = listing(label for at, label in enumerate(labels) if at not in own)
-            raise ModelError(f"This leaves {others} without a prior. Add one for all of {name}, as in {name} ~ normal(0, 10).")
+            raise ModelError(
+                f"This leaves {others} without a prior. Add one for all of {name}, as in {name} ~ normal(0, 10)."
+            )
         usual = whole[name].distribution if name in whole else factors[0].distribution
         whole[name] = Factor(name, Recording.EXACT, (gather(name, index),), by_element(index, usual, own))
         self._supports[name] = [(gather(name, at), own.get(at, usual)) for at in range(len(labels))]

@@ -31,8 +31,8 @@ def empty_cell_findings(model: Model, dataset: Data) -> tuple[Finding, ...]:
             for cell in empty[:_MOST_NAMED]
         )
         message = (
-            f"No row has {listing(names, 5)}, so the data say nothing of {len(empty):,} of the {len(counts):,} cells of "
-            f"{':'.join(block.factors)}. Merge levels, drop the interaction, or fit the cells that occur: "
+            f"No row has {listing(names, 5)}, so the data say nothing of {len(empty):,} of the {len(counts):,} cells "
+            f"of {':'.join(block.factors)}. Merge levels, drop the interaction, or fit the cells that occur: "
             f"m[{', '.join(block.factors)}]."
         )
         findings.append(Finding("empty_cells", names, message))

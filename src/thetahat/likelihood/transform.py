@@ -68,7 +68,12 @@ class Transform(Coordinates):
     """One coordinate per element of each parameter, under the same name. It never changes once it is built."""
 
     def __init__(
-        self, parameters: Iterable[Parameter], conditions: Sequence[Constraint], roots: Sequence[Expr], rows: Rows, predictors: Collection[LinearPredictor] = ()
+        self,
+        parameters: Iterable[Parameter],
+        conditions: Sequence[Constraint],
+        roots: Sequence[Expr],
+        rows: Rows,
+        predictors: Collection[LinearPredictor] = (),
     ) -> None:
         listed = list(parameters)
         self.parameters = {unknown.name: unknown for unknown in listed}
@@ -114,7 +119,9 @@ class Transform(Coordinates):
         eligible = self.parameters.keys() - self._logged - vectors.keys() - set(chain(*ordered.values()))
         unbounded = {name for name in eligible if np.isinf(bounds[:, self._spans[name]]).all()}
         centring = centre(roots, rows, eligible - {predictor.name for predictor in predictors}, unbounded)
-        formulas = (centre_formula(each, self.parameters[each.name], rows) for each in predictors if each.name in eligible)
+        formulas = (
+            centre_formula(each, self.parameters[each.name], rows) for each in predictors if each.name in eligible
+        )
         self._formulas = {formula.parameter.name: formula for formula in formulas if formula is not None}
         self._sums = centring.sums | {formula.written: formula.terms for formula in self._formulas.values()}
         self._mixing = ordered | centring.mixing

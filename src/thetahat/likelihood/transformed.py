@@ -49,7 +49,9 @@ class TransformedModel:
                 "any priors in the text."
             )
         unknowns = {**model.parameters, **(model.latents if joint else {})}
-        transform = Transform(unknowns.values(), model.conditions, expressions_of(model.observations), rows, model.predictors.values())
+        transform = Transform(
+            unknowns.values(), model.conditions, expressions_of(model.observations), rows, model.predictors.values()
+        )
         observations = tuple(factor.map(transform.rewrite) for factor in model.observations)
         written = {**(model.priors if priors else {}), **(model.latent_laws if joint else {})}
         rewritten = {name: factor.map(transform.rewrite) for name, factor in written.items()}
