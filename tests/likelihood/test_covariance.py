@@ -58,6 +58,13 @@ def test_a_matrix_given_by_its_elements_has_the_same_maximum(data, fit):
     assert [written.estimate[name] for name in "pccq"] == pytest.approx(matrix_of(fit.estimate).ravel(), rel=1e-5)
 
 
+def test_a_correlation_has_a_name_in_expressions(fit):
+    covariance = fit.interval("S.cor[u, v]*S.sd[u]*S.sd[v]", method="wald")
+    assert covariance.estimate == pytest.approx(matrix_of(fit.estimate)[0, 1])
+    high = fit.interval("S.cor[u,v]", method="profile").high
+    assert fit.test(f"S.cor[u,v] = {high!r}", method="chi2").pvalue == pytest.approx(0.05, rel=1e-3)
+
+
 def test_a_correlation_of_zero_leaves_independent_latents(data, fit):
     apart = th.fit("y ~ normal(u[g] + v[g]*x, s); u[g] ~ normal(a, p); v[g] ~ normal(b, q)", data)
     for fixed in ({"S.cor[u,v]": 0}, {"S.cor": 0}):
@@ -108,8 +115,14 @@ def test_all_coordinates_give_valid_matrices_and_come_back():
     slopes = (transform.constrain(theta[0] + steps) - transform.constrain(theta[0] - steps)).T / 2e-6
     assert transform.jvp(theta[0], np.eye(transform.size)) == pytest.approx(slopes, abs=1e-7)
     assert transform.inverse_jacobian(theta[0]) @ slopes == pytest.approx(np.eye(transform.size), abs=1e-5)
-    log_jacobian = program([transform.correlations["S.cor"].log_jacobian], transform.layout).values(theta, NO_ROWS)
-    assert log_jacobian[0, 0, 0] == pytest.approx(np.linalg.slogdet(slopes[7:, 7:])[1], abs=1e-5)
+    assert transform.log_jacobian(theta[0]) == pytest.approx(np.linalg.slogdet(slopes)[1], abs=1e-5)
+
+
+def test_a_singular_matrix_has_coordinates_and_an_invalid_one_has_none():
+    transform = Transform(free_covariances("S", [("abc", "")]).parameters, (), (), NO_ROWS)
+    singular = np.array([[1, 1, 1, -1, 1, -1], [1, 1, 1, 0.6, 0.8, 0.96], [1, 1, 1, 1, 0.3, 0.3]])
+    assert transform.constrain(transform.unconstrain(singular)) == pytest.approx(singular, abs=1e-7)
+    assert np.isnan(transform.unconstrain(np.array([1, 1, 1, 0.9, 0.9, -0.9]))[-1])
 
 
 def test_the_lkj_density_is_normalised_and_its_draws_follow_it():

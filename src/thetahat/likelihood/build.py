@@ -21,6 +21,8 @@ def make_likelihood(
         jeffreys: Whether to give the other parameters Jeffreys' prior.
         joint: Whether the latents are coordinates, as for a sampler. Otherwise they are integrated out.
     """
+    if jeffreys:  # a correlation matrix is bounded, and keeps the uniform prior that it has in a posterior
+        model = model.with_uniform_correlations()
     transformed = TransformedModel.of(model, rows, priors=priors, joint=joint)
     if jeffreys:
         from thetahat.likelihood.jeffreys.likelihood import with_jeffreys

@@ -26,6 +26,9 @@ from thetahat.numerics.arrays import Array, Mask
 
 #: The longest step in a z. It changes 1 - p² by as much as the longest step in a logarithm changes a parameter.
 Z_STEP = 1.5
+_NEARLY_ONE = np.nextafter(1.0, 0.0)
+#: The Cholesky factor of a singular matrix keeps half of the digits.
+_SAME_CORRELATION = 1e-6
 
 
 class CorrelationCoordinates:
@@ -104,7 +107,11 @@ class CorrelationCoordinates:
 
     def unconstrain(self, values: Array) -> Array:
         """The coordinates. They are NaN where the correlations make no valid matrix."""
-        return np.asarray(np.arctanh(self._evaluate(self._partials, values)))
+        # In a singular matrix, rounding takes partial correlations past 1, and leaves the later ones undefined.
+        partials = np.nan_to_num(self._evaluate(self._partials, values))
+        z = np.arctanh(np.clip(partials, -_NEARLY_ONE, _NEARLY_ONE))
+        is_reproduced = (np.abs(self.constrain(z) - values) < _SAME_CORRELATION) | ~self._free
+        return np.where(is_reproduced, z, np.nan)
 
     @cached_property
     def _slopes(self) -> list[Expr]:
@@ -113,6 +120,10 @@ class CorrelationCoordinates:
     def jacobian(self, z: Array) -> Array:
         """d(correlations)/d(coordinates), shape (..., size, size)."""
         return self._evaluate(self._slopes, z).reshape(*z.shape, len(self._leaves))
+
+    def log_determinant(self, z: Array) -> Array:
+        """The values of `log_jacobian`."""
+        return self._evaluate([self.log_jacobian], z)[..., 0]
 
     def depends_on(self, marked: Mask) -> Mask:
         """Which correlations depend on the marked coordinates."""

@@ -267,6 +267,13 @@ class Transform(Coordinates):
         with np.errstate(all="ignore"):  # a logarithm may be infinite
             return np.where(inverse == 0, 0.0, inverse / np.exp(np.where(self.logged, theta, 0.0))[:, None])
 
+    def log_jacobian(self, theta: Array) -> Array:
+        """The log of |d(parameters)/d(coordinates)| over those that are free, for coordinates along the last axis."""
+        total = theta[..., self.logged & (self.low < self.high)].sum(axis=-1)
+        for name, matrices in self.correlations.items():
+            total = total + matrices.log_determinant(theta[..., self._spans[name]])
+        return np.asarray(total)
+
     def changes_along(self, theta: Array, directions: Array, scale: Array) -> Mask:
         """Which of the user's parameters change along the columns of `directions`, each of length 1 in `scale`."""
         if not directions.size:

@@ -58,6 +58,22 @@ def test_the_other_latent_need_not_be_normal_given_the_data():
     assert likelihood.value(theta)[0] == pytest.approx(over_change_point(density, 2.5, 1), abs=1e-6)
 
 
+def test_a_correlated_change_point_may_stand_anywhere_in_its_vector():
+    rng = np.random.default_rng(2)
+    y = rng.normal(3 - 2 * np.maximum(T - 2.5, 0), 1, (3, len(T)))
+    given = {"sd": 0.8, "S.sd[u]": 1.0, "S.sd[v]": 0.3, "S.sd[k]": 1.2}
+    for first, second, correlation in (("u", "v", 0.2), ("u", "k", -0.6), ("v", "k", 0.4)):
+        given[f"S.cor[{first},{second}]"] = given[f"S.cor[{second},{first}]"] = correlation
+    values = []
+    for latents in ("k[g], u[g], v[g]", "u[g], k[g], v[g]", "u[g], v[g], k[g]"):
+        text = f"y ~ normal(3 + u[g] + (v[g] - 2)*max(t - 2.5 - k[g], 0), sd); ({latents}) ~ multi_normal(0, S)"
+        model, data = prepare(text, table(y))
+        likelihood = make_likelihood(model, data.rows)
+        theta = likelihood.transform.unconstrain(np.array([[given[label] for label in likelihood.transform.labels]]))
+        values.append(likelihood.value(theta)[0])
+    assert values[1:] == pytest.approx([values[0]] * 2, abs=1e-6)
+
+
 def test_only_a_heavy_tail_calls_for_more_nodes():
     rule = hermite(19, 2)
     radii = (rule.points**2).sum(axis=1)

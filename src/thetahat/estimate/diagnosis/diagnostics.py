@@ -53,9 +53,12 @@ class OptimumDiagnostics:
         self._diverging = self._mask(list(found.diverging))
         self._not_quadratic = self._mask(found.not_quadratic)
         # A singular covariance matrix leaves some correlations without effect, which is part of that limit.
-        idle = self._flat & likelihood.transform.correlations_beside(self._diverging)
+        beside = likelihood.transform.correlations_beside(self._diverging)
+        idle = self._flat & beside
         self._not_quadratic |= idle
         self._flat &= ~idle
+        if self._diverging.any() and not (self._diverging & ~beside).any():  # it leaves the other coordinates regular
+            self._not_quadratic &= beside
         #: The coordinates through which the likelihood is infinite.
         self.spike = self._mask(found.unbounded)
         if found.result is not result and not found.diverging:

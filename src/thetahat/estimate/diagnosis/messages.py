@@ -71,6 +71,9 @@ def _boundary(optimum: Optimum, active: Sequence[ActiveConstraint]) -> Finding:
     if optimum.has(Status.DIVERGING):
         diverging = transform.depends_on(np.isin(np.arange(transform.size), list(optimum.diverging)))
         sentences.append(f"The best fit is a limit: {_assignments(optimum, estimates, diverging, '->')}.")
+    correlations = transform.positions(transform.correlations)
+    if optimum.where(Status.DIVERGING)[correlations].any():
+        sentences.append("The covariance matrix is singular.")
     sentences.append("Standard errors do not apply there, and the intervals are one-sided.")
     sentences.append("A simpler model may fit as well.")
     return Finding("boundary", _labels(optimum, optimum.affected(optimum.where(Status.BOUNDARY))), " ".join(sentences))

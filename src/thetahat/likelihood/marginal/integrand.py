@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.derivatives import hessian
+from thetahat.engine.derivatives import gradient, hessian
 from thetahat.engine.graph import (
     CONSTANT,
     GATHER,
+    ZERO,
     Expr,
     column,
     column_names,
@@ -86,6 +87,7 @@ class Integrand:
         self._collect(transformed.model, expressions_of(self.observations), ())
 
         term = transformed.row_term
+        self._turn_toward_breaks(term)
         ranges = [constraint for effect in self.effects for constraint in _ranges(effect.distribution)]
         rewritten = (each._replace(slack=self.standard(each.slack)) for each in (*term.constraints, *ranges))
         constraints = tuple(
@@ -109,6 +111,48 @@ class Integrand:
         if _holds_any([*others, *(edge.slack for edge in self.edges)], variables):
             return False
         return all(_is_linear_normal(factor.map(self.standard), variables) for factor in self.observations)
+
+    def _turn_toward_breaks(self, term: Term) -> None:
+        """If one normal latent moves the breaks, rotate the standard variables until its own z alone moves it.
+
+        A change point that is correlated with a level needs this, as panels run along one z. A rotation (here, one of
+        Givens's for each other variable) leaves independent standard normal variables as they are.
+        """
+        gaps = [kink_gap(kink) for kink in term.kinks]
+        nodes = walk(expressions_of(self.observations))
+        gaps += [node.args[0] - node.args[1] for node in nodes if node.op in _SWITCHES]
+        moving = [effect for effect in self.effects if _holds_any(gaps, [effect.leaf])]
+        if len(moving) != 1 or len({effect.leaf.args[0] for effect in self.effects}) != 1:
+            return
+        own = moving[0]
+        mixed = [effect for effect in self.effects if _holds_any([own.value], [effect.z])]
+        if len(mixed) < 2 or any(effect.density is not None or effect.has_fixed_levels for effect in mixed):
+            return
+        *slopes, length = gradient(own.value, [effect.z for effect in mixed])
+        if self.varies(length, *slopes):
+            return
+        turned = {effect.z: effect.z for effect in mixed}
+        for other, slope in zip(mixed, slopes, strict=False):
+            longer = ops.sqrt(length * length + slope * slope)
+            cosine, sine = length / longer, slope / longer
+            step = {other.z: cosine * other.z + sine * own.z, own.z: cosine * own.z - sine * other.z}
+            turned = dict(zip(turned, substitute(list(turned.values()), step), strict=True))
+            length = longer
+        turned[own.value] = substitute([own.value], dict.fromkeys(turned, ZERO))[0] + length * own.z
+
+        def turn(expr: Expr) -> Expr:
+            return substitute([expr], turned)[0]
+
+        self._values = {written: turn(value) for written, value in self._values.items()}
+        self.effects = [
+            replace(
+                effect,
+                value=turn(effect.value),
+                distribution=effect.distribution.map(turn),
+                density=None if effect.density is None else turn(effect.density),
+            )
+            for effect in self.effects
+        ]
 
     def _find_breaks(self, term: Term) -> None:
         nodes = set(walk(expressions_of(self.observations)))

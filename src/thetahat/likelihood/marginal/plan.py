@@ -46,8 +46,8 @@ def _choose_method(grouping: Grouping) -> IntegrationMethod:
     if integrand.cusps:
         raise ModelError(
             f"The likelihood has a kink or an edge that moves with {listing(integrand.latents)}, and that can be "
-            "integrated only if one latent for each group moves it. Use a smooth family, such as student_t for laplace; "
-            "keep each argument in its range with exp or expit; or use posterior."
+            "integrated only if one latent for each group moves it. Use a smooth family, such as student_t for "
+            "laplace; keep each argument in its range with exp or expit; or use posterior."
         )
     if width > WIDEST:
         return LaplaceIntegral(integrand.gaussian)

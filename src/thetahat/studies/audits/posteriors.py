@@ -140,7 +140,7 @@ def _by_importance(
         inside = np.clip(theta, likelihood.low, likelihood.high)
         flat = inside.reshape(-1, len(free))
         log_ratios = likelihood.value(flat, dataset_index.repeat(draws)).reshape(count, draws)
-        log_ratios += theta[..., likelihood.transform.logged & free].sum(axis=2)  # the Jacobian
+        log_ratios += likelihood.transform.log_jacobian(theta)
         log_ratios -= _PROPOSAL.log_density(np.einsum("bdi,bdi->bd", x, x), size)
         has_density = (theta == inside).all(axis=2) & np.isfinite(log_ratios)
         sample = ImportanceWeights.of(np.where(has_density, log_ratios, -np.inf))
