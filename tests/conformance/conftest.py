@@ -463,6 +463,22 @@ KINDS = [
         refuses=WITH_LATENTS,
     ),
     Kind(
+        "restricted likelihood",
+        "y ~ normal(a + b*x + u[g], s); u[g] ~ normal(0, tau)",
+        grouped_line,
+        truth={"a": 1, "b": 2, "s": 0.5, "tau": 1},
+        target="s",  # the likelihood ratio is valid for the variance parameters alone
+        null="s = 0.5",
+        nested="y ~ normal(a + b*x + u[g], 0.5); u[g] ~ normal(0, tau)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); s ~ half_normal(5); tau ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "g": [3, 99], "y": [1.5, 2.0]},
+        units=(["y"], {"a": 1, "b": 1, "s": 1, "tau": 1}),
+        options={"method": "reml"},
+        method="reml (exact)",
+        sum_of_rows=False,
+        refuses=WITH_LATENTS | {"scores": "no sum over rows", "posterior": "reml"},
+    ),
+    Kind(
         "latents by quadrature",
         "y ~ binomial(10, expit(a + b*x + u[g])); u[g] ~ normal(0, tau)",
         grouped_trials,

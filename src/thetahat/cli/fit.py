@@ -40,7 +40,7 @@ def fit(
         start: A start value, as NAME=VALUE. May be repeated. None is needed.
         fixed: A parameter to hold, as NAME=VALUE. May be repeated.
         weights: A column that says how often each row occurred.
-        method: ml ignores the priors in the model.
+        method: ml ignores the priors in the model. reml is restricted maximum likelihood, for linear mixed models.
         prior: flat or jeffreys, for the parameters that have no prior.
         seed: Seeds the search and any simulation.
         search: thorough tries several times as many starts.

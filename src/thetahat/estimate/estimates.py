@@ -88,7 +88,7 @@ class Estimates:
     @cached_property
     def covariance(self) -> Array:
         """In the coordinates, shape (members, coordinates, coordinates)."""
-        return self.curvature.inverse()
+        return self.likelihood.sampling_covariance(self.curvature.inverse(), self.curvature.matrix, self.dataset_index)
 
     @cached_property
     def status(self) -> Statuses:

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.errors import ModelError
 from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.estimate.diagnosis.impossible import why_impossible
 from thetahat.estimate.partitioned import search_partitions
@@ -47,7 +48,8 @@ def fit(
         fixed: Parameters to hold at given values.
         weights: The name of a column of whole numbers that say how often each row occurred.
         functions: Python functions that the text calls, by name.
-        method: "ml" ignores the priors in the text.
+        method: "ml" ignores the priors in the text. So does "reml", restricted maximum likelihood, which is for
+            normal responses and latents with a mean that is linear in the fixed effects.
         prior: "flat" or "jeffreys", for the parameters that have no prior in the text.
         seed: Seeds the search, and any simulation that the result runs later.
         search: "thorough" tries several times as many starts, for a model that may have many local maxima.
@@ -66,6 +68,8 @@ def fit(
     else:
         from thetahat.likelihood.partitioned.prepare import prepare_partitions
 
+        if method == "reml":
+            raise ModelError('method="reml" needs all the rows in memory. Use frame.compute(), or method="ml".')
         priors, jeffreys = _priors_in_force(method, prior)
         likelihood, dataset = prepare_partitions(
             model, frame, fixed=fixed, weights=weights, functions=functions, priors=priors, jeffreys=jeffreys, seed=seed
@@ -116,6 +120,10 @@ def likelihood_for(model: Model, rows: Rows, method: str | None, prior: str | No
         likelihood = make_likelihood(model, rows, priors=priors, jeffreys=jeffreys)
     else:
         likelihood = _without_covariates(model, priors, jeffreys).on(rows)
+    if method == "reml":
+        from thetahat.likelihood.restricted.likelihood import restricted
+
+        return restricted(likelihood)
     check_default_prior(likelihood)
     return likelihood
 
@@ -129,6 +137,6 @@ def _without_covariates(model: Model, priors: bool, jeffreys: bool) -> LogLikeli
 def _priors_in_force(method: str | None, prior: str | None) -> tuple[bool, bool]:
     """Whether the options ask for the priors of the text, and whether for Jeffreys' prior."""
     check_prior(prior)
-    if method is not None and one_of(method, "method", ("ml", "map")) == "ml":
+    if method is not None and one_of(method, "method", ("ml", "map", "reml")) != "map":
         return False, False
     return True, prior == "jeffreys"

@@ -119,6 +119,7 @@ def rebuild(
             covariance = _finite(_in_coordinates(likelihood, theta, half.T))
         else:  # the covariance of nearly collinear parameters has lost digits that the data still hold
             covariance = DenseCurvature(information, likelihood.free & ~doubtful).inverse()
+        covariance = likelihood.sampling_covariance(covariance[None], information[None])[0]
     else:
         wanted = curvature.on_sample.item()
         theta, value = _undo_rounding(likelihood.on(likelihood.rows), stored, wanted, held=np.full(size, True))

@@ -20,6 +20,7 @@ from thetahat.estimate.adequacy.error_bars import ChiSquare, chi_square
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.partitioned import adequacy_on_sample
+from thetahat.estimate.restricted import without_restriction
 from thetahat.estimate.tally import Starts
 from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.inference.bootstrap import Resampling
@@ -158,8 +159,10 @@ class Fit(Result):
 
     @property
     def method(self) -> str:
-        """The estimator, "ml" or "map", and then how any latents were integrated out."""
+        """The estimator, "ml", "reml" or "map", and then how any latents were integrated out."""
         estimator = "map" if self.optimum.likelihood.has_prior else "ml"
+        if self.optimum.likelihood.is_restricted:
+            estimator = "reml"
         integral = self.optimum.likelihood.method
         return f"{estimator} ({integral})" if integral else estimator
 
@@ -186,7 +189,7 @@ class Fit(Result):
         of_data = self.dataset.table.findings(self.dataset.levels)
         of_data += empty_cell_findings(self.optimum.likelihood.model, self.dataset)
         check = adequacy if self.optimum.likelihood.has_all_rows else adequacy_on_sample
-        return self.optimum.findings + check(self.optimum, self.dataset) + of_data
+        return self.optimum.findings + check(without_restriction(self.optimum), self.dataset) + of_data
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -254,7 +257,8 @@ class Fit(Result):
             target: A name, or an expression such as "quantile(y, 0.99)".
             level: The share of such intervals that should hold the truth.
             method: "wald", "profile", "calibrated", "sandwich" or "bootstrap". "auto" is calibrated below 40
-                informative rows per parameter and on non-regular fits, and the profile otherwise.
+                informative rows per parameter and on non-regular fits, and the profile otherwise. Under REML, fixed
+                effects get Satterthwaite's t unless the method is "sandwich" or "bootstrap", and nothing is calibrated.
             side: "lower" gives a lower limit, with the upper end open, and "upper" the reverse.
             reps: The number of replicates, wherever some are drawn. By default 2,000.
             resample: What the bootstrap draws: "rows", "cluster", or "parametric" for data from the fitted model.
@@ -294,7 +298,7 @@ class Fit(Result):
         """A likelihood-ratio test of constraints, such as "b = 0" or "a = b; c = 1", or against a nested fit.
 
         `method` is "chi2" or "simulation". "auto" simulates at a boundary and where a parameter vanishes under the
-        null, and corrects for a small sample.
+        null, and corrects for a small sample. Under REML, constraints on fixed effects get a Wald F test.
         """
         from thetahat.inference.significance import of_constraints, of_nested
 
@@ -332,6 +336,8 @@ class Fit(Result):
         """The gradient of each fitted row's log-likelihood at the estimate: rows × `names`."""
         from thetahat.predict.scores import scores
 
+        if self.optimum.likelihood.is_restricted:
+            raise ModelError('A restricted likelihood is no sum over rows, so it has no scores. Fit with method="ml".')
         return scores(self.optimum)
 
     def simulate(self, new: object = None, *, reps: int = 1, seed: int | None = None) -> Any:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from thetahat.inference.calibration import BUDGET, Calibration, CalibrationOptio
 from thetahat.inference.nonsmooth import without_flat
 from thetahat.inference.profile_intervals import normal_deviates, profile_intervals
 from thetahat.inference.profiles import beats_maximum
+from thetahat.inference.satterthwaite import degrees_of_freedom, of_fixed_effects, t_deviates
 from thetahat.inference.standard_errors import sandwich
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
@@ -113,6 +115,11 @@ def intervals(
         for (name, expr), value in zip(targets.items(), estimates, strict=True)
     }
     varying = {name: expr for name, expr in targets.items() if expr.has_parameters}
+    if optimum.likelihood.is_restricted and method not in ("sandwich", "bootstrap") and not optimum.degenerate:
+        fixed = dict(compress(varying.items(), of_fixed_effects(optimum.likelihood, list(varying.values()))))
+        found |= _by_satterthwaite(optimum, fixed, found, z)
+        varying = {name: expr for name, expr in varying.items() if name not in fixed}
+        method = "wald" if method == "wald" else "profile"  # the calibrations are those of maximum likelihood
     exprs = list(varying.values())
     if not varying or optimum.degenerate:
         found |= {name: _with(found[name], z, math.nan) for name in varying}
@@ -151,6 +158,23 @@ def _with(interval: Interval, z: Array, ends: Array | float, extra: tuple[Findin
     """The interval with these ends, but open where z is infinite, and with further findings."""
     low, high = np.where(np.isinf(z), z, ends).tolist()
     return replace(interval, low=low, high=high, findings=interval.findings + extra)
+
+
+def _by_satterthwaite(
+    optimum: Optimum, targets: Mapping[str, Expr], found: Mapping[str, Interval], z: Array
+) -> dict[str, Interval]:
+    """Student's intervals, for targets in the fixed effects of a REML fit."""
+    exprs = list(targets.values())
+    if not exprs:
+        return {}
+    errors = without_flat(optimum, exprs, optimum.errors(exprs))
+    dfs = degrees_of_freedom(optimum, optimum.gradients(exprs))
+    result = {}
+    for name, error, df in zip(targets, errors, dfs, strict=True):
+        with np.errstate(invalid="ignore"):
+            interval = _with(found[name], z, found[name].estimate + t_deviates(df, z) * error)
+        result[name] = replace(interval, method="wald", detail=f"Satterthwaite's t on {df:.4g} df")
+    return result
 
 
 def _replicates_can_spread(optimum: Optimum, exprs: list[Expr]) -> bool:
@@ -195,6 +219,8 @@ def _explained(interval: Interval) -> Interval:
     name = interval.target
     if math.isnan(interval.estimate):
         message = f"{name} is not defined at the estimate. Check the expression."
+    elif interval.method == "wald" and interval.detail:
+        message = f'{name} has no standard error here, which an interval by REML needs. Fit with method="ml".'
     elif interval.method in ("wald", "sandwich"):
         message = f"{name} has no standard error here, so it has no {interval.method} interval. Use the default method."
     else:

@@ -55,7 +55,7 @@ class NormalErrors:
 def sole_factor(likelihood: LogLikelihood) -> Factor | None:
     """The factor, if the whole model is one of exact values on independent rows, without priors."""
     factor, *others = likelihood.observations
-    if others or likelihood.has_prior or not likelihood.factorises:
+    if others or likelihood.has_prior or likelihood.is_restricted or not likelihood.factorises:
         return None
     return factor if factor.is_exact and factor.by_row else None
 

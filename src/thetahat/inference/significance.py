@@ -21,6 +21,7 @@ from thetahat.inference.nesting import check_same_data, embedding, joint_rows
 from thetahat.inference.normal_errors import f_tail, normal_errors
 from thetahat.inference.null_shape import NullShape, null_shape
 from thetahat.inference.profiles import beats_maximum
+from thetahat.inference.restricted import check_comparable, constrained_coordinates, wald_test
 from thetahat.inference.test_result import Test, doubts, simulated
 from thetahat.likelihood.base import Simulator
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -73,6 +74,11 @@ def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling
     """Test equalities among the parameters."""
     found = doubts(optimum)
     constraints = read_hypothesis(optimum, null)
+    if (
+        optimum.likelihood.is_restricted
+        and optimum.likelihood.fixed_effects[constrained_coordinates(constraints)].any()
+    ):
+        return wald_test(optimum, constraints, method)
     best = best_under(optimum, constraints, plan.seed)
     theta = best.theta[0]
     gradients = np.nan_to_num(constraints.gradients(theta)) * optimum.free
@@ -106,6 +112,7 @@ def of_nested(one: Optimum, other: Optimum, method: str, plan: Resampling) -> Te
         raise FitError('Fits with priors cannot be tested against each other. Test a constraint, or use method="ml".')
     small, large = sorted((one, other), key=lambda optimum: optimum.n_determined)
     check_same_data(small.likelihood, large.likelihood)
+    check_comparable(small.likelihood, large.likelihood)
     if small.n_determined == large.n_determined:
         raise FitError("The fits have equally many parameters, so neither is nested in the other. Use compare.")
     theta, tested = embedding(small, large)

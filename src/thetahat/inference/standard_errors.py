@@ -65,7 +65,7 @@ def _squares(residual: Expr, names: Sequence[str], transform: Transform, theta: 
 
 def least_squares(optimum: Optimum) -> Array:
     """(JᵀWJ)⁻¹·χ²/(n - p), with J the curve's Jacobian. The noise parameters keep their observed covariance."""
-    likelihood, theta = optimum.likelihood.without_default_prior(), optimum.theta[None]
+    likelihood, theta = optimum.likelihood.unrestricted.without_default_prior(), optimum.theta[None]
     factor, transform = sole_factor(likelihood), likelihood.transform
     form = factor.distribution.gaussian() if factor else None
     if not factor or not form or form.link != IDENTITY:

@@ -12,6 +12,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding
 from thetahat.inference.bootstrap import USUAL_FAILURES, failures
 from thetahat.numerics.arrays import Array
+from thetahat.plain import plain
 from thetahat.result import Result
 from thetahat.tables.output import make_frame
 
@@ -41,6 +42,8 @@ class Test(Result):
     failed: int = 0
     #: Internal: the library whose frame `table` gives.
     frame: str = field(default="polars", compare=False)
+    #: Satterthwaite's, for the F test of a REML fit. Otherwise None.
+    denominator_df: float | None = None
 
     _exported = ("name", "null", "statistic", "df", "pvalue", "method", "findings", "reps", "failed")
 
@@ -54,6 +57,11 @@ class Test(Result):
         keys = ("name", "null", "statistic", "df", "pvalue", "method")
         return make_frame({key: [getattr(self, key)] for key in keys}, self.frame)
 
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes as plain values. `denominator_df` is among them if the test has one."""
+        record = super().to_dict()
+        return record if self.denominator_df is None else record | {"denominator_df": plain(self.denominator_df)}
+
     def plot(self, *, ax: Any = None) -> Any:
         """A matplotlib figure of the p-value among the usual levels."""
         from thetahat.report.outcome_plots import plot_test
@@ -64,6 +72,8 @@ class Test(Result):
         how = _HOW.get(self.method, self.method) + (f", {self.reps:,} replicates" if self.reps else "")
         least = self.method == "simulation" and self.pvalue * (self.reps - self.failed + 1) < 1.5
         df = "" if self.df is None else f" on {self.df} df"
+        if self.denominator_df is not None:
+            df = f" on {self.df} and {self.denominator_df:.4g} df"
         result = f"statistic {self.statistic:.5g}{df}, p {'<=' if least else '='} {self.pvalue:.3g} ({how})"
         return "\n".join([f"{self.name} test of {self.null}", result, *map(str, self.findings)])
 

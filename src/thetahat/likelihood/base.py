@@ -50,6 +50,8 @@ class LogLikelihood(ABC):
     factorises: ClassVar[bool] = False
     #: False if `rows` are only a weighted sample of a table that is held elsewhere.
     has_all_rows: ClassVar[bool] = True
+    #: Whether the `fixed_effects` are integrated out (REML). A likelihood ratio about them is then invalid.
+    is_restricted: ClassVar[bool] = False
 
     # What every kind of likelihood implements.
 
@@ -139,6 +141,30 @@ class LogLikelihood(ABC):
     def findings(self) -> list[Finding]:
         """The doubts that this kind of likelihood has about its data, whatever the optimum."""
         return []
+
+    # What a restricted likelihood adds.
+
+    @property
+    def unrestricted(self) -> LogLikelihood:
+        """The likelihood of the data themselves."""
+        return self
+
+    @property
+    def fixed_effects(self) -> Mask:
+        """The coordinates that the restriction integrates out."""
+        return np.zeros(self.transform.size, dtype=bool)
+
+    def fixed_design(self) -> tuple[Array, Array]:
+        """Their design matrix, without its aliased columns, and the rest of the mean."""
+        return np.empty((0, 0)), np.empty(0)
+
+    def fixed_covariance_slopes(self, theta: Array) -> Array:
+        """At one point: the derivative of their covariance matrix by each of the other coordinates."""
+        return np.empty((len(theta), 0, 0))
+
+    def sampling_covariance(self, inverse: Array, information: Array, dataset_index: Index | None = None) -> Array:
+        """The covariance of a batch of estimates, given the information and its inverse."""
+        return inverse
 
     # Which rows to hold, for a likelihood that has only a sample of them. Its value stays the same.
 
@@ -261,9 +287,9 @@ class LogLikelihood(ABC):
         transform.conditions = [*transform.conditions, *conditions]
         return self.with_model(replace(self.transformed, transform=transform))
 
-    def with_observations(self, observations: Iterable[Factor]) -> Self:
-        """The likelihood of other factors."""
-        return self.with_model(replace(self.transformed, observations=tuple(observations)))
+    def with_observations(self, observations: Iterable[Factor]) -> LogLikelihood:
+        """The likelihood of other factors, which is never restricted."""
+        return self.unrestricted.with_model(replace(self.transformed, observations=tuple(observations)))
 
     def without_default_prior(self) -> LogLikelihood:
         """The same, with only the priors of the text."""

@@ -42,7 +42,7 @@ class FitPredictor(Predictor):
 
     def response_bands(self, which: int, rows: Rows, level: float) -> FactorBands | PredictiveBands:
         """The best bands that this kind of likelihood has."""
-        if self.likelihood.factorises:
+        if self.likelihood.factorises and not self.likelihood.is_restricted:
             return FactorBands(self._optimum, which, rows, level)
         return PredictiveBands(self._optimum, which, self._recognisable(rows), level, self._seed)
 

@@ -10,6 +10,7 @@ from scipy import special
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
+from thetahat.inference.satterthwaite import degrees_of_freedom
 from thetahat.likelihood.predictive import Moments, Predictive
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.blas import eigh
@@ -33,6 +34,13 @@ def _error_directions(optimum: Optimum) -> Array:
     errors = np.sqrt(np.abs(np.diag(covariance)))
     sizes, vectors = eigh(np.nan_to_num(covariance / errors / errors[:, None]))
     return np.asarray((errors[:, None] * vectors * np.sqrt(np.abs(sizes))).T[sizes > 1e-14])
+
+
+def _fixed_df(optimum: Optimum, directions: Array, slopes: Array) -> Array:
+    """Satterthwaite's df for means that have these slopes (directions, rows) along the error directions."""
+    fixed = optimum.likelihood.fixed_effects
+    gradients = (slopes.T @ (directions * fixed)) @ optimum.information * fixed
+    return degrees_of_freedom(optimum, gradients)
 
 
 class PredictiveBands:
@@ -63,8 +71,12 @@ class PredictiveBands:
         #: The sampling variances of the estimated mean, and of the estimated variance about it.
         self._of_mean = np.zeros(rows.size)
         self._of_variance = np.zeros(rows.size)
-        for direction in _error_directions(optimum):
+        directions = _error_directions(optimum)
+        mean_slopes = []
+        for direction in directions:
             slopes = Moments(*central_difference(partial(moments_along, direction), _STEP))
+            if likelihood.is_restricted:
+                mean_slopes.append(slopes.mean)
             self._of_mean += slopes.mean**2
             self._of_variance += (slopes.noise_variance + slopes.latent_variance) ** 2
         no_errors = optimum.has(Status.NOT_CONVERGED | Status.UNIDENTIFIED | Status.SEPARATED)
@@ -73,9 +85,16 @@ class PredictiveBands:
         self._parameter_variance = self._moments.latent_variance + self._of_mean
         #: The degrees of freedom of the mean's sampling variance.
         self._group_df = max(1.0, min(float(likelihood.n_groups(first_dataset(1))[0]) - 1, 1e9))
+        #: The same for each row of a REML fit, from its fixed effects.
+        self._fixed_df = _fixed_df(optimum, directions, np.array(mean_slopes)) if mean_slopes else None
 
     def _multiplier(self, variance: Array, its_variance: Array | float) -> Array:
         """For a variance that includes the mean's sampling variance, and whose other part has `its_variance`."""
+        if self._fixed_df is not None:
+            # Both parts come from the same variance parameters, so their errors add. With one sd that is exact.
+            error = np.sqrt(its_variance) + self._of_mean * np.sqrt(2 / self._fixed_df)
+            df = np.clip(np.nan_to_num(2 * (variance / error) ** 2, nan=1e9), 1.0, 1e9)
+            return np.asarray(special.stdtrit(df, (1 + self._level) / 2))
         df = 2 * variance**2 / (its_variance + 2 * self._of_mean**2 / self._group_df)
         df = np.clip(np.nan_to_num(df, nan=self._group_df), self._group_df, 1e9)
         return np.asarray(special.stdtrit(df, (1 + self._level) / 2))

@@ -44,6 +44,8 @@ def content_of(fit: Fit) -> dict[str, Any]:
     """The fit as plain values."""
     likelihood = fit.optimum.likelihood
     method = "ml" if likelihood.model.priors and not likelihood.priors else None
+    if likelihood.is_restricted:
+        method = "reml"
     prior = "jeffreys" if likelihood.has_default_prior else None
     content = model_entries(likelihood.model, fit.dataset, method=method, prior=prior, seed=int(fit.seed)) | {
         "estimate": plain(fit.estimate),

@@ -146,6 +146,8 @@ def estimate_rows(fit: Fit) -> list[list[str]]:
 def fit_method(fit: Fit) -> str:
     """How the estimates and their intervals were found."""
     estimator = "Maximum likelihood" if fit.method.startswith("ml") else "Maximum a posteriori"
+    if fit.optimum.likelihood.is_restricted:
+        return _restricted_method(fit)
     methods = dict.fromkeys(interval.method for interval in fit.intervals.values())
     if "wald" in methods:
         return f"{estimator}, Wald intervals, to save time: fit.interval(name) gives better ones."
@@ -153,6 +155,14 @@ def fit_method(fit: Fit) -> str:
         return estimator
     text = f"{estimator}, {' and '.join(methods)} intervals"
     return f"{text}, to save time: fit.interval(name) may give better ones." if _saved_time(fit) else text
+
+
+def _restricted_method(fit: Fit) -> str:
+    text = "Restricted maximum likelihood (REML), Satterthwaite's t intervals for the fixed effects"
+    others = {interval.method for interval in fit.intervals.values() if not interval.detail}
+    if "wald" in others:
+        return f"{text} and Wald intervals for the rest, to save time: fit.interval(name) gives better ones."
+    return f"{text} and profile intervals for the rest" if others else text
 
 
 def _saved_time(fit: Fit) -> bool:

@@ -8,7 +8,10 @@ from typing import Any
 
 from thetahat.errors import DataError
 from thetahat.findings import warn_of
+from thetahat.fitting.fit import likelihood_for
+from thetahat.inference.restricted import check_comparable
 from thetahat.language.functions import Functions
+from thetahat.language.model import Model
 from thetahat.options import check_seed
 from thetahat.selection.candidates import Candidate, named_texts, on_common_rows, share_fixed
 from thetahat.selection.choice import Choice, in_order
@@ -16,7 +19,7 @@ from thetahat.selection.folds import Splitting
 from thetahat.selection.responses import check_responses
 from thetahat.selection.scoring import CRITERIA, Scorer, check_criterion, failed
 from thetahat.tables import Table, read
-from thetahat.tables.data import find_column
+from thetahat.tables.data import Data, find_column
 from thetahat.work import Workers, run_each
 
 
@@ -60,7 +63,7 @@ def compare(
     Raises:
         ModelError: A text or an option is wrong, or the models' likelihoods are not of the same data.
         DataError: The data cannot be read, or can come from none of the models.
-        FitError: A model has no evidence, as under an improper prior.
+        FitError: A model has no evidence, as under an improper prior; or, under REML, the fixed effects differ.
     """
     texts = named_texts(models)
     criterion = check_criterion(criterion, CRITERIA)
@@ -88,6 +91,8 @@ def choose(
     pairs = list(zip(candidates, found, strict=True))
     tasks = [(candidate, *each) for candidate, each in pairs if not isinstance(each, DataError)]
     check_responses({candidate.name: (model, dataset) for candidate, model, dataset in tasks})
+    if scorer.method == "reml":
+        _check_fixed_effects(tasks)
     dataset = tasks[0][2]
     if scorer.criterion in ("cv", "holdout"):
         scorer = replace(scorer, folds=splitting.split(dataset, scorer.seed))
@@ -97,3 +102,10 @@ def choose(
     entries += [failed(candidate, each) for candidate, each in pairs if isinstance(each, DataError)]
     how = scorer.folds.description if scorer.folds else ""
     return Choice(scorer.criterion, in_order(entries), dataset, dropped, how, seed=scorer.seed)
+
+
+def _check_fixed_effects(tasks: Sequence[tuple[Candidate, Model, Data]]) -> None:
+    """Refuse REML for models whose fixed effects differ."""
+    first, *others = (likelihood_for(model, dataset.rows, "reml", None) for _, model, dataset in tasks)
+    for (candidate, _, _), other in zip(tasks[1:], others, strict=True):
+        check_comparable(first, other, f"The models {tasks[0][0].name} and {candidate.name}")

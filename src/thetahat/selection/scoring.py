@@ -120,10 +120,10 @@ class Scorer:
 
     def _by_folds(self, entry: Entry, fit: Fit, folds: Folds) -> Entry:
         likelihood, theta = fit.optimum.likelihood, fit.optimum.theta
-        findings = leakage(likelihood, theta, fit.optimum.free, folds)
+        findings = leakage(likelihood.unrestricted, theta, fit.optimum.free, folds)
         if findings:
             return entry.noting(*findings)
-        (validation,) = validate(likelihood, folds, lambda rows: refit(likelihood.on(rows), theta).theta)
+        (validation,) = validate(likelihood.unrestricted, folds, lambda rows: refit(likelihood.on(rows), theta).theta)
         losses = validation.losses
         if not math.isfinite(losses.total):
             message = "Fitted without them, the model calls some held-out rows impossible."

@@ -93,7 +93,7 @@ class OptimumDiagnostics:
         if self._not_quadratic.any() and not (separated or self._diverging.any()):
             # A skewed likelihood still has its curvature.
             self._not_quadratic &= DenseCurvature(information, varying & ~self._nonsmooth).is_singular
-        covariance = self._covariance(information, varying)
+        covariance = likelihood.sampling_covariance(self._covariance(information, varying)[None], information[None])[0]
         status = self._status(separated)
         return Optimum(
             likelihood, self.theta, value, loglik, information, covariance, status, self.ridges.directions, self.limits

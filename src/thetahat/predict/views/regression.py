@@ -249,7 +249,7 @@ class RegressionView:
         return self._along(grid, Rows(len(grid), columns | {x: grid}), level)
 
     def _along(self, grid: Array, rows: Rows, level: float) -> Series:
-        if self._latent:
+        if self._latent or self.optimum.likelihood.is_restricted:
             predictor = FitPredictor(self.optimum, self.dataset, self.seed)
             found = predictor.columns(self.which, replace(self.dataset, rows=rows), level)
             size = on_rows(self._trials, rows)
