@@ -81,6 +81,11 @@ def test_a_regression_predicts_as_least_squares_does(plots):
     assert bands[["mean_low", "mean_high", "low", "high"]].to_numpy() == pytest.approx(exact[ends].to_numpy(), 1e-5)
 
 
+def test_a_nonlinear_target_gets_the_image_of_the_t_interval(split_plot):
+    interval = split_plot.interval("exp(b[variety=b])")
+    assert np.log(tuple(interval)) == pytest.approx(tuple(split_plot.interval("b[variety=b]")), abs=1e-4)
+
+
 def test_a_variance_of_zero_leaves_the_t_interval_of_the_pooled_sample():
     y = np.array([1.0, 5, 3, 2, 4.5, 3, 0.5, 6, 2.6, 1.5, 4, 3.4, 2, 4.2, 3.1])
     fit = reml("y ~ normal(m + u[g], s); u[g] ~ normal(0, tau)", {"g": np.arange(15) // 3, "y": y})

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.algebra import names_in
+from thetahat.engine.algebra import linear_names, names_in
 from thetahat.engine.graph import Expr
 from thetahat.errors import ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
@@ -19,7 +19,7 @@ from thetahat.inference.calibration import BUDGET, Calibration, CalibrationOptio
 from thetahat.inference.nonsmooth import without_flat
 from thetahat.inference.profile_intervals import normal_deviates, profile_intervals
 from thetahat.inference.profiles import beats_maximum
-from thetahat.inference.satterthwaite import degrees_of_freedom, of_fixed_effects, t_deviates
+from thetahat.inference.satterthwaite import degrees_of_freedom, of_fixed_effects, t_deviates, t_roots
 from thetahat.inference.standard_errors import sandwich
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
@@ -117,7 +117,7 @@ def intervals(
     varying = {name: expr for name, expr in targets.items() if expr.has_parameters}
     if optimum.likelihood.is_restricted and method not in ("sandwich", "bootstrap") and not optimum.degenerate:
         fixed = dict(compress(varying.items(), of_fixed_effects(optimum.likelihood, list(varying.values()))))
-        found |= _by_satterthwaite(optimum, fixed, found, z)
+        found |= _by_satterthwaite(optimum, fixed, found, z, wald=method == "wald")
         varying = {name: expr for name, expr in varying.items() if name not in fixed}
         method = "wald" if method == "wald" else "profile"  # the calibrations are those of maximum likelihood
     exprs = list(varying.values())
@@ -161,19 +161,24 @@ def _with(interval: Interval, z: Array, ends: Array | float, extra: tuple[Findin
 
 
 def _by_satterthwaite(
-    optimum: Optimum, targets: Mapping[str, Expr], found: Mapping[str, Interval], z: Array
+    optimum: Optimum, targets: Mapping[str, Expr], found: Mapping[str, Interval], z: Array, wald: bool
 ) -> dict[str, Interval]:
-    """Student's intervals, for targets in the fixed effects of a REML fit."""
+    """Student's intervals for targets in a REML fit's fixed effects. Nonlinear ones are profiled unless `wald`."""
     exprs = list(targets.values())
     if not exprs:
         return {}
     errors = without_flat(optimum, exprs, optimum.errors(exprs))
     dfs = degrees_of_freedom(optimum, optimum.gradients(exprs))
     result = {}
-    for name, error, df in zip(targets, errors, dfs, strict=True):
-        with np.errstate(invalid="ignore"):
-            interval = _with(found[name], z, found[name].estimate + t_deviates(df, z) * error)
-        result[name] = replace(interval, method="wald", detail=f"Satterthwaite's t on {df:.4g} df")
+    for (name, expr), error, df in zip(targets.items(), errors, dfs, strict=True):
+        if wald or len(linear_names(expr, names_in(expr))) == len(names_in(expr)):
+            method = "wald"
+            with np.errstate(invalid="ignore"):
+                ends = found[name].estimate + t_deviates(df, z) * error
+        else:
+            method = "profile"
+            ends = profile_intervals(optimum, [expr], t_roots(df, z), None)[0].ends
+        result[name] = replace(_with(found[name], z, ends), method=method, detail=f"Satterthwaite's t on {df:.4g} df")
     return result
 
 

@@ -61,6 +61,11 @@ def t_deviates(df: float, z: Array) -> Array:
     return np.where(np.isinf(z), z, -np.sign(z) * special.stdtrit(df, special.ndtr(-np.abs(z))))
 
 
+def t_roots(df: float, z: Array) -> Array:
+    """The signed roots of the restricted likelihood's deviance at those values of t. They are exact in one stratum."""
+    return z if math.isinf(df) else np.sign(z) * np.sqrt(df * np.log1p(t_deviates(df, z) ** 2 / df))
+
+
 def pooled_df(dfs: Array) -> float:
     """The denominator df of the F that has the mean of these independent t², or the least df if they have no mean."""
     if dfs.min() <= 2:
