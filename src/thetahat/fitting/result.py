@@ -37,10 +37,14 @@ from thetahat.tables.data import Data
 from thetahat.work import Workers
 
 if TYPE_CHECKING:
+    from thetahat.inference.anova import Anova
+    from thetahat.inference.coefficients import CoefficientTests
+    from thetahat.inference.quantities import Quantities
     from thetahat.inference.test_result import Test
     from thetahat.likelihood.predictive import LatentEstimate
+    from thetahat.predict.means import Means
 
-Inference = TypeVar("Inference", Interval, "Test")
+Inference = TypeVar("Inference", Interval, "Test", "Anova", "Means", "Quantities")
 
 #: Printing profiles every quantity up to this many rows × quantities × parameters, and this many quantities.
 _PRINT_WORK, _PRINT_COUNT = 1_000_000, 30
@@ -273,14 +277,20 @@ class Fit(Result):
         found = intervals(self.optimum, {target: expr}, level, method, side, resampling)[0]
         return self._delivered(found)
 
+    @property
+    def _can_profile_all(self) -> bool:
+        """Whether printing has the time to profile every quantity."""
+        count = len({*self.names, *self.optimum.likelihood.model.derived})
+        work = self.dataset.size * count * len(self.names) * relative_cost(Estimates.of(self.optimum))
+        return count <= _PRINT_COUNT and work <= _PRINT_WORK
+
     @cached_property
     def intervals(self) -> dict[str, Interval]:
         """The 95 % intervals that are printed. They are cruder than the default ones if those would take long."""
         if self.reported and self.reported.intervals is not None:
             return self.reported.intervals
         names = list(dict.fromkeys([*self.names, *self.optimum.likelihood.model.derived]))
-        work = self.dataset.size * len(names) * len(self.names) * relative_cost(Estimates.of(self.optimum))
-        method = "auto" if len(names) <= _PRINT_COUNT and work <= _PRINT_WORK else "wald"
+        method = "auto" if self._can_profile_all else "wald"
         targets = {name: self.target(name) for name in names}
         found = intervals(self.optimum, targets, 0.95, method, "both", Resampling(seed=self.seed), _PRINT_BUDGET)
         if method == "wald":
@@ -308,6 +318,56 @@ class Fit(Result):
         else:
             found = of_constraints(self.optimum, null, method, resampling)
         return self._delivered(found)
+
+    @cached_property
+    def coefficient_tests(self) -> CoefficientTests:
+        """Internal: the `pvalues`, and the name of their tests."""
+        from thetahat.inference.coefficients import coefficient_tests
+
+        return coefficient_tests(self.optimum, quick=not self._can_profile_all)
+
+    @property
+    def pvalues(self) -> dict[str, float]:
+        """Each coefficient of a `linear(...)` -> the printed p-value for its being 0. Empty for other models."""
+        return self.coefficient_tests.pvalues
+
+    def anova(self, method: str = "auto", *, seed: int | None = None) -> Anova:
+        """Type II tests of the terms of `linear(...)`: each after all the terms that do not contain it.
+
+        "chi2" is the plain likelihood ratio. "auto" is the F test for normal errors and for REML.
+        """
+        from thetahat.inference.anova import anova
+
+        return self._delivered(anova(self.optimum, method, self.seed if seed is None else seed))
+
+    def means(self, by: str, level: float = 0.95, *, response: str | None = None, category: object = None) -> Means:
+        """The predicted mean averaged over the rows, with the column `by` set to each level. See its `contrasts`.
+
+        Latents are averaged over their population. For a response of labels, it is the probability of a `category`.
+        """
+        from thetahat.predict.means import means
+
+        return self._delivered(means(self.optimum, self.dataset, by, level, response, category))
+
+    def ratios(self, level: float = 0.95) -> Quantities:
+        """Odds or rate ratios: the exponential of each coefficient of a `linear(...)`, and of its interval."""
+        from thetahat.inference.quantities import ratios
+
+        if not self.pvalues:
+            raise ModelError('ratios is for the coefficients of linear(...). For others, use fit.interval("exp(b)").')
+        found = {name: self.intervals[name] if level == 0.95 else self.interval(name, level) for name in self.pvalues}
+        return ratios(found, self.se, self.pvalues, self.dataset.table.kind)
+
+    def residuals(self, kind: str = "quantile", *, response: str | None = None, seed: int | None = None) -> Array:
+        """One for each fitted row, given any latents. `response` chooses among several.
+
+        "quantile" residuals are standard normal if the model is right, and random for counts and censored values.
+        "response" is the value less its mean, and "pearson" is that over its standard deviation.
+        """
+        from thetahat.predict.residuals import residuals
+
+        self.dataset.require_all_rows("fit.residuals")
+        return residuals(self.optimum, kind, response, self.seed if seed is None else seed)
 
     def goodness(self, *, reps: int | None = None, seed: int | None = None) -> Test:
         """An Anderson-Darling test of the family, with a simulated p-value that allows for the estimation."""

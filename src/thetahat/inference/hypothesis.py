@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -103,12 +103,18 @@ def read_hypothesis(optimum: Optimum, null: object) -> Hypothesis:
     parts = [null] if isinstance(null, str) else null
     if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
         raise ModelError(f'A test takes constraints such as "b = 0", or a nested fit, not a {type(null).__name__}.')
-    likelihood, text = optimum.likelihood, "; ".join(parts)
+    text = "; ".join(parts)
+    return hypothesis_of(optimum, text, _equalities(optimum.likelihood, _as_comparisons(text)))
+
+
+def hypothesis_of(optimum: Optimum, text: str, equalities: Iterable[tuple[Expr, Expr]]) -> Hypothesis:
+    """The constraints that each pair of graphs, in the user's parameters, is equal."""
+    likelihood = optimum.likelihood
     transform = likelihood.transform
     leaves = {transform.leaf(at): at for at in range(transform.size)}
     values = np.full(transform.size, np.nan)
     constraints, written = [], []
-    for pair in _equalities(likelihood, _as_comparisons(text)):
+    for pair in equalities:
         left, right = sorted(map(transform.rewrite, pair), key=lambda side: side.op is CONSTANT)
         if not (left - right).has_parameters:
             raise ModelError(f"{text} has a part that constrains no free parameter.")
@@ -157,7 +163,8 @@ def _equalities(likelihood: LogLikelihood, text: str) -> Iterator[tuple[Expr, Ex
         if statement.kind != "compare" or set(statement.operators) != {"=="}:
             message = 'A constraint is an equality, such as "b = 0". For one side, use interval(..., side="lower").'
             raise ModelError(message, text, statement.position)
-        yield from pairwise(side for node in statement.children for side in likelihood.model.expand(node, text))
+        rows = likelihood.rows if likelihood.has_all_rows else None
+        yield from pairwise(side for node in statement.children for side in likelihood.model.expand(node, text, rows))
 
 
 def _finite_value(optimum: Optimum, at: int, value: float, text: str) -> float:

@@ -29,6 +29,8 @@ from thetahat.language.vocabulary import (
 
 #: The index of `u[row]`, unless the table has a column of that name.
 ROW = "row"
+#: The function that gives a mean over the rows.
+AVERAGE = "average"
 #: The functions whose first argument names a response.
 _SUMMARIES = ("quantile", "cdf", "survival", "mean", "sd")
 #: A parameter is compared with the unused headers if it has this many letters, and noted if it is this similar to one.
@@ -75,6 +77,8 @@ class Binding:
     optional: frozenset[str] = frozenset()
     #: The header of each column that is made by joining the labels of others.
     joins: dict[str, Join] = field(default_factory=dict)
+    #: Whether the text calls the built-in average, which reads the rows.
+    averages: bool = False
     #: Each call of linear; the table's headers and those reserved, on which a dot depends; and the headers that stand
     #: alone in a formula, those of them that hold text, and all that are factors there.
     formulas: dict[Node, Formula] = field(default_factory=dict)
@@ -157,6 +161,8 @@ class _Binder(Statements):
         self.headers = headers or ()
         self.reserved = reserved
         self.text_columns = text_columns
+        calls_average = any(node.calls(AVERAGE) for statement in self.statements for node in statement.walk())
+        self.averages = calls_average and AVERAGE not in (functions or ())
         self.finder = FormulaFinder(text, self.definitions, functions, headers, self._other_columns())
         self._replace_statements(self.finder.rewrite(self.statements))
         refuse_notation(self.statements, text)
@@ -214,6 +220,7 @@ class _Binder(Statements):
             joint=tuple(tuple(self._headers(left.children)) for left in joint),
             optional=self._only_within(joint).difference(self._headers(bare)),
             joins=self.joins,
+            averages=self.averages,
             formulas=self.finder.formulas,
             table_headers=tuple(self.headers),
             reserved=self.reserved,

@@ -10,12 +10,14 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from thetahat.engine import ops
+from thetahat.engine.averages import average
 from thetahat.engine.graph import CONSTANT, Expr, column, column_names, constant, gather, parameter, substitute
+from thetahat.engine.rows import Rows
 from thetahat.engine.special.stable import ndtri_exp
 from thetahat.errors import ModelError, listing, suggestion
 from thetahat.families.base import Distribution
 from thetahat.families.traits import Event
-from thetahat.language.binding import ROW, Binding
+from thetahat.language.binding import AVERAGE, ROW, Binding
 from thetahat.language.factor import Factor, Recording
 from thetahat.language.functions import Functions, apply
 from thetahat.language.linear.coding import find_level, level_text
@@ -115,6 +117,8 @@ class ExpressionReader(ABC):
     definitions: dict[str, Expr] = field(default_factory=dict)
     #: The formulas that have been read, by the name of their coefficients.
     predictors: dict[str, LinearPredictor] = field(default_factory=dict)
+    #: What average(...) runs over.
+    rows: Rows | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def factors(self, statement: Node) -> list[Factor]:
@@ -332,6 +336,8 @@ class ExpressionReader(ABC):
             return self._user_function(node, ordered, named)
         if name in _SUMMARIES:
             return self._summary(node, ordered, named)
+        if name == AVERAGE:
+            return self._average(node, ordered, named)
         if name not in _FUNCTIONS:
             raise self.error(self._no_function(node), node)
         count, function = _FUNCTIONS[name]
@@ -352,7 +358,7 @@ class ExpressionReader(ABC):
             return f"{name}(...) stands alone on the left of ~. For a mix of them, use between(lo, hi)."
         if name in _INSTEAD and name not in self.binding.unknowns:
             return f"There is no function {name}. Write {_INSTEAD[name]}. A product needs a *."
-        return f"There is no function {name}.{suggestion(name, [*BUILT_IN, *self.functions])} {_NOT_A_CALL}"
+        return f"There is no function {name}.{suggestion(name, [*BUILT_IN, AVERAGE, *self.functions])} {_NOT_A_CALL}"
 
     def _user_function(self, node: Node, ordered: list[Node], named: dict[str, Node]) -> Expr:
         args = [self.expr(argument) for argument in ordered]
@@ -361,6 +367,15 @@ class ExpressionReader(ABC):
             return apply(node.text, self.functions[node.text], args, keywords)
         except ModelError as error:
             raise self.error(error.message, node) from error.__cause__
+
+    def _average(self, node: Node, ordered: list[Node], named: dict[str, Node]) -> Expr:
+        if named or len(ordered) != 1:
+            raise self.error("average takes one expression, as in average(mean(y, x=1) - mean(y, x=0)).", node)
+        body = self.expr(ordered[0])
+        rows = self.rows
+        if rows is None or not rows.columns.keys() >= set(column_names([body])):
+            raise self.error("average(...) needs a table of data whose rows are all in memory.", node)
+        return average(body, rows)
 
     def _summary(self, node: Node, ordered: list[Node], named: dict[str, Node]) -> Expr:
         further, summary = _SUMMARIES[node.text]
@@ -388,7 +403,7 @@ class ExpressionReader(ABC):
                         raise self.error(f"{wanted} holds labels, which have no {function}.", response)
                     return factor
         responses = listing([str(statement.children[0]) for statement in observations])
-        hint = " For a column's own mean or sd, write the number." if self.header(response) else ""
+        hint = " For a column's own mean, write average(...)." if self.header(response) else ""
         raise self.error(f"{function}() describes a response ({responses}), not {response}.{hint}", response)
 
     def _covariate(self, name: Node, value: Node) -> list[tuple[Expr, Expr]]:

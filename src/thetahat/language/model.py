@@ -82,7 +82,7 @@ class Model:
         """Read a text about a table with these headers, and these levels in its columns of labels.
 
         `rows` serve only to choose each probability vector's remainder, which is otherwise its last element,
-        and to place the knots of splines. In a formula, the columns that have levels are factors.
+        to place the knots of splines, and for average(...). In a formula, the columns that have levels are factors.
         """
         binding = bind(text, headers, (), checked_functions(functions), levels or ())
         return Model.from_binding(binding, levels or {}, fixed, functions, rows)
@@ -105,6 +105,8 @@ class Model:
         declared = declared_unknowns(binding, levels)
         held = numbers_by_name(fixed, declared, "fixed")
         reader = FactorReader(binding.text, binding, ReadOnly(levels), held, ReadOnly(checked_functions(functions)))
+        if binding.averages:
+            reader = replace(reader, rows=rows)
         if binding.formulas:
             reader = replace(reader, binding=replace(binding, knots=knots_of(reader, rows)))
         model = _assembled(read_parts(reader, declared, rows), reader)
@@ -214,7 +216,7 @@ class Model:
             notes=tuple(note for note in self.notes if note.split()[0] not in values),
         )
         given = old.given | {name: constant(value) for name, value in values.items()}
-        reader = FactorReader(text, binding, old.levels, old.fixed, old.functions, given)
+        reader = FactorReader(text, binding, old.levels, old.fixed, old.functions, given, rows=old.rows)
         return _assembled(read_parts(reader, declared_unknowns(binding, old.levels), rows), reader)
 
     # The text
@@ -228,6 +230,11 @@ class Model:
     def notes(self) -> tuple[str, ...]:
         """Remarks on the text, such as a parameter that is spelt nearly like an unused column."""
         return self._reader.binding.notes
+
+    @property
+    def has_averages(self) -> bool:
+        """Whether the text calls average(...), whose meaning depends on the rows that it was read with."""
+        return self._reader.binding.averages
 
     @property
     def functions(self) -> Functions:
@@ -246,13 +253,16 @@ class Model:
                 return statement
         return None
 
-    def expression(self, text: str) -> Expr:
-        """The graph of an expression in the model's names. It may bring in no new parameter."""
-        return self._reader.expression(text)
+    def expression(self, text: str, rows: Rows | None = None) -> Expr:
+        """The graph of an expression in the model's names. It may bring in no new parameter.
 
-    def expand(self, node: Node, text: str) -> list[Expr]:
+        `rows` are those of an average(...).
+        """
+        return replace(self._reader, rows=self._reader.rows or rows).expression(text)
+
+    def expand(self, node: Node, text: str, rows: Rows | None = None) -> list[Expr]:
         """The graph of a part of `text`; or one for each level, if it is an indexed name alone or with its column."""
-        reader = replace(self._reader, text=text)
+        reader = replace(self._reader, text=text, rows=self._reader.rows or rows)
         whole = node.kind == "name" or (node.kind == "index" and reader.expr(node).by_row)
         if whole and node.text in self.index_columns:
             return reader.elements(node.text)

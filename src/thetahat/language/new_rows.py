@@ -20,6 +20,9 @@ from thetahat.tables import Table, read
 from thetahat.tables.columns import Labels
 from thetahat.tables.data import Data, codes_of
 
+#: The label of the group that rows without one belong to. No cell reads so, as cells are stripped of outer spaces.
+_NEW_GROUP = " new"
+
 
 def covariates(observations: Iterable[Factor]) -> list[Expr]:
     """The expressions that these factors' distributions hold: what a prediction needs, without the responses."""
@@ -49,7 +52,8 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
 
     A row with an empty cell is left out, and `aligned` puts it back; no row need remain. In a dict, a single value
     stands for a whole column. A level that the fit has not seen is refused, unless it indexes only latents: it is then
-    appended to the result's `levels`, so its code is at least the fitted number of levels.
+    appended to the result's `levels`, so its code is at least the fitted number of levels. Without such a column, the
+    rows are one new group.
     """
     if new is None:
         fitted.require_all_rows("Without new rows, this")
@@ -61,12 +65,15 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
     labelled = [header for header in model.label_columns if codes_of(header) in used]
     needed = list(dict.fromkeys(numeric + labelled))
     table = _table(new, fitted.table.kind)
+    ungrouped = [header for header in labelled if header not in numeric and _lacks_groups(model, table, header, needed)]
+    needed = [header for header in needed if header not in ungrouped]
     source = {header: _find(table, header, needed) for header in needed}
 
     columns = {header: table.numbers(source[header]) for header in numeric}
     levels = dict(fitted.levels)
     for header in labelled:
-        columns[codes_of(header)] = _codes(model, levels, header, table, table.labels(source[header]))
+        cells = (np.zeros(table.size, np.intp), (_NEW_GROUP,)) if header in ungrouped else table.labels(source[header])
+        columns[codes_of(header)] = _codes(model, levels, header, table, cells)
     for join in joins:
         columns[codes_of(join.header)] = _codes(model, levels, join.header, table, join.labels(columns, levels))
     may_be_empty = model.open_ended_columns | model.optional_columns
@@ -75,7 +82,7 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
     if ends:  # a bin may lack one end, but not both
         empty.append(np.all(ends, axis=0))
     if codes_of(ROW) in used and ROW not in labelled:
-        if not _only_latents(model, ROW):
+        if not only_latents(model, ROW):
             raise ModelError("The model has a parameter for each fitted row, so it says nothing about new rows.")
         columns[codes_of(ROW)] = len(levels[ROW]) + np.arange(table.size, dtype=float)
         levels[ROW] += tuple(f"new {row}" for row in range(1, table.size + 1))
@@ -130,7 +137,17 @@ def _find(table: Table, header: str, needed: list[str]) -> str:
     return matches[0]
 
 
-def _only_latents(model: Model, header: str) -> bool:
+def _lacks_groups(model: Model, table: Table, header: str, needed: list[str]) -> bool:
+    """Whether the table leaves out a column that only groups latents. One that may be misspelt is not left out."""
+    if not only_latents(model, header):
+        return False
+    if table.unnamed:
+        return len(needed) > 1
+    spare = [name.casefold() for name in table.names if name not in needed]
+    return header not in table.names and not nearest(header.casefold(), spare)
+
+
+def only_latents(model: Model, header: str) -> bool:
     """Whether a column indexes latents, and no parameter."""
     if header in model.factor_columns:
         return False
@@ -145,7 +162,7 @@ def _codes(model: Model, levels: dict[str, tuple[str, ...]], header: str, table:
     known = set(levels[header])
     unseen = [label for label in labels if label not in known]
     if unseen:
-        if not _only_latents(model, header):
+        if not only_latents(model, header):
             row = int(np.argmax(np.isin(codes, [at for at, label in enumerate(labels) if label not in known])))
             label = labels[codes[row]]
             raise DataError(

@@ -13,7 +13,8 @@ def target_of(likelihood: LogLikelihood, text: str) -> Expr:
         raise ModelError(f"A target is a name or an expression, as text, not a {type(text).__name__}.")
     if text in transform.labels:
         return transform.leaf(transform.labels.index(text))
-    expr = model.derived[text] if text in model.derived else model.expression(text)
+    rows = likelihood.rows if likelihood.has_all_rows else None
+    expr = model.derived[text] if text in model.derived else model.expression(text, rows)
     if expr.by_row:
         varying = header_of(next(iter(column_names([expr])), "the rows"))
         raise ModelError(f"{text} varies with {varying}. Give that a value, as in mean(y, {varying}=1).")

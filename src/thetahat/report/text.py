@@ -84,6 +84,13 @@ def standard_error(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:.4g}"
 
 
+def pvalue_text(value: float) -> str:
+    """To two significant digits, or three near the usual levels. NaN is a dash."""
+    if math.isnan(value):
+        return "-"
+    return "<1e-16" if value < 1e-16 else f"{value:.{3 if value >= 1e-3 else 2}g}"
+
+
 def wrapped(text: str) -> str:
     """A paragraph with a hanging indent."""
     return textwrap.fill(text, WIDTH, subsequent_indent="  ", break_on_hyphens=False)
@@ -140,7 +147,29 @@ def estimate_rows(fit: Fit) -> list[list[str]]:
             rows.append([name, number(value, error), standard_error(error), *ends])
         else:
             rows.append([name, number(value), "fixed", "", ""])
+    if fit.pvalues:
+        cells = ["p", *(pvalue_text(fit.pvalues[name]) if name in fit.pvalues else "" for name in fit.estimate)]
+        rows = [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
     return rows
+
+
+def estimate_blocks(fit: Fit) -> list[list[str]]:
+    """The lines of that table. The spreads and correlations of a formula's group terms are a block of their own."""
+    model = fit.optimum.likelihood.model
+    matrices = [f"{name}.{part}" for name, each in model.predictors.items() if each.groups for part in ("sd", "cor")]
+    header, *rows = estimate_rows(fit)
+    grouped = [row for row in rows if row[0].partition("[")[0] in matrices]
+    others = [header, *(row for row in rows if row[0].partition("[")[0] not in matrices)]
+    if not grouped:
+        return [grid(others)]
+    lines = grid([*others, ["Group terms", *header[1:5], *[""] * len(header[5:])], *grouped])
+    return [lines[: len(others)], lines[len(others) :]]
+
+
+def pvalue_remarks(fit: Fit) -> list[str]:
+    """Which tests gave the p-values of a regression."""
+    method = fit.coefficient_tests.method
+    return [f"The p-values are from {method} tests."] if method else []
 
 
 def fit_method(fit: Fit) -> str:
@@ -197,7 +226,7 @@ def chi_square_text(fit: Fit) -> list[str]:
 
 def fit_text(fit: Fit) -> str:
     """A fit as it is printed."""
-    foot = [wrapped(fit_method(fit)), *map(wrapped, interval_remarks(fit))]
+    foot = [wrapped(fit_method(fit)), *pvalue_remarks(fit), *map(wrapped, interval_remarks(fit))]
     foot += [f"log-likelihood {fit.loglik:.3f}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}", *chi_square_text(fit)]
     foot += findings_text(fit.findings)
-    return paragraphs(model_lines(fit.model), facts_text(fit_facts(fit)), grid(estimate_rows(fit)), foot)
+    return paragraphs(model_lines(fit.model), facts_text(fit_facts(fit)), *estimate_blocks(fit), foot)
