@@ -1,13 +1,15 @@
 """`thetahat fit`."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from thetahat.cli.cluster import connected, is_parquet, partitioned
 from thetahat.cli.common import DataPath, Settings, Switch, model_text, settings, show
-from thetahat.cli.outputs import check_outputs
+from thetahat.cli.outputs import check_outputs, write_csv, writing
 from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import ModelError
 from thetahat.fitting.fit import fit as fit_model
+from thetahat.result import Result
 
 
 def fit(
@@ -23,6 +25,13 @@ def fit(
     prior: str | None = None,
     seed: int = 0,
     search: str = "auto",
+    anova: Switch = False,
+    means: str | None = None,
+    contrasts: Switch = False,
+    category: str | None = None,
+    response: str | None = None,
+    ratios: Switch = False,
+    residuals: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     plot: str | None = None,
@@ -44,6 +53,13 @@ def fit(
         prior: flat or jeffreys, for the parameters that have no prior.
         seed: Seeds the search and any simulation.
         search: thorough tries several times as many starts.
+        anova: Also print type II tests of the terms of linear(...).
+        means: A column. Also print the mean response at each of its levels, averaged over the rows.
+        contrasts: With --means, also print the differences of all pairs, with simultaneous intervals.
+        category: With --means and a response of labels, the label whose probability is averaged.
+        response: For --means and --residuals, if the model has several.
+        ratios: Also print exp of the coefficients: odds or rate ratios.
+        residuals: Write each fitted row's number and its residuals (quantile, response, Pearson) to this CSV file.
         workers: With --by, the number of threads.
         scheduler: The address of a Dask scheduler. Its workers share the groups of --by, or else the partitions of a
             .parquet file or a folder of them. Any other single table is fitted here.
@@ -54,7 +70,11 @@ def fit(
     """
     if by is not None and (save is not None or report is not None):
         raise ModelError("--save and --report hold one fit, and --by makes one for each group. Use --json or --plot.")
-    check_outputs([model, data], plot=plot, report=report, save=save)
+    if by is not None and (anova or ratios or means is not None or residuals is not None):
+        raise ModelError("--anova, --means, --ratios and --residuals are about one fit, and --by makes several.")
+    if means is None and (contrasts or category is not None):
+        raise ModelError("--contrasts and --category need --means, with the column whose levels to compare.")
+    check_outputs([model, data], plot=plot, report=report, save=save, residuals=residuals)
     options: dict[str, Any] = {
         "start": settings(start, "--start"),
         "fixed": settings(fixed, "--fixed"),
@@ -75,4 +95,36 @@ def fit(
             from thetahat.fitting.each import fit_each
 
             result = fit_each(model_text(model), reading.table(data), by=by, workers=pool, **options)
-        return show(result, json, plot=plot, report=report, save=save)
+        tables: dict[str, Result] = {}
+        if anova:
+            tables["anova"] = result.anova()
+        if means is not None:
+            tables["means"] = margins = result.means(means, response=response, category=category)
+            if contrasts:
+                tables["contrasts"] = margins.contrasts()
+        if ratios:
+            tables["ratios"] = result.ratios()
+        if residuals is not None:
+            from thetahat.predict.residuals import residual_table
+
+            write_csv(residual_table(result.optimum, result.dataset, response, seed), residuals)
+        with writing(result, plot=plot, report=report, save=save):
+            return show(_FitWithTables(result, tables) if tables else result, json)
+
+
+@dataclass(frozen=True)
+class _FitWithTables:
+    """A fit and the further tables that were asked for, which follow it in print and are keys of its JSON."""
+
+    fit: Result
+    tables: dict[str, Result]
+
+    @property
+    def ok(self) -> bool:
+        return self.fit.ok and all(table.ok for table in self.tables.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.fit.to_dict() | {name: table.to_dict() for name, table in self.tables.items()}
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, [self.fit, *self.tables.values()]))

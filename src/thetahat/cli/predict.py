@@ -1,14 +1,18 @@
 """`thetahat predict`."""
 
 import warnings
+from dataclasses import replace
 from json import dumps
+from typing import Any
 
 from thetahat.cli.common import DataPath, Switch, say, tell
 from thetahat.cli.outputs import with_blank_rows, write_csv
 from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import DataError, FitWarning
+from thetahat.language.new_rows import only_latents
 from thetahat.plain import plain
 from thetahat.report.files import load
+from thetahat.tables import Table
 
 
 def predict(
@@ -18,6 +22,7 @@ def predict(
     *,
     level: float | None = None,
     response: str | None = None,
+    population: Switch = False,
     json: Switch = False,
     reading: ReadFlags = INFERRED,
 ) -> int:
@@ -28,6 +33,7 @@ def predict(
         data: The new rows: a CSV, TSV, Excel or Parquet file, or - for standard input.
         level: The probability of the bands. The default is 0.95.
         response: Which response to predict, if the model has several.
+        population: Ignore the columns that group latents, and predict for a new group. So do rows that lack them.
         json: Print JSON: each column as a list, then findings and ok.
     """
     saved = load(fit)
@@ -35,6 +41,8 @@ def predict(
         raise DataError(f"{fit} holds a {type(saved).__name__}, which makes no predictions.")
     options = {name: value for name, value in (("level", level), ("response", response)) if value is not None}
     new = reading.table(data)
+    if population:
+        new = _without_groups(saved, new)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
         frame = with_blank_rows(saved.predict(new, **options), new.blank_rows)
@@ -45,3 +53,14 @@ def predict(
         write_csv(frame)
     tell([*new.notes, *new.doubts, *dict.fromkeys(str(warning.message) for warning in caught)])
     return 0 if saved.ok else 3
+
+
+def _without_groups(saved: Any, new: Table) -> Table:
+    """The table without the columns that only group the latents of a saved fit or posterior."""
+    holder = getattr(saved, "optimum", saved)
+    model = holder.likelihood.model if hasattr(holder, "likelihood") else None
+    groupings = {header.casefold() for header in model.label_columns if only_latents(model, header)} if model else set()
+    if not groupings:
+        raise DataError("--population is for a model with groups, such as (1 | subject), and this one has none.")
+    kept = [at for at, name in enumerate(new.names) if name.casefold() not in groupings]
+    return replace(new, names=tuple(new.names[at] for at in kept), columns=[new.columns[at] for at in kept])

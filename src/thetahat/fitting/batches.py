@@ -123,7 +123,7 @@ def fit_groups(
     if complete.sum() > _FEW and not thorough and _suits_a_batch(model):
         found |= _BatchSearch(options, model, groups, np.flatnonzero(complete)).run()
     left = {label: groups.dataset(group) for label, group in numbers.items() if label not in found}
-    if needs_all_rows(expressions_of(model.observations)):  # a function must be given its own group's rows alone
+    if _reads_all_rows(model):  # it must be given its own group's rows alone
         complete[:] = False
     tasks = [(model, part) if complete[numbers[label]] else part.table for label, part in left.items()]
     found |= zip(left, run_each(partial(_fit_one, options), tasks, workers, "Fitting groups"), strict=True)
@@ -137,9 +137,14 @@ def fit_groups(
     }
 
 
+def _reads_all_rows(model: Model) -> bool:
+    """Whether an average, or a user's function, takes in all the rows at once."""
+    return model.has_averages or needs_all_rows(expressions_of(model.observations))
+
+
 def _suits_a_batch(model: Model) -> bool:
     """Whether groups can be padded to one length, and Newton's method alone leads from one's maximum to another's."""
-    if model.latents or needs_all_rows(expressions_of(model.observations)):
+    if model.latents or _reads_all_rows(model):
         return False
     return not has_change_points(arguments_of(model.observations))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -10,10 +12,11 @@ from thetahat.engine.interpreter import on_rows
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
 from thetahat.families.traits import Event
-from thetahat.language.new_rows import choose_response
+from thetahat.language.new_rows import choose_response, positions
 from thetahat.likelihood.predictive import Predictive
 from thetahat.likelihood.ranks import Ranks, has_ranks, log_tails, ranks
 from thetahat.numerics.arrays import Array
+from thetahat.tables.data import Data
 
 KINDS = ("quantile", "response", "pearson")
 #: A residual that keeps less than this share of its variance is mostly the rounding error of a difference.
@@ -45,6 +48,16 @@ def residuals(optimum: Optimum, kind: str, response: str | None, seed: int) -> A
     # The latents have moved toward the row, which leaves its residual this much variance.
     left = noise - latent
     return np.where(left > _LEAST_VARIANCE_LEFT * noise, differences / np.sqrt(left), np.nan)
+
+
+def residual_table(optimum: Optimum, fitted: Data, response: str | None, seed: int) -> Any:
+    """A frame of each fitted row's number in its table, and its residuals of every kind that the response has."""
+    fitted.require_all_rows("A table of residuals")
+    model = optimum.likelihood.model
+    distribution = model.observations[choose_response(model, response)].distribution
+    kinds = KINDS[:1] if distribution.event is Event.LABEL else KINDS
+    columns = {kind: residuals(optimum, kind, response, seed) for kind in kinds}
+    return fitted.table.frame({"row": positions(fitted) + 1, **columns})
 
 
 def _ranks(optimum: Optimum, which: int, predictive: Predictive) -> Ranks:

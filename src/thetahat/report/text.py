@@ -85,7 +85,7 @@ def standard_error(value: float) -> str:
 
 
 def pvalue_text(value: float) -> str:
-    """To two significant digits, or three near the usual levels. NaN is a dash."""
+    """To three significant digits, or two below 0.001. NaN is a dash."""
     if math.isnan(value):
         return "-"
     return "<1e-16" if value < 1e-16 else f"{value:.{3 if value >= 1e-3 else 2}g}"
