@@ -105,7 +105,8 @@ class _RowAverage:
             _, slopes, minus_hessian = assembler(self._body, self._layout)(points, self._rows, first, size)
             derivatives = slopes.reshape(*shape, size) / total, minus_hessian.reshape(*shape, size, size) / -total
             last = self._last = args, derivatives
-        return np.array(last[1][len(by) - 1][(..., *by)])
+        slopes, hessian = last[1]
+        return np.array(slopes[..., by[0]] if len(by) == 1 else hessian[..., by[0], by[1]])
 
 
 def _points(args: Sequence[Any]) -> tuple[Array, tuple[int, ...]]:

@@ -92,7 +92,7 @@ def anova(optimum: Optimum, method: str, seed: int) -> Anova:
         )
     tester = _TermTester(optimum, method, seed)
     rows = {comparison.label: tester.test(comparison) for comparison in comparisons}
-    columns = {key: {label: getattr(row, key) for label, row in rows.items()} for key in TermTest._fields}
+    columns: dict[str, Any] = {key: {term: getattr(row, key) for term, row in rows.items()} for key in TermTest._fields}
     return Anova(**columns, findings=tuple(dict.fromkeys(tester.findings)))
 
 

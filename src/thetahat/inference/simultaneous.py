@@ -44,7 +44,8 @@ class LargestT:
         df = np.minimum(df, _NORMAL_DF)
         radii = (t[:, None] / self._reach) ** 2 / self._rank
         single = 2 * special.stdtr(df, -np.abs(t))
-        return np.clip(special.fdtrc(self._rank, df[:, None], radii).mean(axis=1), single, self._count * single)
+        largest = special.fdtrc(self._rank, df[:, None], radii).mean(axis=1)
+        return np.asarray(np.clip(largest, single, self._count * single))
 
     def critical(self, level: float, df: Array) -> Array:
         """For each df, the value that the largest stays below with probability `level`."""
@@ -53,5 +54,9 @@ class LargestT:
         distinct, which = np.unique(np.minimum(df, _NORMAL_DF), return_inverse=True)
         beyond_bonferroni = -special.stdtrit(distinct, (1 - level) / (4 * self._count))
         bracket = np.zeros(len(distinct)), beyond_bonferroni
-        root = elementwise.find_root(lambda t, df: self.tail(t, df) - (1 - level), bracket, args=(distinct,))
+
+        def excess(t: Array, df: Array) -> Array:
+            return self.tail(t, df) - (1 - level)
+
+        root = elementwise.find_root(excess, bracket, args=(distinct,))
         return np.asarray(root.x[which])

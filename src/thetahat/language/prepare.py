@@ -84,7 +84,11 @@ def prepare(
     dataset = load(binding, table, weights, source)
     if functions is not None:
         functions = on_table(functions, whole_table(dataset, part_of))
-    if fixed is None and functions is None and not (binding.indexed or binding.optional or binding.averages or dataset.levels):
+    if (
+        fixed is None
+        and functions is None
+        and not (binding.indexed or binding.optional or binding.averages or dataset.levels)
+    ):
         built = _cached_model(binding)
     else:
         built = Model.from_binding(binding, dataset.levels, fixed, functions, dataset.rows)
