@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import thetahat as th
 
@@ -71,6 +71,20 @@ def test_the_evidence_is_exact_for_a_linear_model():
     maxima = [optimize.minimize_scalar(lambda sd, a: -marginal(a, sd), bounds=(0.3, 5), args=(a,)).fun for a in alphas]
     assert N * free.scores == pytest.approx(maxima, abs=1e-4)
     assert free.best == {"alpha": 0.2}
+
+
+def test_the_evidence_integrates_over_a_correlation_and_not_over_its_coordinate():
+    pairs = np.random.default_rng(3).multivariate_normal([0.3, 0], [[1, 0.8], [0.8, 1]], 300)
+    model = "(x, y) ~ multi_normal((m, 0), S); m ~ normal(0, s)"
+    spreads = [0.2, 2.0]
+    tuning = th.tune(model, {"x": pairs[:, 0], "y": pairs[:, 1]}, {"s": spreads}, "evidence", fixed={"S.sd": 1})
+
+    means, correlations = np.linspace(0, 0.6, 61), np.linspace(0.6, 0.95, 71)
+    centred = pairs - means[:, None, None] * [1, 0]
+    logliks = [stats.multivariate_normal(cov=[[1, r], [r, 1]]).logpdf(centred).sum(axis=1) for r in correlations]
+    log_cell = np.log(0.01 * 0.005)
+    exact = [special.logsumexp(logliks + stats.norm.logpdf(means, 0, s)) + log_cell for s in spreads]
+    assert -len(pairs) * tuning.scores == pytest.approx(exact, abs=0.05)
 
 
 def test_noise_on_the_inputs_of_a_linear_model_gives_the_ridge_solution():

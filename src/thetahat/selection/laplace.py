@@ -75,15 +75,17 @@ def log_evidences(likelihood: LogLikelihood, theta: Array, held: Mask) -> Array:
     free = likelihood.free & ~held
     spreads = free & transform.logged & ~has_prior
     integrated = free & ~spreads
-    jacobian = (integrated & transform.logged).astype(float)
-    tilted = _Tilted(likelihood, np.tile(jacobian, (len(theta), 1)))
+    # A positive parameter is integrated over its logarithm, whose log Jacobian is linear and so moves the mode.
+    slopes = (integrated & transform.logged).astype(float)
+    tilted = _Tilted(likelihood, np.tile(slopes, (len(theta), 1)))
     evidence = np.full(len(theta), np.inf)
     for _ in range(50):
         modes = maximise(tilted, theta, np.arange(len(theta)), held=held)
         theta = modes.theta
         previous = evidence
-        evidence = modes.value - (theta * tilted.tilt)[:, spreads].sum(axis=1)
-        evidence += _log_volume(modes.information, integrated)
+        log_posterior = modes.value - (theta * tilted.tilt).sum(axis=1)
+        log_jacobian = transform.log_jacobian(np.where(integrated, theta, 0.0))  # a coordinate at 0 adds nothing
+        evidence = log_posterior + log_jacobian + _log_volume(modes.information, integrated)
         if not spreads.any() or not (np.abs(evidence - previous) > _TOLERANCE).any():
             break
         # The volume enters as its tangent in the spreads. For a normal's sd that is MacKay's update.
