@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -17,20 +18,22 @@ from thetahat.bayes.priors import draw_prior
 from thetahat.bayes.summaries import credible_interval, probability, values_of
 from thetahat.engine.graph import Expr
 from thetahat.errors import FitError
-from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.findings import Finding, warn_of
 from thetahat.inference.intervals import Interval
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.targets import target_of
 from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
+from thetahat.result import Result
 from thetahat.tables.data import Data
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
-    """Draws, their summaries, and any doubts about them. `likelihood`, `dataset`, `outcome` and `exact` are internal.
+class Posterior(Result):
+    """Draws, their summaries, and any doubts about them.
 
     The mappings by name cover the parameters, the derived quantities and the latents, such as "u[north]".
+    `likelihood`, `dataset`, `outcome`, `exact` and `saved_draws` are internal.
     """
 
     likelihood: LogLikelihood
@@ -40,6 +43,8 @@ class Posterior:
     #: "flat" or "jeffreys", if it was given for the parameters that have no prior in the text.
     prior: str | None = None
     seed: int = 0
+    #: The draws in the file that it was loaded from. Recomputed from the coordinates, their last digit could differ.
+    saved_draws: Mapping[str, Array] = field(default_factory=dict)
 
     @property
     def model(self) -> str:
@@ -90,11 +95,6 @@ class Posterior:
         return (*self.likelihood.model.notes, *self.dataset.table.notes)
 
     @property
-    def ok(self) -> bool:
-        """Whether no finding is grave."""
-        return all_clear(self.findings)
-
-    @property
     def theta(self) -> Array:
         """Internal: the draws in the solver's coordinates, chain after chain: shape (draws, coordinates)."""
         return self.outcome.theta.reshape(-1, self.likelihood.transform.size)
@@ -115,6 +115,7 @@ class Posterior:
     def draws(self) -> dict[str, Array]:
         """Name -> array of shape (chains, draws per chain)."""
         found = {name: x.reshape(self.outcome.theta.shape[:2]) for name, x in self.by_name(self.theta).items()}
+        found.update(self.saved_draws)
         for values in found.values():
             values.flags.writeable = False
         return found
@@ -283,7 +284,7 @@ class Posterior:
 
         return notebook_html(self)
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         from thetahat.report.posterior_text import posterior_text
 
         return posterior_text(self)

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Protocol
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -14,23 +14,13 @@ from thetahat.errors import ModelError
 from thetahat.plain import plain
 from thetahat.printable import encodable
 from thetahat.report.text import printable
+from thetahat.result import Result
 
 DataPath = Annotated[str, Parameter(allow_leading_hyphen=True)]
 #: An option whose value may be a list of numbers that starts with a negative one.
 Limits = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 Switch = Annotated[bool, Parameter(negative=())]
 Settings = Annotated[list[str] | None, Parameter(negative=())]
-
-
-class Printable(Protocol):
-    """Anything that a command prints."""
-
-    @property
-    def ok(self) -> bool:
-        """Whether no finding is grave."""
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values."""
 
 
 def model_text(model: str) -> str:
@@ -83,7 +73,7 @@ def json_text(facts: object) -> str:
     return json.dumps(plain(facts), indent=2, allow_nan=False)
 
 
-def show(result: Printable, as_json: bool, **outputs: str | None) -> int:
+def show(result: Result, as_json: bool, **outputs: str | None) -> int:
     """Print a result, write the files that were asked for, and give the exit status."""
     with writing(result, **outputs):
         say(json_text(result.to_dict()) if as_json else str(result))

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from thetahat.bayes.priors import without_prior
 from thetahat.errors import listing
-from thetahat.printable import encodable
 from thetahat.report.text import (
     facts_text,
     findings_text,
@@ -90,5 +89,4 @@ def facts(post: Posterior) -> list[tuple[str, str]]:
 def posterior_text(post: Posterior) -> str:
     """A posterior as it is printed."""
     foot = [method_line(post), wrapped(evidence_line(post)), *findings_text(post.findings)]
-    text = paragraphs(model_lines(post.model), facts_text(facts(post)), grid(summary_rows(post)), foot)
-    return encodable(text)
+    return paragraphs(model_lines(post.model), facts_text(facts(post)), grid(summary_rows(post)), foot)

@@ -45,8 +45,4 @@ def restore(content: Mapping[str, Any], functions: Functions | None = None) -> P
     diagnostics = {name: float(from_lists(value)) for name, value in content["diagnostics"].items()}
     outcome = PosteriorDraws(method, theta, evidence, findings_from(content["findings"]), diagnostics)
     exact = closed_form(likelihood) if method == "exact" else None
-    post = Posterior(likelihood, dataset, outcome, exact, options["prior"], int(options["seed"]))
-    for values in draws.values():
-        values.flags.writeable = False
-    post.draws.update(draws)  # recomputed from the coordinates, they could differ in the last digit
-    return post
+    return Posterior(likelihood, dataset, outcome, exact, options["prior"], int(options["seed"]), saved_draws=draws)
