@@ -1,7 +1,7 @@
 """The rows of a file or a sheet made into a table, with an account of every line that is not data."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, groupby
@@ -130,9 +130,7 @@ class TableBuilder:
             if subtotal < totals.CERTAIN:
                 possible.append(self.lines[index])
         if possible:
-            message = (
-                f"Kept as data, but possibly a total, a mean or a count: {_ranges(self.word, list(set(possible)))}."
-            )
+            message = f"Kept as data, but possibly a total, a mean or a count: {_ranges(self.word, set(possible))}."
             self.doubts.append(Finding("possible_total", (), f"{message} A line that begins with # is left out."))
 
     def _check_widths(self) -> None:
@@ -146,7 +144,7 @@ class TableBuilder:
                 advice = "Put quotes around any cell that holds the separator, such as a number with a decimal comma."
             if index == 0:
                 advice += " If the header is wrong or missing, give the option header, names or separator."
-            count = f"{len(cells)} cell{'s' * (len(cells) > 1)}"
+            count = f"{len(cells)} cells" if len(cells) > 1 else f"{len(cells)} cell"
             raise DataError(f"Line {line} has {count}, but the header has {len(self.names)}. {advice}", row=index + 1)
 
     def table(self) -> Table:
@@ -176,7 +174,8 @@ class TableBuilder:
         return replace(table, blank_rows=tuple(blanks.values()), lines=lines, line_word=self.word)
 
 
-def _ranges(word: str, lines: list[int]) -> str:
+def _ranges(word: str, lines: Collection[int]) -> str:
     """Such as "lines 1-4, 9"."""
     runs = [[line for _, line in run] for _, run in groupby(enumerate(sorted(lines)), lambda pair: pair[1] - pair[0])]
-    return f"{word}{'s' * (len(lines) > 1)} " + listing(f"{r[0]}-{r[-1]}" if r[1:] else str(r[0]) for r in runs)
+    spans = listing(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"{word}s {spans}" if len(lines) > 1 else f"{word} {spans}"

@@ -15,8 +15,7 @@ _MISSING = frozenset(
 GAPS = dict.fromkeys(["", "NA", "N/A", "#N/A"], "nan")  # the commonest of those, as they are written
 _TRUTH = {"false": 0.0, "true": 1.0}
 _INFINITY = re.compile(r"[+-]?(inf|infinity|∞)", re.IGNORECASE)
-_PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-is_plain = _PLAIN.fullmatch  # whether a text is a number as programs write it
+is_plain = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?").fullmatch  # a number as programs write it
 _SPACED = re.compile(r"[+-]?[1-9][0-9]{0,2}([ '][0-9]{3})+([.,][0-9]*)?")
 _EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = {
@@ -69,11 +68,11 @@ def _reading(text: str) -> tuple[str, str, str] | None:
         text = text.translate(_TYPOGRAPHY)
     if _EITHER.fullmatch(text):
         return text, "?", text[-4]
-    if _PLAIN.fullmatch(text):
+    if is_plain(text):
         return text, "." if "." in text else "", ""
     if _SPACED.fullmatch(text):
         text = text.replace(" ", "").replace("'", "")
-    if _PLAIN.fullmatch(plain := text.replace(",", ".")):
+    if is_plain(plain := text.replace(",", ".")):
         return plain, "," if "," in text else "." if "." in text else "", ""
     for mark, pattern in _GROUPED.items():
         if pattern.fullmatch(text):

@@ -151,12 +151,6 @@ class LazyColumn(Column):
         return self._fetch().detached(rows)
 
 
-def declared_order(categories: Iterable[Any]) -> tuple[str, ...]:
-    """The labels of an ordered categorical's categories."""
-    codes, labels = list_column(list(categories)).labels
-    return tuple(labels[code] for code in codes if code >= 0)
-
-
 def time_column(values: Iterable[object]) -> Column:
     """Dates, times or durations: good as labels, but not as numbers."""
     column = Column()

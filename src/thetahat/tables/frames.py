@@ -1,5 +1,6 @@
 """Data frames and series of any library that narwhals knows."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -8,15 +9,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.tables.cells import strip
-from thetahat.tables.columns import (
-    Column,
-    LazyColumn,
-    NumberColumn,
-    TextColumn,
-    declared_order,
-    list_column,
-    time_column,
-)
+from thetahat.tables.columns import Column, LazyColumn, NumberColumn, TextColumn, list_column, time_column
 from thetahat.tables.table import Table
 
 is_series = nw.dependencies.is_into_series
@@ -59,6 +52,12 @@ def series_column(native: Any) -> Column:
     elif series.dtype == nw.Categorical:
         column.categories = ()
     return column
+
+
+def declared_order(categories: Iterable[Any]) -> tuple[str, ...]:
+    """The labels of an ordered categorical's categories."""
+    codes, labels = list_column(list(categories)).labels
+    return tuple(labels[code] for code in codes if code >= 0)
 
 
 def _cells(series: nw.Series[Any]) -> Column:

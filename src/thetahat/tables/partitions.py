@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, TypeVar, cast
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from thetahat.errors import DataError, Error, FitError
 from thetahat.tables.cells import strip
-from thetahat.tables.columns import Labels, TextColumn, declared_order
-from thetahat.tables.frames import read_frame, series_column
+from thetahat.tables.columns import Labels, TextColumn
+from thetahat.tables.frames import declared_order, read_frame, series_column
 from thetahat.tables.table import Table
 
 Summary = TypeVar("Summary")
@@ -24,25 +24,20 @@ _FAN = 8  # summaries merged by one task
 
 
 def outline(collection: Any) -> tuple[Any, Table]:
-    """The Dask frame that a collection is, and a table with its headers but no rows."""
+    """The Dask frame that a collection is, and a table of one made-up row, with its columns' types and orders."""
     single = getattr(collection, "ndim", None) == 1 and hasattr(collection, "to_frame")
     frame = collection.to_frame("y" if collection.name is None else collection.name) if single else collection
     if not hasattr(frame, "columns"):
         raise DataError(f"Cannot fit a Dask {type(collection).__name__}. Make it a Dask DataFrame, with named columns.")
     if not len(frame.columns):
         raise DataError("The table is empty: it has no columns.")
-    return frame, Table(tuple(strip(str(name)) for name in frame.columns), 0, (), single, "pandas")
-
-
-def column_types(frame: Any) -> Table:
-    """A table of made-up rows with the frame's types, which tell which columns hold text, and in which order."""
     columns = []
     for dtype in frame.dtypes:
         column = TextColumn(["text" if dtype.kind in "OSU" else "0"])
         if getattr(dtype, "ordered", False):
             column.categories = declared_order(dtype.categories)
         columns.append(column)
-    return Table(tuple(strip(str(name)) for name in frame.columns), 1, columns)
+    return frame, Table(tuple(strip(str(name)) for name in frame.columns), 1, columns, unnamed=single)
 
 
 class Partitions:
@@ -88,8 +83,8 @@ class Partitions:
 class Partition(Table):
     """The partition `number`, whose first row is at `start` in the whole table."""
 
-    number: int = field(default=0, repr=False)
-    start: int = field(default=0, repr=False)
+    number: int = 0
+    start: int = 0
 
     def place(self, index: int) -> str:
         """Where a row is, in the whole table and by Dask's count of the partitions."""

@@ -27,7 +27,7 @@ from thetahat.likelihood.transformed import TransformedModel
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
 from thetahat.tables.data import IN_MEMORY, Data, FrameSize, codes_of, find_column, header_of
-from thetahat.tables.partitions import Partitions, column_types, outline
+from thetahat.tables.partitions import Partitions, outline
 
 #: The random rows of a sample: at least this many, this many for each parameter, and this many of each level.
 SAMPLE = 5_000
@@ -83,8 +83,7 @@ def _bound_rows(
     reserved = [weights] if weights else []
     text = model_text(model, table, reserved)
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
-    typed = column_types(frame)
-    binding = bind_to_table(text, typed, list(source) or table.names, reserved, functions)
+    binding = bind_to_table(text, table, list(source) or table.names, reserved, functions)
     if binding.joins:
         joined = next(iter(binding.joins))
         raise ModelError(f"A Dask frame cannot be indexed by {joined}. Join these labels in one column. {IN_MEMORY}")
@@ -93,8 +92,8 @@ def _bound_rows(
     numeric = [source.get(header, header) for header in binding.numeric]
     labelled = [source.get(header, header) for header in binding.labelled]
     partitions = Partitions(frame, [*numeric, *labelled, *reserved], labelled)
-    orders = {header: typed.order(header) for header in binding.factor_columns}
-    orders |= {header: typed.order(source.get(header, header)) for header in binding.ordinals}
+    orders = {header: table.order(header) for header in binding.factor_columns}
+    orders |= {header: table.order(source.get(header, header)) for header in binding.ordinals}
     return PartitionedRows(partitions, Loader(binding, weights, source, {}), seed, orders)
 
 
