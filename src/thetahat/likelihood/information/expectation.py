@@ -32,9 +32,14 @@ Given = dict[Expr, Array]
 _Y, _LOWER, _UPPER = variable(), variable(), variable()
 
 _PANEL = 12  # points that stand for a stretch of a lattice
+#: Distances from an end at which a lattice is cut into panels that double in length.
 _GROWING = _PANEL * (2.0 ** np.arange(50) - 1)
+#: Standard deviations from a count's mean at which it is cut as well.
 _SPREADS = np.array([-9.0, -6, -4, -2, 0, 2, 4, 6, 9])
-
+#: A range that fills no more panels than this is summed cell by cell.
+_FEW_PANELS = 10
+#: A panel whose log probability is below this is left out, since its weights would underflow.
+_LEAST_LOG_MASS = -600
 
 #: It reaches tail probabilities of 1e-20.
 USUAL = tanh_sinh(1 / 8, 27)
@@ -124,10 +129,12 @@ def continuous_points(
     beside: Sequence[WeightedComponent] = (),
 ) -> Points:
     """Points whose weights add up to P(low < Y <= high). They also resolve the components `beside` its own."""
-    parts, found = components(distribution), []
+    parts = components(distribution)
+    found = []
     for part in parts:
-        weight, shift, scale, first, last = by_case(part[1:], given)
-        first, last = np.maximum(first, low[:, None]), np.minimum(last, high[:, None])
+        weight, first, last = by_case([part.weight, part.low, part.high], given)
+        first = np.maximum(first, low[:, None])
+        last = np.minimum(last, high[:, None])
         if part.base.discrete or part.base.is_semicontinuous:  # a mass at 0
             case = np.flatnonzero((low < 0) & (high >= 0))
             (mass,) = by_case([exp(part.base.logpdf(ZERO))], given)
@@ -136,26 +143,36 @@ def continuous_points(
         if part.base.discrete:
             continue
         others = [other for other in (*parts, *beside) if other is not part and not other.base.discrete]
-        marks = _marks(part, given, others)
-        cuts = np.sort(np.clip(np.hstack([first, *marks, last]), first, np.maximum(first, last)), axis=1)
-        below, above = by_case([part.base.logcdf(_Y), part.base.logsf(_Y)], given, {_Y: (cuts - shift) / scale})
-        left = below[:, 1:] < above[:, :-1]
-        larger, smaller = np.where(left, below[:, 1:], above[:, :-1]), np.where(left, below[:, :-1], above[:, 1:])
-        log_mass = larger + np.log(-np.expm1(smaller - larger))
-        case, panel = np.nonzero(log_mass + np.log(weight) > -600)
-        log_mass = log_mass[case, panel, None]
-        lower = np.logaddexp(below[case, panel, None], log_mass + log_expit(rule.logits)).ravel()
-        upper = np.logaddexp(above[case, panel + 1, None], log_mass + log_expit(-rule.logits)).ravel()
-        small = np.minimum(lower, upper)
-        rest = np.log1p(-np.exp(small))
-        tails = {_LOWER: np.where(lower < upper, small, rest), _UPPER: np.where(lower < upper, rest, small)}
-        weights = (weight[case] * np.exp(log_mass + rule.log_weights)).ravel()
-        ends = [np.repeat(cuts[case, panel + side], len(rule.logits)) for side in (0, 1)]
-        case = np.repeat(case, len(rule.logits))
-        value = at_points([part.shift + part.scale * part.base.solve(_LOWER, _UPPER)], given, case, tails)[0]
-        value = np.clip(value, np.nextafter(ends[0], ends[1]), np.nextafter(ends[1], ends[0]))
-        found.append(Points(case, value, weights))
+        cuts = np.hstack([first, *_marks(part, given, others), last])
+        cuts = np.sort(np.clip(cuts, first, np.maximum(first, last)), axis=1)
+        found.append(_panel_points(part, given, cuts, rule))
     return Points(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _panel_points(part: WeightedComponent, given: Given, cuts: Array, rule: LogitRule) -> Points:
+    """The rule's points between each two `cuts`, placed on the component's probability scale."""
+    weight, shift, scale = by_case([part.weight, part.shift, part.scale], given)
+    below, above = by_case([part.base.logcdf(_Y), part.base.logsf(_Y)], given, {_Y: (cuts - shift) / scale})
+    # A panel's probability is a difference in the smaller tail, which keeps its digits.
+    is_left = below[:, 1:] < above[:, :-1]
+    larger = np.where(is_left, below[:, 1:], above[:, :-1])
+    smaller = np.where(is_left, below[:, :-1], above[:, 1:])
+    log_mass = larger + np.log(-np.expm1(smaller - larger))
+    case, panel = np.nonzero(log_mass + np.log(weight) > _LEAST_LOG_MASS)
+    log_mass = log_mass[case, panel, None]
+    weights = (weight[case] * np.exp(log_mass + rule.log_weights)).ravel()
+
+    lower = np.logaddexp(below[case, panel, None], log_mass + log_expit(rule.logits)).ravel()
+    upper = np.logaddexp(above[case, panel + 1, None], log_mass + log_expit(-rule.logits)).ravel()
+    small = np.minimum(lower, upper)
+    rest = np.log1p(-np.exp(small))
+    tails = {_LOWER: np.where(lower < upper, small, rest), _UPPER: np.where(lower < upper, rest, small)}
+
+    start = np.repeat(cuts[case, panel], len(rule.logits))
+    stop = np.repeat(cuts[case, panel + 1], len(rule.logits))
+    case = np.repeat(case, len(rule.logits))
+    value = at_points([part.shift + part.scale * part.base.solve(_LOWER, _UPPER)], given, case, tails)[0]
+    return Points(case, np.clip(value, np.nextafter(start, stop), np.nextafter(stop, start)), weights)
 
 
 def lattice_points(
@@ -166,40 +183,50 @@ def lattice_points(
     `cell` gives the number of the cell that holds each value, for an array with a row for each case.
     """
     start, stop = by_case(distribution.span(), given)
-    start, stop = np.maximum(start, low[:, None]), np.minimum(stop, high[:, None])
-    marks, reaches = [], []
-    for part in components(distribution):
-        if part.base.discrete:
-            exprs = part.base.mean(), part.base.variance(), part.shift, part.scale
-            mean, variance, shift, scale = by_case(exprs, given)
-            centre, sd = shift + scale * mean, scale * np.sqrt(variance)
-            reach = 12 * sd + 45 * scale * np.fmax(variance / mean, 0.3)  # a tail falls at least geometrically
-            marks += [centre + sd * _SPREADS, np.maximum(centre, start) + reach * np.array([0.15, 0.3, 0.6, 1])]
-            reaches += [np.minimum(centre, stop) - reach]
-        else:
-            marks.append(part.at_logits(np.arange(-26.0, 27, 2), given))
-            if part.low is not MINUS_INF or part.high is not INF:
-                marks.append(WeightedComponent(distribution).at_logits(np.array([-26.0, -9, -3, 0, 3, 9, 26]), given))
-            reaches += [mark[:, :1] for mark in marks[-2:]]
-        breaks = [*by_case([part.low, part.high], given), *_marks(part, given, ())]
-        marks += [np.where(np.isfinite(x), x, np.nan) for x in breaks]
-    places = np.hstack(marks)
-    first = cell(np.maximum(start, np.fmin.reduce(np.hstack(reaches), axis=1, keepdims=True))) - 1
+    start = np.maximum(start, low[:, None])
+    stop = np.minimum(stop, high[:, None])
+    places, lowest = _lattice_marks(distribution, given, start, stop)
+    first = cell(np.maximum(start, lowest)) - 1
     last = cell(np.minimum(stop, np.fmax.reduce(places, axis=1, keepdims=True))) + 2
     growing = _GROWING[: 1 + np.searchsorted(_GROWING, np.nanmax(last - first, initial=0))]
     shrinking = np.where(np.isfinite(stop), last - growing, last)
-    cuts = [first, last, cell(places), cell(places) + 1, first + growing, shrinking]
-    # A short range needs no panels but those that hold every cell.
-    short = first + _PANEL * np.arange(11)
-    edges = np.hstack(cuts)
-    edges[:, :11] = np.where(last - first <= 10 * _PANEL, short, edges[:, :11])
-    edges[:, 11:] = np.where(last - first <= 10 * _PANEL, last, edges[:, 11:])
+    edges = np.hstack([first, last, cell(places), cell(places) + 1, first + growing, shrinking])
+
+    is_short = last - first <= _FEW_PANELS * _PANEL
+    count = _FEW_PANELS + 1
+    edges[:, :count] = np.where(is_short, first + _PANEL * np.arange(count), edges[:, :count])
+    edges[:, count:] = np.where(is_short, last, edges[:, count:])
     edges = np.sort(np.clip(edges, first, last), axis=1)
+
     case, panel = np.nonzero(np.diff(edges, axis=1) > 0)
     lengths, which = np.unique(edges[case, panel + 1] - edges[case, panel], return_inverse=True)
     offsets, weights = (x[which] for x in lattice_rules(lengths, _PANEL))
     used = weights != 0
     return Points(np.repeat(case, used.sum(axis=1)), (edges[case, panel, None] + offsets)[used], weights[used])
+
+
+def _lattice_marks(distribution: Derived, given: Given, start: Array, stop: Array) -> tuple[Array, Array]:
+    """For each case: the values at which to cut the lattice, and the lowest value that has any probability."""
+    marks = []
+    lowest = []
+    for part in components(distribution):
+        if part.base.discrete:
+            exprs = part.base.mean(), part.base.variance(), part.shift, part.scale
+            mean, variance, shift, scale = by_case(exprs, given)
+            centre = shift + scale * mean
+            sd = scale * np.sqrt(variance)
+            reach = 12 * sd + 45 * scale * np.fmax(variance / mean, 0.3)  # a tail falls at least geometrically
+            marks.append(centre + sd * _SPREADS)
+            marks.append(np.maximum(centre, start) + reach * np.array([0.15, 0.3, 0.6, 1]))
+            lowest.append(np.minimum(centre, stop) - reach)
+        else:
+            marks.append(part.at_logits(np.arange(-26.0, 27, 2), given))
+            if part.low is not MINUS_INF or part.high is not INF:
+                marks.append(WeightedComponent(distribution).at_logits(np.array([-26.0, -9, -3, 0, 3, 9, 26]), given))
+            lowest += [mark[:, :1] for mark in marks[-2:]]
+        breaks = [*by_case([part.low, part.high], given), *_marks(part, given, ())]
+        marks += [np.where(np.isfinite(x), x, np.nan) for x in breaks]
+    return np.hstack(marks), np.fmin.reduce(np.hstack(lowest), axis=1, keepdims=True)
 
 
 def points(distribution: Distribution, given: Given) -> Points:
@@ -219,8 +246,13 @@ def points(distribution: Distribution, given: Given) -> Points:
 
 def edge_power(distribution: Derived, given: Given, upper: bool) -> Array:
     """The power of the distance at which the probability near a finite end of the support vanishes."""
-    far, near = -16.0, -22.0
-    tails = [(constant(x), constant(math.log1p(-math.exp(x))))[:: -1 if upper else 1] for x in (far, near)]
-    end, *inside = by_case([distribution.support()[:2][upper], *(distribution.solve(*pair) for pair in tails)], given)
-    power = (far - near) / np.log((inside[0] - end) / (inside[1] - end))
+    far, near = -16.0, -22.0  # two log probabilities of the tail
+
+    def quantile(log_tail: float) -> Expr:
+        tail, rest = constant(log_tail), constant(math.log1p(-math.exp(log_tail)))
+        return distribution.solve(rest, tail) if upper else distribution.solve(tail, rest)
+
+    low, high = distribution.support()[:2]
+    end, at_far, at_near = by_case([high if upper else low, quantile(far), quantile(near)], given)
+    power = (far - near) / np.log((at_far - end) / (at_near - end))
     return np.asarray(np.nan_to_num(power[:, 0], nan=0.0, posinf=math.inf, neginf=0.0))

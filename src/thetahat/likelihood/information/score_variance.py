@@ -54,14 +54,20 @@ _LOST_PROBABILITY = 1e-5
 _REGULAR_POWER = 2.001
 
 
+def _itself(h: Expr) -> Expr:
+    return h
+
+
 class ScoreVariance:
     """A distribution under any design with the same `watched` stretches. `fisher` gives the nodes for one of them."""
 
     def __init__(self, distribution: Derived, watched: tuple[bool, ...]) -> None:
+        #: Each argument -> the variable that stands for it, so that the integrals know nothing of the model.
         self._blanks: dict[Expr, Expr] = {}
         self._distribution = distribution.map(
             lambda x: x if x.op is CONSTANT else self._blanks.setdefault(x, variable())
         )
+        #: The arguments, with the `_inputs` first: those with parameters. Their blanks are `_leaves` and `_moving`.
         self._arguments = sorted(self._blanks, key=lambda x: not x.has_parameters)
         self._inputs = tuple(x for x in self._arguments if x.has_parameters)
         self._leaves = [self._blanks[x] for x in self._arguments]
@@ -94,14 +100,18 @@ class ScoreVariance:
 
     def _integrated(self, design: CensoringDesign) -> Fisher:
         """A `density` has no cheap quantiles, but integrals of its own that find its modes."""
-        entries, means = dict.fromkeys(self._pairs, ZERO), [ZERO] * len(self._moving)
+        entries = dict.fromkeys(self._pairs, ZERO)
+        means = [ZERO] * len(self._moving)
         start, stop = self._distribution.span()
         for low, high, watched in zip(design.edges, design.edges[1:], design.watched, strict=False):
             if watched:
                 integral = Integral(self._density, _Y, greater(low, start), lesser(high, stop))
-                mass, scores, mean = exp(integral.log_total()), self._scores, integral.average
-            else:
-                (mass, *scores), mean = substitute(self._cell, {_LOW: low, _HIGH: high}), lambda h: h
+                mass = exp(integral.log_total())
+                scores = self._scores
+                mean = integral.average
+            else:  # the stretch is one outcome, so there is nothing to average
+                mass, *scores = substitute(self._cell, {_LOW: low, _HIGH: high})
+                mean = _itself
             entries = {(i, j): x + times(mass, mean(scores[i] * scores[j])) for (i, j), x in entries.items()}
             means = [x + times(mass, mean(score)) for x, score in zip(means, scores, strict=True)]
         for i, x in enumerate(means):
@@ -122,16 +132,23 @@ class ScoreVariance:
     def _value(self, entry: int, by: tuple[int, ...], *args: Any) -> Array:
         arrays = np.broadcast_arrays(*args)
         table = np.array(arrays, dtype=float).reshape(len(args), -1)
-        key, recent = (table.tobytes(), bool(by)), self._recent
-        if (found := recent.get(key)) is None:
+        key = table.tobytes(), bool(by)
+        recent = self._recent  # it is replaced and never changed, since threads share it
+        found = recent.get(key)
+        if found is None:
             distinct, which = np.unique(table, axis=1, return_inverse=True)
             chunks = [distinct[:, some] for some in slices(max(1, distinct.shape[1]), _CASES)]
             with np.errstate(all="ignore"):
                 parts = [self._derivatives(x) if by else self._variance(x)[0][None] for x in chunks]
             found = np.concatenate(parts, axis=-1)[..., which.ravel()]
             self._recent = dict(list(recent.items())[-_KEPT:]) | {key: found}
-        row = 0 if not by else by[0] if len(by) == 1 else len(self._inputs) + self._pairs.index((by[0], by[1]))
-        return np.asarray(found[row, entry].reshape(arrays[0].shape))
+        return np.asarray(found[self._row_of(by), entry].reshape(arrays[0].shape))
+
+    def _row_of(self, by: tuple[int, ...]) -> int:
+        """Where a derivative stands in the result of `_derivatives`. The value itself has a single row."""
+        if len(by) == 2:
+            return len(self._inputs) + self._pairs.index((by[0], by[1]))
+        return by[0] if by else 0
 
     def _derivatives(self, table: Array) -> Array:
         """The first derivatives and then the second, shape (inputs + pairs, entries, cases)."""
@@ -151,6 +168,7 @@ class ScoreVariance:
         return np.concatenate([differences.gradient(), differences.hessian()[np.triu_indices(len(inputs))]])
 
     def _given(self, table: Array) -> Given:
+        """A table has a column for each case. Its rows are the arguments, and the design's step, origin and edges."""
         return dict(zip(self._leaves, table, strict=False))
 
     def _variance(self, table: Array) -> tuple[Array, Array]:
@@ -160,7 +178,9 @@ class ScoreVariance:
             table = table.copy()
             table[len(self._leaves) + 1 :] -= table[self._shift]
             table[self._shift] = 0.0
-        entries, means, sizes = np.zeros((len(self._pairs), cases)), np.zeros((size, cases)), np.zeros((size, cases))
+        entries = np.zeros((len(self._pairs), cases))
+        means = np.zeros((size, cases))
+        sizes = np.zeros((size, cases))  # the means of the absolute scores
         total = np.zeros(cases)
         for case, weight, scores in self._outcomes(table):
             # Points that rounding has put on an end of the support carry next to no probability.
@@ -190,7 +210,8 @@ class ScoreVariance:
 
     def _on_edges(self, table: Array) -> Mask:
         """Which inputs move an end of the support at which the density vanishes no faster than the distance."""
-        given, (step, _, *edges) = self._given(table), table[len(self._leaves) :]
+        given = self._given(table)
+        step, _, *edges = table[len(self._leaves) :]
         found = np.zeros((len(self._moving), table.shape[1]), dtype=bool)
         for upper, end in enumerate(self._distribution.support()[:2]):
             if dependents([end], self._moving) and self._has_edges:
@@ -204,20 +225,23 @@ class ScoreVariance:
 
     def _outcomes(self, table: Array) -> Iterator[tuple[Index, Array, Array]]:
         """What may be recorded: the cases, their probabilities, and their scores."""
-        given, design = self._given(table), table[len(self._leaves) :]
+        given = self._given(table)
+        design = table[len(self._leaves) :]
         step, origin, edges = design[0], design[1], design[2:]
         hidden = ~np.array(self._watched)[:, None] & (edges[:-1] < edges[1:])
         yield self._cells(given, np.nonzero(hidden)[1], edges[:-1][hidden], edges[1:][hidden], np.ones(hidden.sum()))
         for at in np.flatnonzero(self._watched):
             low, high = edges[at], edges[at + 1]
             for exact in (True, False):
-                if len(cases := np.flatnonzero((low < high) & ((step == 0) == exact))):
-                    some = {leaf: x[cases] for leaf, x in given.items()}
-                    if exact:
-                        case, weight, scores = self._exact(some, low[cases], high[cases])
-                    else:
-                        case, weight, scores = self._rounded(some, low[cases], high[cases], step[cases], origin[cases])
-                    yield cases[case], weight, scores
+                cases = np.flatnonzero((low < high) & ((step == 0) == exact))
+                if not len(cases):
+                    continue
+                some = {leaf: x[cases] for leaf, x in given.items()}
+                if exact:
+                    case, weight, scores = self._exact(some, low[cases], high[cases])
+                else:
+                    case, weight, scores = self._rounded(some, low[cases], high[cases], step[cases], origin[cases])
+                yield cases[case], weight, scores
 
     def _cells(self, given: Given, case: Index, low: Array, high: Array, weight: Array) -> tuple[Index, Array, Array]:
         if not len(case):
@@ -241,6 +265,7 @@ class ScoreVariance:
         )
         case = found.case
         ends = [origin[case] + step[case] * (found.value + side) for side in (-0.5, 0.5)]
-        ends = [np.ceil(end) - 1 for end in ends] if self._distribution.discrete else ends
+        if self._distribution.discrete:
+            ends = [np.ceil(end) - 1 for end in ends]
         start, stop = (np.clip(end, low[case], high[case]) for end in ends)
         return self._cells(given, case, start, stop, found.weight * (start < stop))

@@ -20,7 +20,10 @@ from thetahat.likelihood.information.expected import InformationTerm
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import chunks
 
+#: The graph's derivatives grow as the cube of the number of predictors.
 _MOST_PREDICTORS = 10
+#: The hat matrix has the square of this many entries for each problem.
+_MOST_HAT_ROWS = 4000
 
 
 class PredictorGraph(NamedTuple):
@@ -62,6 +65,7 @@ def predictor_graph(
     blanks = [variable() for _ in predictors]
     roots = substitute(roots, dict(zip(predictors, blanks, strict=True)))
     slopes = [gradient(x, blanks) for x in roots[: len(inputs)]]
+    # The chain rule takes the information about the inputs to that about the predictors.
     own = {}
     for ((i, j), _), entry in zip(entries, roots[len(inputs) :], strict=True):
         own[i, j] = own[j, i] = entry
@@ -72,7 +76,10 @@ def predictor_graph(
     }
     weights = {key: variable() for key in upper}
     first = {key: gradient(entry, blanks) for key, entry in upper.items()}
-    trace = sum(((1 if a == b else 2) * ops.times(weights[a, b], entry) for (a, b), entry in upper.items()), ZERO)
+    trace = ZERO
+    for (a, b), entry in upper.items():
+        copies = 1 if a == b else 2
+        trace += copies * ops.times(weights[a, b], entry)
     second = hessian(trace, blanks)[1]
     matrix = [upper[key] for key in places]
     derivatives = [slope for key in places for slope in first[key]] + [second.get(key, ZERO) for key in places]
@@ -111,11 +118,13 @@ class PredictorDerivatives:
         dataset_index = design.term.dataset_index(dataset_index)
         arrays = design.x, design.along, design.offset
         self._x, self._along, offset = (x[dataset_index] if len(x) > 1 else x for x in arrays)
+        #: Problems, rows and predictors.
         self._shape = len(theta), *offset.shape[1:]
         eta = offset + (_flat(self._x) @ theta[..., None]).reshape(self._shape)
         self._given = {part: x[dataset_index] if x.ndim == 2 else x for part, x in design.data.items()}
         self._given |= {blank: eta[..., k] for k, blank in enumerate(self._graph.blanks)}
-        self._counts = None if design.term.rows.weights is None else design.term.rows.counts(dataset_index)[..., None]
+        rows = design.term.rows
+        self._counts = None if rows.weights is None else rows.counts(dataset_index)[..., None]
 
     def _weighted(self, exprs: Sequence[Expr], given: dict[Expr, Array]) -> Array:
         values = np.empty((*self._shape[:2], len(exprs)))
@@ -127,10 +136,12 @@ class PredictorDerivatives:
         """Shape (problems, directions, directions)."""
         matrix = self._weighted(self._graph.matrix, self._given).reshape(*self._shape, -1)
         unused = ~self._along.any(axis=(0, 1, 3))  # such a predictor may move an edge, and have infinite information
-        matrix[:, :, unused], matrix[:, :, :, unused] = 0.0, 0.0
+        matrix[:, :, unused] = 0.0
+        matrix[:, :, :, unused] = 0.0
         return _flat(self._along).swapaxes(1, 2) @ _flat(_product(matrix, self._along))
 
     def _leverage(self, whitener: Array) -> tuple[Array, Array]:
+        """Z = X·L for each row, and its leverage Z·Zᵀ, which is a matrix over the predictors."""
         z = (_flat(self._along) @ whitener).reshape(*self._shape, -1)
         return z, np.einsum("nrai,nrbi->nrab", z, z).reshape(*self._shape[:2], -1)
 
@@ -139,7 +150,9 @@ class PredictorDerivatives:
         count, rows, size = self._shape
         first = values[..., : size**3].reshape(count, rows, size * size, size)
         first = np.where(leverage[..., None] == 0, np.nan_to_num(first, posinf=0, neginf=0), first)
-        return first, (np.einsum("nrk,nrkc->nrc", leverage, first).reshape(count, 1, -1) @ _flat(self._x))[:, 0]
+        by_predictor = np.einsum("nrk,nrkc->nrc", leverage, first)
+        score = by_predictor.reshape(count, 1, -1) @ _flat(self._x)
+        return first, score[:, 0]
 
     def score(self, whitener: Array) -> Array:
         """The first of `derivatives` alone."""
@@ -155,12 +168,16 @@ class PredictorDerivatives:
         given = self._given | {blank: leverage[..., k] for k, blank in enumerate(self._graph.weights)}
         values = self._weighted(self._graph.derivatives, given)
         first, score = self._first(values, leverage)
-        second, x = values[..., size**3 :].reshape(*self._shape, size), _flat(self._x)
+        second = values[..., size**3 :].reshape(*self._shape, size)
+        x = _flat(self._x)
         trace = x.swapaxes(1, 2) @ _flat(_product(second, self._x))
         width = z.shape[-1]
-        if alone and size == 1 and rows < min(width * width, 4000):  # the hat matrix is then the smaller one
-            moved, hat = first[:, :, 0] * x, _flat(z) @ _flat(z).swapaxes(1, 2)
-            return score, trace - moved.swapaxes(1, 2) @ (hat * hat @ moved), np.zeros((count, 1, x.shape[-1]))
+        if alone and size == 1 and rows < min(width * width, _MOST_HAT_ROWS):
+            # The hat matrix is smaller than S, so SᵀS is taken from the second trace here, and S is left at 0.
+            moved = first[:, :, 0] * x
+            hat = _flat(z) @ _flat(z).swapaxes(1, 2)
+            squared = moved.swapaxes(1, 2) @ (hat * hat @ moved)
+            return score, trace - squared, np.zeros((count, 1, x.shape[-1]))
         slopes = np.zeros((count, width * width, x.shape[-1]))
         for at in chunks(rows, count * size * width * width):
             by_predictor = np.moveaxis(first[:, at], -1, 2).reshape(count, -1, size, size, size)
@@ -171,6 +188,7 @@ class PredictorDerivatives:
 
 
 def _flat(x: Array) -> Array:
+    """The rows and the predictors along one axis."""
     return x.reshape(len(x), -1, x.shape[-1])
 
 
