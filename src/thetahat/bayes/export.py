@@ -20,7 +20,7 @@ _MOST_CELLS = 50_000_000
 
 def _free(name: str) -> str:
     """A name that is none of the dimensions, which would take its place in silence."""
-    return name + "_" * (name in ("chain", "draw", "row"))
+    return f"{name}_" if name in ("chain", "draw", "row") else name
 
 
 def to_arviz(post: Posterior) -> Any:

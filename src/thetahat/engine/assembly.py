@@ -34,7 +34,7 @@ _LONG_SUM = 6
 _Entries = dict[tuple[Expr, ...], Expr]
 
 
-class _LinearPredictor(NamedTuple):
+class _LongSum(NamedTuple):
     """The positions of the parameters in a long sum, and its derivatives by them."""
 
     positions: Index
@@ -59,11 +59,11 @@ class HessianAssembler:
         predictors = list(dict.fromkeys(part for part, _ in split.values()))
         entries = _entries(value, None if squared is None else root, [*predictors, *leaves])
 
-        self._predictors: dict[Expr, _LinearPredictor] = {}
+        self._predictors: dict[Expr, _LongSum] = {}
         for predictor in predictors:
             inside = _among(predictor, leaves)
             slopes, bends = hessian(predictor, inside) if squared is None else (gradient(predictor, inside), {})
-            self._predictors[predictor] = _LinearPredictor(self._positions(inside), slopes)
+            self._predictors[predictor] = _LongSum(self._positions(inside), slopes)
             for (i, j), bend in bends.items():  # the chain rule's other term, where the sum is not linear
                 key = (inside[i], inside[j])
                 entries[key] = entries.get(key, ZERO) - times(entries[predictor,], bend)

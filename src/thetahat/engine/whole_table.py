@@ -56,7 +56,7 @@ class WholeTable:
     used: Index
 
 
-class _Call(NamedTuple):
+class _RowsOfCall(NamedTuple):
     """The rows to call a function on, and the positions in its result of those that were asked for."""
 
     rows: Array
@@ -107,9 +107,9 @@ class TableCaller:
         #: The table's rows that lack a covariate.
         self._gaps = np.flatnonzero(~feeds)
         self._series = FittedSeries(every[:, feeds])
-        self._fitted = _Call(self._series.rows, (np.cumsum(feeds) - 1)[table.used])
+        self._fitted = _RowsOfCall(self._series.rows, (np.cumsum(feeds) - 1)[table.used])
         self._fitted_key = every[:, table.used].tobytes()
-        self._latest: tuple[bytes, _Call] | None = None
+        self._latest: tuple[bytes, _RowsOfCall] | None = None
         self._rowwise = False
         self._calls = self._gap_tests = self._gap_sightings = 0
 
@@ -192,18 +192,18 @@ class TableCaller:
         values = function(call.rows)
         return None if values is None else values[call.wanted]
 
-    def _place(self, function: OnRows, asked: Array, fitted: Array) -> _Call:
+    def _place(self, function: OnRows, asked: Array, fitted: Array) -> _RowsOfCall:
         """The call that gives the new rows their values."""
         series = self._series
         new = series.snapped(asked)
-        alone = _Call(asked, np.arange(asked.shape[1]))
+        alone = _RowsOfCall(asked, np.arange(asked.shape[1]))
         if np.array_equal(new, series.rows) or series.is_other_experiment(new):
             return alone
         background = series.background(new)
         before = fitted if background is series else function(background.rows)
         merged = background.merged(new)
         if before is not None and _is_sound(function, background, merged, before):
-            return _Call(merged.rows, merged.of_new)
+            return _RowsOfCall(merged.rows, merged.of_new)
         if series.could_replace(new):
             return alone
         names = listing(dict.fromkeys(name.strip("[]") for name in self.columns.values()))

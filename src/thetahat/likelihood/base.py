@@ -93,13 +93,13 @@ class LogLikelihood(ABC):
 
     @abstractmethod
     def predictive(self, theta: Array, rows: Rows, seed: int = 0) -> Predictive:
-        """The law of `rows` given the fitted data, at one point `theta`. They are new unless they are `self.rows`."""
+        """The distribution of `rows` given the fitted data, at `theta`. They are new unless they are `self.rows`."""
 
     # What a kind of likelihood may add.
 
     @property
     def cost(self) -> float:
-        """About how many plain passes over the rows one evaluation takes."""
+        """About how many simple passes over the rows one evaluation takes."""
         return 1.0
 
     @property

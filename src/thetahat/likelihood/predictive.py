@@ -1,4 +1,4 @@
-"""`Predictive`: the law of new rows given the fitted data, with the parameters taken as known."""
+"""`Predictive`: the distribution of new rows given the fitted data, with the parameters taken as known."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class LatentDeviates(NamedTuple):
 class Predictive(ABC):
     """Each row is taken on its own. `which` is a response's position among the likelihood's `observations`.
 
-    A column of a vector has its marginal law. Where a result is undefined it is NaN, without a warning.
+    A column of a vector has its marginal distribution. Where a result is undefined it is NaN, without a warning.
     """
 
     @abstractmethod

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 
 #: The numbers in the largest array of a chunk: 16 MB, at which Python's cost for each chunk no longer shows.
 MEMORY_BUDGET = 1 << 21
-#: The same for a few cheap operations in a row, whose temporary arrays should stay in the processor's cache.
-CACHE_BUDGET = 1 << 16
 
 
 def slices(count: int, step: int) -> Iterator[slice]:

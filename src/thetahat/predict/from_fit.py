@@ -25,7 +25,7 @@ from thetahat.tables.data import Data
 
 
 class FitPredictor(Predictor):
-    """A likelihood that factorises has sharper bands than its predictive law alone would give."""
+    """A likelihood that factorises has sharper bands than its predictive distribution alone would give."""
 
     def __init__(self, optimum: Optimum, fitted: Data, seed: int) -> None:
         super().__init__(optimum.likelihood, fitted, optimum.findings)
@@ -37,7 +37,7 @@ class FitPredictor(Predictor):
         return self.likelihood.rows if rows is self.fitted.rows else rows
 
     def predictive(self, rows: Rows) -> Predictive:
-        """The law of the rows at the estimate."""
+        """The distribution of the rows at the estimate."""
         return self.likelihood.predictive(self._optimum.theta, self._recognisable(rows), self._seed)
 
     def response_bands(self, which: int, rows: Rows, level: float) -> FactorBands | PredictiveBands:

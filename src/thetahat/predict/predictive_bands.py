@@ -1,4 +1,4 @@
-"""Bands for any likelihood: its predictive law, with the parameters' uncertainty added by the delta method."""
+"""Bands for any likelihood: its predictive distribution, with the parameters' uncertainty added by the delta method."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ _WORTH_COMPILING = 25_000
 BLOCK, ROW_NUMBER, N_ROWS = "#block", "#row", "#rows"
 
 
-class Grouping:
+class LevelBlocks:
     """Which latent each row uses, and which block it is in. The level index numbers the levels of all the latents."""
 
     def __init__(self, integrand: Integrand, rows: Rows) -> None:
@@ -96,9 +96,9 @@ def _components(level_index: Index, count: int) -> Index:
 
 
 class BlockBatch:
-    """Some whole blocks. `block_ids`, `level_ids` and `row_ids` are the Grouping's numbers for what it holds."""
+    """Some whole blocks. `block_ids`, `level_ids` and `row_ids` are the LevelBlocks's numbers for what it holds."""
 
-    def __init__(self, grouping: Grouping, chosen: Index) -> None:
+    def __init__(self, grouping: LevelBlocks, chosen: Index) -> None:
         self.integrand = grouping.integrand
         self.row_ids = chosen
         self.block_ids, block = np.unique(grouping.block_of_row[chosen], return_inverse=True)

@@ -14,7 +14,7 @@ import numpy as np
 from thetahat.engine.graph import ZERO, Expr, column, column_names, substitute, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.likelihood.marginal.blocks import BlockBatch, Grouping
+from thetahat.likelihood.marginal.blocks import BlockBatch, LevelBlocks
 from thetahat.likelihood.marginal.integrand import Integrand, RandomEffectTerm, codes_in
 from thetahat.likelihood.marginal.modes import find_modes
 from thetahat.likelihood.marginal.plan import IntegrationPlan
@@ -105,7 +105,7 @@ class ConditionalLatents:
                         positions, self.rows.take(positions), seen, new, z[:, :, few], weights[:, few]
                     )
 
-    def _level_index(self, grouping: Grouping, effects: list[RandomEffectTerm], chosen: Index) -> Index:
+    def _level_index(self, grouping: LevelBlocks, effects: list[RandomEffectTerm], chosen: Index) -> Index:
         """Each effect's level on each row, or -1 for a level that the grouping lacks."""
         level_index = np.empty((len(effects), len(chosen)), dtype=np.intp)
         for row, effect in zip(level_index, effects, strict=True):

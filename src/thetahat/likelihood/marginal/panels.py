@@ -19,7 +19,7 @@ from thetahat.engine.ops import where
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
-from thetahat.likelihood.marginal.blocks import N_ROWS, ROW_NUMBER, BlockBatch, Grouping, places_within
+from thetahat.likelihood.marginal.blocks import N_ROWS, ROW_NUMBER, BlockBatch, LevelBlocks, places_within
 from thetahat.likelihood.marginal.differences import differenced_information
 from thetahat.likelihood.marginal.layout import LatentLayout
 from thetahat.likelihood.marginal.method import Integrals
@@ -44,11 +44,11 @@ _WIDEST_NORMAL = 4
 _INNER_NODES = {1: 11, 2: 7}
 
 
-def _breaks_in_block(grouping: Grouping) -> int:
+def _breaks_in_block(grouping: LevelBlocks) -> int:
     return int(np.bincount(grouping.block_of_row).max()) * len(grouping.integrand.breaks)
 
 
-def suits_panels(grouping: Grouping) -> bool:
+def suits_panels(grouping: LevelBlocks) -> bool:
     """Whether each block has one level of each term, just one of which moves the breaks, and few enough of both."""
     integrand = grouping.integrand
     widest = _WIDEST_NORMAL if integrand.gaussian_between_breaks else WIDEST
@@ -72,7 +72,7 @@ class Panels(Quadrature):
 
     resolves_breaks = True
 
-    def __init__(self, grouping: Grouping) -> None:
+    def __init__(self, grouping: LevelBlocks) -> None:
         super().__init__(1, gaussian=False)
         self._most_rows = int(np.bincount(grouping.block_of_row).max())
         breaks = _breaks_in_block(grouping)

@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.engine.graph import column_names, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
-from thetahat.likelihood.marginal.blocks import BlockBatch, Grouping
+from thetahat.likelihood.marginal.blocks import BlockBatch, LevelBlocks
 from thetahat.likelihood.marginal.conjugate import conjugate_integral
 from thetahat.likelihood.marginal.integrand import Integrand
 from thetahat.likelihood.marginal.laplace import LaplaceIntegral, LinearGaussian
@@ -24,7 +24,7 @@ class IntegrationPlan:
     """Rows whose groups are the same in every data set, cut into batches of blocks, and the method that suits them."""
 
     def __init__(self, integrand: Integrand, rows: Rows) -> None:
-        self.grouping = Grouping(integrand, rows)
+        self.grouping = LevelBlocks(integrand, rows)
         self.method = _choose_method(self.grouping)
 
     @cached_property
@@ -35,7 +35,7 @@ class IntegrationPlan:
         return grouping.batches(int(np.clip(blocks * grouping.rows.size // grouping.blocks, 16, 1 << 16)))
 
 
-def _choose_method(grouping: Grouping) -> IntegrationMethod:
+def _choose_method(grouping: LevelBlocks) -> IntegrationMethod:
     integrand, width = grouping.integrand, grouping.width
     if integrand.is_discrete:
         return Summation(grouping)

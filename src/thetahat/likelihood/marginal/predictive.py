@@ -1,4 +1,4 @@
-"""The predictive law of a model with latents: a mixture over the quadrature nodes of each row's latents."""
+"""The predictive distribution of a model with latents: a mixture over the quadrature nodes of each row's latents."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from thetahat.engine.graph import CONSTANT
 from thetahat.errors import ModelError, listing
-from thetahat.likelihood.marginal.blocks import BlockBatch, Grouping
+from thetahat.likelihood.marginal.blocks import BlockBatch, LevelBlocks
 from thetahat.likelihood.marginal.method import Integrals
 from thetahat.likelihood.marginal.quadrature import Nodes, Quadrature
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -44,7 +44,7 @@ class Summation(Quadrature):
 
     resolves_breaks = True
 
-    def __init__(self, grouping: Grouping) -> None:
+    def __init__(self, grouping: LevelBlocks) -> None:
         integrand = grouping.integrand
         discrete = dict.fromkeys(effect.name for effect in integrand.effects if effect.distribution.discrete)
         if grouping.width > 1:

@@ -129,15 +129,15 @@ def adaptive(g: LogIntegrand, low: Array, high: Array, marks: Array) -> Weighted
         heights = g(owner, points) + u
         fault = heights.max(axis=1)
         heights[~(heights < np.inf)] = -np.inf
-        peak = heights.max(axis=1)
-        relative = np.exp(heights - np.where(np.isfinite(peak), peak, 0)[:, None])
+        highest = heights.max(axis=1)
+        relative = np.exp(heights - np.where(np.isfinite(highest), highest, 0)[:, None])
         area = np.einsum("pn,n->p", relative, _WEIGHTS)
-        mass = np.where(np.isfinite(peak), np.log(area * width) + peak, peak)
+        mass = np.where(np.isfinite(highest), np.log(area * width) + highest, highest)
         total = settled.copy()
         np.logaddexp.at(total, owner, mass)
         share = np.exp(mass - total[owner])
         error = np.abs(np.einsum("pn,n->p", relative, _ERROR)) / area
-        noise = 4 * _EPS * (np.abs(origin) * np.exp(-end) + np.abs(peak) + 1 / width)
+        noise = 4 * _EPS * (np.abs(origin) * np.exp(-end) + np.abs(highest) + 1 / width)
         rough = (error * share > 1e-10) & (error > noise) | (share > 1e-17) & (error > np.maximum(noise, 0.01))
         broken = ~(fault < np.inf) & (share > 1e-10) & (width < 2)
         split = rough & ~broken & (depth < _ROUNDS - 1)
