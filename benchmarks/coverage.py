@@ -149,6 +149,7 @@ def binary_clusters(rng):
 
 
 WEIBULL, LIFE = "censored(t, failed) ~ weibull(k, s)", {"k": 2, "s": 100}
+ENTERED = "censored(t, failed) ~ truncated(weibull(k, s), entry, inf)"
 INSPECTED = "between(lo, hi) ~ weibull(k, s)"
 GROUPS, SPREADS = "y ~ normal(m + u[g], s); u[g] ~ normal(0, tau)", {"m": 0, "s": 1, "tau": 1}
 B10 = "quantile(t, 0.1)"
@@ -189,16 +190,15 @@ DESIGNS = {
     "Weibull treatment effect, dropouts, 12 of 30 fail": Design(
         "censored(t, failed) ~ weibull(k, exp(a + b*arm))", two_arms, {"k": 1.5, "a": np.log(100), "b": 0.5}, "b"
     ),
-    "lognormal sd, left-censored, 10 of 21 detected": Design(
+    "lognormal sd, left-censored, half of 21 detected": Design(
         "between(lo, hi) ~ lognormal(m, s)", detection_limits, {"m": 0, "s": 1}, "s", 2000
     ),
     "Weibull shape, four irregular inspections, n = 20": Design(INSPECTED, irregular_visits, LIFE, "k", 2000),
     "Weibull shape, one inspection each, n = 40": Design(INSPECTED, one_visit, LIFE, "k", 2000),
-    "Weibull scale, late entry, 8 of 25 fail": Design(
-        "censored(t, failed) ~ truncated(weibull(k, s), entry, inf)", late_entry, LIFE, "s", 2000
-    ),
+    "Weibull shape, late entry, 7 of 25 fail": Design(ENTERED, late_entry, LIFE, "k", 1000),
+    "Weibull scale, late entry, 7 of 25 fail": Design(ENTERED, late_entry, LIFE, "s", 1000),
     "normal mean, truncated, n = 30": Design(
-        "y ~ truncated(normal(m, s), -1, inf)", above_a_threshold, {"m": 0, "s": 1}, "m", 2000
+        "y ~ truncated(normal(m, s), -1, inf)", above_a_threshold, {"m": 0, "s": 1}, "m"
     ),
     "Poisson rate, 6 events": Design("n ~ poisson(r*exposure)", rare_events, {"r": 1}, "r"),
     "Poisson slope, 12 events in 20 rows": Design("n ~ poisson(exp(a + b*x))", sparse_trend, {"a": -0.7, "b": 1}, "b"),

@@ -51,11 +51,12 @@ def test_censored_weights_are_repeats():
     assert tuple(weighted.interval("k")) == pytest.approx(tuple(repeated.interval("k")), rel=1e-4)
 
 
-def test_a_scale_that_late_entry_leaves_open_reaches_zero():
+@pytest.mark.parametrize("target", ["k", "s"])
+def test_what_late_entry_leaves_open_reaches_zero(target):
     """As the shape and the scale go to 0, the lives tend to a Pareto distribution that starts at each entry."""
     entry = np.linspace(10, 80, 8)
     times = entry * np.array([3, 1.2, 2.4, 1.1, 1.6, 1.3, 2, 1.05])
     fit = th.fit("t ~ truncated(weibull(k, s), entry, inf)", {"t": times, "entry": entry})
     limiting = stats.pareto.logpdf(times, 1 / np.log(times / entry).mean(), scale=entry).sum()
     assert 2 * (fit.loglik - limiting) < stats.chi2.ppf(0.95, 1)
-    assert fit.interval("s", method="profile").low == 0
+    assert fit.interval(target, method="profile").low == 0

@@ -9,6 +9,7 @@ from thetahat.inference.null_shape import has_no_effect, is_noticed
 from thetahat.inference.rstar import is_usable, secant_step
 from thetahat.inference.significance import independent_constraints, stopped_short
 from thetahat.inference.simulated_root import is_rare, simulated_cutoff
+from thetahat.optimize.profile import has_levelled
 
 Z = stats.norm.ppf(0.975)
 NORMAL = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
@@ -72,3 +73,12 @@ def test_a_move_onto_a_kink_may_lose_nothing_unless_it_stays_near_the_maximum():
     assert stays_inside(-2.0, -2.0005, 0.0)
     assert not stays_inside(-2.0, -2.05, 0.0)
     assert stays_inside(0.0, -0.05, 0.0)
+
+
+def test_a_profile_has_levelled_only_if_its_root_tends_to_less_than_the_cut_off():
+    distances = np.linspace(0, 5, 11)
+    assert has_levelled(distances, 1.5 * (1 - np.exp(-distances)), Z)
+    assert not has_levelled(distances, 2 * (1 - np.exp(-distances)), Z)
+    assert not has_levelled(distances, np.sqrt(distances) / 2, Z)
+    assert not has_levelled(np.zeros(3), np.full(3, 0.1), Z)
+    assert not has_levelled(np.ones(3), np.ones(3), Z)

@@ -22,8 +22,6 @@ from thetahat.optimize.trust_region import trust_region_newton
 
 #: A profile whose signed root ends this far from the cut-off was stopped by something else, such as a bound.
 SHORT_OF_CUTOFF = 0.05
-#: An end that is 10¹⁰⁰ times the estimate, or as much smaller, is open for any purpose, and costly to follow further.
-_OPEN_LOG_RATIO = 230.0
 
 
 def beats_maximum(excess: float, maximum: float) -> bool:
@@ -85,7 +83,6 @@ class Profiles:
             self.scale[paths],
             maximum=estimates.value[member],
             near=before,
-            open_beyond=np.where(self._signs[self.which[paths]] == 0, np.inf, _OPEN_LOG_RATIO),
         )
         self.ends.excess[paths] = np.maximum(self.ends.excess[paths], before.excess)
         reached = np.abs(self.ends.root[paths]) > np.abs(roots) - SHORT_OF_CUTOFF

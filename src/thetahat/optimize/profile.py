@@ -47,6 +47,10 @@ _FLAT_GROWTH = 1.5
 #: changes the root so little that this many such trials would neither reach the cut-off nor add `_FLAT_RISE`.
 _FLAT_TRIALS = 30
 _FLAT_RISE = 0.1
+#: A profile that cannot be followed further is open if, over this last share of its distance, the root gained less
+#: than this share of its size: a fifth of what a parabola gains.
+_LAST_STRETCH = 0.25
+_LEVEL_GAIN = 0.05
 #: Past this many standard errors the profile is far from quadratic, and the target may have a pole ahead.
 _POLE_DISTANCE = 3
 
@@ -96,19 +100,17 @@ def profile_limits(
     *,
     maximum: Array | None = None,
     near: ProfileLimits | None = None,
-    open_beyond: Array | float = np.inf,
 ) -> ProfileLimits:
     """Follow each problem's target from its maximum `theta` until the signed root of the deviance is `root`.
 
     `root` is negative for a lower end. `scale` is a rough standard error of the target. If `theta` is a little short
     of the maximum, `maximum` is the value there. `near` holds the ends for other cut-offs, which saves steps.
-    An interval that reaches the distance `open_beyond` counts as open.
     """
     with np.errstate(all="ignore"):
         solver = ProfileSolver(objective, targets, theta, dataset_index, root, scale, held, maximum)
         if near is not None:
             solver.warm_start(near)
-        return solver.run(open_beyond)
+        return solver.run()
 
 
 class _ProfilePoint(NamedTuple):
@@ -151,6 +153,17 @@ def _has_not_moved(trial: _ProfilePoint, inner: Array, wanted: Array, retried: M
 def _is_flat(trial: _ProfilePoint, inner: Array, inner_root: Array, cutoff: Array, scale: Array) -> Mask:
     far = (trial.distance > _FLAT_DISTANCE * scale) & (trial.distance > _FLAT_GROWTH * inner)
     return far & (_FLAT_TRIALS * np.abs(trial.root - inner_root) < np.minimum(cutoff - trial.root, _FLAT_RISE))
+
+
+def has_levelled(distances: Array, roots: Array, cutoff: float) -> bool:
+    """Whether ever farther points inside an interval show the root tending to a limit below the cut-off.
+
+    A solve that failed overstates the root, so each is capped by the farther ones, and any in the outer half may do.
+    """
+    roots = np.minimum.accumulate(roots[::-1])[::-1]
+    gains = roots - np.interp((1 - _LAST_STRETCH) * distances, np.append(0, distances), np.append(0, roots))
+    level = np.abs(gains) < np.minimum(_LEVEL_GAIN * roots, cutoff - roots)
+    return bool((level & (distances > distances[-1] / 2)).any())
 
 
 def is_jump(inner: Array, outer: Array, target: Array) -> Mask:
@@ -214,16 +227,20 @@ class ProfileSolver:
         for end, at in ((self.inner, useful & (root <= self.cutoff)), (self.outer, useful & (root > self.cutoff))):
             end.move(at, near.theta[at], distance[at], root[at])
 
-    def run(self, open_beyond: Array | float = np.inf) -> ProfileLimits:
+    def run(self) -> ProfileLimits:
+        history = [np.stack([self.inner.distance, self.inner.root])]
         for _ in range(_MOST_ROUNDS):
             live = np.flatnonzero((self.outcome == ProfileOutcome.SEARCHING) & (self.failures < _MOST_FAILURES))
             if not len(live):
                 break
             self._advance(live)
-            far = (self.outcome == ProfileOutcome.SEARCHING) & (self.inner.distance > open_beyond)
-            self._settle(np.flatnonzero(far), ProfileOutcome.OPEN, np.inf)
+            history.append(np.stack([self.inner.distance, self.inner.root]))
             irregular = (self.inner.distance[live] > _POLE_DISTANCE * self.scale[live]) | (self.failures[live] > 0)
             self._open_at_poles(live[irregular & ~np.isinf(self.end[live])])
+        # Toward a limit of the model the other coordinates run off ever faster, until the solves cannot keep up.
+        lost = np.flatnonzero((self.outcome == ProfileOutcome.SEARCHING) & np.isinf(self.outer.distance))
+        level = [has_levelled(*np.array([step[:, at] for step in history]).T, self.cutoff[at]) for at in lost]
+        self._settle(lost[np.array(level, dtype=bool)], ProfileOutcome.OPEN, np.inf)
         target = self.estimate + self.side * self.end
         return ProfileLimits(target, self.inner.theta, self.side * self.inner.root, self.slope, self.excess)
 
