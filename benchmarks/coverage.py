@@ -195,8 +195,8 @@ DESIGNS = {
     ),
     "Weibull shape, four irregular inspections, n = 20": Design(INSPECTED, irregular_visits, LIFE, "k", 2000),
     "Weibull shape, one inspection each, n = 40": Design(INSPECTED, one_visit, LIFE, "k", 2000),
-    "Weibull shape, late entry, 7 of 25 fail": Design(ENTERED, late_entry, LIFE, "k", 1000),
-    "Weibull scale, late entry, 7 of 25 fail": Design(ENTERED, late_entry, LIFE, "s", 1000),
+    "Weibull shape, late entry, 7 of 25 fail": Design(ENTERED, late_entry, LIFE, "k", 2000),
+    "Weibull scale, late entry, 7 of 25 fail": Design(ENTERED, late_entry, LIFE, "s", 2000),
     "normal mean, truncated, n = 30": Design(
         "y ~ truncated(normal(m, s), -1, inf)", above_a_threshold, {"m": 0, "s": 1}, "m"
     ),

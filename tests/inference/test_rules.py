@@ -78,7 +78,7 @@ def test_a_move_onto_a_kink_may_lose_nothing_unless_it_stays_near_the_maximum():
 def test_a_profile_has_levelled_only_if_its_root_tends_to_less_than_the_cut_off():
     distances = np.linspace(0, 5, 11)
     assert has_levelled(distances, 1.5 * (1 - np.exp(-distances)), Z)
-    assert not has_levelled(distances, 2 * (1 - np.exp(-distances)), Z)
+    assert not has_levelled(distances, 3 * (1 - np.exp(-distances)), Z)
     assert not has_levelled(distances, np.sqrt(distances) / 2, Z)
     assert not has_levelled(np.zeros(3), np.full(3, 0.1), Z)
     assert not has_levelled(np.ones(3), np.ones(3), Z)

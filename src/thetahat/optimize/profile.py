@@ -156,14 +156,16 @@ def _is_flat(trial: _ProfilePoint, inner: Array, inner_root: Array, cutoff: Arra
 
 
 def has_levelled(distances: Array, roots: Array, cutoff: float) -> bool:
-    """Whether ever farther points inside an interval show the root tending to a limit below the cut-off.
+    """Whether the trials of one profile show its root levelling off below the cut-off.
 
     A solve that failed overstates the root, so each is capped by the farther ones, and any in the outer half may do.
     """
-    roots = np.minimum.accumulate(roots[::-1])[::-1]
-    gains = roots - np.interp((1 - _LAST_STRETCH) * distances, np.append(0, distances), np.append(0, roots))
-    level = np.abs(gains) < np.minimum(_LEVEL_GAIN * roots, cutoff - roots)
-    return bool((level & (distances > distances[-1] / 2)).any())
+    inside = np.flatnonzero((roots <= cutoff) & (distances > 0))
+    order = inside[np.argsort(distances[inside])]
+    distances = np.append(0, distances[order])
+    roots = np.append(0, np.minimum.accumulate(roots[order][::-1])[::-1])
+    gains = roots - np.interp((1 - _LAST_STRETCH) * distances, distances, roots)
+    return bool(((gains < _LEVEL_GAIN * roots) & (distances > distances[-1] / 2)).any())
 
 
 def is_jump(inner: Array, outer: Array, target: Array) -> Mask:
@@ -228,25 +230,25 @@ class ProfileSolver:
             end.move(at, near.theta[at], distance[at], root[at])
 
     def run(self) -> ProfileLimits:
-        history = [np.stack([self.inner.distance, self.inner.root])]
-        for _ in range(_MOST_ROUNDS):
+        distances, roots = np.full((2, len(self.end), _MOST_ROUNDS), np.nan)
+        for turn in range(_MOST_ROUNDS):
             live = np.flatnonzero((self.outcome == ProfileOutcome.SEARCHING) & (self.failures < _MOST_FAILURES))
             if not len(live):
                 break
-            self._advance(live)
-            history.append(np.stack([self.inner.distance, self.inner.root]))
+            trial = self._solve(live)
+            distances[live, turn], roots[live, turn] = trial.distance, trial.root
+            self._advance(live, trial)
             irregular = (self.inner.distance[live] > _POLE_DISTANCE * self.scale[live]) | (self.failures[live] > 0)
             self._open_at_poles(live[irregular & ~np.isinf(self.end[live])])
         # Toward a limit of the model the other coordinates run off ever faster, until the solves cannot keep up.
         lost = np.flatnonzero((self.outcome == ProfileOutcome.SEARCHING) & np.isinf(self.outer.distance))
-        level = [has_levelled(*np.array([step[:, at] for step in history]).T, self.cutoff[at]) for at in lost]
+        level = [has_levelled(distances[at], roots[at], self.cutoff[at]) for at in lost]
         self._settle(lost[np.array(level, dtype=bool)], ProfileOutcome.OPEN, np.inf)
         target = self.estimate + self.side * self.end
         return ProfileLimits(target, self.inner.theta, self.side * self.inner.root, self.slope, self.excess)
 
-    def _advance(self, at: Index) -> None:
-        """Find one more point of each profile, and settle the ends that it shows."""
-        trial = self._solve(at)
+    def _advance(self, at: Index, trial: _ProfilePoint) -> None:
+        """Take one more point of each profile, and settle the ends that it shows."""
         converged, cutoff = trial.solve.converged, self.cutoff[at]
         inner, inner_root, wanted = self.inner.distance[at], self.inner.root[at], self.wanted[at]
         self.excess[at] = np.fmax(self.excess[at], np.where(np.isfinite(trial.drop), -trial.drop, 0.0))
