@@ -39,6 +39,11 @@ RESULTS = {
     "rows": lambda: th.fit("y ~ normal(μ, x)", DATA),
     "categories": lambda: th.fit("g ~ categorical(p)", DATA),
     "latents": lambda: th.fit("y ~ normal(μ + u[g], 1); latent u[g] ~ normal(0, 1)", DATA),
+    "terms": lambda: th.fit("y ~ normal(linear(x*g + z + seen), s)", DATA),
+    "ordered": lambda: th.fit("lo ~ ordered_logit(linear(z + g))", DATA),
+    "check of counts": lambda: th.posterior("k ~ poisson(λ); λ ~ gamma(1, 1)", DATA),
+    "check of times": lambda: th.posterior("censored(y, seen) ~ exponential(λ); λ ~ gamma(1, 1)", DATA),
+    "slopes": lambda: th.fit("y ~ normal(β*x + u[g], 1); latent u[g] ~ normal(0, 1)", DATA),
     "unidentified": lambda: th.fit("y ~ normal(μ + β, 1)", DATA),
     "interval": lambda: result("counts").interval("λ"),
     "test": lambda: result("counts").test("λ = 3"),
@@ -71,8 +76,12 @@ ARGUMENTS = {
     "line": ["curve", "fitted", "residuals", "qq"],
     "categories": ["shares"],
     "latents": ["latents"],
+    "terms": ["effects"],
+    "slopes": [{"by": "g"}],
+    "check of counts": ["check"],
+    "check of times": ["check"],
     "unidentified": ["auto"],
-    "posterior": ["marginals", "pairs", "traces", "bands", "levels"],
+    "posterior": ["marginals", "pairs", "traces", "bands", "levels", "check"],
     "finding": [],
     **{name: [ROWS] for name in ("Gaussian", "GaussianMixture", "FactorAnalysis", "NaiveBayes")},
 }
@@ -86,6 +95,8 @@ def result(name):
 
 def draw(name, argument):
     with canvas.offscreen():
+        if isinstance(argument, dict):
+            return result(name).plot(**argument)
         return result(name).plot() if argument is None else result(name).plot(argument)
 
 

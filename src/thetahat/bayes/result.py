@@ -247,7 +247,7 @@ class Posterior(Result):
         return to_arviz(self)
 
     def plot(self, kind: str = "marginals", **options: Any) -> Any:
-        """A matplotlib figure: "marginals" (prior against posterior), "pairs", "traces", "bands" or "levels"."""
+        """A matplotlib figure: "marginals", "pairs", "traces", "bands", "levels" or "check"."""
         from thetahat.report.posterior_plots import plot_posterior
 
         return plot_posterior(self, kind, **options)

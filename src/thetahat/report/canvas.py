@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -38,6 +39,8 @@ _ON_DARK = {MODEL: "#3D9BDB", DATA: "#E6E6E6", FILL: "#484848", ALARM: "#FF8A80"
 _offscreen: ContextVar[bool] = ContextVar("offscreen", default=False)
 _MANY_POINTS = 2_000
 _MOST_TICKS = 40
+#: A figure of sorted levels grows until it names this many.
+MOST_LEVELS = 200
 _PICTURES = ("png", "svg", "pdf", "eps", "jpg", "jpeg", "webp", "tif", "tiff")
 
 
@@ -132,9 +135,13 @@ def label(axes: Axes, x: str | None = None, y: str | None = None, title: str | N
         axes.set_title(short(title, 70), parse_math=False, usetex=False, fontsize=10)
 
 
-def heading(figure: Figure, text: str, findings: Iterable[Finding] = ()) -> None:
-    """Title a figure, and name any grave findings under it."""
-    figure.suptitle(short(text, int(12 * figure.get_figwidth())), parse_math=False, usetex=False, fontsize=10)
+def heading(figure: Figure, text: str, findings: Iterable[Finding] = (), note: str = "") -> None:
+    """Title a figure, with a note on what it shows, and name any grave findings under it."""
+    width = int(12 * figure.get_figwidth())
+    lines = textwrap.wrap(printable(note).replace(" = ", "\0=\0"), width)  # a setting stays on one line
+    figure.set_figheight(figure.get_figheight() + 0.17 * len(lines))
+    title = "\n".join([short(text, width), *lines]).replace("\0", " ")
+    figure.suptitle(title, parse_math=False, usetex=False, fontsize=10)
     if grave := list(dict.fromkeys(finding.kind for finding in findings if finding.grave)):
         warning = f"Do not rely on this result: {listing(grave)}."
         figure.supxlabel(warning, color=legible(figure, ALARM), fontsize=9, parse_math=False)
@@ -150,13 +157,27 @@ def legend(axes: Axes, entries: Sequence[tuple[Artist, str]] | None = None, **op
             text.set(text=short(name, 36), parse_math=False, usetex=False)
 
 
-def categories(axis: Axis, names: Sequence[str]) -> None:
-    """Put names at the positions 0, 1, ... of an axis: every one, or as many as can be read."""
-    shown = range(0, len(names), max(1, math.ceil(len(names) / _MOST_TICKS)))
+def categories(axis: Axis, names: Sequence[str], most: int = _MOST_TICKS, room: int = 56) -> None:
+    """Put up to `most` names at the positions 0, 1, ... of an axis. They slant if they need over `room` letters."""
+    shown = range(0, len(names), max(1, math.ceil(len(names) / most)))
     texts = [short(names[at], 24) for at in shown]
-    crowded = axis is axis.axes.xaxis and len(texts) * max(map(len, texts), default=0) > 56
+    crowded = axis is axis.axes.xaxis and len(texts) * max(map(len, texts), default=0) > room
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axis.set_ticks(list(shown), texts, parse_math=False, usetex=False, **slant)
+
+
+def levels_height(count: int) -> float:
+    """The height in inches of a panel of sorted levels."""
+    return max(3.2, 1.2 + 0.16 * count) if count <= MOST_LEVELS else 4.4
+
+
+def ranked_levels(axes: Axes, names: Sequence[str], most: int = MOST_LEVELS) -> None:
+    """Name every level on the y axis, or say that there are more than `most`."""
+    if len(names) > most:
+        label(axes, y="rank", title=f"{len(names):,} levels: over {most}, so not named")
+    else:
+        categories(axes.yaxis, names, most)
+        axes.set_ylim(-0.8, len(names) - 0.2)
 
 
 def log_axis(axis: Axis, low: float, high: float) -> None:

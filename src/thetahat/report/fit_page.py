@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from thetahat.errors import FitError, listing
+from thetahat.errors import FitError, ModelError, listing
 from thetahat.report import page
 from thetahat.report.files import FilePath, as_path
 from thetahat.report.text import chi_square_text, estimate_rows, fit_facts, fit_method, interval_remarks, model_lines
@@ -17,6 +17,8 @@ _NOTEBOOK_ROWS = 60
 _PROFILE_WORK = 200_000
 _CAPTIONS = {
     "auto": "The fit beside the data. Bands are pointwise. Residuals are standard normal if the model is right.",
+    "effects": "The fitted response along each term. Bands are pointwise.",
+    "by": "Each group's data and its own curve, beside the population's.",
     "qq": "The data against the quantiles of the fit. If the model is right, the points follow the line.",
     "latents": "The latents, given the data.",
     "profile": "The best log-likelihood at each value. Standard errors assume Wald's parabola.",
@@ -62,21 +64,25 @@ def _pictures(fit: Fit) -> list[page.Block]:
 
     optimum, blocks = fit.optimum, [page.section("Pictures")]
     work = fit.dataset.size * len(fit.intervals) * len(fit.names) * optimum.likelihood.cost
+    model = optimum.likelihood.model
+    groups = [model.index_columns[name][0] for name in model.latents if name not in model.per_row]
     shown: set[str] = set()
     for kind, caption in _CAPTIONS.items():
         if kind == "profile" and not (0 < work <= _PROFILE_WORK and fit.ok):
             continue
         if kind == "qq" and shown & {"fitted quantile", "normal quantile"}:
             continue
+        if kind == "by" and not groups:
+            continue
         try:
             with offscreen():
-                figure = fit.plot(kind)
-        except FitError as error:  # the model has no such picture
+                figure = fit.plot(by=groups[0]) if kind == "by" else fit.plot(kind)
+        except (FitError, ModelError) as error:  # the model has no such picture
             if kind == "auto":
                 blocks.append(page.paragraph(str(error)))
             continue
-        labels = {axes.get_xlabel() for axes in figure.axes}
-        if kind != "latents" or not labels <= shown:
+        labels = {axes.get_xlabel() for axes in figure.axes if axes.get_ylabel() != "rank"}
+        if kind not in ("effects", "latents") or not labels or not labels <= shown:
             blocks.append(page.figure(figure, caption))
         shown |= labels
     return blocks

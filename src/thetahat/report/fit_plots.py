@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,15 +12,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from thetahat.engine.opaque import needs_all_rows
 from thetahat.errors import FitError, ModelError, listing, suggestion
 from thetahat.families.traits import Event
 from thetahat.language.new_rows import choose_response
 from thetahat.options import check_level
+from thetahat.predict.views.by_group import curves_by_group
+from thetahat.predict.views.covariates import CovariateView
+from thetahat.predict.views.effects import LabelView, effects_of
 from thetahat.predict.views.marginal import MarginalView, marginal_of
 from thetahat.predict.views.parameters import ProfilePlot, SharesPlot, category_shares, latent_levels, profile_of
-from thetahat.predict.views.plot_data import LevelPlot
 from thetahat.predict.views.regression import RegressionView
-from thetahat.report import canvas, marginal_plots, regression_plots
+from thetahat.report import canvas, effect_plots, marginal_plots, regression_plots
 from thetahat.report.text import model_title
 
 if TYPE_CHECKING:
@@ -33,10 +38,25 @@ _MARGINAL = {
     "survival": marginal_plots.draw_survival,
     "return_levels": marginal_plots.draw_return_levels,
 }
-KINDS = ("auto", *_MARGINAL, "curve", "fitted", "residuals", "shares", "latents", "profile")
+KINDS = ("auto", *_MARGINAL, "curve", "effects", "fitted", "residuals", "shares", "latents", "profile")
 _SPELLINGS = {"return_level": "return_levels", "return": "return_levels", "profiles": "profile", "paper": "probability"}
-_OPTIONS = ("ax", "level", "response", "x", "at", "names")
+_OPTIONS = ("ax", "level", "response", "x", "at", "names", "by")
 _MOST_PANELS = 12
+#: The levels that can be named in a panel of the usual height.
+_FEW_LEVELS = 20
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    """The panels of a figure, and how they are laid out."""
+
+    panels: Sequence[Panel]
+    note: str = ""
+    #: Whether they share their x axis, one above the other; and whether they are small ones that all look alike.
+    stacked: bool = False
+    trellis: bool = False
+    #: The height of each in inches, if it is not the usual one.
+    height: float | None = None
 
 
 def plot_fit(
@@ -49,6 +69,7 @@ def plot_fit(
     x: str | None = None,
     at: Mapping[str, object] | None = None,
     names: str | Sequence[str] | None = None,
+    by: str | None = None,
     **unknown: object,
 ) -> Figure:
     """The figure. On given axes only its first panel is drawn."""
@@ -60,33 +81,61 @@ def plot_fit(
     check_level(level)
     if np.isnan(fit.optimum.theta).any():
         raise FitError("This fit has no estimates, so there is nothing to draw.")
-    stacked = False
+    if by is not None and kind not in ("auto", "curve"):
+        raise ModelError(f'by draws the curve of each group, so it does not go with "{kind}". Leave out one of them.')
     if kind == "profile":
-        panels = _profiles(fit, names, level)
+        sheet = _Sheet(_profiles(fit, names, level))
     elif kind == "latents":
-        panels = _latents(fit)
+        sheet = _latents(fit, canvas.MOST_LEVELS)
     else:
         chosen = [_Pictures(fit, which, level, x, at, response is not None) for which in _responses(fit, response)]
-        panels = [pictures.panels(kind)[0] for pictures in chosen] if len(chosen) > 1 else chosen[0].panels(kind)
-        stacked = len(chosen) == 1 and chosen[0].stacked
-    figure, axes = _arrange(len(panels), stacked) if ax is None else (canvas.single(ax)[0], [ax])
+        if len(chosen) > 1 and (by is not None or kind == "effects"):
+            raise ModelError("The model has several responses, and this plot shows one. Choose it with `response`.")
+        sheets = [each.sheet(kind) if by is None else each.by_group(by) for each in chosen]
+        notes = " ".join(dict.fromkeys(each.note for each in sheets))
+        sheet = sheets[0] if len(sheets) == 1 else _Sheet([each.panels[0] for each in sheets], notes)
+    figure, axes = _arrange(sheet) if ax is None else (canvas.single(ax)[0], [ax])
     with np.errstate(all="ignore"):
-        for draw, target in zip(panels, axes, strict=False):
+        for draw, target in zip(sheet.panels, axes, strict=False):
             draw(target)
     if ax is None:
-        if stacked:
-            axes[0].set_xlabel("")
-            axes[0].tick_params(labelbottom=False)
-        canvas.heading(figure, model_title(fit.model), fit.optimum.findings)
+        if sheet.stacked or sheet.trellis:
+            _label_outer(axes, _trellis_columns(len(axes)) if sheet.trellis else 1)
+        if sheet.trellis and (box := axes[0].get_legend()):  # small panels have no room for it
+            names = [text.get_text() for text in box.get_texts()]
+            handles = [handle for handle in box.legend_handles if handle is not None]
+            figure.legend(handles, names, loc="outside right center", fontsize=8, frameon=False)
+            box.remove()
+        canvas.heading(figure, model_title(fit.model), fit.optimum.findings, sheet.note)
     return figure
 
 
-def _arrange(count: int, stacked: bool) -> tuple[Figure, list[Axes]]:
-    if stacked:
+def _trellis_columns(count: int) -> int:
+    rows = 1 if count <= 4 else max(2, math.ceil(count / 6))
+    return math.ceil(count / rows)
+
+
+def _arrange(sheet: _Sheet) -> tuple[Figure, list[Axes]]:
+    count = len(sheet.panels)
+    if sheet.stacked:
         figure = canvas.new_figure(7.2, 5.4)
         return figure, [canvas.style(axes) for axes in figure.subplots(2, sharex=True, height_ratios=[3, 1])]
+    if sheet.trellis and count > 2:
+        columns = _trellis_columns(count)
+        return canvas.panels(count, columns, max(2.0, 9.6 / columns), 3.2 if count == columns else 2.0)
     width, height = {1: (6.4, 4.4), 2: (4.8, 3.9), 4: (4.2, 3.1)}.get(count, (3.6, 3.2))
-    return canvas.panels(count, 2 if count == 4 else 3, width, height)
+    return canvas.panels(count, 2 if count == 4 else 3, width, sheet.height or height)
+
+
+def _label_outer(grid: list[Axes], columns: int) -> None:
+    """Keep the axis labels only at the left and at the foot of a grid, whose last row may be short."""
+    for place, axes in enumerate(grid):
+        if place + columns < len(grid):
+            axes.set_xlabel("")
+            axes.tick_params(labelbottom=False)
+        if place % columns:
+            axes.set_ylabel("")
+            axes.tick_params(labelleft=False)
 
 
 def _responses(fit: Fit, response: str | None) -> list[int]:
@@ -110,29 +159,54 @@ class _Pictures:
         self.factor = fit.optimum.likelihood.observations[which]
         event = self.factor.distribution.event
         self.vector = event is Event.LABEL or (event.is_vector and not named)
-        #: Whether the panels last asked for share their x axis, one above the other.
-        self.stacked = False
+        self.has_labels = event is Event.LABEL
+        #: Whether a formula's terms are the natural picture of several covariates.
+        self.has_formula = bool(fit.optimum.likelihood.model.predictors)
 
-    def panels(self, kind: str) -> list[Panel]:
+    def _view(self) -> RegressionView:
+        return RegressionView(self.fit.optimum, self.fit.dataset, self.which, self.fit.seed)
+
+    def _effects(self, view: CovariateView) -> _Sheet:
+        plot = effects_of(view, self.level, self.x, self.at)
+        draw = partial(effect_plots.draw_effect, view=view, plot=plot)
+        return _Sheet([partial(draw, panel=panel) for panel in plot.panels], plot.note)
+
+    def by_group(self, by: str) -> _Sheet:
+        if self.vector:
+            raise FitError(f'by needs a response that is one number, and {self.factor.label} is not. Plot "effects".')
+        view = self._view()
+        plot = curves_by_group(view, by, self.level, self.x, self.at)
+        draw = partial(effect_plots.draw_group, view=view, plot=plot, level=self.level)
+        return _Sheet([partial(draw, panel=panel) for panel in plot.panels], plot.note, trellis=True)
+
+    def sheet(self, kind: str) -> _Sheet:
         fit, name = self.fit, self.factor.distribution.name
+        if self.has_labels and kind in ("auto", "effects"):
+            labels = LabelView(fit.optimum, fit.dataset, self.which, fit.seed)
+            if kind == "effects" or (self.has_formula and labels.covariates):
+                return self._effects(labels)
+        if self.has_labels and kind not in ("auto", "shares"):
+            raise FitError(f'The plots for a response of labels are "effects" and "shares". This is {name}.')
         if self.vector or kind == "shares":
             if not self.vector or kind not in ("auto", "shares"):
                 raise FitError(f'"shares" is the plot for a vector family, and the only one. This is {name}.')
-            return [partial(_draw_shares, shares=category_shares(fit.optimum, self.which))]
+            return _Sheet([partial(_draw_shares, shares=category_shares(fit.optimum, self.which))])
+        if kind == "effects":
+            return self._effects(self._view())
         marginal = marginal_of(fit.optimum, self.which)
         if marginal is not None and kind in ("auto", *_MARGINAL) and self.x is None:
             kinds = _suited(marginal) if kind == "auto" else [kind]
             if kind == "density" and not marginal.complete:
                 raise FitError('A histogram of censored data would mislead. Plot "survival" or "probability".')
-            return [partial(_MARGINAL[each], view=marginal, level=self.level) for each in kinds]
+            return _Sheet([partial(_MARGINAL[each], view=marginal, level=self.level) for each in kinds])
         if kind in _MARGINAL and kind != "qq":
             raise FitError(
                 f'"{kind}" shows one distribution, but that of {self.factor.label} differs from row to row. '
                 'Plot "curve", "fitted", "residuals" or "qq".'
             )
-        return self._regression(kind, RegressionView(fit.optimum, fit.dataset, self.which, fit.seed))
+        return self._regression(kind, self._view())
 
-    def _regression(self, kind: str, view: RegressionView) -> list[Panel]:
+    def _regression(self, kind: str, view: RegressionView) -> _Sheet:
         x, _, rest = view.layout(None if self.x is None else view.column_of(self.x))
         along = x if not rest or self.x is not None or kind == "curve" else None
 
@@ -140,18 +214,23 @@ class _Pictures:
             return partial(draw, view=view, level=self.level, **options)
 
         qq, residuals = panel(regression_plots.draw_residual_qq), panel(regression_plots.draw_residuals, x=along)
+        fitted = panel(regression_plots.draw_fitted)
         if kind in ("qq", "residuals", "fitted"):
-            return [{"qq": qq, "residuals": residuals, "fitted": panel(regression_plots.draw_fitted)}[kind]]
+            return _Sheet([{"qq": qq, "residuals": residuals, "fitted": fitted}[kind]])
         if along is not None:
-            self.stacked = True
-            return [panel(regression_plots.draw_curve, x=along, at=self.at), residuals]
+            return _Sheet([panel(regression_plots.draw_curve, x=along, at=self.at), residuals], stacked=True)
         if kind == "curve":
             raise FitError(
                 f'{self.factor.label} depends on no covariate, so it has no curve. Leave the kind as "auto".'
             )
-        if not self.fit.optimum.likelihood.factorises:
-            return [panel(regression_plots.draw_fitted), _latents(self.fit)[0], qq]
-        return [panel(regression_plots.draw_fitted), residuals, qq] if x else [panel(regression_plots.draw_rows), qq]
+        factorises = self.fit.optimum.likelihood.factorises
+        second = residuals if factorises else _latents(self.fit, _FEW_LEVELS).panels[0]
+        if x and self.has_formula and not needs_all_rows(self.factor.expressions):
+            effects = self._effects(view)
+            return _Sheet([*effects.panels, second, qq], effects.note)
+        if x or not factorises:
+            return _Sheet([fitted, second, qq])
+        return _Sheet([panel(regression_plots.draw_rows), qq])
 
 
 def _suited(view: MarginalView) -> list[str]:
@@ -171,21 +250,15 @@ def _draw_shares(axes: Axes, shares: SharesPlot) -> None:
     canvas.legend(axes)
 
 
-def _latents(fit: Fit) -> list[Panel]:
+def _latents(fit: Fit, most_named: int) -> _Sheet:
     if fit.optimum.likelihood.factorises:
         raise FitError("The model has no latents. They are written as u[group] ~ normal(0, tau).")
-    latents = list(fit.optimum.likelihood.model.latents.values())[:_MOST_PANELS]
-    return [partial(_draw_latents, found=latent_levels(latent, fit.latent)) for latent in latents]
-
-
-def _draw_latents(axes: Axes, found: LevelPlot) -> None:
-    places = np.arange(len(found.levels))
-    few = len(places) <= 25
-    axes.hlines(places, *found.intervals[0], canvas.MODEL, alpha=0.5, rasterized=not few)
-    canvas.dots(axes, found.estimates, places, canvas.MODEL)
-    if few:
-        canvas.categories(axes.yaxis, found.levels)
-    canvas.label(axes, f"{found.name}, ± 2 standard errors", None if few else "rank")
+    latents = list(fit.optimum.likelihood.model.latents.values())
+    found = [latent_levels(latent, fit.latent) for latent in latents[:_MOST_PANELS]]
+    note = f"Only the first {_MOST_PANELS} of {len(latents)} latents are drawn." if len(latents) > len(found) else ""
+    height = max(canvas.levels_height(len(each.levels)) for each in found)
+    panels = [partial(effect_plots.draw_latents, found=each, most=most_named) for each in found]
+    return _Sheet(panels, note, height=height)
 
 
 def _profiles(fit: Fit, names: str | Sequence[str] | None, level: float) -> list[Panel]:

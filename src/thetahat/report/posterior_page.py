@@ -41,6 +41,7 @@ def write_report(post: Posterior, path: FilePath) -> None:
     pictures: list[tuple[str, dict[str, str], str]] = [
         ("marginals", {}, "Each posterior density, over its prior's."),
         *(("bands", {"response": label}, f"The data and the predictions of {label}.") for label in responses[:4]),
+        *(("check", {"response": label}, f"{label} beside replicates from the posterior.") for label in responses[:4]),
         ("levels", {}, "Each level's mean and intervals."),
         ("pairs", {}, "The draws, two quantities at a time."),
         *([("traces", {}, "The chains.")] if post.method == "nuts" else []),

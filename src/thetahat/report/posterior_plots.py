@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from thetahat.bayes.pictures import bands_along, chosen_draws, density_curves, level_intervals
+from thetahat.bayes.predictive_checks import CurveCheck, ShareCheck, StatisticCheck, predictive_check
 from thetahat.errors import FitError, ModelError, listing, suggestion
 from thetahat.report import canvas
 from thetahat.report.text import model_title
@@ -98,12 +99,12 @@ def levels(post: Posterior, name: str | None = None, ax: Axes | None = None) -> 
     """The mean, and the 50 % and 95 % intervals, of each level of an indexed parameter or a latent."""
     found = level_intervals(post, name, (0.95, 0.5))
     places = np.arange(len(found.levels))
-    figure, axes = canvas.single(ax, 6.4, 1.6 + 0.2 * min(len(places), _MOST_LEVELS // 2))
-    thin = min(1.0, _MOST_LEVELS / len(places))
+    figure, axes = canvas.single(ax, 6.4, canvas.levels_height(len(places)))
+    thin = 1.0 if len(places) <= canvas.MOST_LEVELS else _MOST_LEVELS / len(places)
     for interval, width in zip(found.intervals, (1.0, 3.0), strict=True):
         axes.hlines(places, *interval, color=canvas.MODEL, linewidth=width * thin)
     canvas.dots(axes, found.estimates, places)
-    canvas.categories(axes.yaxis, found.levels)
+    canvas.ranked_levels(axes, found.levels)
     canvas.label(axes, f"{found.name}: mean, 50 % and 95 %")
     return figure
 
@@ -133,4 +134,58 @@ def bands(
     return figure
 
 
-KINDS: dict[str, Callable[..., Figure]] = {plot.__name__: plot for plot in (marginals, pairs, traces, bands, levels)}
+def check(post: Posterior, response: str | None = None) -> Figure:
+    """The data's distribution over those of replicates, and a few statistics with their tail probabilities."""
+    found = predictive_check(post, response)
+    figure = canvas.new_figure(9.6, 6.0)
+    grid = figure.add_gridspec(2, max(1, len(found.statistics)), height_ratios=[3, 2])
+    axes = canvas.style(figure.add_subplot(grid[0, :]))
+    if isinstance(found.distribution, ShareCheck):
+        _draw_share_check(axes, found.distribution)
+    else:
+        _draw_curve_check(axes, found.distribution)
+    canvas.label(axes, found.label)
+    for place, statistic in enumerate(found.statistics):
+        axes = canvas.style(figure.add_subplot(grid[1, place]))
+        _draw_statistic(axes, statistic)
+        canvas.label(axes, y=None if place else f"{found.count:,} replicates")
+    return figure
+
+
+def _draw_curve_check(axes: Axes, found: CurveCheck) -> None:
+    model, data = canvas.legible(axes, canvas.MODEL), canvas.legible(axes, canvas.DATA)
+    lines = [axes.plot(each.x, each.y, color=model, linewidth=0.7, alpha=0.35)[0] for each in found.replicates]
+    own = axes.plot(found.data.x, found.data.y, color=data, linewidth=2)[0]
+    if found.logged:
+        canvas.log_axis(axes.xaxis, found.data.x[0], found.data.x[-1])
+    axes.set(xlim=found.data.x[[0, -1]], ylim=(0, None))
+    canvas.label(axes, y=found.y_label)
+    canvas.legend(axes, [(own, "data"), (lines[0], f"{len(lines)} replicates")])
+
+
+def _draw_share_check(axes: Axes, found: ShareCheck) -> None:
+    replicates, color = found.replicates, canvas.legible(axes, canvas.MODEL)
+    assert replicates.band is not None
+    bars = axes.bar(replicates.x, found.data, color=canvas.legible(axes, canvas.FILL))
+    axes.vlines(replicates.x, *replicates.band, color, linewidth=1.5)
+    points = axes.plot(replicates.x, replicates.y, "o", color=color, markersize=4)[0]
+    canvas.categories(axes.xaxis, found.ticks, room=110)
+    axes.xaxis.grid(False)
+    canvas.label(axes, y="share")
+    canvas.legend(axes, [(bars[0], "data"), (points, "replicates: median and 95 %")])
+
+
+def _draw_statistic(axes: Axes, found: StatisticCheck) -> None:
+    """The title has the smaller tail."""
+    bars = found.histogram
+    axes.stairs(bars.heights, bars.edges, fill=True, color=canvas.legible(axes, canvas.MODEL), alpha=0.45)
+    axes.axvline(found.observed, color=canvas.legible(axes, canvas.DATA), linewidth=2)
+    sign, tail = ("≤", found.at_most) if found.at_most < found.at_least else ("≥", found.at_least)
+    axes.set_yticks([])
+    axes.locator_params(axis="x", nbins=4)
+    canvas.label(axes, found.name, title=f"P(replicate {sign} data) = {tail:.3f}")
+
+
+KINDS: dict[str, Callable[..., Figure]] = {
+    plot.__name__: plot for plot in (marginals, pairs, traces, bands, levels, check)
+}

@@ -12,6 +12,7 @@ from matplotlib.ticker import FuncFormatter
 
 from thetahat.language.new_rows import positions
 from thetahat.numerics.arrays import Array, Index
+from thetahat.predict.views.covariates import CovariateView
 from thetahat.predict.views.empirical import is_multiplicative
 from thetahat.predict.views.plot_data import Series
 from thetahat.predict.views.regression import RegressionView
@@ -25,7 +26,7 @@ def _some(rows: Index) -> Index:
     return rows[:: -(-len(rows) // _MOST_POINTS) or 1]
 
 
-def _positions(view: RegressionView, x: str, by: str | None) -> Array:
+def spread_positions(view: RegressionView, x: str, by: str | None) -> Array:
     """Each row's place along x. Rows of one label are spread out a little, and set aside by `by`."""
     values = view.rows.columns[x]
     if view.levels(x) is None:
@@ -39,7 +40,8 @@ def _aside(group: Any, count: int) -> Any:
     return 0.8 * ((group + 0.5) / count - 0.5)
 
 
-def _x_axis(axes: Axes, view: RegressionView, x: str) -> None:
+def x_axis(axes: Axes, view: CovariateView, x: str) -> None:
+    """Name and scale the x axis for a covariate."""
     values = view.rows.columns[x]
     if (levels := view.levels(x)) is not None:
         categories(axes.xaxis, levels)
@@ -55,7 +57,7 @@ def _x_axis(axes: Axes, view: RegressionView, x: str) -> None:
     label(axes, view.name(x))
 
 
-def _points(axes: Axes, view: RegressionView, x: Array, rows: Index, color: str) -> list[tuple[Artist, str]]:
+def draw_points(axes: Axes, view: RegressionView, x: Array, rows: Index, color: str) -> list[tuple[Artist, str]]:
     """The observed values: dots, with arrows and bars for what is known only in part."""
     data, keys = view.data, []
     rows = _some(rows)
@@ -82,7 +84,7 @@ def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mappi
     """The fitted curve, or the mean of each label, with its bands and the data."""
     _, by, rest = view.layout(x)
     held = view.settings(at)
-    curves, places = view.curves(x, by, held, level), _positions(view, x, by)
+    curves, places = view.curves(x, by, held, level), spread_positions(view, x, by)
     shown = np.concatenate([view.data.low, view.data.high, *(curve.y for curve in curves)])
     shown = shown[np.isfinite(shown)]
     room = np.ptp(shown) or abs(shown[0]) or 1.0
@@ -93,12 +95,12 @@ def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mappi
     for k, curve in enumerate(curves):
         aside = None if view.levels(x) is None else _aside(k, len(curves))
         line, bands = _line(axes, curve, colour(k), aside, window, len(curves))
-        points = _points(axes, view, places, np.flatnonzero(groups == k), colour(k) if several else DATA)
+        points = draw_points(axes, view, places, np.flatnonzero(groups == k), colour(k) if several else DATA)
         keys.append((line, curve.name or f"fitted {view.centre_name}"))
         if k == len(curves) - 1:
             keys += [(artist, f"{100 * level:g} % band for {name}") for artist, name in bands]
             keys += [key for key in points if not several or key[1] != "data"]
-    _x_axis(axes, view, x)
+    x_axis(axes, view, x)
     notes = [view.setting_text(key, held[key]) for key in rest]
     if not view.optimum.likelihood.factorises:
         notes.append("a new group")
@@ -137,7 +139,7 @@ def _line(
 def draw_fitted(axes: Axes, view: RegressionView, level: float) -> None:
     """The observed values against the fitted ones."""
     centre = view.centre()
-    keys = _points(axes, view, centre, np.flatnonzero(np.isfinite(centre)), DATA)
+    keys = draw_points(axes, view, centre, np.flatnonzero(np.isfinite(centre)), DATA)
     if np.isfinite(centre).any():
         ends = [np.min(centre[np.isfinite(centre)]), np.max(centre[np.isfinite(centre)])]
         axes.plot(ends, ends, color=MODEL, linewidth=1.5)
@@ -149,7 +151,7 @@ def draw_rows(axes: Axes, view: RegressionView, level: float) -> None:
     """The observed and the fitted values by row, where no covariate orders them."""
     rows = np.arange(view.rows.size)
     numbers = positions(view.dataset).astype(float) + 1
-    keys = _points(axes, view, numbers, rows, DATA)
+    keys = draw_points(axes, view, numbers, rows, DATA)
     line = axes.plot(numbers, view.centre(), color=MODEL, linewidth=1.8, drawstyle="steps-mid")[0]
     label(axes, "row", view.label)
     legend(axes, [(line, f"fitted {view.centre_name}"), *keys])
@@ -161,7 +163,7 @@ def draw_residuals(axes: Axes, view: RegressionView, level: float, x: str | None
     by = view.layout(x)[1] if x else None
     centre = view.centre()
     flat = x is None and not np.ptp(np.nan_to_num(centre)) > 0
-    places = _positions(view, x, by) if x else np.arange(1.0, view.rows.size + 1) if flat else centre
+    places = spread_positions(view, x, by) if x else np.arange(1.0, view.rows.size + 1) if flat else centre
     splits = view.rows.columns[by][which] if by else np.zeros(len(which))
     axes.axhline(0, color=MODEL, linewidth=1)
     for height in (-2, 2):
@@ -173,7 +175,7 @@ def draw_residuals(axes: Axes, view: RegressionView, level: float, x: str | None
             dots(axes, places[which[at]], scores[at], colour(k) if by else DATA, **look)
     label(axes, "row" if flat else f"fitted {view.centre_name}", "residual")
     if x:
-        _x_axis(axes, view, x)
+        x_axis(axes, view, x)
 
 
 def draw_residual_qq(axes: Axes, view: RegressionView, level: float) -> None:

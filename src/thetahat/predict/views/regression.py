@@ -14,30 +14,28 @@ from thetahat.engine.interpreter import on_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.engine.whole_table import UnplacedRowsError
-from thetahat.errors import ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.traits import IDENTITY
-from thetahat.language.new_rows import covariates, new_rows
+from thetahat.language.new_rows import covariates
 from thetahat.likelihood.ranks import on_turn
 from thetahat.numerics.arrays import Array, Index
 from thetahat.predict.factor_bands import FactorBands
 from thetahat.predict.from_fit import FitPredictor, latent_estimates
-from thetahat.predict.views.empirical import Recorded, is_multiplicative, order_statistic_band, thinned
+from thetahat.predict.views.covariates import CovariateView
+from thetahat.predict.views.empirical import Recorded, order_statistic_band, thinned
 from thetahat.predict.views.plot_data import Series
-from thetahat.tables.data import Data, codes_of, header_of
+from thetahat.tables.data import Data
 
 MOST_CURVES = 8
-_POINTS, _MOST_RESIDUALS = 240, 200_000
+_MOST_RESIDUALS = 200_000
 
 
-class RegressionView:
+class RegressionView(CovariateView):
     """One response on the fitted rows. Latents are taken at their conditional estimates."""
 
     def __init__(self, optimum: Optimum, dataset: Data, which: int, seed: int) -> None:
-        self.optimum, self.dataset, self.which, self.seed = optimum, dataset, which, seed
-        likelihood = optimum.likelihood
-        self.factor, self.rows = likelihood.observations[which], likelihood.rows
+        super().__init__(optimum, dataset, which, seed)
         self._own = shown = self.factor.distribution.marginal
         if isinstance(shown, Truncated) and (shown.low.by_row or shown.high.by_row):
             shown = shown.inner
@@ -53,11 +51,8 @@ class RegressionView:
         with np.errstate(all="ignore"):
             size = on_rows(trials, self.rows)
             self.data = replace(recorded, low=recorded.low / size, high=recorded.high / size)
-        latent = {codes_of(h) for name in likelihood.model.latents for h in likelihood.model.index_columns[name]}
-        self._latent = latent if not likelihood.factorises else set()
         held = covariates([replace(self.factor, distribution=self._shown)])
-        self._used = [name for name in column_names(covariates([self.factor.marginal])) if name not in self._latent]
-        varying = [name for name in column_names(held) if name in self._used and np.ptp(self.rows.columns[name]) > 0]
+        varying = [name for name in column_names(held) if name in self.covariates]
         moving = column_names([self._shown.quantile(constant(0.5)) if self._no_mean else self._shown.mean()])
         uncertain = column_names(expr for expr in held if expr.has_parameters)
         #: The columns that move the centre, or failing that any uncertain argument.
@@ -70,6 +65,7 @@ class RegressionView:
         self.errors = self._values(shown.variance() ** 0.5) if known_sd else None
         #: Whether a curve had to be drawn at the fitted rows, so that no covariate is held.
         self.follows_rows = False
+        self._has_factor_bands = optimum.likelihood.factorises and not optimum.likelihood.is_restricted
 
     @cached_property
     def _point(self) -> tuple[Array, dict[str, int]]:
@@ -151,23 +147,6 @@ class RegressionView:
         means = [np.bincount(groups, weights * v) / np.bincount(groups, weights) for v in (x, self.data.low[rows])]
         return Series(means[0], means[1])
 
-    def column_of(self, name: object) -> str:
-        """The key in the rows of a covariate that the user names."""
-        header = self.optimum.likelihood.model.columns.get(str(name), str(name))
-        if not (found := [key for key in (header, codes_of(header)) if key in self._used]):
-            raise ModelError(
-                f"{name} is not a covariate of {self.factor.label}.{suggestion(header, map(self.name, self._used))}"
-            )
-        return found[0]
-
-    def levels(self, key: str) -> tuple[str, ...] | None:
-        """The labels, if the key is that of a column of labels."""
-        return next((labels for header, labels in self.dataset.levels.items() if codes_of(header) == key), None)
-
-    def name(self, key: str) -> str:
-        """A key as the user knows the column."""
-        return key if self.levels(key) is None else header_of(key)
-
     def layout(self, x: str | None = None) -> tuple[str | None, str | None, list[str]]:
         """The covariate for the x axis, one that splits the rows into a few curves, and the rest."""
         distinct = {key: len(np.unique(self.rows.columns[key])) for key in self.covariates}
@@ -179,45 +158,18 @@ class RegressionView:
         by = few[0] if few and len(rest) == 1 else None
         return x, by, [key for key in rest if key != by]
 
-    def settings(self, at: Mapping[str, object] | None) -> dict[str, float]:
-        """The value at which each covariate is held: the given one, else its median or its commonest label."""
-        found = {}
-        for key in self._used:
-            values, weights = self.rows.columns[key], self.data.weights
-            if self.levels(key) is None:
-                found[key] = float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
-            else:
-                found[key] = float(np.bincount(values.astype(np.intp), weights).argmax())
-        if at is not None and not isinstance(at, Mapping):
-            raise ModelError(f"at maps covariates to values, not a {type(at).__name__}.")
-        for name, value in (at or {}).items():
-            key = self.column_of(name)
-            given = new_rows(self.optimum.likelihood.model, self.dataset, {self.name(key): value}, [column(key)]).rows
-            if given.size != 1:
-                raise ModelError(f"at holds one value for {name}.")
-            found[key] = float(given.columns[key][0])
-        return found
-
-    def grid(self, x: str) -> Array:
-        """The values of a covariate at which to draw."""
-        values = np.unique(self.rows.columns[x])
-        if self.levels(x) is not None or (len(values) == 2 and np.ptp(values) == 1):
-            return values
-        if not is_multiplicative(values):
-            return np.linspace(values[0], values[-1], int(np.clip(2 * len(values), _POINTS, 1_000)))
-        least = values[values > 0][0]
-        return np.append(
-            np.linspace(values[0], least, 20 * int(values[0] == 0), False), np.geomspace(least, values[-1], 220)
-        )
-
     def groups(self, by: str | None) -> Index:
         """For each row, the position of its curve."""
         return np.unique(self.rows.columns[by], return_inverse=True)[1] if by else np.zeros(self.rows.size, np.intp)
 
-    def setting_text(self, key: str, value: float) -> str:
-        """A covariate at one value, such as dose = 2."""
-        labels = self.levels(key)
-        return f"{self.name(key)} = {labels[int(value)] if labels else format(value, 'g')}"
+    def centres(self, rows: Rows, level: float) -> Array:
+        if self._has_factor_bands:
+            bands = FactorBands(self.optimum, self.which, rows, level, self._shown)
+            ends = np.full((2, rows.size), np.nan) if self._no_mean else bands.for_mean()
+            return np.array([[self.centre(rows), *ends]])
+        averaged = FitPredictor(self.optimum, self.dataset, self.seed).response_bands(self.which, rows, level)
+        counts = np.array([[averaged.moments()[0], *averaged.for_mean()]])
+        return np.asarray(counts / on_rows(self._trials, rows))
 
     def curves(self, x: str, by: str | None, held: Mapping[str, float], level: float) -> list[Series]:
         """The fitted centre along x, for each value of `by`. With latents it is that of a new group."""
@@ -244,12 +196,11 @@ class RegressionView:
 
     def _curve(self, x: str, held: Mapping[str, float], level: float) -> Series:
         grid = self.grid(x)
-        new_levels = {key: float(len(self.levels(key) or ())) for key in self._latent}
-        columns = {key: np.full(len(grid), value) for key, value in {**held, **new_levels}.items()}
+        columns = {key: np.full(len(grid), value) for key, value in held.items()}
         return self._along(grid, Rows(len(grid), columns | {x: grid}), level)
 
     def _along(self, grid: Array, rows: Rows, level: float) -> Series:
-        if self._latent or self.optimum.likelihood.is_restricted:
+        if not self._has_factor_bands:
             predictor = FitPredictor(self.optimum, self.dataset, self.seed)
             found = predictor.columns(self.which, replace(self.dataset, rows=rows), level)
             size = on_rows(self._trials, rows)
