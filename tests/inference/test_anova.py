@@ -11,6 +11,7 @@ from scipy import special, stats
 from statsmodels.stats.anova import anova_lm
 
 import thetahat as th
+from thetahat.inference.anova import may_change_verdict
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +96,42 @@ def test_a_model_without_a_formula_has_none_of_these(data):
     for method in (fit.anova, fit.ratios):
         with pytest.raises(th.ModelError, match="linear"):
             method()
+
+
+@pytest.fixture(scope="module")
+def split_plot():
+    """Eight plots, each with one level of a and all three of c. With it, the exact F test of a."""
+    rng = np.random.default_rng(5)
+    plot = np.repeat(np.arange(8), 3)
+    frame = pd.DataFrame({"plot": plot, "a": np.where(plot % 2, "q", "p"), "c": list("uvw") * 8})
+    frame["y"] = 3.0 * (plot % 2) + 2 * rng.normal(size=8)[plot] + rng.normal(size=24)
+    return frame, smf.ols("y ~ a", frame.groupby(["plot", "a"], as_index=False).y.mean()).fit()
+
+
+def test_reml_gives_the_f_tests_of_a_split_plot(split_plot):
+    frame, between = split_plot
+    fit = th.fit("y ~ normal(linear(a*c + (1 | plot)), s)", frame, method="reml")
+    found = fit.anova()
+    interaction = "y ~ C(plot) + c + I((a == 'q') & (c == 'v')) + I((a == 'q') & (c == 'w'))"
+    within = anova_lm(smf.ols("y ~ C(plot) + c", frame).fit(), smf.ols(interaction, frame).fit())
+    assert found.denominator_df == pytest.approx({"a": 6, "c": 12, "a:c": 12}, rel=1e-3)
+    assert found.pvalue["a"] == pytest.approx(between.f_pvalue, rel=1e-3)
+    assert found.pvalue["a:c"] == pytest.approx(within["Pr(>F)"][1], rel=1e-3)
+    contrast = fit.means("a").contrasts().intervals["q - p"]
+    assert tuple(contrast) == pytest.approx(tuple(between.conf_int().loc["a[T.q]"]), rel=1e-3)
+    assert fit.pvalues["b[a=q]"] == pytest.approx(fit.test("b[a=q] = 0").pvalue)
+    with pytest.raises(th.FitError, match="REML"):
+        fit.anova("chi2")
+
+
+def test_few_groups_get_bartletts_correction_where_it_matters(split_plot):
+    frame, between = split_plot
+    fit = th.fit("y ~ normal(linear(a*c + (1 | plot)), s)", frame)
+    found = fit.anova()
+    assert found.method["a"] == "bartlett"
+    assert found.pvalue["a"] == pytest.approx(between.f_pvalue, rel=0.35)
+    assert fit.anova("chi2").pvalue["a"] < between.f_pvalue / 2
+
+
+def test_only_a_p_value_near_the_usual_levels_is_corrected():
+    assert [may_change_verdict(p) for p in (1e-6, 0.004, 0.05, 0.3)] == [False, True, True, False]

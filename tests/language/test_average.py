@@ -76,3 +76,9 @@ def test_derivatives_of_the_first_three_orders():
     found = program(nodes, {"k": 0, "m": 1}).values(np.array([[0.3, 0.0, 0.2]]), NO_ROWS).ravel()
     terms = np.exp(0.3 * x + 0.2 * codes)
     assert found == pytest.approx([np.average(terms * f, weights=weights) for f in (1, x, x * codes, x**2 * codes)])
+
+
+def test_an_average_of_latents_is_said_not_to_be_reported(data):
+    fit = th.fit("y ~ normal(linear(d + (1 | x)), s); level = average(mean(y, d=1))", data)
+    assert "level" not in fit.estimate
+    assert any(note.startswith("level depends on the latent") for note in fit.notes)

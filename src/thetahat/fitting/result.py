@@ -334,7 +334,8 @@ class Fit(Result):
     def anova(self, method: str = "auto", *, seed: int | None = None) -> Anova:
         """Type II tests of the terms of `linear(...)`: each after all the terms that do not contain it.
 
-        "chi2" is the plain likelihood ratio. "auto" is the F test for normal errors and for REML.
+        "chi2" is the plain likelihood ratio. "auto" is the F test for normal errors and for REML. Otherwise it adds
+        Bartlett's correction in a very small sample, where that could change a term's verdict.
         """
         from thetahat.inference.anova import anova
 

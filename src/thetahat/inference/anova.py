@@ -7,26 +7,38 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from thetahat.errors import ModelError, suggestion
+from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.refit import Simulated, Solver, refit, replicate
 from thetahat.findings import Finding
+from thetahat.inference.calibration import BUDGET
 from thetahat.inference.coefficients import Coefficients, coordinates_of, estimable, without
 from thetahat.inference.hypothesis import best_under
 from thetahat.inference.normal_errors import NormalErrors, normal_errors
 from thetahat.inference.profiles import beats_maximum
-from thetahat.inference.significance import stopped_short
+from thetahat.inference.satterthwaite import wald_f
+from thetahat.inference.significance import stopped_short, suits_bartlett
 from thetahat.inference.test_result import doubts
+from thetahat.numerics.arrays import Array
+from thetahat.optimize.approximate import approximate_maxima
 from thetahat.optimize.result import OptimizeResult
 from thetahat.result import Result
 from thetahat.tables.output import make_frame
 
 METHODS = ("auto", "chi2")
+#: A small sample makes χ² too eager. So a larger p-value stands, and so does one that is far below any usual level.
+_DOUBTFUL_PVALUES = (1e-3, 0.1)
+#: These give the mean of a statistic on one degree of freedom to 4.5 %.
+_BARTLETT_REPS = 1000
+#: A table has many terms, so each gets a share of what one test may spend: a second or two.
+_TERM_BUDGET = BUDGET / 7
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,6 +140,10 @@ class _TermTester:
             message = f"{comparison.label} adds nothing that the other terms lack, so it has no test."
             self.findings.append(Finding("unidentified", (), message))
             return TermTest(0, np.nan, np.nan, "")
+        if optimum.likelihood.is_restricted and optimum.likelihood.fixed_effects[list(comparison.both)].any():
+            if self._method == "chi2":
+                raise FitError('REML has no likelihood ratio for fixed effects. Use anova(), or fit by method="ml".')
+            return _wald_test(optimum, comparison, df)
         larger = self._maximum(comparison.higher, comparison.label)
         smaller = self._maximum(comparison.both, comparison.label)
         if beats_maximum(max(smaller - larger, larger - optimum.value), optimum.value):
@@ -137,7 +153,28 @@ class _TermTester:
         errors = self._errors
         if errors is not None and errors.df[0] > 0 and errors.curve[list(comparison.both)].all():
             return f_test(deviance, 2 * (optimum.value - larger), df, errors)
-        return TermTest(df, deviance, float(special.chdtrc(df, deviance)), "chi2")
+        pvalue = float(special.chdtrc(df, deviance))
+        if self._method == "auto" and may_change_verdict(pvalue) and suits_bartlett(optimum, _TERM_BUDGET):
+            mean = self._mean_deviance(comparison)
+            if mean > 0:
+                return TermTest(df, deviance, float(special.chdtrc(df, deviance * df / mean)), "bartlett")
+        return TermTest(df, deviance, pvalue, "chi2")
+
+    def _mean_deviance(self, comparison: _Comparison) -> float:
+        """The statistic's mean on data that are drawn without the term. NaN if most fits to them fail."""
+        optimum, theta = self._optimum, self._fits[comparison.both].theta[0]
+        smaller = partial(without(optimum, comparison.both).maximise, rough=False)
+        larger: Solver = partial(approximate_maxima, rough=False)
+        if comparison.higher:
+            larger = partial(without(optimum, comparison.higher).maximise, rough=False)
+
+        def deviances(reduced: Estimates, rng: np.random.Generator) -> Array:
+            full = refit(reduced.likelihood, reduced.theta, larger)
+            return np.asarray(2 * np.maximum(full.value - reduced.value, 0))[reduced.converged & full.converged]
+
+        source = Simulated(optimum.likelihood.simulator(), theta)
+        drawn = np.concatenate(replicate(source, theta, deviances, _BARTLETT_REPS, self._seed, solver=smaller))
+        return float(drawn.mean()) if 2 * len(drawn) > _BARTLETT_REPS else np.nan
 
     def _maximum(self, dropped: Coefficients, label: str) -> float:
         """The highest value with these coefficients at 0."""
@@ -149,6 +186,30 @@ class _TermTester:
                 message = f"A fit for the test of {label} did not converge, so its statistic may be wrong."
                 self.findings.append(Finding("not_converged", (), message, grave=True))
         return float(self._fits[dropped].value[0])
+
+
+def may_change_verdict(pvalue: float) -> bool:
+    """Whether a correction for a small sample could take a p-value across one of the usual levels."""
+    return _DOUBTFUL_PVALUES[0] < pvalue < _DOUBTFUL_PVALUES[1]
+
+
+def _wald_test(optimum: Optimum, comparison: _Comparison, df: int) -> TermTest:
+    """Of the part of a term and its higher terms that is uncorrelated with the estimates of the higher terms."""
+    exprs = [optimum.likelihood.transform.leaf(at) for at in comparison.both]
+    gradients = optimum.gradients(exprs)
+    covariance = gradients @ optimum.covariance @ gradients.T
+    tested = estimable(optimum, comparison.both)
+    if comparison.higher:
+        higher = estimable(optimum, comparison.higher) @ np.equal.outer(comparison.higher, comparison.both)
+        tested, higher = (_standardised(rows, covariance) for rows in (tested, higher))
+        tested = np.linalg.svd(tested @ covariance @ higher.T)[0][:, -df:].T @ tested
+    found = wald_f(optimum, tested @ gradients, tested @ optimum.values(exprs))
+    return TermTest(df, found.statistic, found.pvalue, "f", found.denominator_df)
+
+
+def _standardised(combinations: Array, covariance: Array) -> Array:
+    """The combinations, each scaled to a variance of 1."""
+    return np.asarray(combinations / np.sqrt((combinations @ covariance * combinations).sum(axis=1, keepdims=True)))
 
 
 def f_test(deviance: float, higher_deviance: float, df: int, errors: NormalErrors) -> TermTest:

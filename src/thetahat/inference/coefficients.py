@@ -13,6 +13,7 @@ from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.inference.hypothesis import Hypothesis, hypothesis_of
 from thetahat.inference.normal_errors import normal_errors
+from thetahat.inference.satterthwaite import degrees_of_freedom
 from thetahat.inference.significance import stopped_short
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.trust_region import first_dataset
@@ -68,6 +69,8 @@ class StudentScale(NamedTuple):
 
 def student_scale(optimum: Optimum, gradients: Array) -> StudentScale:
     """For quantities with these gradients. It is exact for a linear model with normal errors."""
+    if optimum.likelihood.is_restricted:
+        return StudentScale(1.0, degrees_of_freedom(optimum, gradients))
     errors = normal_errors(Estimates.of(optimum))
     if errors is not None:
         return StudentScale(float(np.sqrt(errors.n[0] / errors.df[0])), np.full(len(gradients), errors.df[0]))
@@ -83,11 +86,13 @@ class CoefficientTests(NamedTuple):
 
 
 def coefficient_tests(optimum: Optimum, quick: bool) -> CoefficientTests:
-    """By t for normal errors, and otherwise by the likelihood ratio, or by Wald's test if it must be `quick`."""
+    """By t for normal errors and REML, and otherwise by the likelihood ratio, or by Wald's test if it must be `quick`."""
     positions = free_coefficients(optimum)
     if not positions or optimum.degenerate:
         return CoefficientTests(dict.fromkeys(positions, np.nan), "")
-    if normal_errors(Estimates.of(optimum)) is not None:
+    if optimum.likelihood.is_restricted:
+        method = "Satterthwaite's t"
+    elif normal_errors(Estimates.of(optimum)) is not None:
         method = "t"
     elif quick:
         method = "Wald"
@@ -96,6 +101,8 @@ def coefficient_tests(optimum: Optimum, quick: bool) -> CoefficientTests:
         return CoefficientTests(pvalues, "likelihood-ratio")
     exprs = [optimum.likelihood.transform.leaf(at) for at in positions.values()]
     inflation, df = student_scale(optimum, optimum.gradients(exprs))
+    if method == "Wald":  # as the printed intervals are
+        df = np.full(len(exprs), np.inf)
     with np.errstate(all="ignore"):
         t = np.abs(optimum.values(exprs)) / (inflation * optimum.errors(exprs))
     return CoefficientTests(dict(zip(positions, (2 * special.stdtr(df, -t)).tolist(), strict=True)), method)

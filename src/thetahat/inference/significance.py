@@ -70,6 +70,14 @@ def stopped_short(converged: bool, decrement: float) -> bool:
     return not converged and decrement > _CLOSE_ENOUGH
 
 
+def suits_bartlett(optimum: Optimum, budget: float = BUDGET) -> bool:
+    """Whether the sample is small enough to need Bartlett's correction, and the budget allows for it."""
+    estimates = Estimates.of(optimum)
+    if rows_per_parameter(estimates)[0] >= _TINY_SAMPLE or evaluation_cost(estimates) * _BARTLETT_REPS > budget:
+        return False
+    return not (optimum.likelihood.has_prior or optimum.has(Status.SEPARATED))
+
+
 def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling) -> Test:
     """Test equalities among the parameters."""
     found = doubts(optimum)
@@ -157,9 +165,7 @@ def _test(optimum: Optimum, null: _FittedNull, method: str, plan: Resampling) ->
         size, errors = rows_per_parameter(estimates)[0], normal_errors(estimates)
         if size < SMALL_SAMPLE and errors is not None and errors.df[0] > 0 and not (null.tested & errors.noise).any():
             return replace(asymptotic, pvalue=f_tail(statistic, null.df, errors.n[0], errors.df[0]), method="f")
-        if size >= _TINY_SAMPLE or evaluation_cost(estimates) * _BARTLETT_REPS > BUDGET:
-            return asymptotic
-        if optimum.likelihood.has_default_prior or optimum.has(Status.SEPARATED):
+        if not suits_bartlett(optimum):
             return asymptotic
         drawn = _simulate(optimum, null, null.shape, plan.reps or _BARTLETT_REPS, plan.seed)
         result = simulated(_NAME, null.text, statistic, null.df, drawn, found)

@@ -26,7 +26,7 @@ from thetahat.language.multi_normal import describes_latents
 from thetahat.language.ordinal import cut_labels, empty_levels
 from thetahat.language.parameter import Parameter, numbers_by_name
 from thetahat.language.predictors import choices_of, described_predictors, knots_of, with_coefficients
-from thetahat.language.reading import declared_unknowns, idle_definitions, read_parts
+from thetahat.language.reading import declared_unknowns, idle_definitions, latent_averages, read_parts
 from thetahat.language.syntax import Node
 from thetahat.tables.data import Levels, codes_of
 
@@ -110,7 +110,8 @@ class Model:
         if binding.formulas:
             reader = replace(reader, binding=replace(binding, knots=knots_of(reader, rows)))
         model = _assembled(read_parts(reader, declared, rows), reader)
-        return model.with_notes(*idle_definitions(reader), *empty_levels(binding.ordinals, levels, rows))
+        notes = [*idle_definitions(reader), *latent_averages(reader, model.latents)]
+        return model.with_notes(*notes, *empty_levels(binding.ordinals, levels, rows))
 
     @staticmethod
     def from_factors(

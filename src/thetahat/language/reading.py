@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
+from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import GATHER, ZERO, Expr, column, column_names, gather
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import POSITIVE
-from thetahat.language.binding import Binding
+from thetahat.language.binding import AVERAGE, Binding
 from thetahat.language.builder import ModelBuilder, ModelParts
 from thetahat.language.covariance import normal_chain
 from thetahat.language.factor import Constraint, Factor
@@ -205,4 +206,15 @@ def idle_definitions(reader: FactorReader) -> list[str]:
         columns = [] if name in used else column_names([reader.defined(name)])
         if columns:
             notes.append(f"{name} varies with {header_of(columns[0])}, so it is not reported. Give that a value.")
+    return notes
+
+
+def latent_averages(reader: FactorReader, latents: Collection[str]) -> list[str]:
+    """Notes on the definitions that take an average, but are not reported because they hold a latent."""
+    notes = []
+    for name, statement in reader.binding.definitions.items() if reader.binding.averages else ():
+        expr = reader.defined(name)
+        held = [latent for latent in names_in(expr) if latent in latents]
+        if held and not expr.by_row and any(node.calls(AVERAGE) for node in statement.walk()):
+            notes.append(f"{name} depends on the latent {held[0]}, so it is not reported. fit.means averages over it.")
     return notes

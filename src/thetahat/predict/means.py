@@ -39,6 +39,8 @@ _MOST_VALUES = 20
 _MOST_CONTRASTS = 4_950
 #: The step of a difference, in standard errors.
 _STEP = 1e-3
+#: The relative rounding error of such a difference. A slope below it is 0, as is that of a linear mean in a variance.
+_ROUNDING = 2e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -267,9 +269,11 @@ def _margin(optimum: Optimum, which: int, category: int | None, rows: Rows) -> t
         return np.asarray(np.average(mean, weights=present.frequencies))
 
     # A variance of 0 or a correlation of ±1 is held where it is.
-    gradient = np.zeros(len(optimum.theta))
+    units = np.minimum(optimum.unit, likelihood.max_step)
+    changes = np.zeros(len(units))
     for at in np.flatnonzero(optimum.free & ~optimum.where(Status.BOUNDARY)):
-        step = min(optimum.unit[at], likelihood.max_step[at])
-        direction = np.where(np.arange(len(gradient)) == at, step, 0.0)
-        gradient[at] = central_difference(partial(margin_along, direction), _STEP) / step
-    return float(margin_along(gradient, 0.0)), gradient
+        direction = np.where(np.arange(len(units)) == at, units, 0.0)
+        changes[at] = central_difference(partial(margin_along, direction), _STEP)
+    value = float(margin_along(units, 0.0))
+    rounding = _ROUNDING * (abs(value) + 1e3 * np.abs(changes).max())
+    return value, np.where(np.abs(changes) <= rounding, 0.0, changes / units)
