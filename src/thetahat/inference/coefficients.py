@@ -86,7 +86,7 @@ class CoefficientTests(NamedTuple):
 
 
 def coefficient_tests(optimum: Optimum, quick: bool) -> CoefficientTests:
-    """By t for normal errors and REML, and otherwise by the likelihood ratio, or by Wald's test if it must be `quick`."""
+    """By t for normal errors and REML, and otherwise by the likelihood ratio, or by Wald's test if `quick`."""
     positions = free_coefficients(optimum)
     if not positions or optimum.degenerate:
         return CoefficientTests(dict.fromkeys(positions, np.nan), "")
