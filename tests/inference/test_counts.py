@@ -88,3 +88,13 @@ def test_the_limit_for_a_ratio_of_two_rates_lies_between_the_conditional_mid_p_a
     ratio = limit(th.fit("6 ~ poisson(ratio*m); 4 ~ poisson(m); ratio > 0; m > 0", None), "ratio")
     given_total = stats.binom(10, ratio / (1 + ratio))
     assert given_total.cdf(6) - given_total.pmf(6) / 3 < 0.1 < given_total.cdf(6)
+
+
+@pytest.mark.parametrize("level", [0.2, 0.5, 1 - 1e-9])
+def test_the_limit_is_exact_at_any_level(level):
+    found = th.fit("4 ~ poisson(m)", None).interval("m", level, side="upper")
+    assert found.high == pytest.approx(stats.gamma.ppf(level, 5), rel=1e-4)
+
+
+def test_a_count_s_quantile_takes_its_value_at_the_exact_limit():
+    assert limit(th.fit("n ~ poisson(m)", [4]), "quantile(n, 0.5)") == stats.poisson.median(garwood(4))

@@ -61,6 +61,8 @@ class CalibrationOptions:
     reps: int | None = None
     seed: int = 0
     budget: float = BUDGET
+    #: Whether each end is a one-sided limit, even if both are asked for.
+    one_sided: bool = False
 
 
 def _informative_rows(factor: Factor, rows: Rows, dataset_index: Index) -> Array:
@@ -126,8 +128,8 @@ class Calibrator:
         count = len(profiles.member)
         self.profiles = profiles
         self.z = np.tile(z, count // 2)
-        self.one_sided = bool(np.isinf(z).any())
         self.options = options or CalibrationOptions()
+        self.one_sided = self.options.one_sided or bool(np.isinf(z).any())
         self.pending = np.ones(count, dtype=bool)
         self.calibration = np.full(count, Calibration.NONE)
         self.rstar_failed = np.zeros(count, dtype=bool)
@@ -161,7 +163,8 @@ class Calibrator:
         paths = np.flatnonzero(self.pending)
         if not self.one_sided or not len(paths) or not has_one_parameter(self.profiles.estimates.likelihood):
             return
-        self._trace_uncorrected(paths)
+        # At a low level too, the distribution is taken from a point on the limit's own side of the estimate.
+        self.profiles.trace(paths, self.profiles.side[paths] * np.maximum(np.abs(self.z[paths]), 1))
         roots = np.full(len(self.z), np.nan)
         roots[paths] = exact_roots(self.profiles, paths, self.z[paths])
         self.out_of_range = roots == 0

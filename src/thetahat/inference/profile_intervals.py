@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -52,6 +52,8 @@ def profile_intervals(
 ) -> list[ProfileInterval]:
     """The intervals of one fit, calibrated unless `options` is None."""
     optimum = clear_of_poles(optimum)
+    if options is not None:
+        options = replace(options, one_sided=bool(np.isinf(z).any()))
 
     def trace(surrogates: Sequence[Expr], root: float | None) -> tuple[Array, Array]:
         roots = _two_sided(z, root or 0.0)
@@ -146,6 +148,7 @@ def _calibrate_fit(calibrator: Calibrator, optimum: Optimum, exprs: Sequence[Exp
     gradients = optimum.gradients(exprs)[calibrator.profiles.which]
     doubtful = optimum.undetermined(gradients)
     _calibrate_normal(calibrator, small)
+    calibrator.by_counts()
     if small.any() and not likelihood.has_prior and has_certain_outcome(optimum):
         # Such an outcome has probability exp(-r²/2) at the end, and nothing is more extreme.
         # That is set to 1 - level: the mid-p rule for two sides, and the exact limit for one.
@@ -153,7 +156,6 @@ def _calibrate_fit(calibrator: Calibrator, optimum: Optimum, exprs: Sequence[Exp
         at_limit[list(optimum.diverging)] = True
         calibration = Calibration.MID_P if np.isfinite(z).all() else Calibration.EXACT
         calibrator.by_roots(small & (gradients[:, at_limit] != 0).any(axis=1), calibration, _exponential_roots(z))
-    calibrator.by_counts()
     if optimum.has(Status.UNIDENTIFIED | Status.SEPARATED | Status.TOO_FEW_DATA):
         return
     if optimum.has(Status.NONREGULAR):
