@@ -47,7 +47,7 @@ def test_the_plot_draws_the_prior_and_the_posterior(post):
 def test_the_report_keeps_labels_as_text(post, tmp_path):
     post.report(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
-    assert page.count("<img") == 4
+    assert page.count("<img") == 5
     assert "m[&lt;b&gt;]" in page
     assert "m[<b>]" not in page + post._repr_html_()
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 _NOTEBOOK_ROWS = 60
 #: Profiles are drawn up to this many rows × quantities × parameters.
 _PROFILE_WORK = 200_000
+#: A panel for each group is slow to draw, so the page has them only for this many.
+_MOST_GROUPS = 20
 _CAPTIONS = {
     "auto": "The fit beside the data. Bands are pointwise. Residuals are standard normal if the model is right.",
     "effects": "The fitted response along each term. Bands are pointwise.",
@@ -65,7 +67,11 @@ def _pictures(fit: Fit) -> list[page.Block]:
     optimum, blocks = fit.optimum, [page.section("Pictures")]
     work = fit.dataset.size * len(fit.intervals) * len(fit.names) * optimum.likelihood.cost
     model = optimum.likelihood.model
-    groups = [model.index_columns[name][0] for name in model.latents if name not in model.per_row]
+    groups = [
+        model.index_columns[name][0]
+        for name, latent in model.latents.items()
+        if name not in model.per_row and latent.size <= _MOST_GROUPS
+    ]
     shown: set[str] = set()
     for kind, caption in _CAPTIONS.items():
         if kind == "profile" and not (0 < work <= _PROFILE_WORK and fit.ok):
