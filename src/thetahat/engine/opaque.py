@@ -154,12 +154,16 @@ class Opaque:
             parts.append(self._by_halves(half) if values is None else np.broadcast_to(values, _size(half)))
         return np.concatenate(parts)
 
-    def check_levels(self, i: int, leaks: Callable[[Array], bool], args: Sequence[Array]) -> None:
+    def check_levels(self, i: int, leaks: Callable[[Array], bool | None], args: Sequence[Array]) -> None:
         """Refuse a function whose rows depend on other levels than their own, as all levels are differenced at once."""
         name, position = self.indexed[i]
-        self._differenced[i] += 1
-        if self._differenced[i] <= _FIRST_TESTS or self._differenced[i] % _TEST_EVERY == 0:
-            self._leaks += leaks(args[position])
+        count = self._differenced[i] + 1
+        if count <= _FIRST_TESTS or count % _TEST_EVERY == 0:
+            found = leaks(args[position])
+            if found is None:  # a search passes many absurd points, which must not use up the tests
+                return
+            self._leaks += found
+        self._differenced[i] = count
         if self._leaks > _MOST_LEAKS:
             raise ModelError(
                 f"The function {self.name} mixes the levels of {name}: a row of its result depends on another level "
@@ -247,19 +251,25 @@ class _Neighbourhood:
             self._stencils[i] = stencil
         return self._stencils[i]
 
-    def _leaks(self, i: int, step: float, levels: Array) -> bool:
-        """Whether moving some levels moves the rows of others. Any two levels differ in one of their binary digits."""
+    def _leaks(self, i: int, step: float, levels: Array) -> bool | None:
+        """Whether moving some levels moves the rows of others, or None if it moves no row, as where shares saturate.
+
+        Any two levels differ in one of their binary digits.
+        """
         codes = np.unique(levels, return_inverse=True)[1]
         largest = partial(largest_where_finite, centre=self.value)
+        rounding = 1e-10 * largest(self.value)
+        responds = False
         for digit in range(int(codes.max()).bit_length()):
             for moving in (codes >> digit & 1 == 0, codes >> digit & 1 == 1):
                 up = self._moved({i: step * moving})
                 down = self._moved({i: -step * moving})
                 leak = largest(np.where(moving, 0.0, up - down))
                 bend = largest(np.where(moving, 0.0, up + down - 2 * self.value))
-                if leak > max(_LEAK * largest(up - down), 1e-10 * largest(self.value), 10 * bend):
+                if leak > max(_LEAK * largest(up - down), rounding, 10 * bend):
                     return True
-        return False
+                responds |= bool(largest(up - down) > rounding)
+        return False if responds else None
 
     def derivative(self, by: tuple[int, ...]) -> Array:
         if not by or not np.isfinite(self.value).any():
