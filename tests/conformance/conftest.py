@@ -156,6 +156,11 @@ def treated_groups(rng):
     return table | {"arm": arm, "y": table["y"] + (arm == "b")}
 
 
+def bent_line(rng):
+    x = np.linspace(-1, 1, 30)
+    return {"x": x, "y": rng.normal(1 + 4 * x + np.cos(np.pi * x), 0.2)}
+
+
 def grouped_trials(rng):
     x = np.linspace(-1, 1, 36)
     g = np.arange(36) % 12
@@ -477,6 +482,21 @@ KINDS = [
         method="reml (exact)",
         sum_of_rows=False,
         refuses=WITH_LATENTS | {"scores": "no sum over rows", "posterior": "reml"},
+    ),
+    Kind(
+        "formula with a smooth",
+        "y ~ normal(linear(smooth(x, knots=3)), s)",
+        bent_line,
+        truth={"b[Intercept]": 1, "b[smooth(x).slope]": 4, "b.sd[smooth(x)]": 1, "s": 0.2},
+        target="b[smooth(x).slope]",
+        null="b[Intercept] = 1",
+        nested="y ~ normal(1 + linear(0 + smooth(x, knots=3)), s)",
+        priors="b ~ normal(0, 10); b.sd ~ half_normal(5); s ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "y": [2.5, 3.0]},
+        units=(["x"], {"b[smooth(x).slope]": -1}),
+        method="ml (exact)",
+        sum_of_rows=False,
+        refuses=WITH_LATENTS | dict.fromkeys(["sandwich interval", "sandwich errors"], "more independent groups"),
     ),
     Kind(
         "latents by quadrature",

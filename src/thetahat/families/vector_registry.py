@@ -16,6 +16,8 @@ class Vector(NamedTuple):
     event: Event
     #: Whether its argument holds Dirichlet concentrations, and not a simplex of chances.
     concentrations: bool
+    #: Whether its own parameters take the place of an intercept in its argument, as cuts do.
+    absorbs_intercept: bool = False
 
     @property
     def argument(self) -> str:
@@ -41,6 +43,7 @@ VECTORS = {
         'MASS::polr(method="logistic")',
         Event.LABEL,
         concentrations=False,
+        absorbs_intercept=True,
     ),
     "ordered_probit": Vector(
         "ordered_probit(eta)",
@@ -50,6 +53,7 @@ VECTORS = {
         'MASS::polr(method="probit")',
         Event.LABEL,
         concentrations=False,
+        absorbs_intercept=True,
     ),
     "multinomial": Vector(
         "multinomial(p)",

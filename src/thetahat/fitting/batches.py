@@ -125,6 +125,8 @@ def fit_groups(
     left = {label: groups.dataset(group) for label, group in numbers.items() if label not in found}
     if _reads_all_rows(model):  # it must be given its own group's rows alone
         complete[:] = False
+    if model.smooth_latents:  # a smooth's basis sums to 0 over its own group's rows
+        complete[:] = False
     tasks = [(model, part) if complete[numbers[label]] else part.table for label, part in left.items()]
     found |= zip(left, run_each(partial(_fit_one, options), tasks, workers, "Fitting groups"), strict=True)
 

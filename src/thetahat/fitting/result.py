@@ -28,6 +28,7 @@ from thetahat.inference.calibration import relative_cost
 from thetahat.inference.intervals import Interval, intervals
 from thetahat.inference.standard_errors import standard_errors
 from thetahat.language.empty_cells import empty_cell_findings
+from thetahat.language.far_columns import far_column_findings
 from thetahat.likelihood.targets import target_of
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array
@@ -192,6 +193,7 @@ class Fit(Result):
             return self.reported.findings
         of_data = self.dataset.table.findings(self.dataset.levels)
         of_data += empty_cell_findings(self.optimum.likelihood.model, self.dataset)
+        of_data += far_column_findings(self.optimum.likelihood.model, self.dataset.rows, self.optimum.findings)
         check = adequacy if self.optimum.likelihood.has_all_rows else adequacy_on_sample
         return self.optimum.findings + check(without_restriction(self.optimum), self.dataset) + of_data
 

@@ -10,6 +10,7 @@ from thetahat.language.covariance import BlockLabels, free_covariances
 from thetahat.language.joins import Join
 from thetahat.language.linear.coding import Coding
 from thetahat.language.linear.formula import Formula, Role
+from thetahat.language.linear.smooths import SmoothBasis
 from thetahat.language.linear.splines import Knots
 from thetahat.language.linear.statements import FormulaFinder, coefficients_index, parameter_names, refuse_notation
 from thetahat.language.multi_normal import MATRIX, describes_latents, is_multi_normal
@@ -87,9 +88,11 @@ class Binding:
     bare_columns: tuple[str, ...] = ()
     text_columns: frozenset[str] = frozenset()
     factor_columns: tuple[str, ...] = ()
-    #: What the levels and the rows add: each formula's coefficients, by their name, and each spline's knots.
+    #: What the levels and the rows add: each formula's coefficients, by their name; and by their
+    #: `basis_name`, each spline's knots and each smooth's basis.
     codings: dict[str, Coding] = field(default_factory=dict)
     knots: dict[str, Knots] = field(default_factory=dict)
+    smooths: dict[str, SmoothBasis] = field(default_factory=dict)
 
     @property
     def covariance_parameters(self) -> dict[str, Parameter]:
@@ -340,7 +343,7 @@ class _Binder(Statements):
                     message = f"The data have no column {variable.label}.{suggestion(variable.label, self.headers)}"
                     raise self.error(message, variable.node)
             self._index(formula.name, coefficients_index(formula.name))
-            for matrix in parameter_names(formula.name)[1:] if formula.groupings else ():
+            for matrix in parameter_names(formula.name)[1:] if formula.has_latents else ():
                 self._index(matrix, matrix)
             self._check_coefficients_name(formula.name)
 

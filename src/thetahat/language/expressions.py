@@ -172,7 +172,7 @@ class ExpressionReader(ABC):
         if name not in self.predictors:
             binding = self.binding
             own = replace(self, text=binding.text)
-            expander = Expander(own.expr, self.element, binding.columns, self.levels, binding.knots)
+            expander = Expander(own.expr, self.element, binding.columns, self.levels, binding.knots, binding.smooths)
             self.predictors[name] = expander.predictor(binding.codings[name])
         return self.predictors[name]
 

@@ -25,7 +25,7 @@ from thetahat.language.linear.predictor import LinearPredictor
 from thetahat.language.multi_normal import describes_latents
 from thetahat.language.ordinal import cut_labels, empty_levels
 from thetahat.language.parameter import Parameter, numbers_by_name
-from thetahat.language.predictors import choices_of, described_predictors, knots_of, with_coefficients
+from thetahat.language.predictors import choices_of, described_predictors, with_bases, with_coefficients
 from thetahat.language.reading import declared_unknowns, idle_definitions, latent_averages, read_parts
 from thetahat.language.syntax import Node
 from thetahat.tables.data import Levels, codes_of
@@ -108,7 +108,8 @@ class Model:
         if binding.averages:
             reader = replace(reader, rows=rows)
         if binding.formulas:
-            reader = replace(reader, binding=replace(binding, knots=knots_of(reader, rows)))
+            reader = replace(reader, binding=with_bases(reader, rows))
+            declared = declared_unknowns(reader.binding, levels)
         model = _assembled(read_parts(reader, declared, rows), reader)
         notes = [*idle_definitions(reader), *latent_averages(reader, model.latents)]
         return model.with_notes(*notes, *empty_levels(binding.ordinals, levels, rows))
@@ -323,6 +324,11 @@ class Model:
         """Each `linear(...)`, by the name of its coefficients."""
         factors = [*self.observations, *self.latent_laws.values(), *self.priors.values()]
         return ReadOnly(described_predictors(self._reader, factors))
+
+    @property
+    def smooth_latents(self) -> frozenset[str]:
+        """The latents whose levels are the basis functions of a smooth, and not groups of rows."""
+        return frozenset(latent for coding in self._reader.binding.codings.values() for latent in coding.smooths)
 
     @property
     def factor_columns(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from thetahat.engine.graph import Expr, walk
@@ -17,7 +17,8 @@ from thetahat.language.factor import Factor
 from thetahat.language.linear.coding import Coder, labels_of
 from thetahat.language.linear.formula import Role
 from thetahat.language.linear.predictor import LinearPredictor
-from thetahat.language.linear.splines import Knots, place_knots
+from thetahat.language.linear.smooths import SmoothBasis, place_smooth
+from thetahat.language.linear.splines import place_knots
 from thetahat.language.linear.statements import coefficients_index, grouping_name, parameter_names
 from thetahat.tables import Table
 from thetahat.tables.data import IN_MEMORY, Levels
@@ -41,13 +42,16 @@ def choices_of(binding: Binding) -> dict[str, Any]:
         "reserved": sorted(binding.reserved),
         "text": sorted(binding.text_columns),
         "knots": {label: list(knots) for label, knots in binding.knots.items()},
+        "smooths": {label: asdict(basis) for label, basis in binding.smooths.items()},
     }
 
 
 def rebound(text: str, choices: Mapping[str, Any], functions: Collection[str]) -> Binding:
     """The binding whose `choices_of` these are."""
     binding = bind(text, choices["headers"], choices["reserved"], functions, choices["text"])
-    return replace(binding, knots={label: tuple(map(float, knots)) for label, knots in choices["knots"].items()})
+    knots = {label: tuple(map(float, knots)) for label, knots in choices["knots"].items()}
+    smooths = {label: SmoothBasis.from_plain(basis) for label, basis in choices["smooths"].items()}
+    return replace(binding, knots=knots, smooths=smooths)
 
 
 def with_coefficients(binding: Binding, levels: Levels) -> Binding:
@@ -62,7 +66,7 @@ def with_coefficients(binding: Binding, levels: Levels) -> Binding:
     for name, formula in {formula.name: formula for formula in binding.formulas.values()}.items():
         stand_ins = [grouping_name(name, grouping) for grouping in formula.groupings]
         coding = codings[name] = coder.coding(formula, [binding.indexed[each][0] for each in stand_ins])
-        actual |= dict.fromkeys([*stand_ins, *parameter_names(name)[: 3 if stand_ins else 1]], ())
+        actual |= dict.fromkeys([*stand_ins, *parameter_names(name)[: 3 if formula.has_latents else 1]], ())
         if coding.terms:
             actual[name] = [name]
             groups[coefficients_index(name)] = tuple(labels_of(coding.terms))
@@ -73,6 +77,7 @@ def with_coefficients(binding: Binding, levels: Levels) -> Binding:
             indexed |= dict.fromkeys(coded.latents, (coded.header,))
             together = [coded.labels] if coded.grouping.correlated else [[label] for label in coded.labels]
             blocks += [(labels, f"|{coded.grouping.label}") for labels in together]
+        blocks += [([smooth.label], "") for smooth in formula.smooths]
         if blocks:
             covariances[name] = blocks
     for unknown in replace(binding, covariances=covariances).covariance_parameters.values():
@@ -88,20 +93,37 @@ def with_coefficients(binding: Binding, levels: Levels) -> Binding:
     )
 
 
-def knots_of(reader: ExpressionReader, rows: Rows | None) -> dict[str, Knots]:
-    """The knots of each spline: those that the binding has, and for the others, those that suit the rows."""
-    knots = dict(reader.binding.knots)
-    for formula in reader.binding.formulas.values():
-        for spline in formula.variables:
-            if spline.role is not Role.SPLINE or spline.label in knots:
-                continue
-            argument = reader.expr(spline.node)
-            if argument.has_parameters:
-                raise reader.error(f"The argument of {spline.label} must be data alone.", spline.node)
-            if rows is None:
-                raise ModelError(f"{spline.label} needs all the rows at once, to place its knots. {IN_MEMORY}")
-            knots[spline.label] = place_knots(spline.label, on_rows(argument, rows), rows.frequencies, spline.df)
-    return knots
+def with_bases(reader: ExpressionReader, rows: Rows | None) -> Binding:
+    """The binding with a basis for each spline and smooth: the one that it has, or else one that suits the rows."""
+    binding = reader.binding
+    knots, smooths = dict(binding.knots), dict(binding.smooths)
+    for variable in (variable for formula in binding.formulas.values() for variable in formula.variables):
+        label, name = variable.label, variable.basis_name
+        if variable.role not in (Role.SPLINE, Role.SMOOTH) or name in knots or name in smooths:
+            continue
+        argument = reader.expr(variable.node)
+        if argument.has_parameters:
+            raise reader.error(f"The argument of {label} must be data alone.", variable.node)
+        if rows is None:
+            raise ModelError(f"{label} needs all the rows at once, to place its knots. {IN_MEMORY}")
+        if variable.role is Role.SPLINE:
+            knots[name] = place_knots(label, on_rows(argument, rows), rows.frequencies, variable.df)
+        else:
+            smooths[name] = place_smooth(label, on_rows(argument, rows), rows.frequencies, variable.df)
+    #: The latent of a smooth indexes itself, and has a level for each basis function.
+    levels = {
+        latent: tuple(str(at + 1) for at in range(len(smooths[smooth.basis_name].functions)))
+        for coding in binding.codings.values()
+        for latent, smooth in coding.smooths.items()
+    }
+    return replace(
+        binding,
+        knots=knots,
+        smooths=smooths,
+        unknowns=tuple(dict.fromkeys([*binding.unknowns, *levels])),
+        indexed=binding.indexed | {latent: (latent,) for latent in levels},
+        groups=binding.groups | levels,
+    )
 
 
 def described_predictors(reader: ExpressionReader, factors: Sequence[Factor]) -> Mapping[str, LinearPredictor]:

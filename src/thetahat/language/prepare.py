@@ -10,6 +10,7 @@ from thetahat.errors import DataError, ModelError
 from thetahat.families.traits import Event
 from thetahat.families.vector_registry import VECTORS
 from thetahat.language.binding import Binding, bind, response_names
+from thetahat.language.far_columns import check_group_slopes
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.loading import load
 from thetahat.language.model import Model
@@ -93,6 +94,7 @@ def prepare(
     else:
         built = Model.from_binding(binding, dataset.levels, fixed, functions, dataset.rows)
     check_rows(built, dataset)
+    check_group_slopes(built, dataset.rows)
     return built, dataset
 
 

@@ -65,7 +65,7 @@ def read_parts(reader: FactorReader, unknowns: Mapping[str, Parameter], rows: Ro
                 _add_factor(builder, reader, factor, statement)
     _add_element_priors(builder, reader, overriding)
     for name in binding.codings:
-        _add_group_terms(builder, reader, name)
+        _add_formula_latents(builder, reader, name)
     for name in binding.ordinals.values():
         if name in reader.fixed:
             raise ModelError(f"fixed holds cuts one by one, such as {unknowns[name].labels[0]}.")
@@ -126,11 +126,13 @@ def _add_element_priors(builder: ModelBuilder, reader: FactorReader, statements:
                 builder.add_element_priors(factors, column(codes_of(reader.binding.indexed[name][0])))
 
 
-def _add_group_terms(builder: ModelBuilder, reader: FactorReader, name: str) -> None:
+def _add_formula_latents(builder: ModelBuilder, reader: FactorReader, name: str) -> None:
     """The latents of each block of a formula's covariance matrix are jointly normal about 0."""
-    groups = reader.predictor(name).groups
-    leaves = (gather(latent, column(codes_of(group.header))) for group in groups for latent in group.latents)
-    for root in reader.free_roots(name) if groups else ():
+    predictor = reader.predictor(name)
+    headers = {latent: group.header for group in predictor.groups for latent in group.latents}
+    headers |= {smooth.latent: smooth.latent for smooth in predictor.smooths}
+    leaves = (gather(latent, column(codes_of(header))) for latent, header in headers.items())
+    for root in reader.free_roots(name) if headers else ():
         block = [next(leaves) for _ in root]
         if any(leaf.name in reader.fixed for leaf in block):
             raise ModelError("fixed cannot hold the latents of a group term. Leave the term out of the formula.")

@@ -46,7 +46,7 @@ def takes_response(node: Node) -> bool:
 
 def absorbs_intercept(node: Node) -> bool:
     """Whether a node calls a family whose own parameters stand in for the intercept of its first argument."""
-    return node.calls(*LINKS)
+    return node.calls(*VECTORS) and VECTORS[node.text].absorbs_intercept
 
 
 def is_vector(statement: Node) -> bool:

@@ -16,9 +16,10 @@ from thetahat.learn import base
 from thetahat.learn.base import ColumnChoice, Estimator, Floats, Seed, WeightedRows
 from thetahat.learn.covariance import INVOLVED
 from thetahat.learn.kernels import blocks
-from thetahat.learn.splines import ReducedProblem, SplineBasis
+from thetahat.learn.splines import ReducedProblem
 from thetahat.numerics.blas import blas_threads_for
 from thetahat.numerics.curvature import DenseCurvature
+from thetahat.numerics.splines import SATURATED, SplineBasis
 from thetahat.options import check_level, one_of, whole_number
 from thetahat.studies.bands import Band
 
@@ -33,7 +34,6 @@ _DRAWS = 4000  # from the posterior, for a simultaneous band
 _LEAST_NOISE_DF = 1.5  # fewer residual degrees of freedom say nothing about the noise
 _ENOUGH_SPARE_ROWS = 10  # beyond the free coefficients: with these, interpolation is not for lack of rows
 _POLYNOMIAL_EDF = 0.01  # splines with fewer degrees of freedom add nothing to the free polynomial
-_SATURATED = 0.85  # splines that use this share of their degrees of freedom may have too few knots
 
 
 class Smoother(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -151,7 +151,7 @@ class Smoother(RegressorMixin, Estimator):  # type: ignore[misc]
             if basis.size and spline_edf < _POLYNOMIAL_EDF and self.alpha is None:
                 shape = ("constant", "straight line", "parabola", "cubic")[basis.m - 1]
                 yield Finding("boundary", (name,), f"The best curve in {name} is a {shape}: alpha has no upper limit.")
-            elif not basis.complete and spline_edf > _SATURATED * basis.size:
+            elif not basis.complete and spline_edf > SATURATED * basis.size:
                 message = f"The curve in {name} uses nearly all of its {len(basis.knots)} knots, and may need more."
                 yield Finding("misfit", (name,), f"{message} Raise n_knots.")
 

@@ -159,6 +159,7 @@ def means(optimum: Optimum, fitted: Data, by: str, level: float, response: str |
     likelihood, model = optimum.likelihood, optimum.likelihood.model
     which = choose_response(model, response)
     header = _header(model, which, by)
+    _check_smooths(optimum, which, header)
     chosen = _category(model, which, category)
     names = _levels(model, fitted.rows, header)
     found = [_margin(optimum, which, chosen, _rows_at(model, fitted.rows, header, name)) for name in names]
@@ -204,6 +205,17 @@ def _header(model: Model, which: int, by: str) -> str:
     if only_latents(model, header) and header not in model.numeric_columns:
         raise ModelError(f"{header} only groups latents, which means averages over. See fit.latent or fit.predict.")
     return header
+
+
+def _check_smooths(optimum: Optimum, which: int, header: str) -> None:
+    """The errors here leave out a smooth's latents, which is right only if they average to 0 over the rows."""
+    likelihood = optimum.likelihood
+    for smooth in (smooth for predictor in likelihood.model.predictors.values() for smooth in predictor.smooths):
+        if header in smooth.columns or not likelihood.predictive(optimum.theta, likelihood.rows).is_normal(which):
+            raise ModelError(
+                f"These means depend on the curve {smooth.label}, whose uncertainty means cannot carry. "
+                "Use fit.predict, or put a spline(...) with a fixed number of coefficients in its place."
+            )
 
 
 def _category(model: Model, which: int, category: object) -> int | None:

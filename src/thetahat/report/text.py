@@ -129,7 +129,8 @@ def fit_facts(fit: Fit) -> list[tuple[str, str]]:
         ("parameters", listing(fit.names) or "none"),
     ]
     if model.latents:
-        sizes = listing(f"{name} ({len(latent.low):,} levels)" for name, latent in model.latents.items())
+        parts = {name: "basis functions" if name in model.smooth_latents else "levels" for name in model.latents}
+        sizes = listing(f"{name} ({latent.size:,} {parts[name]})" for name, latent in model.latents.items())
         how = {"exact": "exactly", "quadrature": "by quadrature", "laplace": "by Laplace's method"}
         facts.append(("latents", f"{sizes}, integrated out {how[fit.method.partition('(')[2][:-1]]}"))
     if fit.starts and fit.starts.reached < fit.starts.tried:

@@ -10,6 +10,7 @@ from thetahat.estimate.adequacy.error_bars import check_error_bars
 from thetahat.estimate.adequacy.fitted import FittedFactor
 from thetahat.estimate.adequacy.misfit import misfit_finding, smooth_test
 from thetahat.estimate.adequacy.outliers import can_have_outliers, find_outliers
+from thetahat.estimate.adequacy.smooths import saturated_smooths
 from thetahat.estimate.adequacy.ties import find_ties
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
@@ -68,7 +69,7 @@ def _of_independent_rows(
 
 def _of_dependent_rows(optimum: Optimum, checked: list[tuple[FittedFactor, Alternatives]]) -> list[Finding]:
     predictive = optimum.likelihood.predictive(optimum.theta, optimum.likelihood.rows)
-    found: list[Finding] = []
+    found = saturated_smooths(optimum.likelihood, predictive)
     far_rows = np.empty(0, dtype=np.intp)
     for fitted, alternatives in checked:
         found += dependent.conditional_misfit(fitted, predictive, alternatives)

@@ -43,7 +43,7 @@ class CodedTerm:
     @property
     def label(self) -> str:
         """Its name in a table of tests, such as race:smoke."""
-        return ":".join(variable.label for variable in self.variables) or INTERCEPT
+        return ":".join(variable.fixed_label for variable in self.variables) or INTERCEPT
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,9 @@ class Coding:
     name: str
     terms: tuple[CodedTerm, ...]
     groupings: tuple[CodedGrouping, ...]
+    #: The name of each smooth's latent -> the smooth.
+    smooths: Mapping[str, FormulaVariable]
+    intercept_absorbed: bool
 
 
 def labels_of(terms: Sequence[CodedTerm]) -> list[str]:
@@ -122,7 +125,9 @@ class Coder:
                     f"The formula has the coefficient {twice} twice. A group term has an intercept unless it starts "
                     "with 0 +, as in (1 | g) + (0 + x | g)."
                 )
-        return Coding(formula.name, terms, tuple(grouping for grouping in groupings if grouping.latents))
+        smooths = {f"{formula.name}.{smooth.label}": smooth for smooth in formula.smooths}
+        with_latents = tuple(grouping for grouping in groupings if grouping.latents)
+        return Coding(formula.name, terms, with_latents, smooths, formula.intercept_absorbed)
 
     def _terms(self, terms: Sequence[Interaction], intercept_absorbed: bool) -> tuple[CodedTerm, ...]:
         #: Numeric variables -> the sets of factors that they have been multiplied with.
@@ -160,7 +165,7 @@ class Coder:
                 codes = range(len(self.levels[headers[variable]]))
                 choices.append([code for code in codes if code != reference or headers[variable] not in contrasted])
             else:
-                choices.append(list(range(variable.df)))
+                choices.append(list(range(variable.df if variable.role is Role.SPLINE else 1)))
         count = math.prod(map(len, choices))
         if count > MAX_PARAMETERS:
             label = ":".join(variable.label for variable in term)
@@ -182,7 +187,7 @@ class Coder:
     def _part(self, variable: FormulaVariable, code: int) -> str:
         if variable.role is Role.FACTOR:
             return f"{variable.label}={self.levels[self.columns[variable.node.text]][code]}"
-        return f"{variable.label}{code + 1}" if variable.role is Role.SPLINE else variable.label
+        return f"{variable.label}{code + 1}" if variable.role is Role.SPLINE else variable.fixed_label
 
     def _reference(self, factor: FormulaVariable) -> int:
         if factor.reference is None:

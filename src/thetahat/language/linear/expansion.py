@@ -16,7 +16,8 @@ from thetahat.engine.graph import ONE, ZERO, Expr, column, column_names, constan
 from thetahat.engine.lookup import lookup
 from thetahat.language.linear.coding import CodedGrouping, CodedTerm, Coding, labels_of
 from thetahat.language.linear.formula import FormulaVariable, Role
-from thetahat.language.linear.predictor import DesignBlock, FixedTerm, GroupTerm, LinearPredictor
+from thetahat.language.linear.predictor import DesignBlock, FixedTerm, GroupTerm, LinearPredictor, SmoothTerm
+from thetahat.language.linear.smooths import SmoothBasis, smooth_function
 from thetahat.language.linear.splines import Knots, basis_function
 from thetahat.language.syntax import Node
 from thetahat.tables.data import Levels, codes_of, header_of
@@ -31,6 +32,7 @@ class Expander:
     columns: Mapping[str, str]
     levels: Levels
     knots: Mapping[str, Knots]
+    smooths: Mapping[str, SmoothBasis]
 
     def predictor(self, coding: Coding) -> LinearPredictor:
         """The graphs of one formula."""
@@ -40,7 +42,7 @@ class Expander:
             own = self._blocks(coding.name, term, start)
             expr = sum((block.leaf * (block.present * block.multiplier) for block in own), ZERO)
             positions = tuple(range(start, start + len(term.coefficients)))
-            variables = tuple(variable.label for variable in term.variables)
+            variables = tuple(variable.fixed_label for variable in term.variables)
             used = map(header_of, column_names(block.multiplier for block in own))
             larger = (
                 other.label for other in coding.terms if term.variables and set(term.variables) < set(other.variables)
@@ -58,8 +60,20 @@ class Expander:
         for group in groups:
             for latent, multiplier in zip(group.latents, group.multipliers, strict=True):
                 expr = expr + self.element(latent, column(codes_of(group.header))) * multiplier
+        smooths = tuple(self._smooth(latent, smooth) for latent, smooth in coding.smooths.items())
+        expr = sum((smooth.expr for smooth in smooths), expr)
         names = tuple(labels_of(coding.terms))
-        return LinearPredictor(coding.name, names, tuple(terms), groups, fixed_part, expr, tuple(blocks))
+        return LinearPredictor(
+            coding.name,
+            names,
+            tuple(terms),
+            groups,
+            smooths,
+            fixed_part,
+            expr,
+            tuple(blocks),
+            coding.intercept_absorbed,
+        )
 
     def _blocks(self, name: str, term: CodedTerm, start: int) -> list[DesignBlock]:
         by_basis: dict[tuple[int, ...], dict[tuple[int, ...], int]] = {}
@@ -98,8 +112,18 @@ class Expander:
             value = self.read(variable.node)
             if variable.role is Role.SPLINE:
                 value = basis_function(self.knots[variable.label], at + 1)(value)
+            elif variable.role is Role.SMOOTH:
+                value = value - self.smooths[variable.basis_name].centre
             product = product * value
         return product
+
+    def _smooth(self, latent: str, smooth: FormulaVariable) -> SmoothTerm:
+        basis = self.smooths[smooth.basis_name]
+        x = self.read(smooth.node)
+        expr = ZERO
+        for at, coefficients in enumerate(basis.functions):
+            expr = expr + self.element(latent, constant(at)) * smooth_function(basis.knots, coefficients)(x)
+        return SmoothTerm(smooth.label, tuple(map(header_of, column_names([x]))), latent, expr, basis.complete)
 
     def _group(self, coded: CodedGrouping) -> GroupTerm:
         multipliers = tuple(

@@ -12,10 +12,13 @@ from thetahat.language.syntax import Node
 DEFAULT_NAME = "b"
 MAX_TERMS = 2_000
 MAX_SPLINE_DF = 100
+#: A smooth's knots: by default, at least and at most. The work of a fit grows with the square of their number.
+SMOOTH_KNOTS, FEWEST_KNOTS, MOST_KNOTS = 20, 3, 100
 #: What other tools write in a formula, and how to write it here.
 _INSTEAD = {
     **dict.fromkeys(("C", "as.factor"), "Write factor(x)."),
     **dict.fromkeys(("ns", "bs", "cr", "rcs"), "Write spline(x, 4), with the degrees of freedom."),
+    "s": "Write smooth(x).",
     "poly": "Write x + I(x^2), or spline(x, 4).",
     "relevel": 'Write factor(x, ref="level").',
     "offset": "An offset goes outside: exposure*exp(linear(...)), or z + linear(...).",
@@ -30,20 +33,31 @@ class Role(Enum):
     NUMBER = auto()
     FACTOR = auto()
     SPLINE = auto()
+    SMOOTH = auto()
 
 
 @dataclass(frozen=True)
 class FormulaVariable:
-    """What an interaction is made of: a column, a function of columns, a factor or a spline."""
+    """What an interaction is made of: a column, a function of columns, a factor, a spline or a smooth."""
 
     #: Its part of a coefficient's name.
     label: str
     role: Role
     #: The column or the expression.
     node: Node = field(compare=False)
-    #: A factor's reference level, and a spline's degrees of freedom.
+    #: A factor's reference level, and a spline's degrees of freedom or the most knots of a smooth.
     reference: Node | None = field(default=None, compare=False)
     df: int = 1
+
+    @property
+    def fixed_label(self) -> str:
+        """Its name among the fixed terms, which hold only the straight line of a smooth."""
+        return f"{self.label}.slope" if self.role is Role.SMOOTH else self.label
+
+    @property
+    def basis_name(self) -> str:
+        """What its basis is kept under. Two formulas may smooth one column with different numbers of knots."""
+        return f"{self.label} with {self.df} knots" if self.role is Role.SMOOTH else self.label
 
 
 #: The variables of a term, in the order written. The intercept has none.
@@ -81,6 +95,16 @@ class Formula:
         """Every use of a variable, in the group terms too."""
         terms = [*self.terms, *(term for grouping in self.groupings for term in grouping.terms)]
         return [variable for term in terms for variable in term]
+
+    @property
+    def smooths(self) -> list[FormulaVariable]:
+        """Each is a term of its own."""
+        return [variable for variable in self.variables if variable.role is Role.SMOOTH]
+
+    @property
+    def has_latents(self) -> bool:
+        """Whether it has standard deviations beside its coefficients."""
+        return bool(self.groupings or self.smooths)
 
 
 def name_of(call: Node) -> str:
@@ -159,7 +183,15 @@ class _FormulaReader:
         found = self._terms(body)
         if not found.ordered() and not found.groupings:
             raise self.error("This formula has no terms. For an intercept alone, write linear(1).", call)
-        return Formula(name_of(call), found.ordered(), tuple(found.groupings), tuple(self.removed))
+        formula = Formula(name_of(call), found.ordered(), tuple(found.groupings), tuple(self.removed))
+        for smooth in formula.smooths:
+            if (smooth,) not in formula.terms or formula.smooths.count(smooth) > 1:
+                raise self.error(
+                    f"{smooth.label} stands alone in the sum, not in an interaction or a group term. For a curve in "
+                    f"each level, write g*spline({smooth.node}, 4), or fit the levels apart with fit_each.",
+                    smooth.node,
+                )
+        return formula
 
     def _arguments(self, call: Node, keyword: str, usage: str, positional: int) -> tuple[Node, Node | None]:
         """The first argument, and the optional second one, which goes by `keyword`."""
@@ -265,11 +297,23 @@ class _FormulaReader:
             if df is None or df > MAX_SPLINE_DF:
                 raise self.error(usage, node)
             return FormulaVariable(label, Role.SPLINE, argument, df=df)
+        if node.calls("smooth"):
+            return self._smooth(node)
         if node.calls("I"):
             if len(node.children) != 1:
                 raise self.error("I takes one expression, as in I(x^2).", node)
             return FormulaVariable(label, Role.NUMBER, node.children[0])
         return FormulaVariable(label, Role.NUMBER, node)
+
+    def _smooth(self, call: Node) -> FormulaVariable:
+        usage = (
+            f"Write smooth(x), or smooth(x, knots=30) with {FEWEST_KNOTS} to {MOST_KNOTS} knots. It takes one column."
+        )
+        argument, given = self._arguments(call, "knots", usage, positional=1)
+        knots = SMOOTH_KNOTS if given is None else _whole_number(given)
+        if knots is None or not FEWEST_KNOTS <= knots <= MOST_KNOTS:
+            raise self.error(usage, call)
+        return FormulaVariable(f"smooth({argument})".replace("`", ""), Role.SMOOTH, argument, df=knots)
 
 
 def _whole_number(node: Node) -> int | None:

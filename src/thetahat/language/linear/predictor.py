@@ -55,6 +55,19 @@ class GroupTerm:
 
 
 @dataclass(frozen=True)
+class SmoothTerm:
+    """`smooth(x)` less its straight line, which is a fixed term. It has an element of the parameter `name.sd`."""
+
+    label: str
+    columns: tuple[str, ...]
+    #: The levels of the latent are basis functions, not groups of rows. `expr` is their weighted sum.
+    latent: str
+    expr: Expr
+    #: Whether every distinct value has a knot, so that more knots would change nothing.
+    complete: bool
+
+
+@dataclass(frozen=True)
 class LinearPredictor:
     """One `linear(...)`. Its coefficients are the parameter `name`, unless there are none or `fixed` holds them all."""
 
@@ -62,9 +75,12 @@ class LinearPredictor:
     coefficients: tuple[str, ...]
     terms: tuple[FixedTerm, ...]
     groups: tuple[GroupTerm, ...]
-    #: The sum of the fixed terms, and that sum with the group terms.
+    smooths: tuple[SmoothTerm, ...]
+    #: The sum of the fixed terms, and that sum with the group terms and the smooths.
     fixed_part: Expr
     expr: Expr
     blocks: tuple[DesignBlock, ...]
+    #: Whether the family's own parameters take the place of the intercept.
+    intercept_absorbed: bool
     #: Where it is used: the label of a factor, and that of one of its distribution's arguments.
     feeds: tuple[tuple[str, str], ...] = ()

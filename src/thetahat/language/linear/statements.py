@@ -29,7 +29,7 @@ def grouping_name(name: str, grouping: Grouping) -> str:
 
 
 def parameter_names(name: str) -> tuple[str, str, str]:
-    """The parameters that a formula may have: its coefficients, and its group terms' sds and correlations."""
+    """The parameters that a formula may have: its coefficients, and its latents' sds and correlations."""
     return name, f"{name}.sd", f"{name}.cor"
 
 
@@ -61,7 +61,7 @@ def _looks_like_formula(right: Node) -> bool:
     """A call alone is more likely a misspelt family, and so is a family's name."""
     if right.kind == "name":
         return not is_family(replace(right, kind="call"))
-    return right.kind != "call" or right.calls("factor", "spline", "I", "log")
+    return right.kind != "call" or right.calls("factor", "spline", "smooth", "I", "log")
 
 
 def _outside_indices(node: Node) -> Iterator[Node]:
@@ -155,7 +155,7 @@ class FormulaFinder:
             return Node("index", name, call.position, (index,))
 
         every = Node("string", "", call.position)
-        children = [indexed(name, every) for name in parameter_names(formula.name)[: 3 if formula.groupings else 1]]
+        children = [indexed(name, every) for name in parameter_names(formula.name)[: 3 if formula.has_latents else 1]]
         children += dict.fromkeys(variable.node for variable in formula.variables)
         for grouping in formula.groupings:
             joined = Node("interaction", " ".join(":" * (len(grouping.columns) - 1)), call.position, grouping.columns)

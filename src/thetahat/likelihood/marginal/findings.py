@@ -24,7 +24,8 @@ _ENOUGH_EVENTS = 5
 def group_findings(likelihood: LogLikelihood, plan: IntegrationPlan) -> list[Finding]:
     """What the groups lack, whatever the optimum."""
     integrand = plan.grouping.integrand
-    few = [finding for name in likelihood.model.latents if (finding := _few_levels(likelihood, name))]
+    grouped = [name for name in likelihood.model.latents if name not in likelihood.model.smooth_latents]
+    few = [finding for name in grouped if (finding := _few_levels(likelihood, name))]
     if integrand.is_discrete:  # it has no spread to run off, and its sum is exact
         return few
     return few + (_separation(likelihood, integrand) or _approximation(likelihood, plan))

@@ -113,7 +113,8 @@ class MarginalLikelihood(LogLikelihood):
 
     def n_groups(self, dataset_index: Index) -> Array:
         per_row = self.model.latents.keys() & self.model.per_row
-        levels = [latent.size for name, latent in self.model.latents.items() if name not in per_row]
+        ungrouped = per_row | self.model.smooth_latents
+        levels = [latent.size for name, latent in self.model.latents.items() if name not in ungrouped]
         fewest = np.full(len(dataset_index), min(levels, default=np.inf), dtype=float)
         return np.minimum(fewest, self.rows.counts(dataset_index).sum(axis=1)) if per_row else fewest
 

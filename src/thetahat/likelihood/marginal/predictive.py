@@ -190,7 +190,7 @@ class MixturePredictive(Predictive):
     def latent_deviates(self) -> list[LatentDeviates]:
         found = []
         for effect in self._integrand.effects:
-            if effect.density is None:
+            if effect.density is None and effect.name not in self._likelihood.model.smooth_latents:
                 codes = codes_in(effect.leaf.args[0], self._rows)
                 levels, first_rows = np.unique(codes, return_index=True)
                 mean, square = self.expectations([effect.z, effect.z**2], first_rows, rough=True)
