@@ -8,6 +8,7 @@ from thetahat.cli.common import DataPath, Settings, Switch, model_text, settings
 from thetahat.cli.outputs import check_outputs, write_csv, writing
 from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import ModelError
+from thetahat.findings import Finding
 from thetahat.fitting.fit import fit as fit_model
 from thetahat.result import Result
 
@@ -112,19 +113,19 @@ def fit(
             return show(_FitWithTables(result, tables) if tables else result, json)
 
 
-@dataclass(frozen=True)
-class _FitWithTables:
+@dataclass(frozen=True, repr=False)
+class _FitWithTables(Result):
     """A fit and the further tables that were asked for, which follow it in print and are keys of its JSON."""
 
     fit: Result
     tables: dict[str, Result]
 
     @property
-    def ok(self) -> bool:
-        return self.fit.ok and all(table.ok for table in self.tables.values())
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(finding for part in (self.fit, *self.tables.values()) for finding in part.findings)
 
     def to_dict(self) -> dict[str, Any]:
         return self.fit.to_dict() | {name: table.to_dict() for name, table in self.tables.items()}
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         return "\n\n".join(map(str, [self.fit, *self.tables.values()]))
