@@ -223,8 +223,10 @@ class _Pictures:
             raise FitError(
                 f'{self.factor.label} depends on no covariate, so it has no curve. Leave the kind as "auto".'
             )
+        model = self.fit.optimum.likelihood.model
         factorises = self.fit.optimum.likelihood.factorises
-        second = residuals if factorises else _latents(self.fit, _FEW_LEVELS).panels[0]
+        has_groups = not factorises and model.latents.keys() != model.smooth_latents
+        second = _latents(self.fit, _FEW_LEVELS).panels[0] if has_groups else residuals
         if x and self.has_formula and not needs_all_rows(self.factor.expressions):
             effects = self._effects(view)
             return _Sheet([*effects.panels, second, qq], effects.note)

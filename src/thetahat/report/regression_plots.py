@@ -102,7 +102,7 @@ def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mappi
             keys += [key for key in points if not several or key[1] != "data"]
     x_axis(axes, view, x)
     notes = [view.setting_text(key, held[key]) for key in rest]
-    if not view.optimum.likelihood.factorises:
+    if view.new_groups:
         notes.append("a new group")
     if view.follows_rows:
         notes = ["the fitted rows"]

@@ -32,6 +32,8 @@ from thetahat.tables.units import UnitKind, Units
 
 #: The curvature in a logarithm below which it is rounding error: a spread has then shrunk by a factor of 1e13.
 _VANISHED = 1e-26
+#: A method's `effort` holds for up to this many latents in a row.
+_FEW_EFFECTS = 5
 
 
 class _SharedIntegrand:
@@ -92,7 +94,8 @@ class MarginalLikelihood(LogLikelihood):
 
     @property
     def cost(self) -> float:
-        return self.plan.method.effort
+        """A row has a second derivative for each pair of its latents, which tells when it has many, as in a smooth."""
+        return self.plan.method.effort * max(1.0, (len(self.integrand.effects) / _FEW_EFFECTS) ** 2)
 
     @property
     def method(self) -> str:

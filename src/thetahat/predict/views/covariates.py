@@ -39,6 +39,7 @@ class CovariateView(ABC):
         self.new_groups = {
             codes_of(header): float(len(dataset.levels[header]) + k)
             for name in model.latents
+            if name not in model.smooth_latents
             for k, header in enumerate(model.index_columns[name])
             if header not in fixed and not likelihood.factorises
         }
