@@ -17,6 +17,7 @@ class Case:
     data: dict
     truth: dict
     peer: Callable[[], float] | None = None
+    functions: dict | None = None
 
 
 class Dice:

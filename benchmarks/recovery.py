@@ -1,6 +1,6 @@
-"""How often a fit with no start values reaches the likelihood of a climb that starts at the truth, beside scipy.
+"""How often a fit with no start values reaches the likelihood of a fit that starts at the truth, beside scipy.
 
-python benchmarks/recovery.py [--count 1200] [--first 0] [--verbose]
+python benchmarks/recovery.py [--set standard|random] [--count N] [--first 0] [--search thorough] [--verbose]
 """
 
 import argparse
@@ -10,61 +10,77 @@ from collections import Counter, defaultdict
 
 import numpy as np
 from problems import problem
+from random_models import random_model
 
 import thetahat as th
 from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.optimize.maximise import maximise
 
-#: Findings that say why the best likelihood may not have been reached.
-EXPLANATIONS = ("unbounded", "not_converged", "unidentified", "separation", "too_few_data")
+#: Name -> the problem of a seed, and the usual first seed and number. The search was developed on other random models.
+SETS = {"standard": (problem, 0, 1200), "random": (random_model, 30_000, 2001)}
+#: Findings that say that the best likelihood may not have been reached.
+ADMISSIONS = ("search_failed", "not_converged")
 CLOSE = 0.01
 
 
 def from_truth(fit, truth):
-    """The log-likelihood that one climb from the truth ends on; that at the truth if the climb meets a spike."""
-    likelihood, objective = fit.optimum.likelihood, fit.optimum.likelihood
+    """The log-likelihood on which one run from the truth ends; that at the truth if the run meets a spike."""
+    likelihood = fit.optimum.likelihood
     start = likelihood.transform.unconstrain(np.array([[truth[name] for name in likelihood.transform.labels]]))
-    loglik = diagnose(likelihood, maximise(objective, start)).loglik
-    return loglik if np.isfinite(loglik) else objective.value(start, np.zeros(1, dtype=int))[0]
+    loglik = diagnose(likelihood, maximise(likelihood, start)).loglik
+    return loglik if np.isfinite(loglik) else likelihood.value(start)[0]
+
+
+def outcomes(seed, case, options):
+    """What one problem adds to the counts."""
+    began = time.process_time()
+    fit = th.fit(case.model, case.data, functions=case.functions, search=options.search)
+    seconds = time.process_time() - began
+    goal = from_truth(fit, case.truth)
+    kinds = [finding.kind for finding in fit.optimum.findings]
+    if goal - CLOSE <= fit.loglik < np.inf:
+        outcome = "reached"
+    else:
+        outcome = "admitted" if any(kind in ADMISSIONS for kind in kinds) else "missed"
+    if outcome != "reached" or (options.verbose and (not fit.ok or seconds > 3)):
+        facts = f"n={fit.n}, {fit.loglik - goal:+.3g}, {fit.starts}, {kinds}, {seconds:.1f} s"
+        print(f"{outcome}: seed {seed}, {case.kind}, {case.name}, {facts}", flush=True)
+    counts = Counter({"problems": 1, outcome: 1, "seconds": seconds})
+    counts["false alarms"] = int(outcome == "reached" and "search_failed" in kinds)
+    if case.peer:
+        counts["comparable"] = 1
+        try:
+            counts["scipy"] = int(case.peer() >= goal - CLOSE)
+        except (RuntimeError, ValueError):
+            counts["scipy"] = 0
+    return counts
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--count", type=int, default=1200)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--verbose", action="store_true", help="also list the problems that are explained or slow")
+    parser.add_argument("--set", choices=SETS, default="standard")
+    parser.add_argument("--count", type=int)
+    parser.add_argument("--first", type=int, help="the first seed")
+    parser.add_argument("--search", default="auto")
+    parser.add_argument("--verbose", action="store_true", help="also list the fits that are slow or not ok")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    draw, first, count = SETS[options.set]
+    first = first if options.first is None else options.first
     tally = defaultdict(Counter)
-    for seed in range(options.first, options.first + options.count):
-        case, began = problem(seed), time.process_time()
-        fit = th.fit(case.model, case.data)
-        seconds, goal = time.process_time() - began, from_truth(fit, case.truth)
-        kinds = [finding.kind for finding in fit.optimum.findings]
-        explained = any(finding.grave and finding.kind in EXPLANATIONS for finding in fit.optimum.findings)
-        outcome = "reached" if goal - CLOSE <= fit.loglik < np.inf else "explained" if explained else "missed"
-        if outcome == "missed" or (options.verbose and (not fit.ok or seconds > 3)):
-            print(f"{outcome}: seed {seed}, {case.name}, n={fit.n}, {fit.loglik - goal:+.3g}, {kinds}, {seconds:.1f} s")
-        counts = ["problems", outcome]
-        if case.peer:
-            try:
-                counts += ["comparable", *["scipy"] * bool(case.peer() >= goal - CLOSE)]
-            except (RuntimeError, ValueError):
-                counts.append("comparable")
+    for seed in range(first, first + (options.count or count)):
+        case = draw(seed)
+        counts = outcomes(seed, case, options)
         for kind in (case.kind, "all"):
             tally[kind].update(counts)
 
-    print(
-        "| Problems | Number | Reached | Explained by a finding | Missed | scipy reached |\n|---|---|---|---|---|---|"
-    )
-    for kind, count in sorted(tally.items(), key=lambda item: item[0] == "all"):
-        peer = f"{count['scipy']} of {count['comparable']}" if count["comparable"] else "no such fit"
-        print(
-            f"| {kind} | {count['problems']} | {count['reached']} | {count['explained']} | {count['missed']} | {peer} |"
-        )
-    print(
-        f"\nReached or explained: {100 * (1 - tally['all']['missed'] / tally['all']['problems']):.2f} % (target 99.5 %)"
-    )
+    print("| Problems | Number | Reached | Missed, and said so | Missed | scipy reached | CPU seconds each |")
+    print("|---|---|---|---|---|---|---|")
+    for kind, each in sorted(tally.items(), key=lambda item: item[0] == "all"):
+        peer = f"{each['scipy']} of {each['comparable']}" if each["comparable"] else ""
+        cells = [kind, *(each[key] for key in ("problems", "reached", "admitted", "missed")), peer]
+        print(f"| {' | '.join(map(str, cells))} | {each['seconds'] / each['problems']:.2f} |")
+    print(f"\nReached, and yet search_failed: {tally['all']['false alarms']}")
 
 
 if __name__ == "__main__":

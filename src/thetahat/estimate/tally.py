@@ -13,6 +13,8 @@ from thetahat.optimize.result import OptimizeResult, distinct
 SAME_MAXIMUM = 0.01
 #: A maximum that this many starts reach is easy to find, so one that none has reached is unlikely to exist.
 _AGREEING = 4
+#: A maximum that a smaller share of the starts reach is so hard to find that there may be harder ones.
+_RARE_SHARE = 0.015
 #: Rounds of a search: the most while too few starts agree, and the least and the most while residuals show structure.
 _MOST_ROUNDS, _LEAST_STRUCTURED, _MOST_STRUCTURED = 3, 3, 8
 #: A thorough search makes at least this many rounds, and multiplies the limits by it.
@@ -97,7 +99,7 @@ def needs_another_round(rounds: int, reached: int, tried: int, structured: bool,
 
 def is_likely_miss(reached: int, tried: int, structured: bool) -> bool:
     """Whether a better maximum is likely: the residuals show structure, and this one was hard to find."""
-    return structured and reached < _AGREEING and 2 * reached < tried
+    return structured and reached < max(_AGREEING, _RARE_SHARE * tried) and 2 * reached < tried
 
 
 def best_of_each(values: Array, labels: Index) -> Index:

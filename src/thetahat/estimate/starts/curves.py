@@ -24,6 +24,7 @@ from thetahat.estimate.starts.frequencies import band_beyond
 from thetahat.estimate.starts.opaque import opaque_amplitudes, partly_redrawn
 from thetahat.estimate.starts.ranges import StatedRanges
 from thetahat.estimate.starts.sampler import WAVES, WORKING, Hints, StartSampler
+from thetahat.estimate.starts.sizes import NaturalSizes
 from thetahat.estimate.starts.structure import has_serial_structure, has_wave
 from thetahat.estimate.starts.varpro import VariableProjection
 from thetahat.estimate.tally import (
@@ -46,8 +47,10 @@ _REDRAW_EFFORT = 0.4
 #: Candidates × coordinates² past which fewer are drawn, down to `_LEAST_DRAWN`.
 _MOST_ENTRIES = 2e7
 _LEAST_DRAWN = 16
-#: Candidates refined when each evaluation is a Python call.
-_MOST_OPAQUE = 24
+#: Candidates refined, and runs continued, when each evaluation is a Python call.
+_MOST_OPAQUE, _OPAQUE_FINALISTS = 24, 4
+#: Blind draws from which an opaque curve's natural sizes are learnt, and the share of later draws that uses those.
+_SIZE_STARTS, _SIZED_SHARE = 60, 0.75
 #: The runs that are continued after their first few iterations.
 _FINALISTS = 8
 #: The parameters whose signs and exchanges are examined. The work grows with the square of their number.
@@ -57,6 +60,10 @@ _MOST_PAIRED = 30
 #: Values closer than the first belong to one local maximum, and closer than the second to one curve.
 _SAME_MAXIMUM = 1e-3
 _SAME_CURVE = 1e-7
+#: A smaller gain from drawing a component again is a slow run that has gone on, and no new maximum.
+_PROGRESS = 0.3
+#: A lesser fit of an opaque curve is too costly to finish if it is this far below the best.
+_OPAQUE_RIVAL = 8.0
 #: What a frequency above the usual band must gain. Noise alone offers about this much among so many aliases.
 _ALIAS_HANDICAP = 5.0
 #: Residuals below this share of the values are those of rounding, whose structure means nothing.
@@ -101,6 +108,8 @@ class CurveSearch:
         self.objective = VariableProjection(curve, transform, rows, base, self.linear, self.nonlinear, amplitudes)
         #: The curve for which values are drawn.
         self.form = amplitudes.curve if amplitudes else curve
+        #: For an opaque curve, once blind draws have left it in doubt.
+        self.sizes: NaturalSizes | None = None
         self.waves = [node for node in walk([curve]) if node.op in WAVES and node.by_row and node.has_parameters]
         self.columns = [rows.columns[name] for name in column_names([curve])]
 
@@ -108,14 +117,14 @@ class CurveSearch:
         """Copies of `base` with the open parameters set."""
         if not self.nonlinear:
             return CurveFits(self.objective.complete(np.empty((1, 0))), np.ones(1))
-        found, ends = self._round(0)
+        found, ends = self._round()
         rounds = 1
         while len(found):
             structured = self._leaves_structure(found)
             reached = starts_reaching(ends, found.value.max())
             if not needs_another_round(rounds, reached, len(ends), structured, thorough):
                 break
-            more, more_ends = self._round(rounds)
+            more, more_ends = self._round()
             found = OptimizeResult.join([found, more])
             ends = np.concatenate([ends, more_ends])
             rounds += 1
@@ -124,6 +133,9 @@ class CurveSearch:
         found = OptimizeResult.join([found, *self._exchanged(found, ties_only=True)])
         # A wave's phase has endless equal values, which are no other solutions.
         chosen = best_maxima(found, _SAME_MAXIMUM, twins=not self.waves)
+        if self.opaque:
+            is_rival = found.converged[chosen] & (found.value[chosen] > found.value.max() - _OPAQUE_RIVAL)
+            chosen = chosen[is_rival | (chosen == chosen[0])][:_OPAQUE_FINALISTS]
         points = found.theta[chosen]
         points[0] = _with_positive_signs(self.objective, points[0])
         counts = np.zeros(len(chosen))
@@ -145,32 +157,49 @@ class CurveSearch:
             return True
         return bool(self.waves or self.opaque) and has_wave(residual, self.columns)
 
-    def _round(self, number: int) -> tuple[OptimizeResult, Array]:
+    def _is_in_doubt(self, found: OptimizeResult, ends: Array) -> bool:
+        reached = starts_reaching(ends, found.value.max())
+        return needs_another_round(1, reached, len(ends), self._leaves_structure(found), thorough=False)
+
+    def _round(self) -> tuple[OptimizeResult, Array]:
         """The maxima of one round, and the value on which each of its independent starts ended."""
         working = self.rows.columns[WORKING]
-        hints = Hints(working - np.median(working), ranges=self.ranges, wide=number % 2 == 1)
+        hints = Hints(working - np.median(working), ranges=self.ranges)
+        if self.sizes:  # each round learns its own, so that the rounds stay independent
+            self._learn_sizes()
         found, ends = self._draw(self.nonlinear, self.base, hints, 1.0)
-        if not len(found):
-            return found, ends
         groups = [[name for name in group if name in self.nonlinear] for group in components(self.form)]
         groups = [list(group) for group in dict.fromkeys(map(tuple, groups)) if 0 < len(group) < len(self.nonlinear)]
-        if self.opaque and len(self.nonlinear) > 2:
+        if self.opaque and (self.sizes or not len(found) or self._is_in_doubt(found, ends)):
             groups.append(self.nonlinear)
-        found = self._improved(found, groups, hints.wide)
-        if self.waves and any(map(band_beyond, self.columns)):
+            if self.sizes is None:
+                self._learn_sizes()
+                more, more_ends = self._draw(self.nonlinear, self.base, hints, 1.0)
+                found, ends = OptimizeResult.join([found, more]), np.concatenate([ends, more_ends])
+        if not len(found):
+            return found, ends
+        found = self._improved(found, groups)
+        if any(map(band_beyond, self.columns)) and (self.waves or (self.opaque and self._leaves_structure(found))):
             found = self._with_short_waves(found, groups)
         ends[ends.argmax()] = found.value.max()
         return found, ends
 
-    def _improved(self, found: OptimizeResult, groups: list[list[str]], wide: bool) -> OptimizeResult:
+    def _learn_sizes(self) -> None:
+        names = [*self.linear, *self.nonlinear]
+        theta = np.tile(self.base, (_SIZE_STARTS, 1))
+        hints = Hints(ranges=self.ranges)
+        StartSampler(self.transform, self.rows, theta, names, self.rng, hints=hints).match_curve(self.curve)
+        self.sizes = NaturalSizes(self.curve, self.transform, self.rows, theta, names, self.rng)
+
+    def _improved(self, found: OptimizeResult, groups: list[list[str]]) -> OptimizeResult:
         """Draw each group of parameters again in turn, until all have failed to improve the best curve."""
         failures = 0
         for turn in range(len(groups) * (len(groups) + 3)):
             before = found.value.max()
-            found = OptimizeResult.join([found, self._redrawn(found, groups[turn % len(groups)], wide=wide)])
-            if turn % len(groups) == len(groups) - 1:
+            found = OptimizeResult.join([found, self._redrawn(found, groups[turn % len(groups)])])
+            if turn % len(groups) == len(groups) - 1 and not self.opaque:
                 found = OptimizeResult.join([found, *self._exchanged(found, ties_only=False)])
-            failures = 0 if found.value.max() > before + SAME_MAXIMUM else failures + 1
+            failures = 0 if found.value.max() > before + _PROGRESS else failures + 1
             if failures == len(groups):
                 break
         return found
@@ -181,20 +210,18 @@ class CurveSearch:
         for names in [group for group in groups if in_waves.intersection(group)] or [self.nonlinear]:
             short = self._redrawn(found, names, short_waves=True)
             if short.value.max(initial=-np.inf) > found.value.max() + _ALIAS_HANDICAP:
-                found = self._improved(OptimizeResult.join([found, short]), groups, wide=False)
+                found = self._improved(OptimizeResult.join([found, short]), groups)
         return found
 
-    def _redrawn(
-        self, found: OptimizeResult, names: list[str], *, wide: bool = False, short_waves: bool = False
-    ) -> OptimizeResult:
+    def _redrawn(self, found: OptimizeResult, names: list[str], *, short_waves: bool = False) -> OptimizeResult:
         """The maxima that come of drawing some parameters of the best curve again."""
         best = self._best(found)
         without_wave = None
         if waves := [wave for wave in self.waves if set(names).intersection(names_in(wave))]:
             rest = program(substitute([self.curve], dict.fromkeys(waves, ZERO)), self.transform.layout, "interpreter")
             without_wave = np.nan_to_num(self.rows.columns[WORKING] - rest.values(best[None], self.rows)[0, 0])
-        hints = Hints(self.objective.residual(best), without_wave, self.ranges, wide, short_waves)
-        return self._draw(names, best, hints, 1.0 if self.opaque else _REDRAW_EFFORT)[0]
+        hints = Hints(self.objective.residual(best), without_wave, self.ranges, short_waves)
+        return self._draw(names, best, hints, _REDRAW_EFFORT)[0]
 
     def _draw(self, names: list[str], around: Array, hints: Hints, effort: float) -> tuple[OptimizeResult, Array]:
         """Draw `names`, keep the other parameters as in `around`, and refine the most promising draws."""
@@ -208,7 +235,10 @@ class CurveSearch:
         points = theta[:, moving]
         if self.opaque:
             n_refined = min(n_refined, _MOST_OPAQUE)
-            if around is not self.base and names is self.nonlinear:
+            if self.sizes and names is self.nonlinear:
+                n_sized = int(_SIZED_SHARE * n_drawn)
+                points[:n_sized] = self.sizes.draw(n_sized, sampler.waves)[:, moving]
+            if around is not self.base and names is self.nonlinear and len(moving) > 2:
                 points = partly_redrawn(around[moving], points, self.rng)
         values = self.objective.value(points, first_dataset(len(points)))
         chosen = np.union1d(distinct(values, n_refined, apart=0.0), best_of_each(values, sampler.lobes))
@@ -219,6 +249,8 @@ class CurveSearch:
         rough = trust_region_newton(self.objective, points, iterations=12, tolerance=1e-5, prune=True)
         alive = np.flatnonzero(~rough.dominated)
         chosen = alive[best_maxima(rough[alive], _SAME_MAXIMUM, twins=not self.waves, least=_FINALISTS)]
+        if self.opaque:
+            chosen = chosen[:_OPAQUE_FINALISTS]
         finalists = rough[chosen]
         if not finalists.converged.all():
             finalists = trust_region_newton(self.objective, finalists.theta, iterations=60, tolerance=1e-7, prune=True)

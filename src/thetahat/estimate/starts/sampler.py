@@ -18,6 +18,7 @@ from thetahat.engine import ops
 from thetahat.engine.algebra import SUMS, factors, names_in
 from thetahat.engine.graph import GATHER, ONE, PARAMETER, ZERO, Expr, Primitive
 from thetahat.engine.interpreter import data_values
+from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.engine.whole_table import rows_as_given
@@ -31,6 +32,8 @@ WORKING = "#working"
 
 #: Among more rows than this, a feature of the curve may be too narrow and faint for random rows to meet it.
 _MANY_ROWS = 2_000
+#: The rows at which a shape is evaluated to find its height.
+_ROWS_FOR_EXTREME = 24
 
 
 class Hints(NamedTuple):
@@ -41,8 +44,6 @@ class Hints(NamedTuple):
     residual: Array | None = None
     without_wave: Array | None = None
     ranges: StatedRanges | None = None
-    #: Whether an opaque function's arguments range over many more orders of magnitude.
-    wide: bool = False
     #: Whether frequencies come from above the usual band.
     short_waves: bool = False
 
@@ -74,6 +75,8 @@ _MATCHED_ARGUMENT_SPREAD = _Sizes(0.1, 20)
 _ARGUMENT_SPREAD = _Sizes(0.3, 30)
 #: and this is one term over the spread.
 _TERM = _Sizes(0.3, 3, 0.5)
+#: A term over the constant that it modulates, as in 1 + m*sin(x). It keeps the sum from changing sign.
+_MODULATION = _Sizes(0.1, 0.9, 0.5)
 #: Offsets of a location, in units of its column's range: from a row, from a salient row, and beyond the range.
 _NEAR_ROW = _Sizes(1e-3, 0.1, 0.5)
 _NEAR_SALIENT_ROW = _Sizes(1e-4, 0.03, 0.5)
@@ -81,8 +84,6 @@ _BEYOND_RANGE = _Sizes(0.01, 10)
 #: The width of a peak or a step, in the same units.
 _WIDTH = _Sizes(0.01, 0.5)
 
-#: An opaque function's argument over the scale that the data suggest, in a wide search.
-_FAR_FROM_SCALE = _Sizes(1e-9, 1e3, _USUALLY)
 #: The share of a parameter's draws that comes from its stated range, whatever the data suggest.
 _STATED_SHARE = 0.25
 
@@ -150,6 +151,8 @@ class StartSampler:
         self.focused = np.zeros(self.count, dtype=bool)
         #: The maximum of a periodogram from which each candidate's last frequency came, or else 0.
         self.lobes: Index = np.zeros(self.count, dtype=np.intp)
+        #: The frequencies and periods that were offered to an opaque function.
+        self.waves: Array = np.empty(0)
         if hints.residual is not None:
             self._prefer_large_residuals(hints.residual)
         columns = {name: values[self.reference_rows, None] for name, values in rows.columns.items()}
@@ -178,6 +181,15 @@ class StartSampler:
         evaluate = program([node], self.transform.layout, "interpreter")
         with rows_as_given():
             return np.asarray(evaluate.values(self.theta, self._at_reference_rows, np.arange(self.count))[0, :, 0])
+
+    def _extreme(self, node: Expr) -> Array:
+        """For each candidate, the expression's value of largest size at its reference row and some others."""
+        if needs_all_rows([node]):
+            return self._value(node)
+        rows = self.rows.take(self.reference_rows[:_ROWS_FOR_EXTREME])
+        values = program([node], self.transform.layout, "interpreter").values(self.theta, rows)[0]
+        values = np.column_stack([self._value(node), values])
+        return np.asarray(values[np.arange(self.count), np.abs(values).argmax(axis=1)])
 
     def _draw(self, sizes: _Sizes) -> Array:
         magnitudes: Array = np.exp(self.rng.uniform(np.log(sizes.low), np.log(sizes.high), self.count))
@@ -280,6 +292,9 @@ class StartSampler:
             self.sample_scale(base)
             rest = rest * base ** powers[base]
         size = self._value(rest)
+        if rest.by_row and rest.has_parameters and self.hints.residual is not None:
+            # A peak is near 0 at most reference rows, where its height would come out absurdly large.
+            size = self._either(0.5, size, self._extreme(rest))
         power = powers[last]
         # Under an even power a sum, such as x - centre, takes either sign, and anything else is positive.
         positive_share = 0.5 if last.op in SUMS else 1.0
@@ -332,6 +347,8 @@ class StartSampler:
         for term in unknown:
             subtracted = term.op is ops.negative
             wanted = np.abs(values) * self._draw(_Sizes(0.01, 100, positive=0.5 if subtracted else 0.75))
+            if term.by_row and not known.by_row:
+                wanted = self._either(0.5, wanted, np.abs(values) * self._draw(_MODULATION))
             if known.by_row and not term.by_row:
                 location_chance = _USUALLY if subtracted else 0.4
                 wanted = self._either(location_chance, -self._locations(values), wanted)
@@ -406,12 +423,10 @@ class StartSampler:
         scales = self._data_scales(columns)
         # A peak or a step needs a location and a width at once, which the whole pool of scales would seldom give.
         is_feature = self.rng.random(self.count) < (0.3 if np.ptp(widest) else 0)
-        waves = self._wave_arguments([arg for arg in known if not arg.has_parameters])
+        waves = self.waves = self._wave_arguments([arg for arg in known if not arg.has_parameters])
         for arg in node.args:
             chosen = scales[self.rng.integers(len(scales), size=self.count), self.rng.permutation(self.count)]
             anything = chosen * self._either(0.4, 1.0, self._draw(_ORDER_ONE))
-            if self.hints.wide:
-                anything = self._either(0.8, anything, chosen * self._draw(_FAR_FROM_SCALE))
             location_or_width = self._either(0.5, widest, np.ptp(widest) * self._draw(_WIDTH))
             wanted = np.where(is_feature, location_or_width, anything)
             if len(waves):

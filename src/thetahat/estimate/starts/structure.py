@@ -9,14 +9,18 @@ from thetahat.numerics.arrays import Array
 
 #: A normal score that noise passes about once in a thousand fits. Fitting makes it rarer still.
 _SERIAL_SCORE = 3.0
+#: Residuals are clipped at this many times their median size, or a few large ones would drown all the others.
+_CLIPPED_AT = 3.0
 #: The chance that noise shows as strong a wave, anywhere in the periodogram.
 _WAVE_LEVEL = 1e-3
 
 
 def has_serial_structure(residual: Array, columns: Sequence[Array]) -> bool:
     """Whether residuals resemble their neighbours along some column. The test allows for unequal variances."""
+    limit = _CLIPPED_AT * np.median(np.abs(residual))
+    clipped = residual.clip(-limit, limit)
     for values in columns:
-        ordered = residual[np.argsort(values, kind="stable")]
+        ordered = clipped[np.argsort(values, kind="stable")]
         products = ordered[1:] * ordered[:-1]
         if products.sum() > _SERIAL_SCORE * np.sqrt(products @ products):
             return True

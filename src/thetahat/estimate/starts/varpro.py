@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
@@ -11,9 +12,11 @@ from thetahat.engine import ops
 from thetahat.engine.algebra import names_in
 from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import Expr, column
+from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.amplitudes import Amplitudes
+from thetahat.estimate.starts.differenced import DifferencedSquares
 from thetahat.estimate.starts.sampler import WORKING
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -22,6 +25,9 @@ from thetahat.optimize.trust_region import first_dataset
 
 #: An amplitude that may not be 0 stops where its term is this share of the data, so that its logarithm is finite.
 _LEAST_TERM = 1e-9
+
+#: From points, rows, data sets and a size: minus half the sum of squares, its gradient, and Gauss-Newton's matrix.
+_NormalEquations = Callable[[Array, Rows, Index, int], tuple[Array, Array, Array]]
 
 
 class VariableProjection:
@@ -59,14 +65,22 @@ class VariableProjection:
         self._minus_half_square = program([constrained], transform.layout)
         self._curve = program([curve], transform.layout)
         form = amplitudes.curve if amplitudes else curve
-        self._in_linear = assembler(-0.5 * (column(WORKING) - form) ** 2, transform.layout, form, linear)
+        of_form = -0.5 * (column(WORKING) - form) ** 2
+        self._in_linear: _NormalEquations
+        self._in_all: Callable[[], _NormalEquations]
+        all_scalars = len(self.linear) + len(self.moving) == len(linear) + len(nonlinear)
+        if needs_all_rows([curve]) and all_scalars and nonlinear:
+            self._in_linear = DifferencedSquares(of_form, form, transform, self.linear, self.moving[:0])
+            self._in_all = cache(partial(DifferencedSquares, constrained, curve, transform, self.linear, self.moving))
+        else:
+            self._in_linear = assembler(of_form, transform.layout, form, linear)
+            self._in_all = cache(partial(assembler, constrained, transform.layout, curve, linear + nonlinear))
         self._amplitudes = amplitudes
         if amplitudes:
             #: Where the amplitudes are among the linear coordinates, and the box of what least squares solves for.
             self._changed = np.array([self.linear.tolist().index(transform.layout[name]) for name in amplitudes.names])
             self._coefficient_box = np.array(self._box)
             self._coefficient_box[:, self._changed] = amplitudes.box(*self._coefficient_box[:, self._changed])
-        self._in_all = cache(partial(assembler, constrained, transform.layout, curve, linear + nonlinear))
         self._half_n = rows.size / 2
         #: For each data set, the sum of squares that rounding alone would leave. It keeps an exact fit's value finite.
         total_squares = (rows.counts(np.arange(rows.n_datasets)) * rows.columns[WORKING] ** 2).sum(axis=1)
