@@ -7,7 +7,9 @@ from scipy import optimize, stats
 import thetahat as th
 from thetahat.engine import ops
 from thetahat.engine.graph import column, parameter
+from thetahat.estimate import tally
 from thetahat.estimate.search import search
+from thetahat.estimate.starts import curves
 from thetahat.estimate.starts.amplitudes import find_amplitudes
 from thetahat.estimate.starts.structure import has_serial_structure, has_wave
 
@@ -62,7 +64,8 @@ def test_the_results_hold_the_twin_of_an_oral_dose():
     y = 10 * (np.exp(-0.02 * X) - np.exp(-0.2 * X)) + 0.1 * NOISE
     model = "y ~ normal(ka/(V*(ka - ke))*(exp(-ke*x) - exp(-ka*x)), sd); ka > 0; ke > 0; V > 0"
     likelihood = th.fit(model, {"x": X, "y": y}).optimum.likelihood
-    rates = np.exp(search(likelihood, np.random.default_rng(1)).theta[:2, likelihood.transform.layout["ka"]])
+    maxima = likelihood.transform.constrain(search(likelihood, np.random.default_rng(1)).theta)
+    rates = maxima[:2, likelihood.transform.layout["ka"]]
     assert sorted(rates) == pytest.approx([0.02, 0.2], rel=0.05)
 
 
@@ -106,9 +109,25 @@ def test_a_wrong_curve_that_is_easy_to_fit_is_no_failure_of_the_search():
     assert th.fit("y ~ normal(a*exp(-k*x), sd)", {"x": X, "y": 50 / (1 + X / 5) + 0.1 * NOISE}).ok
 
 
-def test_a_likely_miss_is_blamed_on_the_search():
-    """The frequency that fits is hidden in a cube, where no periodogram points to it."""
-    table = {"x": X, "y": np.sin(0.7 * X) * np.sin(X**3) + np.sin(X / 8) + 0.01 * NOISE}
+def test_a_likely_miss_is_blamed_on_the_search(monkeypatch):
+    """Ten peaks are fitted from a handful of draws, which cannot find them."""
+    monkeypatch.setattr(curves, "_EFFORT", ((16, 2),) * 3)
+    monkeypatch.setattr(curves, "components", lambda _: [])
+    monkeypatch.setattr(tally, "_MOST_STRUCTURED", 3)
+    y = sum(np.exp(-(((X - centre) / 2) ** 2)) for centre in range(5, 100, 10)) + 0.01 * NOISE
+    peaks = " + ".join(f"exp(-((x - c{i})/2)^2)" for i in range(10))
     with pytest.warns(th.FitWarning, match='search="thorough"'):
-        fit = th.fit("y ~ normal(sin(v*x)*sin((w*x)^3), sd)", table)
-    assert [finding.kind for finding in fit.findings if finding.grave] == ["search_failed"]
+        fit = th.fit(f"y ~ normal({peaks}, sd)", {"x": X, "y": y})
+    assert fit.findings[0].kind == "search_failed"
+    assert not fit.ok
+    assert not {"misfit", "unidentified"} & {finding.kind for finding in fit.findings}
+
+
+def test_a_ratio_whose_size_no_linear_parameter_sets():
+    def curve(x, a, c, b, m, d):
+        return (1 + a * np.exp(-(((x - c) / 6) ** 2))) / (b + m * np.exp(-(((x - d) / 6) ** 2)))
+
+    truth = [-0.7, 30, -2e-4, 8e-5, 65]
+    y = curve(X, *truth) + 100 * NOISE
+    model = "y ~ normal((1 + a*exp(-((x - c)/6)^2))/(b + m*exp(-((x - d)/6)^2)), sd)"
+    assert_reaches(th.fit(model, {"x": X, "y": y}), curve, truth, y)

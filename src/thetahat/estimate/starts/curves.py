@@ -15,7 +15,7 @@ from itertools import combinations
 import numpy as np
 
 from thetahat.engine.algebra import components, linear_names, names_in
-from thetahat.engine.graph import ZERO, Expr, column_names, substitute, walk
+from thetahat.engine.graph import ZERO, Expr, column_names, substitute, unknowns, walk
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
@@ -108,6 +108,12 @@ class CurveSearch:
         self.objective = VariableProjection(curve, transform, rows, base, self.linear, self.nonlinear, amplitudes)
         #: The curve for which values are drawn.
         self.form = amplitudes.curve if amplitudes else curve
+        groups = (tuple(name for name in group if name in self.nonlinear) for group in components(self.form))
+        #: The nonlinear parameters of each component.
+        self.groups = [list(group) for group in dict.fromkeys(groups) if 0 < len(group) < len(self.nonlinear)]
+        zeros = {leaf: ZERO for leaf in unknowns([self.form]) if leaf.name in self.linear}
+        #: Whether a part of the curve has no linear parameter to scale it, as in (1 + a*f)/(b + c*g).
+        self.has_unscaled_part = bool(zeros) and not self.opaque and substitute([self.form], zeros)[0].has_parameters
         #: For an opaque curve, once blind draws have left it in doubt.
         self.sizes: NaturalSizes | None = None
         self.waves = [node for node in walk([curve]) if node.op in WAVES and node.by_row and node.has_parameters]
@@ -130,9 +136,10 @@ class CurveSearch:
             rounds += 1
         if not len(found):
             return CurveFits(np.empty((0, len(self.base))), np.empty(0))
+        if self.waves:  # a phase has endless equal values, which are no other solutions
+            found = found[best_maxima(found, _SAME_MAXIMUM, twins=False)]
         found = OptimizeResult.join([found, *self._exchanged(found, ties_only=True)])
-        # A wave's phase has endless equal values, which are no other solutions.
-        chosen = best_maxima(found, _SAME_MAXIMUM, twins=not self.waves)
+        chosen = best_maxima(found, _SAME_MAXIMUM, twins=True)
         if self.opaque:
             is_rival = found.converged[chosen] & (found.value[chosen] > found.value.max() - _OPAQUE_RIVAL)
             chosen = chosen[is_rival | (chosen == chosen[0])][:_OPAQUE_FINALISTS]
@@ -142,7 +149,7 @@ class CurveSearch:
         for at in distinct(found.value[chosen], len(chosen), SAME_MAXIMUM):
             counts[at] = starts_reaching(ends, found.value[chosen[at]])
         likely_miss = is_likely_miss(reached, len(ends), structured)
-        has_twins = starts_reaching(found.value[chosen], found.value.max()) > 1 and not self.waves
+        has_twins = starts_reaching(found.value[chosen], found.value.max()) > 1
         return CurveFits(self.objective.complete(points), counts, len(ends), likely_miss, has_twins)
 
     def _best(self, found: OptimizeResult) -> Array:
@@ -168,8 +175,7 @@ class CurveSearch:
         if self.sizes:  # each round learns its own, so that the rounds stay independent
             self._learn_sizes()
         found, ends = self._draw(self.nonlinear, self.base, hints, 1.0)
-        groups = [[name for name in group if name in self.nonlinear] for group in components(self.form)]
-        groups = [list(group) for group in dict.fromkeys(map(tuple, groups)) if 0 < len(group) < len(self.nonlinear)]
+        groups = list(self.groups)
         if self.opaque and (self.sizes or not len(found) or self._is_in_doubt(found, ends)):
             groups.append(self.nonlinear)
             if self.sizes is None:
@@ -231,6 +237,10 @@ class CurveSearch:
         theta = np.tile(around, (n_drawn, 1))
         sampler = StartSampler(self.transform, self.rows, theta, names, self.rng, linear=self.linear, hints=hints)
         sampler.match_curve(self.form)
+        if self.has_unscaled_part:  # the data's size must then guide some of the draws
+            drawn = names if around is not self.base else [*self.linear, *names]
+            half = theta[: n_drawn // 2]
+            StartSampler(self.transform, self.rows, half, drawn, self.rng, hints=hints).match_curve(self.curve)
         moving = self.objective.moving
         points = theta[:, moving]
         if self.opaque:
@@ -259,13 +269,17 @@ class CurveSearch:
         return finalists, ends
 
     def _exchanged(self, found: OptimizeResult, ties_only: bool) -> list[OptimizeResult]:
-        """The maxima that come of exchanging two parameters of the best curve, such as two rates or two positions."""
+        """The maxima that come of exchanging two parameters of the best curve, such as two rates, or two components."""
         point, best = found.theta[found.value.argmax()], found.value.max()
         if not 2 <= len(point) <= _MOST_PAIRED:
             return []
-        pairs = np.array(list(combinations(range(len(point)), 2)))
+        place = {at: i for i, at in enumerate(self.objective.moving.tolist())}
+        blocks = [[place[at] for at in self.transform.positions(group).tolist()] for group in self.groups]
+        pairs = [([i], [j]) for i, j in combinations(range(len(point)), 2)]
+        pairs += [(one, other) for one, other in combinations(blocks, 2) if len(one) == len(other) > 1]
         points = np.tile(point, (len(pairs), 1))
-        points[np.arange(len(pairs))[:, None], pairs] = point[pairs[:, ::-1]]
+        for row, (one, other) in zip(points, pairs, strict=True):
+            row[one + other] = point[other + one]
         points = points.clip(self.objective.low, self.objective.high)
         values = self.objective.value(points, first_dataset(len(points)))
         if ties_only:
