@@ -60,7 +60,7 @@ def has_one_parameter(likelihood: LogLikelihood) -> bool:
 
 @np.errstate(all="ignore")
 def exact_roots(profiles: Profiles, paths: Index, z: Array) -> Array:
-    """For paths traced to near z: the signed roots of Neyman's limits, or NaN. One that excludes the whole range has 0."""
+    """For paths traced to near z: the signed roots of Neyman's limits, or NaN; 0 if one excludes the whole range."""
     return np.array([_exact_root(profiles, path, deviate) for path, deviate in zip(paths, z, strict=True)])
 
 
