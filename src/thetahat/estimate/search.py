@@ -19,6 +19,7 @@ from thetahat.likelihood.base import LogLikelihood, Pilot
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.result import OptimizeResult, distinct
+from thetahat.optimize.trust_region import trust_region_newton
 
 #: Rows × cost up to which a likelihood with a pilot is maximised from more starts.
 _CHEAP = 40_000
@@ -26,6 +27,8 @@ _CHEAP = 40_000
 _SAME_PILOT_MAXIMUM = 0.5
 #: How many of a pilot's maxima go on beside those that tie with the best.
 _LESSER_PILOT_MAXIMA = 2
+#: The most coordinates whose sign is changed in a search for such ties.
+_MOST_MIRRORED = 20
 #: On fewer rows the moments behind a family's own starts are too noisy to rely on.
 _FEWEST_FOR_FAMILY_STARTS = 60
 
@@ -65,7 +68,11 @@ def _search_from_pilot(
     """Search the pilot in full, and maximise the costly likelihood from near each of its good maxima."""
     cheap = likelihood.rows.size * likelihood.cost <= _CHEAP
     pooled = counted_search(pilot.likelihood, rng, thorough=thorough)
-    chosen = distinct(pooled.maxima.value, 1) if is_unimodal(pilot.likelihood) else _going_on(pooled.maxima, thorough)
+    if is_unimodal(pilot.likelihood) or not len(pooled.maxima):
+        chosen = distinct(pooled.maxima.value, 1)
+    else:
+        pooled = pooled.extended_to(_with_mirror_images(pilot.likelihood, pooled.maxima))
+        chosen = _going_on(pooled.maxima, thorough)
     maxima = pooled.maxima.theta[chosen] if len(chosen) else plausible_points(pilot.likelihood, rng)[:3]
     theta = pilot.starts(maxima, 4 if cheap or thorough else 2, rng)
     values = likelihood.value(theta)
@@ -95,6 +102,18 @@ def _search_from_pilot(
         tied = runs[np.abs(heights - heights[at]) <= SAME_MAXIMUM]
         counts[tied[found.value[tied].argmax()]] = pooled.starts(heights[at]).reached
     return SearchResult(found, counts, pooled.tried + len(found) - len(first), pooled.likely_miss and not start)
+
+
+def _with_mirror_images(likelihood: LogLikelihood, maxima: OptimizeResult) -> OptimizeResult:
+    """The maxima, and those that tie with the best after one change of sign, as a sigmoid does when its ends swap."""
+    best = maxima.value.argmax()
+    theta = maxima.theta[best]
+    flippable = (maxima.information[best].diagonal() > 0) & (likelihood.low < -theta) & (-theta < likelihood.high)
+    flipped = np.eye(len(theta), dtype=bool)[flippable & ~likelihood.transform.logged][:_MOST_MIRRORED]
+    if not len(flipped):
+        return maxima
+    images = trust_region_newton(likelihood, np.where(flipped, -theta, theta), held=flipped, iterations=40)
+    return OptimizeResult.join([maxima, images[np.abs(images.value - maxima.value[best]) < SAME_MAXIMUM]])
 
 
 def _going_on(maxima: OptimizeResult, thorough: bool) -> Index:

@@ -131,3 +131,18 @@ def test_a_ratio_whose_size_no_linear_parameter_sets():
     y = curve(X, *truth) + 100 * NOISE
     model = "y ~ normal((1 + a*exp(-((x - c)/6)^2))/(b + m*exp(-((x - d)/6)^2)), sd)"
     assert_reaches(th.fit(model, {"x": X, "y": y}), curve, truth, y)
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_latent_decides_between_the_ends_of_a_sigmoid(way):
+    group = np.arange(len(X)) % 10
+    y = 1 + (5 + np.linspace(-1, 1, 10)[group]) / (1 + np.exp(-way * 0.2 * (X - 50))) + 0.1 * NOISE
+    model = "y ~ normal(b + (a + u[g])/(1 + exp(-k*(x - c))), sd); u[g] ~ normal(0, s)"
+    assert th.fit(model, {"x": X, "y": y, "g": group}).estimate["k"] == pytest.approx(way * 0.2, rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_epoch_stays_near_the_times(seed):
+    table = {"t": 2.46e6 + X, "y": 9 * np.sin(X) + NOISE}
+    fit = th.fit("y ~ normal(K*sin(2*pi*(t - t0)/P), sd)", table, seed=seed)
+    assert fit.estimate["t0"] == pytest.approx(2.46e6, abs=1000)

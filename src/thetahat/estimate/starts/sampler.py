@@ -292,7 +292,9 @@ class StartSampler:
             self.sample_scale(base)
             rest = rest * base ** powers[base]
         size = self._value(rest)
-        if rest.by_row and rest.has_parameters and self.hints.residual is not None:
+        varying = [base for base in others if base.by_row and base.has_parameters]
+        is_shape = any(base.op not in SUMS or powers[base] < 0 for base in varying)
+        if is_shape and self.hints.residual is not None:
             # A peak is near 0 at most reference rows, where its height would come out absurdly large.
             size = self._either(0.5, size, self._extreme(rest))
         power = powers[last]
@@ -375,8 +377,12 @@ class StartSampler:
                 continue
             time = sum((part for part in ops.terms(shifted_time) if not part.has_parameters), ZERO)
             if time.by_row:
-                self.sample_scale(shifted_time)
                 times = data_values(time, self.rows)
+                # An epoch far from the data fits as well as one among them, but loses digits.
+                for part in ops.terms(shifted_time):
+                    if not part.by_row:
+                        self.match(part, -self.rng.uniform(times.min(), times.max(), self.count))
+                self.sample_scale(shifted_time)
                 frequencies, self.lobes = self._frequencies(times, self._stated_band(term, shifted_time))
                 sign = -1 if term.op is ops.negative else 1
                 self.match(term, sign * frequencies * self._value(shifted_time))
