@@ -17,7 +17,7 @@ from thetahat.estimate.diagnosis.diagnose import diagnose
 from thetahat.optimize.maximise import maximise
 
 #: Name -> the problem of a seed, and the usual first seed and number. The search was developed on other random models.
-SETS = {"standard": (problem, 0, 1200), "random": (random_model, 30_000, 2001)}
+SETS = {"standard": (problem, 0, 1200), "random": (random_model, 60_000, 2001)}
 #: Findings that say that the best likelihood may not have been reached.
 ADMISSIONS = ("search_failed", "not_converged")
 CLOSE = 0.01
