@@ -42,7 +42,7 @@ _MOST_INTEGRATED_ROWS = 5000
 _FEWEST_DRAWS, _DRAWS_PER_COORDINATE = 100, 15
 
 
-class _RowSum(NamedTuple):
+class _CanonicalTerm(NamedTuple):
     """A part of φ: the sum over rows of `directions` (members, rows, coordinates) times a term that holds θ."""
 
     term: Expr
@@ -115,12 +115,12 @@ def is_censored_at_failures(factor: Factor, rows: Rows, dataset_index: Index) ->
     return np.array([np.isin(own[censored], own[failed]).all() for own, failed, censored in each])
 
 
-def _weighted(term: Expr, rows: Rows, dataset_index: Index, directions: Array) -> _RowSum:
+def _weighted(term: Expr, rows: Rows, dataset_index: Index, directions: Array) -> _CanonicalTerm:
     counts = rows.counts(dataset_index)[..., None]
-    return _RowSum(term, rows, dataset_index, np.where(counts > 0, counts * directions, 0.0))
+    return _CanonicalTerm(term, rows, dataset_index, np.where(counts > 0, counts * directions, 0.0))
 
 
-def _tangent(factor: Factor, estimates: Estimates) -> _RowSum:
+def _tangent(factor: Factor, estimates: Estimates) -> _CanonicalTerm:
     """Σ V·∂loglik/∂y, where V is how y moves with θ at a fixed quantile (Fraser, Reid and Wu 1999).
 
     A count moves with its mean (Davison, Fraser and Reid 2006).
@@ -142,7 +142,7 @@ def _tangent(factor: Factor, estimates: Estimates) -> _RowSum:
     return _weighted(slope, rows, dataset_index, np.nan_to_num(directions, posinf=0, neginf=0))
 
 
-def _covariance(factor: Factor, estimates: Estimates) -> _RowSum:
+def _covariance(factor: Factor, estimates: Estimates) -> _CanonicalTerm:
     """Σ Cov(score at the estimate, loglik at θ) for a right-censored factor.
 
     The observed outcomes stand in for the expectation (Severini 1999) if they are many, or if others could fall

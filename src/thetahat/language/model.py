@@ -308,11 +308,6 @@ class Model:
         return self._reader.binding.optional
 
     @property
-    def category_columns(self) -> tuple[str, ...]:
-        """The headers whose labels are a response."""
-        return tuple(self._reader.binding.categories)
-
-    @property
     def column_groups(self) -> Mapping[str, tuple[str, ...]]:
         """A name such as "(a, b, c)" -> the headers that follow one vector family together."""
         return ReadOnly(self._reader.binding.groups)

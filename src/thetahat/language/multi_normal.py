@@ -42,7 +42,7 @@ def in_standard_form(statement: Node, text: str, defined: Container[str]) -> Nod
     if covariance.kind == "name" and covariance.text not in defined:
         parts = tuple(replace(covariance, text=f"{covariance.text}.{part}") for part in ("sd", "cor"))
         covariance = replace(covariance, kind=MATRIX, children=parts)
-    elif [len(row.children) * (row.kind == "tuple") for row in covariance.children] != [size] * size:
+    elif [len(row.children) if row.kind == "tuple" else 0 for row in covariance.children] != [size] * size:
         raise ModelError(
             f"The covariance matrix is a new name, or {size} rows of {size} elements, as in ((v1, c), (c, v2)).",
             text,
