@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from thetahat.estimate.starts.frequencies import Band, band_beyond, likely_frequencies, periodogram, usual_band
+from thetahat.estimate.starts.frequencies import FrequencyBand, band_beyond, likely_frequencies, periodogram, usual_band
 
 
 def test_many_candidates_lie_in_the_main_lobe_despite_a_trend_and_uneven_times():
@@ -31,7 +31,7 @@ def test_the_periodogram_is_the_share_that_least_squares_explains():
     time = np.append(0, rng.integers(1, 400, 15)) / 4  # on the periodogram's own grid, so that nothing is rounded
     noise = rng.normal(size=16)
     signal = noise - np.polyval(np.polyfit(time, noise, 1), time)
-    frequencies, power = periodogram(time, signal, Band(0.2, np.pi))
+    frequencies, power = periodogram(time, signal, FrequencyBand(0.2, np.pi))
     for frequency, share in zip(frequencies[::20], power[::20], strict=True):
         basis = np.column_stack([np.ones(16), np.sin(frequency * time), np.cos(frequency * time)])
         assert share == pytest.approx(1 - np.linalg.lstsq(basis, signal)[1][0] / (signal @ signal), abs=1e-9)

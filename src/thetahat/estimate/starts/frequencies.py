@@ -21,22 +21,22 @@ _OVERSAMPLING = 4
 _PADDING = 4
 
 
-class Band(NamedTuple):
+class FrequencyBand(NamedTuple):
     """A range of angular frequencies."""
 
     low: float
     high: float
 
 
-def usual_band(time: Array) -> Band | None:
+def usual_band(time: Array) -> FrequencyBand | None:
     """From a small part of a cycle over the span, to Nyquist's frequency for the median gap. None for too few times."""
     times = np.unique(time)
     if len(times) < 3 or not np.isfinite(span := times[-1] - times[0]):
         return None
-    return Band(0.5 / span, min(np.pi / np.median(np.diff(times)), 2 * np.pi * _MOST_CYCLES / span))
+    return FrequencyBand(0.5 / span, min(np.pi / np.median(np.diff(times)), 2 * np.pi * _MOST_CYCLES / span))
 
 
-def band_beyond(time: Array) -> Band | None:
+def band_beyond(time: Array) -> FrequencyBand | None:
     """The frequencies above the usual band that the times can tell from those in it. None for even times."""
     usual = usual_band(time)
     if usual is None:
@@ -46,11 +46,11 @@ def band_beyond(time: Array) -> Band | None:
     high = min(_BEYOND_NYQUIST * usual.high, 2 * np.pi * _MOST_CYCLES / gaps.sum())
     if np.abs(steps - np.rint(steps)).max() < 0.01:  # a lattice, perhaps with holes
         high = min(high, np.pi / gaps.min())
-    return Band(usual.high, high) if high > 1.1 * usual.high else None
+    return FrequencyBand(usual.high, high) if high > 1.1 * usual.high else None
 
 
 def likely_frequencies(
-    time: Array, signals: list[Array], band: Band, count: int, rng: np.random.Generator
+    time: Array, signals: list[Array], band: FrequencyBand, count: int, rng: np.random.Generator
 ) -> tuple[Array, Index]:
     """Frequencies, mostly near maxima of the signals' periodograms; and the number of each one's maximum, or else 0."""
     anywhere = np.exp(rng.uniform(np.log(band.low), np.log(band.high), count))
@@ -69,7 +69,7 @@ def likely_frequencies(
     return np.where(from_periodogram, near, anywhere), np.where(from_periodogram, 1 + chosen, 0)
 
 
-def periodogram(time: Array, signal: Array, band: Band) -> tuple[Array, Array]:
+def periodogram(time: Array, signal: Array, band: FrequencyBand) -> tuple[Array, Array]:
     """Frequencies in the band, and the share of the detrended signal's variance that a wave of each one explains.
 
     It is Lomb and Scargle's, with a free mean (Zechmeister and Kürster 2009), by FFT (Press and Rybicki 1989).

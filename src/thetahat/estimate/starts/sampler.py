@@ -22,7 +22,7 @@ from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.engine.whole_table import rows_as_given
-from thetahat.estimate.starts.frequencies import Band, band_beyond, likely_frequencies, usual_band
+from thetahat.estimate.starts.frequencies import FrequencyBand, band_beyond, likely_frequencies, usual_band
 from thetahat.estimate.starts.ranges import StatedRanges
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
@@ -389,7 +389,7 @@ class StartSampler:
         for term in ops.terms(phase):
             self.match(term, self.rng.uniform(-np.pi, np.pi, self.count))
 
-    def _stated_band(self, term: Expr, time: Expr) -> Band | None:
+    def _stated_band(self, term: Expr, time: Expr) -> FrequencyBand | None:
         """The frequencies of a term, if each parameter in them has a stated range."""
         frequency = ONE
         for base, power in factors(term).items():
@@ -405,9 +405,9 @@ class StartSampler:
             theta[:, self.transform.positions([name])] = values[:, None]
         values = program([frequency], self.transform.layout, "interpreter").values(theta, self.rows)
         low = np.abs(values).min() if values.min() * values.max() > 0 else 0.0
-        return Band(low, np.abs(values).max()) if low < np.abs(values).max() < np.inf else None
+        return FrequencyBand(low, np.abs(values).max()) if low < np.abs(values).max() < np.inf else None
 
-    def _frequencies(self, time: Array, stated: Band | None = None) -> tuple[Array, Index]:
+    def _frequencies(self, time: Array, stated: FrequencyBand | None = None) -> tuple[Array, Index]:
         usual = usual_band(time)
         if usual is None:
             return np.ones(self.count), self.lobes
@@ -415,9 +415,9 @@ class StartSampler:
         band = beyond if beyond and self.hints.short_waves else usual
         # Even times cannot tell a frequency from its aliases, so of those that are allowed the lowest are taken.
         if stated and (beyond or stated.high < usual.high):
-            band = Band(max(stated.low, min(usual.low, stated.high / 10)), stated.high)
+            band = FrequencyBand(max(stated.low, min(usual.low, stated.high / 10)), stated.high)
         elif stated and stated.low > usual.low:
-            band = Band(stated.low, min(stated.high, usual.high * np.ceil(stated.low / usual.high + 1)))
+            band = FrequencyBand(stated.low, min(stated.high, usual.high * np.ceil(stated.low / usual.high + 1)))
         signals = [signal for signal in (self.hints.residual, self.hints.without_wave) if signal is not None]
         return likely_frequencies(time, signals, band, self.count, self.rng)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thetahat.estimate.starts.frequencies import Band, band_beyond, periodogram, usual_band
+from thetahat.estimate.starts.frequencies import FrequencyBand, band_beyond, periodogram, usual_band
 from thetahat.numerics.arrays import Array
 
 #: A normal score that noise passes about once in a thousand fits. Fitting makes it rarer still.
@@ -31,7 +31,7 @@ def has_wave(residual: Array, columns: Sequence[Array]) -> bool:
     """Whether the residuals hold a wave along some column. One that is shorter than the gaps looks like noise."""
     for values in columns:
         if usual := usual_band(values):
-            band = Band(usual.low, (band_beyond(values) or usual).high)
+            band = FrequencyBand(usual.low, (band_beyond(values) or usual).high)
             strongest = periodogram(values, residual, band)[1].max(initial=0.0)
             n_independent = band.high * np.ptp(values)
             if n_independent * (1 - strongest) ** ((len(residual) - 4) / 2) < _WAVE_LEVEL:
