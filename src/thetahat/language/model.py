@@ -14,7 +14,8 @@ from thetahat.engine.graph import GATHER, PARAMETER, Expr, column_names, constan
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import Domain
-from thetahat.language.binding import ROW, Binding, bind
+from thetahat.language.binder import bind
+from thetahat.language.binding import ROW, Binding
 from thetahat.language.builder import ModelBuilder, ModelParts
 from thetahat.language.covariance import lkj_prior
 from thetahat.language.factor import Constraint, Factor, arguments_of, expressions_of

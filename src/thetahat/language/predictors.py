@@ -10,7 +10,8 @@ from thetahat.engine.graph import Expr, walk
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
-from thetahat.language.binding import Binding, bind
+from thetahat.language.binder import bind
+from thetahat.language.binding import Binding
 from thetahat.language.covariance import BlockLabels
 from thetahat.language.expressions import ExpressionReader
 from thetahat.language.factor import Factor

@@ -9,7 +9,8 @@ from thetahat import families
 from thetahat.errors import DataError, ModelError
 from thetahat.families.traits import Event
 from thetahat.families.vector_registry import VECTORS
-from thetahat.language.binding import Binding, bind, response_names
+from thetahat.language.binder import bind, response_names
+from thetahat.language.binding import Binding
 from thetahat.language.far_columns import check_group_slopes
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.loading import load

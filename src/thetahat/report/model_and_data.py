@@ -13,7 +13,8 @@ import numpy as np
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
 from thetahat.engine.whole_table import WholeTable
-from thetahat.language.binding import ROW, bind
+from thetahat.language.binder import bind
+from thetahat.language.binding import ROW
 from thetahat.language.factor import expressions_of
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.loading import add_joins

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.errors import DataError, ModelError, suggestion
-from thetahat.language.binding import bind, response_names
+from thetahat.language.binder import bind, response_names
 from thetahat.language.functions import Functions
 from thetahat.language.model import Model
 from thetahat.language.new_rows import positions

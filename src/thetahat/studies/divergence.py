@@ -19,7 +19,7 @@ from thetahat.families.derived import Derived
 from thetahat.families.traits import Event
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
-from thetahat.language.binding import bind
+from thetahat.language.binder import bind
 from thetahat.language.factor import Factor
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
 from thetahat.likelihood.information.expectation import Given, at_points, by_case, components, continuous_points, points

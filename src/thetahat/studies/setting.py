@@ -15,7 +15,8 @@ from thetahat.errors import DataError, ModelError, listing
 from thetahat.families.member import holds
 from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
-from thetahat.language.binding import Binding, bind, response_names
+from thetahat.language.binder import bind, response_names
+from thetahat.language.binding import Binding
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.loading import load
 from thetahat.language.model import Model

@@ -13,7 +13,8 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
-from thetahat.language.binding import ROW, response_names
+from thetahat.language.binder import response_names
+from thetahat.language.binding import ROW
 from thetahat.language.factor import expressions_of
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.model import Model

@@ -14,7 +14,7 @@ import numpy as np
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, Error, FitError, ModelError
 from thetahat.estimate.search import check_default_prior, search
-from thetahat.language.binding import bind
+from thetahat.language.binder import bind
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood

@@ -12,7 +12,7 @@ from thetahat.errors import DataError, FitError, ModelError, listing, suggestion
 from thetahat.estimate.status import Status
 from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
-from thetahat.language.binding import bind
+from thetahat.language.binder import bind
 from thetahat.language.functions import Functions
 from thetahat.language.prepare import model_text
 from thetahat.likelihood.simulation import MAX_ROWS
