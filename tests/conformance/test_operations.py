@@ -74,7 +74,7 @@ def test_standard_errors(kind, method):
     with kind.operation(f"{method} errors"):
         errors = kind.fit.standard_errors(method, **options)
         assert set(errors) == set(kind.fit.estimate)
-        if kind.regular:
+        if kind.regular or method == "bootstrap":  # simulation needs no curvature
             assert errors[kind.target] == pytest.approx(scale_of(kind), rel=0.35)
         else:
             assert np.isnan(errors[kind.target])
