@@ -44,6 +44,8 @@ class Kind:
     response: str | None = None
     #: Whether the estimate is asymptotically normal.
     regular: bool = True
+    #: If it is not: the exact standard deviation of the target's estimate, given the target's true value.
+    sampling_sd: Callable[[float], float] | None = None
     #: Whether the log-likelihood is a sum over the rows and nothing else.
     sum_of_rows: bool = True
     #: Turns a pandas frame into what `th.fit` is given.
@@ -328,6 +330,7 @@ KINDS = [
         new={"y": [0.5, 1.0]},
         units=(["y"], {"t": 1}),
         regular=False,
+        sampling_sd=lambda t: t * math.sqrt(30 / 32) / 31,  # of the largest of 30
         refuses=NOT_A_NORMAL_CURVE | {"information": "support of the data depends on t"},
     ),
     Kind(

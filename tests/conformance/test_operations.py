@@ -74,8 +74,10 @@ def test_standard_errors(kind, method):
     with kind.operation(f"{method} errors"):
         errors = kind.fit.standard_errors(method, **options)
         assert set(errors) == set(kind.fit.estimate)
-        if kind.regular or method == "bootstrap":  # simulation needs no curvature
+        if kind.regular:
             assert errors[kind.target] == pytest.approx(scale_of(kind), rel=0.35)
+        elif method == "bootstrap":
+            assert errors[kind.target] == pytest.approx(kind.sampling_sd(kind.fit.estimate[kind.target]), rel=0.35)
         else:
             assert np.isnan(errors[kind.target])
 
