@@ -131,3 +131,16 @@ def test_the_mean_keeps_its_error_when_a_beta_shrinks_to_a_point():
     fit = th.fit("k ~ binomial(10, p[g]); p[g] ~ beta(a, b)", {"k": k, "g": G})
     p = k.mean() / 10
     assert fit.predict({"g": [99]})["parameter_variance"][0] == pytest.approx(10 * p * (1 - p) / 120, rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::thetahat.FitWarning")
+@pytest.mark.parametrize("method", ["ml", "reml"])
+@pytest.mark.parametrize("copy", [2 * X, 0 * X], ids=["aliased", "absent"])
+def test_an_undetermined_coefficient_leaves_the_estimable_rows_their_bands(method, copy):
+    data = DATA | {"z": copy}
+    new = {"x": [X[0], X[0]], "z": [copy[0], copy[0] + 1], "g": [0, 0]}
+    full = th.fit("y ~ normal(a + b*x + c*z + u[g], s); u[g] ~ normal(0, t)", data, method=method).predict(new)
+    reduced = th.fit("y ~ normal(a + b*x + u[g], s); u[g] ~ normal(0, t)", data, method=method).predict(new)
+    for end in ("mean_low", "mean_high", "low", "high"):
+        assert full[end][0] == pytest.approx(reduced[end][0], rel=1e-4)
+        assert np.isnan(full[end][1])

@@ -12,8 +12,9 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.inference.satterthwaite import degrees_of_freedom
 from thetahat.likelihood.predictive import Moments, Predictive
-from thetahat.numerics.arrays import Array
+from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.blas import eigh
+from thetahat.numerics.curvature import is_change
 from thetahat.numerics.differences import central_difference
 from thetahat.optimize.trust_region import first_dataset
 from thetahat.predict.links import fixed_ends, move
@@ -34,6 +35,13 @@ def _error_directions(optimum: Optimum) -> Array:
     errors = np.sqrt(np.abs(np.diag(covariance)))
     sizes, vectors = eigh(np.nan_to_num(covariance / errors / errors[:, None]))
     return np.asarray((errors[:, None] * vectors * np.sqrt(np.abs(sizes))).T[sizes > 1e-14])
+
+
+def _changes(moments: Moments, slopes: Moments) -> Mask:
+    """The rows whose moments change along a ridge. The data determine the others, as they do an estimable contrast."""
+    variance = moments.noise_variance + moments.latent_variance
+    of_variances = np.abs(slopes.noise_variance) + np.abs(slopes.latent_variance)
+    return is_change(np.abs(slopes.mean), np.sqrt(variance)) | is_change(of_variances, variance)
 
 
 def _fixed_df(optimum: Optimum, directions: Array, slopes: Array) -> Array:
@@ -79,7 +87,10 @@ class PredictiveBands:
                 mean_slopes.append(slopes.mean)
             self._of_mean += slopes.mean**2
             self._of_variance += (slopes.noise_variance + slopes.latent_variance) ** 2
-        no_errors = optimum.has(Status.NOT_CONVERGED | Status.UNIDENTIFIED | Status.SEPARATED)
+        for ridge in optimum.ridges.T:
+            slopes = Moments(*central_difference(partial(moments_along, ridge), _STEP))
+            self._of_mean[_changes(self._moments, slopes)] = np.nan
+        no_errors = optimum.has(Status.NOT_CONVERGED | Status.NO_SIGNAL | Status.SEPARATED)
         if no_errors or not np.isfinite(optimum.loglik):
             self._of_mean[:] = np.nan
         self._parameter_variance = self._moments.latent_variance + self._of_mean
