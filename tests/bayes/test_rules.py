@@ -14,7 +14,6 @@ from thetahat.bayes.nuts import TransitionCounts
 from thetahat.bayes.propriety import has_infinite_mass
 from thetahat.bayes.sampling import MixingThresholds, diverges_often
 from thetahat.bayes.weighting import ImportanceWeights, StandardT
-from thetahat.errors import FitError
 from thetahat.likelihood.rows import RowSum
 
 
@@ -57,8 +56,9 @@ def test_chains_must_mix_and_rarely_diverge():
     assert diverges_often(TransitionCounts(transitions=4000, divergences=5))
 
 
-@pytest.mark.parametrize("prior", ["gamma(2, 1)", "lognormal(0, 1)"])
-def test_a_likelihood_that_does_not_factorise_is_refused(prior, monkeypatch):
+@pytest.mark.parametrize("method", ["importance", "nuts"])
+def test_a_likelihood_that_does_not_factorise_is_sampled_through_its_values(method, monkeypatch):
     monkeypatch.setattr(RowSum, "factorises", False)
-    with pytest.raises(FitError, match="no product over rows"):
-        th.posterior(f"y ~ poisson(m); m ~ {prior}", [3, 1, 4])
+    post = th.posterior("y ~ poisson(m); m ~ gamma(2, 1)", [3, 1, 4], method=method, draws=1000)
+    assert post.mean["m"] == pytest.approx(10 / 4, rel=0.07)
+    assert post.sd["m"] == pytest.approx(10**0.5 / 4, rel=0.15)

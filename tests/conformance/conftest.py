@@ -573,7 +573,7 @@ KINDS = [
         units=(["x"], {"b": -1}),
         method="ml (exact)",
         sum_of_rows=False,
-        refuses=WITH_LATENTS | {"posterior": "discrete latent"},
+        refuses=WITH_LATENTS,
     ),
     Kind(
         "dask frame",

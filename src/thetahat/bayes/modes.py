@@ -85,7 +85,7 @@ def find_modes(target: Target, rng: np.random.Generator, thorough: bool = False)
         v = v[:1]
         for _ in range(_LBFGS_ROUNDS):
             v = lbfgs_steps(target, v)
-        v, held = short_of_tip(target, start, v) if target.likelihood.model.latents else (v, NONE_HELD)
+        v, held = short_of_tip(target, start, v) if target.likelihood.has_latent_coordinates else (v, NONE_HELD)
         return FoundModes([_approximate_mode(target, v, held)])
     for _ in range(_NEWTON_ROUNDS if target.transform.noncentred else 0):
         ends = trust_region_newton(target, target.retune(v), iterations=25, tolerance=1e-3)
@@ -96,7 +96,7 @@ def find_modes(target: Target, rng: np.random.Generator, thorough: bool = False)
                 return FoundModes([_approximate_mode(target, v, held)])
     maxima = Maxima.reached(target, v)
     if not is_unimodal(target.likelihood):
-        if target.likelihood.model.latents and maxima.regular.sum() > 1:
+        if target.likelihood.has_latent_coordinates and maxima.regular.sum() > 1:
             maxima = _with_marginal_optima(target, maxima, rng, thorough)
         maxima = with_images(target, explore(target, maxima, rng), _MOST_MODES)
     found = select_modes(target, maxima)
@@ -143,7 +143,7 @@ def _starts(target: Target, rng: np.random.Generator, thorough: bool) -> Array:
     unimodal = is_unimodal(likelihood)
     optima = np.empty((0, target.size))
     # With latents, the mode of the joint density in the parameters as written is the tip of the funnel.
-    if not likelihood.model.latents and target.size <= DENSE:
+    if not likelihood.has_latent_coordinates and target.size <= DENSE:
         ends = search(likelihood, rng, thorough=thorough)
         optima = transform.from_inner(ends.theta, conditional_errors(ends.information))
     found = [optima]

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from thetahat.bayes.priors import draw_law, in_order
 from thetahat.engine import ops
@@ -23,6 +24,9 @@ from thetahat.numerics.arrays import Array
 from thetahat.numerics.quadrature.rules import normal_rule
 from thetahat.predict.driver import row_chunks
 from thetahat.tables.data import codes_of
+
+#: The quantiles over which a new level of a discrete latent is averaged.
+_DISCRETE_SCORES = 500
 
 
 def with_new_latents(
@@ -73,7 +77,10 @@ def over_new_groups(
     if not scores.names:
         return likelihood.evaluate([mean, variance], theta, rows)
     linear = set(linear_names(mean, scores.names)) - set(names_in(variance)) == set(scores.names)
-    points, weights = normal_rule(len(scores.names), None if linear else 0, seed)
+    if any(law.distribution.discrete for law in likelihood.model.latent_laws.values()):
+        points, weights = _equally_likely_scores()
+    else:
+        points, weights = normal_rule(len(scores.names), None if linear else 0, seed)
     size = theta.shape[1]
     layout = likelihood.transform.layout | {name: size + k for k, name in enumerate(scores.names)}
     moments = program([mean, variance], layout)
@@ -86,6 +93,12 @@ def over_new_groups(
             values[:, node] = moments.values(inputs, some)
         parts.append(mixture_moments(weights[:, None, None], *values))
     return np.concatenate(parts, axis=2)
+
+
+def _equally_likely_scores() -> tuple[Array, Array]:
+    """A rule for a discrete latent, the only one of its row, whose quantiles are a step function."""
+    shares = (np.arange(_DISCRETE_SCORES) + 0.5) / _DISCRETE_SCORES
+    return special.ndtri(shares)[:, None], np.full(_DISCRETE_SCORES, 1 / _DISCRETE_SCORES)
 
 
 class _NewLatentScores:

@@ -10,6 +10,7 @@ import numpy as np
 
 from thetahat.bayes.conjugacy import conjugate
 from thetahat.bayes.diagnostics import tail_shape
+from thetahat.bayes.discrete import summed_out, with_discrete_draws
 from thetahat.bayes.draws import Evidence, PosteriorDraws, check_draws, shape_of
 from thetahat.bayes.exact import Exact
 from thetahat.bayes.importance import FEW, importance, laplace
@@ -101,13 +102,20 @@ def posterior_prepared(
     _check_repeats(model, dataset)
     draws = check_draws(draws, MIN_DRAWS, seed, likelihood.transform.size)
     rng = np.random.default_rng(seed)
-    exact = closed_form(likelihood) if method in ("auto", "exact") else None
+    summed = summed_out(likelihood)
+    exact = closed_form(likelihood) if method in ("auto", "exact") and summed is None else None
     if exact is None and method == "exact":
         raise FitError(
             "This posterior has no closed form: its priors are not conjugate, a bound cuts one, or it is improper. "
             'Use method="auto".'
         )
-    outcome = exact.outcome(draws, rng) if exact else _approximate(likelihood, dataset, method, draws, rng, thorough)
+    if exact:
+        outcome = exact.outcome(draws, rng)
+    elif summed is not None:
+        outcome = _approximate(summed, dataset, method, draws, rng, thorough)
+        outcome = with_discrete_draws(outcome, summed, likelihood, rng)
+    else:
+        outcome = _approximate(likelihood, dataset, method, draws, rng, thorough)
     outcome = replace(outcome, evidence=_normalised(outcome.evidence, likelihood, exact, rng))
     result = Posterior(likelihood, dataset, outcome, exact, prior, int(seed))
     if heavy := _heavy_tails(result):
@@ -190,7 +198,7 @@ def _approximate(
         outcome = laplace(target, modes, draws, rng)
     elif method == "importance":
         outcome = importance(target, modes, draws, rng, forced=True)
-    elif method == "auto" and shaped and not likelihood.model.latents and target.size <= _MOST_WEIGHED:
+    elif method == "auto" and shaped and not likelihood.has_latent_coordinates and target.size <= _MOST_WEIGHED:
         outcome = importance(target, modes, draws, rng, forced=False)
     several = _multimodality(target, modes)  # before NUTS changes what v means
     outcome = outcome or sample(target, modes, draws, rng)

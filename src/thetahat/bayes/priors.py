@@ -94,7 +94,8 @@ def unconditioned(likelihood: LogLikelihood, count: int, rng: np.random.Generato
     model, transform = likelihood.model, likelihood.transform
     values = np.full((count, transform.size), np.nan if base is None else base)
     improper, factors = improper_names(likelihood), model.priors | model.latent_laws
-    for name in (*(name for name in model.parameters if name not in factors), *in_order(model)):
+    distributed = (name for name in in_order(model) if name in transform.parameters)
+    for name in (*(name for name in model.parameters if name not in factors), *distributed):
         unknown, at = transform.parameters[name], transform.positions([name])
         held = unknown.low == unknown.high
         if name in factors:

@@ -66,7 +66,7 @@ def _density_to_test(
 ) -> tuple[AnyTarget, Sequence[PosteriorMode]]:
     """The joint density, unless a flat prior meets latents that Laplace's method cannot be trusted to integrate."""
     joint = target.likelihood
-    if not (joint.model.latents and improper_names(joint)) or (is_unimodal(joint) and not len(modes[0].held)):
+    if not (joint.has_latent_coordinates and improper_names(joint)) or (is_unimodal(joint) and not len(modes[0].held)):
         return target, modes
     marginal = integrated(joint)
     if marginal is None or marginal.is_approximate or marginal.transform.size > DENSE:

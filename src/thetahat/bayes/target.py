@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +14,6 @@ from thetahat.engine.graph import ZERO, Expr, column, constant, substitute, unkn
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.program import Program, program
 from thetahat.engine.rows import NO_ROWS, Rows
-from thetahat.errors import FitError
 from thetahat.estimate.search import check_default_prior
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.unconstrained import UnconstrainedTransform
@@ -31,19 +31,16 @@ class Target:
     """Likelihood × prior × Jacobian as a function of v (see `UnconstrainedTransform`). It is an `Objective`."""
 
     def __init__(self, likelihood: LogLikelihood) -> None:
-        if not likelihood.factorises:  # its explicit terms would leave out the data
-            raise FitError("This likelihood is no product over rows, so its posterior cannot be sampled. Use fit.")
         check_default_prior(likelihood)
         self.likelihood = likelihood
-        self._jeffreys = likelihood.default_prior
+        #: The part that is no graph: Jeffreys' prior, or a likelihood that is no product over rows.
+        self._implicit = likelihood.default_prior if likelihood.factorises else _ImplicitLikelihood(likelihood)
         #: `tune` replaces it.
-        self.transform = transform = UnconstrainedTransform(
-            likelihood.transformed, separable=likelihood.has_default_prior
-        )
+        self.transform = transform = UnconstrainedTransform(likelihood.transformed, separable=bool(self._implicit))
         self.size, self.layout, self.bounded = transform.size, transform.layout, transform.bounded
         self.low, self.high, self.max_step = transform.low, transform.high, transform.max_step
 
-        data = [term for term in likelihood.terms if not term.prior]
+        data = [term for term in likelihood.terms if likelihood.factorises and not term.prior]
         priors = {name: likelihood.transformed.prior_term(name) for name in likelihood.priors}
         #: Whether the density drops to 0 at some limit that is not a bound.
         self.has_constraints = any(term.constraints for term in [*data, *priors.values()])
@@ -72,9 +69,9 @@ class Target:
                 inputs = self.transform.inputs(theta[some])
                 for expr, rows in self._pieces:
                     total[some] += program([expr], self.layout).sums(inputs, rows)[:, 0]
-                if self._jeffreys:
+                if self._implicit:
                     inner = self.transform.to_inner(theta[some])
-                    total[some] += self._jeffreys.derivatives(inner, first_dataset(len(inner)), order=0)[0]
+                    total[some] += self._implicit.derivatives(inner, first_dataset(len(inner)), order=0)[0]
         return np.where(np.isfinite(total), total, -np.inf)
 
     def value_grad_hess(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Array]:
@@ -87,8 +84,8 @@ class Target:
             assembler(e, self.layout, None, names)(inputs, rows, dataset_index, self.size) for e, rows in self._pieces
         ]
         with np.errstate(all="ignore"):
-            if self._jeffreys:
-                parts.append(self._expand_jeffreys(theta, order=2))
+            if self._implicit:
+                parts.append(self._expand_implicit(theta, order=2))
             value, score, information = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
         return value, score, information
 
@@ -104,13 +101,13 @@ class Target:
                 changes.append((self.likelihood.transform.positions([name]), compiled, self.transform.rows[name]))
         return changes
 
-    def _expand_jeffreys(self, v: Array, order: int) -> tuple[Array, ...]:
-        """Jeffreys' prior is no graph, so it is expanded in the coordinates and chained to v."""
-        assert self._jeffreys is not None
+    def _expand_implicit(self, v: Array, order: int) -> tuple[Array, ...]:
+        """The part that is no graph is expanded in the coordinates and chained to v."""
+        assert self._implicit is not None
         theta, slope, second_slope = v.copy(), np.ones(v.shape), np.zeros(v.shape)
         for at, compiled, rows in self._changes:
             theta[:, at], slope[:, at], second_slope[:, at] = compiled.values(self.transform.inputs(v), rows)
-        value, score, *second = self._jeffreys.derivatives(theta, first_dataset(len(v)), order)
+        value, score, *second = self._implicit.derivatives(theta, first_dataset(len(v)), order)
         if not second:
             return value, score * slope
         information = second[0] * slope[:, None] * slope[..., None] - (score * second_slope)[..., None] * np.eye(
@@ -134,8 +131,8 @@ class Target:
         inputs, out = self.transform.inputs(v), np.zeros((len(v), self.size + 1))
         for piece in self._gradients:
             piece.add(inputs, out)
-        if self._jeffreys:
-            value, score = self._expand_jeffreys(v, order=1)
+        if self._implicit:
+            value, score = self._expand_implicit(v, order=1)
             out += np.column_stack([score, value])
         return out
 
@@ -173,6 +170,18 @@ class Target:
                 measured = z[:, transform.inner.positions([name])].mean(axis=0) + step
             usable = (precision > 0) & np.isfinite(precision + measured)
             self.transform = transform.with_measurement(name, *np.where(usable, [measured, precision], 0))
+
+
+class _ImplicitLikelihood:
+    """A likelihood without the text's priors, in the form of a `DefaultPrior`."""
+
+    def __init__(self, likelihood: LogLikelihood) -> None:
+        self._likelihood = likelihood.with_model(replace(likelihood.transformed, priors={}))
+
+    def derivatives(self, theta: Array, dataset_index: Index, order: int) -> tuple[Array, ...]:
+        if order == 0:
+            return (self._likelihood.value(theta, dataset_index),)
+        return self._likelihood.value_grad_hess(theta, dataset_index)[: order + 1]
 
 
 def _merged(pieces: Sequence[Piece]) -> list[Piece]:

@@ -203,6 +203,11 @@ class LogLikelihood(ABC):
         return self.transformed.priors
 
     @property
+    def has_latent_coordinates(self) -> bool:
+        """Whether there are latents that are not integrated out."""
+        return not self.model.latents.keys().isdisjoint(self.transform.parameters)
+
+    @property
     def has_prior(self) -> bool:
         """Whether `value` is more than `loglik`."""
         return bool(self.priors) or self.has_default_prior

@@ -42,12 +42,6 @@ class TransformedModel:
     @staticmethod
     def of(model: Model, rows: Rows, *, priors: bool, joint: bool) -> TransformedModel:
         """With `joint`, the latents are coordinates too, and their distributions count among the priors."""
-        discrete = [name for name, law in model.latent_laws.items() if law.distribution.discrete]
-        if joint and discrete:
-            raise ModelError(
-                f"{discrete[0]} is a discrete latent, which cannot be sampled. Use fit, which sums it out and heeds "
-                "any priors in the text."
-            )
         unknowns = {**model.parameters, **(model.latents if joint else {})}
         transform = Transform(
             unknowns.values(), model.conditions, expressions_of(model.observations), rows, model.predictors.values()

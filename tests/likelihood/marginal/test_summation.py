@@ -88,5 +88,3 @@ def test_what_cannot_be_summed_is_refused():
         th.fit("y ~ bernoulli(z[site]*expit(u[site])); z[site] ~ bernoulli(psi); u[site] ~ normal(m, s)", data)
     with pytest.raises(th.ModelError, match="N is a parameter"):
         th.fit("y ~ binomial(N[site], p); N[site] ~ gamma(a, b)", data)
-    with pytest.raises(th.ModelError, match="z is a discrete latent"):
-        th.posterior(OCCUPANCY, data, prior="flat")

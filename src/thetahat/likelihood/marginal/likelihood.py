@@ -21,6 +21,7 @@ from thetahat.likelihood.marginal.method import Integrals
 from thetahat.likelihood.marginal.pilot import PooledPilot
 from thetahat.likelihood.marginal.plan import IntegrationPlan, groups_differ
 from thetahat.likelihood.marginal.predictive import MixturePredictive
+from thetahat.likelihood.marginal.summation import Summation, draw_from
 from thetahat.likelihood.predictive import Predictive
 from thetahat.likelihood.simulation import RowSimulator
 from thetahat.likelihood.terms import TermSum
@@ -126,6 +127,20 @@ class MarginalLikelihood(LogLikelihood):
 
     def simulator(self, rows: Rows | None = None) -> Simulator:
         return RowSimulator(self, rows or self.rows)
+
+    @np.errstate(all="ignore")
+    def draw_discrete_latent(self, theta: Array, rng: np.random.Generator) -> Array:
+        """One draw of the model's only latent given the data and each row of `theta`: shape (points, levels)."""
+        method, grouping = self.plan.method, self.plan.grouping
+        assert isinstance(method, Summation)
+        ((name, (_, present)),) = grouping.levels.items()
+        drawn = np.full((len(theta), self.model.latents[name].size), np.nan)
+        for batch in self.plan.batches:
+            levels = present[batch.level_ids].astype(np.intp)
+            for nodes in method.nodes(batch, theta, first_dataset(len(theta))):
+                weights = nodes.weights[..., batch.block_of_level]
+                drawn[np.ix_(nodes.problems, levels)] = draw_from(nodes.z, weights, rng)
+        return drawn
 
     def pilot(self) -> Pilot:
         return (ImputedPilot if self.integrand.is_discrete else PooledPilot)(self, self.integrand)

@@ -72,32 +72,43 @@ class Summation(Quadrature):
 
     def nodes(self, batch: BlockBatch, theta: Array, dataset_index: Index, mode: object = None) -> Iterator[Nodes]:
         for some in chunks(len(theta), _FEWEST_TERMS * batch.blocks * (theta.shape[1] + 1)):
-            at = np.arange(len(theta))[some]
-            yield self._converged(batch, theta[at], dataset_index[at])._replace(problems=at)
+            yield from self._converged(batch, theta, dataset_index, np.arange(len(theta))[some])
 
     def conditional_nodes(self, batch: BlockBatch, theta: Array, dataset_index: Index) -> Nodes:
-        return self._converged(batch, theta, dataset_index)
+        (nodes,) = self.nodes(batch, theta, dataset_index)
+        return nodes
 
-    def _converged(self, batch: BlockBatch, theta: Array, dataset_index: Index) -> Nodes:
-        """A block whose sum is not found counts as impossible."""
-        low, high = batch.first_rows.values(self._support, theta, dataset_index)
+    def _converged(self, batch: BlockBatch, theta: Array, dataset_index: Index, at: Index) -> Iterator[Nodes]:
+        """The problems `at`, each as soon as its sums are found. A block whose sum is not found is impossible."""
+        low, high = batch.first_rows.values(self._support, theta[at], dataset_index[at])
         low, high = np.ceil(low), np.floor(high)
         window, count = Window(low, np.ones_like(low)), self._terms
-        for _ in range(_MOST_MOVES):
+        for moves_left in reversed(range(_MOST_MOVES)):
             z = window.start + window.stride * np.arange(count)[:, None, None]
             log_weights = np.where(z - window.stride < high, np.log(window.stride), -np.inf)
             z = np.minimum(z, high)
-            values, weights = self._sum(batch, theta, dataset_index, z, log_weights)
+            values, weights = self._sum(batch, theta[at], dataset_index[at], z, log_weights)
             moved, settled = next_window(window, z, weights, low, high)
             rough = (window.stride > 1) & (np.abs(2 * weights[::2].sum(axis=0) - 1) > _SMOOTH_GAP) & (values > -np.inf)
-            if not settled.all():
-                window = moved
-            elif rough.any() and count < _MOST_TERMS:
-                window, count = Window(window.start, np.ceil(window.stride / 2)), 2 * count
-            else:
-                break
-        values = np.where(settled & ~rough, values, -np.inf)
-        return Nodes(np.arange(len(theta)), z, weights, values, np.zeros_like(values))
+            found = settled & ~rough
+            done = (found if count < _MOST_TERMS else settled).all(axis=1) | (moves_left == 0)
+            if done.any():
+                values = np.where(found, values, -np.inf)[done]
+                yield Nodes(at[done], z[:, done], weights[:, done], values, np.zeros_like(values))
+            if done.all():
+                return
+            if settled.all():
+                moved, count = Window(window.start, np.ceil(window.stride / 2)), 2 * count
+            at, low, high = at[~done], low[~done], high[~done]
+            window = Window(moved.start[~done], moved.stride[~done])
+
+
+def draw_from(z: Array, weights: Array, rng: np.random.Generator) -> Array:
+    """One value from each window, given its terms' shares along the first axis. A term stands for a whole stride."""
+    chosen = np.argmax(np.log(weights) + rng.gumbel(size=weights.shape), axis=0)
+    stride = np.diff(z, axis=0).max(axis=0, initial=1)
+    within_stride = np.floor(stride * rng.random(stride.shape)) - stride // 2
+    return np.asarray(np.maximum(np.take_along_axis(z, chosen[None], axis=0)[0] + within_stride, z[0]))
 
 
 def next_window(window: Window, z: Array, weights: Array, low: Array, high: Array) -> tuple[Window, Mask]:
