@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, optimize, special
+from scipy import special
 
 from thetahat.engine import ops
 from thetahat.engine.graph import column
@@ -66,6 +66,8 @@ def exact_roots(profiles: Profiles, paths: Index, z: Array) -> Array:
 
 def _exact_root(profiles: Profiles, path: int, z: float) -> float:
     """The masses of T are found once, at the path's end. At any other θ they are those times exp(tilt·T), rescaled."""
+    from scipy import optimize  # slow to import, and seldom needed
+
     estimates, member, side = profiles.estimates, profiles.member[path], profiles.side[path]
     likelihood, dataset = estimates.likelihood, int(estimates.dataset_index[member])
     end, estimate = profiles.ends.theta[path], estimates.theta[member]
@@ -151,6 +153,8 @@ def whole_steps(slopes: Array) -> Array | None:
 
 def _masses_of_sum(tables: list[_MassTable]) -> tuple[Array, Array] | None:
     """The values of T less the observed one, and their log masses, by convolution. None if no T is sufficient."""
+    from scipy import fft  # slow to import, and seldom needed
+
     steps = whole_steps(np.hstack([_slopes(table) for table in tables]))
     if steps is None:
         return None
