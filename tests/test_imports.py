@@ -12,7 +12,7 @@ import pytest
         ("import thetahat", "numpy scipy polars llvmlite lark"),
         (
             "import thetahat; print(thetahat.fit('gamma', range(1, 99)))",
-            "scipy.stats pandas matplotlib sklearn llvmlite",
+            "scipy.stats scipy.optimize pandas matplotlib sklearn llvmlite",
         ),
     ],
 )
