@@ -7,6 +7,7 @@ from thetahat.errors import nearest, suggestion
 from thetahat.families.traits import Event
 from thetahat.language.binding import AVERAGE, ROW, Binding
 from thetahat.language.covariance import BlockLabels, free_covariances
+from thetahat.language.dates import DateFinder
 from thetahat.language.joins import Join
 from thetahat.language.linear.formula import Role
 from thetahat.language.linear.statements import FormulaFinder, coefficients_index, parameter_names, refuse_notation
@@ -86,7 +87,12 @@ class _Binder(Statements):
         self.text_columns = text_columns
         calls_average = any(node.calls(AVERAGE) for statement in self.statements for node in statement.walk())
         self.averages = calls_average and AVERAGE not in (functions or ())
-        self.finder = FormulaFinder(text, self.definitions, functions, headers, self._other_columns())
+        others = self._other_columns()
+        self.table_headers = tuple(self.headers)
+        self.dates = DateFinder(text, headers, functions)
+        self._replace_statements(tuple(map(self.dates.rewrite, self.statements)))
+        self.headers = list(dict.fromkeys([*self.headers, *(name.text for name in self.dates.found)]))
+        self.finder = FormulaFinder(text, self.definitions, functions, headers, others)
         self._replace_statements(self.finder.rewrite(self.statements))
         refuse_notation(self.statements, text)
         self.joins: dict[str, Join] = {}
@@ -145,7 +151,7 @@ class _Binder(Statements):
             joins=self.joins,
             averages=self.averages,
             formulas=self.finder.formulas,
-            table_headers=tuple(self.headers),
+            table_headers=self.table_headers,
             reserved=self.reserved,
             bare_columns=tuple(dict.fromkeys(self._headers(bare))),
             text_columns=self.text_columns,
@@ -173,7 +179,7 @@ class _Binder(Statements):
         formulas = [left for left in lefts if left.kind in ("sum", "product") or left.text in self.definitions]
         in_formula = self.dependencies(formulas)
         quoted = [name for name in self.names if name.kind == "quoted"]
-        for name in self.required() + quoted:
+        for name in self.required() + quoted + self.dates.found:
             hint = " The left of ~ holds data alone: parameters go on the right." if name in in_formula else ""
             self._require(name, hint)
 

@@ -18,6 +18,7 @@ from thetahat.errors import ModelError, listing, suggestion
 from thetahat.families.base import Distribution
 from thetahat.families.traits import Event
 from thetahat.language.binding import AVERAGE, ROW, Binding
+from thetahat.language.dates import at_date, converted
 from thetahat.language.factor import Factor, Recording
 from thetahat.language.functions import Functions, apply
 from thetahat.language.linear.coding import find_level, level_text
@@ -27,6 +28,7 @@ from thetahat.language.statements import CONSTANTS, index_parts
 from thetahat.language.syntax import Node, parse
 from thetahat.language.vocabulary import is_family
 from thetahat.tables.data import Levels, codes_of
+from thetahat.tables.dates import UNITS
 
 #: A way of recording a value -> the names of its two arguments.
 RECORDINGS: dict[str, tuple[str, str]] = {
@@ -338,6 +340,8 @@ class ExpressionReader(ABC):
             return self._summary(node, ordered, named)
         if name == AVERAGE:
             return self._average(node, ordered, named)
+        if name in UNITS:
+            return converted(node, self.binding.numeric, self.text)
         if name not in _FUNCTIONS:
             raise self.error(self._no_function(node), node)
         count, function = _FUNCTIONS[name]
@@ -408,6 +412,8 @@ class ExpressionReader(ABC):
 
     def _covariate(self, name: Node, value: Node) -> list[tuple[Expr, Expr]]:
         header = self.header(name)
+        if header is None and (dated := at_date(name, value, self.binding.numeric, self.text)):
+            return dated
         if header is None:
             raise self.error(
                 f"The model uses no column {name.text}.{suggestion(name.text, self.binding.columns)}", name

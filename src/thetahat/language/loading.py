@@ -17,6 +17,7 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
 from thetahat.tables.columns import Labels
 from thetahat.tables.data import Data, Levels, codes_of
+from thetahat.tables.dates import with_converted
 
 #: How far from 1 the sum of a composition may be.
 _ROUNDING = 0.025
@@ -25,6 +26,7 @@ _ROUNDING = 0.025
 def load(binding: Binding, table: Table, weights: str | None = None, source: Mapping[str, str] | None = None) -> Data:
     """Read the columns that a model uses. `source` renames: header in the binding -> header in the table."""
     source = source or {}
+    table = with_converted(table, binding.numeric + binding.labelled)
     numbers = {header: _numbers(table, source.get(header, header)) for header in binding.numeric}
     labels = {header: table.labels(source.get(header, header)) for header in binding.labelled}
     counts = None if weights is None else table.numbers(weights)

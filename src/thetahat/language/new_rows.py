@@ -19,6 +19,7 @@ from thetahat.numerics.arrays import Array, Index
 from thetahat.tables import Table, read
 from thetahat.tables.columns import Labels
 from thetahat.tables.data import Data, codes_of
+from thetahat.tables.dates import with_converted
 
 #: The label of the group that rows without one belong to. No cell reads so, as cells are stripped of outer spaces.
 _NEW_GROUP = " new"
@@ -64,7 +65,7 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
     used.update(codes_of(header) for join in joins for header in join.headers)
     labelled = [header for header in model.label_columns if codes_of(header) in used]
     needed = list(dict.fromkeys(numeric + labelled))
-    table = _table(new, fitted.table.kind)
+    table = with_converted(_table(new, fitted.table.kind), needed)
     ungrouped = [header for header in labelled if header not in numeric and _lacks_groups(model, table, header, needed)]
     needed = [header for header in needed if header not in ungrouped]
     source = {header: _find(table, header, needed) for header in needed}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.options import whole_number
 from thetahat.tables import Table
 from thetahat.tables.data import Data, find_column
+from thetahat.tables.dates import as_days
 from thetahat.tables.units import Units
 
 FOLDS = 10
@@ -22,7 +22,6 @@ HOLDOUT = 0.25
 MAX_CELLS = 1_000_000_000
 _MAX_DEALT = 20_000_000
 _MAX_HYPERGEOMETRIC = 1_000_000_000  # NumPy's limit on the observations
-_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:.*)?)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,8 +199,5 @@ def _times(dataset: Data, header: str) -> Array:
     table = dataset.table
     if header not in table.names:
         return positions(dataset).astype(float)
-    if not table.is_numeric(header):
-        codes, labels = table.labels(header)
-        if all(map(_ISO_DATE.fullmatch, labels)):  # these sort as text
-            return np.asarray(np.argsort(np.argsort(labels))[codes[positions(dataset)]] * 1.0)
-    return table.numbers(header)[positions(dataset)]
+    times = table.numbers(header) if table.is_numeric(header) else as_days(table, header)
+    return times[positions(dataset)]

@@ -29,8 +29,8 @@ _DATE = r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([ T].*)?|\d+:\d\d(:\d\d(\
 _ADVICE = {
     "<mixed>": "The column mixes decimal marks, or its mark is not the one given as decimal. Use one throughout.",
     "<ambiguous>": "It is ambiguous: its mark may be decimal, or group thousands. Give the option decimal.",
-    f"<time>|{_DATE}": "Dates, times and durations have no single unit, so convert them to numbers first, such as days "
-    "since a start: in polars (t - t.min()).dt.total_days(), in pandas (t - t.min()).dt.days, in a sheet =A2-A$2.",
+    f"<time>|{_DATE}": "Dates, times and durations have no single unit, so convert them to numbers: in a model, "
+    "write days(column) or years(column).",
     r"[<>≤≥].*": "If it is a detection limit, give two columns low and high, and write between(low, high) ~ ...",
     r".*%": "A percentage could be meant out of 1 or out of 100. Remove the % signs.",
     r"\([\d., ]+\)|[\d., ]+-": "If it is a negative number, write it with a leading minus sign.",

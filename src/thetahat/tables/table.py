@@ -117,6 +117,11 @@ class Table:
         lines = None if self.lines is None else self.lines[rows]
         return replace(self, size=len(rows), blank_rows=(), lines=lines, _rows=own, _origins=origins)
 
+    def with_column(self, name: str, column: Column) -> "Table":
+        """The table with a further column, which has a cell for each of its rows."""
+        columns = self.columns if self._rows is None else [each.detached(self._rows) for each in self.columns]
+        return replace(self, names=(*self.names, name), columns=[*columns, column], _rows=None)
+
     def frame(self, columns: Mapping[str, Sequence[Any] | NDArray[Any]]) -> Any:
         """A new frame of the kind that came in."""
         return make_frame(columns, self.kind)

@@ -28,6 +28,7 @@ from thetahat.likelihood.transformed import TransformedModel
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
 from thetahat.tables.data import IN_MEMORY, Data, FrameSize, codes_of, find_column, header_of
+from thetahat.tables.dates import conversion_of
 from thetahat.tables.partitions import Partitions, outline
 
 #: The random rows of a sample: at least this many, this many for each parameter, and this many of each level.
@@ -90,6 +91,8 @@ def _bound_rows(
         raise ModelError(f"A Dask frame cannot be indexed by {joined}. Join these labels in one column. {IN_MEMORY}")
     if ROW not in table.names and any(ROW in headers for headers in binding.indexed.values()):
         raise ModelError(f"A Dask frame cannot be fitted with a parameter or a latent for each row. {IN_MEMORY}")
+    if dated := [header for header in binding.numeric if conversion_of(header) and header not in table.names]:
+        raise ModelError(f"{dated[0]} needs all the dates at once, to settle their spelling. {IN_MEMORY}")
     numeric = [source.get(header, header) for header in binding.numeric]
     labelled = [source.get(header, header) for header in binding.labelled]
     partitions = Partitions(frame, [*numeric, *labelled, *reserved], labelled)
