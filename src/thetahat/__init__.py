@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # "import x as x" tells type checkers that the name is public
     from thetahat.inference.intervals import Interval as Interval
     from thetahat.inference.test_result import Test as Test
     from thetahat.report.files import load as load
+    from thetahat.report.plot_numbers import plot_data as plot_data
     from thetahat.selection.choice import Choice as Choice
     from thetahat.selection.compare import compare as compare
     from thetahat.selection.rank import rank as rank
@@ -74,6 +75,7 @@ _HOMES = {
     "information": "studies.information",
     "kl": "studies.divergence",
     "load": "report.files",
+    "plot_data": "report.plot_numbers",
     "posterior": "bayes.posterior",
     "rank": "selection.rank",
     "read": "tables.sources",

@@ -123,10 +123,28 @@ def is_legible(artist, background):
     return face >= 2 or (edge >= 2 and np.max(artist.get_linewidth()) > 0)
 
 
-@pytest.mark.parametrize(("name", "argument"), PLOTS, ids=lambda x: x if isinstance(x, str) else "")
-def test_plot_is_legible_on_a_dark_background(name, argument):
+@pytest.fixture(scope="module", params=PLOTS, ids=lambda plot: "-".join(x for x in plot if isinstance(x, str)))
+def plot(request):
+    name, argument = request.param
     with matplotlib.style.context("dark_background"):
-        figure = draw(name, argument)
+        return name, draw(name, argument)
+
+
+def test_plot_gives_its_numbers(plot):
+    _, figure = plot
+    frame = th.plot_data(figure)
+    assert frame.filter(series="").select("panel", "mark").unique().rows() == []
+    panels = [axes for axes in figure.axes if axes.get_visible() and axes.get_label() != "<colorbar>"]
+    for place, axes in enumerate(panels, 1):
+        own = frame.filter(panel=place)
+        assert own.height > 0
+        for line in axes.lines:
+            if line.get_transform() is axes.transData and len(line.get_xdata()) > 2:
+                assert np.isin(line.get_xydata()[:, 0], own["x"]).sum() == (~np.isnan(line.get_xydata()[:, 0])).sum()
+
+
+def test_plot_is_legible_on_a_dark_background(plot):
+    name, figure = plot
     drawn = [(text, figure) for text in figure.texts]
     for axes in figure.axes:
         if axes.images or axes.get_label() == "<colorbar>":  # a heat map covers the background

@@ -21,7 +21,7 @@ def check_outputs(inputs: Iterable[str], **outputs: str | None) -> None:
         if name is None:
             continue
         path = as_path(name)
-        if option == "plot":
+        if option == "plot" and not _is_csv(name):
             from thetahat.report.canvas import picture_kind
 
             picture_kind(path)
@@ -40,9 +40,18 @@ def write_outputs(result: Any, *, plot: str | None = None, report: str | None = 
         result.report(report)
     if plot is not None:
         from thetahat.report.canvas import offscreen, save_figure
+        from thetahat.report.plot_numbers import plot_data
 
         with offscreen():
-            save_figure(result.plot(), plot)
+            figure = result.plot()
+        if _is_csv(plot):
+            write_csv(plot_data(figure), plot)
+        else:
+            save_figure(figure, plot)
+
+
+def _is_csv(name: str) -> bool:
+    return as_path(name).suffix.lower() == ".csv"
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from thetahat.numerics.arrays import Array
 from thetahat.predict.views.plot_data import shared_histograms
 from thetahat.report import canvas
 from thetahat.report.canvas import DATA, GUIDE, colour, label, legend, legible
+from thetahat.report.plot_numbers import record
 from thetahat.report.text import model_title
 
 if TYPE_CHECKING:
@@ -63,8 +64,8 @@ def plot_audit(audit: Audit, targets: Sequence[str]) -> Figure:
 def _outlines(axes: Axes, samples: dict[str, Array], shades: Mapping[str, str], also: Sequence[float]) -> list[Any]:
     entries = []
     for name, bars in shared_histograms(samples, also).items():
-        axes.stairs(bars.heights, bars.edges, color=shades[name], fill=True, alpha=0.1)
-        entries.append((axes.stairs(bars.heights, bars.edges, color=shades[name], linewidth=1.3), name))
+        look: dict[str, Any] = {"facecolor": (shades[name], 0.1), "edgecolor": shades[name], "linewidth": 1.3}
+        entries.append((record(axes.stairs(bars.heights, bars.edges, fill=True, **look), name), name))
     axes.locator_params(axis="x", nbins=5)
     return entries
 
@@ -90,9 +91,8 @@ def _parts(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) -> 
     at, variance, tints = np.arange(len(rows)), _column(rows, "variance"), [shades[row["estimator"]] for row in rows]
     light = axes.bar(at, variance, 0.6, color=tints, alpha=0.35)
     dark = axes.bar(at, _column(rows, "bias") ** 2, 0.6, bottom=variance, color=tints)
-    axes.errorbar(
-        at, _column(rows, "mse"), 2 * _column(rows, "mse_se"), fmt="none", color=legible(axes, DATA), linewidth=1
-    )
+    low, high = (_column(rows, "mse") + side * _column(rows, "mse_se") for side in (-2, 2))
+    record(axes.vlines(at, low, high, color=legible(axes, DATA), linewidth=1), "± 2 standard errors")
     entries: list[Any] = [(light[0], "variance"), (dark[0], "bias²")]
     if np.isfinite(bound := rows[0]["bound"]):
         entries.append((axes.axhline(bound, **_reference(axes)), "bound"))
@@ -139,10 +139,12 @@ def _coverage(axes: Axes, audit: Audit, target: str, shades: Mapping[str, str]) 
     for k, (name, rows) in enumerate(zip(names, groups.values(), strict=True)):
         shares = partial(axes.errorbar, y=100 * _column(rows, "coverage"), yerr=200 * _column(rows, "coverage_se"))
         if len(audit.n) > 1:
-            entries.append((shares(_column(rows, "n"), fmt="s-", color=colour(-1 - k), markersize=4)[0], name))
+            drawn = shares(_column(rows, "n"), fmt="s-", color=colour(-1 - k), markersize=4)
+            entries.append((drawn[0], name))
         else:
-            shares(k, fmt="s", color=shades.get(rows[0]["estimator"], legible(axes, DATA)), markersize=5)
-    axes.axhline(100 * audit.level, **_reference(axes))
+            drawn = shares(k, fmt="s", color=shades.get(rows[0]["estimator"], legible(axes, DATA)), markersize=5)
+        record(drawn, name)
+    record(axes.axhline(100 * audit.level, **_reference(axes)), "level")
     if len(audit.n) > 1:
         _sizes(axes, audit.n)
     else:
@@ -203,7 +205,9 @@ def _estimates(axes: Axes, audit: CurveAudit, row: Mapping[str, Any], best: bool
         mass = np.cumsum(np.maximum(truth, np.nan_to_num(picture.mean)) * np.gradient(audit.grid))
         order = order[(mass > 0.002 * mass[-1]) & (mass - np.diff(mass, prepend=0) < 0.998 * mass[-1])]
     x, mean, sd = audit.grid[order], picture.mean[order], picture.sd[order]
-    thin = axes.plot(x, picture.examples[:, order].T, color=canvas.MODEL, linewidth=0.5, alpha=0.4)
+    thin = axes.plot(
+        x, picture.examples[:, order].T, color=canvas.MODEL, linewidth=0.5, alpha=0.4, label="single estimates"
+    )
     entries = [
         (axes.plot(x, truth[order], color=legible(axes, DATA), linewidth=1.6, zorder=4)[0], "truth"),
         (axes.plot(x, mean, color=colour(1), linewidth=1.6, linestyle="--", zorder=5)[0], "mean estimate"),

@@ -1,4 +1,7 @@
-"""What all plots share: figures, axes, colours, and labels that stay text. It changes no global setting."""
+"""What all plots share: figures, axes, colours, and labels that stay text. It changes no global setting.
+
+plot_numbers.py says how a plot's numbers reach `plot_data`.
+"""
 
 import io
 import math
@@ -9,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -21,6 +25,7 @@ from numpy.typing import ArrayLike
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.findings import Finding
 from thetahat.report.files import FilePath, as_path, write_atomically
+from thetahat.report.plot_numbers import axis_note, note_legend_entry, record
 from thetahat.report.text import printable
 from thetahat.work import ignore_warnings
 
@@ -127,10 +132,11 @@ def short(text: object, most: int = 48) -> str:
 
 def label(axes: Axes, x: str | None = None, y: str | None = None, title: str | None = None) -> None:
     """Name the axes. A $ is a dollar, not the start of a formula."""
-    if x is not None:
-        axes.set_xlabel(short(x), parse_math=False, usetex=False)
-    if y is not None:
-        axes.set_ylabel(short(y), parse_math=False, usetex=False)
+    for axis, name in ((axes.xaxis, x), (axes.yaxis, y)):
+        if name is not None:
+            axis.set_label_text(short(name), parse_math=False, usetex=False)
+        if name:
+            axis_note(axis).name = name
     if title is not None:
         axes.set_title(short(title, 70), parse_math=False, usetex=False, fontsize=10)
 
@@ -153,12 +159,14 @@ def legend(axes: Axes, entries: Sequence[tuple[Artist, str]] | None = None, **op
     if pairs:
         look: dict[str, Any] = {"fontsize": 8, "edgecolor": "none", "framealpha": 0.7} | options
         box = axes.legend([artist for artist, _ in pairs], ["-"] * len(pairs), **look)
-        for text, (_, name) in zip(box.get_texts(), pairs, strict=True):
+        for text, (artist, name) in zip(box.get_texts(), pairs, strict=True):
+            note_legend_entry(artist, name)
             text.set(text=short(name, 36), parse_math=False, usetex=False)
 
 
 def categories(axis: Axis, names: Sequence[str], most: int = _MOST_TICKS, room: int = 56) -> None:
     """Put up to `most` names at the positions 0, 1, ... of an axis. They slant if they need over `room` letters."""
+    axis_note(axis).labels = list(names)
     shown = range(0, len(names), max(1, math.ceil(len(names) / most)))
     texts = [short(names[at], 24) for at in shown]
     crowded = axis is axis.axes.xaxis and len(texts) * max(map(len, texts), default=0) > room
@@ -174,6 +182,7 @@ def levels_height(count: int) -> float:
 def ranked_levels(axes: Axes, names: Sequence[str], most: int = MOST_LEVELS) -> None:
     """Name every level on the y axis, or say that there are more than `most`."""
     if len(names) > most:
+        axis_note(axes.yaxis).labels = list(names)
         label(axes, y="rank", title=f"{len(names):,} levels: over {most}, so not named")
     else:
         categories(axes.yaxis, names, most)
@@ -196,8 +205,8 @@ def plain_ticks(axis: Axis, low: float, high: float) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def dots(axes: Axes, x: Any, y: ArrayLike, color: str = DATA, **options: Any) -> Artist:
-    """Data points, smaller and fainter the more there are."""
+def dots(axes: Axes, x: Any, y: ArrayLike, color: str = DATA, name: str = "data", **options: Any) -> Artist:
+    """Data points, smaller and fainter the more there are. `plot_data` gives their label, or else `name`."""
     if len(x) <= 150:
         size, alpha = 4.5, 0.8
     elif len(x) <= _MANY_POINTS:
@@ -206,12 +215,29 @@ def dots(axes: Axes, x: Any, y: ArrayLike, color: str = DATA, **options: Any) ->
         size, alpha = 1.8, 0.25
     color = legible(axes, color)
     look: dict[str, Any] = {"marker": "o", "markersize": size, "alpha": alpha, "markeredgewidth": 0, "zorder": 3}
-    return axes.plot(x, y, linestyle="none", color=color, rasterized=len(x) > _MANY_POINTS, **look | options)[0]
+    (points,) = axes.plot(x, y, linestyle="none", color=color, rasterized=len(x) > _MANY_POINTS, **look | options)
+    return record(points, options.get("label", name))
 
 
-def band(axes: Axes, x: Any, low: Any, high: Any, color: str = MODEL, alpha: float = 0.22, **options: Any) -> Artist:
-    """A shaded band."""
-    return axes.fill_between(x, low, high, color=legible(axes, color), alpha=alpha, linewidth=0, **options)
+def band(
+    axes: Axes,
+    x: Any,
+    low: Any,
+    high: Any,
+    color: str = MODEL,
+    alpha: float = 0.22,
+    *,
+    window: tuple[float, float] = (-math.inf, math.inf),
+    sideways: bool = False,
+    **options: Any,
+) -> Artist:
+    """A shaded band, drawn only within the `window` so that it may be open. A `sideways` one runs along the y axis."""
+    fill = axes.fill_betweenx if sideways else axes.fill_between
+    ends = np.clip(low, *window), np.clip(high, *window)
+    area = fill(x, *ends, color=legible(axes, color), alpha=alpha, linewidth=0, **options)
+    if sideways:
+        return record(area, mark="band", y=x, x_low=low, x_high=high)
+    return record(area, mark="band", x=axes.convert_xunits(x), y_low=low, y_high=high)
 
 
 def picture(figure: Figure, kind: str = "svg") -> bytes:
@@ -230,7 +256,7 @@ def picture_kind(path: FilePath) -> str:
     """The format that a path's ending asks for."""
     kind = as_path(path).suffix.lower().removeprefix(".")
     if kind not in _PICTURES or kind not in FigureCanvasBase.get_supported_filetypes():
-        raise DataError(f"Cannot tell a picture format from the name {path}. End it in .png, .svg or .pdf.")
+        raise DataError(f"Cannot tell a picture format from the name {path}. End it in .png, .svg, .pdf or .csv.")
     return kind
 
 

@@ -19,6 +19,7 @@ from thetahat.predict.views.plot_data import Series
 from thetahat.report import canvas
 from thetahat.report.choice import CRITERIA, one_line
 from thetahat.report.marginal_plots import draw_bars
+from thetahat.report.plot_numbers import axis_note, record
 
 if TYPE_CHECKING:
     from thetahat.selection.choice import Choice
@@ -46,9 +47,12 @@ def _plot_scores(choice: Choice) -> Figure:
     behind, se = (np.array([values[name] for name in names]) for values in (choice.differences, choice.se))
     figure, axes = canvas.single(None, 7.2, 1.6 + 0.28 * len(names))
     at, close = np.arange(len(names)), len(choice.leaders)
-    for part, colour in ((slice(close), canvas.MODEL), (slice(close, None), canvas.GUIDE)):
-        axes.hlines(at[part], np.maximum(behind - se, 0)[part], (behind + se)[part], color=colour, linewidth=1.3)
-        axes.plot(behind[part], at[part], "o", color=colour, clip_on=False)
+    for part, colour, name in ((slice(close), canvas.MODEL, "leaders"), (slice(close, None), canvas.GUIDE, "others")):
+        ends = np.maximum(behind - se, 0)[part], (behind + se)[part]
+        record(axes.hlines(at[part], *ends, color=colour, linewidth=1.3), "± 1 standard error")
+        (points,) = axes.plot(behind[part], at[part], "o", color=colour, clip_on=False)
+        record(points, name, value=[choice.weights[each] for each in names[part]])
+    axis_note(axes.yaxis).labels = names
     axes.set_xscale("symlog", linthresh=10, linscale=1.5)
     top = max(10.0, 1.15 * np.nanmax([behind, behind + se]))
     decades = 10.0 ** np.arange(1, np.log10(top) + 1e-9, 1 + int(np.log10(top) / 6))
@@ -97,7 +101,7 @@ def _plot_leaders(choice: Choice, views: dict[str, MarginalView]) -> Figure:
     entries = _draw_body(body, list(views.values()), grid, logged)
     canvas.legend(body, list(zip(entries, ["data", *views], strict=True)), title="family (weight)", title_fontsize=8)
     for axes, above in ((lower, False), (upper, True)):
-        _draw_tail(axes, list(views.values()), grid, above, logged)
+        _draw_tail(axes, views, grid, above, logged)
     canvas.heading(figure, f"The leaders by {CRITERIA[choice.criterion][1]}, on {choice.n:,} values")
     return figure
 
@@ -140,12 +144,13 @@ def _draw_body(axes: Axes, views: list[MarginalView], grid: Array, logged: bool)
     return [data, *(_curve(axes, curve, place) for place, curve in enumerate(curves))]
 
 
-def _draw_tail(axes: Axes, views: list[MarginalView], grid: Array, above: bool, logged: bool) -> None:
-    first, whole = views[0], views[0].distribution.discrete
+def _draw_tail(axes: Axes, views: dict[str, MarginalView], grid: Array, above: bool, logged: bool) -> None:
+    first = next(iter(views.values()))
+    whole = first.distribution.discrete
     observed = first.observed_tail(above)
     canvas.dots(axes, observed.x, observed.y)
-    for place, view in enumerate(views):
-        _curve(axes, view.fitted_tail(grid, above), place)
+    for place, (name, view) in enumerate(views.items()):
+        record(_curve(axes, view.fitted_tail(grid, above), place), name)
     near = observed.x[observed.y <= 0.6]
     ends = (near.min(initial=grid[-1]), grid[-1]) if above else (grid[0], near.max(initial=grid[0]))
     low, high = ends if len(near) > 2 else (grid[0], grid[-1])

@@ -17,6 +17,7 @@ from thetahat.predict.views.effects import EffectPanel, EffectsPlot
 from thetahat.predict.views.plot_data import LevelPlot, Series
 from thetahat.predict.views.regression import RegressionView
 from thetahat.report import canvas
+from thetahat.report.plot_numbers import record
 from thetahat.report.regression_plots import draw_points, spread_positions, x_axis
 
 _MOST_RUG_MARKS = 500
@@ -58,13 +59,14 @@ def _narrow_x_axis(axes: Axes, view: CovariateView, x: str) -> None:
 def _estimate(axes: Axes, curve: Series, color: str, aside: float | None, limits: tuple[float, float]) -> Artist:
     """A curve with its band, or else points with their intervals, `aside` from their labels' places."""
     assert curve.band is not None
-    low, high = np.clip(curve.band, *limits)
+    name, band_name = curve.name or "fit", f"band: {curve.name}" if curve.name else "band"
     if aside is None and len(curve.x) > 1:
-        canvas.band(axes, curve.x, low, high, color)
-        return axes.plot(curve.x, curve.y, color=color, linewidth=1.8, zorder=4)[0]
+        record(canvas.band(axes, curve.x, *curve.band, color, window=limits), band_name)
+        return record(axes.plot(curve.x, curve.y, color=color, linewidth=1.8, zorder=4)[0], name)
     places = curve.x + (aside or 0.0)
-    axes.vlines(places, low, high, color, linewidth=1.5)
-    return axes.plot(places, curve.y, "o", color=color, markersize=5, zorder=4)[0]
+    bars = axes.vlines(places, *np.clip(curve.band, *limits), color, linewidth=1.5)
+    record(bars, band_name, "ranges", x=places, y_low=curve.band[0], y_high=curve.band[1])
+    return record(axes.plot(places, curve.y, "o", color=color, markersize=5, zorder=4)[0], name)
 
 
 def draw_effect(axes: Axes, view: CovariateView, plot: EffectsPlot, panel: EffectPanel) -> None:
@@ -108,7 +110,7 @@ def draw_group(axes: Axes, view: RegressionView, plot: GroupsPlot, panel: GroupP
         x, y = panel.population.x, panel.population.y
         shape = "_" if discrete or len(x) == 1 else "--"
         line = axes.plot(x, y, shape, color=canvas.colour(1), linewidth=1.3, markersize=14, markeredgewidth=1.5)[0]
-        keys.append((line, "population"))
+        keys.append((record(line, "population"), "population"))
     points = draw_points(axes, view, spread_positions(view, plot.x, None), panel.rows, canvas.DATA)
     axes.update_datalim([(end, limits[0]) for end in view.grid(plot.x)[[0, -1]]])
     axes.set_ylim(limits)
@@ -121,7 +123,8 @@ def draw_group(axes: Axes, view: RegressionView, plot: GroupsPlot, panel: GroupP
 def draw_latents(axes: Axes, found: LevelPlot, most: int) -> None:
     """A latent's sorted estimates, each with its label unless there are more than `most`."""
     places = np.arange(len(found.levels))
-    axes.hlines(places, *found.intervals[0], canvas.MODEL, alpha=0.5, rasterized=len(places) > most)
-    canvas.dots(axes, found.estimates, places, canvas.MODEL)
+    bars = axes.hlines(places, *found.intervals[0], canvas.MODEL, alpha=0.5, rasterized=len(places) > most)
+    record(bars, "± 2 standard errors")
+    canvas.dots(axes, found.estimates, places, canvas.MODEL, "estimate")
     canvas.ranked_levels(axes, found.levels, most)
     canvas.label(axes, f"{found.name}, ± 2 standard errors")

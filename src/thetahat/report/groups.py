@@ -55,6 +55,7 @@ def groups_text(fits: Fits) -> str:
 def plot_groups(fits: Fits) -> Figure:
     """A panel per estimate. A group with a grave finding is a mark on the axis, not a value."""
     from thetahat.report import canvas
+    from thetahat.report.plot_numbers import record
 
     summary = fits.summary
     names, sound = list(summary.estimate)[:_MOST_NAMES], np.array([all_clear(own) for own in summary.findings])
@@ -62,10 +63,18 @@ def plot_groups(fits: Fits) -> Figure:
     for name, axes in zip(names, panels, strict=True):
         values, errors = summary.estimate[name], summary.se[name]
         at, lost = np.flatnonzero(sound & np.isfinite(values)), np.flatnonzero(~sound)
-        axes.vlines(at, (values - 2 * errors)[at], (values + 2 * errors)[at], color=canvas.MODEL, alpha=0.5)
-        canvas.dots(axes, at, values[at], canvas.MODEL)
+        bars = axes.vlines(at, (values - 2 * errors)[at], (values + 2 * errors)[at], color=canvas.MODEL, alpha=0.5)
+        record(bars, "± 2 standard errors")
+        canvas.dots(axes, at, values[at], canvas.MODEL, "estimate")
         alarm = canvas.legible(axes, canvas.ALARM)
-        axes.plot(lost, np.full(len(lost), 0.03), "x", color=alarm, transform=axes.get_xaxis_transform())
+        axes.plot(
+            lost,
+            np.full(len(lost), 0.03),
+            "x",
+            color=alarm,
+            transform=axes.get_xaxis_transform(),
+            label="grave finding",
+        )
         canvas.categories(axes.xaxis, list(fits))
         canvas.label(axes, "/".join(fits.by), name)
     canvas.heading(figure, "Estimates ± 2 standard errors" + ("" if sound.all() else " (×: a grave finding)"))

@@ -12,6 +12,7 @@ from thetahat.predict.views.empirical import is_multiplicative, needs_log_scale
 from thetahat.predict.views.marginal import DensityPlot, MarginalView
 from thetahat.predict.views.plot_data import Series
 from thetahat.report.canvas import DATA, FILL, MODEL, band, colour, dots, label, legend, legible, log_axis
+from thetahat.report.plot_numbers import axis_note, record
 
 _PERCENTS = np.array([50, 10, 90, 1, 99, 0.1, 99.9, 0.01, 99.99, 0.001, 99.999, 1e-4, 25, 75, 5, 95, 2, 98, 0.5, 0.2])
 _MOST_MARKS = 500
@@ -81,7 +82,7 @@ def draw_qq(axes: Axes, view: MarginalView, level: float) -> None:
     if found.band:
         band(axes, found.x, *found.band, alpha=0.15, label=f"{100 * level:g} % pointwise band")
     ends = _padded(both, logged)
-    axes.plot(ends, ends, color=MODEL, linewidth=1.2)
+    record(axes.plot(ends, ends, color=MODEL, linewidth=1.2)[0], "equality")
     dots(axes, found.x, found.y, label=_data_name(view))
     if logged:
         log_axis(axes.xaxis, *ends)
@@ -98,8 +99,7 @@ def draw_paper(axes: Axes, view: MarginalView, level: float) -> None:
     limits = found.x[[0, -1]]
     ends = _padded(np.concatenate([data.y, found.y]), paper.logged)
     if found.band:
-        low, high = np.clip(found.band, *ends)
-        axes.fill_betweenx(found.x, low, high, color=MODEL, alpha=0.2, linewidth=0, label=_band_name(found, level))
+        band(axes, found.x, *found.band, window=ends, sideways=True, label=_band_name(found, level))
     axes.plot(found.y, found.x, color=MODEL, linewidth=1.8, label="fit")
     dots(axes, data.y, data.x, label=_data_name(view))
     if paper.logged:
@@ -109,6 +109,7 @@ def draw_paper(axes: Axes, view: MarginalView, level: float) -> None:
         if limits[0] <= height <= limits[1] and all(abs(height - other) > np.ptp(limits) / 16 for other in ticks):
             ticks[height] = f"{percent:g}"
     axes.set_yticks(list(ticks), list(ticks.values()))
+    axis_note(axes.yaxis).values = lambda heights: 100 * paper.back(heights)
     axes.set(xlim=ends, ylim=limits)
     label(axes, view.label, f"percent below, on {paper.name} paper")
     legend(axes, loc="upper left")
@@ -123,8 +124,7 @@ def draw_survival(axes: Axes, view: MarginalView, level: float) -> None:
     grid = np.geomspace(*ends, 400) if logged else np.linspace(*ends, 400)
     found = view.quantiles(1 / (1 + np.exp(np.linspace(8, -6, 150))), level)
     if found.band:
-        low, high = np.clip(found.band, *ends)
-        axes.fill_betweenx(1 - found.x, low, high, color=MODEL, alpha=0.2, lw=0, label=_band_name(found, level))
+        band(axes, 1 - found.x, *found.band, window=ends, sideways=True, label=_band_name(found, level))
     fit = Series(grid, 1 - view.cdf(grid))
     axes.plot(fit.x, fit.y, color=MODEL, linewidth=1.8, label="fit")
 
@@ -154,7 +154,7 @@ def draw_return_levels(axes: Axes, view: MarginalView, level: float) -> None:
     floor, top = _padded(shown, logged, 1.0)
     ends = _padded(np.clip(np.concatenate([shown, *(found.band or ())]), floor, top), logged, 0.03)
     if found.band:
-        band(axes, found.x, *np.clip(found.band, *ends), label=_band_name(found, level))
+        band(axes, found.x, *found.band, window=ends, label=_band_name(found, level))
     axes.plot(found.x, found.y, color=MODEL, linewidth=1.8, label="fit")
     dots(axes, data.x, data.y, label=_data_name(view))
     log_axis(axes.xaxis, 1, longest)

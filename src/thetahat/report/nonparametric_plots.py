@@ -13,6 +13,7 @@ from thetahat.findings import Finding
 from thetahat.learn.curve_views import Curves, largest_parts
 from thetahat.predict.views.plot_data import CurvePlot
 from thetahat.report import canvas
+from thetahat.report.plot_numbers import note_contours, record
 
 
 def _draw(axes: Axes, plot: CurvePlot, level: float) -> None:
@@ -44,6 +45,7 @@ def plot_densities(view: Curves) -> Figure:
         canvas.dots(axes, surface.rows[:, 0], surface.rows[:, 1], color=canvas.GUIDE, zorder=1)
         shares = dict(zip(surface.heights, view.shares, strict=True))
         lines = axes.contour(*surface.grids, surface.density, list(shares), colors=canvas.MODEL, linewidths=1.2)
+        note_contours(lines, "estimate")
         axes.clabel(lines, fmt={height: f"{100 * share:g} %" for height, share in shares.items()}, fontsize=7)
         axes.set(xlim=surface.grids[0][[0, -1]], ylim=surface.grids[1][[0, -1]])
         canvas.label(axes, view.curves[x].x_label, view.curves[y].x_label)
@@ -73,10 +75,11 @@ def plot_log_odds(explained: Mapping[str, Any], findings: Iterable[Finding]) -> 
         by_sign = np.where(values < 0, canvas.colour(1), canvas.MODEL)
         colours = np.where(np.isinf(values), canvas.legible(axes, canvas.ALARM), by_sign).tolist()
         if len(values) == 1:
-            axes.barh(at, values.clip(-edge, edge), color=colours)
+            record(axes.barh(at, values.clip(-edge, edge), color=colours), "log-odds", x=values)
         else:
-            axes.scatter(values.clip(-edge, edge), at + jitter, s=9, c=colours, alpha=0.6, linewidths=0)
-    axes.axvline(0, color=canvas.GUIDE, linewidth=0.8)
+            cloud = axes.scatter(values.clip(-edge, edge), at + jitter, s=9, c=colours, alpha=0.6, linewidths=0)
+            record(cloud, "log-odds", x=values)
+    axes.axvline(0, color=canvas.GUIDE, linewidth=0.8, label="zero")
     axes.invert_yaxis()
     canvas.categories(axes.yaxis, names)
     canvas.label(axes, "log-odds")

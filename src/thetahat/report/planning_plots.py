@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from thetahat.numerics.arrays import Array
 from thetahat.report import canvas
 from thetahat.report.planning_text import aim
+from thetahat.report.plot_numbers import record
 from thetahat.report.text import counted, model_title
 
 if TYPE_CHECKING:
@@ -30,12 +31,12 @@ def plot_information(info: Information, sizes: Array, errors: Mapping[str, Array
     entries = []
     for k, (name, (now, *others)) in enumerate(errors.items()):
         entries.append((axes[0].plot(sizes, others, color=canvas.colour(k))[0], name))
-        axes[0].plot(info.n, now, "o", color=canvas.colour(k))
+        record(axes[0].plot(info.n, now, "o", color=canvas.colour(k))[0], name)
     if any(0 < x[0] < np.inf for x in errors.values()):
         axes[0].set(xscale="log", yscale="log")
         canvas.plain_ticks(axes[0].xaxis, *axes[0].get_xlim())
         canvas.plain_ticks(axes[0].yaxis, *axes[0].get_ylim())
-    axes[0].axvline(info.n, color=canvas.GUIDE, linewidth=0.8, linestyle=":")
+    axes[0].axvline(info.n, color=canvas.GUIDE, linewidth=0.8, linestyle=":", label="n")
     canvas.label(axes[0], "rows", "least standard error", "Cramér-Rao bounds")
     canvas.legend(axes[0], entries)
     if len(axes) > 1:
@@ -47,7 +48,7 @@ def plot_information(info: Information, sizes: Array, errors: Mapping[str, Array
 def _correlations(axes: Axes, info: Information) -> None:
     errors = np.sqrt(np.diagonal(info.cov))
     matrix = info.cov / errors / errors[:, None]
-    image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
+    image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, label="correlation")
     axes.grid(False)
     axes.figure.colorbar(image, ax=axes, shrink=0.8)
     for axis in (axes.xaxis, axes.yaxis):
@@ -74,7 +75,7 @@ def plot_design(design: Design, ax: Axes | None) -> Figure:
         if names and isinstance(design.cells(names[0]), np.ndarray) and len(x) > 8:
             others = axes.plot(x[order], y[order], color=canvas.MODEL)[0]
         else:
-            others = canvas.dots(axes, x, y, canvas.MODEL)
+            others = canvas.dots(axes, x, y, canvas.MODEL, "candidates")
         if np.nanmin(x) > 0 and np.nanmax(x) > 15 * np.nanmedian(x):
             canvas.log_axis(axes.xaxis, np.nanmin(x), np.nanmax(x))
         axes.set_ylim(0, 1.2 * np.nanmax(y) or 1)
@@ -87,6 +88,7 @@ def plot_design(design: Design, ax: Axes | None) -> Figure:
         axes.margins(0.08)
         canvas.label(axes, *names)
     (marks,) = axes.plot(x[chosen], y[chosen], "o", markersize=10, fillstyle="none", mew=2, color=canvas.colour(1))
+    record(marks, value=list(counts.values()))
     for index in chosen if max(counts.values()) > 1 and len(chosen) <= 40 else ():
         axes.annotate(f"×{counts[index]}", (x[index], y[index]), (0, 8), textcoords="offset points", ha="center")
     canvas.legend(axes, [(others, "candidates"), (marks, "chosen")])

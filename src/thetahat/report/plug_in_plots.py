@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from thetahat.errors import listing
 from thetahat.report import canvas
+from thetahat.report.plot_numbers import record
 from thetahat.report.plug_in import METHOD_NAMES
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def plot_functional(result: Functional) -> Figure:
     for axes, (name, values, estimate, low, high) in zip(panels, figures, strict=False):
         pad = max(float(np.ptp(values)) / 100, 1e-9 * abs(estimate)) or 0.5
         axes.hist(values, 50, range=(values.min() - pad, values.max() + pad), color=canvas.legible(axes, canvas.FILL))
+        record(axes.containers[0], "resamples")
         axes.axvline(estimate, color=canvas.legible(axes, canvas.MODEL), linewidth=1.6, label="estimate")
         interval = f"{100 * result.level:g} % {METHOD_NAMES[result.method]} interval"
         axes.axvspan(low, high, color=canvas.MODEL, alpha=0.15, linewidth=0, label=interval)

@@ -16,6 +16,7 @@ from thetahat.bayes.pictures import bands_along, chosen_draws, density_curves, l
 from thetahat.bayes.predictive_checks import CurveCheck, ShareCheck, StatisticCheck, predictive_check
 from thetahat.errors import FitError, ModelError, listing, suggestion
 from thetahat.report import canvas
+from thetahat.report.plot_numbers import axis_note, record
 from thetahat.report.text import model_title
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ def marginals(post: Posterior, names: str | Sequence[str] | None = None) -> Figu
         entries.append((canvas.band(axes, inside, 0, np.interp(inside, x, density)), "95 %"))
         if prior is not None:
             entries.append((axes.plot(x, prior.y, color=canvas.colour(1), linestyle="--", linewidth=1.2)[0], "prior"))
+        for artist, series in entries:
+            record(artist, series)
         axes.set(yticks=[], ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(5))
         canvas.label(axes, name)
@@ -75,8 +78,18 @@ def pairs(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
             continue
         x, y = labels[place], labels[row + 1]
         canvas.style(axes).plot(
-            chosen[x][::step], chosen[y][::step], ".", color=canvas.MODEL, ms=3, mew=0, alpha=0.35, rasterized=True
+            chosen[x][::step],
+            chosen[y][::step],
+            ".",
+            color=canvas.MODEL,
+            ms=3,
+            mew=0,
+            alpha=0.35,
+            rasterized=True,
+            label="draws",
         )
+        axis_note(axes.xaxis).name = x
+        axis_note(axes.yaxis).name = y
         axes.locator_params(nbins=4)
         canvas.label(axes, x if row == count - 1 else None, None if place else y)
     return figure
@@ -88,7 +101,14 @@ def traces(post: Posterior, names: str | Sequence[str] | None = None) -> Figure:
     figure, panels = canvas.panels(len(chosen), 2, 4.6, 2.0)
     for axes, (name, draws) in zip(panels, chosen.items(), strict=True):
         for chain, values in enumerate(draws):
-            axes.plot(values, color=canvas.colour(chain), linewidth=0.5, alpha=0.6, rasterized=True)
+            axes.plot(
+                values,
+                color=canvas.colour(chain),
+                linewidth=0.5,
+                alpha=0.6,
+                rasterized=True,
+                label=f"chain {chain + 1}",
+            )
         figures = f"R-hat {post.rhat[name]:.3f}, ESS {post.ess[name]:.0f}" if name in post.rhat else None
         canvas.label(axes, "draw" if axes in panels[-2:] else None, name, figures)
         axes.margins(x=0)
@@ -101,9 +121,9 @@ def levels(post: Posterior, name: str | None = None, ax: Axes | None = None) -> 
     places = np.arange(len(found.levels))
     figure, axes = canvas.single(ax, 6.4, canvas.levels_height(len(places)))
     thin = 1.0 if len(places) <= canvas.MOST_LEVELS else _MOST_LEVELS / len(places)
-    for interval, width in zip(found.intervals, (1.0, 3.0), strict=True):
-        axes.hlines(places, *interval, color=canvas.MODEL, linewidth=width * thin)
-    canvas.dots(axes, found.estimates, places)
+    for interval, width, series in zip(found.intervals, (1.0, 3.0), ("95 %", "50 %"), strict=True):
+        axes.hlines(places, *interval, color=canvas.MODEL, linewidth=width * thin, label=series)
+    canvas.dots(axes, found.estimates, places, name="mean")
     canvas.ranked_levels(axes, found.levels)
     canvas.label(axes, f"{found.name}: mean, 50 % and 95 %")
     return figure
@@ -154,20 +174,23 @@ def check(post: Posterior, response: str | None = None) -> Figure:
 
 def _draw_curve_check(axes: Axes, found: CurveCheck) -> None:
     model, data = canvas.legible(axes, canvas.MODEL), canvas.legible(axes, canvas.DATA)
-    lines = [axes.plot(each.x, each.y, color=model, linewidth=0.7, alpha=0.35)[0] for each in found.replicates]
+    lines = [
+        axes.plot(each.x, each.y, color=model, linewidth=0.7, alpha=0.35, label="replicate")[0]
+        for each in found.replicates
+    ]
     own = axes.plot(found.data.x, found.data.y, color=data, linewidth=2)[0]
     if found.logged:
         canvas.log_axis(axes.xaxis, found.data.x[0], found.data.x[-1])
     axes.set(xlim=found.data.x[[0, -1]], ylim=(0, None))
     canvas.label(axes, y=found.y_label)
-    canvas.legend(axes, [(own, "data"), (lines[0], f"{len(lines)} replicates")])
+    canvas.legend(axes, [(own, "data"), (record(lines[0], "replicate"), f"{len(lines)} replicates")])
 
 
 def _draw_share_check(axes: Axes, found: ShareCheck) -> None:
     replicates, color = found.replicates, canvas.legible(axes, canvas.MODEL)
     assert replicates.band is not None
     bars = axes.bar(replicates.x, found.data, color=canvas.legible(axes, canvas.FILL))
-    axes.vlines(replicates.x, *replicates.band, color, linewidth=1.5)
+    axes.vlines(replicates.x, *replicates.band, color, linewidth=1.5, label="replicates: 95 %")
     points = axes.plot(replicates.x, replicates.y, "o", color=color, markersize=4)[0]
     canvas.categories(axes.xaxis, found.ticks, room=110)
     axes.xaxis.grid(False)
@@ -178,8 +201,10 @@ def _draw_share_check(axes: Axes, found: ShareCheck) -> None:
 def _draw_statistic(axes: Axes, found: StatisticCheck) -> None:
     """The title has the smaller tail."""
     bars = found.histogram
-    axes.stairs(bars.heights, bars.edges, fill=True, color=canvas.legible(axes, canvas.MODEL), alpha=0.45)
-    axes.axvline(found.observed, color=canvas.legible(axes, canvas.DATA), linewidth=2)
+    axes.stairs(
+        bars.heights, bars.edges, fill=True, color=canvas.legible(axes, canvas.MODEL), alpha=0.45, label="replicates"
+    )
+    axes.axvline(found.observed, color=canvas.legible(axes, canvas.DATA), linewidth=2, label="data")
     sign, tail = ("≤", found.at_most) if found.at_most < found.at_least else ("≥", found.at_least)
     axes.set_yticks([])
     axes.locator_params(axis="x", nbins=4)

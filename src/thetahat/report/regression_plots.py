@@ -17,6 +17,7 @@ from thetahat.predict.views.empirical import is_multiplicative
 from thetahat.predict.views.plot_data import Series
 from thetahat.predict.views.regression import RegressionView
 from thetahat.report.canvas import DATA, GUIDE, MODEL, band, categories, colour, dots, label, legend, legible, log_axis
+from thetahat.report.plot_numbers import record
 
 _MOST_POINTS = 50_000
 _GOLDEN = (5**0.5 - 1) / 2
@@ -57,18 +58,32 @@ def x_axis(axes: Axes, view: CovariateView, x: str) -> None:
     label(axes, view.name(x))
 
 
-def draw_points(axes: Axes, view: RegressionView, x: Array, rows: Index, color: str) -> list[tuple[Artist, str]]:
+def draw_points(
+    axes: Axes, view: RegressionView, x: Array, rows: Index, color: str, group: str = ""
+) -> list[tuple[Artist, str]]:
     """The observed values: dots, with arrows and bars for what is known only in part."""
+    suffix = f": {group}" if group else ""
     data, keys = view.data, []
     rows = _some(rows)
     color = legible(axes, color)
     seen = rows[data.seen[rows]]
     if view.binary:
-        dots(axes, x[seen], data.low[seen], color, marker="|", markeredgewidth=0.8, markersize=7, alpha=0.35)
+        dots(
+            axes,
+            x[seen],
+            data.low[seen],
+            color,
+            f"data{suffix}",
+            marker="|",
+            markeredgewidth=0.8,
+            markersize=7,
+            alpha=0.35,
+        )
         shares = view.binned(x, rows)
-        return [(dots(axes, shares.x, shares.y, color, markersize=6), "share, in groups")]
+        return [(dots(axes, shares.x, shares.y, color, f"share, in groups{suffix}", markersize=6), "share, in groups")]
     if view.errors is not None and len(seen) <= 500:
-        axes.errorbar(x[seen], data.low[seen], view.errors[seen], fmt="none", ecolor=color, elinewidth=0.7, alpha=0.6)
+        low, high = (data.low[seen] + side * view.errors[seen] for side in (-1, 1))
+        record(axes.vlines(x[seen], low, high, color, linewidth=0.7, alpha=0.6), f"± 1 sd{suffix}")
     if len(seen):
         keys.append((dots(axes, x[seen], data.low[seen], color), "data"))
     hollow = {"markerfacecolor": "none", "markeredgewidth": 0.8}
@@ -77,7 +92,7 @@ def draw_points(axes: Axes, view: RegressionView, x: Array, rows: Index, color: 
             keys.append((dots(axes, x[open_ended], near[open_ended], color, marker=marker, **hollow), name))
     if len(closed := rows[~data.seen[rows] & np.isfinite(data.high[rows] - data.low[rows])]):
         keys.append((axes.vlines(x[closed], data.low[closed], data.high[closed], color, lw=1, alpha=0.6), "between"))
-    return keys
+    return [(record(artist, name + suffix), name) for artist, name in keys]
 
 
 def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mapping[str, object] | None) -> None:
@@ -95,7 +110,9 @@ def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mappi
     for k, curve in enumerate(curves):
         aside = None if view.levels(x) is None else _aside(k, len(curves))
         line, bands = _line(axes, curve, colour(k), aside, window, len(curves))
-        points = draw_points(axes, view, places, np.flatnonzero(groups == k), colour(k) if several else DATA)
+        points = draw_points(
+            axes, view, places, np.flatnonzero(groups == k), colour(k) if several else DATA, curve.name
+        )
         keys.append((line, curve.name or f"fitted {view.centre_name}"))
         if k == len(curves) - 1:
             keys += [(artist, f"{100 * level:g} % band for {name}") for artist, name in bands]
@@ -123,17 +140,19 @@ def _line(
     for ends, name, alpha in ((curve.band, "the mean", 0.3), (curve.prediction_band, "a new value", 0.11)):
         if ends is None or (count > 1 and aside is None and name != "the mean"):
             continue
-        low, high = np.clip(ends, *window)
+        series = f"band for {name}: {curve.name}" if curve.name else f"band for {name}"
         if aside is None:
-            bands.append((band(axes, curve.x, low, high, color, alpha), name))
+            bands.append((record(band(axes, curve.x, *ends, color, alpha, window=window), series), name))
         else:
+            low, high = np.clip(ends, *window)
             bars = axes.bar(curve.x + aside, high - low, 0.6 / count, low, color=color, alpha=alpha, linewidth=0)
+            record(bars, series, "ranges", x=curve.x + aside, y_low=ends[0], y_high=ends[1])
             bands.append((bars[0], name))
             axes.use_sticky_edges = False
     if aside is None:
         return axes.plot(curve.x, curve.y, color=color, linewidth=1.8, zorder=4)[0], bands
     left, right = (curve.x + aside + side * 0.3 / count for side in (-1, 1))
-    return axes.hlines(curve.y, left, right, color, linewidth=2, zorder=4), bands
+    return record(axes.hlines(curve.y, left, right, color, linewidth=2, zorder=4), x=curve.x + aside), bands
 
 
 def draw_fitted(axes: Axes, view: RegressionView, level: float) -> None:
@@ -142,7 +161,7 @@ def draw_fitted(axes: Axes, view: RegressionView, level: float) -> None:
     keys = draw_points(axes, view, centre, np.flatnonzero(np.isfinite(centre)), DATA)
     if np.isfinite(centre).any():
         ends = [np.min(centre[np.isfinite(centre)]), np.max(centre[np.isfinite(centre)])]
-        axes.plot(ends, ends, color=MODEL, linewidth=1.5)
+        record(axes.plot(ends, ends, color=MODEL, linewidth=1.5)[0], "equality")
     label(axes, f"fitted {view.centre_name}", view.label, "dots: shares in groups of rows" if view.binary else None)
     legend(axes, [key for key in keys if key[1] != "data" and not view.binary])
 
@@ -165,14 +184,17 @@ def draw_residuals(axes: Axes, view: RegressionView, level: float, x: str | None
     flat = x is None and not np.ptp(np.nan_to_num(centre)) > 0
     places = spread_positions(view, x, by) if x else np.arange(1.0, view.rows.size + 1) if flat else centre
     splits = view.rows.columns[by][which] if by else np.zeros(len(which))
-    axes.axhline(0, color=MODEL, linewidth=1)
+    record(axes.axhline(0, color=MODEL, linewidth=1), "zero")
     for height in (-2, 2):
-        axes.axhline(height, color=GUIDE, linewidth=0.7, linestyle=":")
+        record(axes.axhline(height, color=GUIDE, linewidth=0.7, linestyle=":"), "± 2")
     for k, value in enumerate(np.unique(splits)):
         for seen in (True, False):
             at = _some(np.flatnonzero((splits == value) & (view.data.seen[which] == seen)))
-            look = {} if seen else {"markerfacecolor": "none", "markeredgewidth": 0.7}
-            dots(axes, places[which[at]], scores[at], colour(k) if by else DATA, **look)
+            look: dict[str, Any] = {} if seen else {"markerfacecolor": "none", "markeredgewidth": 0.7}
+            name = "residual" if seen else "randomised residual"
+            if by:
+                name += f": {view.setting_text(by, value)}"
+            dots(axes, places[which[at]], scores[at], colour(k) if by else DATA, name, **look)
     label(axes, "row" if flat else f"fitted {view.centre_name}", "residual")
     if x:
         x_axis(axes, view, x)
@@ -183,7 +205,7 @@ def draw_residual_qq(axes: Axes, view: RegressionView, level: float) -> None:
     found = view.qq(level)
     if found.band:
         band(axes, found.x, *found.band, alpha=0.15, label=f"{100 * level:g} % pointwise band")
-    axes.plot(found.x, found.x, color=MODEL, linewidth=1.2)
-    dots(axes, found.x, found.y)
+    record(axes.plot(found.x, found.x, color=MODEL, linewidth=1.2)[0], "equality")
+    dots(axes, found.x, found.y, name="residual")
     label(axes, "normal quantile", "residual")
     legend(axes, loc="upper left")
