@@ -170,6 +170,8 @@ class AlternativeFamilies(NamedTuple):
     #: A family that resists outliers, for y and for log y.
     robust: str | None = None
     robust_for_log: str | None = None
+    #: The family with errors that are correlated from one row to the next.
+    serial: str | None = None
 
     def wider_for(self, misfit: str) -> str | None:
         """The family that allows for this kind of misfit."""

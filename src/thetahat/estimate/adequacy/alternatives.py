@@ -8,14 +8,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from enum import StrEnum, auto
 
+from thetahat.engine.graph import unknowns
 from thetahat.families import FAMILIES
-from thetahat.families.base import POSITIVE
+from thetahat.families.base import POSITIVE, REAL, Domain
 from thetahat.families.derived import is_constant
 from thetahat.families.traits import AlternativeFamilies
+from thetahat.language.binding import ROW
 from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.language.syntax import Node, parse
 from thetahat.language.vocabulary import is_family
+from thetahat.tables.dates import conversion_of
 
 
 class Misfit(StrEnum):
@@ -114,6 +117,46 @@ class Alternatives:
             return f"{limit}. {zeros}" if limit else zeros
         return limit or "If that is a code for a missing value, leave those cells empty."
 
+    def for_series(self, header: str | None) -> str:
+        """Autoregressive errors along a column, or in the order of the table. Most families take them as a latent."""
+        if not self._sides:
+            return ""
+        left, right = self._sides
+        order = f"order {ROW if header is None else _spelt(header)}"
+        serial = self._filled(_declared(right).serial, right)
+        has_free_spread = all(argument.expr.has_parameters for argument in self._factor.distribution.arguments()[1:])
+        if serial and self._factor.is_exact and has_free_spread:
+            return f"Try: {order}; {left} ~ {serial}"
+        latent = self._with_latent(f"arma(0, {self._fresh('tau')}, ar = {self._fresh('phi')})")
+        return f"Try: {order}; {latent}" if latent else ""
+
+    def for_scattered(self, header: str) -> str:
+        """A Gaussian process along a column whose values are not evenly spaced."""
+        latent = self._with_latent(f"gp({self._fresh('tau')}, {self._fresh('length')}, at = {_spelt(header)})")
+        return f"Try: {latent}" if latent else ""
+
+    def _with_latent(self, law: str) -> str | None:
+        """The statement with a latent for each row in the argument that best moves the mean, and that latent's law."""
+        call = _core(self._sides[1]) if self._sides else None
+        if call is None or call.text not in FAMILIES:
+            return None
+        domains = list(FAMILIES[call.text].arguments.values())
+        arguments = self._factor.distribution.arguments()[: len(domains)]
+        in_mean = set(unknowns([self._factor.distribution.mean()]))
+        free = [at for at, argument in enumerate(arguments) if in_mean.intersection(unknowns([argument.expr]))]
+        if not free:
+            return None
+        free = [at for at in free if arguments[at].expr.by_row] or free
+        # A location comes before a shape, and a scale or a chance after one.
+        chosen = next((at for at in free if domains[at] == REAL), free[-1])
+        latent = f"{self._fresh('u')}[{ROW}]"
+        forms = [f"{{{at}}}" for at in range(len(domains))]
+        forms[chosen] = _shifted(forms[chosen], domains[chosen], latent)
+        text = self._filled(f"{call.text}({', '.join(forms)})", call)
+        if text is None:
+            return None
+        return f"{self._sides[0]} ~ {_with_core(self._sides[1], text)}; {latent} ~ {law}"
+
     def _wider(self, whole: Node, misfit: Misfit | None) -> str:
         """A family that allows for the misfit, or else one more component, with parameters of its own."""
         call = _core(whole)
@@ -142,7 +185,7 @@ class Alternatives:
         given |= {child.children[0].text: child.children[1] for child in call.children if child.kind == "assign"}
         if "{" in form and given.keys() != set(order):
             return None
-        form = re.sub(r"\[(\w+)\]", lambda match: self._fresh(match[1]), form)
+        form = re.sub(r"(?<!\w)\[(\w+)\]", lambda match: self._fresh(match[1]), form)
         return "; ".join(map(str, parse(form.format(*(given.get(name) for name in order)))))
 
     def _renamed(self, node: Node) -> Node:
@@ -151,6 +194,17 @@ class Alternatives:
         whole = node.kind == "name" or (node.kind == "index" and node.children[0].kind in ("name", "quoted"))
         text = self._fresh(f"{node.text}_2") if whole and node.text in self._own else node.text
         return replace(node, text=text, children=tuple(map(self._renamed, node.children)))
+
+
+def _spelt(header: str) -> str:
+    return header if header.isidentifier() or conversion_of(header) else f"`{header}`"
+
+
+def _shifted(argument: str, domain: Domain, shift: str) -> str:
+    """An argument that is moved on the scale that keeps it in its domain."""
+    if domain.high == 1:
+        return f"expit(logit({argument}) + {shift})"
+    return f"({argument})*exp({shift})" if domain.low == 0 else f"{argument} + {shift}"
 
 
 def _families_in(call: Node) -> list[Node]:

@@ -1,4 +1,4 @@
-"""Whether each family suits its data: the findings misfit, outliers and ties. Nothing is simulated."""
+"""Whether each family suits its data: the findings misfit, outliers, ties and dependent. Nothing is simulated."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from thetahat.estimate.adequacy.error_bars import check_error_bars
 from thetahat.estimate.adequacy.fitted import FittedFactor
 from thetahat.estimate.adequacy.misfit import misfit_finding, smooth_test
 from thetahat.estimate.adequacy.outliers import can_have_outliers, find_outliers
+from thetahat.estimate.adequacy.serial import find_dependence
 from thetahat.estimate.adequacy.smooths import saturated_smooths
 from thetahat.estimate.adequacy.ties import find_ties
 from thetahat.estimate.optimum import Optimum
@@ -64,6 +65,7 @@ def _of_independent_rows(
         if cause is not Misfit.SPREAD:  # beside error bars that are too small, ordinary rows look far out
             found += find_outliers(fitted, alternatives)
         found += tied
+        found += find_dependence(fitted, alternatives)
     return found
 
 

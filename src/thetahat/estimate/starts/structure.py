@@ -6,6 +6,7 @@ import numpy as np
 
 from thetahat.estimate.starts.frequencies import FrequencyBand, band_beyond, periodogram, usual_band
 from thetahat.numerics.arrays import Array
+from thetahat.numerics.serial import neighbour_score
 
 #: A normal score that noise passes about once in a thousand fits. Fitting makes it rarer still.
 _SERIAL_SCORE = 3.0
@@ -19,12 +20,7 @@ def has_serial_structure(residual: Array, columns: Sequence[Array]) -> bool:
     """Whether residuals resemble their neighbours along some column. The test allows for unequal variances."""
     limit = _CLIPPED_AT * np.median(np.abs(residual))
     clipped = residual.clip(-limit, limit)
-    for values in columns:
-        ordered = clipped[np.argsort(values, kind="stable")]
-        products = ordered[1:] * ordered[:-1]
-        if products.sum() > _SERIAL_SCORE * np.sqrt(products @ products):
-            return True
-    return False
+    return any(neighbour_score(clipped[np.argsort(values, kind="stable")]) > _SERIAL_SCORE for values in columns)
 
 
 def has_wave(residual: Array, columns: Sequence[Array]) -> bool:

@@ -70,7 +70,9 @@ class Normal(Family):
     locations = ("mean",)
     dimensions: ClassVar = {"mean": 1, "sd": 1, "variance": 2, "precision": -2}
     vanishing_scale = "sd"
-    alternatives = AlternativeFamilies({"tails": STUDENT_T, "skew": SKEW_NORMAL}, robust=STUDENT_T)
+    alternatives = AlternativeFamilies(
+        {"tails": STUDENT_T, "skew": SKEW_NORMAL}, robust=STUDENT_T, serial="arma({0}, {1}, ar=[phi])"
+    )
     common_forms = ("mixture",)
 
     def logpdf(self, y: Expr, mean: Expr, sd: Expr) -> Expr:

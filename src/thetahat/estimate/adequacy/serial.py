@@ -1,0 +1,111 @@
+"""The finding `dependent`: residuals that are serially correlated along a covariate, or in the order of the table.
+
+A residual is a row's rank in its fitted distribution (the middle one, for a count or a censored value), so it is
+bounded and centred in any family. The sum of the products of neighbours is divided by the root of the sum of their
+squares, which keeps the test valid under unequal variances (Lobato, Nankervis and Savin 2001).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from thetahat.engine.graph import column_names
+from thetahat.engine.interpreter import data_values
+from thetahat.estimate.adequacy.alternatives import Alternatives
+from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, FittedFactor, chance
+from thetahat.findings import Finding
+from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.serial import neighbour_score
+
+_FEWEST_ROWS = 20
+#: Only this many of the first rows are tested, which is ample for any correlation that matters.
+_MOST_ROWS = 20_000
+#: A weaker correlation changes a standard error by less than a tenth.
+_LEAST_CORRELATION = 0.1
+#: Values that step the same way this often were sorted, as a whole or within groups.
+_SORTED_SHARE = 0.85
+#: Steps within this share of the usual one are even, as those of months are.
+_EVEN = 0.12
+
+
+class _Correlation(NamedTuple):
+    #: A covariate's header, or None for the order of the table.
+    along: str | None
+    size: float
+    pvalue: float
+
+
+def find_dependence(fitted: FittedFactor, alternatives: Alternatives) -> list[Finding]:
+    """The finding, if neighbours' residuals are correlated. Rows with weights are a table of counts, not a series."""
+    rows = fitted.optimum.likelihood.rows
+    if rows.weights is not None or rows.size < _FEWEST_ROWS:
+        return []
+    ranks = (np.exp(fitted.ranks.below[:_MOST_ROWS]) + np.exp(fitted.ranks.up_to[:_MOST_ROWS])) / 2
+    n_parameters = int(fitted.optimum.free.sum())
+    tests = []
+    for along, order in _orders(fitted).items():
+        residuals = ranks[order] - ranks.mean()
+        if along is not None:  # outliers may tilt the fit, which leaves a trend in the other rows' ranks
+            centred = rows.columns[along][order] - rows.columns[along][order].mean()
+            residuals -= centred * (centred @ residuals) / (centred @ centred)
+        tests.append(_test(along, residuals, n_parameters))
+    found = [test for test in tests if test.pvalue * len(tests) < FALSE_ALARM_RATE]
+    found = [test for test in found if abs(test.size) > _LEAST_CORRELATION]
+    if not found:
+        return []
+    along_covariates = [test for test in found if test.along is not None]  # the table may just be sorted by one
+    return [_finding(fitted, min(along_covariates or found, key=lambda test: test.pvalue), alternatives)]
+
+
+def _orders(fitted: FittedFactor) -> dict[str | None, Index]:
+    """The orders to test. None of them may depend on the response, so ties in a covariate are broken at random."""
+    likelihood, factor = fitted.optimum.likelihood, fitted.factor
+    size = min(likelihood.rows.size, _MOST_ROWS)
+    estimated = [argument.expr for argument in factor.distribution.arguments() if argument.expr.has_parameters]
+    covariates = set(column_names(estimated)) - set(column_names(factor.parts))
+    shuffled = np.random.default_rng(0).permutation(size)
+    orders: dict[str | None, Index] = {}
+    for header in filter(covariates.__contains__, likelihood.model.numeric_columns):
+        values = likelihood.rows.columns[header][:size]
+        if len(np.unique(values)) >= _FEWEST_ROWS:
+            orders[header] = shuffled[np.argsort(values[shuffled], kind="stable")]
+    is_new = not any((np.abs(np.diff(order)) == 1).all() for order in orders.values())
+    recorded = (data_values(part, likelihood.rows)[:size] for part in factor.parts if part.by_row)
+    if is_new and not any(map(is_sorted, recorded)):
+        orders[None] = np.arange(size)
+    return orders
+
+
+def is_sorted(values: Array) -> bool:
+    """Whether nearly all the changes go the same way."""
+    steps = np.diff(values[np.isfinite(values)])
+    rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(max(rises, falls) > _SORTED_SHARE * (rises + falls))
+
+
+def _test(along: str | None, residuals: Array, n_parameters: int) -> _Correlation:
+    """A one-sided p-value. Fitting p parameters to n rows may itself lower the correlation by p/n."""
+    size = float(residuals[1:] @ residuals[:-1] / (residuals @ residuals))
+    score = neighbour_score(residuals)
+    if size < 0:
+        score *= max(1 + n_parameters / len(residuals) / size, 0.0)
+    return _Correlation(along, size, float(special.ndtr(-abs(score))))
+
+
+def _finding(fitted: FittedFactor, test: _Correlation, alternatives: Alternatives) -> Finding:
+    if test.along is None:
+        where, other_cause = "in the order of the table", "The table may be sorted or grouped by something left out"
+        advice = alternatives.for_series(None)
+    else:
+        where, other_cause = f"along {test.along}", "The curve may miss a pattern"
+        steps = np.diff(np.sort(fitted.optimum.likelihood.rows.columns[test.along]))
+        is_series = steps.min() > 0 and np.median(steps) < (1 + _EVEN) * steps.min()
+        advice = alternatives.for_series(test.along) if is_series else alternatives.for_scattered(test.along)
+    effect = "too small" if test.size > 0 else "off"
+    message = (
+        f"The residuals of {fitted.factor.label} are serially correlated {where} (r = {test.size:.2f}, "
+        f"{chance(test.pvalue)}), so the standard errors are probably {effect}. {other_cause}, or the rows depend on "
+        f"each other. {advice}"
+    )
+    return Finding("dependent", (), message.rstrip())
