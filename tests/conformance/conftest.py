@@ -48,6 +48,8 @@ class Kind:
     sampling_sd: Callable[[float], float] | None = None
     #: Whether the log-likelihood is a sum over the rows and nothing else.
     sum_of_rows: bool = True
+    #: Whether the model gives a new row a distribution, and not only a mean.
+    knows_new_rows: bool = True
     #: Turns a pandas frame into what `th.fit` is given.
     container: Callable = pd.DataFrame
     #: Operation -> a pattern for the cause that its error must name. Every other operation must work.
@@ -80,6 +82,22 @@ class Kind:
         if name in self.refuses:
             return pytest.raises(th.Error, match=self.refuses[name])
         return contextlib.nullcontext()
+
+
+class KindWithMatrix(Kind):
+    """Its known covariance matrix follows the rows when they are reordered."""
+
+    def fit_to(self, table, **options):
+        return th.fit(self.model, table, matrices={"C": correlated_errors(table["x"].to_numpy())}, **options)
+
+
+def correlated_errors(x):
+    return 0.01 * np.exp(-np.abs(x - x[:, None]) / 0.3)
+
+
+def decay_with_correlated_errors(rng):
+    x = np.linspace(0, 3, 30)
+    return {"x": x, "y": rng.multivariate_normal(3 * np.exp(-x), correlated_errors(x), method="cholesky")}
 
 
 def line(rng, n=30):
@@ -574,6 +592,25 @@ KINDS = [
         method="ml (exact)",
         sum_of_rows=False,
         refuses=WITH_LATENTS,
+    ),
+    KindWithMatrix(
+        "known covariance",
+        "y ~ multi_normal(a*exp(-k*x), C)",
+        decay_with_correlated_errors,
+        truth={"a": 3, "k": 1},
+        target="k",
+        null="a = 3",
+        nested="y ~ multi_normal(3*exp(-k*x), C)",
+        priors="a ~ normal(0, 10); k ~ normal(0, 10)",
+        new={"x": [0.2, 0.6], "y": [2.5, 1.6]},
+        options={"matrices": {"C": correlated_errors(np.linspace(0, 3, 30))}},
+        sum_of_rows=False,
+        knows_new_rows=False,
+        refuses=NOT_A_NORMAL_CURVE
+        | dict.fromkeys(["sandwich interval", "sandwich errors"], "more independent groups")
+        | dict.fromkeys(["log_predictive", "simulate"], "known only for the fitted rows")
+        | {"expected errors": "rows are independent", "goodness": "are dependent", "weights": "no row can be repeated"}
+        | {"fit_each": "60 rows, but the matrix C is 30 by 30"},
     ),
     Kind(
         "dask frame",

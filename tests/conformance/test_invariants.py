@@ -27,14 +27,18 @@ def assert_same_fit(fit, other):
 def assert_same_as_original(copy, kind, profile="profile interval"):
     assert_same_fit(copy, kind.fit)
     assert copy.estimate == kind.fit.estimate
-    assert copy.log_predictive(kind.new) == pytest.approx(kind.fit.log_predictive(kind.new))
+    new = kind.new if kind.knows_new_rows else None
+    assert copy.log_predictive(new) == pytest.approx(kind.fit.log_predictive(new))
     with kind.operation(profile):
         assert tuple(copy.interval(kind.target, method="profile")) == pytest.approx(tuple(kind.profile))
 
 
 def test_weights_equal_repeated_rows(kind):
     times = 1 + np.arange(len(kind.table)) % 3
-    weighted = kind.fit_to(kind.table.assign(times=times), weights="times")
+    with kind.operation("weights"):
+        weighted = kind.fit_to(kind.table.assign(times=times), weights="times")
+    if "weights" in kind.refuses:
+        return
     repeated = kind.fit_to(kind.table.loc[kind.table.index.repeat(times)].reset_index(drop=True))
     assert weighted.n == repeated.n
     assert weighted.loglik == pytest.approx(repeated.loglik, abs=1e-5)

@@ -31,6 +31,7 @@ from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
 from thetahat.options import check_prior, is_thorough, one_of
 from thetahat.tables.data import Data
+from thetahat.tables.matrices import Matrices, with_matrices
 
 METHODS = ("auto", "exact", "laplace", "importance", "nuts")
 MIN_DRAWS = 20
@@ -58,6 +59,7 @@ def posterior(
     functions: Mapping[str, Callable[..., object]] | None = None,
     seed: int = 0,
     search: str = "auto",
+    matrices: Matrices | None = None,
 ) -> Posterior:
     """The posterior of a model whose text has priors, such as "y ~ poisson(mu); mu ~ gamma(2, 2)".
 
@@ -73,12 +75,14 @@ def posterior(
         functions: Python functions that the text calls, by name.
         seed: Seeds the draws, and any simulation that the result runs later.
         search: "thorough" looks for modes from several times as many starts.
+        matrices: Known covariance matrices, by name, as for `fit`.
 
     Raises:
         ModelError: The text or an option is wrong, or a parameter has no prior.
         DataError: The data cannot be read, or cannot come from the model.
         FitError: No parameter values make the data possible, or the method asked for does not apply.
     """
+    data = with_matrices(data, matrices)
     built, dataset = prepare(model, data, fixed=fixed, weights=weights, functions=functions)
     result = posterior_prepared(built, dataset, prior=prior, method=method, draws=draws, seed=seed, search=search)
     warn_of(result.findings)

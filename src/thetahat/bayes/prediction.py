@@ -72,6 +72,8 @@ class PosteriorPredictor(Predictor):
         if values is None:
             values = _drawn_bands(self._post, which, rows, ends)
         undrawn = np.isnan(values[COLUMNS.index("low"), places])
+        if self.likelihood.model.observations[which].distribution.known_covariance:  # new rows have no variance
+            undrawn[:] = False
         return values[:, places], {"An argument of the family": undrawn} if undrawn.any() else {}
 
     def category_band(self, which: int, category: int, rows: Rows, level: float) -> Array:
@@ -114,6 +116,8 @@ def log_predictive(post: Posterior, new: object) -> Array:
 def pointwise(likelihood: LogLikelihood, theta: Array, rows: slice) -> Array:
     """The log-likelihood of some of the fitted rows: shape (draws, rows)."""
     chosen = np.arange(likelihood.rows.size)[rows]
+    if not likelihood.factorises:
+        return likelihood.terms_by_row(theta)[:, chosen]
     if needs_all_rows(expressions_of(likelihood.observations)):
         return likelihood.pointwise(theta)[:, chosen]
     return likelihood.on(likelihood.rows.take(chosen)).pointwise(theta)

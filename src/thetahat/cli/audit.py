@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.cli.cluster import connected
-from thetahat.cli.common import DataPath, Limits, Settings, Switch, model_text, settings, show
+from thetahat.cli.common import DataPath, Limits, Settings, Switch, matrix_files, model_text, settings, show
 from thetahat.cli.outputs import check_outputs
 from thetahat.cli.planning import limits, model_or_fit
 from thetahat.cli.reading import INFERRED, ReadFlags
@@ -44,6 +44,7 @@ def audit(
     bins: Limits = None,
     fixed: Settings = None,
     weights: str | None = None,
+    matrix: Settings = None,
     seed: int = 0,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -70,6 +71,7 @@ def audit(
         censoring: The time of right-censoring, a column of times, or LOW,HIGH with either left empty.
         bins: The edges of the bins in which the response is counted, between commas.
         fixed: A known parameter, as NAME=VALUE. May be repeated.
+        matrix: A known covariance matrix, as NAME=FILE. The file has no header. May be repeated.
         weights: A column that says how often each row occurs.
         seed: Seeds the data sets.
         workers: How many workers share the replicates. The result is the same for any.
@@ -99,6 +101,7 @@ def audit(
             curve=curve,
             fixed=settings(fixed, "--fixed"),
             weights=weights,
+            matrices=matrix_files(matrix),
             workers=pool,
             **limits(censoring, bins),
         )

@@ -49,6 +49,17 @@ def settings(items: Iterable[str] | None, option: str) -> dict[str, float]:
     return found
 
 
+def matrix_files(items: Iterable[str] | None) -> dict[str, str] | None:
+    """The NAME=FILE pairs of --matrix."""
+    found = {}
+    for item in items or ():
+        name, _, path = item.partition("=")
+        if not (name.strip() and path):
+            raise ModelError(f"--matrix takes NAME=FILE, not {item!r}.")
+        found[name.strip()] = path
+    return found or None
+
+
 def number_or_text(text: str) -> float | str:
     """An option's value as a number, if it is one."""
     try:

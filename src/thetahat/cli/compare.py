@@ -1,6 +1,6 @@
 """`thetahat compare`."""
 
-from thetahat.cli.common import DataPath, Settings, Switch, model_text, number_or_text, settings, show
+from thetahat.cli.common import DataPath, Settings, Switch, matrix_files, model_text, number_or_text, settings, show
 from thetahat.cli.outputs import check_outputs
 from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import ModelError
@@ -17,6 +17,7 @@ def compare(
     order: str | None = None,
     fixed: Settings = None,
     weights: str | None = None,
+    matrix: Settings = None,
     method: str | None = None,
     prior: str | None = None,
     draws: int = 4000,
@@ -36,6 +37,7 @@ def compare(
         groups: A column whose groups are held out whole.
         order: A column of times, or row. Each fold then trains on the past.
         fixed: A parameter to hold, as NAME=VALUE. May be repeated.
+        matrix: A known covariance matrix, as NAME=FILE. The file has no header. May be repeated.
         weights: A column that says how often each row occurred.
         method: As for fit; under loo and evidence, as for posterior.
         prior: flat or jeffreys, for the parameters that have no prior.
@@ -62,6 +64,7 @@ def compare(
         order=order,
         fixed=settings(fixed, "--fixed"),
         weights=weights,
+        matrices=matrix_files(matrix),
         method=method,
         prior=prior,
         draws=draws,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from thetahat.cli.cluster import connected, is_parquet, partitioned
-from thetahat.cli.common import DataPath, Settings, Switch, model_text, settings, show
+from thetahat.cli.common import DataPath, Settings, Switch, matrix_files, model_text, settings, show
 from thetahat.cli.outputs import check_outputs, write_csv, writing
 from thetahat.cli.reading import INFERRED, ReadFlags
 from thetahat.errors import ModelError
@@ -22,6 +22,7 @@ def fit(
     start: Settings = None,
     fixed: Settings = None,
     weights: str | None = None,
+    matrix: Settings = None,
     method: str | None = None,
     prior: str | None = None,
     seed: int = 0,
@@ -49,6 +50,7 @@ def fit(
         by: A column. Each of its groups is fitted on its own.
         start: A start value, as NAME=VALUE. May be repeated. None is needed.
         fixed: A parameter to hold, as NAME=VALUE. May be repeated.
+        matrix: A known covariance matrix, as NAME=FILE. The file has no header. May be repeated.
         weights: A column that says how often each row occurred.
         method: ml ignores the priors in the model. reml is restricted maximum likelihood, for linear mixed models.
         prior: flat or jeffreys, for the parameters that have no prior.
@@ -80,6 +82,7 @@ def fit(
         "start": settings(start, "--start"),
         "fixed": settings(fixed, "--fixed"),
         "weights": weights,
+        "matrices": matrix_files(matrix),
         "method": method,
         "prior": prior,
         "seed": seed,

@@ -1,6 +1,6 @@
 """`thetahat information`."""
 
-from thetahat.cli.common import DataPath, Limits, Settings, Switch, json_text, say, settings
+from thetahat.cli.common import DataPath, Limits, Settings, Switch, json_text, matrix_files, say, settings
 from thetahat.cli.outputs import check_outputs, writing
 from thetahat.cli.planning import limits, model_or_fit
 from thetahat.cli.reading import INFERRED, ReadFlags
@@ -21,6 +21,7 @@ def information(
     bins: Limits = None,
     fixed: Settings = None,
     weights: str | None = None,
+    matrix: Settings = None,
     seed: int = 0,
     plot: str | None = None,
     json: Switch = False,
@@ -38,6 +39,7 @@ def information(
         censoring: The time of right-censoring, a column of times, or LOW,HIGH with either left empty.
         bins: The edges of the bins in which the response is counted, between commas.
         fixed: A known parameter, as NAME=VALUE. May be repeated.
+        matrix: A known covariance matrix, as NAME=FILE. The file has no header. May be repeated.
         weights: A column that says how often each row occurs.
         seed: Seeds the simulation that latents need.
         plot: Write a picture: .png, .svg or .pdf.
@@ -52,6 +54,7 @@ def information(
         reading.optional_table(data),
         fixed=known,
         weights=weights,
+        matrices=matrix_files(matrix),
         seed=seed,
         **limits(censoring, bins),
     )

@@ -1,7 +1,7 @@
 """`thetahat posterior`."""
 
 from thetahat.bayes.posterior import posterior as find_posterior
-from thetahat.cli.common import DataPath, Settings, Switch, model_text, settings, show
+from thetahat.cli.common import DataPath, Settings, Switch, matrix_files, model_text, settings, show
 from thetahat.cli.outputs import check_outputs
 from thetahat.cli.reading import INFERRED, ReadFlags
 
@@ -16,6 +16,7 @@ def posterior(
     draws: int = 4000,
     fixed: Settings = None,
     weights: str | None = None,
+    matrix: Settings = None,
     seed: int = 0,
     search: str = "auto",
     plot: str | None = None,
@@ -33,6 +34,7 @@ def posterior(
         method: auto, exact, laplace, importance or nuts.
         draws: The number of draws, over all chains.
         fixed: A parameter to hold, as NAME=VALUE. May be repeated.
+        matrix: A known covariance matrix, as NAME=FILE. The file has no header. May be repeated.
         weights: A column that says how often each row occurred.
         seed: Seeds the draws.
         search: thorough tries several times as many starts.
@@ -51,6 +53,7 @@ def posterior(
         draws=draws,
         fixed=held,
         weights=weights,
+        matrices=matrix_files(matrix),
         seed=seed,
         search=search,
     )

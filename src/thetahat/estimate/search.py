@@ -101,7 +101,8 @@ def _search_from_pilot(
     for at in distinct(heights, len(heights), SAME_MAXIMUM):
         tied = runs[np.abs(heights - heights[at]) <= SAME_MAXIMUM]
         counts[tied[found.value[tied].argmax()]] = pooled.starts(heights[at]).reached
-    return SearchResult(found, counts, pooled.tried + len(found) - len(first), pooled.likely_miss and not start)
+    likely_miss = pooled.likely_miss and not start and not likelihood.expects_structure
+    return SearchResult(found, counts, pooled.tried + len(found) - len(first), likely_miss)
 
 
 def _with_mirror_images(likelihood: LogLikelihood, maxima: OptimizeResult) -> OptimizeResult:

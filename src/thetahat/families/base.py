@@ -102,6 +102,8 @@ class Distribution(ABC):
     is_linear_in_count = False
     #: Roughly the time that its density takes, against one in closed form.
     cost = 1.0
+    #: The name of a known covariance matrix of all the rows, if this is only the distribution of each on its own.
+    known_covariance: str | None = None
 
     @abstractmethod
     def arguments(self) -> list[Argument]:

@@ -146,7 +146,7 @@ def _reads_all_rows(model: Model) -> bool:
 
 def _suits_a_batch(model: Model) -> bool:
     """Whether groups can be padded to one length, and Newton's method alone leads from one's maximum to another's."""
-    if model.latents or _reads_all_rows(model):
+    if model.latents or model.matrices or _reads_all_rows(model):
         return False
     return not has_change_points(arguments_of(model.observations))
 

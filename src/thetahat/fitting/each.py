@@ -20,6 +20,7 @@ from thetahat.numerics.arrays import Index
 from thetahat.result import Result
 from thetahat.tables import Table, make_frame, read
 from thetahat.tables.data import find_column
+from thetahat.tables.matrices import Matrices, with_matrices
 from thetahat.work import Workers
 
 
@@ -37,13 +38,14 @@ def fit_each(
     seed: int = 0,
     workers: Workers = None,
     search: str = "auto",
+    matrices: Matrices | None = None,
 ) -> Fits:
     """Fit the model to each group of rows that share a label in the column `by`, or in each of several columns.
 
     The other options are those of `fit`. A group whose data are bad gets NaN estimates and a grave finding.
     With search="thorough", every group gets a thorough search of its own.
     """
-    table = read(data)
+    table = read(with_matrices(data, matrices))
     headers = tuple(find_column(table, name, "by") for name in (by if isinstance(by, list | tuple) else [by]))
     groups = _groups(table, headers)
     options = FitOptions(model, headers, start, fixed, weights, functions, method, prior, seed, search)

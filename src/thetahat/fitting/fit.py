@@ -22,6 +22,7 @@ from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
 from thetahat.options import check_prior, check_seed, is_thorough, one_of
 from thetahat.tables.data import Data
+from thetahat.tables.matrices import Matrices, with_matrices
 from thetahat.tables.sources import dask_collection
 
 
@@ -37,6 +38,7 @@ def fit(
     prior: str | None = None,
     seed: int = 0,
     search: str = "auto",
+    matrices: Matrices | None = None,
 ) -> Fit:
     """Estimate a model's parameters by maximum likelihood, or by maximum a posteriori if the text has priors.
 
@@ -53,6 +55,8 @@ def fit(
         prior: "flat" or "jeffreys", for the parameters that have no prior in the text.
         seed: Seeds the search, and any simulation that the result runs later.
         search: "thorough" tries several times as many starts, for a model that may have many local maxima.
+        matrices: The known covariance matrix C of `y ~ multi_normal(mu, C)`, as in {"C": array}, with a row for each
+            row of the data. A path stands for a file of numbers without a header.
 
     Raises:
         ModelError: The text or an option is wrong.
@@ -61,6 +65,7 @@ def fit(
     """
     check_seed(seed)
     thorough = is_thorough(search)
+    data = with_matrices(data, matrices)
     frame = dask_collection(data)
     if frame is None:
         built, dataset = prepare(model, data, fixed=fixed, weights=weights, functions=functions)

@@ -30,7 +30,9 @@ def goodness(optimum: Optimum, plan: Resampling) -> Test:
     likelihood, found = optimum.likelihood, doubts(optimum)
     factors = [factor for factor in likelihood.observations if factor.by_row]
     if not likelihood.factorises:
-        raise FitError("Rows that share a latent are not independent, so goodness cannot test them. Use compare.")
+        raise FitError(
+            "Rows that share a latent or a covariance matrix are dependent, so goodness cannot test them. Use compare."
+        )
     if not factors or not all(has_ranks(factor.distribution) for factor in factors):
         raise FitError("goodness needs rows whose values have an order, which these lack. Use compare.")
     simulator = likelihood.simulator()

@@ -12,6 +12,7 @@ from thetahat.language.multi_normal import describes_latents
 from thetahat.language.parameter import Parameter
 from thetahat.language.statements import dependencies
 from thetahat.language.syntax import Node
+from thetahat.numerics.arrays import Array
 
 #: The index of `u[row]`, unless the table has a column of that name.
 ROW = "row"
@@ -56,6 +57,8 @@ class Binding:
     #: The headers that follow one multi_normal, and those of them whose empty cells are integrated out.
     joint: tuple[tuple[str, ...], ...] = ()
     optional: frozenset[str] = frozenset()
+    #: The known covariance matrices that the text names. Each has a row for each of the table's.
+    matrices: dict[str, Array] = field(default_factory=dict)
     #: The header of each column that is made by joining the labels of others.
     joins: dict[str, Join] = field(default_factory=dict)
     #: Whether the text calls the built-in average, which reads the rows.

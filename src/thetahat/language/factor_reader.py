@@ -31,7 +31,8 @@ from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
 from thetahat.language.covariance import Triangle, cholesky, free_covariances, lkj_prior, normal_chain, normal_columns
 from thetahat.language.expressions import BUILT_IN, RECORDINGS, ExpressionReader
 from thetahat.language.factor import Factor, Recording, arguments_of
-from thetahat.language.multi_normal import LKJ, MATRIX, describes_latents, is_multi_normal
+from thetahat.language.known_covariance import correlated_factor
+from thetahat.language.multi_normal import LKJ, MATRIX, describes_latents, has_known_covariance, is_multi_normal
 from thetahat.language.ordinal import cuts_name, is_ordinal
 from thetahat.language.syntax import Node
 from thetahat.language.vocabulary import (
@@ -74,6 +75,9 @@ class FactorReader(ExpressionReader):
         left, right = statement.children
         if is_multi_normal(statement):
             return self._multi_normal(statement)
+        if has_known_covariance(statement):
+            label = self.header(left) or str(left)
+            return [correlated_factor(self.binding, statement, label, self.expr(left), self.expr(right.children[0]))]
         if is_ordinal(statement):
             return [self._ordinal(statement)]
         matrices = self.binding.covariance_parameters

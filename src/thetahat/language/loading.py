@@ -12,6 +12,7 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, listing
 from thetahat.language.binding import ROW, Binding
 from thetahat.language.joins import recoded
+from thetahat.language.known_covariance import matrix_columns
 from thetahat.language.ordinal import ordered_levels
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
@@ -57,6 +58,7 @@ def load(binding: Binding, table: Table, weights: str | None = None, source: Map
     if any(ROW in headers for headers in binding.indexed.values()) and ROW not in levels:
         levels[ROW] = tuple(map(str, np.arange(1, table.size + 1)[chosen].tolist()))
         columns[codes_of(ROW)] = np.arange(size, dtype=float)
+    columns |= matrix_columns(binding.matrices, size, kept)
     rows = Rows(size, columns, None if counts is None else np.ascontiguousarray(counts[chosen]))
     dataset = Data(table, rows, levels, kept, int(np.count_nonzero(missing)))
     check_finite(dataset, [header for header in numbers if header not in binding.limiting])

@@ -29,6 +29,7 @@ from thetahat.language.parameter import Parameter, numbers_by_name
 from thetahat.language.predictors import choices_of, described_predictors, with_bases, with_coefficients
 from thetahat.language.reading import declared_unknowns, idle_definitions, latent_averages, read_parts
 from thetahat.language.syntax import Node
+from thetahat.numerics.arrays import Array
 from thetahat.tables.data import Levels, codes_of
 
 _Value = TypeVar("_Value")
@@ -312,6 +313,11 @@ class Model:
     def column_groups(self) -> Mapping[str, tuple[str, ...]]:
         """A name such as "(a, b, c)" -> the headers that follow one vector family together."""
         return ReadOnly(self._reader.binding.groups)
+
+    @property
+    def matrices(self) -> Mapping[str, Array]:
+        """The known covariance matrices, by name. Each has a row for each row of the table, used or not."""
+        return ReadOnly(self._reader.binding.matrices)
 
     # Formulas
 

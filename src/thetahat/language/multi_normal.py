@@ -6,11 +6,14 @@ from collections.abc import Container
 from dataclasses import replace
 
 from thetahat.errors import ModelError
+from thetahat.language.factor import Recording
 from thetahat.language.syntax import Node
 
 MULTI_NORMAL, LKJ = "multi_normal", "lkj"
 #: The kind of node that a free matrix's name becomes. Its children name its standard deviations and correlations.
 MATRIX = "matrix"
+#: The kind of node that the name of a known matrix becomes, in `y ~ multi_normal(mu, C)`.
+KNOWN_MATRIX = "known matrix"
 #: The graph of a Cholesky factor grows with the cube of this, and its Hessian faster still.
 MAX_VARIABLES = 12
 _ARGUMENTS = ("mean", "cov")
@@ -19,7 +22,13 @@ _EXAMPLE = "(a, b) ~ multi_normal((m1, m2), S) for columns, or (u[id], v[id]) ~ 
 
 def is_multi_normal(statement: Node) -> bool:
     """Whether a `~` statement gives several variables a joint normal distribution."""
-    return statement.kind in ("follows", "latent") and statement.children[1].calls(MULTI_NORMAL)
+    calls = statement.kind in ("follows", "latent") and statement.children[1].calls(MULTI_NORMAL)
+    return calls and not has_known_covariance(statement)
+
+
+def has_known_covariance(statement: Node) -> bool:
+    """Whether a `~` statement in standard form makes a whole column one draw from a multi_normal."""
+    return any(node.kind == KNOWN_MATRIX for node in statement.children[1].children)
 
 
 def describes_latents(statement: Node) -> bool:
@@ -32,6 +41,8 @@ def in_standard_form(statement: Node, text: str, defined: Container[str]) -> Nod
     if not is_multi_normal(statement):
         return statement
     left, call = statement.children
+    if statement.kind == "follows" and left.kind not in ("tuple", "index"):
+        return _with_known_matrix(statement, text, defined)
     _check_variables(statement, text, defined)
     size = len(left.children)
     means, covariance = _arguments(call, text)
@@ -49,6 +60,19 @@ def in_standard_form(statement: Node, text: str, defined: Container[str]) -> Nod
             covariance.position,
         )
     return replace(statement, children=(left, replace(call, children=(means, covariance))))
+
+
+def _with_known_matrix(statement: Node, text: str, defined: Container[str]) -> Node:
+    left, call = statement.children
+    mean, covariance = _arguments(call, text)
+    if mean.kind == "tuple" or covariance.kind != "name" or covariance.text in defined or left.calls(*Recording):
+        raise ModelError(
+            "multi_normal describes two or more variables, by name, or one exact column whose covariance matrix is "
+            f'known. Write {_EXAMPLE}, or y ~ multi_normal(mu, C) with matrices={{"C": ...}}.',
+            text,
+            left.position,
+        )
+    return replace(statement, children=(left, replace(call, children=(mean, replace(covariance, kind=KNOWN_MATRIX)))))
 
 
 def _check_variables(statement: Node, text: str, defined: Container[str]) -> None:

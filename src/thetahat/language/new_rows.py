@@ -13,6 +13,7 @@ from thetahat.errors import DataError, ModelError, listing, nearest, suggestion
 from thetahat.language.binding import ROW
 from thetahat.language.factor import Factor
 from thetahat.language.joins import recoded
+from thetahat.language.known_covariance import sd_column
 from thetahat.language.loading import check_finite
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array, Index
@@ -87,6 +88,8 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
             raise ModelError("The model has a parameter for each fitted row, so it says nothing about new rows.")
         columns[codes_of(ROW)] = len(levels[ROW]) + np.arange(table.size, dtype=float)
         levels[ROW] += tuple(f"new {row}" for row in range(1, table.size + 1))
+
+    columns |= {sd_column(name): np.full(table.size, np.nan) for name in model.matrices}  # not known for new rows
 
     missing = np.any([np.zeros(table.size, dtype=bool), *empty], axis=0)
     kept = np.flatnonzero(~missing) if missing.any() else None

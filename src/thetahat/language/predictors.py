@@ -15,6 +15,7 @@ from thetahat.language.binding import Binding
 from thetahat.language.covariance import BlockLabels
 from thetahat.language.expressions import ExpressionReader
 from thetahat.language.factor import Factor
+from thetahat.language.known_covariance import with_known_matrices
 from thetahat.language.linear.coding import Coder, labels_of
 from thetahat.language.linear.formula import Role
 from thetahat.language.linear.predictor import LinearPredictor
@@ -31,7 +32,9 @@ def bind_to_table(
     """As `bind`, with the table to say which of the formulas' columns hold text."""
     binding = bind(text, headers, reserved, functions)
     factors = [header for header in binding.bare_columns if header in table.names and table.is_text(header)]
-    return bind(text, headers, reserved, functions, factors) if factors else binding
+    if factors:
+        binding = bind(text, headers, reserved, functions, factors)
+    return with_known_matrices(binding, table.matrices)
 
 
 def choices_of(binding: Binding) -> dict[str, Any]:

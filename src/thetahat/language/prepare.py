@@ -89,7 +89,7 @@ def prepare(
     if (
         fixed is None
         and functions is None
-        and not (binding.indexed or binding.optional or binding.averages or dataset.levels)
+        and not (binding.indexed or binding.optional or binding.averages or binding.matrices or dataset.levels)
     ):
         built = _cached_model(binding)
     else:

@@ -20,6 +20,7 @@ from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ZERO, Expr, unknowns
 from thetahat.engine.program import program
 from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.errors import FitError
 from thetahat.findings import Finding
 from thetahat.language.factor import Constraint, Factor
 from thetahat.language.model import Model
@@ -52,6 +53,8 @@ class LogLikelihood(ABC):
     has_all_rows: ClassVar[bool] = True
     #: Whether the `fixed_effects` are integrated out (REML). A likelihood ratio about them is then invalid.
     is_restricted: ClassVar[bool] = False
+    #: Whether neighbouring rows are alike, so that structure in a pilot's residuals is no sign of a missed maximum.
+    expects_structure: ClassVar[bool] = False
 
     # What every kind of likelihood implements.
 
@@ -137,6 +140,17 @@ class LogLikelihood(ABC):
     def n_groups(self, dataset_index: Index) -> Array:
         """For each data set: the fewest groups from which a spread between groups is estimated, or else infinity."""
         return np.full(len(dataset_index), math.inf)
+
+    def whitened_residuals(self, theta: Array) -> dict[str, Array] | None:
+        """By label, residuals that are independent and standard normal, for each factor with a known covariance.
+
+        It is None unless the rows depend on each other in no other way.
+        """
+        return None
+
+    def terms_by_row(self, theta: Array) -> Array:
+        """If it does not factorise: each row's log density given the others, shape (problems, rows)."""
+        raise FitError('These rows depend on each other, so none has a likelihood of its own. Use the criterion "cv".')
 
     def findings(self) -> list[Finding]:
         """The doubts that this kind of likelihood has about its data, whatever the optimum."""

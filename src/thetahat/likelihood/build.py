@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from thetahat.engine.rows import Rows
+from thetahat.errors import ModelError
 from thetahat.language.model import Model
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.rows import RowSum
@@ -24,6 +25,12 @@ def make_likelihood(
     if jeffreys:  # a correlation matrix is bounded, and keeps the uniform prior that it has in a posterior
         model = model.with_uniform_correlations()
     transformed = TransformedModel.of(model, rows, priors=priors, joint=joint)
+    if model.matrices:
+        from thetahat.likelihood.known_covariance import KnownCovariance
+
+        if jeffreys:
+            raise ModelError('Jeffreys\' prior is not offered with a known covariance matrix. Use prior="flat".')
+        return KnownCovariance.of(transformed, rows)
     if jeffreys:
         from thetahat.likelihood.jeffreys.likelihood import with_jeffreys
 

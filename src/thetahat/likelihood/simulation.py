@@ -58,7 +58,7 @@ class RowSimulator(Simulator):
             self.likelihood = self.likelihood.with_model(transformed)
 
     def __reduce__(self) -> tuple[type[RowSimulator], tuple[LogLikelihood, Rows]]:
-        return RowSimulator, self._given
+        return type(self), self._given
 
     def _recorded_in(self, factor: Factor, position: int) -> tuple[Expr, ...]:
         """The columns that take a factor's draws: its own, if its left side is nothing but distinct columns."""

@@ -253,7 +253,7 @@ def _draw_shares(axes: Axes, shares: SharesPlot) -> None:
 
 
 def _latents(fit: Fit, most_named: int) -> _Sheet:
-    if fit.optimum.likelihood.factorises:
+    if not fit.optimum.likelihood.model.latents:
         raise FitError("The model has no latents. They are written as u[group] ~ normal(0, tau).")
     latents = list(fit.optimum.likelihood.model.latents.values())
     found = [latent_levels(latent, fit.latent) for latent in latents[:_MOST_PANELS]]

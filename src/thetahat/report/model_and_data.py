@@ -17,6 +17,7 @@ from thetahat.language.binder import bind
 from thetahat.language.binding import ROW
 from thetahat.language.factor import expressions_of
 from thetahat.language.functions import Functions, checked_functions
+from thetahat.language.known_covariance import matrix_columns
 from thetahat.language.loading import add_joins
 from thetahat.language.model import Model
 from thetahat.language.predictors import rebound
@@ -58,8 +59,9 @@ def reopened(content: Mapping[str, Any], functions: Functions | None = None) -> 
         binding = rebound(content["model"], data["formulas"], checked_functions(functions))
     else:
         binding = bind(content["model"], headers, (), checked_functions(functions))
-    binding = replace(binding, notes=tuple(map(str, content["notes"])))
-    columns = dict(dataset.rows.columns)
+    matrices = {name: _symmetric(rows) for name, rows in data.get("matrices", {}).items()}
+    binding = replace(binding, matrices=matrices, notes=tuple(map(str, content["notes"])))
+    columns = {**dataset.rows.columns, **matrix_columns(matrices, dataset.rows.size, dataset.kept)}
     levels = {**dataset.levels, **add_joins(binding, columns, dataset.levels)}
     dataset = replace(dataset, rows=replace(dataset.rows, columns=columns), levels=levels)
     if functions is not None:
@@ -88,6 +90,18 @@ def _all_rows(model: Model) -> dict[str, Any]:
     return {"all_rows": {"columns": columns, "used": (table.used + 1).tolist()}}
 
 
+def _matrices(model: Model) -> dict[str, Any]:
+    """The entry for any known covariance matrices: the rows of each one's lower triangle."""
+    triangles = {name: [row[: i + 1].tolist() for i, row in enumerate(x)] for name, x in model.matrices.items()}
+    return {"matrices": triangles} if triangles else {}
+
+
+def _symmetric(triangle: list[list[float]]) -> Array:
+    matrix = np.zeros((len(triangle), len(triangle)))
+    matrix[np.tril_indices(len(triangle))] = np.concatenate(triangle)
+    return np.asarray(matrix + np.tril(matrix, -1).T)
+
+
 def _cells(model: Model, dataset: Data) -> dict[str, Any]:
     columns = dataset.rows.columns
     whole = {} if dataset.whole is None else {"whole": dataset.whole._asdict()}
@@ -96,6 +110,7 @@ def _cells(model: Model, dataset: Data) -> dict[str, Any]:
         whole
         | formulas
         | _all_rows(model)
+        | _matrices(model)
         | {
             "size": dataset.table.size,
             "rows": None if dataset.kept is None else (dataset.kept + 1).tolist(),

@@ -20,6 +20,7 @@ from thetahat.selection.responses import check_responses
 from thetahat.selection.scoring import CRITERIA, Scorer, check_criterion, failed
 from thetahat.tables import Table, read
 from thetahat.tables.data import Data, find_column
+from thetahat.tables.matrices import Matrices, with_matrices
 from thetahat.work import Workers, run_each
 
 
@@ -40,6 +41,7 @@ def compare(
     draws: int = 4000,
     seed: int = 0,
     workers: Workers = None,
+    matrices: Matrices | None = None,
 ) -> Choice:
     """Fit models of one response to the rows that they have in common, and put them in order of merit.
 
@@ -59,6 +61,7 @@ def compare(
         draws: The size of each posterior sample.
         seed: Seeds the folds, the searches and the sampling.
         workers: A number of threads, an executor or a Dask client, to share the models among.
+        matrices: Known covariance matrices, by name, as for `fit`.
 
     Raises:
         ModelError: A text or an option is wrong, or the models' likelihoods are not of the same data.
@@ -67,7 +70,7 @@ def compare(
     """
     texts = named_texts(models)
     criterion = check_criterion(criterion, CRITERIA)
-    table = read(data)
+    table = read(with_matrices(data, matrices))
     splitting = Splitting.read(table, criterion, folds, holdout, groups, order)
     weights = None if weights is None else find_column(table, weights, "weights")
     reserved = splitting.columns(table)

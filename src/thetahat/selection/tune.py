@@ -36,6 +36,7 @@ from thetahat.selection.tuning import Tuning
 from thetahat.selection.validation import leakage, validate
 from thetahat.tables import read
 from thetahat.tables.data import Data, find_column
+from thetahat.tables.matrices import Matrices, with_matrices
 
 #: A model that may have several maxima is searched in full at this many settings.
 _SEARCHED = 3
@@ -59,6 +60,7 @@ def tune(
     weights: str | None = None,
     functions: Functions | None = None,
     seed: int = 0,
+    matrices: Matrices | None = None,
 ) -> Tuning:
     """Choose the setting with which a model predicts best, and fit all the rows with it.
 
@@ -73,6 +75,7 @@ def tune(
         inputs: The columns that get the noise. By default all numeric covariates.
         start: As for `fit`, and so are `fixed`, `weights` and `functions`. With "steps" the descent begins there.
         seed: Seeds the folds, the search and the noise.
+        matrices: Known covariance matrices, by name, as for `fit`.
 
     Raises:
         ModelError: The text, the grid or an option is wrong.
@@ -80,7 +83,7 @@ def tune(
         FitError: No setting has a finite score.
     """
     criterion = check_criterion(criterion, ("cv", "holdout", "evidence"))
-    table = read(data)
+    table = read(with_matrices(data, matrices))
     check_seed(seed)
     axes = settings.read_grid(grid)
     splitting = Splitting.read(table, criterion, folds, holdout, groups, order)

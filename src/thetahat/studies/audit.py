@@ -15,6 +15,7 @@ from thetahat.studies.audits.estimators import audit_estimators
 from thetahat.studies.audits.plan import make_plan
 from thetahat.studies.audits.result import Audit, CurveAudit
 from thetahat.studies.censoring import Censoring
+from thetahat.tables.matrices import Matrices, with_matrices
 from thetahat.work import Workers
 
 Truth = Mapping[str, float] | str | None
@@ -49,6 +50,7 @@ def audit(  # type: ignore[misc]
     weights: str | None = None,
     functions: Functions | None = None,
     workers: Workers = None,
+    matrices: Matrices | None = None,
 ) -> Audit | CurveAudit:
     """Simulate data sets, apply estimators and intervals to each, and measure how far they fall from the truth.
 
@@ -82,6 +84,7 @@ def audit(  # type: ignore[misc]
         weights: The name of a column that says how often each row occurs.
         functions: Python functions that the text calls, by name.
         workers: A number of workers, an executor or a Dask client. The result is the same for any.
+        matrices: Known covariance matrices, by name, as for `fit`.
 
     Raises:
         ModelError: The text or an option is wrong.
@@ -100,6 +103,7 @@ def audit(  # type: ignore[misc]
         estimators = "map" if (likelihood and likelihood.has_prior) or prior == "jeffreys" else "ml"
     if likelihood and likelihood.has_default_prior:
         prior = prior or "jeffreys"
+    data = with_matrices(data, matrices)
     plan = make_plan(model, truth, true_model, n, data, reps, seed, (censoring, bins), fixed, weights, functions)  # type: ignore[arg-type]
     result: Audit | CurveAudit
     if curve is None:

@@ -25,6 +25,7 @@ from thetahat.result import Result
 from thetahat.studies.censoring import Censoring
 from thetahat.studies.precision import Precision, parameter_gradients, standard_errors, target_gradients
 from thetahat.studies.setting import MAX_N, Setting, setting
+from thetahat.tables.matrices import Matrices, with_matrices
 
 MAX_PARAMETERS = 2_000
 #: Where rows are dependent: the fewest and the most data sets to simulate, and the most rows × cost in all.
@@ -263,6 +264,7 @@ def information(
     weights: str | None = None,
     functions: Functions | None = None,
     seed: int = 0,
+    matrices: Matrices | None = None,
 ) -> Information:
     """The expected Fisher information of a model at given values. It needs no observed response, and ignores priors.
 
@@ -277,6 +279,7 @@ def information(
         weights: The name of a column that says how often each row occurs.
         functions: Python functions that the text calls, by name.
         seed: Seeds the simulation that a model with latents needs.
+        matrices: Known covariance matrices, by name, as for `fit`.
 
     Raises:
         ModelError: The text or an option is wrong.
@@ -285,6 +288,7 @@ def information(
     """
     size = None if n is None else whole_number(n, "n", MAX_N)
     seed = check_seed(seed)
+    data = with_matrices(data, matrices)
     found = setting(model, at, None, data, fixed=fixed, weights=weights, functions=functions)
     if size and data is None and isinstance(model, str) and (not found.likelihood.factorises or functions):
         found = setting(model, at, min(size, 200), fixed=fixed, functions=functions)

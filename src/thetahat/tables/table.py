@@ -1,7 +1,7 @@
 """The table that models are fitted to."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -40,6 +40,7 @@ class Table:
     line_word: str = "line"
     _rows: NDArray[np.intp] | None = None  # in a subset, where its rows are in the columns
     _origins: NDArray[np.intp] | None = None  # in a subset, where its rows were in the whole table
+    matrices: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # known covariances between its rows
 
     def __repr__(self) -> str:
         summary = f"Table of {self.size:,} rows: {listing(map(repr, self.names), 40)}"
@@ -115,7 +116,8 @@ class Table:
         rows = np.where(rows < 0, rows + self.size, rows)
         own, origins = (rows if known is None else known[rows] for known in (self._rows, self._origins))
         lines = None if self.lines is None else self.lines[rows]
-        return replace(self, size=len(rows), blank_rows=(), lines=lines, _rows=own, _origins=origins)
+        matrices = {name: matrix[np.ix_(rows, rows)] for name, matrix in self.matrices.items()}
+        return replace(self, size=len(rows), blank_rows=(), lines=lines, _rows=own, _origins=origins, matrices=matrices)
 
     def with_column(self, name: str, column: Column) -> "Table":
         """The table with a further column, which has a cell for each of its rows."""

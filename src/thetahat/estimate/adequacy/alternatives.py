@@ -39,7 +39,7 @@ class Alternatives:
     """
 
     def __init__(self, model: Model, factor: Factor, headers: Iterable[str], has_zero: bool = False) -> None:
-        statement = model.statement(factor.label)
+        statement = None if factor.distribution.known_covariance else model.statement(factor.label)
         #: The two sides of the statement. There are no suggestions without a text, or for one of several columns.
         self._sides = () if statement is None or statement.children[0].kind == "tuple" else statement.children
         self._factor = factor

@@ -41,6 +41,8 @@ def adequacy(optimum: Optimum, dataset: Data) -> tuple[Finding, ...]:
     ]
     if likelihood.factorises:
         return tuple(_of_independent_rows(optimum, dataset, checked))
+    if scatter := check_error_bars(optimum, dataset.table.names, suspected=False):
+        return (scatter.finding,)
     return tuple(_of_dependent_rows(optimum, checked)) if checked else ()
 
 

@@ -57,12 +57,16 @@ class Pulls(NamedTuple):
 
 
 def pulls_of(optimum: Optimum) -> list[Pulls]:
-    """Empty unless the fit is by maximum likelihood, and all values are independent normals with known errors."""
+    """Empty unless the fit is by maximum likelihood, and all values are normal with a known covariance."""
     likelihood = optimum.likelihood
-    if not likelihood.factorises or likelihood.has_prior or not likelihood.has_all_rows:
+    whitened = {} if likelihood.factorises else likelihood.whitened_residuals(optimum.theta)
+    if whitened is None or likelihood.has_prior or not likelihood.has_all_rows:
         return []
     found = []
     for factor in likelihood.observations:
+        if factor.label in whitened:
+            found.append(Pulls(factor, whitened[factor.label], np.ones(len(whitened[factor.label]))))
+            continue
         form = factor.distribution.gaussian()
         if form is None or form.sd.has_parameters or not factor.is_exact:
             return []

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from thetahat.errors import FitError
+from thetahat.errors import FitError, ModelError
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.marginal.likelihood import MarginalLikelihood
 from thetahat.likelihood.restricted.design import FixedDesign, fixed_design
@@ -28,8 +28,10 @@ def restricted(likelihood: LogLikelihood) -> LogLikelihood:
     result: RestrictedLikelihood
     if isinstance(likelihood, MarginalLikelihood):
         result = RestrictedMarginal(likelihood.transformed, likelihood.rows, likelihood.shared)
-    else:
+    elif likelihood.factorises:
         result = RestrictedRowSum(likelihood.transformed, likelihood.rows)
+    else:
+        raise ModelError('method="reml" is for independent rows or groups, which these are not. Use method="ml".')
     result.check_rows_remain()
     return result
 
