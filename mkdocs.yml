@@ -25,6 +25,7 @@ nav:
       - model-text.md
       - regression.md
       - families.md
+      - own-families.md
       - data.md
       - latents.md
   - Results:

@@ -17,6 +17,7 @@ from thetahat.findings import Finding as Finding
 if TYPE_CHECKING:  # "import x as x" tells type checkers that the name is public
     from thetahat.bayes.posterior import posterior as posterior
     from thetahat.bayes.result import Posterior as Posterior
+    from thetahat.families.user.family import family as family
     from thetahat.fitting.curve_fit import curve_fit as curve_fit
     from thetahat.fitting.each import Fits as Fits
     from thetahat.fitting.each import fit_each as fit_each
@@ -69,6 +70,7 @@ _HOMES = {
     "design": "studies.design",
     "ecdf": "studies.ecdf",
     "entropy": "studies.divergence",
+    "family": "families.user.family",
     "fit": "fitting.fit",
     "fit_each": "fitting.each",
     "functional": "studies.functional",

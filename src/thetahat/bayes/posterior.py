@@ -26,6 +26,7 @@ from thetahat.errors import FitError, ModelError, listing
 from thetahat.estimate.diagnosis.impossible import why_impossible
 from thetahat.findings import Finding, warn_of
 from thetahat.language.model import Model
+from thetahat.language.own_families import Families, with_families
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
@@ -60,6 +61,7 @@ def posterior(
     seed: int = 0,
     search: str = "auto",
     matrices: Matrices | None = None,
+    families: Families | None = None,
 ) -> Posterior:
     """The posterior of a model whose text has priors, such as "y ~ poisson(mu); mu ~ gamma(2, 2)".
 
@@ -73,6 +75,7 @@ def posterior(
         fixed: Parameters to hold at given values.
         weights: The name of a column of whole numbers that say how often each row occurred.
         functions: Python functions that the text calls, by name.
+        families: The user's own families, by name: see `family`.
         seed: Seeds the draws, and any simulation that the result runs later.
         search: "thorough" looks for modes from several times as many starts.
         matrices: Known covariance matrices, by name, as for `fit`.
@@ -82,6 +85,7 @@ def posterior(
         DataError: The data cannot be read, or cannot come from the model.
         FitError: No parameter values make the data possible, or the method asked for does not apply.
     """
+    functions = with_families(functions, families)
     data = with_matrices(data, matrices)
     built, dataset = prepare(model, data, fixed=fixed, weights=weights, functions=functions)
     result = posterior_prepared(built, dataset, prior=prior, method=method, draws=draws, seed=seed, search=search)

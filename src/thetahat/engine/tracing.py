@@ -45,6 +45,9 @@ _UFUNCS: dict[str, Callable[..., Expr]] = {
     "erfc": lambda x: 2 * ops.ndtr(-math.sqrt(2) * x),
     "logit": lambda p: ops.log(p) - ops.log1p(-p),
     "gammaln": ops.lgamma,
+    "betaln": lambda a, b: ops.lgamma(a) + ops.lgamma(b) - ops.lgamma(a + b),
+    "xlogy": lambda a, x: ops.times(a, ops.log(x)),
+    "xlog1py": lambda a, x: ops.times(a, ops.log1p(x)),
 }
 _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.where: lambda test, a, b: Traced(ops.where(*map(_expr, (test, a, b))), _is_mask(a) and _is_mask(b)),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from thetahat.engine.graph import Expr
+from thetahat.engine.graph import Expr, constant
 from thetahat.errors import ModelError, suggestion
 from thetahat.families.base import Distribution, Domain
 from thetahat.families.combinators import COMBINATORS
@@ -16,12 +16,19 @@ _ALIASES = {"location": "loc", "prob": "p", "probability": "p"}
 
 
 def build(
-    name: str, args: Sequence[Expr | Distribution], named: Mapping[str, Expr | Distribution], response: Expr
+    name: str,
+    args: Sequence[Expr | Distribution],
+    named: Mapping[str, Expr | Distribution],
+    response: Expr,
+    own: Family | None = None,
 ) -> Distribution:
-    """The family or combinator `name` with these arguments. `response` stands for y inside `density`."""
+    """The family or combinator `name` with these arguments. `response` stands for y inside `density`.
+
+    `own` is the user's family of that name, if there is one.
+    """
     built: Derived
-    if name in FAMILIES:
-        built = _member(FAMILIES[name], args, named)
+    if family := own or FAMILIES.get(name):
+        built = _member(family, args, named)
     elif name in COMBINATORS:
         built = COMBINATORS[name].build(args, named, response)
     else:
@@ -42,13 +49,14 @@ def _member(family: Family, args: Sequence[Expr | Distribution], named: Mapping[
     given = dict(zip(usual, args, strict=False))
     names = list(dict.fromkeys(name for spelling in spellings for name in spelling.arguments))
     for written, value in named.items():
-        name = _ALIASES.get(written, written)
+        name = written if written in names else _ALIASES.get(written, written)
         name = family.aliases.get(name, name)
         if name not in names:
             raise ModelError(f"{family.name} has no argument called {written}.{suggestion(written, names)}")
         if name in given:
             raise ModelError(f"{family.name} is given its {name} twice. Write {forms}.")
         given[name] = value
+    given = {name: constant(value) for name, value in family.defaults.items()} | given
     values = {name: value for name, value in given.items() if isinstance(value, Expr)}
     if wrong := [name for name in given if name not in values]:
         raise ModelError(

@@ -71,6 +71,8 @@ class Family:
     #: Other sets of arguments, and other names for single ones. Both go by name only.
     spellings: ClassVar[Sequence[Spelling]] = ()
     aliases: ClassVar[Mapping[str, str]] = {}
+    #: The values of the arguments that may be left out.
+    defaults: ClassVar[Mapping[str, float]] = {}
     #: The argument that regressions usually model. `mustart` estimates it row by row.
     linked_argument: ClassVar[str | None] = None
     #: Whether Newton's method from `start` reaches the only maximum.
@@ -96,6 +98,8 @@ class Family:
     regular_region: ClassVar[tuple[str, float, float] | None] = None
     #: Whether the density falls to 0 at the ends of the support, wherever maximum likelihood is regular.
     vanishes_at_ends: ClassVar[bool] = False
+    #: Whether a tail takes a quadrature, so that truncated values are drawn by rejection and not by quantiles.
+    has_costly_tails: ClassVar[bool] = False
     #: See `Distribution` for these five.
     cost: ClassVar[float] = 1.0
     is_semicontinuous: ClassVar[bool] = False
@@ -186,6 +190,14 @@ class Family:
     def size_biased(self, *args: Any, **kwargs: Any) -> tuple[Family, Sequence[Expr]]:
         """For counts: the family and arguments whose mass at y - 1 is y·P(y)/mean. It gives truncated moments."""
         raise NotImplementedError
+
+    def count_moments(self, *args: Any, **kwargs: Any) -> tuple[Expr, Expr] | None:
+        """(low, high, ...): for counts that have no size-biased family, the mean and variance given low < Y <= high."""
+        return None
+
+    def log_mass(self, *args: Any, **kwargs: Any) -> Expr:
+        """The log of the density's integral, where that has to be checked."""
+        return ZERO
 
     def draw(self, *args: Any, **kwargs: Any) -> Array | None:
         """(generator, ...): random values for arrays of valid arguments, if there is a better way than by quantiles."""

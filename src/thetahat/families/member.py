@@ -21,6 +21,7 @@ from thetahat.engine.ops import (
     times,
     where,
 )
+from thetahat.engine.special.stable import greater, lesser
 from thetahat.families.base import Argument, Distribution, Domain, Sample, Support
 from thetahat.families.derived import INF, LOG_HALF, MINUS_INF, Derived, is_finite
 from thetahat.families.family import Family, Spelling
@@ -153,6 +154,8 @@ class Member(Derived):
         if low is MINUS_INF and high is INF and (closed := self.family.moments(*self.args)) is not None:
             return closed
         if self.discrete:
+            if summed := self.family.count_moments(low, high, *self.args):
+                return summed
             once = Member(*self.family.size_biased(*self.args))
             twice = Member(*once.family.size_biased(*once.args))
             mass = self.log_between(low, high)
@@ -178,7 +181,9 @@ class Member(Derived):
     def draw_between(
         self, low: Expr, high: Expr, evaluate: Callable[[Expr], Array], rng: np.random.Generator
     ) -> Array | None:
-        if not self.family.period or low is MINUS_INF or high is INF:
+        if self.family.has_costly_tails and not self.discrete:
+            low, high = greater(low, self.span()[0]), lesser(high, self.span()[1])
+        elif not self.family.period or low is MINUS_INF or high is INF:
             return None
         y = variable()
         return Integral(self.logpdf_inside(y), y, low, high).draw(evaluate, rng)

@@ -16,6 +16,7 @@ from thetahat.fitting.batches import FitOptions, GroupEstimates, fit_groups
 from thetahat.fitting.result import Fit
 from thetahat.fitting.summary import GroupSummary
 from thetahat.language.functions import Functions
+from thetahat.language.own_families import Families, with_families
 from thetahat.numerics.arrays import Index
 from thetahat.result import Result
 from thetahat.tables import Table, make_frame, read
@@ -39,12 +40,14 @@ def fit_each(
     workers: Workers = None,
     search: str = "auto",
     matrices: Matrices | None = None,
+    families: Families | None = None,
 ) -> Fits:
     """Fit the model to each group of rows that share a label in the column `by`, or in each of several columns.
 
     The other options are those of `fit`. A group whose data are bad gets NaN estimates and a grave finding.
     With search="thorough", every group gets a thorough search of its own.
     """
+    functions = with_families(functions, families)
     table = read(with_matrices(data, matrices))
     headers = tuple(find_column(table, name, "by") for name in (by if isinstance(by, list | tuple) else [by]))
     groups = _groups(table, headers)

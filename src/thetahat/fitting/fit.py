@@ -16,6 +16,7 @@ from thetahat.fitting.result import Fit
 from thetahat.language.factor import arguments_of
 from thetahat.language.functions import Functions
 from thetahat.language.model import Model
+from thetahat.language.own_families import Families, with_families
 from thetahat.language.parameter import numbers_by_name
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
@@ -39,6 +40,7 @@ def fit(
     seed: int = 0,
     search: str = "auto",
     matrices: Matrices | None = None,
+    families: Families | None = None,
 ) -> Fit:
     """Estimate a model's parameters by maximum likelihood, or by maximum a posteriori if the text has priors.
 
@@ -50,6 +52,7 @@ def fit(
         fixed: Parameters to hold at given values.
         weights: The name of a column of whole numbers that say how often each row occurred.
         functions: Python functions that the text calls, by name.
+        families: The user's own families, by name: see `family`.
         method: "ml" ignores the priors in the text. So does "reml", restricted maximum likelihood, which is for
             normal responses and latents with a mean that is linear in the fixed effects.
         prior: "flat" or "jeffreys", for the parameters that have no prior in the text.
@@ -63,6 +66,7 @@ def fit(
         DataError: The data cannot be read, or cannot come from the model.
         FitError: No parameter values make the data possible.
     """
+    functions = with_families(functions, families)
     check_seed(seed)
     thorough = is_thorough(search)
     data = with_matrices(data, matrices)
@@ -112,6 +116,10 @@ def _estimated(
     if not np.isfinite(found.maxima.value).any():
         raise why_impossible(likelihood.on(dataset.rows), dataset)
     optimum = diagnose(likelihood, found.maxima)
+    if likelihood.model.members:
+        from thetahat.estimate.diagnosis.normalisation import normalisation_findings
+
+        optimum = optimum.with_findings(normalisation_findings(optimum))
     starts = found.starts(optimum.value)
     if found.likely_miss:
         optimum = as_failed_search(optimum, starts, thorough)

@@ -24,6 +24,7 @@ from thetahat.language.functions import Functions, apply
 from thetahat.language.linear.coding import find_level, level_text
 from thetahat.language.linear.expansion import Expander
 from thetahat.language.linear.predictor import LinearPredictor
+from thetahat.language.own_families import own_families
 from thetahat.language.statements import CONSTANTS, index_parts
 from thetahat.language.syntax import Node, parse
 from thetahat.language.vocabulary import is_family
@@ -138,6 +139,10 @@ class ExpressionReader(ABC):
     def is_function(self, name: str) -> bool:
         """Whether a name is that of a built-in function or of the user's."""
         return name in BUILT_IN or name in self.functions
+
+    def is_own_family(self, node: Node) -> bool:
+        """Whether a node calls one of the user's families."""
+        return node.kind == "call" and node.text in own_families(self.functions)
 
     def expression(self, text: str) -> Expr:
         """The graph of another text, which is one expression in the model's names."""
@@ -334,6 +339,8 @@ class ExpressionReader(ABC):
         """The user's function wins over a built-in one of the same name."""
         name = node.text
         ordered, named = self.arguments(node)
+        if self.is_own_family(node):
+            raise self.error(self._no_function(node), node)
         if name in self.functions:
             return self._user_function(node, ordered, named)
         if name in _SUMMARIES:
@@ -353,7 +360,7 @@ class ExpressionReader(ABC):
 
     def _no_function(self, node: Node) -> str:
         name = node.text
-        if is_family(node):
+        if is_family(node) or self.is_own_family(node):
             hint = f" The function is {_NAMESAKES[name]}." if name in _NAMESAKES else ""
             return f"{name} is a family, so it stands alone on the right of ~, or in a combinator.{hint}"
         if name == "linear":

@@ -25,6 +25,7 @@ from thetahat.engine.graph import (
 )
 from thetahat.errors import ModelError, listing
 from thetahat.families.base import Distribution
+from thetahat.families.member import Member
 from thetahat.families.ordinal import LINKS, Ordinal
 from thetahat.families.traits import Event
 from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
@@ -34,6 +35,7 @@ from thetahat.language.factor import Factor, Recording, arguments_of
 from thetahat.language.known_covariance import correlated_factor
 from thetahat.language.multi_normal import LKJ, MATRIX, describes_latents, has_known_covariance, is_multi_normal
 from thetahat.language.ordinal import cuts_name, is_ordinal
+from thetahat.language.own_families import own_families
 from thetahat.language.syntax import Node
 from thetahat.language.vocabulary import (
     group_of,
@@ -58,6 +60,8 @@ class FactorReader(ExpressionReader):
 
     #: The statements that have been read. None marks one that is being read.
     statements: dict[Node, list[Factor] | None] = field(default_factory=dict)
+    #: The uses of the user's own families that have been read.
+    members: list[Member] = field(default_factory=list)
 
     def factors(self, statement: Node) -> list[Factor]:
         """One factor, or one for each column of a group."""
@@ -180,6 +184,11 @@ class FactorReader(ExpressionReader):
             if isinstance(height, Expr) and height.op is not CONSTANT:
                 self._check_density(height, response, node)
         try:
+            if own := own_families(self.functions).get(node.text):
+                built = families.build(node.text, args, keywords, response, own)
+                assert isinstance(built, Member)
+                self.members.append(built)
+                return built
             if response.op is GATHER and depth == 0 and node.text in families.FAMILIES and self._holds_fixed(node):
                 return _possibly_degenerate(node.text, args, keywords, response)
             return families.build(node.text, args, keywords, response)
@@ -196,10 +205,10 @@ class FactorReader(ExpressionReader):
             raise self.error(f"Combinators nest more than {MAX_COMBINATORS} deep, which is the limit.", node)
         if node.calls(*LINKS):
             raise self.error(f"{node.text} stands alone on the right of ~. No combinator takes it.", node)
-        if is_family(node):
+        if is_family(node) or self.is_own_family(node):
             return
         if node.kind == "call" and (node.text not in BUILT_IN or node.text == "exp"):  # R's name for a family
-            raise self.error(no_family(node.text), node)
+            raise self.error(no_family(node.text, own_families(self.functions)), node)
         example = families.FAMILIES[node.text].signature if node.text in families.FAMILIES else "normal(a + b*x, sd)"
         raise self.error(f"The right of ~ is a family with its arguments, such as {example}.", node)
 
@@ -207,7 +216,7 @@ class FactorReader(ExpressionReader):
         """An argument of a family or combinator. Where a family may stand, an unknown call is a misspelt one."""
         takes_families = call.text in families.COMBINATORS and not takes_response(call)
         misspelt = takes_families and node.kind == "call" and not self.is_function(node.text)
-        if misspelt or (is_family(node) and node.text not in self.functions):
+        if misspelt or self.is_own_family(node) or (is_family(node) and node.text not in self.functions):
             return self._distribution(node, response, depth + 1)
         return self.expr(node)
 

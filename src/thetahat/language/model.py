@@ -14,6 +14,7 @@ from thetahat.engine.graph import GATHER, PARAMETER, Expr, column_names, constan
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import Domain
+from thetahat.families.member import Member
 from thetahat.language.binder import bind
 from thetahat.language.binding import ROW, Binding
 from thetahat.language.builder import ModelBuilder, ModelParts
@@ -244,6 +245,11 @@ class Model:
     def functions(self) -> Functions:
         """The Python functions that the text may call."""
         return self._reader.functions
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        """Each use of one of the user's families."""
+        return tuple(self._reader.members)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from thetahat.language.far_columns import check_group_slopes
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.loading import load
 from thetahat.language.model import Model
+from thetahat.language.own_families import own_families
 from thetahat.language.predictors import bind_to_table
 from thetahat.language.statements import CONSTANTS
 from thetahat.language.validation import check_rows
@@ -25,7 +26,9 @@ from thetahat.tables import Table, read
 from thetahat.tables.data import Data, find_column
 
 
-def model_text(model: object, table: Table | None, reserved: Iterable[str] = ()) -> str:
+def model_text(
+    model: object, table: Table | None, reserved: Iterable[str] = (), functions: Functions | None = None
+) -> str:
     """The text of a model. A family's name alone stands for that family on the table's only column."""
     if not isinstance(model, str):
         raise ModelError(f"The model is text, such as 'y ~ normal(mu, sd)', not a {type(model).__name__}.")
@@ -34,9 +37,10 @@ def model_text(model: object, table: Table | None, reserved: Iterable[str] = ())
         return model
     if name in families.COMBINATORS:
         raise ModelError(f"{name} needs its arguments: y ~ {families.COMBINATORS[name].signature}")
-    if name not in families.FAMILIES and name not in VECTORS:
-        raise ModelError(no_family(name))
-    arguments = [VECTORS[name].argument] if name in VECTORS else list(families.FAMILIES[name].arguments)
+    known = families.FAMILIES | own_families(functions)
+    if name not in known and name not in VECTORS:
+        raise ModelError(no_family(name, own_families(functions)))
+    arguments = [VECTORS[name].argument] if name in VECTORS else list(known[name].arguments)
     headers = ["y"] if table is None else [header for header in table.names if header not in reserved]
     if not headers:
         raise ModelError("The data have no column left to fit.")
@@ -79,7 +83,7 @@ def prepare(
     if weights is not None:
         weights = find_column(table, weights, "weights")
         reserved.append(weights)
-    text = model_text(model, table, reserved)
+    text = model_text(model, table, reserved, functions)
     # A bare sequence of values is the first response.
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
     binding = bind_to_table(text, table, list(source) or table.names, reserved, checked_functions(functions))

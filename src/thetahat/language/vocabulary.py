@@ -33,9 +33,9 @@ def is_family(node: Node) -> bool:
     return node.kind == "call" and known
 
 
-def no_family(name: str) -> str:
-    """The message for an unknown family."""
-    known = [*families.FAMILIES, *VECTORS, *families.COMBINATORS, MULTI_NORMAL, LKJ]
+def no_family(name: str, own: Collection[str] = ()) -> str:
+    """The message for an unknown family. `own` names the user's."""
+    known = [*own, *families.FAMILIES, *VECTORS, *families.COMBINATORS, MULTI_NORMAL, LKJ]
     return f"There is no family {name}.{suggestion(_ELSEWHERE.get(name.casefold(), name), known)}"
 
 

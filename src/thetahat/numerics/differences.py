@@ -119,10 +119,38 @@ def adaptive_stencil(f: Callable[[float], Array], centre: Array, step: float) ->
             has_shrunk = True
         else:
             break
-    # At the end of the function's domain, one side has to do.
-    up = np.where(np.isfinite(stencil.up), stencil.up, 2 * centre - stencil.down)
-    down = np.where(np.isfinite(stencil.down), stencil.down, 2 * centre - stencil.up)
+    return _one_sided_at_ends(stencil)
+
+
+def _one_sided_at_ends(stencil: Stencil) -> Stencil:
+    """At the end of the function's domain, one side has to do."""
+    up = np.where(np.isfinite(stencil.up), stencil.up, 2 * stencil.centre - stencil.down)
+    down = np.where(np.isfinite(stencil.down), stencil.down, 2 * stencil.centre - stencil.up)
     return stencil._replace(up=up, down=down)
+
+
+def elementwise_stencil(f: Callable[[Index, Array], Array], centre: Array, x: Array) -> Stencil:
+    """As `adaptive_stencil`, for logarithms that each depend on one element of x. Each gets a step of its own.
+
+    f takes some elements and their steps. A logarithm has no units, so a step aims at a fixed change of it.
+    """
+    wanted = _WANTED_BEND * np.sqrt(np.maximum(np.abs(centre), 1))
+    step = _WANTED_BEND * np.where(x == 0, 1.0, np.abs(x))
+    down, up = centre.copy(), centre.copy()
+    pending = np.flatnonzero(np.isfinite(centre) & np.isfinite(x))
+    for trial in range(_STEP_TRIALS):
+        step[pending] = 2.0 ** np.round(np.log2(step[pending]))
+        down[pending] = f(pending, -step[pending])
+        up[pending] = f(pending, step[pending])
+        change = np.maximum(np.abs(up - down) / 2, np.sqrt(np.abs(up + down - 2 * centre)))[pending]
+        factor = np.where(np.isfinite(change), np.clip(wanted[pending] / change, 1e-6, 1e3), 1e-2)
+        # A function that barely changes may still bend within the size of x, so only a tiny change buys a longer step.
+        is_off = (factor < 1 / 8) | ((factor > 200) & (trial < _STEP_TRIALS // 2))
+        pending = pending[is_off]
+        if not len(pending) or trial == _STEP_TRIALS - 1:
+            break
+        step[pending] *= factor[is_off]
+    return _one_sided_at_ends(Stencil(step, down, centre, up))
 
 
 def bounded_jacobian(

@@ -22,6 +22,7 @@ from numpy.typing import ArrayLike
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.findings import Finding
 from thetahat.language.functions import Functions, checked_functions
+from thetahat.language.own_families import Families, with_families
 from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
 
@@ -91,17 +92,19 @@ def write_saved(
     write_atomically(path, json.dumps(document, allow_nan=False) + "\n")
 
 
-def load(path: FilePath, *, functions: Functions | None = None) -> Any:
+def load(path: FilePath, *, functions: Functions | None = None, families: Families | None = None) -> Any:
     """Open a result that `save` wrote. Nothing in the file is run as code.
 
     Args:
         path: The JSON file.
         functions: The Python functions that the model calls, as given to `fit`. A file holds only their names.
+        families: The user's own families, by name: see `family`.
 
     Raises:
         DataError: The file is missing, damaged, or from a newer version of thetahat.
         ModelError: A function that the model calls is not given.
     """
+    functions = with_families(functions, families)
     functions = checked_functions(functions)
     file = as_path(path)
     document = _document(file)
@@ -115,7 +118,7 @@ def load(path: FilePath, *, functions: Functions | None = None) -> Any:
     if missing := [str(name) for name in wanted if str(name) not in functions]:
         raise ModelError(
             f"The model in {file} calls the Python function {listing(missing)}, which a file cannot hold. "
-            f"Load it from Python: thetahat.load(path, functions={{{missing[0]!r}: ...}})."
+            f"Load it from Python: thetahat.load(path, functions={{{missing[0]!r}: ...}}). Give a family in families=."
         )
     try:
         return import_module(home).restore(content, **({"functions": functions} if wanted else {}))

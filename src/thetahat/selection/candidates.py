@@ -80,13 +80,15 @@ def named_texts(models: object) -> dict[Hashable, str]:
     return found
 
 
-def share_fixed(texts: Sequence[str], table: Table, fixed: object, reserved: Sequence[str]) -> list[dict[str, float]]:
+def share_fixed(
+    texts: Sequence[str], table: Table, fixed: object, reserved: Sequence[str], functions: Functions | None = None
+) -> list[dict[str, float]]:
     """For each model, those of the fixed values whose parameters it has."""
     if not fixed:
         return [{} for _ in texts]
     if not isinstance(fixed, Mapping):
         raise ModelError(f"fixed is a dict of names and numbers, not a {type(fixed).__name__}.")
-    own = [unknown_names(model_text(text, table, reserved), table, reserved) for text in texts]
+    own = [unknown_names(model_text(text, table, reserved, functions), table, reserved) for text in texts]
     known = dict.fromkeys(name for names in own for name in names)
     for label in fixed:
         if str(label).partition("[")[0] not in known:

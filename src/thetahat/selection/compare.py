@@ -12,6 +12,7 @@ from thetahat.fitting.fit import likelihood_for
 from thetahat.inference.restricted import check_comparable
 from thetahat.language.functions import Functions
 from thetahat.language.model import Model
+from thetahat.language.own_families import Families, with_families
 from thetahat.options import check_seed
 from thetahat.selection.candidates import Candidate, named_texts, on_common_rows, share_fixed
 from thetahat.selection.choice import Choice, in_order
@@ -42,6 +43,7 @@ def compare(
     seed: int = 0,
     workers: Workers = None,
     matrices: Matrices | None = None,
+    families: Families | None = None,
 ) -> Choice:
     """Fit models of one response to the rows that they have in common, and put them in order of merit.
 
@@ -56,6 +58,7 @@ def compare(
         fixed: Parameters to hold at given values, in the models that have them.
         weights: A column of whole numbers that say how often each row occurred.
         functions: Python functions that the texts call, by name.
+        families: The user's own families, by name: see `family`.
         method: As for `fit`; under "loo" and "evidence", as for `posterior`.
         prior: "flat" or "jeffreys", for the parameters that have no prior in the text.
         draws: The size of each posterior sample.
@@ -68,13 +71,14 @@ def compare(
         DataError: The data cannot be read, or can come from none of the models.
         FitError: A model has no evidence, as under an improper prior; or, under REML, the fixed effects differ.
     """
+    functions = with_families(functions, families)
     texts = named_texts(models)
     criterion = check_criterion(criterion, CRITERIA)
     table = read(with_matrices(data, matrices))
     splitting = Splitting.read(table, criterion, folds, holdout, groups, order)
     weights = None if weights is None else find_column(table, weights, "weights")
     reserved = splitting.columns(table)
-    held = share_fixed(list(texts.values()), table, fixed, [*reserved, *filter(None, [weights])])
+    held = share_fixed(list(texts.values()), table, fixed, [*reserved, *filter(None, [weights])], functions)
     candidates = [
         Candidate(name, text, own, functions, weights, reserved)
         for (name, text), own in zip(texts.items(), held, strict=True)

@@ -17,6 +17,7 @@ from thetahat.fitting.fit import fit_prepared, likelihood_for
 from thetahat.fitting.result import Fit
 from thetahat.language.functions import Functions
 from thetahat.language.model import Model
+from thetahat.language.own_families import Families, with_families
 from thetahat.language.parameter import numbers_by_name
 from thetahat.language.prepare import model_text
 from thetahat.language.statements import without_definitions
@@ -61,6 +62,7 @@ def tune(
     functions: Functions | None = None,
     seed: int = 0,
     matrices: Matrices | None = None,
+    families: Families | None = None,
 ) -> Tuning:
     """Choose the setting with which a model predicts best, and fit all the rows with it.
 
@@ -73,7 +75,8 @@ def tune(
         criterion: "cv", "holdout" or, for constants, "evidence".
         folds: As for `compare`, and so are `holdout`, `groups` and `order`.
         inputs: The columns that get the noise. By default all numeric covariates.
-        start: As for `fit`, and so are `fixed`, `weights` and `functions`. With "steps" the descent begins there.
+        start: As for `fit`, and so are `fixed`, `weights`, `functions` and `families`.
+            With "steps" the descent begins there.
         seed: Seeds the folds, the search and the noise.
         matrices: Known covariance matrices, by name, as for `fit`.
 
@@ -82,6 +85,7 @@ def tune(
         DataError: The data cannot be read, or cannot come from the model.
         FitError: No setting has a finite score.
     """
+    functions = with_families(functions, families)
     criterion = check_criterion(criterion, ("cv", "holdout", "evidence"))
     table = read(with_matrices(data, matrices))
     check_seed(seed)
@@ -89,7 +93,7 @@ def tune(
     splitting = Splitting.read(table, criterion, folds, holdout, groups, order)
     weights = None if weights is None else find_column(table, weights, "weights")
     reserved = [*splitting.columns(table), *filter(None, [weights])]
-    text = without_definitions(model_text(model, table, reserved), axes)
+    text = without_definitions(model_text(model, table, reserved, functions), axes)
     candidate = Candidate(text, text, fixed, functions, weights, splitting.columns(table))
     known = unknown_names(text, table, reserved)
     special = [name for name in axes if name not in known]

@@ -10,6 +10,7 @@ from thetahat.estimate.status import Status
 from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.functions import Functions
+from thetahat.language.own_families import Families, with_families
 from thetahat.options import check_prior
 from thetahat.studies.audits.estimators import audit_estimators
 from thetahat.studies.audits.plan import make_plan
@@ -51,6 +52,7 @@ def audit(  # type: ignore[misc]
     functions: Functions | None = None,
     workers: Workers = None,
     matrices: Matrices | None = None,
+    families: Families | None = None,
 ) -> Audit | CurveAudit:
     """Simulate data sets, apply estimators and intervals to each, and measure how far they fall from the truth.
 
@@ -83,6 +85,7 @@ def audit(  # type: ignore[misc]
         fixed: Parameters that are known, with their values.
         weights: The name of a column that says how often each row occurs.
         functions: Python functions that the text calls, by name.
+        families: The user's own families, by name: see `family`.
         workers: A number of workers, an executor or a Dask client. The result is the same for any.
         matrices: Known covariance matrices, by name, as for `fit`.
 
@@ -91,6 +94,7 @@ def audit(  # type: ignore[misc]
         DataError: The covariates cannot be read.
         FitError: There are no true values to compare with.
     """
+    functions = with_families(functions, families)
     if isinstance(truth, str) and true_model is None:
         truth, true_model = None, truth
     check_prior(prior)

@@ -19,6 +19,7 @@ from thetahat.findings import Finding, warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.functions import Functions
 from thetahat.language.new_rows import positions
+from thetahat.language.own_families import Families, with_families
 from thetahat.likelihood.information.expected import expected_information, row_information
 from thetahat.likelihood.terms import TermSum
 from thetahat.numerics.arrays import Array
@@ -142,6 +143,7 @@ def design(
     fixed: Mapping[str, float] | None = None,
     functions: Functions | None = None,
     seed: int = 0,
+    families: Families | None = None,
 ) -> Design:
     """Choose the measurements that shrink the variance of the estimates most, at the fitted or guessed values.
 
@@ -158,6 +160,7 @@ def design(
         bins: The edges of the bins in which new values are counted.
         fixed: Parameters that are known, with their values.
         functions: Python functions that the text calls, by name.
+        families: The user's own families, by name: see `family`.
         seed: Seeds the search's random starts.
 
     Raises:
@@ -165,6 +168,7 @@ def design(
         DataError: The candidates cannot be read.
         FitError: The information does not exist, or no choice of candidates determines what is asked for.
     """
+    functions = with_families(functions, families)
     runs = whole_number(runs, "runs", MAX_RUNS)
     kind, targets = _read_criterion(criterion, target)
     rng = np.random.default_rng(check_seed(seed))

@@ -21,7 +21,9 @@ from thetahat.findings import warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.binder import bind
 from thetahat.language.factor import Factor
+from thetahat.language.functions import Functions
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
+from thetahat.language.own_families import Families, with_families
 from thetahat.likelihood.information.expectation import Given, at_points, by_case, components, continuous_points, points
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.quadrature.rules import tanh_sinh
@@ -47,7 +49,9 @@ class _Operand(NamedTuple):
     labels: tuple[str, ...] = ()
 
 
-def kl(p: str | Fit, q: str | Fit, data: object = None, *, response: str | None = None) -> float:
+def kl(
+    p: str | Fit, q: str | Fit, data: object = None, *, response: str | None = None, families: Families | None = None
+) -> float:
     """The Kullback-Leibler divergence KL(p ‖ q) = E_p[log p - log q], in nats.
 
     It is infinite if p has probability where q has none, or if p's tails are too heavy for q's.
@@ -57,8 +61,9 @@ def kl(p: str | Fit, q: str | Fit, data: object = None, *, response: str | None 
         q: The distribution that approximates it.
         data: For fits with covariates, the rows over which to average. By default they are the fitted rows.
         response: Chooses among a fit's several responses.
+        families: The user's own families, by name: see `family`.
     """
-    (first, second), weights = _operands([p, q], data, response)
+    (first, second), weights = _operands([p, q], data, response, with_families(None, families))
     if isinstance(p, Fit) and isinstance(q, Fit) and first.transformed != second.transformed:
         raise ModelError(
             f"One fit describes {first.transformed or second.transformed} and the other does not, so their "
@@ -73,12 +78,14 @@ def kl(p: str | Fit, q: str | Fit, data: object = None, *, response: str | None 
     return max(0.0, _average(_by_row(first, second), weights))
 
 
-def entropy(p: str | Fit, data: object = None, *, response: str | None = None) -> float:
+def entropy(
+    p: str | Fit, data: object = None, *, response: str | None = None, families: Families | None = None
+) -> float:
     """The entropy -E_p[log p] in nats: Shannon's for counts and labels, and the differential one for a density.
 
     The arguments are those of `kl`.
     """
-    (operand,), weights = _operands([p], data, response)
+    (operand,), weights = _operands([p], data, response, with_families(None, families))
     warn_of(p.optimum.findings if isinstance(p, Fit) else ())
     if operand.labels:
         return -_average(np.sum([rel_entr(x, 1.0) for x in _probabilities(operand).values()], axis=0), weights)
@@ -100,13 +107,18 @@ def _probabilities(operand: _Operand) -> dict[str, Array]:
     }
 
 
-def _operands(sources: list[str | Fit], data: object, response: str | None) -> tuple[list[_Operand], Array]:
+def _operands(
+    sources: list[str | Fit], data: object, response: str | None, functions: Functions | None
+) -> tuple[list[_Operand], Array]:
     """The distributions on the rows that all of them can use, and those rows' weights."""
     varying = [x for x in sources if isinstance(x, Fit) and column_names(covariates([_factor(x, response)]))]
     common = varying[0].dataset if varying and data is None else None
     if common is not None:
         common.require_all_rows("Without data, this")
-    operands = [_fitted(x, _factor(x, response), data, common) if isinstance(x, Fit) else _written(x) for x in sources]
+    operands = [
+        _fitted(x, _factor(x, response), data, common) if isinstance(x, Fit) else _written(x, functions)
+        for x in sources
+    ]
     size = max(len(x) for operand in operands for x in operand.given.values())
     kept = np.ones(size, dtype=bool)
     for operand in operands:
@@ -121,7 +133,7 @@ def _operands(sources: list[str | Fit], data: object, response: str | None) -> t
     return narrowed, weights[kept]
 
 
-def _written(text: object) -> _Operand:
+def _written(text: object, functions: Functions | None) -> _Operand:
     if not isinstance(text, str):
         raise ModelError(f"A distribution is text, such as 'normal(0, 1)', or a fit, not a {type(text).__name__}.")
     if text.strip().isidentifier():
@@ -133,7 +145,7 @@ def _written(text: object) -> _Operand:
         names = bind(statement, None).unknowns
     if names:
         raise ModelError(f"A distribution needs numbers for its arguments, but {text} has {listing(names)}.")
-    likelihood = setting(statement).likelihood
+    likelihood = setting(statement, functions=functions).likelihood
     if len(likelihood.observations) != 1:
         raise ModelError(f"{text} has several responses. Give one distribution, such as 'normal(0, 1)'.")
     return _checked(likelihood.observations[0].distribution, {_ROW: np.zeros(1)}, "", likelihood.model.levels)

@@ -17,6 +17,7 @@ from thetahat.estimate.diagnosis.ridges import determined_combinations
 from thetahat.findings import Finding, warn_of
 from thetahat.fitting.result import Fit
 from thetahat.language.functions import Functions
+from thetahat.language.own_families import Families, with_families
 from thetahat.likelihood.information.expected import expected_information, why_no_information
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
@@ -265,6 +266,7 @@ def information(
     functions: Functions | None = None,
     seed: int = 0,
     matrices: Matrices | None = None,
+    families: Families | None = None,
 ) -> Information:
     """The expected Fisher information of a model at given values. It needs no observed response, and ignores priors.
 
@@ -278,6 +280,7 @@ def information(
         fixed: Parameters that are known, with their values.
         weights: The name of a column that says how often each row occurs.
         functions: Python functions that the text calls, by name.
+        families: The user's own families, by name: see `family`.
         seed: Seeds the simulation that a model with latents needs.
         matrices: Known covariance matrices, by name, as for `fit`.
 
@@ -286,6 +289,7 @@ def information(
         DataError: The covariates cannot be read.
         FitError: The model is not regular, as `uniform(0, t)` is not, so the bound does not apply.
     """
+    functions = with_families(functions, families)
     size = None if n is None else whole_number(n, "n", MAX_N)
     seed = check_seed(seed)
     data = with_matrices(data, matrices)

@@ -165,7 +165,7 @@ def setting(
     else:
         table = None if data is None else read(data)
         weights = None if weights is None else find_column(table or Table((), 1, []), weights, "weights")
-        text = model_text(model, None)
+        text = model_text(model, None, (), functions)
         valued = {str(name).partition("[")[0] for name in (*(at or ()), *(fixed or ()))}
         if table is not None and table.unnamed:
             table = _named(table, [name for name in bind(text, None).unknowns if name not in valued])

@@ -83,7 +83,7 @@ def _bound_rows(
     frame, table = outline(collection)
     weights = None if weights is None else find_column(table, weights, "weights")
     reserved = [weights] if weights else []
-    text = model_text(model, table, reserved)
+    text = model_text(model, table, reserved, functions)
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
     binding = bind_to_table(text, table, list(source) or table.names, reserved, functions)
     if binding.joins:

@@ -85,9 +85,9 @@ def _stem(name: object) -> str:
     return str(name).partition("[")[0]
 
 
-def _within(text: str, values: Mapping[str, float] | None) -> dict[str, float]:
+def _within(text: str, values: Mapping[str, float] | None, functions: Functions | None) -> dict[str, float]:
     """The values of a text's own parameters."""
-    words = bind(model_text(text, None), None).unknowns
+    words = bind(model_text(text, None, (), functions), None).unknowns
     return {name: value for name, value in (values or {}).items() if _stem(name) in words}
 
 
@@ -127,8 +127,8 @@ def make_plan(
                 f"That is {total:,} rows to simulate, and the limit is {MAX_SIMULATED:,}. Lower n or reps."
             )
         if true_model is not None:
-            own = _within(true_model, truth)
-            other = setting(true_model, own, spelt, table, fixed=_within(true_model, fixed), **options)
+            own = _within(true_model, truth, functions)
+            other = setting(true_model, own, spelt, table, fixed=_within(true_model, fixed, functions), **options)
             if not np.array_equal(found.dataset.kept, other.dataset.kept):  # type: ignore[arg-type]
                 raise DataError("Empty cells leave the model and true_model with different rows. Remove those rows.")
             order = None if table is None else covariate_order([found, other])

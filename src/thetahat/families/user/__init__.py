@@ -1,0 +1,1 @@
+"""Families that users bring: a Python function, or a distribution of scipy.stats."""
