@@ -279,6 +279,17 @@ class Fit(Result):
         found = intervals(self.optimum, {target: expr}, level, method, side, resampling)[0]
         return self._delivered(found)
 
+    def region(self, names: Sequence[str], level: float | Sequence[float] = 0.95) -> Any:
+        """A frame of the points around the joint profile-likelihood region of two names or expressions.
+
+        It has a column for each, and level, piece and edge. The edge is "cutoff", "bound", "open" or "unknown".
+        """
+        from thetahat.inference.regions import joint_regions
+
+        regions = joint_regions(self.optimum, names, level, self.target)
+        warn_of(regions.findings)
+        return regions.table(self.dataset.table.kind)
+
     @property
     def _can_profile_all(self) -> bool:
         """Whether printing has the time to profile every quantity."""

@@ -111,7 +111,7 @@ def intervals(
     estimates = optimum.values(list(targets.values())).tolist() if targets else []
     label = "profile" if method == "auto" else method
     found = {
-        name: _with(Interval(name, value, value, value, level, label), z, value, _inherited(optimum, expr, name))
+        name: _with(Interval(name, value, value, value, level, label), z, value, inherited(optimum, expr, name))
         for (name, expr), value in zip(targets.items(), estimates, strict=True)
     }
     varying = {name: expr for name, expr in targets.items() if expr.has_parameters}
@@ -140,7 +140,7 @@ def intervals(
     else:
         options = None if method == "profile" else CalibrationOptions(method != "auto", plan.reps, plan.seed, budget)
         for name, profile in zip(varying, profile_intervals(optimum, exprs, z, options), strict=True):
-            extra = (_AT_POLE,) if profile.at_pole else _beaten(optimum, name, profile.excess)
+            extra = (_AT_POLE,) if profile.at_pole else beaten(optimum, name, profile.excess)
             if profile.out_of_range:
                 extra += (_out_of_range(name, level),)
             extra += failures(name, profile.failed, profile.reps, quiet=USUAL_FAILURES, grave=1.0)
@@ -189,13 +189,14 @@ def _replicates_can_spread(optimum: Optimum, exprs: list[Expr]) -> bool:
     return not (optimum.has(Status.NONREGULAR) and any(each.edge for each in optimum.likelihood.row_term.constraints))
 
 
-def _inherited(optimum: Optimum, expr: Expr, name: str) -> tuple[Finding, ...]:
+def inherited(optimum: Optimum, expr: Expr, name: str) -> tuple[Finding, ...]:
     """The fit's findings that bear on a target."""
     own = {name, *names_in(expr)}
     return tuple(f for f in optimum.findings if f.grave or f.kind == "multimodal" or not own.isdisjoint(f.names))
 
 
-def _beaten(optimum: Optimum, name: str, excess: float) -> tuple[Finding, ...]:
+def beaten(optimum: Optimum, name: str, excess: float) -> tuple[Finding, ...]:
+    """The finding for a profile that rose above the supposed maximum by `excess`, if that is more than rounding."""
     if not beats_maximum(excess, optimum.value):
         return ()
     if optimum.has(Status.UNBOUNDED):
