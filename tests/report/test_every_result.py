@@ -71,7 +71,7 @@ RESULTS = {
 }
 #: The arguments of each result's plots, where one call without any is not all.
 ARGUMENTS = {
-    "sample": ["density", "qq", "probability", "return_levels", "profile"],
+    "sample": ["density", "qq", "probability", "return_levels", "profile", "contour"],
     "censored": ["survival"],
     "line": ["curve", "fitted", "residuals", "qq"],
     "categories": ["shares"],

@@ -22,6 +22,7 @@ from thetahat.language.new_rows import choose_response, covariates
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
 from thetahat.predict.views.plot_data import CurvePlot, LevelPlot, Series
+from thetahat.predict.views.scales import entering_scale
 from thetahat.tables.data import codes_of
 
 if TYPE_CHECKING:
@@ -128,7 +129,8 @@ def bands_along(
         low, high = (rows.columns[x].min(), rows.columns[x].max()) if span is None else map(float, span)
     except (TypeError, ValueError):
         raise ModelError(f"span is two numbers, such as (0, 10), not {span!r}.") from None
-    grid, typical, fresh = np.linspace(low, high, _GRID), _typical(post), _new_groups(post)
+    scale = entering_scale(covariates([factor]), x, np.array([min(low, high, rows.columns[x].min())]))
+    grid, typical, fresh = scale.grid(low, high, _GRID), _typical(post), _new_groups(post)
     along = Rows(_GRID, {name: np.full(_GRID, float(value)) for name, value in (typical | fresh).items()} | {x: grid})
     notes = ["a new group"] if any(name in fresh for name in used) else []
     if any(name != x and name not in fresh for name in used):
@@ -140,7 +142,7 @@ def bands_along(
         order, title = np.argsort(rows.columns[x], kind="stable"), f"{x} (the fitted rows)"
         found = predict_rows(post, which, rows, level)
         curve = _predictions(rows.columns[x][order], {name: values[order] for name, values in found.items()})
-    return CurvePlot(title, factor.label, curve, Series(rows.columns[x], y))
+    return CurvePlot(title, factor.label, curve, Series(rows.columns[x], y), scale=scale)
 
 
 def _predictions(x: Array, found: Mapping[str, Array]) -> Series:

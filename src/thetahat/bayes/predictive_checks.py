@@ -184,7 +184,9 @@ def predictive_check(post: Posterior, response: str | None) -> CheckPlot:
         statistics += _checked(_MEAN | _SD | _SMALLEST, values)
     elif law.event is Event.LABEL or (law.discrete and law.support()[:2] == (ZERO, ONE)):
         labels = model.levels[header_of(factor.response.name)] if law.event is Event.LABEL else ("0", "1")
-        distribution = _shares(values, np.arange(len(labels) + 1.0), labels)
+        ranks = post.dataset.ranks(header_of(factor.response.name)) if law.event is Event.LABEL else np.arange(2)
+        places = ranks[values.astype(np.intp)].astype(float)
+        distribution = _shares(places, np.arange(len(labels) + 1.0), tuple(labels[at] for at in np.argsort(ranks)))
         codes = [1] if len(labels) == 2 else range(min(len(labels), _MOST_STATISTICS))
         statistics = _checked({f"share of {labels[code]}": partial(_share_at, code) for code in codes}, values)
     else:

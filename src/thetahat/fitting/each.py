@@ -20,7 +20,7 @@ from thetahat.language.own_families import Families, with_families
 from thetahat.numerics.arrays import Index
 from thetahat.result import Result
 from thetahat.tables import Table, make_frame, read
-from thetahat.tables.data import find_column
+from thetahat.tables.data import find_column, ranks_in
 from thetahat.tables.matrices import Matrices, with_matrices
 from thetahat.work import Workers
 
@@ -54,9 +54,9 @@ def fit_each(
     options = FitOptions(model, headers, start, fixed, weights, functions, method, prior, seed, search)
     found = fit_groups(options, table, groups, workers)
     unlabelled = table.size - sum(map(len, groups.values()))
-    fits = Fits(
-        headers, {label: found[label] for label in groups}, unlabelled, table.kind, table.notes, table.findings(headers)
-    )
+    ordered = {label: found[label] for label in groups}
+    shown = _in_own_order(table, headers, groups)
+    fits = Fits(headers, ordered, unlabelled, table.kind, table.notes, table.findings(headers), shown)
     if doubtful := [label for label in groups if isinstance(fit := found[label], Fit) and not fit.ok]:
         message = f"{len(doubtful)} of {len(fits)} groups have a grave finding: {listing(doubtful)}."
         warn(message)
@@ -81,6 +81,15 @@ def _groups(table: Table, headers: Sequence[str]) -> dict[str, Index]:
     return groups
 
 
+def _in_own_order(table: Table, headers: Sequence[str], groups: Mapping[str, Index]) -> tuple[int, ...]:
+    """The positions of the groups, sorted as ordered categoricals declare. It is empty if there are none."""
+    if not any(map(table.order, headers)):
+        return ()
+    firsts = [rows[0] for rows in groups.values()]
+    labelled = [(*table.labels(header), table.order(header)) for header in headers]
+    return tuple(np.lexsort([ranks_in(levels, order)[codes[firsts]] for codes, levels, order in labelled[::-1]]))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fits(Result, Mapping[str, Fit]):
     """Group label -> Fit. Labels are text, and `fits[3]` finds the group "3"."""
@@ -93,6 +102,8 @@ class Fits(Result, Mapping[str, Fit]):
     #: Which lines of the file were not data.
     notes: tuple[str, ...] = ()
     data_findings: tuple[Finding, ...] = ()
+    #: Internal: the groups' positions in the order in which to draw them, if that is not their own.
+    drawing_order: tuple[int, ...] = ()
 
     def __getitem__(self, label: object) -> Fit:
         key = "/".join(map(_spelt, label if isinstance(label, tuple) else (label,)))

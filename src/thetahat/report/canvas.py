@@ -24,6 +24,8 @@ from numpy.typing import ArrayLike
 
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.findings import Finding
+from thetahat.numerics.arrays import Array
+from thetahat.predict.views.scales import AxisScale, Spacing
 from thetahat.report.files import FilePath, as_path, write_atomically
 from thetahat.report.plot_numbers import axis_note, note_legend_entry, record
 from thetahat.report.text import printable
@@ -205,6 +207,49 @@ def plain_ticks(axis: Axis, low: float, high: float) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
+def spaced_ticks(axis: Axis, values: Array, positions: Array, span: tuple[float, float], most: int) -> None:
+    """Mark those of the values, in order of preference, whose positions are in the span and leave room for `most`."""
+    chosen: dict[float, float] = {}
+    for value, position in zip(values, positions, strict=True):
+        if span[0] <= position <= span[1] and all(abs(position - other) > np.ptp(span) / most for other in chosen):
+            chosen[position] = value
+    is_transformed = axis.get_scale() == "function"
+    axis.set_ticks(list(chosen.values() if is_transformed else chosen), [f"{value:g}" for value in chosen.values()])
+
+
+def covariate_axis(axes: Axes, name: str, scale: AxisScale, values: Array, most: int = 12) -> None:
+    """Scale and name the x axis for these values. Its ticks are in the covariate's own units."""
+    low, high = values.min(), values.max()
+    if scale.spacing is Spacing.LOGARITHMIC and not scale.shift and low > 0:
+        log_axis(axes.xaxis, low, high)
+    elif scale.spacing is Spacing.LOGARITHMIC and not scale.shift:  # a dose of 0 has its place left of the logarithms
+        least = 10 ** np.floor(np.log10(values[values > 0].min()))
+        axes.set_xscale("symlog", linthresh=least, linscale=0.6)
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.set_xlim(-least / 3, 1.3 * high)
+    elif scale.spacing is not Spacing.LINEAR:
+        first, last = scale.forward(np.array([low, high]))
+        margin = 0.04 * (last - first)
+        span = first - margin, min(last + margin, float(scale.forward(2 * high + scale.shift)))
+        axes.set_xscale("function", functions=(scale.forward, scale.back))
+        left, right = scale.back(np.array(span))
+        ticks = _round_numbers(left, right, is_wide=high + scale.shift > 4 * (low + scale.shift))
+        spaced_ticks(axes.xaxis, ticks, scale.forward(ticks), span, most)
+        axes.set_xlim(left, right)
+    label(axes, name)
+    if scale.spacing is Spacing.RECIPROCAL:
+        axes.xaxis.set_label_text(f"{short(name, 28)}, on a reciprocal scale")
+
+
+def _round_numbers(low: float, high: float, is_wide: bool) -> Array:
+    """Ticks for a range, the roundest first: by powers of ten if it is wide, and else in even steps."""
+    even = np.asarray(MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low, high))
+    if not is_wide or high <= 0:
+        return even
+    powers = 10.0 ** (np.floor(np.log10(high)) - np.arange(7))
+    return np.concatenate([[0], powers, 5 * powers, 2 * powers, 3 * powers, even])
+
+
 def dots(axes: Axes, x: Any, y: ArrayLike, color: str = DATA, name: str = "data", **options: Any) -> Artist:
     """Data points, smaller and fainter the more there are. `plot_data` gives their label, or else `name`."""
     if len(x) <= 150:
@@ -237,7 +282,7 @@ def band(
     area = fill(x, *ends, color=legible(axes, color), alpha=alpha, linewidth=0, **options)
     if sideways:
         return record(area, mark="band", y=x, x_low=low, x_high=high)
-    return record(area, mark="band", x=axes.convert_xunits(x), y_low=low, y_high=high)
+    return record(area, mark="band", x=axes.convert_xunits(x), y_low=low, y_high=high)  # type: ignore[no-untyped-call]
 
 
 def picture(figure: Figure, kind: str = "svg") -> bytes:

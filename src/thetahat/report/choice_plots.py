@@ -52,7 +52,7 @@ def _plot_scores(choice: Choice) -> Figure:
         record(axes.hlines(at[part], *ends, color=colour, linewidth=1.3), "± 1 standard error")
         (points,) = axes.plot(behind[part], at[part], "o", color=colour, clip_on=False)
         record(points, name, value=[choice.weights[each] for each in names[part]])
-    axis_note(axes.yaxis).labels = names
+    axis_note(axes.yaxis).labels = list(map(str, names))
     axes.set_xscale("symlog", linthresh=10, linscale=1.5)
     top = max(10.0, 1.15 * np.nanmax([behind, behind + se]))
     decades = 10.0 ** np.arange(1, np.log10(top) + 1e-9, 1 + int(np.log10(top) / 6))

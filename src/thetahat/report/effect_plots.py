@@ -50,7 +50,7 @@ def _effect_limits(plot: EffectsPlot, panel: EffectPanel) -> tuple[float, float]
 
 def _narrow_x_axis(axes: Axes, view: CovariateView, x: str) -> None:
     """On a wide log scale, a small panel has room only for the powers of ten."""
-    x_axis(axes, view, x)
+    x_axis(axes, view, x, most_ticks=7)
     values = view.rows.columns[x]
     if axes.get_xscale() == "log" and values.max() > 100 * values.min():
         axes.xaxis.set_major_locator(LogLocator(numticks=5))
@@ -64,7 +64,8 @@ def _estimate(axes: Axes, curve: Series, color: str, aside: float | None, limits
         record(canvas.band(axes, curve.x, *curve.band, color, window=limits), band_name)
         return record(axes.plot(curve.x, curve.y, color=color, linewidth=1.8, zorder=4)[0], name)
     places = curve.x + (aside or 0.0)
-    bars = axes.vlines(places, *np.clip(curve.band, *limits), color, linewidth=1.5)
+    low, high = np.clip(curve.band, *limits)
+    bars = axes.vlines(places, low, high, color, linewidth=1.5)
     record(bars, band_name, "ranges", x=places, y_low=curve.band[0], y_high=curve.band[1])
     return record(axes.plot(places, curve.y, "o", color=color, markersize=5, zorder=4)[0], name)
 
@@ -112,7 +113,7 @@ def draw_group(axes: Axes, view: RegressionView, plot: GroupsPlot, panel: GroupP
         line = axes.plot(x, y, shape, color=canvas.colour(1), linewidth=1.3, markersize=14, markeredgewidth=1.5)[0]
         keys.append((record(line, "population"), "population"))
     points = draw_points(axes, view, spread_positions(view, plot.x, None), panel.rows, canvas.DATA)
-    axes.update_datalim([(end, limits[0]) for end in view.grid(plot.x)[[0, -1]]])
+    axes.update_datalim([(end, limits[0]) for end in view.places(plot.x, view.grid(plot.x))[[0, -1]]])
     axes.set_ylim(limits)
     _narrow_x_axis(axes, view, plot.x)
     canvas.label(axes, y=view.label, title=panel.title)

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,15 +16,17 @@ from matplotlib.figure import Figure
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.errors import FitError, ModelError, listing, suggestion
 from thetahat.families.traits import Event
+from thetahat.findings import Finding, warn_of
+from thetahat.inference.regions import joint_regions
 from thetahat.language.new_rows import choose_response
-from thetahat.options import check_level
+from thetahat.options import check_level, number_above
 from thetahat.predict.views.by_group import curves_by_group
 from thetahat.predict.views.covariates import CovariateView
 from thetahat.predict.views.effects import LabelView, effects_of
 from thetahat.predict.views.marginal import MarginalView, marginal_of
 from thetahat.predict.views.parameters import ProfilePlot, SharesPlot, category_shares, latent_levels, profile_of
 from thetahat.predict.views.regression import RegressionView
-from thetahat.report import canvas, effect_plots, marginal_plots, regression_plots
+from thetahat.report import canvas, contour_plots, effect_plots, marginal_plots, regression_plots
 from thetahat.report.text import model_title
 
 if TYPE_CHECKING:
@@ -31,17 +34,21 @@ if TYPE_CHECKING:
 
 Panel = Callable[[Axes], None]
 
-_MARGINAL = {
+_MARGINAL: dict[str, Callable[..., None]] = {
     "density": marginal_plots.draw_density,
     "qq": marginal_plots.draw_qq,
     "probability": marginal_plots.draw_paper,
     "survival": marginal_plots.draw_survival,
     "return_levels": marginal_plots.draw_return_levels,
 }
-KINDS = ("auto", *_MARGINAL, "curve", "effects", "fitted", "residuals", "shares", "latents", "profile")
+KINDS = ("auto", *_MARGINAL, "curve", "effects", "fitted", "residuals", "shares", "latents", "profile", "contour")
 _SPELLINGS = {"return_level": "return_levels", "return": "return_levels", "profiles": "profile", "paper": "probability"}
-_OPTIONS = ("ax", "level", "response", "x", "at", "names", "by")
+_SPELLINGS |= {"contours": "contour", "region": "contour"}
+_OPTIONS = ("ax", "level", "response", "x", "at", "names", "by", "rate")
 _MOST_PANELS = 12
+#: The quantities whose pairs get contours: by default, and at most.
+_USUAL_PAIRED, _MOST_PAIRED = 3, 5
+_CONTOUR_LEVELS = (0.68, 0.95)
 #: The levels that can be named in a panel of the usual height.
 _FEW_LEVELS = 20
 
@@ -57,6 +64,16 @@ class _Sheet:
     trellis: bool = False
     #: The height of each in inches, if it is not the usual one.
     height: float | None = None
+    #: Doubts about what is drawn, beyond those of the fit.
+    findings: tuple[Finding, ...] = ()
+
+
+def spelt_kind(kind: object) -> str:
+    """One of `KINDS`, from any of its spellings."""
+    found = _SPELLINGS.get(str(kind), str(kind))
+    if found not in KINDS:
+        raise ModelError(f"There is no plot {found!r}.{suggestion(found, KINDS)}")
+    return found
 
 
 def plot_fit(
@@ -64,31 +81,39 @@ def plot_fit(
     kind: str = "auto",
     *,
     ax: Axes | None = None,
-    level: float = 0.95,
+    level: Any = None,
     response: str | None = None,
     x: str | None = None,
     at: Mapping[str, object] | None = None,
     names: str | Sequence[str] | None = None,
     by: str | None = None,
+    rate: float | None = None,
     **unknown: object,
 ) -> Figure:
     """The figure. On given axes only its first panel is drawn."""
     for option in unknown:
         raise ModelError(f"plot has no option {option}.{suggestion(option, _OPTIONS)}")
-    kind = _SPELLINGS.get(str(kind), str(kind))
-    if kind not in KINDS:
-        raise ModelError(f"There is no plot {kind!r}.{suggestion(kind, KINDS)}")
-    check_level(level)
+    kind = spelt_kind(kind)
+    if kind != "contour":
+        level = check_level(0.95 if level is None else level)
+    if rate is not None:
+        rate = number_above(rate, "rate, the number of observations in a year,")
+        if kind not in ("auto", "return_levels"):
+            raise ModelError(f'rate puts return periods in years, so it goes with "return_levels", not with "{kind}".')
     if np.isnan(fit.optimum.theta).any():
         raise FitError("This fit has no estimates, so there is nothing to draw.")
     if by is not None and kind not in ("auto", "curve"):
         raise ModelError(f'by draws the curve of each group, so it does not go with "{kind}". Leave out one of them.')
     if kind == "profile":
         sheet = _Sheet(_profiles(fit, names, level))
+    elif kind == "contour":
+        sheet = _contours(fit, names, _CONTOUR_LEVELS if level is None else level)
     elif kind == "latents":
         sheet = _latents(fit, canvas.MOST_LEVELS)
     else:
-        chosen = [_Pictures(fit, which, level, x, at, response is not None) for which in _responses(fit, response)]
+        chosen = [
+            _Pictures(fit, which, level, x, at, response is not None, rate) for which in _responses(fit, response)
+        ]
         if len(chosen) > 1 and (by is not None or kind == "effects"):
             raise ModelError("The model has several responses, and this plot shows one. Choose it with `response`.")
         sheets = [each.sheet(kind) if by is None else each.by_group(by) for each in chosen]
@@ -106,7 +131,7 @@ def plot_fit(
             handles = [handle for handle in box.legend_handles if handle is not None]
             figure.legend(handles, names, loc="outside right center", fontsize=8, frameon=False)
             box.remove()
-        canvas.heading(figure, model_title(fit.model), fit.optimum.findings, sheet.note)
+        canvas.heading(figure, model_title(fit.model), fit.optimum.findings + sheet.findings, sheet.note)
     return figure
 
 
@@ -153,9 +178,17 @@ class _Pictures:
     """The panels that can be drawn of one response."""
 
     def __init__(
-        self, fit: Fit, which: int, level: float, x: str | None, at: Mapping[str, object] | None, named: bool
+        self,
+        fit: Fit,
+        which: int,
+        level: float,
+        x: str | None,
+        at: Mapping[str, object] | None,
+        named: bool,
+        rate: float | None,
     ) -> None:
         self.fit, self.which, self.level, self.x, self.at = fit, which, level, x, at
+        self.rate = rate
         self.factor = fit.optimum.likelihood.observations[which]
         event = self.factor.distribution.event
         self.vector = event is Event.LABEL or (event.is_vector and not named)
@@ -190,15 +223,18 @@ class _Pictures:
         if self.vector or kind == "shares":
             if not self.vector or kind not in ("auto", "shares"):
                 raise FitError(f'"shares" is the plot for a vector family, and the only one. This is {name}.')
-            return _Sheet([partial(_draw_shares, shares=category_shares(fit.optimum, self.which))])
+            return _Sheet([partial(_draw_shares, shares=category_shares(fit.optimum, fit.dataset, self.which))])
         if kind == "effects":
             return self._effects(self._view())
         marginal = marginal_of(fit.optimum, self.which)
+        if self.rate is not None and kind == "auto" and not (marginal and marginal.distribution.is_extreme_value):
+            kind = "return_levels"
         if marginal is not None and kind in ("auto", *_MARGINAL) and self.x is None:
             kinds = _suited(marginal) if kind == "auto" else [kind]
-            if kind == "density" and not marginal.complete:
+            if kind == "density" and not (marginal.complete or marginal.bins):
                 raise FitError('A histogram of censored data would mislead. Plot "survival" or "probability".')
-            return _Sheet([partial(_MARGINAL[each], view=marginal, level=self.level) for each in kinds])
+            draws = _MARGINAL | {"return_levels": partial(marginal_plots.draw_return_levels, rate=self.rate)}
+            return _Sheet([partial(draws[each], view=marginal, level=self.level) for each in kinds])
         if kind in _MARGINAL and kind != "qq":
             raise FitError(
                 f'"{kind}" shows one distribution, but that of {self.factor.label} differs from row to row. '
@@ -236,6 +272,8 @@ class _Pictures:
 
 
 def _suited(view: MarginalView) -> list[str]:
+    if view.bins and view.distribution.mixture_components():
+        return ["density"]
     if not view.complete:
         return ["survival", "probability"]
     if view.distribution.discrete:
@@ -278,6 +316,22 @@ def _profiles(fit: Fit, names: str | Sequence[str] | None, level: float) -> list
         raise FitError("The likelihood has no maximum, so it has no profile.")
     found = {name: profile_of(fit.optimum, expr, level) for name, expr in targets.items()}
     return [partial(_draw_profile, name=str(name), found=each, level=level) for name, each in found.items()]
+
+
+def _contours(fit: Fit, names: str | Sequence[str] | None, level: float | Sequence[float]) -> _Sheet:
+    """A panel for each pair of the names."""
+    if names is None:
+        names = fit.names[:_USUAL_PAIRED]
+    if not isinstance(names, list | tuple) or not 2 <= len(names) <= _MOST_PAIRED:
+        raise ModelError(
+            f"A contour needs names, a list of 2 to {_MOST_PAIRED} parameters or expressions, not {names!r}. "
+            'For one, plot "profile".'
+        )
+    found = [joint_regions(fit.optimum, pair, level, fit.target) for pair in combinations(names, 2)]
+    findings = tuple(dict.fromkeys(f for each in found for f in each.findings if f not in fit.optimum.findings))
+    warn_of(findings)
+    panels = [partial(contour_plots.draw_regions, regions=each, with_legend=each is found[0]) for each in found]
+    return _Sheet(panels, "Joint profile-likelihood regions", findings=findings)
 
 
 def _draw_profile(axes: Axes, name: str, found: ProfilePlot, level: float) -> None:

@@ -58,10 +58,13 @@ def plot_groups(fits: Fits) -> Figure:
     from thetahat.report.plot_numbers import record
 
     summary = fits.summary
-    names, sound = list(summary.estimate)[:_MOST_NAMES], np.array([all_clear(own) for own in summary.findings])
+    names = list(summary.estimate)[:_MOST_NAMES]
+    order = np.array(fits.drawing_order or range(len(fits)))
+    sound = np.array([all_clear(own) for own in summary.findings])[order]
+    labels = list(fits)
     figure, panels = canvas.panels(len(names), columns=2, width=5.0, height=2.8)
     for name, axes in zip(names, panels, strict=True):
-        values, errors = summary.estimate[name], summary.se[name]
+        values, errors = summary.estimate[name][order], summary.se[name][order]
         at, lost = np.flatnonzero(sound & np.isfinite(values)), np.flatnonzero(~sound)
         bars = axes.vlines(at, (values - 2 * errors)[at], (values + 2 * errors)[at], color=canvas.MODEL, alpha=0.5)
         record(bars, "± 2 standard errors")
@@ -75,7 +78,7 @@ def plot_groups(fits: Fits) -> Figure:
             transform=axes.get_xaxis_transform(),
             label="grave finding",
         )
-        canvas.categories(axes.xaxis, list(fits))
+        canvas.categories(axes.xaxis, [labels[at] for at in order])
         canvas.label(axes, "/".join(fits.by), name)
     canvas.heading(figure, "Estimates ± 2 standard errors" + ("" if sound.all() else " (×: a grave finding)"))
     return figure

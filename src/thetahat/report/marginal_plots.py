@@ -9,13 +9,15 @@ from matplotlib.ticker import MaxNLocator
 
 from thetahat.numerics.arrays import Array
 from thetahat.predict.views.empirical import is_multiplicative, needs_log_scale
-from thetahat.predict.views.marginal import DensityPlot, MarginalView
+from thetahat.predict.views.marginal import DensityPlot, MarginalView, Paper
 from thetahat.predict.views.plot_data import Series
-from thetahat.report.canvas import DATA, FILL, MODEL, band, colour, dots, label, legend, legible, log_axis
+from thetahat.report.canvas import DATA, FILL, MODEL, band, colour, dots, label, legend, legible, log_axis, spaced_ticks
 from thetahat.report.plot_numbers import axis_note, record
 
 _PERCENTS = np.array([50, 10, 90, 1, 99, 0.1, 99.9, 0.01, 99.99, 0.001, 99.999, 1e-4, 25, 75, 5, 95, 2, 98, 0.5, 0.2])
 _MOST_MARKS = 500
+#: Lines between more bars than this would hide them.
+_MOST_PARTED_BARS = 80
 
 
 def _padded(values: Array, logged: bool = False, margin: float = 0.06) -> tuple[float, float]:
@@ -48,7 +50,8 @@ def draw_bars(axes: Axes, found: DensityPlot, discrete: bool) -> BarContainer:
     if discrete:
         return axes.bar(found.fit.x, bars.heights, 0.85 * widths, color=fill, label=name)
     gaps = axes.get_facecolor()
-    return axes.bar(bars.edges[:-1], bars.heights, widths, align="edge", color=fill, ec=gaps, lw=0.5, label=name)
+    gap = 0.5 if len(widths) <= _MOST_PARTED_BARS else 0.0
+    return axes.bar(bars.edges[:-1], bars.heights, widths, align="edge", color=fill, ec=gaps, lw=gap, label=name)
 
 
 def draw_density(axes: Axes, view: MarginalView, level: float) -> None:
@@ -64,13 +67,13 @@ def draw_density(axes: Axes, view: MarginalView, level: float) -> None:
         label(axes, view.label, "probability" if width == 1 else f"probability per {width:,} counts")
     else:
         axes.plot(fit.x, fit.y, color=blue, linewidth=2, label="fit", zorder=3)
-        for k, component in enumerate(found.components, 1):
-            axes.plot(component.x, component.y, "--", color=colour(k), linewidth=1.2, label=f"component {k}")
         highest = np.max(fit.y, where=np.isfinite(fit.y), initial=0)
         axes.set_ylim(0, 1.08 * np.clip(highest, bars.heights.max(), 1.8 * bars.heights.max()))
         if found.logged:
             log_axis(axes.xaxis, bars.edges[0], bars.edges[-1])
         label(axes, view.label, "density of the logarithm" if found.logged else "density")
+    for k, component in enumerate(found.components, 1):
+        axes.plot(component.x, component.y, "--", color=colour(k), linewidth=1.2, label=f"component {k}")
     legend(axes)
 
 
@@ -104,15 +107,18 @@ def draw_paper(axes: Axes, view: MarginalView, level: float) -> None:
     dots(axes, data.y, data.x, label=_data_name(view))
     if paper.logged:
         log_axis(axes.xaxis, *ends)
-    ticks: dict[float, str] = {}
-    for percent, height in zip(_PERCENTS, paper.forward(_PERCENTS / 100), strict=True):
-        if limits[0] <= height <= limits[1] and all(abs(height - other) > np.ptp(limits) / 16 for other in ticks):
-            ticks[height] = f"{percent:g}"
-    axes.set_yticks(list(ticks), list(ticks.values()))
-    axis_note(axes.yaxis).values = lambda heights: 100 * paper.back(heights)
-    axes.set(xlim=ends, ylim=limits)
-    label(axes, view.label, f"percent below, on {paper.name} paper")
+    paper_axis(axes, paper, limits[0], limits[1])
+    axes.set_xlim(ends)
+    label(axes, view.label)
     legend(axes, loc="upper left")
+
+
+def paper_axis(axes: Axes, paper: Paper, bottom: float, top: float) -> None:
+    """Mark the heights on a probability paper with their percents."""
+    spaced_ticks(axes.yaxis, _PERCENTS, paper.forward(_PERCENTS / 100), (bottom, top), 16)
+    axis_note(axes.yaxis).values = lambda heights: 100 * paper.back(heights)
+    axes.set_ylim(bottom, top)
+    label(axes, y=f"percent below, on {paper.name} paper")
 
 
 def draw_survival(axes: Axes, view: MarginalView, level: float) -> None:
@@ -144,9 +150,10 @@ def draw_survival(axes: Axes, view: MarginalView, level: float) -> None:
     legend(axes)
 
 
-def draw_return_levels(axes: Axes, view: MarginalView, level: float) -> None:
-    """The value exceeded once in so many observations, on average."""
-    found, data = view.return_levels(level)
+def draw_return_levels(axes: Axes, view: MarginalView, level: float, rate: float | None = None) -> None:
+    """The value exceeded once in so many observations on average, or in so many years at `rate` a year."""
+    found, data = view.return_levels(level, rate or 1.0)
+    shortest = 1 / (rate or 1.0)
     values = data.y
     longest = found.x[-1]
     shown = np.concatenate([values, found.y])
@@ -157,9 +164,9 @@ def draw_return_levels(axes: Axes, view: MarginalView, level: float) -> None:
         band(axes, found.x, *found.band, window=ends, label=_band_name(found, level))
     axes.plot(found.x, found.y, color=MODEL, linewidth=1.8, label="fit")
     dots(axes, data.x, data.y, label=_data_name(view))
-    log_axis(axes.xaxis, 1, longest)
+    log_axis(axes.xaxis, shortest, longest)
     if logged:
         log_axis(axes.yaxis, *ends)
-    axes.set(xlim=(0.95, longest), ylim=ends)
-    label(axes, "return period, in observations", view.label)
+    axes.set(xlim=(0.95 * shortest, longest), ylim=ends)
+    label(axes, f"return period, in {'years' if rate else 'observations'}", view.label)
     legend(axes, loc="upper left")

@@ -120,6 +120,7 @@ def _cells(model: Model, dataset: Data) -> dict[str, Any]:
                 header: {
                     "levels": list(dataset.levels[header]),
                     "codes": columns[codes_of(header)].astype(int).tolist(),
+                    **_order(dataset, header),
                 }
                 for header in model.label_columns
             },
@@ -128,6 +129,12 @@ def _cells(model: Model, dataset: Data) -> dict[str, Any]:
             "frame": dataset.table.kind,
         }
     )
+
+
+def _order(dataset: Data, header: str) -> dict[str, list[str]]:
+    """The entry for an ordered categorical whose levels are not in its order."""
+    by_rank = [dataset.levels[header][at] for at in np.argsort(dataset.ranks(header))]
+    return {} if by_rank == list(dataset.levels[header]) else {"order": by_rank}
 
 
 def _dataset(data: Mapping[str, Any]) -> Data:
@@ -172,4 +179,6 @@ def _table_columns(
         stored[header] = Column()
         stored[header].numbers = Numbers(spread(columns.get(header, np.full(len(used), np.nan)), np.nan))
         stored[header].labels = spread(columns[codes_of(header)], -1.0).astype(np.intp), levels[header]
+        if "order" in data["labels"][header]:
+            stored[header].categories = tuple(map(str, data["labels"][header]["order"]))
     return stored

@@ -17,6 +17,7 @@ from thetahat.report import canvas
 from thetahat.report.planning_text import aim
 from thetahat.report.plot_numbers import record
 from thetahat.report.text import counted, model_title
+from thetahat.tables.data import ranks_in
 
 if TYPE_CHECKING:
     from thetahat.studies.design import Design
@@ -104,5 +105,6 @@ def _positions(design: Design, name: str, axis: Axis) -> Array:
     if isinstance(cells, np.ndarray):
         return cells
     labels, codes = np.unique([cell or "" for cell in cells], return_inverse=True)
-    canvas.categories(axis, labels.tolist())
-    return codes.astype(float)
+    ranks = ranks_in(labels.tolist(), design.setting.dataset.table.order(name))
+    canvas.categories(axis, labels[np.argsort(ranks)].tolist())
+    return np.asarray(ranks[codes], dtype=float)

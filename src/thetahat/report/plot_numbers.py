@@ -198,7 +198,7 @@ def _contours(lines: ContourSet) -> Iterator[_Part]:
 def _ranges(lines: LineCollection) -> _Part:
     """Straight segments, which are usually all upright or all level."""
     ends = np.array([np.asarray(path.vertices)[[0, -1]] for path in lines.get_paths()]).reshape(-1, 2, 2)
-    numbers = {}
+    numbers: dict[str, Any] = {}
     for key, (low, high) in zip("xy", ends.T, strict=True):
         is_one_place = np.array_equal(low, high, equal_nan=True)
         numbers |= {key: low} if is_one_place else {f"{key}_low": low, f"{key}_high": high}
@@ -216,7 +216,7 @@ def _bars(bars: BarContainer) -> _Part:
 
 def _cells(picture: QuadMesh | AxesImage) -> _Part:
     """The middle of each cell, and the value that its colour shows."""
-    values = np.ma.asarray(picture.get_array())
+    values: Any = np.ma.asarray(picture.get_array())
     if isinstance(picture, QuadMesh):
         corners = np.asarray(picture.get_coordinates())
         is_at_corners = values.size == corners[..., 0].size

@@ -149,7 +149,8 @@ def bands(
     for ends, name, alpha in ((curve.band, "the mean", 0.35), (curve.prediction_band, "a new value", 0.12)):
         if ends:
             entries.append((canvas.band(axes, curve.x, *ends, alpha=alpha), f"{100 * level:g} % for {name}"))
-    canvas.label(axes, view.x_label, view.y_label)
+    canvas.covariate_axis(axes, view.x_label, view.scale, np.append(curve.x, view.points.x if view.points else []))
+    canvas.label(axes, y=view.y_label)
     canvas.legend(axes, entries)
     return figure
 

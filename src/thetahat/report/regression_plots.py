@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter
 
 from thetahat.language.new_rows import positions
 from thetahat.numerics.arrays import Array, Index
 from thetahat.predict.views.covariates import CovariateView
-from thetahat.predict.views.empirical import is_multiplicative
 from thetahat.predict.views.plot_data import Series
 from thetahat.predict.views.regression import RegressionView
-from thetahat.report.canvas import DATA, GUIDE, MODEL, band, categories, colour, dots, label, legend, legible, log_axis
+from thetahat.predict.views.scales import is_straight_in_logarithm
+from thetahat.report.canvas import (
+    DATA,
+    GUIDE,
+    MODEL,
+    PALETTE,
+    band,
+    categories,
+    colour,
+    covariate_axis,
+    dots,
+    label,
+    legend,
+    legible,
+    log_axis,
+)
 from thetahat.report.plot_numbers import record
 
 _MOST_POINTS = 50_000
@@ -29,7 +42,7 @@ def _some(rows: Index) -> Index:
 
 def spread_positions(view: RegressionView, x: str, by: str | None) -> Array:
     """Each row's place along x. Rows of one label are spread out a little, and set aside by `by`."""
-    values = view.rows.columns[x]
+    values = view.places(x, view.rows.columns[x])
     if view.levels(x) is None:
         return values
     groups = view.groups(by)
@@ -41,21 +54,14 @@ def _aside(group: Any, count: int) -> Any:
     return 0.8 * ((group + 0.5) / count - 0.5)
 
 
-def x_axis(axes: Axes, view: CovariateView, x: str) -> None:
+def x_axis(axes: Axes, view: CovariateView, x: str, most_ticks: int = 12) -> None:
     """Name and scale the x axis for a covariate."""
-    values = view.rows.columns[x]
+    covariate_axis(axes, view.name(x), view.scale(x), view.rows.columns[x], most_ticks)
     if (levels := view.levels(x)) is not None:
-        categories(axes.xaxis, levels)
+        order = np.argsort(view.places(x, np.arange(len(levels), dtype=float)))
+        categories(axes.xaxis, [levels[code] for code in order])
         axes.set_xlim(-0.6, len(levels) - 0.4)
         axes.xaxis.grid(False)
-    elif is_multiplicative(values) and values.min() > 0:
-        log_axis(axes.xaxis, values.min(), values.max())
-    elif is_multiplicative(values):  # a dose of 0 has its place left of the logarithms
-        least = 10 ** np.floor(np.log10(values[values > 0].min()))
-        axes.set_xscale("symlog", linthresh=least, linscale=0.6)
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axes.set_xlim(-least / 3, 1.3 * values.max())
-    label(axes, view.name(x))
 
 
 def draw_points(
@@ -86,7 +92,7 @@ def draw_points(
         record(axes.vlines(x[seen], low, high, color, linewidth=0.7, alpha=0.6), f"± 1 sd{suffix}")
     if len(seen):
         keys.append((dots(axes, x[seen], data.low[seen], color), "data"))
-    hollow = {"markerfacecolor": "none", "markeredgewidth": 0.8}
+    hollow: dict[str, Any] = {"markerfacecolor": "none", "markeredgewidth": 0.8}
     for far, near, marker, name in ((data.high, data.low, "^", "at least"), (data.low, data.high, "v", "at most")):
         if len(open_ended := rows[np.isinf(far[rows])]):
             keys.append((dots(axes, x[open_ended], near[open_ended], color, marker=marker, **hollow), name))
@@ -104,6 +110,10 @@ def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mappi
     shown = shown[np.isfinite(shown)]
     room = np.ptp(shown) or abs(shown[0]) or 1.0
     window = shown.min() - room, shown.max() + room  # an open band runs off the picture
+    logged = shown.min() > 0 and all(is_straight_in_logarithm(view.scale(x), curve.x, curve.y) for curve in curves)
+    if logged:
+        window = shown.min() / 10, shown.max() * 10
+        log_axis(axes.yaxis, shown.min(), shown.max())
     several = len(curves) > 1
     groups = view.groups(by)
     keys = []
@@ -117,6 +127,8 @@ def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mappi
         if k == len(curves) - 1:
             keys += [(artist, f"{100 * level:g} % band for {name}") for artist, name in bands]
             keys += [key for key in points if not several or key[1] != "data"]
+    if not several:
+        keys += _components(axes, view.components(x, held))
     x_axis(axes, view, x)
     notes = [view.setting_text(key, held[key]) for key in rest]
     if view.new_groups:
@@ -130,6 +142,16 @@ def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mappi
         bottom, top = axes.get_ylim()
         axes.set_ylim(bottom, top + 0.08 * -(-len(keys) // 2) * (top - bottom))
         legend(axes, keys, loc="upper left", ncols=2)
+
+
+def _components(axes: Axes, components: Sequence[Series]) -> list[tuple[Artist, str]]:
+    """Dashed curves. Where there are too many to name, the legend has the first."""
+    keys: list[tuple[Artist, str]] = []
+    for k, part in enumerate(components):
+        color = colour(1 + k % (len(PALETTE) - 1))  # the first colour is the fit's
+        (line,) = axes.plot(part.x, part.y, "--", color=color, linewidth=1.2, zorder=3.9 - k / 100)
+        keys.append((record(line, part.name), part.name))
+    return keys if len(keys) < len(PALETTE) else keys[:1]
 
 
 def _line(
@@ -183,13 +205,13 @@ def draw_residuals(axes: Axes, view: RegressionView, level: float, x: str | None
     centre = view.centre()
     flat = x is None and not np.ptp(np.nan_to_num(centre)) > 0
     places = spread_positions(view, x, by) if x else np.arange(1.0, view.rows.size + 1) if flat else centre
-    splits = view.rows.columns[by][which] if by else np.zeros(len(which))
+    splits = view.groups(by)[which]
     record(axes.axhline(0, color=MODEL, linewidth=1), "zero")
     for height in (-2, 2):
         record(axes.axhline(height, color=GUIDE, linewidth=0.7, linestyle=":"), "± 2")
-    for k, value in enumerate(np.unique(splits)):
+    for k, value in enumerate(view.distinct(by) if by else [0.0]):
         for seen in (True, False):
-            at = _some(np.flatnonzero((splits == value) & (view.data.seen[which] == seen)))
+            at = _some(np.flatnonzero((splits == k) & (view.data.seen[which] == seen)))
             look: dict[str, Any] = {} if seen else {"markerfacecolor": "none", "markeredgewidth": 0.7}
             name = "residual" if seen else "randomised residual"
             if by:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from matplotlib.figure import Figure
 
 from thetahat.report import canvas
-from thetahat.report.fit_plots import plot_fit
+from thetahat.report.fit_plots import plot_fit, spelt_kind
 
 if TYPE_CHECKING:
     from thetahat.fitting.result import Fit
@@ -21,7 +21,7 @@ def plot_on_sample(fit: Fit, kind: str, **options: Any) -> Figure:
     figure = plot_fit(
         replace(fit, optimum=replace(fit.optimum, likelihood=likelihood), dataset=dataset), kind, **options
     )
-    if kind not in ("profile", "profiles"):  # these show no rows
+    if spelt_kind(kind) not in ("profile", "contour"):  # these show no rows
         axes = options.get("ax") or figure.axes[0]
         note = f"a random {dataset.rows.size:,} of {dataset.size:,} rows"
         axes.set_title(note, loc="right", fontsize=8, color=canvas.GUIDE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
@@ -33,6 +33,12 @@ def codes_of(header: str) -> str:
 def header_of(name: str) -> str:
     """The header of a column of the rows, whether it holds numbers or `codes_of` labels."""
     return name[1:-1] if name.startswith("[") and name.endswith("]") else name
+
+
+def ranks_in(labels: Sequence[str], order: Sequence[str]) -> Index:
+    """Each label's position once they are put in the given order. Those that it lacks follow, as they are."""
+    place = {label: at for at, label in enumerate(order)}
+    return np.argsort(np.argsort([place.get(label, len(place)) for label in labels], kind="stable"))
 
 
 class FrameSize(NamedTuple):
@@ -80,6 +86,11 @@ class Data:
     def original(self, row: int) -> int:
         """A row's position in the table."""
         return row if self.kept is None else int(self.kept[row])
+
+    def ranks(self, header: str) -> Index:
+        """Where each of a column's `levels` stands in a picture: in an ordered categorical's order, if it is one."""
+        order = self.table.order(header) if header in self.table.names else ()
+        return ranks_in(self.levels[header], order)
 
     def clusters(self, name: object) -> Index | None:
         """Each row's cluster, numbered from 0, given the name of their column. None for no name."""

@@ -63,7 +63,7 @@ def curves_by_group(
         raise FitError(f"{view.name(by)} makes the panels, so it cannot also be in x or at.")
     averaged = {key: code for key, code in view.new_groups.items() if not _is_settled_by(view, key, by)}
     has_latents = len(averaged) < len(view.new_groups)
-    values = np.unique(view.rows.columns[by])
+    values = view.distinct(by)
     members = [view.rows.columns[by] == value for value in values[:MOST_GROUPS]]
     grids = [view.grid(x, among) for among in members]
     settings: list[Setting] = [
@@ -76,8 +76,9 @@ def curves_by_group(
     panels = []
     for k, (among, grid) in enumerate(zip(members, grids, strict=True)):
         centre, low, high = found[k][0]
-        population = Series(grid, found[len(members) + k][0, 0]) if has_latents else None
-        curve = Series(grid, centre, (low, high))
+        places = view.places(x, grid)
+        population = Series(places, found[len(members) + k][0, 0]) if has_latents else None
+        curve = Series(places, centre, (low, high))
         panels.append(GroupPanel(view.setting_text(by, values[k]), np.flatnonzero(among), curve, population))
 
     notes = []

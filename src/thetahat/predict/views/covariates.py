@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from thetahat.engine.graph import column, column_names
+from thetahat.engine.graph import Expr, column, column_names
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError, suggestion
@@ -16,6 +16,7 @@ from thetahat.language.joins import recoded
 from thetahat.language.new_rows import covariates, new_rows
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.predict.views.empirical import is_multiplicative
+from thetahat.predict.views.scales import AxisScale, Spacing, entering_scale
 from thetahat.tables.data import Data, codes_of, header_of
 
 _POINTS = 240
@@ -70,6 +71,30 @@ class CovariateView(ABC):
     def levels(self, key: str) -> tuple[str, ...] | None:
         """The labels, if the key is that of a column of labels."""
         return next((labels for header, labels in self.dataset.levels.items() if codes_of(header) == key), None)
+
+    def places(self, key: str, values: Array) -> Array:
+        """Where values of a column lie along an axis. Labels lie at 0, 1, ..., in an ordered categorical's order."""
+        if self.levels(key) is None:
+            return values
+        return self.dataset.ranks(header_of(key))[values.astype(np.intp)].astype(float)
+
+    def distinct(self, key: str, among: Mask | None = None) -> Array:
+        """The values of a column, on all the rows or on some, in the order of their `places`."""
+        values = np.unique(self.rows.columns[key] if among is None else self.rows.columns[key][among])
+        return values[np.argsort(self.places(key, values))]
+
+    @property
+    def drawn(self) -> Sequence[Expr]:
+        """The expressions that shape what is drawn."""
+        return covariates([self.factor.marginal])
+
+    def scale(self, key: str) -> AxisScale:
+        """A column's axis: that of its logarithm or reciprocal if it enters so, or logarithmic if it is skewed."""
+        if self.is_discrete(key):
+            return AxisScale()
+        values = self.rows.columns[key]
+        scale = entering_scale(self.drawn, key, values)
+        return AxisScale(Spacing.LOGARITHMIC) if scale == AxisScale() and is_multiplicative(values) else scale
 
     def name(self, key: str) -> str:
         """A key as the user knows the column."""
@@ -131,14 +156,13 @@ class CovariateView(ABC):
 
     def grid(self, x: str, among: Mask | None = None) -> Array:
         """The values of a covariate at which to draw. They span those on all the rows, or on some."""
-        values = np.unique(self.rows.columns[x])
-        own = values if among is None else np.unique(self.rows.columns[x][among])
+        own = self.distinct(x, among)
         if self.is_discrete(x) or len(own) < 2:
             return own
-        if not is_multiplicative(values):
-            return np.linspace(own[0], own[-1], int(np.clip(2 * len(own), _POINTS, 1_000)))
-        least = own[own > 0][0]
-        return np.append(np.linspace(own[0], least, 20 * int(own[0] == 0), False), np.geomspace(least, own[-1], 220))
+        scale, count = self.scale(x), int(np.clip(2 * len(own), _POINTS, 1_000))
+        if scale.spacing is Spacing.LINEAR or own[0] + scale.shift > 0:
+            return scale.grid(own[0], own[-1], count)
+        return np.append(np.linspace(0, own[1], 20, endpoint=False), scale.grid(own[1], own[-1], count - 20))
 
     def value_text(self, key: str, value: float) -> str:
         """A value as the table has it."""

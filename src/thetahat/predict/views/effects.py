@@ -48,11 +48,16 @@ class LabelView(CovariateView):
     @property
     def outcomes(self) -> tuple[str, ...]:
         """The labels."""
-        return self.dataset.levels[header_of(self.factor.response.name)]
+        labels = self.dataset.levels[header_of(self.factor.response.name)]
+        return tuple(labels[code] for code in self._codes)
+
+    @property
+    def _codes(self) -> list[int]:
+        return list(np.argsort(self.dataset.ranks(header_of(self.factor.response.name))))
 
     def centres(self, rows: Rows, level: float) -> Array:
         predictor = FitPredictor(self.optimum, self.dataset, self.seed)
-        return np.array([predictor.category_band(self.which, k, rows, level) for k in range(len(self.outcomes))])
+        return np.array([predictor.category_band(self.which, k, rows, level) for k in self._codes])
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ def _values(view: CovariateView, key: str, given: Mapping[str, float]) -> list[f
     if key in given:
         return [given[key]]
     column = view.rows.columns[key]
-    values = np.unique(column)
+    values = view.distinct(key)
     if view.levels(key) is None and len(values) > _FEW_VALUES:
         values = np.unique(np.quantile(column, _QUANTILES, weights=view.rows.frequencies, method="inverted_cdf"))
     return list(values)
@@ -118,7 +123,7 @@ def _panel(view: CovariateView, layout: _PanelLayout, grids: list[Array], found:
     if view.is_discrete(layout.x):
         values = view.grid(layout.x)
         ticks = tuple(view.value_text(layout.x, value) for value in values)
-        grids = [np.searchsorted(values, grid).astype(float) for grid in grids]
+        grids = [np.flatnonzero(np.isin(values, grid)).astype(float) for grid in grids]
     curves = []
     for split, grid, outcomes in zip(layout.splits, grids, found, strict=True):
         names = view.outcomes if isinstance(view, LabelView) else [_text(view, split)]

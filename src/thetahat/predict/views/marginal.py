@@ -148,15 +148,26 @@ class MarginalView:
         linear_name, log_name, forward, back = _PAPERS[paper.standard]
         return Paper(log_name if paper.logarithmic else linear_name, paper.logarithmic, forward, back)
 
+    @cached_property
+    def bins(self) -> Histogram | None:
+        """The data as a histogram, if they came as one: in finite bins that do not overlap."""
+        if self.data.seen.any() or self.entry is not None or self.distribution.discrete:
+            return None
+        edges = np.unique([self.data.low, self.data.high])
+        overlap = np.searchsorted(edges, self.data.high) - np.searchsorted(edges, self.data.low) > 1
+        if not np.isfinite(edges).all() or overlap.any():
+            return None
+        return Histogram.of((self.data.low + self.data.high) / 2, edges, self.data.weights)
+
     def density(self) -> DensityPlot:
-        """The histogram of a complete sample. A hurdle's zeros have no density, so they are left out."""
+        """The histogram of a complete or binned sample. A hurdle's zeros have no density, so they are left out."""
         if self.distribution.discrete:
             return self._masses()
         values, weights = self.data.low, self.data.weights
         if self.distribution.is_semicontinuous and values.any():
             values, weights = values[values != 0], weights[values != 0]
-        logged = needs_log_scale(values)
-        bars = sample_histogram(np.log(values) if logged else values, weights, self.data.weights.sum())
+        logged = not self.bins and needs_log_scale(values)
+        bars = self.bins or sample_histogram(np.log(values) if logged else values, weights, self.data.weights.sum())
         margin = np.ptp(bars.edges) / 15
         grid = np.linspace(bars.edges[0] - margin, bars.edges[-1] + margin, 500)
         if logged:
@@ -176,7 +187,10 @@ class MarginalView:
         width = math.ceil((high - low + 1) / _MOST_BARS)
         edges = np.arange(low, high + width + 1, width) - 0.5
         bars = Histogram.of(values, edges, weights)
-        return DensityPlot(replace(bars, heights=bars.heights * width), self.bin_probabilities(edges))
+        fit = self.bin_probabilities(edges)
+        below = [weight * ops.exp(part.logcdf(_AT)) for weight, part in self.distribution.mixture_components()]
+        components = [Series(fit.x, np.diff(self._at(term, edges))) for term in below]
+        return DensityPlot(replace(bars, heights=bars.heights * width), fit, components)
 
     def bin_probabilities(self, edges: Array) -> Series:
         """The fitted probability of each bin, at its middle."""
@@ -234,12 +248,13 @@ class MarginalView:
         heights = np.linspace(low, high, 120)
         return replace(self.quantiles(paper.back(heights), level), x=heights), Series(paper.forward(p), points.x)
 
-    def return_levels(self, level: float) -> tuple[Series, Series]:
-        """The fitted quantiles and the data, each against its return period."""
+    def return_levels(self, level: float, rate: float = 1.0) -> tuple[Series, Series]:
+        """The fitted quantiles and the data, each against its return period, at `rate` observations a year."""
         points = self.steps.points()
-        longest = 10 ** max(2.5, np.ceil(np.log10(4 * self.data.weights.sum())))
+        longest = max(rate * 10 ** max(2.5, np.ceil(np.log10(4 * self.data.weights.sum() / rate))), 10)
         periods = 1 + np.geomspace(0.02, longest - 1, 150)
-        return replace(self.quantiles(1 - 1 / periods, level), x=periods), Series(1 / (1 - points.y), points.x)
+        fitted = replace(self.quantiles(1 - 1 / periods, level), x=periods / rate)
+        return fitted, Series(1 / (1 - points.y) / rate, points.x)
 
     def observed_tail(self, upper: bool) -> Series:
         """The estimated probability of each value or more, or of each value or less."""

@@ -19,7 +19,7 @@ from thetahat.numerics.arrays import Array
 from thetahat.predict.links import inner_part, outer_part
 from thetahat.predict.row_profiles import profile_rows
 from thetahat.predict.views.plot_data import LevelPlot, Series
-from thetahat.tables.data import header_of
+from thetahat.tables.data import Data, header_of
 
 _ROOTS = np.array([0.12, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0, 1.15, 1.3])  # as multiples of the cut-off
 
@@ -63,7 +63,7 @@ def profile_of(optimum: Optimum, expr: Expr, level: float) -> ProfilePlot:
     return ProfilePlot(profile, wald, z * z / 2, (bool(at_cutoff[0]), bool(at_cutoff[1])))
 
 
-def category_shares(optimum: Optimum, which: int) -> SharesPlot:
+def category_shares(optimum: Optimum, dataset: Data, which: int) -> SharesPlot:
     """The shares of a response that is a label, or a column of a vector."""
     likelihood = optimum.likelihood
     factor = likelihood.observations[which]
@@ -90,7 +90,9 @@ def category_shares(optimum: Optimum, which: int) -> SharesPlot:
     else:
         raise FitError('"shares" is the only plot for a vector of columns, and needs a model without latents.')
     fitted = by_row @ rows.frequencies
-    return SharesPlot(name, labels, observed / observed.sum(), fitted / observed.sum())
+    order = np.argsort(dataset.ranks(header_of(factor.response.name))) if categories else np.arange(len(labels))
+    total = observed.sum()
+    return SharesPlot(name, tuple(labels[at] for at in order), observed[order] / total, fitted[order] / total)
 
 
 def latent_levels(latent: Parameter, found: Mapping[str, tuple[float, float]]) -> LevelPlot:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from thetahat.numerics.arrays import Array
+from thetahat.predict.views.scales import AxisScale
 
 #: The lower and the upper limit at each point.
 Limits = tuple[Array, Array]
@@ -51,6 +52,7 @@ class CurvePlot:
     points: Series | None = None
     histogram: Histogram | None = None
     note: str = ""
+    scale: AxisScale = field(default_factory=AxisScale)
 
 
 @dataclass(frozen=True)

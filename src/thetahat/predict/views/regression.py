@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import ONE, Expr, column, column_names, constant
+from thetahat.engine.graph import ONE, Expr, column, column_names, constant, walk
 from thetahat.engine.interpreter import on_rows
+from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.engine.whole_table import UnplacedRowsError
@@ -22,6 +23,7 @@ from thetahat.likelihood.ranks import on_turn
 from thetahat.numerics.arrays import Array, Index
 from thetahat.predict.factor_bands import FactorBands
 from thetahat.predict.from_fit import FitPredictor, latent_estimates
+from thetahat.predict.views.components import peak_components
 from thetahat.predict.views.covariates import CovariateView
 from thetahat.predict.views.empirical import Recorded, order_statistic_band, thinned
 from thetahat.predict.views.plot_data import Series
@@ -53,7 +55,7 @@ class RegressionView(CovariateView):
             self.data = replace(recorded, low=recorded.low / size, high=recorded.high / size)
         held = covariates([replace(self.factor, distribution=self._shown)])
         varying = [name for name in column_names(held) if name in self.covariates]
-        moving = column_names([self._shown.quantile(constant(0.5)) if self._no_mean else self._shown.mean()])
+        moving = column_names([self._centre])
         uncertain = column_names(expr for expr in held if expr.has_parameters)
         #: The columns that move the centre, or failing that any uncertain argument.
         self.covariates = [n for n in varying if n in moving] or [n for n in varying if n in uncertain]
@@ -85,6 +87,16 @@ class RegressionView(CovariateView):
     def _no_mean(self) -> bool:
         return not np.isfinite(self._values(self._shown.mean())).any()
 
+    @cached_property
+    def _centre(self) -> Expr:
+        return self._shown.quantile(constant(0.5)) if self._no_mean else self._shown.mean()
+
+    @property
+    def drawn(self) -> Sequence[Expr]:
+        """The arguments on which the centre depends. The centre itself may hide them in an integral."""
+        reached = set(walk([self._centre]))
+        return [expr for expr in super().drawn if expr in reached] or [self._centre]
+
     @property
     def centre_name(self) -> str:
         """What the centre is called: "mean", or "median" for a family that has no mean."""
@@ -92,7 +104,7 @@ class RegressionView(CovariateView):
 
     def centre(self, rows: Rows | None = None) -> Array:
         """The fitted mean or median, by default on the fitted rows."""
-        return self._values(self._shown.quantile(constant(0.5)) if self._no_mean else self._shown.mean(), rows)
+        return self._values(self._centre, rows)
 
     @cached_property
     def residuals(self) -> tuple[Index, Array]:
@@ -160,7 +172,9 @@ class RegressionView(CovariateView):
 
     def groups(self, by: str | None) -> Index:
         """For each row, the position of its curve."""
-        return np.unique(self.rows.columns[by], return_inverse=True)[1] if by else np.zeros(self.rows.size, np.intp)
+        if by is None:
+            return np.zeros(self.rows.size, np.intp)
+        return np.unique(self.places(by, self.rows.columns[by]), return_inverse=True)[1]
 
     def centres(self, rows: Rows, level: float) -> Array:
         if self._has_factor_bands:
@@ -173,16 +187,30 @@ class RegressionView(CovariateView):
 
     def curves(self, x: str, by: str | None, held: Mapping[str, float], level: float) -> list[Series]:
         """The fitted centre along x, for each value of `by`. With latents it is that of a new group."""
-        values = np.unique(self.rows.columns[by]) if by else np.empty(0)
+        values = self.distinct(by) if by else np.empty(0)
         settings = [{**held, by: value} for value in values] if by else [held]
         try:
             curves = [self._curve(x, setting, level) for setting in settings]
         except UnplacedRowsError:  # a convolution has no values between its rows
             self.follows_rows = True
             curves = self._curves_at_rows(x, by, level)
+        curves = [replace(curve, x=self.places(x, curve.x)) for curve in curves]
         if by is None:
             return curves
         return [replace(curve, name=self.setting_text(by, v)) for curve, v in zip(curves, values, strict=True)]
+
+    def components(self, x: str, held: Mapping[str, float]) -> list[Series]:
+        """Along x: the mean of each component of a mixture, or else the peaks of the curve and their background."""
+        likelihood = self.optimum.likelihood
+        if self.is_discrete(x) or not likelihood.factorises or needs_all_rows([self._centre]):
+            return []
+        grid, rows = self._grid_rows(x, held)
+        parts = [part.mean() for _, part in self._shown.mixture_components()]
+        if sum(part.has_parameters for part in parts) > 1:  # a mass at 0 is no curve
+            return [Series(grid, self._values(part, rows), name=f"component {k}") for k, part in enumerate(parts, 1)]
+        if likelihood.model.predictors:  # the terms of a spline look like peaks
+            return []
+        return peak_components(self._centre, grid, lambda expr: self._values(expr, rows))
 
     def _curves_at_rows(self, x: str, by: str | None, level: float) -> list[Series]:
         whole = self._along(self.rows.columns[x], self.rows, level)
@@ -195,9 +223,12 @@ class RegressionView(CovariateView):
         return curves
 
     def _curve(self, x: str, held: Mapping[str, float], level: float) -> Series:
+        return self._along(*self._grid_rows(x, held), level)
+
+    def _grid_rows(self, x: str, held: Mapping[str, float]) -> tuple[Array, Rows]:
         grid = self.grid(x)
         columns = {key: np.full(len(grid), value) for key, value in held.items()}
-        return self._along(grid, Rows(len(grid), columns | {x: grid}), level)
+        return grid, Rows(len(grid), columns | {x: grid})
 
     def _along(self, grid: Array, rows: Rows, level: float) -> Series:
         if not self._has_factor_bands:
