@@ -6,7 +6,7 @@ so substitution, hoisting and the chain rule treat it like any other. The body i
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -41,7 +41,7 @@ def blank(position: int) -> Expr:
     return parameter(f"@{position}")
 
 
-def dependents(roots: Sequence[Expr], leaves: Sequence[Expr]) -> dict[Expr, None]:
+def dependents(roots: Sequence[Expr], leaves: Collection[Expr]) -> dict[Expr, None]:
     """The nodes under `roots` that depend on any of the leaves, arguments first."""
     found: dict[Expr, None] = {}
     for node in walk(roots, stop=leaves):

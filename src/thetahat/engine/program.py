@@ -111,7 +111,7 @@ class Program:
 def _compile(outputs: Sequence[Expr], layout: Mapping[str, int], summed: bool, guarded: bool) -> Kernel | None:
     from thetahat.engine.kernel.plan import plan
 
-    if (planned := plan(outputs, summed)) is None or not _can_compile():
+    if (planned := plan(outputs, summed)) is None or not can_compile():
         return None
     from thetahat.engine.kernel.run import Kernel
 
@@ -119,7 +119,7 @@ def _compile(outputs: Sequence[Expr], layout: Mapping[str, int], summed: bool, g
 
 
 @cache
-def _can_compile() -> bool:
+def can_compile() -> bool:
     """False where llvmlite is absent, its library does not load, or the system would not run the code."""
     try:
         from thetahat.engine.kernel import jit

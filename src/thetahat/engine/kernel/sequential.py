@@ -1,0 +1,215 @@
+"""A `Sweep` as one compiled function: a loop over problems around a loop over rows, with the states in registers.
+
+    kernel(scalars, table, stored, sums, problems, size, first, last)
+
+The first four arguments are contiguous NumPy arrays, and the call is made as in `loop`. `scalars` has a row for each
+problem. `table` holds an address for each stream, and the stride from one problem's rows to the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from thetahat.engine.graph import CONSTANT, ZERO, Expr, walk
+from thetahat.engine.implicit import compute, dependents
+from thetahat.engine.interpreter import plain_products
+from thetahat.engine.kernel import jit
+from thetahat.engine.kernel.code import Code, Value
+from thetahat.engine.kernel.forms import form
+from thetahat.engine.kernel.library import python_function
+from thetahat.engine.threads import share
+from thetahat.numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from thetahat.engine.sweep import Sweep
+
+#: Rows × nodes in one call. A thread is worth that much work, and Ctrl-C is seen after it.
+_PIECE = 4_000_000
+_ARRAY_DATA = object.__basicsize__ // 8
+
+
+def compiled(sweep: Sweep) -> SequentialKernel | None:
+    """The kernel of a sweep, or None if an operation on its states has no compiled form."""
+    uncompiled = [node for node in sweep.nodes() if node.args and form(node) is None]
+    if not dependents(sweep.roots, dict.fromkeys(sweep.states)).keys().isdisjoint(uncompiled):
+        return None
+    return SequentialKernel(sweep, uncompiled)
+
+
+class SequentialKernel:
+    """The `extras` are free of the states and have no compiled form, so NumPy computes them beforehand."""
+
+    def __init__(self, sweep: Sweep, extras: Sequence[Expr]) -> None:
+        self._sweep, self._extras = sweep, extras
+        by_row = dependents(extras, dict.fromkeys(sweep.streams))
+        self._scalars = [*sweep.scalars, *(node for node in extras if node not in by_row)]
+        self._streams = [*sweep.streams, *(node for node in extras if node in by_row)]
+        self._work = len(sweep.nodes(extras)) + 1
+        self._functions: dict[bool, Callable[..., int]] = {}
+
+    def run(self, given: Mapping[Expr, Any], problems: int, size: int, plain: bool) -> tuple[Array, Array]:
+        """As `Sweep.__call__`."""
+        if self._extras:
+            given = {**given, **dict(zip(self._extras, compute(self._extras, given), strict=True))}
+        scalars = np.empty((problems, len(self._scalars)))
+        for k, node in enumerate(self._scalars):
+            scalars[:, k : k + 1] = given[node]
+        streams = [_stream(given[node], problems, size) for node in self._streams]
+        table = np.array([(x.ctypes.data, size if len(x) > 1 else 0) for x in streams], dtype=np.int64)
+        stored = np.empty((len(self._sweep.stored), problems, size))
+        sums = np.empty((problems, len(self._sweep.summed)))
+        function = self._function(plain)
+        step = max(1, _PIECE // (size * self._work))
+
+        def piece(first: int) -> None:
+            function(scalars, table, stored, sums, problems, size, first, min(first + step, problems))
+
+        if step >= problems:
+            piece(0)
+        else:
+            share(piece, range(0, problems, step))
+        return stored, sums
+
+    def _function(self, plain: bool) -> Callable[..., int]:
+        if plain not in self._functions:
+            code = Code(jit.has_fma())
+            products = plain_products(self._sweep.roots) if plain else set()
+            _SequentialLoop(code, self._sweep, self._scalars, self._streams, products)
+            head = "define ptr @kernel(ptr %self, ptr %args, i64 %count) nounwind {"
+            weights = '!0 = !{!"branch_weights", i32 1, i32 1000}'
+            self._functions[plain] = jit.build("\n".join([head, *code.lines, "}", *sorted(code.declarations), weights]))
+        return self._functions[plain]
+
+
+def _stream(values: Any, problems: int, size: int) -> Array:
+    """Contiguous, with one row of `size` values, or one for each problem. The kernel trusts that."""
+    array = np.atleast_2d(values)
+    shape = (1 if len(array) == 1 else problems), size
+    return np.require(array if array.shape == shape else np.broadcast_to(array, shape), np.float64, ["C", "A"])
+
+
+class _SequentialLoop:
+    """Writes the function into `code` as it is made."""
+
+    def __init__(
+        self, code: Code, sweep: Sweep, scalars: Sequence[Expr], streams: Sequence[Expr], plain: Collection[Expr]
+    ) -> None:
+        self.code, self.sweep, self.plain = code, sweep, plain
+        self.known: dict[Expr, Value] = {}
+        self._open_problem(scalars, streams)
+        varying = dependents(sweep.roots, dict.fromkeys([*sweep.states, *streams]))
+        self._values(node for node in sweep.nodes([*scalars, *streams]) if node not in varying)
+        self._close_problem(self._rows())
+
+    def _integer(self, text: str) -> Value:
+        return Value(self.code, text, 1, "i64")
+
+    def _at(self, pointer: str, index: Value | int) -> str:
+        return self.code.let(f"getelementptr double, ptr {pointer}, {self._integer('').like(index)}")
+
+    def _load(self, pointer: str, index: Value | int, element: str = "double") -> Value:
+        return Value(self.code, self.code.let(f"load {element}, ptr {self._at(pointer, index)}"), 1, element)
+
+    def _values(self, roots: Iterable[Expr]) -> list[Value]:
+        roots, known = list(roots), self.known
+        for node in walk(roots, stop=known):
+            if node in known:
+                continue
+            if node.op is CONSTANT:
+                known[node] = Value(self.code, "", 1).like(node.number)
+            elif node in self.plain:
+                known[node] = known[node.args[0]] * known[node.args[1]]
+            else:
+                found = form(node)
+                assert found is not None
+                known[node] = found.write(*(known[arg] for arg in node.args))
+        return [known[root] for root in roots]
+
+    def _open_problem(self, scalars: Sequence[Expr], streams: Sequence[Expr]) -> None:
+        code = self.code
+        code.begin("entry")
+        args = [self._load("%args", k, "ptr") for k in range(8)]
+        inputs, table, self.stored, self.sums = (self._load(array.text, _ARRAY_DATA, "ptr").text for array in args[:4])
+        for name, number in zip(("problems", "size", "first", "last"), args[4:], strict=True):
+            code.write(f"%{name} = {python_function('i64', 'PyLong_AsLongLong', str(number))}")
+        code.write(f"%thread = {python_function('ptr', 'PyEval_SaveThread')}", "br label %problem")
+        code.begin("problem")
+        code.write("%i = phi i64 [%first, %entry], [%i.next, %problem.end]")
+        self.problem = self._integer("%i")
+        own = self._at(inputs, self.problem * len(scalars))
+        self.known |= {node: self._load(own, k) for k, node in enumerate(scalars)}
+        self.streams = {
+            node: self._at(self._load(table, 2 * k, "ptr").text, self.problem * self._load(table, 2 * k + 1, "i64"))
+            for k, node in enumerate(streams)
+        }
+
+    def _close_problem(self, sums: Sequence[Value]) -> None:
+        code = self.code
+        own = self._at(self.sums, self.problem * len(sums))
+        for k, total in enumerate(sums):
+            code.write(f"store {total}, ptr {self._at(own, k)}")
+        code.write("br label %problem.end")
+        code.begin("problem.end")
+        code.write("%i.next = add i64 %i, 1", "%more = icmp slt i64 %i.next, %last")
+        code.write("br i1 %more, label %problem, label %exit")
+        code.begin("exit")
+        code.write(python_function("void", "PyEval_RestoreThread", "ptr %thread"))
+        code.write(f"%result = {python_function('ptr', 'PyLong_FromLongLong', 'i64 0')}", "ret ptr %result")
+
+    def _rows(self) -> list[Value]:
+        """The loop over the rows. Gives the sums."""
+        code, sweep = self.code, self.sweep
+        size, step = self._integer("%size"), self._integer("%step")
+        stride = self._integer("%problems") * size
+        outputs = [self._at(self.stored, stride * k + self.problem * size) for k in range(len(sweep.stored))]
+        states = [Value(code, f"%state{k}", 1) for k in range(len(sweep.recursions))]
+        sums = [Value(code, f"%sum{k}", 1) for k in range(len(sweep.summed))]
+        code.write("br label %rows.before")
+        code.begin("rows.before")
+        code.write("br label %rows")
+        code.begin("rows")
+        code.write("%step = phi i64 [0, %rows.before], [%step.next, %rows.end]")
+        code.write(*(f"{x.text} = phi double [0.0, %rows.before], [{x.text}.next, %rows.end]" for x in states + sums))
+        row = size - step - 1 if sweep.backward else step
+        self.known |= {node: self._load(pointer, row) for node, pointer in self.streams.items()}
+
+        restarts = self._values([sweep.restarts])[0].compare("une", 0) | step.compare("eq", 0)
+        firsts = [recursion.first for recursion in sweep.recursions]
+        current = self._if("restart", restarts, states, lambda: self._values(firsts))
+        self.known |= zip(sweep.states, current, strict=True)
+        for pointer, term in zip(outputs, sweep.stored, strict=True):
+            code.write(f"store {self._values([term])[0]}, ptr {self._at(pointer, row)}")
+        nexts = self._values(recursion.next for recursion in sweep.recursions)
+        totals = [self._plus(total, term) for total, term in zip(sums, sweep.summed, strict=True)]
+        if sweep.rare:
+            rarely, usual = self._values([sweep.rarely])[0].compare("une", 0), totals
+            totals = self._if("rare", rarely, usual, lambda: list(map(self._plus, usual, sweep.rare)))
+
+        for carried, value in zip(states + sums, nexts + totals, strict=True):
+            code.write(f"{carried.text}.next = bitcast {value} to double")
+        code.write("br label %rows.end")
+        code.begin("rows.end")
+        code.write("%step.next = add i64 %step, 1", "%left = icmp slt i64 %step.next, %size")
+        code.write("br i1 %left, label %rows, label %epilogue")
+        code.begin("epilogue")
+        return [Value(code, f"{total.text}.next", 1) for total in sums]
+
+    def _plus(self, total: Value, term: Expr) -> Value:
+        return total if term is ZERO else total + self._values([term])[0]
+
+    def _if(self, label: str, condition: Value, usual: list[Value], write: Callable[[], list[Value]]) -> list[Value]:
+        """What `write` computes where a condition holds, which is seldom, and elsewhere the usual values."""
+        code, known, before = self.code, self.known.copy(), self.code.block
+        code.write(f"br i1 {condition.text}, label %{label}, label %{label}.end, !prof !0")
+        code.begin(label)
+        with code.apart():
+            changed = write()
+        inside, self.known = code.block, known
+        code.write(f"br label %{label}.end")
+        code.begin(f"{label}.end")
+        for k, (old, new) in enumerate(zip(usual, changed, strict=True)):
+            code.write(f"%{label}{k} = phi double [{old.text}, %{before}], [{new.text}, %{inside}]")
+        return [Value(code, f"%{label}{k}", 1) for k in range(len(usual))]
