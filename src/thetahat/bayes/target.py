@@ -181,7 +181,9 @@ class _ImplicitLikelihood:
     def derivatives(self, theta: Array, dataset_index: Index, order: int) -> tuple[Array, ...]:
         if order == 0:
             return (self._likelihood.value(theta, dataset_index),)
-        return self._likelihood.value_grad_hess(theta, dataset_index)[: order + 1]
+        if order == 1:
+            return self._likelihood.value_grad(theta, dataset_index)
+        return self._likelihood.value_grad_hess(theta, dataset_index)
 
 
 def _merged(pieces: Sequence[Piece]) -> list[Piece]:

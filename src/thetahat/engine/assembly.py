@@ -166,7 +166,7 @@ class HessianAssembler:
 def _entries(value: Expr, squared: Expr | None, variables: list[Expr]) -> _Entries:
     """One row's gradient and matrix."""
     if squared is None:
-        slopes, bends = hessian(_unguarded(value), variables)
+        slopes, bends = hessian(unguarded(value), variables)
         pairs = {key: -bend for key, bend in bends.items()}
     else:
         slopes = gradient(value, variables)
@@ -182,7 +182,7 @@ def _sum_by_position(positions: Index, values: Array, size: int) -> Array:
     return np.bincount(flat, values.ravel(), count * size).reshape(count, size).astype(float, copy=False)
 
 
-def _unguarded(value: Expr) -> Expr:
+def unguarded(value: Expr) -> Expr:
     """The value without the conditions that make it -inf. Where one fails, nobody reads the derivatives."""
     while value.op is where and value.args[2].number == -math.inf:
         value = value.args[1]

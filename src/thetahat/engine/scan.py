@@ -23,8 +23,6 @@ from thetahat.engine.ops import times
 from thetahat.engine.sweep import Recursion, Sweep
 from thetahat.numerics.arrays import Array
 
-__all__ = ["Opened", "Recursion", "has_scans", "inputs_of", "needed_by", "new_state", "opened", "scan", "sensitivities"]
-
 
 def new_state() -> Expr:
     """A leaf for a state. It varies by row, as a column does."""
@@ -36,13 +34,13 @@ def scan(recursions: Sequence[Recursion], starts: Expr) -> dict[Expr, Expr]:
 
     An element of a parameter vector that a column chooses must be the same all along a series.
     """
-    inner = opened(_bodies(recursions))
+    inner = opened(bodies_of(recursions))
     own = [Recursion(each.state, *inner.roots[2 * k : 2 * k + 2]) for k, each in enumerate(recursions)]
     every = [*own, *inner.recursions]
     states = {each.state: _state(k) for k, each in enumerate(every)}
-    args = [starts, *inputs_of(_bodies(every), states)]
+    args = [starts, *inputs_of(bodies_of(every), states)]
     blanks = {arg: blank(i) for i, arg in enumerate(args) if arg.op is not CONSTANT}
-    bodies = substitute(_bodies(every), states | blanks)
+    bodies = substitute(bodies_of(every), states | blanks)
     varying = tuple(i for i, arg in enumerate(args) if arg.has_parameters)
     system = _System(tuple(bodies[::2]), tuple(bodies[1::2]), len(args), varying)
     return {each.state: _primitive(system, k)(*args) for k, each in enumerate(own)}
@@ -123,7 +121,8 @@ def sensitivities(recursions: Sequence[Recursion], variables: Sequence[Expr]) ->
     return found
 
 
-def _bodies(recursions: Iterable[Recursion]) -> list[Expr]:
+def bodies_of(recursions: Iterable[Recursion]) -> list[Expr]:
+    """The first and the next value of each recursion in turn."""
     return [body for recursion in recursions for body in (recursion.first, recursion.next)]
 
 
@@ -150,7 +149,7 @@ def _with_sensitivities(system: _System) -> tuple[_System, dict[tuple[int, int],
     """The system with its states' derivatives as further states, and (state, argument) -> the position of each."""
     found = sensitivities(system.recursions, [blank(i) for i in system.varying])
     every = [*system.recursions, *found.values()]
-    bodies = substitute(_bodies(every), {each.state: _state(k) for k, each in enumerate(every)})
+    bodies = substitute(bodies_of(every), {each.state: _state(k) for k, each in enumerate(every)})
     places = {(k, system.varying[i]): len(system.firsts) + at for at, (k, i) in enumerate(found)}
     return _System(tuple(bodies[::2]), tuple(bodies[1::2]), system.arity, system.varying), places
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from thetahat.estimate.multistart import SAMPLE_ROWS, Multistart
 from thetahat.estimate.optimum import Optimum
+from thetahat.estimate.recursions import search_recursions
 from thetahat.estimate.starts.candidates import StartCandidates, behind_link, is_bare, is_linear
 from thetahat.estimate.starts.given import with_start
 from thetahat.estimate.tally import SAME_MAXIMUM, SearchResult, Starts, best_maxima, best_of_each
@@ -56,6 +57,10 @@ def counted_search(
     thorough: bool = False,
 ) -> SearchResult:
     """As `search`, with the count of the starts."""
+    if likelihood.stepwise is not None:
+        if likelihood.pilot() is not None:
+            return search_recursions(likelihood, rng, start or {}, thorough)
+        likelihood = likelihood.stepwise  # with lags of columns alone, it is a regression
     if (pilot := likelihood.pilot()) is not None:
         return _search_from_pilot(likelihood, pilot, rng, start or {}, thorough)
     multistart = Multistart(likelihood, rng, is_unimodal(likelihood), family_start_count(likelihood), thorough)

@@ -13,6 +13,7 @@ from thetahat.language.linear.formula import Role
 from thetahat.language.linear.statements import FormulaFinder, coefficients_index, parameter_names, refuse_notation
 from thetahat.language.multi_normal import MATRIX, describes_latents, is_multi_normal
 from thetahat.language.ordinal import check_cuts_name, cuts_index, cuts_name, is_ordinal
+from thetahat.language.series import Series
 from thetahat.language.statements import CONSTANTS, Statements, index_parts, references
 from thetahat.language.syntax import Node
 from thetahat.language.vocabulary import (
@@ -96,7 +97,7 @@ class _Binder(Statements):
         self._replace_statements(self.finder.rewrite(self.statements))
         refuse_notation(self.statements, text)
         self.joins: dict[str, Join] = {}
-        roots = [s.children[1] if s.kind == "assign" else s for s in self.statements if s.kind != "data"]
+        roots = [s.children[1] if s.kind == "assign" else s for s in self.statements if s.kind not in ("data", "order")]
         self.nodes = [node for root in roots for node in root.walk()]
         self.names = [name for root in roots for name in references(root)]
         self.columns: dict[str, str] = {}
@@ -107,6 +108,7 @@ class _Binder(Statements):
 
     def binding(self) -> Binding:
         self._bind_responses()
+        series = self._bind_order()
         self._bind_vectors()
         covariances, elements = self._bind_covariances()
         self._bind_formulas()
@@ -123,6 +125,7 @@ class _Binder(Statements):
         not_numbers = {*as_labels, *self._summarised_labels()}
         indices = [header for headers in self.indexed.values() for header in headers if header in self.columns.values()]
         indices += [header for join in self.joins.values() for header in join.headers]
+        indices += series.by if series else ()
         bin_ends = [end for call in self._calls("between") for end in call.children]
         limits = [limit for call in self._calls("truncated") for limit in call.children[1:]]
         groups = {s: group for s, group in self.vector_responses.items() if vector_family(s).event is not Event.LABEL}
@@ -150,6 +153,7 @@ class _Binder(Statements):
             optional=self._only_within(joint).difference(self._headers(bare)),
             joins=self.joins,
             averages=self.averages,
+            series=series,
             formulas=self.finder.formulas,
             table_headers=self.table_headers,
             reserved=self.reserved,
@@ -182,6 +186,15 @@ class _Binder(Statements):
         for name in self.required() + quoted + self.dates.found:
             hint = " The left of ~ holds data alone: parameters go on the right." if name in in_formula else ""
             self._require(name, hint)
+
+    def _bind_order(self) -> Series | None:
+        names = [name for statement in self.of("order") for name in statement.children]
+        for name in names:
+            self._require(name, " To keep the rows as they stand, add a column that numbers them.")
+        headers = self._headers(names)
+        if len(set(headers)) < len(headers):
+            raise self.error("order names a column twice.", names[-1])
+        return Series(headers[0], tuple(headers[1:])) if names else None
 
     def _bind_vectors(self) -> None:
         """Bind the columns that vector families describe. They index a name that is the family's only argument."""

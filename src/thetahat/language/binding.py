@@ -10,6 +10,7 @@ from thetahat.language.linear.smooths import SmoothBasis
 from thetahat.language.linear.splines import Knots
 from thetahat.language.multi_normal import describes_latents
 from thetahat.language.parameter import Parameter
+from thetahat.language.series import Series
 from thetahat.language.statements import dependencies
 from thetahat.language.syntax import Node
 from thetahat.numerics.arrays import Array
@@ -63,6 +64,8 @@ class Binding:
     joins: dict[str, Join] = field(default_factory=dict)
     #: Whether the text calls the built-in average, which reads the rows.
     averages: bool = False
+    #: What the `order` statement says, if there is one.
+    series: Series | None = None
     #: Each call of linear; the table's headers and those reserved, on which a dot depends; and the headers that stand
     #: alone in a formula, those of them that hold text, and all that are factors there.
     formulas: dict[Node, Formula] = field(default_factory=dict)

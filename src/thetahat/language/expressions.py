@@ -21,11 +21,12 @@ from thetahat.language.binding import AVERAGE, ROW, Binding
 from thetahat.language.dates import at_date, converted
 from thetahat.language.factor import Factor, Recording
 from thetahat.language.functions import Functions, apply
+from thetahat.language.lags import Recursions, lag
 from thetahat.language.linear.coding import find_level, level_text
 from thetahat.language.linear.expansion import Expander
 from thetahat.language.linear.predictor import LinearPredictor
 from thetahat.language.own_families import own_families
-from thetahat.language.statements import CONSTANTS, index_parts
+from thetahat.language.statements import CONSTANTS, LAG, index_parts
 from thetahat.language.syntax import Node, parse
 from thetahat.language.vocabulary import is_family
 from thetahat.tables.data import Levels, codes_of
@@ -122,6 +123,8 @@ class ExpressionReader(ABC):
     predictors: dict[str, LinearPredictor] = field(default_factory=dict)
     #: What average(...) runs over.
     rows: Rows | None = field(default=None, kw_only=True)
+    #: The states that the statements read so far have declared.
+    recursions: Recursions = field(default_factory=Recursions, kw_only=True)
 
     @abstractmethod
     def factors(self, statement: Node) -> list[Factor]:
@@ -147,7 +150,7 @@ class ExpressionReader(ABC):
     def expression(self, text: str) -> Expr:
         """The graph of another text, which is one expression in the model's names."""
         statements = parse(text)
-        if len(statements) != 1 or statements[0].kind in ("follows", "latent", "data", "assign"):
+        if len(statements) != 1 or statements[0].kind in ("follows", "latent", "data", "order", "assign"):
             raise ModelError(f"Expected one name or expression, not {text!r}.")
         return self.read(statements[0], text)
 
@@ -345,6 +348,8 @@ class ExpressionReader(ABC):
             return self._user_function(node, ordered, named)
         if name in _SUMMARIES:
             return self._summary(node, ordered, named)
+        if name == LAG:
+            return lag(self, node)
         if name == AVERAGE:
             return self._average(node, ordered, named)
         if name in UNITS:
@@ -369,7 +374,7 @@ class ExpressionReader(ABC):
             return f"{name}(...) stands alone on the left of ~. For a mix of them, use between(lo, hi)."
         if name in _INSTEAD and name not in self.binding.unknowns:
             return f"There is no function {name}. Write {_INSTEAD[name]}. A product needs a *."
-        return f"There is no function {name}.{suggestion(name, [*BUILT_IN, AVERAGE, *self.functions])} {_NOT_A_CALL}"
+        return f"There is no function {name}.{suggestion(name, [*BUILT_IN, AVERAGE, LAG, *self.functions])} {_NOT_A_CALL}"
 
     def _user_function(self, node: Node, ordered: list[Node], named: dict[str, Node]) -> Expr:
         args = [self.expr(argument) for argument in ordered]

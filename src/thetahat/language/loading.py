@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import or_
 
@@ -13,6 +13,7 @@ from thetahat.errors import DataError, listing
 from thetahat.language.binding import ROW, Binding
 from thetahat.language.joins import recoded
 from thetahat.language.known_covariance import matrix_columns
+from thetahat.language.ordering import ordering
 from thetahat.language.ordinal import ordered_levels
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
@@ -24,8 +25,17 @@ from thetahat.tables.dates import with_converted
 _ROUNDING = 0.025
 
 
-def load(binding: Binding, table: Table, weights: str | None = None, source: Mapping[str, str] | None = None) -> Data:
-    """Read the columns that a model uses. `source` renames: header in the binding -> header in the table."""
+def load(
+    binding: Binding,
+    table: Table,
+    weights: str | None = None,
+    source: Mapping[str, str] | None = None,
+    apart: Sequence[str] = (),
+) -> Data:
+    """Read the columns that a model uses. `source` renames: header in the binding -> header in the table.
+
+    If the model has an order, these are its `steps`, and no series spans two labels of a column in `apart`.
+    """
     source = source or {}
     table = with_converted(table, binding.numeric + binding.labelled)
     numbers = {header: _numbers(table, source.get(header, header)) for header in binding.numeric}
@@ -38,9 +48,17 @@ def load(binding: Binding, table: Table, weights: str | None = None, source: Map
         raise no_rows_left(holes, bool(missing.all()))
 
     kept = np.flatnonzero(~unused) if unused.any() else None
+    hidden: dict[str, Array] = {}
+    dropped = int(np.count_nonzero(missing))
+    if binding.series is not None:
+        if weights is not None:
+            raise DataError("Weights say how often a row occurred, but each step of a series occurs once.", weights)
+        kept, hidden = ordering(binding.series, table, apart)
+        counts = (~missing).astype(float) if missing[kept].any() else None
+        dropped = table.size - len(kept)
     chosen = slice(None) if kept is None else kept
     size = table.size if kept is None else len(kept)
-    columns = {header: np.ascontiguousarray(values[chosen]) for header, values in numbers.items()}
+    columns = {header: np.ascontiguousarray(values[chosen]) for header, values in numbers.items()} | hidden
     present = {header: _occurring(codes[chosen], names) for header, (codes, names) in labels.items()}
     for header, named in binding.categories.items():  # a weight of 0 is a category with no counts
         codes, names = labels[header]
@@ -60,7 +78,7 @@ def load(binding: Binding, table: Table, weights: str | None = None, source: Map
         columns[codes_of(ROW)] = np.arange(size, dtype=float)
     columns |= matrix_columns(binding.matrices, size, kept)
     rows = Rows(size, columns, None if counts is None else np.ascontiguousarray(counts[chosen]))
-    dataset = Data(table, rows, levels, kept, int(np.count_nonzero(missing)))
+    dataset = Data(table, rows, levels, kept, dropped)
     check_finite(dataset, [header for header in numbers if header not in binding.limiting])
     _check_weights(dataset, str(weights))
     for header in sorted(binding.optional):
@@ -117,7 +135,7 @@ def _numbers(table: Table, header: str) -> Array:
 
 
 def _occurring(codes: Index, names: tuple[str, ...]) -> list[str]:
-    return [names[i] for i in np.flatnonzero(np.bincount(codes))]
+    return [names[i] for i in np.flatnonzero(np.bincount(codes + 1)[1:])]
 
 
 def in_order(levels: list[str], order: tuple[str, ...]) -> list[str]:

@@ -29,6 +29,7 @@ from thetahat.language.ordinal import cut_labels, empty_levels
 from thetahat.language.parameter import Parameter, numbers_by_name
 from thetahat.language.predictors import choices_of, described_predictors, with_bases, with_coefficients
 from thetahat.language.reading import declared_unknowns, idle_definitions, latent_averages, read_parts
+from thetahat.language.series import Series
 from thetahat.language.syntax import Node
 from thetahat.numerics.arrays import Array
 from thetahat.tables.data import Levels, codes_of
@@ -268,7 +269,11 @@ class Model:
 
         `rows` are those of an average(...).
         """
-        return replace(self._reader, rows=self._reader.rows or rows).expression(text)
+        return self._with_scans(replace(self._reader, rows=self._reader.rows or rows).expression(text))
+
+    def _with_scans(self, expr: Expr) -> Expr:
+        recursions = self._reader.recursions
+        return recursions.closer(self._reader, self.latents)(expr) if recursions.holds_state(expr) else expr
 
     def expand(self, node: Node, text: str, rows: Rows | None = None) -> list[Expr]:
         """The graph of a part of `text`; or one for each level, if it is an indexed name alone or with its column."""
@@ -276,9 +281,14 @@ class Model:
         whole = node.kind == "name" or (node.kind == "index" and reader.expr(node).by_row)
         if whole and node.text in self.index_columns:
             return reader.elements(node.text)
-        return [reader.expr(node)]
+        return [self._with_scans(reader.expr(node))]
 
     # The columns
+
+    @property
+    def series(self) -> Series | None:
+        """The order of the rows, if the text gives one."""
+        return self._reader.binding.series
 
     @property
     def columns(self) -> Mapping[str, str]:

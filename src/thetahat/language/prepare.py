@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from thetahat import families
@@ -18,6 +18,7 @@ from thetahat.language.model import Model
 from thetahat.language.own_families import own_families
 from thetahat.language.predictors import bind_to_table
 from thetahat.language.statements import CONSTANTS
+from thetahat.language.steps import arranged, complete_rows
 from thetahat.language.validation import check_rows
 from thetahat.language.vocabulary import group_of, no_family
 from thetahat.language.whole_table import on_table, whole_table
@@ -73,10 +74,12 @@ def prepare(
     functions: Functions | None = None,
     reserved: Iterable[str] = (),
     part_of: tuple[Table, Index] | None = None,
+    apart: Sequence[str] = (),
 ) -> tuple[Model, Data]:
     """Read a model and its data, and check that they suit each other. `reserved` columns have another use.
 
     If the data were taken from a larger table, `part_of` gives it and their positions. Its rows feed the functions.
+    No series spans two labels of a column in `apart`.
     """
     table = _no_table(model) if data is None else read(data)
     reserved = list(reserved)
@@ -87,7 +90,7 @@ def prepare(
     # A bare sequence of values is the first response.
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
     binding = bind_to_table(text, table, list(source) or table.names, reserved, checked_functions(functions))
-    dataset = load(binding, table, weights, source)
+    dataset = load(binding, table, weights, source, apart)
     if functions is not None:
         functions = on_table(functions, whole_table(dataset, part_of))
     if (
@@ -97,7 +100,9 @@ def prepare(
     ):
         built = _cached_model(binding)
     else:
-        built = Model.from_binding(binding, dataset.levels, fixed, functions, dataset.rows)
+        built = Model.from_binding(binding, dataset.levels, fixed, functions, complete_rows(dataset))
+    if binding.series is not None:
+        dataset = arranged(built, dataset)
     check_rows(built, dataset)
     check_group_slopes(built, dataset.rows)
     return built, dataset

@@ -75,7 +75,21 @@ def read_parts(reader: FactorReader, unknowns: Mapping[str, Parameter], rows: Ro
         with _pointing_at(statement, reader.text):
             for left, symbol, right in statement.comparisons():
                 _add_bound(builder, reader, left, symbol, right)
-    return builder.finish(_defined_quantities(reader), reader.fixed, rows)
+    return _with_scans(builder.finish(_defined_quantities(reader), reader.fixed, rows), reader)
+
+
+def _with_scans(parts: ModelParts, reader: FactorReader) -> ModelParts:
+    """The parts with a scan in place of each state."""
+    if reader.binding.series is None:
+        return parts
+    close = reader.recursions.closer(reader, parts.latents)
+    for law in [*parts.priors.values(), *parts.latent_laws.values()]:
+        if any(map(reader.recursions.holds_state, law.expressions)):
+            raise ModelError(f"The family of {law.label} cannot depend on a recursion. Only the data's families can.")
+    return parts._replace(
+        observations=[factor.map(close) for factor in parts.observations],
+        conditions=[condition._replace(slack=close(condition.slack)) for condition in parts.conditions],
+    )
 
 
 @contextmanager
@@ -206,7 +220,9 @@ def idle_definitions(reader: FactorReader) -> list[str]:
     notes = []
     for name in binding.definitions:
         columns = [] if name in used else column_names([reader.defined(name)])
-        if columns:
+        if columns and columns[0][0] in "#@":
+            notes.append(f"{name} varies along the series, so it is not reported.")
+        elif columns:
             notes.append(f"{name} varies with {header_of(columns[0])}, so it is not reported. Give that a value.")
     return notes
 

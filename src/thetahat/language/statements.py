@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from thetahat.errors import ModelError
@@ -12,6 +13,8 @@ from thetahat.language.syntax import MAX_DEPTH, Node, parse, too_deep
 from thetahat.language.vocabulary import check_vector_form, is_vector_prior
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf}
+#: The function that gives an earlier row's value.
+LAG = "lag"
 #: The most names, numbers and operations in one statement, once its definitions are written out.
 MAX_SIZE = 100_000
 
@@ -46,6 +49,12 @@ def dependencies(roots: Iterable[Node], definitions: dict[str, Node]) -> list[No
 def _definitions_in(node: Node, defined: Container[str]) -> list[str]:
     """Each use of a defined name in an expression. A name in backquotes is always a column."""
     return [name.text for name in references(node) if name.kind != "quoted" and name.text in defined]
+
+
+def _without_lags(node: Node) -> Node:
+    """The part of an expression that is about the row itself."""
+    children = node.children[1:] if node.calls(LAG) else node.children
+    return replace(node, children=tuple(map(_without_lags, children)))
 
 
 def without_definitions(text: str, names: Container[str]) -> str:
@@ -90,7 +99,7 @@ class Statements:
 
     def _check_statements(self) -> None:
         for statement in self.statements:
-            if statement.kind not in ("follows", "latent", "data", "assign", "compare"):
+            if statement.kind not in ("follows", "latent", "data", "order", "assign", "compare"):
                 raise self.error(
                     "This is not a statement. Write y ~ family(...), name = ..., or a bound. "
                     "To continue a line, end it with an operator.",
@@ -101,6 +110,11 @@ class Statements:
         for name in self.declared:
             if not name.is_name:
                 raise self.error("data lists the names of columns.", name)
+        for statement in self.of("order"):
+            if statement is not self.of("order")[0]:
+                raise self.error("The rows have one order. For several series, write: order week by subject", statement)
+            if not all(name.is_name for name in statement.children):
+                raise self.error("order takes the names of columns, as in: order week by subject", statement)
         if not self.factor_statements:
             raise ModelError("The model says nothing about the data. It needs a line such as y ~ normal(mu, sd).")
 
@@ -117,12 +131,17 @@ class Statements:
             if any(name.text == left.text for name in self.declared):
                 raise self.error(f"{left.text} is declared as a column, so it cannot be defined.", left)
             found[left.text] = statement
-        uses = {name: _definitions_in(statement.children[1], found) for name, statement in found.items()}
+        rights = {name: statement.children[1] for name, statement in found.items()}
+        if self.of("order"):  # a definition may hold a lag of itself
+            rights = {name: _without_lags(right) for name, right in rights.items()}
+        uses = {name: _definitions_in(right, found) for name, right in rights.items()}
         try:
             order = list(TopologicalSorter(uses).static_order())
         except CycleError as error:
             cycle = error.args[1]
             message = f"{cycle[0]} is defined by itself ({' <- '.join(cycle)}). Give the new quantity a new name."
+            if not self.of("order") and any(node.calls(LAG) for node in found[cycle[0]].walk()):
+                message = "A recursion needs the order of the rows. Add a line such as: order year"
             raise self.error(message, found[cycle[0]]) from None
         return {name: found[name] for name in order}
 

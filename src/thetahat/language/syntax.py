@@ -20,6 +20,7 @@ start: statement? (_END statement?)*
 ?statement: expr TILDE expr                -> follows
           | LATENT expr TILDE expr         -> latent
           | DATA atom ("," atom)*          -> data
+          | ORDER atom (BY atom ("," atom)*)? -> order
           | argument
 ?argument: expr EQUALS expr                -> assign
          | expr
@@ -62,11 +63,11 @@ TILDE: "~"
 EQUALS: "="
 OPEN: "("
 _END: /[;\n]/
-%declare DATA LATENT
+%declare DATA LATENT ORDER BY
 %ignore /[^\S\n]+|#[^\n]*|\ufeff/
 """
 #: The words that may open a statement. The grammar declares each in capitals.
-_KEYWORDS = ("data", "latent")
+_KEYWORDS = ("data", "latent", "order")
 BAR_ADVICE = (
     "Write abs(x) for a size, max(a > 0, b > 0) for `or`, and linear(x + (1 | group)) or u[group] ~ normal(0, tau) "
     "for a random effect."
@@ -127,6 +128,8 @@ class Node:
         parts = [f"({child})" if _needs_brackets(child, self) else str(child) for child in self.children]
         if self.kind == "index" and self.children[0].kind == "tuple":
             return f"{self.text}[{parts[0][1:-1]}]"
+        if self.kind == "order":
+            return f"order {parts[0]} by {', '.join(parts[1:])}" if parts[1:] else f"order {parts[0]}"
         if self.kind in ("sum", "product", "interaction", "compare"):
             pad = "" if self.kind in ("product", "interaction") else " "
             return parts[0] + "".join(
@@ -202,6 +205,7 @@ _RULES: dict[str, Any] = {
     "latent": lambda _, left, __, right: Node("latent", "", left.position, (left, right)),
     "assign": lambda left, _, right: _branch("assign", "", left.position, (left, right)),
     "data": lambda token, *names: Node("data", "", token.start_pos, names),
+    "order": lambda token, time, *by: Node("order", "", token.start_pos, (time, *by[1:])),
     "compare": lambda *items: _chain("compare", items),
     "sum": lambda *items: _chain("sum", items),
     "product": lambda *items: _chain("product", items),
@@ -246,7 +250,7 @@ class _Lines(PostLex):
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
         tokens = list(stream)
-        previous = "_END"
+        before = previous = "_END"
         opened: list[Token] = []
         for at, token in enumerate(tokens):
             if token in ("(", "["):
@@ -263,7 +267,9 @@ class _Lines(PostLex):
                 break
             elif previous == "_END" and _is_keyword(tokens, at):
                 token = token.update(type=token.upper())
-            previous = token.type
+            elif token == "by" and before == "ORDER":
+                token = token.update(type="BY")
+            before, previous = previous, token.type
             yield token
         if opened:
             raise ModelError(f"This {opened[-1]} is never closed.", position=opened[-1].start_pos)

@@ -12,6 +12,7 @@ from thetahat.errors import ModelError
 from thetahat.families.base import COUNT, POSITIVE, Domain
 from thetahat.language.factor import Factor
 from thetahat.language.model import Model
+from thetahat.language.series import LaggedColumn
 from thetahat.numerics.arrays import Array
 from thetahat.tables.data import Data
 
@@ -51,15 +52,17 @@ class _RowCheck:
         if condition.has_parameters or condition is ONE or self._holds_at_extreme(condition):
             return
         bad = self._values(condition) == 0
+        if condition.by_row and self.dataset.steps is not None:
+            bad = bad & (self.dataset.rows.frequencies > 0)
         if not bad.any():
             return
         if not condition.by_row:
             label = self.observation.label
             value = f"{self._values(shown)[0]:.10g}"
             raise ModelError(f"{need.replace('{}', 'the value')}, but it is {value} in {label} ~ {self.family}(...).")
-        header = (column_names([shown]) or column_names([condition]))[0]
+        header, steps = LaggedColumn.named((column_names([shown]) or column_names([condition]))[0])
         if shown.name:
-            name = shown.name
+            name = f"lag({header}, {steps})" if steps else shown.name
         elif shown is self.observation.response:
             name = self.observation.label
         else:

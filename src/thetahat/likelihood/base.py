@@ -129,6 +129,18 @@ class LogLikelihood(ABC):
         """An objective without edges or kinks that tends to this one as `barrier_mu` goes to 0. None if it has none."""
         return None
 
+    @property
+    def stepwise(self) -> LogLikelihood | None:
+        """For series: the same sum as one that factorises, with each row's factor given the rows before it.
+
+        It serves whatever needs only each row's term, score or rank. It must not be simulated from, or resampled.
+        """
+        return None
+
+    def value_grad(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array]:
+        """The value and the score, which may cost less than the information does."""
+        return self.value_grad_hess(theta, dataset_index)[:2]
+
     def pilot(self) -> Pilot | None:
         """A cheaper likelihood on which to search first. None if this one can be searched as it is."""
         return None

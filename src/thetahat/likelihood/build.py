@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
+from thetahat.errors import ModelError
 from thetahat.language.model import Model
+from thetahat.language.steps import depends_on_past
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.rows import RowSum
 from thetahat.likelihood.transformed import TransformedModel
@@ -22,6 +24,8 @@ def make_likelihood(
         jeffreys: Whether to give the other parameters Jeffreys' prior.
         joint: Whether the latents are coordinates, as for a sampler. Otherwise they are integrated out.
     """
+    if jeffreys and depends_on_past(model):
+        raise ModelError('Jeffreys\' prior is not known for a series. Write priors in the text, or use prior="flat".')
     if jeffreys:  # a correlation matrix is bounded, and keeps the uniform prior that it has in a posterior
         model = model.with_uniform_correlations()
     transformed = TransformedModel.of(model, rows, priors=priors, joint=joint)
@@ -40,4 +44,8 @@ def make_likelihood(
         from thetahat.likelihood.marginal.likelihood import MarginalLikelihood
 
         return MarginalLikelihood.of(transformed, rows)
+    if depends_on_past(model):
+        from thetahat.likelihood.series.likelihood import SeriesLikelihood
+
+        return SeriesLikelihood(transformed, rows)
     return RowSum(transformed, rows)

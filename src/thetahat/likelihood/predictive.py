@@ -79,6 +79,11 @@ class Predictive(ABC):
         """Whether the response is known to be normal, so that its moments give its quantiles."""
         return False
 
+    @property
+    def is_simulated(self) -> bool:
+        """Whether its means come from random draws, so that they are no smooth function of the parameters."""
+        return False
+
     def out_of_range(self, which: int) -> dict[str, Mask]:
         """An argument's name in messages -> the rows on which it is outside its range, for those that ever are."""
         return {}

@@ -45,6 +45,10 @@ class RowSum(LogLikelihood):
     def value_grad_hess(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Array]:
         return self._sum.value_grad_hess(theta, dataset_index)
 
+    def value_grad(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array]:
+        value, score = self._sum.derivatives(theta, dataset_index, order=1)
+        return value, score
+
     def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index | None = None) -> Objective | None:
         return self._sum.smoothed(barrier_mu, theta, dataset_index)
 

@@ -21,6 +21,7 @@ from thetahat.errors import FitError
 from thetahat.families.vector import Evaluate, draw_parts
 from thetahat.language.binding import ROW
 from thetahat.language.factor import Factor
+from thetahat.language.series import LaggedColumn
 from thetahat.likelihood.base import LogLikelihood, Simulator
 from thetahat.likelihood.latent_draws import draw_latents, evaluator
 from thetahat.likelihood.recording import has_response, record
@@ -43,7 +44,7 @@ class RowSimulator(Simulator):
         self.base, self.origin = _weights_as_repeats(rows)
         if self._latents and model.latents.keys() & model.per_row:
             self.base = _with_own_row_numbers(self.base, self.origin)
-        self._factors = _ancestral_order([factor for factor in observations if factor.by_row])
+        self._factors = ancestral_order([factor for factor in observations if factor.by_row])
         #: A left side that is more than a column -> the column that stands for it.
         self._stand_ins: dict[Expr, Expr] = {}
         self._columns = {factor: self._recorded_in(factor, i) for i, factor in enumerate(self._factors)}
@@ -62,7 +63,7 @@ class RowSimulator(Simulator):
 
     def _recorded_in(self, factor: Factor, position: int) -> tuple[Expr, ...]:
         """The columns that take a factor's draws: its own, if its left side is nothing but distinct columns."""
-        parts = _drawn_parts(factor)
+        parts = drawn_parts(factor)
         if all(part.op is COLUMN for part in parts) and len(set(parts)) == len(parts):
             return parts
         columns = tuple(column(f"#drawn{position}.{k}") for k in range(len(parts)))
@@ -101,7 +102,7 @@ class RowSimulator(Simulator):
         for factor in self._factors:
             evaluate = evaluator(theta, layout, Rows(size, dict(columns)))
             if not (factor.distribution.event.is_vector and factor.label in drawn):
-                drawn |= self._draw_factor(factor, evaluate, rng)
+                drawn |= draw_factor(self._rewritten(factor), self._given[0].observations, evaluate, rng)
             recorded = record(factor, drawn[factor.label], self.base, dataset_index, evaluate, rng)
             targets = self._columns[factor]
             columns |= {target.name: np.ascontiguousarray(x) for target, x in zip(targets, recorded, strict=True)}
@@ -115,17 +116,18 @@ class RowSimulator(Simulator):
             weights = weights[dataset_index]
         return Rows(size, columns, weights), drawn
 
-    def _draw_factor(self, factor: Factor, evaluate: Evaluate, rng: np.random.Generator) -> dict[str, Array]:
-        """By label: a factor's values, with those of all the other columns if it is part of a vector."""
-        own = factor.distribution.vector_column()
-        if own is None:
-            return {factor.label: np.asarray(self._rewritten(factor).distribution.draw(evaluate, rng), dtype=float)}
-        every = {other.label: other.distribution.vector_column() for other in self._given[0].observations}
-        group = {label: each for label, each in every.items() if each and each.group == own.group}
-        return dict(zip(group, draw_parts(list(group.values()), factor.distribution.event, evaluate, rng), strict=True))
+
+def draw_factor(factor: Factor, every: Sequence[Factor], evaluate: Evaluate, rng: np.random.Generator) -> dict[str, Array]:
+    """By label: a factor's values, with those of all the other columns if it is part of a vector."""
+    own = factor.distribution.vector_column()
+    if own is None:
+        return {factor.label: np.asarray(factor.distribution.draw(evaluate, rng), dtype=float)}
+    columns = {other.label: other.distribution.vector_column() for other in every}
+    group = {label: each for label, each in columns.items() if each and each.group == own.group}
+    return dict(zip(group, draw_parts(list(group.values()), factor.distribution.event, evaluate, rng), strict=True))
 
 
-def _drawn_parts(factor: Factor) -> tuple[Expr, ...]:
+def drawn_parts(factor: Factor) -> tuple[Expr, ...]:
     """The step of a rounded value is given, not drawn. An optional value is one column."""
     return factor.parts[:1] if factor.is_rounded or factor.is_optional else factor.parts
 
@@ -156,12 +158,13 @@ def _with_own_row_numbers(rows: Rows, origin: Index) -> Rows:
     return Rows(rows.size, {**rows.columns, codes_of(ROW): numbers}, rows.weights)
 
 
-def _ancestral_order(factors: Sequence[Factor]) -> list[Factor]:
+def ancestral_order(factors: Sequence[Factor]) -> list[Factor]:
     """Each factor after those whose responses it reads."""
-    writes = {factor: set(column_names(_drawn_parts(factor))) for factor in factors}
+    writes = {factor: set(column_names(drawn_parts(factor))) for factor in factors}
     parents = {}
     for factor in factors:
         reads = set(column_names(argument.expr for argument in factor.distribution.arguments()))
+        reads = {name for name in reads if not LaggedColumn.named(name).steps}
         if vector := factor.distribution.vector_column():  # its total is given, not drawn
             reads -= set(column_names([vector.trials]))
         parents[factor] = [other for other in factors if other is not factor and writes[other] & reads]

@@ -15,6 +15,7 @@ from thetahat.engine.graph import ZERO, Expr, parameter, substitute
 from thetahat.engine.kinks import kink_gap, rounded_kink
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
+from thetahat.engine.scan_sums import ScanSum, holds_recursions, scan_sum
 from thetahat.language.factor import Constraint
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
@@ -69,6 +70,11 @@ class TermSum:
         self.low, self.high, self.max_step = transform.low, transform.high, transform.max_step
         self._layout = transform.layout | {name: transform.size + i for i, name in enumerate(self.hyperparameters)}
         self._guarded = [term.guarded for term in self.terms]
+        #: The terms that have a quicker way through their recursions than the graph's own.
+        self._scans: dict[Expr, ScanSum | None] = {}
+        for formula in filter(holds_recursions, self._guarded):
+            sizes = tuple((name, unknown.size) for name, unknown in transform.parameters.items())
+            self._scans[formula] = scan_sum(formula, sizes)
 
     def with_terms(self, terms: Sequence[Term]) -> TermSum:
         """The sum of other terms, which may read the same hyperparameters."""
@@ -84,26 +90,38 @@ class TermSum:
         inputs, total = self._inputs(theta), np.zeros(len(theta))
         with np.errstate(invalid="ignore"):
             for term, formula in zip(self.terms, self._guarded, strict=True):
-                if priors or not term.prior:
-                    index = term.own_index(dataset_index, len(theta))
+                if term.prior and not priors:
+                    continue
+                index = term.own_index(dataset_index, len(theta))
+                if scans := self._scans.get(formula):
+                    total += scans(inputs, self._layout, term.rows, index, self.transform.size, order=0)[0]
+                else:
                     total += program([formula], self._layout).sums(inputs, term.rows, index)[:, 0]
         return total
 
     def value_grad_hess(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Array]:
         """The sum, its gradient and minus its Hessian."""
+        value, score, information = self.derivatives(theta, dataset_index, order=2)
+        return value, score, information
+
+    def derivatives(self, theta: Array, dataset_index: Index | None, order: int) -> tuple[Array, ...]:
+        """The same up to the first order or the second."""
         if not self.terms:
-            return np.zeros(len(theta)), np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1]))
-        inputs = self._inputs(theta)
+            return (np.zeros(len(theta)), np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1])))[: order + 1]
+        inputs, size = self._inputs(theta), self.transform.size
         only = tuple(self.transform.layout) if self.hyperparameters else None
         parts = []
         for term, formula in zip(self.terms, self._guarded, strict=True):
-            assemble = assembler(formula, self._layout, None, only)
-            parts.append(assemble(inputs, term.rows, term.own_index(dataset_index, len(theta)), self.transform.size))
-        value, score, information = parts[0]
+            index = term.own_index(dataset_index, len(theta))
+            if scans := self._scans.get(formula):
+                parts.append(scans(inputs, self._layout, term.rows, index, size, order))
+            else:
+                parts.append(assembler(formula, self._layout, None, only)(inputs, term.rows, index, size)[: order + 1])
+        total = parts[0]
         with np.errstate(invalid="ignore"):
             for part in parts[1:]:
-                value, score, information = value + part[0], score + part[1], information + part[2]
-        return value, score, information
+                total = tuple(map(np.add, total, part))
+        return total
 
     def smoothed(self, barrier_mu: float, theta: Array, dataset_index: Index | None = None) -> TermSum | None:
         """A smooth objective that tends to this one as `barrier_mu` goes to 0, or None if this one is smooth.

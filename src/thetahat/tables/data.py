@@ -61,6 +61,9 @@ class Data:
     dropped: int
     #: For a Dask frame: its size. The `rows` are then a weighted sample of it, and the `table` has no cells.
     whole: FrameSize | None = None
+    #: For rows in an order: all that have a place in it, with weight 0 on those that have an empty cell. Both these and
+    #: the `rows` are sorted, so `kept` need not rise. Those `rows` that have weight 0 only carry a state along.
+    steps: Data | None = None
 
     @property
     def size(self) -> int:
@@ -82,6 +85,13 @@ class Data:
     def with_sample(self, sample: Rows) -> Data:
         """The data of the same Dask frame, with other rows to stand for it."""
         return replace(self, rows=sample, kept=sample.columns[PLACE].astype(np.intp))
+
+    def in_table_order(self, values: Array) -> Array:
+        """Values by row (the last axis) as a user gets them: for the rows that count, in the order of the table."""
+        if self.steps is None or self.kept is None:
+            return values
+        counted = np.flatnonzero(self.rows.frequencies)
+        return values[..., counted[np.argsort(self.kept[counted])]]
 
     def original(self, row: int) -> int:
         """A row's position in the table."""

@@ -12,6 +12,7 @@ from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ZERO, Expr, unknowns, walk
 from thetahat.engine.kinks import kink_gap, switches
 from thetahat.engine.rows import NO_ROWS
+from thetahat.engine.scan import has_scans
 from thetahat.estimate.status import Status
 from thetahat.language.factor import arguments_of
 from thetahat.likelihood.base import LogLikelihood
@@ -106,7 +107,10 @@ def _normals_where_zero(likelihood: LogLikelihood, slack: Expr, term: Term, thet
     sizes = np.abs(likelihood.evaluate([slack], theta[None], term.rows)[0, 0])
     sizes = np.where(term.rows.frequencies > 0, sizes, np.inf)
     nearest = np.argsort(sizes)[: 50 + 10 * len(theta)]
-    gradients = likelihood.jacobian(slack, theta[None], term.rows.take(nearest))[0]
+    if has_scans([slack]):
+        gradients = likelihood.jacobian(slack, theta[None], term.rows)[0, nearest]
+    else:
+        gradients = likelihood.jacobian(slack, theta[None], term.rows.take(nearest))[0]
     resolution = _TOUCHING * unit + 8 * np.spacing(np.abs(theta))
     return np.asarray(gradients[sizes[nearest] < np.linalg.norm(gradients * resolution, axis=1)])
 

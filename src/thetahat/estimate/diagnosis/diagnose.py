@@ -38,6 +38,8 @@ _MOST_RESTARTS = 4
 @np.errstate(all="ignore")
 def diagnose(likelihood: LogLikelihood, results: OptimizeResult) -> Optimum:
     """Judge the results of runs on a likelihood's own rows. Earlier ones win ties. At least one must be finite."""
+    if likelihood.stepwise is not None:
+        return replace(diagnose(likelihood.stepwise, results), likelihood=likelihood)
     if not np.isfinite(results.value).all():
         results = results[np.isfinite(results.value)]
     spikes = _spikes(likelihood, results)

@@ -86,6 +86,8 @@ def _bound_rows(
     text = model_text(model, table, reserved, functions)
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
     binding = bind_to_table(text, table, list(source) or table.names, reserved, functions)
+    if binding.series:
+        raise ModelError(f"A Dask frame cannot be put in an order, as a series may span partitions. {IN_MEMORY}")
     if binding.joins:
         joined = next(iter(binding.joins))
         raise ModelError(f"A Dask frame cannot be indexed by {joined}. Join these labels in one column. {IN_MEMORY}")

@@ -1,0 +1,203 @@
+"""The rows of a series: sorted, given their lagged columns, and divided into those that count and those that do not.
+
+The `steps` of a table are all its rows that have a place in the order. A step is left out of the likelihood if it is a
+gap, or if it lacks a lagged value and so is only conditioned on.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.engine.graph import COLUMN, CONSTANT, ONE, ZERO, Expr, column, column_names, substitute, walk
+from thetahat.engine.interpreter import on_rows
+from thetahat.engine.ops import equal, where
+from thetahat.engine.rows import Rows
+from thetahat.engine.scan import bodies_of, has_scans, needed_by, opened, scan
+from thetahat.engine.sweep import Recursion
+from thetahat.errors import DataError, ModelError, listing
+from thetahat.language.binding import ROW
+from thetahat.language.factor import expressions_of
+from thetahat.language.model import Model
+from thetahat.language.series import POSITION, SEEN, SERIES, LaggedColumn
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.tables.data import Data, header_of
+
+_COMPLETE = "#complete"
+
+
+def positions_in(series: Array) -> Index:
+    """How many rows of its own series come before each row."""
+    rows = np.arange(len(series))
+    return rows - np.maximum.accumulate(np.where(np.diff(series, prepend=-1) != 0, rows, 0))
+
+
+def lagged_columns(model: Model) -> list[LaggedColumn]:
+    """The lagged columns that a model reads."""
+    factors = [*model.observations, *model.latent_laws.values()]
+    names = column_names([*expressions_of(factors), *(condition.slack for condition in model.conditions)])
+    return [lagged for lagged in map(LaggedColumn.named, names) if lagged.steps]
+
+
+def depends_on_past(model: Model) -> bool:
+    """Whether a row's distribution depends on earlier rows' responses, or on a recursion."""
+    if model.series is None:
+        return False
+    responses = column_names(part for factor in model.observations for part in factor.parts)
+    lags_response = any(lagged.source in responses for lagged in lagged_columns(model))
+    return lags_response or has_scans(expressions_of(model.observations))
+
+
+def with_lags(model: Model, columns: Mapping[str, Array]) -> dict[str, Array]:
+    """Columns of whole series, with each row's position and the model's lagged columns."""
+    position = positions_in(columns[SERIES])
+    found = {**columns, POSITION: position.astype(float)}
+    for lagged in lagged_columns(model):
+        found[lagged.name] = np.where(position < lagged.steps, np.nan, np.roll(found[lagged.source], lagged.steps))
+    return found
+
+
+def needs_every_step(model: Model) -> bool:
+    """Whether gaps stay among the rows, with weight 0: a state or a latent goes on through them."""
+    assert model.series is not None
+    along = {ROW, model.series.order}
+    along |= {header for header, join in model.joins.items() if not along.isdisjoint(join.headers)}
+    has_latent_series = any(not along.isdisjoint(model.index_columns[name]) for name in model.latents)
+    return has_latent_series or has_scans(expressions_of(model.observations))
+
+
+def complete_rows(steps: Data) -> Rows:
+    """The rows that have no empty cell. Only the steps of a series may have one."""
+    rows = steps.rows
+    if rows.weights is None or SERIES not in rows.columns:
+        return rows
+    return Rows(rows.size, rows.columns).take(rows.weights > 0)
+
+
+class Availability(NamedTuple):
+    """On which rows the factors can be evaluated."""
+
+    #: Where the columns that they read have values, and where the states have too.
+    of_columns: Mask
+    in_full: Mask
+    #: Where a state that depends on itself has none, so that it will never have one again.
+    broken: Mask
+
+
+def availability(model: Model, exprs: Sequence[Expr], rows: Rows, seen: Mask | None = None) -> Availability:
+    """Follow the empty cells through some expressions. By default filters see the rows whose columns have values."""
+    roots, recursions, starts = opened(exprs)
+    may_be_empty = model.open_ended_columns | model.optional_columns
+    used = column_names([*roots, *bodies_of(recursions)])
+    with_gaps = {name for name in used if name in rows.columns and np.isnan(rows.columns[name]).any()}
+    states = {each.state: column(f"{each.state.name} has a value") for each in recursions}
+
+    def has_value(roots: Iterable[Expr]) -> Expr:
+        return _has_value(list(roots), with_gaps, may_be_empty, states)
+
+    added = {_COMPLETE: np.array(rows.frequencies), SEEN: np.ones(rows.size)}
+    own = has_value(roots)
+    of_columns = on_rows(substitute([own], dict.fromkeys(states.values(), ONE))[0], rows, added) > 0
+    flags = [Recursion(states[each.state], has_value([each.first]), has_value([each.next])) for each in recursions]
+    if all(body is ONE for body in substitute(bodies_of(flags), dict.fromkeys(states.values(), ONE))):
+        return Availability(of_columns, of_columns, np.zeros(rows.size, dtype=bool))
+    added[SEEN] = (of_columns if seen is None else seen).astype(float)
+    nodes = scan(flags, starts)
+    cyclic = [nodes[each.state] for each in flags if each in needed_by([each.next], flags)]
+    in_full = on_rows(substitute([own], nodes)[0], rows, added) > 0
+    return Availability(of_columns, in_full, on_rows(math.prod(cyclic, start=ONE), rows, added) == 0)
+
+
+def _has_value(
+    roots: list[Expr], with_gaps: Collection[str], may_be_empty: Collection[str], states: Mapping[Expr, Expr]
+) -> Expr:
+    """1 where no empty cell reaches the roots. A `where` on data alone passes on only those of the branch it takes."""
+    needs: dict[Expr, dict[Expr, None]] = {}
+    holds_state: set[Expr] = set(states)
+
+    def product(conditions: Iterable[Expr]) -> Expr:
+        return math.prod(conditions, start=ONE)
+
+    for node in walk(roots):
+        if not holds_state.isdisjoint(node.args):
+            holds_state.add(node)
+        if node in states:
+            needs[node] = {states[node]: None}
+        elif node.op is COLUMN and node.name in with_gaps:
+            needs[node] = {column(_COMPLETE) if node.name in may_be_empty else equal(node, node): None}
+        elif node.op is CONSTANT and math.isnan(node.number):
+            needs[node] = {ZERO: None}
+        elif node.op is where and not (node.args[0].has_parameters or node.args[0] in holds_state):
+            condition, yes, no = node.args
+            needs[node] = needs[condition] | {where(condition, product(needs[yes]), product(needs[no])): None}
+        else:
+            needs[node] = {condition: None for arg in node.args for condition in needs[arg]}
+    return product({condition: None for root in roots for condition in needs[root]})
+
+
+def arranged(model: Model, steps: Data) -> Data:
+    """The data that a model with an `order` is fitted to."""
+    rows, found = _available(model, steps.rows)
+    if (found.of_columns & ~found.in_full & found.broken).any():  # a recursion begins with its series' first values
+        steps = _without_leading_gaps(steps)
+        rows, found = _available(model, steps.rows)
+    lost = found.of_columns & ~found.in_full & found.broken
+    if lost.any():
+        raise _broken_recursion(steps, int(lost.argmax()))
+    counted = found.in_full
+    if not counted.any():
+        raise DataError(
+            "No rows are left: each has an empty cell, or too few rows before it for its lags. "
+            "Check the line that begins with `order`, or give the lags a value with first=."
+        )
+    assert steps.kept is not None
+    columns = {**rows.columns, SEEN: counted.astype(float)}
+    if not needs_every_step(model):
+        return replace(steps, rows=Rows(rows.size, columns).take(counted), kept=steps.kept[counted], steps=steps)
+    rows = Rows(rows.size, with_valid_codes(columns), None if counted.all() else columns[SEEN])
+    return replace(steps, rows=rows, steps=steps)
+
+
+def with_valid_codes(columns: Mapping[str, Array]) -> dict[str, Array]:
+    """With the first level for each empty label, as even a row of weight 0 must index something."""
+    sources = {name: LaggedColumn.named(name).source for name in columns}
+    return {name: x if header_of(sources[name]) == sources[name] else np.nan_to_num(x) for name, x in columns.items()}
+
+
+def _available(model: Model, steps: Rows) -> tuple[Rows, Availability]:
+    rows = Rows(steps.size, with_lags(model, steps.columns), steps.weights)
+    of_latents = column_names(expressions_of(model.latent_laws.values()))
+    exprs = [*expressions_of(model.observations), *(column(name) for name in of_latents if name in steps.columns)]
+    return rows, availability(model, exprs, rows)
+
+
+def _without_leading_gaps(steps: Data) -> Data:
+    assert steps.kept is not None
+    complete = np.cumsum(steps.rows.frequencies > 0)
+    first_rows = np.arange(steps.rows.size) - positions_in(steps.rows.columns[SERIES])
+    begun = complete > np.append(0, complete)[first_rows]
+    return replace(steps, rows=steps.rows.take(begun), kept=steps.kept[begun])
+
+
+def _broken_recursion(steps: Data, row: int) -> DataError | ModelError:
+    """The error for a row that a recursion cannot reach."""
+    first = row - positions_in(steps.rows.columns[SERIES])[row]
+    gaps = first + np.flatnonzero(steps.rows.frequencies[first:row] == 0)
+    if not len(gaps):
+        return ModelError(
+            "A recursion has no value to begin with, so no row would have one. Give its lags one, as a number or a "
+            "parameter: lag(h, first=1)."
+        )
+    empty = [header_of(name) for name, values in steps.rows.columns.items() if np.isnan(values[gaps[0]])]
+    place = steps.original(int(gaps[0]))
+    return DataError(
+        f"A recursion cannot cross a gap, but {listing(empty)} is empty in {steps.table.place(place)}. If no step was "
+        "missed there, as on a holiday, remove the row. Otherwise fill the cell, or begin a new series after it with "
+        "`order ... by`. arma and markov do cross gaps.",
+        empty[0],
+        place + 1,
+    )

@@ -1,0 +1,1 @@
+"""Rows in an order, each of which depends on the rows before it."""

@@ -1,0 +1,162 @@
+"""Running series forward one row at a time, with each new response fed into the lags and the recursions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from thetahat.engine.graph import GATHER, Expr, column, column_names, unknowns, walk
+from thetahat.engine.implicit import INVERSES, compute, dependents
+from thetahat.engine.program import program
+from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.engine.scan import bodies_of, inputs_of, opened, scan
+from thetahat.engine.sweep import Recursion
+from thetahat.errors import FitError
+from thetahat.families.vector import Evaluate
+from thetahat.language.factor import Factor, expressions_of
+from thetahat.language.new_rows import covariates
+from thetahat.language.series import POSITION, SEEN, SERIES, LaggedColumn, Series
+from thetahat.language.steps import positions_in
+from thetahat.likelihood.simulation import ancestral_order, drawn_parts
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.chunks import chunks
+
+#: From a factor, the means to evaluate its arguments, and the places in `Stepper.tail` of one row of each series: the
+#: values of the parts of its left side, each of shape (paths, those rows).
+Choose = Callable[[Factor, Evaluate, Index], Sequence[Array]]
+_VALUE = column("#value")
+
+
+def opened_factors(factors: Sequence[Factor]) -> tuple[list[Factor], list[Recursion]]:
+    """The factors with a leaf in place of each scan, and the recursions of those leaves."""
+    exprs = list(dict.fromkeys([*expressions_of(factors), *covariates(factors)]))
+    roots, recursions, _ = opened(exprs)
+    plain = dict(zip(exprs, roots, strict=True))
+    return [factor.map(plain.__getitem__) for factor in factors], recursions
+
+
+def solved(part: Expr, lagged: Sequence[str]) -> tuple[str, Expr] | None:
+    """The column that a left side such as log(y) or y - lag(y) describes, and its value given that of the left side."""
+    own = [name for name in column_names([part]) if not name.startswith(("#", "@"))]
+    if not own:
+        return None
+    leaf = column(next((name for name in own if name in lagged), own[0]))
+    inside, value = dependents([part], [leaf]), _VALUE
+    while part.op in INVERSES and sum(arg in inside for arg in part.args) == 1:
+        place = int(part.args[0] not in inside)
+        value = INVERSES[part.op][place](value, part.args[0], part.args[-1])
+        part = part.args[place]
+    return (leaf.name, value) if part is leaf else None
+
+
+class Stepper:
+    """Gives new responses to the `chosen` rows. The other rows keep theirs, and feed the later ones as they are."""
+
+    def __init__(self, observations: Sequence[Factor], series: Series, rows: Rows, chosen: Mask) -> None:
+        self._rows, self._starts = rows, series.starts
+        by_row = [factor for factor in observations if factor.by_row]
+        factors, self._recursions = opened_factors(by_row)
+        #: Each factor, with leaves for its states -> its position among the observations.
+        self.which = {factor: observations.index(given) for factor, given in zip(factors, by_row, strict=True)}
+        self.factors = ancestral_order(factors)
+        self._roots = [*expressions_of(factors), *covariates(factors), *bodies_of(self._recursions)]
+        self._names = [name for name in column_names(self._roots) if name in rows.columns]
+        lags = [lagged for lagged in map(LaggedColumn.named, rows.columns) if lagged.steps]
+        self._targets = {factor: self._targets_of(factor, [lagged.source for lagged in lags]) for factor in factors}
+        responses = [name for targets in self._targets.values() for name, _ in targets]
+
+        numbers = np.atleast_2d(rows.columns[SERIES])[0]
+        position = positions_in(numbers)
+        so_far = np.cumsum(chosen)
+        #: The rows from the first chosen one of each series on.
+        self.tail = np.flatnonzero(so_far > np.append(0, so_far)[np.arange(rows.size) - position])
+        self._chosen = chosen[self.tail]
+        self._rank = positions_in(numbers[self.tail])
+        self._sources = {lagged: self._earlier(lagged.steps) for lagged in lags if lagged.source in responses}
+        self._changing = list(dict.fromkeys([*responses, *(lagged.name for lagged in self._sources)]))
+
+    @staticmethod
+    def _targets_of(factor: Factor, lagged: Sequence[str]) -> list[tuple[str, Expr]]:
+        targets = [solved(part, lagged) for part in drawn_parts(factor)]
+        if None in targets:
+            raise FitError(
+                f"{factor.label} cannot be simulated or forecast along a series, since its value does not settle the "
+                "column that it is made from. Put that value in a column of its own, and model that column."
+            )
+        return [target for target in targets if target]
+
+    def _earlier(self, steps: int) -> Index:
+        """For each row of the tail: the place in it of the row that many steps earlier, or -1."""
+        numbers, position = (np.atleast_2d(self._rows.columns[name])[0, self.tail] for name in (SERIES, POSITION))
+        keys = numbers * (position.max(initial=0) + steps + 1) + position
+        places = np.searchsorted(keys, keys - steps)
+        return np.where(keys[places] == keys - steps, places, -1)
+
+    @cached_property
+    def _steps(self) -> list[Index]:
+        """The places in the tail of each series' first row, of each one's second, and so on."""
+        return np.split(np.argsort(self._rank, kind="stable"), np.cumsum(np.bincount(self._rank))[:-1])
+
+    def _first_states(self, theta: Array, layout: Mapping[str, int], dataset_index: Index) -> Array:
+        """The states on the first row of each series' tail: shape (states, problems, series)."""
+        firsts = self.tail[self._rank == 0]
+        found = np.empty((len(self._recursions), len(theta), len(firsts)))
+        if self._recursions:
+            rows, exprs = self._rows, list(scan(self._recursions, self._starts).values())
+            if not np.atleast_2d(rows.columns[POSITION])[0, firsts].any():  # no earlier row needs to be run
+                rows, exprs, firsts = rows.take(firsts), [each.first for each in self._recursions], np.arange(len(firsts))
+            for some in chunks(len(theta), rows.size * len(exprs)):
+                found[:, some] = program(exprs, layout).values(theta[some], rows, dataset_index[some])[..., firsts]
+        return found
+
+    @np.errstate(all="ignore")
+    def run(
+        self, theta: Array, layout: Mapping[str, int], paths: int, choose: Choose, dataset_index: Index | None = None
+    ) -> dict[str, Array]:
+        """The columns that change, on the tail: shape (paths, rows). `theta` has one row, or one for each path."""
+        dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
+        columns = {}  # with a row for each row of the tail, so that one step's values lie together
+        for name in {*self._names, *self._changing}:
+            values = self._rows.columns.get(name, np.full(self._rows.size, np.nan))[..., self.tail]
+            columns[name] = (values[dataset_index] if values.ndim == 2 else values[None]).T
+        columns |= {name: np.array(np.broadcast_to(columns[name], (len(self.tail), paths))) for name in self._changing}
+        if SEEN in columns:
+            columns[SEEN] = np.maximum(columns[SEEN], self._chosen[:, None])
+
+        leaves = [each.state for each in self._recursions]
+        constant = [part for part in inputs_of(self._roots, leaves) if not part.by_row]
+        constant += [leaf for leaf in unknowns(self._roots) if not leaf.by_row]
+        fixed = dict(zip(constant, program(constant, layout).values(theta, NO_ROWS), strict=True))
+        indexed = [leaf for leaf in walk(self._roots) if leaf.op is GATHER and leaf.by_row]
+        states = np.array(np.broadcast_to(first := self._first_states(theta, layout, dataset_index), (len(leaves), paths, first.shape[2])))
+        series = np.cumsum(self._rank == 0) - 1
+
+        def known_at(at: Index) -> dict[Expr, Any]:
+            given: dict[Expr, Any] = fixed | {column(name): values[at].T for name, values in columns.items()}
+            given |= zip(leaves, states[:, :, series[at]], strict=True)
+            for leaf in indexed:
+                places = layout[leaf.name] + np.nan_to_num(compute(leaf.args, given)[0]).astype(np.intp)
+                given[leaf] = theta[np.arange(len(theta))[:, None], places]
+            return given
+
+        for at in self._steps:
+            for lagged, earlier in self._sources.items():
+                has_one = at[earlier[at] >= 0]
+                columns[lagged.name][has_one] = columns[lagged.source][earlier[has_one]]
+            drawn = at[self._chosen[at]]
+            for factor in self.factors if len(drawn) else ():
+                given = known_at(drawn)
+                parts = choose(factor, _evaluator(given, (paths, len(drawn))), drawn)
+                for (name, value), part in zip(self._targets[factor], parts, strict=True):
+                    columns[name][drawn] = (part if value is _VALUE else compute([value], given | {_VALUE: part})[0]).T
+            if leaves:
+                for state, value in zip(states, compute([each.next for each in self._recursions], known_at(at)), strict=True):
+                    state[:, series[at]] = value
+        return {name: columns[name].T for name in self._changing}
+
+
+def _evaluator(given: Mapping[Expr, Any], shape: tuple[int, int]) -> Evaluate:
+    return lambda expr: np.broadcast_to(compute([expr], given)[0], shape)
