@@ -28,6 +28,7 @@ nav:
       - own-families.md
       - data.md
       - latents.md
+      - series.md
   - Results:
       - findings.md
       - intervals.md

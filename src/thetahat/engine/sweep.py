@@ -49,9 +49,7 @@ class Sweep:
     rarely: Expr = ZERO
     backward: bool = False
 
-    def __call__(
-        self, given: Mapping[Expr, Any], problems: int, size: int, plain: bool = False
-    ) -> tuple[Array, Array]:
+    def __call__(self, given: Mapping[Expr, Any], problems: int, size: int, plain: bool = False) -> tuple[Array, Array]:
         """The stored values (expressions, problems, rows) and the sums (problems, expressions).
 
         `given` holds each scalar and stream, as an array that broadcasts to (problems, rows). With `plain`, `times`

@@ -374,7 +374,9 @@ class ExpressionReader(ABC):
             return f"{name}(...) stands alone on the left of ~. For a mix of them, use between(lo, hi)."
         if name in _INSTEAD and name not in self.binding.unknowns:
             return f"There is no function {name}. Write {_INSTEAD[name]}. A product needs a *."
-        return f"There is no function {name}.{suggestion(name, [*BUILT_IN, AVERAGE, LAG, *self.functions])} {_NOT_A_CALL}"
+        return (
+            f"There is no function {name}.{suggestion(name, [*BUILT_IN, AVERAGE, LAG, *self.functions])} {_NOT_A_CALL}"
+        )
 
     def _user_function(self, node: Node, ordered: list[Node], named: dict[str, Node]) -> Expr:
         args = [self.expr(argument) for argument in ordered]

@@ -71,7 +71,9 @@ class Recursions:
         return lambda expr: substitute([expr], nodes)[0]
 
 
-def _by_indicators(reader: Reader, series: Series, bodies: Sequence[Expr], latents: Collection[str]) -> dict[Expr, Expr]:
+def _by_indicators(
+    reader: Reader, series: Series, bodies: Sequence[Expr], latents: Collection[str]
+) -> dict[Expr, Expr]:
     """Each indexed parameter that may change along a series -> a sum over its levels, as a scan requires."""
     constant_along = {column(codes_of(header)) for header in series.by}
     sums = {}

@@ -117,7 +117,9 @@ class RowSimulator(Simulator):
         return Rows(size, columns, weights), drawn
 
 
-def draw_factor(factor: Factor, every: Sequence[Factor], evaluate: Evaluate, rng: np.random.Generator) -> dict[str, Array]:
+def draw_factor(
+    factor: Factor, every: Sequence[Factor], evaluate: Evaluate, rng: np.random.Generator
+) -> dict[str, Array]:
     """By label: a factor's values, with those of all the other columns if it is part of a vector."""
     own = factor.distribution.vector_column()
     if own is None:

@@ -25,7 +25,9 @@ from thetahat.numerics.chunks import chunk_size
 _STREAM_BUDGET = 1 << 22
 
 
-def drawing(stepper: Stepper, rows: Rows, dataset_index: Index, rng: np.random.Generator) -> tuple[Choose, dict[str, Array]]:
+def drawing(
+    stepper: Stepper, rows: Rows, dataset_index: Index, rng: np.random.Generator
+) -> tuple[Choose, dict[str, Array]]:
     """A way to draw each response and record it as its row was; and by label, where it keeps the values as drawn."""
     drawn = {factor.label: np.full((len(dataset_index), len(stepper.tail)), np.nan) for factor in stepper.factors}
     waiting: dict[str, Array] = {}
@@ -58,7 +60,9 @@ class SeriesSimulator(Simulator):
         self._outside = tuple(replace(factor, parts=(column(f"#outside{i}"),)) for i, factor in enumerate(outside))
         self.likelihood = likelihood.on(rows)
         if outside:
-            self.likelihood = self.likelihood.with_model(replace(likelihood.transformed, simulated_outside=self._outside))
+            self.likelihood = self.likelihood.with_model(
+                replace(likelihood.transformed, simulated_outside=self._outside)
+            )
 
     def __reduce__(self) -> tuple[type[SeriesSimulator], tuple[LogLikelihood, Rows]]:
         return SeriesSimulator, self._given

@@ -107,7 +107,11 @@ class Stepper:
         if self._recursions:
             rows, exprs = self._rows, list(scan(self._recursions, self._starts).values())
             if not np.atleast_2d(rows.columns[POSITION])[0, firsts].any():  # no earlier row needs to be run
-                rows, exprs, firsts = rows.take(firsts), [each.first for each in self._recursions], np.arange(len(firsts))
+                rows, exprs, firsts = (
+                    rows.take(firsts),
+                    [each.first for each in self._recursions],
+                    np.arange(len(firsts)),
+                )
             for some in chunks(len(theta), rows.size * len(exprs)):
                 found[:, some] = program(exprs, layout).values(theta[some], rows, dataset_index[some])[..., firsts]
         return found
@@ -131,7 +135,11 @@ class Stepper:
         constant += [leaf for leaf in unknowns(self._roots) if not leaf.by_row]
         fixed = dict(zip(constant, program(constant, layout).values(theta, NO_ROWS), strict=True))
         indexed = [leaf for leaf in walk(self._roots) if leaf.op is GATHER and leaf.by_row]
-        states = np.array(np.broadcast_to(first := self._first_states(theta, layout, dataset_index), (len(leaves), paths, first.shape[2])))
+        states = np.array(
+            np.broadcast_to(
+                first := self._first_states(theta, layout, dataset_index), (len(leaves), paths, first.shape[2])
+            )
+        )
         series = np.cumsum(self._rank == 0) - 1
 
         def known_at(at: Index) -> dict[Expr, Any]:
@@ -153,7 +161,9 @@ class Stepper:
                 for (name, value), part in zip(self._targets[factor], parts, strict=True):
                     columns[name][drawn] = (part if value is _VALUE else compute([value], given | {_VALUE: part})[0]).T
             if leaves:
-                for state, value in zip(states, compute([each.next for each in self._recursions], known_at(at)), strict=True):
+                for state, value in zip(
+                    states, compute([each.next for each in self._recursions], known_at(at)), strict=True
+                ):
                     state[:, series[at]] = value
         return {name: columns[name].T for name in self._changing}
 
