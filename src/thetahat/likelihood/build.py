@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
-from thetahat.errors import ModelError
 from thetahat.language.model import Model
 from thetahat.language.steps import depends_on_past
 from thetahat.likelihood.base import LogLikelihood
