@@ -8,6 +8,7 @@ from thetahat.families.traits import Event
 from thetahat.language.binding import AVERAGE, ROW, Binding
 from thetahat.language.covariance import BlockLabels, free_covariances
 from thetahat.language.dates import DateFinder
+from thetahat.language.equations import time_columns
 from thetahat.language.joins import Join
 from thetahat.language.linear.formula import Role
 from thetahat.language.linear.statements import FormulaFinder, coefficients_index, parameter_names, refuse_notation
@@ -179,6 +180,8 @@ class _Binder(Statements):
 
     def _bind_responses(self) -> None:
         """Bind the declared, observed and quoted names."""
+        for name in time_columns(self.definitions.values()):
+            self._require(name, " What follows /d is a column.")
         lefts = [statement.children[0] for statement in self.factor_statements]
         formulas = [left for left in lefts if left.kind in ("sum", "product") or left.text in self.definitions]
         in_formula = self.dependencies(formulas)

@@ -17,6 +17,7 @@ from thetahat.engine.special.stable import ndtri_exp
 from thetahat.errors import ModelError, listing, suggestion
 from thetahat.families.base import Distribution
 from thetahat.families.traits import Event
+from thetahat.language import equations
 from thetahat.language.binding import AVERAGE, ROW, Binding
 from thetahat.language.dates import at_date, converted
 from thetahat.language.factor import Factor, Recording
@@ -27,6 +28,7 @@ from thetahat.language.linear.expansion import Expander
 from thetahat.language.linear.predictor import LinearPredictor
 from thetahat.language.own_families import own_families
 from thetahat.language.statements import CONSTANTS, LAG, index_parts
+from thetahat.language.states import StateReader, is_state
 from thetahat.language.syntax import Node, parse
 from thetahat.language.vocabulary import is_family
 from thetahat.tables.data import Levels, codes_of
@@ -208,6 +210,8 @@ class ExpressionReader(ABC):
         return column(codes_of(self.binding.indexed[name][0]))
 
     def _meaning(self, node: Node) -> Expr:
+        if node.kind in equations.KINDS or (node.kind == "call" and is_state(node.text, self.binding.definitions)):
+            return StateReader(self.binding.definitions, self.expr, self.defined, self.error).meaning(node)
         match node.kind:
             case "number":
                 return constant(float(node.text))

@@ -13,6 +13,7 @@ from thetahat.families.base import POSITIVE
 from thetahat.language.binding import AVERAGE, Binding
 from thetahat.language.builder import ModelBuilder, ModelParts
 from thetahat.language.covariance import normal_chain
+from thetahat.language.equations import names_in_equations
 from thetahat.language.factor import Constraint, Factor
 from thetahat.language.factor_reader import FactorReader
 from thetahat.language.linear.statements import coefficients_index
@@ -217,6 +218,7 @@ def idle_definitions(reader: FactorReader) -> list[str]:
     right_sides = [statement.children[1] for statement in binding.definitions.values()]
     roots = [*binding.factor_statements, *binding.bounds, *right_sides]
     used = {name.text for root in roots for name in references(root)} | binding.indexed.keys()
+    used |= names_in_equations(binding.definitions.values())
     notes = []
     for name in binding.definitions:
         columns = [] if name in used else column_names([reader.defined(name)])

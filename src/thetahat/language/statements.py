@@ -6,6 +6,7 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from thetahat.errors import ModelError
+from thetahat.language.equations import with_states_defined
 from thetahat.language.linear.statements import declared_by
 from thetahat.language.multi_normal import LKJ, in_standard_form
 from thetahat.language.ordinal import with_cuts
@@ -72,7 +73,7 @@ class Statements:
     """A text's `~` statements, declared columns and definitions, each definition after those that it uses."""
 
     def __init__(self, text: str) -> None:
-        self.text, self.statements = text, parse(text)
+        self.text, self.statements = text, with_states_defined(parse(text), text)
         defined = {statement.children[0].text for statement in self.of("assign")}
         self.statements = tuple(in_standard_form(statement, text, defined) for statement in self.statements)
         self.statements = tuple(with_cuts(statement, text) for statement in self.statements)
@@ -122,6 +123,8 @@ class Statements:
         found: dict[str, Node] = {}
         for statement in self.of("assign"):
             left = statement.children[0]
+            if left.kind == "call" and len(left.children) == 1 and left.children[0].kind == "number":
+                raise self.error(f"{left} cannot be defined: an initial value needs d{left.text}/dt = ...", left)
             if left.kind not in ("name", "index") or left.text in CONSTANTS:
                 raise self.error(f"{left} cannot be defined: the left of = is a new name.", left)
             if left.kind == "index" and not all(part.is_name for part in index_parts(left)):

@@ -25,18 +25,24 @@ CHUNK = 2048
 #: Bits of the status.
 INFINITE_FACTOR, NO_SUCH_DATASET, NAN_SUM = 1, 2, 4
 
-_ARRAY_DATA = object.__basicsize__ // 8  # NumPy's ABI puts the data pointer straight after the object's header
+ARRAY_DATA = object.__basicsize__ // 8  # NumPy's ABI puts the data pointer straight after the object's header
 
 
 def source(plan: KernelPlan, layout: Mapping[str, int], lanes: int, has_fma: bool, plain: Collection[Expr] = ()) -> str:
     """The kernel as LLVM IR. In the row loop, the `plain` nodes are written as plain products."""
     code = Code(has_fma)
     _Loop(code, plan, layout, lanes, plain)
+    return module(code, lanes)
+
+
+def module(code: Code, lanes: int, helpers: Iterable[str] = ()) -> str:
+    """The function `kernel` with this body, and the lines of any functions that it calls."""
     return "\n".join(
         [
             "define ptr @kernel(ptr %self, ptr %args, i64 %count) #0 {",
             *code.lines,
             "}",
+            *helpers,
             *sorted(code.declarations),
             f'attributes #0 = {{ nounwind "min-legal-vector-width"="{64 * lanes}" }}',
             '!0 = !{!"branch_weights", i32 1, i32 1000}',
@@ -75,7 +81,7 @@ class _Loop:
         code = self.code
         code.begin("entry")
         args = [self._load("%args", k, "ptr") for k in range(8)]
-        theta, dataset_index, self.out, table = (self._load(array.text, _ARRAY_DATA, "ptr").text for array in args[:4])
+        theta, dataset_index, self.out, table = (self._load(array.text, ARRAY_DATA, "ptr").text for array in args[:4])
         for name, number in zip(("problems", "width", "first", "last"), args[4:], strict=True):
             code.write(f"%{name} = {python_function('i64', 'PyLong_AsLongLong', str(number))}")
         code.write(f"%thread = {python_function('ptr', 'PyEval_SaveThread')}", "br label %item")

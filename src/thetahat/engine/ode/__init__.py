@@ -1,0 +1,1 @@
+"""Solutions of ordinary differential equations, as nodes of the graph."""
