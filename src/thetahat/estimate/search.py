@@ -11,6 +11,7 @@ from thetahat.estimate.multistart import SAMPLE_ROWS, Multistart
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.recursions import search_recursions
 from thetahat.estimate.starts.candidates import StartCandidates, behind_link, is_bare, is_linear
+from thetahat.estimate.starts.dynamics.search import DynamicsSearch, has_states
 from thetahat.estimate.starts.given import with_start
 from thetahat.estimate.tally import SAME_MAXIMUM, SearchResult, Starts, best_maxima, best_of_each
 from thetahat.families.member import Member
@@ -63,6 +64,8 @@ def counted_search(
         likelihood = likelihood.stepwise  # with lags of columns alone, it is a regression
     if (pilot := likelihood.pilot()) is not None:
         return _search_from_pilot(likelihood, pilot, rng, start or {}, thorough)
+    if has_states(likelihood):
+        return DynamicsSearch(likelihood, rng, thorough).run(start or {})
     multistart = Multistart(likelihood, rng, is_unimodal(likelihood), family_start_count(likelihood), thorough)
     return multistart.run(start or {})
 
@@ -146,6 +149,9 @@ def plausible_points(likelihood: LogLikelihood, rng: np.random.Generator) -> Arr
     if (pilot := likelihood.pilot()) is not None:
         with np.errstate(all="ignore"):
             theta = pilot.scattered(plausible_points(pilot.likelihood, rng), rng)
+    elif has_states(likelihood):
+        with np.errstate(all="ignore"):
+            theta = DynamicsSearch(likelihood, rng).plausible_points()
     else:
         rows = likelihood.subsample(SAMPLE_ROWS, rng)
         drawn = StartCandidates(likelihood, rows, rng, 6, copies=4, shrink=0.0).theta

@@ -60,7 +60,9 @@ class StateReader:
         time_node, *nodes = system.children
         time = self.expr(time_node)
         if time.has_parameters or not time.by_row:
-            raise self.error(f"What follows /d is a column, or is defined by columns alone. {time_node} is not.", system)
+            raise self.error(
+                f"What follows /d is a column, or is defined by columns alone. {time_node} is not.", system
+            )
         parts = [self.expr(node) for node in nodes]
         start, rates, initial = parts[0], parts[1 : 1 + len(states)], parts[1 + len(states) :]
         times = set(column_names([time]))

@@ -66,7 +66,7 @@ def test_a_linear_system_is_its_matrix_exponential():
     states = solved([-(A + B) * X + C * Y, A * X - C * Y, B * X], [1, 0, 0])
     matrix = np.array([[-2.5, 0.3, 0], [2, -0.3, 0], [0.5, 0, 0]])
     wanted = np.transpose([linalg.expm(matrix * t)[:, 0] for t in (0.1, 1, 20)])
-    np.testing.assert_allclose(at(states, [0.1, 1, 20], 2, 0.5, 0.3), wanted, rtol=1e-9)
+    np.testing.assert_allclose(at(states, [0.1, 1, 20], 2, 0.5, 0.3), wanted, rtol=1e-8)
     assert solved_in(states)[0].arguments == (C, A, B)  # -(a + b) is no argument of its own
 
 

@@ -161,7 +161,9 @@ class _RoutineWriter(_VectorCode):
         )
         thread = code.let(python_function("ptr", "PyEval_SaveThread"))
         # A vector that straddles two cache lines is slow to load.
-        misalignment = (self.integer(0) - self.integer(code.let(f"ptrtoint ptr {scratch} to i64"))) & (8 * self.lanes - 1)
+        misalignment = (self.integer(0) - self.integer(code.let(f"ptrtoint ptr {scratch} to i64"))) & (
+            8 * self.lanes - 1
+        )
         aligned = _Address(code.let(f"getelementptr i8, ptr {scratch}, {misalignment}"), self.lanes)
         local = spans(routine.sizes)
 
@@ -225,7 +227,9 @@ class _RoutineWriter(_VectorCode):
         """The formulas as a function of pointers to their registers, the result's last."""
         body = _VectorCode(self.lanes, self.code.has_fma)
         addresses = [_Address(f"%register{k}", self.lanes) for k in range(len(formulas.inputs) + 1)]
-        places = {leaf: (addresses[k], at) for k, leaves in enumerate(formulas.inputs) for at, leaf in enumerate(leaves)}
+        places = {
+            leaf: (addresses[k], at) for k, leaves in enumerate(formulas.inputs) for at, leaf in enumerate(leaves)
+        }
         known: dict[Expr, Value] = {}
         for at, output in enumerate(formulas.outputs):
             value = body.evaluate(output, known, lambda leaf: body.load(body.at(*places[leaf])))

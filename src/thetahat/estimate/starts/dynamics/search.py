@@ -1,0 +1,173 @@
+"""Rounds of starts for a model with differential equations.
+
+Many random candidates are solved roughly, and the best are fitted by Gauss-Newton steps: some to all the data, and some
+to a growing stretch of time, which finds a cycle's period before its phase can slip. Slope matching adds further ones.
+The best that they reach are finished on the likelihood itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from thetahat.engine.ode.states import PRECISE, ROUGH, solved_in, solver_limits
+from thetahat.estimate.starts.candidates import StartCandidates
+from thetahat.estimate.starts.dynamics.draws import RateSampler
+from thetahat.estimate.starts.dynamics.slopes import slope_squares
+from thetahat.estimate.starts.dynamics.squares import ConcentratedSquares, working_curves
+from thetahat.estimate.starts.given import with_start
+from thetahat.estimate.tally import SAME_MAXIMUM, SearchResult, best_maxima, is_likely_miss, needs_another_round
+from thetahat.language.factor import expressions_of
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.numerics.arrays import Array
+from thetahat.optimize.maximise import maximise
+from thetahat.optimize.objective import Objective
+from thetahat.optimize.result import OptimizeResult, distinct
+from thetahat.optimize.trust_region import first_dataset, trust_region_newton
+
+_SAMPLE_ROWS = 400
+#: A round draws this many batches of this many candidates,
+_BATCHES, _DRAWS = 4, 128
+#: and fits this many to all the times, to a growing stretch, and to the slopes.
+_DIRECT, _GROWING, _MATCHED = 16, 20, 4
+#: The shares of the times in the growing stretch, and the least noise there and on all times, relative to the spread.
+_STRETCHES, _LEAST_EARLY_NOISE, _LEAST_NOISE = (0.12, 0.25, 0.5), 0.02, 1e-4
+#: Rough runs that end this close in log-likelihood have reached one maximum. Those further than the second number
+#: below the best are not finished, and no more than the third are.
+_SAME_ROUGH, _HOPELESS, _FINALISTS = 0.05, 10.0, 4
+
+
+def has_states(likelihood: LogLikelihood) -> bool:
+    """Whether the data depend on the solution of a differential equation."""
+    return bool(solved_in(expressions_of(likelihood.observations)))
+
+
+class DynamicsSearch:
+    """One search."""
+
+    def __init__(self, likelihood: LogLikelihood, rng: np.random.Generator, thorough: bool = False) -> None:
+        self.likelihood, self.rng, self.thorough = likelihood, rng, thorough
+        self.rows = likelihood.subsample(_SAMPLE_ROWS, rng)
+        self.curves = working_curves(likelihood.observations, self.rows)
+        self.sampler = RateSampler(likelihood, self.rows, self.curves, rng)
+        #: None if no response has a typical value that holds a state. Runs are then on the likelihood itself.
+        self.squares = ConcentratedSquares(likelihood, self.rows, self.curves, _LEAST_NOISE) if self.curves else None
+        self.objective: Objective = self.squares or likelihood.on(self.rows)
+        self.held = np.ones(likelihood.transform.size, dtype=bool)
+        self.held[likelihood.transform.positions(self.sampler.names)] = False
+        self.held &= self.squares is not None
+        self.limits = ROUGH
+        #: The noise has values that its priors allow.
+        self.base = np.clip(0.0, likelihood.low, likelihood.high)
+        if likelihood.other_terms or self.squares is None:
+            with solver_limits(ROUGH):
+                self.base = self._with_noise(self.sampler.draw(_DIRECT, self.base)[:1])[0]
+
+    def plausible_points(self) -> Array:
+        """Random points whose solutions are about as large as the data."""
+        with solver_limits(ROUGH):
+            theta = self.sampler.draw(_DRAWS, self.base)
+            best = self._best(self.objective, theta, 8)
+            return self._with_noise(best if len(best) else theta[:8])
+
+    def run(self, start: Mapping[str, float]) -> SearchResult:
+        """The results of the best runs. Any from the user's `start` comes first."""
+        runs = self._round(start)
+        if not np.isfinite(runs.value).any():  # the equations may need many steps or switches wherever they are
+            self.limits = PRECISE
+            runs = self._round(start)
+        counts = np.ones(len(runs))
+        rounds, structured = 1, False
+        while np.isfinite(runs.value).any():
+            best = runs.value.argmax()
+            with solver_limits(self.limits):
+                structured = self.squares is not None and self.squares.leaves_structure(runs.theta[best])
+            reached = int(counts[runs.value > runs.value[best] - _SAME_ROUGH].sum())
+            if not needs_another_round(rounds, reached, int(counts.sum()), structured, self.thorough):
+                break
+            fresh, varied = self._round({}), self._varied(runs.theta[best])
+            # A variation of the best point is no independent start, unless it finds something new.
+            counts = np.concatenate([counts, np.ones(len(fresh)), varied.value > runs.value[best] + _SAME_ROUGH])
+            runs = OptimizeResult.join([runs, fresh, varied])
+            rounds += 1
+        found = self._finished(runs, counts, structured)
+        if not start:
+            return found
+        base = found.maxima.theta[found.maxima.value.argmax()] if len(found.maxima) else self.base
+        given = maximise(self.likelihood, with_start(self.likelihood.transform, start, base)[0][None])
+        return SearchResult(given, np.ones(1), 1, found.likely_miss).followed_by(found)
+
+    def _round(self, start: Mapping[str, float]) -> OptimizeResult:
+        with solver_limits(self.limits):
+            theta = np.concatenate([self.sampler.draw(_DRAWS, self.base) for _ in range(_BATCHES)])
+            given = [with_start(self.likelihood.transform, start, row)[0] for row in theta[: 4 * _MATCHED] if start]
+            chosen = [self._best(self.objective, np.array(given), _MATCHED)] if given else []
+            if self.squares is not None:
+                chosen.append(self._matched(theta))
+                early = [self.squares.early(share, self._least_times, _LEAST_EARLY_NOISE) for share in _STRETCHES]
+                growing = np.concatenate([*chosen, self._best(early[1], theta, _GROWING)])
+                for stretch in early:
+                    growing = self._fitted(stretch, growing, 8).theta
+                chosen.append(growing)
+            return self._fitted(
+                self.objective, np.concatenate([*chosen, self._best(self.objective, theta, _DIRECT)]), 40
+            )
+
+    @property
+    def _least_times(self) -> int:
+        """A stretch holds more values than there are parameters."""
+        return 2 + len(self.sampler.names) // len(self.curves)
+
+    def _matched(self, theta: Array) -> Array:
+        """Some of the candidates, with their right sides fitted to the data's slopes."""
+        slopes = slope_squares(self.likelihood, self.rows, self.curves)
+        if slopes is None:
+            return theta[:0]
+        fitted = self._fitted(slopes, self._best(slopes, theta, 2 * _MATCHED), 10)
+        return fitted.theta[distinct(fitted.value, _MATCHED, apart=0.0)]
+
+    def _varied(self, best: Array) -> OptimizeResult:
+        """Runs from the best point with some coordinates drawn afresh, which frees a rate that has gone to 0."""
+        with solver_limits(self.limits):
+            drawn = self.sampler.draw(_DRAWS, self.base)
+            moving = np.flatnonzero(~self.held)
+            if len(moving):
+                redrawn = self.rng.random(drawn.shape) < 1 / len(moving)
+                redrawn[np.arange(_DRAWS), np.resize(moving, _DRAWS)] = True
+                drawn = np.where(redrawn, drawn, best)
+            return self._fitted(self.objective, drawn[: 2 * _DIRECT], 30)
+
+    def _best(self, objective: Objective, theta: Array, count: int) -> Array:
+        return theta[distinct(objective.value(theta, first_dataset(len(theta))), count, apart=0.0)]
+
+    def _fitted(self, objective: Objective, theta: Array, iterations: int) -> OptimizeResult:
+        is_last = objective is self.objective
+        return trust_region_newton(
+            objective, theta, held=self.held, iterations=iterations, tolerance=5e-3, prune=is_last
+        )
+
+    def _with_noise(self, theta: Array) -> Array:
+        """The points with the families' own guesses at the other parameters."""
+        completed = (
+            StartCandidates(self.likelihood, self.rows, self.rng, 1, base=row, given=self.sampler.names).theta
+            for row in theta
+        )
+        return np.concatenate([theta[:0], *completed])
+
+    def _finished(self, runs: OptimizeResult, counts: Array, structured: bool) -> SearchResult:
+        """The best distinct runs and their twins, maximised on all the rows with the precise solver."""
+        chosen = best_maxima(runs, _SAME_ROUGH, twins=True)
+        chosen = chosen[runs.value[chosen] > runs.value.max(initial=-np.inf) - _HOPELESS]
+        chosen = chosen[: _FINALISTS * (2 if self.thorough else 1)]
+        maxima = trust_region_newton(self.likelihood, self._with_noise(runs.theta[chosen]), iterations=25, prune=True)
+        unfinished = np.flatnonzero(~maxima.converged & (maxima.value > maxima.value.max(initial=-np.inf) - 1))
+        if len(unfinished):
+            maxima[unfinished] = maximise(self.likelihood, maxima.theta[unfinished], iterations=100)
+        tried = int(counts.sum())
+        if not len(chosen):
+            return SearchResult(maxima, np.empty(0), tried)
+        gaps = np.nan_to_num(np.abs(runs.value[:, None] - runs.value[chosen]), nan=np.inf)
+        own = np.bincount(gaps.argmin(axis=1), counts * (gaps.min(axis=1) < _SAME_ROUGH), len(chosen)).astype(float)
+        reached = int(own[maxima.value > maxima.value.max() - SAME_MAXIMUM].sum())
+        return SearchResult(maxima, own, tried, is_likely_miss(reached, tried, structured))
