@@ -159,6 +159,17 @@ def two_responses(rng):
     return line(rng) | {"z": rng.normal(1, 0.5, 30)}
 
 
+def two_lines(rng):
+    table = line(rng, 60)
+    return table | {"z": rng.normal(1 - table["x"], 0.5)}
+
+
+def split_in_two(frame):
+    """Two experiments, each with one of the responses."""
+    frame = pd.DataFrame(frame)
+    return [frame[frame["x"] > -0.3].drop(columns="z"), frame[frame["x"] <= -0.3].drop(columns="y")]
+
+
 def outcomes(rng):
     x = np.linspace(-2, 2, 80)
     return {"x": x, "y": rng.binomial(1, special.expit(x))}
@@ -388,6 +399,21 @@ KINDS = [
         priors="p ~ dirichlet(1)",
         new={"u": [2, 5], "v": [3, 5], "w": [5, 10]},
         response="u",
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "several tables",
+        "y ~ normal(a + b*x, s); z ~ normal(a - x, s)",
+        two_lines,
+        truth={"a": 1, "b": 2, "s": 0.5},
+        target="b",
+        null="a = 1",
+        nested="y ~ normal(1 + b*x, s); z ~ normal(1 - x, s)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); s ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "y": [1.5, 2.0]},
+        response="y",
+        sum_of_rows=False,
+        container=split_in_two,
         refuses=NOT_A_NORMAL_CURVE,
     ),
     Kind(

@@ -81,7 +81,7 @@ Block = BetaPosterior | DirichletPosterior | GammaPosterior | RegressionPosterio
 def conjugate(likelihood: LogLikelihood) -> list[Block] | None:
     """The blocks of a joint likelihood's posterior, or None unless it is conjugate and proper."""
     model = likelihood.model
-    if model.conditions or not likelihood.factorises:
+    if model.conditions or not likelihood.factorises or any(factor.is_partial for factor in model.observations):
         return None
     priors = (model.priors | model.latent_laws).values()
     blocks: list[Block] = []

@@ -46,7 +46,7 @@ def to_arviz(post: Posterior) -> Any:
         groups["log_likelihood"] = {label: post.pointwise()[:, each].reshape(*post.outcome.theta.shape[:2], -1)}
         recorded = column_names([part for factor in lines for part in factor.parts])
         seen = {header for header in model.columns.values() if header in recorded or codes_of(header) in recorded}
-        numbers = {header: rows.columns[header][each] for header in model.numeric_columns}
+        numbers = {header: rows.columns[header][each] for header in model.numeric_columns if header in model.headers}
         codes = {header: rows.columns[codes_of(header)][each].astype(np.intp) for header in model.label_columns}
         columns = {f"{header}_code" if header not in seen else header: x for header, x in codes.items()} | numbers
         groups["observed_data"] = {_free(header): x for header, x in columns.items() if header in seen}

@@ -94,7 +94,8 @@ def _recorded(post: Posterior, which: int) -> list[Array]:
     drawn = simulator.rows(theta, rng)
     factor = simulator.likelihood.observations[which]
     parts = factor.parts if factor.is_censored else factor.parts[:1]
-    return [np.vstack([on_rows(part, simulator.observed), drawn.columns[part.name]]) for part in parts]
+    own = factor.describes(simulator.base)
+    return [np.vstack([on_rows(part, simulator.observed), drawn.columns[part.name]])[:, own] for part in parts]
 
 
 def _share_at(code: float, values: Array) -> Array:

@@ -27,9 +27,8 @@ _STATISTICS = {"mean": np.mean, "median": np.median, "variance": _variance, "sd"
 
 def audit(
     model: DataPath,
-    data: DataPath | None = None,
     /,
-    *,
+    *data: DataPath,
     truth: Settings = None,
     n: Settings = None,
     estimator: Settings = None,
@@ -56,7 +55,7 @@ def audit(
 
     Args:
         model: The model text, a file that holds it, or a saved fit (.json).
-        data: A table of covariates, if the model has any, or - for standard input.
+        data: One or more tables of covariates, if the model has any, or - for standard input.
         truth: A parameter's true value, as NAME=VALUE. May be repeated.
         n: The number of rows, or several between commas.
         estimator: ml, map, posterior_mean, or the response's mean, median, variance, sd, min or max, with its target
@@ -79,7 +78,7 @@ def audit(
         plot: Write a picture: .png, .svg or .pdf.
         json: Print JSON.
     """
-    check_outputs([model, data or "", true_model or ""], plot=plot)
+    check_outputs([model, *data, true_model or ""], plot=plot)
     try:
         sizes = [int(size) for size in _items(n)] or None
     except ValueError:
@@ -93,7 +92,7 @@ def audit(
             _items(interval) or None,
             reps,
             seed,
-            data=reading.optional_table(data),
+            data=reading.optional_tables(data),
             true_model=None if true_model is None else model_text(true_model),
             targets=target,
             level=level,

@@ -2,10 +2,13 @@
 
 from thetahat.cli.common import DataPath, Settings, Switch, matrix_files, model_text, number_or_text, settings, show
 from thetahat.cli.outputs import check_outputs
-from thetahat.cli.reading import INFERRED, ReadFlags
+from thetahat.cli.reading import INFERRED, ReadFlags, refuse_options
 from thetahat.errors import ModelError
 from thetahat.selection.candidates import named_texts
 from thetahat.selection.compare import compare as compare_models
+from thetahat.tables.sources import names_table_file
+
+_MAY_HOLD_A_MODEL = (".txt", ".dat")
 
 
 def compare(
@@ -30,7 +33,7 @@ def compare(
     """Choose among models of one response.
 
     Args:
-        models_and_data: The models, each a text or a file; then the data file, or - for standard input.
+        models_and_data: The models, each a text or a file; then the data files, or - for standard input.
         criterion: aic, aicc, bic, mdl, cv, holdout, loo or evidence.
         folds: For cv: their number, by default 10, or a column that labels them.
         holdout: For holdout: the share of rows to test on, by default 0.25, or a column that is 1 on them.
@@ -47,16 +50,16 @@ def compare(
         plot: Write a picture of the scores to this .png, .svg or .pdf file.
         json: Print JSON.
     """
-    for argument in models_and_data:
-        if argument.startswith("-") and argument[1:].lstrip("-").partition("=")[0].replace("-", "").isalpha():
-            raise ModelError(f"Unknown option {argument}. See thetahat compare --help.")
+    refuse_options(models_and_data)
     if len(models_and_data) < 2:
         raise ModelError("Give the models and then the data: thetahat compare MODEL MODEL... DATA")
     check_outputs(models_and_data, plot=plot)
-    *models, data = models_and_data
+    models, data = list(models_and_data[:-1]), [models_and_data[-1]]
+    while len(models) > 1 and names_table_file(models[-1]) and not models[-1].lower().endswith(_MAY_HOLD_A_MODEL):
+        data.insert(0, models.pop())
     choice = compare_models(
         {name: model_text(model) for name, model in named_texts(models).items()},
-        reading.table(data),
+        reading.tables(data),
         criterion,
         folds=int(folds) if folds and folds.isdecimal() else folds,
         holdout=None if holdout is None else number_or_text(holdout),

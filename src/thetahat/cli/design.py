@@ -17,7 +17,7 @@ def design(
     criterion: str | None = None,
     repeats: bool | None = None,
     at: Settings = None,
-    data: str | None = None,
+    data: list[str] | None = None,
     censoring: Limits = None,
     bins: Limits = None,
     fixed: Settings = None,
@@ -37,7 +37,7 @@ def design(
         criterion: Without a target, D (the default) for the covariance's determinant or A for its trace.
         repeats: Whether a candidate may be chosen again. By default it may, but for the fit of a classifier.
         at: A parameter's guessed value, as NAME=VALUE. May be repeated.
-        data: With a model text, a table of the rows that are already measured.
+        data: With a model text, a table of the rows that are already measured. Repeat it for several.
         censoring: The time of right-censoring, a column of times, or LOW,HIGH with either left empty.
         bins: The edges of the bins in which the response is counted, between commas.
         fixed: A known parameter, as NAME=VALUE. May be repeated.
@@ -46,7 +46,7 @@ def design(
         plot: Write a picture: .png, .svg or .pdf.
         json: Print JSON.
     """
-    check_outputs([model, candidates, data or ""], plot=plot, output=output)
+    check_outputs([model, candidates, *(data or ())], plot=plot, output=output)
     result = choose(
         model_or_fit(model),
         reading.table(candidates),
@@ -55,7 +55,7 @@ def design(
         criterion=criterion,
         repeats=repeats,
         at=settings(at, "--at"),
-        data=reading.optional_table(data),
+        data=reading.optional_tables(data),
         fixed=settings(fixed, "--fixed"),
         seed=seed,
         **limits(censoring, bins),

@@ -15,9 +15,8 @@ from thetahat.result import Result
 
 def fit(
     model: DataPath,
-    data: DataPath,
     /,
-    *,
+    *data: DataPath,
     by: str | None = None,
     start: Settings = None,
     fixed: Settings = None,
@@ -46,7 +45,8 @@ def fit(
 
     Args:
         model: The model text, or a file that holds it.
-        data: A CSV, TSV, Excel or Parquet file, or - for standard input.
+        data: A CSV, TSV, Excel or Parquet file, or - for standard input. Of several, each line of the model reads
+            the one that has its response.
         by: A column. Each of its groups is fitted on its own.
         start: A start value, as NAME=VALUE. May be repeated. None is needed.
         fixed: A parameter to hold, as NAME=VALUE. May be repeated.
@@ -77,7 +77,7 @@ def fit(
         raise ModelError("--anova, --means, --ratios and --residuals are about one fit, and --by makes several.")
     if means is None and (contrasts or category is not None):
         raise ModelError("--contrasts and --category need --means, with the column whose levels to compare.")
-    check_outputs([model, data], plot=plot, report=report, save=save, residuals=residuals)
+    check_outputs([model, *data], plot=plot, report=report, save=save, residuals=residuals)
     options: dict[str, Any] = {
         "start": settings(start, "--start"),
         "fixed": settings(fixed, "--fixed"),
@@ -88,17 +88,17 @@ def fit(
         "seed": seed,
         "search": search,
     }
-    in_parts = scheduler is not None and by is None and reading == INFERRED and is_parquet(data)
+    in_parts = scheduler is not None and by is None and reading == INFERRED and len(data) == 1 and is_parquet(data[0])
     if in_parts and (plot, report, save) != (None, None, None):
         raise ModelError("--plot, --report and --save need all the rows, which stay on the cluster with --scheduler.")
     with connected(workers, scheduler) as pool:
         if by is None:
             text = model_text(model)
-            result: Any = fit_model(text, partitioned(data) if in_parts else reading.table(data), **options)
+            result: Any = fit_model(text, partitioned(data[0]) if in_parts else reading.tables(data), **options)
         else:
             from thetahat.fitting.each import fit_each
 
-            result = fit_each(model_text(model), reading.table(data), by=by, workers=pool, **options)
+            result = fit_each(model_text(model), reading.tables(data), by=by, workers=pool, **options)
         tables: dict[str, Result] = {}
         if anova:
             tables["anova"] = result.anova()

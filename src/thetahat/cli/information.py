@@ -10,9 +10,8 @@ from thetahat.studies.information import information as information_at
 
 def information(
     model: str,
-    data: DataPath | None = None,
     /,
-    *,
+    *data: DataPath,
     at: Settings = None,
     n: int | None = None,
     target: Settings = None,
@@ -31,7 +30,7 @@ def information(
 
     Args:
         model: The model text, a file that holds it, or a saved fit (.json).
-        data: A table of covariates, if the model has any, or - for standard input.
+        data: One or more tables of covariates, if the model has any, or - for standard input.
         at: A parameter's value, as NAME=VALUE. May be repeated.
         n: The number of rows. With a table, that many like its own.
         target: An expression whose bound to give too. May be repeated.
@@ -45,13 +44,13 @@ def information(
         plot: Write a picture: .png, .svg or .pdf.
         json: Print JSON.
     """
-    check_outputs([model, data or ""], plot=plot)
+    check_outputs([model, *data], plot=plot)
     known, values = settings(fixed, "--fixed"), settings(at, "--at")
     result = information_at(
         model_or_fit(model),
         values,
         n,
-        reading.optional_table(data),
+        reading.optional_tables(data),
         fixed=known,
         weights=weights,
         matrices=matrix_files(matrix),

@@ -8,9 +8,8 @@ from thetahat.cli.reading import INFERRED, ReadFlags
 
 def posterior(
     model: DataPath,
-    data: DataPath,
     /,
-    *,
+    *data: DataPath,
     prior: str | None = None,
     method: str = "auto",
     draws: int = 4000,
@@ -29,7 +28,8 @@ def posterior(
 
     Args:
         model: The model text, or a file that holds it.
-        data: A CSV, TSV, Excel or Parquet file, or - for standard input.
+        data: A CSV, TSV, Excel or Parquet file, or - for standard input. Of several, each line of the model reads
+            the one that has its response.
         prior: flat or jeffreys, for the parameters that have no prior.
         method: auto, exact, laplace, importance or nuts.
         draws: The number of draws, over all chains.
@@ -43,11 +43,11 @@ def posterior(
         save: Save the posterior to this JSON file, for thetahat predict or thetahat.load.
         json: Print JSON.
     """
-    check_outputs([model, data], plot=plot, report=report, save=save)
+    check_outputs([model, *data], plot=plot, report=report, save=save)
     held = settings(fixed, "--fixed")
     result = find_posterior(
         model_text(model),
-        reading.table(data),
+        reading.tables(data),
         prior=prior,
         method=method,
         draws=draws,

@@ -1,13 +1,15 @@
 """The flags that say how to read a data file, which every command with data shares."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from thetahat.cli.common import Switch
-from thetahat.errors import DataError
+from thetahat.errors import DataError, ModelError
 from thetahat.tables import Table, read
+from thetahat.tables.stack import stack
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}  # which are awkward to type in a shell
 
@@ -51,9 +53,23 @@ class ReadFlags:
         }
         return read(path, sheet=self.sheet, skip=self.skip, decimal=self.decimal, encoding=self.encoding, **options)
 
-    def optional_table(self, path: str | None) -> Table | None:
-        """The table in a file that a command can do without."""
-        return None if path is None else self.table(path)
+    def tables(self, paths: Sequence[str]) -> Table:
+        """The tables in one or more files."""
+        refuse_options(paths)
+        if not paths:
+            raise DataError("The data are missing. After the model, give a file, or - for standard input.")
+        return stack([self.table(path) for path in paths])
+
+    def optional_tables(self, paths: Sequence[str] | None) -> Table | None:
+        """The same, for a command that can do without."""
+        return self.tables(paths) if paths else None
 
 
 INFERRED = ReadFlags()
+
+
+def refuse_options(arguments: Sequence[str]) -> None:
+    """Arguments that may be - for standard input also collect any option that the command does not have."""
+    for argument in arguments:
+        if argument.startswith("-") and argument[1:].lstrip("-").partition("=")[0].replace("-", "").isalpha():
+            raise ModelError(f"Unknown option {argument}. Add --help to see the command's options.")

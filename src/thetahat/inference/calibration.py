@@ -69,7 +69,7 @@ def _informative_rows(factor: Factor, rows: Rows, dataset_index: Index) -> Array
     """For each data set: the rows, but only events if censored, and at most the rarer outcome of counts."""
     if not factor.by_row:  # an outside measurement is a table of one row
         rows, dataset_index = NO_ROWS, np.zeros_like(dataset_index)
-    counts, distribution = rows.counts(dataset_index), factor.distribution
+    counts, distribution = factor.counted(rows).counts(dataset_index), factor.distribution
 
     def by_row(expr: Expr) -> Array:
         values = data_values(expr, rows)

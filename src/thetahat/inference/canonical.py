@@ -71,7 +71,7 @@ def draws_needed(likelihood: LogLikelihood) -> int:
 def rows_of(factor: Factor, estimates: Estimates) -> tuple[Rows, Index]:
     """A factor's rows, and each member's data set. An outside measurement is a table of one row."""
     if factor.by_row:
-        return estimates.rows, estimates.dataset_index
+        return factor.counted(estimates.rows), estimates.dataset_index
     return NO_ROWS, first_dataset(len(estimates))
 
 

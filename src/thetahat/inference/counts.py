@@ -105,7 +105,7 @@ def _exact_root(profiles: Profiles, path: int, z: float) -> float:
 def _mass_table(likelihood: LogLikelihood, factor: Factor, points: Array, rows: Rows) -> _MassTable | None:
     """A factor's table at the first of the points, or None if it would be too large."""
     distribution = factor.distribution
-    rows = rows.take(rows.frequencies > 0) if factor.by_row else NO_ROWS
+    rows = rows.take(factor.counted(rows).frequencies > 0) if factor.by_row else NO_ROWS
     keys = likelihood.evaluate(factor.expressions, points, rows).reshape(-1, rows.size)
     _, first, back = np.unique(keys, axis=1, return_index=True, return_inverse=True)
     repeats = np.bincount(back.ravel(), rows.frequencies).astype(float)

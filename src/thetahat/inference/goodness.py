@@ -62,7 +62,7 @@ def goodness(optimum: Optimum, plan: Resampling) -> Test:
 def _total(likelihood: LogLikelihood, theta: Array, rows: Rows, dataset_index: Index) -> Array:
     total = np.zeros(len(theta))
     for factor in (factor for factor in likelihood.observations if factor.by_row):
-        found = ranks(likelihood, factor, theta, rows, dataset_index)
+        found = ranks(likelihood, factor, theta, factor.own(rows), dataset_index)
         exact = factor.is_exact and not (factor.distribution.discrete or factor.distribution.is_semicontinuous)
         on_edge = exact and any(end.has_parameters for end in factor.distribution.support()[:2])
         with np.errstate(all="ignore"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
+from itertools import filterfalse
 
 from thetahat.errors import nearest, suggestion
 from thetahat.families.traits import Event
@@ -26,6 +27,7 @@ from thetahat.language.vocabulary import (
     takes_response,
     vector_family,
 )
+from thetahat.tables.stack import is_presence, presence_of
 
 #: The functions whose first argument names a response.
 _SUMMARIES = ("quantile", "cdf", "survival", "mean", "sd")
@@ -131,12 +133,16 @@ class _Binder(Statements):
         limits = [limit for call in self._calls("truncated") for limit in call.children[1:]]
         groups = {s: group for s, group in self.vector_responses.items() if vector_family(s).event is not Event.LABEL}
         joint = [s.children[0] for s in self.factor_statements if is_multi_normal(s) and not describes_latents(s)]
+        responses = self._headers_under(statement.children[0] for statement in self.factor_statements)
+        partial = sorted(header for header in responses if presence_of(header) in self.headers)
+        numeric = [*self._headers(name for name in names if name not in not_numbers), *map(presence_of, partial)]
         return Binding(
             text=self.text,
             columns=self.columns,
             unknowns=tuple(unknowns),
             indexed={name: tuple(headers) for name, headers in self.indexed.items()},
-            numeric=tuple(dict.fromkeys(self._headers(name for name in names if name not in not_numbers))),
+            numeric=tuple(dict.fromkeys(numeric)),
+            partial=frozenset(partial),
             labelled=tuple(dict.fromkeys(indices + self._headers(as_labels))),
             factor_statements=self.factor_statements,
             bounds=self.of("compare"),
@@ -272,7 +278,7 @@ class _Binder(Statements):
         """What a dot in a formula stands for: the columns that are neither responses nor reserved."""
         lefts = self.dependencies(statement.children[0] for statement in self.factor_statements)
         taken = {name.text.strip().casefold() for name in lefts if name.kind != "index"}
-        listed = [name.text for name in self.declared] or self.headers
+        listed = [name.text for name in self.declared] or filterfalse(is_presence, self.headers)
         return [header for header in listed if header.casefold() not in taken and header not in self.reserved]
 
     def _bind_formulas(self) -> None:

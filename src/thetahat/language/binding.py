@@ -60,6 +60,8 @@ class Binding:
     optional: frozenset[str] = frozenset()
     #: The known covariance matrices that the text names. Each has a row for each of the table's.
     matrices: dict[str, Array] = field(default_factory=dict)
+    #: The responses that only some of several tables have.
+    partial: frozenset[str] = frozenset()
     #: The header of each column that is made by joining the labels of others.
     joins: dict[str, Join] = field(default_factory=dict)
     #: Whether the text calls the built-in average, which reads the rows.

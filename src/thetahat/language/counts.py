@@ -26,11 +26,11 @@ def tally(observations: Sequence[Factor], rows: Rows | None, name: str, size: in
     counts = np.zeros(size)
     if rows is None:
         return counts
-    weights = rows.frequencies
     for factor in observations:
         elements = counted_elements(factor, name)
         if elements is None or factor.response.name not in rows.columns:
             continue
+        weights = factor.counted(rows).frequencies
         values = np.atleast_2d(rows.columns[factor.response.name])[0]
         values = np.where((weights > 0) & (values > 0), values, 0)
         if isinstance(elements, slice):

@@ -8,9 +8,14 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, constant
+from thetahat.engine.interpreter import data_values
 from thetahat.engine.ops import equal, floor, where
+from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.families.base import Distribution
+from thetahat.numerics.arrays import Mask
 
 
 class Recording(StrEnum):
@@ -49,6 +54,39 @@ class Factor:
     kind: Recording
     parts: tuple[Expr, ...]
     distribution: Distribution
+    #: 1 on the rows that it describes. Of several stacked tables, they are those of the tables that have its response.
+    present: Expr = ONE
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it describes only some of the rows."""
+        return self.present is not ONE
+
+    @property
+    def unmasked(self) -> Factor:
+        """The factor for rows that are all its own."""
+        return replace(self, present=ONE) if self.is_partial else self
+
+    def describes(self, rows: Rows) -> Mask:
+        """Which rows are its own, shape (rows,) or (data sets, rows)."""
+        return data_values(self.present, rows) > 0 if self.is_partial else np.ones(rows.size, dtype=bool)
+
+    def counted(self, rows: Rows) -> Rows:
+        """The rows, with a weight of 0 on those that are not its own. An outside measurement is a table of one row."""
+        if not self.by_row:
+            return NO_ROWS
+        if not self.is_partial:
+            return rows
+        weights = np.where(self.describes(rows), 1.0 if rows.weights is None else rows.weights, 0.0)
+        return Rows(rows.size, rows.columns, weights)
+
+    def own(self, rows: Rows) -> Rows:
+        """Its own rows alone, of data sets that agree on which those are."""
+        return rows.take(np.atleast_2d(self.describes(rows))[0]) if self.is_partial else rows
+
+    def within_rows(self, constraint: Constraint) -> Constraint:
+        """A condition on its arguments or its response, which holds by default on other rows."""
+        return constraint._replace(slack=where(self.present, constraint.slack, math.inf))
 
     @property
     def is_exact(self) -> bool:
@@ -131,6 +169,8 @@ class Factor:
 
     def loglik(self) -> Expr:
         """The log-likelihood of one row, given that `edges` and the arguments' ranges hold."""
+        if self.is_partial:
+            return where(self.present, self.unmasked.loglik(), 0)
         exact = self.distribution.share(self.response)
         if self.is_exact:
             return exact
@@ -153,7 +193,7 @@ class Factor:
         for side, end, slack, closed in sides:
             if end.op is not CONSTANT:
                 label = f"the {side} end of {self.distribution.name}"
-                found.append(Constraint(where(self.seen, slack, math.inf), closed, label, edge=True))
+                found.append(self.within_rows(Constraint(where(self.seen, slack, math.inf), closed, label, edge=True)))
         return found
 
 

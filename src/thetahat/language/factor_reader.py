@@ -36,6 +36,7 @@ from thetahat.language.known_covariance import correlated_factor
 from thetahat.language.multi_normal import LKJ, MATRIX, describes_latents, has_known_covariance, is_multi_normal
 from thetahat.language.ordinal import cuts_name, is_ordinal
 from thetahat.language.own_families import own_families
+from thetahat.language.several_tables import presence
 from thetahat.language.syntax import Node
 from thetahat.language.vocabulary import (
     group_of,
@@ -68,7 +69,8 @@ class FactorReader(ExpressionReader):
         if statement not in self.statements:
             self.statements[statement] = None
             own = replace(self, text=self.binding.text)
-            self.statements[statement] = own._read_factors(statement)
+            present = presence(self.binding, statement)
+            self.statements[statement] = [replace(factor, present=present) for factor in own._read_factors(statement)]
         factors = self.statements[statement]
         if factors is None:
             message = "This family's arguments depend on the family itself."

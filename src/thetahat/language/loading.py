@@ -15,11 +15,13 @@ from thetahat.language.joins import recoded
 from thetahat.language.known_covariance import matrix_columns
 from thetahat.language.ordering import ordering
 from thetahat.language.ordinal import ordered_levels
+from thetahat.language.several_tables import NeededCells
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
 from thetahat.tables.columns import Labels
 from thetahat.tables.data import Data, Levels, codes_of
 from thetahat.tables.dates import with_converted
+from thetahat.tables.stack import rows_with
 
 #: How far from 1 the sum of a composition may be.
 _ROUNDING = 0.025
@@ -42,10 +44,17 @@ def load(
     labels = {header: table.labels(source.get(header, header)) for header in binding.labelled}
     counts = None if weights is None else table.numbers(weights)
 
-    missing, holes = empty_cells(binding, table.size, numbers, labels, weights, counts)
+    needed = NeededCells(binding, table) if table.starts or binding.partial else None
+    if needed and weights is not None and counts is not None:
+        counts = np.where(rows_with(table, weights), counts, 1.0)
+
+    cells = needed.without_gaps(numbers, labels) if needed else (numbers, labels)
+    missing, holes = empty_cells(binding, table.size, *cells, weights, counts)
     unused = missing if counts is None else missing | (counts == 0)
     if unused.all():
         raise no_rows_left(holes, bool(missing.all()))
+    if needed:
+        numbers, labels = needed.filled(numbers, labels, ~unused)
 
     kept = np.flatnonzero(~unused) if unused.any() else None
     hidden: dict[str, Array] = {}

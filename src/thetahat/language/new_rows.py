@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import filterfalse
 
 import numpy as np
 
@@ -16,11 +17,12 @@ from thetahat.language.joins import recoded
 from thetahat.language.known_covariance import sd_column
 from thetahat.language.loading import check_finite
 from thetahat.language.model import Model
-from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table, read
-from thetahat.tables.columns import Labels
-from thetahat.tables.data import Data, codes_of
+from thetahat.tables.columns import Column, Labels, NumberColumn, Numbers
+from thetahat.tables.data import Data, codes_of, header_of
 from thetahat.tables.dates import with_converted
+from thetahat.tables.stack import is_presence, presence_of, rows_with
 
 #: The label of the group that rows without one belong to. No cell reads so, as cells are stripped of outer spaces.
 _NEW_GROUP = " new"
@@ -66,7 +68,9 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
     used.update(codes_of(header) for join in joins for header in join.headers)
     labelled = [header for header in model.label_columns if codes_of(header) in used]
     needed = list(dict.fromkeys(numeric + labelled))
-    table = with_converted(_table(new, fitted.table.kind), needed)
+    table = given = with_converted(_table(new, fitted.table.kind), needed)
+    if any(map(is_presence, needed)):
+        table = _with_unneeded_cells(model, fitted, table, needed)
     ungrouped = [header for header in labelled if header not in numeric and _lacks_groups(model, table, header, needed)]
     needed = [header for header in needed if header not in ungrouped]
     source = {header: _find(table, header, needed) for header in needed}
@@ -94,7 +98,7 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
     missing = np.any([np.zeros(table.size, dtype=bool), *empty], axis=0)
     kept = np.flatnonzero(~missing) if missing.any() else None
     rows = Rows(table.size, {name: np.ascontiguousarray(values) for name, values in columns.items()})
-    dataset = Data(table, rows if kept is None else rows.take(kept), levels, kept, int(missing.sum()))
+    dataset = Data(given, rows if kept is None else rows.take(kept), levels, kept, int(missing.sum()))
     check_finite(dataset, [header for header in numeric if header not in model.limit_columns])
     return dataset
 
@@ -123,6 +127,40 @@ def _table(new: object, kind: str) -> Table:
         new = {name: [value] * size if name in single else value for name, value in new.items()}
     table = read([new] if isinstance(new, int | float | np.number) else new)
     return replace(table, kind=kind) if isinstance(new, Mapping | list | tuple | np.ndarray) else table
+
+
+def _with_unneeded_cells(model: Model, fitted: Data, table: Table, needed: list[str]) -> Table:
+    """For a model of several tables. Each new row follows the lines whose responses its table has, or else all.
+
+    The cells that only other lines read get a fitted value.
+    """
+    responses = [header for header in model.headers if presence_of(header) in needed]
+    has = {presence_of(header): rows_with(table, header).astype(float) for header in responses}
+    if not any(flags.any() for flags in has.values()):
+        has = {name: np.ones(table.size) for name in has}
+    flags = Rows(table.size, has)
+    columns: dict[str, Column] = {name: NumberColumn(values) for name, values in has.items()}
+    for header in filterfalse(is_presence, needed):
+        readers = [each for each in model.observations if header in map(header_of, column_names(each.expressions))]
+        is_read = np.any([factor.describes(flags) for factor in readers], axis=0)
+        if readers and not is_read.all() and (header in table.names or not is_read.any()):
+            first = int(readers[0].describes(fitted.rows).argmax())
+            columns[header] = _with_value(table, header, ~is_read, fitted, first)
+    kept = {name: table.own_cells(name) for name in table.names if name not in columns}
+    return Table((*kept, *columns), table.size, [*kept.values(), *columns.values()], kind=table.kind)
+
+
+def _with_value(table: Table, header: str, replaced: Mask, fitted: Data, row: int) -> Column:
+    """A column in which some cells have the value of a fitted row."""
+    column = Column()
+    if header in fitted.rows.columns:
+        values = table.numbers(header) if header in table.names else np.nan
+        column.numbers = Numbers(np.where(replaced, np.nan_to_num(fitted.rows.columns[header][row]), values))
+    if header in fitted.levels:
+        codes, labels = table.labels(header) if header in table.names else (-1, ())
+        label = fitted.levels[header][int(fitted.rows.columns[codes_of(header)][row])]
+        column.labels = np.where(replaced, len(labels), codes), (*labels, label)
+    return column
 
 
 def _find(table: Table, header: str, needed: list[str]) -> str:

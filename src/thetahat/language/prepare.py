@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import filterfalse
 
 from thetahat import families
 from thetahat.errors import DataError, ModelError
@@ -17,6 +18,7 @@ from thetahat.language.loading import load
 from thetahat.language.model import Model
 from thetahat.language.own_families import own_families
 from thetahat.language.predictors import bind_to_table
+from thetahat.language.several_tables import check_rowwise
 from thetahat.language.statements import CONSTANTS
 from thetahat.language.steps import arranged, complete_rows
 from thetahat.language.validation import check_rows
@@ -25,6 +27,7 @@ from thetahat.language.whole_table import on_table, whole_table
 from thetahat.numerics.arrays import Index
 from thetahat.tables import Table, read
 from thetahat.tables.data import Data, find_column
+from thetahat.tables.stack import is_presence
 
 
 def model_text(
@@ -43,6 +46,7 @@ def model_text(
         raise ModelError(no_family(name, own_families(functions)))
     arguments = [VECTORS[name].argument] if name in VECTORS else list(known[name].arguments)
     headers = ["y"] if table is None else [header for header in table.names if header not in reserved]
+    headers = list(filterfalse(is_presence, headers))
     if not headers:
         raise ModelError("The data have no column left to fit.")
     columns = [header if header.isidentifier() and header not in CONSTANTS else f"`{header}`" for header in headers]
@@ -103,6 +107,7 @@ def prepare(
         built = Model.from_binding(binding, dataset.levels, fixed, functions, complete_rows(dataset))
     if binding.series is not None:
         dataset = arranged(built, dataset)
+    check_rowwise(built.observations)
     check_rows(built, dataset)
     check_group_slopes(built, dataset.rows)
     return built, dataset

@@ -31,7 +31,7 @@ def check_rows(model: Model, dataset: Data) -> None:
 class _RowCheck:
     def __init__(self, observation: Factor, dataset: Data) -> None:
         self.observation = observation
-        self.dataset = dataset
+        self.dataset = dataset.only(observation.describes(dataset.rows))
         self.family = observation.distribution.name
 
     def _values(self, expr: Expr) -> Array:

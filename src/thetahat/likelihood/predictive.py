@@ -130,7 +130,7 @@ def checked_loglik(factors: Iterable[Factor]) -> Expr:
             if domain.whole:
                 usable *= ops.equal(expr, ops.floor(expr))
             loglik = ops.where(usable, loglik, math.nan)
-        total += loglik
+        total += ops.where(factor.present, loglik, 0)
     return total
 
 

@@ -18,6 +18,7 @@ from thetahat.engine.implicit import INVERSES
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import FitError
+from thetahat.families.traits import Event
 from thetahat.families.vector import Evaluate, draw_parts
 from thetahat.language.binding import ROW
 from thetahat.language.factor import Factor
@@ -103,7 +104,9 @@ class RowSimulator(Simulator):
             evaluate = evaluator(theta, layout, Rows(size, dict(columns)))
             if not (factor.distribution.event.is_vector and factor.label in drawn):
                 drawn |= draw_factor(self._rewritten(factor), self._given[0].observations, evaluate, rng)
-            recorded = record(factor, drawn[factor.label], self.base, dataset_index, evaluate, rng)
+            recorded = record(factor, drawn[factor.label], factor.counted(self.base), dataset_index, evaluate, rng)
+            if factor.is_partial and factor.distribution.event is not Event.LABEL:  # a label is an index, never NaN
+                recorded = [np.where(evaluate(factor.present) > 0, values, np.nan) for values in recorded]
             targets = self._columns[factor]
             columns |= {target.name: np.ascontiguousarray(x) for target, x in zip(targets, recorded, strict=True)}
             if factor.response in self._stand_ins and (inverse := _inverted(factor.response, targets[0])):

@@ -122,7 +122,11 @@ class TransformedModel:
                 constraints.append(Constraint(expr - domain.low, domain.closed_low, f"{label} = {domain.low:g}"))
             if high > domain.high:
                 constraints.append(Constraint(domain.high - expr, domain.closed_high, f"{label} = {domain.high:g}"))
-        return [constraint for constraint in constraints + factor.edges() if constraint.slack.has_parameters]
+        return [
+            constraint
+            for constraint in [*map(factor.within_rows, constraints), *factor.edges()]
+            if constraint.slack.has_parameters
+        ]
 
     @cached_property
     def _remainders(self) -> set[Expr]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from thetahat.engine.rows import Rows
 from thetahat.families.traits import Event
 from thetahat.findings import Finding, warn
 from thetahat.language.factor import Factor, expressions_of
-from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
+from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows, positions
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.chunks import chunk_size, chunks
@@ -54,9 +55,8 @@ class Predictor(ABC):
         """The position of a response, and the columns of `new` that predict it."""
         model = self.likelihood.model
         which = choose_response(model, response)
-        return which, read_rows(
-            self.likelihood, self.fitted, new, covariates([model.observations[which].marginal]), "predict"
-        )
+        factor = model.observations[which].marginal
+        return which, read_rows_of(factor, self.likelihood, self.fitted, new, covariates([factor]), "predict")
 
     def predict(self, new: object, level: float, response: str | None) -> Any:
         """The frame that `predict` returns."""
@@ -84,7 +84,8 @@ class Predictor(ABC):
 
     def log_predictive(self, new: object) -> Array:
         """Each row's log density or probability: -inf if it is impossible, NaN if a cell is empty."""
-        exprs = expressions_of(self.likelihood.model.observations)
+        factors = self.likelihood.model.observations
+        exprs = [*expressions_of(factors), *(factor.present for factor in factors)]
         data = read_rows(self.likelihood, self.fitted, new, exprs, "log_predictive")
         check_recording(self.likelihood.observations, data)
         with isolating_failed_rows():
@@ -98,6 +99,17 @@ def read_rows(likelihood: LogLikelihood, fitted: Data, new: object, exprs: Itera
         fitted.require_all_rows(f"Without new rows, fit.{method}")
     model = likelihood.model
     return new_rows(model, fitted, new, [*exprs, *covariates(model.latent_laws.values())])
+
+
+def read_rows_of(
+    factor: Factor, likelihood: LogLikelihood, fitted: Data, new: object, exprs: Iterable[Expr], method: str
+) -> Data:
+    """The same for one response. With None for `new`, the fitted rows of its own table."""
+    data = read_rows(likelihood, fitted, new, exprs, method)
+    if data is not fitted or not factor.is_partial:
+        return data
+    own = fitted.only(factor.describes(fitted.rows))
+    return replace(own, table=own.table.take(positions(own)), kept=None)
 
 
 def row_chunks(likelihood: LogLikelihood, rows: Rows, each: int) -> Iterator[Rows]:
@@ -120,7 +132,7 @@ def check_recording(factors: Iterable[Factor], data: Data) -> None:
             wrong, rule = last < factor.parts[0], "between needs {} to be at least the lower end"
         else:
             wrong, rule = last <= 0, "rounded needs {} to be above 0"
-        bad = on_rows(wrong, data.rows) > 0
+        bad = (on_rows(wrong, data.rows) > 0) & factor.describes(data.rows)
         if bad.any():
             header = column_names([last])[0]
             raise data.error(rule.format(header), header, bad, on_rows(last, data.rows))

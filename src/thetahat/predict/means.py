@@ -161,6 +161,7 @@ def means(optimum: Optimum, fitted: Data, by: str, level: float, response: str |
     header = _header(model, which, by)
     _check_smooths(optimum, which, header)
     chosen = _category(model, which, category)
+    fitted = fitted.only(model.observations[which].describes(fitted.rows))
     names = _levels(model, fitted.rows, header)
     found = [_margin(optimum, which, chosen, _rows_at(model, fitted.rows, header, name)) for name in names]
     values, gradients = map(np.array, zip(*found, strict=True))

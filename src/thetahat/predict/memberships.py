@@ -14,7 +14,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.findings import warn_of
 from thetahat.language.factor import Factor
 from thetahat.language.new_rows import aligned
-from thetahat.predict.driver import check_recording, read_rows
+from thetahat.predict.driver import check_recording, read_rows_of
 from thetahat.tables.data import Data
 from thetahat.tables.output import indexed_like
 
@@ -26,8 +26,8 @@ def memberships(optimum: Optimum, fitted: Data, new: object) -> Any:
     if len(mixed) != 1 or not likelihood.factorises:
         raise FitError("memberships needs a model with one line of mixture(...) or zero_inflated(...), and no latents.")
     factor, terms = mixed[0]
-    dataset = read_rows(likelihood, fitted, new, factor.expressions, "memberships")
-    check_recording([factor], dataset)
+    dataset = read_rows_of(factor, likelihood, fitted, new, factor.expressions, "memberships")
+    check_recording([factor.unmasked], dataset)
     logs = likelihood.evaluate(terms, optimum.theta[None], dataset.rows)[:, 0]
     with np.errstate(all="ignore"):
         shares = aligned(dataset, fitted, np.exp(logs - special.logsumexp(logs, axis=0)))

@@ -25,7 +25,13 @@ _LEAST_VARIANCE_LEFT = 1e-10
 
 @np.errstate(all="ignore")
 def residuals(optimum: Optimum, kind: str, response: str | None, seed: int) -> Array:
-    """What `Fit.residuals` returns."""
+    """What `Fit.residuals` returns: one for each fitted row of the response's own table."""
+    likelihood = optimum.likelihood
+    factor = likelihood.observations[choose_response(likelihood.model, response)]
+    return _of_all_rows(optimum, kind, response, seed)[factor.describes(likelihood.rows)]
+
+
+def _of_all_rows(optimum: Optimum, kind: str, response: str | None, seed: int) -> Array:
     if kind not in KINDS:
         raise ModelError(f"There are no residuals of the kind {kind!r}.{suggestion(str(kind), KINDS)}")
     likelihood = optimum.likelihood
@@ -54,10 +60,11 @@ def residual_table(optimum: Optimum, fitted: Data, response: str | None, seed: i
     """A frame of each fitted row's number in its table, and its residuals of every kind that the response has."""
     fitted.require_all_rows("A table of residuals")
     model = optimum.likelihood.model
-    distribution = model.observations[choose_response(model, response)].distribution
-    kinds = KINDS[:1] if distribution.event is Event.LABEL else KINDS
+    factor = model.observations[choose_response(model, response)]
+    kinds = KINDS[:1] if factor.distribution.event is Event.LABEL else KINDS
     columns = {kind: residuals(optimum, kind, response, seed) for kind in kinds}
-    return fitted.table.frame({"row": positions(fitted) + 1, **columns})
+    own = positions(fitted.only(factor.describes(fitted.rows)))
+    return fitted.table.frame({"row": fitted.table.in_own_table(own) + 1, **columns})
 
 
 def _ranks(optimum: Optimum, which: int, predictive: Predictive) -> Ranks:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import warn_of
+from thetahat.language.factor import Factor
 from thetahat.language.new_rows import aligned, covariates, new_rows
 from thetahat.likelihood.base import LogLikelihood, Simulator
 from thetahat.likelihood.simulation import MAX_ROWS
-from thetahat.numerics.arrays import Array
+from thetahat.numerics.arrays import Array, Mask
 from thetahat.options import check_seed, whole_number
-from thetahat.tables.data import Data, codes_of
+from thetahat.tables.data import Data, codes_of, header_of
 from thetahat.tables.output import indexed_like
 
 #: From the rows and the number of data sets: the likelihood to draw from, and the coordinates of each data set.
@@ -66,14 +68,34 @@ def drawn_table(likelihood: LogLikelihood, fitted: Data, new: object, reps: int,
     if reps > 1:
         name = "rep_" if "rep" in columns else "rep"
         columns = {name: np.repeat(np.arange(1, reps + 1), size)} | columns
-    return indexed_like(dataset.table.frame(columns), new)
+    factors = [factor for factor in likelihood.observations if factor.by_row]
+    described = np.array([factor.describes(simulator.base) for factor in factors], dtype=float)
+    if described.all():
+        return indexed_like(dataset.table.frame(columns), new)
+    tables = _by_table(factors, np.tile(aligned(dataset, fitted, described), reps) > 0, columns)
+    frames = [dataset.table.frame(table) for table in tables]
+    return frames if len(frames) > 1 else indexed_like(frames[0], new)
+
+
+def _by_table(factors: list[Factor], described: Mask, columns: dict[str, Any]) -> list[dict[str, Any]]:
+    """The rows that the same factors describe, without the columns that only the others use."""
+    _, first, kind = np.unique(described, axis=1, return_index=True, return_inverse=True)
+    names = [{factor.label, *map(header_of, column_names(factor.expressions))} for factor in factors]
+    tables = []
+    for row in sorted(first[described[:, first].any(axis=0)]):
+        own = set().union(*compress(names, described[:, row]))
+        foreign = set().union(*names) - own
+        chosen = kind.ravel() == kind.ravel()[row]
+        tables.append({name: values[chosen] for name, values in columns.items() if name not in foreign})
+    return tables
 
 
 def _needed(likelihood: LogLikelihood) -> list[Expr]:
     """The columns that a simulation reads: the covariates, but for those that another factor draws."""
     factors = [factor for factor in likelihood.observations if factor.by_row]
     steps = [factor.parts[1] for factor in factors if factor.is_rounded]
-    names = column_names([*covariates([*factors, *likelihood.model.latent_laws.values()]), *steps])
+    presence = [factor.present for factor in factors]
+    names = column_names([*covariates([*factors, *likelihood.model.latent_laws.values()]), *steps, *presence])
     own = {
         name
         for factor in factors

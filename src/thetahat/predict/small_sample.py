@@ -40,7 +40,7 @@ def _parameters_in(optimum: Optimum, *exprs: Expr) -> int:
 
 def _uncensored_rows(optimum: Optimum, factor: Factor) -> float:
     """The number of rows, less those censored on one side, of which a quarter count if that is more."""
-    rows, (low, high) = optimum.likelihood.rows, factor.ends
+    rows, (low, high) = factor.own(optimum.likelihood.rows), factor.ends
     counts = rows.frequencies
     return max(float(counts @ (on_rows(factor.seen + (high - low < math.inf), rows) > 0)), float(counts.sum()) / 4)
 
@@ -72,16 +72,17 @@ def exact_multiplier(optimum: Optimum, which: int, centre: Expr, sd: Expr, rows:
     shared = set(names_in(*others)) & {*curve, scales[0].name}
     if len(scales) > 1 or scales[0].name in curve or shared or not factor.is_exact or likelihood.has_prior:
         return None
-    counts = likelihood.rows.frequencies
+    own = factor.own(likelihood.rows)
+    counts = own.frequencies
     used = _parameters_in(optimum, centre)
-    fitted = propagate(optimum, [centre, sd, scales[0]], likelihood.rows, optimum.covariance)
+    fitted = propagate(optimum, [centre, sd, scales[0]], own, optimum.covariance)
     with np.errstate(all="ignore"):
         log_slope = fitted.covariance[:, 1, 2] / fitted.values[1]
     if fitted.doubtful[1].any() or not (scales[0].by_row or np.ptp(log_slope) <= 1e-9 * np.abs(log_slope).max()):
         return None
     if not scales[0].by_row:
         return student(counts.sum(), counts.sum() - used, level)
-    groups = on_rows(scales[0].args[0], likelihood.rows).astype(np.intp)
+    groups = on_rows(scales[0].args[0], own).astype(np.intp)
     sizes = np.bincount(groups, counts).astype(float)
     leverages = np.bincount(groups, counts * fitted.covariance[:, 0, 0] / fitted.values[1] ** 2)
     df = sizes - (used * leverages / leverages.sum() if leverages.any() else 0)
@@ -104,7 +105,7 @@ def radii(optimum: Optimum, which: int, form: FormQuantiles, level: float, seed:
     if regular and quick and n < _ROWS_PER_PARAMETER * size and not factor.distribution.discrete:
         known = _calibrated.setdefault(optimum, {})
         if (which, level, seed) not in known:
-            known[which, level, seed] = _calibrate(optimum, form, z, seed)
+            known[which, level, seed] = _calibrate(optimum, factor, form, z, seed)
         if found := known[which, level, seed]:
             return found
     df = df if math.isfinite(df) or regular else max(n - 1, 1.0)
@@ -112,7 +113,7 @@ def radii(optimum: Optimum, which: int, form: FormQuantiles, level: float, seed:
     return {-1: wide, 1: wide}
 
 
-def _calibrate(optimum: Optimum, form: FormQuantiles, z: float, seed: int) -> dict[int, float] | None:
+def _calibrate(optimum: Optimum, factor: Factor, form: FormQuantiles, z: float, seed: int) -> dict[int, float] | None:
     """The radii at which bands from refits to simulated data miss as often as they should (Beran 1990)."""
     likelihood = optimum.likelihood
     simulator = likelihood.simulator()
@@ -127,7 +128,8 @@ def _calibrate(optimum: Optimum, form: FormQuantiles, z: float, seed: int) -> di
     if (count := len(theta)) < _REPLICATES / 2:
         return None
 
-    rows = simulator.base.take(np.resize(rng.permutation(simulator.base.size), count))  # one to each refit
+    base = factor.own(simulator.base)
+    rows = base.take(np.resize(rng.permutation(base.size), count))  # one to each refit
     own_rows = Rows(1, {name: values[:, None] for name, values in rows.columns.items()})
     centre = likelihood.evaluate(form.inner, theta, own_rows, np.arange(count))[..., 0]
     slopes = np.stack(

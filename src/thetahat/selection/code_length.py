@@ -24,7 +24,9 @@ def code_length(fit: Fit) -> CodeLength:
     what they cost when each is sent no more precisely than the data determine it (Hinton and van Camp 1993).
     """
     likelihood = fit.optimum.likelihood
-    cells = sum(_log_cells(observation, likelihood.rows) for observation in likelihood.model.observations)
+    cells = sum(
+        _log_cells(observation, observation.own(likelihood.rows)) for observation in likelihood.model.observations
+    )
     given = _given_latents(fit) if likelihood.model.latents else fit.loglik
     nats = fit.optimum.n_determined * math.log(fit.n) / 2, given - fit.loglik, -(given + cells)
     return CodeLength(*(part / math.log(2) for part in nats))

@@ -242,7 +242,9 @@ def needed_columns(model: Model) -> list[str]:
     drawn = {factor.response.name for factor in factors if factor.is_exact and not factor.distribution.event.is_vector}
     steps = [factor.parts[1] for factor in factors if factor.is_rounded]
     indices = [factor.response for factor in model.latent_laws.values()]
-    read = column_names([*covariates([*factors, *model.latent_laws.values()]), *steps, *indices])
+    read = column_names(
+        [*covariates([*factors, *model.latent_laws.values()]), *steps, *indices, *(f.present for f in factors)]
+    )
     return [name for name in read if name not in drawn]
 
 

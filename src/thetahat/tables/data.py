@@ -102,6 +102,13 @@ class Data:
         order = self.table.order(header) if header in self.table.names else ()
         return ranks_in(self.levels[header], order)
 
+    def only(self, chosen: Mask) -> Data:
+        """Some of the rows, which keep their places in the table."""
+        if chosen.all():
+            return self
+        kept = np.flatnonzero(chosen) if self.kept is None else self.kept[chosen]
+        return replace(self, rows=self.rows.take(chosen), kept=kept)
+
     def clusters(self, name: object) -> Index | None:
         """Each row's cluster, numbered from 0, given the name of their column. None for no name."""
         if name is None:

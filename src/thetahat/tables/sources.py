@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,8 @@ from thetahat.tables.layout import ReadOptions
 from thetahat.tables.table import Table
 
 _TEXT = (str, bytes, bytearray)
+_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet")
+_UNEQUAL = "Give separate experiments as a list of tables, [first, second]. Within one, mark a missing value with None."
 _NESTED = (list, tuple, dict, set, np.ndarray)
 
 
@@ -34,6 +36,7 @@ def read(
 
     Args:
         data: A path, or "-" for standard input. Without options also a frame, a dict of columns or one sequence.
+            A list of tables gives them all, for a model whose lines each read the table that has their response.
         sheet: A workbook's sheet: its name, or its number from 1.
         header: The line of the names, counted from 1 as in an editor. True is the first line, and False is none.
         names: The columns' names, for a file without a header or in place of its own.
@@ -44,6 +47,10 @@ def read(
         totals: False keeps the rows that would be taken for totals.
     """
     options = ReadOptions(sheet, header, names, skip, separator, decimal, encoding, totals)
+    if isinstance(data, list | tuple) and _are_tables(data):
+        from thetahat.tables.stack import stack
+
+        return stack([read(each, **asdict(options)) for each in data])
     if isinstance(data, str | os.PathLike):
         from thetahat.tables.files import read_file
 
@@ -54,6 +61,25 @@ def read(
     if table is not data and not (table.names and table.size):
         raise DataError(f"The table is empty: it has no {'rows' if table.names else 'columns'}.")
     return table
+
+
+def _are_tables(items: Sequence[object]) -> bool:
+    """Whether a list holds tables, and not one column's values. Texts are labels, unless they name data files."""
+    if not items or not all(isinstance(item, str | os.PathLike | Mapping | Table) or _is_frame(item) for item in items):
+        return False
+    if not all(isinstance(item, str) for item in items):
+        return True
+    names = list(map(str, items))
+    return len(set(names)) == len(names) and all(map(names_table_file, names)) and any(map(os.path.isfile, names))
+
+
+def _is_frame(item: object) -> bool:
+    return hasattr(item, "columns")
+
+
+def names_table_file(text: str) -> bool:
+    """Whether a text ends as the names of data files do."""
+    return text.lower().removesuffix(".gz").endswith(_SUFFIXES)
 
 
 def dask_collection(data: Any) -> Any:
@@ -94,7 +120,7 @@ def _from_columns(items: Iterable[tuple[object, object]]) -> Table:
     for name, _, size in found:
         if size != sizes[0]:
             message = f"Columns must be equally long, but {names[0]} has {sizes[0]} values and {name} has {size}."
-            raise DataError(f"{message} Mark missing values with None or NaN.", name)
+            raise DataError(f"{message} {_UNEQUAL}", name)
     return Table(names, sizes[0], columns)
 
 

@@ -1,5 +1,6 @@
 """The table that models are fitted to."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -38,6 +39,7 @@ class Table:
     blank_rows: tuple[int, ...] = ()  # for each blank row among a file's data, the index of the row that follows it
     lines: NDArray[np.intp] | None = None  # where each row stands in its file
     line_word: str = "line"
+    starts: tuple[int, ...] = ()  # in a stack of several tables, the first row of each
     _rows: NDArray[np.intp] | None = None  # in a subset, where its rows are in the columns
     _origins: NDArray[np.intp] | None = None  # in a subset, where its rows were in the whole table
     matrices: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # known covariances between its rows
@@ -105,9 +107,26 @@ class Table:
     def place(self, index: int) -> str:
         """Where a row is, for a message: "row 17", with the file's line unless that is simply one more."""
         row = self._original(index)
+        if self.starts:
+            number = self.number_of_table(index)
+            return f"row {row - self.starts[number - 1] + 1} of table {number}"
         if self.lines is None or self.lines[index] == row + 2:
             return f"row {row + 1}"
         return f"row {row + 1} ({self.line_word} {self.lines[index]})"
+
+    def number_of_table(self, index: int) -> int:
+        """Which of several stacked tables a row is from, counted from 1."""
+        return bisect_right(self.starts, self._original(index))
+
+    def in_own_table(self, indices: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Rows' indices, each counted within the one of several stacked tables that it is from."""
+        starts = np.array(self.starts or [0])
+        return np.asarray(indices - starts[np.searchsorted(starts, indices, side="right") - 1])
+
+    def own_cells(self, name: str) -> Column:
+        """A column, with a cell for each of this table's rows and no others."""
+        column = self._column(name)
+        return column if self._rows is None else column.detached(self._rows)
 
     def take(self, indices: ArrayLike) -> "Table":
         """The rows at these indices, or where this mask is true. They keep their places."""

@@ -12,6 +12,7 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
 from thetahat.numerics.arrays import Array, Index
 from thetahat.tables.data import refuse_sample
+from thetahat.tables.stack import is_presence
 
 #: The column that says how many independent copies of its block a row is part of.
 COPIES = "#copies"
@@ -113,4 +114,6 @@ class Units:
             chosen[[values.argmin(), values.argmax()]] = True
         for name in self.strata:
             chosen[np.unique(rows.columns[name], return_index=True)[1]] = True
+        for name in filter(is_presence, rows.columns):  # a small table beside a large one must still settle its share
+            chosen[rng.permutation(np.flatnonzero(rows.columns[name]))[: size // 4]] = True
         return rows.take(np.flatnonzero(chosen))

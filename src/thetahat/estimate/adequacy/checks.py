@@ -54,9 +54,9 @@ def _alternatives(optimum: Optimum, factor: Factor, dataset: Data) -> Alternativ
 def _of_independent_rows(
     optimum: Optimum, dataset: Data, checked: list[tuple[FittedFactor, Alternatives]]
 ) -> list[Finding]:
-    ties = [find_ties(fitted, alternatives) for fitted, alternatives in checked]
+    ties = [find_ties(fitted.on_own_rows, alternatives) for fitted, alternatives in checked]
     # Ranks in a few clumps say nothing of the family until the rounding or the heap is in the model.
-    misfits = [None if tied else smooth_test(fitted) for (fitted, _), tied in zip(checked, ties, strict=True)]
+    misfits = [None if tied else smooth_test(each.on_own_rows) for (each, _), tied in zip(checked, ties, strict=True)]
     suspected = any(misfit and misfit[0] is not Misfit.SKEW for misfit in misfits)
     scatter = check_error_bars(optimum, dataset.table.names, suspected)
     found = [scatter.finding] if scatter else []
@@ -67,7 +67,7 @@ def _of_independent_rows(
         if cause is not Misfit.SPREAD:  # beside error bars that are too small, ordinary rows look far out
             found += find_outliers(fitted, alternatives)
         found += tied
-        found += find_dependence(fitted, alternatives)
+        found += find_dependence(fitted.on_own_rows, alternatives)
     return found
 
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from thetahat.engine.rows import NO_ROWS
 from thetahat.estimate.adequacy.alternatives import Alternatives, Misfit
 from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, chance
 from thetahat.estimate.optimum import Optimum
@@ -72,7 +71,7 @@ def pulls_of(optimum: Optimum) -> list[Pulls]:
             return []
         if factor.distribution.event is not Event.NUMBER:
             return []
-        rows = likelihood.rows if factor.by_row else NO_ROWS
+        rows = factor.counted(likelihood.rows)
         pull = (form.link(factor.response) - form.mean) / form.sd
         weights = np.asarray(rows.frequencies)
         values = likelihood.evaluate([pull], optimum.theta[None], rows)[0, 0]

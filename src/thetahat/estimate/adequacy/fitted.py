@@ -1,6 +1,6 @@
 """What the checks for misfit, outliers and ties share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -32,7 +32,16 @@ class FittedFactor:
     @property
     def weights(self) -> Array:
         """How often each row occurs."""
-        return np.asarray(self.optimum.likelihood.rows.frequencies)
+        return np.asarray(self.factor.counted(self.optimum.likelihood.rows).frequencies)
+
+    @cached_property
+    def on_own_rows(self) -> "FittedFactor":
+        """Without the rows of other tables. The estimates are no maximum on these alone, so nothing is refitted."""
+        if not self.factor.is_partial:
+            return self
+        dataset = self.dataset.only(self.factor.describes(self.dataset.rows))
+        likelihood = self.optimum.likelihood.on(self.factor.own(self.optimum.likelihood.rows))
+        return FittedFactor(replace(self.optimum, likelihood=likelihood), self.factor.unmasked, dataset)
 
     @cached_property
     def ranks(self) -> Ranks:

@@ -44,7 +44,7 @@ def find_outliers(fitted: FittedFactor, alternatives: Alternatives) -> list[Find
     order = suspect_rows(normal_scores(fitted.ranks), fitted.weights, dataset.n, int(optimum.free.sum()))
     if not len(order):
         return []
-    weights = np.tile(fitted.weights, (len(order), 1))
+    weights = np.tile(likelihood.rows.frequencies, (len(order), 1))
     weights[:, order] *= ~np.tri(len(order), dtype=bool)  # refit i leaves out the rows order[: i + 1]
     solver = partial(trust_region_newton, iterations=40, tolerance=1e-4)
     refits = refit(likelihood.on(likelihood.units.reweighted(weights)), optimum.theta, solver)

@@ -122,7 +122,7 @@ def outside_regular_regions(likelihood: LogLikelihood, theta: Array, dataset_ind
         if factor.is_binned or not likelihood.factorises:
             continue
         for region in factor.distribution.regular_regions():
-            rows = likelihood.rows if region.argument.by_row else NO_ROWS
+            rows = factor.own(likelihood.rows) if region.argument.by_row else NO_ROWS
             values = likelihood.evaluate([region.argument], theta, rows, dataset_index)[0]
             statement = f"{region.label} is {Fraction(region.regular_above).limit_denominator()} or less"
             found[statement] = (values <= region.regular_above).any(axis=1) | found.get(statement, False)

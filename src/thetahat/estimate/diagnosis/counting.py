@@ -84,7 +84,7 @@ def _n_values(likelihood: LogLikelihood) -> Array:
     """How many values each data set has. A count of successes stands for all its trials."""
     total = np.zeros(likelihood.rows.n_datasets)
     for factor in likelihood.observations:
-        rows = likelihood.rows if factor.by_row else NO_ROWS
+        rows = factor.counted(likelihood.rows)
         wholes = (argument.expr for argument in factor.distribution.arguments() if argument.domain.whole)
         trials = next((expr for expr in wholes if not expr.has_parameters), ONE)
         if trials.by_row or rows.weights is not None:
@@ -99,7 +99,7 @@ def _samples(likelihood: LogLikelihood) -> list[tuple[Factor, Rows]]:
     factors = likelihood.observations
     if len(factors) == 1 and not factors[0].by_row:
         return [(factors[0], NO_ROWS)]
-    return [(factor, likelihood.rows) for factor in factors if factor.by_row]
+    return [(factor, factor.counted(likelihood.rows)) for factor in factors if factor.by_row]
 
 
 def _values(expr: Expr, rows: Rows) -> Array:

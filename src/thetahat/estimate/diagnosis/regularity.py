@@ -115,7 +115,7 @@ def may_be_spike(likelihood: LogLikelihood, theta: Array, narrowing: float = _NA
         return True
     densities = [factor for factor in factors if not factor.distribution.discrete]
     for factor in densities:
-        size = np.abs(typical_values(factor, likelihood.rows)).max() or 1.0
+        size = np.abs(typical_values(factor, factor.own(likelihood.rows))).max() or 1.0
         highest = np.fmax.reduce(likelihood.evaluate([factor.loglik()], theta, likelihood.rows), axis=None)
         if factor.edges() or highest + np.log(size) > np.log(narrowing):
             return True
@@ -149,7 +149,8 @@ def _has_collapsed(likelihood: LogLikelihood, result: OptimizeResult) -> bool:
     """Whether the density of some row is as narrow as the spacing of doubles."""
     pointwise = likelihood.pointwise(np.concatenate([result.theta, jiggled(result.theta)[:, 0]]))
     if likelihood.factorises and not result.converged[0]:
-        ranges = [np.ptp(typical_values(each, likelihood.rows)) for each in likelihood.observations if each.by_row]
+        factors = [factor for factor in likelihood.observations if factor.by_row]
+        ranges = [np.ptp(typical_values(factor, factor.own(likelihood.rows))) for factor in factors]
         if pointwise[0].max() + np.log(ranges).sum() > _UNRESOLVABLE:
             return True
     with np.errstate(invalid="ignore"):

@@ -105,7 +105,9 @@ class StartCandidates:
         self.n_deterministic = 1
         with np.errstate(all="ignore"):
             for observation in sorted(likelihood.observations, key=lambda observation: not observation.by_row):
-                self._start_from(observation)
+                self.rows = observation.own(rows)
+                self._start_from(observation.unmasked)
+            self.rows = rows
             self._start_from_priors()
             if self.transform.conditions:
                 self.theta = into_bounds(likelihood, self.theta, rows)

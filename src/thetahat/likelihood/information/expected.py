@@ -152,7 +152,7 @@ def _information_term(factors: Sequence[Factor], rows: Rows) -> InformationTerm:
     added: dict[str, Array] = {}
     recorded = []
     for factor in factors:
-        found, columns = schemes(factor, rows)
+        found, columns = schemes(factor, factor.counted(rows) if factor.is_partial else rows)
         recorded.append((factor, tuple(found)))
         added |= columns
     rows = Rows(rows.size, {**rows.columns, **added}, rows.weights) if added else rows
@@ -189,6 +189,7 @@ def _summed_fisher(recorded: tuple[tuple[Factor, tuple[CensoringDesign, ...]], .
                     first, second = sorted(places.setdefault(inputs[k], len(places)) for k in (i, j))
                     entry = where(valid, entry, math.nan)
                     entry = where(factor.seen, entry, 0) if factor.is_optional else entry
+                    entry = where(factor.present, entry, 0)
                     count = (2 if i != j and first == second else 1) / len(designs)
                     entries[first, second] = entries.get((first, second), ZERO) + count * entry
     return Fisher(tuple(places), entries)

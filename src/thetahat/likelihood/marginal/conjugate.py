@@ -50,7 +50,8 @@ def conjugate_integral(integrand: Integrand) -> ConjugateIntegral | None:
     """The closed form, if there is one."""
     effect, *others = integrand.effects
     prior = effect.distribution.conjugate_prior()
-    if others or prior is None or effect.has_fixed_levels:
+    is_partial = any(factor.is_partial for factor in integrand.observations)
+    if others or prior is None or effect.has_fixed_levels or is_partial:
         return None
     found = [pair for factor in integrand.observations if (pair := _sufficient_statistics(factor, effect.leaf, prior))]
     if not found or len(found) < len(integrand.observations):

@@ -93,7 +93,7 @@ class PooledPilot:
 
 def _measures(factor: Factor, effect: RandomEffectTerm) -> bool:
     """Whether a factor says that a column is a normal latent of its row, plus a normal error."""
-    if not (factor.is_exact and factor.response.op is COLUMN and effect.per_row):
+    if factor.is_partial or not (factor.is_exact and factor.response.op is COLUMN and effect.per_row):
         return False
     latent, measured = effect.distribution.gaussian(), factor.distribution.gaussian()
     if latent is None or measured is None:

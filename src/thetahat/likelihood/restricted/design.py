@@ -76,6 +76,8 @@ def fixed_design(likelihood: LogLikelihood, integrand: Integrand | None) -> Fixe
         given, alone = standard.distribution.gaussian(), standard.distribution.marginal.gaussian()
         if given is None or alone is None:
             _refuse(f"{factor.label} is not normal")
+        if factor.is_partial:
+            _refuse(f"only some of the tables have {factor.label}")
         if not factor.is_exact:
             _refuse(f"{factor.label} is censored, rounded or has gaps")
         means.append(substitute([alone.mean], dict.fromkeys(variables, ZERO))[0])

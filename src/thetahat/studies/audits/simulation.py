@@ -121,5 +121,5 @@ def possible(likelihood: LogLikelihood, rows: Rows) -> Mask:
                 inside = inside & (y >= data_values(low, rows))
             if not high.has_parameters:
                 inside = inside & (y <= data_values(high, rows))
-            fine &= inside | (data_values(factor.seen, rows) == 0)
+            fine &= inside | (data_values(factor.seen, rows) == 0) | ~factor.describes(rows)
     return np.asarray(fine.all(axis=1))
