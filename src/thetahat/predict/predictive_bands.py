@@ -27,7 +27,7 @@ _VANISHED_LOG_VARIANCE = 1e4
 _LARGEST_SCORE = 7
 
 
-def _error_directions(optimum: Optimum) -> Array:
+def error_directions(optimum: Optimum) -> Array:
     """Rows whose outer products add up to the covariance, but for coordinates that reach a limit on their own."""
     vanished = np.diag(optimum.covariance) > _VANISHED_LOG_VARIANCE
     held = optimum.doubtful & (vanished | ~optimum.likelihood.transform.logged)
@@ -79,7 +79,7 @@ class PredictiveBands:
         #: The sampling variances of the estimated mean, and of the estimated variance about it.
         self._of_mean = np.zeros(rows.size)
         self._of_variance = np.zeros(rows.size)
-        directions = _error_directions(optimum)
+        directions = error_directions(optimum)
         mean_slopes = []
         for direction in directions:
             slopes = Moments(*central_difference(partial(moments_along, direction), _STEP))

@@ -207,6 +207,18 @@ def plain_ticks(axis: Axis, low: float, high: float) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
+def padded(values: Array, logged: bool = False, margin: float = 0.06) -> tuple[float, float]:
+    """Limits that hold the finite values with a margin."""
+    scaled = np.log(values[values > 0]) if logged else values
+    scaled = scaled[np.isfinite(scaled)]
+    if not len(scaled):
+        return 0.5, 2.0
+    pad = margin * np.ptp(scaled) or 0.1 * abs(scaled[0]) or 1.0
+    ends = np.array([scaled.min() - pad, scaled.max() + pad])
+    low, high = np.exp(np.clip(ends, -600, 600)) if logged else ends
+    return float(low), float(high)
+
+
 def spaced_ticks(axis: Axis, values: Array, positions: Array, span: tuple[float, float], most: int) -> None:
     """Mark those of the values, in order of preference, whose positions are in the span and leave room for `most`."""
     chosen: dict[float, float] = {}

@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.container import BarContainer
 from matplotlib.ticker import MaxNLocator
 
-from thetahat.numerics.arrays import Array
+from thetahat.numerics.product_limit import number_at_risk
 from thetahat.predict.views.empirical import is_multiplicative, needs_log_scale
 from thetahat.predict.views.marginal import DensityPlot, MarginalView, Paper
 from thetahat.predict.views.plot_data import Series
-from thetahat.report.canvas import DATA, FILL, MODEL, band, colour, dots, label, legend, legible, log_axis, spaced_ticks
+from thetahat.report.at_risk import RiskRow, draw_at_risk
+from thetahat.report.canvas import (
+    DATA,
+    FILL,
+    MODEL,
+    band,
+    colour,
+    dots,
+    label,
+    legend,
+    legible,
+    log_axis,
+    padded,
+    spaced_ticks,
+)
 from thetahat.report.plot_numbers import axis_note, record
 
 _PERCENTS = np.array([50, 10, 90, 1, 99, 0.1, 99.9, 0.01, 99.99, 0.001, 99.999, 1e-4, 25, 75, 5, 95, 2, 98, 0.5, 0.2])
-_MOST_MARKS = 500
+MOST_MARKS = 500
 #: Lines between more bars than this would hide them.
 _MOST_PARTED_BARS = 80
-
-
-def _padded(values: Array, logged: bool = False, margin: float = 0.06) -> tuple[float, float]:
-    scaled = np.log(values[values > 0]) if logged else values
-    scaled = scaled[np.isfinite(scaled)]
-    if not len(scaled):
-        return 0.5, 2.0
-    pad = margin * np.ptp(scaled) or 0.1 * abs(scaled[0]) or 1.0
-    ends = np.array([scaled.min() - pad, scaled.max() + pad])
-    low, high = np.exp(np.clip(ends, -600, 600)) if logged else ends
-    return float(low), float(high)
 
 
 def _band_name(found: Series, level: float) -> str:
@@ -84,7 +89,7 @@ def draw_qq(axes: Axes, view: MarginalView, level: float) -> None:
     logged = needs_log_scale(both)
     if found.band:
         band(axes, found.x, *found.band, alpha=0.15, label=f"{100 * level:g} % pointwise band")
-    ends = _padded(both, logged)
+    ends = padded(both, logged)
     record(axes.plot(ends, ends, color=MODEL, linewidth=1.2)[0], "equality")
     dots(axes, found.x, found.y, label=_data_name(view))
     if logged:
@@ -100,7 +105,7 @@ def draw_paper(axes: Axes, view: MarginalView, level: float) -> None:
     paper = view.paper
     found, data = view.on_paper(level)
     limits = found.x[[0, -1]]
-    ends = _padded(np.concatenate([data.y, found.y]), paper.logged)
+    ends = padded(np.concatenate([data.y, found.y]), paper.logged)
     if found.band:
         band(axes, found.x, *found.band, window=ends, sideways=True, label=_band_name(found, level))
     axes.plot(found.y, found.x, color=MODEL, linewidth=1.8, label="fit")
@@ -121,11 +126,11 @@ def paper_axis(axes: Axes, paper: Paper, bottom: float, top: float) -> None:
     label(axes, y=f"percent below, on {paper.name} paper")
 
 
-def draw_survival(axes: Axes, view: MarginalView, level: float) -> None:
+def draw_survival(axes: Axes, view: MarginalView, level: float, at_risk: bool = False) -> None:
     """The fitted survival function over the Kaplan-Meier or Turnbull estimate."""
     data = view.data
     logged = bool(view.values.min() > 0 and is_multiplicative(view.values) and np.ptp(np.log10(view.values)) > 3.5)
-    ends = _padded(view.values if view.entry is None else np.append(view.values, view.entry.min()), logged)
+    ends = padded(view.values if view.entry is None else np.append(view.values, view.entry.min()), logged)
     ends = (max(ends[0], 0.0) if view.values.min() >= 0 else ends[0]), ends[1]
     grid = np.geomspace(*ends, 400) if logged else np.linspace(*ends, 400)
     found = view.quantiles(1 / (1 + np.exp(np.linspace(8, -6, 150))), level)
@@ -138,7 +143,7 @@ def draw_survival(axes: Axes, view: MarginalView, level: float) -> None:
     x, y = estimate.x, estimate.y
     axes.plot(x, y, color=legible(axes, DATA), linewidth=1.1, label=_data_name(view))
     lost = np.unique(data.low[data.high == np.inf])
-    if 0 < len(lost) <= _MOST_MARKS and data.only_right_censored:
+    if 0 < len(lost) <= MOST_MARKS and data.only_right_censored:
         heights = y[np.searchsorted(x, lost, side="right") - 1]
         axes.plot(lost, heights, "|", color=legible(axes, DATA), markersize=6, label="censored")
     if logged:
@@ -148,6 +153,9 @@ def draw_survival(axes: Axes, view: MarginalView, level: float) -> None:
     axes.set(xlim=ends, ylim=(bottom, 1 + 0.03 * (1 - bottom)))
     label(axes, view.label, "probability of a larger value")
     legend(axes)
+    if at_risk and data.only_right_censored:
+        count = partial(number_at_risk, times=data.low, weights=data.weights, entry=view.entry)
+        draw_at_risk(axes, [RiskRow("", legible(axes, DATA), count)])
 
 
 def draw_return_levels(axes: Axes, view: MarginalView, level: float, rate: float | None = None) -> None:
@@ -158,8 +166,8 @@ def draw_return_levels(axes: Axes, view: MarginalView, level: float, rate: float
     longest = found.x[-1]
     shown = np.concatenate([values, found.y])
     logged = bool(len(values) and values.min() > 0 and np.nanmax(shown) > 30 * np.median(values))
-    floor, top = _padded(shown, logged, 1.0)
-    ends = _padded(np.clip(np.concatenate([shown, *(found.band or ())]), floor, top), logged, 0.03)
+    floor, top = padded(shown, logged, 1.0)
+    ends = padded(np.clip(np.concatenate([shown, *(found.band or ())]), floor, top), logged, 0.03)
     if found.band:
         band(axes, found.x, *found.band, window=ends, label=_band_name(found, level))
     axes.plot(found.x, found.y, color=MODEL, linewidth=1.8, label="fit")

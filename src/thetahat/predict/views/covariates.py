@@ -25,10 +25,13 @@ _POINTS = 240
 Setting = Mapping[str, float | Array]
 
 
-class CovariateView(ABC):
+class ResponseColumns:
     """A column is known by its key in the rows, which for labels is `codes_of` its header."""
 
-    def __init__(self, optimum: Optimum, dataset: Data, which: int, seed: int) -> None:
+    def __init__(
+        self, optimum: Optimum, dataset: Data, which: int, seed: int, exprs: Sequence[Expr] | None = None
+    ) -> None:
+        """`exprs` replace those of the response's distribution."""
         self.optimum, self.dataset, self.which, self.seed = optimum, dataset, which, seed
         likelihood = optimum.likelihood
         model = likelihood.model
@@ -44,7 +47,8 @@ class CovariateView(ABC):
             for k, header in enumerate(model.index_columns[name])
             if header not in fixed and not likelihood.factorises
         }
-        self._used = [key for key in column_names(covariates([self.factor.marginal])) if key not in self.new_groups]
+        self._exprs = covariates([self.factor.marginal]) if exprs is None else exprs
+        self._used = [key for key in column_names(self._exprs) if key not in self.new_groups]
         #: The columns along which there is something to draw.
         self.covariates = [key for key in self._used if np.ptp(self.rows.columns[key]) > 0]
 
@@ -86,7 +90,7 @@ class CovariateView(ABC):
     @property
     def drawn(self) -> Sequence[Expr]:
         """The expressions that shape what is drawn."""
-        return covariates([self.factor.marginal])
+        return self._exprs
 
     def scale(self, key: str) -> AxisScale:
         """A column's axis: that of its logarithm or reciprocal if it enters so, or logarithmic if it is skewed."""
@@ -154,6 +158,16 @@ class CovariateView(ABC):
         header, levels = header_of(key), self.dataset.levels
         return recoded(self.optimum.likelihood.model.joins[header].labels(columns, levels), levels[header])
 
+    def join(self, columns: dict[str, Array]) -> Mask:
+        """Set the joined columns from their parts. It gives the rows whose combination some fitted row has."""
+        known = np.ones(len(next(iter(columns.values()))), dtype=bool)
+        for key in self._used:
+            if self.parts(key) != [key]:
+                codes = self._joined(key, columns)
+                known &= ~np.isnan(codes)
+                columns[key] = np.nan_to_num(codes)
+        return known
+
     def grid(self, x: str, among: Mask | None = None) -> Array:
         """The values of a covariate at which to draw. They span those on all the rows, or on some."""
         own = self.distinct(x, among)
@@ -173,6 +187,10 @@ class CovariateView(ABC):
         """A covariate at one value, such as dose = 2."""
         return f"{self.name(key)} = {self.value_text(key, value)}"
 
+
+class CovariateView(ResponseColumns, ABC):
+    """A response that is drawn along its covariates."""
+
     @abstractmethod
     def centres(self, rows: Rows, level: float) -> Array:
         """What is drawn of the response, with the ends of its band: shape (outcomes, 3, rows)."""
@@ -189,11 +207,6 @@ class CovariateView(ABC):
             key: np.concatenate([np.full(size, each[key]) for each, size in zip(settings, sizes, strict=True)])
             for key in self.rows.columns
         }
-        known = np.ones(sum(sizes), dtype=bool)
-        for key in self._used:
-            if self.parts(key) != [key]:
-                codes = self._joined(key, columns)
-                known &= ~np.isnan(codes)
-                columns[key] = np.nan_to_num(codes)
+        known = self.join(columns)
         found = np.where(known, self.centres(Rows(len(known), columns), level), np.nan)
         return np.split(found, np.cumsum(sizes)[:-1], axis=2)

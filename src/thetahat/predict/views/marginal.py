@@ -21,6 +21,7 @@ from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import INF
 from thetahat.families.traits import ProbabilityPaper, StandardLaw
 from thetahat.findings import all_clear
+from thetahat.language.factor import Factor
 from thetahat.language.new_rows import covariates
 from thetahat.likelihood.ranks import on_turn
 from thetahat.numerics.arrays import Array
@@ -83,16 +84,27 @@ _PAPERS: dict[StandardLaw, tuple[str, str, Callable[[Array], Array], Callable[[A
 }
 
 
-def marginal_of(optimum: Optimum, which: int) -> MarginalView | None:
-    """The view, or None if the distribution varies by row other than through late entry."""
-    factor = optimum.likelihood.observations[which]
+def paper_of(distribution: Distribution, logged: bool) -> Paper:
+    """The family's probability paper, or else the normal or lognormal one."""
+    paper = distribution.probability_paper() or ProbabilityPaper(StandardLaw.NORMAL, logged)
+    linear_name, log_name, forward, back = _PAPERS[paper.standard]
+    return Paper(log_name if paper.logarithmic else linear_name, paper.logarithmic, forward, back)
+
+
+def without_entry(factor: Factor, rows: Rows) -> tuple[Distribution, Array | None]:
+    """The distribution before any late entry, and each row's entry time if it has one."""
     distribution = factor.distribution.marginal
-    entry = None
     if isinstance(distribution, Truncated) and distribution.high is INF and not factor.is_between:
         is_known_by_row = distribution.low.by_row and not distribution.low.has_parameters
         if is_known_by_row:
-            entry = on_rows(distribution.below, optimum.likelihood.rows)
-            distribution = distribution.inner
+            return distribution.inner, on_rows(distribution.below, rows)
+    return distribution, None
+
+
+def marginal_of(optimum: Optimum, which: int) -> MarginalView | None:
+    """The view, or None if the distribution varies by row other than through late entry."""
+    factor = optimum.likelihood.observations[which]
+    distribution, entry = without_entry(factor, optimum.likelihood.rows)
     if any(expr.by_row for expr in covariates([replace(factor, distribution=distribution)])):
         return None
     return MarginalView(optimum, which, distribution, entry)
@@ -143,10 +155,7 @@ class MarginalView:
     @property
     def paper(self) -> Paper:
         """The family's probability paper, or else the normal or lognormal one."""
-        logged = self._is_positive and bool((self.steps.stop > 0).all())
-        paper = self.distribution.probability_paper() or ProbabilityPaper(StandardLaw.NORMAL, logged)
-        linear_name, log_name, forward, back = _PAPERS[paper.standard]
-        return Paper(log_name if paper.logarithmic else linear_name, paper.logarithmic, forward, back)
+        return paper_of(self.distribution, self._is_positive and bool((self.steps.stop > 0).all()))
 
     @cached_property
     def bins(self) -> Histogram | None:
