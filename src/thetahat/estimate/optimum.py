@@ -165,7 +165,7 @@ class Optimum:
         """Which of the user's parameters share the doubt about the marked coordinates."""
         transform = self.likelihood.transform
         centred = marked & transform.centred_at_bound(self.theta)
-        return np.asarray(transform.depends_on(marked & ~centred) | centred)
+        return transform.with_blocks_on_sides(transform.depends_on(marked & ~centred) | centred, self.theta, marked)
 
     def parameter_covariance(self, covariance: Array | None = None) -> Array:
         """The covariance of the user's parameters, NaN for those that have no standard error."""

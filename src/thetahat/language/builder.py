@@ -37,6 +37,7 @@ from thetahat.language.affine import preimage
 from thetahat.language.counts import tally
 from thetahat.language.covariance import standard_score
 from thetahat.language.factor import Constraint, Factor, Recording, arguments_of
+from thetahat.language.lag_polynomial import LagPolynomial
 from thetahat.language.parameter import Parameter
 
 MAX_PARAMETERS = 10_000
@@ -190,6 +191,16 @@ class ModelBuilder:
             return True
         self._conditions.append(condition)
         return False
+
+    def keep_roots_outside(self, polynomial: LagPolynomial) -> None:
+        """Keep an autoregression stationary, or a moving average invertible."""
+        for coefficient, limit in zip(polynomial.coefficients, polynomial.limits, strict=True):
+            self.restrict(coefficient, Domain(-limit, limit, closed_low=True, closed_high=True))
+        for slack in polynomial.slacks:
+            if slack.has_parameters and all(slack is not known.slack for known in self._conditions):
+                self.add_condition(Constraint(slack, True, polynomial.edge))
+        for name in polynomial.names if len(polynomial.names) > 1 else ():
+            self._ranges[name].declared = replace(self._ranges[name].declared, polynomial=polynomial)
 
     def finish(self, definitions: Mapping[str, Expr], fixed: Mapping[str, float], rows: Rows | None) -> ModelParts:
         """Check the model as a whole. `rows`, if given, help to choose each probability vector's remainder."""

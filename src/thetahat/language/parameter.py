@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.errors import ModelError, suggestion
+from thetahat.language.lag_polynomial import LagPolynomial
 from thetahat.numerics.arrays import Array
 
 
@@ -44,6 +45,10 @@ class Parameter:
     remainder: int | None = None
     #: If its elements are correlations: the matrices that they fill.
     blocks: tuple[CorrelationBlock, ...] = ()
+    #: If its elements are a transition matrix, row by row: the number of states.
+    n_states: int = 0
+    #: If it is one of two or more AR or MA coefficients that are all parameters: their polynomial.
+    polynomial: LagPolynomial | None = None
 
     def __post_init__(self) -> None:
         for side in ("low", "high"):

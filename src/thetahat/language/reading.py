@@ -10,6 +10,7 @@ from thetahat.engine.graph import GATHER, ZERO, Expr, column, column_names, gath
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import POSITIVE
+from thetahat.language.arma import is_arma, read_arma
 from thetahat.language.binding import AVERAGE, Binding
 from thetahat.language.builder import ModelBuilder, ModelParts
 from thetahat.language.covariance import normal_chain
@@ -109,6 +110,11 @@ def _add_factor(builder: ModelBuilder, reader: FactorReader, factor: Factor, sta
     builder.restrict_arguments(factor)
     for variance in reader.written_variances(statement) if is_multi_normal(statement) else ():
         builder.restrict(variance, POSITIVE)
+    if is_arma(statement):
+        process = read_arma(reader, statement.children[1])
+        builder.restrict(process.sd, POSITIVE)
+        for polynomial in process.polynomials:
+            builder.keep_roots_outside(polynomial)
     if describes_latents(statement):
         _add_joint_latent(builder, factor)
     elif reader.binding.is_prior(statement):

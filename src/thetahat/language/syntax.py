@@ -42,7 +42,7 @@ start: statement? (_END statement?)*
      | NAME "[" expr ("," expr)* "]"       -> index
      | NAME "[" LABEL "]"                  -> labelled
      | OPEN expr BAR expr ")"              -> bar
-     | OPEN expr ("," expr)* ")"           -> group
+     | OPEN expr ("," expr)* ","? ")"      -> group
      | "[" expr ("," expr)+ "]"            -> list
 
 NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/

@@ -2,13 +2,13 @@
 
     parameters = A · f(coordinates)
 
-f takes exp of the strictly positive parameters, and -exp of the strictly negative ones, and makes correlation matrices
-from their own coordinates (correlations.py). A is the identity but for
+f takes exp of the strictly positive parameters, and -exp of the strictly negative ones, and makes correlation matrices,
+transition matrices and ARMA coefficients from their `JointCoordinates`. A is the identity but for
 orderings (m2 = m1 + gap, gap >= 0) and centred polynomials, and is triangular in some order with a unit diagonal. What
 remains for the solver is a box. In a vector of probabilities one coordinate is held at 1, and A takes the others away.
 
-A block of parameters with a constraint of its own belongs in f: `_element` is its graph, and `constrain`,
-`unconstrain` and `jvp` each have one step for f and one for A. The sampler's further stage is in unconstrained.py.
+`constrain`, `unconstrain` and `jvp` each have one step for f and one for A.
+The sampler's further stage is in unconstrained.py.
 """
 
 from __future__ import annotations
@@ -29,8 +29,11 @@ from thetahat.language.factor import Constraint
 from thetahat.language.linear.predictor import LinearPredictor
 from thetahat.language.parameter import Parameter
 from thetahat.likelihood.centring import centre
-from thetahat.likelihood.correlations import Z_STEP, CorrelationCoordinates
+from thetahat.likelihood.correlations import CorrelationCoordinates
 from thetahat.likelihood.formula_centring import centre_formula
+from thetahat.likelihood.joint_coordinates import JointCoordinates
+from thetahat.likelihood.polynomials import polynomial_coordinates
+from thetahat.likelihood.transitions import TransitionCoordinates
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import is_change
 
@@ -83,8 +86,17 @@ class Transform(Coordinates):
         self.layout = dict(zip(self.parameters, starts, strict=False))
         self._spans = {name: slice(*starts[i : i + 2]) for i, name in enumerate(self.parameters)}
 
+        self.correlations = {unknown.name: CorrelationCoordinates(unknown) for unknown in listed if unknown.blocks}
+        transitions = [TransitionCoordinates(unknown) for unknown in listed if unknown.n_states]
+        blocks = [*self.correlations.values(), *transitions, *polynomial_coordinates(self.parameters)]
+        #: Name -> the coordinates that it shares with others; and those of each block -> their positions.
+        self.joint: dict[str, JointCoordinates] = {name: block for block in blocks for name in block.names}
+        self._blocks = {block: self.positions(block.names) for block in blocks}
+        implied = {slack for block in blocks for slack in block.implied_slacks()}
+        conditions = [each for each in conditions if each.slack not in implied]
+
         #: Name -> the ordering whose gap its coordinate is. The other conditions are left to the likelihood.
-        self.gaps, below = _orderings(conditions, self.parameters)
+        self.gaps, below = _orderings(conditions, self.parameters, self.joint)
         self.conditions = [each for each in conditions if not any(each is gap for gap in self.gaps.values())]
         self._logged = {unknown.name for unknown in listed if unknown.positive or unknown.negative} - self.gaps.keys()
         self.logged = self._mask(self._logged)
@@ -107,16 +119,16 @@ class Transform(Coordinates):
         self.low, self.high = box
         self.max_step = np.where(self.logged, LOG_STEP, np.inf)
 
-        self.correlations = {unknown.name: CorrelationCoordinates(unknown) for unknown in listed if unknown.blocks}
         self._stable_forms: dict[Expr, Expr] = {}
-        for name, matrices in self.correlations.items():
-            box[:, self._spans[name]] = matrices.box()
-            self.max_step[self._spans[name]] = Z_STEP
-            self.conditions += matrices.conditions()
-            self._stable_forms |= matrices.stable_forms
+        for block, at in self._blocks.items():
+            box[:, at] = block.box()
+            self.max_step[at] = block.max_step
+            self.conditions += block.conditions()
+            self._stable_forms |= block.stable_forms
 
         ordered = {name: dict.fromkeys(_chain(name, below), 1.0) for name in below}
         eligible = self.parameters.keys() - self._logged - vectors.keys() - set(chain(*ordered.values()))
+        eligible -= self.joint.keys()
         unbounded = {name for name in eligible if np.isinf(bounds[:, self._spans[name]]).all()}
         centring = centre(roots, rows, eligible - {predictor.name for predictor in predictors}, unbounded)
         formulas = (
@@ -176,8 +188,8 @@ class Transform(Coordinates):
 
     def _element(self, name: str, beside: Expr) -> Expr:
         """f, for one name at the same level as another leaf."""
-        if name in self.correlations:
-            return self.correlations[name].element(beside.args[0])
+        if name in self.joint:
+            return self.joint[name].element(beside)
         unknown = self.parameters[name]
         leaf = parameter(name) if unknown.levels is None else gather(name, beside.args[0])
         if unknown.remainder is not None and (leaf.by_row or leaf is gather(name, unknown.remainder)):
@@ -216,8 +228,8 @@ class Transform(Coordinates):
             values = np.where(self.logged, self.signs * np.exp(theta), theta)
             values = np.where(self.logged & (theta == self.low), self._bounds[0], values)
             values = np.where(self.logged & (theta == self.high), self._bounds[1], values)
-            for name, matrices in self.correlations.items():
-                values[..., self._spans[name]] = matrices.constrain(theta[..., self._spans[name]])
+            for block, span in self._blocks.items():
+                values[..., span] = block.constrain(theta[..., span])
             values[..., mixed] = values[..., mixed] @ matrix.T
             for at, others in self.remainders.items():
                 values[..., at] = 1 - values[..., others].sum(axis=-1)
@@ -232,8 +244,8 @@ class Transform(Coordinates):
             for _ in range(depth):  # substitution: each pass settles one more level of the triangle
                 theta[..., mixed] = values[..., mixed] - theta[..., mixed] @ shift.T
             theta[..., list(self.remainders)] = 1.0
-            for name, matrices in self.correlations.items():
-                theta[..., self._spans[name]] = matrices.unconstrain(values[..., self._spans[name]])
+            for block, span in self._blocks.items():
+                theta[..., span] = block.unconstrain(values[..., span])
             return np.where(self.logged, np.log(self.signs * theta), theta)
 
     def jvp(self, theta: Array, directions: Array) -> Array:
@@ -241,9 +253,8 @@ class Transform(Coordinates):
         mixed, matrix = self._matrix
         with np.errstate(all="ignore"):
             moved = (self.signs * np.exp(np.where(self.logged, theta, 0.0)))[..., None] * directions
-            for name, matrices in self.correlations.items():
-                span = self._spans[name]
-                moved[..., span, :] = matrices.jacobian(theta[..., span]) @ moved[..., span, :]
+            for block, span in self._blocks.items():
+                moved[..., span, :] = block.jacobian(theta[..., span]) @ moved[..., span, :]
             moved[..., mixed, :] = matrix @ moved[..., mixed, :]
             for at, others in self.remainders.items():
                 moved[..., at, :] -= moved[..., others, :].sum(axis=-2)
@@ -257,21 +268,21 @@ class Transform(Coordinates):
         free = np.ix_(self.low < self.high, self.low < self.high)
         inverse = np.zeros((self.size, self.size))
         linear = self.jvp(np.zeros(self.size), np.eye(self.size))
-        correlations = self.positions(self.correlations)
-        linear[correlations] = np.eye(self.size)[correlations]
+        joint = self.positions(self.joint)
+        linear[joint] = np.eye(self.size)[joint]
         inverse[free] = np.linalg.inv(linear[free])
-        for name, matrices in self.correlations.items():
-            span = self._spans[name]
-            slopes = np.nan_to_num(matrices.jacobian(theta[span]))
-            inverse[span, span] = np.linalg.pinv(slopes, rcond=_CANCELLED**2)
+        for block, span in self._blocks.items():
+            moving = self.low[span] < self.high[span]
+            slopes = np.nan_to_num(block.jacobian(theta[span]))[np.ix_(moving, moving)]
+            inverse[np.ix_(span[moving], span[moving])] = np.linalg.pinv(slopes, rcond=_CANCELLED**2)
         with np.errstate(all="ignore"):  # a logarithm may be infinite
             return np.where(inverse == 0, 0.0, inverse / np.exp(np.where(self.logged, theta, 0.0))[:, None])
 
     def log_jacobian(self, theta: Array) -> Array:
         """The log of |d(parameters)/d(coordinates)| over those that are free, for coordinates along the last axis."""
         total = theta[..., self.logged & (self.low < self.high)].sum(axis=-1)
-        for name, matrices in self.correlations.items():
-            total = total + matrices.log_determinant(theta[..., self._spans[name]])
+        for block, span in self._blocks.items():
+            total = total + block.log_determinant(theta[..., span])
         return np.asarray(total)
 
     def changes_along(self, theta: Array, directions: Array, scale: Array) -> Mask:
@@ -282,9 +293,31 @@ class Transform(Coordinates):
         return is_change(change, np.linalg.norm(self.jvp(theta, np.diag(scale)), axis=1))
 
     def emptied(self, theta: Array) -> Mask:
-        """The elements of probability vectors that are 0."""
+        """The coordinates that make a chance 0, in probability vectors and transition matrices."""
         vectors = (name for name, unknown in self.parameters.items() if unknown.remainder is not None)
-        return np.asarray(self._mask(vectors) & (theta == 0))
+        matrices = (name for name, unknown in self.parameters.items() if unknown.n_states)
+        return np.asarray((self._mask(vectors) & (theta == 0)) | (self._mask(matrices) & np.isin(theta, (0, 1))))
+
+    def idle(self, theta: Array) -> Mask:
+        """The coordinates that have no effect at one point, because others of their block are on sides of the box."""
+        found = np.zeros(self.size, dtype=bool)
+        for block, span in self._blocks.items():
+            found[span] = block.idle(theta[span])
+        return found
+
+    def with_blocks_on_sides(self, parameters: Mask, theta: Array, marked: Mask) -> Mask:
+        """`parameters`, but in each block whose marked coordinates are all on sides of the box, those that it holds."""
+        found = parameters.copy()
+        on_sides = (theta <= self.low) | (theta >= self.high) | self.idle(theta)
+        for block, span in self._blocks.items():
+            if on_sides[span][marked[span]].all():
+                found[span] = block.on_sides(theta[span], marked[span])
+        return found
+
+    def edges(self, theta: Array, marked: Mask) -> list[str]:
+        """The names of the places at which the marked coordinates are on sides of the box, where they have any."""
+        names = (block.edge(theta[span], marked[span]) for block, span in self._blocks.items())
+        return [name for name in names if name]
 
     def correlations_beside(self, coordinates: Mask) -> Mask:
         """The correlations of each covariance matrix in which a standard deviation or a correlation is marked."""
@@ -317,8 +350,8 @@ class Transform(Coordinates):
         mixed, matrix = self._matrix
         result = coordinates.copy()
         result[mixed] = (matrix[:, coordinates[mixed]] != 0).any(axis=1)
-        for name, matrices in self.correlations.items():
-            result[self._spans[name]] = matrices.depends_on(coordinates[self._spans[name]])
+        for block, span in self._blocks.items():
+            result[span] = block.depends_on(coordinates[span])
         # A category with no counts leaves the others as regular as they were.
         for at, others in self.remainders.items():
             moving = others[self.low[others] < self.high[others]]
@@ -327,7 +360,7 @@ class Transform(Coordinates):
 
 
 def _orderings(
-    conditions: Sequence[Constraint], parameters: dict[str, Parameter]
+    conditions: Sequence[Constraint], parameters: dict[str, Parameter], joint: Collection[str]
 ) -> tuple[dict[str, Constraint], dict[str, str]]:
     """By the upper name: each ordering whose gap >= 0 implies that parameter's own bounds, and the name below it."""
     gaps: dict[str, Constraint] = {}
@@ -335,7 +368,7 @@ def _orderings(
     for condition in conditions:
         if condition.slack.op is ops.subtract and all(arg.op is PARAMETER for arg in condition.slack.args):
             upper, lower = (parameters[arg.name] for arg in condition.slack.args)
-            implied = np.isinf(upper.high[0]) and upper.low[0] <= lower.low[0]
+            implied = np.isinf(upper.high[0]) and upper.low[0] <= lower.low[0] and lower.name not in joint
             if implied and upper.name not in below and upper.name not in _chain(lower.name, below):
                 gaps[upper.name] = condition
                 below[upper.name] = lower.name

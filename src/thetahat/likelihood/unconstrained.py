@@ -155,8 +155,8 @@ class UnconstrainedTransform(Coordinates):
             else:
                 low, high = map(constant, self._ends(leaf.name)[:, 0])
             value, log_slope = self._softmax(leaf, low, high) if leaf.name in self._simplexes else _box(z, low, high)
-            if leaf.by_row and leaf.name in self.inner.correlations:  # the rows share the Jacobian of all the matrices
-                joint = self.rewrite_inner(self.inner.correlations[leaf.name].log_jacobian)
+            if leaf.name in self.inner.joint and (leaf.by_row or not leaf.args):  # its rows share the Jacobian
+                joint = self.rewrite_inner(self.inner.joint[leaf.name].log_jacobians[leaf.name])
                 log_slope += joint / self.rows[leaf.name].size
             self._stages[leaf] = Stages(z, width, value, log_slope + ops.log(width))
         return self._stages[leaf]

@@ -61,8 +61,9 @@ def _boundary(optimum: Optimum, active: Sequence[ActiveConstraint]) -> Finding:
     transform, estimates = optimum.likelihood.transform, optimum.parameters()
     at_bound, is_gap = optimum.where(Status.AT_BOUND), np.isin(transform.labels, list(transform.gaps))
     places = []
-    if (at_bound & ~is_gap).any():
-        places.append(_assignments(optimum, estimates, at_bound & ~is_gap))
+    if (held := transform.with_blocks_on_sides(at_bound & ~is_gap, optimum.theta, at_bound)).any():
+        places.append(_assignments(optimum, estimates, held))
+    places += transform.edges(optimum.theta, at_bound)
     places += [f"the edge of {transform.gaps[name].label}" for name in _labels(optimum, at_bound & is_gap)]
     places += [constraint.label for constraint in active if constraint.status is Status.ON_CONSTRAINT]
     sentences = []

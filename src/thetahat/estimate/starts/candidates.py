@@ -95,7 +95,7 @@ class StartCandidates:
         #: Each of the `count` guesses appears `copies` times, as an argument of several parameters has many solutions.
         self.theta = np.tile(start, (count * copies, 1))
         self.open = {name for name in self.transform.layout if name not in given}
-        self.open -= self.transform.correlations.keys()  # they start at 0
+        self.open -= self.transform.joint.keys()  # they start at 0
         for name, values in starts(likelihood.model, likelihood.rows).items():
             if name in self.open:  # a vector whose start follows from the counts
                 positive = likelihood.model.parameters[name].positive
