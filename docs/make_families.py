@@ -9,7 +9,7 @@ HEAD = """# Families
 
 `thetahat families` prints this list, and `thetahat families NAME` one entry. Arguments go in the order shown, or by
 name; the other calls go by name only. [The model text](model-text.md#families) has the conventions. The scipy column
-is in `scipy.stats`. `python docs/make_families.py` writes this page.
+is in `scipy.stats`, but for `special`. `python docs/make_families.py` writes this page.
 """
 COLUMNS = {"call": "Call", "meaning": "Meaning", "other calls": "Other calls", "scipy": "scipy", "R": "R"}
 

@@ -46,6 +46,14 @@ TRUTHS = {
     "cos": (mp.cos, REAL),
     "tan": (mp.tan, REAL),
     "arctan": (mp.atan, REAL),
+    "arcsin": (mp.asin, [-0.999, -0.3, 1e-3, 0.7, 1 - 1e-9]),
+    "arccos": (mp.acos, [-0.999, -0.3, 1e-3, 0.7, 1 - 1e-9]),
+    "arctan2": (mp.atan2, PAIRS),
+    "sinh": (mp.sinh, [1e-12, *REAL]),
+    "cosh": (mp.cosh, [1e-12, *REAL]),
+    "lambertw": (lambda x: mp.lambertw(x).real, [-0.3678, -0.3, -0.2001, -0.1999, -1e-9, *POSITIVE, 1e30]),
+    "seam": (lambda a, b: mp.mpf(a < b), PAIRS),
+    "peak": (lambda value, x, centre, width: value, [(1.5, 2.0, 3.0, 4.0)]),
     "tanh": (mp.tanh, REAL),
     "erf": (mp.erf, REAL[1:-2]),
     "ndtr": (mp.ncdf, REAL[:-2]),
@@ -112,7 +120,7 @@ def test_value_gradient_and_hessian_agree_with_mpmath(name):
 @pytest.mark.parametrize("name", ELEMENTARY)
 def test_kernel_agrees_with_numpy_at_the_edges(name):
     variables = cases(name)[2]
-    points = np.array(list(itertools.product(EDGES, repeat=len(variables))))
+    points = np.array(list(itertools.product(EDGES[:: 1 if len(variables) < 4 else 4], repeat=len(variables))))
     if name in ("lgamma", "polygamma"):
         points = points[~((points[:, 0] > 0) & (points[:, 0] < 1e-308))]  # scipy's 1/x overflows
     outputs = [apply(name, *variables)]

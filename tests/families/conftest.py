@@ -9,7 +9,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from mpmath import exp, log, loggamma, ncdf, npdf, pi, sqrt
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 from thetahat.engine.derivatives import hessian
 from thetahat.engine.graph import ZERO, Expr, column, constant, parameter, unknowns
@@ -41,6 +41,51 @@ def _pearson3(y, mean, sd, skew):
         a = 4 / skew**2
         x = a + 2 * (y - mean) / (sd * skew)
         return log(a) / 2 + (a - 1) * log(x) - x - loggamma(a) - log(sd)
+
+
+def _voigt(x, sigma, gamma):
+    z = mp.mpc(x, gamma) / (sigma * sqrt(2))
+    return (exp(-z * z) * mp.erfc(-1j * z)).real / (sigma * sqrt(2 * pi))
+
+
+def _voigt_tails(y, loc, sigma, gamma):
+    """The closed form of the integral of Faddeeva's function."""
+    z = mp.mpc(y - loc, gamma) / (sigma * sqrt(2))
+    half = (mp.erf(z) / 2 + 1j * z * z / pi * mp.hyp2f2(1, 1, 1.5, 2, -z * z)).real
+    return 0.5 + half, 0.5 - half
+
+
+def _crystal_ball_parts(y, loc, scale, beta, m):
+    """The height at y, the area of the tail up to y, and the whole area, in units of the scale."""
+    z, edge = (y - loc) / scale, exp(-beta * beta / 2)
+    base = 1 + beta / m * max(-z - beta, 0)
+    tail = edge * m / (beta * (m - 1))
+    return exp(-z * z / 2) if z > -beta else edge * base**-m, tail * base ** (1 - m), tail + sqrt(2 * pi) * ncdf(beta)
+
+
+def _crystal_ball(y, loc, scale, beta, m):
+    height, _, whole = _crystal_ball_parts(y, loc, scale, beta, m)
+    return log(height / (whole * scale))
+
+
+def _crystal_ball_tails(y, loc, scale, beta, m):
+    _, tail, whole = _crystal_ball_parts(y, loc, scale, beta, m)
+    upper = sqrt(2 * pi) * ncdf((loc - y) / scale) / whole if y > loc - beta * scale else 1 - tail / whole
+    return 1 - upper if y > loc - beta * scale else tail / whole, upper
+
+
+class VoigtProfile(stats.rv_continuous):
+    """scipy has only the density. The cdf is the average of Cauchy ones over a normal centre."""
+
+    def _pdf(self, x, sigma, gamma):
+        return special.voigt_profile(x, sigma, gamma)
+
+    def _cdf(self, x, sigma, gamma):
+        z = np.linspace(-9, 9, 361)[:, None]
+        return np.trapezoid(np.exp(-z * z / 2) * np.arctan2(gamma, sigma * z - x), z, axis=0) / math.sqrt(2 * math.pi**3)
+
+    def _stats(self, sigma, gamma):
+        return math.nan, math.nan, math.nan, math.nan
 
 
 def _hazard(y, shape):
@@ -105,6 +150,8 @@ class PoissonGamma:
 
 
 LOGPDF = {
+    "voigt": lambda y, m, s, g: log(_voigt(y - m, s, g)),
+    "crystal_ball": _crystal_ball,
     "normal": lambda y, m, s: log(npdf(y, m, s)),
     "student_t": lambda y, v, m, s: (
         -(v + 1) / 2 * log(1 + ((y - m) / s) ** 2 / v) - log(s * sqrt(v)) - _log_beta(v / 2, 0.5)
@@ -196,6 +243,8 @@ def _triangular_tails(y, a, c, b):
 
 
 TAILS = {
+    "voigt": _voigt_tails,
+    "crystal_ball": _crystal_ball_tails,
     "normal": lambda y, m, s: (ncdf((y - m) / s), ncdf((m - y) / s)),
     "student_t": lambda y, v, m, s: _symmetric(
         y - m, mp.betainc(v / 2, 0.5, 0, v / (v + ((y - m) / s) ** 2), regularized=True) / 2
@@ -237,6 +286,8 @@ TAILS = {
 
 #: For each family: scipy's version, and sets of arguments.
 SCIPY = {
+    "voigt": (lambda m, s, g: VoigtProfile()(s, g, loc=m), [(1.0, 2.0, 0.7)]),
+    "crystal_ball": (lambda x, s, b, m: stats.crystalball(b, m, x, s), [(1.0, 2.0, 1.2, 4.5), (3.0, 0.5, 2.0, 1.6)]),
     "normal": (stats.norm, [(1.5, 2.0)]),
     "student_t": (stats.t, [(5.5, 1.0, 2.0), (0.7, -3.0, 0.5)]),
     "cauchy": (stats.cauchy, [(1.0, 2.0)]),

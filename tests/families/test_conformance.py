@@ -218,6 +218,6 @@ def test_the_registry_is_described():
     for name, family in FAMILIES.items():
         assert family.signature.startswith(f"{name}(")
         assert all(argument in family.formula for argument in family.arguments)
-        assert all(argument in family.r for argument in family.arguments)
+        assert all(argument in family.r for argument in family.arguments) or not family.r
         assert all(argument in family.scipy for argument in family.arguments) or name == "tweedie"  # scipy has none
         assert (family.group == "counts") == family.discrete

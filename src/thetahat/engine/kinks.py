@@ -1,4 +1,4 @@
-"""The places where a graph is not smooth: kinks (abs, min, max) and steps (comparisons)."""
+"""The places where a graph is not smooth: kinks (abs, min, max) and steps (comparisons and floor)."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,13 @@ from thetahat.engine import ops
 from thetahat.engine.graph import Expr, Operand, walk
 
 KINKS = (ops.absolute, ops.minimum, ops.maximum)
-_COMPARISONS = (ops.less, ops.less_equal)
+STEPS = (ops.less, ops.less_equal, ops.floor)
 
 
 def kink_gap(kink: Expr) -> Expr:
-    """The expression whose sign says which side of the kink a point is on."""
+    """The expression whose sign says which side of the kink or step a point is on. For floor, it is the nearest step."""
+    if kink.op is ops.floor:
+        return kink.args[0] - ops.floor(kink.args[0] + 0.5)
     return kink.args[0] if kink.op is ops.absolute else kink.args[0] - kink.args[1]
 
 
@@ -29,10 +31,10 @@ def _moves_across_rows(node: Expr) -> bool:
 
 
 def switches(roots: Sequence[Expr]) -> list[Expr]:
-    """The comparisons under the roots that a parameter turns on or off row by row, as at a change point."""
-    return [node for node in walk(roots) if node.op in _COMPARISONS and _moves_across_rows(node)]
+    """The steps under the roots that a parameter moves across the rows, as at a change point."""
+    return [node for node in walk(roots) if node.op in STEPS and _moves_across_rows(node)]
 
 
 def has_change_points(roots: Sequence[Expr]) -> bool:
     """Whether the parameters move a step or a kink across the rows, so that any gap between rows may hold a maximum."""
-    return any(node.op in _COMPARISONS + KINKS and _moves_across_rows(node) for node in walk(roots))
+    return any(node.op in STEPS + KINKS and _moves_across_rows(node) for node in walk(roots))

@@ -129,8 +129,17 @@ def _indicator(test: np.ufunc) -> Callable[[Array, Array], Any]:
     return lambda a, b: test(a, b) * 1.0
 
 
+def _first(*args: Array) -> Array:
+    return np.array(np.broadcast_arrays(*args)[0])
+
+
 def _polygamma(order: Array, x: Array) -> Array:
     return np.asarray((-1.0) ** (order + 1) * special.gamma(order + 1) * special.zeta(order + 1, x))
+
+
+def _lambertw(x: Array) -> Array:
+    at_branch = np.where(x == -1 / math.e, -1.0, np.nan)  # scipy gives NaN there
+    return np.where(x > -1 / math.e, special.lambertw(x).real, at_branch)
 
 
 def _normal_hazard(x: Array) -> Array:
@@ -223,6 +232,13 @@ sin: Primitive = register("sin", np.sin, lambda out, x: (cos(x),))
 cos: Primitive = register("cos", np.cos, lambda out, x: (-sin(x),))
 tan: Primitive = register("tan", np.tan, lambda out, x: (1 + out**2,))
 arctan: Primitive = register("arctan", np.arctan, lambda out, x: (1 / (1 + x**2),))
+arcsin: Primitive = register("arcsin", np.arcsin, lambda out, x: (1 / sqrt((1 - x) * (1 + x)),))
+arccos: Primitive = register("arccos", np.arccos, lambda out, x: (-1 / sqrt((1 - x) * (1 + x)),))
+arctan2: Primitive = register("arctan2", np.arctan2, lambda out, y, x: (x / (x**2 + y**2), -y / (x**2 + y**2)))
+sinh: Primitive = register("sinh", np.sinh, lambda out, x: (cosh(x),))
+cosh: Primitive = register("cosh", np.cosh, lambda out, x: (sinh(x),))
+#: The principal branch of Lambert's W, which is real from -1/e on.
+lambertw: Primitive = register("lambertw", _lambertw, lambda out, x: (exp(-out) / (1 + out),))
 tanh: Primitive = register("tanh", np.tanh, lambda out, x: (4 * expit(2 * x) * expit(-2 * x),))
 
 erf: Primitive = register("erf", special.erf, lambda out, x: (2 / math.sqrt(math.pi) * exp(-(x**2)),))
@@ -243,6 +259,10 @@ polygamma: Primitive = register("polygamma", _polygamma, lambda out, order, x: (
 
 less: Primitive = register("less", _indicator(np.less))
 less_equal: Primitive = register("less_equal", _indicator(np.less_equal))
+#: a < b, where that chooses between two forms of one smooth function. Unlike `less`, it marks no step.
+seam: Primitive = register("seam", _indicator(np.less))
+#: peak(value, x, centre, width) is `value`. The rest tells the search for starts where along x it is large.
+peak: Primitive = register("peak", _first, lambda out, *args: (1, 0, 0, 0))
 equal: Primitive = register("equal", _indicator(np.equal))
 sign: Primitive = register("sign", np.sign)
 floor: Primitive = register("floor", np.floor)
@@ -256,6 +276,11 @@ where: Primitive = register(
     lambda out, condition, yes, no: (0, 1 - equal(condition, 0), equal(condition, 0)),
     _where,
 )
+
+
+def erfc(x: Expr) -> Expr:
+    """The complementary error function."""
+    return 2 * ndtr(-math.sqrt(2) * x)
 
 
 def terms(x: Expr) -> list[Expr]:

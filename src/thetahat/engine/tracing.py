@@ -11,14 +11,16 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from thetahat.engine import ops
-from thetahat.engine.graph import PRIMITIVES, Expr, column, constant, substitute
+from thetahat.engine.graph import PRIMITIVES, ZERO, Expr, column, constant, substitute
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import Opaque
 from thetahat.engine.rows import Rows
+from thetahat.engine.special.voigt import voigt_real
 from thetahat.work import ignore_warnings
 
 _SAME = "add subtract multiply divide negative power sqrt exp expm1 log log1p logaddexp expit log_expit sin cos tan"
 _SAME += " arctan tanh erf ndtr log_ndtr less less_equal equal sign floor absolute minimum maximum"
+_SAME += " arcsin arccos arctan2 sinh cosh"
 #: The ufuncs of NumPy and scipy.special, by name. Any other is kept in the graph and differenced.
 _UFUNCS: dict[str, Callable[..., Expr]] = {
     **{name: PRIMITIVES[name] for name in _SAME.split()},
@@ -30,8 +32,6 @@ _UFUNCS: dict[str, Callable[..., Expr]] = {
     "exp2": lambda x: 2**x,
     "log2": lambda x: ops.log(x) / math.log(2),
     "log10": lambda x: ops.log(x) / math.log(10),
-    "sinh": lambda x: (ops.expm1(x) - ops.expm1(-x)) / 2,
-    "cosh": lambda x: (ops.exp(x) + ops.exp(-x)) / 2,
     "hypot": lambda a, b: ops.sqrt(a**2 + b**2),
     "radians": lambda x: x * (math.pi / 180),
     "deg2rad": lambda x: x * (math.pi / 180),
@@ -42,7 +42,9 @@ _UFUNCS: dict[str, Callable[..., Expr]] = {
     "bitwise_or": ops.maximum,
     "invert": lambda x: 1 - x,
     "heaviside": lambda x, middle: (x > 0) + middle * ops.equal(x, 0),
-    "erfc": lambda x: 2 * ops.ndtr(-math.sqrt(2) * x),
+    "erfc": ops.erfc,
+    "ceil": lambda x: -ops.floor(-x),
+    "voigt_profile": lambda x, sigma, gamma: voigt_real(0, x, sigma, gamma),
     "logit": lambda p: ops.log(p) - ops.log1p(-p),
     "gammaln": ops.lgamma,
     "betaln": lambda a, b: ops.lgamma(a) + ops.lgamma(b) - ops.lgamma(a + b),
@@ -59,6 +61,7 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.ones_like: lambda x, dtype=None: _full_like(x, 1, dtype),
     np.full_like: lambda x, value, dtype=None: _full_like(x, value, dtype),
     np.ravel: lambda x: x,
+    np.real: lambda x: x,
 }
 
 
@@ -72,6 +75,8 @@ class Traced(NDArrayOperatorsMixin):
         if method != "__call__" or ufunc.nout != 1 or ufunc.signature:
             raise TypeError(f"{ufunc.__name__} is not elementwise")
         args = [_expr(value) for value in inputs]
+        if ufunc.__name__ == "_lambertw" and args[1] is ZERO:  # scipy's lambertw passes the branch and a tolerance
+            return Traced(ops.lambertw(args[0]))
         meaning = _UFUNCS.get(ufunc.__name__) or Opaque(ufunc.__name__, ufunc, [True] * len(args), True).primitive()
         if ufunc is np.add and all(map(_is_mask, inputs)):  # NumPy's sum of booleans is their "or"
             meaning = ops.maximum
@@ -91,6 +96,11 @@ class Traced(NDArrayOperatorsMixin):
 
     def __bool__(self) -> bool:
         raise TypeError("a traced value has no truth")
+
+    @property
+    def real(self) -> Traced:
+        """It is real already."""
+        return self
 
     def ravel(self) -> Traced:
         """Rows are flat already."""

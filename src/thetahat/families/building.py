@@ -66,6 +66,8 @@ def _member(family: Family, args: Sequence[Expr | Distribution], named: Mapping[
     for spelling in spellings:
         if values.keys() == spelling.arguments.keys():
             own = [values[name] for name in spelling.arguments]
+            if limit := family.limit(*spelling.to_usual(*own)):
+                return Member(FAMILIES[limit[0]], limit[1])
             return Member(family.special_case(*spelling.to_usual(*own)), own, spelling)
     for spelling in spellings:
         if values.keys() < spelling.arguments.keys():

@@ -106,6 +106,8 @@ class Family:
     is_flat: ClassVar[bool] = False
     is_extreme_value: ClassVar[bool] = False
     is_linear_in_count: ClassVar[bool] = False
+    #: Whether it is the shape of a line in a spectrum. `rank` then tries it only if it is asked for by name.
+    is_line_shape: ClassVar[bool] = False
     #: The probability paper to use, if it is not the one that `location_scale` implies.
     paper: ClassVar[ProbabilityPaper | None] = None
     #: What to suggest when it fits badly.
@@ -146,6 +148,10 @@ class Family:
     def special_case(self, *args: Any, **kwargs: Any) -> Family:
         """The family to use for these arguments, where the way they are written changes its support."""
         return self
+
+    def limit(self, *args: Any, **kwargs: Any) -> tuple[str, Sequence[Expr]] | None:
+        """The name and the arguments of the family that it becomes, if an argument is written as an end of its range."""
+        return None
 
     def support_bounds(self, *args: Any, **kwargs: Any) -> tuple[Operand, Operand]:
         """The ends of the support."""

@@ -36,6 +36,8 @@ from thetahat.families.real.normal import Normal
 from thetahat.families.real.pearson3 import Pearson3
 from thetahat.families.real.skew_normal import SkewNormal
 from thetahat.families.real.student_t import StudentT
+from thetahat.families.real.voigt import Voigt
+from thetahat.families.real.crystal_ball import CrystalBall
 
 _ALL: tuple[type[Family], ...] = (
     Normal,
@@ -47,6 +49,8 @@ _ALL: tuple[type[Family], ...] = (
     Gumbel,
     Gev,
     Pearson3,
+    Voigt,
+    CrystalBall,
     Exponential,
     Gamma,
     InverseGamma,

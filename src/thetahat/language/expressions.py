@@ -20,6 +20,7 @@ from thetahat.families.traits import Event
 from thetahat.language import equations
 from thetahat.language.binding import AVERAGE, ROW, Binding
 from thetahat.language.dates import at_date, converted
+from thetahat.language.densities import PDF
 from thetahat.language.factor import Factor, Recording
 from thetahat.language.functions import Functions, apply
 from thetahat.language.lags import Recursions, lag
@@ -56,6 +57,9 @@ _OPERATORS: dict[str, Callable[[Expr, Expr], Expr]] = {
 _FUNCTIONS: dict[str, tuple[int | None, Callable[..., Expr]]] = {
     **{op.name: (1, op) for op in (ops.exp, ops.log, ops.log1p, ops.expm1, ops.sqrt, ops.erf, ops.lgamma, ops.expit)},
     **{op.name: (1, op) for op in (ops.sin, ops.cos, ops.tan, ops.arctan, ops.tanh)},
+    **{op.name: (1, op) for op in (ops.sinh, ops.cosh, ops.arcsin, ops.arccos, ops.floor, ops.lambertw)},
+    "arctan2": (2, ops.arctan2),
+    "erfc": (1, ops.erfc),
     "abs": (1, ops.absolute),
     "log10": (1, lambda x: ops.log(x) / math.log(10)),
     "logit": (1, lambda p: ops.log(p) - ops.log1p(-p)),
@@ -88,13 +92,18 @@ _SUMMARIES: dict[str, tuple[tuple[str, ...], Callable[..., Expr]]] = {
     "sd": ((), lambda distribution: ops.sqrt(distribution.variance())),
 }
 _NOT_A_CALL = "A product needs a *, and a column with brackets in its name goes in `backquotes`."
-BUILT_IN = (*_FUNCTIONS, *_SUMMARIES)
+BUILT_IN = (*_FUNCTIONS, *_SUMMARIES, PDF)
 #: Functions that other tools have, and how to write them here.
 _INSTEAD = {
     "ln": "log(x)",
     "log2": "log(x)/log(2)",
     "pow": "x^y",
     "atan": "arctan(x)",
+    "atan2": "arctan2(y, x)",
+    "asin": "arcsin(x)",
+    "acos": "arccos(x)",
+    **dict.fromkeys(("ceil", "ceiling"), "-floor(-x)"),
+    "voigt_profile": "pdf(voigt(loc, sigma, gamma), x)",
     "ifelse": "where(condition, yes, no)",
     "pmin": "min(x, y)",
     "pmax": "max(x, y)",
@@ -131,6 +140,10 @@ class ExpressionReader(ABC):
     @abstractmethod
     def factors(self, statement: Node) -> list[Factor]:
         """The meaning of a `~` statement, which an expression such as mean(y) refers to."""
+
+    @abstractmethod
+    def density(self, call: Node) -> Expr:
+        """The meaning of pdf(f, x)."""
 
     def error(self, message: str, node: Node) -> ModelError:
         """An error with a caret under the node."""
@@ -354,6 +367,8 @@ class ExpressionReader(ABC):
             return self._summary(node, ordered, named)
         if name == LAG:
             return lag(self, node)
+        if name == PDF:
+            return self.density(node)
         if name == AVERAGE:
             return self._average(node, ordered, named)
         if name in UNITS:
@@ -371,7 +386,7 @@ class ExpressionReader(ABC):
         name = node.text
         if is_family(node) or self.is_own_family(node):
             hint = f" The function is {_NAMESAKES[name]}." if name in _NAMESAKES else ""
-            return f"{name} is a family, so it stands alone on the right of ~, or in a combinator.{hint}"
+            return f"{name} is a family, so it stands alone on the right of ~, or in a combinator or pdf(f, x).{hint}"
         if name == "linear":
             return "linear(...) stands in the model's own text. Elsewhere, use its coefficients, or mean(y, x=1)."
         if name in RECORDINGS:

@@ -29,6 +29,8 @@ from thetahat.families.member import Member
 from thetahat.families.ordinal import LINKS, Ordinal
 from thetahat.families.traits import Event
 from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
+from thetahat.families.vector_registry import VECTORS
+from thetahat.language.densities import density_at
 from thetahat.language.covariance import Triangle, cholesky, free_covariances, lkj_prior, normal_chain, normal_columns
 from thetahat.language.expressions import BUILT_IN, RECORDINGS, ExpressionReader
 from thetahat.language.factor import Factor, Recording, arguments_of
@@ -61,6 +63,8 @@ class FactorReader(ExpressionReader):
 
     #: The statements that have been read. None marks one that is being read.
     statements: dict[Node, list[Factor] | None] = field(default_factory=dict)
+    #: The graph of each pdf(f, x) that has been read, with its f.
+    densities: dict[Expr, Distribution] = field(default_factory=dict)
     #: The uses of the user's own families that have been read.
     members: list[Member] = field(default_factory=list)
 
@@ -159,6 +163,16 @@ class FactorReader(ExpressionReader):
         if factor.is_exact and parts[0].op is COLUMN and parts[0].name in column_names(arguments_of([factor])):
             raise self.error(f"{label} is on both sides of ~. If one is a parameter, give it another name.", right)
         return factor
+
+    def density(self, call: Node) -> Expr:
+        ordered, named = self.arguments(call)
+        if named or len(ordered) != 2 or ordered[0].kind != "call" or ordered[0].calls(*VECTORS):
+            raise self.error("pdf takes a distribution of one number, and a value: pdf(normal(m, s), x).", call)
+        x = self.expr(ordered[1])
+        distribution = self._distribution(ordered[0], x, depth=1)
+        graph = density_at(distribution, x)
+        self.densities[graph] = distribution
+        return graph
 
     def _recording(self, left: Node) -> tuple[Recording, list[Node]]:
         """How the left of a `~` was recorded, and the nodes of its parts."""

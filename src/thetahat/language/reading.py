@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 from thetahat.engine.algebra import names_in
-from thetahat.engine.graph import GATHER, ZERO, Expr, column, column_names, gather
+from thetahat.engine.graph import GATHER, ZERO, Expr, column, column_names, gather, walk
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import POSITIVE
@@ -108,6 +109,9 @@ def _pointing_at(statement: Node, text: str) -> Iterator[None]:
 def _add_factor(builder: ModelBuilder, reader: FactorReader, factor: Factor, statement: Node) -> None:
     left = statement.children[0]
     builder.restrict_arguments(factor)
+    for node in walk(factor.expressions) if reader.densities else ():
+        if node in reader.densities:
+            builder.restrict_arguments(replace(factor, distribution=reader.densities[node]))
     for variance in reader.written_variances(statement) if is_multi_normal(statement) else ():
         builder.restrict(variance, POSITIVE)
     if is_arma(statement):

@@ -156,7 +156,7 @@ class Variable:
 
     def _chosen(self, families: object) -> list[str]:
         if families is None:
-            return list(filter(self._suits, FAMILIES))
+            return [name for name, family in FAMILIES.items() if self._suits(name) and not family.is_line_shape]
         if isinstance(families, str) or not isinstance(families, Sequence) or not families:
             raise ModelError(f'families is a list of names, such as ["gamma", "weibull"], not {families!r}.')
         for name in families:

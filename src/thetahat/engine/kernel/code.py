@@ -21,6 +21,10 @@ class Code:
         self.declarations: set[str] = set()
         self.block = "entry"
         self._known: dict[str, str] = {}
+        #: Values that one operation has computed beside its own, for others to use.
+        self.shared: dict[str, list[Value]] = {}
+        #: The highest derivative of the Voigt profile that the function needs.
+        self.voigt_order = 0
 
     def write(self, *lines: str) -> None:
         """Append lines as they stand."""
@@ -42,8 +46,10 @@ class Code:
     def apart(self) -> Iterator[None]:
         """For code that may be jumped over: later instructions do not reuse its results."""
         known = self._known.copy()
+        shared = self.shared.copy()
         yield
         self._known = known
+        self.shared = shared
 
     def call(self, result: str, function: str, *args: tuple[str, str]) -> str:
         """Call a named function with (type, register) arguments."""

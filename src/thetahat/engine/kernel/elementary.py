@@ -122,6 +122,37 @@ def tanh(x: Value) -> Value:
     return (shortfall / (shortfall + 2)).intrinsic("copysign", x)
 
 
+def sinh(x: Value) -> Value:
+    """The hyperbolic sine."""
+    excess = expm1(abs(x))
+    return select(abs(x) > 20, _half_exp(abs(x)), 0.5 * (excess + excess / (excess + 1))).intrinsic("copysign", x)
+
+
+def cosh(x: Value) -> Value:
+    """The hyperbolic cosine."""
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
+def _half_exp(x: Value) -> Value:
+    """exp(x)/2, which is still finite a little after exp(x) has overflowed."""
+    root = exp(0.5 * x)
+    return 0.5 * root * root
+
+
+def lambertw(x: Value) -> Value:
+    """Two steps of Fritsch, Shafer and Crowley (1973), from Winitzki's form or from the series at the branch point."""
+    p = (2 * math.e * (x + 1 / math.e)).intrinsic("sqrt")
+    series = polynomial(p, [-1, 1, -1 / 3, 11 / 72, -43 / 540, 769 / 17280])
+    logarithm = log1p(x)
+    w = select(x < -0.2, series, logarithm * (1 - log1p(logarithm) / (logarithm + 2)))
+    for _ in range(2):
+        z = log(x / w) - w
+        q = 2 * (w + 1) * (w + 1 + z * (2 / 3))
+        w = muladd(w, z * (q - z) / ((w + 1) * (q - 2 * z)), w)
+    return select(p < 5e-3, series, select((abs(x) < 1e-17) | x.compare("oeq", math.inf), x, w))
+
+
 def is_multiplied_out(exponent: float) -> bool:
     """Whether a constant exponent is a small whole number or half of one."""
     return 0 < abs(exponent) <= _MULTIPLIED and (2.0 * exponent).is_integer()

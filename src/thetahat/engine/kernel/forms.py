@@ -10,6 +10,8 @@ from thetahat.engine.graph import CONSTANT, ONE, Expr, Primitive
 from thetahat.engine.kernel import elementary, special
 from thetahat.engine.kernel.code import Value, muladd, select
 from thetahat.engine.kernel.library import c_function
+from thetahat.engine.kernel.voigt import voigt_part
+from thetahat.engine.special.voigt import voigt_imag, voigt_real
 
 
 class Form(NamedTuple):
@@ -59,6 +61,14 @@ _FORMS: dict[Primitive, Form] = {
     ops.cos: Form(partial(c_function, "cos"), 300),
     ops.tan: Form(partial(c_function, "tan"), 300),
     ops.arctan: Form(partial(c_function, "atan"), 300),
+    ops.arcsin: Form(partial(c_function, "asin"), 300),
+    ops.arccos: Form(partial(c_function, "acos"), 300),
+    ops.arctan2: Form(partial(c_function, "atan2"), 300),
+    ops.sinh: Form(elementary.sinh, 70),
+    ops.cosh: Form(elementary.cosh, 40),
+    ops.lambertw: Form(elementary.lambertw, 220),
+    voigt_real: Form(partial(voigt_part, False), 80),  # the parts share their work, so each counts for a share of it
+    voigt_imag: Form(partial(voigt_part, True), 40),
     ops.erf: Form(partial(c_function, "erf"), 300),
     ops.ndtr: Form(special.ndtr, 75),
     ops.log_ndtr: Form(special.log_ndtr, 120),
@@ -69,6 +79,8 @@ _FORMS: dict[Primitive, Form] = {
     ops.digamma: Form(special.digamma, 90),
     ops.polygamma: Form(lambda _, x: special.trigamma(x), 60),
     ops.less: _indicator("olt"),
+    ops.seam: _indicator("olt"),
+    ops.peak: Form(lambda value, *_: value),
     ops.less_equal: _indicator("ole"),
     ops.equal: _indicator("oeq"),
     ops.sign: Form(lambda x: select(x > 0, 1, select(x < 0, -1, abs(x))), 3),

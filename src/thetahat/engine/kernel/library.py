@@ -2,7 +2,7 @@
 
 import ctypes
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from thetahat.engine.kernel.code import Value, select
@@ -28,15 +28,24 @@ def python_function(result: str, name: str, argument: str = "") -> str:
 
 def rarely(condition: Value, function: Callable[[Value], Value], x: Value, usual: Value) -> Value:
     """function(x) where the condition holds and `usual` elsewhere. The call is jumped over unless a lane needs it."""
-    code, needed = x.code, condition.any()
-    before, label = code.block, f"rare{len(code.lines)}"
-    code.write(f"br i1 {needed}, label %{label}, label %{label}.end, !prof !0")
+    return where_needed(condition, lambda: [function(x)], [usual], is_rare=True)[0]
+
+
+def where_needed(
+    condition: Value, write: Callable[[], Sequence[Value]], usual: Sequence[Value], is_rare: bool = False
+) -> list[Value]:
+    """As `rarely`, for several values that are computed together."""
+    code, needed = condition.code, condition.any()
+    before, label = code.block, f"branch{len(code.lines)}"
+    code.write(f"br i1 {needed}, label %{label}, label %{label}.end{', !prof !0' if is_rare else ''}")
     code.begin(label)
     with code.apart():
-        mended = select(condition, function(x), usual)
+        mended = [select(condition, new, old) for new, old in zip(write(), usual, strict=True)]
+    last = code.block
     code.write(f"br label %{label}.end")
     code.begin(f"{label}.end")
-    return usual.derive(f"phi {usual.type} [{usual.text}, %{before}], [{mended.text}, %{label}]")
+    pairs = zip(usual, mended, strict=True)
+    return [old.derive(f"phi {old.type} [{old.text}, %{before}], [{new.text}, %{last}]") for old, new in pairs]
 
 
 def _by_lane(call: Callable[..., str], args: tuple[Value, ...]) -> Value:

@@ -18,6 +18,7 @@ from thetahat.engine.kernel.elementary import lowered_power
 from thetahat.engine.kernel.forms import form
 from thetahat.engine.kernel.library import python_function
 from thetahat.engine.kernel.plan import KernelPlan, total
+from thetahat.engine.kernel.voigt import highest_order
 from thetahat.engine.ops import power, subtract
 
 #: Rows to an item. It fixes the order of the additions, whatever the number of threads.
@@ -31,6 +32,7 @@ ARRAY_DATA = object.__basicsize__ // 8  # NumPy's ABI puts the data pointer stra
 def source(plan: KernelPlan, layout: Mapping[str, int], lanes: int, has_fma: bool, plain: Collection[Expr] = ()) -> str:
     """The kernel as LLVM IR. In the row loop, the `plain` nodes are written as plain products."""
     code = Code(has_fma)
+    code.voigt_order = highest_order(walk([*plan.terms, *(plan.finish or ())]))
     _Loop(code, plan, layout, lanes, plain)
     return module(code, lanes)
 

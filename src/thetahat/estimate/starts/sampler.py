@@ -16,7 +16,7 @@ from scipy import special
 
 from thetahat.engine import ops
 from thetahat.engine.algebra import SUMS, factors, names_in
-from thetahat.engine.graph import GATHER, ONE, PARAMETER, ZERO, Expr, Primitive
+from thetahat.engine.graph import GATHER, ONE, PARAMETER, ZERO, Expr, Primitive, unknowns
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
@@ -83,6 +83,9 @@ _NEAR_SALIENT_ROW = _Sizes(1e-4, 0.03, 0.5)
 _BEYOND_RANGE = _Sizes(0.01, 10)
 #: The width of a peak or a step, in the same units.
 _WIDTH = _Sizes(0.01, 0.5)
+#: The same for a density, which may be one line of many; and a term of that width, as a Voigt profile has two.
+_PEAK_WIDTH = _Sizes(0.004, 0.25)
+_PART_OF_WIDTH = _Sizes(0.4, 1)
 
 #: The share of a parameter's draws that comes from its stated range, whatever the data suggest.
 _STATED_SHARE = 0.25
@@ -321,8 +324,11 @@ class StartSampler:
             self.sample_scale(args[0])
         elif op in WAVES:
             self._sample_phase(args[0])
+        elif op is ops.peak:
+            self._sample_peak(*args)
         elif op is ops.where:
-            for arg in args:
+            # A peak comes before the condition that guards it, which would only say that it lies somewhere.
+            for arg in sorted(args, key=lambda arg: arg.op is not ops.peak):
                 self.sample_scale(arg)
         elif op in _SWITCHES:  # the difference comes first, so that the switch falls among the rows
             for part in (args[0] - args[1], *args):
@@ -355,6 +361,23 @@ class StartSampler:
                 location_chance = _USUALLY if subtracted else 0.4
                 wanted = self._either(location_chance, -self._locations(values), wanted)
             self.match(term, wanted)
+
+    def _sample_peak(self, value: Expr, x: Expr, centre: Expr, width: Expr) -> None:
+        """A density gets a place among the values of x, and a width that is a small part of their range."""
+        if self._known(x):
+            values = self._value(x)
+            finite = values[np.isfinite(values)]
+            wanted = (np.ptp(finite) if len(finite) else 1.0) * self._draw(_PEAK_WIDTH)
+            for part in ops.terms(width):
+                self.match(part, wanted * self._draw(_PART_OF_WIDTH))
+            self.match(centre, values + wanted * self.rng.uniform(-1, 1, self.count))
+        else:
+            self.sample_scale(width)
+            self.sample_scale(centre)
+            size = np.abs(self._value(width))
+            self.match(x, self._value(centre) + size * self._draw(_TERM), size * self._draw(_ARGUMENT_SPREAD))
+        for leaf in unknowns([value]):  # any shapes
+            self.match(leaf, self._draw(_UNINFORMED))
 
     def _locations(self, column: Array) -> Array:
         """Positions among a column's values at the reference rows, and some beyond their range."""

@@ -25,7 +25,7 @@ from thetahat.engine.graph import (
     walk,
 )
 from thetahat.engine.interpreter import data_values
-from thetahat.engine.kinks import kink_gap
+from thetahat.engine.kinks import KINKS, STEPS, kink_gap
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import Distribution
@@ -42,7 +42,6 @@ from thetahat.likelihood.transformed import TransformedModel, level_rows
 from thetahat.numerics.arrays import Array, Index
 from thetahat.tables.data import codes_of
 
-_KINKS, _SWITCHES = (ops.absolute, ops.minimum, ops.maximum), (ops.less, ops.less_equal)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,8 +157,8 @@ class Integrand:
         nodes = set(walk(expressions_of(self.observations)))
         density_kinks = [self.standard(kink_gap(kink)) for kink in term.kinks if kink not in nodes]
         density_kinks += [kink for effect in self.effects for kink in effect.kinks]
-        argument_kinks = [self.standard(kink_gap(node)) for node in nodes if node.op in _KINKS]
-        switches = [self.standard(node.args[0] - node.args[1]) for node in nodes if node.op in _SWITCHES]
+        argument_kinks = [self.standard(kink_gap(node)) for node in nodes if node.op in KINKS]
+        switches = [self.standard(kink_gap(node)) for node in nodes if node.op in STEPS]
         ends = [self.standard(e.slack) for f in self.observations if f.distribution.may_jump_at_ends for e in f.edges()]
         # A closed constraint that is linear in the standard variables is sure to be reached.
         ends += [e.slack for e in self.edges if e.closed and not e.edge and not hessian(e.slack, self.variables)[1]]
