@@ -62,7 +62,9 @@ def test_either_width_may_be_zero_and_neither_negative(evaluator):
 def test_the_tail_is_the_integral_of_the_profile(gamma):
     def beyond(x):
         pieces = itertools.pairwise([x, x + 3, x + 30, np.inf])
-        return sum(integrate.quad(special.voigt_profile, *ends, (1, gamma), epsabs=0, epsrel=1e-12)[0] for ends in pieces)
+        return sum(
+            integrate.quad(special.voigt_profile, *ends, (1, gamma), epsabs=0, epsrel=1e-12)[0] for ends in pieces
+        )
 
     x = np.array([0, 0.4, 2.5, 8, 12, 50])
     found = compute([voigt_tail(*ARGS)], dict(zip(ARGS, (x, 1.0, gamma), strict=True)))[0]

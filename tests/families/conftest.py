@@ -82,7 +82,9 @@ class VoigtProfile(stats.rv_continuous):
 
     def _cdf(self, x, sigma, gamma):
         z = np.linspace(-9, 9, 361)[:, None]
-        return np.trapezoid(np.exp(-z * z / 2) * np.arctan2(gamma, sigma * z - x), z, axis=0) / math.sqrt(2 * math.pi**3)
+        return np.trapezoid(np.exp(-z * z / 2) * np.arctan2(gamma, sigma * z - x), z, axis=0) / math.sqrt(
+            2 * math.pi**3
+        )
 
     def _stats(self, sigma, gamma):
         return math.nan, math.nan, math.nan, math.nan

@@ -7,10 +7,10 @@ from scipy import special, stats
 
 import thetahat as th
 from thetahat.engine.graph import column, is_costly, parameter
+from thetahat.engine.interpreter import data_values
 from thetahat.engine.kinks import switches
 from thetahat.engine.rows import Rows
 from thetahat.engine.tracing import trace
-from thetahat.engine.interpreter import data_values
 from thetahat.language.factor import arguments_of
 from thetahat.language.model import Model
 

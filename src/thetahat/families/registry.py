@@ -28,6 +28,7 @@ from thetahat.families.positive.rayleigh import Rayleigh
 from thetahat.families.positive.tweedie import Tweedie
 from thetahat.families.positive.weibull import Weibull
 from thetahat.families.real.cauchy import Cauchy
+from thetahat.families.real.crystal_ball import CrystalBall
 from thetahat.families.real.gev import Gev
 from thetahat.families.real.gumbel import Gumbel
 from thetahat.families.real.laplace import Laplace
@@ -37,7 +38,6 @@ from thetahat.families.real.pearson3 import Pearson3
 from thetahat.families.real.skew_normal import SkewNormal
 from thetahat.families.real.student_t import StudentT
 from thetahat.families.real.voigt import Voigt
-from thetahat.families.real.crystal_ball import CrystalBall
 
 _ALL: tuple[type[Family], ...] = (
     Normal,

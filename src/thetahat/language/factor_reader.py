@@ -30,8 +30,8 @@ from thetahat.families.ordinal import LINKS, Ordinal
 from thetahat.families.traits import Event
 from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
 from thetahat.families.vector_registry import VECTORS
-from thetahat.language.densities import density_at
 from thetahat.language.covariance import Triangle, cholesky, free_covariances, lkj_prior, normal_chain, normal_columns
+from thetahat.language.densities import density_at
 from thetahat.language.expressions import BUILT_IN, RECORDINGS, ExpressionReader
 from thetahat.language.factor import Factor, Recording, arguments_of
 from thetahat.language.known_covariance import correlated_factor

@@ -127,7 +127,7 @@ def test_a_kink_at_an_estimated_time():
 def test_a_switch_that_a_state_sets_off(backend):
     (state,) = solved([ops.where(X > B, -A * X, -C * X)], [3])
     reached = ops.log(3 / B) / A
-    exact = ops.where(T < reached, 3 * ops.exp(-A * T), B * ops.exp(-C * (T - reached)))
+    exact = ops.where(reached > T, 3 * ops.exp(-A * T), B * ops.exp(-C * (T - reached)))
     assert_same(state, exact, [0.5, 2, 3], a=1, b=1.2, c=0.3)
 
 
@@ -139,7 +139,7 @@ def test_a_tank_that_runs_dry():
 @pytest.mark.parametrize(
     ("pulse", "area"),
     [
-        ((5 < T) * (T < 5.000001), 1e-6),
+        ((T > 5) * (T < 5.000001), 1e-6),
         (abs(T - 5) < 1e-4, 2e-4),
         ((T - 5) ** 2 < 1e-8, 2e-4),
         (ops.exp(-(((T - 5) / 1e-3) ** 2)), np.sqrt(np.pi) * 1e-3),

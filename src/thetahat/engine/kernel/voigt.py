@@ -15,7 +15,17 @@ from thetahat.engine.graph import Expr
 from thetahat.engine.kernel.code import Value, muladd, polynomial, select
 from thetahat.engine.kernel.elementary import exp
 from thetahat.engine.kernel.library import where_needed
-from thetahat.engine.special.voigt import ROOT_2, ROOT_PI, THIN, UNDERFLOW, WINGS, backwards, forwards, voigt_imag, voigt_real
+from thetahat.engine.special.voigt import (
+    ROOT_2,
+    ROOT_PI,
+    THIN,
+    UNDERFLOW,
+    WINGS,
+    backwards,
+    forwards,
+    voigt_imag,
+    voigt_real,
+)
 
 #: The rule's step, and its nodes on each side of 0. The error is about exp(-π²/step²).
 _STEP, _NODES = 0.5, 12

@@ -108,7 +108,7 @@ def kept_registers(system: AugmentedSystem) -> dict[Expr, int]:
 
 def runge_kutta(system: AugmentedSystem) -> Routine:
     """The explicit method. It halts a trajectory whose steps collapse."""
-    from scipy.integrate import DOP853 as tableau  # noqa: N811
+    from scipy.integrate import DOP853 as tableau
 
     slopes = [_RATE, *(_register(f"slope {stage}") for stage in range(1, tableau.n_stages + 1))]
     step = _choose_span(system)
@@ -193,7 +193,7 @@ def _choose_span(system: AugmentedSystem) -> list[Instruction]:
     return [
         Assign(_ACTIVE, _RUNNING),
         Assign(_SPAN, where(_ACTIVE, span, 0)),
-        Assign(_END, where(_SPAN < room, CLOCK + _SPAN, _TARGET)),
+        Assign(_END, where(room > _SPAN, CLOCK + _SPAN, _TARGET)),
     ]
 
 
@@ -237,7 +237,7 @@ def _conclude(system: AugmentedSystem, excess: Expr) -> list[Instruction]:
             Assign(CROSSED_BY, where(is_crossing, _END, CROSSED_BY)),
         ]
     factor = where(excess < _SAFETY / _MOST_SHRINKING, minimum(_SAFETY / excess, _MOST_GROWTH), _MOST_SHRINKING)
-    was_cut_short = is_accurate * (_SPAN < STEP) * (STEP < np.inf)
+    was_cut_short = is_accurate * (_SPAN < STEP) * (np.inf > STEP)
     has_failed = maximum(STEPS_LEFT <= 0, STEP < 1e-15 * CLOCK + 1e-30 * STOP)
     halt = where(has_failed, Halt.FAILED, HALT)
     if system.switched.watched:

@@ -21,6 +21,7 @@ from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.amplitudes import find_amplitudes
 from thetahat.estimate.starts.frequencies import band_beyond
+from thetahat.estimate.starts.lines import placed_lines
 from thetahat.estimate.starts.opaque import opaque_amplitudes, partly_redrawn
 from thetahat.estimate.starts.ranges import StatedRanges
 from thetahat.estimate.starts.sampler import WAVES, WORKING, Hints, StartSampler
@@ -123,7 +124,7 @@ class CurveSearch:
         """Copies of `base` with the open parameters set."""
         if not self.nonlinear:
             return CurveFits(self.objective.complete(np.empty((1, 0))), np.ones(1))
-        found, ends = self._round()
+        found, ends = self._from_lines() or self._round()
         rounds = 1
         while len(found):
             structured = self._leaves_structure(found)
@@ -189,6 +190,24 @@ class CurveSearch:
             found = self._with_short_waves(found, groups)
         ends[ends.argmax()] = found.value.max()
         return found, ends
+
+    def _from_lines(self) -> tuple[OptimizeResult, Array] | None:
+        """As `_round`, for a curve of densities, from the lines that the data show. None if it has no such start."""
+        moving = self.objective.moving
+        theta = placed_lines(
+            self.form,
+            self.rows,
+            self.base,
+            lambda theta: StartSampler(self.transform, self.rows, theta, self.nonlinear, self.rng, linear=self.linear),
+            lambda theta: self.objective.value(theta[:, moving], first_dataset(len(theta))),
+        )
+        if not len(theta):
+            return None
+        found, ends = self._refine(theta[:, moving])
+        if len(found) and not self._leaves_structure(found):
+            return found, ends
+        more, more_ends = self._round()  # these starts share their places, so their agreement shows little
+        return OptimizeResult.join([found, more]), np.append(ends.max(), more_ends)
 
     def _learn_sizes(self) -> None:
         names = [*self.linear, *self.nonlinear]

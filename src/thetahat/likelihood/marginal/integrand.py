@@ -43,7 +43,6 @@ from thetahat.numerics.arrays import Array, Index
 from thetahat.tables.data import codes_of
 
 
-
 @dataclass(frozen=True, eq=False)
 class RandomEffectTerm:
     """A latent as the rows reach it through one index. `s[home] - s[away]` has two terms of one latent."""
@@ -119,7 +118,7 @@ class Integrand:
         """
         gaps = [kink_gap(kink) for kink in term.kinks]
         nodes = walk(expressions_of(self.observations))
-        gaps += [node.args[0] - node.args[1] for node in nodes if node.op in _SWITCHES]
+        gaps += [kink_gap(node) for node in nodes if node.op in STEPS]
         moving = [effect for effect in self.effects if _holds_any(gaps, [effect.leaf])]
         if len(moving) != 1 or len({effect.leaf.args[0] for effect in self.effects}) != 1:
             return
