@@ -43,7 +43,9 @@ def to_arviz(post: Posterior) -> Any:
         each = np.repeat(np.arange(rows.size), 1 if rows.weights is None else rows.weights.astype(np.intp))
         lines = [factor for factor in model.observations if factor.by_row]
         label = _free(", ".join(factor.label for factor in lines) or "data")
-        groups["log_likelihood"] = {label: post.pointwise()[:, each].reshape(*post.outcome.theta.shape[:2], -1)}
+        stepwise = post.likelihood.stepwise
+        terms = post.pointwise() if stepwise is None else stepwise.pointwise(post.theta)
+        groups["log_likelihood"] = {label: terms[:, each].reshape(*post.outcome.theta.shape[:2], -1)}
         recorded = column_names([part for factor in lines for part in factor.parts])
         seen = {header for header in model.columns.values() if header in recorded or codes_of(header) in recorded}
         numbers = {header: rows.columns[header][each] for header in model.numeric_columns if header in model.headers}

@@ -13,6 +13,7 @@ import numpy as np
 from thetahat.bayes.exact import Exact
 from thetahat.bayes.new_groups import over_new_groups, with_new_latents
 from thetahat.bayes.priors import draw_prior, improper_names
+from thetahat.bayes.series_prediction import series_bands
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import ZERO, Expr, column_names, constant
 from thetahat.engine.interpreter import on_rows
@@ -24,6 +25,7 @@ from thetahat.families.base import Distribution
 from thetahat.families.member import Member
 from thetahat.language.factor import Factor, expressions_of
 from thetahat.language.new_rows import covariates
+from thetahat.language.steps import needs_forecast
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.predictive import checked_loglik
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -66,6 +68,8 @@ class PosteriorPredictor(Predictor):
 
     def bands(self, which: int, rows: Rows, level: float) -> tuple[Array, Mapping[str, Mask]]:
         ends = (1 - level) / 2, (1 + level) / 2
+        if self.likelihood.stepwise is not None:
+            return series_bands(self._post, which, rows, ends), {}
         rows, places = self._distinct(which, rows)
         exact = self._exact_on(rows)
         values = _closed_bands(exact, self.likelihood.model.observations[which].marginal, rows, ends) if exact else None
@@ -78,6 +82,8 @@ class PosteriorPredictor(Predictor):
 
     def category_band(self, which: int, category: int, rows: Rows, level: float) -> Array:
         ends = (1 - level) / 2, (1 + level) / 2
+        if needs_forecast(rows).any():
+            raise FitError("A posterior predicts categories one step ahead. For later steps, use its simulate.")
         rows, places = self._distinct(which, rows)
         weights = self.likelihood.model.observations[which].distribution.category_weights()
         assert weights is not None

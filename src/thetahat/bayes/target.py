@@ -33,17 +33,20 @@ class Target:
     def __init__(self, likelihood: LogLikelihood) -> None:
         check_default_prior(likelihood)
         self.likelihood = likelihood
+        by_rows = likelihood.stepwise or likelihood
+        is_graph = by_rows.factorises and not likelihood.is_recursive
         #: The part that is no graph: Jeffreys' prior, or a likelihood that is no product over rows.
-        self._implicit = likelihood.default_prior if likelihood.factorises else _ImplicitLikelihood(likelihood)
+        self._implicit = likelihood.default_prior if is_graph else _ImplicitLikelihood(likelihood)
         #: `tune` replaces it.
         self.transform = transform = UnconstrainedTransform(likelihood.transformed, separable=bool(self._implicit))
         self.size, self.layout, self.bounded = transform.size, transform.layout, transform.bounded
         self.low, self.high, self.max_step = transform.low, transform.high, transform.max_step
 
-        data = [term for term in likelihood.terms if likelihood.factorises and not term.prior]
+        explicit = [term for term in likelihood.terms if by_rows.factorises and not term.prior]
+        data = explicit if is_graph else []
         priors = {name: likelihood.transformed.prior_term(name) for name in likelihood.priors}
         #: Whether the density drops to 0 at some limit that is not a bound.
-        self.has_constraints = any(term.constraints for term in [*data, *priors.values()])
+        self.has_constraints = any(term.constraints for term in [*explicit, *priors.values()])
         self._data: list[Piece] = [(transform.rewrite_inner(term.guarded), term.rows) for term in data]
         #: Name -> its Jacobian and its prior.
         self._own: dict[str, list[Piece]] = {}

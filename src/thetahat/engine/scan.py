@@ -65,6 +65,11 @@ class Opened(NamedTuple):
     recursions: list[Recursion]
     starts: Expr
 
+    @property
+    def everything(self) -> list[Expr]:
+        """The roots, and the recursions' first and next values."""
+        return [*self.roots, *bodies_of(self.recursions)]
+
 
 def has_scans(roots: Iterable[Expr]) -> bool:
     """Whether the roots hold a recursion."""

@@ -66,6 +66,12 @@ class Optimum:
         """The optimum with further flags."""
         return replace(self, status=self.status | added)
 
+    @property
+    def stepwise(self) -> Optimum:
+        """For series, the same optimum of the likelihood's `stepwise` form. Otherwise itself."""
+        likelihood = self.likelihood.stepwise
+        return self if likelihood is None else replace(self, likelihood=likelihood)
+
     def with_findings(self, findings: Sequence[Finding]) -> Optimum:
         """The optimum with findings that come worded, before its own, and with the status that they state."""
         if not findings:

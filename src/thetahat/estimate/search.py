@@ -58,10 +58,9 @@ def counted_search(
     thorough: bool = False,
 ) -> SearchResult:
     """As `search`, with the count of the starts."""
-    if likelihood.stepwise is not None:
-        if likelihood.pilot() is not None:
-            return search_recursions(likelihood, rng, start or {}, thorough)
-        likelihood = likelihood.stepwise  # with lags of columns alone, it is a regression
+    if likelihood.is_recursive:
+        return search_recursions(likelihood, rng, start or {}, thorough)
+    likelihood = likelihood.stepwise or likelihood  # with lags of columns alone, it is a regression
     if (pilot := likelihood.pilot()) is not None:
         return _search_from_pilot(likelihood, pilot, rng, start or {}, thorough)
     if has_states(likelihood):

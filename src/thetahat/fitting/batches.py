@@ -15,6 +15,7 @@ import numpy as np
 from thetahat.engine.kinks import has_change_points
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import batch_size_hint
+from thetahat.engine.scan import opened
 from thetahat.errors import DataError, Error, FitError
 from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
@@ -64,7 +65,7 @@ class FitOptions:
     def prepare(self, table: Table) -> tuple[Model, Data]:
         """The model and the usable rows of a table."""
         return prepare(
-            self.text, table, fixed=self.fixed, weights=self.weights, functions=self.functions, reserved=self.by
+            self.text, table, fixed=self.fixed, weights=self.weights, functions=self.functions, reserved=self.by, apart=self.by
         )
 
     def fit(self, model: Model, dataset: Data) -> Fit | Error:
@@ -141,7 +142,7 @@ def fit_groups(
 
 def _reads_all_rows(model: Model) -> bool:
     """Whether an average, or a user's function, takes in all the rows at once."""
-    return model.has_averages or needs_all_rows(expressions_of(model.observations))
+    return model.has_averages or needs_all_rows(opened(expressions_of(model.observations)).everything)
 
 
 def _suits_a_batch(model: Model) -> bool:
@@ -222,7 +223,7 @@ class _BatchSearch:
     def _refit(self, start: Array) -> None:
         """Fit every group from one more start, and keep each one's best maximum."""
         for block, (at, likelihood) in enumerate(self.blocks):
-            if is_least_squares(likelihood):
+            if is_least_squares(likelihood) and not likelihood.is_recursive:
                 starts = np.stack([regress(likelihood, start), np.tile(start, (len(at), 1))])
             else:
                 starts = widened_starts(likelihood, start)

@@ -17,6 +17,7 @@ class Groups:
     def __init__(self, pooled: Data, sizes: Mapping[str, int]) -> None:
         self.pooled = pooled
         edges = np.cumsum([0, *sizes.values()])
+        # The rows of a series are sorted within their group, which still leaves each group's below the next one's.
         bounds = edges if pooled.kept is None else np.searchsorted(pooled.kept, edges)
         present = np.flatnonzero(np.diff(bounds))
         self.labels: list[str] = np.array(list(sizes), dtype=object)[present].tolist()
@@ -31,16 +32,20 @@ class Groups:
         """One group, in the memory of the whole."""
         pooled = self.pooled
         origin, length = self._origins[group], self._lengths[group]
-        size = int(self.sizes[group])
-        span = slice(self._firsts[group], self._firsts[group] + size)
-        columns = {name: values[span] for name, values in pooled.rows.columns.items()}
-        return replace(
-            pooled,
-            table=pooled.table.take(np.arange(origin, origin + length)),
-            rows=Rows(size, columns, None if pooled.rows.weights is None else pooled.rows.weights[span]),
-            kept=None if pooled.kept is None or size == length else pooled.kept[span] - origin,
-            dropped=int(length - size),
-        )
+        span = slice(int(self._firsts[group]), int(self._firsts[group] + self.sizes[group]))
+        table = pooled.table.take(np.arange(origin, origin + length))
+
+        def part(whole: Data, span: slice) -> Data:
+            size = span.stop - span.start
+            columns = {name: values[span] for name, values in whole.rows.columns.items()}
+            rows = Rows(size, columns, None if whole.rows.weights is None else whole.rows.weights[span])
+            kept = None if whole.kept is None or (size == length and not pooled.steps) else whole.kept[span] - origin
+            return replace(whole, table=table, rows=rows, kept=kept, dropped=int(length - size))
+
+        if pooled.steps is None or pooled.steps.kept is None:
+            return part(pooled, span)
+        steps = part(pooled.steps, slice(*np.searchsorted(pooled.steps.kept, [origin, origin + length]).tolist()))
+        return replace(part(pooled, span), dropped=steps.dropped, steps=steps)
 
     def stack(self, groups: Index) -> Rows:
         """Groups side by side. A short one repeats its last row with weight 0."""

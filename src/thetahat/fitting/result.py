@@ -29,6 +29,7 @@ from thetahat.inference.intervals import Interval, intervals
 from thetahat.inference.standard_errors import standard_errors
 from thetahat.language.empty_cells import empty_cell_findings
 from thetahat.language.far_columns import far_column_findings
+from thetahat.language.ordering import uneven_steps
 from thetahat.likelihood.targets import target_of
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array
@@ -193,6 +194,7 @@ class Fit(Result):
             return self.reported.findings
         of_data = self.dataset.table.findings(self.dataset.levels)
         of_data += empty_cell_findings(self.optimum.likelihood.model, self.dataset)
+        of_data += uneven_steps(self.optimum.likelihood.model.series, self.dataset)
         of_data += far_column_findings(self.optimum.likelihood.model, self.dataset.rows, self.optimum.findings)
         check = adequacy if self.optimum.likelihood.has_all_rows else adequacy_on_sample
         return self.optimum.findings + check(without_restriction(self.optimum), self.dataset) + of_data
@@ -373,7 +375,7 @@ class Fit(Result):
         return ratios(found, self.se, self.pvalues, self.dataset.table.kind)
 
     def residuals(self, kind: str = "quantile", *, response: str | None = None, seed: int | None = None) -> Array:
-        """One for each fitted row, given any latents. `response` chooses among several.
+        """One for each fitted row, given any latents, or in a series given the earlier rows. `response` chooses among several.
 
         "quantile" residuals are standard normal if the model is right, and random for counts and censored values.
         "response" is the value less its mean, and "pearson" is that over its standard deviation.
@@ -381,7 +383,8 @@ class Fit(Result):
         from thetahat.predict.residuals import residuals
 
         self.dataset.require_all_rows("fit.residuals")
-        return residuals(self.optimum, kind, response, self.seed if seed is None else seed)
+        found = residuals(self.optimum, kind, response, self.seed if seed is None else seed)
+        return self.dataset.in_table_order(found)
 
     def goodness(self, *, reps: int | None = None, seed: int | None = None) -> Test:
         """An Anderson-Darling test of the family, with a simulated p-value that allows for the estimation."""
@@ -412,7 +415,8 @@ class Fit(Result):
 
         if self.optimum.likelihood.is_restricted:
             raise ModelError('A restricted likelihood is no sum over rows, so it has no scores. Fit with method="ml".')
-        return scores(self.optimum)
+        found = scores(self.optimum.stepwise)
+        return self.dataset.in_table_order(found.T).T if self.optimum.stepwise.likelihood.factorises else found
 
     def simulate(self, new: object = None, *, reps: int = 1, seed: int | None = None) -> Any:
         """A frame of data drawn from the fitted model, at the rows of `new`, by default the fitted ones."""

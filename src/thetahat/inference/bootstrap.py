@@ -27,6 +27,8 @@ _OPTIONS = {"sandwich": ("cluster",), "auto": ("reps",), "calibrated": ("reps",)
 USUAL_FAILURES = 0.02
 #: Replicates in one task, so that workers can share them.
 _MOST_AT_ONCE = 500
+#: Resamples of fewer series than this vary too little, so by default such series are drawn from the model.
+_FEWEST_SERIES = 20
 #: A coordinate with more than this share of a null direction is not determined.
 _IN_NULL_SPACE = 1e-6
 
@@ -123,8 +125,10 @@ def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
         units = likelihood.units.clustered(plan.cluster)
         kind = "cluster" if not likelihood.factorises else kind
         outside = not all(factor.by_row for factor in likelihood.observations)
-        if outside or units.n < 2:
-            if plan.resample is not None or plan.cluster is not None:
+        by_default = plan.resample is None and plan.cluster is None
+        few_series = likelihood.stepwise is not None and by_default and units.n < _FEWEST_SERIES
+        if outside or units.n < 2 or few_series:
+            if not by_default:
                 why = "An outside measurement cannot be resampled" if outside else "There is only one independent group"
                 raise FitError(f'{why}. Use resample="parametric".')
             kind, units = "parametric", None

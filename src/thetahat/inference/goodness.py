@@ -29,7 +29,7 @@ def goodness(optimum: Optimum, plan: Resampling) -> Test:
     """Test whether the data could have come from the fitted model. Several responses add their statistics."""
     likelihood, found = optimum.likelihood, doubts(optimum)
     factors = [factor for factor in likelihood.observations if factor.by_row]
-    if not likelihood.factorises:
+    if not optimum.stepwise.likelihood.factorises:
         raise FitError(
             "Rows that share a latent or a covariance matrix are dependent, so goodness cannot test them. Use compare."
         )
@@ -62,7 +62,10 @@ def goodness(optimum: Optimum, plan: Resampling) -> Test:
 def _total(likelihood: LogLikelihood, theta: Array, rows: Rows, dataset_index: Index) -> Array:
     total = np.zeros(len(theta))
     for factor in (factor for factor in likelihood.observations if factor.by_row):
-        found = ranks(likelihood, factor, theta, factor.own(rows), dataset_index)
+        own = factor.own(rows)
+        found = ranks(likelihood, factor, theta, own, dataset_index)
+        if own.weights is not None:  # the gaps of a series
+            found = Ranks(*(part[:, own.frequencies > 0] for part in found))
         exact = factor.is_exact and not (factor.distribution.discrete or factor.distribution.is_semicontinuous)
         on_edge = exact and any(end.has_parameters for end in factor.distribution.support()[:2])
         with np.errstate(all="ignore"):

@@ -45,6 +45,9 @@ def expected(optimum: Optimum) -> Array:
 def sandwich(optimum: Optimum, cluster: Index | None = None) -> Array:
     """H⁻¹·Σ score·scoreᵀ·H⁻¹ (White 1982), which holds even if the family is wrong. Clusters sum their scores first."""
     likelihood = optimum.likelihood
+    if likelihood.stepwise is not None:  # scores one step ahead are uncorrelated (Bollerslev and Wooldridge 1992)
+        likelihood.units.clustered(cluster)
+        return sandwich(optimum.stepwise, cluster)
     meat = np.nan_to_num(optimum.likelihood.score_outer_product(optimum.theta[None])[0])
     if cluster is not None or not likelihood.factorises:
         count = likelihood.units.clustered(cluster).n

@@ -129,6 +129,11 @@ class Factor:
         return self.parts[0]
 
     @property
+    def drawn_parts(self) -> tuple[Expr, ...]:
+        """The parts that a simulation draws. The step of a rounded value is given, and an optional value is one part."""
+        return self.parts[:1] if self.is_rounded or self.is_optional else self.parts
+
+    @property
     def seen(self) -> Expr:
         """1 on rows where the value was seen exactly, else 0."""
         if self.is_between:

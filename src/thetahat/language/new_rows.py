@@ -12,11 +12,13 @@ from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.rows import Rows
 from thetahat.errors import DataError, ModelError, listing, nearest, suggestion
 from thetahat.language.binding import ROW
-from thetahat.language.factor import Factor
+from thetahat.language.continuation import columns_to_read, continued
+from thetahat.language.factor import Factor, expressions_of
 from thetahat.language.joins import recoded
 from thetahat.language.known_covariance import sd_column
 from thetahat.language.loading import check_finite
 from thetahat.language.model import Model
+from thetahat.language.steps import uses_order
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table, read
 from thetahat.tables.columns import Column, Labels, NumberColumn, Numbers
@@ -51,24 +53,32 @@ def choose_response(model: Model, response: str | None) -> int:
     return found[0]
 
 
-def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> Data:
+def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr], responses: bool = False) -> Data:
     """The columns of `new` that `exprs` use, coded as in the fit. With None for `new`, the fitted rows themselves.
 
     A row with an empty cell is left out, and `aligned` puts it back; no row need remain. In a dict, a single value
     stands for a whole column. A level that the fit has not seen is refused, unless it indexes only latents: it is then
     appended to the result's `levels`, so its code is at least the fitted number of levels. Without such a column, the
-    rows are one new group.
+    rows are one new group. Rows of a series are placed by `continued`, and their `responses` are read only on request.
     """
     if new is None:
         fitted.require_all_rows("Without new rows, this")
         return fitted
-    used = set(column_names(exprs))
+    used, table = set(column_names(exprs)), _table(new, fitted.table.kind)
+    series = model.series if uses_order(model) else None
+    if series is not None:
+        used, optional = columns_to_read(model, exprs, responses)
+        if table.unnamed and not used.intersection(model.numeric_columns) - {series.order}:
+            table = replace(table, names=(series.order,), unnamed=False)
+        offered = with_converted(table, map(header_of, optional)).names
+        required = set(used)
+        used |= {name for name in optional if _spelling(offered, header_of(name)) or name == codes_of(ROW)}
     numeric = [header for header in model.numeric_columns if header in used]
     joins = [join for header, join in model.joins.items() if codes_of(header) in used]
     used.update(codes_of(header) for join in joins for header in join.headers)
     labelled = [header for header in model.label_columns if codes_of(header) in used]
     needed = list(dict.fromkeys(numeric + labelled))
-    table = given = with_converted(_table(new, fitted.table.kind), needed)
+    table = given = with_converted(table, needed)
     if any(map(is_presence, needed)):
         table = _with_unneeded_cells(model, fitted, table, needed)
     ungrouped = [header for header in labelled if header not in numeric and _lacks_groups(model, table, header, needed)]
@@ -84,6 +94,8 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
         columns[codes_of(join.header)] = _codes(model, levels, join.header, table, join.labels(columns, levels))
     may_be_empty = model.open_ended_columns | model.optional_columns
     empty = [np.isnan(values) for name, values in columns.items() if name not in may_be_empty]
+    if series is not None:
+        empty = [np.isnan(columns[name]) for name in required.intersection(columns) - may_be_empty]
     ends = [np.isnan(columns[header]) for header in numeric if header in model.open_ended_columns]
     if ends:  # a bin may lack one end, but not both
         empty.append(np.all(ends, axis=0))
@@ -98,6 +110,10 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
     missing = np.any([np.zeros(table.size, dtype=bool), *empty], axis=0)
     kept = np.flatnonzero(~missing) if missing.any() else None
     rows = Rows(table.size, {name: np.ascontiguousarray(values) for name, values in columns.items()})
+    if series is not None:
+        whole = Data(table, Rows(rows.size, rows.columns, (~missing).astype(float)), levels, None, 0)
+        check_finite(whole, [header for header in numeric if header not in model.limit_columns])
+        return continued(model, fitted, whole, _spelling(table.names, series.order), responses)
     dataset = Data(given, rows if kept is None else rows.take(kept), levels, kept, int(missing.sum()))
     check_finite(dataset, [header for header in numeric if header not in model.limit_columns])
     return dataset
@@ -106,9 +122,10 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr]) -> 
 def aligned(dataset: Data, fitted: Data, values: Array) -> Array:
     """Values for the rows of `new_rows` (the last axis), with NaN where the new table's row has an empty cell."""
     if dataset is fitted or dataset.kept is None:
-        return values
+        return dataset.in_table_order(values)
     result = np.full((*values.shape[:-1], dataset.table.size), np.nan)
-    result[..., dataset.kept] = values
+    asked = slice(None) if dataset.steps is None else dataset.rows.frequencies > 0
+    result[..., dataset.kept[asked]] = values[..., asked]
     return result
 
 
@@ -161,6 +178,9 @@ def _with_value(table: Table, header: str, replaced: Mask, fitted: Data, row: in
         label = fitted.levels[header][int(fitted.rows.columns[codes_of(header)][row])]
         column.labels = np.where(replaced, len(labels), codes), (*labels, label)
     return column
+def _spelling(names: Iterable[str], header: str) -> str | None:
+    """The name that is this header, but perhaps for its case."""
+    return min((name for name in names if name.casefold() == header.casefold()), key=header.__ne__, default=None)
 
 
 def _find(table: Table, header: str, needed: list[str]) -> str:
@@ -198,13 +218,20 @@ def only_latents(model: Model, header: str) -> bool:
     return bool(indexed & model.latents.keys()) and not indexed & model.parameters.keys()
 
 
+def _only_names_series(model: Model, header: str) -> bool:
+    """Whether a column tells series apart, and has no other use in the families."""
+    in_families = codes_of(header) in column_names(expressions_of(model.observations))
+    joined = any(header in join.headers for join in model.joins.values())
+    return model.series is not None and header in model.series.by and not (in_families or joined)
+
+
 def _codes(model: Model, levels: dict[str, tuple[str, ...]], header: str, table: Table, cells: Labels) -> Array:
     """A column's labels as positions in the fitted levels, NaN where it is empty. New levels are added to `levels`."""
     codes, labels = cells
     known = set(levels[header])
     unseen = [label for label in labels if label not in known]
     if unseen:
-        if not only_latents(model, header):
+        if not (only_latents(model, header) or _only_names_series(model, header)):
             row = int(np.argmax(np.isin(codes, [at for at, label in enumerate(labels) if label not in known])))
             label = labels[codes[row]]
             raise DataError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,10 @@ from thetahat.tables.dates import as_days
 
 #: Steps within this factor of the usual one are even, as months are, and times that were written with few digits.
 _EVEN = 1.2
+#: The error of a usual step's length, as a share of it, when it is the mean of a year's months or less.
+_DRIFT = 0.005
+#: With more than this share of uneven steps, the times say nothing of how many steps lie between them.
+_MOST_UNEVEN = 0.2
 #: The longest step between two working days: a weekend with a holiday on either side.
 _LONG_WEEKEND = 5
 #: Numbers in this range may be dates without separators.
@@ -87,13 +92,54 @@ def are_working_days(times: Array) -> bool:
     return bool(is_whole and np.is_busday(times.astype("datetime64[D]")).all())
 
 
-def usual_steps(series: Array, times: Array) -> Array:
-    """For each series, by its number: the lower median of its steps, or NaN if it has one row."""
-    within = np.diff(series) == 0
-    owners, steps = series[1:][within].astype(np.intp), np.diff(times)[within]
-    counts = np.bincount(owners, minlength=int(series[-1]) + 1)
-    middles = np.cumsum(counts) - counts + (counts - 1) // 2
-    return np.asarray(np.append(steps[np.lexsort((steps, owners))], np.nan)[np.where(counts > 0, middles, -1)])
+@dataclass(frozen=True)
+class Calendar:
+    """How far apart the rows of some series are."""
+
+    #: For each series, by its number, and then for any other: the mean length of its even steps.
+    lengths: Array
+    #: For each row but the first: whether the step to it is uneven.
+    uneven: Mask
+    #: Whether a step is one working day, and whether so few steps are uneven that times can be counted in steps.
+    in_working_days: bool
+    is_regular: bool
+
+    @staticmethod
+    def of(series: Array, times: Array) -> Calendar:
+        """The calendar of sorted rows, given their series' numbers and their times."""
+        within = np.diff(series) == 0
+        owners, steps = series[1:][within].astype(np.intp), np.diff(times)[within]
+        counts = np.bincount(owners, minlength=int(series[-1]) + 1)
+        lower_medians = steps[np.lexsort((steps, owners))][(np.cumsum(counts) - counts + (counts - 1) // 2)[owners]]
+        is_odd = is_uneven(steps, lower_medians)
+        totals, evens = (np.bincount(owners, x * ~is_odd, len(counts)) for x in (steps, 1.0))
+        overall = totals.sum() / evens.sum() if len(steps) else 1.0
+        lengths = np.append(np.where(evens > 0, totals / np.maximum(evens, 1), overall), overall)
+        in_working_days = bool(is_odd.any() and (lower_medians == 1).all() and are_working_days(times))
+        uneven = np.zeros(len(within), dtype=bool)
+        uneven[within] = steps > _LONG_WEEKEND if in_working_days else is_odd
+        return Calendar(lengths, uneven, in_working_days, bool(uneven.sum() <= _MOST_UNEVEN * len(steps)))
+
+    def length(self, series: Array) -> Array:
+        """The usual step of these series."""
+        return np.asarray(self.lengths[np.minimum(series, len(self.lengths) - 1).astype(np.intp)])
+
+    def after(self, times: Array, steps: Index, series: Array) -> Array:
+        """The times that many steps later."""
+        if self.in_working_days:
+            return np.asarray(np.busday_offset(times.astype("datetime64[D]"), steps, "backward").astype(float))
+        return times + steps * self.length(series)
+
+    def steps_between(self, earlier: Array, later: Array, series: Array) -> Array:
+        """How many steps lead from some times to others: NaN unless a whole number. If rows are irregular, always 1."""
+        if not self.is_regular:
+            return np.ones(len(later))
+        if self.in_working_days:
+            begin, end = (np.nan_to_num(x + 1).astype("datetime64[D]") for x in (earlier, later))
+            return np.maximum(np.busday_count(begin, end), 1.0)
+        steps = (later - earlier) / self.length(series)
+        whole = np.maximum(np.round(steps), 1)
+        return np.where(np.abs(steps - whole) <= _EVEN - 1 + _DRIFT * whole, whole, np.nan)
 
 
 def uneven_steps(series: Series | None, dataset: Data) -> tuple[Finding, ...]:
@@ -101,10 +147,8 @@ def uneven_steps(series: Series | None, dataset: Data) -> tuple[Finding, ...]:
     if series is None or dataset.steps is None:
         return ()
     numbers, times = (dataset.steps.rows.columns[name] for name in (SERIES, TIME))
-    steps, usual = np.diff(times), usual_steps(numbers, times)[numbers[1:].astype(np.intp)]
-    uneven = (np.diff(numbers) == 0) & is_uneven(steps, usual)
-    if uneven.any() and are_working_days(times):
-        uneven &= (usual != 1) | (steps > _LONG_WEEKEND)
+    calendar = Calendar.of(numbers, times)
+    steps, usual, uneven = np.diff(times), calendar.length(numbers[1:]), calendar.uneven
     if not uneven.any():
         return ()
     at = int(uneven.argmax())

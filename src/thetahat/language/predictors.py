@@ -22,6 +22,7 @@ from thetahat.language.linear.predictor import LinearPredictor
 from thetahat.language.linear.smooths import SmoothBasis, place_smooth
 from thetahat.language.linear.splines import place_knots
 from thetahat.language.linear.statements import coefficients_index, grouping_name, parameter_names
+from thetahat.language.series import rows_with_values
 from thetahat.tables import Table
 from thetahat.tables.data import IN_MEMORY, Levels
 
@@ -106,14 +107,15 @@ def with_bases(reader: ExpressionReader, rows: Rows | None) -> Binding:
         if variable.role not in (Role.SPLINE, Role.SMOOTH) or name in knots or name in smooths:
             continue
         argument = reader.expr(variable.node)
-        if argument.has_parameters:
+        if argument.has_parameters or reader.recursions.holds_state(argument):
             raise reader.error(f"The argument of {label} must be data alone.", variable.node)
         if rows is None:
             raise ModelError(f"{label} needs all the rows at once, to place its knots. {IN_MEMORY}")
+        own = rows_with_values(argument, rows)
         if variable.role is Role.SPLINE:
-            knots[name] = place_knots(label, on_rows(argument, rows), rows.frequencies, variable.df)
+            knots[name] = place_knots(label, on_rows(argument, own), own.frequencies, variable.df)
         else:
-            smooths[name] = place_smooth(label, on_rows(argument, rows), rows.frequencies, variable.df)
+            smooths[name] = place_smooth(label, on_rows(argument, own), own.frequencies, variable.df)
     #: The latent of a smooth indexes itself, and has a level for each basis function.
     levels = {
         latent: tuple(str(at + 1) for at in range(len(smooths[smooth.basis_name].functions)))

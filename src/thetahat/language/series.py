@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from thetahat.engine.graph import Expr, column
+import numpy as np
+
+from thetahat.engine.graph import Expr, column, column_names
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.ops import equal
+from thetahat.engine.rows import Rows
+from thetahat.numerics.arrays import Array, Index
 
 #: Each row's series, numbered from 0; its value of the order column, in days if that holds dates; and how many rows of
 #: its series come before it.
@@ -17,6 +23,8 @@ SEEN = "#seen"
 AHEAD = "#ahead"
 #: In new rows: 1 on those whose factors can be evaluated without any such response.
 KNOWN = "#known"
+#: Among the steps: 1 on those that are only conditioned on, so that several models count the same rows.
+HELD = "#held"
 _LAGGED = "#lag"
 
 
@@ -56,3 +64,27 @@ class LaggedColumn(NamedTuple):
             return LaggedColumn(name, 0)
         _, steps, source = name.split(" ", 2)
         return LaggedColumn(source, int(steps))
+
+
+def positions_in(series: Array) -> Index:
+    """How many rows of its own series come before each row."""
+    rows = np.arange(len(series))
+    return rows - np.maximum.accumulate(np.where(np.diff(series, prepend=-1) != 0, rows, 0))
+
+
+def with_lagged(columns: Mapping[str, Array], lags: Iterable[LaggedColumn]) -> dict[str, Array]:
+    """Columns of whole series, with each row's position and these lagged columns."""
+    position = positions_in(columns[SERIES])
+    found = {**columns, POSITION: position.astype(float)}
+    for lagged in lags:
+        found[lagged.name] = np.where(position < lagged.steps, np.nan, np.roll(found[lagged.source], lagged.steps))
+    return found
+
+
+def rows_with_values(expr: Expr, rows: Rows) -> Rows:
+    """The rows on which any lags in an expression have values, with those lags. Gaps have been closed up."""
+    lags = [lagged for lagged in map(LaggedColumn.named, column_names([expr])) if lagged.steps]
+    if not lags:
+        return rows
+    extended = Rows(rows.size, with_lagged(rows.columns, lags))
+    return extended.take(np.isfinite(on_rows(expr, extended)))

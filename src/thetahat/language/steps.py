@@ -23,17 +23,11 @@ from thetahat.errors import DataError, ModelError, listing
 from thetahat.language.binding import ROW
 from thetahat.language.factor import expressions_of
 from thetahat.language.model import Model
-from thetahat.language.series import POSITION, SEEN, SERIES, LaggedColumn
-from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.language.series import HELD, KNOWN, POSITION, SEEN, SERIES, LaggedColumn, positions_in, with_lagged
+from thetahat.numerics.arrays import Array, Mask
 from thetahat.tables.data import Data, header_of
 
 _COMPLETE = "#complete"
-
-
-def positions_in(series: Array) -> Index:
-    """How many rows of its own series come before each row."""
-    rows = np.arange(len(series))
-    return rows - np.maximum.accumulate(np.where(np.diff(series, prepend=-1) != 0, rows, 0))
 
 
 def lagged_columns(model: Model) -> list[LaggedColumn]:
@@ -43,22 +37,31 @@ def lagged_columns(model: Model) -> list[LaggedColumn]:
     return [lagged for lagged in map(LaggedColumn.named, names) if lagged.steps]
 
 
+def response_columns(model: Model) -> list[str]:
+    """The columns that the factors describe. In log(y/n) or y - lag(y), that is the lagged one, or else the first."""
+    lagged = {each.source for each in lagged_columns(model)}
+    parts = (part for factor in model.observations for part in factor.drawn_parts)
+    return list(dict.fromkeys(name for part in parts if (name := described_column(part, lagged))))
+
+
+def described_column(part: Expr, lagged: Collection[str]) -> str | None:
+    """The column that one part of a left side describes, given those that the model lags."""
+    own = [name for name in column_names([part]) if not name.startswith(("#", "@"))]
+    return next((name for name in own if name in lagged), own[0]) if own else None
+
+
 def depends_on_past(model: Model) -> bool:
     """Whether a row's distribution depends on earlier rows' responses, or on a recursion."""
     if model.series is None:
         return False
-    responses = column_names(part for factor in model.observations for part in factor.parts)
+    responses = response_columns(model)
     lags_response = any(lagged.source in responses for lagged in lagged_columns(model))
     return lags_response or has_scans(expressions_of(model.observations))
 
 
 def with_lags(model: Model, columns: Mapping[str, Array]) -> dict[str, Array]:
     """Columns of whole series, with each row's position and the model's lagged columns."""
-    position = positions_in(columns[SERIES])
-    found = {**columns, POSITION: position.astype(float)}
-    for lagged in lagged_columns(model):
-        found[lagged.name] = np.where(position < lagged.steps, np.nan, np.roll(found[lagged.source], lagged.steps))
-    return found
+    return with_lagged(columns, lagged_columns(model))
 
 
 def needs_every_step(model: Model) -> bool:
@@ -68,6 +71,19 @@ def needs_every_step(model: Model) -> bool:
     along |= {header for header, join in model.joins.items() if not along.isdisjoint(join.headers)}
     has_latent_series = any(not along.isdisjoint(model.index_columns[name]) for name in model.latents)
     return has_latent_series or has_scans(expressions_of(model.observations))
+
+
+def uses_order(model: Model) -> bool:
+    """Whether a row's place in the order bears on its distribution."""
+    if model.series is None:
+        return False
+    by_position = POSITION in column_names(expressions_of(model.observations))
+    return by_position or bool(lagged_columns(model)) or needs_every_step(model)
+
+
+def needs_forecast(rows: Rows) -> Mask:
+    """The new rows that are asked for, and whose factors need responses that are yet to happen."""
+    return np.asarray((rows.columns.get(KNOWN, np.ones(rows.size)) == 0) & (rows.frequencies > 0))
 
 
 def complete_rows(steps: Data) -> Rows:
@@ -148,18 +164,26 @@ def arranged(model: Model, steps: Data) -> Data:
     lost = found.of_columns & ~found.in_full & found.broken
     if lost.any():
         raise _broken_recursion(steps, int(lost.argmax()))
-    counted = found.in_full
+    counted = found.in_full & (rows.columns.get(HELD, np.zeros(rows.size)) == 0)
     if not counted.any():
         raise DataError(
             "No rows are left: each has an empty cell, or too few rows before it for its lags. "
             "Check the line that begins with `order`, or give the lags a value with first=."
         )
     assert steps.kept is not None
-    columns = {**rows.columns, SEEN: counted.astype(float)}
+    columns = {**rows.columns, SEEN: found.in_full.astype(float)}
     if not needs_every_step(model):
         return replace(steps, rows=Rows(rows.size, columns).take(counted), kept=steps.kept[counted], steps=steps)
-    rows = Rows(rows.size, with_valid_codes(columns), None if counted.all() else columns[SEEN])
+    rows = Rows(rows.size, with_valid_codes(columns), None if counted.all() else counted.astype(float))
     return replace(steps, rows=rows, steps=steps)
+
+
+def conditioned_on(model: Model, dataset: Data, held: Mask) -> Data:
+    """The data with some rows of their table taken out of the likelihood, though they still feed the later ones."""
+    steps = dataset.steps
+    assert steps is not None and steps.kept is not None
+    rows = Rows(steps.rows.size, {**steps.rows.columns, HELD: held[steps.kept].astype(float)}, steps.rows.weights)
+    return arranged(model, replace(steps, rows=rows))
 
 
 def with_valid_codes(columns: Mapping[str, Array]) -> dict[str, Array]:

@@ -137,6 +137,11 @@ class LogLikelihood(ABC):
         """
         return None
 
+    @property
+    def is_recursive(self) -> bool:
+        """Whether the factors hold states, so that a row's value cannot be computed from that row's columns."""
+        return False
+
     def value_grad(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array]:
         """The value and the score, which may cost less than the information does."""
         return self.value_grad_hess(theta, dataset_index)[:2]

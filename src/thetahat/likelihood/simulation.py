@@ -64,7 +64,7 @@ class RowSimulator(Simulator):
 
     def _recorded_in(self, factor: Factor, position: int) -> tuple[Expr, ...]:
         """The columns that take a factor's draws: its own, if its left side is nothing but distinct columns."""
-        parts = drawn_parts(factor)
+        parts = factor.drawn_parts
         if all(part.op is COLUMN for part in parts) and len(set(parts)) == len(parts):
             return parts
         columns = tuple(column(f"#drawn{position}.{k}") for k in range(len(parts)))
@@ -132,11 +132,6 @@ def draw_factor(
     return dict(zip(group, draw_parts(list(group.values()), factor.distribution.event, evaluate, rng), strict=True))
 
 
-def drawn_parts(factor: Factor) -> tuple[Expr, ...]:
-    """The step of a rounded value is given, not drawn. An optional value is one column."""
-    return factor.parts[:1] if factor.is_rounded or factor.is_optional else factor.parts
-
-
 def _weights_as_repeats(rows: Rows) -> tuple[Rows, Index]:
     """Each row as often as its weight says, and the position from which each came."""
     if rows.weights is None:
@@ -165,7 +160,7 @@ def _with_own_row_numbers(rows: Rows, origin: Index) -> Rows:
 
 def ancestral_order(factors: Sequence[Factor]) -> list[Factor]:
     """Each factor after those whose responses it reads."""
-    writes = {factor: set(column_names(drawn_parts(factor))) for factor in factors}
+    writes = {factor: set(column_names(factor.drawn_parts)) for factor in factors}
     parents = {}
     for factor in factors:
         reads = set(column_names(argument.expr for argument in factor.distribution.arguments()))

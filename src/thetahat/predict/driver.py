@@ -14,10 +14,12 @@ from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.opaque import isolating_failed_rows, needs_all_rows
 from thetahat.engine.rows import Rows
+from thetahat.errors import FitError
 from thetahat.families.traits import Event
 from thetahat.findings import Finding, warn
 from thetahat.language.factor import Factor, expressions_of
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows, positions
+from thetahat.language.steps import needs_forecast
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.chunks import chunk_size, chunks
@@ -69,6 +71,11 @@ class Predictor(ABC):
         factor = self.likelihood.model.observations[which]
         rows = data.rows
         found: dict[str, Array] = {}
+        if self.likelihood.stepwise is None and needs_forecast(rows).any():
+            raise FitError(
+                "With latents and lags of the response together, predict reaches one step ahead, and these rows lie "
+                "further. Use th.posterior, or give each level its own parameter by dropping the latent's family."
+            )
         if factor.distribution.event is Event.LABEL:
             for category, label in enumerate(self.fitted.levels[header_of(factor.response.name)]):
                 band = self.category_band(which, category, rows, level) if rows.size else np.empty((3, 0))
@@ -98,7 +105,7 @@ def read_rows(likelihood: LogLikelihood, fitted: Data, new: object, exprs: Itera
     if new is None:
         fitted.require_all_rows(f"Without new rows, fit.{method}")
     model = likelihood.model
-    return new_rows(model, fitted, new, [*exprs, *covariates(model.latent_laws.values())])
+    return new_rows(model, fitted, new, [*exprs, *covariates(model.latent_laws.values())], method == "log_predictive")
 
 
 def read_rows_of(
@@ -132,7 +139,7 @@ def check_recording(factors: Iterable[Factor], data: Data) -> None:
             wrong, rule = last < factor.parts[0], "between needs {} to be at least the lower end"
         else:
             wrong, rule = last <= 0, "rounded needs {} to be above 0"
-        bad = (on_rows(wrong, data.rows) > 0) & factor.describes(data.rows)
+        bad = (on_rows(wrong, data.rows) > 0) & factor.describes(data.rows) & (data.rows.frequencies > 0)
         if bad.any():
             header = column_names([last])[0]
             raise data.error(rule.format(header), header, bad, on_rows(last, data.rows))

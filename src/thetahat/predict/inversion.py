@@ -21,6 +21,7 @@ from thetahat.families.traits import Event
 from thetahat.findings import Finding, warn_of
 from thetahat.inference.intervals import Interval
 from thetahat.language.new_rows import choose_response, covariates, new_rows
+from thetahat.language.steps import uses_order
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.roots import bisect
 from thetahat.options import check_level
@@ -87,6 +88,8 @@ def _read(optimum: Optimum, fitted: Data, name: str, given: object, observed: bo
     columns = model.columns
     if not isinstance(given, Mapping):
         raise ModelError(f"given maps the response and any other covariates to values, not a {type(given).__name__}.")
+    if uses_order(model):
+        raise ModelError("invert is for rows that stand alone. In a series a row's mean depends on the rows before it.")
     values = {columns.get(key, key): value for key, value in given.items()}
     header = columns.get(name, name) if isinstance(name, str) else repr(name)
     labels = [factor.label for factor in model.observations if factor.by_row]

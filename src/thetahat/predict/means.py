@@ -25,6 +25,7 @@ from thetahat.inference.simultaneous import LargestT
 from thetahat.inference.test_result import doubts
 from thetahat.language.model import Model
 from thetahat.language.new_rows import choose_response, covariates, only_latents
+from thetahat.language.steps import depends_on_past, lagged_columns
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.blas import eigh
 from thetahat.numerics.curvature import is_change
@@ -158,6 +159,11 @@ def means(optimum: Optimum, fitted: Data, by: str, level: float, response: str |
     doubts(optimum)
     likelihood, model = optimum.likelihood, optimum.likelihood.model
     which = choose_response(model, response)
+    if depends_on_past(model) or (model.series and lagged_columns(model)):
+        raise ModelError(
+            "means sets a column on rows that stand alone. In a series a row's mean depends on the rows before it. "
+            "Use fit.interval on the coefficients, or predict."
+        )
     header = _header(model, which, by)
     _check_smooths(optimum, which, header)
     chosen = _category(model, which, category)

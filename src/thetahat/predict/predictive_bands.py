@@ -21,6 +21,8 @@ from thetahat.predict.links import fixed_ends, move
 
 #: The step of the delta method's differences, in standard errors.
 _STEP = 1e-3
+#: The same for a mean that is simulated, whose noise a short step would magnify.
+_SIMULATED_STEP = 1.0
 #: A logarithm with a greater variance than this belongs to a spread that has vanished, and is held where it is.
 _VANISHED_LOG_VARIANCE = 1e4
 #: Beyond this normal score, a tail probability is lost in the rounding of a quadrature.
@@ -80,9 +82,10 @@ class PredictiveBands:
         self._of_mean = np.zeros(rows.size)
         self._of_variance = np.zeros(rows.size)
         directions = error_directions(optimum)
+        step = _SIMULATED_STEP if self._predictive.is_simulated else _STEP
         mean_slopes = []
         for direction in directions:
-            slopes = Moments(*central_difference(partial(moments_along, direction), _STEP))
+            slopes = Moments(*central_difference(partial(moments_along, direction), step))
             if likelihood.is_restricted:
                 mean_slopes.append(slopes.mean)
             self._of_mean += slopes.mean**2

@@ -34,6 +34,7 @@ def residuals(optimum: Optimum, kind: str, response: str | None, seed: int) -> A
 def _of_all_rows(optimum: Optimum, kind: str, response: str | None, seed: int) -> Array:
     if kind not in KINDS:
         raise ModelError(f"There are no residuals of the kind {kind!r}.{suggestion(str(kind), KINDS)}")
+    optimum = optimum.stepwise
     likelihood = optimum.likelihood
     which = choose_response(likelihood.model, response)
     if not np.isfinite(optimum.loglik):
@@ -63,8 +64,10 @@ def residual_table(optimum: Optimum, fitted: Data, response: str | None, seed: i
     factor = model.observations[choose_response(model, response)]
     kinds = KINDS[:1] if factor.distribution.event is Event.LABEL else KINDS
     columns = {kind: residuals(optimum, kind, response, seed) for kind in kinds}
-    own = positions(fitted.only(factor.describes(fitted.rows)))
-    return fitted.table.frame({"row": fitted.table.in_own_table(own) + 1, **columns})
+    ordered = {kind: fitted.in_table_order(values) for kind, values in columns.items()}
+    counted = fitted.counted()
+    own = positions(counted.only(factor.describes(counted.rows)))
+    return fitted.table.frame({"row": fitted.table.in_own_table(own) + 1, **ordered})
 
 
 def _ranks(optimum: Optimum, which: int, predictive: Predictive) -> Ranks:

@@ -19,6 +19,7 @@ from thetahat.likelihood.base import LogLikelihood, Simulator
 from thetahat.likelihood.simulation import MAX_ROWS
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.options import check_seed, whole_number
+from thetahat.predict.series_tables import order_column, step_cells, table_rows
 from thetahat.tables.data import Data, codes_of, header_of
 from thetahat.tables.output import indexed_like
 
@@ -48,6 +49,8 @@ def drawn_table(likelihood: LogLikelihood, fitted: Data, new: object, reps: int,
         raise ModelError(f"new is a table, not a count. For {new} values, write simulate({{}}, reps={new}).")
     dataset = new_rows(model, fitted, new, _needed(likelihood))
     size = fitted.n if dataset is fitted else dataset.table.size
+    if dataset.steps is not None:
+        size = len(table_rows(dataset, fitted))
     if size * reps > MAX_ROWS:
         raise FitError(f"That is {size * reps:,} rows, and at most {MAX_ROWS:,} can be simulated at once.")
     if not dataset.rows.size:
@@ -58,13 +61,19 @@ def drawn_table(likelihood: LogLikelihood, fitted: Data, new: object, reps: int,
 
     columns: dict[str, Any] = {}
     for name, values in _recorded(likelihood, simulator, drawn).items():
-        cells = aligned(dataset, fitted, np.broadcast_to(values, (reps, drawn.size))).flatten()
+        values = np.broadcast_to(values, (reps, drawn.size))
+        if dataset.steps is None:
+            cells = aligned(dataset, fitted, values).flatten()
+        else:
+            cells = step_cells(dataset, fitted, name, values).flatten()
         header = next((header for header in model.label_columns if codes_of(header) == name), None)
         if header is not None:
             labels = np.array([*dataset.levels[header], None], dtype=object)
             columns.setdefault(header, labels[np.nan_to_num(cells, nan=-1).astype(np.intp)])
         elif name not in map(codes_of, dataset.levels):
             columns[name] = cells
+    if model.series is not None:
+        columns = order_column(model.series, dataset, fitted, reps) | columns
     if reps > 1:
         name = "rep_" if "rep" in columns else "rep"
         columns = {name: np.repeat(np.arange(1, reps + 1), size)} | columns

@@ -21,12 +21,14 @@ from thetahat.language.known_covariance import matrix_columns
 from thetahat.language.loading import add_joins
 from thetahat.language.model import Model
 from thetahat.language.predictors import rebound
+from thetahat.language.series import HELD, SERIES, TIME
+from thetahat.language.steps import arranged, complete_rows
 from thetahat.language.syntax import parse
 from thetahat.language.whole_table import on_table, table_of
 from thetahat.numerics.arrays import Array, Index
 from thetahat.plain import plain
 from thetahat.report.files import from_lists, to_lists
-from thetahat.tables import Table
+from thetahat.tables import Table, read
 from thetahat.tables.columns import Column, NumberColumn, Numbers
 from thetahat.tables.data import PLACE, Data, FrameSize, Levels, codes_of
 
@@ -45,7 +47,7 @@ def model_entries(model: Model, dataset: Data, **options: object) -> dict[str, A
         "written_by": f"thetahat {version('thetahat')}",
         "model": model.text,
         "options": {"fixed": plain(model.fixed), **options},
-        "data": _cells(model, dataset),
+        "data": _cells(model, dataset.steps or dataset),
         "notes": [*model.notes, *dataset.table.notes],
     }
 
@@ -55,6 +57,8 @@ def reopened(content: Mapping[str, Any], functions: Functions | None = None) -> 
     data = content["data"]
     dataset = _dataset(data)
     headers = list(dict.fromkeys([*data["numbers"], *data["labels"]]))
+    if "order" in data:
+        headers = list(dict.fromkeys([*headers, data["order"]["header"]]))
     if "formulas" in data:
         binding = rebound(content["model"], data["formulas"], checked_functions(functions))
     else:
@@ -66,7 +70,8 @@ def reopened(content: Mapping[str, Any], functions: Functions | None = None) -> 
     dataset = replace(dataset, rows=replace(dataset.rows, columns=columns), levels=levels)
     if functions is not None:
         functions = on_table(functions, _whole_table(data, dataset))
-    return Model.from_binding(binding, dataset.levels, content["options"]["fixed"], functions, dataset.rows), dataset
+    model = Model.from_binding(binding, dataset.levels, content["options"]["fixed"], functions, complete_rows(dataset))
+    return model, dataset if model.series is None else arranged(model, dataset)
 
 
 def _whole_table(data: Mapping[str, Any], dataset: Data) -> WholeTable:
@@ -96,6 +101,25 @@ def _matrices(model: Model) -> dict[str, Any]:
     return {"matrices": triangles} if triangles else {}
 
 
+def _steps(model: Model, steps: Data) -> dict[str, Any]:
+    """The entry for rows in an order: their hidden columns, and the order column's cells if those are no numbers."""
+    if model.series is None:
+        return {}
+    header, columns = model.series.order, steps.rows.columns
+    hidden = {name: to_lists(columns[name]) for name in (SERIES, TIME, HELD) if name in columns}
+    if steps.table.is_numeric(header):
+        return {"order": {"header": header, "hidden": hidden, "numbers": to_lists(steps.table.numbers(header))}}
+    codes, labels = steps.table.labels(header)
+    return {"order": {"header": header, "hidden": hidden, "levels": list(labels), "codes": codes.tolist()}}
+
+
+def _order_column(entry: Mapping[str, Any]) -> Column:
+    if "numbers" in entry:
+        return NumberColumn(from_lists(entry["numbers"]))
+    labels = [*map(str, entry["levels"]), ""]
+    return read({"cells": [labels[code] for code in entry["codes"]]}).columns[0]
+
+
 def _symmetric(triangle: list[list[float]]) -> Array:
     matrix = np.zeros((len(triangle), len(triangle)))
     matrix[np.tril_indices(len(triangle))] = np.concatenate(triangle)
@@ -111,6 +135,7 @@ def _cells(model: Model, dataset: Data) -> dict[str, Any]:
         | formulas
         | _all_rows(model)
         | _matrices(model)
+        | _steps(model, dataset)
         | {
             "size": dataset.table.size,
             "rows": None if dataset.kept is None else (dataset.kept + 1).tolist(),
@@ -119,7 +144,7 @@ def _cells(model: Model, dataset: Data) -> dict[str, Any]:
             "labels": {
                 header: {
                     "levels": list(dataset.levels[header]),
-                    "codes": columns[codes_of(header)].astype(int).tolist(),
+                    "codes": np.nan_to_num(columns[codes_of(header)], nan=-1).astype(int).tolist(),
                     **_order(dataset, header),
                 }
                 for header in model.label_columns
@@ -145,6 +170,10 @@ def _dataset(data: Mapping[str, Any]) -> Data:
     for header, labels in data["labels"].items():
         codes = np.arange(len(levels[header]), dtype=float)
         columns[codes_of(header)] = codes[labels["codes"]]  # a code that has no level raises
+        if "order" in data:  # a step may have an empty label
+            columns[codes_of(header)][np.array(labels["codes"]) < 0] = np.nan
+    if "order" in data:
+        columns |= {name: from_lists(values) for name, values in data["order"]["hidden"].items()}
     if ROW not in levels and data["numbered"]:
         levels[ROW] = tuple(map(str, (used + 1).tolist()))
         columns[codes_of(ROW)] = np.arange(len(used), dtype=float)
@@ -160,6 +189,8 @@ def _dataset(data: Mapping[str, Any]) -> Data:
     else:
         whole = None
         cells = _table_columns(data, columns, levels, used)
+        if "order" in data:
+            cells[data["order"]["header"]] = _order_column(data["order"])
         table = Table(tuple(cells), int(data["size"]), list(cells.values()), kind=kind)
     return Data(table, Rows(len(used), columns, weights), levels, kept, int(data["dropped"]), whole)
 
@@ -178,7 +209,7 @@ def _table_columns(
     for header in data["labels"]:
         stored[header] = Column()
         stored[header].numbers = Numbers(spread(columns.get(header, np.full(len(used), np.nan)), np.nan))
-        stored[header].labels = spread(columns[codes_of(header)], -1.0).astype(np.intp), levels[header]
+        stored[header].labels = spread(np.nan_to_num(columns[codes_of(header)], nan=-1), -1.0).astype(np.intp), levels[header]
         if "order" in data["labels"][header]:
             stored[header].categories = tuple(map(str, data["labels"][header]["order"]))
     return stored

@@ -13,6 +13,7 @@ from thetahat.language.functions import Functions
 from thetahat.language.model import Model
 from thetahat.language.new_rows import positions
 from thetahat.language.prepare import model_text, prepare
+from thetahat.language.steps import conditioned_on
 from thetahat.numerics.arrays import Index, Mask
 from thetahat.tables import Table
 from thetahat.tables.data import Data
@@ -118,6 +119,8 @@ def on_common_rows(candidates: Sequence[Candidate], table: Table, usable: Mask) 
         datasets = [each[1] for each in found if isinstance(each, tuple)]
         if not datasets:
             raise next(each for each in found if isinstance(each, DataError))
+        if any(dataset.steps is not None for dataset in datasets):
+            return _on_common_steps(candidates, table, found, dropped)
         users = np.sum([np.bincount(positions(dataset), minlength=table.size) for dataset in datasets], axis=0)
         common = users == len(datasets)
         usable = common | (users == 0)  # a row that no model uses is counted by the models themselves
@@ -125,3 +128,24 @@ def on_common_rows(candidates: Sequence[Candidate], table: Table, usable: Mask) 
             return found, dropped + datasets[0].dropped
         if not common.any():
             usable[:] = False
+
+
+def _on_common_steps(
+    candidates: Sequence[Candidate], table: Table, found: Sequence[Prepared], dropped: int
+) -> tuple[list[Prepared], int]:
+    """No row can be taken out of a series, so its model conditions on the rows that some other model does not count."""
+    counted = [positions(each[1].counted()) for each in found if isinstance(each, tuple)]
+    users = np.bincount(np.concatenate(counted), minlength=table.size)
+    common = users == len(counted)
+    if not common.any():
+        raise DataError("No row is complete for all the models. Leave out a model whose columns are mostly empty.")
+
+    def restricted(candidate: Candidate, prepared: Prepared) -> Prepared:
+        if isinstance(prepared, DataError) or prepared[1].counted().size == common.sum():
+            return prepared
+        model, dataset = prepared
+        if dataset.steps is None:
+            return candidate.prepare(table.take(common), (table, np.flatnonzero(common)))
+        return model, conditioned_on(model, dataset, ~common)
+
+    return list(map(restricted, candidates, found)), dropped + int(np.count_nonzero(~common & (users > 0)))

@@ -19,6 +19,7 @@ from thetahat.selection.choice import Choice, in_order
 from thetahat.selection.folds import Splitting
 from thetahat.selection.responses import check_responses
 from thetahat.selection.scoring import CRITERIA, Scorer, check_criterion, failed
+from thetahat.selection.series_folds import split_rows
 from thetahat.tables import Table, read
 from thetahat.tables.data import Data, find_column
 from thetahat.tables.matrices import Matrices, with_matrices
@@ -100,11 +101,12 @@ def choose(
     check_responses({candidate.name: (model, dataset) for candidate, model, dataset in tasks})
     if scorer.method == "reml":
         _check_fixed_effects(tasks)
-    dataset = tasks[0][2]
+    dataset = next((each for _, _, each in tasks if each.steps is not None), tasks[0][2])
     if scorer.criterion in ("cv", "holdout"):
-        scorer = replace(scorer, folds=splitting.split(dataset, scorer.seed))
+        scorer = replace(scorer, folds=split_rows(splitting, (model for _, model, _ in tasks), dataset, scorer.seed))
     entries = run_each(scorer, tasks, workers, "Fitting models")
-    if any(entry.losses and entry.losses.fold is None for entry in entries):  # losses are paired, so units must agree
+    # Losses are paired, so their units must agree.
+    if dataset.steps is not None or any(entry.losses and entry.losses.fold is None for entry in entries):
         entries = [replace(entry, losses=entry.losses.by_fold()) if entry.losses else entry for entry in entries]
     entries += [failed(candidate, each) for candidate, each in pairs if isinstance(each, DataError)]
     how = scorer.folds.description if scorer.folds else ""

@@ -43,15 +43,16 @@ def leave_one_out(posterior: Posterior) -> tuple[Losses, tuple[Finding, ...]]:
             losses[rows[usable]], doubtful[rows[usable]] = _smoothed_losses(logliks[:, usable])
     counts = dataset.rows.frequencies
     bad = np.flatnonzero(doubtful)
+    found = Losses(dataset.in_table_order(losses), dataset.in_table_order(counts))
     if not len(bad):
-        return Losses(losses, counts), ()
+        return found, ()
     places = listing((dataset.table.place(dataset.original(row)) for row in bad.tolist()), 4)
     message = (
         f"Leaving out {places} changes the posterior too much for importance sampling (k̂ is too high), so the "
         'leave-one-out score may be too good. The criterion "cv" refits instead.'
     )
     grave = bool(counts[bad].sum() > _TOO_MANY * counts.sum())
-    return Losses(losses, counts), (Finding("poor_sampling" if grave else "outliers", (), message, grave),)
+    return found, (Finding("poor_sampling" if grave else "outliers", (), message, grave),)
 
 
 def _smoothed_losses(logliks: Array) -> tuple[Array, Mask]:

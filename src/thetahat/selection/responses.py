@@ -44,7 +44,7 @@ def _responses(model: Model, dataset: Data) -> dict[Expr, _Response]:
             key = substitute([key], {column(name): column("y") for name in column_names([key])})[0]
         elif key.op is COLUMN:  # labels, or numbers
             key = column(header_of(key.name))
-        widths = event_widths(observation, observation.own(dataset.rows))
+        widths = dataset.in_table_order(event_widths(observation, observation.own(dataset.rows)))
         found[key] = _Response(observation.label, widths, observation.distribution.event.is_vector)
     return found
 

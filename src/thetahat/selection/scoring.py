@@ -19,6 +19,7 @@ from thetahat.resolution import CodeLength
 from thetahat.selection.candidates import Candidate
 from thetahat.selection.code_length import code_length
 from thetahat.selection.folds import Folds
+from thetahat.selection.series_folds import on_own_rows
 from thetahat.selection.validation import Losses, leakage, validate
 from thetahat.tables.data import Data
 
@@ -120,6 +121,7 @@ class Scorer:
 
     def _by_folds(self, entry: Entry, fit: Fit, folds: Folds) -> Entry:
         likelihood, theta = fit.optimum.likelihood, fit.optimum.theta
+        folds = on_own_rows(folds, likelihood.model, fit.dataset)
         findings = leakage(likelihood.unrestricted, theta, fit.optimum.free, folds)
         if findings:
             return entry.noting(*findings)

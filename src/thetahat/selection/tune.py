@@ -29,6 +29,7 @@ from thetahat.options import check_seed
 from thetahat.selection import settings
 from thetahat.selection.candidates import Candidate, on_common_rows, unknown_names
 from thetahat.selection.folds import Folds, Splitting
+from thetahat.selection.series_folds import on_own_rows, split_rows
 from thetahat.selection.laplace import log_evidences
 from thetahat.selection.scoring import check_criterion
 from thetahat.selection.settings import NOISE, STEPS, by_label
@@ -107,7 +108,9 @@ def tune(
     (prepared,), dropped = on_common_rows([candidate], table, splitting.usable(table))
     assert not isinstance(prepared, DataError)
     tuner = _Tuner(*prepared, axes, next(iter(special), ""), inputs, start, seed)
-    split = None if criterion == "evidence" else splitting.split(tuner.dataset, seed)
+    split = None
+    if criterion != "evidence":
+        split = on_own_rows(split_rows(splitting, prepared[:1], tuner.dataset, seed), prepared[0], tuner.dataset)
     training, scores, se, findings = tuner.by_evidence() if split is None else tuner.by_folds(split)
     if not np.isfinite(scores).any():
         cause = "has a smooth maximum inside its bounds" if split is None else "makes all the held-out rows possible"

@@ -90,8 +90,20 @@ class Data:
         """Values by row (the last axis) as a user gets them: for the rows that count, in the order of the table."""
         if self.steps is None or self.kept is None:
             return values
+        return values[..., self.counted_rows()]
+
+    def counted_rows(self) -> Index:
+        """For a series: the positions among the `rows` of those that count, in the order of the table."""
+        assert self.kept is not None
         counted = np.flatnonzero(self.rows.frequencies)
-        return values[..., counted[np.argsort(self.kept[counted])]]
+        return counted[np.argsort(self.kept[counted])]
+
+    def counted(self) -> Data:
+        """The rows that count, in the order of the table, as if they had no other."""
+        if self.steps is None or self.kept is None:
+            return self
+        rows = self.counted_rows()
+        return replace(self, rows=Rows(self.rows.size, self.rows.columns).take(rows), kept=self.kept[rows], steps=None)
 
     def original(self, row: int) -> int:
         """A row's position in the table."""

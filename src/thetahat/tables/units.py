@@ -64,7 +64,10 @@ class Units:
         if cluster is None:
             return self
         if not self.lie_within(cluster):
-            raise FitError("Rows that share a latent must be in the same cluster. Choose a coarser cluster, or none.")
+            raise FitError(
+                "Rows that share a latent must be in the same cluster, and so must those of one series. "
+                "Choose a coarser cluster, or none."
+            )
         kind = UnitKind.BLOCKS if self.kind is UnitKind.BLOCKS else UnitKind.CLUSTERS
         return replace(self, kind=kind, grouping=(cluster, np.ones(cluster.max() + 1)))
 

@@ -28,6 +28,7 @@ _FEWEST_ROWS = 8
 @np.errstate(all="ignore")
 def adequacy(optimum: Optimum, dataset: Data) -> tuple[Finding, ...]:
     """The findings about each factor's family. A fit with a grave finding gets none."""
+    optimum = optimum.stepwise
     likelihood = optimum.likelihood
     if optimum.has(Status.GRAVE | Status.CONSTANT_RESPONSE):
         return ()

@@ -39,6 +39,8 @@ class _Correlation(NamedTuple):
 def find_dependence(fitted: FittedFactor, alternatives: Alternatives) -> list[Finding]:
     """The finding, if neighbours' residuals are correlated. Rows with weights are a table of counts, not a series."""
     rows = fitted.optimum.likelihood.rows
+    if fitted.optimum.likelihood.model.series is not None:
+        return _along_series(fitted)
     if rows.weights is not None or rows.size < _FEWEST_ROWS:
         return []
     ranks = (np.exp(fitted.ranks.below[:_MOST_ROWS]) + np.exp(fitted.ranks.up_to[:_MOST_ROWS])) / 2
@@ -56,6 +58,22 @@ def find_dependence(fitted: FittedFactor, alternatives: Alternatives) -> list[Fi
         return []
     along_covariates = [test for test in found if test.along is not None]  # the table may just be sorted by one
     return [_finding(fitted, min(along_covariates or found, key=lambda test: test.pvalue), alternatives)]
+
+
+def _along_series(fitted: FittedFactor) -> list[Finding]:
+    """The same for a model that knows the order of its rows, and may still have left some dependence out."""
+    counted = np.flatnonzero(fitted.weights)[:_MOST_ROWS]
+    ranks = (np.exp(fitted.ranks.below[counted]) + np.exp(fitted.ranks.up_to[counted])) / 2
+    if len(ranks) < _FEWEST_ROWS:
+        return []
+    test = _test(None, ranks - ranks.mean(), int(fitted.optimum.free.sum()))
+    if not (test.pvalue < FALSE_ALARM_RATE and abs(test.size) > _LEAST_CORRELATION):
+        return []
+    message = (
+        f"The residuals of {fitted.factor.label}, one step ahead, are serially correlated (r = {test.size:.2f}, "
+        f"{chance(test.pvalue)}), so the model misses some of the dependence. Try another lag, or more terms in arma."
+    )
+    return [Finding("dependent", (), message)]
 
 
 def _orders(fitted: FittedFactor) -> dict[str | None, Index]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from thetahat.engine.rows import Rows
 from thetahat.findings import Finding
+from thetahat.language.steps import depends_on_past
 from thetahat.likelihood.base import LogLikelihood, Pilot, Simulator
 from thetahat.likelihood.marginal.blocks import BlockBatch
 from thetahat.likelihood.marginal.conditional import ConditionalLatents
@@ -23,6 +24,7 @@ from thetahat.likelihood.marginal.plan import IntegrationPlan, groups_differ
 from thetahat.likelihood.marginal.predictive import MixturePredictive
 from thetahat.likelihood.marginal.summation import Summation, draw_from
 from thetahat.likelihood.predictive import Predictive
+from thetahat.likelihood.series.simulation import SeriesSimulator
 from thetahat.likelihood.simulation import RowSimulator
 from thetahat.likelihood.terms import TermSum
 from thetahat.likelihood.transformed import TransformedModel
@@ -126,7 +128,7 @@ class MarginalLikelihood(LogLikelihood):
         return MixturePredictive(ConditionalLatents(self, self.integrand, self.plan, theta, rows, seed))
 
     def simulator(self, rows: Rows | None = None) -> Simulator:
-        return RowSimulator(self, rows or self.rows)
+        return (SeriesSimulator if depends_on_past(self.model) else RowSimulator)(self, rows or self.rows)
 
     @np.errstate(all="ignore")
     def draw_discrete_latent(self, theta: Array, rng: np.random.Generator) -> Array:

@@ -9,7 +9,7 @@ All else is estimated from simulated paths.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,8 +19,8 @@ from thetahat.engine.graph import Expr
 from thetahat.families.traits import IDENTITY
 from thetahat.families.vector import Evaluate
 from thetahat.language.factor import Factor
-from thetahat.language.series import AHEAD, KNOWN, SERIES
-from thetahat.language.steps import positions_in
+from thetahat.language.series import AHEAD, SERIES, positions_in
+from thetahat.language.steps import needs_forecast
 from thetahat.likelihood.predictive import FactorPredictive, Moments
 from thetahat.likelihood.series.simulation import drawing
 from thetahat.likelihood.series.stepping import Choose, Stepper
@@ -28,6 +28,8 @@ from thetahat.numerics.arrays import Array, Index, Mask
 
 #: Paths × rows that are simulated, and the fewest and the most paths.
 _CELLS, _FEWEST_PATHS, _MOST_PATHS = 4_000_000, 1_000, 20_000
+#: Where a mean has to be simulated for each draw of a posterior, about this many draws are used.
+_DRAWS_WITH_PATHS = 100
 #: Linearity is tried on this many random sequences of noise, with this many times its own spread so as to cross any
 #: threshold. It must hold to within this share of the values.
 _PROBES, _PROBE_SIZE, _ROUNDING = 8, 4.0, 1e-9
@@ -49,8 +51,7 @@ class SeriesPredictive(FactorPredictive):
 
     @cached_property
     def _unknown(self) -> Mask:
-        """The rows that are asked for, and whose factors need responses that are yet to happen."""
-        return np.asarray((self.rows.columns.get(KNOWN, np.ones(self.rows.size)) == 0) & (self.rows.frequencies > 0))
+        return needs_forecast(self.rows)
 
     @cached_property
     def _stepper(self) -> Stepper:
@@ -63,8 +64,10 @@ class SeriesPredictive(FactorPredictive):
         return len(self.transformed.observations), len(self._stepper.tail)
 
     def _run(self, count: int, choose: Choose) -> None:
-        transform = self.transformed.transform
-        self._stepper.run(self.theta.clip(transform.low, transform.high)[None], transform.layout, count, choose)
+        transform, theta = self.transformed.transform, np.array(self.theta, ndmin=2)
+        own = theta[:, : len(transform.low)]  # a long step of the delta method may have left the box
+        own.clip(transform.low, transform.high, out=own)
+        self._stepper.run(theta, transform.layout, count, choose)
 
     def _paths(self, count: int, value_of: Callable[[Factor, Evaluate, Index, Array], Sequence[Array]]) -> _Paths:
         paths = _Paths(*np.full((3, self._shape[0], count, self._shape[1]), np.nan))
@@ -92,6 +95,8 @@ class SeriesPredictive(FactorPredictive):
 
     @property
     def _count(self) -> int:
+        if self.theta.ndim == 2:
+            return len(self.theta)
         return int(np.clip(_CELLS // self._shape[1], _FEWEST_PATHS, _MOST_PATHS))
 
     def _drawing(self) -> tuple[Choose, dict[str, Array]]:
@@ -200,6 +205,23 @@ class SeriesPredictive(FactorPredictive):
 
         low, high = super().quantiles(which, tail)
         return self._merged(low, lambda: ahead(tail)), self._merged(high, lambda: ahead(1 - tail))
+
+    @np.errstate(all="ignore")
+    def by_draw(self, which: int, draws: Array) -> tuple[Index, Array, Array]:
+        """For draws of the parameters near `theta`: the rows that need a forecast, their means, and new values.
+
+        The means have a row for each of the draws, or for some of them if each needs paths of its own.
+        """
+        rows = np.flatnonzero(self._unknown)
+        at = np.searchsorted(self._stepper.tail, rows)
+        is_linear = self._linearity[0]
+        thinned = draws if is_linear else draws[:: max(1, len(draws) // _DRAWS_WITH_PATHS)]
+        copies = max(1, self._count // len(thinned))
+        paths = replace(self, theta=np.repeat(thinned, copies, axis=0))._simulated
+        if is_linear:
+            means = replace(self, theta=draws)._with_noise(np.zeros((self._shape[0], len(draws), self._shape[1]))).means
+            return rows, means[which][:, at], paths.values[which][:, at]
+        return rows, paths.means[which][:, at].reshape(len(thinned), copies, -1).mean(axis=1), paths.values[which][:, at]
 
     def out_of_range(self, which: int) -> dict[str, Mask]:
         asked = (self.rows.frequencies > 0) & ~self._unknown

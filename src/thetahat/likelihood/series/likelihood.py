@@ -12,8 +12,7 @@ from thetahat.engine.graph import CONSTANT, ONE, Expr, substitute, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.engine.scan import has_scans
 from thetahat.language.factor import expressions_of
-from thetahat.language.series import POSITION, SERIES
-from thetahat.language.steps import positions_in
+from thetahat.language.series import POSITION, SERIES, positions_in
 from thetahat.likelihood.base import LogLikelihood, Pilot, Simulator
 from thetahat.likelihood.predictive import Predictive
 from thetahat.likelihood.rows import RowSum
@@ -42,7 +41,7 @@ class SeriesLikelihood(LogLikelihood):
         return RowSum(self.transformed, rows)
 
     @cached_property
-    def _is_recursive(self) -> bool:
+    def is_recursive(self) -> bool:
         return has_scans(expressions_of(self.observations))
 
     @property
@@ -67,7 +66,7 @@ class SeriesLikelihood(LogLikelihood):
     @cached_property
     def units(self) -> Units:
         series = np.unique(np.atleast_2d(self.rows.columns[SERIES])[0], return_inverse=True)[1]
-        return Units(self.rows, UnitKind.BLOCKS, (series, np.ones(series.max() + 1)), removable=not self._is_recursive)
+        return Units(self.rows, UnitKind.BLOCKS, (series, np.ones(series.max() + 1)), removable=not self.is_recursive)
 
     def _by_series(self, values: Array, dataset_index: Index | None) -> Array:
         """Weighted sums of `values` (problems, rows, ...) over each series."""
@@ -95,7 +94,7 @@ class SeriesLikelihood(LogLikelihood):
 
     def subsample(self, size: int, rng: np.random.Generator) -> Rows:
         """Stretches of consecutive rows, each of which begins its recursions anew."""
-        if not self._is_recursive:
+        if not self.is_recursive:
             return self.stepwise.subsample(size, rng)
         rows = self.rows
         size = max(size, 100 * self.transform.size)
@@ -112,7 +111,7 @@ class SeriesLikelihood(LogLikelihood):
         return Rows(some.size, {**some.columns, POSITION: restarted}, some.frequencies * settled)
 
     def pilot(self) -> Pilot | None:
-        return StaticPilot(self) if self._is_recursive else None
+        return StaticPilot(self) if self.is_recursive else None
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from thetahat.errors import FitError
 from thetahat.families.vector import Evaluate
 from thetahat.language.factor import Factor, expressions_of
 from thetahat.language.new_rows import covariates
-from thetahat.language.series import POSITION, SEEN, SERIES, LaggedColumn, Series
-from thetahat.language.steps import positions_in
-from thetahat.likelihood.simulation import ancestral_order, drawn_parts
+from thetahat.language.series import POSITION, SEEN, SERIES, LaggedColumn, Series, positions_in
+from thetahat.language.steps import described_column
+from thetahat.likelihood.simulation import ancestral_order
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import chunks
 
@@ -40,10 +40,9 @@ def opened_factors(factors: Sequence[Factor]) -> tuple[list[Factor], list[Recurs
 
 def solved(part: Expr, lagged: Sequence[str]) -> tuple[str, Expr] | None:
     """The column that a left side such as log(y) or y - lag(y) describes, and its value given that of the left side."""
-    own = [name for name in column_names([part]) if not name.startswith(("#", "@"))]
-    if not own:
+    if (name := described_column(part, lagged)) is None:
         return None
-    leaf = column(next((name for name in own if name in lagged), own[0]))
+    leaf = column(name)
     inside, value = dependents([part], [leaf]), _VALUE
     while part.op in INVERSES and sum(arg in inside for arg in part.args) == 1:
         place = int(part.args[0] not in inside)
@@ -80,7 +79,7 @@ class Stepper:
 
     @staticmethod
     def _targets_of(factor: Factor, lagged: Sequence[str]) -> list[tuple[str, Expr]]:
-        targets = [solved(part, lagged) for part in drawn_parts(factor)]
+        targets = [solved(part, lagged) for part in factor.drawn_parts]
         if None in targets:
             raise FitError(
                 f"{factor.label} cannot be simulated or forecast along a series, since its value does not settle the "
@@ -103,6 +102,9 @@ class Stepper:
     def _first_states(self, theta: Array, layout: Mapping[str, int], dataset_index: Index) -> Array:
         """The states on the first row of each series' tail: shape (states, problems, series)."""
         firsts = self.tail[self._rank == 0]
+        problems = np.column_stack([theta, dataset_index])
+        _, distinct, places = np.unique(problems, axis=0, return_index=True, return_inverse=True)
+        theta, dataset_index = theta[distinct], dataset_index[distinct]
         found = np.empty((len(self._recursions), len(theta), len(firsts)))
         if self._recursions:
             rows, exprs = self._rows, list(scan(self._recursions, self._starts).values())
@@ -114,7 +116,7 @@ class Stepper:
                 )
             for some in chunks(len(theta), rows.size * len(exprs)):
                 found[:, some] = program(exprs, layout).values(theta[some], rows, dataset_index[some])[..., firsts]
-        return found
+        return found[:, places.ravel()]
 
     @np.errstate(all="ignore")
     def run(
