@@ -90,6 +90,15 @@ class VoigtProfile(stats.rv_continuous):
         return math.nan, math.nan, math.nan, math.nan
 
 
+def _generalized_gamma(y, mu, sigma, q):
+    w = (log(y) - mu) / sigma
+    if not q:
+        return log(npdf(w) / (sigma * y))
+    with mp.extradps(150):
+        a = 1 / q**2
+        return log(abs(q) / (sigma * y)) + a * (log(a) + q * w) - a * exp(q * w) - loggamma(a)
+
+
 def _hazard(y, shape):
     return mp.expm1(shape * y) / shape if shape else y
 
@@ -167,6 +176,7 @@ LOGPDF = {
     "pearson3": _pearson3,
     "exponential": lambda y, b: log(b) - b * y,
     "gamma": lambda y, a, b: a * log(b) + (a - 1) * log(y) - b * y - loggamma(a),
+    "generalized_gamma": _generalized_gamma,
     "inverse_gamma": lambda y, a, b: a * log(b) - (a + 1) * log(y) - b / y - loggamma(a),
     "inverse_gaussian": lambda y, m, k: log(k / (2 * pi * y**3)) / 2 - k * (y - m) ** 2 / (2 * m * m * y),
     "lognormal": lambda y, m, s: log(npdf(log(y), m, s) / y),
@@ -260,6 +270,9 @@ TAILS = {
     "pearson3": lambda y, m, s, g: _gamma_tails(4 / g**2, 4 / g**2 + 2 * (y - m) / (s * g))[:: 1 if g > 0 else -1],
     "exponential": lambda y, b: _upper(-b * y),
     "gamma": lambda y, a, b: _gamma_tails(a, b * y),
+    "generalized_gamma": lambda y, m, s, q: _gamma_tails(q**-2, exp(q * (log(y) - m) / s) / q**2)[
+        :: 1 if q > 0 else -1
+    ],
     "inverse_gamma": lambda y, a, b: _gamma_tails(a, b / y)[::-1],
     "inverse_gaussian": _inverse_gaussian_tails,
     "lognormal": lambda y, m, s: (ncdf((log(y) - m) / s), ncdf((m - log(y)) / s)),
@@ -301,6 +314,10 @@ SCIPY = {
     "pearson3": (lambda m, s, g: stats.pearson3(g, m, s), [(1.0, 2.0, 0.9), (3.0, 0.5, -0.3)]),
     "exponential": (lambda b: stats.expon(scale=1 / b), [(2.5,)]),
     "gamma": (lambda a, b: stats.gamma(a, scale=1 / b), [(2.7, 3.0), (0.2, 0.1)]),
+    "generalized_gamma": (
+        lambda m, s, q: stats.gengamma(q**-2, q / s, scale=math.exp(m) * (q * q) ** (s / q)),
+        [(1.0, 0.6, 1.4), (-0.5, 0.4, -0.5)],
+    ),
     "inverse_gamma": (lambda a, b: stats.invgamma(a, scale=b), [(5.3, 3.0), (0.6, 0.1)]),
     "inverse_gaussian": (lambda m, k: stats.invgauss(m / k, scale=k), [(2.0, 3.0), (0.5, 40.0)]),
     "lognormal": (lambda m, s: stats.lognorm(s, scale=math.exp(m)), [(1.0, 0.6)]),

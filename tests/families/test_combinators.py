@@ -145,7 +145,8 @@ def case(request, kit):
 
 
 def test_every_combinator_has_a_case(kit):
-    assert {make(kit.call, kit.Y).name for make, *_ in CASES.values()} == COMBINATORS.keys()
+    lifetimes = {"hazard", "cured"}  # they may have a mass at infinity, so test_lifetimes.py has their cases
+    assert {make(kit.call, kit.Y).name for make, *_ in CASES.values()} | lifetimes == COMBINATORS.keys()
 
 
 def test_density_tails_and_moments(case, kit):

@@ -42,6 +42,7 @@ EXTREMES = [
     *(("gev", (1.0, 2.0, shape), [-2.0, 1.0, 9.0]) for shape in (0, -1e-9, 0.0249, 0.0251)),
     *(("gpd", (2.0, shape), [0.0, 9.0]) for shape in (0, 1e-9, -1e-4)),
     *(("gompertz", (shape, 0.3), [0.0, 5.0]) for shape in (0, 1e-9, -0.0199, -2.0)),
+    *(("generalized_gamma", (0.5, 0.7, q), [0.05, 30.0]) for q in (0, 1e-9, -0.05)),
     *(("pearson3", (1.0, 2.0, skew), [-4.0, 6.0]) for skew in (0, 1e-9, -0.05)),
 ]
 

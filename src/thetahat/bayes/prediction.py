@@ -18,19 +18,24 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import ZERO, Expr, column_names, constant
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.opaque import needs_all_rows
+from thetahat.engine.ops import times
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, listing
 from thetahat.families import FAMILIES
 from thetahat.families.base import Distribution
 from thetahat.families.member import Member
+from thetahat.language.competing import response_factor
 from thetahat.language.factor import Factor, expressions_of
 from thetahat.language.new_rows import covariates
 from thetahat.language.steps import needs_forecast
+from thetahat.language.summaries import SummaryFunction
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.predictive import checked_loglik
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.predict.curves import predict_expression
 from thetahat.predict.driver import COLUMNS, Predictor, row_chunks
 from thetahat.predict.simulation import drawn_table
+from thetahat.predict.targets import PredictedExpression
 from thetahat.tables.data import Data, codes_of
 
 if TYPE_CHECKING:
@@ -54,17 +59,18 @@ class PosteriorPredictor(Predictor):
         model = self.likelihood.model
         if needs_all_rows(expressions_of(model.observations)):
             return rows, np.arange(rows.size)
-        used = column_names(covariates([model.observations[which].marginal, *model.latent_laws.values()]))
+        used = column_names(covariates([response_factor(model.observations, which), *model.latent_laws.values()]))
         table = np.array([np.zeros(rows.size), *(rows.columns[name] for name in used)])
         _, first, places = np.unique(table, axis=1, return_index=True, return_inverse=True)
         return rows.take(first), places
 
+    def _has_new_groups(self, rows: Rows) -> bool:
+        counts = {codes_of(header): np.float64(len(levels)) for header, levels in self.fitted.levels.items()}
+        return any(np.any(rows.columns.get(name, -1) >= count) for name, count in counts.items())
+
     def _exact_on(self, rows: Rows) -> Exact | None:
         """The conjugate posterior, if there is one and all the rows' levels were fitted."""
-        for header, levels in self.fitted.levels.items():
-            if np.any(rows.columns.get(codes_of(header), -1) >= np.float64(len(levels))):
-                return None
-        return self._post.exact
+        return None if self._has_new_groups(rows) else self._post.exact
 
     def bands(self, which: int, rows: Rows, level: float) -> tuple[Array, Mapping[str, Mask]]:
         ends = (1 - level) / 2, (1 + level) / 2
@@ -72,7 +78,11 @@ class PosteriorPredictor(Predictor):
             return series_bands(self._post, which, rows, ends), {}
         rows, places = self._distinct(which, rows)
         exact = self._exact_on(rows)
-        values = _closed_bands(exact, self.likelihood.model.observations[which].marginal, rows, ends) if exact else None
+        values = (
+            _closed_bands(exact, response_factor(self.likelihood.model.observations, which), rows, ends)
+            if exact
+            else None
+        )
         if values is None:
             values = _drawn_bands(self._post, which, rows, ends)
         undrawn = np.isnan(values[COLUMNS.index("low"), places])
@@ -92,6 +102,35 @@ class PosteriorPredictor(Predictor):
             return np.array([marginal.moments()[0], *map(marginal.quantile, ends)])[:, places]
         return _drawn_moments(self._post, self.likelihood.transform.rewrite(probability), ZERO, rows, ends)[:3, places]
 
+    @np.errstate(all="ignore")
+    def expression_bands(self, target: PredictedExpression, rows: Rows, level: float) -> Array:
+        parts = []
+        for some in row_chunks(self.likelihood, rows, len(self._post.theta)):
+            values = self._expression_draws(target, some)
+            ends = _quantiles(values, ((1 - level) / 2, (1 + level) / 2))
+            parts.append(np.vstack([values.mean(axis=0), values.std(axis=0), ends]))
+        return np.hstack(parts)
+
+    def _expression_draws(self, target: PredictedExpression, rows: Rows) -> Array:
+        """Shape (draws, rows). For a new group, each draw gives the value for all groups together."""
+
+        def mean(expr: Expr) -> Array:
+            rewritten = self.likelihood.transform.rewrite(expr)
+            means, _ = over_new_groups(self.likelihood, rewritten, ZERO, rows, self._post.theta, self._post.seed)
+            return np.asarray(means)
+
+        if not (target.has_latents and target.summaries and self._has_new_groups(rows)):
+            return mean(target.expr)
+        summary = target.summaries.get(target.outer)
+        if summary is None or summary.function in (SummaryFunction.QUANTILE, SummaryFunction.SD):
+            raise FitError(
+                f"A posterior cannot predict {target.text} for a new group, only one survival, cdf, incidence, hazard "
+                "or mean. Name a fitted group in each row, or predict from th.fit."
+            )
+        if summary.function is SummaryFunction.HAZARD:
+            return mean(times(summary.expr, summary.at_risk)) / mean(summary.at_risk)
+        return mean(summary.expr)
+
     def log_density(self, rows: Rows) -> Array:
         post = self._post
         exact = self._exact_on(rows)
@@ -104,9 +143,13 @@ class PosteriorPredictor(Predictor):
         return np.asarray(np.concatenate(sums) - math.log(len(post.theta)))
 
 
-def predict(post: Posterior, new: object, level: float, response: str | None) -> Any:
+def predict(
+    post: Posterior, new: object, level: float, response: str | None, of: object = None, at: object = None
+) -> Any:
     """The frame that `Posterior.predict` returns."""
-    return PosteriorPredictor(post).predict(new, level, response)
+    if of is None and at is None:
+        return PosteriorPredictor(post).predict(new, level, response)
+    return predict_expression(PosteriorPredictor(post), new, level, response, of, at)
 
 
 def predict_rows(post: Posterior, which: int, rows: Rows, level: float) -> dict[str, Array]:
@@ -162,7 +205,7 @@ def _closed_bands(exact: Exact, factor: Factor, rows: Rows, ends: tuple[float, f
 
 
 def _drawn_bands(post: Posterior, which: int, rows: Rows, ends: tuple[float, float]) -> Array:
-    law = post.likelihood.observations[which].distribution.marginal
+    law = response_factor(post.likelihood.observations, which).distribution
     with np.errstate(all="ignore"):
         *for_mean, noise, parameter_variance = _drawn_moments(post, law.mean(), law.variance(), rows, ends)
         return np.array([*for_mean, *_drawn_ends(post, law, rows, ends), noise, parameter_variance])

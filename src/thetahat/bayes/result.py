@@ -198,16 +198,26 @@ class Posterior(Result):
         """The posterior probability of a comparison, such as 'p["B"] > p["A"]' or "0 < b < 1"."""
         return probability(self, statement)
 
-    def predict(self, new: object = None, level: float = 0.95, *, response: str | None = None) -> Any:
+    def predict(
+        self,
+        new: object = None,
+        level: float = 0.95,
+        *,
+        response: str | None = None,
+        of: str | None = None,
+        at: object = None,
+    ) -> Any:
         """A frame with a row for each of `new`, by default the fitted rows. `response` chooses among several.
 
         Its columns are mean, mean_low and mean_high (a band for the mean), low and high (a band for a new
         observation), noise_variance and parameter_variance. For a new group the mean is that over all groups, and
         the spread of its latents counts as noise.
+
+        `of` and `at` are as for `Fit.predict`. The estimate is then the posterior mean, and se the posterior sd.
         """
         from thetahat.bayes.prediction import predict
 
-        frame = predict(self, new, level, response)
+        frame = predict(self, new, level, response, of, at)
         warn_of(self.findings)
         return frame
 

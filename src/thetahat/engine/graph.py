@@ -31,6 +31,8 @@ class Primitive:
     rowwise: bool = True
     #: True if a value takes a search, an integral or a user's function, and so costs as much as hundreds of others.
     costly: bool = False
+    #: For a piecewise function of one argument: where its pieces meet.
+    knots: tuple[float, ...] = ()
     #: For one that is made on demand: a function and the arguments that make it again, in any process.
     origin: tuple[Callable[..., Primitive], tuple[Any, ...]] | None = None
 

@@ -16,13 +16,26 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, Operand, Primitive, declare, parameter, substitute, walk
+from thetahat.engine.graph import (
+    CONSTANT,
+    ONE,
+    ZERO,
+    Expr,
+    Operand,
+    Primitive,
+    constant,
+    declare,
+    parameter,
+    substitute,
+    walk,
+)
 from thetahat.engine.ops import exp, times, where
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.quadrature.integrators import Integrator, LogIntegrand, WeightedNodes, adaptive, counting, sample
 from thetahat.numerics.roots import real_zero, whole_zero
 
-_BOUND = parameter("@")
+#: The leaf that stands for the bound variable in a body.
+BOUND = parameter("@")
 _CHUNK = 256  # problems integrated at a time
 _MOST_MARKS = 24
 _MOST_KEPT = 1 << 22  # nodes kept for the derivatives that follow a value
@@ -76,18 +89,16 @@ def _steps(roots: tuple[Expr, ...], given: frozenset[Expr]) -> list[tuple[Expr, 
     return [(node, {arg for arg in node.args if last_use[arg] is node}) for node in order]
 
 
-def _close(
-    roots: Sequence[Expr], bound: Expr, first: int, inputs: Sequence[Expr] = ()
-) -> tuple[list[Expr], list[Expr]]:
+def close(roots: Sequence[Expr], bound: Expr, first: int, inputs: Sequence[Expr] = ()) -> tuple[list[Expr], list[Expr]]:
     """The roots over blanks numbered from `first`, and the arguments that fill those."""
     stops = [bound, *(node for node in inputs if node.op is not CONSTANT)]
     parts = [node for node in walk(roots, stop=stops) if node in stops[1:]] + free_parts(roots, stops)
-    return substitute(roots, {part: blank(first + i) for i, part in enumerate(parts)} | {bound: _BOUND}), parts
+    return substitute(roots, {part: blank(first + i) for i, part in enumerate(parts)} | {bound: BOUND}), parts
 
 
-def fill(bodies: Sequence[Expr], args: Sequence[Expr], at: Expr = _BOUND) -> list[Expr]:
+def fill(bodies: Sequence[Expr], args: Sequence[Expr], at: Expr = BOUND) -> list[Expr]:
     """The bodies with arguments in their blanks, and `at` for the bound variable."""
-    return substitute(bodies, {blank(i): arg for i, arg in enumerate(args)} | {_BOUND: at})
+    return substitute(bodies, {blank(i): arg for i, arg in enumerate(args)} | {BOUND: at})
 
 
 def _flat(args: Sequence[Any]) -> tuple[tuple[int, ...], Array]:
@@ -95,22 +106,34 @@ def _flat(args: Sequence[Any]) -> tuple[tuple[int, ...], Array]:
     return arrays[0].shape, np.array(arrays, dtype=float).reshape(len(args), -1)
 
 
+def distinct_columns(table: Array) -> tuple[Array, Index]:
+    """A table's distinct columns, and the place among them of each of its own."""
+    order = np.lexsort(table[::-1])  # by the first row first, so that further rows leave the order as it is
+    ordered = np.ascontiguousarray(table[:, order])
+    bits = ordered.view(np.int64)  # so that NaN equals itself
+    is_new = np.ones(len(order), dtype=bool)
+    is_new[1:] = (bits[:, 1:] != bits[:, :-1]).any(axis=0)
+    places = np.empty(len(order), dtype=np.intp)
+    places[order] = np.cumsum(is_new) - 1
+    return ordered[:, is_new], places
+
+
 def _run(bodies: Sequence[Expr], table: Array, owner: Index, points: Array) -> list[Array]:
     """The bodies at the points. `table` has a row for each blank, and `owner` gives each point's column in it."""
     rows = table[:, owner, None] if points.ndim == 2 else table[:, owner]
-    values = compute(bodies, {blank(i): row for i, row in enumerate(rows)} | {_BOUND: points})
+    values = compute(bodies, {blank(i): row for i, row in enumerate(rows)} | {BOUND: points})
     return [np.broadcast_to(value, points.shape) for value in values]
 
 
 def root(f: Expr, x: Expr, low: Operand, high: Operand, start: Operand, slope: Expr | None = None) -> Expr:
     """The x between low and high where f, dimensionless and increasing, is 0. `slope` is a cheap form of df/dx."""
-    bodies, args = _close([f, gradient(f, [x])[0] if slope is None else slope], x, 3)
+    bodies, args = close([f, gradient(f, [x])[0] if slope is None else slope], x, 3)
     return _root(tuple(bodies))(low, high, start, *args)
 
 
 def whole_root(f: Expr, x: Expr, low: Operand, high: Operand, start: Operand) -> Expr:
     """The smallest whole x from low to high where an increasing f is at least 0."""
-    bodies, args = _close([f], x, 3)
+    bodies, args = close([f], x, 3)
     return _root(tuple(bodies))(low, high, start, *args)
 
 
@@ -126,7 +149,7 @@ def _root(bodies: tuple[Expr, ...]) -> Primitive:
 
     def partials(out: Expr, *args: Expr) -> list[Expr]:
         # Not the cheap slope: it equals df/dx only while its own arguments agree with f's.
-        slope, *others = fill(gradient(bodies[0], [_BOUND, *map(blank, range(len(args)))]), args, out)
+        slope, *others = fill(gradient(bodies[0], [BOUND, *map(blank, range(len(args)))]), args, out)
         return [-times(other, 1 / slope) for other in others]
 
     return Primitive("root", function, None if whole else partials, costly=True, origin=(_root, (bodies,)))
@@ -155,21 +178,32 @@ _LANDMARKS = (*_SWITCHES, ops.add, ops.subtract, ops.minimum, ops.maximum)
 
 def _zeros(roots: Sequence[Expr], x: Expr, kinds: Sequence[Primitive]) -> list[Expr]:
     """The values of x, where algebra finds them, at which nodes of these kinds vanish or their two sides meet."""
-    bound, found = dependents(roots, [x]), []
+    bound = dependents(roots, [x])
+    found = []
     for node in bound:
-        if node.op not in kinds:
-            continue
-        side = node if node.op is ops.add else node.args[0] if node.op is ops.sign else node.args[0] - node.args[1]
-        value = ZERO
-        while side is not x and side.op in _SOLUTIONS:
-            varying = [i for i, arg in enumerate(side.args) if arg in bound]
-            if len(varying) != 1:
-                break
-            value = _SOLUTIONS[side.op][varying[0]](value, side.args[0], side.args[-1])
-            side = side.args[varying[0]]
-        if side is x and (value.op is not CONSTANT or math.isfinite(value.number)):
-            found.append(value)
+        if node.op in kinds:
+            side = node if node.op is ops.add else node.args[0] if node.op is ops.sign else node.args[0] - node.args[1]
+            found += _solutions(side, ZERO, x, bound)
     return list(dict.fromkeys(found))
+
+
+def _solutions(side: Expr, value: Expr, x: Expr, bound: Collection[Expr]) -> list[Expr]:
+    """The x at which `side` has this value, if undoing its operations one by one finds it."""
+    while side is not x and side.op in _SOLUTIONS:
+        varying = [i for i, arg in enumerate(side.args) if arg in bound]
+        if len(varying) != 1:
+            break
+        value = _SOLUTIONS[side.op][varying[0]](value, side.args[0], side.args[-1])
+        side = side.args[varying[0]]
+    return [value] if side is x and (value.op is not CONSTANT or math.isfinite(value.number)) else []
+
+
+def landmarks(g: Expr, x: Expr) -> list[Expr]:
+    """The values of x other than 0 at which g may have a narrow peak, a jump or a kink."""
+    bound = dependents([g], [x])
+    knots = dict.fromkeys((node.args[0], constant(knot)) for node in bound for knot in node.op.knots)
+    found = _zeros([g], x, _LANDMARKS) + [place for side, knot in knots for place in _solutions(side, knot, x, bound)]
+    return [mark for mark in dict.fromkeys(found) if mark is not ZERO]
 
 
 @dataclass(frozen=True)
@@ -225,8 +259,8 @@ class Integral:
         inputs: Sequence[Expr] = (),
     ) -> None:
         if marks is None:
-            marks = [mark for mark in _zeros([g], x, _LANDMARKS) if mark is not ZERO][:_MOST_MARKS]
-        (body,), parts = _close([g], x, 2 + len(marks), inputs)
+            marks = landmarks(g, x)[:_MOST_MARKS]
+        (body,), parts = close([g], x, 2 + len(marks), inputs)
         self._x, self._args = x, [low, high, *map(frozen, marks), *parts]
         self._measure = _Measure(body, rule, len(marks), len(self._args))
 
@@ -236,7 +270,7 @@ class Integral:
 
     def average(self, h: Expr) -> Expr:
         """The weighted average of h, which should be smooth and grow slowly: the nodes are placed for g alone."""
-        (body,), parts = _close([h], self._x, len(self._args))
+        (body,), parts = close([h], self._x, len(self._args))
         return _average_of(self._measure, body, [*self._args, *parts])
 
     def draw(self, evaluate: Callable[[Expr], Array], rng: np.random.Generator) -> Array:
@@ -253,23 +287,26 @@ class Integral:
 
 
 def _average_of(measure: _Measure, h: Expr, args: Sequence[Expr]) -> Expr:
-    return _average(measure, h)(*args) if dependents([h], [_BOUND]) else fill([h], args)[0]
+    return _average(measure, h)(*args) if dependents([h], [BOUND]) else fill([h], args)[0]
 
 
 def _edge_terms(measure: _Measure, h: Expr, args: Sequence[Expr]) -> list[Expr]:
+    if measure.rule is not adaptive:
+        return [ZERO] * len(args)
+    return edge_terms(measure.body, h, args, _log_total(measure)(*args[: measure.size]))
+
+
+def edge_terms(body: Expr, h: Expr, args: Sequence[Expr], log_total: Expr) -> list[Expr]:
     """What moving limits and jumps add to the derivative of ∫ h·weight by each argument (Leibniz's rule)."""
     terms = [ZERO] * len(args)
-    if measure.rule is not adaptive:
-        return terms
-    log_total = _log_total(measure)(*args[: measure.size])
 
     def flow(at: Expr) -> Expr:
-        g, value = fill([measure.body, h], args, at)
+        g, value = fill([body, h], args, at)
         return times(exp(g - log_total), value)
 
     low, high = args[:2]
     terms[0], terms[1] = where(low > -math.inf, -flow(low), 0), where(high < math.inf, flow(high), 0)
-    for place in _zeros([measure.body, h], _BOUND, _SWITCHES):
+    for place in _zeros([body, h], BOUND, _SWITCHES):
         at, *speeds = fill([place, *gradient(place, [blank(i) for i in range(len(args))])], args)
         step = frozen(1e-14 * abs(at) + 1e-100)
         jump = where((low < at) * (at < high), flow(at - step) - flow(at + step), 0)
@@ -281,8 +318,9 @@ def _edge_terms(measure: _Measure, h: Expr, args: Sequence[Expr]) -> list[Expr]:
 def _log_total(measure: _Measure) -> Primitive:
     def function(*args: Any) -> Array:
         shape, table = _flat(args)
+        table, places = distinct_columns(table)
         with np.errstate(all="ignore"):
-            return np.concatenate([nodes.log_total for _, nodes in measure.chunks(table)]).reshape(shape)
+            return np.concatenate([nodes.log_total for _, nodes in measure.chunks(table)])[places].reshape(shape)
 
     def partials(out: Expr, *args: Expr) -> list[Expr]:
         scores = gradient(measure.body, [blank(i) for i in range(len(args))])
@@ -296,12 +334,13 @@ def _log_total(measure: _Measure) -> Primitive:
 def _average(measure: _Measure, h: Expr) -> Primitive:
     def function(*args: Any) -> Array:
         shape, table = _flat(args)
+        table, places = distinct_columns(table)
         found = []
         with np.errstate(all="ignore"):
             for part, (log_total, owner, points, shares) in measure.chunks(table):
                 terms = np.where(shares > 1e-200, shares * _run([h], part, owner, points)[0], 0).sum(axis=1)
                 found.append(np.where(np.isfinite(log_total), np.bincount(owner, terms, len(log_total)), np.nan))
-        return np.concatenate(found).reshape(shape)
+        return np.concatenate(found)[places].reshape(shape)
 
     def partials(out: Expr, *args: Expr) -> list[Expr]:
         # d E[h] = E[dh] + Cov(h, dg). Both means ride along as further arguments, so the covariance does not cancel.
@@ -310,7 +349,7 @@ def _average(measure: _Measure, h: Expr) -> Primitive:
         edges = _edge_terms(measure, centred, [*args, out])
         found = []
         for slope, score, edge in zip(gradient(h, blanks), gradient(measure.body, blanks), edges, strict=False):
-            if dependents([score], [_BOUND]):
+            if dependents([score], [BOUND]):
                 mean = _average(measure, score)(*args[: measure.size])
                 found.append(_average(measure, slope + centred * (score - score_mean))(*args, out, mean) + edge)
             else:

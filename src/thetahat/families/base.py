@@ -26,6 +26,7 @@ from thetahat.families.traits import (
     Trials,
     UnconstrainedForm,
     VectorColumn,
+    WrittenHazard,
 )
 from thetahat.numerics.arrays import Array
 
@@ -180,6 +181,14 @@ class Distribution(ABC):
         `logsf` includes it at any finite y, and `logcdf` only at y = inf, so an interval with no upper end holds it.
         """
         return constant(-math.inf)
+
+    def log_hazard(self, y: Expr) -> Expr:
+        """The log of the density over P(Y > y), or for counts of the mass over P(Y >= y)."""
+        return self.logpdf(y) - self.logsf(y - 1 if self.discrete else y)
+
+    def written_hazards(self, y: Expr) -> list[WrittenHazard]:
+        """The hazards, at any depth, that are given as expressions: each where the response is y."""
+        return []
 
     def location_scale(self) -> LocationScale | None:
         """The location and the scale of Y or of its logarithm."""

@@ -123,7 +123,9 @@ class Derived(Distribution):
         y = variable()
         span = self.span()
         inputs = [argument.expr for argument in self.arguments()]
-        return integrated_moments(self.logpdf_inside(y), y, greater(low, span[0]), lesser(high, span[1]), inputs)
+        endless = (self.log_mass_at_infinity() > MINUS_INF) * equal(high, INF)
+        moments = integrated_moments(self.logpdf_inside(y), y, greater(low, span[0]), lesser(high, span[1]), inputs)
+        return where(endless, INF, moments[0]), where(endless, INF, moments[1])
 
     def draw(self, evaluate: Callable[[Expr], Array], rng: np.random.Generator) -> Array:
         value = self.quantile(_UNIFORM)
@@ -145,6 +147,10 @@ class Derived(Distribution):
 
     def mixture_components(self) -> Sequence[tuple[Expr, Derived]]:
         return []
+
+    def given_above(self, low: Expr) -> Derived | None:
+        """The distribution given Y >= low, if it has a form that does not divide by that probability."""
+        return None
 
     def simplified(self) -> Derived:
         """The same distribution as a member of a family, if it is one."""

@@ -162,9 +162,7 @@ class Member(Derived):
             mean = times(self.mean(), exp(once.log_between(low - 1, high - 1) - mass))
             pairs = times(times(self.mean(), once.mean()), exp(twice.log_between(low - 2, high - 2) - mass))
             return mean, pairs + mean - mean * mean
-        endless = (self.log_mass_at_infinity() > MINUS_INF) * equal(high, INF)
-        mean, variance = super().moments_between(low, high)
-        return where(endless, INF, mean), where(endless, INF, variance)
+        return super().moments_between(low, high)
 
     def draw(self, evaluate: Callable[[Expr], Array], rng: np.random.Generator) -> Array:
         values = [evaluate(arg) for arg in self.args]

@@ -14,6 +14,7 @@ from thetahat.families.family import Family
 from thetahat.families.positive.burr import Burr
 from thetahat.families.positive.exponential import Exponential
 from thetahat.families.positive.gamma import Gamma
+from thetahat.families.positive.generalized_gamma import GeneralizedGamma
 from thetahat.families.positive.gompertz import Gompertz
 from thetahat.families.positive.gpd import Gpd
 from thetahat.families.positive.half_cauchy import HalfCauchy
@@ -53,6 +54,7 @@ _ALL: tuple[type[Family], ...] = (
     CrystalBall,
     Exponential,
     Gamma,
+    GeneralizedGamma,
     InverseGamma,
     InverseGaussian,
     Lognormal,

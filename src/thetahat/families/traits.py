@@ -97,6 +97,14 @@ class RegularRegion(NamedTuple):
     bounded_above: float
 
 
+class WrittenHazard(NamedTuple):
+    """A hazard that the text gives as an expression, at some time."""
+
+    value: Expr
+    #: Whether it may be negative at one time and not at another, so that the times limit the parameters.
+    may_turn_negative: bool
+
+
 class Trials(NamedTuple):
     """The response counts the successes in n trials. p is None unless they are independent, each with that chance."""
 

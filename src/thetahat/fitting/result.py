@@ -393,15 +393,27 @@ class Fit(Result):
         found = goodness(self.optimum, self._resampling(reps, None, None, seed, None))
         return self._delivered(found)
 
-    def predict(self, new: object = None, level: float = 0.95, *, response: str | None = None) -> Any:
+    def predict(
+        self,
+        new: object = None,
+        level: float = 0.95,
+        *,
+        response: str | None = None,
+        of: str | None = None,
+        at: object = None,
+    ) -> Any:
         """A frame with a row for each of `new`, by default the fitted rows. `response` chooses among several.
 
         Its columns are mean, mean_low and mean_high (a band for the mean), low and high (a band for a new
         observation), noise_variance and parameter_variance.
+
+        `of` asks for something else: any expression, in which `at` stands for each of the given values, or a name
+        such as "survival", "hazard", "incidence" or "quantile" for that function of the response at them. The frame
+        then has a row for each row and value, with the covariates, at, estimate, se, low and high.
         """
         from thetahat.predict.from_fit import predict
 
-        return predict(self.optimum, self.dataset, new, level, response, self.seed)
+        return predict(self.optimum, self.dataset, new, level, response, self.seed, of, at)
 
     def log_predictive(self, new: object = None) -> Array:
         """The log density, or log probability, of each row of `new` at the estimate."""

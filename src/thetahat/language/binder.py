@@ -17,6 +17,7 @@ from thetahat.language.multi_normal import MATRIX, describes_latents, is_multi_n
 from thetahat.language.ordinal import check_cuts_name, cuts_index, cuts_name, is_ordinal
 from thetahat.language.series import Series
 from thetahat.language.statements import CONSTANTS, Statements, index_parts, references
+from thetahat.language.summaries import SUMMARIES
 from thetahat.language.syntax import Node
 from thetahat.language.vocabulary import (
     group_of,
@@ -29,8 +30,6 @@ from thetahat.language.vocabulary import (
 )
 from thetahat.tables.stack import is_presence, presence_of
 
-#: The functions whose first argument names a response.
-_SUMMARIES = ("quantile", "cdf", "survival", "mean", "sd")
 #: A parameter is compared with the unused headers if it has this many letters, and noted if it is this similar to one.
 _MISSPELT_LETTERS = 3
 _MISSPELT_SIMILARITY = 0.75
@@ -411,7 +410,7 @@ class _Binder(Statements):
 
     def _summarised_labels(self) -> list[Node]:
         """Responses of labels inside mean(...) and its kin. They are refused later, and are not read as numbers."""
-        responses = [response for call in self._calls(*_SUMMARIES) for response in call.children[:1]]
+        responses = [response for call in self._calls(*SUMMARIES) for response in call.children[:1]]
         return [name for name in responses if self.columns.get(name.text) in self.vector_responses.values()]
 
     def _categories(self) -> dict[str, tuple[str, ...]]:

@@ -34,6 +34,7 @@ from thetahat.errors import ModelError, listing
 from thetahat.families.base import PROBABILITY, REAL, Argument, Distribution, Domain
 from thetahat.families.by_element import by_element
 from thetahat.language.affine import preimage
+from thetahat.language.competing import check_cause, compete
 from thetahat.language.counts import tally
 from thetahat.language.covariance import standard_score
 from thetahat.language.factor import Constraint, Factor, Recording, arguments_of
@@ -130,8 +131,12 @@ class ModelBuilder:
 
     def add_observation(self, factor: Factor) -> None:
         """Add a factor about data."""
-        if factor.by_row and any(other.label == factor.label and other.response.by_row for other in self._observations):
-            raise ModelError(f"{factor.label} is observed twice, which would count its data twice.")
+        for other in self._observations:
+            if compete(factor, other):
+                check_cause(factor)
+                check_cause(other)
+            elif factor.by_row and other.label == factor.label and other.response.by_row:
+                raise ModelError(f"{factor.label} is observed twice, which would count its data twice.")
         self._observations.append(factor)
 
     def add_prior(self, factor: Factor, latent: bool) -> None:

@@ -11,17 +11,28 @@ from functools import reduce
 
 from thetahat.engine import ops
 from thetahat.engine.averages import average
-from thetahat.engine.graph import CONSTANT, Expr, column, column_names, constant, gather, parameter, substitute
+from thetahat.engine.graph import (
+    CONSTANT,
+    ONE,
+    Expr,
+    column,
+    column_names,
+    constant,
+    gather,
+    parameter,
+    substitute,
+    walk,
+)
 from thetahat.engine.rows import Rows
 from thetahat.engine.special.stable import ndtri_exp
 from thetahat.errors import ModelError, listing, suggestion
-from thetahat.families.base import Distribution
 from thetahat.families.traits import Event
 from thetahat.language import equations
 from thetahat.language.binding import AVERAGE, ROW, Binding
+from thetahat.language.competing import compete
 from thetahat.language.dates import at_date, converted
 from thetahat.language.densities import PDF
-from thetahat.language.factor import Factor, Recording
+from thetahat.language.factor import Factor, Recording, expressions_of
 from thetahat.language.functions import Functions, apply
 from thetahat.language.lags import Recursions, lag
 from thetahat.language.linear.coding import find_level, level_text
@@ -30,6 +41,7 @@ from thetahat.language.linear.predictor import LinearPredictor
 from thetahat.language.own_families import own_families
 from thetahat.language.statements import CONSTANTS, LAG, index_parts
 from thetahat.language.states import StateReader, is_state
+from thetahat.language.summaries import RESPONSE, SUMMARIES, ResponseSummary, SummaryFunction
 from thetahat.language.syntax import Node, parse
 from thetahat.language.vocabulary import is_family
 from thetahat.tables.data import Levels, codes_of
@@ -69,30 +81,8 @@ _FUNCTIONS: dict[str, tuple[int | None, Callable[..., Expr]]] = {
     "max": (None, lambda *xs: reduce(ops.maximum, xs)),
     "where": (3, ops.where),
 }
-
-
-def _cdf(distribution: Distribution, value: Expr) -> Expr:
-    """P(Y <= value). At inf it is the limit, which leaves out the share that never fails."""
-    limit = -ops.expm1(distribution.log_mass_at_infinity())
-    return ops.where(ops.equal(value, math.inf), limit, ops.exp(distribution.logcdf(value)))
-
-
-def _survival(distribution: Distribution, value: Expr) -> Expr:
-    """P(Y > value). At inf it is the limit: the share that never fails."""
-    at_infinity = ops.equal(value, math.inf)
-    return ops.exp(ops.where(at_infinity, distribution.log_mass_at_infinity(), distribution.logsf(value)))
-
-
-#: Functions of a response: the names of their further arguments, and their meaning.
-_SUMMARIES: dict[str, tuple[tuple[str, ...], Callable[..., Expr]]] = {
-    "quantile": (("probability",), lambda distribution, p: distribution.quantile(p)),
-    "cdf": (("value",), _cdf),
-    "survival": (("value",), _survival),
-    "mean": ((), lambda distribution: distribution.mean()),
-    "sd": ((), lambda distribution: ops.sqrt(distribution.variance())),
-}
 _NOT_A_CALL = "A product needs a *, and a column with brackets in its name goes in `backquotes`."
-BUILT_IN = (*_FUNCTIONS, *_SUMMARIES, PDF)
+BUILT_IN = (*_FUNCTIONS, *SUMMARIES, PDF)
 #: Functions that other tools have, and how to write them here.
 _INSTEAD = {
     "ln": "log(x)",
@@ -136,6 +126,8 @@ class ExpressionReader(ABC):
     rows: Rows | None = field(default=None, kw_only=True)
     #: The states that the statements read so far have declared.
     recursions: Recursions = field(default_factory=Recursions, kw_only=True)
+    #: Gives the graph that stands for a function of a response.
+    summarise: Callable[[ResponseSummary], Expr] = field(default=operator.attrgetter("expr"), kw_only=True)
 
     @abstractmethod
     def factors(self, statement: Node) -> list[Factor]:
@@ -363,7 +355,7 @@ class ExpressionReader(ABC):
             raise self.error(self._no_function(node), node)
         if name in self.functions:
             return self._user_function(node, ordered, named)
-        if name in _SUMMARIES:
+        if name in SUMMARIES:
             return self._summary(node, ordered, named)
         if name == LAG:
             return lag(self, node)
@@ -415,33 +407,72 @@ class ExpressionReader(ABC):
         return average(body, rows)
 
     def _summary(self, node: Node, ordered: list[Node], named: dict[str, Node]) -> Expr:
-        further, summary = _SUMMARIES[node.text]
-        if len(ordered) != 1 + len(further):
-            raise self.error(f"Write {node.text}({', '.join(['y', *further])}), and name only the covariates.", node)
-        factor = self._factor_of(ordered[0], node.text)
+        function = SummaryFunction(node.text)
+        count = 1 if function.is_moment else 2
+        usage = f"Write {function.signature}, and name only the covariates."
+        if len(ordered) < count:
+            raise self.error(usage, node)
         given = {leaf: value for setting in named.values() for leaf, value in self._covariate(*setting.children)}
+        factors, value = self._described(ordered[0], function, given)
+        events = ordered[count:]
+        if len(events) > 1 or (events and not factors[0].is_censored):
+            raise self.error(usage, node)
+        cause = self._cause(factors, events, given, node)
         for header in self.binding.joins if given else ():
-            if codes_of(header) in column_names(factor.expressions):
+            if codes_of(header) in column_names(expressions_of(factors)):
                 given[column(codes_of(header))] = self._joined_codes(header, given, node)
-        args = [self.expr(arg) for arg in ordered[1:]]
-        if node.text == "quantile" and args[0].op is CONSTANT and not 0 <= args[0].number <= 1:
-            raise self.error(f"A quantile's probability lies between 0 and 1, not at {args[0].number:g}.", ordered[1])
-        return summary(factor.distribution.marginal.map(lambda expr: substitute([expr], given)[0]), *args)
+        argument = substitute([value], given)[0] if function.is_moment else self.expr(ordered[1])
+        if function is SummaryFunction.QUANTILE and argument.op is CONSTANT and not 0 <= argument.number <= 1:
+            raise self.error(f"A quantile's probability lies between 0 and 1, not at {argument.number:g}.", ordered[1])
+        causes = tuple(
+            factor.distribution.marginal.map(lambda expr: substitute([expr], given)[0]) for factor in factors
+        )
+        return self.summarise(ResponseSummary(function, argument, causes, cause))
 
-    def _factor_of(self, response: Node, function: str) -> Factor:
-        """The factor that describes a response."""
-        wanted = self.header(response) or str(response)
+    def _cause(self, factors: list[Factor], events: list[Node], given: Mapping[Expr, Expr], node: Node) -> int | None:
+        """The competing cause that a call names: by its event as written, or by a value for the event's column."""
+        seen = [factor.seen for factor in factors]
+        if events:
+            found = [at for at, event in enumerate(seen) if event is self.expr(events[0])]
+        elif len(factors) > 1 and (settled := substitute(seen, given)) != seen:
+            found = [at for at, event in enumerate(settled) if event is ONE]
+        else:
+            return None
+        if len(found) != 1:
+            known = listing(factor.event_label for factor in factors)
+            raise self.error(f"This names no event of {factors[0].label}. The model has {known}.", node)
+        return found[0]
+
+    def _described(
+        self, node: Node, function: SummaryFunction, given: Mapping[Expr, Expr]
+    ) -> tuple[list[Factor], Expr]:
+        """The factors of the response that a call is about, and the call's first argument in terms of `RESPONSE`."""
         observations = [s for s in self.binding.factor_statements if not self.binding.is_prior(s)]
-        for statement in observations:
-            for name, position in _response_names(statement.children[0]):
-                if wanted == (self.header(name) or str(name)):
-                    factor = self.factors(statement)[position]
-                    if factor.distribution.event is Event.LABEL:
-                        raise self.error(f"{wanted} holds labels, which have no {function}.", response)
-                    return factor
-        responses = listing([str(statement.children[0]) for statement in observations])
-        hint = " For a column's own mean, write average(...)." if self.header(response) else ""
-        raise self.error(f"{function}() describes a response ({responses}), not {response}.{hint}", response)
+        names = [(s, name, position) for s in observations for name, position in _response_names(s.children[0])]
+        wanted = self.header(node) or str(node)
+        found = {s: position for s, name, position in names if wanted == (self.header(name) or str(name))}
+        value = RESPONSE
+        if not found and function.is_moment and not self.header(node):
+            value = self.expr(node)
+            inside = set(walk([value])) - given.keys()
+            is_recording = [name.calls(*RECORDINGS) or name.kind == "number" for _, name, _ in names]
+            held = [
+                each
+                for each, skip in zip(names, is_recording, strict=True)
+                if not skip and self.expr(each[1]) in inside
+            ]
+            found = {statement: position for statement, _, position in held}
+            value = substitute([value], {self.expr(name): RESPONSE for _, name, _ in held})[0]
+            if len({self.factors(statement)[position].response for statement, _, position in held}) > 1:
+                raise self.error(f"{function}() takes an expression of one response. Give the others values.", node)
+        factors = [self.factors(statement)[position] for statement, position in found.items()]
+        if not factors:
+            responses = listing([str(statement.children[0]) for statement in observations])
+            hint = " For a column's own mean, write average(...)." if self.header(node) else ""
+            raise self.error(f"{function}() describes a response ({responses}), not {node}.{hint}", node)
+        if factors[0].distribution.event is Event.LABEL:
+            raise self.error(f"{wanted} holds labels, which have no {function}.", node)
+        return [factors[0], *(other for other in factors if compete(factors[0], other))], value
 
     def _covariate(self, name: Node, value: Node) -> list[tuple[Expr, Expr]]:
         header = self.header(name)

@@ -10,12 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, constant
+from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, constant, walk
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.ops import equal, floor, where
 from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.engine.special.tails import takes_integral
 from thetahat.families.base import Distribution
 from thetahat.numerics.arrays import Mask
+
+#: Stands for the limits on rows whose value was seen. It lies inside most supports.
+_ANY_VALUE = 0.5
 
 
 class Recording(StrEnum):
@@ -56,6 +60,8 @@ class Factor:
     distribution: Distribution
     #: 1 on the rows that it describes. Of several stacked tables, they are those of the tables that have its response.
     present: Expr = ONE
+    #: The text of a censored factor's event, which tells it from the others on the same time.
+    event_label: str = ""
 
     @property
     def is_partial(self) -> bool:
@@ -158,6 +164,19 @@ class Factor:
         # A bin of counts includes both its ends, and a rounded count only the lower one.
         return _count_below(low), high if self.is_between else _count_below(high)
 
+    def has_event(self, text: str) -> bool:
+        """Whether a text is the factor's event, but for its spaces and the kind of its quotes."""
+        spellings = {"".join(each.split()).replace("'", '"') for each in (text, self.event_label)}
+        return self.is_censored and len(spellings) == 1
+
+    @property
+    def latest(self) -> Expr:
+        """The largest finite value that the row is known to reach, or not to pass."""
+        if not self.is_binned:
+            return self.response
+        low, high = self.ends
+        return where(high < math.inf, high, low)
+
     @property
     def expressions(self) -> list[Expr]:
         """Everything that the factor holds."""
@@ -182,8 +201,15 @@ class Factor:
         if self.is_optional:
             return where(self.seen, exact, 0)
         if self.is_censored:
-            return where(self.seen, exact, self.distribution.logsf(self.response))
-        return where(self.seen, exact, self.distribution.log_between(*self.ends))
+            return self._unless_seen(exact, self.distribution.logsf, self.response)
+        return self._unless_seen(exact, self.distribution.log_between, *self.ends)
+
+    def _unless_seen(self, exact: Expr, log_probability: Callable[..., Expr], *limits: Expr) -> Expr:
+        """Both sides are evaluated on every row. Equal limits on the seen rows make one integral serve all of them."""
+        unseen = log_probability(*limits)
+        if any(map(takes_integral, set(walk([unseen])) - set(walk([exact])))):
+            unseen = log_probability(*(where(self.seen, _ANY_VALUE, limit) for limit in limits))
+        return where(self.seen, exact, unseen)
 
     def edges(self) -> list[Constraint]:
         """The ends of the support, as conditions on the exactly seen rows.

@@ -41,6 +41,7 @@ from thetahat.language.own_families import own_families
 from thetahat.language.several_tables import presence
 from thetahat.language.syntax import Node
 from thetahat.language.vocabulary import (
+    HAZARD,
     group_of,
     is_family,
     is_vector,
@@ -159,7 +160,8 @@ class FactorReader(ExpressionReader):
         kind, nodes = self._recording(left)
         parts = tuple(map(self.all_levels, nodes))
         label = str(left) if kind is Recording.BETWEEN else self.header(nodes[0]) or str(nodes[0])
-        factor = Factor(label, kind, parts, self._distribution(right, parts[0]))
+        event = str(nodes[1]) if kind is Recording.CENSORED else ""
+        factor = Factor(label, kind, parts, self._distribution(right, parts[0]), event_label=event)
         if factor.is_exact and parts[0].op is COLUMN and parts[0].name in column_names(arguments_of([factor])):
             raise self.error(f"{label} is on both sides of ~. If one is a parameter, give it another name.", right)
         return factor
@@ -239,7 +241,7 @@ class FactorReader(ExpressionReader):
     def _check_density(self, height: Expr, response: Expr, call: Node) -> None:
         """The integral runs over the response as a whole, so a column of it that stands apart would be held fixed."""
         nodes = set(walk([height], stop=[response]))
-        if response not in nodes:
+        if response not in nodes and not call.calls(HAZARD):  # a hazard may be constant
             name = response.name or "the left of ~"
             raise self.error(f"{call.text} takes an expression of {name}, but this one does not contain it.", call)
         headers = column_names([response])

@@ -30,6 +30,7 @@ from thetahat.language.parameter import Parameter, numbers_by_name
 from thetahat.language.predictors import choices_of, described_predictors, with_bases, with_coefficients
 from thetahat.language.reading import declared_unknowns, idle_definitions, latent_averages, read_parts
 from thetahat.language.series import Series
+from thetahat.language.summaries import SUMMARIES, ResponseSummary
 from thetahat.language.syntax import Node
 from thetahat.numerics.arrays import Array
 from thetahat.tables.data import Levels, codes_of
@@ -269,11 +270,29 @@ class Model:
 
         `rows` are those of an average(...).
         """
-        return self._with_scans(replace(self._reader, rows=self._reader.rows or rows).expression(text))
+        return self.with_scans(replace(self._reader, rows=self._reader.rows or rows).expression(text))
 
-    def _with_scans(self, expr: Expr) -> Expr:
+    def with_scans(self, expr: Expr) -> Expr:
+        """The expression with each state of a recursion replaced by its values along the rows."""
         recursions = self._reader.recursions
         return recursions.closer(self._reader, self.latents)(expr) if recursions.holds_state(expr) else expr
+
+    def summarised(
+        self,
+        text: str,
+        given: Mapping[str, Expr],
+        summarise: Callable[[ResponseSummary], Expr],
+        rows: Rows | None = None,
+    ) -> Expr:
+        """As `expression` before `with_scans`, with further names, and a graph for each function of a response."""
+        old = self._reader
+        kept = dict(old.definitions)
+        for name, statement in old.binding.definitions.items():  # each comes after those that it uses
+            stale = old.definitions.keys() - kept.keys()
+            if any(node.calls(*SUMMARIES) or node.text in stale for node in statement.children[1].walk()):
+                kept.pop(name, None)
+        names = old.given | dict(given)
+        return replace(old, given=names, definitions=kept, summarise=summarise, rows=old.rows or rows).expression(text)
 
     def expand(self, node: Node, text: str, rows: Rows | None = None) -> list[Expr]:
         """The graph of a part of `text`; or one for each level, if it is an indexed name alone or with its column."""
@@ -281,7 +300,7 @@ class Model:
         whole = node.kind == "name" or (node.kind == "index" and reader.expr(node).by_row)
         if whole and node.text in self.index_columns:
             return reader.elements(node.text)
-        return [self._with_scans(reader.expr(node))]
+        return [self.with_scans(reader.expr(node))]
 
     # The columns
 

@@ -38,13 +38,19 @@ def covariates(observations: Iterable[Factor]) -> list[Expr]:
     return list(found)
 
 
-def choose_response(model: Model, response: str | None) -> int:
-    """The position among the model's observations of the named response, or of the only one."""
+def choose_response(model: Model, response: str | None, events: bool = False) -> int:
+    """The position among the model's observations of the named response, or of the only one.
+
+    Competing causes are one response. With `events`, one of them may be named by its event.
+    """
+    for at, factor in enumerate(model.observations) if events and isinstance(response, str) else ():
+        if factor.has_event(str(response)):
+            return at
     labels = {at: o.label for at, o in enumerate(model.observations) if any(part.by_row for part in o.parts)}
     if not labels:
         raise ModelError("No column stands on the left of a ~, so the model has no response.")
-    if response is None and len(labels) > 1:
-        raise ModelError(f"The model has several responses: {listing(labels.values())}. Choose one with `response`.")
+    if response is None and len(distinct := dict.fromkeys(labels.values())) > 1:
+        raise ModelError(f"The model has several responses: {listing(distinct)}. Choose one with `response`.")
     header = model.columns.get(str(response), response)
     found = [at for at, label in labels.items() if response is None or label in (response, header)]
     found = found or [at for at in labels if header in column_names(model.observations[at].parts)]
@@ -178,6 +184,8 @@ def _with_value(table: Table, header: str, replaced: Mask, fitted: Data, row: in
         label = fitted.levels[header][int(fitted.rows.columns[codes_of(header)][row])]
         column.labels = np.where(replaced, len(labels), codes), (*labels, label)
     return column
+
+
 def _spelling(names: Iterable[str], header: str) -> str | None:
     """The name that is this header, but perhaps for its case."""
     return min((name for name in names if name.casefold() == header.casefold()), key=header.__ne__, default=None)

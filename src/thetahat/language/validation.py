@@ -1,6 +1,7 @@
 """Rows that no value of the parameters could explain are refused before any fitting."""
 
 import math
+from itertools import combinations
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from thetahat.engine.ops import equal, floor, less, less_equal
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import COUNT, POSITIVE, Domain
+from thetahat.language.competing import compete
 from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.language.series import LaggedColumn
@@ -26,6 +28,9 @@ def check_rows(model: Model, dataset: Data) -> None:
             _RowCheck(observation, dataset).part()
     for observation in model.observations:
         _RowCheck(observation, dataset).run()
+    for first, second in combinations(model.observations, 2):
+        if compete(first, second):
+            _RowCheck(first, dataset).excludes(second)
 
 
 class _RowCheck:
@@ -72,6 +77,12 @@ class _RowCheck:
     def part(self) -> None:
         domain = COUNT if self.observation.distribution.discrete else POSITIVE
         self._argument(self.observation.response, domain, self.family)
+
+    def excludes(self, other: Factor) -> None:
+        own = self.observation
+        need = f"{own.label} ends in one event at most, so {own.event_label} and {other.event_label} cannot both hold"
+        hint = "For events that do not exclude each other, give each a time column of its own."
+        self._need(1 - own.seen * other.seen, own.seen, need, hint)
 
     def run(self) -> None:
         observation = self.observation

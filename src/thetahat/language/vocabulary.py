@@ -11,6 +11,8 @@ from thetahat.language.multi_normal import LKJ, MULTI_NORMAL, is_multi_normal
 from thetahat.language.ordinal import is_ordinal
 from thetahat.language.syntax import Node
 
+#: With one argument it is a combinator, and with more a function of a response.
+HAZARD = "hazard"
 #: What other tools call the families.
 _ELSEWHERE = {
     **dict.fromkeys(("n", "norm", "dnorm", "gauss", "gaussian"), "normal"),
@@ -29,6 +31,8 @@ _ELSEWHERE = {
 
 def is_family(node: Node) -> bool:
     """Whether a node calls a family or a combinator."""
+    if node.calls(HAZARD):
+        return sum(child.kind != "assign" for child in node.children) < 2
     known = node.text in families.FAMILIES or node.text in families.COMBINATORS or node.text in VECTORS
     return node.kind == "call" and known
 
@@ -41,7 +45,7 @@ def no_family(name: str, own: Collection[str] = ()) -> str:
 
 def takes_response(node: Node) -> bool:
     """Whether a node calls a combinator whose first argument is an expression of the response, not a family."""
-    return node.calls("density")
+    return node.calls("density", HAZARD) and is_family(node)
 
 
 def absorbs_intercept(node: Node) -> bool:

@@ -17,6 +17,7 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
 from thetahat.families.base import Distribution, Domain
 from thetahat.families.member import holds
+from thetahat.language.competing import response_factor
 from thetahat.language.factor import Factor
 from thetahat.likelihood.transformed import TransformedModel
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -74,6 +75,10 @@ class Predictive(ABC):
     def category_moments(self, which: int, category: int) -> Moments:
         """The moments of the indicator that a response of labels is this category. Its mean is the probability."""
         raise FitError("This kind of model cannot predict a category. Use simulate or log_predictive.")
+
+    def expression_moments(self, expr: Expr) -> Moments:
+        """The moments of an expression that holds latents. The spread of a new group's latents counts as noise."""
+        raise FitError("This kind of model cannot average an expression over its latents. Predict without `of`.")
 
     def is_normal(self, which: int) -> bool:
         """Whether the response is known to be normal, so that its moments give its quantiles."""
@@ -160,7 +165,7 @@ class FactorPredictive(Predictive):
         return program(exprs, self.transformed.transform.layout).values(self.theta[None], rows)[:, 0]
 
     def _law(self, which: int) -> Distribution:
-        return self.transformed.observations[which].distribution.marginal
+        return response_factor(self.transformed.observations, which).distribution
 
     def mean(self, which: int) -> Array:
         return np.asarray(self._values(self._law(which).mean())[0])

@@ -45,8 +45,9 @@ def later_limits(values: Array, reached: Mask, uniform: Array, weights: Array | 
 
 
 def censor(drawn: Array, times: Array, seen: Mask, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Times and events, for draws of shape (sets, rows)."""
+    """Times and events, for draws of shape (sets, rows). Where some never fail, follow-up ends at the last time."""
     limit = later_limits(times, ~seen, rng.random(drawn.shape))
+    limit = np.where(np.isinf(drawn).any(axis=-1, keepdims=True), np.minimum(limit, times.max()), limit)
     return np.minimum(drawn, limit), (drawn <= limit).astype(float)
 
 
@@ -79,6 +80,13 @@ def inspections(low: Array, high: Array, seen: Mask, uniform: Array) -> Inspecti
 
 def bracket(drawn: Array, low: Array, high: Array, seen: Mask, rng: np.random.Generator) -> tuple[Array, Array]:
     """The intervals (low, high] in which the draws would be reported, with equal ends for an exact value."""
+    never = drawn == np.inf
+    if never.any():  # follow-up ends at the last time
+        last = np.concatenate([low, high])
+        last = last[np.isfinite(last)].max()
+        start, stop = bracket(np.where(never, np.nextafter(last, np.inf), drawn), low, high, seen, rng)
+        late = (drawn > last) & (stop < np.inf)
+        return np.where(late, last, start), np.where(late, np.inf, stop)
     if seen.all():
         return drawn, drawn
     if bins := common_bins(low, high, seen):
@@ -117,7 +125,7 @@ def record(
         origin = evaluate(factor.response) if has_response(factor, rows) else 0.0
         return [origin + step * np.floor((drawn - origin) / step + 0.5)]
     first = drawn.copy()
-    second = np.ones(drawn.shape) if factor.is_censored else drawn.copy()
+    second = (drawn != np.inf).astype(float) if factor.is_censored else drawn.copy()
     if not has_response(factor, rows):
         return first, second
     low, high, seen = observed_intervals(factor, rows)

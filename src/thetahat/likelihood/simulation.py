@@ -21,6 +21,7 @@ from thetahat.errors import FitError
 from thetahat.families.traits import Event
 from thetahat.families.vector import Evaluate, draw_parts
 from thetahat.language.binding import ROW
+from thetahat.language.competing import causes_of, response_factor
 from thetahat.language.factor import Factor
 from thetahat.language.series import LaggedColumn
 from thetahat.likelihood.base import LogLikelihood, Simulator
@@ -46,6 +47,8 @@ class RowSimulator(Simulator):
         if self._latents and model.latents.keys() & model.per_row:
             self.base = _with_own_row_numbers(self.base, self.origin)
         self._factors = ancestral_order([factor for factor in observations if factor.by_row])
+        #: Each factor -> all those that share its time as competing causes, in the order in which they are drawn.
+        self._causes = {f: [self._factors[j] for j in causes_of(self._factors, i)] for i, f in enumerate(self._factors)}
         #: A left side that is more than a column -> the column that stands for it.
         self._stand_ins: dict[Expr, Expr] = {}
         self._columns = {factor: self._recorded_in(factor, i) for i, factor in enumerate(self._factors)}
@@ -68,6 +71,9 @@ class RowSimulator(Simulator):
         if all(part.op is COLUMN for part in parts) and len(set(parts)) == len(parts):
             return parts
         columns = tuple(column(f"#drawn{position}.{k}") for k in range(len(parts)))
+        if len(self._causes[factor]) > 1:  # they go on sharing their time
+            time = parts[0] if parts[0].op is COLUMN else self._stand_ins.get(parts[0], columns[0])
+            columns = time, columns[1]
         if parts[0].by_row and parts[0].op is not COLUMN:
             self._stand_ins[parts[0]] = columns[0]
         return columns
@@ -102,12 +108,19 @@ class RowSimulator(Simulator):
         drawn: dict[str, Array] = {}
         for factor in self._factors:
             evaluate = evaluator(theta, layout, Rows(size, dict(columns)))
-            if not (factor.distribution.event.is_vector and factor.label in drawn):
-                drawn |= draw_factor(self._rewritten(factor), self._given[0].observations, evaluate, rng)
-            recorded = record(factor, drawn[factor.label], factor.counted(self.base), dataset_index, evaluate, rng)
+            causes = self._causes[factor]
+            if factor is not causes[-1]:
+                continue
+            if len(causes) > 1:
+                drawn[factor.label], recorded = self._draw_first(causes, dataset_index, evaluate, rng)
+                targets = (self._columns[factor][0], *(self._columns[cause][1] for cause in causes))
+            else:
+                if not (factor.distribution.event.is_vector and factor.label in drawn):
+                    drawn |= draw_factor(self._rewritten(factor), self._given[0].observations, evaluate, rng)
+                recorded = record(factor, drawn[factor.label], factor.counted(self.base), dataset_index, evaluate, rng)
+                targets = self._columns[factor]
             if factor.is_partial and factor.distribution.event is not Event.LABEL:  # a label is an index, never NaN
                 recorded = [np.where(evaluate(factor.present) > 0, values, np.nan) for values in recorded]
-            targets = self._columns[factor]
             columns |= {target.name: np.ascontiguousarray(x) for target, x in zip(targets, recorded, strict=True)}
             if factor.response in self._stand_ins and (inverse := _inverted(factor.response, targets[0])):
                 columns[inverse[0]] = data_values(inverse[1], Rows(size, columns))
@@ -118,6 +131,18 @@ class RowSimulator(Simulator):
         if weights is not None and weights.ndim == 2:
             weights = weights[dataset_index]
         return Rows(size, columns, weights), drawn
+
+    def _draw_first(
+        self, causes: Sequence[Factor], dataset_index: Index, evaluate: Evaluate, rng: np.random.Generator
+    ) -> tuple[Array, Sequence[Array]]:
+        """The first of the competing times; and as it is recorded, the time and then each cause's event."""
+        times = np.array([self._rewritten(cause).distribution.draw(evaluate, rng) for cause in causes])
+        first = times.min(axis=0)
+        time, seen = record(
+            response_factor(causes, 0), first, causes[0].counted(self.base), dataset_index, evaluate, rng
+        )
+        winner = times.argmin(axis=0)
+        return first, [time, *(seen * (winner == at) for at in range(len(causes)))]
 
 
 def draw_factor(

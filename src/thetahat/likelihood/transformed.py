@@ -122,6 +122,10 @@ class TransformedModel:
                 constraints.append(Constraint(expr - domain.low, domain.closed_low, f"{label} = {domain.low:g}"))
             if high > domain.high:
                 constraints.append(Constraint(domain.high - expr, domain.closed_high, f"{label} = {domain.high:g}"))
+        for hazard in factor.distribution.written_hazards(factor.latest):
+            if hazard.may_turn_negative and self._range_of(hazard.value)[0] < 0:
+                slack = ops.where(factor.latest > 0, hazard.value, math.inf)
+                constraints.append(Constraint(slack, True, "the hazard = 0"))
         return [
             constraint
             for constraint in [*map(factor.within_rows, constraints), *factor.edges()]

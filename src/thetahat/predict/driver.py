@@ -17,6 +17,7 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
 from thetahat.families.traits import Event
 from thetahat.findings import Finding, warn
+from thetahat.language.competing import response_factor
 from thetahat.language.factor import Factor, expressions_of
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows, positions
 from thetahat.language.steps import needs_forecast
@@ -24,6 +25,7 @@ from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.chunks import chunk_size, chunks
 from thetahat.options import check_level
+from thetahat.predict.targets import PredictedExpression
 from thetahat.tables.data import Data, header_of
 from thetahat.tables.output import indexed_like
 
@@ -50,6 +52,10 @@ class Predictor(ABC):
         """The probability of one category and the ends of its band, shape (3, rows)."""
 
     @abstractmethod
+    def expression_bands(self, target: PredictedExpression, rows: Rows, level: float) -> Array:
+        """An expression's estimate, its standard error and the ends of its band, shape (4, rows)."""
+
+    @abstractmethod
     def log_density(self, rows: Rows) -> Array:
         """Each row's log density or probability."""
 
@@ -57,7 +63,7 @@ class Predictor(ABC):
         """The position of a response, and the columns of `new` that predict it."""
         model = self.likelihood.model
         which = choose_response(model, response)
-        factor = model.observations[which].marginal
+        factor = response_factor(model.observations, which)
         return which, read_rows_of(factor, self.likelihood, self.fitted, new, covariates([factor]), "predict")
 
     def predict(self, new: object, level: float, response: str | None) -> Any:

@@ -15,6 +15,7 @@ from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.families.base import Distribution
+from thetahat.language.competing import response_factor
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.predict import small_sample
 from thetahat.predict.delta_method import Propagated, has_edges, only_kinked, propagate, working_covariance
@@ -43,7 +44,7 @@ class FactorBands:
         self.which = which
         self.rows = rows
         self.level = level
-        self.factor = optimum.likelihood.observations[which]
+        self.factor = response_factor(optimum.likelihood.observations, which)
         self.distribution = (distribution or self.factor.distribution).marginal
         self.form = FormQuantiles(self.distribution)
         self._mean = self.distribution.mean()
@@ -139,12 +140,16 @@ class FactorBands:
         uncovered = self._infinite_errors or np.count_nonzero(self.optimum.doubtful) > _MOST_COORDINATES
         return np.asarray(self._delta.unidentified[-1] | (unprofiled & uncovered & (not only_kinked(self.optimum))))
 
-    def moments(self) -> tuple[Array, Array, Array]:
-        """The mean, the variance of the noise, and that of the estimated mean."""
+    def estimate(self) -> tuple[Array, Array]:
+        """The mean, and the variance of its estimate."""
         delta = self._delta
         unknown = delta.doubtful[-1] | delta.unidentified[-1] | self._no_errors | ~np.isfinite(delta.values[0])
-        parameter_variance = np.where(unknown, np.nan, np.maximum(delta.covariance[:, 0, 0], 0))
-        return delta.values[0], self._values(self.distribution.variance(), self.optimum.theta), parameter_variance
+        return delta.values[0], np.where(unknown, np.nan, np.maximum(delta.covariance[:, 0, 0], 0))
+
+    def moments(self) -> tuple[Array, Array, Array]:
+        """The mean, the variance of the noise, and that of the estimated mean."""
+        mean, parameter_variance = self.estimate()
+        return mean, self._values(self.distribution.variance(), self.optimum.theta), parameter_variance
 
     def for_mean(self) -> tuple[Array, Array]:
         """The ends of the band for the mean."""

@@ -15,12 +15,16 @@ from thetahat.families.registry import FAMILIES
 from thetahat.families.traits import IDENTITY
 from thetahat.findings import warn_of
 from thetahat.inference.intervals import intervals
+from thetahat.language.competing import response_factor
 from thetahat.language.new_rows import covariates
 from thetahat.likelihood.predictive import LatentEstimate, Predictive
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.predict.curves import predict_expression
 from thetahat.predict.driver import Predictor, row_chunks
+from thetahat.predict.expressions import target_bands
 from thetahat.predict.factor_bands import FactorBands
 from thetahat.predict.predictive_bands import PredictiveBands
+from thetahat.predict.targets import PredictedExpression
 from thetahat.tables.data import Data
 
 
@@ -52,7 +56,7 @@ class FitPredictor(Predictor):
         return np.array([mean, *bands.for_mean(), *bands.for_observation(self._seed), *variances])
 
     def bands(self, which: int, rows: Rows, level: float) -> tuple[Array, Mapping[str, Mask]]:
-        used = column_names(covariates([self.likelihood.model.observations[which].marginal]))
+        used = column_names(covariates([response_factor(self.likelihood.model.observations, which)]))
         if not self.likelihood.factorises:
             values = self._columns(which, rows, level)
         elif used:
@@ -66,7 +70,7 @@ class FitPredictor(Predictor):
         """The mean is then one number, and its band is what `fit.interval` gives, unless Student's is exact."""
         values = self._columns(which, Rows(1), level)
         mean, mean_low = values[:2, 0]
-        distribution = self.likelihood.model.observations[which].distribution
+        distribution = response_factor(self.likelihood.model.observations, which).distribution
         form = distribution.gaussian()
         if np.isfinite(mean) and not np.isnan(mean_low) and not (form and form.link == IDENTITY):
             ends = np.array(tuple(intervals(self._optimum, {"mean": distribution.mean()}, level, "auto")[0]))
@@ -84,13 +88,29 @@ class FitPredictor(Predictor):
         bands = FactorBands(self._optimum, which, rows if probability.by_row else Rows(1), level, indicator)
         return np.array(np.broadcast_to([bands.moments()[0], *bands.for_mean()], (3, rows.size)))
 
+    def expression_bands(self, target: PredictedExpression, rows: Rows, level: float) -> Array:
+        return target_bands(self._optimum, target, self._recognisable(rows), level, self._seed)
+
     def log_density(self, rows: Rows) -> Array:
         return self.predictive(rows).log_density()
 
 
-def predict(optimum: Optimum, fitted: Data, new: object, level: float, response: str | None, seed: int) -> Any:
+def predict(
+    optimum: Optimum,
+    fitted: Data,
+    new: object,
+    level: float,
+    response: str | None,
+    seed: int,
+    of: object = None,
+    at: object = None,
+) -> Any:
     """The frame that `Fit.predict` returns."""
-    frame = FitPredictor(optimum, fitted, seed).predict(new, level, response)
+    predictor = FitPredictor(optimum, fitted, seed)
+    if of is None and at is None:
+        frame = predictor.predict(new, level, response)
+    else:
+        frame = predict_expression(predictor, new, level, response, of, at)
     warn_of(optimum.findings)
     return frame
 

@@ -23,6 +23,7 @@ from thetahat.inference.intervals import Interval
 from thetahat.inference.quantities import Quantities
 from thetahat.inference.simultaneous import LargestT
 from thetahat.inference.test_result import doubts
+from thetahat.language.competing import response_factor
 from thetahat.language.model import Model
 from thetahat.language.new_rows import choose_response, covariates, only_latents
 from thetahat.language.steps import depends_on_past, lagged_columns
@@ -178,7 +179,7 @@ def means(optimum: Optimum, fitted: Data, by: str, level: float, response: str |
     half_width = special.stdtrit(df, (1 + level) / 2) * inflation * errors
     low, high = np.zeros(1), np.ones(1)
     if chosen is None:
-        low, high = fixed_ends(likelihood.observations[which].distribution.marginal, fitted.rows)
+        low, high = fixed_ends(response_factor(likelihood.observations, which).distribution, fitted.rows)
     support = (np.full(len(names), np.average(end, weights=_weights(fitted.rows, end))) for end in (low, high))
     ends = move(values, np.array([-half_width, half_width]), *support)
     label = model.observations[which].label
@@ -201,7 +202,7 @@ def _weights(rows: Rows, end: Array) -> Array | None:
 
 def _header(model: Model, which: int, by: str) -> str:
     """The column that `by` names. It must bear on the response through parameters."""
-    exprs = covariates([model.observations[which].marginal, *model.latent_laws.values()])
+    exprs = covariates([response_factor(model.observations, which), *model.latent_laws.values()])
     used = [header_of(name) for name in column_names(exprs)]
     used += [part for joined, join in model.joins.items() if joined in used for part in join.headers]
     headers = [header for header in model.headers if header in used]

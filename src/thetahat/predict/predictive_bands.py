@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 from scipy import special
 
+from thetahat.engine.graph import Expr
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.inference.satterthwaite import degrees_of_freedom
+from thetahat.language.competing import response_factor
 from thetahat.likelihood.predictive import Moments, Predictive
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.blas import eigh
@@ -58,19 +60,32 @@ class PredictiveBands:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, optimum: Optimum, which: int, rows: Rows, level: float, seed: int, category: int | None = None
+        self,
+        optimum: Optimum,
+        which: int,
+        rows: Rows,
+        level: float,
+        seed: int,
+        category: int | None = None,
+        target: tuple[Expr, Array, Array] | None = None,
     ) -> None:
-        """With a `category`, the mean is the probability of that label."""
+        """With a `category`, the mean is the probability of that label. With a `target`, it is the mean of an
+        expression in the coordinates, which lies between two limits.
+        """
         likelihood = optimum.likelihood
         self._which = which
         self._level = level
         self._predictive = likelihood.predictive(optimum.theta, rows, seed)
-        if category is None:
-            self._support = fixed_ends(likelihood.observations[which].distribution.marginal, rows)
+        if target is not None:
+            self._support = target[1:]
+        elif category is None:
+            self._support = fixed_ends(response_factor(likelihood.observations, which).distribution, rows)
         else:
             self._support = np.zeros(rows.size), np.ones(rows.size)
 
         def moments_of(predictive: Predictive) -> Moments:
+            if target is not None:
+                return predictive.expression_moments(target[0])
             return predictive.moments(which) if category is None else predictive.category_moments(which, category)
 
         self._moments = moments_of(self._predictive)

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import COLUMN, Expr, column, column_names
+from thetahat.engine import ops
+from thetahat.engine.graph import COLUMN, CONSTANT, Expr, column, column_names
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError, ModelError
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import warn_of
+from thetahat.language.competing import causes_of
 from thetahat.language.factor import Factor
 from thetahat.language.new_rows import aligned, covariates, new_rows
 from thetahat.likelihood.base import LogLikelihood, Simulator
@@ -118,9 +121,14 @@ def _needed(likelihood: LogLikelihood) -> list[Expr]:
 def _recorded(likelihood: LogLikelihood, simulator: Simulator, drawn: Rows) -> dict[str, Array]:
     """The columns by name. A left side that cannot be turned back into its column goes under its own text."""
     found = {name: values for name, values in drawn.columns.items() if not name.startswith("#")}
-    for factor, simulated in zip(likelihood.observations, simulator.likelihood.observations, strict=True):
+    observations, rewritten = likelihood.observations, simulator.likelihood.observations
+    for which, (factor, simulated) in enumerate(zip(observations, rewritten, strict=True)):
+        causes = causes_of(observations, which)
         names = ["low", "high"] if factor.is_between else [factor.label]
-        if factor.is_censored:
+        if len(causes) > 1:
+            events = [drawn.columns[rewritten[at].seen.name] for at in causes]
+            found |= _cause_columns([observations[at] for at in causes], events, likelihood.rows)
+        elif factor.is_censored:
             names.append("event")
         for part, stand_in, name in zip(factor.parts, simulated.parts, names if factor.by_row else (), strict=False):
             under = column_names([part])
@@ -130,3 +138,21 @@ def _recorded(likelihood: LogLikelihood, simulator: Simulator, drawn: Rows) -> d
                 found = {header: values for header, values in found.items() if header not in under}
                 found[name] = drawn.columns[stand_in.name]
     return found
+
+
+def _cause_columns(causes: list[Factor], events: list[Array], fitted: Rows) -> dict[str, Array]:
+    """The columns under the events of competing risks, with the values that stand for each drawn outcome."""
+    names = column_names(cause.seen for cause in causes)
+    observed = sum((at + 1) * on_rows(cause.seen, fitted) for at, cause in enumerate(causes))
+    values = np.full((len(names), len(causes) + 1), np.nan)
+    for outcome in range(len(causes) + 1):  # 0 is censoring
+        rows = np.flatnonzero(observed == outcome)
+        if len(rows):
+            cells, counts = np.unique([fitted.columns[name][rows] for name in names], axis=1, return_counts=True)
+            values[:, outcome] = cells[:, counts.argmax()]
+        elif all(cause.seen.op is COLUMN for cause in causes):
+            values[:, outcome] = np.arange(len(causes)) + 1 == outcome
+        elif outcome and (event := causes[outcome - 1].seen).op is ops.equal and len(names) == 1:
+            values[0, outcome] = next((arg.number for arg in event.args if arg.op is CONSTANT), np.nan)
+    drawn = sum((at + 1) * event for at, event in enumerate(events))
+    return dict(zip(names, values[:, np.asarray(drawn, dtype=np.intp)], strict=True))

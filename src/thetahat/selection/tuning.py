@@ -10,6 +10,7 @@ import numpy as np
 from thetahat.engine.graph import constant
 from thetahat.findings import Finding, warn_of
 from thetahat.fitting.result import Fit
+from thetahat.language.competing import response_factor
 from thetahat.language.new_rows import aligned, choose_response, covariates, new_rows
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
@@ -73,8 +74,8 @@ class Tuning(Result):
         check_level(level)
         model = self.likelihood.model
         which = choose_response(model, response)
-        dataset = new_rows(model, self.dataset, new, covariates([model.observations[which].marginal]))
-        distribution = self.likelihood.observations[which].distribution.marginal
+        dataset = new_rows(model, self.dataset, new, covariates([response_factor(model.observations, which)]))
+        distribution = response_factor(self.likelihood.observations, which).distribution
         limits = [distribution.quantile(constant((1 + side * level) / 2)) for side in (-1, 1)]
         values = np.empty((3, 0))
         if dataset.rows.size:

@@ -101,16 +101,33 @@ def _student(df: Expr, z: Expr) -> Tails:
     return _both(side, log_student_density(df, z) + log(radius) + integral)
 
 
-def _standard_gamma(k: Expr, z: Expr) -> Tails:
+def _gamma_tail_over_density(k: Expr, z: Expr, root_ratio: Expr) -> tuple[Expr, Expr]:
+    """The side of the smaller tail, and its log over the density of log(1 + k·z)/k. `root_ratio` is √(1 + k·z)."""
     side = where(z < k, -1, 1)
     integral = _log_integral(
         lambda s: -stable.expm1mx_over(side * s, k) - z * stable.expm1_over(side * s, k),
-        abs(k) + abs(z) + sqrt(1 + k * z),
+        abs(k) + abs(z) + root_ratio,
         k,
         z,
         side,
     )
+    return side, integral
+
+
+def _standard_gamma(k: Expr, z: Expr) -> Tails:
+    side, integral = _gamma_tail_over_density(k, z, sqrt(1 + k * z))
     return _both(side, stable.log1pmx_over(z, k) - stable.stirling(1 / (k * k)) - LOG_ROOT_2PI + integral)
+
+
+def log_gamma_density(q: Expr, w: Expr) -> Expr:
+    """The log density of W, where exp(q·W)/q² is a gamma with shape 1/q². It is the normal's at q = 0."""
+    return -stable.expm1mx_over(w, q) - (stable.stirling(1 / (q * q)) + LOG_ROOT_2PI)
+
+
+def _log_gamma(q: Expr, w: Expr) -> Tails:
+    z = stable.expm1_over(w, q)
+    side, integral = _gamma_tail_over_density(q, z, exp(q * w / 2))
+    return _both(side, log_gamma_density(q, w) + integral)
 
 
 def _skew_normal(shape: Expr, z: Expr) -> Tails:
@@ -134,9 +151,31 @@ def _skew_normal(shape: Expr, z: Expr) -> Tails:
     return Tails(where(sign < 0, upper, lower), where(sign < 0, lower, upper))
 
 
+def _skew_normal_slopes(upper: bool, tail: Expr, shape: Expr, z: Expr) -> list[Expr]:
+    """The cdf is Φ(z) - 2·T(z, shape), and both derivatives of Owen's T are elementary."""
+    widening = log1p(shape * shape)
+    by_shape = exp(-(z * z + (shape * z) ** 2) / 2 - widening - math.log(math.pi) - tail)
+    by_z = exp(math.log(2) - LOG_ROOT_2PI - z * z / 2 + log_ndtr(shape * z) - tail)
+    return [by_shape, -by_z] if upper else [-by_shape, by_z]
+
+
+def _scipy_skew_normal(upper: bool, shape: Array, z: Array) -> Array:
+    shape, z = (-shape, -z) if upper else (shape, z)
+    normal = special.ndtr(z)
+    tail = normal - 2 * special.owens_t(z, shape)
+    return np.where((tail > 0.01 * normal) & (np.abs(z) < 6), tail, np.nan)  # else it cancels, or T has lost digits
+
+
 def _scipy_gamma(upper: bool, a: Array, log_ratio: Array) -> Array:
     x = np.where((a < _LARGE_SHAPE) & (log_ratio > -600), a * np.exp(log_ratio), np.nan)
     return np.asarray(special.gammaincc(a, x) if upper else special.gammainc(a, x))
+
+
+def _scipy_log_gamma(upper: bool, q: Array, w: Array) -> Array:
+    found = np.empty(q.shape)
+    for chosen, is_upper in ((q > 0, upper), (~(q > 0), not upper)):
+        found[chosen] = _scipy_gamma(is_upper, q[chosen] ** -2.0, q[chosen] * w[chosen])
+    return found
 
 
 def _scipy_beta(upper: bool, a: Array, b: Array, logit: Array) -> Array:
@@ -149,10 +188,25 @@ def _scipy_student(upper: bool, df: Array, z: Array) -> Array:
     return np.asarray(special.stdtr(np.where(df < _LARGE_SHAPE, df, np.nan), -z if upper else z))
 
 
+_TAILS: set[Primitive] = set()
+
+
+def takes_integral(node: Expr) -> bool:
+    """Whether an operation, or a derivative of it, may take an integral or a search on each row."""
+    return node.op.costly or node.op in _TAILS
+
+
 def tail_primitives(
-    name: str, formula: Callable[..., tuple[Expr, Expr]], size: int, quick: Callable[..., Array] | None
+    name: str,
+    formula: Callable[..., tuple[Expr, Expr]],
+    size: int,
+    quick: Callable[..., Array] | None,
+    slopes: Callable[..., list[Expr]] | None = None,
 ) -> Callable[..., Tails]:
-    """Both tails as primitives. `quick(upper, ...)` is a tail's probability, or NaN where it is unsound."""
+    """Both tails as primitives. `quick(upper, ...)` is a tail's probability, or NaN where it is unsound.
+
+    `slopes(upper, tail, ...)` are the derivatives of a log tail, if they need no integral.
+    """
     blanks = [blank(i) for i in range(size)]
     bodies = cache(lambda: formula(*blanks))
 
@@ -170,8 +224,13 @@ def tail_primitives(
                 found[left] = compute([bodies()[upper]], {b: x[left] for b, x in zip(blanks, arrays, strict=True)})[0]
             return found
 
+        def partials(out: Expr, *args: Expr) -> list[Expr]:
+            return slopes(upper, out, *args) if slopes else fill(gradient(bodies()[upper], blanks), args)
+
         label = f"log_{name}_{'upper' if upper else 'lower'}"
-        return declare(Primitive(label, function, lambda out, *args: fill(gradient(bodies()[upper], blanks), args)))
+        tail = declare(Primitive(label, function, partials))
+        _TAILS.add(tail)
+        return tail
 
     lower, upper = primitive(False), primitive(True)
     return lambda *args: Tails(lower(*args), upper(*args))
@@ -185,5 +244,7 @@ beta_tails = tail_primitives("beta", _beta, 3, _scipy_beta)
 student_tails = tail_primitives("student", _student, 2, _scipy_student)
 #: (k, z): the gamma distribution with mean 0, variance 1 and skewness 2k of either sign, for 1 + k·z > 0.
 standard_gamma_tails = tail_primitives("standard_gamma", _standard_gamma, 2, None)
+#: (q, w): the variable of `log_gamma_density`.
+log_gamma_tails = tail_primitives("log_gamma", _log_gamma, 2, _scipy_log_gamma)
 #: (shape, z): the skew normal.
-skew_normal_tails = tail_primitives("skew_normal", _skew_normal, 2, None)
+skew_normal_tails = tail_primitives("skew_normal", _skew_normal, 2, _scipy_skew_normal, _skew_normal_slopes)

@@ -15,6 +15,7 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.curves import CurveFits, CurveSearch
 from thetahat.estimate.starts.feasible import into_bounds
+from thetahat.estimate.starts.hazards import match_hazards
 from thetahat.estimate.starts.ranges import StatedRanges
 from thetahat.estimate.starts.sampler import INVERSES, WORKING, StartSampler
 from thetahat.families.base import REAL, Sample
@@ -121,6 +122,10 @@ class StartCandidates:
         if self.open.isdisjoint(names_in(*observation.expressions)):
             return
         distribution = observation.distribution
+        if distribution.written_hazards(observation.response):
+            sampler = self._sampler()
+            match_hazards(sampler, observation, self.likelihood.model)
+            self.open = sampler.open
         sample_at = self._samples(observation)
         if self.shrink and any(argument.expr.by_row for argument in distribution.arguments()):
             linked = distribution.linked_argument(sample_at(self.theta[0]))

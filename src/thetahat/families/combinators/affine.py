@@ -27,6 +27,7 @@ from thetahat.families.traits import (
     RegularRegion,
     Standardised,
     UnconstrainedForm,
+    WrittenHazard,
 )
 from thetahat.numerics.arrays import Array
 
@@ -150,6 +151,9 @@ class _ShiftedOrScaled(Derived):
     def standardised(self, z: Expr) -> Standardised:
         inner = self.inner.standardised(z)
         return inner._replace(value=self._outward(inner.value))
+
+    def written_hazards(self, y: Expr) -> list[WrittenHazard]:
+        return self.inner.written_hazards(self._inward(y))
 
     def regular_regions(self) -> list[RegularRegion]:
         return self.inner.regular_regions()

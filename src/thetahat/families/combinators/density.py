@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from thetahat.engine import ops
+from thetahat.engine.cumulative import log_cumulative
 from thetahat.engine.graph import Expr, substitute
 from thetahat.engine.implicit import Integral, compute, dependents, free_parts, variable
 from thetahat.engine.ops import where
@@ -69,7 +70,10 @@ class Density(Derived):
         return self.log_between(y, INF)
 
     def log_between(self, low: Expr, high: Expr) -> Expr:
-        share = lesser(self._integral(low, high).log_total() - self.log_area(), 0)
+        g = ln(self.height)
+        g = where(ops.equal(g, g), g, MINUS_INF)  # an overflow far out in a tail; `log_area` finds any real fault
+        log_part = log_cumulative(g, _Y, greater(low, self.low), lesser(high, self.high))
+        share = lesser(log_part - self.log_area(), 0)
         empty = lesser(high, self.high) <= greater(low, self.low)
         return where(empty, MINUS_INF, where((low <= self.low) * (self.high <= high), 0, share))
 

@@ -30,6 +30,7 @@ from thetahat.families.summary import SampleSummary
 from thetahat.families.traits import (
     RegularRegion,
     Standardised,
+    WrittenHazard,
 )
 from thetahat.numerics.arrays import Array
 
@@ -230,6 +231,9 @@ class Mixture(Derived):
         # The quantile function leaps from mode to mode, so a linear map serves better.
         value = self.mean() + sqrt(self.variance()) * z
         return Standardised(value, self.logpdf_inside(value) + ln(self.variance()) / 2 + LOG_ROOT_2PI)
+
+    def written_hazards(self, y: Expr) -> list[WrittenHazard]:
+        return [hazard for component in self.components for hazard in component.written_hazards(y)]
 
     def regular_regions(self) -> list[RegularRegion]:
         return [region for component in self.components for region in component.regular_regions()]

@@ -27,6 +27,7 @@ from thetahat.families.derived import INF, MINUS_INF, Derived, integrated_moment
 from thetahat.families.summary import SampleSummary
 from thetahat.families.traits import (
     RegularRegion,
+    WrittenHazard,
 )
 from thetahat.numerics.arrays import Array
 
@@ -140,6 +141,9 @@ class Truncated(Derived):
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         return self.inner.guess(sample, rng) + guess_limits(self.low, self.high, sample, rng)
 
+    def written_hazards(self, y: Expr) -> list[WrittenHazard]:
+        return self.inner.written_hazards(y)
+
     def regular_regions(self) -> list[RegularRegion]:
         return self.inner.regular_regions()
 
@@ -152,6 +156,12 @@ class Truncated(Derived):
             part = Truncated(component, self.low, self.high)
             found.append((weight * exp(part.log_kept() - self.log_kept()), part))
         return found
+
+    def simplified(self) -> Derived:
+        later = None if self.low is MINUS_INF or self.low.has_parameters else self.inner.given_above(self.low)
+        if later is None:
+            return self
+        return later if self.high is INF else Truncated(later, self.low, self.high)
 
 
 def _build(args: Positional, named: Named, response: Expr) -> Truncated:

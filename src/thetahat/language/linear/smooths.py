@@ -90,5 +90,6 @@ def smooth_function(knots: Knots, coefficients: tuple[float, ...], order: int = 
         "smooth",
         lambda x: curve(x, order),
         lambda out, x: (smooth_function(knots, coefficients, order + 1)(x),),
+        knots=knots,
         origin=(smooth_function, (knots, coefficients, order)),
     )

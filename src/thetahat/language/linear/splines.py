@@ -51,5 +51,6 @@ def basis_function(knots: Knots, at: int, order: int = 0) -> Primitive:
         "spline",
         function,
         lambda out, x: (basis_function(knots, at, order + 1)(x),),
+        knots=knots,
         origin=(basis_function, (knots, at, order)),
     )

@@ -39,7 +39,7 @@ EXACT = CensoringDesign()
 
 def stated_name(factor: Factor, what: str) -> str:
     """The column in which rows state a factor's "first" or "last" limit, or "edge0", "edge1", … of its bins."""
-    return f"#{what} of {factor.label}"
+    return f"#{what} of {factor.label} {factor.event_label}"
 
 
 def _window(first: Expr, last: Expr, step: Expr = ZERO, origin: Expr = ZERO) -> CensoringDesign:

@@ -9,12 +9,13 @@ from scipy import special
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import Expr, column
+from thetahat.engine.graph import ZERO, Expr, column
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.families.base import REAL, Distribution
 from thetahat.families.derived import INF, MINUS_INF, within
 from thetahat.families.traits import IDENTITY
+from thetahat.language.competing import response_factor
 from thetahat.language.factor import Factor
 from thetahat.likelihood.marginal.conditional import ConditionalLatents, QuadratureNodes
 from thetahat.likelihood.marginal.integrand import RandomEffectTerm, codes_in
@@ -42,7 +43,7 @@ class MixturePredictive(Predictive):
         self._rows = conditional.rows
 
     def _law(self, which: int) -> Distribution:
-        return self._likelihood.observations[which].distribution.marginal.map(self._integrand.standard)
+        return response_factor(self._likelihood.observations, which).distribution.map(self._integrand.standard)
 
     def _is_linear(self, expr: Expr) -> bool:
         """Whether an expression is linear in latents that are jointly normal given the data."""
@@ -72,6 +73,10 @@ class MixturePredictive(Predictive):
         assert weights is not None
         probability = weights.probabilities[category]
         return self._averaged([probability, probability * (1 - probability)], linear=False)
+
+    def expression_moments(self, expr: Expr) -> Moments:
+        expr = self._integrand.standard(expr)
+        return self._averaged([expr, ZERO], linear=self._is_linear(expr))
 
     @np.errstate(all="ignore")
     def _averaged(self, exprs: Sequence[Expr], linear: bool) -> Moments:
