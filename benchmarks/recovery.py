@@ -1,12 +1,17 @@
 """How often a fit with no start values reaches the likelihood of a fit that starts at the truth, beside scipy.
 
-python benchmarks/recovery.py [--set standard|random] [--count N] [--first 0] [--search thorough] [--verbose]
+python benchmarks/recovery.py [--set standard|random] [--count N] [--first SEED] [--log FILE] [--search thorough]
+
+With --log, each result is added to the file as a line of JSON, and the problems that it holds are not fitted again. So
+a run can be stopped and resumed, and several ranges of seeds can share a file.
 """
 
 import argparse
+import json
 import time
 import warnings
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import numpy as np
 from problems import problem
@@ -56,11 +61,27 @@ def outcomes(seed, case, options):
     return counts
 
 
+def results(draw, seeds, options):
+    """Each problem's kind and counts, from the log or else from a fit."""
+    lines = options.log.read_text().splitlines() if options.log and options.log.exists() else []
+    logged = {record["seed"]: record for record in map(json.loads, lines)}
+    for seed in seeds:
+        record = logged.get(seed)
+        if record is None:
+            case = draw(seed)
+            record = {"seed": seed, "kind": case.kind, "counts": outcomes(seed, case, options)}
+            if options.log:
+                with options.log.open("a") as log:
+                    print(json.dumps(record), file=log)
+        yield record["kind"], record["counts"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--set", choices=SETS, default="standard")
     parser.add_argument("--count", type=int)
     parser.add_argument("--first", type=int, help="the first seed")
+    parser.add_argument("--log", type=Path, help="a file of results, for one set and one kind of search")
     parser.add_argument("--search", default="auto")
     parser.add_argument("--verbose", action="store_true", help="also list the fits that are slow or not ok")
     options = parser.parse_args()
@@ -68,10 +89,8 @@ def main():
     draw, first, count = SETS[options.set]
     first = first if options.first is None else options.first
     tally = defaultdict(Counter)
-    for seed in range(first, first + (options.count or count)):
-        case = draw(seed)
-        counts = outcomes(seed, case, options)
-        for kind in (case.kind, "all"):
+    for own_kind, counts in results(draw, range(first, first + (options.count or count)), options):
+        for kind in (own_kind, "all"):
             tally[kind].update(counts)
 
     print("| Problems | Number | Reached | Missed, and said so | Missed | scipy reached | CPU seconds each |")
