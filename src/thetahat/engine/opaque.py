@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from thetahat.engine.broadcasting import BroadcastCaller
 from thetahat.engine.graph import COLUMN, CONSTANT, GATHER, Expr, Primitive, substitute, walk
 from thetahat.engine.implicit import blank, compute
-from thetahat.engine.whole_table import TableCaller, WholeTable
+from thetahat.engine.whole_table import TableCaller, WholeTable, rows_as_given
 from thetahat.errors import ModelError
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.differences import Stencil, adaptive_stencil, largest_where_finite
@@ -31,6 +32,7 @@ _FIRST_TESTS, _TEST_EVERY = 8, 50
 _LEAK, _MOST_LEAKS = 0.01, 2
 
 _isolating: ContextVar[bool] = ContextVar("isolating", default=False)
+_searching: ContextVar[bool] = ContextVar("searching", default=False)
 
 
 @contextmanager
@@ -44,6 +46,16 @@ def isolating_failed_rows() -> Iterator[None]:
         yield
     finally:
         _isolating.reset(token)
+
+
+@contextmanager
+def calling_in_batches() -> Iterator[None]:
+    """Within this, values are not remembered, and a function may get many points at once. It suits a search."""
+    token = _searching.set(True)
+    try:
+        yield
+    finally:
+        _searching.reset(token)
 
 
 def _size(args: Sequence[Array]) -> int:
@@ -82,6 +94,7 @@ class Opaque:
         self._example: Sequence[Array] = ()
         self._point = lru_cache(maxsize=512)(lambda key: _Neighbourhood(self, [np.frombuffer(arg) for arg in key]))
         self._primitives: dict[tuple[int, ...], Primitive] = {}
+        self._batches = BroadcastCaller(function, self.by_row, self._attempt)
 
     def __reduce__(self) -> tuple[type[Opaque], tuple[Any, ...]]:
         return Opaque, (self.name, self.function, self.by_row, self.rowwise, self.indexed, self.caller)
@@ -111,6 +124,13 @@ class Opaque:
         if values is None and _isolating.get() and (self.rowwise or self._acts_row_by_row()):
             return self._by_halves(args)
         return np.full(1, np.nan) if values is None else values
+
+    def call_batch(self, grids: Sequence[Array]) -> Array | None:
+        """The function at many points, or None if each needs a `call` of its own."""
+        if not any(self.by_row) or not (self.caller is None or self.caller.needs_no_other_rows(grids)):
+            return None
+        with rows_as_given():
+            return self._batches.values(grids)
 
     def _attempt(self, args: Sequence[Array]) -> Array | None:
         """The function's values, or None if it raises."""
@@ -180,9 +200,11 @@ class Derivative:
 
     def __call__(self, *args: Any) -> Array:
         grids = [np.atleast_2d(np.asarray(arg, dtype=float)) for arg in args]
-        keys = (tuple(grid[i % len(grid)].tobytes() for grid in grids) for i in range(max(map(len, grids), default=1)))
         with ignore_warnings():
-            rows = np.array(np.broadcast_arrays(*(self.owner._point(key).derivative(self.by) for key in keys)))
+            rows = self.owner.call_batch(grids) if _searching.get() and not self.by else None
+            if rows is None:
+                keys = (tuple(grid[i % len(grid)].tobytes() for grid in grids) for i in range(_size(grids)))
+                rows = np.array(np.broadcast_arrays(*(self.owner._point(key).derivative(self.by) for key in keys)))
         shape = np.broadcast_shapes(*map(np.shape, args))
         return rows.reshape(*shape[:-1], -1) if shape or rows.size > 1 else rows.reshape(())
 

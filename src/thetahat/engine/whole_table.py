@@ -128,6 +128,15 @@ class TableCaller:
                 return self._fitted_values(function, asked, has_parameters=len(args) > len(self.columns))
             return self._new_values(function, asked)
 
+    def needs_no_other_rows(self, grids: Sequence[Array]) -> bool:
+        """Whether `values` would pass on each point's arguments as they are. Each grid has a row for each point."""
+        if self._rowwise or _as_given.get():
+            return True
+        rows, wanted = self._fitted
+        if self.indexed or len(self._gaps) or len(wanted) < rows.shape[1]:
+            return False
+        return b"".join(grids[at].tobytes() for at in self.columns) == self._fitted_key
+
     def _on_rows(self, attempt: Attempt, args: Sequence[Array], asked: Array, rows: Array) -> Array | None:
         changed = dict(zip(self.columns, rows, strict=True))
         for at, levels_at in self.indexed.items():

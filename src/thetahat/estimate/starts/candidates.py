@@ -12,6 +12,7 @@ from thetahat.engine import ops
 from thetahat.engine.algebra import factors, linear_names, names_in
 from thetahat.engine.graph import GATHER, ONE, PARAMETER, Expr, constant
 from thetahat.engine.interpreter import data_values
+from thetahat.engine.opaque import calling_in_batches
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.curves import CurveFits, CurveSearch
 from thetahat.estimate.starts.feasible import into_bounds
@@ -69,7 +70,8 @@ class StartCandidates:
 
     Parameters in `given` keep their values in `base`. With `shrink` below 1, curves are fitted to values pulled toward
     their mean, which keeps them inside limits such as p <= 1; with 0 no curve is fitted, and all is drawn. With
-    `only_best`, no work goes into the candidates after the best guesses.
+    `only_best`, no work goes into the candidates after the best guesses. With `rough`, those are curves that are
+    still on their way to a maximum.
     """
 
     def __init__(
@@ -85,10 +87,11 @@ class StartCandidates:
         given: Collection[str] = (),
         only_best: bool = False,
         thorough: bool = False,
+        rough: bool = False,
     ) -> None:
         self.likelihood, self.rows, self.rng = likelihood, rows, rng
         self.count, self.shrink, self.only_best = count, shrink, only_best
-        self.thorough = thorough
+        self.thorough, self.rough = thorough, rough
         self.transform = likelihood.transform
         #: The fits of the last curve that needed a search.
         self.curve: CurveFits | None = None
@@ -183,7 +186,9 @@ class StartCandidates:
             working = self.shrink * working + (1 - self.shrink) * np.average(working, weights=weights)
         rows = Rows(self.rows.size, {**self.rows.columns, WORKING: working}, None if (weights == 1).all() else weights)
         ranges = None if is_linear(curve) else StatedRanges(self.likelihood, names)
-        found = CurveSearch(curve, self.transform, rows, self.theta[0], names, self.rng, ranges).run(self.thorough)
+        with calling_in_batches():
+            search = CurveSearch(curve, self.transform, rows, self.theta[0], names, self.rng, ranges)
+            found = search.rough_fits(self.count) if self.rough else search.run(self.thorough)
         if found.tried:
             self.curve = found
         fits = found.theta[: self.count]

@@ -20,6 +20,7 @@ from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.amplitudes import find_amplitudes
+from thetahat.estimate.starts.by_dimension import DimensionSampler
 from thetahat.estimate.starts.frequencies import band_beyond
 from thetahat.estimate.starts.lines import placed_lines
 from thetahat.estimate.starts.opaque import opaque_amplitudes, partly_redrawn
@@ -38,7 +39,7 @@ from thetahat.estimate.tally import (
 )
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array
-from thetahat.optimize.result import OptimizeResult, distinct
+from thetahat.optimize.result import OptimizeResult, distinct, optimistic_value
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
 #: By the number of nonlinear parameters (1, 2, more): candidates drawn, and candidates refined.
@@ -50,10 +51,16 @@ _MOST_ENTRIES = 2e7
 _LEAST_DRAWN = 16
 #: Candidates refined, and runs continued, when each evaluation is a Python call.
 _MOST_OPAQUE, _OPAQUE_FINALISTS = 24, 4
+#: Draws by dimension have their heights fitted, so this share of the usual number will do.
+_DIMENSIONED_SHARE = 0.25
+#: If structure is left after so many rounds of them, the trials may have misled, and blind draws join in.
+_DIMENSIONED_ROUNDS = 3
 #: Blind draws from which an opaque curve's natural sizes are learnt, and the share of later draws that uses those.
 _SIZE_STARTS, _SIZED_SHARE = 60, 0.75
 #: The runs that are continued after their first few iterations.
 _FINALISTS = 8
+#: The steps from a draw to a rough fit.
+_ROUGH_ITERATIONS = 4
 #: The parameters whose signs and exchanges are examined. The work grows with the square of their number.
 _MOST_PAIRED = 30
 
@@ -63,6 +70,8 @@ _SAME_MAXIMUM = 1e-3
 _SAME_CURVE = 1e-7
 #: A smaller gain from drawing a component again is a slow run that has gone on, and no new maximum.
 _PROGRESS = 0.3
+#: A run that is to improve on a curve is not continued if at best it would end this far below it.
+_HOPELESS = 10.0
 #: A lesser fit of an opaque curve is too costly to finish if it is this far below the best.
 _OPAQUE_RIVAL = 8.0
 #: What a frequency above the usual band must gain. Noise alone offers about this much among so many aliases.
@@ -109,7 +118,12 @@ class CurveSearch:
         self.objective = VariableProjection(curve, transform, rows, base, self.linear, self.nonlinear, amplitudes)
         #: The curve for which values are drawn.
         self.form = amplitudes.curve if amplitudes else curve
-        groups = (tuple(name for name in group if name in self.nonlinear) for group in components(self.form))
+        #: For an opaque curve whose parameters' units can be found by trials.
+        self.dimensioned = None
+        if self.opaque and self.nonlinear:
+            self.dimensioned = DimensionSampler.of(curve, transform, rows, base, names, rng)
+        parts = self.dimensioned.components if self.dimensioned else components(self.form)
+        groups = (tuple(name for name in group if name in self.nonlinear) for group in parts)
         #: The nonlinear parameters of each component.
         self.groups = [list(group) for group in dict.fromkeys(groups) if 0 < len(group) < len(self.nonlinear)]
         zeros = {leaf: ZERO for leaf in unknowns([self.form]) if leaf.name in self.linear}
@@ -118,6 +132,10 @@ class CurveSearch:
         #: For an opaque curve, once blind draws have left it in doubt.
         self.sizes: NaturalSizes | None = None
         self.waves = [node for node in walk([curve]) if node.op in WAVES and node.by_row and node.has_parameters]
+        #: The parameters that are known to be in waves.
+        self.in_waves = set(self.dimensioned.waves if self.dimensioned else names_in(*self.waves))
+        #: Whether draws are needed that know nothing of what the parameters do.
+        self.is_blind = self.opaque and self.dimensioned is None
         self.columns = [rows.columns[name] for name in column_names([curve])]
 
     def run(self, thorough: bool = False) -> CurveFits:
@@ -131,13 +149,15 @@ class CurveSearch:
             reached = starts_reaching(ends, found.value.max())
             if not needs_another_round(rounds, reached, len(ends), structured, thorough):
                 break
+            if self.opaque and structured and rounds >= _DIMENSIONED_ROUNDS:
+                self.is_blind = True
             more, more_ends = self._round()
             found = OptimizeResult.join([found, more])
             ends = np.concatenate([ends, more_ends])
             rounds += 1
         if not len(found):
             return CurveFits(np.empty((0, len(self.base))), np.empty(0))
-        if self.waves:  # a phase has endless equal values, which are no other solutions
+        if self.in_waves:  # a phase has endless equal values, which are no other solutions
             found = found[best_maxima(found, _SAME_MAXIMUM, twins=False)]
         found = OptimizeResult.join([found, *self._exchanged(found, ties_only=True)])
         chosen = best_maxima(found, _SAME_MAXIMUM, twins=True)
@@ -153,6 +173,19 @@ class CurveSearch:
         has_twins = starts_reaching(found.value[chosen], found.value.max()) > 1
         return CurveFits(self.objective.complete(points), counts, len(ends), likely_miss, has_twins)
 
+    def rough_fits(self, count: int) -> CurveFits:
+        """Good curves that are only a few steps from their draws, and so have not yet gone to any extreme."""
+        points = np.empty((1, 0))
+        if self.nonlinear:
+            drawn = self._draw(self.nonlinear, self.base, self._first_hints(), 1.0)
+            rough = trust_region_newton(self.objective, drawn, iterations=_ROUGH_ITERATIONS, tolerance=1.0)
+            points = rough.theta[distinct(rough.value, count)]
+        return CurveFits(self.objective.complete(points), np.ones(len(points)))
+
+    def _first_hints(self) -> Hints:
+        working = self.rows.columns[WORKING]
+        return Hints(working - np.median(working), ranges=self.ranges)
+
     def _best(self, found: OptimizeResult) -> Array:
         return np.asarray(self.objective.complete(found.theta[[found.value.argmax()]])[0])
 
@@ -163,7 +196,7 @@ class CurveSearch:
         residual = residual * np.sqrt(self.rows.frequencies)
         if has_serial_structure(residual, self.columns):
             return True
-        return bool(self.waves or self.opaque) and has_wave(residual, self.columns)
+        return bool(self.in_waves or self.is_blind) and has_wave(residual, self.columns)
 
     def _is_in_doubt(self, found: OptimizeResult, ends: Array) -> bool:
         reached = starts_reaching(ends, found.value.max())
@@ -171,22 +204,21 @@ class CurveSearch:
 
     def _round(self) -> tuple[OptimizeResult, Array]:
         """The maxima of one round, and the value on which each of its independent starts ended."""
-        working = self.rows.columns[WORKING]
-        hints = Hints(working - np.median(working), ranges=self.ranges)
+        hints = self._first_hints()
         if self.sizes:  # each round learns its own, so that the rounds stay independent
             self._learn_sizes()
-        found, ends = self._draw(self.nonlinear, self.base, hints, 1.0)
+        found, ends = self._refine(self._draw(self.nonlinear, self.base, hints, 1.0))
         groups = list(self.groups)
-        if self.opaque and (self.sizes or not len(found) or self._is_in_doubt(found, ends)):
+        if self.is_blind and (self.sizes or not len(found) or self._is_in_doubt(found, ends)):
             groups.append(self.nonlinear)
             if self.sizes is None:
                 self._learn_sizes()
-                more, more_ends = self._draw(self.nonlinear, self.base, hints, 1.0)
+                more, more_ends = self._refine(self._draw(self.nonlinear, self.base, hints, 1.0))
                 found, ends = OptimizeResult.join([found, more]), np.concatenate([ends, more_ends])
         if not len(found):
             return found, ends
         found = self._improved(found, groups)
-        if any(map(band_beyond, self.columns)) and (self.waves or (self.opaque and self._leaves_structure(found))):
+        if any(map(band_beyond, self.columns)) and (self.in_waves or (self.is_blind and self._leaves_structure(found))):
             found = self._with_short_waves(found, groups)
         ends[ends.argmax()] = found.value.max()
         return found, ends
@@ -222,7 +254,7 @@ class CurveSearch:
         for turn in range(len(groups) * (len(groups) + 3)):
             before = found.value.max()
             found = OptimizeResult.join([found, self._redrawn(found, groups[turn % len(groups)])])
-            if turn % len(groups) == len(groups) - 1 and not self.opaque:
+            if turn % len(groups) == len(groups) - 1 and not self.is_blind:
                 found = OptimizeResult.join([found, *self._exchanged(found, ties_only=False)])
             failures = 0 if found.value.max() > before + _PROGRESS else failures + 1
             if failures == len(groups):
@@ -231,8 +263,7 @@ class CurveSearch:
 
     def _with_short_waves(self, found: OptimizeResult, groups: list[list[str]]) -> OptimizeResult:
         """Try each wave above the usual band of frequencies."""
-        in_waves = set(names_in(*self.waves))
-        for names in [group for group in groups if in_waves.intersection(group)] or [self.nonlinear]:
+        for names in [group for group in groups if self.in_waves.intersection(group)] or [self.nonlinear]:
             short = self._redrawn(found, names, short_waves=True)
             if short.value.max(initial=-np.inf) > found.value.max() + _ALIAS_HANDICAP:
                 found = self._improved(OptimizeResult.join([found, short]), groups)
@@ -242,14 +273,16 @@ class CurveSearch:
         """The maxima that come of drawing some parameters of the best curve again."""
         best = self._best(found)
         without_wave = None
-        if waves := [wave for wave in self.waves if set(names).intersection(names_in(wave))]:
+        if self.dimensioned and self.in_waves.intersection(names):
+            without_wave = np.nan_to_num(self.rows.columns[WORKING] - self.dimensioned.without_waves(best, names))
+        elif waves := [wave for wave in self.waves if set(names).intersection(names_in(wave))]:
             rest = program(substitute([self.curve], dict.fromkeys(waves, ZERO)), self.transform.layout, "interpreter")
             without_wave = np.nan_to_num(self.rows.columns[WORKING] - rest.values(best[None], self.rows)[0, 0])
         hints = Hints(self.objective.residual(best), without_wave, self.ranges, short_waves)
-        return self._draw(names, best, hints, _REDRAW_EFFORT)[0]
+        return self._refine(self._draw(names, best, hints, _REDRAW_EFFORT), found.value.max())[0]
 
-    def _draw(self, names: list[str], around: Array, hints: Hints, effort: float) -> tuple[OptimizeResult, Array]:
-        """Draw `names`, keep the other parameters as in `around`, and refine the most promising draws."""
+    def _draw(self, names: list[str], around: Array, hints: Hints, effort: float) -> Array:
+        """Draw `names`, and keep the other parameters as in `around`. Gives the most promising draws, best first."""
         n_drawn, n_refined = (math.ceil(effort * count) for count in _EFFORT[min(len(names), len(_EFFORT)) - 1])
         n_drawn = max(_LEAST_DRAWN, min(n_drawn, int(_MOST_ENTRIES / self.transform.size**2)))
         n_refined = min(n_refined, n_drawn // 8)
@@ -262,22 +295,31 @@ class CurveSearch:
             StartSampler(self.transform, self.rows, half, drawn, self.rng, hints=hints).match_curve(self.curve)
         moving = self.objective.moving
         points = theta[:, moving]
+        lobes = sampler.lobes
         if self.opaque:
-            n_refined = min(n_refined, _MOST_OPAQUE)
+            is_whole = self.dimensioned and around is self.base
+            n_refined = min(n_refined, 2 * _MOST_OPAQUE if is_whole else _MOST_OPAQUE)
+        if self.dimensioned and not (self.is_blind and names is self.nonlinear and around is not self.base):
+            count = math.ceil(_DIMENSIONED_SHARE * n_drawn)
+            theta, lobes = self.dimensioned.draw(names, around, count, hints, self.linear)
+            points = np.concatenate([theta[:, moving], points[: count // 4]])
+            lobes = np.pad(lobes, (0, count // 4))
+        elif self.is_blind:
             if self.sizes and names is self.nonlinear:
                 n_sized = int(_SIZED_SHARE * n_drawn)
                 points[:n_sized] = self.sizes.draw(n_sized, sampler.waves)[:, moving]
             if around is not self.base and names is self.nonlinear and len(moving) > 2:
                 points = partly_redrawn(around[moving], points, self.rng)
         values = self.objective.value(points, first_dataset(len(points)))
-        chosen = np.union1d(distinct(values, n_refined, apart=0.0), best_of_each(values, sampler.lobes))
-        return self._refine(points[chosen[np.argsort(-values[chosen])]])
+        chosen = np.union1d(distinct(values, n_refined, apart=0.0), best_of_each(values, lobes))
+        return np.asarray(points[chosen[np.argsort(-values[chosen])]])
 
-    def _refine(self, points: Array) -> tuple[OptimizeResult, Array]:
+    def _refine(self, points: Array, to_beat: float = -np.inf) -> tuple[OptimizeResult, Array]:
         """Take a few steps from each point, and run the best to convergence. Also gives each run's last value."""
         rough = trust_region_newton(self.objective, points, iterations=12, tolerance=1e-5, prune=True)
-        alive = np.flatnonzero(~rough.dominated)
-        chosen = alive[best_maxima(rough[alive], _SAME_MAXIMUM, twins=not self.waves, least=_FINALISTS)]
+        is_hopeless = optimistic_value(rough.value, rough.decrement) < to_beat - _HOPELESS
+        alive = np.flatnonzero(~rough.dominated & ~is_hopeless)
+        chosen = alive[best_maxima(rough[alive], _SAME_MAXIMUM, twins=not self.in_waves, least=_FINALISTS)]
         if self.opaque:
             chosen = chosen[:_OPAQUE_FINALISTS]
         finalists = rough[chosen]
@@ -305,7 +347,7 @@ class CurveSearch:
             chosen = np.flatnonzero(np.abs(values - best) < _SAME_MAXIMUM)[:_FINALISTS]
         else:
             chosen = distinct(values, _FINALISTS, apart=0.0)
-        return [self._refine(points[chosen])[0]] if len(chosen) else []
+        return [self._refine(points[chosen], best)[0]] if len(chosen) else []
 
 
 def _with_positive_signs(objective: VariableProjection, point: Array) -> Array:

@@ -6,7 +6,7 @@ enough for start values.
 
 import numpy as np
 
-from thetahat.engine.graph import Expr
+from thetahat.engine.graph import Expr, column, substitute
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.sampler import WORKING
@@ -17,13 +17,16 @@ from thetahat.numerics.arrays import Array, Index
 _STEP = 1e-6
 #: A step is taken again if the change is lost in rounding, or is so large that the curve may bend within it.
 _LEAST_CHANGE, _MOST_CHANGE = 1e-11, 1e-2
+#: The points whose Jacobians are held at once.
+_BLOCK = 200
 
 
 class DifferencedSquares:
     """Gives what a `HessianAssembler` gives for `minus_half_square`. Steps in `linear` coordinates may be long."""
 
     def __init__(self, minus_half_square: Expr, curve: Expr, transform: Transform, linear: Index, other: Index) -> None:
-        self._value = program([minus_half_square], transform.layout)
+        # With the curve equal to the data, what is left is 0, or -inf where a condition fails. That costs no call.
+        self._penalty = program(substitute([minus_half_square], {curve: column(WORKING)}), transform.layout)
         self._curve = program([curve], transform.layout)
         self._at = np.concatenate([linear, other])
         self._is_linear = np.arange(len(self._at)) < len(linear)
@@ -31,11 +34,11 @@ class DifferencedSquares:
 
     def __call__(self, theta: Array, rows: Rows, dataset_index: Index, size: int) -> tuple[Array, Array, Array]:
         score, gram = np.zeros((len(theta), size)), np.zeros((len(theta), size, size))
-        value = np.empty(len(theta))
-        # The function remembers a few hundred points, so a small block finds its value there.
-        for block in np.array_split(np.arange(len(theta)), 1 + len(theta) // 200):
+        value = self._penalty.sums(theta, rows, dataset_index)[:, 0]
+        for block in np.array_split(np.arange(len(theta)), 1 + len(theta) // _BLOCK):
             centre = self._curve.values(theta[block], rows)[0]
-            value[block] = self._value.sums(theta[block], rows, dataset_index[block])[:, 0]
+            squares = np.where(rows.frequencies > 0, (rows.columns[WORKING] - centre) ** 2, 0.0)
+            value[block] -= squares @ rows.frequencies / 2
             defined = np.isfinite(centre).all(axis=1)
             block, centre = block[defined], centre[defined]
             if len(block):

@@ -102,14 +102,14 @@ class VariableProjection:
         gram, right = gram[:, linear[:, None], linear], score[:, linear, None]
         low, high = self._box
         if self._amplitudes is None:
-            theta[:, linear] = solution = _solve_in_box(gram, right, low, high)
+            theta[:, linear] = solution = solve_in_box(gram, right, low, high)
             return theta, (solution > low) & (solution < high)
 
         least = _LEAST_TERM * self._norm[dataset_index, None] / np.sqrt(gram.diagonal(0, 1, 2))
         least = np.where((least > 0) & (least < np.inf), least, _LEAST_TERM)
         floor, ceiling = self._coefficient_box
         floor, ceiling = np.where(floor == 0, least, floor), np.where(ceiling == 0, -least, ceiling)
-        solution = _solve_in_box(gram, right, floor, ceiling)
+        solution = solve_in_box(gram, right, floor, ceiling)
         free = (solution > floor) & (solution < ceiling)
         solution[:, self._changed] = self._amplitudes.coordinates(solution[:, self._changed])
         theta[:, linear] = solution.clip(low, high)
@@ -147,7 +147,7 @@ class VariableProjection:
         return None
 
 
-def _solve_in_box(gram: Array, right: Array, low: Array, high: Array) -> Array:
+def solve_in_box(gram: Array, right: Array, low: Array, high: Array) -> Array:
     """Bounded least squares, roughly: solve, hold the unknowns that passed a bound on it, and solve once more."""
     free = low < high
     solution = np.minimum(np.maximum(0.0, low), high)
