@@ -17,6 +17,8 @@ _AGREEING = 4
 _RARE_SHARE = 0.015
 #: Rounds of a search: the most while too few starts agree, and the least and the most while residuals show structure.
 _MOST_ROUNDS, _LEAST_STRUCTURED, _MOST_STRUCTURED = 3, 3, 8
+#: The most rounds while no second start has reached the best maximum.
+_MOST_UNCONFIRMED = 5
 #: A thorough search makes at least this many rounds, and multiplies the limits by it.
 _THOROUGH = 4
 #: The maxima that are kept in any case; and the most that are kept within `_RIVAL` of the best, in log-likelihood,
@@ -85,14 +87,20 @@ def gathered(counts: Array, values: Array, chosen: Index) -> Array:
     return np.bincount(gaps.argmin(axis=1), passed_on, len(chosen)).astype(float)
 
 
+def is_easy(reached: int, tried: int) -> bool:
+    """Whether most starts reach the best maximum."""
+    return 2 * reached > tried
+
+
 def needs_another_round(rounds: int, reached: int, tried: int, structured: bool, thorough: bool) -> bool:
     """Whether to search on, after some rounds in which `reached` of the `tried` starts found the best maximum."""
     scale = _THOROUGH if thorough else 1
     if thorough and rounds < _THOROUGH:
         return True
     if not structured:
-        return reached < min(tried, scale * _AGREEING) and rounds < scale * _MOST_ROUNDS
-    if 2 * reached > tried:  # the curve is easy to fit, and does not suit the data
+        most_rounds = _MOST_ROUNDS if reached > 1 else _MOST_UNCONFIRMED
+        return reached < min(tried, scale * _AGREEING) and rounds < scale * most_rounds
+    if is_easy(reached, tried):  # the curve does not suit the data
         return False
     return rounds < scale * _LEAST_STRUCTURED or (reached < 4 * scale * _AGREEING and rounds < scale * _MOST_STRUCTURED)
 

@@ -150,6 +150,10 @@ class LogLikelihood(ABC):
         """A cheaper likelihood on which to search first. None if this one can be searched as it is."""
         return None
 
+    def given_latents(self, theta: Array) -> LogLikelihood | None:
+        """The likelihood with the latents held at their estimates at one point, if it has any. It factorises."""
+        return None
+
     def sum_over_rows(self, function: Callable[[Rows], Sequence[Array]]) -> Sequence[Array]:
         """What a function gives on all the rows. It must be additive and pickle, as it may get them part by part."""
         return function(self.rows)

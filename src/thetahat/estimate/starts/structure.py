@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from thetahat.engine.graph import column_names
 from thetahat.estimate.starts.frequencies import FrequencyBand, band_beyond, periodogram, usual_band
+from thetahat.families.traits import IDENTITY
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.serial import neighbour_score
 
@@ -21,6 +24,18 @@ def has_serial_structure(residual: Array, columns: Sequence[Array]) -> bool:
     limit = _CLIPPED_AT * np.median(np.abs(residual))
     clipped = residual.clip(-limit, limit)
     return any(neighbour_score(clipped[np.argsort(values, kind="stable")]) > _SERIAL_SCORE for values in columns)
+
+
+def leaves_structure(likelihood: LogLikelihood, theta: Array) -> bool:
+    """Whether the residuals of some normal response, at one point, resemble their neighbours along a covariate."""
+    rows = likelihood.rows
+    for factor in likelihood.observations:
+        gaussian = factor.distribution.gaussian()
+        if factor.by_row and factor.is_exact and gaussian is not None and gaussian.link == IDENTITY:
+            residual = likelihood.evaluate([(factor.response - gaussian.mean) / gaussian.sd], theta[None], rows)[0, 0]
+            if has_serial_structure(residual, [rows.columns[name] for name in column_names([gaussian.mean])]):
+                return True
+    return False
 
 
 def has_wave(residual: Array, columns: Sequence[Array]) -> bool:

@@ -19,7 +19,7 @@ from thetahat.likelihood.marginal.findings import group_findings
 from thetahat.likelihood.marginal.imputation import ImputedPilot
 from thetahat.likelihood.marginal.integrand import Integrand
 from thetahat.likelihood.marginal.method import Integrals
-from thetahat.likelihood.marginal.pilot import PooledPilot
+from thetahat.likelihood.marginal.pilot import PooledPilot, with_known_latents
 from thetahat.likelihood.marginal.plan import IntegrationPlan, groups_differ
 from thetahat.likelihood.marginal.predictive import MixturePredictive
 from thetahat.likelihood.marginal.summation import Summation, draw_from
@@ -146,6 +146,11 @@ class MarginalLikelihood(LogLikelihood):
 
     def pilot(self) -> Pilot:
         return (ImputedPilot if self.integrand.is_discrete else PooledPilot)(self, self.integrand)
+
+    def given_latents(self, theta: Array) -> LogLikelihood | None:
+        if self.integrand.is_discrete or any(effect.per_row for effect in self.integrand.effects):
+            return None  # a row's own latent would take up its residual
+        return with_known_latents(ConditionalLatents(self, self.integrand, self.plan, theta, self.rows, 0))
 
     def findings(self) -> list[Finding]:
         return group_findings(self, self.plan)

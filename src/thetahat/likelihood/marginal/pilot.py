@@ -11,6 +11,7 @@ from thetahat.engine.rows import Rows
 from thetahat.families.traits import IDENTITY
 from thetahat.language.factor import Factor, Recording
 from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.marginal.conditional import ConditionalLatents
 from thetahat.likelihood.marginal.integrand import Integrand, RandomEffectTerm
 from thetahat.likelihood.rows import RowSum
 from thetahat.likelihood.terms import Term, TermSum
@@ -89,6 +90,23 @@ class PooledPilot:
         slope = np.sqrt(np.mean(slopes**2, axis=1))
         curvature = np.mean(np.abs(curvatures), axis=1)
         return np.asarray(np.where(curvature > 0, slope / curvature, 1 / slope))
+
+
+def with_known_latents(conditional: ConditionalLatents) -> LogLikelihood:
+    """The model with each latent replaced by a column: its value at the conditional means of the z."""
+    likelihood, effects, rows = conditional.likelihood, conditional.integrand.effects, conditional.rows
+    exprs = [effect.value for effect in effects]
+    values = np.zeros((len(effects), rows.size))
+    for nodes in conditional.nodes_for(exprs, linear=True):
+        means = (nodes.z * nodes.weights).sum(axis=1, keepdims=True)
+        values[:, nodes.positions] = conditional.at_nodes(exprs, nodes.rows, dict(zip(nodes.seen, means, strict=True)))[
+            :, 0
+        ]
+    columns = {f"#latent{k}": own for k, own in enumerate(values)}
+    known = {effect.leaf: column(name) for effect, name in zip(effects, columns, strict=True)}
+    factors = [factor.map(lambda expr: substitute([expr], known)[0]) for factor in likelihood.observations]
+    extended = Rows(rows.size, {**rows.columns, **columns}, rows.weights)
+    return RowSum(likelihood.transformed, extended).with_observations(factors)
 
 
 def _measures(factor: Factor, effect: RandomEffectTerm) -> bool:
