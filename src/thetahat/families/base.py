@@ -22,6 +22,7 @@ from thetahat.families.traits import (
     ProbabilityPaper,
     RegularRegion,
     Standardised,
+    StateChances,
     StandardLaw,
     Trials,
     UnconstrainedForm,
@@ -265,6 +266,10 @@ class Distribution(ABC):
         """The weights and the components of a mixture, each moved and truncated as the mixture is."""
         return []
 
+    def state_chances(self) -> StateChances | None:
+        """The weights of a mixture over the states of a hidden chain."""
+        return None
+
     def category_weights(self) -> CategoryWeights | None:
         """The weights of all the categories, for a label or for the prior of a vector of chances."""
         return None
@@ -277,6 +282,11 @@ class Distribution(ABC):
     def marginal(self) -> Distribution:
         """The distribution of this response alone. It differs only for an element of a vector."""
         return self
+
+    @property
+    def stationary(self) -> Distribution:
+        """The distribution of this response given no other row. It differs from `marginal` only for a process."""
+        return self.marginal
 
     def share(self, y: Expr) -> Expr:
         """This response's term of the joint log density. It differs from `logpdf_inside` only for such an element."""

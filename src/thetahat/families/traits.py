@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -203,6 +203,23 @@ class Event(Enum):
     def is_vector(self) -> bool:
         """Whether the distribution is that of one element of a vector."""
         return self in (Event.COUNTS, Event.COMPOSITION)
+
+
+class StateChances(NamedTuple):
+    """The chances of a hidden chain's states at a row: given the row's earlier responses too, and without them."""
+
+    chain: str
+    given: tuple[Expr, ...]
+    predicted: tuple[Expr, ...]
+
+    @property
+    def alone(self) -> StateChances:
+        """The same for a response that is the row's only one."""
+        return self._replace(given=self.predicted)
+
+    def map(self, change: Callable[[Expr], Expr]) -> StateChances:
+        """The same with `change` applied to each expression."""
+        return StateChances(self.chain, tuple(map(change, self.given)), tuple(map(change, self.predicted)))
 
 
 class CategoryWeights(NamedTuple):

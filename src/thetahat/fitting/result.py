@@ -178,11 +178,12 @@ class Fit(Result):
         if self.optimum.likelihood.factorises:
             return {}
         from thetahat.predict.from_fit import latent_estimates
+        from thetahat.predict.hidden_states import state_estimates
 
-        return latent_estimates(self.optimum)
+        return latent_estimates(self.optimum) | state_estimates(self.optimum, self.dataset)
 
     def memberships(self, new: object = None) -> Any:
-        """For a mixture: a frame of each row's probability of belonging to each component."""
+        """A frame of each row's probability of belonging to each component of a mixture, or state of a hidden chain."""
         from thetahat.predict.memberships import memberships
 
         return memberships(self.optimum, self.dataset, new)

@@ -7,6 +7,7 @@ from itertools import filterfalse
 from thetahat.errors import nearest, suggestion
 from thetahat.families.traits import Event
 from thetahat.language.binding import AVERAGE, ROW, Binding
+from thetahat.language.chains import CHAIN
 from thetahat.language.covariance import BlockLabels, free_covariances
 from thetahat.language.dates import DateFinder
 from thetahat.language.equations import time_columns
@@ -92,6 +93,7 @@ class _Binder(Statements):
         self.averages = calls_average and AVERAGE not in (functions or ())
         others = self._other_columns()
         self.table_headers = tuple(self.headers)
+        self.headers = [header for header in self.headers if header not in self.chains]
         self.dates = DateFinder(text, headers, functions)
         self._replace_statements(tuple(map(self.dates.rewrite, self.statements)))
         self.headers = list(dict.fromkeys([*self.headers, *(name.text for name in self.dates.found)]))
@@ -99,7 +101,8 @@ class _Binder(Statements):
         self._replace_statements(self.finder.rewrite(self.statements))
         refuse_notation(self.statements, text)
         self.joins: dict[str, Join] = {}
-        roots = [s.children[1] if s.kind == "assign" else s for s in self.statements if s.kind not in ("data", "order")]
+        read = [statement for statement in self.statements if statement.kind not in ("data", "order", CHAIN)]
+        roots = [statement.children[1] if statement.kind == "assign" else statement for statement in read]
         self.nodes = [node for root in roots for node in root.walk()]
         self.names = [name for root in roots for name in references(root)]
         self.columns: dict[str, str] = {}
@@ -114,6 +117,7 @@ class _Binder(Statements):
         self._bind_vectors()
         covariances, elements = self._bind_covariances()
         self._bind_formulas()
+        elements |= self._bind_chains()
         self._bind_indices()
         simplexes = self._simplexes()
         names = self._value_names()
@@ -121,6 +125,8 @@ class _Binder(Statements):
         unknowns = self._unknowns(names)
         notes = [*self._near_misses(unknowns.values()), *self._power_of_e(unknowns)]
         self._check_used(unknowns)
+        hidden = [name for name in self.chains if name in self.table_headers]
+        notes += [f"{name} is a hidden chain, so the column of that name is not used." for name in hidden]
 
         bare, factors = self._formula_columns()
         as_labels = self._label_names() + factors
@@ -138,7 +144,7 @@ class _Binder(Statements):
         return Binding(
             text=self.text,
             columns=self.columns,
-            unknowns=tuple(unknowns),
+            unknowns=(*unknowns, *(chain.matrix for chain in self.chains.values())),
             indexed={name: tuple(headers) for name, headers in self.indexed.items()},
             numeric=tuple(dict.fromkeys(numeric)),
             partial=frozenset(partial),
@@ -160,6 +166,7 @@ class _Binder(Statements):
             joins=self.joins,
             averages=self.averages,
             series=series,
+            chains=self.chains,
             formulas=self.finder.formulas,
             table_headers=self.table_headers,
             reserved=self.reserved,
@@ -247,6 +254,16 @@ class _Binder(Statements):
                     elements[unknown.name] = unknown.levels or ()
                     self._index(unknown.name, unknown.name)
         return covariances, elements
+
+    def _bind_chains(self) -> dict[str, tuple[str, ...]]:
+        """A chain indexes parameters as a column does, and its matrix indexes itself. Gives the labels of both."""
+        defined = [statement.children[0] for statement in self.definitions.values()]
+        for node in self.names + defined:
+            if node.kind == "index" and node.children[0].kind == "name" and node.children[0].text in self.chains:
+                self._index(node.text, node.children[0].text)
+        for chain in self.chains.values():
+            self._index(chain.matrix, chain.matrix)
+        return {index: labels for chain in self.chains.values() for index, labels in chain.groups.items()}
 
     def _bind_indices(self) -> None:
         """Bind the columns in square brackets. Any other name there is a level, as in b[north]."""
@@ -337,9 +354,10 @@ class _Binder(Statements):
     def _unknowns(self, names: list[Node]) -> dict[str, Node]:
         """Each unknown, and where it first appears."""
         known = self.columns.keys() | CONSTANTS.keys()
+        of_chains = {index for chain in self.chains.values() for index in chain.groups}
         found: dict[str, Node] = {}
         for name in names:
-            if name.kind == "index" or name.text not in known:
+            if name.text not in of_chains and (name.kind == "index" or name.text not in known):
                 found.setdefault(name.text, name)
         return found
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from thetahat.language.chains import HiddenChain
 from thetahat.language.covariance import BlockLabels, free_covariances
 from thetahat.language.joins import Join
 from thetahat.language.linear.coding import Coding
@@ -68,6 +69,8 @@ class Binding:
     averages: bool = False
     #: What the `order` statement says, if there is one.
     series: Series | None = None
+    #: The hidden Markov chains. Each indexes parameters, by `groups`.
+    chains: dict[str, HiddenChain] = field(default_factory=dict)
     #: Each call of linear; the table's headers and those reserved, on which a dot depends; and the headers that stand
     #: alone in a formula, those of them that hold text, and all that are factors there.
     formulas: dict[Node, Formula] = field(default_factory=dict)

@@ -33,6 +33,7 @@ from thetahat.language.competing import compete
 from thetahat.language.dates import at_date, converted
 from thetahat.language.densities import PDF
 from thetahat.language.factor import Factor, Recording, expressions_of
+from thetahat.language.forward_filter import in_the_long_run
 from thetahat.language.functions import Functions, apply
 from thetahat.language.lags import Recursions, lag
 from thetahat.language.linear.coding import find_level, level_text
@@ -258,6 +259,8 @@ class ExpressionReader(ABC):
         name, binding = node.text, self.binding
         if header := self.header(node):
             return column(header)
+        if name in binding.chains:
+            return binding.chains[name].codes() + 1
         if name in binding.codings and name in binding.indexed:
             one = f"{name}[{self.levels_of(name)[-1]}]"
             raise self.error(
@@ -287,8 +290,8 @@ class ExpressionReader(ABC):
         if index.kind == "tuple":
             return self.element(name, self._joined_index(node))
         header = self.header(index)
-        if header is None and index.kind == "name" and index.text == ROW:
-            header = ROW
+        if header is None and index.kind == "name" and (index.text == ROW or index.text in self.binding.chains):
+            header = index.text
         if header is not None and header in self.binding.indexed[name]:
             return self.element(name, column(codes_of(header)))
         return self.element(name, self._level(index, self.levels_of(name), name))
@@ -424,9 +427,8 @@ class ExpressionReader(ABC):
         argument = substitute([value], given)[0] if function.is_moment else self.expr(ordered[1])
         if function is SummaryFunction.QUANTILE and argument.op is CONSTANT and not 0 <= argument.number <= 1:
             raise self.error(f"A quantile's probability lies between 0 and 1, not at {argument.number:g}.", ordered[1])
-        causes = tuple(
-            factor.distribution.marginal.map(lambda expr: substitute([expr], given)[0]) for factor in factors
-        )
+        alone = (factor.distribution.stationary.map(lambda expr: substitute([expr], given)[0]) for factor in factors)
+        causes = tuple(in_the_long_run(self.binding.chains, distribution) for distribution in alone)
         return self.summarise(ResponseSummary(function, argument, causes, cause))
 
     def _cause(self, factors: list[Factor], events: list[Node], given: Mapping[Expr, Expr], node: Node) -> int | None:
@@ -475,6 +477,8 @@ class ExpressionReader(ABC):
         return [factors[0], *(other for other in factors if compete(factors[0], other))], value
 
     def _covariate(self, name: Node, value: Node) -> list[tuple[Expr, Expr]]:
+        if name.text in self.binding.chains:
+            return [(self.binding.chains[name.text].codes(), self._level(value, self.labels(name.text), name.text))]
         header = self.header(name)
         if header is None and (dated := at_date(name, value, self.binding.numeric, self.text)):
             return dated

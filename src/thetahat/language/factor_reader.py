@@ -30,6 +30,9 @@ from thetahat.families.ordinal import LINKS, Ordinal
 from thetahat.families.traits import Event
 from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
 from thetahat.families.vector_registry import VECTORS
+from thetahat.language.arma import ARMA, is_arma, read_arma
+from thetahat.language.chains import MARKOV
+from thetahat.language.kalman_filter import kalman_filter
 from thetahat.language.covariance import Triangle, cholesky, free_covariances, lkj_prior, normal_chain, normal_columns
 from thetahat.language.densities import density_at
 from thetahat.language.expressions import BUILT_IN, RECORDINGS, ExpressionReader
@@ -91,6 +94,8 @@ class FactorReader(ExpressionReader):
             return [correlated_factor(self.binding, statement, label, self.expr(left), self.expr(right.children[0]))]
         if is_ordinal(statement):
             return [self._ordinal(statement)]
+        if is_arma(statement):
+            return [self._arma(statement)]
         matrices = self.binding.covariance_parameters
         if right.calls(LKJ) or (left.text in matrices and matrices[left.text].blocks):
             return [self._lkj(statement)]
@@ -154,6 +159,32 @@ class FactorReader(ExpressionReader):
         return lkj_prior(correlations, given[0].number, self.fixed)
 
     # Families of one number
+
+    def _arma(self, statement: Node) -> Factor:
+        left, call = statement.children
+        series = self.binding.series
+        if series is None:
+            raise self.error("arma needs the order of the rows. Add a line such as: order year", call)
+        if self._recording(left)[0] is not Recording.EXACT or not (y := self.expr(left)).by_row or y.has_parameters:
+            raise self.error(
+                "arma describes a column of exact values, or a latent. For values that are censored, rounded or "
+                "counted, write u[row] ~ arma(0, sd, ar=(phi)), and put u[row] in their family.",
+                left,
+            )
+        process = read_arma(self, call)
+        label = self.header(left) or str(left)
+        if y.op is COLUMN and y.name in column_names(process.expressions):
+            raise self.error(f"{label} is on both sides of ~. If one is a parameter, give it another name.", call)
+        varying = set(column_names([*process.ar, *process.ma])) - set(map(codes_of, series.by))
+        if varying:
+            raise self.error(
+                f"arma's coefficients are the same all along a series, but these vary with {header_of(min(varying))}. "
+                "They may be indexed by a column after `by`. For one that changes, write normal(phi*x*lag(y), sd).",
+                call,
+            )
+        distribution, recursions = kalman_filter(process, y, series.seen)
+        self.recursions.declare(*recursions)
+        return Factor(label, Recording.EXACT, (y,), distribution)
 
     def _scalar(self, statement: Node) -> Factor:
         left, right = statement.children
@@ -221,7 +252,7 @@ class FactorReader(ExpressionReader):
             raise self.error(f"{node.text}(...) goes on the left of ~: censored(t, event) ~ weibull(k, s).", node)
         if depth > MAX_COMBINATORS:
             raise self.error(f"Combinators nest more than {MAX_COMBINATORS} deep, which is the limit.", node)
-        if node.calls(*LINKS):
+        if node.calls(*LINKS, ARMA, MARKOV):
             raise self.error(f"{node.text} stands alone on the right of ~. No combinator takes it.", node)
         if is_family(node) or self.is_own_family(node):
             return

@@ -58,14 +58,18 @@ class Recursions:
         """Whether an expression depends on a state."""
         return not {*self._declared, *self.of_lags.values()}.isdisjoint(walk([expr]))
 
-    def closer(self, reader: Reader, latents: Collection[str]) -> Callable[[Expr], Expr]:
-        """The function that puts a scan in place of each state."""
+    def bodies(self) -> list[Expr]:
+        """The first and the next value of each state."""
         while self.pending:
             self.pending.pop()()
+        return bodies_of(self._declared.values())
+
+    def closer(self, reader: Reader, latents: Collection[str]) -> Callable[[Expr], Expr]:
+        """The function that puts a scan in place of each state."""
+        bodies = self.bodies()
         series = reader.binding.series
         if series is None or not self._declared:
             return lambda expr: expr
-        bodies = bodies_of(self._declared.values())
         bodies = substitute(bodies, _by_indicators(reader, series, bodies, latents))
         nodes = scan(list(map(Recursion, self._declared, bodies[::2], bodies[1::2])), series.starts)
         return lambda expr: substitute([expr], nodes)[0]

@@ -18,6 +18,7 @@ from thetahat.families.member import Member
 from thetahat.language.binder import bind
 from thetahat.language.binding import ROW, Binding
 from thetahat.language.builder import ModelBuilder, ModelParts
+from thetahat.language.chains import HiddenChain
 from thetahat.language.covariance import lkj_prior
 from thetahat.language.factor import Constraint, Factor, arguments_of, expressions_of
 from thetahat.language.factor_reader import FactorReader
@@ -353,6 +354,11 @@ class Model:
     def matrices(self) -> Mapping[str, Array]:
         """The known covariance matrices, by name. Each has a row for each row of the table, used or not."""
         return ReadOnly(self._reader.binding.matrices)
+
+    @property
+    def chains(self) -> Mapping[str, HiddenChain]:
+        """The hidden Markov chains, which the observations have summed out."""
+        return ReadOnly(self._reader.binding.chains)
 
     # Formulas
 

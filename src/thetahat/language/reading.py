@@ -14,6 +14,8 @@ from thetahat.families.base import POSITIVE
 from thetahat.language.arma import is_arma, read_arma
 from thetahat.language.binding import AVERAGE, Binding
 from thetahat.language.builder import ModelBuilder, ModelParts
+from thetahat.language.chains import HiddenChain, check_transitions
+from thetahat.language.forward_filter import filtered
 from thetahat.language.covariance import normal_chain
 from thetahat.language.equations import names_in_equations
 from thetahat.language.factor import Constraint, Factor
@@ -47,13 +49,14 @@ def declared_unknowns(binding: Binding, levels: Levels) -> dict[str, Parameter]:
         name: Parameter(name, labels[binding.indexed[name][0]] if name in binding.indexed else None)
         for name in binding.unknowns
     }
-    return declared | binding.covariance_parameters
+    matrices = {chain.matrix: chain.parameter for chain in binding.chains.values()}
+    return declared | binding.covariance_parameters | matrices
 
 
 def read_parts(reader: FactorReader, unknowns: Mapping[str, Parameter], rows: Rows | None) -> ModelParts:
     """Read every statement of the reader's text."""
     binding = reader.binding
-    for name in sorted(binding.simplexes):
+    for name in sorted({*binding.simplexes, *(chain.matrix for chain in binding.chains.values())}):
         if name in reader.fixed:
             raise ModelError(f"fixed holds a probability vector by its elements, such as {unknowns[name].labels[0]}.")
     builder = ModelBuilder(
@@ -85,6 +88,8 @@ def _with_scans(parts: ModelParts, reader: FactorReader) -> ModelParts:
     """The parts with a scan in place of each state."""
     if reader.binding.series is None:
         return parts
+    for chain in reader.binding.chains.values():
+        parts = _summed_over(chain, parts, reader, reader.binding.series.seen)
     close = reader.recursions.closer(reader, parts.latents)
     for law in [*parts.priors.values(), *parts.latent_laws.values()]:
         if any(map(reader.recursions.holds_state, law.expressions)):
@@ -93,6 +98,22 @@ def _with_scans(parts: ModelParts, reader: FactorReader) -> ModelParts:
         observations=[factor.map(close) for factor in parts.observations],
         conditions=[condition._replace(slack=close(condition.slack)) for condition in parts.conditions],
     )
+
+
+def _summed_over(chain: HiddenChain, parts: ModelParts, reader: FactorReader, seen: Expr) -> ModelParts:
+    """The parts with a hidden chain summed out of the observations."""
+    check_transitions(parts.parameters[chain.matrix])
+    if chain.memory(reader.recursions.bodies()) is not None:
+        raise ModelError(
+            f"A recursion or an arma that depends on {chain.name} would depend on its whole history, which cannot be "
+            f"summed out. Use lags of the data: y ~ normal(m[{chain.name}] + phi*lag(y - m[{chain.name}]), s)."
+        )
+    for law in parts.latent_laws.values():
+        if chain.memory(law.expressions) is not None:
+            raise ModelError(f"The latent {law.label} cannot depend on the hidden chain {chain.name}.")
+    observations, recursions = filtered(chain, parts.observations, seen)
+    reader.recursions.declare(*recursions)
+    return parts._replace(observations=observations)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from thetahat.errors import ModelError
+from thetahat.language.chains import CHAIN, as_chain, declared_chains
 from thetahat.language.equations import with_states_defined
 from thetahat.language.linear.statements import declared_by
 from thetahat.language.multi_normal import LKJ, in_standard_form
@@ -77,6 +78,8 @@ class Statements:
         defined = {statement.children[0].text for statement in self.of("assign")}
         self.statements = tuple(in_standard_form(statement, text, defined) for statement in self.statements)
         self.statements = tuple(with_cuts(statement, text) for statement in self.statements)
+        self.statements = tuple(as_chain(statement, text) for statement in self.statements)
+        self.chains = declared_chains(self.statements, text)
         self.factor_statements = self.of("follows", "latent")
         self.declared = [name for statement in self.of("data") for name in statement.children]
         self._check_statements()
@@ -100,7 +103,7 @@ class Statements:
 
     def _check_statements(self) -> None:
         for statement in self.statements:
-            if statement.kind not in ("follows", "latent", "data", "order", "assign", "compare"):
+            if statement.kind not in ("follows", "latent", "data", "order", "assign", "compare", CHAIN):
                 raise self.error(
                     "This is not a statement. Write y ~ family(...), name = ..., or a bound. "
                     "To continue a line, end it with an operator.",

@@ -22,6 +22,8 @@ _ELSEWHERE = {
     **dict.fromkeys(("u", "unif", "dunif"), "uniform"),
     **dict.fromkeys(("mvn", "mvnorm", "dmvnorm", "dmnorm", "mvnormal", "multivariate_normal"), MULTI_NORMAL),
     **dict.fromkeys(("ordered_logistic", "ordinal", "cumulative", "polr", "ologit"), "ordered_logit"),
+    **dict.fromkeys(("ar", "ar1", "ma", "arima", "sarima", "sarimax"), "arma"),
+    **dict.fromkeys(("hmm", "markov_chain", "hidden_markov"), "markov"),
     "dpois": "poisson",
     "dlnorm": "lognormal",
     "genextreme": "gev",
@@ -39,7 +41,7 @@ def is_family(node: Node) -> bool:
 
 def no_family(name: str, own: Collection[str] = ()) -> str:
     """The message for an unknown family. `own` names the user's."""
-    known = [*own, *families.FAMILIES, *VECTORS, *families.COMBINATORS, MULTI_NORMAL, LKJ]
+    known = [*own, *families.FAMILIES, *VECTORS, *families.COMBINATORS, MULTI_NORMAL, LKJ, "arma", "markov"]
     return f"There is no family {name}.{suggestion(_ELSEWHERE.get(name.casefold(), name), known)}"
 
 

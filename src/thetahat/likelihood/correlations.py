@@ -71,6 +71,10 @@ class CorrelationCoordinates(JointCoordinates):
         with np.errstate(divide="ignore"):
             return np.where(self._free, np.arctanh(bounds), 0.0)
 
+    def starts(self, count: int, rng: np.random.Generator) -> Array:
+        """Correlations start at 0, or as near to it as they may."""
+        return np.tile(np.clip(0.0, *self.box()), (count, 1))
+
     def conditions(self) -> list[Constraint]:
         return self._bounds_as_conditions(self._parameter, self._free & ~self._direct, -1.0, 1.0)
 

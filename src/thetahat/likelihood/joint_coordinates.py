@@ -55,6 +55,11 @@ class JointCoordinates(ABC):
     def unconstrain(self, values: Array) -> Array:
         """The coordinates."""
 
+    def starts(self, count: int, rng: np.random.Generator) -> Array:
+        """That many points inside the box, with nothing special about them."""
+        low, high = self.box()
+        return np.asarray(low + (high - low) * rng.uniform(0.2, 0.8, (count, len(low))))
+
     def conditions(self) -> list[Constraint]:
         """The parameters' bounds that the box does not express."""
         return []

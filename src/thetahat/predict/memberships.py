@@ -15,6 +15,7 @@ from thetahat.findings import warn_of
 from thetahat.language.factor import Factor
 from thetahat.language.new_rows import aligned
 from thetahat.predict.driver import check_recording, read_rows_of
+from thetahat.predict.hidden_states import state_memberships
 from thetahat.tables.data import Data
 from thetahat.tables.output import indexed_like
 
@@ -22,6 +23,10 @@ from thetahat.tables.output import indexed_like
 def memberships(optimum: Optimum, fitted: Data, new: object) -> Any:
     """A frame with the columns component_1, component_2, ..., in the order of the text."""
     likelihood = optimum.likelihood
+    if likelihood.model.chains:
+        dataset, columns = state_memberships(optimum, fitted, new)
+        warn_of(optimum.findings)
+        return indexed_like(dataset.table.frame(columns), new)
     mixed = [(factor, terms) for factor in likelihood.observations if (terms := log_shares(factor))]
     if len(mixed) != 1 or not likelihood.factorises:
         raise FitError("memberships needs a model with one line of mixture(...) or zero_inflated(...), and no latents.")

@@ -99,7 +99,10 @@ class StartCandidates:
         #: Each of the `count` guesses appears `copies` times, as an argument of several parameters has many solutions.
         self.theta = np.tile(start, (count * copies, 1))
         self.open = {name for name in self.transform.layout if name not in given}
-        self.open -= self.transform.joint.keys()  # they start at 0
+        for block in dict.fromkeys(self.transform.joint.values()):
+            if base is None or not base[self.transform.positions(block.names)].any():
+                self.theta[:, self.transform.positions(block.names)] = block.starts(len(self.theta), rng)
+        self.open -= self.transform.joint.keys()
         for name, values in starts(likelihood.model, likelihood.rows).items():
             if name in self.open:  # a vector whose start follows from the counts
                 positive = likelihood.model.parameters[name].positive
