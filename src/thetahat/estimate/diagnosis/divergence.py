@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.estimate.diagnosis.regularity import is_regular_maximum, may_be_spike, nonquadratic_coordinates
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.numerics.arrays import Index, Mask
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.maximise import NOISE_MULTIPLE, maximise
 from thetahat.optimize.objective import Objective, rounding_noise
 from thetahat.optimize.result import OptimizeResult
@@ -29,6 +29,8 @@ _FLAT_DISTANCE, _FLAT_CHANGE = 0.1, 1e-9
 _RUN_OFF = 3
 #: A scan that gained this much began far from any maximum, and may have passed one or been fed by the others' progress.
 _LARGE_GAIN = 1.0
+#: A coordinate may be 0 but for rounding if it is within this many standard errors of it, given the others.
+_ROUNDED_ZERO = 1e-4
 #: How often the scans start again from a higher point.
 _MOST_ROUNDS = 5
 
@@ -102,10 +104,21 @@ class _DivergenceScanner:
 
     def __init__(self, objective: Objective, result: OptimizeResult, logged: Mask) -> None:
         self.objective, self.logged = objective, logged
-        self.theta = result.theta[0]
         self.found = Divergence(result)
         noise = rounding_noise(objective, result.theta, first_dataset(1))[0]
         self.tolerance = _NEGLIGIBLE + _RELATIVELY_NEGLIGIBLE * abs(result.value[0]) + NOISE_MULTIPLE * noise
+        self.theta = self._with_exact_zeros(result)
+
+    def _with_exact_zeros(self, result: OptimizeResult) -> Array:
+        """A coordinate that is 0 but for rounding is scanned from 0, as no factor would move it anywhere."""
+        objective, theta = self.objective, result.theta[0]
+        is_tiny = np.abs(theta) * np.sqrt(np.abs(result.information[0].diagonal())) < _ROUNDED_ZERO
+        is_tiny &= ~self.logged & (objective.low < 0) & (objective.high > 0)
+        for at in np.flatnonzero(is_tiny):
+            zeroed = np.where(np.arange(len(theta)) == at, 0.0, theta)
+            if abs(objective.value(zeroed[None], first_dataset(1))[0] - result.value[0]) < _FLAT_CHANGE:
+                theta = zeroed
+        return theta
 
     def run(self, doubtful: Index, held: Mask) -> ProfileScan:
         """Move each doubtful coordinate alone, then profile those that remain in doubt. Returns the last scan."""
