@@ -22,6 +22,7 @@ from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.amplitudes import find_amplitudes
 from thetahat.estimate.starts.by_dimension import DimensionSampler
 from thetahat.estimate.starts.frequencies import band_beyond
+from thetahat.estimate.starts.like_terms import MANY_TERMS, TermwiseSearch, in_order, like_terms
 from thetahat.estimate.starts.lines import placed_lines
 from thetahat.estimate.starts.opaque import opaque_amplitudes, partly_redrawn
 from thetahat.estimate.starts.ranges import StatedRanges
@@ -136,6 +137,11 @@ class CurveSearch:
         self.in_waves = set(self.dimensioned.waves if self.dimensioned else names_in(*self.waves))
         #: Whether draws are needed that know nothing of what the parameters do.
         self.is_blind = self.opaque and self.dimensioned is None
+        #: The terms that can change places.
+        self.like = like_terms(curve, transform, names) if len(self.groups) > 1 and not self.opaque else None
+        self.termwise = None
+        if self.like and len(self.like.terms) >= MANY_TERMS:
+            self.termwise = TermwiseSearch(curve, self.like, transform, rows, base, names, ranges)
         self.columns = [rows.columns[name] for name in column_names([curve])]
 
     def run(self, thorough: bool = False) -> CurveFits:
@@ -166,12 +172,15 @@ class CurveSearch:
             chosen = chosen[is_rival | (chosen == chosen[0])][:_OPAQUE_FINALISTS]
         points = found.theta[chosen]
         points[0] = _with_positive_signs(self.objective, points[0])
+        theta = self.objective.complete(points)
+        if self.like:
+            theta = in_order(theta, self.like, self.transform, self.linear)
         counts = np.zeros(len(chosen))
         for at in distinct(found.value[chosen], len(chosen), SAME_MAXIMUM):
             counts[at] = starts_reaching(ends, found.value[chosen[at]])
         likely_miss = is_likely_miss(reached, len(ends), structured)
         has_twins = starts_reaching(found.value[chosen], found.value.max()) > 1
-        return CurveFits(self.objective.complete(points), counts, len(ends), likely_miss, has_twins)
+        return CurveFits(theta, counts, len(ends), likely_miss, has_twins)
 
     def rough_fits(self, count: int) -> CurveFits:
         """Good curves that are only a few steps from their draws, and so have not yet gone to any extreme."""
@@ -204,6 +213,12 @@ class CurveSearch:
 
     def _round(self) -> tuple[OptimizeResult, Array]:
         """The maxima of one round, and the value on which each of its independent starts ended."""
+        if self.termwise:
+            found, ends = self._refine(self.termwise.run(self.rng)[:, self.objective.moving])
+            if len(found) and self.in_waves and any(map(band_beyond, self.columns)) and self._leaves_structure(found):
+                found = self._with_short_waves(found, self.groups)
+                ends[ends.argmax()] = found.value.max()
+            return found, ends
         hints = self._first_hints()
         if self.sizes:  # each round learns its own, so that the rounds stay independent
             self._learn_sizes()
