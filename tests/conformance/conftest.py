@@ -283,6 +283,18 @@ KINDS = [
         units=(["x"], {"k": -1}),
     ),
     Kind(
+        "sum of terms",
+        "y ~ normal(sum(b[k]*x^k, k=0:2), s)",
+        line,
+        truth={"b[0]": 1, "b[1]": 2, "b[2]": 0, "s": 0.5},
+        target="b[1]",
+        null="b[2] = 0",
+        nested="y ~ normal(sum(b[k]*x^k, k=0:1), s)",
+        priors="b ~ normal(0, 10); s ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "y": [1.5, 2.0]},
+        units=(["x"], {"b[1]": -1, "b[2]": -2}),
+    ),
+    Kind(
         "glm with levels",
         "y ~ poisson(exp(a[site] + b*x))",
         counts_by_site,

@@ -43,6 +43,7 @@ from thetahat.language.own_families import own_families
 from thetahat.language.statements import CONSTANTS, LAG, index_parts
 from thetahat.language.states import StateReader, is_state
 from thetahat.language.summaries import RESPONSE, SUMMARIES, ResponseSummary, SummaryFunction
+from thetahat.language.sums import element_name, written_out
 from thetahat.language.syntax import Node, parse
 from thetahat.language.vocabulary import is_family
 from thetahat.tables.data import Levels, codes_of
@@ -98,6 +99,7 @@ _INSTEAD = {
     "ifelse": "where(condition, yes, no)",
     "pmin": "min(x, y)",
     "pmax": "max(x, y)",
+    "sum": "sum(a[k]*x^k, k=1:3) for a sum of terms, or average(x) for a mean over the rows",
     "c": "the values alone, between commas",
     **dict.fromkeys(("sigmoid", "plogis", "inv_logit", "invlogit", "ilogit"), "expit(x)"),
     **dict.fromkeys(("pnorm", "phi", "ndtr", "normcdf", "norm.cdf", "normal_cdf", "inv_probit", "invprobit"), "Phi(x)"),
@@ -157,7 +159,7 @@ class ExpressionReader(ABC):
 
     def expression(self, text: str) -> Expr:
         """The graph of another text, which is one expression in the model's names."""
-        statements = parse(text)
+        statements = written_out(parse(text), text, self.binding.definitions.values())
         if len(statements) != 1 or statements[0].kind in ("follows", "latent", "data", "order", "assign"):
             raise ModelError(f"Expected one name or expression, not {text!r}.")
         return self.read(statements[0], text)
@@ -229,6 +231,8 @@ class ExpressionReader(ABC):
                 return self._call(node)
             case "linear":
                 return self.predictor(self.binding.formulas[node].name).expr
+            case "terms":
+                return sum(map(self.expr, node.children), constant(0))
             case "compare":
                 return reduce(operator.mul, [self._compare(*link) for link in node.comparisons()])
             case "negate":
@@ -283,6 +287,9 @@ class ExpressionReader(ABC):
 
     def _index(self, node: Node) -> Expr:
         name, index = node.text, node.children[0]
+        element = replace(node, kind="name", text=element_name(name, index_parts(node)), children=())
+        if element.text in self.binding.unknowns or element.text in self.binding.definitions:
+            return self._name(element)
         if name not in self.binding.indexed:
             raise self.error(
                 f"{name} has no levels. To give it one value per level of a column, write {name}[column].", node

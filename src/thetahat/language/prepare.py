@@ -19,7 +19,8 @@ from thetahat.language.model import Model
 from thetahat.language.own_families import own_families
 from thetahat.language.predictors import bind_to_table
 from thetahat.language.several_tables import check_rowwise
-from thetahat.language.statements import CONSTANTS
+from thetahat.language.statements import CONSTANTS, without_definitions
+from thetahat.language.sums import range_names, with_sizes
 from thetahat.language.steps import arranged, complete_rows
 from thetahat.language.validation import check_rows
 from thetahat.language.vocabulary import group_of, no_family
@@ -91,6 +92,9 @@ def prepare(
         weights = find_column(table, weights, "weights")
         reserved.append(weights)
     text = model_text(model, table, reserved, functions)
+    if isinstance(fixed, Mapping) and (sizes := {name: fixed[name] for name in range_names(text) if name in fixed}):
+        text = with_sizes(without_definitions(text, sizes), sizes)
+        fixed = {name: value for name, value in fixed.items() if name not in sizes}
     # A bare sequence of values is the first response.
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
     binding = bind_to_table(text, table, list(source) or table.names, reserved, checked_functions(functions))

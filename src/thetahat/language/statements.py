@@ -11,6 +11,7 @@ from thetahat.language.equations import with_states_defined
 from thetahat.language.linear.statements import declared_by
 from thetahat.language.multi_normal import LKJ, in_standard_form
 from thetahat.language.ordinal import with_cuts
+from thetahat.language.sums import written_out
 from thetahat.language.syntax import MAX_DEPTH, Node, parse, too_deep
 from thetahat.language.vocabulary import check_vector_form, is_vector_prior
 
@@ -74,7 +75,7 @@ class Statements:
     """A text's `~` statements, declared columns and definitions, each definition after those that it uses."""
 
     def __init__(self, text: str) -> None:
-        self.text, self.statements = text, with_states_defined(parse(text), text)
+        self.text, self.statements = text, with_states_defined(written_out(parse(text), text), text)
         defined = {statement.children[0].text for statement in self.of("assign")}
         self.statements = tuple(in_standard_form(statement, text, defined) for statement in self.statements)
         self.statements = tuple(with_cuts(statement, text) for statement in self.statements)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,9 +92,14 @@ def share_fixed(
     own = [unknown_names(model_text(text, table, reserved, functions), table, reserved) for text in texts]
     known = dict.fromkeys(name for names in own for name in names)
     for label in fixed:
-        if str(label).partition("[")[0] not in known:
+        if not _is_among(str(label), known):
             raise ModelError(f"fixed names {label}, which no model has.{suggestion(str(label), known)}")
-    return [{label: x for label, x in fixed.items() if label.partition("[")[0] in names} for names in own]
+    return [{label: x for label, x in fixed.items() if _is_among(label, names)} for names in own]
+
+
+def _is_among(label: str, names: Collection[str]) -> bool:
+    """Whether a label is one of the names, or a level of one."""
+    return label in names or label.partition("[")[0] in names
 
 
 def unknown_names(text: str, table: Table, reserved: Sequence[str]) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ from thetahat.language.own_families import Families, with_families
 from thetahat.language.parameter import numbers_by_name
 from thetahat.language.prepare import model_text
 from thetahat.language.statements import without_definitions
+from thetahat.language.sums import range_names, with_sizes
 from thetahat.language.validation import check_rows
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.objective import best_of
@@ -29,13 +30,13 @@ from thetahat.options import check_seed
 from thetahat.selection import settings
 from thetahat.selection.candidates import Candidate, on_common_rows, unknown_names
 from thetahat.selection.folds import Folds, Splitting
-from thetahat.selection.series_folds import on_own_rows, split_rows
 from thetahat.selection.laplace import log_evidences
 from thetahat.selection.scoring import check_criterion
+from thetahat.selection.series_folds import on_own_rows, split_rows
 from thetahat.selection.settings import NOISE, STEPS, by_label
 from thetahat.selection.training import NoisyInputs, early_stopping, fit_settings, input_names, slope_mask
 from thetahat.selection.tuning import Tuning
-from thetahat.selection.validation import leakage, validate
+from thetahat.selection.validation import Validation, leakage, validate
 from thetahat.tables import read
 from thetahat.tables.data import Data, find_column
 from thetahat.tables.matrices import Matrices, with_matrices
@@ -71,8 +72,8 @@ def tune(
         model: The model text.
         data: A path, a frame, a dict of columns, or a 1-D array.
         grid: Name -> the values to try; several names give every combination. A name is a constant of the model, such
-            as alpha in `b[j] ~ normal(0, alpha)`; or "steps", the number of gradient steps; or "noise", the sd of
-            normal noise added to the inputs.
+            as alpha in `b[j] ~ normal(0, alpha)` or K in `sum(..., k=1:K)`; or "steps", the number of gradient
+            steps; or "noise", the sd of normal noise added to the inputs.
         criterion: "cv", "holdout" or, for constants, "evidence".
         folds: As for `compare`, and so are `holdout`, `groups` and `order`.
         inputs: The columns that get the noise. By default all numeric covariates.
@@ -95,8 +96,13 @@ def tune(
     weights = None if weights is None else find_column(table, weights, "weights")
     reserved = [*splitting.columns(table), *filter(None, [weights])]
     text = without_definitions(model_text(model, table, reserved, functions), axes)
-    candidate = Candidate(text, text, fixed, functions, weights, splitting.columns(table))
-    known = unknown_names(text, table, reserved)
+    sizes = settings.combinations({name: axes.pop(name) for name in list(axes) if name in range_names(text)})
+    if sizes and criterion == "evidence":
+        raise ModelError('Tune a number of terms by "cv" or "holdout". For its evidence, use compare.')
+    count = max(map(len, sizes.values()), default=1)
+    texts = [with_sizes(text, {name: values[at] for name, values in sizes.items()}) for at in range(count)]
+    candidates = [Candidate(each, each, fixed, functions, weights, splitting.columns(table)) for each in texts]
+    known = unknown_names(texts[-1], table, reserved)
     special = [name for name in axes if name not in known]
     for name in special:
         settings.check_special(name, axes[name], known)
@@ -105,22 +111,33 @@ def tune(
     if inputs is not None and special != [NOISE]:
         raise ModelError('inputs names the columns that get noise, but the grid has no "noise".')
 
-    (prepared,), dropped = on_common_rows([candidate], table, splitting.usable(table))
-    assert not isinstance(prepared, DataError)
-    tuner = _Tuner(*prepared, axes, next(iter(special), ""), inputs, start, seed)
+    prepared, dropped = on_common_rows(candidates, table, splitting.usable(table))
+    models = []
+    for each in prepared:
+        if isinstance(each, DataError):
+            raise each
+        models.append(each)
+    tuners = [_Tuner(*each, axes, next(iter(special), ""), inputs, start, seed) for each in models]
     split = None
-    if criterion != "evidence":
-        split = on_own_rows(split_rows(splitting, prepared[:1], tuner.dataset, seed), prepared[0], tuner.dataset)
-    training, scores, se, findings = tuner.by_evidence() if split is None else tuner.by_folds(split)
+    if criterion == "evidence":
+        training, scores, se, findings = tuners[0].by_evidence()
+    else:
+        split = split_rows(splitting, [model for model, _ in models], tuners[0].dataset, seed)
+        folds_of = [on_own_rows(split, model, dataset) for model, dataset in models]
+        training, scores, se, findings = _by_folds(tuners, folds_of)
     if not np.isfinite(scores).any():
         cause = "has a smooth maximum inside its bounds" if split is None else "makes all the held-out rows possible"
         raise FitError(f"No setting {cause}. Try another grid or criterion.")
     best = int(np.nanargmin(scores))
-    theta, fit = tuner.final(best)
-    findings += (*_at_ends(tuner.likelihood.model, tuner.grid, best), *(fit.optimum.findings if fit else ()))
+    per_size = len(scores) // len(tuners)
+    tuner = tuners[best // per_size]
+    theta, fit = tuner.final(best % per_size)
+    tried = {name: np.repeat(values, per_size) for name, values in sizes.items()}
+    tried |= {name: np.tile(values, len(tuners)) for name, values in tuner.grid.items()}
+    findings += (*_at_ends(tuner.likelihood.model, tried, best), *(fit.optimum.findings if fit else ()))
     result = Tuning(
         criterion=criterion,
-        grid=tuner.grid,
+        grid=tried,
         training=training,
         scores=scores,
         se=se,
@@ -135,6 +152,17 @@ def tune(
     )
     warn_of(result.findings)
     return result
+
+
+def _by_folds(tuners: Sequence[_Tuner], folds: Sequence[Folds]) -> tuple[Array, Array, Array, tuple[Finding, ...]]:
+    """The training and the validation error of each setting, and the latter's error against the best."""
+    by_tuner = [tuner.validations(own) for tuner, own in zip(tuners, folds, strict=True)]
+    found = [each for validations in by_tuner for each in validations]
+    scores = np.array([each.losses.total / each.tested for each in found])
+    best = int(np.nanargmin(np.fmin(scores, np.inf)))
+    se = np.array([each.losses.error(found[best].losses) / each.tested for each in found])
+    chosen = best // len(by_tuner[0])
+    return np.array([each.training for each in found]), scores, se, tuners[chosen].leakage(folds[chosen])
 
 
 def _at_ends(model: Model, grid: Mapping[str, Array], best: int) -> Iterator[Finding]:
@@ -227,19 +255,18 @@ class _Tuner:
             return np.array([self.noisy.fit(rows, starts, self.held, level) for level in levels])
         return fit_settings(self.likelihood, rows, starts, self.held).theta
 
-    def by_folds(self, folds: Folds) -> tuple[Array, Array, Array, tuple[Finding, ...]]:
-        """The training and the validation error of each setting, and the latter's error against the best."""
+    def validations(self, folds: Folds) -> list[Validation]:
+        """How each setting does on the held-out rows."""
         train = partial(self._train, starts=self.starts, levels=self.levels)
-        found = validate(self.likelihood, folds, train, self.count * len(self.levels))
-        scores = np.array([each.losses.total / each.tested for each in found])
-        best = found[int(np.nanargmin(np.fmin(scores, np.inf)))]
-        se = np.array([each.losses.error(best.losses) / each.tested for each in found])
+        return validate(self.likelihood, folds, train, self.count * len(self.levels))
+
+    def leakage(self, folds: Folds) -> tuple[Finding, ...]:
+        """The findings of `leakage`, at the middle setting."""
         free = self.likelihood.free & ~self.held
-        findings = () if self.special else leakage(self.likelihood, self.starts[self.count // 2], free, folds)
-        return np.array([each.training for each in found]), scores, se, findings
+        return () if self.special else leakage(self.likelihood, self.starts[self.count // 2], free, folds)
 
     def by_evidence(self) -> tuple[Array, Array, Array, tuple[Finding, ...]]:
-        """As `by_folds`, with minus the log evidence per row in place of the validation error."""
+        """As `_by_folds`, with minus the log evidence per row in place of the validation error."""
         if any(term.kinks for term in self.likelihood.terms):
             raise ModelError('The evidence needs a smooth maximum, and this model has kinks (abs, laplace). Use "cv".')
         training = -self.likelihood.loglik(self.starts) / self.dataset.n

@@ -88,7 +88,7 @@ def _stem(name: object) -> str:
 def _within(text: str, values: Mapping[str, float] | None, functions: Functions | None) -> dict[str, float]:
     """The values of a text's own parameters."""
     words = bind(model_text(text, None, (), functions), None).unknowns
-    return {name: value for name, value in (values or {}).items() if _stem(name) in words}
+    return {name: value for name, value in (values or {}).items() if name in words or _stem(name) in words}
 
 
 def make_plan(
