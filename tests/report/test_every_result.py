@@ -32,6 +32,8 @@ RESULTS = {
     "counts": lambda: th.fit("k ~ poisson(λ)", DATA),
     "mixture": lambda: th.fit("two ~ mixture(w, normal(0, 1), normal(μ, 1))", DATA),
     "censored": lambda: th.fit("censored(y, seen) ~ exponential(λ)", DATA),
+    "lifetimes": lambda: th.fit("censored(y, seen) ~ weibull(λ, exp(linear(g + z)))", DATA),
+    "causes": lambda: th.fit("censored(y, k == 1) ~ exponential(λ); censored(y, k == 2) ~ exponential(r)", DATA),
     "line": lambda: th.fit("y ~ normal(a + β*x, z)", DATA),
     "binned": lambda: th.fit("between(lo, hi) ~ normal(a + β*x, s)", DATA),
     "binary": lambda: th.fit("seen ~ bernoulli(expit(a + β*x))", DATA),
@@ -72,7 +74,9 @@ RESULTS = {
 #: The arguments of each result's plots, where one call without any is not all.
 ARGUMENTS = {
     "sample": ["density", "qq", "probability", "return_levels", "profile", "contour"],
-    "censored": ["survival"],
+    "censored": ["survival", "hazard"],
+    "lifetimes": [{"kind": kind, "by": "g"} for kind in ("survival", "hazard", "probability")],
+    "causes": ["incidence"],
     "line": ["curve", "fitted", "residuals", "qq"],
     "categories": ["shares"],
     "latents": ["latents"],

@@ -88,3 +88,10 @@ def test_a_grave_finding_is_written_on_the_picture():
 def test_a_picture_that_cannot_be_drawn_is_explained(kind, options, message):
     with pytest.raises(th.Error, match=message):
         th.fit("y ~ normal(a + b*x, s)", DATA).plot(kind, **options)
+
+
+def test_each_of_several_tables_shows_its_own_rows():
+    fit = th.fit("y ~ normal(a + b*x, s); z ~ normal(a, t)", [{"x": X, "y": Y}, {"z": DATA["z"][:25]}])
+    frame = th.plot_data(fit.plot())
+    assert_allclose(frame.filter(panel=1, series="data")["y"], Y)
+    assert_allclose(th.plot_data(fit.plot("qq", response="z")).filter(series="data")["y"], np.sort(DATA["z"][:25]))

@@ -102,8 +102,9 @@ def bands_along(
 ) -> CurvePlot:
     """A curve along one column, with the other covariates at typical values; or else the rows by their means."""
     check_level(level)
-    model, rows = post.likelihood.model, post.likelihood.rows
+    model = post.likelihood.model
     which = choose_response(model, response)
+    rows = model.observations[which].own(post.likelihood.rows)
     factor = model.observations[which].marginal
     if factor.distribution.event is Event.LABEL:
         raise FitError("A categorical response has no bands. Use the plot levels.")

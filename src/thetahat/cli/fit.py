@@ -36,6 +36,10 @@ def fit(
     workers: int | None = None,
     scheduler: str | None = None,
     plot: str | None = None,
+    plot_kind: str | None = None,
+    plot_by: str | None = None,
+    plot_names: str | None = None,
+    plot_rate: float | None = None,
     report: str | None = None,
     save: str | None = None,
     json: Switch = False,
@@ -60,13 +64,17 @@ def fit(
         means: A column. Also print the mean response at each of its levels, averaged over the rows.
         contrasts: With --means, also print the differences of all pairs, with simultaneous intervals.
         category: With --means and a response of labels, the label whose probability is averaged.
-        response: For --means and --residuals, if the model has several.
+        response: For --means, --residuals and --plot-kind, if the model has several.
         ratios: Also print exp of the coefficients: odds or rate ratios.
         residuals: Write each fitted row's number and its residuals (quantile, response, Pearson) to this CSV file.
         workers: With --by, the number of threads.
         scheduler: The address of a Dask scheduler. Its workers share the groups of --by, or else the partitions of a
             .parquet file or a folder of them. Any other single table is fitted here.
-        plot: Draw the fit into this .png, .svg or .pdf file.
+        plot: Draw the fit into this .png, .svg or .pdf file, or write the picture's numbers to this .csv file.
+        plot_kind: Which picture, such as survival, hazard, incidence, probability, return_levels, effects or contour.
+        plot_by: A column. The picture of the one fit has a curve or a panel for each of its groups.
+        plot_names: For the pictures profile and contour: names or expressions, with semicolons between them.
+        plot_rate: The observations in a year, which puts return periods in years.
         report: Write a self-contained HTML page to this file.
         save: Save the fit to this JSON file, for thetahat predict or thetahat.load.
         json: Print JSON.
@@ -77,6 +85,19 @@ def fit(
         raise ModelError("--anova, --means, --ratios and --residuals are about one fit, and --by makes several.")
     if means is None and (contrasts or category is not None):
         raise ModelError("--contrasts and --category need --means, with the column whose levels to compare.")
+    names = None if plot_names is None else [name.strip() for name in plot_names.split(";")]
+    picture: dict[str, Any] = {"kind": plot_kind, "by": plot_by, "names": names, "rate": plot_rate}
+    picture = {option: value for option, value in picture.items() if value is not None}
+    if picture and (plot is None or by is not None):
+        raise ModelError(
+            f"--plot-{next(iter(picture))} needs --plot, and is about one fit, so it does not go with --by."
+        )
+    if "kind" in picture:
+        from thetahat.report.fit_plots import spelt_kind
+
+        spelt_kind(plot_kind)  # a misspelling is refused before the fit
+    if picture and response is not None:
+        picture["response"] = response
     check_outputs([model, *data], plot=plot, report=report, save=save, residuals=residuals)
     options: dict[str, Any] = {
         "start": settings(start, "--start"),
@@ -112,7 +133,7 @@ def fit(
             from thetahat.predict.residuals import residual_table
 
             write_csv(residual_table(result.optimum, result.dataset, response, seed), residuals)
-        with writing(result, plot=plot, report=report, save=save):
+        with writing(result, plot=plot, report=report, save=save, picture=picture):
             return show(_FitWithTables(result, tables) if tables else result, json)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,8 +32,15 @@ def check_outputs(inputs: Iterable[str], **outputs: str | None) -> None:
             raise DataError(f"--{option} {name} would overwrite {other}. Choose another path.")
 
 
-def write_outputs(result: Any, *, plot: str | None = None, report: str | None = None, save: str | None = None) -> None:
-    """Write each file that was asked for."""
+def write_outputs(
+    result: Any,
+    *,
+    plot: str | None = None,
+    report: str | None = None,
+    save: str | None = None,
+    picture: Mapping[str, Any] | None = None,
+) -> None:
+    """Write each file that was asked for. `picture` holds the options of the plot."""
     if save is not None:
         result.save(save)
     if report is not None:
@@ -43,7 +50,7 @@ def write_outputs(result: Any, *, plot: str | None = None, report: str | None = 
         from thetahat.report.plot_numbers import plot_data
 
         with offscreen():
-            figure = result.plot()
+            figure = result.plot(**picture or {})
         if _is_csv(plot):
             write_csv(plot_data(figure), plot)
         else:
@@ -55,7 +62,7 @@ def _is_csv(name: str) -> bool:
 
 
 @contextmanager
-def writing(result: Any, **outputs: str | None) -> Iterator[None]:
+def writing(result: Any, **outputs: Any) -> Iterator[None]:
     """Write the files after the printing within, also if that goes to a reader that has stopped, such as head."""
     try:
         yield

@@ -187,6 +187,10 @@ class Distribution(ABC):
         """The log of the density over P(Y > y), or for counts of the mass over P(Y >= y)."""
         return self.logpdf(y) - self.logsf(y - 1 if self.discrete else y)
 
+    def late_entry(self) -> tuple[Distribution, Expr] | None:
+        """If it is a lifetime given that it passes some time: the lifetime from its origin, and that time."""
+        return None
+
     def written_hazards(self, y: Expr) -> list[WrittenHazard]:
         """The hazards, at any depth, that are given as expressions: each where the response is y."""
         return []

@@ -13,8 +13,8 @@ from thetahat.numerics.arrays import Array
 from thetahat.report import canvas
 from thetahat.report.plot_numbers import record
 
-#: In points: from the axis down to the table's heading, and from row to row.
-_DROP, _ROW = 40, 12
+#: In points: from the axis down to the table's heading, and from row to row, and left to the names.
+_DROP, _ROW, _BESIDE = 40, 12, 24
 
 
 class RiskRow(NamedTuple):
@@ -22,7 +22,7 @@ class RiskRow(NamedTuple):
 
     name: str
     color: str
-    count: Callable[[Array], Array]
+    numbers: Callable[[Array], Array]
 
 
 def table_height(rows: int) -> float:
@@ -42,11 +42,11 @@ def draw_at_risk(axes: Axes, rows: Sequence[RiskRow]) -> None:
     beside: dict[str, Any] = look | {"xycoords": "axes fraction", "ha": "right"}
     under: dict[str, Any] = look | {"xycoords": ("data", "axes fraction"), "ha": "center"}
     has_names = any(row.name for row in rows)
-    axes.annotate("at risk", (0, 0), (-20, -_DROP), fontweight="bold", **beside)
+    axes.annotate("at risk", (0, 0), (-_BESIDE, -_DROP), fontweight="bold", **beside)
     for place, row in enumerate(rows, int(has_names)):
         height = -_DROP - _ROW * place
-        axes.annotate(canvas.short(row.name, 22), (0, 0), (-20, height), color=row.color, **beside)
-        counts = row.count(times)
+        axes.annotate(canvas.short(row.name, 22), (0, 0), (-_BESIDE, height), color=row.color, **beside)
+        counts = row.numbers(times)
         known = ~np.isnan(counts)
         cells = [
             axes.annotate(f"{count:,.0f}", (time, 0), (0, height), color=row.color, **under)

@@ -200,7 +200,8 @@ def log_axis(axis: Axis, low: float, high: float) -> None:
 def plain_ticks(axis: Axis, low: float, high: float) -> None:
     """Mark an axis that is already logarithmic with plain numbers that suit about this range."""
     decades = math.log10(high / low) if 0 < low < high else 0
-    steps = (1.0,) if decades > 3.2 else (1.0, 2.0, 5.0)
+    are_long = axis is axis.axes.xaxis and (high >= 1e4 or low < 1e-3)
+    steps = (1.0,) if decades > (2.2 if are_long else 3.2) else (1.0, 2.0, 5.0)
     locator = LogLocator(subs=steps, numticks=20 if decades < 7 else 7) if decades > 0.8 else MaxNLocator(6)
     axis.set_major_locator(locator)
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

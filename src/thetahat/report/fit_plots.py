@@ -1,8 +1,9 @@
-"""`Fit.plot`: which picture suits a model, and how its panels are laid out."""
+"""`Fit.plot`: which picture suits a model."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,15 +14,17 @@ from matplotlib.figure import Figure
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.families.traits import Event
+from thetahat.language.competing import causes_of
 from thetahat.language.new_rows import choose_response
 from thetahat.options import check_level, number_above
 from thetahat.predict.views.by_group import curves_by_group
 from thetahat.predict.views.covariates import CovariateView
 from thetahat.predict.views.effects import LabelView, effects_of
+from thetahat.predict.views.lifetimes import LifetimeView, may_never_fail
 from thetahat.predict.views.marginal import MarginalView, marginal_of
 from thetahat.predict.views.parameters import category_shares
 from thetahat.predict.views.regression import RegressionView
-from thetahat.report import canvas, effect_plots, marginal_plots, regression_plots
+from thetahat.report import canvas, effect_plots, lifetime_plots, marginal_plots, regression_plots
 from thetahat.report.parameter_plots import contour_sheet, draw_shares, latents_sheet, profile_panels
 from thetahat.report.sheets import MOST_PANELS, Panel, Sheet, draw_sheet
 from thetahat.report.text import model_title
@@ -36,10 +39,22 @@ _MARGINAL: dict[str, Callable[..., None]] = {
     "survival": marginal_plots.draw_survival,
     "return_levels": marginal_plots.draw_return_levels,
 }
-KINDS = ("auto", *_MARGINAL, "curve", "effects", "fitted", "residuals", "shares", "latents", "profile", "contour")
+KINDS: tuple[str, ...] = (
+    "auto",
+    *_MARGINAL,
+    "hazard",
+    "incidence",
+    "curve",
+    "effects",
+    "fitted",
+    "residuals",
+    "shares",
+    "latents",
+)
+KINDS += ("profile", "contour")
 _SPELLINGS = {"return_level": "return_levels", "return": "return_levels", "profiles": "profile", "paper": "probability"}
-_SPELLINGS |= {"contours": "contour", "region": "contour"}
-_OPTIONS = ("ax", "level", "response", "x", "at", "names", "by", "rate")
+_SPELLINGS |= {"contours": "contour", "region": "contour", "hazards": "hazard", "cumulative_incidence": "incidence"}
+_OPTIONS = ("ax", "level", "response", "x", "at", "names", "by", "rate", "at_risk")
 _CONTOUR_LEVELS = (0.68, 0.95)
 #: The levels that can be named in a panel of the usual height.
 _FEW_LEVELS = 20
@@ -65,6 +80,7 @@ def plot_fit(
     names: str | Sequence[str] | None = None,
     by: str | None = None,
     rate: float | None = None,
+    at_risk: bool | None = None,
     **unknown: object,
 ) -> Figure:
     """The figure. On given axes only its first panel is drawn."""
@@ -79,7 +95,7 @@ def plot_fit(
             raise ModelError(f'rate puts return periods in years, so it goes with "return_levels", not with "{kind}".')
     if np.isnan(fit.optimum.theta).any():
         raise FitError("This fit has no estimates, so there is nothing to draw.")
-    if by is not None and kind not in ("auto", "curve"):
+    if by is not None and kind not in ("auto", "curve", *lifetime_plots.KINDS):
         raise ModelError(f'by draws the curve of each group, so it does not go with "{kind}". Leave out one of them.')
     if kind == "profile":
         sheet = Sheet(profile_panels(fit, names, level))
@@ -88,46 +104,50 @@ def plot_fit(
     elif kind == "latents":
         sheet = latents_sheet(fit, canvas.MOST_LEVELS)
     else:
-        chosen = [
-            _Pictures(fit, which, level, x, at, response is not None, rate) for which in _responses(fit, response)
-        ]
+        request = _Request(level, response, x, at, by, rate, ax is None if at_risk is None else bool(at_risk))
+        chosen = [_Pictures(fit, which, request) for which in _responses(fit, response)]
         if len(chosen) > 1 and (by is not None or kind == "effects"):
             raise ModelError("The model has several responses, and this plot shows one. Choose it with `response`.")
-        sheets = [each.sheet(kind) if by is None else each.by_group(by) for each in chosen]
+        sheets = [each.sheet(kind) for each in chosen]
         notes = " ".join(dict.fromkeys(each.note for each in sheets))
         sheet = sheets[0] if len(sheets) == 1 else Sheet([each.panels[0] for each in sheets], notes)
     return draw_sheet(sheet, ax, model_title(fit.model), fit.optimum.findings)
 
 
 def _responses(fit: Fit, response: str | None) -> list[int]:
-    """The responses to draw. The columns of one vector count as one."""
+    """The responses to draw. The columns of one vector count as one, as do competing causes."""
     model = fit.optimum.likelihood.model
     shown = []
     for which, factor in enumerate(model.observations):
         column = factor.distribution.vector_column()
-        if factor.response.by_row and not (column and column.position):
+        is_first_cause = causes_of(model.observations, which)[0] == which
+        if factor.response.by_row and is_first_cause and not (column and column.position):
             shown.append(which)
-    return shown[:MOST_PANELS] if shown and response is None else [choose_response(model, response)]
+    return shown[:MOST_PANELS] if shown and response is None else [choose_response(model, response, events=True)]
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The options of a plot of a response."""
+
+    level: float
+    response: str | None
+    x: str | None
+    at: Mapping[str, object] | None
+    by: str | None
+    rate: float | None
+    at_risk: bool
 
 
 class _Pictures:
     """The panels that can be drawn of one response."""
 
-    def __init__(
-        self,
-        fit: Fit,
-        which: int,
-        level: float,
-        x: str | None,
-        at: Mapping[str, object] | None,
-        named: bool,
-        rate: float | None,
-    ) -> None:
-        self.fit, self.which, self.level, self.x, self.at = fit, which, level, x, at
-        self.rate = rate
+    def __init__(self, fit: Fit, which: int, request: _Request) -> None:
+        self.fit, self.which, self.request = fit, which, request
+        self.level, self.x, self.at = request.level, request.x, request.at
         self.factor = fit.optimum.likelihood.observations[which]
         event = self.factor.distribution.event
-        self.vector = event is Event.LABEL or (event.is_vector and not named)
+        self.vector = event is Event.LABEL or (event.is_vector and request.response is None)
         self.has_labels = event is Event.LABEL
         #: Whether a formula's terms are the natural picture of several covariates.
         self.has_formula = bool(fit.optimum.likelihood.model.predictors)
@@ -140,7 +160,46 @@ class _Pictures:
         draw = partial(effect_plots.draw_effect, view=view, plot=plot)
         return Sheet([partial(draw, panel=panel) for panel in plot.panels], plot.note)
 
-    def by_group(self, by: str) -> Sheet:
+    def _lifetime_kinds(self, kind: str) -> list[str]:
+        """The plots that `LifetimeView` is to draw. One plain distribution has sharper bands of its own."""
+        observations = self.fit.optimum.likelihood.observations
+        has_rivals = len(causes_of(observations, self.which)) > 1
+        if has_rivals and kind not in ("auto", *lifetime_plots.KINDS):
+            if kind in ("qq", "residuals") or self._is_one_cause:
+                return []
+            raise FitError(f'"{kind}" shows one cause. Name its event, as in response="{self.factor.event_label}".')
+        if self.vector or self.x is not None or kind not in ("auto", *lifetime_plots.KINDS):
+            return []
+        is_defective = not self.factor.distribution.discrete and may_never_fail(self.factor.distribution)
+        if kind == "auto":
+            if has_rivals and not self._is_one_cause:
+                return ["incidence"]
+            if has_rivals or is_defective:
+                return ["survival", "hazard"]
+            return []
+        marginal = marginal_of(self.fit.optimum, self.which)
+        is_plain = marginal is not None and not (has_rivals or is_defective or self.request.by)
+        return [] if is_plain and kind in _MARGINAL else [kind]
+
+    @property
+    def _is_one_cause(self) -> bool:
+        return self.request.response is not None and self.factor.has_event(self.request.response)
+
+    def _lifetimes(self, kinds: Sequence[str]) -> Sheet:
+        fit, request = self.fit, self.request
+        if (
+            self._is_one_cause
+            and "incidence" in kinds
+            and len(causes_of(fit.optimum.likelihood.observations, self.which)) > 1
+        ):
+            raise FitError(
+                'The incidence of a cause depends on the others, so "incidence" shows all. Leave out response.'
+            )
+        options: dict[str, Any] = {"by": request.by, "at": request.at, "one_cause": self._is_one_cause}
+        view = LifetimeView(fit.optimum, fit.dataset, self.which, fit.seed, **options)
+        return lifetime_plots.lifetime_sheet(view, kinds, self.level, request.at_risk)
+
+    def _by_group(self, by: str) -> Sheet:
         if self.vector:
             raise FitError(f'by needs a response that is one number, and {self.factor.label} is not. Plot "effects".')
         view = self._view()
@@ -149,7 +208,15 @@ class _Pictures:
         return Sheet([partial(draw, panel=panel) for panel in plot.panels], plot.note, trellis=True)
 
     def sheet(self, kind: str) -> Sheet:
-        fit, name = self.fit, self.factor.distribution.name
+        fit, name, rate = self.fit, self.factor.distribution.name, self.request.rate
+        if kinds := self._lifetime_kinds(kind):
+            return self._lifetimes(kinds)
+        if self.x is not None and kind in lifetime_plots.KINDS:
+            raise ModelError(
+                f'"{kind}" runs along {self.factor.label}, so it takes no x. Use by for a curve per group.'
+            )
+        if self.request.by is not None:
+            return self._by_group(self.request.by)
         if self.has_labels and kind in ("auto", "effects"):
             labels = LabelView(fit.optimum, fit.dataset, self.which, fit.seed)
             if kind == "effects" or (self.has_formula and labels.covariates):
@@ -163,20 +230,26 @@ class _Pictures:
         if kind == "effects":
             return self._effects(self._view())
         marginal = marginal_of(fit.optimum, self.which)
-        if self.rate is not None and kind == "auto" and not (marginal and marginal.distribution.is_extreme_value):
+        if rate is not None and kind == "auto" and not (marginal and marginal.distribution.is_extreme_value):
             kind = "return_levels"
         if marginal is not None and kind in ("auto", *_MARGINAL) and self.x is None:
             kinds = _suited(marginal) if kind == "auto" else [kind]
             if kind == "density" and not (marginal.complete or marginal.bins):
                 raise FitError('A histogram of censored data would mislead. Plot "survival" or "probability".')
-            draws = _MARGINAL | {"return_levels": partial(marginal_plots.draw_return_levels, rate=self.rate)}
-            return Sheet([partial(draws[each], view=marginal, level=self.level) for each in kinds])
+            return Sheet([self._marginal_panel(each, marginal) for each in kinds])
         if kind in _MARGINAL and kind != "qq":
             raise FitError(
                 f'"{kind}" shows one distribution, but that of {self.factor.label} differs from row to row. '
                 'Plot "curve", "fitted", "residuals" or "qq".'
             )
         return self._regression(kind, self._view())
+
+    def _marginal_panel(self, kind: str, view: MarginalView) -> Panel:
+        if kind == "survival" and view.entry is not None and not view.distribution.discrete:
+            return self._lifetimes([kind]).panels[0]
+        at_risk = self.request.at_risk and self.factor.is_censored
+        options: dict[str, Any] = {"return_levels": {"rate": self.request.rate}, "survival": {"at_risk": at_risk}}
+        return partial(_MARGINAL[kind], view=view, level=self.level, **options.get(kind, {}))
 
     def _regression(self, kind: str, view: RegressionView) -> Sheet:
         x, _, rest = view.layout(None if self.x is None else view.column_of(self.x))

@@ -27,8 +27,9 @@ class Sheet:
     #: Whether they share their x axis, one above the other; and whether they are small ones that all look alike.
     stacked: bool = False
     trellis: bool = False
-    #: The height of each in inches, if it is not the usual one.
+    #: The size of each in inches, if it is not the usual one.
     height: float | None = None
+    width: float | None = None
     #: Doubts about what is drawn, beyond those of the fit.
     findings: tuple[Finding, ...] = ()
 
@@ -65,7 +66,7 @@ def _arrange(sheet: Sheet) -> tuple[Figure, list[Axes]]:
         columns = _trellis_columns(count)
         return canvas.panels(count, columns, max(2.0, 9.6 / columns), 3.2 if count == columns else 2.0)
     width, height = {1: (6.4, 4.4), 2: (4.8, 3.9), 4: (4.2, 3.1)}.get(count, (3.6, 3.2))
-    return canvas.panels(count, 2 if count == 4 else 3, width, sheet.height or height)
+    return canvas.panels(count, 2 if count == 4 else 3, sheet.width or width, sheet.height or height)
 
 
 def _label_outer(grid: list[Axes], columns: int) -> None:

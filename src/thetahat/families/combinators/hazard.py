@@ -92,6 +92,9 @@ class Hazard(Derived):
     def given_above(self, low: Expr) -> Hazard:
         return Hazard(self.rate, low if self.entry is ZERO else greater(self.entry, low))
 
+    def late_entry(self) -> tuple[Hazard, Expr] | None:
+        return None if self.entry is ZERO else (Hazard(self.rate), self.entry)
+
     def support(self) -> Support:
         return Support(self._start, INF, self._start is not ZERO or self._at_origin not in (None, ZERO), False)
 

@@ -141,6 +141,9 @@ class Truncated(Derived):
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         return self.inner.guess(sample, rng) + guess_limits(self.low, self.high, sample, rng)
 
+    def late_entry(self) -> tuple[Derived, Expr] | None:
+        return (self.inner, self.below) if self.high is INF else None
+
     def written_hazards(self, y: Expr) -> list[WrittenHazard]:
         return self.inner.written_hazards(y)
 

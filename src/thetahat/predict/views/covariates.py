@@ -32,10 +32,13 @@ class ResponseColumns:
         self, optimum: Optimum, dataset: Data, which: int, seed: int, exprs: Sequence[Expr] | None = None
     ) -> None:
         """`exprs` replace those of the response's distribution."""
-        self.optimum, self.dataset, self.which, self.seed = optimum, dataset, which, seed
+        self.optimum, self.which, self.seed = optimum, which, seed
         likelihood = optimum.likelihood
         model = likelihood.model
-        self.factor, self.rows = likelihood.observations[which], likelihood.rows
+        self.factor = likelihood.observations[which]
+        #: The rows of the response's own table, if there are several.
+        self.rows = self.factor.own(likelihood.rows)
+        self.dataset = dataset.only(self.factor.describes(dataset.rows))
         self.label = self.factor.label
         fixed = {header for name in model.parameters for header in model.index_columns.get(name, ())}
         fixed.update(model.factor_columns)

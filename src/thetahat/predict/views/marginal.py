@@ -17,8 +17,6 @@ from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.families.base import Distribution
-from thetahat.families.combinators.truncated import Truncated
-from thetahat.families.derived import INF
 from thetahat.families.traits import ProbabilityPaper, StandardLaw
 from thetahat.findings import all_clear
 from thetahat.language.factor import Factor
@@ -94,17 +92,17 @@ def paper_of(distribution: Distribution, logged: bool) -> Paper:
 def without_entry(factor: Factor, rows: Rows) -> tuple[Distribution, Array | None]:
     """The distribution before any late entry, and each row's entry time if it has one."""
     distribution = factor.distribution.marginal
-    if isinstance(distribution, Truncated) and distribution.high is INF and not factor.is_between:
-        is_known_by_row = distribution.low.by_row and not distribution.low.has_parameters
-        if is_known_by_row:
-            return distribution.inner, on_rows(distribution.below, rows)
+    if (split := distribution.late_entry()) and not factor.is_between:
+        whole, entry = split
+        if entry.by_row and not entry.has_parameters:
+            return whole, on_rows(entry, rows)
     return distribution, None
 
 
 def marginal_of(optimum: Optimum, which: int) -> MarginalView | None:
     """The view, or None if the distribution varies by row other than through late entry."""
     factor = optimum.likelihood.observations[which]
-    distribution, entry = without_entry(factor, optimum.likelihood.rows)
+    distribution, entry = without_entry(factor, factor.own(optimum.likelihood.rows))
     if any(expr.by_row for expr in covariates([replace(factor, distribution=distribution)])):
         return None
     return MarginalView(optimum, which, distribution, entry)
@@ -117,7 +115,7 @@ class MarginalView:
         factor = optimum.likelihood.observations[which]
         self.optimum, self.distribution, self.entry = optimum, distribution, entry
         self.label = factor.label
-        self.data = Recorded.of(factor, optimum.likelihood.rows, unround=True)
+        self.data = Recorded.of(factor, factor.own(optimum.likelihood.rows), unround=True)
         #: Whether the values are neither censored nor truncated.
         self.complete = bool(self.data.seen.all()) and entry is None
         if distribution.period and self.complete:

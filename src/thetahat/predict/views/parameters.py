@@ -67,7 +67,7 @@ def category_shares(optimum: Optimum, dataset: Data, which: int) -> SharesPlot:
     """The shares of a response that is a label, or a column of a vector."""
     likelihood = optimum.likelihood
     factor = likelihood.observations[which]
-    rows = likelihood.rows
+    rows = factor.own(likelihood.rows)
     if categories := factor.distribution.category_weights():
         name = factor.label
         labels = likelihood.model.levels[header_of(factor.response.name)]

@@ -41,6 +41,8 @@ class RegressionView(CovariateView):
         self._own = shown = self.factor.distribution.marginal
         if isinstance(shown, Truncated) and (shown.low.by_row or shown.high.by_row):
             shown = shown.inner
+        elif (split := shown.late_entry()) and split[1].by_row:
+            shown = split[0]
         binomial = shown.binomial_trials()
         #: A number of trials that varies by row, or else 1. The response is shown as a share of it.
         self._trials = trials = binomial.n if binomial and binomial.n.by_row and not binomial.n.has_parameters else ONE
