@@ -15,13 +15,16 @@ Z, OTHER = np.random.default_rng(0).normal(size=(2, 60))
 GROUP, ODD = np.repeat(list("abcd"), 15), np.arange(60) % 2
 
 
+ABOUT_THE_MODEL = ("misfit", "outliers", "ties", "dependent")
+
+
 def draw():
     return np.random.default_rng(1)
 
 
 def found(fit, kind):
     """The finding of this kind, which must be the only one about the optimum."""
-    findings = [finding for finding in fit.findings if finding.kind not in ("misfit", "outliers", "ties")]
+    findings = [finding for finding in fit.findings if finding.kind not in ABOUT_THE_MODEL]
     assert [finding.kind for finding in findings] == [kind]
     assert findings[0].grave != fit.ok
     return findings[0]
