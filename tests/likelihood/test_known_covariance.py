@@ -114,3 +114,8 @@ def test_a_bad_matrix_is_refused(matrices, message):
 def test_too_many_rows_are_refused_before_the_matrix_is_read():
     with pytest.raises(th.DataError, match="limit for a known covariance matrix is 5,000"):
         th.fit(LINE, {"x": np.arange(5001), "y": np.arange(5001)}, matrices={"C": "no such file"})
+
+
+def test_simulated_columns_have_the_covariance():
+    drawn = th.fit(LINE, TABLE, matrices={"C": C}).simulate(reps=4000)
+    assert np.cov(drawn["y"].to_numpy().reshape(4000, 24).T) == pytest.approx(C, abs=0.03)

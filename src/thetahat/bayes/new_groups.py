@@ -30,10 +30,15 @@ _DISCRETE_SCORES = 500
 
 
 def with_new_latents(
-    likelihood: LogLikelihood, rows: Rows, theta: Array, rng: np.random.Generator
+    likelihood: LogLikelihood, rows: Rows, theta: Array, rng: np.random.Generator, from_prior: bool = False
 ) -> tuple[LogLikelihood, Array]:
     """The likelihood on other rows, and the draws with a latent, drawn from its law, for each level that is new."""
     model, layout = likelihood.model, likelihood.transform.layout
+    if model.processes:
+        from thetahat.bayes.processes import at_new_levels, has_new_levels
+
+        if has_new_levels(likelihood, rows):
+            return at_new_levels(likelihood, rows, theta, rng, from_prior)
     for name in (name for name in in_order(model) if name in model.latents):
         unknown, index = model.latents[name], model.latent_laws[name].response.args[0].name
         codes = [rows.columns[key] for key in map(codes_of, model.index_columns[name]) if key in rows.columns]
@@ -72,6 +77,9 @@ def over_new_groups(
 
     For a new group they are those over all groups, so the spread of its latents is part of the variance.
     """
+    if likelihood.model.processes:  # a new point is tied to the fitted ones, so its latent is drawn like theirs
+        likelihood, theta = with_new_latents(likelihood, rows, theta, np.random.default_rng(seed))
+        return likelihood.evaluate([mean, variance], theta, rows)
     scores = _NewLatentScores(likelihood, rows)
     mean, variance = scores.rewritten(mean), scores.rewritten(variance)
     if not scores.names:

@@ -22,6 +22,7 @@ from thetahat.language.new_rows import choose_response, covariates
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
 from thetahat.predict.views.plot_data import CurvePlot, LevelPlot, Series
+from thetahat.predict.views.processes import point_columns
 from thetahat.predict.views.scales import entering_scale
 from thetahat.tables.data import codes_of
 
@@ -108,11 +109,17 @@ def bands_along(
     factor = model.observations[which].marginal
     if factor.distribution.event is Event.LABEL:
         raise FitError("A categorical response has no bands. Use the plot levels.")
-    used = column_names(covariates([factor]))
+    used = [
+        *column_names(covariates([factor])),
+        *(key for name in model.processes for key in point_columns(model, name)),
+    ]
+    used = list(dict.fromkeys(used))
     numeric = [name for name in used if name in model.numeric_columns]
     if x is not None and x not in numeric:
         raise ModelError(f"{factor.label} depends on no numeric column {x}.{suggestion(str(x), numeric)}")
-    x = numeric[0] if x is None and len(used) == len(numeric) == 1 else x
+    of_processes = {codes_of(header) for name in model.processes for header in model.index_columns[name]}
+    used = [name for name in used if name not in of_processes]
+    x = numeric[0] if x is None and len(used) == len(numeric) == 1 and model.series is None else x
     y = np.where(on_rows(factor.seen, rows) + factor.is_rounded > 0, on_rows(factor.response, rows), np.nan)
     if x is None:
         if span is not None:
@@ -133,6 +140,8 @@ def bands_along(
     scale = entering_scale(covariates([factor]), x, np.array([min(low, high, rows.columns[x].min())]))
     grid, typical, fresh = scale.grid(low, high, _GRID), _typical(post), _new_groups(post)
     along = Rows(_GRID, {name: np.full(_GRID, float(value)) for name, value in (typical | fresh).items()} | {x: grid})
+    for name in of_processes:  # each point has a level of its own
+        along.columns[name][:] += np.arange(_GRID)
     notes = ["a new group"] if any(name in fresh for name in used) else []
     if any(name != x and name not in fresh for name in used):
         notes.append("the rest at typical values")

@@ -248,7 +248,7 @@ def simulated_table(post: Posterior, new: object, reps: int, prior: bool, seed: 
             theta = post.likelihood.transform.unconstrain(draw_prior(post.likelihood, reps, rng))
         else:
             theta = post.theta[rng.choice(len(post.theta), reps, replace=reps > len(post.theta))]
-        return with_new_latents(post.likelihood, dataset.rows, theta, rng)
+        return with_new_latents(post.likelihood, dataset.rows, theta, rng, prior)
 
     return drawn_table(post.likelihood, post.dataset, new, reps, seed, source)
 

@@ -7,7 +7,6 @@ from graphlib import TopologicalSorter
 
 import numpy as np
 
-from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr, column
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
@@ -16,6 +15,7 @@ from thetahat.families.base import Distribution
 from thetahat.families.combinators.truncated import Truncated
 from thetahat.families.derived import Derived
 from thetahat.language.model import Model
+from thetahat.language.processes import present_names
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.chunks import chunk_size, chunks
@@ -47,7 +47,7 @@ def cut_vectors(model: Model) -> list[str]:
 def in_order(model: Model) -> list[str]:
     """The names that have a distribution, each after those on which it depends."""
     factors = model.priors | model.latent_laws
-    uses = {name: names_in(*(a.expr for a in factor.distribution.arguments())) for name, factor in factors.items()}
+    uses = {name: present_names(factor) for name, factor in factors.items()}
     return [name for name in TopologicalSorter(uses).static_order() if name in factors]
 
 
@@ -94,7 +94,8 @@ def unconditioned(likelihood: LogLikelihood, count: int, rng: np.random.Generato
     model, transform = likelihood.model, likelihood.transform
     values = np.full((count, transform.size), np.nan if base is None else base)
     improper, factors = improper_names(likelihood), model.priors | model.latent_laws
-    distributed = (name for name in in_order(model) if name in transform.parameters)
+    together = model.latents if model.processes else ()
+    distributed = (name for name in in_order(model) if name in transform.parameters and name not in together)
     for name in (*(name for name in model.parameters if name not in factors), *distributed):
         unknown, at = transform.parameters[name], transform.positions([name])
         held = unknown.low == unknown.high
@@ -106,6 +107,10 @@ def unconditioned(likelihood: LogLikelihood, count: int, rng: np.random.Generato
         elif name not in improper:
             values[:, at] = rng.uniform(unknown.low, unknown.high, (count, len(at)))
         values[:, at[held]] = unknown.low[held]
+    if together and likelihood.has_latent_coordinates:
+        from thetahat.bayes.processes import with_prior_latents
+
+        return with_prior_latents(likelihood, values, rng)
     return values
 
 

@@ -12,18 +12,20 @@ import numpy as np
 
 from thetahat.engine.graph import Expr, constant
 from thetahat.families.traits import (
+    ArmaForm,
     CategoryWeights,
     ConjugateKernel,
     ConjugatePrior,
     Event,
     Fisher,
     GaussianForm,
+    KernelForm,
     LocationScale,
     ProbabilityPaper,
     RegularRegion,
     Standardised,
-    StateChances,
     StandardLaw,
+    StateChances,
     Trials,
     UnconstrainedForm,
     VectorColumn,
@@ -264,6 +266,10 @@ class Distribution(ABC):
 
     def divergence(self, other: Distribution, evaluate: Callable[[Expr], Array]) -> Array | None:
         """KL(self ‖ other) in nats, in closed form."""
+        return None
+
+    def process_form(self) -> KernelForm | ArmaForm | None:
+        """How the levels of a latent depend on each other, if this is only the distribution of each on its own."""
         return None
 
     def mixture_components(self) -> Sequence[tuple[Expr, Distribution]]:

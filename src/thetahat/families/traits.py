@@ -105,6 +105,39 @@ class WrittenHazard(NamedTuple):
     may_turn_negative: bool
 
 
+class KernelForm(NamedTuple):
+    """A Gaussian process with mean 0. Each coordinate of a point has a length, in which distances are measured."""
+
+    kernel: str
+    sd: Expr
+    lengths: tuple[Expr, ...]
+    coordinates: tuple[Expr, ...]
+
+    @property
+    def places(self) -> list[Expr]:
+        """The coordinates, in lengths."""
+        return [coordinate / length for coordinate, length in zip(self.coordinates, self.lengths, strict=True)]
+
+    @property
+    def spread_and_shape(self) -> list[Expr]:
+        """All that its covariances depend on."""
+        return [self.sd, *self.places]
+
+
+class ArmaForm(NamedTuple):
+    """A stationary ARMA process, with R's signs. `sd` is that of the innovations."""
+
+    mean: Expr
+    sd: Expr
+    ar: tuple[Expr, ...]
+    ma: tuple[Expr, ...]
+
+    @property
+    def spread_and_shape(self) -> list[Expr]:
+        """All that its covariances depend on."""
+        return [self.sd, *self.ar, *self.ma]
+
+
 class Trials(NamedTuple):
     """The response counts the successes in n trials. p is None unless they are independent, each with that chance."""
 

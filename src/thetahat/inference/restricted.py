@@ -67,6 +67,11 @@ def check_comparable(one: LogLikelihood, other: LogLikelihood, what: str = "The 
     """Refuse two likelihoods of the same data if their values are not on one scale."""
     if one.is_restricted != other.is_restricted:
         raise FitError("Only one of the fits is by REML, so their likelihoods cannot be compared. Fit both alike.")
+    if one.n_flat != other.n_flat:
+        raise FitError(
+            f"{what} have {one.n_flat} and {other.n_flat} first values with a flat law. Each adds an arbitrary "
+            'constant, so their likelihoods cannot be compared. Give them a law with first=, or compare by "cv".'
+        )
     if one.is_restricted and not is_same_design(one.fixed_design(), other.fixed_design()):
         raise FitError(
             f"{what} differ in their fixed effects, or in how those are coded, so their REML likelihoods cannot be "

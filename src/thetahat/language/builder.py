@@ -40,6 +40,7 @@ from thetahat.language.covariance import standard_score
 from thetahat.language.factor import Constraint, Factor, Recording, arguments_of
 from thetahat.language.lag_polynomial import LagPolynomial
 from thetahat.language.parameter import Parameter
+from thetahat.language.processes import present_names
 
 MAX_PARAMETERS = 10_000
 MAX_ORDERED = 100
@@ -299,7 +300,7 @@ def _check_whole(argument: Argument, discrete: Collection[str]) -> None:
 
 def _check_hierarchy(priors: Mapping[str, Factor]) -> None:
     """Refuse priors that depend on each other in a circle."""
-    uses = {name: names_in(*arguments_of([factor])) for name, factor in priors.items()}
+    uses = {name: present_names(factor) for name, factor in priors.items()}
     try:
         TopologicalSorter(uses).prepare()
     except CycleError as error:

@@ -35,7 +35,7 @@ from thetahat.language.densities import PDF
 from thetahat.language.factor import Factor, Recording, expressions_of
 from thetahat.language.forward_filter import in_the_long_run
 from thetahat.language.functions import Functions, apply
-from thetahat.language.lags import Recursions, lag
+from thetahat.language.lags import OWN_LEVEL, Recursions, lag
 from thetahat.language.linear.coding import find_level, level_text
 from thetahat.language.linear.expansion import Expander
 from thetahat.language.linear.predictor import LinearPredictor
@@ -220,6 +220,8 @@ class ExpressionReader(ABC):
     def _meaning(self, node: Node) -> Expr:
         if node.kind in equations.KINDS or (node.kind == "call" and is_state(node.text, self.binding.definitions)):
             return StateReader(self.binding.definitions, self.expr, self.defined, self.error).meaning(node)
+        if node.kind == OWN_LEVEL:
+            return self.all_levels(replace(node, kind="name"))
         match node.kind:
             case "number":
                 return constant(float(node.text))

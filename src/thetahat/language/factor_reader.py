@@ -41,6 +41,7 @@ from thetahat.language.known_covariance import correlated_factor
 from thetahat.language.multi_normal import LKJ, MATRIX, describes_latents, has_known_covariance, is_multi_normal
 from thetahat.language.ordinal import cuts_name, is_ordinal
 from thetahat.language.own_families import own_families
+from thetahat.language.process_laws import is_process_law, process_law
 from thetahat.language.several_tables import presence
 from thetahat.language.syntax import Node
 from thetahat.language.vocabulary import (
@@ -87,6 +88,8 @@ class FactorReader(ExpressionReader):
 
     def _read_factors(self, statement: Node) -> list[Factor]:
         left, right = statement.children
+        if is_process_law(statement, self.binding):
+            return [process_law(self, statement)]
         if is_multi_normal(statement):
             return self._multi_normal(statement)
         if has_known_covariance(statement):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from thetahat.engine.graph import COLUMN, CONSTANT, GATHER, ZERO, Expr, column, constant, substitute, unknowns, walk
@@ -21,6 +22,8 @@ from thetahat.language.statements import LAG, references
 from thetahat.language.syntax import Node
 from thetahat.tables.data import codes_of
 
+#: The kind of node that an indexed name becomes where it stands alone in a lag.
+OWN_LEVEL = "own level"
 MAX_STEPS = 10_000
 #: A lag of a recursion takes a state for each step, and an indexed parameter in one takes a term for each level.
 MAX_STATES, MAX_LEVELS = 200, 100
@@ -108,12 +111,22 @@ def lag(reader: Reader, call: Node) -> Expr:
     #: The rows at the start of a series on which the operand itself has no value.
     late = _rows_without_value(reader, operand, frozenset())
     if not _is_recursive(operand, reader.binding.definitions):
-        value = reader.expr(operand)
+        value = reader.expr(_at_own_levels(operand, reader.binding))
         if not reader.recursions.holds_state(value):
             return _of_columns(value, steps, first, steps + late, series)
     if steps > MAX_STATES:
         raise reader.error(f"A recursion can be lagged by at most {MAX_STATES} rows.", call)
     return _of_states(reader, call, operand, steps, constant(math.nan) if first is None else first, late)
+
+
+def _at_own_levels(node: Node, binding: Binding) -> Node:
+    """In a lag, an indexed name alone stands for its value on the row: lag(level) is lag(level[year])."""
+    if node.kind == "name" and node.text in binding.indexed:
+        return replace(node, kind=OWN_LEVEL)
+    if node.kind == "index":
+        return node
+    named = node.children[:1] if node.kind == "assign" else ()
+    return replace(node, children=(*named, *(_at_own_levels(child, binding) for child in node.children[len(named) :])))
 
 
 def lag_arguments(reader: Reader, call: Node) -> tuple[Node, int, Expr | None]:

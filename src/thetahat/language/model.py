@@ -29,6 +29,7 @@ from thetahat.language.multi_normal import describes_latents
 from thetahat.language.ordinal import cut_labels, empty_levels
 from thetahat.language.parameter import Parameter, numbers_by_name
 from thetahat.language.predictors import choices_of, described_predictors, with_bases, with_coefficients
+from thetahat.language.processes import process_names
 from thetahat.language.reading import declared_unknowns, idle_definitions, latent_averages, read_parts
 from thetahat.language.series import Series
 from thetahat.language.summaries import SUMMARIES, ResponseSummary
@@ -191,6 +192,7 @@ class Model:
             name
             for name, factor in self.latent_laws.items()
             if name not in declared
+            and name not in self.processes
             and not factor.distribution.discrete
             and set(names_in(*arguments_of([factor]))) <= set(names)
         ]
@@ -359,6 +361,11 @@ class Model:
     def chains(self) -> Mapping[str, HiddenChain]:
         """The hidden Markov chains, which the observations have summed out."""
         return ReadOnly(self._reader.binding.chains)
+
+    @cached_property
+    def processes(self) -> tuple[str, ...]:
+        """The latents whose levels depend on each other: Gaussian processes and series."""
+        return process_names(self.latent_laws, self.observations, self.per_row)
 
     # Formulas
 

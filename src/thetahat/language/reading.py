@@ -202,7 +202,8 @@ def _add_prior(builder: ModelBuilder, binding: Binding, factor: Factor, statemen
     if leaf.op is GATHER and not leaf.by_row:
         raise ModelError(f"A prior covers all levels: write {leaf.name}[{binding.indexed[leaf.name][0]}].")
     hierarchical = not binding.names_under(statement.children[1]).isdisjoint(binding.unknowns)
-    latent = statement.kind == "latent" or (leaf.op is GATHER and hierarchical and not simplex)
+    is_declared = statement.kind == "latent" or factor.distribution.process_form() is not None
+    latent = is_declared or (leaf.op is GATHER and hierarchical and not simplex)
     builder.add_prior(factor, latent)
 
 

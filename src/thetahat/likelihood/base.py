@@ -24,6 +24,7 @@ from thetahat.errors import FitError
 from thetahat.findings import Finding
 from thetahat.language.factor import Constraint, Factor
 from thetahat.language.model import Model
+from thetahat.likelihood.latent_draws import draw_latents
 from thetahat.likelihood.predictive import Predictive
 from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transform import Transform
@@ -172,6 +173,16 @@ class LogLikelihood(ABC):
     def terms_by_row(self, theta: Array) -> Array:
         """If it does not factorise: each row's log density given the others, shape (problems, rows)."""
         raise FitError('These rows depend on each other, so none has a likelihood of its own. Use the criterion "cv".')
+
+    @property
+    def n_flat(self) -> int:
+        """How many latent values have a flat law. Each adds an arbitrary constant."""
+        return 0
+
+    def with_drawn_latents(self, theta: Array, rows: Rows, rng: np.random.Generator) -> tuple[Array, dict[str, int]]:
+        """For a simulation on `rows`: `theta` followed by the latents that are no coordinates, and their layout."""
+        names = [name for name in self.model.latents if name not in self.transform.layout]
+        return draw_latents(self.transformed, names, theta, rows, rng)
 
     def findings(self) -> list[Finding]:
         """The doubts that this kind of likelihood has about its data, whatever the optimum."""

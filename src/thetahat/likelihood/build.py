@@ -39,6 +39,10 @@ def make_likelihood(
 
         if (penalised := with_jeffreys(transformed, rows)) is not None:
             return penalised
+    if model.processes and not joint:
+        from thetahat.likelihood.processes.likelihood import ProcessLikelihood
+
+        return ProcessLikelihood.of(transformed, rows)
     if model.latents and not joint:
         from thetahat.likelihood.marginal.likelihood import MarginalLikelihood
 

@@ -100,6 +100,14 @@ class Predictive(ABC):
         """
         return None
 
+    def one_step_ahead(self, which: int) -> Moments | None:
+        """For the fitted rows of latent series: a response's moments given the earlier rows alone, if known."""
+        return None
+
+    def latent_by_row(self, name: str) -> tuple[Array, Array]:
+        """The mean and the standard deviation, on each row, of a latent that is a process."""
+        raise FitError(f"{name} is no Gaussian process or latent series.")
+
     def latent_deviates(self) -> list[LatentDeviates]:
         """For each latent that is a function of a standard normal."""
         return []

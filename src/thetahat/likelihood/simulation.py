@@ -25,7 +25,7 @@ from thetahat.language.competing import causes_of, response_factor
 from thetahat.language.factor import Factor
 from thetahat.language.series import LaggedColumn
 from thetahat.likelihood.base import LogLikelihood, Simulator
-from thetahat.likelihood.latent_draws import draw_latents, evaluator
+from thetahat.likelihood.latent_draws import evaluator
 from thetahat.likelihood.recording import has_response, record
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import chunk_size
@@ -104,7 +104,7 @@ class RowSimulator(Simulator):
         dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
         size = self.base.size
         columns = {name: x[dataset_index] if x.ndim == 2 else x for name, x in self.base.columns.items()}
-        theta, layout = draw_latents(self.likelihood.transformed, self._latents, theta, self.base, rng)
+        theta, layout = self._given[0].with_drawn_latents(theta, self.base, rng)
         drawn: dict[str, Array] = {}
         for factor in self._factors:
             evaluate = evaluator(theta, layout, Rows(size, dict(columns)))
@@ -116,7 +116,7 @@ class RowSimulator(Simulator):
                 targets = (self._columns[factor][0], *(self._columns[cause][1] for cause in causes))
             else:
                 if not (factor.distribution.event.is_vector and factor.label in drawn):
-                    drawn |= draw_factor(self._rewritten(factor), self._given[0].observations, evaluate, rng)
+                    drawn |= self._draw_factor(factor, evaluate, rng)
                 recorded = record(factor, drawn[factor.label], factor.counted(self.base), dataset_index, evaluate, rng)
                 targets = self._columns[factor]
             if factor.is_partial and factor.distribution.event is not Event.LABEL:  # a label is an index, never NaN
@@ -143,6 +143,9 @@ class RowSimulator(Simulator):
         )
         winner = times.argmin(axis=0)
         return first, [time, *(seen * (winner == at) for at in range(len(causes)))]
+
+    def _draw_factor(self, factor: Factor, evaluate: Evaluate, rng: np.random.Generator) -> dict[str, Array]:
+        return draw_factor(self._rewritten(factor), self._given[0].observations, evaluate, rng)
 
 
 def draw_factor(

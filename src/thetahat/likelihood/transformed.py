@@ -47,7 +47,9 @@ class TransformedModel:
             unknowns.values(), model.conditions, expressions_of(model.observations), rows, model.predictors.values()
         )
         observations = tuple(factor.map(transform.rewrite) for factor in model.observations)
-        written = {**(model.priors if priors else {}), **(model.latent_laws if joint else {})}
+        # A process has no density level by level. Its posterior is drawn with the latents integrated out.
+        laws = model.latent_laws if joint and not model.processes else {}
+        written = {**(model.priors if priors else {}), **laws}
         rewritten = {name: factor.map(transform.rewrite) for name, factor in written.items()}
         prior_rows = {name: level_rows(model, name, rows) for name in written}
         return TransformedModel(model, transform, observations, rewritten, prior_rows)

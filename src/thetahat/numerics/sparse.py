@@ -118,13 +118,18 @@ class Pattern:
                     "Pool the levels of the smaller factors, or fit a part of the data."
                 )
             return None
-        touched = chosen[low] | chosen[high]
-        owners, ends = np.where(chosen[low], [low, high], [high, low])[:, touched]
-        order = np.argsort(owners, kind="stable")
-        owners, ends = owners[order], ends[order]
-        partners = np.searchsorted(owners, owners, side="right") - np.arange(len(owners))
-        first = np.repeat(np.arange(len(owners)), partners)
-        return chosen, owners, ends, first, first + np.arange(updates) - (np.cumsum(partners) - partners)[first]
+        return chosen, *links_of(chosen, low, high)
+
+
+def links_of(chosen: Mask, low: Index, high: Index) -> tuple[Index, Index, Index, Index]:
+    """For the edges at chosen variables: their owners and ends, both rising, and all pairs of them with one owner."""
+    touched = chosen[low] | chosen[high]
+    owners, ends = np.where(chosen[low], [low, high], [high, low])[:, touched]
+    order = np.argsort(owners, kind="stable")
+    owners, ends = owners[order], ends[order]
+    partners = np.searchsorted(owners, owners, side="right") - np.arange(len(owners))
+    first = np.repeat(np.arange(len(owners)), partners)
+    return owners, ends, first, first + np.arange(len(first)) - (np.cumsum(partners) - partners)[first]
 
 
 class SparseCurvature(Curvature):

@@ -45,7 +45,7 @@ def _of_all_rows(optimum: Optimum, kind: str, response: str | None, seed: int) -
         return normal_scores(_ranks(optimum, which, predictive), np.random.default_rng(seed))
     if factor.distribution.event is Event.LABEL:
         raise ModelError(f'{factor.label} holds labels, which have no mean to differ from. Use kind="quantile".')
-    mean, noise, latent = predictive.moments(which)
+    mean, noise, latent = predictive.one_step_ahead(which) or predictive.moments(which)
     known = factor.response if factor.is_rounded else ops.where(factor.seen, factor.response, np.nan)
     differences = on_rows(known, likelihood.rows) - mean
     if kind == "response":

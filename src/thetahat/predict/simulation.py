@@ -76,7 +76,8 @@ def drawn_table(likelihood: LogLikelihood, fitted: Data, new: object, reps: int,
         elif name not in map(codes_of, dataset.levels):
             columns[name] = cells
     if model.series is not None:
-        columns = order_column(model.series, dataset, fitted, reps) | columns
+        order = order_column(model.series, dataset, fitted, reps)
+        columns = order | {name: cells for name, cells in columns.items() if name not in order}
     if reps > 1:
         name = "rep_" if "rep" in columns else "rep"
         columns = {name: np.repeat(np.arange(1, reps + 1), size)} | columns

@@ -70,7 +70,7 @@ def _pictures(fit: Fit) -> list[page.Block]:
     groups = [
         model.index_columns[name][0]
         for name, latent in model.latents.items()
-        if name not in model.per_row and latent.size <= _MOST_GROUPS
+        if name not in (*model.per_row, *model.processes) and latent.size <= _MOST_GROUPS
     ]
     shown: set[str] = set()
     for kind, caption in _CAPTIONS.items():

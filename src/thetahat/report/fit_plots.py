@@ -102,7 +102,7 @@ def plot_fit(
     elif kind == "contour":
         sheet = contour_sheet(fit, names, _CONTOUR_LEVELS if level is None else level)
     elif kind == "latents":
-        sheet = latents_sheet(fit, canvas.MOST_LEVELS)
+        sheet = latents_sheet(fit, canvas.MOST_LEVELS, level)
     else:
         request = _Request(level, response, x, at, by, rate, ax is None if at_risk is None else bool(at_risk))
         chosen = [_Pictures(fit, which, request) for which in _responses(fit, response)]
@@ -242,7 +242,14 @@ class _Pictures:
                 f'"{kind}" shows one distribution, but that of {self.factor.label} differs from row to row. '
                 'Plot "curve", "fitted", "residuals" or "qq".'
             )
-        return self._regression(kind, self._view())
+        view = self._view()
+        if kind == "auto" and self.x is None and len(set(view.point_columns)) == 1:
+            self.x = view.point_columns[0]
+        elif kind == "auto" and self.x is None and fit.optimum.likelihood.model.processes:
+            own = latents_sheet(fit, _FEW_LEVELS, self.level).panels
+            fitted = partial(regression_plots.draw_fitted, view=view, level=self.level)
+            return Sheet([*own, fitted, partial(regression_plots.draw_residual_qq, view=view, level=self.level)])
+        return self._regression(kind, view)
 
     def _marginal_panel(self, kind: str, view: MarginalView) -> Panel:
         if kind == "survival" and view.entry is not None and not view.distribution.discrete:

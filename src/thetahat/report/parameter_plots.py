@@ -14,7 +14,9 @@ from thetahat.errors import FitError, ModelError, listing
 from thetahat.findings import warn_of
 from thetahat.inference.regions import joint_regions
 from thetahat.predict.views.parameters import ProfilePlot, SharesPlot, latent_levels, profile_of
+from thetahat.predict.views.processes import process_view
 from thetahat.report import canvas, contour_plots, effect_plots
+from thetahat.report.process_plots import process_panels
 from thetahat.report.sheets import MOST_PANELS, Panel, Sheet
 
 if TYPE_CHECKING:
@@ -34,15 +36,21 @@ def draw_shares(axes: Axes, shares: SharesPlot) -> None:
     canvas.legend(axes)
 
 
-def latents_sheet(fit: Fit, most_named: int) -> Sheet:
-    """A panel for each latent."""
+def latents_sheet(fit: Fit, most_named: int, level: float = 0.95) -> Sheet:
+    """For each latent: its sorted levels, or the curve or the map of a process."""
     if not fit.optimum.likelihood.model.latents:
         raise FitError("The model has no latents. They are written as u[group] ~ normal(0, tau).")
     latents = list(fit.optimum.likelihood.model.latents.values())
-    found = [latent_levels(latent, fit.latent) for latent in latents[:MOST_PANELS]]
-    note = f"Only the first {MOST_PANELS} of {len(latents)} latents are drawn." if len(latents) > len(found) else ""
-    height = max(canvas.levels_height(len(each.levels)) for each in found)
-    panels = [partial(effect_plots.draw_latents, found=each, most=most_named) for each in found]
+    panels: list[Panel] = []
+    height = canvas.levels_height(0)
+    for latent in latents[:MOST_PANELS]:
+        if (view := process_view(fit.optimum, fit.dataset, latent.name, level)) is not None:
+            panels += process_panels(view, level)
+        else:
+            found = latent_levels(latent, fit.latent)
+            height = max(height, canvas.levels_height(len(found.levels)))
+            panels.append(partial(effect_plots.draw_latents, found=found, most=most_named))
+    note = f"Only the first {MOST_PANELS} of {len(latents)} latents are drawn." if len(latents) > MOST_PANELS else ""
     return Sheet(panels, note, height=height)
 
 

@@ -131,7 +131,8 @@ def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mappi
         keys += _components(axes, view.components(x, held))
     x_axis(axes, view, x)
     notes = [view.setting_text(key, held[key]) for key in rest]
-    if view.new_groups:
+    model = view.optimum.likelihood.model
+    if view.new_groups and model.latents.keys() - model.smooth_latents - set(model.processes):
         notes.append("a new group")
     if view.follows_rows:
         notes = ["the fitted rows"]

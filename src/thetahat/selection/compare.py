@@ -100,7 +100,9 @@ def choose(
     tasks = [(candidate, *each) for candidate, each in pairs if not isinstance(each, DataError)]
     check_responses({candidate.name: (model, dataset) for candidate, model, dataset in tasks})
     if scorer.method == "reml":
-        _check_fixed_effects(tasks)
+        _check_comparable(tasks, "reml")
+    elif scorer.criterion not in ("cv", "holdout", "loo") and any(model.processes for _, model, _ in tasks):
+        _check_comparable(tasks, "ml")
     dataset = next((each for _, _, each in tasks if each.steps is not None), tasks[0][2])
     if scorer.criterion in ("cv", "holdout"):
         scorer = replace(scorer, folds=split_rows(splitting, (model for _, model, _ in tasks), dataset, scorer.seed))
@@ -113,8 +115,8 @@ def choose(
     return Choice(scorer.criterion, in_order(entries), dataset, dropped, how, seed=scorer.seed)
 
 
-def _check_fixed_effects(tasks: Sequence[tuple[Candidate, Model, Data]]) -> None:
-    """Refuse REML for models whose fixed effects differ."""
-    first, *others = (likelihood_for(model, dataset.rows, "reml", None) for _, model, dataset in tasks)
+def _check_comparable(tasks: Sequence[tuple[Candidate, Model, Data]], method: str) -> None:
+    """Refuse REML for models whose fixed effects differ, and latent series that differ in their flat first values."""
+    first, *others = (likelihood_for(model, dataset.rows, method, None) for _, model, dataset in tasks)
     for (candidate, _, _), other in zip(tasks[1:], others, strict=True):
         check_comparable(first, other, f"The models {tasks[0][0].name} and {candidate.name}")

@@ -86,7 +86,7 @@ class Integrand:
 
         term = transformed.row_term
         self._turn_toward_breaks(term)
-        ranges = [constraint for effect in self.effects for constraint in _ranges(effect.distribution)]
+        ranges = [constraint for effect in self.effects for constraint in argument_ranges(effect.distribution)]
         rewritten = (each._replace(slack=self.standard(each.slack)) for each in (*term.constraints, *ranges))
         constraints = tuple(
             each for each in dict.fromkeys(rewritten) if each.slack.op not in (ops.exp, ops.expit, ops.ndtr)
@@ -108,7 +108,7 @@ class Integrand:
         others = [effect.density for effect in self.effects if effect.density is not None]
         if _holds_any([*others, *(edge.slack for edge in self.edges)], variables):
             return False
-        return all(_is_linear_normal(factor.map(self.standard), variables) for factor in self.observations)
+        return all(is_linear_normal(factor.map(self.standard), variables) for factor in self.observations)
 
     def _turn_toward_breaks(self, term: Term) -> None:
         """If one normal latent moves the breaks, rotate the standard variables until its own z alone moves it.
@@ -281,7 +281,7 @@ def _holds_any(exprs: Iterable[Expr], variables: Sequence[Expr]) -> bool:
     return not set(variables).isdisjoint(unknowns(exprs))
 
 
-def _is_linear_normal(factor: Factor, variables: Sequence[Expr]) -> bool:
+def is_linear_normal(factor: Factor, variables: Sequence[Expr]) -> bool:
     """Whether the variables enter a factor, if at all, only linearly in the mean of a normal."""
     if not _holds_any(factor.expressions, variables):
         return True
@@ -311,7 +311,7 @@ def _within(distribution: Distribution, low: float, high: float) -> Distribution
     return Truncated(distribution, constant(low), constant(high))
 
 
-def _ranges(distribution: Distribution) -> Iterable[Constraint]:
+def argument_ranges(distribution: Distribution) -> Iterable[Constraint]:
     """The constraints that keep the arguments in their domains."""
     for expr, domain, label in distribution.arguments():
         if expr.has_parameters and domain.low > -math.inf:

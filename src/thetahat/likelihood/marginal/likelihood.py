@@ -28,7 +28,7 @@ from thetahat.likelihood.series.simulation import SeriesSimulator
 from thetahat.likelihood.simulation import RowSimulator
 from thetahat.likelihood.terms import TermSum
 from thetahat.likelihood.transformed import TransformedModel
-from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import chunks
 from thetahat.optimize.trust_region import first_dataset
 from thetahat.tables.units import UnitKind, Units
@@ -37,6 +37,12 @@ from thetahat.tables.units import UnitKind, Units
 _VANISHED = 1e-26
 #: A method's `effort` holds for up to this many latents in a row.
 _FEW_EFFECTS = 5
+
+
+def without_vanished(score: Array, information: Array, logged: Mask) -> tuple[Array, Array]:
+    """With zeros for each logarithm whose derivatives are only rounding error."""
+    kept = ~(logged & (np.abs(np.einsum("bii->bi", information)) + np.abs(score) < _VANISHED))
+    return score * kept, information * kept[:, None] * kept[..., None]
 
 
 class _SharedIntegrand:
@@ -131,7 +137,7 @@ class MarginalLikelihood(LogLikelihood):
         return (SeriesSimulator if depends_on_past(self.model) else RowSimulator)(self, rows or self.rows)
 
     @np.errstate(all="ignore")
-    def draw_discrete_latent(self, theta: Array, rng: np.random.Generator) -> Array:
+    def draw_fitted_latents(self, theta: Array, rng: np.random.Generator) -> Array:
         """One draw of the model's only latent given the data and each row of `theta`: shape (points, levels)."""
         method, grouping = self.plan.method, self.plan.grouping
         assert isinstance(method, Summation)
@@ -213,9 +219,8 @@ class MarginalLikelihood(LogLikelihood):
                 value[at] += (copies * found.values).sum(axis=1)
                 score[at] += (found.scores @ copies[..., None])[..., 0]
                 information[at] += found.information
-            kept = ~(self.transform.logged & (np.abs(np.einsum("bii->bi", information)) + np.abs(score) < _VANISHED))
             value = np.where(np.isnan(theta).any(axis=1), np.nan, value)
-            return value, score * kept, information * kept[:, None] * kept[..., None]
+            return value, *without_vanished(score, information, self.transform.logged)
 
     def score_outer_product(self, theta: Array, dataset_index: Index | None = None) -> Array:
         total = self._rest.value_grad_hess(theta, dataset_index)[2]

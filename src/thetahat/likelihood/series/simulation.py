@@ -13,7 +13,7 @@ from thetahat.families.vector import Evaluate
 from thetahat.language.factor import Factor
 from thetahat.language.series import AHEAD, SEEN
 from thetahat.likelihood.base import LogLikelihood, Simulator
-from thetahat.likelihood.latent_draws import draw_latents, evaluator
+from thetahat.likelihood.latent_draws import evaluator
 from thetahat.likelihood.recording import record
 from thetahat.likelihood.series.stepping import Choose, Stepper
 from thetahat.likelihood.simulation import draw_factor
@@ -55,7 +55,6 @@ class SeriesSimulator(Simulator):
         self.base, self.origin = rows, np.arange(rows.size)
         self._chosen = (rows.frequencies > 0) | (rows.columns.get(AHEAD, np.zeros(rows.size)) > 0)
         self._stepper = Stepper(likelihood.observations, likelihood.model.series, rows, self._chosen)
-        self._latents = [name for name in likelihood.model.latents if name not in likelihood.transform.layout]
         outside = [factor for factor in likelihood.observations if not factor.by_row and factor.is_exact]
         self._outside = tuple(replace(factor, parts=(column(f"#outside{i}"),)) for i, factor in enumerate(outside))
         self.likelihood = likelihood.on(rows)
@@ -80,7 +79,7 @@ class SeriesSimulator(Simulator):
     ) -> tuple[Rows, dict[str, Array]]:
         dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
         base, tail = self.base, self._stepper.tail
-        theta, layout = draw_latents(self.likelihood.transformed, self._latents, theta, base, rng)
+        theta, layout = self._given[0].with_drawn_latents(theta, base, rng)
         choose, drawn = drawing(self._stepper, base, dataset_index, rng)
         columns = {name: x[dataset_index] if x.ndim == 2 else x for name, x in base.columns.items()}
         columns[SEEN] = np.maximum(columns[SEEN], self._chosen)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import Expr, column, column_names
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
@@ -16,6 +17,7 @@ from thetahat.language.joins import recoded
 from thetahat.language.new_rows import covariates, new_rows
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.predict.views.empirical import is_multiplicative
+from thetahat.predict.views.processes import point_columns
 from thetahat.predict.views.scales import AxisScale, Spacing, entering_scale
 from thetahat.tables.data import Data, codes_of, header_of
 
@@ -52,6 +54,10 @@ class ResponseColumns:
         }
         self._exprs = covariates([self.factor.marginal]) if exprs is None else exprs
         self._used = [key for key in column_names(self._exprs) if key not in self.new_groups]
+        read = names_in(*self.factor.expressions)
+        #: The columns that place the points of the Gaussian processes that it reads.
+        self.point_columns = [key for name in model.processes if name in read for key in point_columns(model, name)]
+        self._used = list(dict.fromkeys([*self.point_columns, *self._used]))
         #: The columns along which there is something to draw.
         self.covariates = [key for key in self._used if np.ptp(self.rows.columns[key]) > 0]
 

@@ -61,6 +61,7 @@ class RegressionView(CovariateView):
         uncertain = column_names(expr for expr in held if expr.has_parameters)
         #: The columns that move the centre, or failing that any uncertain argument.
         self.covariates = [n for n in varying if n in moving] or [n for n in varying if n in uncertain]
+        self.covariates = list(dict.fromkeys([*self.point_columns, *self.covariates]))
         #: Whether the covariates alone settle the band for a new observation.
         self._is_predictable = not counted and not self.binary and set(varying) <= set(self.covariates)
         gaussian = shown.gaussian()

@@ -1,0 +1,1 @@
+"""Latents whose levels depend on each other: Gaussian processes and latent series."""

@@ -1,0 +1,55 @@
+"""Doubts about a model with processes, whatever the optimum."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from thetahat.engine.algebra import names_in
+from thetahat.engine.interpreter import on_rows
+from thetahat.errors import ModelError, listing
+from thetahat.findings import Finding
+from thetahat.language.factor import arguments_of
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.processes.system import LatentSystem
+
+#: Laplace's method understates a spread when a typical node has fewer trials than this (Breslow and Lin 1995).
+_ENOUGH_TRIALS = 5
+
+
+def approximation_findings(likelihood: LogLikelihood, system: LatentSystem) -> list[Finding]:
+    """Where Laplace's method is known to be rough: for few trials at each node, and for heavy tails."""
+    density, rows = system.density, system.nodes.rows
+    reasons = {}
+    for factor in density.integrand.observations:
+        binomial = factor.distribution.binomial_trials()
+        for name in names_in(*factor.expressions):
+            if binomial is None or name not in density.model.processes or binomial.n.has_parameters:
+                continue
+            nodes = system.nodes.latents[name].of_row
+            assert nodes is not None
+            trials = np.bincount(nodes, np.nan_to_num(on_rows(binomial.n, rows)) * rows.frequencies)
+            if np.median(trials[trials > 0]) < _ENOUGH_TRIALS:
+                reasons[name] = "each of its values has so few trials"
+    for name, law in density.laws.items():
+        if law.distribution.tail_index() is not None:
+            reasons[name] = "its family has heavy tails"
+    found = []
+    for name, reason in reasons.items():
+        transform = likelihood.transform
+        own = transform.layout.keys() & set(names_in(*arguments_of([density.model.latent_laws[name]])))
+        labels = tuple(transform.labels[at] for at in sorted(transform.positions(own)) if likelihood.free[at])
+        message = (
+            f"Laplace's method integrates {name} out only roughly, since {reason}. Its spread may be biased, usually "
+            "toward 0. audit measures by how much."
+        )
+        found.append(Finding("approximate", labels, message))
+    return found
+
+
+def undetermined_start(system: LatentSystem) -> ModelError:
+    """The error for flat first values that the rows do not determine."""
+    names = [name for name, latent in system.nodes.latents.items() if system.flat[latent.numbers].any()]
+    return ModelError(
+        f"The first values of {listing(names)} have a flat law, and the data do not determine them all: a series has "
+        f"too few responses, or two such latents only add up. Give one a first value: lag({names[-1]}, first=0)."
+    )

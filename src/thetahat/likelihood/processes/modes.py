@@ -1,0 +1,163 @@
+"""Laplace's method over all the nodes at once, with its exact gradient. It is exact if the latents are normal.
+
+The mode is a saddle point in x and λ, found by Newton's method. The determinant of the saddle-point matrix M is that of
+the curvature times that of the latents' own covariance, which is all that the integral needs.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from thetahat.engine.derivatives import gradient
+from thetahat.engine.program import program
+from thetahat.likelihood.marginal.integrand import codes_in
+from thetahat.likelihood.processes.proxies import proxies_of
+from thetahat.likelihood.processes.system import Expansion, LatentSystem, summed
+from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.kernels import KernelMatrix
+from thetahat.numerics.saddle import SaddleFactor
+
+#: After a step of this Newton decrement, the next would be lost in rounding.
+_LAST_DECREMENT = 1e-10
+_ITERATIONS = 60
+#: A step is cut to a quarter at most this often.
+_CUTS = 20
+#: Where the curvature is not positive, these shares of its diagonal are added in turn (Marquardt 1963).
+_DAMPINGS = np.array([0.0, 1e-3, 1e-2, 0.1, 0.5, 2.0, 10.0, 100.0])
+
+
+class SaddlePoint(NamedTuple):
+    """The `point` (2, problems, nodes), and there the joint density by block, its slopes and the factors of M."""
+
+    point: Array
+    value: Array
+    slopes: Array
+    factor: SaddleFactor
+    kernels: list[KernelMatrix]
+    converged: Mask
+
+    def integrals(self, system: LatentSystem) -> Array:
+        """The log of each block's integral, shape (problems, blocks): -inf where there is none."""
+        volumes = system.unpaired * math.log(2 * math.pi) - self.factor.log_pivots
+        values = self.value + system.by_block(volumes) / 2
+        return np.where(self.converged[:, None] & ~np.isnan(values), values, -np.inf)
+
+
+def innovations_solver(system: LatentSystem, blocks: Array, covariance: Array | None = None) -> SaddleFactor:
+    """The factors of M without H. They move the paired nodes as their innovations ask, and leave the others be."""
+    bare = blocks.copy()
+    bare[0, 0] = 0
+    bare[0, 0][:, np.flatnonzero(system.unpaired)] = 1
+    return SaddleFactor(system.pattern, bare, covariance)
+
+
+def saddle_of(system: LatentSystem, theta: Array, dataset_index: Index) -> SaddlePoint:
+    """The mode. It depends on theta alone, and not on any earlier call."""
+    start = np.zeros((2, 1, system.size))
+    if system.unpaired.any() and not system.density.is_gaussian:
+        start[0] = proxies_of(system) * system.unpaired
+    return find_saddle(system, theta, dataset_index, start)
+
+
+def find_saddle(
+    system: LatentSystem, theta: Array, dataset_index: Index, start: Array, is_near: bool = False
+) -> SaddlePoint:
+    """`start` holds the unpaired nodes' first values; or, if `is_near`, a saddle point that one step will correct."""
+    kernels = system.kernel_matrices(theta)
+    covariance = system.covariance(kernels)
+    point = np.array(np.broadcast_to(start, (2, len(theta), system.size)))
+    found = system.expansion(theta, point, dataset_index, covariance)
+    converged = np.ones(len(theta), dtype=bool)
+    if system.density.is_gaussian or is_near:
+        factor = SaddleFactor(system.pattern, found.blocks, covariance)
+        point += factor.solve(found.slopes)
+        found = system.expansion(theta, point, dataset_index, covariance)
+    else:
+        if found.slopes[1].any():  # the paired nodes begin at their means, where the value is the joint density
+            point += innovations_solver(system, found.blocks, covariance).solve(found.slopes * [[[0]], [[1]]])
+            found = system.expansion(theta, point, dataset_index, covariance)
+        converged = _newton(system, theta, dataset_index, covariance, point, found)
+    if not system.density.is_gaussian:
+        factor = SaddleFactor(system.pattern, found.blocks, covariance)
+    return SaddlePoint(point, found.value, found.slopes, factor, kernels, converged & factor.is_positive)
+
+
+def is_ascent(gain: Array, share: float, decrement: Array, value: Array) -> Mask:
+    """Armijo's condition for this share of Newton's step, unless the whole gain would be lost in rounding."""
+    rounding = 1e-7 + 1e-11 * np.abs(value)
+    return (gain > 0.1 * share * decrement) | ((decrement < rounding) & (gain > -rounding))
+
+
+def _newton(
+    system: LatentSystem, theta: Array, dataset_index: Index, covariance: Array | None, point: Array, found: Expansion
+) -> Mask:
+    """Move `point` and `found` to the mode, in place. The constraints are linear, so every step keeps them."""
+    converged = np.zeros(len(theta), dtype=bool)
+    running = np.isfinite(found.value.sum(axis=1))
+    damping = np.zeros(len(theta), dtype=np.intp)
+    for _ in range(_ITERATIONS):
+        at = np.flatnonzero(running)
+        if not len(at):
+            break
+        blocks = found.blocks[:, :, at]
+        diagonal = blocks[0, 0, :, : system.size]
+        diagonal += _DAMPINGS[damping[at], None] * np.abs(diagonal)
+        factor = SaddleFactor(system.pattern, blocks, None if covariance is None else covariance[at])
+        step = factor.solve(found.slopes[:, at])
+        decrement = (step[0] * found.slopes[0, at]).sum(axis=1)
+        is_uphill = factor.is_positive & (decrement > -_LAST_DECREMENT)
+        converged[at] = is_uphill & (decrement < _LAST_DECREMENT) & (damping[at] == 0)
+        damping[at] = np.where(is_uphill, np.maximum(damping[at] - 1, 0), damping[at] + 2)
+        pending = np.flatnonzero(is_uphill)
+        for share in 0.25 ** np.arange(_CUTS):
+            if not len(pending):
+                break
+            own = at[pending]
+            moved = point[:, own] + share * step[:, pending]
+            new = system.expansion(
+                theta[own], moved, dataset_index[own], None if covariance is None else covariance[own]
+            )
+            value = found.value[own].sum(axis=1)
+            accepted = is_ascent(new.value.sum(axis=1) - value, share, decrement[pending], value)
+            accepted &= np.isfinite(new.slopes.sum(axis=(0, 2)))
+            taken = own[accepted]
+            point[:, taken] = moved[:, accepted]
+            found.value[taken] = new.value[accepted]
+            found.slopes[:, taken] = new.slopes[:, accepted]
+            found.blocks[:, :, taken] = new.blocks[:, :, accepted]
+            pending = pending[~accepted]
+        running[at[pending]] = False
+        running &= ~converged & (damping < len(_DAMPINGS))
+    return converged
+
+
+def block_scores(system: LatentSystem, theta: Array, dataset_index: Index, saddle: SaddlePoint) -> Array:
+    """The gradient of each block's integral, shape (problems, blocks, coordinates)."""
+    inverse = saddle.factor.inverse()
+    slopes = saddle.slopes.copy()  # 0 but for rounding, which the adjoint then cancels
+    if not system.density.is_gaussian:
+        inputs = system.inputs(theta, saddle.point, slopes, inverse)
+        for term in system.terms:
+            if any(slope.has_parameters for slope in term.score_graphs[0]):
+                slopes += system.as_vector(
+                    summed(term.to_slopes, term.values(term.score_graphs[0], inputs, dataset_index))
+                )
+    adjoint = saddle.factor.solve(slopes)
+    inputs = system.inputs(theta, saddle.point, adjoint, inverse)
+    scores = np.asarray(sum(term.gradients(term.score_graphs[1], inputs, dataset_index) for term in system.terms))
+    for term, matrix in zip(system.kernels, saddle.kernels, strict=True):
+        nodes = system.pattern.core[term.span]
+        multipliers, moves = saddle.point[1][:, nodes], adjoint[1][:, nodes]
+        weights = multipliers[..., None] * (multipliers + 2 * moves)[:, None]
+        weights -= saddle.factor.core_precision()[:, term.span, term.span]
+        by_input = matrix.slopes(weights + weights.swapaxes(1, 2)) / 4
+        for expr, slope in zip(term.exprs, by_input, strict=True):
+            leaves = system.density.parameters_in(expr)
+            partials = program(gradient(expr, leaves), system.density.layout).values(theta, term.rows) if leaves else ()
+            for leaf, partial in zip(leaves, partials, strict=True):
+                levels = codes_in(leaf.args[0], term.rows) if leaf.args else np.zeros(term.rows.size, dtype=np.intp)
+                np.add.at(scores[:, 0].T, system.density.layout[leaf.name] + levels, (slope * partial).T)
+    return scores
