@@ -100,6 +100,20 @@ def decay_with_correlated_errors(rng):
     return {"x": x, "y": rng.multivariate_normal(3 * np.exp(-x), correlated_errors(x), method="cholesky")}
 
 
+def smooth_field(rng):
+    points = np.linspace(0, 4, 10)
+    distances = math.sqrt(3) * np.abs(points - points[:, None]) / 0.5
+    u = rng.multivariate_normal(np.zeros(10), (1 + distances) * np.exp(-distances), method="cholesky")
+    x = rng.normal(size=40)
+    return {"at": np.repeat(points, 4), "x": x, "y": rng.normal(2 * x + np.repeat(u, 4), 0.4)}
+
+
+def counts_in_time(rng):
+    u = 0.4 * np.convolve(rng.normal(size=80), 0.7 ** np.arange(40))[40:80]
+    z = rng.normal(size=40)
+    return {"t": np.arange(40), "z": z, "y": rng.poisson(np.exp(2 + 0.5 * z + u))}
+
+
 def line(rng, n=30):
     x = np.linspace(-1, 1, n)
     return {"x": x, "y": rng.normal(1 + 2 * x, 0.5)}
@@ -227,6 +241,7 @@ def detections(rng):
 NOT_A_NORMAL_CURVE = {"least_squares errors": "need one line y ~ normal"}
 WITH_PRIORS = NOT_A_NORMAL_CURVE | {"nested test": "with priors cannot be tested against each other"}
 WITH_LATENTS = NOT_A_NORMAL_CURVE | {"expected errors": "integrated out", "goodness": "share a latent"}
+ONE_BLOCK = WITH_LATENTS | dict.fromkeys(["sandwich interval", "sandwich errors"], "more independent groups")
 ON_A_DASK_FRAME = dict.fromkeys(
     [
         "calibrated interval",
@@ -649,6 +664,36 @@ KINDS = [
         | dict.fromkeys(["log_predictive", "simulate"], "known only for the fitted rows")
         | {"expected errors": "rows are independent", "goodness": "are dependent", "weights": "no row can be repeated"}
         | {"fit_each": "60 rows, but the matrix C is 30 by 30"},
+    ),
+    Kind(
+        "gaussian process",
+        "u[row] ~ gp(sd, 0.5, at=at); y ~ normal(b*x + u[row], s)",
+        smooth_field,
+        truth={"sd": 1, "b": 2, "s": 0.4},
+        target="b",
+        null="s = 0.4",
+        nested="u[row] ~ gp(sd, 0.5, at=at); y ~ normal(b*x + u[row], 0.4)",
+        priors="sd ~ half_normal(5); b ~ normal(0, 10); s ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "at": [0.3, 2.2], "y": [0.5, 1.0]},
+        units=(["y"], {"sd": 1, "b": 1, "s": 1}),
+        method="ml (exact)",
+        sum_of_rows=False,
+        refuses=ONE_BLOCK,
+    ),
+    Kind(
+        "latent series",
+        "order t; u[t] ~ arma(0, sd, ar=(0.7)); y ~ poisson(exp(2 + b*z + u[t]))",
+        counts_in_time,
+        truth={"sd": 0.4, "b": 0.5},
+        target="b",
+        null="sd = 0.4",
+        nested="order t; u[t] ~ arma(0, 0.4, ar=(0.7)); y ~ poisson(exp(2 + b*z + u[t]))",
+        priors="sd ~ half_normal(5); b ~ normal(0, 10)",
+        new={"t": [40, 41], "z": [0.2, 0.6], "y": [9, 12]},
+        units=(["z"], {"b": -1}),
+        method="ml (laplace)",
+        sum_of_rows=False,
+        refuses=ONE_BLOCK | {"weights": "each step of a series occurs once"},
     ),
     Kind(
         "dask frame",

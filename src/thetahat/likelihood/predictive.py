@@ -100,6 +100,10 @@ class Predictive(ABC):
         """
         return None
 
+    def linearised_mean(self, which: int) -> tuple[Array, Array] | None:
+        """If the latents may be so uncertain that the mean is skewed: its value and its variance at their mode."""
+        return None
+
     def one_step_ahead(self, which: int) -> Moments | None:
         """For the fitted rows of latent series: a response's moments given the earlier rows alone, if known."""
         return None

@@ -89,6 +89,8 @@ class PredictiveBands:
             return predictive.moments(which) if category is None else predictive.category_moments(which, category)
 
         self._moments = moments_of(self._predictive)
+        is_bounded = category is None and np.isfinite(self._support).any()
+        self._linearised = self._predictive.linearised_mean(which) if is_bounded else None
 
         def moments_along(direction: Array, step: float) -> Array:
             return np.array(moments_of(likelihood.predictive(optimum.theta + step * direction, rows, seed)))
@@ -135,8 +137,12 @@ class PredictiveBands:
     @np.errstate(all="ignore")
     def for_mean(self) -> tuple[Array, Array]:
         """The ends of the band for the mean."""
-        half_width = self._multiplier(self._parameter_variance, 0.0) * np.sqrt(self._parameter_variance)
-        low, high = move(self._moments.mean, np.array([-half_width, half_width]), *self._support)
+        centre, variance = self._moments.mean, self._parameter_variance
+        if self._linearised is not None:  # on the scale of a link, the latents' part is symmetric about their mode
+            centre, of_latents = self._linearised
+            variance = variance * np.nan_to_num(of_latents / self._moments.latent_variance, nan=1.0, posinf=1.0)
+        half_width = self._multiplier(self._parameter_variance, 0.0) * np.sqrt(variance)
+        low, high = move(centre, np.array([-half_width, half_width]), *self._support)
         return low, high
 
     @np.errstate(all="ignore")

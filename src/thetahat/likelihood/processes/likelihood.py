@@ -20,7 +20,7 @@ from thetahat.likelihood.predictive import Predictive
 from thetahat.likelihood.processes.conditioning import Conditioning
 from thetahat.likelihood.processes.density import JointDensity
 from thetahat.likelihood.processes.findings import approximation_findings
-from thetahat.likelihood.processes.modes import SaddlePoint, block_scores, find_saddle, saddle_of
+from thetahat.likelihood.processes.modes import SaddlePoint, block_scores, moved_saddle, saddle_of
 from thetahat.likelihood.processes.pilot import ProcessPilot
 from thetahat.likelihood.processes.predictive import ProcessPredictive
 from thetahat.likelihood.processes.proxies import proxies_of
@@ -37,6 +37,8 @@ from thetahat.tables.units import COPIES, UnitKind, Units
 
 #: The distinct points of all a model's Gaussian processes. Time grows with their cube, and is minutes at the limit.
 MAX_POINTS = 2_000
+#: So many points of one data set, as in a posterior, begin at the mode for their median.
+_MANY_POINTS = 100
 #: The step of a difference of scores: in rough standard errors, and at most in a logarithm or a latent's parameter.
 _STEP, _LONGEST_STEP = 3e-4, 1e-4
 
@@ -137,9 +139,12 @@ class ProcessLikelihood(LogLikelihood):
         """Some problems, their data sets and their modes. Those with a NaN in theta are left out."""
         dataset_index = first_dataset(len(theta)) if dataset_index is None else dataset_index
         usable = np.flatnonzero(~np.isnan(theta).any(axis=1))
+        near = None
+        if len(usable) >= _MANY_POINTS and self.rows.n_datasets == 1 and self.is_approximate:
+            near = saddle_of(self.system, np.median(theta[usable], axis=0)[None], first_dataset(1)).point
         for some in chunks(len(usable), self.system.room):
             at = usable[some]
-            yield at, dataset_index[at], saddle_of(self.system, theta[at], dataset_index[at])
+            yield at, dataset_index[at], saddle_of(self.system, theta[at], dataset_index[at], near)
 
     @np.errstate(all="ignore")
     def _total(self, theta: Array, dataset_index: Index | None) -> Array:
@@ -211,7 +216,7 @@ class ProcessLikelihood(LogLikelihood):
         system = self.system
 
         def score_near(points: Array, problems: Index) -> Array:
-            saddle = find_saddle(system, points, dataset_index[problems], point[:, problems], is_near=True)
+            saddle = moved_saddle(system, points, dataset_index[problems], point[:, problems])
             return self._value_and_score_at(points, dataset_index[problems], saddle)[1]
 
         inputs = system.inputs(theta, point)

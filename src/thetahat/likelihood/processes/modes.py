@@ -23,6 +23,8 @@ from thetahat.numerics.saddle import SaddleFactor
 #: After a step of this Newton decrement, the next would be lost in rounding.
 _LAST_DECREMENT = 1e-10
 _ITERATIONS = 60
+#: A run from another problem's mode that takes longer than this begins again in the usual way.
+_FEW_ITERATIONS = 8
 #: A step is cut to a quarter at most this often.
 _CUTS = 20
 #: Where the curvature is not positive, these shares of its diagonal are added in turn (Marquardt 1963).
@@ -54,35 +56,61 @@ def innovations_solver(system: LatentSystem, blocks: Array, covariance: Array | 
     return SaddleFactor(system.pattern, bare, covariance)
 
 
-def saddle_of(system: LatentSystem, theta: Array, dataset_index: Index) -> SaddlePoint:
-    """The mode. It depends on theta alone, and not on any earlier call."""
-    start = np.zeros((2, 1, system.size))
-    if system.unpaired.any() and not system.density.is_gaussian:
-        start[0] = proxies_of(system) * system.unpaired
-    return find_saddle(system, theta, dataset_index, start)
-
-
-def find_saddle(
-    system: LatentSystem, theta: Array, dataset_index: Index, start: Array, is_near: bool = False
-) -> SaddlePoint:
-    """`start` holds the unpaired nodes' first values; or, if `is_near`, a saddle point that one step will correct."""
+def saddle_of(system: LatentSystem, theta: Array, dataset_index: Index, near: Array | None = None) -> SaddlePoint:
+    """The mode. `near` is that of a similar problem, and only saves some steps."""
     kernels = system.kernel_matrices(theta)
     covariance = system.covariance(kernels)
-    point = np.array(np.broadcast_to(start, (2, len(theta), system.size)))
-    found = system.expansion(theta, point, dataset_index, covariance)
-    converged = np.ones(len(theta), dtype=bool)
-    if system.density.is_gaussian or is_near:
-        factor = SaddleFactor(system.pattern, found.blocks, covariance)
-        point += factor.solve(found.slopes)
-        found = system.expansion(theta, point, dataset_index, covariance)
+    start = np.zeros((2, 1, system.size))
+    if system.density.is_gaussian:
+        point, found, factor = _after_one_step(system, theta, dataset_index, covariance, start)
+        return SaddlePoint(point, found.value, found.slopes, factor, kernels, factor.is_positive)
+    if near is None:
+        if system.unpaired.any():
+            start[0] = proxies_of(system) * system.unpaired
+        point, found = _at_means(system, theta, dataset_index, covariance, start)
     else:
-        if found.slopes[1].any():  # the paired nodes begin at their means, where the value is the joint density
-            point += innovations_solver(system, found.blocks, covariance).solve(found.slopes * [[[0]], [[1]]])
-            found = system.expansion(theta, point, dataset_index, covariance)
-        converged = _newton(system, theta, dataset_index, covariance, point, found)
+        point, found, _ = _after_one_step(system, theta, dataset_index, covariance, near)
+    converged = _newton(system, theta, dataset_index, covariance, point, found, _ITERATIONS if near is None else _FEW_ITERATIONS)
+    if near is not None and len(failed := np.flatnonzero(~converged)):
+        again = saddle_of(system, theta[failed], dataset_index[failed])
+        point[:, failed], converged[failed] = again.point, again.converged
+        found = system.expansion(theta, point, dataset_index, covariance)
+    factor = SaddleFactor(system.pattern, found.blocks, covariance)
+    return SaddlePoint(point, found.value, found.slopes, factor, kernels, converged & factor.is_positive)
+
+
+def moved_saddle(system: LatentSystem, theta: Array, dataset_index: Index, start: Array) -> SaddlePoint:
+    """The mode after so small a change of theta that one step from the old one, `start`, corrects it."""
+    kernels = system.kernel_matrices(theta)
+    covariance = system.covariance(kernels)
+    point, found, factor = _after_one_step(system, theta, dataset_index, covariance, start)
     if not system.density.is_gaussian:
         factor = SaddleFactor(system.pattern, found.blocks, covariance)
-    return SaddlePoint(point, found.value, found.slopes, factor, kernels, converged & factor.is_positive)
+    return SaddlePoint(point, found.value, found.slopes, factor, kernels, factor.is_positive)
+
+
+def _after_one_step(
+    system: LatentSystem, theta: Array, dataset_index: Index, covariance: Array | None, start: Array
+) -> tuple[Array, Expansion, SaddleFactor]:
+    """The point after a whole Newton step, the expansion there, and the factors that gave the step."""
+    point = np.array(np.broadcast_to(start, (2, len(theta), system.size)))
+    found = system.expansion(theta, point, dataset_index, covariance)
+    factor = SaddleFactor(system.pattern, found.blocks, covariance)
+    point += factor.solve(found.slopes)
+    return point, system.expansion(theta, point, dataset_index, covariance), factor
+
+
+def _at_means(
+    system: LatentSystem, theta: Array, dataset_index: Index, covariance: Array | None, start: Array
+) -> tuple[Array, Expansion]:
+    """`start` with the paired nodes moved to their means, where the value is the joint density; and the expansion."""
+    point = np.array(np.broadcast_to(start, (2, len(theta), system.size)))
+    found = system.expansion(theta, point, dataset_index, covariance)
+    if not found.slopes[1].any():
+        return point, found
+    innovations = np.array([np.zeros(point.shape[1:]), found.slopes[1]])
+    point += innovations_solver(system, found.blocks, covariance).solve(innovations)
+    return point, system.expansion(theta, point, dataset_index, covariance)
 
 
 def is_ascent(gain: Array, share: float, decrement: Array, value: Array) -> Mask:
@@ -92,13 +120,13 @@ def is_ascent(gain: Array, share: float, decrement: Array, value: Array) -> Mask
 
 
 def _newton(
-    system: LatentSystem, theta: Array, dataset_index: Index, covariance: Array | None, point: Array, found: Expansion
+    system: LatentSystem, theta: Array, dataset_index: Index, covariance: Array | None, point: Array, found: Expansion, iterations: int
 ) -> Mask:
     """Move `point` and `found` to the mode, in place. The constraints are linear, so every step keeps them."""
     converged = np.zeros(len(theta), dtype=bool)
     running = np.isfinite(found.value.sum(axis=1))
     damping = np.zeros(len(theta), dtype=np.intp)
-    for _ in range(_ITERATIONS):
+    for _ in range(iterations):
         at = np.flatnonzero(running)
         if not len(at):
             break

@@ -29,6 +29,10 @@ from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 _STRATA, _PER_STRATUM = 4, 8
 #: Rows × cost up to which all the strata are followed, and up to which two are.
 _CHEAP, _AFFORDABLE = 1e6, 5e6
+#: With more maxima of the pilot than this, the search screens the starts itself.
+_FEW_MAXIMA = 3
+#: Short runs that end closer than this in log-likelihood lead to one maximum.
+_SAME_END = 0.01
 #: A latent's spread and the noise, as shares of the rows' scatter.
 _SPREADS, _NOISES = (0.3, 1.2), (0.1, 1.0)
 #: The same for one step of a series, whose steps add up.
@@ -110,26 +114,30 @@ class ProcessPilot:
         return factor.map(lambda expr: substitute([expr], values)[0])
 
     def starts(self, maxima: Array, variants: int, rng: np.random.Generator) -> Array:
-        """The best of many candidates near each maximum, after short runs from those of several strata."""
+        """Two near each maximum: the best of many candidates, or the ends of short runs from those."""
         work = self._costly.rows.size * self._costly.cost * len(maxima)
         runs = _STRATA if work <= _CHEAP or variants > 2 else 1 + (work <= _AFFORDABLE)
-        count = _STRATA * _PER_STRATUM
         found = np.empty((2, *maxima.shape))
         for at, maximum in enumerate(maxima):
-            memory = (np.arange(count) + rng.random(count)) / count
-            theta = self._candidates(np.tile(maximum, (count, 1)), memory, rng)
-            values = np.nan_to_num(self._costly.value(theta), nan=-np.inf, neginf=-np.inf)
-            if (
-                not np.isfinite(values).any()
-                and saddle_of(self._system, theta[:4], first_dataset(4)).factor.is_singular.all()
-            ):
-                raise undetermined_start(self._system)
-            best = values.reshape(_STRATA, -1).argmax(axis=1) + _PER_STRATUM * np.arange(_STRATA)
-            best = best[np.argsort(-values[best])[:runs]]
-            ends = trust_region_newton(self._costly, theta[best], iterations=25, tolerance=1e-4, prune=True)
-            chosen = distinct(np.where(ends.dominated, -np.inf, ends.value), 2, apart=0.01)
-            found[:, at] = np.resize(ends.theta[chosen] if len(chosen) else theta[best], (2, len(maximum)))
-        return found.reshape(-1, maxima.shape[1]) if maxima.size else maxima
+            theta = self._best_by_stratum(maximum, rng)[:runs]
+            if len(maxima) <= _FEW_MAXIMA:
+                ends = trust_region_newton(self._costly, theta, iterations=25, tolerance=1e-4, prune=True)
+                chosen = distinct(np.where(ends.dominated, -np.inf, ends.value), 2, _SAME_END)
+                theta = ends.theta[chosen] if len(chosen) else theta
+            found[:, at] = theta[[0, min(1, len(theta) - 1)]]
+        return np.concatenate(found)
+
+    def _best_by_stratum(self, maximum: Array, rng: np.random.Generator) -> Array:
+        """One candidate of each stratum, the best first."""
+        count = _STRATA * _PER_STRATUM
+        memory = (np.arange(count) + rng.random(count)) / count
+        theta = self._candidates(np.tile(maximum, (count, 1)), memory, rng)
+        values = np.fmax(self._costly.value(theta), -np.inf)
+        best = values.reshape(_STRATA, -1).argmax(axis=1) + _PER_STRATUM * np.arange(_STRATA)
+        is_impossible = not np.isfinite(values).any()
+        if is_impossible and saddle_of(self._system, theta[best], first_dataset(_STRATA)).factor.is_singular.all():
+            raise undetermined_start(self._system)
+        return np.asarray(theta[best[np.argsort(-values[best])]])
 
     def scattered(self, points: Array, rng: np.random.Generator) -> Array:
         """A random candidate near each point."""

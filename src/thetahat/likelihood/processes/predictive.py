@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import Expr, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.families.traits import Link
@@ -72,7 +73,7 @@ class NormalLatents(ConditionalLatents):
         self._own = rows is likelihood.rows
         self._seed = seed
         means, covariances = zip(*(part.moments(list(density.effects.values())) for part in parts), strict=True)
-        self._means, self._covariances = np.hstack(means), np.concatenate(covariances)
+        self.means, self.covariances = np.hstack(means), np.concatenate(covariances)
 
     def nodes_for(
         self, exprs: Sequence[Expr], chosen: Index | None = None, linear: bool = False
@@ -85,9 +86,9 @@ class NormalLatents(ConditionalLatents):
         points, weights = normal_rule(len(used), None if linear else fineness, self._seed)
         for some in chunks(len(chosen), len(weights) * max(1, len(used))):
             at = chosen[some]
-            sizes, vectors = eigh(np.nan_to_num(self._covariances[np.ix_(at, used, used)]))
+            sizes, vectors = eigh(np.nan_to_num(self.covariances[np.ix_(at, used, used)]))
             roots = vectors * np.sqrt(np.maximum(sizes, 0))[:, None]
-            z = self._means[np.ix_(used, at)][:, None] + np.einsum("nij,kj->ikn", roots, points)
+            z = self.means[np.ix_(used, at)][:, None] + np.einsum("nij,kj->ikn", roots, points)
             yield QuadratureNodes(
                 at, self.rows.take(at), effects, [], z, np.broadcast_to(weights[:, None], z.shape[1:])
             )
@@ -97,7 +98,8 @@ class ProcessPredictive(MixturePredictive):
     """Whatever is not known of the latents counts as `latent_variance`, at new points and times too."""
 
     def __init__(self, likelihood: LogLikelihood, parts: Sequence[Smoothed], rows: Rows, seed: int) -> None:
-        super().__init__(NormalLatents(likelihood, parts, rows, seed))
+        self._normal = NormalLatents(likelihood, parts, rows, seed)
+        super().__init__(self._normal)
         self._parts = parts
 
     def expectations(self, exprs: Sequence[Expr], chosen: Index, rough: bool = False) -> Array | None:  # type: ignore[override]
@@ -110,6 +112,16 @@ class ProcessPredictive(MixturePredictive):
                 if (latent > _BEYOND_NOISE * noise)[self._rows.frequencies > 0].any():
                     return None
         return super().expectations(exprs, chosen, rough)
+
+    @np.errstate(all="ignore")
+    def linearised_mean(self, which: int) -> tuple[Array, Array] | None:
+        if self.is_normal(which):
+            return None
+        mean, effects = self._law(which).mean(), self._integrand.effects
+        modes = dict(zip(effects, self._normal.means[:, None], strict=True))
+        exprs = [mean, *gradient(mean, self._integrand.variables)]
+        value, *slopes = self._normal.at_nodes(exprs, self._rows, modes)[:, 0]
+        return value, np.einsum("ir,rij,jr->r", slopes, self._normal.covariances, slopes)
 
     def latent_deviates(self) -> list[LatentDeviates]:
         return []

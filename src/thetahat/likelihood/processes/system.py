@@ -244,10 +244,10 @@ class LatentSystem:
 
     @property
     def room(self) -> int:
-        """About the numbers in the largest arrays of one problem."""
+        """About the numbers that one problem holds at once."""
         updates = max((len(step.first) for step in self.pattern.rounds), default=0)
         by_row = max(term.rows.size * (1 + len(term.slopes) + len(term.curvatures)) for term in self.terms)
-        return 4 * (self.pattern.entries + updates) + by_row + 4 * self.n_points**2
+        return 16 * (self.pattern.entries + updates) + 4 * by_row + 8 * self.n_points**2
 
     @cached_property
     def _to_blocks(self) -> sparse.csr_array:
