@@ -9,6 +9,7 @@ second-order adjoint method of discrete optimal control.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
@@ -18,44 +19,65 @@ import numpy as np
 
 from thetahat.engine.assembly import unguarded
 from thetahat.engine.derivatives import Pairs, gradient, hessian
-from thetahat.engine.graph import ZERO, Expr, column, gather, substitute, unknowns
+from thetahat.engine.graph import ZERO, Expr, column, substitute, unknowns
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import needs_all_rows
-from thetahat.engine.ops import equal, times
+from thetahat.engine.ops import times, where
 from thetahat.engine.rows import Rows
 from thetahat.engine.scan import bodies_of, has_scans, inputs_of, opened, sensitivities
 from thetahat.engine.sweep import Recursion, Sweep
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import chunks
 
-#: An indexed parameter is written out level by level up to this many. Beyond it, the graph's own derivatives are used.
-_MOST_LEVELS = 30
 _WEIGHT, _STARTS, _ENDS = column("@weight"), column("@starts"), column("@ends")
+
+#: The positions among the variables of an entry of the gradient, or of the Hessian.
+_Key = tuple[int, ...]
 
 
 class _Streams(NamedTuple):
     """The data of a sum: for each leaf, one row of values or one for each data set."""
 
     values: dict[Expr, Array]
+    #: For each indexed parameter's leaf: the level of each row.
+    levels: dict[Expr, Index]
     #: A gap holds NaN, which ordinary products would spread.
     has_gaps: bool
 
 
-class ScanSum:
-    """Σ w·value, with derivatives by the names in `only`, by default all. Every parameter in it is a single number."""
+class _Pass(NamedTuple):
+    """A sweep that gives derivatives. Those by an indexed parameter are stored by row, after any other values."""
 
-    def __init__(self, value: Expr, recursions: list[Recursion], starts: Expr, only: Collection[str] | None) -> None:
+    sweep: Sweep
+    summed: list[_Key]
+    stored: list[_Key]
+
+    def __call__(self, given: Mapping[Expr, Any], problems: int, size: int, plain: bool) -> tuple[Array, dict[_Key, Array]]:
+        """The other values, and each derivative: shape (problems, 1) or (problems, rows)."""
+        values, sums = self.sweep(given, problems, size, plain)
+        others, by_row = np.split(values, [len(values) - len(self.stored)])
+        return others, dict(zip([*self.summed, *self.stored], [*sums.T[..., None], *by_row], strict=True))
+
+
+class ScanSum:
+    """Σ w·value, with derivatives by the named parameters."""
+
+    def __init__(self, value: Expr, recursions: list[Recursion], starts: Expr, names: Collection[str]) -> None:
         self._states = [each.state for each in recursions]
         roots = [value, *bodies_of(recursions)]
         parts = [part for part in inputs_of(roots, self._states) if not part.has_parameters]
         stand_ins = {part: column(f"@data {k}") for k, part in enumerate(parts)}
         self._data = {leaf: part for part, leaf in stand_ins.items()} | {_STARTS: starts}
-        self._value, *bodies = substitute(roots, stand_ins)
+        leaves = unknowns(roots)
+        self._scalars = [leaf for leaf in leaves if not leaf.by_row]
+        #: The stand-in of each indexed parameter, which holds its element on each row -> its leaf.
+        self._indexed = {column(f"@element {k}"): leaf for k, leaf in enumerate(leaves) if leaf.by_row}
+        self._value, *bodies = substitute(roots, stand_ins | {leaf: own for own, leaf in self._indexed.items()})
         self._recursions = list(map(Recursion, self._states, bodies[::2], bodies[1::2]))
-        self._scalars = unknowns(roots)
-        self._variables = [leaf for leaf in self._scalars if only is None or leaf.name in only]
+        self._variables = [*(leaf for leaf in self._scalars if leaf.name in names), *self._indexed]
         #: The adjoint of each state at the following row, or 0 at the end of a series.
         self._adjoints = [column(f"{state.name} adjoint") for state in self._states]
+        self._inputs = [*self._data, _WEIGHT, *self._indexed]
         self._streams: WeakKeyDictionary[Rows, _Streams] = WeakKeyDictionary()
 
     def __call__(
@@ -63,67 +85,75 @@ class ScanSum:
     ) -> tuple[Array, ...]:
         """Up to this order: the sum, its gradient and minus its Hessian, by the first `size` columns of theta."""
         streams = self._streams.get(rows) or self._streams.setdefault(rows, self._read(rows))
-        places = {leaf: layout[leaf.name] + (int(leaf.args[0].number) if leaf.args else 0) for leaf in self._scalars}
-        count = len(self._variables)
-        found = np.empty((len(theta), (1, 1 + count, 1 + count + len(self._pairs))[order]))
+        found = tuple(np.zeros((len(theta), *[size] * k)) for k in range(order + 1))
+        by_row = 1 + len(self._indexed) + order * (len(self._states) + len(self._indexed) * len(self._variables))
         with np.errstate(all="ignore"):
-            for some in chunks(len(theta), rows.size * (1 + 2 * len(self._states) * bool(order))):
-                given = {leaf: x if len(x) == 1 else x[dataset_index[some]] for leaf, x in streams.values.items()}
-                given |= {leaf: theta[some, at, None] for leaf, at in places.items()}
-                found[some] = self._passes(given, len(theta[some]), rows.size, order, not streams.has_gaps)
-        if order == 0:
-            return (found[:, 0],)
-        at = np.array([places[leaf] for leaf in self._variables], dtype=np.intp)
-        score = np.zeros((len(theta), size))
-        score[:, at] = found[:, 1 : 1 + count]
-        if order == 1:
-            return found[:, 0], score
-        first, second = at[np.array(self._pairs, dtype=np.intp).reshape(-1, 2).T]
-        information = np.zeros((len(theta), size, size))
-        information[:, first, second] = information[:, second, first] = -found[:, 1 + count :]
-        return found[:, 0], score, information
+            for some in chunks(len(theta), rows.size * by_row):
+                own, datasets = theta[some], dataset_index[some]
+                places: dict[Expr, Any] = {x: layout[x.name] + int(x.args[0].number if x.args else 0) for x in self._scalars}
+                given = {leaf: own[:, at, None] for leaf, at in places.items()}
+                given |= {leaf: x if len(x) == 1 else x[datasets] for leaf, x in streams.values.items()}
+                for leaf, levels in streams.levels.items():
+                    places[leaf] = layout[self._indexed[leaf].name] + (levels if len(levels) == 1 else levels[datasets])
+                    given[leaf] = np.take_along_axis(own, places[leaf], axis=1)
+                found[0][some], entries = self._passes(given, len(own), rows.size, order, not streams.has_gaps)
+                for key, entry in entries.items():
+                    _add_entry(found[len(key)][some], [places[self._variables[i]] for i in key], entry, len(set(key)) > 1)
+        return found
 
     def _read(self, rows: Rows) -> _Streams:
         values = {leaf: data_values(part, rows) for leaf, part in self._data.items()}
         values[_WEIGHT] = np.ones(rows.size) if rows.weights is None else rows.weights
         values[_ENDS] = np.roll(values[_STARTS], -1, axis=-1)
         arrays = {leaf: np.ascontiguousarray(np.atleast_2d(x), dtype=float) for leaf, x in values.items()}
-        return _Streams(arrays, any(np.isnan(x).any() for x in arrays.values()))
+        codes = {own: np.atleast_2d(data_values(leaf.args[0], rows)) for own, leaf in self._indexed.items()}
+        levels = {own: np.nan_to_num(x).astype(np.intp) for own, x in codes.items()}
+        return _Streams(arrays, levels, any(np.isnan(x).any() for x in arrays.values()))
 
-    def _passes(self, given: dict[Expr, Any], problems: int, size: int, order: int, plain: bool) -> Array:
-        """Each problem's sum, gradient and distinct second derivatives, side by side."""
+    def _passes(
+        self, given: dict[Expr, Any], problems: int, size: int, order: int, plain: bool
+    ) -> tuple[Array, dict[_Key, Array]]:
+        """Each problem's sum, and its derivatives."""
         terms, *states = (self._forward if order else self._value_alone)(given, problems, size)[0]
-        value = terms.sum(axis=1, keepdims=True)  # pairwise, so that rounding does not grow with the rows
+        value = terms.sum(axis=1)  # pairwise, so that rounding does not grow with the rows
         if order == 0:
-            return value
+            return value, {}
         given |= zip(self._states, states, strict=True)
-        found = self._derivatives(given, problems, size, order, plain)
-        again = np.flatnonzero(np.isnan(found).any(axis=1) & np.isfinite(value[:, 0]))
-        if plain and len(again):
-            some = {leaf: x if len(x) == 1 else x[again] for leaf, x in given.items()}
-            found[again] = self._derivatives(some, len(again), size, order, False)
-        return np.hstack([value, found])
+        entries = self._derivatives(given, problems, size, order, plain)
+        if plain and entries and np.isnan(np.hstack(list(entries.values()))[np.isfinite(value)]).any():
+            entries = self._derivatives(given, problems, size, order, False)
+        return value, entries
 
-    def _derivatives(self, given: Mapping[Expr, Any], problems: int, size: int, order: int, plain: bool) -> Array:
-        adjoints, slopes = self._backward(given, problems, size, plain)
+    def _derivatives(
+        self, given: Mapping[Expr, Any], problems: int, size: int, order: int, plain: bool
+    ) -> dict[_Key, Array]:
+        adjoints, entries = self._backward(given, problems, size, plain)
         if order == 1:
-            return slopes
+            return entries
         given = {**given, **dict(zip(self._adjoints, adjoints, strict=True))}
-        return np.hstack([slopes, self._second_forward(given, problems, size, plain)[1]])
-
-    @cached_property
-    def _pairs(self) -> list[tuple[int, int]]:
-        return list(combinations_with_replacement(range(len(self._variables)), 2))
+        return entries | self._second_forward(given, problems, size, plain)[1]
 
     @cached_property
     def _value_alone(self) -> Sweep:
-        stored = [times(_WEIGHT, self._value)]
-        return Sweep(self._recursions, _STARTS, self._scalars, [*self._data, _WEIGHT], stored)
+        return Sweep(self._recursions, _STARTS, self._scalars, self._inputs, [times(_WEIGHT, self._value)])
 
     @cached_property
     def _forward(self) -> Sweep:
-        stored = [times(_WEIGHT, self._value), *self._states]
-        return Sweep(self._recursions, _STARTS, self._scalars, [*self._data, _WEIGHT], stored)
+        return replace(self._value_alone, stored=[*self._value_alone.stored, *self._states])
+
+    def _pass(self, sweep: Sweep, terms: Mapping[_Key, Expr], at_starts: Mapping[_Key, Expr]) -> _Pass:
+        """The sweep with these derivatives added to what it gives."""
+        keys = [key for key in terms if terms[key] is not ZERO or at_starts[key] is not ZERO]
+        stored = [key for key in keys if self._variables[key[-1]] in self._indexed]
+        summed = [key for key in keys if key not in stored]
+        sweep = replace(
+            sweep,
+            stored=[*sweep.stored, *(terms[key] + where(_STARTS, at_starts[key], 0) for key in stored)],
+            summed=[terms[key] for key in summed],
+            rare=[at_starts[key] for key in summed],
+            rarely=_STARTS,
+        )
+        return _Pass(sweep, summed, stored)
 
     @cached_property
     def _hamiltonian(self) -> Expr:
@@ -141,16 +171,17 @@ class ScanSum:
         return sum(map(times, self._own_adjoints, of_firsts), ZERO)
 
     @cached_property
-    def _backward(self) -> Sweep:
+    def _backward(self) -> _Pass:
         slopes = gradient(self._hamiltonian, [*self._states, *self._variables])[len(self._states) :]
         of_firsts = [gradient(each.first, self._variables) for each in self._recursions]
-        rare = [self._at_starts([own[i] for own in of_firsts]) for i in range(len(slopes))]
+        terms: dict[_Key, Expr] = {(i,): slope for i, slope in enumerate(slopes)}
+        at_starts = {key: self._at_starts([own[key[0]] for own in of_firsts]) for key in terms}
         recursions = [Recursion(leaf, ZERO, own) for leaf, own in zip(self._adjoints, self._own_adjoints, strict=True)]
-        streams = [*self._data, _WEIGHT, _ENDS, *self._states]
-        return Sweep(recursions, _ENDS, self._scalars, streams, self._adjoints, slopes, rare, _STARTS, backward=True)
+        streams = [*self._inputs, _ENDS, *self._states]
+        return self._pass(Sweep(recursions, _ENDS, self._scalars, streams, self._adjoints, backward=True), terms, at_starts)
 
     @cached_property
-    def _second_forward(self) -> Sweep:
+    def _second_forward(self) -> _Pass:
         tangents = sensitivities(self._recursions, self._variables)
         count = len(self._states)
         bends = hessian(self._hamiltonian, [*self._states, *self._variables])[1]
@@ -164,17 +195,27 @@ class ScanSum:
             return _entry(bends, k, count + i) + 0.5 * through_states
 
         halves = {(k, i): half(k, i) for k in range(count) for i in range(len(self._variables))}
-        summed = []
-        for i, j in self._pairs:
-            total = _entry(bends, count + i, count + j)
-            for k in range(count):
-                total += times(tangent(k, i), halves[k, j])
-                total += times(tangent(k, j), halves[k, i])
-            summed.append(total)
         of_firsts = [hessian(each.first, self._variables)[1] for each in self._recursions]
-        rare = [self._at_starts([_entry(own, i, j) for own in of_firsts]) for i, j in self._pairs]
-        streams = [*self._data, _WEIGHT, *self._states, *self._adjoints]
-        return Sweep(list(tangents.values()), _STARTS, self._scalars, streams, (), summed, rare, _STARTS)
+        terms: dict[_Key, Expr] = {}
+        at_starts: dict[_Key, Expr] = {}
+        for i, j in combinations_with_replacement(range(len(self._variables)), 2):
+            terms[i, j] = _entry(bends, count + i, count + j)
+            for k in range(count):
+                terms[i, j] += times(tangent(k, i), halves[k, j])
+                terms[i, j] += times(tangent(k, j), halves[k, i])
+            at_starts[i, j] = self._at_starts([_entry(own, i, j) for own in of_firsts])
+        streams = [*self._inputs, *self._states, *self._adjoints]
+        return self._pass(Sweep(list(tangents.values()), _STARTS, self._scalars, streams), terms, at_starts)
+
+
+def _add_entry(total: Array, places: list[Any], entry: Array, mirrored: bool) -> None:
+    """Add a derivative to the score, or take it from the information. A place is one number, or one for each row."""
+    entry = entry if len(places) == 1 else -entry
+    for own in (places, places[::-1]) if mirrored else (places,):
+        if isinstance(places[-1], int):
+            total[:, *own] += entry[:, 0]
+        else:
+            np.add.at(total, (np.arange(len(total))[:, None], *own), entry)
 
 
 def _entry(pairs: Pairs, i: int, j: int) -> Expr:
@@ -188,20 +229,7 @@ def holds_recursions(value: Expr) -> bool:
 
 
 @lru_cache(maxsize=128)
-def scan_sum(value: Expr, sizes: tuple[tuple[str, int], ...]) -> ScanSum | None:
-    """The sum of an expression with recursions, differentiated by the parameters of these names and sizes.
-
-    None if it has too many levels, or holds a function that reads across the rows.
-    """
-    (root,), recursions, starts = opened([value])
-    roots, size_of = [root, *bodies_of(recursions)], dict(sizes)
-    indexed = [leaf for leaf in unknowns(roots) if leaf.by_row]
-    if needs_all_rows(roots) or any(size_of[leaf.name] > _MOST_LEVELS for leaf in indexed):
-        return None
-    sums = {
-        leaf: sum((equal(leaf.args[0], at) * gather(leaf.name, at) for at in range(size_of[leaf.name])), ZERO)
-        for leaf in indexed
-    }
-    root, *bodies = substitute(roots, sums)
-    states = (each.state for each in recursions)
-    return ScanSum(root, list(map(Recursion, states, bodies[::2], bodies[1::2])), starts, size_of)
+def scan_sum(value: Expr, names: tuple[str, ...]) -> ScanSum | None:
+    """The sum of an expression with recursions. None if it holds another function that reads across the rows."""
+    found = opened([value])
+    return None if needs_all_rows(found.everything) else ScanSum(found.roots[0], found.recursions, found.starts, names)

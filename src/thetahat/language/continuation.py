@@ -29,6 +29,7 @@ from thetahat.language.steps import (
 )
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables.data import Data, codes_of, header_of
+from thetahat.tables.dates import UNITS, converted_header
 
 #: The most steps that new rows may skip in all.
 MAX_SKIPPED = 100_000
@@ -123,8 +124,9 @@ def _merged(
     skipped = {name: later[name][follower] for name in later.keys() & {SERIES, *map(codes_of, series.by)}}
     skipped[TIME] = calendar.after(previous[follower], positions_in(follower + 0.0) + 1, numbers[follower])
     skipped |= {_PLACE: np.full(len(follower), -1.0), _COMPLETE: np.zeros(len(follower))}
-    if series.order in columns:
-        skipped[series.order] = skipped[TIME]
+    in_days = {series.order: 1.0} | {converted_header(unit, series.order): days for unit, (days, _) in UNITS.items()}
+    for name in in_days.keys() & later.keys():  # the covariates that the order column gives
+        skipped[name] = later[name][follower] + (skipped[TIME] - times[follower]) / in_days[name]
 
     parts = columns, later, skipped
     joined = {
@@ -187,7 +189,9 @@ def _classified(model: Model, new: Data, columns: dict[str, Array], responses: b
         ahead = _after_last_response(model, columns)
         drawn = {name: np.where(ahead, 1.0, columns[name]) for name in response_columns(model)}
         rows_drawn = Rows(size, with_lags(model, columns | drawn), np.maximum(complete, ahead))
-        possible = known | (ahead & availability(model, expressions_of(factors), rows_drawn).in_full)
+        stuck = np.cumsum(ahead & ~availability(model, expressions_of(factors), rows_drawn).in_full)
+        first_rows = np.arange(size) - positions_in(columns[SERIES])
+        possible = known | (ahead & (stuck == np.append(0, stuck)[first_rows]))
         _check_reach(model, new, columns, places, ahead, possible)
     asked = (places >= 0) & possible
     hidden = {SEEN: found.of_columns + 0.0, AHEAD: ahead + 0.0, KNOWN: known + 0.0}

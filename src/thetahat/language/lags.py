@@ -85,10 +85,10 @@ def _by_indicators(
     constant_along = {column(codes_of(header)) for header in series.by}
     sums = {}
     for leaf in unknowns(bodies):
-        if leaf.name in latents:
+        if leaf.name in latents and leaf.args[0] not in constant_along:
             raise ModelError(
-                f"The latent {leaf.name} feeds a recursion or a filter, where it cannot be integrated out. Drop its "
-                "family, so that each level has its own parameter, or let the series depend on lags of the data alone."
+                f"The latent {leaf.name} feeds a recursion or a filter, so it must be indexed by the column after "
+                "`by`. Or drop its family, so that each level has its own parameter."
             )
         if not leaf.by_row or leaf.args[0] in constant_along:
             continue

@@ -73,8 +73,7 @@ class TermSum:
         #: The terms that have a quicker way through their recursions than the graph's own.
         self._scans: dict[Expr, ScanSum | None] = {}
         for formula in filter(holds_recursions, self._guarded):
-            sizes = tuple((name, unknown.size) for name, unknown in transform.parameters.items())
-            self._scans[formula] = scan_sum(formula, sizes)
+            self._scans[formula] = scan_sum(formula, tuple(transform.layout))
 
     def with_terms(self, terms: Sequence[Term]) -> TermSum:
         """The sum of other terms, which may read the same hyperparameters."""
