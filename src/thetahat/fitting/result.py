@@ -29,7 +29,7 @@ from thetahat.inference.intervals import Interval, intervals
 from thetahat.inference.standard_errors import standard_errors
 from thetahat.language.empty_cells import empty_cell_findings
 from thetahat.language.far_columns import far_column_findings
-from thetahat.language.ordering import uneven_steps
+from thetahat.language.ordering import uncounted_steps, uneven_steps
 from thetahat.likelihood.targets import target_of
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array
@@ -203,7 +203,7 @@ class Fit(Result):
     @property
     def notes(self) -> tuple[str, ...]:
         """Remarks that are no cause for doubt, such as which lines of the file were not data."""
-        return (*self.optimum.likelihood.model.notes, *self.dataset.table.notes)
+        return (*self.optimum.likelihood.model.notes, *self.dataset.table.notes, *uncounted_steps(self.dataset))
 
     @property
     def ok(self) -> bool:

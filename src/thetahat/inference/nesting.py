@@ -55,6 +55,8 @@ def check_same_data(small: LogLikelihood, large: LogLikelihood) -> None:
     if one != other:
         sizes = sorted({small.rows.size, large.rows.size})
         cause = f" They use {sizes[0]:,} and {sizes[1]:,} rows: look for empty cells." if len(sizes) > 1 else ""
+        if small.model.series or large.model.series:
+            cause = ' Lags leave out the first rows of a series. Test a constraint of the larger fit, such as "a2 = 0".'
         raise FitError(f"The fits are not of the same observations, so their likelihoods cannot be compared.{cause}")
     for name in small.rows.columns.keys() & large.rows.columns.keys():
         if not np.array_equal(small.rows.columns[name], large.rows.columns[name], equal_nan=True):
@@ -72,9 +74,10 @@ def embedding(small: Optimum, large: Optimum) -> tuple[Array, Mask]:
         # The approximation's own error could pass for a difference between the models, so nesting is taken on trust.
         totals = large.likelihood.value(starts)
         return starts[np.abs(np.nan_to_num(totals, nan=-np.inf) - small.value).argmin()], extra
-    by_row = small.likelihood.factorises and large.likelihood.factorises
+    by_row = small.stepwise.likelihood.factorises and large.stepwise.likelihood.factorises
     with np.errstate(all="ignore"):
-        return _closest(large, _by_row(small, large) if by_row else _by_block(small, large), starts), extra
+        match = _by_row(small.stepwise, large.stepwise) if by_row else _by_block(small, large)
+        return _closest(large, match, starts), extra
 
 
 def joint_rows(small: LogLikelihood, large: LogLikelihood) -> Rows:

@@ -11,13 +11,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from thetahat.engine.graph import COLUMN, CONSTANT, GATHER, ZERO, Expr, column, constant, substitute, unknowns, walk
+from thetahat.engine.graph import CONSTANT, GATHER, ZERO, Expr, column, constant, substitute, unknowns, walk
 from thetahat.engine.ops import equal, where
 from thetahat.engine.scan import bodies_of, inputs_of, new_state, scan
 from thetahat.engine.sweep import Recursion
 from thetahat.errors import ModelError
 from thetahat.language.binding import Binding
-from thetahat.language.series import POSITION, LaggedColumn, Series
+from thetahat.language.series import POSITION, Series
 from thetahat.language.statements import LAG, references
 from thetahat.language.syntax import Node
 from thetahat.tables.data import codes_of
@@ -182,16 +182,10 @@ def _rows_without_value(reader: Reader, node: Node, entered: frozenset[str]) -> 
 
 def _of_columns(value: Expr, steps: int, first: Expr | None, supplied: int, series: Series) -> Expr:
     """A lag of an expression without states. `first` stands in on the first `supplied` rows of each series."""
-    constant_along = set(map(codes_of, series.by))
-    earlier = {}
-    for node in walk([value]):
-        if node.op is COLUMN and node.name not in constant_along:
-            source, already = LaggedColumn.named(node.name)
-            earlier[node] = column(LaggedColumn(source, already + steps).name)
-    shifted = substitute([value], earlier)[0]
+    shifted = series.shifted(value, steps)
     has_none = column(POSITION) < supplied
     if first is None:
-        return shifted if earlier else where(has_none, math.nan, value)
+        return where(has_none, math.nan, value) if shifted is value else shifted
     if shifted.has_parameters:  # a NaN in the branch that is not taken would keep a kernel from its plain products
         parts = (part for part in inputs_of([shifted], ()) if part.by_row and not part.has_parameters)
         indexed = {leaf: leaf for leaf in walk([shifted]) if leaf.op is GATHER}

@@ -158,3 +158,14 @@ def uneven_steps(series: Series | None, dataset: Data) -> tuple[Finding, ...]:
         "If steps are missing, add them as rows with an empty response. For times that are irregular by nature, use gp."
     )
     return (Finding("uneven_steps", (series.order,), message),)
+
+
+def uncounted_steps(dataset: Data) -> tuple[str, ...]:
+    """A note on the rows of a series that are not in the likelihood, if there are any."""
+    if dataset.steps is None or dataset.n == dataset.table.size - dataset.dropped:
+        return ()
+    uncounted = dataset.table.size - dataset.dropped - dataset.n
+    gaps = min(dataset.table.size - dataset.dropped - dataset.steps.n, uncounted)
+    kinds = {"gaps with an empty cell": gaps, "only conditioned on": uncounted - gaps}
+    listed = "; ".join(f"{kind}: {count:,}" for kind, count in kinds.items() if count)
+    return (f"Some rows of the series are not in the likelihood ({listed}).",)

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine.graph import Expr, column, column_names
+from thetahat.engine.graph import Expr, column, column_names, substitute
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.ops import equal
 from thetahat.engine.rows import Rows
 from thetahat.numerics.arrays import Array, Index
+from thetahat.tables.data import codes_of
 
 #: Each row's series, numbered from 0; its value of the order column, in days if that holds dates; and how many rows of
 #: its series come before it.
@@ -44,6 +45,14 @@ class Series:
     def seen(self) -> Expr:
         """1 on the rows whose responses count. On the others a filter skips its update."""
         return column(SEEN)
+
+    def shifted(self, expr: Expr, steps: int) -> Expr:
+        """An expression without states, that many rows earlier."""
+        earlier = {}
+        for name in set(column_names([expr])) - set(map(codes_of, self.by)):
+            source, already = LaggedColumn.named(name)
+            earlier[column(name)] = column(LaggedColumn(source, already + steps).name)
+        return substitute([expr], earlier)[0]
 
 
 class LaggedColumn(NamedTuple):

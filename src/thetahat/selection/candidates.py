@@ -153,4 +153,5 @@ def _on_common_steps(
             return candidate.prepare(table.take(common), (table, np.flatnonzero(common)))
         return model, conditioned_on(model, dataset, ~common)
 
-    return list(map(restricted, candidates, found)), dropped + int(np.count_nonzero(~common & (users > 0)))
+    unplaced = max(each[1].dropped for each in found if isinstance(each, tuple) and each[1].steps is not None)
+    return list(map(restricted, candidates, found)), dropped + unplaced

@@ -23,7 +23,7 @@ from thetahat.language.series import AHEAD, SERIES, positions_in
 from thetahat.language.steps import needs_forecast
 from thetahat.likelihood.predictive import FactorPredictive, Moments
 from thetahat.likelihood.series.simulation import drawing
-from thetahat.likelihood.series.stepping import Choose, Stepper
+from thetahat.likelihood.series.stepping import Choose, Stepper, with_stand_ins
 from thetahat.numerics.arrays import Array, Index, Mask
 
 #: Paths × rows that are simulated, and the fewest and the most paths.
@@ -57,7 +57,8 @@ class SeriesPredictive(FactorPredictive):
     def _stepper(self) -> Stepper:
         series = self.transformed.model.series
         assert series is not None
-        return Stepper(self.transformed.observations, series, self.rows, self.rows.columns[AHEAD] > 0)
+        observations, rows = with_stand_ins(self.transformed.observations, series, self.rows)
+        return Stepper(observations, series, rows, rows.columns[AHEAD] > 0)
 
     @property
     def _shape(self) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from thetahat.language.series import AHEAD, SEEN
 from thetahat.likelihood.base import LogLikelihood, Simulator
 from thetahat.likelihood.latent_draws import evaluator
 from thetahat.likelihood.recording import record
-from thetahat.likelihood.series.stepping import Choose, Stepper
+from thetahat.likelihood.series.stepping import Choose, Stepper, with_stand_ins
 from thetahat.likelihood.simulation import draw_factor
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import chunk_size
@@ -52,16 +52,16 @@ class SeriesSimulator(Simulator):
     def __init__(self, likelihood: LogLikelihood, rows: Rows) -> None:
         assert likelihood.model.series is not None
         self._given = likelihood, rows
+        observations, rows = with_stand_ins(likelihood.observations, likelihood.model.series, rows)
         self.base, self.origin = rows, np.arange(rows.size)
         self._chosen = (rows.frequencies > 0) | (rows.columns.get(AHEAD, np.zeros(rows.size)) > 0)
-        self._stepper = Stepper(likelihood.observations, likelihood.model.series, rows, self._chosen)
-        outside = [factor for factor in likelihood.observations if not factor.by_row and factor.is_exact]
+        self._stepper = Stepper(observations, likelihood.model.series, rows, self._chosen)
+        outside = [factor for factor in observations if not factor.by_row and factor.is_exact]
         self._outside = tuple(replace(factor, parts=(column(f"#outside{i}"),)) for i, factor in enumerate(outside))
         self.likelihood = likelihood.on(rows)
-        if outside:
-            self.likelihood = self.likelihood.with_model(
-                replace(likelihood.transformed, simulated_outside=self._outside)
-            )
+        if outside or observations != likelihood.observations:
+            transformed = replace(likelihood.transformed, observations=observations, simulated_outside=self._outside)
+            self.likelihood = self.likelihood.with_model(transformed)
 
     def __reduce__(self) -> tuple[type[SeriesSimulator], tuple[LogLikelihood, Rows]]:
         return SeriesSimulator, self._given

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import GATHER, Expr, column, column_names, unknowns, walk
+from thetahat.engine.graph import COLUMN, GATHER, Expr, column, column_names, substitute, unknowns, walk
 from thetahat.engine.implicit import INVERSES, compute, dependents
+from thetahat.engine.interpreter import on_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.engine.scan import bodies_of, inputs_of, opened, scan
@@ -40,6 +41,8 @@ def opened_factors(factors: Sequence[Factor]) -> tuple[list[Factor], list[Recurs
 
 def solved(part: Expr, lagged: Sequence[str]) -> tuple[str, Expr] | None:
     """The column that a left side such as log(y) or y - lag(y) describes, and its value given that of the left side."""
+    if part.op is COLUMN:
+        return part.name, _VALUE
     if (name := described_column(part, lagged)) is None:
         return None
     leaf = column(name)
@@ -49,6 +52,30 @@ def solved(part: Expr, lagged: Sequence[str]) -> tuple[str, Expr] | None:
         value = INVERSES[part.op][place](value, part.args[0], part.args[-1])
         part = part.args[place]
     return (leaf.name, value) if part is leaf else None
+
+
+def with_stand_ins(observations: Sequence[Factor], series: Series, rows: Rows) -> tuple[tuple[Factor, ...], Rows]:
+    """With a column of its own for each left side that cannot be solved for its column, such as y > 0, and its lags."""
+    lags = [lagged for lagged in map(LaggedColumn.named, rows.columns) if lagged.steps]
+    sources = [lagged.source for lagged in lags]
+    parts = [part for factor in observations if factor.by_row for part in factor.drawn_parts]
+    unsolved = [part for part in dict.fromkeys(parts) if part.by_row and solved(part, sources) is None]
+    stand_ins: dict[Expr, Expr] = {}
+    for number, part in enumerate(unsolved):
+        for steps in {0, *(lagged.steps for lagged in lags)}:
+            if set(column_names([earlier := series.shifted(part, steps)])) <= rows.columns.keys():
+                stand_ins[earlier] = column(LaggedColumn(f"#drawn{number}", steps).name)
+    if not stand_ins:
+        return tuple(observations), rows
+    rewritten = tuple(factor.map(lambda expr: substitute([expr], stand_ins)[0]) for factor in observations)
+    still_read = {LaggedColumn.named(name).source for name in column_names(expressions_of(rewritten))}
+    if stale := still_read & {described_column(part, sources) for part in unsolved}:
+        raise FitError(
+            f"This model cannot be simulated or forecast. It describes a function of {min(stale)} that does not settle "
+            "that column, and yet reads the column elsewhere. Lag the left side as it is written."
+        )
+    added = {leaf.name: on_rows(expr, rows) for expr, leaf in stand_ins.items()}
+    return rewritten, Rows(rows.size, {**rows.columns, **added}, rows.weights)
 
 
 class Stepper:
@@ -81,10 +108,7 @@ class Stepper:
     def _targets_of(factor: Factor, lagged: Sequence[str]) -> list[tuple[str, Expr]]:
         targets = [solved(part, lagged) for part in factor.drawn_parts]
         if None in targets:
-            raise FitError(
-                f"{factor.label} cannot be simulated or forecast along a series, since its value does not settle the "
-                "column that it is made from. Put that value in a column of its own, and model that column."
-            )
+            raise FitError(f"The left side of {factor.label} has a part that is no column, so it cannot be simulated.")
         return [target for target in targets if target]
 
     def _earlier(self, steps: int) -> Index:
