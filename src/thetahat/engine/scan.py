@@ -78,6 +78,11 @@ def has_scans(roots: Iterable[Expr]) -> bool:
 
 def opened(roots: Sequence[Expr]) -> Opened:
     """The inverse of `scan`. The same roots always get the same leaves."""
+    return _opened(tuple(roots))
+
+
+@lru_cache(maxsize=256)
+def _opened(roots: tuple[Expr, ...]) -> Opened:
     leaves: dict[Expr, Expr] = {}
     instances: dict[tuple[_System, tuple[Expr, ...]], list[Recursion]] = {}
     starts = ZERO

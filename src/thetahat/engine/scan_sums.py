@@ -55,7 +55,8 @@ class _Pass(NamedTuple):
     def __call__(self, given: Mapping[Expr, Any], problems: int, size: int, plain: bool) -> tuple[Array, dict[_Key, Array]]:
         """The other values, and each derivative: shape (problems, 1) or (problems, rows)."""
         values, sums = self.sweep(given, problems, size, plain)
-        others, by_row = np.split(values, [len(values) - len(self.stored)])
+        count = len(values) - len(self.stored)
+        others, by_row = values[:count], values[count:]
         return others, dict(zip([*self.summed, *self.stored], [*sums.T[..., None], *by_row], strict=True))
 
 
@@ -86,7 +87,7 @@ class ScanSum:
         """Up to this order: the sum, its gradient and minus its Hessian, by the first `size` columns of theta."""
         streams = self._streams.get(rows) or self._streams.setdefault(rows, self._read(rows))
         found = tuple(np.zeros((len(theta), *[size] * k)) for k in range(order + 1))
-        by_row = 1 + len(self._indexed) + order * (len(self._states) + len(self._indexed) * len(self._variables))
+        by_row = 1 + 2 * len(self._states) + len(self._indexed) * (1 + order * len(self._variables))
         with np.errstate(all="ignore"):
             for some in chunks(len(theta), rows.size * by_row):
                 own, datasets = theta[some], dataset_index[some]
@@ -114,7 +115,7 @@ class ScanSum:
         self, given: dict[Expr, Any], problems: int, size: int, order: int, plain: bool
     ) -> tuple[Array, dict[_Key, Array]]:
         """Each problem's sum, and its derivatives."""
-        terms, *states = (self._forward if order else self._value_alone)(given, problems, size)[0]
+        terms, *states = self._forward(given, problems, size)[0]
         value = terms.sum(axis=1)  # pairwise, so that rounding does not grow with the rows
         if order == 0:
             return value, {}
@@ -134,12 +135,9 @@ class ScanSum:
         return entries | self._second_forward(given, problems, size, plain)[1]
 
     @cached_property
-    def _value_alone(self) -> Sweep:
-        return Sweep(self._recursions, _STARTS, self._scalars, self._inputs, [times(_WEIGHT, self._value)])
-
-    @cached_property
     def _forward(self) -> Sweep:
-        return replace(self._value_alone, stored=[*self._value_alone.stored, *self._states])
+        stored = [times(_WEIGHT, self._value), *self._states]
+        return Sweep(self._recursions, _STARTS, self._scalars, self._inputs, stored)
 
     def _pass(self, sweep: Sweep, terms: Mapping[_Key, Expr], at_starts: Mapping[_Key, Expr]) -> _Pass:
         """The sweep with these derivatives added to what it gives."""

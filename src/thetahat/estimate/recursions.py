@@ -25,6 +25,8 @@ from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 _GUESSES, _COPIES = 8, 12
 #: The runs of one round: from the best candidates, and from random ones for variety.
 _BEST_RUNS, _RANDOM_RUNS = 5, 3
+#: The iterations of a run at first and if it goes on, and the Newton decrement at which it ends.
+_SHORT_RUN, _LONG_RUN, _ROUGH = 14, 40, 1e-5
 #: The values of `shrink` that are tried until some candidate is possible.
 _SHRINKS = (1.0, 0.5, 0.1, 0.0, 0.0, 0.0)
 
@@ -39,7 +41,7 @@ def search_recursions(
     runs: list[OptimizeResult] = []
     while len(theta := _starts(screen, rng, len(runs))):
         starts = np.vstack([starts, theta])
-        runs.append(trust_region_newton(screen, theta, iterations=50, tolerance=1e-6, prune=True))
+        runs.append(_runs(screen, theta, thorough))
         values = np.concatenate([run.value for run in runs])
         if not needs_another_round(len(runs), starts_reaching(values, values.max()), len(values), False, thorough):
             break
@@ -57,6 +59,16 @@ def search_recursions(
         theta = np.vstack([with_start(likelihood.transform, start, base)[0], theta])
         counts = np.append(1.0, counts)
     return SearchResult(maximise(likelihood, theta), counts, len(starts) + bool(start))
+
+
+def _runs(screen: LogLikelihood, theta: Array, thorough: bool) -> OptimizeResult:
+    """Short runs. The unfinished ones go on, unless enough of the others agree on a higher maximum."""
+    found = trust_region_newton(screen, theta, iterations=_SHORT_RUN, tolerance=_ROUGH, prune=True)
+    going = ~found.converged & ~found.dominated & np.isfinite(found.value)
+    reached = starts_reaching(found.value[found.converged], found.value.max())
+    if going.any() and needs_another_round(0, reached, len(theta), False, thorough):
+        found[going] = trust_region_newton(screen, found.theta[going], iterations=_LONG_RUN, tolerance=_ROUGH, prune=True)
+    return found
 
 
 def _starts(screen: LogLikelihood, rng: np.random.Generator, earlier_rounds: int) -> Array:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -106,26 +107,31 @@ class Availability(NamedTuple):
 
 def availability(model: Model, exprs: Sequence[Expr], rows: Rows, seen: Mask | None = None) -> Availability:
     """Follow the empty cells through some expressions. By default filters see the rows whose columns have values."""
-    roots, recursions, starts = opened(exprs)
-    may_be_empty = model.open_ended_columns | model.optional_columns
-    used = column_names([*roots, *bodies_of(recursions)])
-    with_gaps = {name for name in used if name in rows.columns and np.isnan(rows.columns[name]).any()}
-    states = {each.state: column(f"{each.state.name} has a value") for each in recursions}
-
-    def has_value(roots: Iterable[Expr]) -> Expr:
-        return _has_value(list(roots), with_gaps, may_be_empty, states)
-
+    with_gaps = frozenset(name for name, values in rows.columns.items() if np.isnan(values).any())
+    of_columns, *of_states = _conditions(tuple(exprs), with_gaps, model.open_ended_columns | model.optional_columns)
     added = {_COMPLETE: np.array(rows.frequencies), SEEN: np.ones(rows.size)}
-    own = has_value(roots)
-    of_columns = on_rows(substitute([own], dict.fromkeys(states.values(), ONE))[0], rows, added) > 0
-    flags = [Recursion(states[each.state], has_value([each.first]), has_value([each.next])) for each in recursions]
-    if all(body is ONE for body in substitute(bodies_of(flags), dict.fromkeys(states.values(), ONE))):
-        return Availability(of_columns, of_columns, np.zeros(rows.size, dtype=bool))
-    added[SEEN] = (of_columns if seen is None else seen).astype(float)
+    has_columns = on_rows(of_columns, rows, added) > 0
+    if not of_states:
+        return Availability(has_columns, has_columns, np.zeros(rows.size, dtype=bool))
+    added[SEEN] = (has_columns if seen is None else seen).astype(float)
+    in_full, intact = (on_rows(condition, rows, added) > 0 for condition in of_states)
+    return Availability(has_columns, in_full, ~intact)
+
+
+@lru_cache(maxsize=128)
+def _conditions(exprs: tuple[Expr, ...], with_gaps: frozenset[str], may_be_empty: frozenset[str]) -> list[Expr]:
+    """Graphs for the fields of an `Availability`, the last one negated. Only the first if states always have values."""
+    roots, recursions, starts = opened(exprs)
+    states = {each.state: column(f"{each.state.name} has a value") for each in recursions}
+    own = _has_value(roots, with_gaps, may_be_empty, states)
+    bodies = [_has_value([body], with_gaps, may_be_empty, states) for body in bodies_of(recursions)]
+    of_columns, *given_states = substitute([own, *bodies], dict.fromkeys(states.values(), ONE))
+    if all(body is ONE for body in given_states):
+        return [of_columns]
+    flags = list(map(Recursion, states.values(), bodies[::2], bodies[1::2]))
     nodes = scan(flags, starts)
     cyclic = [nodes[each.state] for each in flags if each in needed_by([each.next], flags)]
-    in_full = on_rows(substitute([own], nodes)[0], rows, added) > 0
-    return Availability(of_columns, in_full, on_rows(math.prod(cyclic, start=ONE), rows, added) == 0)
+    return [of_columns, substitute([own], nodes)[0], math.prod(cyclic, start=ONE)]
 
 
 def _has_value(

@@ -4,6 +4,7 @@
 
 The first four arguments are contiguous NumPy arrays, and the call is made as in `loop`. `scalars` has a row for each
 problem. `table` holds an address for each stream, and the stride from one problem's rows to the next.
+A row needs the one before it, so vector lanes run across problems. Spare lanes repeat the last problem.
 """
 
 from __future__ import annotations
@@ -13,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from thetahat.engine import ops
 from thetahat.engine.graph import CONSTANT, ZERO, Expr, walk
 from thetahat.engine.implicit import compute, dependents
 from thetahat.engine.interpreter import plain_products
 from thetahat.engine.kernel import jit
-from thetahat.engine.kernel.code import Code, Value
+from thetahat.engine.kernel.code import Code, Value, select
 from thetahat.engine.kernel.forms import form
 from thetahat.engine.kernel.library import python_function
 from thetahat.engine.threads import share
@@ -28,6 +30,10 @@ if TYPE_CHECKING:
 
 #: Rows × nodes in one call. A thread is worth that much work, and Ctrl-C is seen after it.
 _PIECE = 4_000_000
+#: The flag lets LLVM fuse a product with a sum, which shortens the chain from one row's states to the next's.
+_FUSED = {ops.add: "fadd contract", ops.subtract: "fsub contract", ops.multiply: "fmul contract"}
+#: Problems to a vector. A function with vectors is a second one to build, which this many problems × rows repay.
+_LANES, _WORTH_VECTORS = 4, 8_000
 _ARRAY_DATA = object.__basicsize__ // 8
 
 
@@ -48,7 +54,7 @@ class SequentialKernel:
         self._scalars = [*sweep.scalars, *(node for node in extras if node not in by_row)]
         self._streams = [*sweep.streams, *(node for node in extras if node in by_row)]
         self._work = len(sweep.nodes(extras)) + 1
-        self._functions: dict[bool, Callable[..., int]] = {}
+        self._functions: dict[tuple[bool, int], Callable[..., int]] = {}
 
     def run(self, given: Mapping[Expr, Any], problems: int, size: int, plain: bool) -> tuple[Array, Array]:
         """As `Sweep.__call__`."""
@@ -61,8 +67,9 @@ class SequentialKernel:
         table = np.array([(x.ctypes.data, size if len(x) > 1 else 0) for x in streams], dtype=np.int64)
         stored = np.empty((len(self._sweep.stored), problems, size))
         sums = np.empty((problems, len(self._sweep.summed)))
-        function = self._function(plain)
-        step = max(1, _PIECE // (size * self._work))
+        lanes = _LANES if 2 * problems > _LANES and problems * size >= _WORTH_VECTORS else 1
+        function = self._function(plain, lanes)
+        step = lanes * max(1, _PIECE // (size * self._work))
 
         def piece(first: int) -> None:
             function(scalars, table, stored, sums, problems, size, first, min(first + step, problems))
@@ -73,31 +80,35 @@ class SequentialKernel:
             share(piece, range(0, problems, step))
         return stored, sums
 
-    def _function(self, plain: bool) -> Callable[..., int]:
-        if plain not in self._functions:
+    def _function(self, plain: bool, lanes: int) -> Callable[..., int]:
+        if (plain, lanes) not in self._functions:
             code = Code(jit.has_fma())
             products = plain_products(self._sweep.roots) if plain else set()
-            _SequentialLoop(code, self._sweep, self._scalars, self._streams, products)
+            _SequentialLoop(code, self._sweep, self._scalars, self._streams, products, lanes)
             head = "define ptr @kernel(ptr %self, ptr %args, i64 %count) nounwind {"
             weights = '!0 = !{!"branch_weights", i32 1, i32 1000}'
-            self._functions[plain] = jit.build("\n".join([head, *code.lines, "}", *sorted(code.declarations), weights]))
-        return self._functions[plain]
+            lines = [head, *code.lines, "}", *sorted(code.declarations), weights]
+            self._functions[plain, lanes] = jit.build("\n".join(lines))
+        return self._functions[plain, lanes]
 
 
 def _stream(values: Any, problems: int, size: int) -> Array:
     """Contiguous, with one row of `size` values, or one for each problem. The kernel trusts that."""
-    array = np.atleast_2d(values)
-    shape = (1 if len(array) == 1 else problems), size
-    return np.require(array if array.shape == shape else np.broadcast_to(array, shape), np.float64, ["C", "A"])
+    array = np.asarray(values, dtype=np.float64)
+    shape = (problems if array.ndim == 2 and len(array) > 1 else 1), size
+    if array.shape == shape and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    return np.array(np.broadcast_to(array, shape), order="C")
 
 
 class _SequentialLoop:
     """Writes the function into `code` as it is made."""
 
     def __init__(
-        self, code: Code, sweep: Sweep, scalars: Sequence[Expr], streams: Sequence[Expr], plain: Collection[Expr]
+        self, code: Code, sweep: Sweep, scalars: Sequence[Expr], streams: Sequence[Expr], plain: Collection[Expr], lanes: int
     ) -> None:
         self.code, self.sweep, self.plain = code, sweep, plain
+        self.lanes, self.zero = lanes, Value(code, "", lanes).like(0)
         self.known: dict[Expr, Value] = {}
         self._open_problem(scalars, streams)
         varying = dependents(sweep.roots, dict.fromkeys([*sweep.states, *streams]))
@@ -113,15 +124,33 @@ class _SequentialLoop:
     def _load(self, pointer: str, index: Value | int, element: str = "double") -> Value:
         return Value(self.code, self.code.let(f"load {element}, ptr {self._at(pointer, index)}"), 1, element)
 
+    def _gather(self, pointers: Sequence[str], index: Value | int) -> Value:
+        """Each lane's number from its own array."""
+        if self.lanes == 1:
+            return self._load(pointers[0], index)
+        vector = Value(self.code, "poison", self.lanes)
+        for lane, pointer in enumerate(pointers):
+            vector = vector.derive(f"insertelement {vector}, {self._load(pointer, index)}, i32 {lane}")
+        return vector
+
+    def _scatter(self, value: Value, pointers: Sequence[str], index: Value | int) -> None:
+        for lane, pointer in enumerate(pointers):
+            number = value.text if self.lanes == 1 else self.code.let(f"extractelement {value}, i32 {lane}")
+            self.code.write(f"store double {number}, ptr {self._at(pointer, index)}")
+
+    def _own(self, pointer: str, stride: Value | int) -> list[str]:
+        """Where each lane's problem has its part of an array."""
+        return [self._at(pointer, problem * stride) for problem in self.problems]
+
     def _values(self, roots: Iterable[Expr]) -> list[Value]:
         roots, known = list(roots), self.known
         for node in walk(roots, stop=known):
             if node in known:
                 continue
             if node.op is CONSTANT:
-                known[node] = Value(self.code, "", 1).like(node.number)
-            elif node in self.plain:
-                known[node] = known[node.args[0]] * known[node.args[1]]
+                known[node] = self.zero.like(node.number)
+            elif node in self.plain or node.op in _FUSED:
+                known[node] = known[node.args[0]].apply(_FUSED.get(node.op, _FUSED[ops.multiply]), known[node.args[1]])
             else:
                 found = form(node)
                 assert found is not None
@@ -138,22 +167,21 @@ class _SequentialLoop:
         code.write(f"%thread = {python_function('ptr', 'PyEval_SaveThread')}", "br label %problem")
         code.begin("problem")
         code.write("%i = phi i64 [%first, %entry], [%i.next, %problem.end]")
-        self.problem = self._integer("%i")
-        own = self._at(inputs, self.problem * len(scalars))
-        self.known |= {node: self._load(own, k) for k, node in enumerate(scalars)}
+        first, last = self._integer("%i"), self._integer("%last") - 1
+        self.problems = [select(first + lane < last, first + lane, last) for lane in range(self.lanes)]
+        self.known |= {node: self._gather(self._own(inputs, len(scalars)), k) for k, node in enumerate(scalars)}
         self.streams = {
-            node: self._at(self._load(table, 2 * k, "ptr").text, self.problem * self._load(table, 2 * k + 1, "i64"))
+            node: self._own(self._load(table, 2 * k, "ptr").text, self._load(table, 2 * k + 1, "i64"))
             for k, node in enumerate(streams)
         }
 
     def _close_problem(self, sums: Sequence[Value]) -> None:
         code = self.code
-        own = self._at(self.sums, self.problem * len(sums))
         for k, total in enumerate(sums):
-            code.write(f"store {total}, ptr {self._at(own, k)}")
+            self._scatter(total, self._own(self.sums, len(sums)), k)
         code.write("br label %problem.end")
         code.begin("problem.end")
-        code.write("%i.next = add i64 %i, 1", "%more = icmp slt i64 %i.next, %last")
+        code.write(f"%i.next = add i64 %i, {self.lanes}", "%more = icmp slt i64 %i.next, %last")
         code.write("br i1 %more, label %problem, label %exit")
         code.begin("exit")
         code.write(python_function("void", "PyEval_RestoreThread", "ptr %thread"))
@@ -161,55 +189,59 @@ class _SequentialLoop:
 
     def _rows(self) -> list[Value]:
         """The loop over the rows. Gives the sums."""
-        code, sweep = self.code, self.sweep
+        code, sweep, lanes = self.code, self.sweep, self.lanes
         size, step = self._integer("%size"), self._integer("%step")
         stride = self._integer("%problems") * size
-        outputs = [self._at(self.stored, stride * k + self.problem * size) for k in range(len(sweep.stored))]
-        states = [Value(code, f"%state{k}", 1) for k in range(len(sweep.recursions))]
-        sums = [Value(code, f"%sum{k}", 1) for k in range(len(sweep.summed))]
+        outputs = [self._own(self._at(self.stored, stride * k), size) for k in range(len(sweep.stored))]
+        states = [Value(code, f"%state{k}", lanes) for k in range(len(sweep.recursions))]
+        sums = [Value(code, f"%sum{k}", lanes) for k in range(len(sweep.summed))]
         code.write("br label %rows.before")
         code.begin("rows.before")
         code.write("br label %rows")
         code.begin("rows")
         code.write("%step = phi i64 [0, %rows.before], [%step.next, %rows.end]")
-        code.write(*(f"{x.text} = phi double [0.0, %rows.before], [{x.text}.next, %rows.end]" for x in states + sums))
+        for x in states + sums:
+            code.write(f"{x.text} = phi {x.type} [zeroinitializer, %rows.before], [{x.text}.next, %rows.end]")
         row = size - step - 1 if sweep.backward else step
-        self.known |= {node: self._load(pointer, row) for node, pointer in self.streams.items()}
+        self.known |= {node: self._gather(pointers, row) for node, pointers in self.streams.items()}
 
-        restarts = self._values([sweep.restarts])[0].compare("une", 0) | step.compare("eq", 0)
+        is_first = step.compare("eq", 0)
+        restarts = self._values([sweep.restarts])[0].compare("une", 0) | (is_first.spread(lanes) if lanes > 1 else is_first)
         firsts = [recursion.first for recursion in sweep.recursions]
         current = self._if("restart", restarts, states, lambda: self._values(firsts))
         self.known |= zip(sweep.states, current, strict=True)
-        for pointer, term in zip(outputs, sweep.stored, strict=True):
-            code.write(f"store {self._values([term])[0]}, ptr {self._at(pointer, row)}")
+        for pointers, term in zip(outputs, sweep.stored, strict=True):
+            self._scatter(self._values([term])[0], pointers, row)
         nexts = self._values(recursion.next for recursion in sweep.recursions)
         totals = [self._plus(total, term) for total, term in zip(sums, sweep.summed, strict=True)]
-        if sweep.rare:
+        if any(term is not ZERO for term in sweep.rare):
             rarely, usual = self._values([sweep.rarely])[0].compare("une", 0), totals
             totals = self._if("rare", rarely, usual, lambda: list(map(self._plus, usual, sweep.rare)))
 
         for carried, value in zip(states + sums, nexts + totals, strict=True):
-            code.write(f"{carried.text}.next = bitcast {value} to double")
+            code.write(f"{carried.text}.next = bitcast {value} to {value.type}")
         code.write("br label %rows.end")
         code.begin("rows.end")
         code.write("%step.next = add i64 %step, 1", "%left = icmp slt i64 %step.next, %size")
         code.write("br i1 %left, label %rows, label %epilogue")
         code.begin("epilogue")
-        return [Value(code, f"{total.text}.next", 1) for total in sums]
+        return [Value(code, f"{total.text}.next", lanes) for total in sums]
 
     def _plus(self, total: Value, term: Expr) -> Value:
-        return total if term is ZERO else total + self._values([term])[0]
+        return total if term is ZERO else total.apply(_FUSED[ops.add], self._values([term])[0])
 
     def _if(self, label: str, condition: Value, usual: list[Value], write: Callable[[], list[Value]]) -> list[Value]:
         """What `write` computes where a condition holds, which is seldom, and elsewhere the usual values."""
         code, known, before = self.code, self.known.copy(), self.code.block
-        code.write(f"br i1 {condition.text}, label %{label}, label %{label}.end, !prof !0")
+        code.write(f"br i1 {condition.any()}, label %{label}, label %{label}.end, !prof !0")
         code.begin(label)
         with code.apart():
             changed = write()
+            if self.lanes > 1:
+                changed = [select(condition, new, old) for new, old in zip(changed, usual, strict=True)]
         inside, self.known = code.block, known
         code.write(f"br label %{label}.end")
         code.begin(f"{label}.end")
         for k, (old, new) in enumerate(zip(usual, changed, strict=True)):
-            code.write(f"%{label}{k} = phi double [{old.text}, %{before}], [{new.text}, %{inside}]")
-        return [Value(code, f"%{label}{k}", 1) for k in range(len(usual))]
+            code.write(f"%{label}{k} = phi {old.type} [{old.text}, %{before}], [{new.text}, %{inside}]")
+        return [Value(code, f"%{label}{k}", self.lanes) for k in range(len(usual))]
