@@ -119,6 +119,15 @@ def line(rng, n=30):
     return {"x": x, "y": rng.normal(1 + 2 * x, 0.5)}
 
 
+def two_series(rng, step):
+    """Each has 30 rows. `step` gives the next row's mean from this row's mean and value."""
+    means, y = np.zeros(2), np.empty((30, 2))
+    for t in range(30):
+        y[t] = rng.normal(means, 0.5)
+        means = step(means, y[t])
+    return {"t": np.repeat(np.arange(30), 2), "g": np.tile(["a", "b"], 30), "y": y.ravel()}
+
+
 def decay(rng):
     x = np.linspace(0, 3, 30)
     return {"x": x, "y": rng.normal(3 * np.exp(-x), 0.1)}
@@ -258,6 +267,11 @@ ON_A_DASK_FRAME = dict.fromkeys(
     ],
     "needs all the rows.*Dask",
 )
+OF_SERIES = {
+    "weights": "each step of a series occurs once",
+    "expected errors": "no formula unless the rows are independent",
+    "least_squares errors": "need one line",
+}
 
 KINDS = [
     Kind(
@@ -694,6 +708,32 @@ KINDS = [
         method="ml (laplace)",
         sum_of_rows=False,
         refuses=ONE_BLOCK | {"weights": "each step of a series occurs once"},
+    ),
+    Kind(
+        "autoregression",
+        "order t by g; y ~ normal(lag(c + p*y, first=0), s)",
+        functools.partial(two_series, step=lambda mean, y: 1 + 0.5 * y),
+        truth={"c": 1, "p": 0.5, "s": 0.5},
+        target="p",
+        null="c = 1",
+        nested="order t by g; y ~ normal(lag(1 + p*y, first=0), s)",
+        priors="c ~ normal(0, 10); p ~ normal(0, 10); s ~ half_normal(5)",
+        new={"t": [30, 30], "g": ["b", "a"], "y": [1.5, 2.0]},
+        units=(["y"], {"c": 1, "s": 1}),
+        refuses=OF_SERIES,
+    ),
+    Kind(
+        "recursion",
+        "order t by g; level = lag(level + a*(y - level), first=0); y ~ normal(level, s)",
+        functools.partial(two_series, step=lambda level, y: level + 0.6 * (y - level)),
+        truth={"a": 0.6, "s": 0.5},
+        target="a",
+        null="s = 0.5",
+        nested="order t by g; level = lag(level + a*(y - level), first=0); y ~ normal(level, 0.5)",
+        priors="a ~ normal(0, 10); s ~ half_normal(5)",
+        new={"t": [30, 30], "g": ["b", "a"], "y": [1.5, 2.0]},
+        units=(["y"], {"s": 1}),
+        refuses=OF_SERIES,
     ),
     Kind(
         "dask frame",
