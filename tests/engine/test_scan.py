@@ -108,3 +108,23 @@ def test_an_operation_without_a_compiled_form_runs_inside_and_outside_a_recursio
         stored, sums = run({A: 10.0, Y: x, STARTS: np.zeros(3)}, 1, 3)
         assert stored[0, 0] == pytest.approx(expected)
         assert sums[0, 0] == pytest.approx(sum(expected))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_compiled_states_that_copy_each_other_agree_with_numpy(seed, monkeypatch):
+    rng, states = np.random.default_rng(seed), [new_state() for _ in range(5)]
+    sources = [*states, *states[:2], A, Y, states[0] * Y]
+    firsts = [A, A + 1, Y, A / A, 0 * A, 0 * A + 1]
+    recursions = [Recursion(x, firsts[rng.integers(6)], sources[rng.integers(10)]) for x in states]
+    if seed == 0:
+        recursions = list(map(Recursion, states[:3], [0 * A, 0 * A, 0 * A + 1], [states[2], states[0], states[2]]))
+    leaves = [each.state for each in recursions]
+    problems = 1000 if seed % 2 else 1
+    given = {A: rng.normal(size=(problems, 1)), Y: rng.normal(size=9), STARTS: DATA["starts"]}
+    found = []
+    for compiled in (True, False):
+        monkeypatch.setattr(sweep, "can_compile", lambda compiled=compiled: compiled)
+        run = Sweep(recursions, STARTS, [A], [Y, STARTS], leaves, leaves, leaves[::-1], Y > 0, backward=seed % 3 == 1)
+        found.append(run(given, problems, 9))
+    for ours, numpy in zip(*found, strict=True):
+        np.testing.assert_allclose(ours, numpy, rtol=1e-12, atol=1e-12)

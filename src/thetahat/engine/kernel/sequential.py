@@ -10,6 +10,7 @@ A row needs the one before it, so vector lanes run across problems. Spare lanes 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import count, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -200,8 +201,10 @@ class _SequentialLoop:
         code.write("br label %rows")
         code.begin("rows")
         code.write("%step = phi i64 [0, %rows.before], [%step.next, %rows.end]")
-        for x in states + sums:
-            code.write(f"{x.text} = phi {x.type} [zeroinitializer, %rows.before], [{x.text}.next, %rows.end]")
+        # The first row restarts, so no state's initial value is read. They differ because LLVM's code generator loses
+        # one of two phis that have the same inputs, as those of two states with one next value would.
+        for x, initial in [*zip(states, count(1)), *zip(sums, repeat(0))]:
+            code.write(f"{x.text} = phi {x.type} [{x.like(initial).text}, %rows.before], [{x.text}.next, %rows.end]")
         row = size - step - 1 if sweep.backward else step
         self.known |= {node: self._gather(pointers, row) for node, pointers in self.streams.items()}
 

@@ -30,8 +30,8 @@ from thetahat.numerics.arrays import Array, Index, Mask
 _CELLS, _FEWEST_PATHS, _MOST_PATHS = 4_000_000, 1_000, 20_000
 #: Where a mean has to be simulated for each draw of a posterior, about this many draws are used.
 _DRAWS_WITH_PATHS = 100
-#: Linearity is tried on this many random sequences of noise, with this many times its own spread so as to cross any
-#: threshold. It must hold to within this share of the values.
+#: Linearity is tried on this many random sequences of noise, with this many times its own spread.
+#: It must hold to within this share of the values.
 _PROBES, _PROBE_SIZE, _ROUNDING = 8, 4.0, 1e-9
 
 
@@ -123,6 +123,8 @@ class SeriesPredictive(FactorPredictive):
             return False, False
         if any(each.distribution.category_weights() is not None for each in self._stepper.factors):
             return False, False
+        if not self._stepper.is_smooth([each.distribution.mean() for each in self._stepper.factors]):
+            return False, False
         centre = self._noiseless
         scores = np.random.default_rng(0).standard_normal((self._shape[0], _PROBES, self._shape[1]))
         noise = _PROBE_SIZE * scores * np.sqrt(np.where(np.isfinite(centre.variances), centre.variances, 1.0))
@@ -131,6 +133,7 @@ class SeriesPredictive(FactorPredictive):
         size = np.abs(centre.means) + np.abs(forth) + np.abs(noise)
         is_linear = bool((np.isnan(centre.means) | (np.abs(forth + 2 * back) <= _ROUNDING * size)).all())
         is_fixed = np.allclose(probed.variances, centre.variances, _ROUNDING, 0, equal_nan=True)
+        is_fixed = is_fixed and self._stepper.is_smooth([each.distribution.variance() for each in self._stepper.factors])
         return is_linear, is_linear and is_fixed
 
     @cached_property

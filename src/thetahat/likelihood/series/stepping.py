@@ -11,9 +11,11 @@ import numpy as np
 from thetahat.engine.graph import COLUMN, GATHER, Expr, column, column_names, substitute, unknowns, walk
 from thetahat.engine.implicit import INVERSES, compute, dependents
 from thetahat.engine.interpreter import on_rows
+from thetahat.engine.kinks import KINKS
+from thetahat.engine.ops import where
 from thetahat.engine.program import program
 from thetahat.engine.rows import NO_ROWS, Rows
-from thetahat.engine.scan import bodies_of, inputs_of, opened, scan
+from thetahat.engine.scan import bodies_of, inputs_of, needed_by, opened, scan
 from thetahat.engine.sweep import Recursion
 from thetahat.errors import FitError
 from thetahat.families.vector import Evaluate
@@ -117,6 +119,16 @@ class Stepper:
         keys = numbers * (position.max(initial=0) + steps + 1) + position
         places = np.searchsorted(keys, keys - steps)
         return np.where(keys[places] == keys - steps, places, -1)
+
+    def is_smooth(self, exprs: Sequence[Expr]) -> bool:
+        """Whether no step, kink or switch lies between the new responses and these expressions of a factor."""
+        roots = [*exprs, *bodies_of(needed_by(exprs, self._recursions))]
+        random = dependents(roots, {*map(column, self._changing), *(each.state for each in self._recursions)})
+        return not any(
+            node.args[0] in random if node.op is where else node.op in KINKS or not node.op.partials
+            for node in random
+            if node.args
+        )
 
     @cached_property
     def _steps(self) -> list[Index]:

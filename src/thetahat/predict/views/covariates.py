@@ -15,6 +15,7 @@ from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
 from thetahat.language.joins import recoded
 from thetahat.language.new_rows import covariates, new_rows
+from thetahat.language.steps import uses_order
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.predict.views.empirical import is_multiplicative
 from thetahat.predict.views.processes import point_columns
@@ -60,6 +61,8 @@ class ResponseColumns:
         self._used = list(dict.fromkeys([*self.point_columns, *self._used]))
         #: The columns along which there is something to draw.
         self.covariates = [key for key in self._used if np.ptp(self.rows.columns[key]) > 0]
+        if uses_order(model):  # a row's distribution rests on the rows before it, so no column can be varied alone
+            self.covariates = []
 
     def parts(self, key: str) -> list[str]:
         """The columns that a joined column is made of, or else the column itself."""
