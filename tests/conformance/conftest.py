@@ -137,6 +137,11 @@ def decay_in_python(x, a, k):
     return np.array([a * math.exp(-k * value) for value in x])
 
 
+def converted(rng):
+    x = np.linspace(0.1, 4, 30)
+    return {"x": x, "y": rng.normal(3 - 3 * np.exp(-x), 0.05)}
+
+
 def counts_by_site(rng):
     x = np.linspace(-1, 1, 40)
     level = np.tile([1.0, 2.0], 20)
@@ -322,6 +327,18 @@ KINDS = [
         priors="b ~ normal(0, 10); s ~ half_normal(5)",
         new={"x": [0.2, 0.6], "y": [1.5, 2.0]},
         units=(["x"], {"b[1]": -1, "b[2]": -2}),
+    ),
+    Kind(
+        "differential equations",
+        "dA/dx = -k*A; dB/dx = k*A; A(0) = a; B(0) = 0; y ~ normal(B, s)",
+        converted,
+        truth={"a": 3, "k": 1, "s": 0.05},
+        target="k",
+        null="a = 3",
+        nested="dA/dx = -k*A; dB/dx = k*A; A(0) = 3; B(0) = 0; y ~ normal(B, s)",
+        priors="a ~ normal(0, 10); k ~ normal(0, 10); s ~ half_normal(5)",
+        new={"x": [0.5, 1.0], "y": [1.2, 1.9]},
+        units=(["x"], {"k": -1}),
     ),
     Kind(
         "glm with levels",
