@@ -22,7 +22,7 @@ from thetahat.engine.ode.system import ELAPSED, By, Component, OdeSystem, compon
 #: 1 for times after the initial time, and -1 for those before it.
 DIRECTION = parameter("@direction")
 _DIAGONAL = parameter("@diagonal")
-#: A sensitivity is negligible below this share of the state's size over the argument's.
+#: A sensitivity is negligible below this share of the state's largest size over the argument's.
 _NEGLIGIBLE_ELASTICITY = 1e-3
 _RATIONAL = (ops.add, ops.subtract, ops.multiply, ops.divide, ops.negative)
 
@@ -55,13 +55,20 @@ class AugmentedSystem:
 
     @cached_property
     def negligible(self) -> Formulas:
-        """Given the size of each component, the size below which its accuracy does not matter."""
+        """Given the largest size of each component, the size below which its accuracy does not matter."""
         inverses = [ops.where(blank, 1 / abs(blank), 0) for blank in self.system.blanks]
         sizes = []
         for state, by in self.components:
             natural = reduce(mul, (inverses[argument] for argument in by), leaf_of((state, ())))
             sizes.append(_NEGLIGIBLE_ELASTICITY * natural if by else ZERO)
         return Formulas((self.leaves, self.settings), tuple(sizes))
+
+    @cached_property
+    def denominators(self) -> Formulas:
+        """Those of the states' rational functions. No solution passes through a zero of one."""
+        nodes = dependents(self.switched.rates, self.system.states)
+        quotients = (node for node in nodes if node.op is ops.divide and node.args[1] in nodes)
+        return self._at_point([node.args[1] for node in quotients if _is_rational(node.args)])
 
     # Switches
 
@@ -174,9 +181,9 @@ def _switched(system: OdeSystem) -> SwitchedRates:
     return SwitchedRates([DIRECTION * rate for rate in rates], system.states)
 
 
-def _is_rational(rates: Sequence[Expr]) -> bool:
-    """Whether the rates hold only operations whose derivatives are finite wherever their values are."""
-    for node in walk(rates):
+def _is_rational(exprs: Sequence[Expr]) -> bool:
+    """Whether they hold only arithmetic, whose derivatives are finite wherever its values are."""
+    for node in walk(exprs):
         is_whole_power = node.op is ops.power and node.args[1].op is CONSTANT and node.args[1].number.is_integer()
         if node.args and node.op not in _RATIONAL and not is_whole_power:
             return False

@@ -66,6 +66,11 @@ _COLLAPSED, _NEARLY_UNSTABLE = 15.0, 3.0
 _MOST_ENLARGED = 100.0
 #: The method changes after this many such steps, unless fewer than the second number would finish the work.
 _MOST_STIFF_STEPS, _FEW_STEPS = 10, 100
+#: The error that is put down to a step across a pole. It about halves the step.
+_POLE_ERROR = 100.0
+#: Rounding errors hold back a step that is shorter than this share of the time so far, and a trajectory that takes
+#: many such steps seldom recovers. So each counts as this many of those that are allowed.
+_CRAWLING, _CRAWLING_COST = minimum(1e-15 / TOLERANCE, 1e-7), 50
 #: The Rosenbrock method's error estimate is of a lower order than its solution, and so overstates its error more.
 _STIFF_SLACK = 10.0
 
@@ -126,6 +131,7 @@ def runge_kutta(system: AugmentedSystem) -> Routine:
         AssignSum(_SECOND, (_WEIGHT * _SPAN * _combination(tableau.E3, slopes)) ** 2),
         Assign(_ERROR, _FIRST / sqrt(_FIRST + 0.01 * _SECOND + _TINY)),
         *_count_stiff_steps(slopes[-1] - slopes[-2]),
+        *_refuse_poles(system),
         *_conclude(system, _eighth_root(_ERROR)),
         Assign(_RATE, where(_ACCEPTED, slopes[-1], _RATE)),
     ]
@@ -164,6 +170,7 @@ def rosenbrock(system: AugmentedSystem) -> Routine:
         *_weigh(system, _STIFF_SLACK * TOLERANCE),
         AssignSum(_ERROR, (_WEIGHT * increments[-1]) ** 2),
         Assign(_ERROR, sqrt(_ERROR)),
+        *_refuse_poles(system),
         *_conclude(system, root * sqrt(root)),  # the power 3/16 is as good as 1/5, and quicker
     ]
     return _routine(system, step)
@@ -199,11 +206,12 @@ def _choose_span(system: AugmentedSystem) -> list[Instruction]:
 
 def _weigh(system: AugmentedSystem, tolerance: Expr) -> list[Instruction]:
     """The reciprocal of the error that each component may have."""
+    size = maximum(abs(_NEW), abs(POINT)) + _FLOOR_SHARE * LARGEST
     is_excused = equal(LARGEST + abs(_RATE), 0) * (_SPAN < _FIRST_STEP_SHARE * (_TARGET - CLOCK))
     return [
-        Assign(_SIZE, maximum(abs(_NEW), abs(POINT)) + _FLOOR_SHARE * LARGEST),
+        Assign(_SIZE, maximum(abs(_NEW), LARGEST)),
         AssignCall(_WEIGHT, system.negligible, (_SIZE, SETTINGS)),
-        Assign(_WEIGHT, (1 - is_excused) / (tolerance * (_SIZE + _WEIGHT) + _TINY)),
+        Assign(_WEIGHT, (1 - is_excused) / (tolerance * (size + _WEIGHT) + _TINY)),
     ]
 
 
@@ -221,6 +229,19 @@ def _count_stiff_steps(rate_change: Expr) -> list[Instruction]:
         Assign(_FIRST, _FIRST / (_SECOND + _TINY)),
         Assign(_ERROR, _ERROR * minimum(1 + (_FIRST / _NEARLY_UNSTABLE**2) ** 4, _MOST_ENLARGED)),
         Assign(STIFF_STEPS, where(equal(_SPAN, STEP) * (_ERROR <= 1), counted, STIFF_STEPS)),
+    ]
+
+
+def _refuse_poles(system: AugmentedSystem) -> list[Instruction]:
+    """With a small K, a step of -S/(K + S) can jump over S = 0 and the pole behind it, and see no error."""
+    if not system.denominators.outputs:
+        return []
+    before, after = map(_register, ("denominators before", "denominators after"))
+    return [
+        AssignCall(before, system.denominators, (CLOCK, POINT, SETTINGS)),
+        AssignCall(after, system.denominators, (_END, _NEW, SETTINGS)),
+        AssignSum(_FIRST, before * after < 0),
+        Assign(_ERROR, where(_FIRST, maximum(_ERROR, _POLE_ERROR), _ERROR)),
     ]
 
 
@@ -249,6 +270,6 @@ def _conclude(system: AugmentedSystem, excess: Expr) -> list[Instruction]:
         Assign(CLOCK, where(_ACCEPTED, _END, CLOCK)),
         Assign(POINT, where(_ACCEPTED, _NEW, POINT)),
         Assign(LARGEST, maximum(LARGEST, abs(POINT))),
-        Assign(STEPS_LEFT, STEPS_LEFT - _ACTIVE),
+        Assign(STEPS_LEFT, STEPS_LEFT - _ACTIVE * where(STEP < _CRAWLING * CLOCK, _CRAWLING_COST, 1)),
         Assign(HALT, where(_ACTIVE, halt, HALT)),
     ]

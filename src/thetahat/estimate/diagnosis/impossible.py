@@ -4,6 +4,7 @@ import numpy as np
 
 from thetahat.engine.graph import column_names, walk
 from thetahat.engine.interpreter import data_values
+from thetahat.engine.ode.states import solved_in
 from thetahat.engine.opaque import opaque_functions
 from thetahat.errors import DataError, Error, FitError
 from thetahat.estimate.search import plausible_points
@@ -32,6 +33,8 @@ def why_impossible(likelihood: LogLikelihood, dataset: Data) -> Error:
                 need = f"{headers[0]} must be a value at which the model's {node.op.name} is finite"
                 return dataset.error(need, headers[0], bad, likelihood.rows.columns[headers[0]])
     advice = _ADVICE + "".join(f" At some values, {each.name} raised {each.failure!r}." for each in failed)
+    if solved_in(exprs):
+        advice += " The solution of the differential equations may blow up, or take too many steps, before some times."
     if impossible.any() and not impossible.all():
         row = dataset.original(int(impossible.argmax()))
         return DataError(f"No parameter values tried make {dataset.table.place(row)} possible. {advice}", row=row + 1)

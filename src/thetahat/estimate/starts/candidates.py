@@ -107,7 +107,7 @@ class StartCandidates:
             if name in self.open:  # a vector whose start follows from the counts
                 positive = likelihood.model.parameters[name].positive
                 self.theta[:, self.transform.positions([name])] = np.log(values) if positive else values
-            self.open.remove(name)
+            self.open.discard(name)
         #: How many leading candidates are best guesses.
         self.n_deterministic = 1
         with np.errstate(all="ignore"):

@@ -20,7 +20,7 @@ from thetahat.estimate.starts.dynamics.squares import WorkingCurve, times_of
 from thetahat.estimate.starts.feasible import into_bounds
 from thetahat.estimate.starts.ranges import StatedRanges
 from thetahat.estimate.starts.sampler import Hints, StartSampler
-from thetahat.language.factor import expressions_of
+from thetahat.language.factor import arguments_of, expressions_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 
@@ -41,9 +41,7 @@ class RateSampler:
         self.systems = solved_in(expressions_of(likelihood.observations))
         states = [state for solved in self.systems for state in solved.states]
         #: The parameters that it draws. The others belong to the noise.
-        self.names = [
-            name for name in names_in(*states, *(c.curve for c in curves)) if name in likelihood.transform.layout
-        ]
+        self.names = _dynamic_names(likelihood, states, curves)
         self._ranges = StatedRanges(likelihood, self.names)
         self._stand_ins = {state: column(f"#size {k}") for k, state in enumerate(states)}
         self._terms: dict[Expr, list[Expr]] = {}
@@ -170,6 +168,14 @@ class RateSampler:
                         self.rng.random(count) < 0.7, first * self._decades(-0.7, 0.1, count), 0.1 * wanted
                     )
             sampler.match(self._in_sizes(initial), wanted)
+
+
+def _dynamic_names(likelihood: LogLikelihood, states: list[Expr], curves: Sequence[WorkingCurve]) -> list[str]:
+    """The parameters of the states, and those of the curves that no other argument has by itself."""
+    others = (argument for argument in arguments_of(likelihood.observations) if not solved_in([argument]))
+    noise = set(names_in(*others))
+    own = [name for name in names_in(*(curve.curve for curve in curves)) if name not in noise]
+    return [name for name in dict.fromkeys([*names_in(*states), *own]) if name in likelihood.transform.layout]
 
 
 def _largest(curve: WorkingCurve) -> float:

@@ -7,7 +7,7 @@ The best that they reach are finished on the likelihood itself.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from thetahat.engine.ode.states import PRECISE, ROUGH, solved_in, solver_limits
 from thetahat.estimate.starts.candidates import StartCandidates
 from thetahat.estimate.starts.dynamics.draws import RateSampler
 from thetahat.estimate.starts.dynamics.slopes import slope_squares
-from thetahat.estimate.starts.dynamics.squares import ConcentratedSquares, working_curves
+from thetahat.estimate.starts.dynamics.squares import ConcentratedSquares, Residuals, working_curves
 from thetahat.estimate.starts.given import with_start
 from thetahat.estimate.tally import SAME_MAXIMUM, SearchResult, best_maxima, is_likely_miss, needs_another_round
 from thetahat.language.factor import expressions_of
@@ -31,8 +31,13 @@ _SAMPLE_ROWS = 400
 _BATCHES, _DRAWS = 4, 128
 #: and fits this many to all the times, to a growing stretch, and to the slopes.
 _DIRECT, _GROWING, _MATCHED = 16, 20, 4
-#: The shares of the times in the growing stretch, and the least noise there and on all times, relative to the spread.
-_STRETCHES, _LEAST_EARLY_NOISE, _LEAST_NOISE = (0.12, 0.25, 0.5), 0.02, 1e-4
+#: The shares of the times in the growing stretch. If the first round leaves doubt it grows slowly, as chaos needs.
+_FIRST_STRETCHES = (0.12, 0.25, 0.5)
+_LATER_STRETCHES = (0.06, 0.12, 0.2, 0.3, 0.42, 0.55, 0.7, 0.85)
+#: The least noise on a stretch and on all the times, as a share of the values' spread.
+_LEAST_EARLY_NOISE, _LEAST_NOISE = 0.02, 1e-4
+#: If this share of the starts agree, the likelihood has one maximum to speak of, however poor the fit.
+_UNANIMOUS = 0.8
 #: Rough runs that end this close in log-likelihood have reached one maximum. Those further than the second number
 #: below the best are not finished, and no more than the third are.
 _SAME_ROUGH, _HOPELESS, _FINALISTS = 0.05, 10.0, 4
@@ -41,6 +46,20 @@ _SAME_ROUGH, _HOPELESS, _FINALISTS = 0.05, 10.0, 4
 def has_states(likelihood: LogLikelihood) -> bool:
     """Whether the data depend on the solution of a differential equation."""
     return bool(solved_in(expressions_of(likelihood.observations)))
+
+
+def needs_more_search(rounds: int, reached: int, tried: int, fit: Residuals, thorough: bool) -> bool:
+    """As for a curve, except that many starts may agree on a fit that misses the pattern, such as a flat line."""
+    if fit is Residuals.PATTERN and reached < _UNANIMOUS * tried:
+        reached = 0
+    return needs_another_round(rounds, reached, tried, fit is not Residuals.NOISE, thorough)
+
+
+def is_doubtful(reached: int, tried: int, fit: Residuals) -> bool:
+    """Whether a better maximum is likely to exist."""
+    if fit is Residuals.PATTERN:
+        return reached < _UNANIMOUS * tried
+    return is_likely_miss(reached, tried, fit is Residuals.STRUCTURE)
 
 
 class DynamicsSearch:
@@ -57,7 +76,6 @@ class DynamicsSearch:
         self.held = np.ones(likelihood.transform.size, dtype=bool)
         self.held[likelihood.transform.positions(self.sampler.names)] = False
         self.held &= self.squares is not None
-        self.limits = ROUGH
         #: The noise has values that its priors allow.
         self.base = np.clip(0.0, likelihood.low, likelihood.high)
         if likelihood.other_terms or self.squares is None:
@@ -73,46 +91,51 @@ class DynamicsSearch:
 
     def run(self, start: Mapping[str, float]) -> SearchResult:
         """The results of the best runs. Any from the user's `start` comes first."""
-        runs = self._round(start)
-        if not np.isfinite(runs.value).any():  # the equations may need many steps or switches wherever they are
-            self.limits = PRECISE
-            runs = self._round(start)
-        counts = np.ones(len(runs))
-        rounds, structured = 1, False
-        while np.isfinite(runs.value).any():
-            best = runs.value.argmax()
-            with solver_limits(self.limits):
-                structured = self.squares is not None and self.squares.leaves_structure(runs.theta[best])
-            reached = int(counts[runs.value > runs.value[best] - _SAME_ROUGH].sum())
-            if not needs_another_round(rounds, reached, int(counts.sum()), structured, self.thorough):
+        for limits in (ROUGH, PRECISE):  # the equations may need many steps or switches wherever they are
+            with solver_limits(limits):
+                runs, counts, fit = self._rounds(start)
+            if np.isfinite(runs.value).any():
                 break
-            fresh, varied = self._round({}), self._varied(runs.theta[best])
-            # A variation of the best point is no independent start, unless it finds something new.
-            counts = np.concatenate([counts, np.ones(len(fresh)), varied.value > runs.value[best] + _SAME_ROUGH])
-            runs = OptimizeResult.join([runs, fresh, varied])
-            rounds += 1
-        found = self._finished(runs, counts, structured)
+        found = self._finished(runs, counts, fit)
         if not start:
             return found
         base = found.maxima.theta[found.maxima.value.argmax()] if len(found.maxima) else self.base
         given = maximise(self.likelihood, with_start(self.likelihood.transform, start, base)[0][None])
         return SearchResult(given, np.ones(1), 1, found.likely_miss).followed_by(found)
 
-    def _round(self, start: Mapping[str, float]) -> OptimizeResult:
-        with solver_limits(self.limits):
-            theta = np.concatenate([self.sampler.draw(_DRAWS, self.base) for _ in range(_BATCHES)])
-            given = [with_start(self.likelihood.transform, start, row)[0] for row in theta[: 4 * _MATCHED] if start]
-            chosen = [self._best(self.objective, np.array(given), _MATCHED)] if given else []
-            if self.squares is not None:
-                chosen.append(self._matched(theta))
-                early = [self.squares.early(share, self._least_times, _LEAST_EARLY_NOISE) for share in _STRETCHES]
-                growing = np.concatenate([*chosen, self._best(early[1], theta, _GROWING)])
-                for stretch in early:
-                    growing = self._fitted(stretch, growing, 8).theta
-                chosen.append(growing)
-            return self._fitted(
-                self.objective, np.concatenate([*chosen, self._best(self.objective, theta, _DIRECT)]), 40
-            )
+    def _rounds(self, start: Mapping[str, float]) -> tuple[OptimizeResult, Array, Residuals]:
+        """All the runs, how many independent starts each counts as, and what the best one leaves."""
+        runs = self._round(_FIRST_STRETCHES, start)
+        counts = np.ones(len(runs))
+        rounds = 1
+        while np.isfinite(runs.value).any():
+            best = runs[[int(runs.value.argmax())]]
+            fit = Residuals.NOISE if self.squares is None else self.squares.judged(best.theta[0])
+            reached = int(counts[runs.value > best.value - _SAME_ROUGH].sum())
+            if not needs_more_search(rounds, reached, int(counts.sum()), fit, self.thorough):
+                return runs, counts, fit
+            fresh, varied = self._round(_LATER_STRETCHES, {}), self._varied(best.theta[0])
+            # A variation of the best point is no independent start, unless it finds something new.
+            counts = np.concatenate([counts, np.ones(len(fresh)), varied.value > best.value + _SAME_ROUGH])
+            runs = OptimizeResult.join([runs, fresh, varied])
+            rounds += 1
+        return runs, counts, Residuals.NOISE
+
+    def _round(self, shares: Sequence[float], start: Mapping[str, float]) -> OptimizeResult:
+        theta = np.concatenate([self.sampler.draw(_DRAWS, self.base) for _ in range(_BATCHES)])
+        chosen = []
+        if start:
+            given = [with_start(self.likelihood.transform, start, row)[0] for row in theta[: 4 * _MATCHED]]
+            chosen.append(self._best(self.objective, np.array(given), _MATCHED))
+        if self.squares is not None:
+            chosen.append(self._matched(theta))
+            stretches = [self.squares.early(share, self._least_times, _LEAST_EARLY_NOISE) for share in shares]
+            growing = np.concatenate([*chosen, self._best(stretches[1], theta, _GROWING)])
+            for stretch in stretches:
+                growing = self._fitted(stretch, growing, 8).theta
+            chosen.append(growing)
+        chosen.append(self._best(self.objective, theta, _DIRECT))
+        return self._fitted(self.objective, np.concatenate(chosen), 40)
 
     @property
     def _least_times(self) -> int:
@@ -129,14 +152,12 @@ class DynamicsSearch:
 
     def _varied(self, best: Array) -> OptimizeResult:
         """Runs from the best point with some coordinates drawn afresh, which frees a rate that has gone to 0."""
-        with solver_limits(self.limits):
-            drawn = self.sampler.draw(_DRAWS, self.base)
-            moving = np.flatnonzero(~self.held)
-            if len(moving):
-                redrawn = self.rng.random(drawn.shape) < 1 / len(moving)
-                redrawn[np.arange(_DRAWS), np.resize(moving, _DRAWS)] = True
-                drawn = np.where(redrawn, drawn, best)
-            return self._fitted(self.objective, drawn[: 2 * _DIRECT], 30)
+        drawn = self.sampler.draw(2 * _DIRECT, self.base)
+        moving = np.flatnonzero(~self.held)
+        redrawn = self.rng.random(drawn.shape) * len(moving) < 1
+        if len(moving):
+            redrawn[np.arange(len(drawn)), np.resize(moving, len(drawn))] = True
+        return self._fitted(self.objective, np.where(redrawn, drawn, best), 30)
 
     def _best(self, objective: Objective, theta: Array, count: int) -> Array:
         return theta[distinct(objective.value(theta, first_dataset(len(theta))), count, apart=0.0)]
@@ -155,7 +176,7 @@ class DynamicsSearch:
         )
         return np.concatenate([theta[:0], *completed])
 
-    def _finished(self, runs: OptimizeResult, counts: Array, structured: bool) -> SearchResult:
+    def _finished(self, runs: OptimizeResult, counts: Array, fit: Residuals) -> SearchResult:
         """The best distinct runs and their twins, maximised on all the rows with the precise solver."""
         chosen = best_maxima(runs, _SAME_ROUGH, twins=True)
         chosen = chosen[runs.value[chosen] > runs.value.max(initial=-np.inf) - _HOPELESS]
@@ -170,4 +191,4 @@ class DynamicsSearch:
         gaps = np.nan_to_num(np.abs(runs.value[:, None] - runs.value[chosen]), nan=np.inf)
         own = np.bincount(gaps.argmin(axis=1), counts * (gaps.min(axis=1) < _SAME_ROUGH), len(chosen)).astype(float)
         reached = int(own[maxima.value > maxima.value.max() - SAME_MAXIMUM].sum())
-        return SearchResult(maxima, own, tried, is_likely_miss(reached, tried, structured))
+        return SearchResult(maxima, own, tried, is_doubtful(reached, tried, fit))

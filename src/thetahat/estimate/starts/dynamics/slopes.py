@@ -68,5 +68,8 @@ def _along_series(curve: WorkingCurve, times: Array, series: Index) -> Array:
         distinct, position = np.unique(times[own], return_inverse=True)
         if len(distinct) >= _WINDOWS[0]:
             means = np.bincount(position, curve.values[own]) / np.bincount(position)
-            found[:, own] = np.array(smoothed(distinct, means))[:, position]
+            levels, slopes = smoothed(distinct, means)
+            # Another state may be observed at other times.
+            found[0, series == number] = np.interp(times[series == number], distinct, levels, np.nan, np.nan)
+            found[1, own] = slopes[position]
     return found

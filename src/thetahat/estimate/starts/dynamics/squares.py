@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import numpy as np
 
@@ -24,6 +25,18 @@ from thetahat.numerics.arrays import Array, Index
 
 #: Anscombe's constant: with it the square root of a count has a nearly constant variance.
 _COUNT_SHIFT = 3 / 8
+#: Residuals with structure that hold more than this share of a response's variation have missed its pattern.
+_PATTERN_SHARE = 0.4
+
+
+class Residuals(Enum):
+    """What a fit leaves of the data."""
+
+    NOISE = auto()
+    #: They resemble their neighbours in time, or hold a wave.
+    STRUCTURE = auto()
+    #: They do, and they are a large part of some response.
+    PATTERN = auto()
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,10 @@ def working_curves(observations: Sequence[Factor], rows: Rows) -> list[WorkingCu
     return [curve for curve in found if curve is not None and curve.weights.any()]
 
 
-def _working_curve(observation: Factor, rows: Rows) -> WorkingCurve | None:
+def _working_curve(observation: Factor, all_rows: Rows) -> WorkingCurve | None:
+    described, rows = observation.describes(all_rows), observation.own(all_rows)
+    if not rows.size:
+        return None
     distribution = observation.distribution
     sample = Sample(
         typical_values(observation, rows),
@@ -70,8 +86,9 @@ def _working_curve(observation: Factor, rows: Rows) -> WorkingCurve | None:
         for base, power in factors(gaussian.sd).items():
             if base.by_row and not base.has_parameters:
                 weights = weights / data_values(base, rows) ** (2 * power)
-    usable = np.isfinite(working * weights)
-    return WorkingCurve(curve, np.where(usable, working, 0.0), np.where(usable, weights, 0.0), unlinked, values)
+    by_row = np.zeros((3, all_rows.size))
+    by_row[:, described] = np.where(np.isfinite(working * weights), [working, weights, values], 0.0)
+    return WorkingCurve(curve, by_row[0], by_row[1], unlinked, by_row[2])
 
 
 def times_of(solved: Solved, rows: Rows) -> Array:
@@ -141,8 +158,7 @@ class ConcentratedSquares:
         """Shape (curves, problems)."""
         floors = []
         for curve in self.whole or self.curves:
-            centred = curve.working - np.average(curve.working, weights=curve.weights)
-            spread = (curve.weights @ centred**2) or (curve.weights @ curve.working**2) or 1.0
+            spread = _spread(curve) or (curve.weights @ curve.working**2) or 1.0
             floors.append(self.least_noise**2 * spread / np.count_nonzero(curve.weights))
         squares = np.array([np.vecdot(residual, residual) for residual in residuals])
         return np.asarray(squares / self._counts[:, None] + np.array(floors)[:, None])
@@ -187,18 +203,29 @@ class ConcentratedSquares:
                 jacobian[:, transform.layout[leaf.name]] = slope
         return jacobian
 
-    def leaves_structure(self, theta: Array) -> bool:
-        """Whether the residuals at one point resemble their neighbours in time, or hold a wave."""
+    def judged(self, theta: Array) -> Residuals:
+        """What the residuals at one point look like, along the time."""
         fitted = self.likelihood.evaluate([curve.curve for curve in self.curves], theta[None], self.rows)
         in_order = []
+        verdict = Residuals.NOISE
         for curve, (residual,) in zip(self.curves, self.residuals(fitted), strict=True):
-            solved, used = solved_in([curve.curve])[-1], curve.weights > 0
-            times, series = times_of(solved, self.rows)[used], series_of(solved, self.rows)[used]
             if not (np.isfinite(residual).all() and residual.any()):
                 continue
-            own = residual[used] / np.sqrt(np.mean(residual[used] ** 2))
-            in_order.append(own[np.lexsort((times, series))])
-            if has_wave(own, [times]):
-                return True
-        parts = [*in_order, np.concatenate(in_order)] if in_order else []
-        return any(has_serial_structure(part, [np.arange(len(part), dtype=float)]) for part in parts)
+            solved, used = solved_in([curve.curve])[-1], np.flatnonzero(curve.weights)
+            times, series = times_of(solved, self.rows), series_of(solved, self.rows)
+            used = used[np.lexsort((times[used], series[used]))]
+            in_order.append(residual[used] / np.sqrt(np.mean(residual[used] ** 2)))
+            if has_wave(in_order[-1], [times[used]]) or _is_serial(in_order[-1]):
+                if residual @ residual > _PATTERN_SHARE * _spread(curve):
+                    return Residuals.PATTERN
+                verdict = Residuals.STRUCTURE
+        return Residuals.STRUCTURE if len(in_order) > 1 and _is_serial(np.concatenate(in_order)) else verdict
+
+
+def _is_serial(residual: Array) -> bool:
+    return has_serial_structure(residual, [np.arange(len(residual), dtype=float)])
+
+
+def _spread(curve: WorkingCurve) -> float:
+    """The weighted sum of squares about the mean."""
+    return float(curve.weights @ (curve.working - np.average(curve.working, weights=curve.weights)) ** 2)
