@@ -1,6 +1,6 @@
 """How often a fit with no start values reaches the likelihood of a fit that starts at the truth, beside scipy.
 
-python benchmarks/recovery.py [--set standard|random] [--count N] [--first SEED] [--log FILE] [--search thorough]
+python benchmarks/recovery.py [--set standard|random|ode] [--count N] [--first SEED] [--log FILE] [--search thorough]
 
 With --log, each result is added to the file as a line of JSON, and the problems that it holds are not fitted again. So
 a run can be stopped and resumed, and several ranges of seeds can share a file.
@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from problems import problem
 from random_models import random_model
+from random_odes import random_ode
 
 import thetahat as th
 from thetahat.estimate.diagnosis.diagnose import diagnose
@@ -23,6 +24,7 @@ from thetahat.optimize.maximise import maximise
 
 #: Name -> the problem of a seed, and the usual first seed and number. The search was developed on other random models.
 SETS = {"standard": (problem, 0, 1200), "random": (random_model, 60_000, 2001)}
+SETS["ode"] = (random_ode, 1000, 200)
 #: Findings that say that the best likelihood may not have been reached.
 ADMISSIONS = ("search_failed", "not_converged")
 CLOSE = 0.01
@@ -52,7 +54,7 @@ def outcomes(seed, case, options):
         print(f"{outcome}: seed {seed}, {case.kind}, {case.name}, {facts}", flush=True)
     counts = Counter({"problems": 1, outcome: 1, "seconds": seconds})
     counts["false alarms"] = int(outcome == "reached" and "search_failed" in kinds)
-    if case.peer:
+    if case.peer and seed % options.peer_every == 0:
         counts["comparable"] = 1
         try:
             counts["scipy"] = int(case.peer() >= goal - CLOSE)
@@ -82,6 +84,7 @@ def main():
     parser.add_argument("--count", type=int)
     parser.add_argument("--first", type=int, help="the first seed")
     parser.add_argument("--log", type=Path, help="a file of results, for one set and one kind of search")
+    parser.add_argument("--peer-every", type=int, default=1, help="run scipy on one seed in this many")
     parser.add_argument("--search", default="auto")
     parser.add_argument("--verbose", action="store_true", help="also list the fits that are slow or not ok")
     options = parser.parse_args()

@@ -67,8 +67,9 @@ def counted_search(
 def as_failed_search(optimum: Optimum, starts: Starts, thorough: bool) -> Optimum:
     """The optimum with the finding of a likely miss, in place of any that would blame the data for it."""
     remedies = "bounds or start values" if thorough else 'search="thorough", bounds or start values'
+    reached = f"only {starts.reached}" if 2 * starts.reached < starts.tried else starts.reached
     message = (
-        f"The search has probably missed a better fit: only {starts.reached} of {starts.tried} starts reached this "
+        f"The search has probably missed a better fit: {reached} of {starts.tried} starts reached this "
         f"one, and its residuals still show structure. Try {remedies}. If they find nothing better, the curve does "
         "not suit the data."
     )

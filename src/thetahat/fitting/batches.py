@@ -65,7 +65,13 @@ class FitOptions:
     def prepare(self, table: Table) -> tuple[Model, Data]:
         """The model and the usable rows of a table."""
         return prepare(
-            self.text, table, fixed=self.fixed, weights=self.weights, functions=self.functions, reserved=self.by, apart=self.by
+            self.text,
+            table,
+            fixed=self.fixed,
+            weights=self.weights,
+            functions=self.functions,
+            reserved=self.by,
+            apart=self.by,
         )
 
     def fit(self, model: Model, dataset: Data) -> Fit | Error:

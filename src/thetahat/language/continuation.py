@@ -76,7 +76,9 @@ def _series_numbers(series: Series, steps: Data, new: Data) -> Array:
     fitted = steps.rows.columns[SERIES]
     absent = [header for header in series.by if codes_of(header) not in new.rows.columns]
     if absent and fitted[0] != fitted[-1]:
-        raise DataError(f"The new data have no column {absent[0]}, which says to which series a row belongs.", absent[0])
+        raise DataError(
+            f"The new data have no column {absent[0]}, which says to which series a row belongs.", absent[0]
+        )
     names = [codes_of(header) for header in series.by if header not in absent]
     firsts = np.flatnonzero(np.diff(fitted, prepend=-1))
     keys = [np.append(steps.rows.columns[name][firsts], new.rows.columns[name]) for name in names]
@@ -223,7 +225,9 @@ def _check_reach(
     row = int(lost[0])
     before = (columns[SERIES] == columns[SERIES][row]) & (np.arange(len(places)) < row)
     responses = response_columns(model)
-    empty = [header_of(name) for name, x in columns.items() if name not in responses and np.isnan(x[before & ahead]).any()]
+    empty = [
+        header_of(name) for name, x in columns.items() if name not in responses and np.isnan(x[before & ahead]).any()
+    ]
     if empty:
         cause = f"{listing(empty)} at every step before it. Give a row with {listing(empty)} for each of those steps"
     elif (before & ~ahead).any():

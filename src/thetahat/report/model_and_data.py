@@ -209,7 +209,10 @@ def _table_columns(
     for header in data["labels"]:
         stored[header] = Column()
         stored[header].numbers = Numbers(spread(columns.get(header, np.full(len(used), np.nan)), np.nan))
-        stored[header].labels = spread(np.nan_to_num(columns[codes_of(header)], nan=-1), -1.0).astype(np.intp), levels[header]
+        stored[header].labels = (
+            spread(np.nan_to_num(columns[codes_of(header)], nan=-1), -1.0).astype(np.intp),
+            levels[header],
+        )
         if "order" in data["labels"][header]:
             stored[header].categories = tuple(map(str, data["labels"][header]["order"]))
     return stored

@@ -157,7 +157,7 @@ def test_doses_at_an_estimated_interval():
     assert_same(state, sum(doses, ZERO), [5, 5.5], a=0.3, b=2, c=0.5)
 
 
-def test_a_solution_that_blows_up_is_undefined_from_there_on(backend):
+def test_a_solution_that_blows_up_is_undefined_from_there_on():
     np.testing.assert_allclose(at(solved([A * X**2], [1]), [0.5, 1.5, np.nan])[0], [2, np.nan, np.nan], rtol=1e-8)
 
 
@@ -188,3 +188,10 @@ def test_a_state_pickles_and_is_its_initial_value_at_the_start():
     slope = gradient(state, [A])[0]
     assert pickle.loads(pickle.dumps(slope)) is slope
     assert state.op(constant(0), *state.args[1:]) is B
+
+
+@pytest.mark.parametrize("half_saturation", [1e-3, 1e-11])
+def test_a_step_does_not_jump_over_a_pole(half_saturation):
+    found = at(solved([-A * X / (B + X)], [2.3]), [1, 3, 10], b=half_saturation)[0]
+    exact = half_saturation * special.wrightomega(np.log(2.3 / half_saturation) + 1.3 / half_saturation)
+    np.testing.assert_allclose(found, [exact, 0, 0], atol=1e-9)

@@ -1,13 +1,15 @@
 """A solver's `Routine` as machine code. Each lane of a vector is one trajectory.
 
-    kernel(memory, stops, outputs, scratch, trajectories, number of stops, first, last)
+    kernel(memory, stops, outputs, scratch, table, trajectories, number of stops, first, last)
 
-The first four are contiguous arrays, as for `loop.py`. The trajectories are a whole number of vectors, and `scratch`
-has room for every register of one vector, and one more vector.
+The first five are contiguous arrays, as for `loop.py`. The trajectories are a whole number of vectors, and `scratch`
+has room for every register of one vector, and one more vector. `table` holds the addresses of the routine's formulas,
+and the places and sizes of its registers. So one kernel serves most systems, and only their formulas are built anew.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +21,17 @@ from thetahat.engine.kernel.code import Code, Value, muladd
 from thetahat.engine.kernel.forms import form
 from thetahat.engine.kernel.library import python_function
 from thetahat.engine.kernel.loop import ARRAY_DATA, module
-from thetahat.engine.ode.routine import OUTPUT, STOP, AssignCall, AssignSum, Formulas, Instruction, Routine, spans
+from thetahat.engine.ode.routine import (
+    OUTPUT,
+    STOP,
+    Assign,
+    AssignCall,
+    AssignSum,
+    Formulas,
+    Instruction,
+    Routine,
+    spans,
+)
 from thetahat.engine.threads import share
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.chunks import slices
@@ -39,7 +51,12 @@ class CompiledRoutine:
     def __init__(self, routine: Routine) -> None:
         self._lanes = jit.lanes()
         self._room = (sum(routine.sizes.values()) + 1) * self._lanes
-        self._function = jit.build(_RoutineWriter(routine, self._lanes, jit.has_fma()).source())
+        writer = _RoutineWriter(routine, self._lanes, jit.has_fma())
+        self._function = _shared_kernel(module(writer.code, self._lanes))
+        self._table = np.array(writer.table, dtype=np.int64)
+        #: It owns the code that the table points to.
+        self._formulas = jit.build(_formulas_source(writer.functions, self._lanes, jit.has_fma()))
+        self._formulas(self._table)
 
     def __call__(self, memory: Array, stops: Array, outputs: Array) -> None:
         count = memory.shape[1]
@@ -49,7 +66,7 @@ class CompiledRoutine:
             arrays = [array.take(np.arange(width), axis=-1, mode="clip") for array in arrays]
 
         def run(piece: slice) -> None:
-            self._function(*arrays, np.zeros(self._room), width, len(stops), piece.start, piece.stop)
+            self._function(*arrays, np.zeros(self._room), self._table, width, len(stops), piece.start, piece.stop)
 
         if width > _PIECE:
             share(run, slices(width, _PIECE))
@@ -58,6 +75,11 @@ class CompiledRoutine:
         if arrays[0] is not memory:
             memory[:] = arrays[0][..., :count]
             outputs[:] = arrays[2][..., :count]
+
+
+@lru_cache(maxsize=64)
+def _shared_kernel(source: str) -> Callable[..., int]:
+    return jit.build(source)
 
 
 class _Address(NamedTuple):
@@ -80,8 +102,10 @@ class _VectorCode:
 
     def at(self, address: _Address, index: Value | int) -> str:
         """The pointer to one of a register's vectors."""
-        offset = (self.integer(index) if isinstance(index, int) else index) * address.stride
-        return self.code.let(f"getelementptr double, ptr {address.pointer}, {offset}")
+        offset = index if address.stride == 1 else index * address.stride
+        if offset == 0:
+            return address.pointer
+        return self.code.let(f"getelementptr double, ptr {address.pointer}, {self.integer(0).like(offset)}")
 
     def load(self, pointer: str) -> Value:
         return self.vector.derive(f"load {self.vector.type}, ptr {pointer}, align 8")
@@ -125,67 +149,84 @@ class _VectorCode:
         code.write(f"br i1 %{label}.more, label %{label}, label %{label}.end")
         code.begin(f"{label}.end")
 
-    def indices(self, size: int, carried: str = "") -> Iterator[Value | int]:
-        """The index of a register's numbers, once, for a body that is to run on each."""
-        if size == 1 and not carried:
-            with self.code.apart():
-                yield 0
-        else:
-            with self.loop(self.integer(0), self.integer(size), carried=carried) as index:
-                yield index
+    def argument(self, position: int) -> str:
+        """One of the Python objects that the kernel is called with."""
+        return self.code.let(f"load ptr, ptr {self.at(_Address('%args', 1), position)}")
+
+    def array(self, position: int) -> str:
+        """The data of an argument that is an array."""
+        return self.code.let(f"load ptr, ptr {self.at(_Address(self.argument(position), 1), ARRAY_DATA)}")
+
+    def finish(self) -> None:
+        self.code.write(f"%result = {python_function('ptr', 'PyLong_FromLongLong', 'i64 0')}", "ret ptr %result")
 
 
 class _RoutineWriter(_VectorCode):
-    """Every instruction is written `apart`, so that no load is reused after a store."""
+    """Writes the kernel as it is made. Every instruction is written `apart`, so that no load is reused after a store."""
 
     def __init__(self, routine: Routine, lanes: int, has_fma: bool) -> None:
         super().__init__(lanes, has_fma)
         self.routine = routine
-        self.addresses: dict[Expr, _Address] = {}
-        self.functions: dict[Formulas, str] = {}
+        #: The numbers that the kernel reads from its table, and the position there of each function's address.
+        self.table: list[int] = []
+        self.functions: dict[Formulas, int] = {}
+        # Single numbers come first, at places that are the same for all systems. The kept registers stay together.
+        sizes = routine.sizes
+        singles = [register for register, size in sizes.items() if size == 1 and register not in routine.kept]
+        self._spans = spans({register: sizes[register] for register in [*singles, *routine.kept, *sizes]})
+        self._is_fixed = {register: span.start == at for at, (register, span) in enumerate(self._spans.items())}
 
-    def source(self) -> str:
-        """The module in LLVM IR."""
-        self._write_kernel()
-        helpers = [line for formulas, name in self.functions.items() for line in self._function(formulas, name)]
-        return module(self.code, self.lanes, helpers)
-
-    def _write_kernel(self) -> None:
-        code, routine = self.code, self.routine
-        args = [code.let(f"load ptr, ptr {self.at(_Address('%args', 1), k)}") for k in range(8)]
-        memory, stops, outputs, scratch = (
-            code.let(f"load ptr, ptr {self.at(_Address(array, 1), ARRAY_DATA)}") for array in args[:4]
-        )
+        code = self.code
+        memory, stops, outputs, scratch, self._table = map(self.array, range(5))
         width, n_stops, first, last = (
-            self.integer(code.let(python_function("i64", "PyLong_AsLongLong", f"ptr {number}"))) for number in args[4:]
+            self.integer(code.let(python_function("i64", "PyLong_AsLongLong", f"ptr {self.argument(k)}")))
+            for k in range(5, 9)
         )
         thread = code.let(python_function("ptr", "PyEval_SaveThread"))
         # A vector that straddles two cache lines is slow to load.
-        misalignment = (self.integer(0) - self.integer(code.let(f"ptrtoint ptr {scratch} to i64"))) & (
-            8 * self.lanes - 1
-        )
-        aligned = _Address(code.let(f"getelementptr i8, ptr {scratch}, {misalignment}"), self.lanes)
-        local = spans(routine.sizes)
-
-        with self.loop(first, last, self.lanes) as lane:
-            self.addresses = {name: _Address(self.at(aligned, at.start), self.lanes) for name, at in local.items()}
+        padding = (0 - self.integer(code.let(f"ptrtoint ptr {scratch} to i64"))) & (8 * lanes - 1)
+        self._scratch = _Address(code.let(f"getelementptr i8, ptr {scratch}, {padding}"), lanes)
+        with self.loop(first, last, lanes) as lane:
             memory_at, stops_at, outputs_at = (
                 _Address(self.at(_Address(array, 1), lane), width) for array in (memory, stops, outputs)
             )
-            n_kept = sum(routine.kept.values())  # they come first in both
-            self._copy(memory_at, aligned, n_kept)
+            kept, n_kept = self._address(next(iter(routine.kept))), sum(routine.kept.values())
+            self._copy(memory_at, kept, n_kept)
             self._write(routine.begin)
             with self.loop(self.integer(0), n_stops) as stop:
-                self._copy(_Address(self.at(stops_at, stop), width), self.addresses[STOP], 1)
+                self._copy(_Address(self.at(stops_at, stop), width), self._address(STOP), 1)
                 self._while_running()
-                self.addresses[OUTPUT] = _Address(self.at(outputs_at, stop * routine.sizes[OUTPUT]), width)
+                self._output = _Address(self.at(outputs_at, stop * self._looked_up(sizes[OUTPUT])), width)
                 self._write(routine.record)
-            self._copy(aligned, memory_at, n_kept)
+            self._copy(kept, memory_at, n_kept)
         code.write(python_function("void", "PyEval_RestoreThread", f"ptr {thread}"))
-        code.write(f"%result = {python_function('ptr', 'PyLong_FromLongLong', 'i64 0')}", "ret ptr %result")
+        self.finish()
+
+    def _entry(self, position: int, element: str) -> Value:
+        return self.integer("").derive(f"load {element}, ptr {self.at(_Address(self._table, 1), position)}", element)
+
+    def _looked_up(self, number: int) -> Value:
+        """A number that differs between systems."""
+        self.table.append(number)
+        return self._entry(len(self.table) - 1, "i64")
+
+    def _address(self, register: Expr) -> _Address:
+        if register is OUTPUT:
+            return self._output
+        start = self._spans[register].start
+        offset = start * self.lanes if self._is_fixed[register] else self._looked_up(start * self.lanes)
+        return _Address(self.at(_Address(self._scratch.pointer, 1), offset), self.lanes)
+
+    def _indices(self, size: int, carried: str = "") -> Iterator[Value | int]:
+        """The index of a register's numbers, once, for a body that is to run on each."""
+        if size == 1 and not carried:
+            yield 0
+        else:
+            with self.loop(self.integer(0), self._looked_up(size), carried=carried) as index:
+                yield index
 
     def _copy(self, source: _Address, target: _Address, size: int) -> None:
-        for index in self.indices(size):
+        for index in self._indices(size):
             self.store(self.load(self.at(source, index)), self.at(target, index))
 
     def _while_running(self) -> None:
@@ -193,47 +234,74 @@ class _RoutineWriter(_VectorCode):
         code.write("br label %test")
         code.begin("test")
         with code.apart():
-            running = self._value(self.routine.running, 0).compare("une", 0).any()
+            running = self._reader(self.routine.running)(0).compare("une", 0).any()
         code.write(f"br i1 {running}, label %step, label %reached")
         code.begin("step")
         self._write(self.routine.step)
         code.write("br label %test")
         code.begin("reached")
 
-    def _value(self, expr: Expr, index: Value | int) -> Value:
-        def read(register: Expr) -> Value:
-            return self.load(self.at(self.addresses[register], index if self.routine.sizes[register] > 1 else 0))
+    def _reader(self, expr: Expr) -> Callable[[Value | int], Value]:
+        """What gives the expression at an index. The registers' addresses are found first, outside any loop."""
+        addresses = {register: self._address(register) for register in unknowns([expr])}
 
-        return self.evaluate(expr, {}, read)
+        def at_index(index: Value | int) -> Value:
+            def read(register: Expr) -> Value:
+                return self.load(self.at(addresses[register], index if self.routine.sizes[register] > 1 else 0))
+
+            return self.evaluate(expr, {}, read)
+
+        return at_index
 
     def _write(self, instructions: Sequence[Instruction]) -> None:
-        sizes = self.routine.sizes
-        for each in instructions:
-            target = self.addresses[each.target]
-            if isinstance(each, AssignCall):
-                name = self.functions.setdefault(each.formulas, f"formulas{len(self.functions)}")
-                pointers = [f"ptr {self.addresses[register].pointer}" for register in (*each.registers, each.target)]
-                self.code.write(f"call void @{name}({', '.join(pointers)})")
-            elif isinstance(each, AssignSum):
-                total = Value(self.code, f"%total{len(self.code.lines)}", self.lanes)
-                for index in self.indices(max(sizes[leaf] for leaf in unknowns([each.value])), total.text):
-                    self.code.write(f"{total.text}.next = fadd {total}, {self._value(each.value, index).text}")
-                self.store(Value(self.code, f"{total.text}.next", self.lanes), target.pointer)
-            else:
-                for index in self.indices(sizes[each.target]):
-                    self.store(self._value(each.value, index), self.at(target, index))
+        for instruction in instructions:
+            with self.code.apart():
+                if isinstance(instruction, AssignCall):
+                    self._call(instruction)
+                else:
+                    self._assign(instruction)
 
-    def _function(self, formulas: Formulas, name: str) -> list[str]:
-        """The formulas as a function of pointers to their registers, the result's last."""
-        body = _VectorCode(self.lanes, self.code.has_fma)
-        addresses = [_Address(f"%register{k}", self.lanes) for k in range(len(formulas.inputs) + 1)]
-        places = {
-            leaf: (addresses[k], at) for k, leaves in enumerate(formulas.inputs) for at, leaf in enumerate(leaves)
-        }
-        known: dict[Expr, Value] = {}
-        for at, output in enumerate(formulas.outputs):
-            value = body.evaluate(output, known, lambda leaf: body.load(body.at(*places[leaf])))
-            body.store(value, body.at(addresses[-1], at))
-        self.code.declarations |= body.code.declarations
-        pointers = ", ".join(f"ptr noalias {address.pointer}" for address in addresses)
-        return [f"define internal void @{name}({pointers}) #0 {{", *body.code.lines, "ret void", "}"]
+    def _call(self, call: AssignCall) -> None:
+        if call.formulas not in self.functions:
+            self.functions[call.formulas] = len(self.table)
+            self.table.append(0)
+        pointers = [f"ptr {self._address(register).pointer}" for register in (*call.registers, call.target)]
+        self.code.write(f"call void {self._entry(self.functions[call.formulas], 'ptr').text}({', '.join(pointers)})")
+
+    def _assign(self, instruction: Assign | AssignSum) -> None:
+        sizes = self.routine.sizes
+        target, value_at = self._address(instruction.target), self._reader(instruction.value)
+        if isinstance(instruction, Assign):
+            for index in self._indices(sizes[instruction.target]):
+                self.store(value_at(index), self.at(target, index))
+            return
+        total = Value(self.code, f"%total{len(self.code.lines)}", self.lanes)
+        for index in self._indices(max(sizes[register] for register in unknowns([instruction.value])), total.text):
+            self.code.write(f"{total.text}.next = fadd {total}, {value_at(index).text}")
+        self.store(Value(self.code, f"{total.text}.next", self.lanes), target.pointer)
+
+
+def _formulas_source(functions: dict[Formulas, int], lanes: int, has_fma: bool) -> str:
+    """The functions, and a kernel that writes their addresses at these positions of its argument."""
+    kernel = _VectorCode(lanes, has_fma)
+    table = _Address(kernel.array(0), 1)
+    lines = []
+    for formulas, position in functions.items():
+        body = _VectorCode(lanes, has_fma)
+        lines += _function(body, formulas, f"@formulas{position}")
+        kernel.code.declarations |= body.code.declarations
+        kernel.code.write(f"store ptr @formulas{position}, ptr {kernel.at(table, position)}")
+    kernel.finish()
+    return module(kernel.code, lanes, lines)
+
+
+def _function(body: _VectorCode, formulas: Formulas, name: str) -> list[str]:
+    """The formulas as a function of pointers to their registers, the result's last."""
+    addresses = [_Address(f"%register{k}", body.lanes) for k in range(len(formulas.inputs) + 1)]
+    places = {leaf: (addresses[k], at) for k, leaves in enumerate(formulas.inputs) for at, leaf in enumerate(leaves)}
+    known: dict[Expr, Value] = {}
+    for at, output in enumerate(formulas.outputs):
+        value = body.evaluate(output, known, lambda leaf: body.load(body.at(*places[leaf])))
+        body.store(value, body.at(addresses[-1], at))
+    pointers = ", ".join(f"ptr noalias {address.pointer}" for address in addresses)
+    return [f"define internal void {name}({pointers}) #0 {{", *body.code.lines, "ret void", "}"]

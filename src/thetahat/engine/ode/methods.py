@@ -108,7 +108,7 @@ def kept_registers(system: AugmentedSystem) -> dict[Expr, int]:
     """The registers that last from one run to the next, with their sizes."""
     scalars = (CLOCK, STEP, STEPS_LEFT, HORIZON, RECORDED, CROSSED_BY, TOLERANCE, HALT, LAST_STOP, STIFF_STEPS)
     size = len(system.components)
-    return {POINT: size, LARGEST: size, SETTINGS: len(system.settings), **dict.fromkeys(scalars, 1)}
+    return {**dict.fromkeys(scalars, 1), POINT: size, LARGEST: size, SETTINGS: len(system.settings)}
 
 
 def runge_kutta(system: AugmentedSystem) -> Routine:

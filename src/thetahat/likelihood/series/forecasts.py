@@ -225,7 +225,11 @@ class SeriesPredictive(FactorPredictive):
         if is_linear:
             means = replace(self, theta=draws)._with_noise(np.zeros((self._shape[0], len(draws), self._shape[1]))).means
             return rows, means[which][:, at], paths.values[which][:, at]
-        return rows, paths.means[which][:, at].reshape(len(thinned), copies, -1).mean(axis=1), paths.values[which][:, at]
+        return (
+            rows,
+            paths.means[which][:, at].reshape(len(thinned), copies, -1).mean(axis=1),
+            paths.values[which][:, at],
+        )
 
     def out_of_range(self, which: int) -> dict[str, Mask]:
         asked = (self.rows.frequencies > 0) & ~self._unknown

@@ -51,7 +51,7 @@ def has_states(likelihood: LogLikelihood) -> bool:
 def needs_more_search(rounds: int, reached: int, tried: int, fit: Residuals, thorough: bool) -> bool:
     """As for a curve, except that many starts may agree on a fit that misses the pattern, such as a flat line."""
     if fit is Residuals.PATTERN and reached < _UNANIMOUS * tried:
-        reached = 0
+        reached = min(reached, tried // 2)
     return needs_another_round(rounds, reached, tried, fit is not Residuals.NOISE, thorough)
 
 
@@ -111,6 +111,8 @@ class DynamicsSearch:
         while np.isfinite(runs.value).any():
             best = runs[[int(runs.value.argmax())]]
             fit = Residuals.NOISE if self.squares is None else self.squares.judged(best.theta[0])
+            if fit is Residuals.PATTERN and self.likelihood.model.latents:  # a pilot leaves out what they explain
+                fit = Residuals.STRUCTURE
             reached = int(counts[runs.value > best.value - _SAME_ROUGH].sum())
             if not needs_more_search(rounds, reached, int(counts.sum()), fit, self.thorough):
                 return runs, counts, fit
