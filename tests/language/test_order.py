@@ -49,6 +49,7 @@ def test_lags_stay_within_a_series_and_skip_gaps():
         ("lag(y - lag(y), first=7)", lambda y: y.diff().shift(1).fillna(7)),
         ("lag(total, first=0)", lambda y: y.cumsum().shift(1, fill_value=0)),
         ("lag(total, 2)", lambda y: y.cumsum().shift(2)),
+        ("lag(total, 3, first=x)", lambda y: y.cumsum().shift(3).fillna(TABLE.x)),
         ("lag(change, first=0)", lambda y: y.diff().cumsum().shift(1).fillna(0)),
     ],
 )

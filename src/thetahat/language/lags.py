@@ -207,4 +207,6 @@ def _of_states(reader: Reader, call: Node, operand: Node, steps: int, first: Exp
             recursions.declare(*map(Recursion, states, [first] * steps, [value, *states]))
 
         recursions.pending.append(declare)
+    if first.by_row and steps + late > 1:  # each row that has no earlier value takes its own
+        return where(column(POSITION) < steps + late, first, recursions.of_lags[str(call)])
     return recursions.of_lags[str(call)]
