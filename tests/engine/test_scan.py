@@ -110,7 +110,7 @@ def test_an_operation_without_a_compiled_form_runs_inside_and_outside_a_recursio
         assert sums[0, 0] == pytest.approx(sum(expected))
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(12))
 def test_compiled_states_that_copy_each_other_agree_with_numpy(seed, monkeypatch):
     rng, states = np.random.default_rng(seed), [new_state() for _ in range(5)]
     sources = [*states, *states[:2], A, Y, states[0] * Y]
@@ -119,12 +119,13 @@ def test_compiled_states_that_copy_each_other_agree_with_numpy(seed, monkeypatch
     if seed == 0:
         recursions = list(map(Recursion, states[:3], [0 * A, 0 * A, 0 * A + 1], [states[2], states[0], states[2]]))
     leaves = [each.state for each in recursions]
+    sums = leaves if seed % 4 > 1 else []
     problems = 1000 if seed % 2 else 1
     given = {A: rng.normal(size=(problems, 1)), Y: rng.normal(size=9), STARTS: DATA["starts"]}
     found = []
     for compiled in (True, False):
         monkeypatch.setattr(sweep, "can_compile", lambda compiled=compiled: compiled)
-        run = Sweep(recursions, STARTS, [A], [Y, STARTS], leaves, leaves, leaves[::-1], Y > 0, backward=seed % 3 == 1)
+        run = Sweep(recursions, STARTS, [A], [Y, STARTS], leaves, sums, sums[::-1], Y > 0, backward=seed % 3 == 1)
         found.append(run(given, problems, 9))
     for ours, numpy in zip(*found, strict=True):
         np.testing.assert_allclose(ours, numpy, rtol=1e-12, atol=1e-12)

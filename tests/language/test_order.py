@@ -92,6 +92,12 @@ def test_the_rules_for_even_steps():
     assert not are_working_days(days)
 
 
+def test_an_untraced_function_cannot_be_part_of_a_recursion():
+    functions = {"f": lambda h, p: np.array([p * value for value in h])}
+    with pytest.raises(th.ModelError, match="cannot be part of a recursion"):
+        th.fit("order t; h = x + f(lag(h, first=0), p); y ~ normal(h, s)", TABLE, functions=functions)
+
+
 def test_the_new_words_keep_their_old_meanings():
     table = TABLE.rename(columns={"x": "lag", "t": "by", "y": "order"})
     expected = th.fit("y ~ normal(c + p*lag(y) + b*x, s); order t", TABLE).loglik

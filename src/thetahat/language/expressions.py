@@ -40,6 +40,7 @@ from thetahat.language.linear.coding import find_level, level_text
 from thetahat.language.linear.expansion import Expander
 from thetahat.language.linear.predictor import LinearPredictor
 from thetahat.language.own_families import own_families
+from thetahat.language.series import LaggedColumn
 from thetahat.language.statements import CONSTANTS, LAG, index_parts
 from thetahat.language.states import StateReader, is_state
 from thetahat.language.summaries import RESPONSE, SUMMARIES, ResponseSummary, SummaryFunction
@@ -414,6 +415,8 @@ class ExpressionReader(ABC):
             raise self.error("average takes one expression, as in average(mean(y, x=1) - mean(y, x=0)).", node)
         body = self.expr(ordered[0])
         rows = self.rows
+        if self.recursions.holds_state(body) or any(LaggedColumn.named(name).steps for name in column_names([body])):
+            raise self.error("average(...) cannot hold a lag, or the mean of a response that depends on one.", node)
         if rows is None or not rows.columns.keys() >= set(column_names([body])):
             raise self.error("average(...) needs a table of data whose rows are all in memory.", node)
         return average(body, rows)

@@ -12,6 +12,8 @@ from dataclasses import replace
 from typing import Protocol
 
 from thetahat.engine.graph import CONSTANT, GATHER, ZERO, Expr, column, constant, substitute, unknowns, walk
+from thetahat.engine.implicit import dependents
+from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.ops import equal, where
 from thetahat.engine.scan import bodies_of, inputs_of, new_state, scan
 from thetahat.engine.sweep import Recursion
@@ -73,6 +75,12 @@ class Recursions:
         series = reader.binding.series
         if series is None or not self._declared:
             return lambda expr: expr
+        of_states = dependents(bodies, self._declared)
+        if untraced := opaque_functions(node for node in of_states if not node.op.rowwise):
+            raise ModelError(
+                f"The function {untraced[0].name} is not made of NumPy's ufuncs, so it cannot be part of a recursion, "
+                "which runs one row at a time. Write it with ufuncs or in the model text."
+            )
         bodies = substitute(bodies, _by_indicators(reader, series, bodies, latents))
         nodes = scan(list(map(Recursion, self._declared, bodies[::2], bodies[1::2])), series.starts)
         return lambda expr: substitute([expr], nodes)[0]

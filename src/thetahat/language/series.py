@@ -86,7 +86,7 @@ def with_lagged(columns: Mapping[str, Array], lags: Iterable[LaggedColumn]) -> d
     position = positions_in(columns[SERIES])
     found = {**columns, POSITION: position.astype(float)}
     for lagged in lags:
-        found[lagged.name] = np.where(position < lagged.steps, np.nan, np.roll(found[lagged.source], lagged.steps))
+        found[lagged.name] = np.where(position < lagged.steps, np.nan, np.roll(found[lagged.source], lagged.steps, -1))
     return found
 
 

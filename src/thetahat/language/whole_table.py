@@ -8,6 +8,7 @@ import numpy as np
 
 from thetahat.engine.whole_table import WholeTable
 from thetahat.language.functions import Functions, TableFunction, checked_functions
+from thetahat.language.series import SERIES
 from thetahat.numerics.arrays import Array, Index
 from thetahat.tables import Table
 from thetahat.tables.data import Data, Levels, header_of
@@ -18,6 +19,8 @@ def whole_table(dataset: Data, part_of: tuple[Table, Index] | None = None) -> Wh
 
     `part_of` gives a larger table from which the data's own was taken, and the positions there of its rows.
     """
+    if SERIES in dataset.rows.columns:  # the steps of a series, in their order, gaps included
+        return WholeTable(dataset.rows.columns, np.arange(dataset.rows.size))
     table, origins = part_of or (dataset.table, np.arange(dataset.table.size))
     used = origins if dataset.kept is None else origins[dataset.kept]
     if len(used) == table.size:

@@ -24,6 +24,7 @@ from thetahat.language.new_rows import covariates, new_rows
 from thetahat.language.parameter import numbers_by_name
 from thetahat.language.predictors import bind_to_table
 from thetahat.language.prepare import model_text
+from thetahat.language.steps import uses_order
 from thetahat.language.syntax import parse
 from thetahat.language.vocabulary import is_vector
 from thetahat.likelihood.base import LogLikelihood, Simulator
@@ -32,6 +33,7 @@ from thetahat.likelihood.targets import target_of
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.options import whole_number
 from thetahat.studies.censoring import recorded, state
+from thetahat.studies.planned_series import order_name, planned_series
 from thetahat.tables import Table, read
 from thetahat.tables.data import Data, find_column, header_of, refuse_sample
 
@@ -85,12 +87,20 @@ class Setting:
 
     def resized(self, n: int, order: Index | None = None) -> Setting:
         """The same with n rows: the present ones as nearly equally often as can be, at even steps in `order`."""
+        self._refuse_series(f"be repeated or thinned to {n}")
         rows = self.likelihood.rows
         order = covariate_order([self]) if order is None else order
         totals = np.cumsum(rows.frequencies[order])
         counts = np.empty(rows.size)
         counts[order] = np.diff(np.round(totals / totals[-1] * whole_number(n, "n", MAX_N)), prepend=0.0)
         return replace(self, likelihood=self.likelihood.on(Rows(rows.size, rows.columns, counts)))
+
+    def _refuse_series(self, change: str) -> None:
+        if uses_order(self.likelihood.model):
+            raise ModelError(
+                f"The rows of a series cannot {change}. Give the model's text, with either n or data that have a row "
+                "for each step."
+            )
 
     @cached_property
     def simulator(self) -> Simulator:
@@ -109,6 +119,7 @@ class Setting:
     def on(self, data: object) -> Setting:
         """The same model and values on the covariates of another table."""
         model = self.likelihood.model
+        self._refuse_series("be exchanged for others")
         needed = needed_columns(model)
         dataset = new_rows(model, self.dataset, data, map(column, needed))
         dataset = replace(dataset, table=_named(dataset.table, [header_of(name) for name in needed]))
@@ -162,10 +173,13 @@ def setting(
         theta = _coordinates(optimum.likelihood, at, option, optimum.theta) if at else optimum.theta
         found = Setting(optimum.likelihood, model.dataset, theta, grave)
         found = found if data is None else found.on(data)
+    elif order_name(text := model_text(model, None, (), functions)) and weights is None:
+        size = None if n is None else whole_number(n, "n", _MAX_SPELT)
+        built, dataset = planned_series(text, None if data is None else read(data), size, fixed, functions)
+        found = _at_values(built, dataset, at, option, unvalued)
     else:
         table = None if data is None else read(data)
         weights = None if weights is None else find_column(table or Table((), 1, []), weights, "weights")
-        text = model_text(model, None, (), functions)
         valued = {str(name).partition("[")[0] for name in (*(at or ()), *(fixed or ()))}
         if table is not None and table.unnamed:
             table = _named(table, [name for name in bind(text, None).unknowns if name not in valued])
@@ -181,12 +195,16 @@ def setting(
             counted = any(header in group for group in binding.groups.values())
             hint = "Give data with all the counts: only each row's total matters." if counted else ""
             raise DataError(f"The model needs the values of {header}. {hint or 'Give data with that column.'}", header)
-        likelihood = make_likelihood(built, dataset.rows)
-        theta = np.full(likelihood.transform.size, np.nan) if unvalued else _coordinates(likelihood, at, option)
-        found = Setting(likelihood, dataset, theta)
+        found = _at_values(built, dataset, at, option, unvalued)
     if not unvalued:
         _check_arguments(found)
     return found if n is None or n == found.n else found.resized(n)
+
+
+def _at_values(model: Model, dataset: Data, at: Mapping[str, float] | None, option: str, unvalued: bool) -> Setting:
+    likelihood = make_likelihood(model, dataset.rows)
+    theta = np.full(likelihood.transform.size, np.nan) if unvalued else _coordinates(likelihood, at, option)
+    return Setting(likelihood, dataset, theta)
 
 
 def _named(table: Table, wanted: list[str]) -> Table:
@@ -296,7 +314,8 @@ def _check_arguments(found: Setting) -> None:
             if not known or any(leaf.name in likelihood.model.latents for leaf in unknowns([expr])):
                 continue
             values = likelihood.evaluate([expr], found.theta[None], likelihood.rows if expr.by_row else NO_ROWS)[0, 0]
-            if (bad := ~holds(domain, values).astype(bool)).any():
+            counted = likelihood.rows.frequencies > 0 if expr.by_row and likelihood.model.series else True
+            if (bad := ~holds(domain, values).astype(bool) & counted).any():
                 row = int(bad.argmax())
                 where = f" in {found.dataset.table.place(found.dataset.original(row))}" if expr.by_row else ""
                 raise ModelError(f"At these values {label} is {values[row]:g}{where}, outside its range.")

@@ -212,3 +212,14 @@ def test_groups_of_unequal_length_are_fitted_as_one_batch():
 def test_dependence_that_is_left_is_a_finding():
     fit = th.fit("order t; y ~ normal(c + p*lag(y, 12), s)", series(Y))
     assert "dependent" in [finding.kind for finding in fit.findings]
+
+
+def test_a_series_can_be_planned_without_data():
+    model, truth = "order t; y ~ normal(p*lag(y, first=0), s)", {"p": 0.5, "s": 1}
+    lagged_variances = (1 - 0.25 ** np.arange(50)) / 0.75
+    assert th.information(model, truth, n=50).se["p"] == pytest.approx(lagged_variances.sum() ** -0.5, rel=0.03)
+    moving_average = "order t; m = q*lag(y - m, first=0); y ~ normal(m, s)"
+    study = th.audit(model, {"q": 0.5, "s": 1}, 200, true_model=moving_average, reps=100, intervals=[])
+    assert study.estimates("p").mean() == pytest.approx(0.5 / 1.25, abs=0.03)
+    with pytest.raises(th.DataError, match="conditioned on"):
+        th.information(AR1, {"c": 0} | truth, n=50)

@@ -10,7 +10,6 @@ A row needs the one before it, so vector lanes run across problems. Spare lanes 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from itertools import count, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -201,10 +200,8 @@ class _SequentialLoop:
         code.write("br label %rows")
         code.begin("rows")
         code.write("%step = phi i64 [0, %rows.before], [%step.next, %rows.end]")
-        # The first row restarts, so no state's initial value is read. They differ because LLVM's code generator loses
-        # one of two phis that have the same inputs, as those of two states with one next value would.
-        for x, initial in [*zip(states, count(1)), *zip(sums, repeat(0))]:
-            code.write(f"{x.text} = phi {x.type} [{x.like(initial).text}, %rows.before], [{x.text}.next, %rows.end]")
+        phis = len(code.lines)  # they are written last, once the values that they carry have names
+        code.write(*[""] * len(states + sums))
         row = size - step - 1 if sweep.backward else step
         self.known |= {node: self._gather(pointers, row) for node, pointers in self.streams.items()}
 
@@ -221,14 +218,16 @@ class _SequentialLoop:
             rarely, usual = self._values([sweep.rarely])[0].compare("une", 0), totals
             totals = self._if("rare", rarely, usual, lambda: list(map(self._plus, usual, sweep.rare)))
 
-        for carried, value in zip(states + sums, nexts + totals, strict=True):
-            code.write(f"{carried.text}.next = bitcast {value} to {value.type}")
+        # Naming each value by a bitcast to its own type would not do: LLVM miscompiles scalar phis that are so joined.
+        for k, (carried, value) in enumerate(zip(states + sums, nexts + totals, strict=True)):
+            sources = f"[zeroinitializer, %rows.before], [{value.text}, %rows.end]"
+            code.lines[phis + k] = f"{carried.text} = phi {carried.type} {sources}"
         code.write("br label %rows.end")
         code.begin("rows.end")
         code.write("%step.next = add i64 %step, 1", "%left = icmp slt i64 %step.next, %size")
         code.write("br i1 %left, label %rows, label %epilogue")
         code.begin("epilogue")
-        return [Value(code, f"{total.text}.next", lanes) for total in sums]
+        return totals
 
     def _plus(self, total: Value, term: Expr) -> Value:
         return total if term is ZERO else total.apply(_FUSED[ops.add], self._values([term])[0])

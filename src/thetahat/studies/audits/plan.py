@@ -14,6 +14,7 @@ from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
 from thetahat.language.binder import bind
 from thetahat.language.functions import Functions
+from thetahat.language.new_rows import positions
 from thetahat.language.prepare import model_text
 from thetahat.likelihood.simulation import MAX_ROWS
 from thetahat.options import check_seed, whole_number
@@ -129,7 +130,7 @@ def make_plan(
         if true_model is not None:
             own = _within(true_model, truth, functions)
             other = setting(true_model, own, spelt, table, fixed=_within(true_model, fixed, functions), **options)
-            if not np.array_equal(found.dataset.kept, other.dataset.kept):  # type: ignore[arg-type]
+            if not np.array_equal(positions(found.dataset), positions(other.dataset)):
                 raise DataError("Empty cells leave the model and true_model with different rows. Remove those rows.")
             order = None if table is None else covariate_order([found, other])
             source = SimulationSpec.of(other, size, order, *limits)

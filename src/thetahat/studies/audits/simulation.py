@@ -16,6 +16,8 @@ from thetahat.language.binding import ROW
 from thetahat.language.factor import expressions_of
 from thetahat.language.model import Model
 from thetahat.language.new_rows import positions
+from thetahat.language.series import POSITION, SERIES, positions_in, with_lagged
+from thetahat.language.steps import lagged_columns
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -96,6 +98,10 @@ class Simulation:
         needed = column_names(expressions_of(self.model.likelihood.observations))
         if missing := [header_of(name).lstrip("#") for name in needed if name not in columns]:
             raise ModelError(f"true_model does not give {listing(missing)}. Give both models the same left side of ~.")
+        if lags := lagged_columns(self.spec.model):  # they must follow the values that were drawn
+            if (own[POSITION] != positions_in(own[SERIES])).any():
+                raise ModelError("With true_model, no row can be conditioned on. Give each lag a value with first=.")
+            columns = with_lagged(columns, lags)
         return Rows(rows.size, columns, rows.weights)
 
     @cached_property
@@ -122,4 +128,4 @@ def possible(likelihood: LogLikelihood, rows: Rows) -> Mask:
             if not high.has_parameters:
                 inside = inside & (y <= data_values(high, rows))
             fine &= inside | (data_values(factor.seen, rows) == 0) | ~factor.describes(rows)
-    return np.asarray(fine.all(axis=1))
+    return np.asarray((fine | (rows.frequencies == 0)).all(axis=1))
