@@ -22,6 +22,7 @@ _CAPTIONS = {
     "effects": "The fitted response along each term. Bands are pointwise.",
     "by": "Each group's data and its own curve, beside the population's.",
     "qq": "The data against the quantiles of the fit. If the model is right, the points follow the line.",
+    "autocorrelation": "The residuals' autocorrelation. If the model is right, few lags leave the band.",
     "latents": "The latents, given the data.",
     "profile": "The best log-likelihood at each value. Standard errors assume Wald's parabola.",
 }
@@ -77,6 +78,8 @@ def _pictures(fit: Fit) -> list[page.Block]:
         if kind == "profile" and not (0 < work <= _PROFILE_WORK and fit.ok):
             continue
         if kind == "qq" and shown & {"fitted quantile", "normal quantile"}:
+            continue
+        if kind == "autocorrelation" and model.series is None and all(f.kind != "dependent" for f in fit.findings):
             continue
         if kind == "by" and not groups:
             continue

@@ -16,6 +16,7 @@ from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.families.traits import Event
 from thetahat.language.competing import causes_of
 from thetahat.language.new_rows import choose_response
+from thetahat.language.steps import uses_order
 from thetahat.options import check_level, number_above
 from thetahat.predict.views.by_group import curves_by_group
 from thetahat.predict.views.covariates import CovariateView
@@ -24,7 +25,8 @@ from thetahat.predict.views.lifetimes import LifetimeView, may_never_fail
 from thetahat.predict.views.marginal import MarginalView, marginal_of
 from thetahat.predict.views.parameters import category_shares
 from thetahat.predict.views.regression import RegressionView
-from thetahat.report import canvas, effect_plots, lifetime_plots, marginal_plots, regression_plots
+from thetahat.predict.views.series import SeriesView, residuals_along
+from thetahat.report import canvas, effect_plots, lifetime_plots, marginal_plots, regression_plots, series_plots
 from thetahat.report.parameter_plots import contour_sheet, draw_shares, latents_sheet, profile_panels
 from thetahat.report.sheets import MOST_PANELS, Panel, Sheet, draw_sheet
 from thetahat.report.text import model_title
@@ -51,10 +53,11 @@ KINDS: tuple[str, ...] = (
     "shares",
     "latents",
 )
-KINDS += ("profile", "contour")
+KINDS += ("series", "autocorrelation", "states", "profile", "contour")
 _SPELLINGS = {"return_level": "return_levels", "return": "return_levels", "profiles": "profile", "paper": "probability"}
 _SPELLINGS |= {"contours": "contour", "region": "contour", "hazards": "hazard", "cumulative_incidence": "incidence"}
-_OPTIONS = ("ax", "level", "response", "x", "at", "names", "by", "rate", "at_risk")
+_SPELLINGS |= {"acf": "autocorrelation", "forecast": "series", "memberships": "states"}
+_OPTIONS = ("ax", "level", "response", "x", "at", "names", "by", "rate", "at_risk", "ahead")
 _CONTOUR_LEVELS = (0.68, 0.95)
 #: The levels that can be named in a panel of the usual height.
 _FEW_LEVELS = 20
@@ -81,6 +84,7 @@ def plot_fit(
     by: str | None = None,
     rate: float | None = None,
     at_risk: bool | None = None,
+    ahead: object = None,
     **unknown: object,
 ) -> Figure:
     """The figure. On given axes only its first panel is drawn."""
@@ -93,6 +97,8 @@ def plot_fit(
         rate = number_above(rate, "rate, the number of observations in a year,")
         if kind not in ("auto", "return_levels"):
             raise ModelError(f'rate puts return periods in years, so it goes with "return_levels", not with "{kind}".')
+    if ahead is not None and (kind not in ("auto", "series") or fit.optimum.likelihood.model.series is None):
+        raise ModelError('ahead is the forecast of the plot "series", for a model with a line such as `order year`.')
     if np.isnan(fit.optimum.theta).any():
         raise FitError("This fit has no estimates, so there is nothing to draw.")
     if by is not None and kind not in ("auto", "curve", *lifetime_plots.KINDS):
@@ -104,7 +110,7 @@ def plot_fit(
     elif kind == "latents":
         sheet = latents_sheet(fit, canvas.MOST_LEVELS, level)
     else:
-        request = _Request(level, response, x, at, by, rate, ax is None if at_risk is None else bool(at_risk))
+        request = _Request(level, response, x, at, by, rate, ax is None if at_risk is None else bool(at_risk), ahead)
         chosen = [_Pictures(fit, which, request) for which in _responses(fit, response)]
         if len(chosen) > 1 and (by is not None or kind == "effects"):
             raise ModelError("The model has several responses, and this plot shows one. Choose it with `response`.")
@@ -137,6 +143,7 @@ class _Request:
     by: str | None
     rate: float | None
     at_risk: bool
+    ahead: object
 
 
 class _Pictures:
@@ -199,6 +206,23 @@ class _Pictures:
         view = LifetimeView(fit.optimum, fit.dataset, self.which, fit.seed, **options)
         return lifetime_plots.lifetime_sheet(view, kinds, self.level, request.at_risk)
 
+    def _is_series(self, kind: str) -> bool:
+        """Whether the plot runs along the model's `order`. If the rows do not depend on that, it has all the others too."""
+        model, request = self.fit.optimum.likelihood.model, self.request
+        is_along_order = request.x is None and request.at is None and request.by is None
+        if uses_order(model) and not is_along_order:
+            raise ModelError("The plots of this model run along its order, so they take no x, at or by.")
+        if kind in ("series", "states") or uses_order(model):
+            return True
+        return model.series is not None and is_along_order and kind in ("auto", "autocorrelation")
+
+    def _autocorrelation(self) -> Sheet:
+        """For independent rows: in the order of the table, or along x."""
+        fit = self.fit
+        values = residuals_along(fit.optimum, fit.dataset, self.which, fit.seed, self.x)
+        along = "in the order of the table" if self.x is None else f"along {self.x}"
+        return Sheet([series_plots.autocorrelation_panel(values, np.zeros(len(values)), self.level, f"residuals {along}")])
+
     def _by_group(self, by: str) -> Sheet:
         if self.vector:
             raise FitError(f'by needs a response that is one number, and {self.factor.label} is not. Plot "effects".')
@@ -209,6 +233,11 @@ class _Pictures:
 
     def sheet(self, kind: str) -> Sheet:
         fit, name, rate = self.fit, self.factor.distribution.name, self.request.rate
+        if self._is_series(kind):
+            steps = SeriesView(fit.optimum, fit.dataset, self.which, fit.seed)
+            return series_plots.series_sheet(steps, kind, self.level, self.request.ahead)
+        if kind == "autocorrelation":
+            return self._autocorrelation()
         if kinds := self._lifetime_kinds(kind):
             return self._lifetimes(kinds)
         if self.x is not None and kind in lifetime_plots.KINDS:

@@ -55,6 +55,8 @@ class AxisNote:
     name: str = ""
     #: The labels at the positions 0, 1, ...
     labels: Sequence[str] = ()
+    #: The text for each position, on an axis of dates.
+    texts: Callable[[Array], list[str]] | None = None
     #: The value at each position, if its ticks say something other than the position.
     values: Callable[[Array], Array] | None = None
 
@@ -126,6 +128,8 @@ def _block(axes: Axes, panel: int, number: int, name: str, part: _Part) -> dict[
         places = np.nan_to_num(np.round(block[key]), nan=-1)
         known = (places >= 0) & (places < len(about.labels))
         block[f"{key}_label"] = np.array([*about.labels, ""], dtype=object)[np.where(known, places, -1).astype(np.intp)]
+        if about.texts is not None:
+            block[f"{key}_label"] = np.array(about.texts(block[key]), dtype=object)
         if about.values is not None:
             block |= {each: about.values(block[each]) for each in (key, f"{key}_low", f"{key}_high")}
     block |= {key: np.full(size, text, dtype=object) for key, text in texts.items()}

@@ -199,6 +199,13 @@ def draw_rows(axes: Axes, view: RegressionView, level: float) -> None:
     legend(axes, [(line, f"fitted {view.centre_name}"), *keys])
 
 
+def residual_guides(axes: Axes) -> None:
+    """Lines at 0 and ± 2."""
+    record(axes.axhline(0, color=MODEL, linewidth=1), "zero")
+    for height in (-2, 2):
+        record(axes.axhline(height, color=GUIDE, linewidth=0.7, linestyle=":"), "± 2")
+
+
 def draw_residuals(axes: Axes, view: RegressionView, level: float, x: str | None = None) -> None:
     """Quantile residuals against a covariate, or else against the fitted values."""
     which, scores = view.residuals
@@ -207,9 +214,7 @@ def draw_residuals(axes: Axes, view: RegressionView, level: float, x: str | None
     flat = x is None and not np.ptp(np.nan_to_num(centre)) > 0
     places = spread_positions(view, x, by) if x else np.arange(1.0, view.rows.size + 1) if flat else centre
     splits = view.groups(by)[which]
-    record(axes.axhline(0, color=MODEL, linewidth=1), "zero")
-    for height in (-2, 2):
-        record(axes.axhline(height, color=GUIDE, linewidth=0.7, linestyle=":"), "± 2")
+    residual_guides(axes)
     for k, value in enumerate(view.distinct(by) if by else [0.0]):
         for seen in (True, False):
             at = _some(np.flatnonzero((splits == k) & (view.data.seen[which] == seen)))
@@ -225,7 +230,11 @@ def draw_residuals(axes: Axes, view: RegressionView, level: float, x: str | None
 
 def draw_residual_qq(axes: Axes, view: RegressionView, level: float) -> None:
     """The sorted quantile residuals against normal quantiles."""
-    found = view.qq(level)
+    draw_normal_qq(axes, view.qq(level), level)
+
+
+def draw_normal_qq(axes: Axes, found: Series, level: float) -> None:
+    """The same, for any residuals."""
     if found.band:
         band(axes, found.x, *found.band, alpha=0.15, label=f"{100 * level:g} % pointwise band")
     record(axes.plot(found.x, found.x, color=MODEL, linewidth=1.2)[0], "equality")

@@ -27,6 +27,8 @@ class Sheet:
     #: Whether they share their x axis, one above the other; and whether they are small ones that all look alike.
     stacked: bool = False
     trellis: bool = False
+    #: Whether the first one's legend serves all, as it does in a trellis.
+    shares_legend: bool = False
     #: The size of each in inches, if it is not the usual one.
     height: float | None = None
     width: float | None = None
@@ -43,10 +45,12 @@ def draw_sheet(sheet: Sheet, ax: Axes | None, title: str, findings: tuple[Findin
     if ax is None:
         if sheet.stacked or sheet.trellis:
             _label_outer(axes, _trellis_columns(len(axes)) if sheet.trellis else 1)
-        if sheet.trellis and (box := axes[0].get_legend()):  # small panels have no room for it
+        if (sheet.trellis or sheet.shares_legend) and (box := axes[0].get_legend()):  # small panels have no room for it
             names = [text.get_text() for text in box.get_texts()]
             handles = [handle for handle in box.legend_handles if handle is not None]
-            figure.legend(handles, names, loc="outside right center", fontsize=8, frameon=False)
+            shared = figure.legend(handles, ["-"] * len(names), loc="outside right center", fontsize=8, frameon=False)
+            for text, name in zip(shared.get_texts(), names, strict=True):
+                text.set(text=name, parse_math=False, usetex=False)
             box.remove()
         canvas.heading(figure, title, findings + sheet.findings, sheet.note)
     return figure
@@ -60,7 +64,7 @@ def _trellis_columns(count: int) -> int:
 def _arrange(sheet: Sheet) -> tuple[Figure, list[Axes]]:
     count = len(sheet.panels)
     if sheet.stacked:
-        figure = canvas.new_figure(7.2, 5.4)
+        figure = canvas.new_figure(sheet.width or 7.2, 5.4)
         return figure, [canvas.style(axes) for axes in figure.subplots(2, sharex=True, height_ratios=[3, 1])]
     if sheet.trellis and count > 2:
         columns = _trellis_columns(count)

@@ -67,6 +67,21 @@ def as_days(table: Table, name: str) -> Array:
     return _column_days(table, name).values
 
 
+def holds_dates(table: Table, name: str, times: Array) -> bool:
+    """Whether the `times` that a column gave are dates: it holds neither durations nor those very numbers."""
+    if table.is_numeric(name):
+        return not np.isin(times[:1], table.numbers(name)).all()
+    return _column_days(table, name).are_dates
+
+
+def iso_dates(days: Array) -> list[str]:
+    """Days since the start of 1970 as text, with the time of day unless they are all whole. NaN is empty."""
+    known = np.isfinite(days)
+    moments = np.round(np.where(known, days, 0) * 86_400_000).astype("datetime64[ms]")
+    unit = next(each for each in ("D", "s", "ms") if (moments.astype(f"datetime64[{each}]") == moments).all())
+    return list(np.where(known, moments.astype(f"datetime64[{unit}]").astype(str), "").tolist())
+
+
 def _column_days(table: Table, name: str) -> Days:
     codes, labels = table.labels(name)
     filled = [at for at, label in enumerate(labels) if not is_missing(label)]

@@ -33,6 +33,15 @@ MOST_CURVES = 8
 _MOST_RESIDUALS = 200_000
 
 
+def normal_qq(residuals: Array, level: float) -> Series:
+    """The sorted residuals against normal quantiles, with the pointwise band in which they should fall."""
+    scores = np.sort(residuals[np.isfinite(residuals)])
+    at = thinned(len(scores))
+    p = (at + 0.5) / max(len(scores), 1)
+    low, high = special.ndtri(order_statistic_band(p, len(scores), level))
+    return Series(special.ndtri(p), scores[at], (low, high))
+
+
 class RegressionView(CovariateView):
     """One response on the fitted rows. Latents are taken at their conditional estimates."""
 
@@ -146,12 +155,8 @@ class RegressionView(CovariateView):
             return which, np.where(below < above, special.ndtri_exp(below), -special.ndtri_exp(above))
 
     def qq(self, level: float) -> Series:
-        """The sorted residuals against normal quantiles, with the pointwise band in which they should fall."""
-        scores = np.sort(self.residuals[1][np.isfinite(self.residuals[1])])
-        at = thinned(len(scores))
-        p = (at + 0.5) / max(len(scores), 1)
-        low, high = special.ndtri(order_statistic_band(p, len(scores), level))
-        return Series(special.ndtri(p), scores[at], (low, high))
+        """The residuals against normal quantiles."""
+        return normal_qq(self.residuals[1], level)
 
     def binned(self, x: Array, rows: Index) -> Series:
         """The mean x and response in up to ten groups of the given rows, by x."""
