@@ -65,6 +65,11 @@ def test_the_band_is_walds_on_the_logit_scale():
     assert_allclose(band.y_low, special.expit(special.logit(np.exp(-total)) - 1.959964 * error), rtol=1e-4)
 
 
+def test_a_group_without_events_claims_no_certainty():
+    fit = th.fit("censored(t, event) ~ exponential(r[arm])", DATA.assign(event=DATA.event & (DATA.arm == 0)))
+    assert set(th.plot_data(fit.plot("survival")).filter(mark="band")["series"]) == {"band: arm = 0"}
+
+
 def test_the_hazard_at_given_covariates():
     fit = th.fit(REGRESSION, DATA)
     line = series(fit.plot("hazard", at={"arm": 0, "age": 0}), "fit")

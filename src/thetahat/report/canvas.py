@@ -73,6 +73,11 @@ def legible(on: Axes | Figure, color: str) -> str:
     return _ON_DARK.get(color, color) if _has_dark_background(on) else color
 
 
+def opacity(axes: Axes, alpha: float) -> float:
+    """That of a tint. A faint one needs more on a dark background."""
+    return max(alpha, min(1.6 * alpha, 0.45)) if _has_dark_background(axes) else alpha
+
+
 def shades(axes: Axes) -> Colormap:
     """The colour map for values on points: viridis, less its darkest part on a dark background."""
     viridis = matplotlib.colormaps["viridis"]
@@ -292,7 +297,7 @@ def band(
     """A shaded band, drawn only within the `window` so that it may be open. A `sideways` one runs along the y axis."""
     fill = axes.fill_betweenx if sideways else axes.fill_between
     ends = np.clip(low, *window), np.clip(high, *window)
-    area = fill(x, *ends, color=legible(axes, color), alpha=alpha, linewidth=0, **options)
+    area = fill(x, *ends, color=legible(axes, color), alpha=opacity(axes, alpha), linewidth=0, **options)
     if sideways:
         return record(area, mark="band", y=x, x_low=low, x_high=high)
     return record(area, mark="band", x=axes.convert_xunits(x), y_low=low, y_high=high)  # type: ignore[no-untyped-call]

@@ -172,7 +172,7 @@ class _Pictures:
         observations = self.fit.optimum.likelihood.observations
         has_rivals = len(causes_of(observations, self.which)) > 1
         if has_rivals and kind not in ("auto", *lifetime_plots.KINDS):
-            if kind in ("qq", "residuals") or self._is_one_cause:
+            if self._is_one_cause:
                 return []
             raise FitError(f'"{kind}" shows one cause. Name its event, as in response="{self.factor.event_label}".')
         if self.vector or self.x is not None or kind not in ("auto", *lifetime_plots.KINDS):

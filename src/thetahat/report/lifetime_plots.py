@@ -77,7 +77,7 @@ def _draw_curves(
     """The fits, their bands and the data, which are points without a `drawstyle`. It gives the legend's entries."""
     keys: list[tuple[Artist, str]] = []
     colours = _colours(axes, curves)
-    has_bands = len(curves) <= _MOST_BANDS and curves[0].fit.band is not None
+    has_bands = len(curves) <= _MOST_BANDS and any(curve.fit.band for curve in curves)
     for curve, (color, data_color) in zip(curves, colours, strict=True):
         fit, observed = curve.fit, curve.observed
         if has_bands and fit.band:
@@ -96,7 +96,7 @@ def _draw_curves(
         keys.append((mark, data_name))
     if has_bands:
         shade = Patch(color=colours[0][0] if len(curves) == 1 else canvas.GUIDE, alpha=0.25, linewidth=0)
-        keys.append((shade, f"{100 * level:g} % {curves[0].fit.name} band"))
+        keys.append((shade, f"{100 * level:g} % Wald band"))
     return keys
 
 
@@ -174,7 +174,8 @@ def _draw_incidence(
 def _draw_paper(axes: Axes, view: LifetimeView, level: float) -> None:
     paper = view.paper
     curves, (bottom, top) = view.on_paper(level)
-    keys = _draw_curves(axes, curves, level, (bottom - 1, top + 1), _data_name(view), None)
+    name = "data" if view.data.seen.all() and not view.is_conditional else _data_name(view)
+    keys = _draw_curves(axes, curves, level, (bottom - 1, top + 1), name, None)
     shown = [each.fit.x[(each.fit.y >= bottom) & (each.fit.y <= top)] for each in curves]
     times = np.concatenate([*shown, *(each.observed.x for each in curves if each.observed)])
     ends = canvas.padded(times if len(times) else view.values, paper.logged)

@@ -29,6 +29,7 @@ from thetahat.report.canvas import (
     legend,
     legible,
     log_axis,
+    opacity,
 )
 from thetahat.report.plot_numbers import record
 
@@ -119,7 +120,7 @@ def draw_curve(axes: Axes, view: RegressionView, level: float, x: str, at: Mappi
     keys = []
     for k, curve in enumerate(curves):
         aside = None if view.levels(x) is None else _aside(k, len(curves))
-        line, bands = _line(axes, curve, colour(k), aside, window, len(curves))
+        line, bands = _line(axes, curve, legible(axes, colour(k)), aside, window, len(curves))
         points = draw_points(
             axes, view, places, np.flatnonzero(groups == k), colour(k) if several else DATA, curve.name
         )
@@ -168,7 +169,8 @@ def _line(
             bands.append((record(band(axes, curve.x, *ends, color, alpha, window=window), series), name))
         else:
             low, high = np.clip(ends, *window)
-            bars = axes.bar(curve.x + aside, high - low, 0.6 / count, low, color=color, alpha=alpha, linewidth=0)
+            tint = opacity(axes, alpha)
+            bars = axes.bar(curve.x + aside, high - low, 0.6 / count, low, color=color, alpha=tint, linewidth=0)
             record(bars, series, "ranges", x=curve.x + aside, y_low=ends[0], y_high=ends[1])
             bands.append((bars[0], name))
             axes.use_sticky_edges = False

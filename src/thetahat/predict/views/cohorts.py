@@ -30,6 +30,8 @@ _MOST_ROWS, _ENTRY_TIMES = 150, 20
 _FITTING_ROUNDS = 50
 #: The step of the delta method's differences, in standard errors.
 _STEP = 1e-3
+#: An error below this share of its value is the rounding in those differences.
+_ROUNDING = 1e-10
 
 
 def entry_weights(counts: Array, surviving: Array) -> Array:
@@ -121,5 +123,6 @@ class Cohort:
         for direction in error_directions(optimum):
             variance += central_difference(partial(along, direction), _STEP) ** 2
         half_width = special.ndtri((1 + level) / 2) * np.sqrt(variance)
+        half_width[half_width < _ROUNDING * np.abs(values)] = 0.0
         low, high = move(values, np.array([-half_width, half_width]), *ends)
-        return Series(grid, values, (low, high), name="Wald")
+        return Series(grid, values, (low, high))

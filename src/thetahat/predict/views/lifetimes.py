@@ -31,8 +31,7 @@ from thetahat.tables.data import Data
 _START = column("#start")
 #: With late entry the curves start once each group has this many at risk. One failure among fewer ruins an estimate.
 _LEAST_AT_RISK = 10
-#: The observed hazard has up to this many steps, each with at least this many events.
-_MOST_RATES, _EVENTS_PER_RATE = 12, 20
+_MOST_RATES = 12
 
 
 @dataclass(frozen=True)
@@ -197,8 +196,13 @@ class LifetimeView(ResponseColumns):
         if not self.data.only_right_censored:
             raise FitError(f'"{kind}" needs times that are exact or right-censored. For intervals, plot "survival".')
 
-    @staticmethod
-    def _curve(stratum: Stratum, fit: Series, observed: Series | None, followed: Followed) -> LifetimeCurve:
+    def _curve(
+        self, stratum: Stratum, fit: Series, observed: Series | None, followed: Followed, cause: int | None = None
+    ) -> LifetimeCurve:
+        """A group without events may take its parameters to a limit, where Wald's band would have no width."""
+        events = np.isfinite(followed.data.high) if cause is None or len(self.events) == 1 else followed.causes[cause]
+        if self.optimum.doubtful.any() and not events.any():
+            fit = Series(fit.x, fit.y)
         if not stratum.has_data:
             return LifetimeCurve(stratum.name, fit, None, None)
         return LifetimeCurve(stratum.name, fit, observed, followed)
@@ -221,7 +225,7 @@ class LifetimeView(ResponseColumns):
             grid[0] += (grid[1] - grid[0]) / 10  # a hazard may be infinite at 0
             fit = cohort.curve(exprs, grid, lambda means: means[0] / means[1], level, (0, np.inf))
             rates = _observed_rates(followed, cause) if self.data.only_right_censored else None
-            curves.append(self._curve(stratum, fit, rates, followed))
+            curves.append(self._curve(stratum, fit, rates, followed, cause))
         return curves
 
     def incidence(self, cause: int, level: float) -> list[LifetimeCurve]:
@@ -241,7 +245,7 @@ class LifetimeView(ResponseColumns):
             times, shares = aalen_johansen(data.low, data.seen, followed.causes[cause], data.weights, followed.entry)
             heights = np.pad(np.append(0.0, shares), (0, 1), "edge")
             steps = Series(np.concatenate([[followed.start], times, [followed.last]]), heights)
-            curves.append(self._curve(stratum, fit, steps, followed))
+            curves.append(self._curve(stratum, fit, steps, followed, cause))
         return curves
 
     @cached_property
@@ -291,11 +295,11 @@ def _first(means: Array) -> Array:
 
 
 def _observed_rates(followed: Followed, cause: int) -> Series | None:
-    """Steps with equally many events."""
+    """Steps with equally many events. With more events there are more steps, and more events in each."""
     data, is_event = followed.data, followed.causes[cause]
     if not is_event.any():
         return None
-    count = int(np.clip(data.weights[is_event].sum() // _EVENTS_PER_RATE, 1, _MOST_RATES))
+    count = int(np.clip(np.sqrt(data.weights[is_event].sum()) / 2, 1, _MOST_RATES))
     shares = np.linspace(0, 1, count + 1)[1:-1]
     cuts = np.quantile(data.low[is_event], shares, weights=data.weights[is_event], method="inverted_cdf")
     edges = np.unique([followed.start, *cuts, followed.last])
