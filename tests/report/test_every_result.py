@@ -35,7 +35,9 @@ RESULTS = {
     "lifetimes": lambda: th.fit("censored(y, seen) ~ weibull(λ, exp(linear(g + z)))", DATA),
     "causes": lambda: th.fit("censored(y, k == 1) ~ exponential(λ); censored(y, k == 2) ~ exponential(r)", DATA),
     "series": lambda: th.fit("order x; two ~ normal(a + β*lag(two), s)", DATA),
-    "chain": lambda: th.fit("order x; state ~ markov(2); k ~ poisson(λ[state])", {"x": X, "k": np.repeat([1, 9, 2, 8], 12)}),
+    "chain": lambda: th.fit(
+        "order x; state ~ markov(2); k ~ poisson(λ[state])", {"x": X, "k": np.repeat([1, 9, 2, 8], 12)}
+    ),
     "line": lambda: th.fit("y ~ normal(a + β*x, z)", DATA),
     "binned": lambda: th.fit("between(lo, hi) ~ normal(a + β*x, s)", DATA),
     "binary": lambda: th.fit("seen ~ bernoulli(expit(a + β*x))", DATA),

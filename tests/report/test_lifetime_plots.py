@@ -57,6 +57,14 @@ def test_a_group_has_its_kaplan_meier_its_standardised_fit_and_its_numbers_at_ri
     assert "averaged over age" in figure.get_suptitle()
 
 
+def test_a_sample_of_the_rows_stands_for_many():
+    fit = th.fit(REGRESSION, DATA)
+    k, a, b, c = (fit.estimate[name] for name in "kabc")
+    line = series(fit.plot("survival"), "fit")
+    scales = np.exp(a + b * ARM + c * AGE)[:, None]
+    assert_allclose(line.y, stats.weibull_min.sf(line.x, k, scale=scales).mean(axis=0), atol=3e-3)
+
+
 def test_the_band_is_walds_on_the_logit_scale():
     fit = th.fit("censored(t, event) ~ exponential(exp(a + b*arm))", DATA)
     band, own = series(fit.plot("survival"), "band: arm = 0").iloc[1:], DATA[DATA.arm == 0]

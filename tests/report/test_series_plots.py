@@ -71,7 +71,11 @@ def test_the_states_are_the_memberships():
 
 @pytest.mark.parametrize(
     ("model", "kind", "message"),
-    [(LAGGED, "density", "depend on each other"), (LAGGED, "states", "markov"), ("y ~ normal(m, s)", "series", "order")],
+    [
+        (LAGGED, "density", "depend on each other"),
+        (LAGGED, "states", "markov"),
+        ("y ~ normal(m, s)", "series", "order"),
+    ],
 )
 def test_a_plot_that_cannot_be_drawn_is_explained(model, kind, message):
     with pytest.raises(th.FitError, match=message):

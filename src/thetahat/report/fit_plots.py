@@ -207,7 +207,7 @@ class _Pictures:
         return lifetime_plots.lifetime_sheet(view, kinds, self.level, request.at_risk)
 
     def _is_series(self, kind: str) -> bool:
-        """Whether the plot runs along the model's `order`. If the rows do not depend on that, it has all the others too."""
+        """Whether the plot runs along the model's `order`. Rows that do not depend on it have the other plots too."""
         model, request = self.fit.optimum.likelihood.model, self.request
         is_along_order = request.x is None and request.at is None and request.by is None
         if uses_order(model) and not is_along_order:
@@ -221,7 +221,9 @@ class _Pictures:
         fit = self.fit
         values = residuals_along(fit.optimum, fit.dataset, self.which, fit.seed, self.x)
         along = "in the order of the table" if self.x is None else f"along {self.x}"
-        return Sheet([series_plots.autocorrelation_panel(values, np.zeros(len(values)), self.level, f"residuals {along}")])
+        return Sheet(
+            [series_plots.autocorrelation_panel(values, np.zeros(len(values)), self.level, f"residuals {along}")]
+        )
 
     def _by_group(self, by: str) -> Sheet:
         if self.vector:

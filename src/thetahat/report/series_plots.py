@@ -27,7 +27,8 @@ from thetahat.tables.dates import iso_dates
 
 #: A longer series is a line without markers.
 _MOST_MARKED = 400
-_WIDTH = 8.4
+#: In inches: a figure of one series, and a column of a legend.
+_WIDTH, _LEGEND_COLUMN = 8.4, 1.28
 #: Places in the palette. Neighbours differ in lightness too, so that they stay apart in grey print.
 _STATE_COLOURS = (5, 1, 2, 4, 6, 3, 0, 7)
 
@@ -77,7 +78,8 @@ def _time_axis(axes: Axes, view: SeriesView, track: Track, quantity: str) -> Non
 def _legend(axes: Axes, view: SeriesView, track: Track, keys: list[tuple[Artist, str]]) -> None:
     """Above the first panel, as a series leaves no corner free."""
     if track is view.tracks[0]:
-        canvas.legend(axes, keys, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, borderaxespad=0.0)
+        columns = max(1, int(axes.bbox.width / axes.figure.dpi / _LEGEND_COLUMN))
+        canvas.legend(axes, keys, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, borderaxespad=0.0)
 
 
 def _part(curve: Series, steps: Any) -> Series:
@@ -89,8 +91,10 @@ def _draw_series(
     axes: Axes, view: SeriesView, track: Track, fitted: Series, forecasts: Mapping[float, Series], level: float
 ) -> None:
     times, values = view.times[track.steps], view.observed[track.steps]
-    is_short = len(times) <= _MOST_MARKED
+    is_binary = view.factor.distribution.discrete and np.isin(values[np.isfinite(values)], (0, 1)).all()
+    is_short = len(times) <= _MOST_MARKED or is_binary
     look: dict[str, Any] = {"marker": "o" if is_short else "", "markersize": 2.5, "alpha": 0.85 if is_short else 0.6}
+    look["linestyle"] = "none" if is_binary else "-"
     (line,) = axes.plot(times, values, color=canvas.legible(axes, canvas.DATA), linewidth=0.5, zorder=2, **look)
     keys: list[tuple[Artist, str]] = [(record(line, "data"), "data")]
     curves = {"fitted mean" if view.is_smoothed else "mean, one step ahead": (_part(fitted, track.steps), canvas.MODEL)}
@@ -101,11 +105,13 @@ def _draw_series(
     for name, (curve, color) in curves.items():
         marker = "o" if len(curve.x) == 1 else ""
         width = 1.5 if len(curve.x) <= _MOST_MARKED else 0.8
-        (line,) = axes.plot(curve.x, curve.y, color=canvas.legible(axes, color), linewidth=width, marker=marker, zorder=3)
+        (line,) = axes.plot(
+            curve.x, curve.y, color=canvas.legible(axes, color), linewidth=width, marker=marker, zorder=3
+        )
         keys.append((record(line, name), name))
-        if view.is_smoothed and curve.band and name != "forecast":
+        if curve.band and (is_binary or (view.is_smoothed and name != "forecast")):
             area = canvas.band(axes, curve.x, *curve.band, color, 0.3, window=window)
-            keys.append((record(area, "band for the mean"), f"{100 * level:g} % for the mean"))
+            keys.append((record(area, f"band for the mean: {name}"), f"{100 * level:g} % for the mean"))
         elif curve.prediction_band:
             area = canvas.band(axes, curve.x, *curve.prediction_band, color, window=window)
             keys.append((record(area, f"band: {name}"), f"{100 * level:g} % for a value"))

@@ -25,8 +25,10 @@ from thetahat.predict.views.plot_data import Series
 
 #: A time of the grid, and the one before it.
 TIME, PREVIOUS = column("#time"), column("#previous")
-#: The rows that stand for a group, and the entry times that stand for its entries.
-_MOST_ROWS, _ENTRY_TIMES = 150, 20
+#: The rows that stand for a group. Each takes an integral if there are latents.
+_MOST_ROWS, _MOST_ROWS_WITH_LATENTS = 150, 40
+#: The times that stand for its entries.
+_ENTRY_TIMES = 20
 _FITTING_ROUNDS = 50
 #: The step of the delta method's differences, in standard errors.
 _STEP = 1e-3
@@ -86,12 +88,13 @@ class Cohort:
 
     def thinned(self, survival: Expr, time: float) -> Cohort:
         """Few enough rows to evaluate often: a systematic sample, in the order of their survival at one time."""
-        if self.rows.size <= _MOST_ROWS:
+        most = _MOST_ROWS if self.optimum.likelihood.factorises else _MOST_ROWS_WITH_LATENTS
+        if self.rows.size <= most:
             return self
         order = np.argsort(self.by_row([survival], np.array([time])).ravel(), kind="stable")
-        chosen = np.searchsorted(np.cumsum(self.shares[order]), (np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS)
+        chosen = np.searchsorted(np.cumsum(self.shares[order]), (np.arange(most) + 0.5) / most)
         distinct, counts = np.unique(order[chosen], return_counts=True)
-        return replace(self, rows=self.rows.take(distinct), shares=counts / _MOST_ROWS)
+        return replace(self, rows=self.rows.take(distinct), shares=counts / most)
 
     def before_entry(self, survival: Expr, entry: Array, weights: Array) -> Cohort:
         """The population that these rows came from, by surviving to their entry times."""

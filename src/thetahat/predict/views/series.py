@@ -205,7 +205,9 @@ class SeriesView:
         lasts = np.repeat([track.steps[-1] for track in self.tracks], count)
         times = calendar.after(self.times[lasts], np.arange(len(lasts)) % count + 1, self.numbers[lasts])
         labels = [self._labels(track.steps[0]) for track in self.tracks]
-        columns: dict[str, object] = {header: np.repeat([each[header] for each in labels], count) for header in self._by}
+        columns: dict[str, object] = {
+            header: np.repeat([each[header] for each in labels], count) for header in self._by
+        }
         return columns | {self.order: iso_dates(times) if self.has_dates else times}
 
 
