@@ -26,6 +26,7 @@ nav:
       - regression.md
       - families.md
       - own-families.md
+      - spectra.md
       - data.md
       - latents.md
       - series.md

@@ -50,6 +50,8 @@ class Kind:
     sum_of_rows: bool = True
     #: Whether the model gives a new row a distribution, and not only a mean.
     knows_new_rows: bool = True
+    #: Whether the number of rows is random.
+    random_size: bool = False
     #: Turns a pandas frame into what `th.fit` is given.
     container: Callable = pd.DataFrame
     #: Operation -> a pattern for the cause that its error must name. Every other operation must work.
@@ -165,6 +167,20 @@ def above_a_threshold(rng):
 
 def two_components(rng):
     return {"y": rng.normal(np.where(rng.random(60) < 0.4, 0, 6), 1)}
+
+
+def events(rng):
+    return {"y": np.concatenate([rng.normal(0, 1, rng.poisson(70)), rng.uniform(-8, 8, rng.poisson(60))])}
+
+
+def gumbel_logpdf(y, loc, scale):
+    z = (y - loc) / scale
+    return -z - np.exp(-z) - np.log(scale)
+
+
+def line_of_maxima(rng):
+    x = np.linspace(-1, 1, 60)
+    return {"x": x, "y": rng.gumbel(1 + 2 * x, 0.5)}
 
 
 def choices(rng):
@@ -751,6 +767,34 @@ KINDS = [
         new={"t": [30, 30], "g": ["b", "a"], "y": [1.5, 2.0]},
         units=(["y"], {"s": 1}),
         refuses=OF_SERIES,
+    ),
+    Kind(
+        "extended",
+        "y ~ extended(n, normal(m, 1), b, uniform(-8, 8))",
+        events,
+        truth={"n": 70, "m": 0, "b": 60},
+        target="n",
+        null="b = 60",
+        nested="y ~ extended(n, normal(m, 1), 60, uniform(-8, 8))",
+        priors="n ~ half_normal(1000); b ~ half_normal(1000); m ~ normal(0, 10)",
+        new={"y": [0.5, 6.0]},
+        sum_of_rows=False,
+        random_size=True,
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "own family",
+        "y ~ mine(a + b*x, s)",
+        line_of_maxima,
+        truth={"a": 1, "b": 2, "s": 0.5},
+        target="b",
+        null="a = 1",
+        nested="y ~ mine(1 + b*x, s)",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); s ~ half_normal(5)",
+        new={"x": [0.2, 0.6], "y": [1.5, 2.0]},
+        units=(["y"], {"a": 1, "b": 1, "s": 1}),
+        options={"families": {"mine": th.family(gumbel_logpdf, support=(None, None))}},
+        refuses=NOT_A_NORMAL_CURVE,
     ),
     Kind(
         "dask frame",

@@ -77,7 +77,7 @@ def test_a_batch_equals_single_fits(kind):
 def test_loaded_equals_original(kind, tmp_path):
     with kind.operation("save"):
         kind.fit.save(tmp_path / "fit.json")
-        loaded = th.load(tmp_path / "fit.json", functions=kind.options.get("functions"))
+        loaded = th.load(tmp_path / "fit.json", **{key: kind.options.get(key) for key in ("functions", "families")})
         assert_same_as_original(loaded, kind, profile="profile after loading")
 
 

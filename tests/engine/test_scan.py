@@ -94,7 +94,9 @@ def test_the_nodes_obey_the_chain_rule(truth):
 def test_nodes_pickle_and_equal_recursions_are_one_node(truth):
     slope = gradient(term(), [B])[0]
     assert term() is term()
-    assert program([pickle.loads(pickle.dumps(slope))], LAYOUT).sums(THETA[None], ROWS)[0, 0] == pytest.approx(truth[1][1])
+    assert program([pickle.loads(pickle.dumps(slope))], LAYOUT).sums(THETA[None], ROWS)[0, 0] == pytest.approx(
+        truth[1][1]
+    )
 
 
 def test_an_operation_without_a_compiled_form_runs_inside_and_outside_a_recursion():

@@ -69,7 +69,7 @@ def test_a_limit_is_a_boundary_as_a_constraint_and_as_a_nested_fit():
     y = np.random.default_rng(4).negative_binomial(12, 0.75, 150)
     fit = th.fit("negative_binomial", y)
     for found in (fit.test("size = inf", reps=400), fit.test(th.fit("poisson", y), reps=400)):
-        assert found.method == "simulation"
+        assert (found.method, found.reps) == ("chernoff", 400)  # no replicate reaches the statistic
         assert found.statistic == pytest.approx(2 * (fit.loglik - stats.poisson(y.mean()).logpmf(y).sum()), abs=1e-3)
         assert found.pvalue == pytest.approx(stats.chi2.sf(found.statistic, 1) / 2, abs=0.05)
 

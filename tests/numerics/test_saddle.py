@@ -41,7 +41,9 @@ def test_the_slopes_of_a_kernel_are_its_differences(kernel):
     rng = np.random.default_rng(0)
     inputs, move = rng.uniform(1, 2, (3, 1, 5)), 1e-6 * rng.standard_normal((3, 1, 5))
     weights = np.cov(rng.standard_normal((5, 8)))[None]
-    up, down = ((KernelMatrix(kernel, x[0], x[1:]).covariances() * weights).sum() for x in (inputs + move, inputs - move))
+    up, down = (
+        (KernelMatrix(kernel, x[0], x[1:]).covariances() * weights).sum() for x in (inputs + move, inputs - move)
+    )
     slopes = KernelMatrix(kernel, inputs[0], inputs[1:]).slopes(weights)
     assert (slopes * move).sum() == pytest.approx((up - down) / 2, rel=1e-6)
 

@@ -90,7 +90,7 @@ def _recorded(post: Posterior, which: int) -> list[Array]:
         )
     theta = post.theta[rng.choice(len(post.theta), count, replace=count > len(post.theta))]
     likelihood, theta = with_new_latents(post.likelihood, post.dataset.rows, theta, rng)
-    simulator = likelihood.simulator(post.dataset.rows)
+    simulator = likelihood.simulator_of_same_size(post.dataset.rows)
     drawn = simulator.rows(theta, rng)
     factor = simulator.likelihood.observations[which]
     parts = factor.parts if factor.is_censored else factor.parts[:1]

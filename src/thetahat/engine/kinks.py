@@ -10,7 +10,7 @@ STEPS = (ops.less, ops.less_equal, ops.floor)
 
 
 def kink_gap(kink: Expr) -> Expr:
-    """The expression whose sign says which side of the kink or step a point is on. For floor, it is the nearest step."""
+    """The expression whose sign says which side of a kink or step a point is on: for floor, of the nearest step."""
     if kink.op is ops.floor:
         return kink.args[0] - ops.floor(kink.args[0] + 0.5)
     return kink.args[0] if kink.op is ops.absolute else kink.args[0] - kink.args[1]

@@ -52,7 +52,9 @@ class _Pass(NamedTuple):
     summed: list[_Key]
     stored: list[_Key]
 
-    def __call__(self, given: Mapping[Expr, Any], problems: int, size: int, plain: bool) -> tuple[Array, dict[_Key, Array]]:
+    def __call__(
+        self, given: Mapping[Expr, Any], problems: int, size: int, plain: bool
+    ) -> tuple[Array, dict[_Key, Array]]:
         """The other values, and each derivative: shape (problems, 1) or (problems, rows)."""
         values, sums = self.sweep(given, problems, size, plain)
         count = len(values) - len(self.stored)
@@ -91,7 +93,9 @@ class ScanSum:
         with np.errstate(all="ignore"):
             for some in chunks(len(theta), rows.size * by_row):
                 own, datasets = theta[some], dataset_index[some]
-                places: dict[Expr, Any] = {x: layout[x.name] + int(x.args[0].number if x.args else 0) for x in self._scalars}
+                places: dict[Expr, Any] = {
+                    x: layout[x.name] + int(x.args[0].number if x.args else 0) for x in self._scalars
+                }
                 given = {leaf: own[:, at, None] for leaf, at in places.items()}
                 given |= {leaf: x if len(x) == 1 else x[datasets] for leaf, x in streams.values.items()}
                 for leaf, levels in streams.levels.items():
@@ -99,7 +103,9 @@ class ScanSum:
                     given[leaf] = np.take_along_axis(own, places[leaf], axis=1)
                 found[0][some], entries = self._passes(given, len(own), rows.size, order, not streams.has_gaps)
                 for key, entry in entries.items():
-                    _add_entry(found[len(key)][some], [places[self._variables[i]] for i in key], entry, len(set(key)) > 1)
+                    _add_entry(
+                        found[len(key)][some], [places[self._variables[i]] for i in key], entry, len(set(key)) > 1
+                    )
         return found
 
     def _read(self, rows: Rows) -> _Streams:
@@ -176,7 +182,9 @@ class ScanSum:
         at_starts = {key: self._at_starts([own[key[0]] for own in of_firsts]) for key in terms}
         recursions = [Recursion(leaf, ZERO, own) for leaf, own in zip(self._adjoints, self._own_adjoints, strict=True)]
         streams = [*self._inputs, _ENDS, *self._states]
-        return self._pass(Sweep(recursions, _ENDS, self._scalars, streams, self._adjoints, backward=True), terms, at_starts)
+        return self._pass(
+            Sweep(recursions, _ENDS, self._scalars, streams, self._adjoints, backward=True), terms, at_starts
+        )
 
     @cached_property
     def _second_forward(self) -> _Pass:

@@ -67,7 +67,9 @@ def _runs(screen: LogLikelihood, theta: Array, thorough: bool) -> OptimizeResult
     going = ~found.converged & ~found.dominated & np.isfinite(found.value)
     reached = starts_reaching(found.value[found.converged], found.value.max())
     if going.any() and needs_another_round(0, reached, len(theta), False, thorough):
-        found[going] = trust_region_newton(screen, found.theta[going], iterations=_LONG_RUN, tolerance=_ROUGH, prune=True)
+        found[going] = trust_region_newton(
+            screen, found.theta[going], iterations=_LONG_RUN, tolerance=_ROUGH, prune=True
+        )
     return found
 
 

@@ -69,6 +69,14 @@ class Support(NamedTuple):
     closed_high: bool
 
 
+class EventBin(NamedTuple):
+    """The response counts the events of `process` that have low < y <= high."""
+
+    process: Distribution
+    low: Expr
+    high: Expr
+
+
 @dataclass(frozen=True)
 class Sample:
     """Observed values from which to guess arguments. A censored row stands as a typical value of its interval."""
@@ -77,6 +85,8 @@ class Sample:
     weights: Array
     #: An expression's values on these rows, if they are given (columns, constants) or already fitted; otherwise None.
     known: Callable[[Expr], Array | None]
+    #: The number of rows that these stand for, if they may be a subsample.
+    size: float | None = None
 
 
 class Distribution(ABC):
@@ -278,6 +288,14 @@ class Distribution(ABC):
 
     def state_chances(self) -> StateChances | None:
         """The weights of a mixture over the states of a hidden chain."""
+        return None
+
+    def expected_events(self) -> Expr | None:
+        """The mean of the number of rows, if they are the events of a Poisson process."""
+        return None
+
+    def event_bin(self) -> EventBin | None:
+        """The process and the bin, if the response is the count of its events there."""
         return None
 
     def category_weights(self) -> CategoryWeights | None:

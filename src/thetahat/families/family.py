@@ -150,7 +150,7 @@ class Family:
         return self
 
     def limit(self, *args: Any, **kwargs: Any) -> tuple[str, Sequence[Expr]] | None:
-        """The name and the arguments of the family that it becomes, if an argument is written as an end of its range."""
+        """The name and arguments of the family that it becomes, if an argument is written as an end of its range."""
         return None
 
     def support_bounds(self, *args: Any, **kwargs: Any) -> tuple[Operand, Operand]:

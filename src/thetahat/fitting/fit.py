@@ -21,6 +21,7 @@ from thetahat.language.parameter import numbers_by_name
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
+from thetahat.likelihood.events import processes
 from thetahat.options import check_prior, check_seed, is_thorough, one_of
 from thetahat.tables.data import Data
 from thetahat.tables.matrices import Matrices, with_matrices
@@ -129,7 +130,12 @@ def _estimated(
 def likelihood_for(model: Model, rows: Rows, method: str | None, prior: str | None) -> LogLikelihood:
     """The likelihood that `fit`'s options ask for."""
     priors, jeffreys = _priors_in_force(method, prior)
-    if model.index_columns or model.functions or any(x.by_row for x in arguments_of(model.observations)):
+    if (
+        processes(model.observations)
+        or model.index_columns
+        or model.functions
+        or any(x.by_row for x in arguments_of(model.observations))
+    ):
         likelihood = make_likelihood(model, rows, priors=priors, jeffreys=jeffreys)
     else:
         likelihood = _without_covariates(model, priors, jeffreys).on(rows)

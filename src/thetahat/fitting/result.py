@@ -323,8 +323,9 @@ class Fit(Result):
     ) -> Test:
         """A likelihood-ratio test of constraints, such as "b = 0" or "a = b; c = 1", or against a nested fit.
 
-        `method` is "chi2" or "simulation". "auto" simulates at a boundary and where a parameter vanishes under the
-        null, and corrects for a small sample. Under REML, constraints on fixed effects get a Wald F test.
+        `method` is "chi2", "simulation" or "asymptotic". "auto" corrects for a small sample. It simulates at a boundary
+        and where a parameter vanishes under the null, and goes on by an asymptotic law beyond the simulation's reach.
+        Under REML, constraints on fixed effects get a Wald F test.
         """
         from thetahat.inference.significance import of_constraints, of_nested
 

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from thetahat.engine import ops
 from thetahat.engine.graph import Expr
 from thetahat.errors import FitError, ModelError
 from thetahat.estimate.estimates import Estimates
@@ -14,6 +15,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.refit import Resampled, Simulated, replicate
 from thetahat.findings import Finding
 from thetahat.inference.bca import acceleration, bca_limits
+from thetahat.likelihood.events import processes
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.maximise import maximise
@@ -150,7 +152,18 @@ def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
     counts = np.full(len(theta), 1 / len(theta))
     if units is not None:
         scores, counts = optimum.unit_scores(plan.cluster), units.counts
+        if units.events:
+            scores, counts = _as_events(optimum, scores, counts)
     return Replicates(optimum, kind, theta, converged, lost, np.nan_to_num(scores), counts)
+
+
+def _as_events(optimum: Optimum, scores: Array, counts: Array) -> tuple[Array, Array]:
+    """An event adds to the number of events too. A Poisson count is a binomial one among many empty units."""
+    likelihood = optimum.likelihood
+    for factor, expected in processes(likelihood.observations):
+        slopes = likelihood.jacobian(ops.log(expected), optimum.theta[None])[0]
+        scores = scores + factor.describes(likelihood.rows)[:, None] * slopes
+    return np.vstack([scores, np.zeros(scores.shape[1])]), np.append(counts, 1e6 * counts.sum())
 
 
 def _in_null_space(curvature: DenseCurvature) -> Mask:

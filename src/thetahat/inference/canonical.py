@@ -60,7 +60,7 @@ def has_closed_form(likelihood: LogLikelihood) -> bool:
             return factor.is_exact and distribution.is_linear_in_count
         return not factor.is_binned and has_ranks(distribution) and not distribution.vector_column()
 
-    return likelihood.factorises and all(map(suits, likelihood.observations))
+    return likelihood.factorises and not likelihood.has_random_size and all(map(suits, likelihood.observations))
 
 
 def draws_needed(likelihood: LogLikelihood) -> int:

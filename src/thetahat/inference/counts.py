@@ -55,7 +55,9 @@ def has_one_parameter(likelihood: LogLikelihood) -> bool:
     """Whether the model is of independent counts alone, with one free parameter and no prior."""
     if not likelihood.factorises or not likelihood.has_all_rows or likelihood.has_prior:
         return False
-    return likelihood.free.sum() == 1 and all(map(_is_count, likelihood.observations))
+    return (
+        likelihood.free.sum() == 1 and not likelihood.has_random_size and all(map(_is_count, likelihood.observations))
+    )
 
 
 @np.errstate(all="ignore")

@@ -35,7 +35,7 @@ def goodness(optimum: Optimum, plan: Resampling) -> Test:
         )
     if not factors or not all(has_ranks(factor.distribution) for factor in factors):
         raise FitError("goodness needs rows whose values have an order, which these lack. Use compare.")
-    simulator = likelihood.simulator()
+    simulator = likelihood.simulator_of_same_size()
 
     def statistics(estimates: Estimates, _: np.random.Generator) -> Array:
         totals = _total(estimates.likelihood, estimates.theta, estimates.rows, estimates.dataset_index)

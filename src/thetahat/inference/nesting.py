@@ -43,6 +43,8 @@ class _Match(NamedTuple):
 
 def check_same_data(small: LogLikelihood, large: LogLikelihood) -> None:
     """Refuse two fits unless they describe the same values, recorded in the same way."""
+    if small.has_random_size != large.has_random_size:
+        raise FitError("Only one of the fits describes the number of events. Write extended(n, f) for the other.")
     if not (small.has_all_rows and large.has_all_rows):
         check_same_rows(small, large)
         return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.refit import Simulated, replicate
 from thetahat.estimate.status import Status
 from thetahat.findings import Finding
+from thetahat.inference.asymptotic_tails import TailLaw, log_chi2_tail
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.calibration import BUDGET, SMALL_SAMPLE, affordable_reps, evaluation_cost, rows_per_parameter
 from thetahat.inference.hypothesis import best_under, read_hypothesis
@@ -22,14 +24,14 @@ from thetahat.inference.normal_errors import f_tail, normal_errors
 from thetahat.inference.null_shape import NullShape, null_shape
 from thetahat.inference.profiles import beats_maximum
 from thetahat.inference.restricted import check_comparable, constrained_coordinates, wald_test
-from thetahat.inference.test_result import Test, doubts, simulated
+from thetahat.inference.test_result import Test, doubts, in_sigmas, simulated
 from thetahat.likelihood.base import Simulator
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.approximate import approximate_maxima
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.result import OptimizeResult
 
-METHODS = ("auto", "chi2", "simulation")
+METHODS = ("auto", "chi2", "simulation", "asymptotic")
 #: Below this many informative rows per parameter, a regular statistic is scaled to its simulated mean.
 _TINY_SAMPLE = 10
 _BARTLETT_REPS = 2000
@@ -159,22 +161,72 @@ def _test(optimum: Optimum, null: _FittedNull, method: str, plan: Resampling) ->
     statistic = max(statistic, 0.0)
     estimates = Estimates.of(optimum)
     asymptotic = Test(_NAME, null.text, statistic, null.df, float(special.chdtrc(null.df, statistic)), "chi2", found)
-    if method == "chi2" or null.shape is None:
-        return asymptotic
+    if method == "chi2" or null.shape is None or (method == "asymptotic" and null.shape.is_regular):
+        return _with_logarithm(asymptotic)
     if method == "auto" and null.shape.is_regular and not optimum.likelihood.priors:
         size, errors = rows_per_parameter(estimates)[0], normal_errors(estimates)
         if size < SMALL_SAMPLE and errors is not None and errors.df[0] > 0 and not (null.tested & errors.noise).any():
             return replace(asymptotic, pvalue=f_tail(statistic, null.df, errors.n[0], errors.df[0]), method="f")
         if not suits_bartlett(optimum):
-            return asymptotic
+            return _with_logarithm(asymptotic)
         drawn = _simulate(optimum, null, null.shape, plan.reps or _BARTLETT_REPS, plan.seed)
         result = simulated(_NAME, null.text, statistic, null.df, drawn, found)
         if not np.isfinite(result.pvalue) or np.nanmean(drawn) <= 0:
             return asymptotic
         pvalue = special.chdtrc(null.df, statistic * null.df / np.nanmean(drawn))
         return replace(result, pvalue=float(pvalue), method="bartlett")
-    reps = plan.reps or affordable_reps(evaluation_cost(estimates) * null.shape.cost)
-    return simulated(_NAME, null.text, statistic, null.df, _simulate(optimum, null, null.shape, reps, plan.seed), found)
+    return _irregular(optimum, null, null.shape, asymptotic, method, plan)
+
+
+def _with_logarithm(test: Test) -> Test:
+    """A χ² test whose significance is finite even if its p-value underflows."""
+    if test.pvalue > 0 or test.df is None:
+        return test
+    return replace(test, log_pvalue=float(log_chi2_tail(test.df, np.asarray(test.statistic))))
+
+
+def _tail_law(optimum: Optimum, null: _FittedNull, shape: NullShape) -> TailLaw | None:
+    """The law that holds in large samples, if one is known. With a search, it is yet to be calibrated."""
+    if shape.singular or optimum.has(Status.NONREGULAR) or optimum.likelihood.priors:
+        return None
+    df = max(null.df - int((shape.vanished & null.tested).sum()), 1)
+    if shape.vanished.any():
+        return TailLaw(df, shape.on_boundary and df == 1, int(shape.vanished.sum()))
+    others_are_regular = not (optimum.doubtful & ~null.tested).any()
+    return TailLaw(1, True) if shape.on_boundary and df == 1 and others_are_regular else None
+
+
+def _irregular(
+    optimum: Optimum, null: _FittedNull, shape: NullShape, chi2: Test, method: str, plan: Resampling
+) -> Test:
+    """The test by simulation; or by an asymptotic law, if that is asked for or the statistic is out of reach."""
+    law = None if method == "simulation" else _tail_law(optimum, null, shape)
+    if method == "asymptotic" and law is None:
+        raise FitError(f'No asymptotic law is known for the statistic under {null.text}. Use method="simulation".')
+    if method == "asymptotic" and law is not None and not law.searched:
+        return _by_law(replace(chi2, one_sided=True), law)
+    reps = plan.reps or affordable_reps(evaluation_cost(Estimates.of(optimum)) * shape.cost)
+    drawn = _simulate(optimum, null, shape, reps, plan.seed)
+    result = simulated(_NAME, null.text, chi2.statistic, null.df, drawn, chi2.findings)
+    result = replace(result, one_sided=shape.on_boundary)
+    drawn = drawn[~np.isnan(drawn)]
+    if law is not None and law.searched:
+        law = law.calibrated(drawn)
+    if law is None or not len(drawn) or chi2.statistic <= law.reference or not law.agrees_with(drawn):
+        return result
+    is_out_of_reach = chi2.statistic > drawn.max()
+    return _by_law(result, law) if is_out_of_reach or method == "asymptotic" else result
+
+
+def _by_law(test: Test, law: TailLaw) -> Test:
+    statistic = np.asarray(test.statistic)
+    logarithm = float(law.log_tail(statistic))
+    test = replace(test, pvalue=math.exp(logarithm), log_pvalue=logarithm, method="chernoff")
+    if not law.searched:
+        return test
+    return replace(
+        test, method="look_elsewhere", local_sigma=in_sigmas(float(law.log_local(statistic)), test.one_sided)
+    )
 
 
 def _simulate(optimum: Optimum, null: _FittedNull, shape: NullShape, reps: int, seed: int) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from thetahat.errors import FitError
 from thetahat.estimate.optimum import Optimum
@@ -19,14 +20,15 @@ from thetahat.tables.output import make_frame
 #: A simulated statistic this near the observed one is the same outcome, refitted less precisely.
 _TIE = 1e-3
 _HOW = {"chi2": "χ²", "f": "F", "bartlett": "χ² with Bartlett's correction"}
+_HOW |= {"chernoff": "half χ²", "look_elsewhere": "allowing for the search"}
 
 
 @dataclass(frozen=True, repr=False)
 class Test(Result):
     """A statistic, and the probability of one at least as large if `null` holds.
 
-    `method` is "chi2", "f", "bartlett" or "simulation". `df` counts the constraints, and is None for a test of fit.
-    Of `reps` replicates, the `failed` ones were left out and not drawn again.
+    `method` is "chi2", "f", "bartlett", "simulation", "chernoff" or "look_elsewhere". `df` counts the constraints, and
+    is None for a test of fit. Of `reps` replicates, the `failed` ones were left out and not drawn again.
     """
 
     __test__ = False  # for pytest, in the modules that import it
@@ -44,13 +46,37 @@ class Test(Result):
     frame: str = field(default="polars", compare=False)
     #: Satterthwaite's, for the F test of a REML fit. Otherwise None.
     denominator_df: float | None = None
+    #: Whether the null is on a bound, so that the estimate can leave it in one direction only.
+    one_sided: bool = False
+    #: Internal: the logarithm of a p-value that may underflow.
+    log_pvalue: float | None = field(default=None, compare=False)
+    #: If `method` is "look_elsewhere": the significance that a peak at a place known beforehand would have.
+    local_sigma: float | None = None
 
-    _exported = ("name", "null", "statistic", "df", "pvalue", "method", "findings", "reps", "failed")
+    _exported = (
+        "name",
+        "null",
+        "statistic",
+        "df",
+        "pvalue",
+        "method",
+        "findings",
+        "reps",
+        "failed",
+        "sigma",
+        "one_sided",
+    )
 
     @property
     def p_value(self) -> float:
         """The same as `pvalue`."""
         return self.pvalue
+
+    @property
+    def sigma(self) -> float:
+        """The significance: the normal deviate that has this p-value in one tail if `one_sided`, and else in both."""
+        with np.errstate(divide="ignore"):
+            return in_sigmas(np.log(self.pvalue) if self.log_pvalue is None else self.log_pvalue, self.one_sided)
 
     def table(self) -> Any:
         """A frame of one row, with the columns name, null, statistic, df, pvalue and method."""
@@ -75,7 +101,16 @@ class Test(Result):
         if self.denominator_df is not None:
             df = f" on {self.df} and {self.denominator_df:.4g} df"
         result = f"statistic {self.statistic:.5g}{df}, p {'<=' if least else '='} {self.pvalue:.3g} ({how})"
-        return "\n".join([f"{self.name} test of {self.null}", result, *map(str, self.findings)])
+        sides = "one-sided" if self.one_sided else "two-sided"
+        significance = f"significance {'>= ' if least else ''}{self.sigma:.2f} σ, {sides}"
+        if self.local_sigma is not None:
+            significance += f" (locally {self.local_sigma:.2f} σ)"
+        return "\n".join([f"{self.name} test of {self.null}", result, significance, *map(str, self.findings)])
+
+
+def in_sigmas(log_pvalue: float, one_sided: bool) -> float:
+    """The normal deviate beyond which lies this probability. It is 0 for an effect in the wrong direction."""
+    return float(np.maximum(-special.ndtri_exp(log_pvalue if one_sided else log_pvalue - np.log(2)), 0.0) + 0.0)
 
 
 def doubts(*optima: Optimum) -> tuple[Finding, ...]:

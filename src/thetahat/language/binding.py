@@ -63,6 +63,8 @@ class Binding:
     matrices: dict[str, Array] = field(default_factory=dict)
     #: The responses that only some of several tables have.
     partial: frozenset[str] = frozenset()
+    #: The header of the counts, if the rows are the bins of `extended`.
+    counts: str | None = None
     #: The header of each column that is made by joining the labels of others.
     joins: dict[str, Join] = field(default_factory=dict)
     #: Whether the text calls the built-in average, which reads the rows.

@@ -32,6 +32,7 @@ from thetahat.language.binding import AVERAGE, ROW, Binding
 from thetahat.language.competing import compete
 from thetahat.language.dates import at_date, converted
 from thetahat.language.densities import PDF
+from thetahat.language.events import of_events
 from thetahat.language.factor import Factor, Recording, expressions_of
 from thetahat.language.forward_filter import in_the_long_run
 from thetahat.language.functions import Functions, apply
@@ -479,7 +480,7 @@ class ExpressionReader(ABC):
             value = substitute([value], {self.expr(name): RESPONSE for _, name, _ in held})[0]
             if len({self.factors(statement)[position].response for statement, _, position in held}) > 1:
                 raise self.error(f"{function}() takes an expression of one response. Give the others values.", node)
-        factors = [self.factors(statement)[position] for statement, position in found.items()]
+        factors = [of_events(self.factors(statement)[position]) for statement, position in found.items()]
         if not factors:
             responses = listing([str(statement.children[0]) for statement in observations])
             hint = " For a column's own mean, write average(...)." if self.header(node) else ""

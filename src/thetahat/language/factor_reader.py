@@ -32,11 +32,12 @@ from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
 from thetahat.families.vector_registry import VECTORS
 from thetahat.language.arma import ARMA, is_arma, read_arma
 from thetahat.language.chains import MARKOV
-from thetahat.language.kalman_filter import kalman_filter
 from thetahat.language.covariance import Triangle, cholesky, free_covariances, lkj_prior, normal_chain, normal_columns
 from thetahat.language.densities import density_at
+from thetahat.language.events import as_events
 from thetahat.language.expressions import BUILT_IN, RECORDINGS, ExpressionReader
 from thetahat.language.factor import Factor, Recording, arguments_of
+from thetahat.language.kalman_filter import kalman_filter
 from thetahat.language.known_covariance import correlated_factor
 from thetahat.language.multi_normal import LKJ, MATRIX, describes_latents, has_known_covariance, is_multi_normal
 from thetahat.language.ordinal import cuts_name, is_ordinal
@@ -198,7 +199,10 @@ class FactorReader(ExpressionReader):
         factor = Factor(label, kind, parts, self._distribution(right, parts[0]), event_label=event)
         if factor.is_exact and parts[0].op is COLUMN and parts[0].name in column_names(arguments_of([factor])):
             raise self.error(f"{label} is on both sides of ~. If one is a parameter, give it another name.", right)
-        return factor
+        try:
+            return as_events(self.binding, factor)
+        except ModelError as error:
+            raise self.error(error.message, right) from None
 
     def density(self, call: Node) -> Expr:
         ordered, named = self.arguments(call)
@@ -206,6 +210,8 @@ class FactorReader(ExpressionReader):
             raise self.error("pdf takes a distribution of one number, and a value: pdf(normal(m, s), x).", call)
         x = self.expr(ordered[1])
         distribution = self._distribution(ordered[0], x, depth=1)
+        if distribution.expected_events() is not None:
+            raise self.error("extended has no density of its own. Write n1*pdf(f1, x) + n2*pdf(f2, x).", call)
         graph = density_at(distribution, x)
         self.densities[graph] = distribution
         return graph

@@ -333,6 +333,11 @@ class Model:
         return self._reader.binding.labelled
 
     @property
+    def counts_column(self) -> str | None:
+        """The header of the counts, if the rows are the bins of `extended`."""
+        return self._reader.binding.counts
+
+    @property
     def limit_columns(self) -> frozenset[str]:
         """The headers that give the ends of bins or of a truncation. They may hold infinities."""
         return self._reader.binding.limiting

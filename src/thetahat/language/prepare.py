@@ -12,6 +12,7 @@ from thetahat.families.traits import Event
 from thetahat.families.vector_registry import VECTORS
 from thetahat.language.binder import bind, response_names
 from thetahat.language.binding import Binding
+from thetahat.language.events import counts_as_response, notes_on_bins
 from thetahat.language.far_columns import check_group_slopes
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.loading import load
@@ -20,8 +21,8 @@ from thetahat.language.own_families import own_families
 from thetahat.language.predictors import bind_to_table
 from thetahat.language.several_tables import check_rowwise
 from thetahat.language.statements import CONSTANTS, without_definitions
-from thetahat.language.sums import range_names, with_sizes
 from thetahat.language.steps import arranged, complete_rows
+from thetahat.language.sums import range_names, with_sizes
 from thetahat.language.validation import check_rows
 from thetahat.language.vocabulary import group_of, no_family
 from thetahat.language.whole_table import on_table, whole_table
@@ -98,6 +99,7 @@ def prepare(
     # A bare sequence of values is the first response.
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
     binding = bind_to_table(text, table, list(source) or table.names, reserved, checked_functions(functions))
+    binding, weights = counts_as_response(binding, table, weights)
     dataset = load(binding, table, weights, source, apart)
     if functions is not None:
         functions = on_table(functions, whole_table(dataset, part_of))
@@ -114,6 +116,8 @@ def prepare(
     check_rowwise(built.observations)
     check_rows(built, dataset)
     check_group_slopes(built, dataset.rows)
+    if binding.counts is not None:
+        built = built.with_notes(*notes_on_bins(built.observations, dataset, set(reserved) - {binding.counts}))
     return built, dataset
 
 

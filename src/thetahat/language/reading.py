@@ -15,11 +15,11 @@ from thetahat.language.arma import is_arma, read_arma
 from thetahat.language.binding import AVERAGE, Binding
 from thetahat.language.builder import ModelBuilder, ModelParts
 from thetahat.language.chains import HiddenChain, check_transitions
-from thetahat.language.forward_filter import filtered
 from thetahat.language.covariance import normal_chain
 from thetahat.language.equations import names_in_equations
 from thetahat.language.factor import Constraint, Factor
 from thetahat.language.factor_reader import FactorReader
+from thetahat.language.forward_filter import filtered
 from thetahat.language.linear.statements import coefficients_index
 from thetahat.language.multi_normal import describes_latents, is_multi_normal
 from thetahat.language.ordinal import cut_orderings

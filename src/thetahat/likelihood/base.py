@@ -24,6 +24,7 @@ from thetahat.errors import FitError
 from thetahat.findings import Finding
 from thetahat.language.factor import Constraint, Factor
 from thetahat.language.model import Model
+from thetahat.likelihood.events import processes
 from thetahat.likelihood.latent_draws import draw_latents
 from thetahat.likelihood.predictive import Predictive
 from thetahat.likelihood.terms import Term
@@ -100,6 +101,15 @@ class LogLikelihood(ABC):
         """The distribution of `rows` given the fitted data, at `theta`. They are new unless they are `self.rows`."""
 
     # What a kind of likelihood may add.
+
+    @property
+    def has_random_size(self) -> bool:
+        """Whether the number of rows is data too, as that of a Poisson process's events is."""
+        return bool(processes(self.observations))
+
+    def simulator_of_same_size(self, rows: Rows | None = None) -> Simulator:
+        """As `simulator`, but given the number of rows, if that is random."""
+        return self.simulator(rows)
 
     @property
     def cost(self) -> float:

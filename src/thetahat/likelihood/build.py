@@ -7,6 +7,7 @@ from thetahat.errors import ModelError
 from thetahat.language.model import Model
 from thetahat.language.steps import depends_on_past
 from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.events import check_processes
 from thetahat.likelihood.rows import RowSum
 from thetahat.likelihood.transformed import TransformedModel
 
@@ -23,6 +24,7 @@ def make_likelihood(
         jeffreys: Whether to give the other parameters Jeffreys' prior.
         joint: Whether the latents are coordinates, as for a sampler. Otherwise they are integrated out.
     """
+    check_processes(model, rows)
     if jeffreys and depends_on_past(model):
         raise ModelError('Jeffreys\' prior is not known for a series. Write priors in the text, or use prior="flat".')
     if jeffreys:  # a correlation matrix is bounded, and keeps the uniform prior that it has in a posterior

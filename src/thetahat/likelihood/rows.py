@@ -14,6 +14,8 @@ from thetahat.engine.rows import Rows
 from thetahat.families.traits import Event
 from thetahat.language.factor import expressions_of
 from thetahat.likelihood.base import LogLikelihood, Simulator
+from thetahat.likelihood.event_simulation import EventSimulator
+from thetahat.likelihood.events import observed_numbers
 from thetahat.likelihood.predictive import FactorPredictive, Predictive
 from thetahat.likelihood.simulation import RowSimulator
 from thetahat.likelihood.terms import Term, TermSum
@@ -75,10 +77,14 @@ class RowSum(LogLikelihood):
         exprs = expressions_of(self.observations)
         strata = set(column_names(leaf for leaf in unknowns(exprs) if leaf.by_row))
         strata |= {f.response.name for f in self.observations if f.distribution.event is Event.LABEL and f.by_row}
-        return Units(self.rows, removable=not needs_all_rows(exprs), strata=tuple(sorted(strata)))
+        events = observed_numbers(self.observations, self.rows)
+        return Units(self.rows, removable=not needs_all_rows(exprs), strata=tuple(sorted(strata)), events=events)
 
     def predictive(self, theta: Array, rows: Rows, seed: int = 0) -> Predictive:
         return FactorPredictive(self.transformed, theta, rows)
 
     def simulator(self, rows: Rows | None = None) -> Simulator:
-        return RowSimulator(self, rows or self.rows)
+        return (EventSimulator if self.has_random_size else RowSimulator)(self, rows or self.rows)
+
+    def simulator_of_same_size(self, rows: Rows | None = None) -> Simulator:
+        return RowSimulator(self, rows or self.rows) if self.has_random_size else self.simulator(rows)

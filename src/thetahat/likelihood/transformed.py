@@ -19,6 +19,7 @@ from thetahat.errors import ModelError
 from thetahat.language.factor import Constraint, Factor, expressions_of
 from thetahat.language.model import Model
 from thetahat.language.parameter import Parameter
+from thetahat.likelihood.events import count_terms
 from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transform import Transform
 from thetahat.tables.data import header_of
@@ -63,7 +64,10 @@ class TransformedModel:
         return self._term([factor for factor in self.observations if factor.by_row], self._conditions(True), NO_ROWS)
 
     def other_terms(self, rows: Rows) -> tuple[Term, ...]:
-        """The terms that go with these rows but are no sum over them: outside measurements, then priors."""
+        """The terms that go with these rows but are no sum over them: numbers of events, outside data, priors."""
+        return (*count_terms(self.observations, rows), *self._outside_and_prior_terms(rows))
+
+    def _outside_and_prior_terms(self, rows: Rows) -> tuple[Term, ...]:
         names = [factor.response.name for factor in self.simulated_outside]
         if not names or names[0] not in rows.columns:
             return (*self._outside_terms, *self._prior_terms)

@@ -62,10 +62,14 @@ def drawn_table(likelihood: LogLikelihood, fitted: Data, new: object, reps: int,
     simulator = likelihood.simulator(dataset.rows)
     drawn = simulator.rows(theta, rng)
 
+    #: Where the number of rows is drawn too: those of each data set that exist.
+    exists = drawn.counts(np.arange(reps)) > 0 if likelihood.has_random_size else None
     columns: dict[str, Any] = {}
     for name, values in _recorded(likelihood, simulator, drawn).items():
         values = np.broadcast_to(values, (reps, drawn.size))
-        if dataset.steps is None:
+        if exists is not None:
+            cells = values[exists]
+        elif dataset.steps is None:
             cells = aligned(dataset, fitted, values).flatten()
         else:
             cells = step_cells(dataset, fitted, name, values).flatten()
@@ -80,8 +84,14 @@ def drawn_table(likelihood: LogLikelihood, fitted: Data, new: object, reps: int,
         columns = order | {name: cells for name, cells in columns.items() if name not in order}
     if reps > 1:
         name = "rep_" if "rep" in columns else "rep"
-        columns = {name: np.repeat(np.arange(1, reps + 1), size)} | columns
+        columns = {name: np.repeat(np.arange(1, reps + 1), size if exists is None else exists.sum(axis=1))} | columns
     factors = [factor for factor in likelihood.observations if factor.by_row]
+    if exists is not None:
+        own = np.array([np.broadcast_to(factor.describes(drawn), exists.shape)[exists] for factor in factors])
+        frames = [
+            dataset.table.frame(table) for table in ([columns] if own.all() else _by_table(factors, own, columns))
+        ]
+        return frames if len(frames) > 1 else frames[0]
     described = np.array([factor.describes(simulator.base) for factor in factors], dtype=float)
     if described.all():
         return indexed_like(dataset.table.frame(columns), new)

@@ -21,12 +21,14 @@ from thetahat.options import check_level, number_above
 from thetahat.predict.views.by_group import curves_by_group
 from thetahat.predict.views.covariates import CovariateView
 from thetahat.predict.views.effects import LabelView, effects_of
+from thetahat.predict.views.events import counts_plot
 from thetahat.predict.views.lifetimes import LifetimeView, may_never_fail
 from thetahat.predict.views.marginal import MarginalView, marginal_of
 from thetahat.predict.views.parameters import category_shares
 from thetahat.predict.views.regression import RegressionView
 from thetahat.predict.views.series import SeriesView, residuals_along
 from thetahat.report import canvas, effect_plots, lifetime_plots, marginal_plots, regression_plots, series_plots
+from thetahat.report.event_plots import counts_sheet
 from thetahat.report.parameter_plots import contour_sheet, draw_shares, latents_sheet, profile_panels
 from thetahat.report.sheets import MOST_PANELS, Panel, Sheet, draw_sheet
 from thetahat.report.text import model_title
@@ -260,6 +262,8 @@ class _Pictures:
             return Sheet([partial(draw_shares, shares=category_shares(fit.optimum, fit.dataset, self.which))])
         if kind == "effects":
             return self._effects(self._view())
+        if kind in ("auto", "density") and self.x is None and (counts := counts_plot(fit.optimum, self.which)):
+            return counts_sheet(counts)
         marginal = marginal_of(fit.optimum, self.which)
         if rate is not None and kind == "auto" and not (marginal and marginal.distribution.is_extreme_value):
             kind = "return_levels"

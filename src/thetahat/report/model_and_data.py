@@ -15,6 +15,7 @@ from thetahat.engine.rows import Rows
 from thetahat.engine.whole_table import WholeTable
 from thetahat.language.binder import bind
 from thetahat.language.binding import ROW
+from thetahat.language.events import with_counts
 from thetahat.language.factor import expressions_of
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.known_covariance import matrix_columns
@@ -63,6 +64,8 @@ def reopened(content: Mapping[str, Any], functions: Functions | None = None) -> 
         binding = rebound(content["model"], data["formulas"], checked_functions(functions))
     else:
         binding = bind(content["model"], headers, (), checked_functions(functions))
+    if "counts" in data:
+        binding = with_counts(binding, str(data["counts"]))
     matrices = {name: _symmetric(rows) for name, rows in data.get("matrices", {}).items()}
     binding = replace(binding, matrices=matrices, notes=tuple(map(str, content["notes"])))
     columns = {**dataset.rows.columns, **matrix_columns(matrices, dataset.rows.size, dataset.kept)}
@@ -133,6 +136,7 @@ def _cells(model: Model, dataset: Data) -> dict[str, Any]:
     return (
         whole
         | formulas
+        | ({"counts": model.counts_column} if model.counts_column else {})
         | _all_rows(model)
         | _matrices(model)
         | _steps(model, dataset)

@@ -15,7 +15,7 @@ from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import chunks
-from thetahat.selection.validation import Losses
+from thetahat.selection.validation import Losses, refuse_random_size
 
 #: The estimate is not used if more than this share of the observations have unreliable weights.
 _TOO_MANY = 0.2
@@ -32,6 +32,7 @@ def largest_reliable_k(draws: int) -> float:
 
 def leave_one_out(posterior: Posterior) -> tuple[Losses, tuple[Finding, ...]]:
     """Each row's loss when one of its repeats is left out, and a finding if some rows' k̂ is too high."""
+    refuse_random_size(posterior.likelihood)
     dataset = posterior.dataset
     losses = np.empty(dataset.rows.size)
     doubtful = np.empty(dataset.rows.size, dtype=bool)

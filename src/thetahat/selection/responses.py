@@ -22,6 +22,8 @@ class _Response(NamedTuple):
     widths: Array
     #: Whether the total of a group of columns is taken as given.
     tied: bool
+    #: Whether the number of rows is data too.
+    counted: bool
 
 
 def event_widths(observation: Factor, rows: Rows) -> Array:
@@ -45,7 +47,9 @@ def _responses(model: Model, dataset: Data) -> dict[Expr, _Response]:
         elif key.op is COLUMN:  # labels, or numbers
             key = column(header_of(key.name))
         widths = dataset.in_table_order(event_widths(observation, observation.own(dataset.rows)))
-        found[key] = _Response(observation.label, widths, observation.distribution.event.is_vector)
+        distribution = observation.distribution
+        counted = distribution.expected_events() is not None
+        found[key] = _Response(observation.label, widths, distribution.event.is_vector, counted)
     return found
 
 
@@ -62,7 +66,9 @@ def check_responses(prepared: Mapping[Hashable, tuple[Model, Data]]) -> None:
                 f"{pair} have different responses ({labels[0]} against {labels[1]}), so their likelihoods cannot be "
                 f"compared.{hint}"
             )
-        for (label, widths, tied), other in ((ours[key], theirs[key]) for key in ours):
+        for (label, widths, tied, counted), other in ((ours[key], theirs[key]) for key in ours):
+            if counted != other.counted:
+                raise ModelError(f"{pair} cannot be compared: only one describes the number of events. Extend both.")
             if tied != other.tied:
                 raise ModelError(f"{pair} have different responses: only one takes each row's total as given.")
             if ((widths == 0) != (other.widths == 0)).any():

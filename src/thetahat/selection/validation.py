@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from thetahat.engine.rows import Rows
-from thetahat.errors import listing
+from thetahat.errors import ModelError, listing
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -69,11 +69,18 @@ class Validation:
     training: float
 
 
+def refuse_random_size(likelihood: LogLikelihood) -> None:
+    """Rows that are held out would be missing from the yields."""
+    if likelihood.has_random_size:
+        raise ModelError("The events of extended cannot be held out, as their number is data. Use AIC, or bin them.")
+
+
 def validate(likelihood: LogLikelihood, folds: Folds, train: Trainer, settings: int = 1) -> list[Validation]:
     """Train and test each setting on each fold.
 
     There is a loss for each tested row or group; or, if rows have a joint likelihood, for each fold.
     """
+    refuse_random_size(likelihood)
     units = likelihood.units
     joint = units.kind is UnitKind.BLOCKS
     values, counts, fold_numbers = [], [], []

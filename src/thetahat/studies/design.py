@@ -178,6 +178,8 @@ def design(
         _check_fit(model, data)
     found = setting(model, at, None, candidates, fixed=fixed, functions=functions)
     check_size(found)
+    if found.likelihood.has_random_size:
+        raise FitError("The events of extended happen, and cannot be chosen. Use th.information, or choose among bins.")
     if not found.likelihood.factorises:
         raise FitError(
             "Dependent rows, such as those that share a latent, do not add their information one by one, so they "

@@ -296,6 +296,8 @@ def information(
     found = setting(model, at, None, data, fixed=fixed, weights=weights, functions=functions)
     if size and data is None and isinstance(model, str) and (not found.likelihood.factorises or functions):
         found = setting(model, at, min(size, 200), fixed=fixed, functions=functions)
+    if size and found.likelihood.has_random_size:
+        raise ModelError("The yields of extended set the number of events. Leave out n, and give other yields in at.")
     result = information_of(found.censored(censoring, bins), size, seed)
     warn_of(result.findings)
     return result

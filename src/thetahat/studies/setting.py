@@ -17,6 +17,7 @@ from thetahat.findings import Finding
 from thetahat.fitting.result import Fit
 from thetahat.language.binder import bind, response_names
 from thetahat.language.binding import Binding
+from thetahat.language.events import counts_as_response
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.loading import load
 from thetahat.language.model import Model
@@ -184,6 +185,8 @@ def setting(
         if table is not None and table.unnamed:
             table = _named(table, [name for name in bind(text, None).unknowns if name not in valued])
         binding, absent = _bind(text, table, weights, valued, checked_functions(functions))
+        if table is not None:
+            binding, weights = counts_as_response(binding, table, weights)
         if table is None:
             spelt = n is not None and (functions or binding.indexed.keys() - binding.simplexes)
             table = Table((), whole_number(n, "n", _MAX_SPELT) if spelt else 1, [])

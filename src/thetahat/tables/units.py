@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 
@@ -43,6 +44,8 @@ class Units:
     strata: tuple[str, ...] = ()
     #: False if the rows are only a weighted sample of a table that is held elsewhere.
     has_all_rows: bool = True
+    #: If the rows are the events of Poisson processes: the name of a column -> one's number of events, by data set.
+    events: Mapping[str, Array] = field(default_factory=dict)
 
     @cached_property
     def of_row(self) -> Index:
@@ -63,6 +66,8 @@ class Units:
         """Coarser units, given each row's cluster. With None, these units."""
         if cluster is None:
             return self
+        if self.events:
+            raise FitError("extended takes its events to be independent, not clustered. Bin each cluster's.")
         if not self.lie_within(cluster):
             raise FitError(
                 "Rows that share a latent must be in the same cluster, and so must those of one series. "
@@ -85,9 +90,14 @@ class Units:
         return totals
 
     def resample(self, count: int, rng: np.random.Generator) -> Rows:
-        """`count` bootstrap data sets, each of as many units, drawn with replacement."""
+        """`count` bootstrap data sets, each of as many units, drawn with replacement.
+
+        The number of events is random, so each of them occurs a Poisson number of times.
+        """
         if not self.has_all_rows:
             refuse_sample("The bootstrap")
+        if self.events:
+            return self.reweighted(rng.poisson(self.counts, (count, self.rows.size)).astype(float))
         drawn = rng.multinomial(self.n, self.counts / self.counts.sum(), count)
         copies = np.ascontiguousarray(drawn[:, self.of_row], dtype=float)
         rows = self.rows
@@ -119,4 +129,6 @@ class Units:
             chosen[np.unique(rows.columns[name], return_index=True)[1]] = True
         for name in filter(is_presence, rows.columns):  # a small table beside a large one must still settle its share
             chosen[rng.permutation(np.flatnonzero(rows.columns[name]))[: size // 4]] = True
-        return rows.take(np.flatnonzero(chosen))
+        taken = rows.take(np.flatnonzero(chosen))
+        totals = {name: np.full(taken.size, numbers[0]) for name, numbers in self.events.items()}
+        return Rows(taken.size, {**taken.columns, **totals}, taken.weights) if totals else taken

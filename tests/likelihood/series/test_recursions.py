@@ -114,7 +114,11 @@ def test_new_rows_without_the_order_column_are_the_next_steps():
     first = c + p * Y[-1] + b
     assert fit.predict({"x": [1, 2]})["mean"].to_numpy() == pytest.approx([first, c + p * first + 2 * b])
     assert fit.predict({"x": [1], "t": ["2017-09-01"]})["mean"][0] == pytest.approx(first)
-    for time, message in [("2017-11-01", "x at every step"), ("2017-09-15", "no whole number"), ("2003-01-09", "no step")]:
+    for time, message in [
+        ("2017-11-01", "x at every step"),
+        ("2017-09-15", "no whole number"),
+        ("2003-01-09", "no step"),
+    ]:
         with pytest.raises(th.DataError, match=message):
             fit.predict({"x": [1], "t": [time]})
 

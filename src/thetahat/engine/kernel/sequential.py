@@ -105,7 +105,13 @@ class _SequentialLoop:
     """Writes the function into `code` as it is made."""
 
     def __init__(
-        self, code: Code, sweep: Sweep, scalars: Sequence[Expr], streams: Sequence[Expr], plain: Collection[Expr], lanes: int
+        self,
+        code: Code,
+        sweep: Sweep,
+        scalars: Sequence[Expr],
+        streams: Sequence[Expr],
+        plain: Collection[Expr],
+        lanes: int,
     ) -> None:
         self.code, self.sweep, self.plain = code, sweep, plain
         self.lanes, self.zero = lanes, Value(code, "", lanes).like(0)
@@ -206,7 +212,9 @@ class _SequentialLoop:
         self.known |= {node: self._gather(pointers, row) for node, pointers in self.streams.items()}
 
         is_first = step.compare("eq", 0)
-        restarts = self._values([sweep.restarts])[0].compare("une", 0) | (is_first.spread(lanes) if lanes > 1 else is_first)
+        restarts = self._values([sweep.restarts])[0].compare("une", 0) | (
+            is_first.spread(lanes) if lanes > 1 else is_first
+        )
         firsts = [recursion.first for recursion in sweep.recursions]
         current = self._if("restart", restarts, states, lambda: self._values(firsts))
         self.known |= zip(sweep.states, current, strict=True)

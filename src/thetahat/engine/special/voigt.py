@@ -110,7 +110,7 @@ _SHORT_RULE, _LONG_RULE = legendre.leggauss(10), legendre.leggauss(24)
 
 
 def _upper_tail(*args: Any) -> Array:
-    """Near the centre, the normal's tail plus the integral of its slope in gamma. Beyond, an average of Cauchy tails."""
+    """Near the centre, the normal's tail plus the integral of its slope in gamma. Beyond, a mean of Cauchy tails."""
     arrays = np.broadcast_arrays(*args)
     x, sigma, gamma = (np.asarray(array, dtype=float).ravel() for array in arrays)
     found = np.zeros(len(x))

@@ -11,6 +11,7 @@ from enum import StrEnum, auto
 from thetahat.engine.graph import unknowns
 from thetahat.families import FAMILIES
 from thetahat.families.base import POSITIVE, REAL, Domain
+from thetahat.families.combinators.extended import EXTENDED
 from thetahat.families.derived import is_constant
 from thetahat.families.traits import AlternativeFamilies
 from thetahat.language.binding import ROW
@@ -166,6 +167,9 @@ class Alternatives:
         # A combinator around the family already settles its zeros, so a second one would not be determined.
         if text is None or (call is not whole and _families_in(parse(text)[0])):
             weight, components = self._fresh("w"), _families_in(call)
+            if whole.calls(EXTENDED.name):
+                added = f"{self._fresh('n')}, {self._renamed(_families_in(whole)[-1])}"
+                return f"{whole.text}({', '.join(map(str, whole.children))}, {added})"
             if components and all(child.kind != "assign" for child in call.children):
                 text = f"mixture({weight}, {self._renamed(components[-1])}, {', '.join(map(str, call.children))})"
             else:

@@ -167,7 +167,8 @@ class StartCandidates:
                 evaluated[key] = self.likelihood.evaluate([expr], theta[None], self.rows)[0, 0]
             return evaluated[key]
 
-        return lambda theta: Sample(values, weights, partial(known, theta))
+        size = float(observation.counted(self.likelihood.rows).frequencies.sum())
+        return lambda theta: Sample(values, weights, partial(known, theta), size)
 
     def _fit_curve(self, observation: Factor, curve: Expr, working: Array) -> None:
         names = [name for name in names_in(curve) if name in self.open]

@@ -60,6 +60,8 @@ class Call:
         value = self.given.get(name)
         if not isinstance(value, Derived):
             raise self.error(f"{self.name}'s {name} must be a distribution, such as normal(mean, sd).")
+        if value.expected_events() is not None:
+            raise ModelError(f"{value.name} goes outermost: {value.name}(n1, {self.name}(...), ...).")
         if value.is_semicontinuous:
             raise ModelError(self._no_mass_and_density(value))
         return value

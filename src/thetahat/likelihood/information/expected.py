@@ -23,6 +23,7 @@ from thetahat.families.derived import Derived
 from thetahat.families.traits import Fisher
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.events import processes
 from thetahat.likelihood.information.expectation import USUAL, points
 from thetahat.likelihood.information.schemes import EXACT, CensoringDesign, schemes
 from thetahat.likelihood.information.score_variance import ScoreVariance
@@ -141,11 +142,27 @@ def information_terms(likelihood: LogLikelihood, rows: Rows) -> list[Information
             f"The expected information has no formula {cause}. "
             "Use the observed information or the bootstrap, or th.information, which simulates it."
         )
-    found = [
-        _information_term([factor for factor in likelihood.observations if factor.by_row == by_row], own)
-        for by_row, own in ((True, rows), (False, NO_ROWS))
-    ]
+    factors = list(likelihood.observations)
+    found = []
+    for process, expected in processes(factors):
+        marks = [factor for factor in factors if factor.by_row and factor.present is process.present]
+        factors = [factor for factor in factors if factor not in marks]
+        found += _event_terms(marks, expected, process.counted(rows))
+    for by_row, own in ((True, rows), (False, NO_ROWS)):
+        found.append(_information_term([factor for factor in factors if factor.by_row == by_row], own))
     return [_collapsed(term) for term in found if term.fisher.entries]
+
+
+def _event_terms(factors: Sequence[Factor], expected: Expr, rows: Rows) -> list[InformationTerm]:
+    """The information of a Poisson process: that of an average event times their expected number, and the count's."""
+    term = _information_term(factors, rows)
+    weights = np.ones(rows.size) if term.rows.weights is None else term.rows.weights
+    totals = weights.sum(axis=-1, keepdims=True)
+    shares = np.where(totals > 0, weights / np.maximum(totals, 1), 1 / rows.size)
+    entries = {place: expected * lift(entry) for place, entry in term.fisher.entries.items()}
+    events = term._replace(fisher=Fisher(term.fisher.inputs, entries), rows=Rows(rows.size, term.rows.columns, shares))
+    count = Fisher((expected,), {(0, 0): 1 / expected} if expected.has_parameters else {})
+    return [events, InformationTerm(count, NO_ROWS, ())]
 
 
 def _information_term(factors: Sequence[Factor], rows: Rows) -> InformationTerm:

@@ -22,6 +22,7 @@ from thetahat.language.predictors import bind_to_table
 from thetahat.language.prepare import model_text
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.build import make_likelihood
+from thetahat.likelihood.events import processes
 from thetahat.likelihood.partitioned.likelihood import PartitionedSum
 from thetahat.likelihood.partitioned.rows import RANDOM_KEY, Loader, PartitionedRows, lowest, strata
 from thetahat.likelihood.transformed import TransformedModel
@@ -55,6 +56,8 @@ def prepare_partitions(
     binding, levels = whole.loader.binding, whole.loader.levels
     built = Model.from_binding(binding, levels, fixed, functions)
     _check_additive(built)
+    if processes(built.observations):
+        raise ModelError(f"extended is not offered on a Dask frame. Count the events in fine bins. {IN_MEMORY}")
 
     rule = SampleRule.of(built, strata(binding))
     sample = whole.choose(rule, built)

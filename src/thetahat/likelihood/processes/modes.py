@@ -70,7 +70,9 @@ def saddle_of(system: LatentSystem, theta: Array, dataset_index: Index, near: Ar
         point, found = _at_means(system, theta, dataset_index, covariance, start)
     else:
         point, found, _ = _after_one_step(system, theta, dataset_index, covariance, near)
-    converged = _newton(system, theta, dataset_index, covariance, point, found, _ITERATIONS if near is None else _FEW_ITERATIONS)
+    converged = _newton(
+        system, theta, dataset_index, covariance, point, found, _ITERATIONS if near is None else _FEW_ITERATIONS
+    )
     if near is not None and len(failed := np.flatnonzero(~converged)):
         again = saddle_of(system, theta[failed], dataset_index[failed])
         point[:, failed], converged[failed] = again.point, again.converged
@@ -120,7 +122,13 @@ def is_ascent(gain: Array, share: float, decrement: Array, value: Array) -> Mask
 
 
 def _newton(
-    system: LatentSystem, theta: Array, dataset_index: Index, covariance: Array | None, point: Array, found: Expansion, iterations: int
+    system: LatentSystem,
+    theta: Array,
+    dataset_index: Index,
+    covariance: Array | None,
+    point: Array,
+    found: Expansion,
+    iterations: int,
 ) -> Mask:
     """Move `point` and `found` to the mode, in place. The constraints are linear, so every step keeps them."""
     converged = np.zeros(len(theta), dtype=bool)

@@ -133,7 +133,9 @@ class SeriesPredictive(FactorPredictive):
         size = np.abs(centre.means) + np.abs(forth) + np.abs(noise)
         is_linear = bool((np.isnan(centre.means) | (np.abs(forth + 2 * back) <= _ROUNDING * size)).all())
         is_fixed = np.allclose(probed.variances, centre.variances, _ROUNDING, 0, equal_nan=True)
-        is_fixed = is_fixed and self._stepper.is_smooth([each.distribution.variance() for each in self._stepper.factors])
+        is_fixed = is_fixed and self._stepper.is_smooth(
+            [each.distribution.variance() for each in self._stepper.factors]
+        )
         return is_linear, is_linear and is_fixed
 
     @cached_property

@@ -205,7 +205,7 @@ def _other_model(
         heights = np.where(maxima.converged, maxima.value, -np.inf)
         if np.isfinite(heights).any():
             own = {name: drawn.get(name, values) for name, values in dataset.rows.columns.items()}
-            return likelihood, Rows(rows.size, own), maxima.theta[heights.argmax()]
+            return likelihood, Rows(rows.size, own, rows.weights), maxima.theta[heights.argmax()]
     raise fault
 
 

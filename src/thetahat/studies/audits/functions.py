@@ -82,7 +82,8 @@ def data_sets(simulation: Simulation, rows: Rows) -> Iterator[Any]:
     columns = named_columns(simulation, rows)
     drawn = [name for name, values in columns.items() if values.ndim == 2]
     for i in range(rows.n_datasets):
-        own = {name: (values[i] if values.ndim == 2 else values).copy() for name, values in columns.items()}
+        exists = rows.counts(np.array([i]))[0] > 0 if simulation.model.likelihood.has_random_size else slice(None)
+        own = {name: (values[i] if values.ndim == 2 else values)[exists].copy() for name, values in columns.items()}
         data: Any = own
         if len(drawn) == 1 == len(own):
             data = own[drawn[0]].view(Values)

@@ -16,6 +16,7 @@ from thetahat.language.binder import bind
 from thetahat.language.functions import Functions
 from thetahat.language.new_rows import positions
 from thetahat.language.prepare import model_text
+from thetahat.likelihood.events import processes
 from thetahat.likelihood.simulation import MAX_ROWS
 from thetahat.options import check_seed, whole_number
 from thetahat.studies.audits.closest import closest
@@ -82,6 +83,12 @@ def _sizes(n: object) -> list[int | None]:
     return [*sorted({whole_number(size, "n", MAX_ROWS) for size in listed})]
 
 
+def _expected_events(found: Setting) -> int:
+    """The rows that stand for an average data set, by which the work is planned."""
+    means = [expected for _, expected in processes(found.likelihood.observations)]
+    return max(1, round(float(found.likelihood.evaluate(means, found.theta[None]).sum())))
+
+
 def _stem(name: object) -> str:
     return str(name).partition("[")[0]
 
@@ -120,6 +127,10 @@ def make_plan(
         spelt = size if table is None and not isinstance(model, Fit) else None
         options: dict[str, Any] = {"weights": weights, "functions": functions, "option": "truth"}
         found = setting(model, truth, spelt, table, fixed=fixed, unvalued=true_model is not None, **options)
+        if found.likelihood.has_random_size:
+            if n is not None or true_model is not None:
+                raise ModelError("The yields of extended set the number of events, so it takes no n and no true_model.")
+            size = found.n if table is not None or isinstance(model, Fit) else _expected_events(found)
         size = size or found.n
         source = order = None
         total = reps * sum(x or size for x in sizes)
@@ -130,6 +141,8 @@ def make_plan(
         if true_model is not None:
             own = _within(true_model, truth, functions)
             other = setting(true_model, own, spelt, table, fixed=_within(true_model, fixed, functions), **options)
+            if other.likelihood.has_random_size:
+                raise ModelError("true_model has a fixed number of rows. Write mixture(...) in place of extended.")
             if not np.array_equal(positions(found.dataset), positions(other.dataset)):
                 raise DataError("Empty cells leave the model and true_model with different rows. Remove those rows.")
             order = None if table is None else covariate_order([found, other])

@@ -112,7 +112,8 @@ class Simulation:
 
 def drawn_bytes(rows: Rows, i: int) -> bytes:
     """What was drawn for one data set, as a key: counts often repeat one, whose work is then done once."""
-    return b"".join(values[i].tobytes() for values in rows.columns.values() if values.ndim == 2)
+    arrays = [*rows.columns.values(), *([] if rows.weights is None else [rows.weights])]
+    return b"".join(values[i].tobytes() for values in arrays if values.ndim == 2)
 
 
 def possible(likelihood: LogLikelihood, rows: Rows) -> Mask:
