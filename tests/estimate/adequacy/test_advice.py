@@ -69,3 +69,11 @@ def test_a_heap_inside_the_range_is_taken_for_a_code():
 )
 def test_heaps_show_a_rounding_only_on_multiples_of_a_step(heaps, step):
     assert heaping_step(np.array(heaps, dtype=float)) == step
+
+
+def test_counts_with_a_long_tail_are_not_called_too_concentrated():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.where(rng.random(2000) < 0.03, 40, 3))
+    (finding,) = (each for each in th.fit("y ~ negative_binomial(m, size)", counts).findings if each.kind == "misfit")
+    assert "heavier tails" in finding.message
+    assert "Try: y ~ mixture(" in finding.message

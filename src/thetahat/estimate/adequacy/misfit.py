@@ -85,7 +85,19 @@ def misfit_of_counts(fitted: FittedFactor, spread: float, expected_zeros: float)
         return Misfit.SPREAD
     # Where most counts are 0, their ranks are the middle ones, so extra zeros also crowd the ranks together.
     is_zero = data_values(fitted.factor.seen * ops.equal(fitted.factor.response, 0), fitted.optimum.likelihood.rows)
-    return Misfit.ZEROS if np.average(is_zero, weights=fitted.weights) > max(expected_zeros, 0.5) else Misfit.NARROW
+    if np.average(is_zero, weights=fitted.weights) > max(expected_zeros, 0.5):
+        return Misfit.ZEROS
+    return Misfit.TAILS if _pearson_dispersion(fitted) > 1 else Misfit.NARROW
+
+
+def _pearson_dispersion(fitted: FittedFactor) -> float:
+    """The scatter over the family's. If it is above 1 while the ranks bunch together, a few large counts make it up."""
+    likelihood, factor = fitted.optimum.likelihood, fitted.factor
+    if not (likelihood.factorises and factor.is_exact):
+        return np.nan
+    square = (factor.response - factor.distribution.mean()) ** 2 / factor.distribution.variance()
+    values = likelihood.evaluate([square], fitted.optimum.theta[None], likelihood.rows)[0, 0]
+    return float(np.average(values, weights=fitted.weights))
 
 
 def residual_covariance(fitted: FittedFactor) -> Array:

@@ -25,6 +25,8 @@ _MOST_ROWS = 20_000
 _LEAST_CORRELATION = 0.1
 #: Values that step the same way this often were sorted, as a whole or within groups.
 _SORTED_SHARE = 0.85
+#: The table may just be sorted by a covariate, so its own order is named only if it shows clearly more correlation.
+_TABLE_HANDICAP = 0.8
 #: Steps within this share of the usual one are even, as those of months are.
 _EVEN = 0.12
 
@@ -56,8 +58,8 @@ def find_dependence(fitted: FittedFactor, alternatives: Alternatives) -> list[Fi
     found = [test for test in found if abs(test.size) > _LEAST_CORRELATION]
     if not found:
         return []
-    along_covariates = [test for test in found if test.along is not None]  # the table may just be sorted by one
-    return [_finding(fitted, min(along_covariates or found, key=lambda test: test.pvalue), alternatives)]
+    strongest = max(found, key=lambda test: abs(test.size) * (1 if test.along else _TABLE_HANDICAP))
+    return [_finding(fitted, strongest, alternatives)]
 
 
 def _along_series(fitted: FittedFactor) -> list[Finding]:
