@@ -25,6 +25,7 @@ def compare(
     prior: str | None = None,
     draws: int = 4000,
     seed: int = 0,
+    search: str = "auto",
     workers: int | None = None,
     plot: str | None = None,
     json: Switch = False,
@@ -46,6 +47,7 @@ def compare(
         prior: flat or jeffreys, for the parameters that have no prior.
         draws: The size of each posterior sample.
         seed: Seeds the folds, the searches and the sampling.
+        search: thorough tries several times as many starts.
         workers: The number of threads.
         plot: Write a picture of the scores to this .png, .svg or .pdf file.
         json: Print JSON.
@@ -72,6 +74,7 @@ def compare(
         prior=prior,
         draws=draws,
         seed=seed,
+        search=search,
         workers=workers,
     )
     return show(choice, json, plot=plot)

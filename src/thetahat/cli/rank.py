@@ -22,6 +22,7 @@ def rank(
     mixtures: Switch = False,
     families: str | None = None,
     seed: int = 0,
+    search: str = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
     plot: str | None = None,
@@ -43,6 +44,7 @@ def rank(
         mixtures: Also try mixtures of two members of a family.
         families: The families to try, between commas.
         seed: Seeds the searches, the folds and the tests of fit.
+        search: thorough tries several times as many starts.
         workers: The number of threads.
         scheduler: The address of a Dask scheduler, whose workers then share the families.
         plot: Write a picture of the leaders to this .png, .svg or .pdf file.
@@ -63,6 +65,7 @@ def rank(
             mixtures=mixtures,
             families=None if families is None else [name.strip() for name in families.split(",")],
             seed=seed,
+            search=search,
             workers=pool,
         )
     return show(choice, json, plot=plot)

@@ -13,7 +13,7 @@ from thetahat.inference.restricted import check_comparable
 from thetahat.language.functions import Functions
 from thetahat.language.model import Model
 from thetahat.language.own_families import Families, with_families
-from thetahat.options import check_seed
+from thetahat.options import check_seed, is_thorough
 from thetahat.selection.candidates import Candidate, named_texts, on_common_rows, share_fixed
 from thetahat.selection.choice import Choice, in_order
 from thetahat.selection.folds import Splitting
@@ -45,6 +45,7 @@ def compare(
     workers: Workers = None,
     matrices: Matrices | None = None,
     families: Families | None = None,
+    search: str = "auto",
 ) -> Choice:
     """Fit models of one response to the rows that they have in common, and put them in order of merit.
 
@@ -66,6 +67,7 @@ def compare(
         seed: Seeds the folds, the searches and the sampling.
         workers: A number of threads, an executor or a Dask client, to share the models among.
         matrices: Known covariance matrices, by name, as for `fit`.
+        search: "thorough" tries several times as many starts for each model.
 
     Raises:
         ModelError: A text or an option is wrong, or the models' likelihoods are not of the same data.
@@ -84,7 +86,7 @@ def compare(
         Candidate(name, text, own, functions, weights, reserved)
         for (name, text), own in zip(texts.items(), held, strict=True)
     ]
-    scorer = Scorer(criterion, seed, method=method, prior=prior, draws=draws)
+    scorer = Scorer(criterion, seed, method=method, prior=prior, draws=draws, search=search)
     choice = choose(candidates, table, scorer, splitting, workers)
     warn_of(choice.findings)
     return choice
@@ -95,6 +97,7 @@ def choose(
 ) -> Choice:
     """Read, fit and score the entrants. It does not warn."""
     check_seed(scorer.seed)
+    is_thorough(scorer.search)  # a wrong option is no fault of the first model
     found, dropped = on_common_rows(candidates, table, splitting.usable(table))
     pairs = list(zip(candidates, found, strict=True))
     tasks = [(candidate, *each) for candidate, each in pairs if not isinstance(each, DataError)]

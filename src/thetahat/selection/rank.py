@@ -40,6 +40,7 @@ def rank(
     families: Sequence[str] | None = None,
     seed: int = 0,
     workers: Workers = None,
+    search: str = "auto",
 ) -> Choice:
     """Fit every family that suits the values by maximum likelihood, and put the families in order of merit.
 
@@ -57,6 +58,7 @@ def rank(
         families: The families to try, instead of all that suit.
         seed: Seeds the searches, the folds and the tests of fit.
         workers: A number of threads, an executor or a Dask client, to share the families among.
+        search: "thorough" tries several times as many starts for each family.
 
     Raises:
         ModelError: An option is wrong.
@@ -69,7 +71,7 @@ def rank(
     texts = variable.models(families, shifted, mixtures)
     candidates = [Candidate(name, text, weights=weights) for name, text in texts.items()]
     splitting = Splitting.read(table, criterion, None, None, None, None)
-    choice = choose(candidates, table, Scorer(criterion, seed, thorough=False), splitting, workers)
+    choice = choose(candidates, table, Scorer(criterion, seed, thorough=False, search=search), splitting, workers)
     by_name = {entry.name: entry for entry in choice.entries}
     choice = replace(choice, entries=in_order(_without_spike(by_name[name]) for name in texts))
     behind = choice.differences

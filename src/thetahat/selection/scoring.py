@@ -89,13 +89,14 @@ class Scorer:
     draws: int = 4000
     #: Whether to look for misfit, outliers and ties in each fit. A ranking tests its leaders instead.
     thorough: bool = True
+    search: str = "auto"
 
     def __call__(self, task: tuple[Candidate, Model, Data]) -> Entry:
         candidate, model, dataset = task
         if self.criterion in BAYESIAN:
             return self._by_posterior(candidate, model, dataset)
         try:
-            fit = fit_prepared(model, dataset, method=self.method, prior=self.prior, seed=self.seed)
+            fit = fit_prepared(model, dataset, method=self.method, prior=self.prior, seed=self.seed, search=self.search)
         except (DataError, FitError) as error:
             return failed(candidate, error)
         findings = fit.findings if self.thorough else fit.optimum.findings
@@ -136,10 +137,14 @@ class Scorer:
         from thetahat.bayes.posterior import posterior_prepared
         from thetahat.selection.leave_one_out import leave_one_out
 
-        try:
-            posterior = posterior_prepared(
-                model, dataset, prior=self.prior, method=self.method or "auto", draws=self.draws, seed=self.seed
+        def sample(data: Data) -> Posterior:
+            method = self.method or "auto"
+            return posterior_prepared(
+                model, data, prior=self.prior, method=method, draws=self.draws, seed=self.seed, search=self.search
             )
+
+        try:
+            posterior = sample(dataset)
         except ModelError as error:
             raise ModelError(f"In the model {candidate.name}: {error.message}") from None
         except (DataError, FitError) as error:
@@ -150,7 +155,7 @@ class Scorer:
         if not posterior.ok:
             return entry
         if self.criterion == "loo":
-            losses, findings = leave_one_out(posterior)
+            losses, findings = leave_one_out(posterior, sample)
             return replace(entry, score=2 * losses.total, losses=losses).noting(*findings)
         value, se, refusal = posterior.outcome.evidence
         if refusal:
