@@ -44,3 +44,22 @@ def test_a_comparison_names_the_models_that_it_rules_out(criterion):
     choice = th.compare({"any": "y ~ normal(m, s)", "positive": "y ~ gamma(a, b)"}, {"y": y}, criterion)
     assert [(finding.kind, finding.names) for finding in choice.findings] == [("ruled_out", ("positive",))]
     assert choice.ok
+
+
+def test_a_row_with_a_high_pareto_k_is_refitted():
+    x = np.append(np.linspace(-1, 1, 11), 9.0)
+    y = np.append(np.cos(np.arange(11.0)), 12.0)
+    choice = th.compare(["y ~ normal(b*x, 1); b ~ normal(0, 3)"], {"x": x, "y": y}, "loo")
+    precision = np.linalg.inv(np.eye(len(x)) + 9 * np.outer(x, x))
+    exact = -stats.norm.logpdf(precision @ y / np.diag(precision), 0, np.diag(precision) ** -0.5)
+    assert not choice.entries[0].findings
+    assert choice.entries[0].losses.values == pytest.approx(exact, abs=0.3)
+
+
+def test_comparisons_take_a_thorough_search():
+    y = np.random.default_rng(0).gamma(3, size=80)
+    for choose in (lambda **given: th.rank(y, families=["gev"], **given), lambda **given: th.compare(["gev"], y, **given)):
+        usual, thorough = (choose(search=search).fits["gev"].starts.tried for search in ("auto", "thorough"))
+        assert thorough > 4 * usual
+        with pytest.raises(th.ModelError, match="thorough"):
+            choose(search="hard")

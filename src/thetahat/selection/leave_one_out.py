@@ -1,21 +1,25 @@
 """Leave-one-out losses from one posterior, by Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry 2017)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
+from thetahat.bayes.bridge import log_mass_ratio
 from thetahat.bayes.diagnostics import pareto_smooth
 from thetahat.bayes.marginal_target import integrated
+from thetahat.bayes.prediction import pointwise
 from thetahat.bayes.result import Posterior
 from thetahat.bayes.weighting import UNRELIABLE_K
-from thetahat.errors import listing
+from thetahat.errors import Error, listing
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import chunks
 from thetahat.selection.validation import Losses, refuse_random_size
+from thetahat.tables.data import Data
 
 #: The estimate is not used if more than this share of the observations have unreliable weights.
 _TOO_MANY = 0.2
@@ -23,6 +27,8 @@ _TOO_MANY = 0.2
 _MOST_WORK = 2e8
 #: With the latents integrated out the weights vary little, so the draws are thinned to about this many.
 _INTEGRATED_DRAWS = 1_000
+#: Up to this many doubtful rows get a posterior each. With more, "cv" is the better criterion.
+_MOST_REFITS = 5
 
 
 def largest_reliable_k(draws: int) -> float:
@@ -30,8 +36,11 @@ def largest_reliable_k(draws: int) -> float:
     return min(UNRELIABLE_K, 1 - 1 / math.log10(draws))
 
 
-def leave_one_out(posterior: Posterior) -> tuple[Losses, tuple[Finding, ...]]:
-    """Each row's loss when one of its repeats is left out, and a finding if some rows' k̂ is too high."""
+def leave_one_out(posterior: Posterior, sample: Callable[[Data], Posterior]) -> tuple[Losses, tuple[Finding, ...]]:
+    """Each row's loss when one of its repeats is left out, and a finding if some rows' k̂ is too high.
+
+    `sample` gives the same model's posterior on other data.
+    """
     refuse_random_size(posterior.likelihood)
     dataset = posterior.dataset
     losses = np.empty(dataset.rows.size)
@@ -42,6 +51,10 @@ def leave_one_out(posterior: Posterior) -> tuple[Losses, tuple[Finding, ...]]:
         for rows, logliks in _integrated_logliks(posterior, doubtful.copy()):
             usable = np.isfinite(logliks).all(axis=0)
             losses[rows[usable]], doubtful[rows[usable]] = _smoothed_losses(logliks[:, usable])
+    if posterior.likelihood.factorises and doubtful.sum() <= _MOST_REFITS:
+        for row in np.flatnonzero(doubtful).tolist():
+            if (loss := _refitted_loss(posterior, row, sample)) is not None:
+                losses[row], doubtful[row] = loss, False
     counts = dataset.rows.frequencies
     bad = np.flatnonzero(doubtful)
     found = Losses(dataset.in_table_order(losses), dataset.in_table_order(counts))
@@ -54,6 +67,27 @@ def leave_one_out(posterior: Posterior) -> tuple[Losses, tuple[Finding, ...]]:
     )
     grave = bool(counts[bad].sum() > _TOO_MANY * counts.sum())
     return found, (Finding("poor_sampling" if grave else "outliers", (), message, grave),)
+
+
+def _refitted_loss(posterior: Posterior, row: int, sample: Callable[[Data], Posterior]) -> float | None:
+    """One row's loss, from the posterior without it. None if that cannot be trusted.
+
+    The row's density is the ratio of the two evidences. A bridge between both samples estimates that far better than
+    a mean over the new draws, few of which come near an outlier.
+    """
+    likelihood, rows = posterior.likelihood, posterior.dataset.rows
+    weights = np.array(rows.frequencies, dtype=float)
+    weights[row] -= 1
+    try:
+        without = sample(replace(posterior.dataset, rows=likelihood.units.reweighted(weights)))
+    except Error:  # such as a prior that does not exist on fewer rows
+        return None
+    if not without.ok:
+        return None
+    theta = likelihood.transform.unconstrain(without.likelihood.transform.constrain(without.theta))
+    own = posterior.pointwise(slice(row, row + 1)).reshape(posterior.outcome.theta.shape[:2])
+    ratio = log_mass_ratio(own, pointwise(likelihood, theta, slice(row, row + 1))[:, 0])
+    return None if ratio.refusal else -ratio.value
 
 
 def _smoothed_losses(logliks: Array) -> tuple[Array, Mask]:
