@@ -23,6 +23,8 @@ from thetahat.bayes.sampling import sample
 from thetahat.bayes.target import Target
 from thetahat.engine.graph import ZERO
 from thetahat.errors import FitError, ModelError, listing
+from thetahat.estimate.adequacy.alternatives import Alternatives
+from thetahat.estimate.adequacy.ties import find_collapse
 from thetahat.estimate.diagnosis.impossible import why_impossible
 from thetahat.findings import Finding, warn_of
 from thetahat.language.model import Model
@@ -46,6 +48,8 @@ _MINOR_MODE = 0.01
 _SAME_HEIGHT = 1e-5
 #: Missed modes with the first share of the mass can move a 95 % interval, and with the second any summary.
 _NOTABLE_MISS, _GRAVE_MISS = 0.02, 0.2
+#: Draws × rows at which a mixture is checked for a collapse.
+_CHECKED_DENSITIES = 200_000
 
 
 def posterior(
@@ -126,8 +130,8 @@ def posterior_prepared(
         outcome = _approximate(likelihood, dataset, method, draws, rng, thorough)
     outcome = replace(outcome, evidence=_normalised(outcome.evidence, likelihood, exact, rng))
     result = Posterior(likelihood, dataset, outcome, exact, prior, int(seed))
-    if heavy := _heavy_tails(result):
-        return replace(result, outcome=replace(outcome, findings=(*outcome.findings, heavy)))
+    if more := [finding for finding in (_heavy_tails(result), _collapse_on_ties(result)) if finding]:
+        return replace(result, outcome=replace(outcome, findings=(*outcome.findings, *more)))
     return result
 
 
@@ -251,6 +255,21 @@ def _allowing_for(missed: float, outcome: PosteriorDraws, labels: Sequence[str])
     )
     finding = Finding("missed_modes", tuple(labels), message, grave=share > _GRAVE_MISS)
     return replace(outcome, findings=(*outcome.findings, finding))
+
+
+@np.errstate(all="ignore")
+def _collapse_on_ties(post: Posterior) -> Finding | None:
+    """A mixture's component may pile up on tied values in some of the draws, although the modes are regular."""
+    likelihood, model = post.likelihood, post.likelihood.model
+    if not likelihood.factorises or not np.isfinite(post.theta).all():
+        return None
+    theta = post.theta[:: 1 + len(post.theta) * likelihood.rows.size // _CHECKED_DENSITIES]
+    for factor in likelihood.observations:
+        if factor.distribution.mixture_components():
+            alternatives = Alternatives(model, factor, post.dataset.table.names)
+            if finding := find_collapse(likelihood, factor, theta, alternatives):
+                return finding
+    return None
 
 
 def _heavy_tails(post: Posterior) -> Finding | None:

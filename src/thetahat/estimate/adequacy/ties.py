@@ -7,6 +7,8 @@ from thetahat.engine.interpreter import data_values
 from thetahat.estimate.adequacy.alternatives import Alternatives
 from thetahat.estimate.adequacy.fitted import FittedFactor
 from thetahat.findings import Finding
+from thetahat.language.factor import Factor
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.resolution import recorded_step
 
@@ -22,6 +24,9 @@ _HEAP_ROWS, _HEAP_SHARE, _HEAP_EXCESS = 5, 0.03, 3
 _HEAP_LEVEL = 1e-5
 #: Any two heaps lie on some grid, so it takes this many to show a rounding.
 _FEWEST_HEAPS = 3
+#: A component has collapsed if a step holds this much of it (a normal's sd is then under 1.4 steps), and it has more
+#: than one row but a small share of them. In a posterior that must be so in this share of the draws.
+_COLLAPSED_MASS, _COLLAPSED_ROWS, _COLLAPSED_SHARE, _COLLAPSED_DRAWS = 0.2, 1.5, 0.25, 0.05
 
 
 def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> list[Finding]:
@@ -35,7 +40,11 @@ def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> list[Finding]
     weights = fitted.weights[has_density]
     counts = np.bincount(value_of_row, weights).astype(float)
     n = weights.sum()
-    if len(values) < 2 or counts.max() < _FEWEST_TIED:
+    if len(values) < 2:
+        return []
+    if collapse := find_collapse(fitted.optimum.likelihood, factor, fitted.optimum.theta[None], alternatives):
+        return [collapse]
+    if counts.max() < _FEWEST_TIED:
         return []
     step = recorded_step(values)
     masses = step * fitted.density(factor.response)[has_density]
@@ -60,6 +69,36 @@ def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> list[Finding]
         high = float(values[-1]) if ceiling else None
         advice = alternatives.for_heap(float(values[top]), low, high)
     return [Finding("ties", (), f"{message} {advice}")]
+
+
+def find_collapse(
+    likelihood: LogLikelihood, factor: Factor, theta: Array, alternatives: Alternatives
+) -> Finding | None:
+    """The finding, if at some of the points a component of a mixture rests on tied values and is as narrow as a step."""
+    components, rows = factor.distribution.mixture_components(), likelihood.rows
+    if not components or factor.distribution.discrete or not factor.is_exact or not factor.by_row:
+        return None
+    weights = factor.counted(rows).frequencies
+    values = np.unique(data_values(factor.response, rows)[weights > 0])
+    if not 1 < len(values) < weights.sum():
+        return None
+    step = recorded_step(values)
+    logs = likelihood.evaluate([part.logpdf(factor.response) for _, part in components], theta, rows)
+    joint = logs + np.log(likelihood.evaluate([weight for weight, _ in components], theta, rows))
+    held = np.nan_to_num(weights * special.softmax(joint, axis=0))
+    masses = np.nan_to_num(held * step * np.exp(logs)).sum(axis=2) / held.sum(axis=2)
+    if not is_collapsed(masses, held.sum(axis=2), weights.sum()).any(axis=0).mean() > _COLLAPSED_DRAWS:
+        return None
+    message = (
+        f"A component of the mixture is about as narrow as the steps of {step:.6g} in which {factor.label} is "
+        f"recorded, so it may describe tied values and no real group. {alternatives.for_ties(step)}"
+    )
+    return Finding("ties", (), message.strip())
+
+
+def is_collapsed(mass_of_step: Array, size: Array, n: float) -> Mask:
+    """Whether components, which hold `size` of the `n` rows, are a few values on one or two steps."""
+    return (mass_of_step > _COLLAPSED_MASS) & (size > _COLLAPSED_ROWS) & (size < _COLLAPSED_SHARE * n)
 
 
 def heaping_step(heaps: Array) -> float | None:
