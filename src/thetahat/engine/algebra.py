@@ -34,6 +34,11 @@ def whole_sums(roots: Sequence[Expr]) -> Iterator[Expr]:
 
 def factors(x: Expr) -> dict[Expr, float]:
     """Bases and whole powers whose product is x."""
+    return dict(_factors(x))
+
+
+@lru_cache(maxsize=1024)
+def _factors(x: Expr) -> dict[Expr, float]:
     found: dict[Expr, float] = {x: 1.0}
     for node in reversed(list(walk([x]))):  # parents first, so that shared factors are split once
         if node in found and (parts := _immediate_factors(node)):

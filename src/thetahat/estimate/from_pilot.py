@@ -27,7 +27,7 @@ _CHEAP = 40_000
 _LESSER_MAXIMA = {False: 2, True: 5}
 #: More starts than this are screened by runs of so many iterations, and the best get so many more.
 _FEW_STARTS, _SCREENING_ITERATIONS, _FINISHING_ITERATIONS = 3, 15, 100
-#: The rough fits that are tried if the pilot leaves a doubt.
+#: The rough fits that are tried if the pilot was hard to search, or leaves a doubt.
 _ROUGH_FITS = 10
 #: A logarithm with less curvature than this is on its way to a limit.
 _LEVEL_CURVATURE = 1e-4
@@ -73,7 +73,7 @@ class PilotSearch:
             is_hard = self.thorough or not is_easy(pooled.starts(pooled.maxima.best_value).reached, pooled.tried)
             has_rival = is_hard and has_close_rival(pooled.maxima, nonsmooth=False)
             in_doubt = self.thorough or has_rival or self._is_degenerate(found)
-            if self.thorough or (self.cheap and in_doubt):
+            if self.thorough or (self.cheap and (is_hard or in_doubt)):
                 found = self._from_rough_fits(found)
             found = self._with_other_epochs(found)
             gain = found.maxima.value.max() - pooled.maxima.value.max(initial=-np.inf)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ from thetahat.estimate.starts.change_points import scan_switches
 from thetahat.estimate.starts.curves import CurveFits
 from thetahat.estimate.starts.given import with_start
 from thetahat.estimate.starts.least_squares import is_least_squares
-from thetahat.estimate.tally import SearchResult, best_maxima, gathered, needs_another_round
+from thetahat.estimate.starts.structure import leaves_clusters
+from thetahat.estimate.tally import SearchResult, best_maxima, gathered, is_likely_miss, needs_another_round
 from thetahat.language.factor import arguments_of, expressions_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
@@ -124,11 +126,16 @@ class Multistart:
         rounds = 1
         while starts.curve is None and (self.thorough or found.maxima.converged.any()):
             reached = found.starts(found.maxima.best_value).reached
-            if not needs_another_round(rounds, reached, found.tried, False, self.thorough):
-                break
+            structured = self._leaves_clusters(found.maxima)
+            if not needs_another_round(rounds, reached, found.tried, structured, self.thorough):
+                return replace(found, likely_miss=is_likely_miss(reached, found.tried, structured))
             found = found.followed_by(self._maximise(self._broad_starts()))
             rounds += 1
         return found
+
+    def _leaves_clusters(self, maxima: OptimizeResult) -> bool:
+        regular = np.flatnonzero(maxima.value == maxima.best_value)
+        return bool(len(regular)) and leaves_clusters(self.screen, maxima.theta[regular[0]], self.rng)
 
     def _names_in_opaque_calls(self) -> set[str]:
         calls = [node for node in walk(self.expressions) if not node.op.rowwise]

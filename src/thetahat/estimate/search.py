@@ -70,7 +70,7 @@ def as_failed_search(optimum: Optimum, starts: Starts, thorough: bool) -> Optimu
     reached = f"only {starts.reached}" if 2 * starts.reached < starts.tried else starts.reached
     message = (
         f"The search has probably missed a better fit: {reached} of {starts.tried} starts reached this "
-        f"one, and its residuals still show structure. Try {remedies}. If they find nothing better, the curve does "
+        f"one, and its residuals still show structure. Try {remedies}. If they find nothing better, the model does "
         "not suit the data."
     )
     others = tuple(finding for finding in optimum.findings if finding.kind != "unidentified")

@@ -98,7 +98,7 @@ class DimensionSampler:
             elif at in dimensions.waves and usual:
                 band = (band_beyond(self._x) if hints.short_waves else None) or usual
                 signals = [signal for signal in (hints.residual, hints.without_wave) if signal is not None]
-                angular, lobes = likely_frequencies(self._x, signals, band, count, self._rng)
+                angular, lobes = likely_frequencies(self._x, signals, band, count, self._rng, hints.beats)
                 drawn = (angular / dimensions.waves[at]) ** -power
             else:
                 drawn = self._sized(power, count, hints)

@@ -193,7 +193,8 @@ class CurveSearch:
 
     def _first_hints(self) -> Hints:
         working = self.rows.columns[WORKING]
-        return Hints(working - np.median(working), ranges=self.ranges)
+        n_waves = len(self.dimensioned.waves) if self.dimensioned else len({wave.args[0] for wave in self.waves})
+        return Hints(working - np.median(working), ranges=self.ranges, beats=n_waves > 1)
 
     def _best(self, found: OptimizeResult) -> Array:
         return np.asarray(self.objective.complete(found.theta[[found.value.argmax()]])[0])
@@ -205,7 +206,7 @@ class CurveSearch:
         residual = residual * np.sqrt(self.rows.frequencies)
         if has_serial_structure(residual, self.columns):
             return True
-        return bool(self.in_waves or self.is_blind) and has_wave(residual, self.columns)
+        return bool(self.in_waves or self.opaque) and has_wave(residual, self.columns)
 
     def _is_in_doubt(self, found: OptimizeResult, ends: Array) -> bool:
         reached = starts_reaching(ends, found.value.max())

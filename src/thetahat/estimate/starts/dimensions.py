@@ -46,6 +46,8 @@ _MOST_PARAMETERS, _LARGEST_COMPONENT = 30, 3
 #: A parameter is tried as a frequency at this rate, on a column that is fine enough for 2π times as much.
 _FAST = 60.0
 _FINE_COLUMN = np.linspace(0.05, 4, 1024)
+#: The radians that a unit of such a parameter may stand for.
+_UNITS = np.array([1, np.pi, 2 * np.pi])
 #: It is one if this share of the power of the curve's response lies within this share of the frequency.
 _WAVE_POWER, _WAVE_WIDTH = 0.5, 0.2
 
@@ -122,7 +124,7 @@ def find_dimensions(curve: CurveOfValues, rng: np.random.Generator) -> Dimension
     heights = linear_behind.any(axis=0) & (powers == 0)
     offsets = _offsets(points, slopes, by_log_column / _COLUMN, powers, heights)
     rates = [at for at in np.flatnonzero(np.abs(powers) == 1).tolist() if at not in offsets]
-    waves = {at: unit for at in rates if (unit := _frequency_unit(curve, points[0], at, powers[at]))}
+    waves = {at: unit for at in rates if (unit := _frequency_unit(curve, points, at, powers[at]))}
     return Dimensions(powers, heights, offsets, waves, _components(curve, points[0], slopes[0]))
 
 
@@ -187,19 +189,21 @@ def _offsets(points: Array, slopes: Array, by_column: Array, powers: Array, heig
     return {at: Offset(f, rate) for (at, rate), f in zip(terms, factors.tolist(), strict=True) if abs(f) > 0.01}
 
 
-def _frequency_unit(curve: CurveOfValues, point: Array, at: int, power: float) -> float | None:
-    """1, π or 2π, if the curve's response to a parameter is a wave of that many radians for each unit of its rate."""
-    fast = np.tile(point, (2, 1))
-    fast[:, at] = _FAST**-power * np.array([1, 1 + _STEP])
-    if not curve.low[at] < fast[0, at] < curve.high[at]:
+def _frequency_unit(curve: CurveOfValues, points: Array, at: int, power: float) -> float | None:
+    """1, π or 2π, if the curve's response to a parameter is a wave of that many radians for each unit of its rate.
+
+    One of the points suffices, since at others a pole may come so near that the harmonics drown the wave.
+    """
+    if not curve.low[at] < _FAST**-power < curve.high[at]:
         return None
-    response = np.nan_to_num(np.diff(curve.along(_FINE_COLUMN, fast), axis=0)[0])
-    spectrum = np.abs(np.fft.rfft(response)) ** 2
-    angular = 2 * np.pi * np.fft.rfftfreq(len(response), _FINE_COLUMN[1] - _FINE_COLUMN[0])
-    for unit in (1.0, np.pi, 2 * np.pi):
-        if spectrum[np.abs(angular / (unit * _FAST) - 1) < _WAVE_WIDTH].sum() > _WAVE_POWER * spectrum.sum():
-            return unit
-    return None
+    fast = np.stack([points, points])
+    fast[..., at] = _FAST**-power * np.array([[1], [1 + _STEP]])
+    before, after = curve.along(_FINE_COLUMN, fast)
+    spectra = np.abs(np.fft.rfft(after - before)) ** 2
+    angular = 2 * np.pi * np.fft.rfftfreq(len(_FINE_COLUMN), _FINE_COLUMN[1] - _FINE_COLUMN[0])
+    near = np.abs(angular / (_UNITS[:, None] * _FAST) - 1) < _WAVE_WIDTH
+    shares = np.nan_to_num(spectra @ near.T / spectra.sum(axis=1, keepdims=True)).max(axis=0)
+    return float(_UNITS[shares.argmax()]) if shares.max() > _WAVE_POWER else None
 
 
 def _components(curve: CurveOfValues, point: Array, slopes: Array) -> list[list[int]]:

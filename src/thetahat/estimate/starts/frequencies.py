@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ _BEYOND_NYQUIST = 24
 #: The share of the candidates that comes from the periodogram, and how many of its local maxima are used.
 _PERIODOGRAM_SHARE = 0.75
 _MOST_MAXIMA = 16
+#: How many of the strongest are tried in pairs as those of a product of waves.
+_BEATING_MAXIMA = 3
 #: Uneven times are put on a grid this many times finer than the highest frequency needs.
 _OVERSAMPLING = 4
 #: The grid is padded with zeros to at least this many times its length, which resolves each lobe.
@@ -50,9 +53,12 @@ def band_beyond(time: Array) -> FrequencyBand | None:
 
 
 def likely_frequencies(
-    time: Array, signals: list[Array], band: FrequencyBand, count: int, rng: np.random.Generator
+    time: Array, signals: list[Array], band: FrequencyBand, count: int, rng: np.random.Generator, beats: bool = False
 ) -> tuple[Array, Index]:
-    """Frequencies, mostly near maxima of the signals' periodograms; and the number of each one's maximum, or else 0."""
+    """Frequencies, mostly near maxima of the signals' periodograms; and the number of each one's maximum, or else 0.
+
+    With `beats`, some are half the sum or the difference of two maxima, as a product of two waves has those two.
+    """
     anywhere = np.exp(rng.uniform(np.log(band.low), np.log(band.high), count))
     centres, chances = [], []
     for signal in signals:
@@ -61,6 +67,9 @@ def likely_frequencies(
         strongest = maxima[np.argsort(-power[maxima])[:_MOST_MAXIMA]]
         centres += frequencies[strongest].tolist()
         chances += (power[strongest] / power[strongest].sum()).tolist()
+        for one, other in combinations(strongest[:_BEATING_MAXIMA], 2) if beats else ():
+            centres += [(frequencies[one] + frequencies[other]) / 2, abs(frequencies[one] - frequencies[other]) / 2]
+            chances += [power[other] / power[strongest].sum() / 2] * 2
     if not centres:
         return anywhere, np.zeros(count, dtype=np.intp)
     chosen = rng.choice(len(centres), count, p=np.array(chances) / sum(chances))

@@ -46,6 +46,8 @@ class Hints(NamedTuple):
     ranges: StatedRanges | None = None
     #: Whether frequencies come from above the usual band.
     short_waves: bool = False
+    #: Whether several waves are drawn together, which may multiply each other.
+    beats: bool = False
 
 
 _NO_HINTS = Hints()
@@ -442,7 +444,7 @@ class StartSampler:
         elif stated and stated.low > usual.low:
             band = FrequencyBand(stated.low, min(stated.high, usual.high * np.ceil(stated.low / usual.high + 1)))
         signals = [signal for signal in (self.hints.residual, self.hints.without_wave) if signal is not None]
-        return likely_frequencies(time, signals, band, self.count, self.rng)
+        return likely_frequencies(time, signals, band, self.count, self.rng, self.hints.beats)
 
     def _sample_opaque(self, node: Expr) -> None:
         """The arguments of an opaque function may be anything: try each scale that the data suggest."""

@@ -1,13 +1,15 @@
-"""Whether a curve's residuals still show structure, which is the sign of a missed optimum or of a wrong curve."""
+"""Whether a fit's residuals still show structure, which is the sign of a missed optimum or of a wrong model."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 
 from thetahat.engine.graph import column_names
 from thetahat.estimate.starts.frequencies import FrequencyBand, band_beyond, periodogram, usual_band
-from thetahat.families.traits import IDENTITY
+from thetahat.families.traits import IDENTITY, Event
 from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.ranks import has_ranks, ranks
 from thetahat.numerics.arrays import Array
 from thetahat.numerics.serial import neighbour_score
 
@@ -17,6 +19,12 @@ _SERIAL_SCORE = 3.0
 _CLIPPED_AT = 3.0
 #: The chance that noise shows as strong a wave, anywhere in the periodogram.
 _WAVE_LEVEL = 1e-3
+#: About the chance that uniform values show as strong a cluster; and the fewest that make one, where fewer are ties.
+_CLUSTER_LEVEL, _FEWEST_CLUSTERED = 1e-3, 4
+#: The most values that are scanned for a cluster, and the share of them that must be distinct.
+_MOST_SCANNED, _LEAST_DISTINCT = 200_000, 0.75
+#: A mixture of fewer components has so few maxima that a search does not miss one.
+_FEWEST_COMPONENTS = 3
 
 
 def has_serial_structure(residual: Array, columns: Sequence[Array]) -> bool:
@@ -35,6 +43,39 @@ def leaves_structure(likelihood: LogLikelihood, theta: Array) -> bool:
             residual = likelihood.evaluate([(factor.response - gaussian.mean) / gaussian.sd], theta[None], rows)[0, 0]
             if has_serial_structure(residual, [rows.columns[name] for name in column_names([gaussian.mean])]):
                 return True
+    return False
+
+
+def leaves_clusters(likelihood: LogLikelihood, theta: Array, rng: np.random.Generator) -> bool:
+    """Whether a mixture of several components, at one point, leaves a cluster of values or a gap unexplained."""
+    rows = likelihood.rows
+    for factor in likelihood.observations:
+        distribution = factor.distribution
+        if len(distribution.mixture_components()) < _FEWEST_COMPONENTS or distribution.event is not Event.NUMBER:
+            continue
+        repeats = factor.counted(rows).frequencies.astype(np.intp)
+        if factor.by_row and has_ranks(distribution) and repeats.sum() <= _MOST_SCANNED:
+            found = ranks(likelihood, factor, theta[None], rows)
+            low, high = (np.repeat(np.exp(part[0]), repeats) for part in (found.below, found.up_to))
+            if has_cluster(low + (high - low) * rng.random(len(low))):
+                return True
+    return False
+
+
+def has_cluster(uniform: Array) -> bool:
+    """Kulldorff's scan statistic: whether some stretch holds far more or fewer of the values than a uniform would."""
+    n = len(uniform)
+    ordered = np.concatenate([[0.0], np.unique(uniform), [1.0]])
+    if not np.isfinite(uniform).all() or len(ordered) < _LEAST_DISTINCT * n:  # rounding makes clusters of its own
+        return False
+    size = len(ordered) - 1
+    for count in 2 ** np.arange(int(np.log2(max(size / 2, 1))) + 1):
+        shares = (ordered[count:] - ordered[:-count]).clip(0, 1)
+        if count < _FEWEST_CLUSTERED:
+            shares = shares[shares > count / size]
+        ratios = special.rel_entr(count, size * shares) + special.rel_entr(size - count, size * (1 - shares))
+        if ratios.max(initial=0.0) > np.log(size / _CLUSTER_LEVEL):
+            return True
     return False
 
 
