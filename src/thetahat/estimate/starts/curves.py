@@ -14,7 +14,8 @@ from itertools import combinations
 
 import numpy as np
 
-from thetahat.engine.algebra import components, linear_names, names_in
+from thetahat.engine import ops
+from thetahat.engine.algebra import components, factors, linear_names, names_in
 from thetahat.engine.graph import ZERO, Expr, column_names, substitute, unknowns, walk
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
@@ -71,6 +72,8 @@ _SAME_MAXIMUM = 1e-3
 _SAME_CURVE = 1e-7
 #: A smaller gain from drawing a component again is a slow run that has gone on, and no new maximum.
 _PROGRESS = 0.3
+#: A local maximum this far below the best is another curve, and no variant of it.
+_OTHER_CURVE = 1.0
 #: A run that is to improve on a curve is not continued if at best it would end this far below it.
 _HOPELESS = 10.0
 #: A lesser fit of an opaque curve is too costly to finish if it is this far below the best.
@@ -127,9 +130,8 @@ class CurveSearch:
         groups = (tuple(name for name in group if name in self.nonlinear) for group in parts)
         #: The nonlinear parameters of each component.
         self.groups = [list(group) for group in dict.fromkeys(groups) if 0 < len(group) < len(self.nonlinear)]
-        zeros = {leaf: ZERO for leaf in unknowns([self.form]) if leaf.name in self.linear}
         #: Whether a part of the curve has no linear parameter to scale it, as in (1 + a*f)/(b + c*g).
-        self.has_unscaled_part = bool(zeros) and not self.opaque and substitute([self.form], zeros)[0].has_parameters
+        self.has_unscaled_part = not self.opaque and _has_unscaled_part(self.form, self.linear)
         #: For an opaque curve, once blind draws have left it in doubt.
         self.sizes: NaturalSizes | None = None
         self.waves = [node for node in walk([curve]) if node.op in WAVES and node.by_row and node.has_parameters]
@@ -234,6 +236,10 @@ class CurveSearch:
         if not len(found):
             return found, ends
         found = self._improved(found, groups)
+        lesser = found[found.value < found.value.max() - _OTHER_CURVE]
+        if self.has_unscaled_part and len(lesser):
+            # The other parts have adapted to a wrong one, and no linear parameter can take that back in a draw.
+            found = OptimizeResult.join([found, self._improved(lesser, groups)])
         if any(map(band_beyond, self.columns)) and (self.in_waves or (self.is_blind and self._leaves_structure(found))):
             found = self._with_short_waves(found, groups)
         ends[ends.argmax()] = found.value.max()
@@ -364,6 +370,13 @@ class CurveSearch:
         else:
             chosen = distinct(values, _FINALISTS, apart=0.0)
         return [self._refine(points[chosen], best)[0]] if len(chosen) else []
+
+
+def _has_unscaled_part(curve: Expr, linear: Sequence[str]) -> bool:
+    """Whether the curve has linear parameters, and still depends on others when those are 0."""
+    zeros = {leaf: ZERO for leaf in unknowns([curve]) if leaf.name in linear}
+    left = ops.terms(substitute([curve], zeros)[0]) if zeros else []
+    return any(term.has_parameters and ZERO not in factors(term) for term in left)
 
 
 def _with_positive_signs(objective: VariableProjection, point: Array) -> Array:
