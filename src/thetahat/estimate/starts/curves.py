@@ -63,6 +63,8 @@ _SIZE_STARTS, _SIZED_SHARE = 60, 0.75
 _FINALISTS = 8
 #: The steps from a draw to a rough fit.
 _ROUGH_ITERATIONS = 4
+#: The exchanges of components that a round follows up, while the residuals show structure.
+_MOST_EXCHANGES = 3
 #: The parameters whose signs and exchanges are examined. The work grows with the square of their number.
 _MOST_PAIRED = 30
 
@@ -159,7 +161,7 @@ class CurveSearch:
                 break
             if self.opaque and structured and rounds >= _DIMENSIONED_ROUNDS:
                 self.is_blind = True
-            more, more_ends = self._round()
+            more, more_ends = self._round(with_exchanges=structured)
             found = OptimizeResult.join([found, more])
             ends = np.concatenate([ends, more_ends])
             rounds += 1
@@ -214,7 +216,7 @@ class CurveSearch:
         reached = starts_reaching(ends, found.value.max())
         return needs_another_round(1, reached, len(ends), self._leaves_structure(found), thorough=False)
 
-    def _round(self) -> tuple[OptimizeResult, Array]:
+    def _round(self, with_exchanges: bool = False) -> tuple[OptimizeResult, Array]:
         """The maxima of one round, and the value on which each of its independent starts ended."""
         if self.termwise:
             found, ends = self._refine(self.termwise.run(self.rng)[:, self.objective.moving])
@@ -242,6 +244,11 @@ class CurveSearch:
             found = OptimizeResult.join([found, self._improved(lesser, groups)])
         if any(map(band_beyond, self.columns)) and (self.in_waves or (self.is_blind and self._leaves_structure(found))):
             found = self._with_short_waves(found, groups)
+        if with_exchanges and self._leaves_structure(found):
+            # Two components may each have the other's place, which shows only once the rest has been drawn again.
+            for point in self._exchanges(found, single=False)[:_MOST_EXCHANGES]:
+                if len(exchanged := self._refine(point[None])[0]):
+                    found = OptimizeResult.join([found, self._improved(exchanged, groups)])
         ends[ends.argmax()] = found.value.max()
         return found, ends
 
@@ -351,19 +358,25 @@ class CurveSearch:
         ends[chosen] = finalists.value
         return finalists, ends
 
-    def _exchanged(self, found: OptimizeResult, ties_only: bool) -> list[OptimizeResult]:
-        """The maxima that come of exchanging two parameters of the best curve, such as two rates, or two components."""
-        point, best = found.theta[found.value.argmax()], found.value.max()
-        if not 2 <= len(point) <= _MOST_PAIRED:
-            return []
+    def _exchanges(self, found: OptimizeResult, single: bool) -> Array:
+        """The best curve with two components of one size exchanged, or any two `single` parameters."""
+        point = found.theta[found.value.argmax()]
+        if len(point) > _MOST_PAIRED:
+            return np.empty((0, len(point)))
         place = {at: i for i, at in enumerate(self.objective.moving.tolist())}
         blocks = [[place[at] for at in self.transform.positions(group).tolist()] for group in self.groups]
-        pairs = [([i], [j]) for i, j in combinations(range(len(point)), 2)]
+        pairs = [([i], [j]) for i, j in combinations(range(len(point)), 2)] if single else []
         pairs += [(one, other) for one, other in combinations(blocks, 2) if len(one) == len(other) > 1]
         points = np.tile(point, (len(pairs), 1))
         for row, (one, other) in zip(points, pairs, strict=True):
             row[one + other] = point[other + one]
-        points = points.clip(self.objective.low, self.objective.high)
+        return points.clip(self.objective.low, self.objective.high)
+
+    def _exchanged(self, found: OptimizeResult, ties_only: bool) -> list[OptimizeResult]:
+        """The maxima that come of exchanging two parameters of the best curve, such as two rates, or two components."""
+        points, best = self._exchanges(found, single=True), found.value.max()
+        if not len(points):
+            return []
         values = self.objective.value(points, first_dataset(len(points)))
         if ties_only:
             chosen = np.flatnonzero(np.abs(values - best) < _SAME_MAXIMUM)[:_FINALISTS]
