@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
+import thetahat as th
 from thetahat.engine import ops
 from thetahat.engine.graph import parameter
 from thetahat.optimize.constrained import Targets
@@ -78,3 +79,14 @@ def test_a_higher_point_on_the_way_is_reported(formula):
     limits = profile_limits(*arguments(formula(-(x**2) / 2 + 3 * ops.exp(-20 * (x - 2) ** 2), size=1)))
     assert limits.excess[0] == 0
     assert 0.5 < limits.excess[1] < 1.02
+
+
+def test_newtons_steps_do_not_swing_across_a_shoulder():
+    """With late entry and three failures, the profile of the scale falls steeply and then levels off at the cut-off."""
+    entry = [69, 62, 67, 68, 29, 10, 8, 43, 46, 12, 66, 33, 76, 47, 15, 23, 70, 29, 34, 70, 46, 67, 7, 18, 27]
+    t = [74, 68, 124, 78, 61, 48, 25, 76, 85, 28, 82, 43, 98, 68, 38, 62, 92, 76, 47, 115, 67, 70, 23, 65, 61]
+    table = {"entry": entry, "t": t, "failed": np.isin(np.arange(25), [0, 4, 8])}
+    text = "censored(t, failed) ~ truncated(weibull(k, s), entry, inf)"
+    fit = th.fit(text, table)
+    low, _ = fit.interval("s", method="profile")
+    assert 2 * (fit.loglik - th.fit(text, table, fixed={"s": low}).loglik) == pytest.approx(3.8415, abs=0.01)

@@ -31,6 +31,8 @@ _UNBOUNDED_EXCESS = 1.0
 _RELATIVE_RHO = 30.0
 #: A trial goes at most this many times as far as the last.
 _MOST_GROWTH = 4
+#: Newton's step may cross this share of a bracket. Longer ones can swing between its ends, which then stay apart.
+_LONGEST_NEWTON = 0.8
 #: Below this signed root, the slope of the root is 0 over 0.
 _LEAST_ROOT = 1e-3
 #: An end is reached if the root is this near the cut-off, and Newton's correction is below this share of the distance.
@@ -327,7 +329,8 @@ class ProfileSolver:
         low, high, wanted, newton = self.inner.distance[at], self.outer.distance[at], self.wanted[at], trial.newton
         share = (self.cutoff[at] - self.inner.root[at]) / (self.outer.root[at] - self.inner.root[at])
         secant = low + (high - low) * np.clip(share, 0.1, 0.9)
-        bracketed = np.where((low < newton) & (newton < high), newton, secant)
+        is_short = np.abs(newton - trial.distance) < _LONGEST_NEWTON * (high - low)
+        bracketed = np.where((low < newton) & (newton < high) & is_short, newton, secant)
         farthest = _MOST_GROWTH * np.maximum(low, wanted)
         outward = np.where((newton > low) & (trial.slope > 0), np.minimum(newton, farthest), farthest)
         following = np.where(np.isinf(high), outward, bracketed)
