@@ -104,3 +104,14 @@ def test_a_program_s_own_names_keep_their_meaning():
 def test_a_wrong_call_of_pdf_is_explained(text):
     with pytest.raises(th.ModelError, match=r"pdf takes|vector family"):
         mean_of(text)
+
+
+@pytest.mark.parametrize("areas", [(110, 120, 60), (-110, -120, -60), (110, -120, 60)])
+def test_close_peaks_and_dips_are_found_in_one_round(areas):
+    x = np.linspace(650, 662, 200)
+    centres = [651.3, 652.8, 658.3]
+    y = 12 + NOISE + sum(a * special.voigt_profile(x - m, 0.2, 0.15) for a, m in zip(areas, centres, strict=True))
+    lines = " + ".join(f"a{k}*pdf(voigt(m{k}, s, g), x)" for k in range(3))
+    fit = th.fit(f"y ~ normal(c + {lines}, noise); m0 < m1 < m2", {"x": x, "y": y})
+    assert [fit.estimate[f"m{k}"] for k in range(3)] == pytest.approx(centres, abs=0.01)
+    assert fit.starts.tried < 20

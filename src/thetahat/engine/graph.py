@@ -33,6 +33,8 @@ class Primitive:
     costly: bool = False
     #: For a piecewise function of one argument: where its pieces meet.
     knots: tuple[float, ...] = ()
+    #: How many ordinary operations' worth of time compiling it saves.
+    weight: int = 1
     #: For one that is made on demand: a function and the arguments that make it again, in any process.
     origin: tuple[Callable[..., Primitive], tuple[Any, ...]] | None = None
 

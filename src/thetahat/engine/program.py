@@ -90,7 +90,7 @@ class Program:
     def _repays(self, problems: int, rows: Rows, summed: bool) -> bool:
         """Large data will be passed over many times, however few problems are left. A large batch on small data, such
         as a search's start values, must repay loading LLVM as well."""
-        build, saving = _BUILD + _BUILD_PER_NODE * self._size, rows.size * self._size
+        build, saving = _BUILD + _BUILD_PER_NODE * self._size, rows.size * self._weight
         least_problems, least_datasets = _BATCH_SIZE_HINT.get()
         if summed and len(self.outputs) > 1:  # derivatives come from a solver's loop
             problems = _CALLS[summed] * max(problems, least_problems)
@@ -98,6 +98,11 @@ class Program:
             _CALLS[summed] * max(rows.n_datasets, least_datasets) * saving > build
             or problems * saving > build + _LOAD_LLVM
         )
+
+    @cached_property
+    def _weight(self) -> int:
+        heavy = (node for node in walk(self.outputs) if node.op.weight > 1 and node.by_row and node.has_parameters)
+        return self._size + sum(node.op.weight - 1 for node in heavy)
 
     @cached_property
     def _size(self) -> int:

@@ -101,8 +101,12 @@ def _imag_partials(out: Expr, k: Expr, x: Expr, sigma: Expr, gamma: Expr) -> tup
 
 
 #: (k, x, sigma, gamma) for a constant k: the parts of F⁽ᵏ⁾. voigt_real(0, ...) is the profile.
-voigt_real: Primitive = declare(Primitive("voigt_real", lambda *args: _derivative(*args).real.copy(), _real_partials))
-voigt_imag: Primitive = declare(Primitive("voigt_imag", lambda *args: _derivative(*args).imag.copy(), _imag_partials))
+voigt_real: Primitive = declare(
+    Primitive("voigt_real", lambda *args: _derivative(*args).real.copy(), _real_partials, weight=40)
+)
+voigt_imag: Primitive = declare(
+    Primitive("voigt_imag", lambda *args: _derivative(*args).imag.copy(), _imag_partials, weight=40)
+)
 
 _HERMITE = hermite_e.hermegauss(_DEPTH)
 #: The Gauss-Legendre rules for imaginary parts up to 1, and up to `WINGS`.

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,10 @@ from thetahat.engine.graph import Expr, walk
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.sampler import WORKING, StartSampler
+from thetahat.estimate.starts.structure import has_serial_structure
+from thetahat.estimate.tally import best_of_each
 from thetahat.numerics.arrays import Array, Index
-from thetahat.optimize.result import distinct
+from thetahat.optimize.result import OptimizeResult, distinct
 from thetahat.optimize.trust_region import trust_region_newton
 
 #: More rows than this are averaged in runs.
@@ -29,8 +32,10 @@ _MOST_ROWS = 600
 _BACKGROUND = 3
 #: For each new line: the places that are tried, and the steps that each trial gets.
 _PLACES, _ITERATIONS = 2, 12
-#: Candidates for the curve itself, and the most orders of the lines among them.
-_CANDIDATES, _MOST_ORDERS = 96, 24
+#: The sets of lines that are handed on.
+_SETS = 2
+#: Candidates for the curve itself, the most orders of the lines among them, and those that are handed on.
+_CANDIDATES, _MOST_ORDERS, _REFINED = 72, 24, 6
 
 
 def _shapes(z: Array) -> tuple[Array, Array]:
@@ -45,10 +50,12 @@ class _StandIn:
     After the background, each line has a height, a centre, a log half width and a Lorentzian share.
     """
 
-    def __init__(self, x: Array, y: Array, weights: Array, lines: int) -> None:
+    def __init__(self, x: Array, y: Array, weights: Array, lines: int, sign: float) -> None:
         self.x, self.y, self.roots = x, y, np.sqrt(weights)
-        self.low = np.array([-np.inf] * _BACKGROUND + [-np.inf, -1.2, math.log(0.5 / len(x)), 0] * lines)
-        self.high = np.array([np.inf] * _BACKGROUND + [np.inf, 1.2, 0, 1] * lines)
+        self.low = np.array(
+            [-np.inf] * _BACKGROUND + [0 if sign > 0 else -np.inf, -1.2, math.log(0.5 / len(x)), 0] * lines
+        )
+        self.high = np.array([np.inf] * _BACKGROUND + [0 if sign < 0 else np.inf, 1.2, 0, 1] * lines)
         self.max_step = np.array([np.inf] * _BACKGROUND + [np.inf, np.inf, 1, np.inf] * lines)
         self._powers = x ** np.arange(_BACKGROUND)[:, None]
 
@@ -79,8 +86,69 @@ class _StandIn:
         return None
 
 
-def find_lines(x: Array, y: Array, weights: Array, count: int) -> tuple[Array, Array]:
-    """The centres, in order, and the half widths of the `count` peaks or dips that explain most."""
+class Lines(NamedTuple):
+    """Each has a row for each set of lines, in which they are in the order of their centres."""
+
+    heights: Array
+    centres: Array
+    half_widths: Array
+    lorentzian_shares: Array
+
+    def width_terms(self, count: int) -> list[Array]:
+        """The width as one term, or as a Voigt profile's two: sigma and gamma."""
+        if count != 2:
+            return [0.9 * self.half_widths / count] * count
+        shares = self.lorentzian_shares.clip(0.1, 0.9)
+        return [0.85 * self.half_widths * np.sqrt(1 - shares), 0.9 * self.half_widths * shares]
+
+
+class _Pursuit:
+    """Adds lines one at a time, for x from -1 to 1. Their heights have this `sign`, or either if it is 0."""
+
+    def __init__(self, x: Array, y: Array, weights: Array, sign: float) -> None:
+        self.x, self.y, self.weights, self.sign = x, y, weights, sign
+        widths = 0.5 / 2 ** np.arange(max(1, int(np.log2(len(x) / 4))))
+        #: The centres and the half widths that a new line may start with, and its shape for each.
+        self.places = np.array([(centre, width) for width in widths for centre in np.arange(-1, 1 + width / 2, width)])
+        self.atoms = np.mean(_shapes((x - self.places[:, :1]) / self.places[:, 1:]), axis=0) * np.sqrt(weights)
+
+    def objective(self, theta: Array) -> _StandIn:
+        """For as many lines as `theta` has."""
+        return _StandIn(self.x, self.y, self.weights, (len(theta) - _BACKGROUND) // 4, self.sign)
+
+    def run(self, count: int) -> OptimizeResult:
+        """Fits of `count` lines. One may only make up for another's shape, so one too many is found, and one leaves."""
+        theta = np.polynomial.polynomial.polyfit(self.x, self.y, _BACKGROUND - 1, w=np.sqrt(self.weights))
+        for _ in range(count + 1):
+            splits = [_split(theta, at) for at in range(_BACKGROUND, len(theta), 4)]
+            reached = self._fitted([*self._with_new_line(theta), *splits])
+            theta = reached.theta[reached.value.argmax()]
+        return self._fitted([np.delete(theta, slice(at, at + 4)) for at in range(_BACKGROUND, len(theta), 4)])
+
+    def _fitted(self, starts: list[Array]) -> OptimizeResult:
+        objective = self.objective(starts[0])
+        return trust_region_newton(objective, np.array(starts), iterations=_ITERATIONS, tolerance=0.1, prune=True)
+
+    def _with_new_line(self, theta: Array) -> Iterator[Array]:
+        """With a line at each of the few places that explain most of what no change of the present lines can."""
+        residuals, slopes = (each[0] for each in self.objective(theta).residuals_and_slopes(theta[None]))
+        basis = np.linalg.qr(slopes.T)[0]
+        sizes = (self.atoms**2).sum(axis=1)
+        sizes = np.maximum(sizes - ((self.atoms @ basis) ** 2).sum(axis=1), 1e-2 * sizes + 1e-300)
+        overlaps = self.atoms @ (residuals - basis @ (residuals @ basis))
+        gains = np.where(overlaps * self.sign < 0, 0, overlaps**2 / sizes)
+        for _ in range(_PLACES):
+            at = gains.argmax()
+            centre, width = self.places[at]
+            yield np.append(theta, [overlaps[at] / sizes[at], centre, math.log(width), 0.5])
+            gains[np.abs(self.places[:, 0] - centre) < 2 * np.minimum(self.places[:, 1], width)] = 0
+
+
+def find_lines(x: Array, y: Array, weights: Array, count: int) -> Lines:
+    """A few sets of `count` lines that explain most.
+
+    A peak less a narrower dip can pass for two peaks, so both signs are allowed only if one leaves structure.
+    """
     order = np.argsort(x)
     runs = np.arange(len(x)) // math.ceil(len(x) / _MOST_ROWS)
     totals = np.bincount(runs, weights[order])
@@ -88,35 +156,17 @@ def find_lines(x: Array, y: Array, weights: Array, count: int) -> tuple[Array, A
     middle, half = (x[0] + x[-1]) / 2, np.ptp(x) / 2
     x, y, weights = (x - middle) / half, (y - y.mean()) / y.std(), totals / totals.mean()
 
-    widths = 0.5 / 2 ** np.arange(max(1, int(np.log2(len(x) / 4))))
-    places = np.array([(centre, width) for width in widths for centre in np.arange(-1, 1 + width / 2, width)])
-    atoms = np.mean(_shapes((x - places[:, :1]) / places[:, 1:]), axis=0) * np.sqrt(weights)
-    best = np.polynomial.polynomial.polyfit(x, y, _BACKGROUND - 1, w=np.sqrt(weights))
-    for found in range(count):
-        residuals, slopes = _StandIn(x, y, weights, found).residuals_and_slopes(best[None])
-        starts = [np.append(best, line) for line in _new_lines(places, atoms, residuals[0], slopes[0])]
-        starts += [_split(best, _BACKGROUND + 4 * line) for line in range(found)]
-        objective = _StandIn(x, y, weights, found + 1)
-        reached = trust_region_newton(objective, np.array(starts), iterations=_ITERATIONS, tolerance=0.1, prune=True)
-        best = reached.theta[reached.value.argmax()]
-    centres, log_widths = best[_BACKGROUND + 1 :: 4], best[_BACKGROUND + 2 :: 4]
-    return middle + half * np.sort(centres), half * np.exp(log_widths[np.argsort(centres)])
-
-
-def _new_lines(places: Array, atoms: Array, residuals: Array, slopes: Array) -> list[list[float]]:
-    """The lines, apart from each other, that explain most of what no change of the present ones can."""
-    basis = np.linalg.qr(slopes.T)[0]
-    sizes = (atoms**2).sum(axis=1)
-    sizes = np.maximum(sizes - ((atoms @ basis) ** 2).sum(axis=1), 1e-2 * sizes + 1e-300)
-    overlaps = atoms @ (residuals - basis @ (residuals @ basis))
-    gains = overlaps**2 / sizes
-    lines = []
-    for _ in range(_PLACES):
-        at = gains.argmax()
-        centre, width = places[at]
-        lines.append([overlaps[at] / sizes[at], centre, math.log(width), 0.5])
-        gains[np.abs(places[:, 0] - centre) < 2 * np.minimum(places[:, 1], width)] = 0
-    return lines
+    departures = y - np.polyval(np.polyfit(x, y, 1), x)
+    pursuit = _Pursuit(x, y, weights, 1.0 if (departures**3).sum() >= 0 else -1.0)
+    reached = pursuit.run(count)
+    best = reached.theta[reached.value.argmax()]
+    if has_serial_structure(pursuit.objective(best).residuals_and_slopes(best[None])[0][0], [x]):
+        mixed = _Pursuit(x, y, weights, 0.0).run(count)
+        reached = OptimizeResult.join([reached[[int(reached.value.argmax())]], mixed[[int(mixed.value.argmax())]]])
+    lines = reached.theta[distinct(reached.value, _SETS, apart=1.0), _BACKGROUND:].reshape(-1, count, 4)
+    lines = np.take_along_axis(lines, np.argsort(lines[:, :, 1:2], axis=1), axis=1)
+    heights, centres, log_widths, shares = np.moveaxis(lines, 2, 0)
+    return Lines(heights, middle + half * centres, half * np.exp(log_widths), shares)
 
 
 def _split(theta: Array, at: int) -> Array:
@@ -132,22 +182,24 @@ def _peaks_of(curve: Expr) -> list[Expr]:
     columns = {peak.args[1] for peak in peaks}
     if len(columns) != 1 or any(x.has_parameters for x in columns):
         return []
+    # Under m1 < m2 the second place is the first plus a gap, so the places with fewer parameters come first.
+    peaks.sort(key=lambda peak: len(names_in(peak.args[2])))
     return [] if any(arg.by_row for peak in peaks for arg in peak.args[2:]) else peaks
 
 
 def placed_lines(
     curve: Expr, rows: Rows, base: Array, sampler_of: Callable[[Array], StartSampler], value: Callable[[Array], Array]
 ) -> Array:
-    """Candidates with the curve's densities on the lines of the data, best first by `value`. There may be none."""
+    """Candidates with the curve's densities on the lines of the data: the best by `value`. There may be none."""
     peaks = _peaks_of(curve)
     if not peaks:
         return np.empty((0, len(base)))
     x = np.broadcast_to(data_values(peaks[0].args[1], rows), rows.size)
     usable = np.isfinite(x) & (rows.frequencies > 0)
     x, y = x[usable], rows.columns[WORKING][usable]
-    if len(np.unique(x)) <= _BACKGROUND + 4 * len(peaks) or not np.ptp(y):
+    if len(np.unique(x)) <= _BACKGROUND + 4 * (len(peaks) + 1) or not np.ptp(y):
         return np.empty((0, len(base)))
-    centres, widths = find_lines(x, y, rows.frequencies[usable], len(peaks))
+    found = find_lines(x, y, rows.frequencies[usable], len(peaks))
 
     theta = np.tile(base, (_CANDIDATES, 1))
     sampler = sampler_of(theta)
@@ -157,11 +209,19 @@ def placed_lines(
         orders[_MOST_ORDERS // 2 :] = rng.permuted(orders[_MOST_ORDERS // 2 :], axis=1)
         orders[1 : _MOST_ORDERS // 2] = orders[0]
     chosen = orders[np.arange(_CANDIDATES) % len(orders)].T
-    # Under m1 < m2 the second place is the first plus a gap, so the places with fewer parameters come first.
-    for peak, line in zip(sorted(peaks, key=lambda peak: len(names_in(peak.args[2]))), chosen, strict=True):
-        parts = ops.terms(peak.args[3])
-        for part in parts:
-            sampler.match(part, widths[line] / math.sqrt(len(parts)) * np.exp(rng.normal(-0.1, 0.2, _CANDIDATES)))
-        sampler.match(peak.args[2], centres[line] + widths[line] * rng.normal(0, 0.05, _CANDIDATES))
+    sets = np.where(np.arange(_CANDIDATES) < _CANDIDATES - _MOST_ORDERS, 0, len(found.centres) - 1)
+    lines = Lines(*(each[sets, chosen] for each in found))
+    #: Each term of a width -> its logarithm as each line that has it suggests, with the line's height.
+    suggested: dict[Expr, list[tuple[Array, Array]]] = {}
+    for k, peak in enumerate(peaks):
+        terms = ops.terms(peak.args[3])
+        for term, widths in zip(terms, lines.width_terms(len(terms)), strict=True):
+            suggested.setdefault(term, []).append((np.log(widths[k]), np.abs(lines.heights[k]) + 1e-9))
+    for term, pairs in suggested.items():
+        logs, heights = np.swapaxes(pairs, 0, 1)
+        sampler.match(term, np.exp(np.average(logs, axis=0, weights=heights) + rng.normal(0, 0.1, _CANDIDATES)))
+    for k, peak in enumerate(peaks):
+        sampler.match(peak.args[2], lines.centres[k] + lines.half_widths[k] * rng.normal(0, 0.05, _CANDIDATES))
     sampler.match_curve(curve)
-    return theta[distinct(value(theta), _CANDIDATES // 12, apart=0.0)]
+    values = value(theta)
+    return theta[np.union1d(distinct(values, _REFINED, apart=0.0), best_of_each(values, sets))]
