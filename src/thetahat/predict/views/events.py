@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from thetahat.engine import ops
-from thetahat.engine.graph import PARAMETER, Expr, column
+from thetahat.engine.graph import PARAMETER, Expr, column, constant
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
@@ -18,9 +18,10 @@ from thetahat.predict.views.empirical import sample_histogram
 from thetahat.predict.views.plot_data import Series
 
 _LOW, _HIGH = column("#low"), column("#high")
+_LOWER, _UPPER = constant(0.25), constant(0.75)
 _CURVE_POINTS = 500
-#: Unbinned events get at least a bin for each √n, up to this many bins: a narrow line needs more than a smooth density.
-_MOST_BINS = 100
+#: Unbinned events get at most this many bins, which hold at least this many events on average.
+_MOST_BINS, _FEWEST_PER_BIN = 100, 3
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def counts_plot(optimum: Optimum, which: int) -> CountsPlot | None:
     if found:
         low, high, counts = on_rows(found.low, rows), on_rows(found.high, rows), values
     elif factor.is_exact:
-        edges = _edges(values, rows.frequencies)
+        spreads = [part.quantile(_UPPER) - part.quantile(_LOWER) for _, part in process.mixture_components()]
+        edges = _edges(values, rows.frequencies, np.nanmin(likelihood.evaluate(spreads, optimum.theta[None])))
         low, high, counts = edges[:-1], edges[1:], np.histogram(values, edges, weights=rows.frequencies)[0]
     else:
         return None
@@ -87,9 +89,10 @@ def counts_plot(optimum: Optimum, which: int) -> CountsPlot | None:
     )
 
 
-def _edges(values: Array, weights: Array) -> Array:
+def _edges(values: Array, weights: Array, narrowest: float) -> Array:
+    """Bins that resolve the component with the `narrowest` interquartile range, if there are events enough."""
     edges = sample_histogram(values, weights).edges
-    count = min(_MOST_BINS, round(np.sqrt(weights.sum())))
+    count = int(min(_MOST_BINS, weights.sum() / _FEWEST_PER_BIN, 2 * np.ptp(edges) / max(narrowest, 1e-300)))
     is_rounded = 2 * len(np.unique(values)) < len(values)  # the usual edges then keep clear of the values
     return edges if is_rounded or count < len(edges) else np.linspace(edges[0], edges[-1], count + 1)
 
