@@ -52,6 +52,8 @@ class Kind:
     knows_new_rows: bool = True
     #: Whether the number of rows is random.
     random_size: bool = False
+    #: Whether the response has a finite mean. It has none if some never fail.
+    has_mean: bool = True
     #: Turns a pandas frame into what `th.fit` is given.
     container: Callable = pd.DataFrame
     #: Operation -> a pattern for the cause that its error must name. Every other operation must work.
@@ -153,6 +155,23 @@ def counts_by_site(rng):
 def lifetimes(rng):
     life = 2 * rng.weibull(1.5, 60)
     return {"t": np.minimum(life, 2.5), "event": (life < 2.5).astype(int)}
+
+
+def proportional_hazards(rng):
+    """The baseline 2t/(1 + t²) has the integral log(1 + t²), but no closed form that the engine knows."""
+    dose = np.linspace(-1, 1, 80)
+    life = np.sqrt(np.expm1(rng.exponential(size=80) / np.exp(0.5 + 0.7 * dose)))
+    return {"dose": dose, "t": np.minimum(life, 2), "event": (life < 2).astype(int)}
+
+
+def some_cured(rng):
+    life = np.where(rng.random(100) < 0.3, np.inf, rng.exponential(1, 100))
+    return {"t": np.minimum(life, 6), "event": (life < 6).astype(int)}
+
+
+def two_causes(rng):
+    times = np.array([np.full(100, 2.5), 2 * rng.weibull(1.5, 100), rng.exponential(2.5, 100)])
+    return {"t": times.min(axis=0), "cause": np.array(["none", "wear", "shock"])[times.argmin(axis=0)]}
 
 
 def inspections(rng):
@@ -380,6 +399,45 @@ KINDS = [
         priors="k ~ lognormal(0, 3); s ~ lognormal(0, 3)",
         new={"t": [1.0, 2.5], "event": [1, 0]},
         units=(["t"], {"s": 1}),
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "hazard",
+        "censored(t, event) ~ hazard(exp(a + b*dose)*2*t/(1 + t^2))",
+        proportional_hazards,
+        truth={"a": 0.5, "b": 0.7},
+        target="b",
+        null="a = 0.5",
+        nested="censored(t, event) ~ hazard(exp(0.5 + b*dose)*2*t/(1 + t^2))",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10)",
+        new={"dose": [0.6, 1.0], "t": [1.0, 2.0], "event": [1, 0]},
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "cured",
+        "censored(t, event) ~ cured(exponential(r), p)",
+        some_cured,
+        truth={"r": 1, "p": 0.3},
+        target="p",
+        null="r = 1",
+        nested="censored(t, event) ~ cured(exponential(1), p)",
+        priors="r ~ lognormal(0, 3); p ~ beta(1, 1)",
+        new={"t": [1.0, 6.0], "event": [1, 0]},
+        units=(["t"], {"r": -1}),
+        has_mean=False,
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "competing risks",
+        'censored(t, cause == "wear") ~ weibull(k, s); censored(t, cause == "shock") ~ exponential(r)',
+        two_causes,
+        truth={"k": 1.5, "s": 2, "r": 0.4},
+        target="s",
+        null="k = 1.5",
+        nested='censored(t, cause == "wear") ~ weibull(1.5, s); censored(t, cause == "shock") ~ exponential(r)',
+        priors="k ~ lognormal(0, 3); s ~ lognormal(0, 3); r ~ lognormal(0, 3)",
+        new={"t": [1.0, 2.5], "cause": ["shock", "none"]},
+        units=(["t"], {"s": 1, "r": -1}),
         refuses=NOT_A_NORMAL_CURVE,
     ),
     Kind(

@@ -110,6 +110,10 @@ def test_predict(kind):
     with kind.operation("predict"):
         bands = kind.fit.predict(pd.DataFrame(kind.new), response=kind.response)
         assert len(bands) == 2
+        if not kind.has_mean:
+            assert np.isposinf(bands[["mean", "high"]]).all(axis=None)
+            assert ((bands.low > 0) & np.isfinite(bands.low)).all()
+            return
         if not kind.knows_new_rows:
             assert ((bands.mean_low < bands["mean"]) & (bands["mean"] < bands.mean_high)).all()
             assert bands[["low", "high"]].isna().all(axis=None)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
 from thetahat.engine.graph import column
 from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.errors import FitError
 from thetahat.families.vector import Evaluate
+from thetahat.language.competing import compete
 from thetahat.language.factor import Factor
 from thetahat.language.series import AHEAD, SEEN
 from thetahat.likelihood.base import LogLikelihood, Simulator
@@ -51,6 +54,10 @@ class SeriesSimulator(Simulator):
 
     def __init__(self, likelihood: LogLikelihood, rows: Rows) -> None:
         assert likelihood.model.series is not None
+        if any(compete(*pair) for pair in combinations(likelihood.observations, 2)):
+            raise FitError(
+                "Competing risks cannot be simulated along ordered rows. Remove the order line and its lags."
+            )
         self._given = likelihood, rows
         observations, rows = with_stand_ins(likelihood.observations, likelihood.model.series, rows)
         self.base, self.origin = rows, np.arange(rows.size)
