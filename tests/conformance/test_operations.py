@@ -140,8 +140,9 @@ def test_log_predictive(kind):
 
 def test_a_fit_to_simulated_data_finds_the_estimate(kind):
     with kind.operation("simulate"):
-        simulated = pd.DataFrame(kind.fit.simulate(kind.table, seed=1))
-        assert simulated.equals(pd.DataFrame(kind.fit.simulate(kind.table, seed=1)))
+        new = kind.table if kind.has_mean else None  # new rows are not censored, so some would be infinite
+        simulated = pd.DataFrame(kind.fit.simulate(new, seed=1))
+        assert simulated.equals(pd.DataFrame(kind.fit.simulate(new, seed=1)))
         assert len(simulated) == pytest.approx(len(kind.table), abs=4 * len(kind.table) ** 0.5 * kind.random_size)
         distance = kind.fit_to(simulated).estimate[kind.target] - kind.fit.estimate[kind.target]
         assert 0 < abs(distance) < 5 * scale_of(kind)

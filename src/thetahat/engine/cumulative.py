@@ -17,7 +17,7 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import CONSTANT, ONE, PARAMETER, ZERO, Expr, Primitive, substitute, unknowns, walk
+from thetahat.engine.graph import CONSTANT, ONE, PARAMETER, ZERO, Expr, Primitive, constant, substitute, unknowns, walk
 from thetahat.engine.implicit import (
     BOUND,
     blank,
@@ -32,7 +32,7 @@ from thetahat.engine.implicit import (
     variable,
 )
 from thetahat.engine.ops import where
-from thetahat.engine.special.stable import expm1_over
+from thetahat.engine.special.stable import expm1_over, greater, lesser
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.quadrature.ranges import RangeSums, integrate_pieces, partition
 
@@ -44,6 +44,9 @@ _FEWEST_KEPT, _MOST_KEPT = 4, 32
 _ARITHMETIC = (ops.add, ops.subtract, ops.multiply, ops.times, ops.divide, ops.negative)
 _RECENT = threading.local()
 _LOG_X = variable()
+_MINUS_INF = constant(-math.inf)
+#: Each step doubles the size of a closed form.
+_MOST_STEPS = 3
 
 
 def log_cumulative(g: Expr, x: Expr, low: Expr, high: Expr, inputs: Sequence[Expr] = ()) -> Expr:
@@ -52,25 +55,44 @@ def log_cumulative(g: Expr, x: Expr, low: Expr, high: Expr, inputs: Sequence[Exp
     It is -inf unless low < high, inf if it diverges, and NaN if g is NaN anywhere between finite limits.
     """
     if (closed := _in_closed_form(g, x, low, high)) is not None:
-        return where(high <= low, -math.inf, closed)
+        return closed
     marks = [ZERO, *landmarks(g, x)[:_MOST_MARKS]]
     (body,), parts = close([g], x, 2 + len(marks), inputs)
     return _log_total(_SharedIntegrand(body, len(marks)))(low, high, *map(frozen, marks), *parts)
 
 
 def _in_closed_form(g: Expr, x: Expr, low: Expr, high: Expr) -> Expr | None:
-    """The log integral of an exponential or of a power."""
+    """The log integral of an exponential or of a power, which may change at a few values of x."""
+    varying = dependents([g], [x])
+    steps = [node for node in varying if node.args and not node.op.partials]
+    if not steps:
+        return _of_one_piece(g, x, low, high)
+    step = steps[0]
+    places = [arg for arg in step.args if arg not in varying]
+    if len(steps) > _MOST_STEPS or step.op not in (ops.less, ops.less_equal) or x not in step.args or not places:
+        return None
+    before, after = (ONE, ZERO) if step.args[0] is x else (ZERO, ONE)
+    first = _in_closed_form(substitute([g], {step: before})[0], x, low, lesser(high, places[0]))
+    second = _in_closed_form(substitute([g], {step: after})[0], x, greater(low, places[0]), high)
+    return None if first is None or second is None else ops.logaddexp(first, second)
+
+
+def _of_one_piece(g: Expr, x: Expr, low: Expr, high: Expr) -> Expr | None:
+    if _MINUS_INF in ops.terms(g):
+        return _MINUS_INF
+    is_empty = high <= low
     (in_logs,) = substitute([g], {ops.log(x): _LOG_X})
     if dependents([in_logs], [_LOG_X]) and not dependents([in_logs], [x]):
         g, x, low, high = in_logs + _LOG_X, _LOG_X, ops.log(low), ops.log(high)
     (slope,) = gradient(g, [x])
-    if dependents([slope], [x]) or any(node.args and not node.op.partials for node in dependents([g], [x])):
+    if dependents([slope], [x]):
         return None
     rises = slope > 0
-    width = where(high <= low, 1, high - low)
+    width = where(is_empty, 1, high - low)
     (top,) = substitute([g], {x: where(rises, high, low)})
     log_width = ops.log(expm1_over(width, where(rises, -slope, slope)))
-    return where(ops.equal(slope, 0) * (width >= math.inf), math.inf, top + log_width)
+    diverges = ops.equal(slope, 0) * (width >= math.inf) * (top > -math.inf)
+    return where(is_empty, _MINUS_INF, where(diverges, math.inf, top + log_width))
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from thetahat.findings import Finding
 from thetahat.fitting.fit import fit_prepared, likelihood_for
 from thetahat.fitting.groups import Groups
 from thetahat.fitting.result import Fit
-from thetahat.language.factor import arguments_of, expressions_of
+from thetahat.language.factor import arguments_of, expressions_of, hazards_of
 from thetahat.language.functions import Functions
 from thetahat.language.model import Model
 from thetahat.language.prepare import prepare
@@ -155,7 +155,7 @@ def _suits_a_batch(model: Model) -> bool:
     """Whether groups can be padded to one length, and Newton's method alone leads from one's maximum to another's."""
     if model.latents or model.matrices or _reads_all_rows(model):
         return False
-    return not has_change_points(arguments_of(model.observations))
+    return not has_change_points([*arguments_of(model.observations), *hazards_of(model.observations)])
 
 
 def _data_error(options: FitOptions, table: Table) -> DataError | None:

@@ -136,7 +136,7 @@ class Factor:
 
     @property
     def drawn_parts(self) -> tuple[Expr, ...]:
-        """The parts that a simulation draws. The step of a rounded value is given, and an optional value is one part."""
+        """The parts that a simulation draws. A rounded value's step is given, and an optional value is one part."""
         return self.parts[:1] if self.is_rounded or self.is_optional else self.parts
 
     @property
@@ -241,3 +241,8 @@ def expressions_of(observations: Iterable[Factor]) -> list[Expr]:
 def arguments_of(observations: Iterable[Factor]) -> list[Expr]:
     """The arguments of the factors' families."""
     return [argument.expr for observation in observations for argument in observation.distribution.arguments()]
+
+
+def hazards_of(observations: Iterable[Factor]) -> list[Expr]:
+    """The hazards that are written as expressions, at each row's own time."""
+    return [hazard.value for factor in observations for hazard in factor.distribution.written_hazards(factor.latest)]

@@ -261,10 +261,13 @@ class Model:
         """Every name that is not a column: parameters (fixed ones too), latents and definitions."""
         return (*self._reader.binding.unknowns, *self._reader.binding.definitions, *self._reader.given)
 
-    def statement(self, label: str) -> Node | None:
-        """The syntax of the observation with this label, for advice that quotes it. None if it has no text."""
+    def statement(self, label: str, event_label: str = "") -> Node | None:
+        """The syntax of the observation with these labels, for advice that quotes it. None if it has no text."""
         for statement in self._reader.binding.factor_statements:
-            if any(factor.label == label for factor in self._reader.factors(statement)):
+            if any(
+                factor.label == label and event_label in ("", factor.event_label)
+                for factor in self._reader.factors(statement)
+            ):
                 return statement
         return None
 

@@ -11,6 +11,7 @@ from thetahat.engine.graph import COLUMN, Expr, column, column_names, substitute
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, listing
+from thetahat.language.competing import causes_of
 from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.numerics.arrays import Array
@@ -40,12 +41,14 @@ def event_widths(observation: Factor, rows: Rows) -> Array:
 
 def _responses(model: Model, dataset: Data) -> dict[Expr, _Response]:
     found = {}
-    for observation in model.observations:
+    for which, observation in enumerate(model.observations):
         key = observation.response
         if dataset.table.unnamed:  # each text may call the one column what it likes
             key = substitute([key], {column(name): column("y") for name in column_names([key])})[0]
         elif key.op is COLUMN:  # labels, or numbers
             key = column(header_of(key.name))
+        if len(causes_of(model.observations, which)) > 1:  # each cause is a response of its own
+            key += observation.seen
         widths = dataset.in_table_order(event_widths(observation, observation.own(dataset.rows)))
         distribution = observation.distribution
         counted = distribution.expected_events() is not None

@@ -40,7 +40,7 @@ class Alternatives:
     """
 
     def __init__(self, model: Model, factor: Factor, headers: Iterable[str], has_zero: bool = False) -> None:
-        statement = None if factor.distribution.known_covariance else model.statement(factor.label)
+        statement = None if factor.distribution.known_covariance else model.statement(factor.label, factor.event_label)
         #: The two sides of the statement. There are no suggestions without a text, or for one of several columns.
         self._sides = () if statement is None or statement.children[0].kind == "tuple" else statement.children
         self._factor = factor

@@ -14,7 +14,7 @@ from thetahat.engine.kinks import kink_gap, switches
 from thetahat.engine.rows import NO_ROWS
 from thetahat.engine.scan import has_scans
 from thetahat.estimate.status import Status
-from thetahat.language.factor import arguments_of
+from thetahat.language.factor import arguments_of, hazards_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.terms import Term
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -50,7 +50,7 @@ def active_constraints(likelihood: LogLikelihood, result: OptimizeResult) -> lis
         if outside[0]:
             found.append(_involving(likelihood, likelihood.transform.layout, Status.IRREGULAR_REGION, label))
     arguments = arguments_of(likelihood.observations)
-    if names := step_positions(arguments):
+    if names := step_positions(arguments) | step_positions(hazards_of(likelihood.observations)):
         found.append(_involving(likelihood, names, Status.ON_KINK))
     held_back = np.abs(result.score[0]) > _HELD_BACK * np.sqrt(np.abs(np.diag(result.information[0])))
     if not any(term.kinks or (term.constraints and held_back.any()) for term in likelihood.terms):

@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.graph import Expr
 from thetahat.engine.kinks import kink_gap, switches
-from thetahat.language.factor import arguments_of
+from thetahat.language.factor import arguments_of, hazards_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.maximise import maximise
@@ -15,6 +15,8 @@ from thetahat.optimize.trust_region import trust_region_newton
 
 #: Places that are all tried on each side of the current one, and places that are spread over the rest.
 _NEAR, _SPREAD = 50, 60
+#: How far to the side of a row a jump is put, as a share of the way to the next row.
+_BESIDE = 1e-7
 #: A coordinate moves a change point if its slope at the nearest row is this share of its typical slope.
 _MOVING_SHARE = 0.2
 
@@ -31,19 +33,23 @@ def scan_switches(likelihood: LogLikelihood, found: OptimizeResult) -> OptimizeR
     """`found`, and the better maxima that come of trying each change point between every two rows."""
     arguments = arguments_of(likelihood.observations)
     gaps = [kink_gap(node) for node in [*likelihood.row_term.kinks, *switches(arguments)] if node.by_row]
+    jumps = [kink_gap(node) for node in switches(hazards_of(likelihood.observations))]
     for _ in range(10):
         count = len(found)
-        for gap in gaps:
+        for gap in dict.fromkeys(gaps + jumps):
             best = np.where(found.converged, found.value, found.value - _UNFINISHED_HANDICAP).argmax()
-            found = OptimizeResult.join([found, *_better_maxima(likelihood, gap, found.theta[best], found.value[best])])
+            better = _better_maxima(likelihood, gap, found.theta[best], found.value[best], at_rows=gap not in gaps)
+            found = OptimizeResult.join([found, *better])
         if len(found) == count:
             break
     return found
 
 
-def _better_maxima(likelihood: LogLikelihood, gap: Expr, theta: Array, value: float) -> Iterator[OptimizeResult]:
+def _better_maxima(
+    likelihood: LogLikelihood, gap: Expr, theta: Array, value: float, at_rows: bool
+) -> Iterator[OptimizeResult]:
     """Those with the zero of `gap` elsewhere. Places are screened by value, then by a short run with the place held."""
-    for at, starts, room in _placements(likelihood, gap, theta):
+    for at, starts, room in _placements(likelihood, gap, theta, at_rows):
         chosen = distinct(likelihood.value(starts), 12, apart=0.0)
         held = np.arange(len(theta)) == at
         rough = trust_region_newton(likelihood, starts[chosen], held=held, iterations=6, tolerance=1e-7)
@@ -68,8 +74,14 @@ def places_to_try(count: int, current: int) -> Index:
     return np.unique(chosen[(chosen >= 0) & (chosen < count)])
 
 
-def _placements(likelihood: LogLikelihood, gap: Expr, theta: Array) -> Iterator[tuple[int, Array, Array]]:
-    """For each coordinate that moves the change point: copies of theta with it between rows, and its room there."""
+def _placements(
+    likelihood: LogLikelihood, gap: Expr, theta: Array, at_rows: bool
+) -> Iterator[tuple[int, Array, Array]]:
+    """For each coordinate that moves the change point: copies of theta with it between rows, and its room there.
+
+    A hazard's jump is tried `at_rows`, just to each side, since the likelihood is monotone between two times. The last
+    time is left out: a jump just before it makes the likelihood infinite (Nguyen, Rogers and Walker 1984).
+    """
     gaps = likelihood.evaluate([gap], theta[None], likelihood.rows)[0, 0]
     slopes = likelihood.jacobian(gap, theta[None], likelihood.rows)[0]
     nearest_row = np.nan_to_num(np.abs(gaps), nan=np.inf).argmin()
@@ -77,8 +89,11 @@ def _placements(likelihood: LogLikelihood, gap: Expr, theta: Array) -> Iterator[
     for at in np.flatnonzero(moving)[:8].tolist():
         crossings = theta[at] - gaps / slopes[:, at]
         crossings = np.unique(crossings[np.isfinite(crossings)])
-        places = (crossings[1:] + crossings[:-1]) / 2
+        places, room = (crossings[1:] + crossings[:-1]) / 2, np.diff(crossings) / 2
+        if at_rows:
+            places = (crossings[:-1, None] + np.outer(room, [-_BESIDE, _BESIDE])).ravel()
+            room = np.zeros(len(places))
         chosen = places_to_try(len(places), int(np.searchsorted(places, theta[at])))
         copies = np.tile(theta, (len(chosen), 1))
         copies[:, at] = np.clip(places[chosen], likelihood.low[at], likelihood.high[at])
-        yield at, copies, np.diff(crossings)[chosen] / 2
+        yield at, copies, room[chosen]

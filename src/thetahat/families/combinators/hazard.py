@@ -12,7 +12,7 @@ from thetahat.engine import ops
 from thetahat.engine.algebra import linear_names, names_in
 from thetahat.engine.cumulative import log_cumulative
 from thetahat.engine.graph import GATHER, ONE, ZERO, Expr, substitute, walk
-from thetahat.engine.implicit import dependents, free_parts, root, variable
+from thetahat.engine.implicit import dependents, free_parts, frozen, root, variable
 from thetahat.engine.ops import equal, exp, log, log1mexp, times, where
 from thetahat.engine.separation import SeparatedTerm, factored, separated
 from thetahat.engine.special.stable import greater, ln
@@ -45,7 +45,8 @@ class Hazard(Derived):
         self.entry = entry
         self._start = greater(entry, ZERO)
         self.parts = free_parts([rate], [_TIME])
-        self._terms = separated(rate, _TIME)
+        self._integrand = _with_jumps_held(rate)
+        self._terms = separated(self._integrand, _TIME)
         # The log-likelihood is concave in the parameters of a linear log hazard.
         names = names_in(*self.parts)
         self.reliable = len(linear_names(ln(rate), names)) == len(names)
@@ -107,7 +108,7 @@ class Hazard(Derived):
             return total
         # Only a term with a negative weight can take the sum below 0, so only then is the whole rate looked at.
         suspect = sum((term.weight < 0 for term in self._terms), ZERO)
-        whole = _integral(factored(self.rate, _TIME), low, where(suspect, high, low))
+        whole = _integral(factored(self._integrand, _TIME), low, where(suspect, high, low))
         return where(whole >= 0, total, math.nan)
 
     def log_hazard(self, y: Expr) -> Expr:
@@ -162,6 +163,7 @@ class Hazard(Derived):
         return None
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
+        """Its parts have no meaning on their own. The search matches the `written_hazards` to the data instead."""
         return []
 
     def written_hazards(self, y: Expr) -> list[WrittenHazard]:
@@ -173,6 +175,19 @@ class Hazard(Derived):
         if term.weight is ONE:
             return None
         return ConjugateKernel(Conjugacy.GAMMA, term.weight, ONE if seen is None else seen, -self.logsf(y), others)
+
+
+def _with_jumps_held(rate: Expr) -> Expr:
+    """The rate without a derivative by the time of a jump.
+
+    The likelihood itself jumps wherever that time passes an event, so its slope in between would only mislead a solver.
+    """
+    jumps = [node for node in dependents([rate], [_TIME]) if node.op in (ops.less, ops.less_equal)]
+    held = {}
+    for jump in jumps:
+        parts = [part for part in free_parts([jump], [_TIME]) if part.has_parameters]
+        held[jump] = substitute([jump], {part: frozen(part) for part in parts})[0]
+    return substitute([rate], held)[0]
 
 
 def _integral(term: SeparatedTerm, low: Expr, high: Expr) -> Expr:
