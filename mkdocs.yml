@@ -29,6 +29,7 @@ nav:
       - spectra.md
       - data.md
       - latents.md
+      - lifetimes.md
       - series.md
   - Results:
       - findings.md

@@ -106,7 +106,14 @@ def test_an_estimate_at_infinity_gives_the_limit(kit, name, args, limit):
 
 
 @pytest.mark.parametrize(
-    ("name", "args"), [("gev", (1, 2, "k")), ("gpd", (2, "k")), ("gompertz", ("k", 0.5)), ("pearson3", (1, 2, "k"))]
+    ("name", "args"),
+    [
+        ("gev", (1, 2, "k")),
+        ("gpd", (2, "k")),
+        ("gompertz", ("k", 0.5)),
+        ("pearson3", (1, 2, "k")),
+        ("generalized_gamma", (0.2, 0.5, "k")),
+    ],
 )
 def test_everything_is_smooth_as_the_shape_crosses_zero(kit, name, args):
     ours, step = kit.call(name, *args), 1e-4

@@ -15,6 +15,9 @@ from thetahat.numerics.quadrature import counting
 
 #: A sum over counts leaves out tails of this log probability. It is far below rounding, as the terms may grow fast.
 _LOG_TAIL = -150.0
+#: Operations that have no value for some arguments, and the probability of those that does not spoil a mean.
+_PARTIAL = (ops.log, ops.log1p, ops.sqrt, ops.power)
+_NEGLIGIBLE = 1e-12
 
 
 def expectation(distribution: Distribution, value: Expr, y: Expr) -> Expr:
@@ -36,13 +39,17 @@ def expectation(distribution: Distribution, value: Expr, y: Expr) -> Expr:
 
     logpdf = distribution.logpdf_inside(y)
     inputs = [argument.expr for argument in distribution.arguments()]
-    for sign in (1,) if is_non_negative(value) else (1, -1):
-        g = where(sign * value <= 0, MINUS_INF, logpdf + log(sign * value))
+
+    def integral(g: Expr) -> Expr:
         if distribution.discrete:
-            integral = Integral(g, y, low, high, counting, [], inputs)
-        else:
-            integral = Integral(g, y, low, high, inputs=inputs)
-        total += sign * exp(integral.log_total())
+            return exp(Integral(g, y, low, high, counting, [], inputs).log_total())
+        return exp(Integral(g, y, low, high, inputs=inputs).log_total())
+
+    for sign in (1,) if is_non_negative(value) else (1, -1):
+        total += sign * integral(where(sign * value <= 0, MINUS_INF, logpdf + log(sign * value)))
+    if any(node.op in _PARTIAL for node in dependents([value], [y])):  # the integrals would pass over such values
+        undefined = integral(where(ops.equal(value, value), MINUS_INF, logpdf))
+        return where(undefined > _NEGLIGIBLE, math.nan, total)
     return total
 
 

@@ -197,6 +197,8 @@ class FactorReader(ExpressionReader):
         label = str(left) if kind is Recording.BETWEEN else self.header(nodes[0]) or str(nodes[0])
         event = str(nodes[1]) if kind is Recording.CENSORED else ""
         factor = Factor(label, kind, parts, self._distribution(right, parts[0]), event_label=event)
+        if factor.is_between and not factor.is_optional:
+            self._check_time(factor, nodes, right)
         if factor.is_exact and parts[0].op is COLUMN and parts[0].name in column_names(arguments_of([factor])):
             raise self.error(f"{label} is on both sides of ~. If one is a parameter, give it another name.", right)
         try:
@@ -215,6 +217,14 @@ class FactorReader(ExpressionReader):
         graph = density_at(distribution, x)
         self.densities[graph] = distribution
         return graph
+
+    def _check_time(self, factor: Factor, ends: list[Node], call: Node) -> None:
+        """Refuse a hazard in terms of a bin's upper end, which would be held fixed as a covariate."""
+        hazards = [hazard.value for hazard in factor.distribution.written_hazards(parameter("#time"))]
+        if factor.parts[1].by_row and factor.parts[1] in set(walk(hazards)):
+            raise self.error(
+                f"In the hazard of a bin the time is called {ends[0]}. Write it in place of {ends[1]}.", call
+            )
 
     def _recording(self, left: Node) -> tuple[Recording, list[Node]]:
         """How the left of a `~` was recorded, and the nodes of its parts."""

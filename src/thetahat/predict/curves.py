@@ -18,7 +18,7 @@ from thetahat.language.summaries import SUMMARIES, SummaryFunction
 from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
 from thetahat.predict.driver import Predictor, read_rows
-from thetahat.predict.targets import AT, PredictedExpression, name_of_at, summary_text
+from thetahat.predict.targets import AT, PredictedExpression, name_of_at, summary_text, takes_average
 from thetahat.tables.data import Data, codes_of
 from thetahat.tables.output import indexed_like
 
@@ -34,14 +34,19 @@ def predict_expression(
     model = likelihood.model
     points = _points(at)
     texts = _texts(model, of, response)
-    targets = [PredictedExpression(model, text, fitted.rows) for text in texts.values()]
-    for target in targets:
-        target.check_at(points)
+    at_each_point = points is not None and takes_average(model, str(of))
+    if points is not None and at_each_point:
+        targets = [PredictedExpression(model, str(of), fitted.rows, point) for point in points]
+    else:
+        targets = [PredictedExpression(model, text, fitted.rows) for text in texts.values()]
+        for target in targets:
+            target.check_at(points)
     exprs = [target.expr for target in targets]
     used = set(column_names(exprs)) - {AT}
     data = read_rows(likelihood, fitted, {} if new is None and not used else new, exprs, "predict")
 
-    values = np.stack([_on_grid(predictor, target, data.rows, points, level) for target in targets], axis=1)
+    grids = [_on_grid(predictor, target, data.rows, None if at_each_point else points, level) for target in targets]
+    values = np.stack(grids, axis=2 if at_each_point else 1)
     values = np.moveaxis(aligned(data, fitted, values), -1, 1)
     size, _, count = values.shape[1:]
     columns: dict[str, Any] = {}

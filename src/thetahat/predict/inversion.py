@@ -20,6 +20,7 @@ from thetahat.estimate.status import Status
 from thetahat.families.traits import Event
 from thetahat.findings import Finding, warn_of
 from thetahat.inference.intervals import Interval
+from thetahat.language.competing import response_factor
 from thetahat.language.new_rows import choose_response, covariates, new_rows
 from thetahat.language.steps import uses_order
 from thetahat.numerics.arrays import Array, Mask
@@ -93,11 +94,8 @@ def _read(optimum: Optimum, fitted: Data, name: str, given: object, observed: bo
     values = {columns.get(key, key): value for key, value in given.items()}
     header = columns.get(name, name) if isinstance(name, str) else repr(name)
     labels = [factor.label for factor in model.observations if factor.by_row]
-    factors = [
-        factor.marginal
-        for factor in model.observations
-        if factor.label in values and header in column_names(covariates([factor.marginal]))
-    ]
+    responses = [response_factor(model.observations, at) for at in range(len(model.observations))]
+    factors = [each for each in responses if each.label in values and header in column_names(covariates([each]))]
     usable = [column for column in column_names(covariates(model.observations)) if column in model.numeric_columns]
     if header not in usable:
         raise ModelError(f"The model has no numeric covariate {name}.{suggestion(str(name), usable)}")

@@ -276,9 +276,9 @@ def _margin(optimum: Optimum, which: int, category: int | None, rows: Rows) -> t
     """The mean over the rows, and its gradient in the coordinates."""
     likelihood = optimum.likelihood
     if likelihood.factorises:
-        distribution = likelihood.observations[which].distribution
-        weights = distribution.category_weights()
-        mean = distribution.marginal.mean() if category is None or not weights else weights.probabilities[category]
+        weights = likelihood.observations[which].distribution.category_weights()
+        distribution = response_factor(likelihood.observations, which).distribution
+        mean = distribution.mean() if category is None or not weights else weights.probabilities[category]
         return average_and_gradient(mean, likelihood.transform.layout, optimum.theta, rows)
 
     present = rows.take(rows.frequencies > 0)

@@ -12,6 +12,7 @@ from thetahat.engine.interpreter import on_rows
 from thetahat.errors import FitError, ModelError, suggestion
 from thetahat.estimate.optimum import Optimum
 from thetahat.families.traits import Event
+from thetahat.language.competing import response_factor
 from thetahat.language.new_rows import choose_response, positions
 from thetahat.likelihood.predictive import Predictive
 from thetahat.likelihood.ranks import Ranks, has_ranks, log_tails, ranks
@@ -39,7 +40,7 @@ def _of_all_rows(optimum: Optimum, kind: str, response: str | None, seed: int) -
     which = choose_response(likelihood.model, response)
     if not np.isfinite(optimum.loglik):
         raise FitError("This fit has no finite maximum, so it has no residuals. Its findings say what to change.")
-    factor = likelihood.observations[which]
+    factor = response_factor(likelihood.observations, which)
     predictive = likelihood.predictive(optimum.theta, likelihood.rows, seed)
     if kind == "quantile" and not (factor.is_exact and predictive.is_normal(which)):
         return normal_scores(_ranks(optimum, which, predictive), np.random.default_rng(seed))
@@ -73,7 +74,7 @@ def residual_table(optimum: Optimum, fitted: Data, response: str | None, seed: i
 def _ranks(optimum: Optimum, which: int, predictive: Predictive) -> Ranks:
     """Each row's place in its distribution, averaged over any latents given the data."""
     likelihood = optimum.likelihood
-    factor = likelihood.observations[which].marginal
+    factor = response_factor(likelihood.observations, which)
     if has_ranks(factor.distribution):
         if likelihood.factorises:
             return Ranks(*(part[0] for part in ranks(likelihood, factor, optimum.theta[None], likelihood.rows)))

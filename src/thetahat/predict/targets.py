@@ -9,13 +9,26 @@ import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.algebra import names_in
-from thetahat.engine.graph import GATHER, PARAMETER, Expr, Primitive, column, column_names, declare, substitute, walk
+from thetahat.engine.graph import (
+    GATHER,
+    PARAMETER,
+    Expr,
+    Primitive,
+    column,
+    column_names,
+    constant,
+    declare,
+    substitute,
+    walk,
+)
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
+from thetahat.language.binding import AVERAGE
 from thetahat.language.model import Model
 from thetahat.language.statements import CONSTANTS
 from thetahat.language.summaries import RESPONSE, ResponseSummary, SummaryFunction
+from thetahat.language.syntax import parse
 from thetahat.numerics.arrays import Array
 from thetahat.predict.links import fixed_ends
 
@@ -53,19 +66,34 @@ def summary_text(model: Model, which: int, function: str, cause: bool = False) -
     return f"{function}({', '.join(arguments)})"
 
 
-class PredictedExpression:
-    """A text in the model's names, as graphs in the user's parameters. `rows` are those of an average(...)."""
+def takes_average(model: Model, text: str) -> bool:
+    """Whether a text takes a mean over the fitted rows. Those rows have no column for `at`."""
+    return AVERAGE not in model.functions and any(node.calls(AVERAGE) for each in parse(text) for node in each.walk())
 
-    def __init__(self, model: Model, text: str, rows: Rows | None = None) -> None:
+
+class PredictedExpression:
+    """A text in the model's names, as graphs in the user's parameters. `rows` are those of an average(...).
+
+    `at` is a column, unless it is given one value.
+    """
+
+    def __init__(self, model: Model, text: str, rows: Rows | None = None, at: float | None = None) -> None:
         self.model = model
         self.text = text
+        self._fitted = rows
+        self._at = at
         #: The nodes of `outer` that are functions of a response.
         self.summaries: dict[Expr, ResponseSummary] = {}
-        self.outer = model.summarised(text, {name_of_at(model): column(AT)}, self._mark, rows)
+        self.outer = model.summarised(
+            text, {name_of_at(model): column(AT) if at is None else constant(at)}, self._mark, rows
+        )
         reached = set(walk([self.outer], stop=self.summaries))
         self.summaries = {node: summary for node, summary in self.summaries.items() if node in reached}
         #: Its value given the parameters and any latents.
         self.expr = model.with_scans(substitute([self.outer], {node: node.args[0] for node in self.summaries})[0])
+
+        if self.has_latents and takes_average(model, text):
+            raise ModelError(f"{text} averages a latent over the rows, which predict cannot do. Use fit.means.")
 
     def _mark(self, summary: ResponseSummary) -> Expr:
         node = _marked(summary.expr)
@@ -99,6 +127,11 @@ class PredictedExpression:
 
     def limits(self, rows: Rows) -> tuple[Array, Array]:
         """Values that it cannot leave on each row, by interval arithmetic."""
+        (call,) = parse(self.text)
+        if call.calls(AVERAGE) and takes_average(self.model, self.text) and self._fitted is not None:
+            inner = PredictedExpression(self.model, str(call.children[0]), self._fitted, self._at)
+            lows, highs = inner.limits(self._fitted)
+            return np.full(rows.size, lows.min()), np.full(rows.size, highs.max())
         known = {node: self._summary_limits(summary, rows) for node, summary in self.summaries.items()}
         low, high = self._limits(self.outer, known, rows)
         return np.broadcast_to(low, rows.size), np.broadcast_to(high, rows.size)
