@@ -155,6 +155,7 @@ def test_simulated_data_sets_keep_the_causes_exclusive(table):
         ("censored(t, cause == 2) ~ geometric(p); censored(t, cause == 1) ~ exponential(r)", th.ModelError, "tie"),
         (f'{RISKS}; i = incidence(t, 1, why == "none")', th.ModelError, "names no event"),
         ("between(entry, t) ~ hazard(a*t)", th.ModelError, "the time is called entry"),
+        ("t ~ hazard(exp(linear(smooth(log(t)))))", th.ModelError, "Write spline"),
         ("x ~ hazard(a)", th.DataError, "hazard needs x >= 0"),
         ("t ~ exponential(r); x ~ normal(m, 1); c = mean(t*x)", th.ModelError, "one response"),
     ],

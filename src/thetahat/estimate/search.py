@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from thetahat.engine.algebra import names_in
 from thetahat.estimate.from_pilot import PilotSearch
 from thetahat.estimate.multistart import SAMPLE_ROWS, Multistart
 from thetahat.estimate.optimum import Optimum
@@ -108,7 +109,10 @@ def is_unimodal(likelihood: LogLikelihood) -> bool:
 
 
 def family_start_count(likelihood: LogLikelihood) -> int:
-    """How many starts a family needs when each argument is a parameter and the sample is not small; otherwise 0."""
+    """How many starts a family needs when each argument is a parameter and the sample is not small; otherwise 0.
+
+    The location of a log-concave family may be a linear predictor, which adds no maxima (Pratt 1981).
+    """
     factor, *others = likelihood.observations
     if others or likelihood.has_prior or likelihood.rows.size < _FEWEST_FOR_FAMILY_STARTS:
         return 0
@@ -116,5 +120,10 @@ def family_start_count(likelihood: LogLikelihood) -> int:
         return 0
     family = factor.distribution.family
     arguments = arguments_of([factor])[: len(family.arguments)]
+    size = likelihood.transform.size
+    form = factor.distribution.location_scale() if family.is_log_concave else None
+    if form is not None and form.location in arguments and is_linear(form.location):
+        arguments.remove(form.location)
+        size -= len(likelihood.transform.positions(names_in(form.location)))
     bare = all(is_bare(argument) and not argument.by_row for argument in arguments)
-    return family.guesses if bare and likelihood.transform.size == len(family.arguments) else 0
+    return family.guesses if bare and size == len(arguments) else 0

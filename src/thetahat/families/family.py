@@ -79,6 +79,8 @@ class Family:
     reliable: ClassVar[bool] = True
     #: If it is not reliable: how many starts suffice on an ample sample when all its arguments are free.
     guesses: ClassVar[int] = 4
+    #: Whether the standard law of its `location_scale` has a concave log density, whatever its shapes are.
+    is_log_concave: ClassVar[bool] = False
     #: The argument at which the density has a kink.
     kink: ClassVar[str | None] = None
     #: The period of an angle. Any real value is then valid, and `support_bounds` gives the turn on which the cdf rises.

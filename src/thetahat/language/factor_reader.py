@@ -294,6 +294,11 @@ class FactorReader(ExpressionReader):
         if response not in nodes and not call.calls(HAZARD):  # a hazard may be constant
             name = response.name or "the left of ~"
             raise self.error(f"{call.text} takes an expression of {name}, but this one does not contain it.", call)
+        for coding in self.binding.codings.values() if call.calls(HAZARD) else ():
+            for smooth in coding.smooths.values():
+                if response in set(walk([self.expr(smooth.node)])) and self.predictor(coding.name).expr in nodes:
+                    message = f"A hazard cannot integrate {smooth.label}. Write spline({smooth.node}, 4) in its place."
+                    raise self.error(message, call)
         headers = column_names([response])
         if len(headers) == 1 and not response.has_parameters and column(headers[0]) in nodes - {response}:
             raise self.error(

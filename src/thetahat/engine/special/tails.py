@@ -101,21 +101,20 @@ def _student(df: Expr, z: Expr) -> Tails:
     return _both(side, log_student_density(df, z) + log(radius) + integral)
 
 
-def _gamma_tail_over_density(k: Expr, z: Expr, root_ratio: Expr) -> tuple[Expr, Expr]:
+def _gamma_tail_over_density(k: Expr, z: Expr, root_ratio: Expr, *inputs: Expr) -> tuple[Expr, Expr]:
     """The side of the smaller tail, and its log over the density of log(1 + k·z)/k. `root_ratio` is √(1 + k·z)."""
     side = where(z < k, -1, 1)
     integral = _log_integral(
         lambda s: -stable.expm1mx_over(side * s, k) - z * stable.expm1_over(side * s, k),
         abs(k) + abs(z) + root_ratio,
-        k,
-        z,
+        *inputs,
         side,
     )
     return side, integral
 
 
 def _standard_gamma(k: Expr, z: Expr) -> Tails:
-    side, integral = _gamma_tail_over_density(k, z, sqrt(1 + k * z))
+    side, integral = _gamma_tail_over_density(k, z, sqrt(1 + k * z), k, z)
     return _both(side, stable.log1pmx_over(z, k) - stable.stirling(1 / (k * k)) - LOG_ROOT_2PI + integral)
 
 
@@ -124,10 +123,15 @@ def log_gamma_density(q: Expr, w: Expr) -> Expr:
     return -stable.expm1mx_over(w, q) - (stable.stirling(1 / (q * q)) + LOG_ROOT_2PI)
 
 
-def _log_gamma(q: Expr, w: Expr) -> Tails:
+def _log_gamma(w: Expr, q: Expr) -> Tails:
     z = stable.expm1_over(w, q)
-    side, integral = _gamma_tail_over_density(q, z, exp(q * w / 2))
+    side, integral = _gamma_tail_over_density(q, z, exp(q * w / 2), q, w)
     return _both(side, log_gamma_density(q, w) + integral)
+
+
+def _log_gamma_slopes(upper: bool, tail: Expr, w: Expr, q: Expr) -> list[Expr | None]:
+    hazard = exp(log_gamma_density(q, w) - tail)
+    return [-hazard if upper else hazard, None]
 
 
 def _skew_normal(shape: Expr, z: Expr) -> Tails:
@@ -151,7 +155,7 @@ def _skew_normal(shape: Expr, z: Expr) -> Tails:
     return Tails(where(sign < 0, upper, lower), where(sign < 0, lower, upper))
 
 
-def _skew_normal_slopes(upper: bool, tail: Expr, shape: Expr, z: Expr) -> list[Expr]:
+def _skew_normal_slopes(upper: bool, tail: Expr, shape: Expr, z: Expr) -> list[Expr | None]:
     """The cdf is Φ(z) - 2·T(z, shape), and both derivatives of Owen's T are elementary."""
     widening = log1p(shape * shape)
     by_shape = exp(-(z * z + (shape * z) ** 2) / 2 - widening - math.log(math.pi) - tail)
@@ -171,7 +175,7 @@ def _scipy_gamma(upper: bool, a: Array, log_ratio: Array) -> Array:
     return np.asarray(special.gammaincc(a, x) if upper else special.gammainc(a, x))
 
 
-def _scipy_log_gamma(upper: bool, q: Array, w: Array) -> Array:
+def _scipy_log_gamma(upper: bool, w: Array, q: Array) -> Array:
     found = np.empty(q.shape)
     for chosen, is_upper in ((q > 0, upper), (~(q > 0), not upper)):
         found[chosen] = _scipy_gamma(is_upper, q[chosen] ** -2.0, q[chosen] * w[chosen])
@@ -201,11 +205,12 @@ def tail_primitives(
     formula: Callable[..., tuple[Expr, Expr]],
     size: int,
     quick: Callable[..., Array] | None,
-    slopes: Callable[..., list[Expr]] | None = None,
+    slopes: Callable[..., list[Expr | None]] | None = None,
 ) -> Callable[..., Tails]:
     """Both tails as primitives. `quick(upper, ...)` is a tail's probability, or NaN where it is unsound.
 
-    `slopes(upper, tail, ...)` are the derivatives of a log tail, if they need no integral.
+    `slopes(upper, tail, ...)` are the derivatives of a log tail that need no integral, and None for the others. Those
+    that it gives should be by the first arguments, so that the mixed second derivatives need none either.
     """
     blanks = [blank(i) for i in range(size)]
     bodies = cache(lambda: formula(*blanks))
@@ -225,7 +230,10 @@ def tail_primitives(
             return found
 
         def partials(out: Expr, *args: Expr) -> list[Expr]:
-            return slopes(upper, out, *args) if slopes else fill(gradient(bodies()[upper], blanks), args)
+            closed = slopes(upper, out, *args) if slopes else [None] * size
+            wanted = [leaf for leaf, slope in zip(blanks, closed, strict=True) if slope is None]
+            others = iter(fill(gradient(bodies()[upper], wanted), args) if wanted else ())
+            return [next(others) if slope is None else slope for slope in closed]
 
         label = f"log_{name}_{'upper' if upper else 'lower'}"
         tail = declare(Primitive(label, function, partials))
@@ -244,7 +252,7 @@ beta_tails = tail_primitives("beta", _beta, 3, _scipy_beta)
 student_tails = tail_primitives("student", _student, 2, _scipy_student)
 #: (k, z): the gamma distribution with mean 0, variance 1 and skewness 2k of either sign, for 1 + k·z > 0.
 standard_gamma_tails = tail_primitives("standard_gamma", _standard_gamma, 2, None)
-#: (q, w): the variable of `log_gamma_density`.
-log_gamma_tails = tail_primitives("log_gamma", _log_gamma, 2, _scipy_log_gamma)
+#: (w, q): the variable of `log_gamma_density`.
+log_gamma_tails = tail_primitives("log_gamma", _log_gamma, 2, _scipy_log_gamma, _log_gamma_slopes)
 #: (shape, z): the skew normal.
 skew_normal_tails = tail_primitives("skew_normal", _skew_normal, 2, _scipy_skew_normal, _skew_normal_slopes)

@@ -57,6 +57,7 @@ class GeneralizedGamma(Family):
     linked_argument = "mu"
     support = POSITIVE
     reliable = False
+    is_log_concave = True
     has_own_units = False
     arguments: ClassVar = {"mu": REAL, "sigma": POSITIVE, "q": REAL}
     formula = "abs(q) x^a exp(-x) / (sigma y Γ(a)), a = 1/q², x = a exp(q (log y - mu)/sigma)"
@@ -68,7 +69,7 @@ class GeneralizedGamma(Family):
         return log_gamma_density(q, (log(y) - mu) * (1 / sigma)) - ln(sigma) - log(y)
 
     def tails(self, y: Expr, mu: Expr, sigma: Expr, q: Expr) -> tuple[Expr, Expr]:
-        return log_gamma_tails(q, (log(y) - mu) / sigma)
+        return log_gamma_tails((log(y) - mu) / sigma, q)
 
     def quantile_start(self, lower: Expr, upper: Expr, mu: Expr, sigma: Expr, q: Expr) -> Expr:
         return exp(mu + sigma * log1p_over(normal_quantile(lower, upper) - q / 3, q / 3))  # Wilson and Hilferty (1931)
