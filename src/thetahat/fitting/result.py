@@ -377,7 +377,7 @@ class Fit(Result):
         return ratios(found, self.se, self.pvalues, self.dataset.table.kind)
 
     def residuals(self, kind: str = "quantile", *, response: str | None = None, seed: int | None = None) -> Array:
-        """One for each fitted row, given any latents, or in a series given the earlier rows. `response` chooses among several.
+        """One for each fitted row, given any latents or earlier rows. `response` chooses among several.
 
         "quantile" residuals are standard normal if the model is right, and random for counts and censored values.
         "response" is the value less its mean, and "pearson" is that over its standard deviation.

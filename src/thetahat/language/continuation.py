@@ -49,7 +49,8 @@ def columns_to_read(model: Model, exprs: Iterable[Expr], responses: bool) -> tup
 def continued(model: Model, fitted: Data, new: Data, order_header: str | None, responses: bool) -> Data:
     """Place the `new` rows, which are all those of their table. Without an order column they are the next steps."""
     series, steps = model.series, fitted.steps
-    assert series is not None and steps is not None
+    assert series is not None
+    assert steps is not None
     numbers = _series_numbers(series, steps, new)
     times = None if order_header is None else times_of(new.table, order_header)
     places = np.flatnonzero(np.isfinite(numbers if times is None else numbers + times))
@@ -65,7 +66,8 @@ def continued(model: Model, fitted: Data, new: Data, order_header: str | None, r
         is_tied = (np.diff(numbers[places]) == 0) & (np.diff(own_times) == 0)
         refuse_ties(replace(series, order=str(order_header)), new.table, places, is_tied)
     asked = {name: values[places] for name, values in new.rows.columns.items()}
-    asked |= {SERIES: numbers[places], TIME: own_times, _PLACE: places + 0.0, _COMPLETE: new.rows.frequencies[places]}
+    asked |= {SERIES: numbers[places], TIME: own_times}
+    asked |= {_PLACE: places.astype(float), _COMPLETE: new.rows.frequencies[places]}
     columns = _merged(series, calendar, history, asked, new, responses)
     levels = _with_new_steps(series, columns, steps.levels, new.levels)
     return _classified(model, replace(new, levels=levels), columns, responses)
@@ -124,7 +126,7 @@ def _merged(
         raise _off_the_steps(series, new, place, f"is {jumps.max():,.0f} steps ahead, and the limit is {MAX_SKIPPED:,}")
     follower = np.repeat(np.arange(len(jumps)), jumps.astype(np.intp) - 1)
     skipped = {name: later[name][follower] for name in later.keys() & {SERIES, *map(codes_of, series.by)}}
-    skipped[TIME] = calendar.after(previous[follower], positions_in(follower + 0.0) + 1, numbers[follower])
+    skipped[TIME] = calendar.after(previous[follower], positions_in(follower.astype(float)) + 1, numbers[follower])
     skipped |= {_PLACE: np.full(len(follower), -1.0), _COMPLETE: np.zeros(len(follower))}
     in_days = {series.order: 1.0} | {converted_header(unit, series.order): days for unit, (days, _) in UNITS.items()}
     for name in in_days.keys() & later.keys():  # the covariates that the order column gives
@@ -196,10 +198,12 @@ def _classified(model: Model, new: Data, columns: dict[str, Array], responses: b
         possible = known | (ahead & (stuck == np.append(0, stuck)[first_rows]))
         _check_reach(model, new, columns, places, ahead, possible)
     asked = (places >= 0) & possible
-    hidden = {SEEN: found.of_columns + 0.0, AHEAD: ahead + 0.0, KNOWN: known + 0.0}
-    rows = Rows(size, with_valid_codes({**rows.columns, **hidden}), asked + 0.0)
+    hidden = {SEEN: found.of_columns.astype(float), AHEAD: ahead.astype(float), KNOWN: known.astype(float)}
+    rows = Rows(size, with_valid_codes({**rows.columns, **hidden}), asked.astype(float))
     if not needs_every_step(model):
-        needed = asked | (depends_on_past(model) & (ahead | ((places >= 0) & (not model.latents))))
+        needed = asked | ahead if depends_on_past(model) else asked
+        if depends_on_past(model) and not model.latents:  # a simulation shows the rows that it conditions on
+            needed |= places >= 0
         rows, places = rows.take(needed), places[needed]
     if not asked.any():
         rows, places = rows.take(places[:0]), places[:0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import filterfalse
 
@@ -18,6 +18,7 @@ from thetahat.language.joins import recoded
 from thetahat.language.known_covariance import sd_column
 from thetahat.language.loading import check_finite
 from thetahat.language.model import Model
+from thetahat.language.series import Series
 from thetahat.language.steps import uses_order
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table, read
@@ -70,15 +71,37 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr], res
     if new is None:
         fitted.require_all_rows("Without new rows, this")
         return fitted
-    used, table = set(column_names(exprs)), _table(new, fitted.table.kind)
-    series = model.series if uses_order(model) else None
-    if series is not None:
-        used, optional = columns_to_read(model, exprs, responses)
-        if table.unnamed and not used.intersection(model.numeric_columns) - {series.order}:
-            table = replace(table, names=(series.order,), unnamed=False)
-        offered = with_converted(table, map(header_of, optional)).names
-        required = set(used)
-        used |= {name for name in optional if _spelling(offered, header_of(name)) or name == codes_of(ROW)}
+    table = _table(new, fitted.table.kind)
+    if model.series is not None and uses_order(model):
+        return _new_steps(model, model.series, fitted, table, exprs, responses)
+    cells = _cells(model, fitted, table, set(column_names(exprs)))
+    rows, complete = Rows(table.size, cells.rows.columns), cells.rows.frequencies > 0
+    kept = None if complete.all() else np.flatnonzero(complete)
+    dataset = replace(cells, rows=rows if kept is None else rows.take(kept), kept=kept, dropped=int((~complete).sum()))
+    check_finite(dataset, _finite_columns(model, dataset))
+    return dataset
+
+
+def _new_steps(
+    model: Model, series: Series, fitted: Data, table: Table, exprs: Iterable[Expr], responses: bool
+) -> Data:
+    needed, optional = columns_to_read(model, exprs, responses)
+    if table.unnamed and not needed.intersection(model.numeric_columns) - {series.order}:
+        table = replace(table, names=(series.order,), unnamed=False)
+    offered = with_converted(table, map(header_of, optional)).names
+    optional = {name for name in optional if _spelling(offered, header_of(name)) or name == codes_of(ROW)}
+    cells = _cells(model, fitted, table, needed | optional, optional)
+    check_finite(cells, _finite_columns(model, cells))
+    return continued(model, fitted, cells, _spelling(table.names, series.order), responses)
+
+
+def _finite_columns(model: Model, dataset: Data) -> list[str]:
+    read = [header for header in model.numeric_columns if header in dataset.rows.columns]
+    return [header for header in read if header not in model.limit_columns]
+
+
+def _cells(model: Model, fitted: Data, table: Table, used: set[str], optional: Collection[str] = ()) -> Data:
+    """The `used` columns on all the rows. Those with an empty cell, but for an `optional` one, have weight 0."""
     numeric = [header for header in model.numeric_columns if header in used]
     joins = [join for header, join in model.joins.items() if codes_of(header) in used]
     used.update(codes_of(header) for join in joins for header in join.headers)
@@ -98,10 +121,8 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr], res
         columns[codes_of(header)] = _codes(model, levels, header, table, cells)
     for join in joins:
         columns[codes_of(join.header)] = _codes(model, levels, join.header, table, join.labels(columns, levels))
-    may_be_empty = model.open_ended_columns | model.optional_columns
+    may_be_empty = model.open_ended_columns.union(model.optional_columns, optional)
     empty = [np.isnan(values) for name, values in columns.items() if name not in may_be_empty]
-    if series is not None:
-        empty = [np.isnan(columns[name]) for name in required.intersection(columns) - may_be_empty]
     ends = [np.isnan(columns[header]) for header in numeric if header in model.open_ended_columns]
     if ends:  # a bin may lack one end, but not both
         empty.append(np.all(ends, axis=0))
@@ -114,15 +135,8 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr], res
     columns |= {sd_column(name): np.full(table.size, np.nan) for name in model.matrices}  # not known for new rows
 
     missing = np.any([np.zeros(table.size, dtype=bool), *empty], axis=0)
-    kept = np.flatnonzero(~missing) if missing.any() else None
-    rows = Rows(table.size, {name: np.ascontiguousarray(values) for name, values in columns.items()})
-    if series is not None:
-        whole = Data(table, Rows(rows.size, rows.columns, (~missing).astype(float)), levels, None, 0)
-        check_finite(whole, [header for header in numeric if header not in model.limit_columns])
-        return continued(model, fitted, whole, _spelling(table.names, series.order), responses)
-    dataset = Data(given, rows if kept is None else rows.take(kept), levels, kept, int(missing.sum()))
-    check_finite(dataset, [header for header in numeric if header not in model.limit_columns])
-    return dataset
+    contiguous = {name: np.ascontiguousarray(values) for name, values in columns.items()}
+    return Data(given, Rows(table.size, contiguous, (~missing).astype(float)), levels, None, 0)
 
 
 def aligned(dataset: Data, fitted: Data, values: Array) -> Array:

@@ -74,7 +74,8 @@ def refuse_ties(series: Series, table: Table, rows: Index, is_tied: Mask) -> Non
     raise DataError(
         f"Each row is one step of its series, but {series.order} is {labels[codes[first]]} in both "
         f"{table.place(first)} and {table.place(second)}{within}. If the table holds several series, name the columns "
-        f"that tell them apart: order {series.order} by {', '.join([*series.by, 'subject'])}. Otherwise merge the rows.",
+        f"that tell them apart: order {series.order} by {', '.join([*series.by, 'subject'])}. "
+        "Otherwise merge the rows.",
         series.order,
         second + 1,
         labels[codes[first]],

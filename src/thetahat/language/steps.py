@@ -187,7 +187,8 @@ def arranged(model: Model, steps: Data) -> Data:
 def conditioned_on(model: Model, dataset: Data, held: Mask) -> Data:
     """The data with some rows of their table taken out of the likelihood, though they still feed the later ones."""
     steps = dataset.steps
-    assert steps is not None and steps.kept is not None
+    assert steps is not None
+    assert steps.kept is not None
     rows = Rows(steps.rows.size, {**steps.rows.columns, HELD: held[steps.kept].astype(float)}, steps.rows.weights)
     return arranged(model, replace(steps, rows=rows))
 

@@ -21,7 +21,9 @@ def table_rows(dataset: Data, fitted: Data) -> Index:
 def step_cells(dataset: Data, fitted: Data, name: str, drawn: Array) -> Array:
     """A column (data sets, rows) on the `table_rows`. Gaps and the rows that are conditioned on stay as they were."""
     steps, places = dataset.steps, dataset.kept
-    assert steps is not None and steps.kept is not None and places is not None
+    assert steps is not None
+    assert steps.kept is not None
+    assert places is not None
     cells = np.full((len(drawn), dataset.table.size), np.nan)
     shown = places >= 0
     if dataset is fitted and name in steps.rows.columns:

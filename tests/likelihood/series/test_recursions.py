@@ -227,3 +227,16 @@ def test_a_series_can_be_planned_without_data():
     assert study.estimates("p").mean() == pytest.approx(0.5 / 1.25, abs=0.03)
     with pytest.raises(th.DataError, match="conditioned on"):
         th.information(AR1, {"c": 0} | truth, n=50)
+
+
+def test_a_long_series_is_drawn_in_one_pass(returns, garch):
+    drawn = garch.simulate(reps=3)["y"].to_numpy().reshape(3, -1)
+    shocks = [y / np.sqrt(variances(y, *garch.estimate.values())[:-1]) for y in drawn]
+    assert stats.kstest(np.concatenate(shocks), "norm").pvalue > 0.01
+    assert garch.standard_errors("bootstrap", reps=60) == pytest.approx(garch.se, rel=0.35)
+    y = 3 + filtered([1], [1, -0.9, 0.3], 400)
+    fit = th.fit("order t; log(y) ~ normal(c + p*lag(log(y)) + q*lag(log(y), 2), s)", series(np.exp(y)))
+    logs = np.log(fit.simulate(reps=20)["y"].to_numpy().reshape(20, -1))
+    c, p, q, s = fit.estimate.values()
+    assert logs[:, :2] == pytest.approx(np.tile(y[:2], (20, 1)))
+    assert stats.kstest((logs[:, 2:] - c - p * logs[:, 1:-1] - q * logs[:, :-2]).ravel() / s, "norm").pvalue > 0.01

@@ -30,7 +30,7 @@ _STRETCH, _BURN_IN = 500, 50
 
 @dataclass(frozen=True, eq=False)
 class SeriesLikelihood(LogLikelihood):
-    """Its factors hold lagged columns or scans, so they are the distributions one step ahead. Its units are the series."""
+    """Its factors hold lagged columns or scans, and are the distributions one step ahead. Its units are the series."""
 
     @cached_property
     def stepwise(self) -> RowSum:

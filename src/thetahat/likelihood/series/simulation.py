@@ -87,7 +87,11 @@ class SeriesSimulator(Simulator):
         dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
         base, tail = self.base, self._stepper.tail
         theta, layout = self._given[0].with_drawn_latents(theta, base, rng)
-        choose, drawn = drawing(self._stepper, base, dataset_index, rng)
+        if self._stepper.as_one_recursion is None:
+            choose, drawn = drawing(self._stepper, base, dataset_index, rng)
+            changed = self._stepper.run(theta, layout, len(theta), choose, dataset_index)
+        else:
+            changed, drawn = self._stepper.draw_at_once(theta, layout, rng, dataset_index)
         columns = {name: x[dataset_index] if x.ndim == 2 else x for name, x in base.columns.items()}
         columns[SEEN] = np.maximum(columns[SEEN], self._chosen)
 
@@ -96,7 +100,7 @@ class SeriesSimulator(Simulator):
             values[:, tail] = on_tail
             return values
 
-        for name, values in self._stepper.run(theta, layout, len(theta), choose, dataset_index).items():
+        for name, values in changed.items():
             columns[name] = filled(columns.get(name, np.nan), values)
         for factor in self._outside:
             values = factor.distribution.draw(evaluator(theta, layout, NO_ROWS), rng)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from thetahat.engine.graph import COLUMN, GATHER, Expr, column, column_names, substitute, unknowns, walk
+from thetahat.engine.graph import COLUMN, ZERO, Expr, column, column_names, substitute, unknowns
 from thetahat.engine.implicit import INVERSES, compute, dependents
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.kinks import KINKS
-from thetahat.engine.ops import where
+from thetahat.engine.ops import maximum, where
 from thetahat.engine.program import program
 from thetahat.engine.rows import NO_ROWS, Rows
-from thetahat.engine.scan import bodies_of, inputs_of, needed_by, opened, scan
+from thetahat.engine.scan import bodies_of, inputs_of, needed_by, new_state, opened, scan
 from thetahat.engine.sweep import Recursion
 from thetahat.errors import FitError
+from thetahat.families.traits import Event
 from thetahat.families.vector import Evaluate
 from thetahat.language.factor import Factor, expressions_of
 from thetahat.language.new_rows import covariates
@@ -30,7 +32,10 @@ from thetahat.numerics.chunks import chunks
 #: From a factor, the means to evaluate its arguments, and the places in `Stepper.tail` of one row of each series: the
 #: values of the parts of its left side, each of shape (paths, those rows).
 Choose = Callable[[Factor, Evaluate, Index], Sequence[Array]]
-_VALUE = column("#value")
+_VALUE, _CHOSEN, _RESTARTS = column("#value"), column("#chosen"), column("#restarts")
+_UNIFORM = "#uniform"
+#: Steps in Python take all the series at once. Compiling pays for series this long, unless there are this many.
+_LONG, _MOST_SERIES = 300, 20
 
 
 def opened_factors(factors: Sequence[Factor]) -> tuple[list[Factor], list[Recursion]]:
@@ -172,21 +177,16 @@ class Stepper:
         constant = [part for part in inputs_of(self._roots, leaves) if not part.by_row]
         constant += [leaf for leaf in unknowns(self._roots) if not leaf.by_row]
         fixed = dict(zip(constant, program(constant, layout).values(theta, NO_ROWS), strict=True))
-        indexed = [leaf for leaf in walk(self._roots) if leaf.op is GATHER and leaf.by_row]
-        states = np.array(
-            np.broadcast_to(
-                first := self._first_states(theta, layout, dataset_index), (len(leaves), paths, first.shape[2])
-            )
-        )
+        indexed = [leaf for leaf in unknowns(self._roots) if leaf.by_row]
+        first_states = self._first_states(theta, layout, dataset_index)
+        states = np.array(np.broadcast_to(first_states, (len(leaves), paths, first_states.shape[2])))
+        nexts = [each.next for each in self._recursions]
         series = np.cumsum(self._rank == 0) - 1
 
         def known_at(at: Index) -> dict[Expr, Any]:
             given: dict[Expr, Any] = fixed | {column(name): values[at].T for name, values in columns.items()}
             given |= zip(leaves, states[:, :, series[at]], strict=True)
-            for leaf in indexed:
-                places = layout[leaf.name] + np.nan_to_num(compute(leaf.args, given)[0]).astype(np.intp)
-                given[leaf] = theta[np.arange(len(theta))[:, None], places]
-            return given
+            return given | _parameters(indexed, given, theta, layout)
 
         for at in self._steps:
             for lagged, earlier in self._sources.items():
@@ -198,12 +198,76 @@ class Stepper:
                 parts = choose(factor, _evaluator(given, (paths, len(drawn))), drawn)
                 for (name, value), part in zip(self._targets[factor], parts, strict=True):
                     columns[name][drawn] = (part if value is _VALUE else compute([value], given | {_VALUE: part})[0]).T
-            if leaves:
-                for state, value in zip(
-                    states, compute([each.next for each in self._recursions], known_at(at)), strict=True
-                ):
-                    state[:, series[at]] = value
+            for state, value in zip(states, compute(nexts, known_at(at)) if nexts else (), strict=True):
+                state[:, series[at]] = value
         return {name: columns[name].T for name in self._changing}
+
+    @cached_property
+    def as_one_recursion(self) -> tuple[list[Expr], dict[str, Array]] | None:
+        """The changing columns as graphs of uniform numbers, one column for each factor, and the further data of those.
+
+        Each response is then its quantile function of a uniform number, and a long series is drawn in one compiled
+        pass. None if the series are short or begin in the middle, or if some quantile takes a search.
+        """
+        places, rows = np.arange(len(self.tail)), self._rows
+        is_long = len(self._steps) >= max(_LONG, len(self.tail) / _MOST_SERIES)
+        has_no_holes = all(((at < 0) | (at == places - lagged.steps)).all() for lagged, at in self._sources.items())
+        starts_anew = not self._recursions or len(self.tail) == rows.size
+        if not (is_long and has_no_holes and starts_anew) or any(lagged.steps > _LONG for lagged in self._sources):
+            return None
+        if not all(each.is_exact and each.distribution.event is Event.NUMBER for each in self.factors):
+            return None
+        data = {_CHOSEN.name: self._chosen.astype(float), _RESTARTS.name: (self._rank == 0).astype(float)}
+        chains: dict[str, list[Expr]] = {lagged.source: [] for lagged in self._sources}
+        new = {column(SEEN): maximum(column(SEEN), _CHOSEN)}
+        for lagged, at in self._sources.items():
+            chain = chains[lagged.source]
+            chain += [new_state() for _ in range(lagged.steps - len(chain))]
+            data[f"#has {lagged.name}"] = (at >= 0).astype(float)
+            new[column(lagged.name)] = where(
+                column(f"#has {lagged.name}"), chain[lagged.steps - 1], column(lagged.name)
+            )
+        drawn = []
+        for number, factor in enumerate(self.factors):
+            drawn += substitute([factor.distribution.quantile(column(f"{_UNIFORM}{number}"))], new)
+            ((name, value),) = self._targets[factor]
+            new[column(name)] = where(_CHOSEN, substitute([value], new | {_VALUE: drawn[-1]})[0], column(name))
+        recursions = [replace(each, next=substitute([each.next], new)[0]) for each in self._recursions]
+        for source, chain in chains.items():
+            recursions += map(Recursion, chain, [ZERO] * len(chain), [new[column(source)], *chain])
+        roots = [*drawn, *(new[column(name)] for name in self._changing)]
+        of_states = dependents([*roots, *bodies_of(recursions)], {each.state for each in recursions})
+        if any(node.op.costly for node in of_states):
+            return None
+        return substitute(roots, scan(recursions, _RESTARTS)), data
+
+    def draw_at_once(
+        self, theta: Array, layout: Mapping[str, int], rng: np.random.Generator, dataset_index: Index
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        """By `as_one_recursion`: what `run` gives with random responses, and by label the values of the left sides."""
+        assert self.as_one_recursion is not None
+        roots, data = self.as_one_recursion
+        shape = len(theta), len(self.tail)
+        given: dict[Expr, Any] = {column(name): values for name, values in data.items()}
+        given |= {column(f"{_UNIFORM}{number}"): rng.random(shape) for number in range(len(self.factors))}
+        for name in set(column_names(roots)) & self._rows.columns.keys():
+            values = self._rows.columns[name][..., self.tail]
+            given[column(name)] = values[dataset_index] if values.ndim == 2 else values
+        given |= _parameters(unknowns(roots), given, theta, layout)
+        found = [np.broadcast_to(values, shape) for values in compute(roots, given)]
+        drawn = {each.label: np.where(self._chosen, x, np.nan) for each, x in zip(self.factors, found, strict=False)}
+        return dict(zip(self._changing, found[len(self.factors) :], strict=True)), drawn
+
+
+def _parameters(
+    leaves: Sequence[Expr], columns: Mapping[Expr, Any], theta: Array, layout: Mapping[str, int]
+) -> dict[Expr, Array]:
+    """Each leaf's value for each row of `theta`; and for an indexed one, on each row of the columns."""
+    found = {}
+    for leaf in leaves:
+        levels = np.nan_to_num(compute(leaf.args, columns)[0]).astype(np.intp) if leaf.args else 0
+        found[leaf] = theta[np.arange(len(theta))[:, None], layout[leaf.name] + levels]
+    return found
 
 
 def _evaluator(given: Mapping[Expr, Any], shape: tuple[int, int]) -> Evaluate:
