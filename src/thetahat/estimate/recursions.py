@@ -12,6 +12,7 @@ import numpy as np
 
 from thetahat.estimate.multistart import SAMPLE_ROWS, finalists, leaders
 from thetahat.estimate.starts.candidates import StartCandidates
+from thetahat.estimate.starts.data_scales import with_data_scales
 from thetahat.estimate.starts.given import with_start
 from thetahat.estimate.tally import SearchResult, gathered, needs_another_round, starts_reaching
 from thetahat.likelihood.base import LogLikelihood
@@ -43,7 +44,8 @@ def search_recursions(
         starts = np.vstack([starts, theta])
         runs.append(_runs(screen, theta, thorough))
         values = np.concatenate([run.value for run in runs])
-        if not needs_another_round(len(runs), starts_reaching(values, values.max()), len(values), False, thorough):
+        tried = max(len(values), _BEST_RUNS + _RANDOM_RUNS)  # a lone possible start does not confirm itself
+        if not needs_another_round(len(runs), starts_reaching(values, values.max()), tried, False, thorough):
             break
 
     theta, counts = starts, np.empty(0)
@@ -80,6 +82,8 @@ def _starts(screen: LogLikelihood, rng: np.random.Generator, earlier_rounds: int
     static = pilot.likelihood
     for shrink in _SHRINKS[3 * (earlier_rounds % 2) :]:
         candidates = StartCandidates(static, static.rows, rng, _GUESSES, copies=_COPIES, shrink=shrink).theta
+        if earlier_rounds or shrink < 1:  # sizes near 1 have been tried
+            candidates = with_data_scales(static, candidates, rng)
         theta = pilot.scattered(candidates, rng)
         values = screen.value(theta)
         possible = np.flatnonzero(np.isfinite(values))

@@ -240,3 +240,14 @@ def test_a_long_series_is_drawn_in_one_pass(returns, garch):
     c, p, q, s = fit.estimate.values()
     assert logs[:, :2] == pytest.approx(np.tile(y[:2], (20, 1)))
     assert stats.kstest((logs[:, 2:] - c - p * logs[:, 1:-1] - q * logs[:, :-2]).ravel() / s, "norm").pvalue > 0.01
+
+
+@pytest.mark.parametrize("unit", [1, 1e4])
+def test_a_recursion_of_growth_needs_no_starts(unit):
+    def sizes(_, rate, capacity, size):
+        return [size] + [size := size + rate * size * (1 - size / capacity) for _ in range(39)]
+
+    y = unit * np.random.default_rng(2).normal(sizes(None, 0.3, 400, 20), 5)
+    expected = optimize.curve_fit(sizes, np.arange(40), y, [0.3, 400 * unit, 20 * unit])[0]
+    fit = th.fit("order t; N = lag(N + r*N*(1 - N/K), first=n0); y ~ normal(N, s)", series(y))
+    assert [fit.estimate[name] for name in ("r", "K", "n0")] == pytest.approx(expected, rel=1e-5)
