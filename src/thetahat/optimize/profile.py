@@ -33,6 +33,8 @@ _RELATIVE_RHO = 30.0
 _MOST_GROWTH = 4
 #: Newton's step may cross this share of a bracket. Longer ones can swing between its ends, which then stay apart.
 _LONGEST_NEWTON = 0.8
+#: The relative width of a bracket at which its outer end is checked.
+_NARROW_BRACKET = 0.02
 #: Below this signed root, the slope of the root is 0 over 0.
 _LEAST_ROOT = 1e-3
 #: An end is reached if the root is this near the cut-off, and Newton's correction is below this share of the distance.
@@ -217,6 +219,8 @@ class ProfileSolver:
         self.excess = np.zeros(count)
         self.failures = np.zeros(count, dtype=int)
         self.retried = np.zeros(count, dtype=bool)
+        #: Whether the outer end of a narrow bracket has been tried again from the inner one.
+        self.rechecked = np.zeros(count, dtype=bool)
 
     def warm_start(self, near: ProfileLimits) -> None:
         """Take the ends of the same profiles at other cut-offs as known points."""
@@ -322,6 +326,8 @@ class ProfileSolver:
         theta, information = trial.solve.theta, trial.solve.information
         self.inner.move(at[inside], theta[inside], trial.distance[inside], trial.root[inside])
         self.outer.move(at[outside], theta[outside], trial.distance[outside], trial.root[outside])
+        refuted = at[inside & (trial.distance >= self.outer.distance[at])]
+        self.outer.distance[refuted] = self.outer.root[refuted] = np.inf
         self.tangent[at[inside]] = self._tangent(at[inside], theta[inside], information[inside], trial.gradient[inside])
 
     def _choose_next_trial(self, at: Index, trial: _ProfilePoint, inside: Mask, outside: Mask) -> None:
@@ -334,6 +340,10 @@ class ProfileSolver:
         farthest = _MOST_GROWTH * np.maximum(low, wanted)
         outward = np.where((newton > low) & (trial.slope > 0), np.minimum(newton, farthest), farthest)
         following = np.where(np.isinf(high), outward, bracketed)
+        # The outer end may be a lesser local maximum, if the inner one is close to it and points beyond it.
+        recheck = inside & (newton > high) & (high - low < _NARROW_BRACKET * high) & ~self.rechecked[at]
+        following[recheck] = (high + (high - low) / 2)[recheck]
+        self.rechecked[at[recheck]] = True
         # After a solve that failed or showed nothing, at most double the distance, or halve the step.
         cautious = np.where(inside, np.minimum(2 * low, following), (low + wanted) / 2)
         trusted = trial.solve.converged & (inside | outside)
