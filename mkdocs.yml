@@ -30,6 +30,7 @@ nav:
       - data.md
       - latents.md
       - lifetimes.md
+      - differential-equations.md
       - series.md
   - Results:
       - findings.md

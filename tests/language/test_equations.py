@@ -59,6 +59,19 @@ def test_a_fit_equals_that_of_the_closed_form(equations, closed):
     assert not fit.optimum.likelihood.model.notes
 
 
+def test_a_delay_whose_estimate_lies_on_a_row():
+    times = np.arange(0.5, 12.1, 0.5)
+    late = np.maximum(times - 2, 0)
+    table = {"t": times, "y": np.random.default_rng(3).normal(3 * (np.exp(-0.2 * late) - np.exp(-1.5 * late)), 0.08)}
+    equations = "r = where(t > lag, a*A, 0); dA/dt = -r; dC/dt = r - k*C; A(0) = d; C(0) = 0"
+    closed = "u = max(t - lag, 0); C = d*a/(a - k)*(exp(-k*u) - exp(-a*u))"
+    with pytest.warns(th.FitWarning, match="corner lies on a data point"):
+        found, wanted = (th.fit(f"{lines}; y ~ normal(C, s); 0 < k < a", table) for lines in (equations, closed))
+    assert found.ok
+    assert found.estimate["lag"] == pytest.approx(2)
+    assert found.loglik == pytest.approx(wanted.loglik, abs=1e-6)
+
+
 def test_states_that_are_observed_in_different_tables():
     tables = [{"t": T[:8], "y": TABLE["y"][:8]}, {"t": T[10:16], "z": 2 - TABLE["y"][26:32]}]
     equations = "dA/dt = -k*A; dB/dt = k*A; A(0) = c; B(0) = 0; y ~ normal(A, s); z ~ normal(B, s)"

@@ -2,6 +2,7 @@
 
 # These modules declare the primitives, which a node's operators and an unpickled graph look up by name.
 from thetahat.engine import implicit, ops
+from thetahat.engine.ode import corners
 from thetahat.engine.special import inverses, stable, tails
 
-__all__ = ["implicit", "inverses", "ops", "stable", "tails"]
+__all__ = ["corners", "implicit", "inverses", "ops", "stable", "tails"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from thetahat.engine.graph import Expr, column, column_names, walk
 from thetahat.engine.implicit import dependents, free_parts
-from thetahat.engine.ode.states import Solved, solution, solved_in
+from thetahat.engine.ode.states import solution, solved_in
 from thetahat.errors import ModelError
 from thetahat.language.equations import SIBLING, STATE, STATE_AT, SYSTEM
 from thetahat.language.syntax import Node
@@ -49,10 +49,10 @@ class StateReader:
         own = self.definitions[name].children[1]
         first = own.children[0].text if own.kind == SIBLING else name
         system = self.definitions[first].children[1]
-        solved: Solved = solved_in([self.defined(first)])[-1]
+        solved = solved_in([self.defined(first)])[-1]
         if time is not None:
             solved = replace(solved, elapsed=time - self.expr(system.children[1]))
-        return solved.states[system.text.split().index(name)]
+        return solved.value(system.text.split().index(name))
 
     def _solution(self, system: Node) -> Expr:
         """The first state of a system."""

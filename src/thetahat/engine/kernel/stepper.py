@@ -21,7 +21,7 @@ from thetahat.engine.kernel.code import Code, Value, muladd
 from thetahat.engine.kernel.forms import form
 from thetahat.engine.kernel.library import python_function
 from thetahat.engine.kernel.loop import ARRAY_DATA, module
-from thetahat.engine.ode.routine import (
+from thetahat.engine.routine import (
     OUTPUT,
     STOP,
     Assign,
@@ -162,7 +162,7 @@ class _VectorCode:
 
 
 class _RoutineWriter(_VectorCode):
-    """Writes the kernel as it is made. Every instruction is written `apart`, so that no load is reused after a store."""
+    """Writes the kernel as it is made. Each instruction is written `apart`, so no load is reused after a store."""
 
     def __init__(self, routine: Routine, lanes: int, has_fma: bool) -> None:
         super().__init__(lanes, has_fma)

@@ -15,9 +15,9 @@ from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import CONSTANT, ZERO, Expr, parameter, substitute, walk
 from thetahat.engine.implicit import dependents, free_parts
-from thetahat.engine.ode.routine import Formulas
 from thetahat.engine.ode.switches import CLOCK, Switch, SwitchedRates
 from thetahat.engine.ode.system import ELAPSED, By, Component, OdeSystem, components_in, leaf_of
+from thetahat.engine.routine import Formulas
 
 #: 1 for times after the initial time, and -1 for those before it.
 DIRECTION = parameter("@direction")

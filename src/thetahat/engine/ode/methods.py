@@ -13,9 +13,9 @@ import numpy as np
 
 from thetahat.engine.graph import ONE, ZERO, Expr, parameter
 from thetahat.engine.ode.augmented import AugmentedSystem
-from thetahat.engine.ode.routine import OUTPUT, STOP, Assign, AssignCall, AssignSum, Instruction, Routine
 from thetahat.engine.ode.switches import CLOCK
 from thetahat.engine.ops import equal, maximum, minimum, sqrt, where
+from thetahat.engine.routine import OUTPUT, STOP, Assign, AssignCall, AssignSum, Instruction, Routine
 
 
 class Halt(IntEnum):

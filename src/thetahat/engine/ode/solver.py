@@ -26,9 +26,9 @@ from thetahat.engine.ode.methods import (
     TOLERANCE,
     Halt,
 )
-from thetahat.engine.ode.routine import spans
 from thetahat.engine.ode.switches import CLOCK
 from thetahat.engine.program import can_compile
+from thetahat.engine.routine import spans
 from thetahat.numerics.arrays import Array, Index
 
 #: Times closer than this share of their size may be in either order after rounding.

@@ -20,6 +20,7 @@ import numpy as np
 
 from thetahat.engine.graph import ZERO, Expr, Primitive, substitute, walk
 from thetahat.engine.ode.augmented import AugmentedSystem, augmented
+from thetahat.engine.ode.corners import corner_terms
 from thetahat.engine.ode.solver import SolverLimits, solve
 from thetahat.engine.ode.system import ELAPSED, Component, OdeSystem, closed_system, components_in, differentiated
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -51,7 +52,7 @@ def solution(
     `states` are the leaves that stand for them in the rates. A value is NaN where the solution cannot be continued.
     """
     system, arguments = closed_system(rates, initial, states, time, start)
-    return [_primitive(system, (state, ()))(time - start, *arguments) for state in range(len(states))]
+    return list(map(Solved(system, time - start, tuple(arguments)).value, range(len(states))))
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Solved:
     def states(self) -> list[Expr]:
         """The node of each state."""
         return [self.node((state, ())) for state in range(len(self.system.rates))]
+
+    def value(self, state: int) -> Expr:
+        """A state as a model holds it: its node, and terms of 0 that mark its corners."""
+        return self.node((state, ())) + corner_terms(self.system, state, self.fill)
 
     def fill(self, body: Expr) -> Expr:
         """One of the system's expressions, such as a rate, along the solution."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from thetahat.engine.ode.states import PRECISE, ROUGH, solved_in, solver_limits
 from thetahat.estimate.starts.candidates import StartCandidates
+from thetahat.estimate.starts.change_points import scan_switches
 from thetahat.estimate.starts.dynamics.draws import RateSampler
 from thetahat.estimate.starts.dynamics.slopes import slope_squares
 from thetahat.estimate.starts.dynamics.squares import ConcentratedSquares, Residuals, working_curves
@@ -97,6 +98,8 @@ class DynamicsSearch:
             if np.isfinite(runs.value).any():
                 break
         found = self._finished(runs, counts, fit)
+        if len(found.maxima):
+            found = found.extended_to(scan_switches(self.likelihood, found.maxima))
         if not start:
             return found
         base = found.maxima.theta[found.maxima.value.argmax()] if len(found.maxima) else self.base

@@ -13,6 +13,7 @@ from thetahat.engine.algebra import factors
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ZERO, Expr, column, column_names, unknowns
 from thetahat.engine.interpreter import data_values, on_rows
+from thetahat.engine.ode.corners import without_corner_terms
 from thetahat.engine.ode.states import Solved, solved_in
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.candidates import typical_values
@@ -70,12 +71,12 @@ def _working_curve(observation: Factor, all_rows: Rows) -> WorkingCurve | None:
     linked = distribution.linked_argument(sample)
     if linked is None or not solved_in([linked[0]]):
         return None
-    unlinked, values = curve, working = linked
+    unlinked, values = curve, working = without_corner_terms(linked[0]), linked[1]
     weights = rows.frequencies
     arguments = distribution.arguments()
-    domain = next((argument.domain for argument in arguments if argument.expr is curve), None)
+    domain = next((argument.domain for argument in arguments if argument.expr is linked[0]), None)
     is_positive = domain is not None and domain.low == 0 and domain.high == np.inf
-    spread_follows = bool(solved_in(argument.expr for argument in arguments if argument.expr is not curve))
+    spread_follows = bool(solved_in(argument.expr for argument in arguments if argument.expr is not linked[0]))
     if curve.op is ops.log:
         unlinked, values = curve.args[0], np.exp(working)
     elif is_positive and distribution.discrete:
