@@ -65,9 +65,8 @@ def test_a_delay_whose_estimate_lies_on_a_row():
     table = {"t": times, "y": np.random.default_rng(3).normal(3 * (np.exp(-0.2 * late) - np.exp(-1.5 * late)), 0.08)}
     equations = "r = where(t > lag, a*A, 0); dA/dt = -r; dC/dt = r - k*C; A(0) = d; C(0) = 0"
     closed = "u = max(t - lag, 0); C = d*a/(a - k)*(exp(-k*u) - exp(-a*u))"
-    with pytest.warns(th.FitWarning, match="corner lies on a data point"):
-        found, wanted = (th.fit(f"{lines}; y ~ normal(C, s); 0 < k < a", table) for lines in (equations, closed))
-    assert found.ok
+    found, wanted = (th.fit(f"{lines}; y ~ normal(C, s); 0 < k < a", table) for lines in (equations, closed))
+    assert [finding.kind for finding in found.findings] == ["nonregular"]
     assert found.estimate["lag"] == pytest.approx(2)
     assert found.loglik == pytest.approx(wanted.loglik, abs=1e-6)
 
