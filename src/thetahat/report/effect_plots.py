@@ -77,7 +77,7 @@ def draw_effect(axes: Axes, view: CovariateView, plot: EffectsPlot, panel: Effec
     keys = []
     for k, curve in enumerate(panel.curves):
         aside = None if panel.ticks is None else 0.5 * ((k + 0.5) / count - 0.5)
-        keys.append((_estimate(axes, curve, canvas.colour(k), aside, limits), curve.name))
+        keys.append((_estimate(axes, curve, canvas.legible(axes, canvas.colour(k)), aside, limits), curve.name))
     axes.set_ylim(limits)
     if panel.ticks is None:
         values = np.unique(view.rows.columns[panel.x])

@@ -90,7 +90,7 @@ def draw_qq(axes: Axes, view: MarginalView, level: float) -> None:
     if found.band:
         band(axes, found.x, *found.band, alpha=0.15, label=f"{100 * level:g} % pointwise band")
     ends = padded(both, logged)
-    record(axes.plot(ends, ends, color=MODEL, linewidth=1.2)[0], "equality")
+    record(axes.plot(ends, ends, color=legible(axes, MODEL), linewidth=1.2)[0], "equality")
     dots(axes, found.x, found.y, label=_data_name(view))
     if logged:
         log_axis(axes.xaxis, *ends)
@@ -108,7 +108,7 @@ def draw_paper(axes: Axes, view: MarginalView, level: float) -> None:
     ends = padded(np.concatenate([data.y, found.y]), paper.logged)
     if found.band:
         band(axes, found.x, *found.band, window=ends, sideways=True, label=_band_name(found, level))
-    axes.plot(found.y, found.x, color=MODEL, linewidth=1.8, label="fit")
+    axes.plot(found.y, found.x, color=legible(axes, MODEL), linewidth=1.8, label="fit")
     dots(axes, data.y, data.x, label=_data_name(view))
     if paper.logged:
         log_axis(axes.xaxis, *ends)
@@ -137,7 +137,7 @@ def draw_survival(axes: Axes, view: MarginalView, level: float, at_risk: bool = 
     if found.band:
         band(axes, 1 - found.x, *found.band, window=ends, sideways=True, label=_band_name(found, level))
     fit = Series(grid, 1 - view.cdf(grid))
-    axes.plot(fit.x, fit.y, color=MODEL, linewidth=1.8, label="fit")
+    axes.plot(fit.x, fit.y, color=legible(axes, MODEL), linewidth=1.8, label="fit")
 
     estimate = view.steps.survival(ends[0], view.values.max())
     x, y = estimate.x, estimate.y
@@ -170,7 +170,7 @@ def draw_return_levels(axes: Axes, view: MarginalView, level: float, rate: float
     ends = padded(np.clip(np.concatenate([shown, *(found.band or ())]), floor, top), logged, 0.03)
     if found.band:
         band(axes, found.x, *found.band, window=ends, label=_band_name(found, level))
-    axes.plot(found.x, found.y, color=MODEL, linewidth=1.8, label="fit")
+    axes.plot(found.x, found.y, color=legible(axes, MODEL), linewidth=1.8, label="fit")
     dots(axes, data.x, data.y, label=_data_name(view))
     log_axis(axes.xaxis, shortest, longest)
     if logged:

@@ -145,7 +145,9 @@ def bands(
     figure, axes = canvas.single(ax)
     curve = view.curve
     entries = [(canvas.dots(axes, view.points.x, view.points.y), "data")] if view.points else []
-    entries.append((axes.plot(curve.x, curve.y, color=canvas.MODEL, zorder=4)[0], "posterior mean"))
+    entries.append(
+        (axes.plot(curve.x, curve.y, color=canvas.legible(axes, canvas.MODEL), zorder=4)[0], "posterior mean")
+    )
     for ends, name, alpha in ((curve.band, "the mean", 0.35), (curve.prediction_band, "a new value", 0.12)):
         if ends:
             entries.append((canvas.band(axes, curve.x, *ends, alpha=alpha), f"{100 * level:g} % for {name}"))

@@ -239,7 +239,7 @@ def draw_normal_qq(axes: Axes, found: Series, level: float) -> None:
     """The same, for any residuals."""
     if found.band:
         band(axes, found.x, *found.band, alpha=0.15, label=f"{100 * level:g} % pointwise band")
-    record(axes.plot(found.x, found.x, color=MODEL, linewidth=1.2)[0], "equality")
+    record(axes.plot(found.x, found.x, color=legible(axes, MODEL), linewidth=1.2)[0], "equality")
     dots(axes, found.x, found.y, name="residual")
     label(axes, "normal quantile", "residual")
     legend(axes, loc="upper left")
