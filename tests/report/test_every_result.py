@@ -38,6 +38,9 @@ RESULTS = {
     "chain": lambda: th.fit(
         "order x; state ~ markov(2); k ~ poisson(λ[state])", {"x": X, "k": np.repeat([1, 9, 2, 8], 12)}
     ),
+    "events": lambda: th.fit("two ~ extended(λ, normal(0, 1), m, normal(6, 1))", DATA),
+    "process": lambda: th.fit("u[row] ~ gp(1, 1, at=(x)); y ~ normal(μ + u[row], s)", DATA),
+    "map": lambda: th.fit("u[row] ~ gp(1, 1, at=(x, z)); y ~ normal(μ + u[row], s)", DATA),
     "line": lambda: th.fit("y ~ normal(a + β*x, z)", DATA),
     "binned": lambda: th.fit("between(lo, hi) ~ normal(a + β*x, s)", DATA),
     "binary": lambda: th.fit("seen ~ bernoulli(expit(a + β*x))", DATA),
@@ -81,6 +84,8 @@ ARGUMENTS = {
     "censored": ["survival", "hazard"],
     "lifetimes": [{"kind": kind, "by": "g"} for kind in ("survival", "hazard", "probability")],
     "causes": ["incidence"],
+    "process": ["latents"],
+    "map": ["latents"],
     "series": ["series", "autocorrelation", "residuals"],
     "chain": ["states"],
     "line": ["curve", "fitted", "residuals", "qq"],

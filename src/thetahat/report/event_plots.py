@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from thetahat.predict.views.events import CountsPlot
 from thetahat.report.canvas import DATA, MODEL, colour, dots, label, legend, legible
+from thetahat.report.plot_numbers import record
 from thetahat.report.sheets import Sheet
 
 
@@ -19,7 +20,7 @@ def counts_sheet(plot: CountsPlot) -> Sheet:
 def _draw_counts(axes: Axes, plot: CountsPlot) -> None:
     data = plot.data
     assert data.band is not None
-    axes.vlines(data.x, data.band[0], data.band[1], color=legible(axes, DATA), linewidth=0.8)
+    record(axes.vlines(data.x, data.band[0], data.band[1], color=legible(axes, DATA), linewidth=0.8), "error bars")
     dots(axes, data.x, data.y, label="data")
     axes.plot(plot.fit.x, plot.fit.y, color=legible(axes, MODEL), linewidth=2, label="fit")
     for k, component in enumerate(plot.components, 1):
@@ -30,6 +31,6 @@ def _draw_counts(axes: Axes, plot: CountsPlot) -> None:
 
 
 def _draw_pulls(axes: Axes, plot: CountsPlot) -> None:
-    axes.axhline(0, color=legible(axes, MODEL), linewidth=1)
+    axes.axhline(0, color=legible(axes, MODEL), linewidth=1, label="zero")
     dots(axes, plot.pulls.x, plot.pulls.y, name="pull")
     label(axes, plot.label, "pull")

@@ -112,7 +112,9 @@ def plot_fit(
     elif kind == "latents":
         sheet = latents_sheet(fit, canvas.MOST_LEVELS, level)
     else:
-        request = _Request(level, response, x, at, by, rate, ax is None if at_risk is None else bool(at_risk), ahead)
+        request = _PlotOptions(
+            level, response, x, at, by, rate, ax is None if at_risk is None else bool(at_risk), ahead
+        )
         chosen = [_Pictures(fit, which, request) for which in _responses(fit, response)]
         if len(chosen) > 1 and (by is not None or kind == "effects"):
             raise ModelError("The model has several responses, and this plot shows one. Choose it with `response`.")
@@ -135,7 +137,7 @@ def _responses(fit: Fit, response: str | None) -> list[int]:
 
 
 @dataclass(frozen=True)
-class _Request:
+class _PlotOptions:
     """The options of a plot of a response."""
 
     level: float
@@ -151,7 +153,7 @@ class _Request:
 class _Pictures:
     """The panels that can be drawn of one response."""
 
-    def __init__(self, fit: Fit, which: int, request: _Request) -> None:
+    def __init__(self, fit: Fit, which: int, request: _PlotOptions) -> None:
         self.fit, self.which, self.request = fit, which, request
         self.level, self.x, self.at = request.level, request.x, request.at
         self.factor = fit.optimum.likelihood.observations[which]
