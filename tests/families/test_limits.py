@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
+import thetahat as th
 from thetahat.engine.derivatives import hessian
 from thetahat.engine.graph import parameter, walk
 from thetahat.engine.ops import exp, expit, log_expit, ndtr
@@ -187,3 +188,19 @@ def test_a_weibull_row_costs_one_exponential(kit):
     logpdf = kit.call("weibull", exp(parameter("u")), exp(parameter("v"))).logpdf_inside(kit.Y)
     per_row = [node.op.name for node in walk([logpdf]) if node.by_row and node.has_parameters]
     assert [name for name in per_row if name not in ("add", "subtract", "multiply")] == ["exp"]
+
+
+def test_a_crystal_ball_with_an_exponential_tail_is_a_limit():
+    fit = th.fit("crystal_ball", -stats.exponnorm.rvs(1.5, size=500, random_state=1))
+    assert fit.ok
+    assert fit.estimate["m"] == math.inf
+
+
+def test_a_voigt_profile_may_lose_either_width():
+    levels = (np.arange(100) + 0.5) / 100
+    normal = th.fit("voigt", stats.norm.ppf(levels))
+    assert normal.estimate["gamma"] == 0
+    assert normal.loglik == pytest.approx(th.fit("normal", stats.norm.ppf(levels)).loglik, abs=1e-4)
+    cauchy = th.fit("voigt", stats.t.ppf(levels, 0.7))
+    assert cauchy.estimate["sigma"] == 0
+    assert cauchy.loglik == pytest.approx(th.fit("cauchy", stats.t.ppf(levels, 0.7)).loglik, abs=1e-4)

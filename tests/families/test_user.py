@@ -109,6 +109,27 @@ def test_an_end_of_the_support_may_be_an_argument():
     assert [fit.estimate["low"], fit.estimate["high"]] == pytest.approx([-TIMES.max(), -TIMES.min()], rel=1e-6)
 
 
+def test_a_limit_is_not_lost_in_the_rounding_of_a_textbook_formula():
+    def negative_binomial(y, mean, size):
+        choose = special.gammaln(y + size) - special.gammaln(size) - special.gammaln(y + 1)
+        return choose + size * np.log(size / (size + mean)) + y * np.log(mean / (size + mean))
+
+    y = np.tile([2, 3, 4, 3, 2, 5, 3, 4], 5)
+    fit = th.fit("mine", y, families={"mine": th.family(negative_binomial, support=(0, None), discrete=True)})
+    assert fit.estimate["size"] == pytest.approx(1e6)
+    assert "boundary" in [finding.kind for finding in fit.findings]
+    assert fit.loglik == pytest.approx(stats.poisson.logpmf(y, y.mean()).sum(), abs=1e-3)
+
+
+def test_a_textbook_t_ends_on_many_degrees_of_freedom():
+    def student(y, df):
+        height = special.gammaln((df + 1) / 2) - special.gammaln(df / 2) - np.log(df * np.pi) / 2
+        return height - (df + 1) / 2 * np.log1p(y * y / df)
+
+    fit = th.fit("mine", np.linspace(-1, 1, 30), families={"mine": th.family(student, support=(None, None))})
+    assert fit.estimate["df"] == pytest.approx(1e6)
+
+
 def test_a_scipy_distribution_keeps_its_arguments_and_defaults():
     y = stats.nakagami.rvs(2.5, scale=1e-3, size=80, random_state=1)
     fit = th.fit("y ~ nakagami(nu, scale=s)", {"y": y}, families={"nakagami": stats.nakagami})

@@ -63,7 +63,7 @@ def test_pdf_is_the_density_and_is_zero_outside_the_support(text, truth):
 
 def test_the_arguments_get_their_ranges_and_only_true_jumps_are_steps():
     model = Model.from_text("y ~ normal(a*pdf(crystal_ball(c, s, b, m), x) + pdf(gamma(k, r), x), noise)", ["x", "y"])
-    assert [name for name, each in model.parameters.items() if each.positive] == ["s", "b", "k", "r", "noise"]
+    assert [name for name, each in model.parameters.items() if each.positive] == ["s", "b", "m", "k", "r", "noise"]
     assert not switches(arguments_of(model.observations))
     assert switches([mean_of("pdf(uniform(a, b), x)")])
 

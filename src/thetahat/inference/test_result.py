@@ -105,7 +105,8 @@ class Test(Result):
         significance = f"significance {'>= ' if least else ''}{self.sigma:.2f} σ, {sides}"
         if self.local_sigma is not None:
             significance += f" (locally {self.local_sigma:.2f} σ)"
-        return "\n".join([f"{self.name} test of {self.null}", result, significance, *map(str, self.findings)])
+        lines = [result] if self.df is None else [result, significance]
+        return "\n".join([f"{self.name} test of {self.null}", *lines, *map(str, self.findings)])
 
 
 def in_sigmas(log_pvalue: float, one_sided: bool) -> float:

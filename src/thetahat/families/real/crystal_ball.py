@@ -1,7 +1,7 @@
 """The Crystal Ball family."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from thetahat.engine.graph import Expr
@@ -28,12 +28,16 @@ class CrystalBall(LocationScaleFamily):
 
     name = "crystal_ball"
     reliable = False
-    arguments: ClassVar = {"loc": REAL, "scale": POSITIVE, "beta": POSITIVE, "m": Domain(1)}
+    arguments: ClassVar = {"loc": REAL, "scale": POSITIVE, "beta": POSITIVE, "m": POSITIVE}
     formula = "∝ exp(-z²/2) for z > -beta, else ∝ (m/beta - beta - z)^-m; z = (y - loc)/scale"
     scipy = "crystalball(beta, m, loc, scale)"
     r = ""
     aliases: ClassVar = {"mu": "loc", "sigma": "scale", "alpha": "beta", "n": "m"}
     is_line_shape = True
+
+    def implied(self, loc: Expr, scale: Expr, beta: Expr, m: Expr) -> Mapping[str, tuple[Expr, Domain]]:
+        """m is declared positive, so that the solver works in its logarithm and can follow it to infinity."""
+        return {"exponent m": (m, Domain(1, closed_high=True))}
 
     def logpdf(self, y: Expr, loc: Expr, scale: Expr, beta: Expr, m: Expr) -> Expr:
         z = (y - loc) * (1 / scale)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -78,6 +79,7 @@ class FunctionFamily(UserFamily):
         valid = self._settle_arguments(*trials[best], stated, is_guessed=support is None)
         self._settle_ends(valid)
         self._check_logcdf(valid)
+        self._stop_before_rounding(valid[0])
         self.learn_traits(valid)
 
     def _set_support(self, ends: Sequence[Operand], whole: bool) -> None:
@@ -139,6 +141,16 @@ class FunctionFamily(UserFamily):
             at_ends = (probing.values_at(self.logpdf(lift(end), *self._blanks), valid) for end in self._ends)
             closed_low, closed_high = (bool(np.isfinite(logs).all()) for logs in at_ends)
             self.declare(support=Domain(self.support.low, self.support.high, closed_low, closed_high))
+
+    def _stop_before_rounding(self, base: Array) -> None:
+        low, high = (lift(end) for end in self._ends)
+        logpdf = self.logpdf(low + 1 if self.discrete else _within(low, high), *self._blanks)
+        arguments = dict(self.arguments)
+        for position, (name, domain) in enumerate(self.arguments.items()):
+            if domain.high == math.inf and domain.low >= 0 and not domain.whole:
+                largest = probing.largest_accurate(logpdf, base, position)
+                arguments[name] = replace(domain, high=largest, closed_high=largest < math.inf)
+        self.declare(arguments=arguments)
 
     def _check_logcdf(self, valid: Array) -> None:
         if self._logcdf is None:

@@ -24,6 +24,12 @@ _UNIT_MASS = 1e-4
 _SAME = 1e-9
 #: Random sets of arguments, the sizes that they have, and how many of the valid ones are examined further.
 _PROBES, _SIZES, _BASES = 32, (0.3, 6.0), 3
+#: Large values of an argument, and the near neighbours of each on which rounding shows.
+_LARGE, _JITTERS = 10.0 ** np.arange(4, 13), 8
+#: A log density has a limit if it changes less than this between the least two of those.
+_NEAR_LIMIT = 1e-2
+#: It nears the limit as 1/argument, and rounding may be this share of that.
+_MOST_NOISE = 2e-2
 #: The family that has each standard law at location 0 and scale 1, or as its logarithm at arguments of 1.
 STANDARD_FAMILIES = {
     StandardLaw.NORMAL: "normal",
@@ -88,6 +94,20 @@ def apparent_domain(valid: Array) -> Domain:
     high = 1.0 if (valid < 1).all() else math.inf
     is_bounded = math.isfinite(high - low)
     return Domain(low, high, closed_low=is_bounded, closed_high=is_bounded)
+
+
+def largest_accurate(logpdf: Expr, base: Array, position: int) -> float:
+    """The largest value of an argument at which a formula is accurate, if the density has a limit as that grows.
+
+    A textbook formula, such as a difference of lgamma, is all rounding far out. A fit would take that for a maximum.
+    """
+    probes = np.tile(base, (len(_LARGE) * _JITTERS, 1))
+    probes[:, position] = np.outer(_LARGE, 1 + 1e-7 * np.arange(_JITTERS)).ravel()
+    logs = values_at(logpdf, probes).reshape(len(_LARGE), _JITTERS)
+    with np.errstate(invalid="ignore"):
+        has_limit = abs(logs[1, 0] - logs[0, 0]) < _NEAR_LIMIT
+        is_noisy = ~(np.abs(np.diff(logs, 2)).max(axis=1) < _MOST_NOISE / _LARGE)
+    return float(_LARGE[max(is_noisy.argmax() - 1, 0)]) if has_limit and is_noisy.any() else math.inf
 
 
 def is_linear_in_count(logpdf: Callable[..., Expr], probes: Array) -> bool:
