@@ -66,7 +66,7 @@ class KernelMatrix:
         by_sds = np.einsum("bij,bij->bi", scaled, self._correlations) + NUGGET * np.einsum("bii->bi", scaled)
         scaled *= self._declines
         by_places = [np.einsum("bij,bij->bi", scaled, self._differences(axis)) for axis in range(len(self._places))]
-        return 2 * np.array([by_sds, *(self._sds * each for each in by_places)])
+        return np.array([2 * by_sds, *(2 * self._sds * each for each in by_places)])
 
 
 def semidefinite_root(matrix: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from thetahat.predict.views.processes import LatentCurves, LatentMap
@@ -20,7 +21,7 @@ def process_panels(view: LatentCurves | LatentMap, level: float) -> list[Callabl
 
 
 def _draw_curves(axes: Axes, view: LatentCurves, level: float) -> None:
-    keys = []
+    keys: list[tuple[Artist, str]] = []
     for at, curve in enumerate(view.curves):
         assert curve.band is not None
         suffix = f": {curve.name}" if curve.name else ""

@@ -32,7 +32,7 @@ def _innovations(system: LatentSystem, theta: Array, rng: np.random.Generator, c
         own = system.pattern.core[kernel.span]
         with blas_threads_for(len(own), len(own)):
             for at, matrix in enumerate(matrices.covariances()):
-                places = np.ix_(range(count), np.flatnonzero(point_of_problem == at), own)
+                places = np.ix_(np.arange(count), np.flatnonzero(point_of_problem == at), own)
                 drawn[places] = noise[places] @ semidefinite_root(matrix).T if np.isfinite(matrix).all() else np.nan
     return drawn
 

@@ -184,6 +184,14 @@ def block_scores(system: LatentSystem, theta: Array, dataset_index: Index, saddl
     adjoint = saddle.factor.solve(slopes)
     inputs = system.inputs(theta, saddle.point, adjoint, inverse)
     scores = np.asarray(sum(term.gradients(term.score_graphs[1], inputs, dataset_index) for term in system.terms))
+    if system.kernels:
+        scores[:, 0] += _kernel_scores(system, theta, saddle, adjoint)
+    return scores
+
+
+def _kernel_scores(system: LatentSystem, theta: Array, saddle: SaddlePoint, adjoint: Array) -> Array:
+    """The share of the score that comes through the covariances of Gaussian processes."""
+    scores = np.zeros(theta.shape)
     for term, matrix in zip(system.kernels, saddle.kernels, strict=True):
         nodes = system.pattern.core[term.span]
         multipliers, moves = saddle.point[1][:, nodes], adjoint[1][:, nodes]
@@ -195,5 +203,5 @@ def block_scores(system: LatentSystem, theta: Array, dataset_index: Index, saddl
             partials = program(gradient(expr, leaves), system.density.layout).values(theta, term.rows) if leaves else ()
             for leaf, partial in zip(leaves, partials, strict=True):
                 levels = codes_in(leaf.args[0], term.rows) if leaf.args else np.zeros(term.rows.size, dtype=np.intp)
-                np.add.at(scores[:, 0].T, system.density.layout[leaf.name] + levels, (slope * partial).T)
+                np.add.at(scores.T, system.density.layout[leaf.name] + levels, (slope * partial).T)
     return scores

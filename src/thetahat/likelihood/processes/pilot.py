@@ -20,7 +20,7 @@ from thetahat.likelihood.processes.findings import undetermined_start
 from thetahat.likelihood.processes.modes import saddle_of
 from thetahat.likelihood.processes.system import LatentSystem
 from thetahat.likelihood.rows import RowSum
-from thetahat.numerics.arrays import Array
+from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.differences import bounded_jacobian
 from thetahat.optimize.result import distinct
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
@@ -212,7 +212,7 @@ class ProcessPilot:
         box = self._costly.low, self._costly.high
         wanted = np.column_stack([aim.wanted for aim in aims])
 
-        def misses(points: Array, problems: Array) -> Array:
+        def misses(points: Array, problems: Index) -> Array:
             found = wanted[problems] - np.column_stack([aim.measure(points) for aim in aims])
             return np.where(np.isfinite(found), found, 0.0)
 

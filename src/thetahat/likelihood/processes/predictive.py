@@ -146,7 +146,8 @@ class ProcessPredictive(MixturePredictive):
     @np.errstate(all="ignore")
     def latents(self, limit: Array) -> dict[str, LatentEstimate]:
         (part,) = self._parts
-        density, found = part.system.density, {}
+        density = part.system.density
+        found: dict[str, LatentEstimate] = {}
         for name, nodes in part.system.nodes.latents.items():
             if nodes.of_row is None:
                 codes = nodes.codes

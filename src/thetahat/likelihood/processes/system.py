@@ -144,7 +144,8 @@ class NodeTerm:
             for a, b in self.curvatures
         ]
         direct = summing([*own, *(first + self.entry(a, b) for a, b in self.curvatures)], end + 1)
-        return (direct + summing([*(np.full_like(each, end) for each in own), *mirrored], end + 1))[:end]
+        both = direct + summing([*(np.full_like(each, end) for each in own), *mirrored], end + 1)
+        return sparse.csr_array(both[:end])
 
     def expansion(self, inputs: Array, dataset_index: Index) -> Array:
         """Its share of the parts of an `Expansion`, side by side."""
@@ -210,7 +211,7 @@ class LatentSystem:
         self.terms += self.law_terms.values()
 
         pairs = [pair for term in self.terms for pair in combinations_with_replacement(term.nodes, 2)]
-        self._links = np.concatenate(pairs, axis=1)
+        self._links: Index = np.concatenate(pairs, axis=1)
         if self.kernels:
             self.n_blocks, self.block_of_node = 1, np.zeros(self.size, dtype=np.intp)
         else:

@@ -68,7 +68,7 @@ def process_view(optimum: Optimum, dataset: Data, name: str, level: float) -> La
     mean, sd = likelihood.predictive(optimum.theta, Rows(count ** len(headers), grid)).latent_by_row(name)
     if len(headers) == 1:
         return LatentCurves(name, headers[0], [_with_band(axes[0], mean, sd, level)], 1)
-    points = Series(*(rows.columns[key] for key in headers))
+    points = Series(rows.columns[headers[0]], rows.columns[headers[1]])
     shape = count, count
     return LatentMap(name, (headers[0], headers[1]), axes[0], axes[1], mean.reshape(shape), sd.reshape(shape), points)
 
