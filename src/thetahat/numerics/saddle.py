@@ -76,7 +76,7 @@ def _inverted(a: Array) -> Array:
 
 
 class SaddleFactor:
-    """The factors of matrices given by their `blocks`, which it overwrites, and by K on the core (problems, c, c).
+    """The factors of matrices given by their `blocks`, which it overwrites, and a dense `covariance` in K on the core.
 
     A block holds the rows of its lower node and the columns of its higher one. On the core J is the identity.
     """
@@ -100,7 +100,7 @@ class SaddleFactor:
         determinants = -_determinant(pivots)
         #: For each problem: whether an unpaired node has no curvature left, but for rounding.
         self.is_singular = (np.abs(pivots[0, 0][:, unpaired]) <= singular_below(1) * largest).any(axis=1)
-        self._core = None if covariance is None else _DenseCore(pattern, blocks[0, 0], covariance)
+        self._core = None if covariance is None else _DenseCore(pattern, blocks, covariance)
         #: Each node's share of log|det|. It is NaN where H + JᵀK⁻¹J is found not to be positive definite.
         self.log_pivots = np.log(np.where(determinants > 0, determinants, np.nan))
         if self._core is not None:
@@ -148,14 +148,16 @@ class SaddleFactor:
 class _DenseCore:
     """[[H, I], [I, -K]]. With X = (I + KH)⁻¹, its inverse is [[XK, X], [Xᵀ, -HX]]."""
 
-    def __init__(self, pattern: SaddlePattern, curvatures: Array, covariance: Array) -> None:
+    def __init__(self, pattern: SaddlePattern, blocks: Array, covariance: Array) -> None:
         from scipy.linalg.lapack import dgetrf
 
         self._rows, self._columns, places = pattern.dense
-        self._covariance = covariance
         self._size = size = len(pattern.core)
+        if (own := blocks[1, 1][:, pattern.core]).any():
+            covariance = covariance - own[..., None] * np.eye(size)
+        self._covariance = covariance
         self._is_diagonal = len(places) == size
-        self._curvature = curvatures[:, places]
+        self._curvature = blocks[0, 0][:, places]
         if not self._is_diagonal:
             entries, self._curvature = self._curvature, np.zeros(covariance.shape)
             self._curvature[:, self._rows, self._columns] = self._curvature[:, self._columns, self._rows] = entries

@@ -43,16 +43,20 @@ def fresh_nodes(system: LatentSystem, theta: Array, flat: Array, rng: np.random.
     point[0] = np.where(system.flat, flat, 0.0)
     innovations = _innovations(system, theta, rng, 1)[0]
     if (system.unpaired & ~system.flat).any():
-        point[0][:, system.pattern.core] = innovations[:, system.pattern.core]
-        return drawn_in_turn(system, theta, point[0], ~system.flat & system.pattern.outside, rng)
+        wanted = ~system.flat
+        for points in (system.pattern.core[kernel.span] for kernel in system.kernels):
+            point[0][:, points] = innovations[:, points]
+            wanted[points] = False
+        return _drawn_in_turn(system, theta, point[0], wanted, rng)
     # All the laws are linear, so one solve gives every node. The rows' own term has no part in it.
     found = system.expansion(theta, point, first_dataset(len(theta)), None, system.terms[1:])
     right = np.array([np.zeros(innovations.shape), found.slopes[1] + innovations])
-    covariance = np.zeros((len(theta), system.n_points, system.n_points)) if system.kernels else None
+    size = len(system.pattern.core)
+    covariance = np.zeros((len(theta), size, size)) if size else None
     return np.asarray(point[0] + innovations_solver(system, found.blocks, covariance).solve(right)[0])
 
 
-def drawn_in_turn(system: LatentSystem, theta: Array, x: Array, wanted: Mask, rng: np.random.Generator) -> Array:
+def _drawn_in_turn(system: LatentSystem, theta: Array, x: Array, wanted: Mask, rng: np.random.Generator) -> Array:
     """x with the `wanted` nodes drawn afresh, each after those that its law reads."""
     parents: dict[int, set[int]] = {}
     owners = np.full(system.size, -1)

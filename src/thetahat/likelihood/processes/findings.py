@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from thetahat.engine.graph import ONE
+from thetahat.families.traits import Event, Trials
 from thetahat.engine.algebra import names_in
 from thetahat.engine.interpreter import on_rows
 from thetahat.errors import ModelError, listing
@@ -21,7 +23,7 @@ def approximation_findings(likelihood: LogLikelihood, system: LatentSystem) -> l
     density, rows = system.density, system.nodes.rows
     reasons = {}
     for factor in density.integrand.observations:
-        binomial = factor.distribution.binomial_trials()
+        binomial = Trials(ONE, None) if factor.distribution.event is Event.LABEL else factor.distribution.binomial_trials()
         for name in names_in(*factor.expressions):
             if binomial is None or name not in density.model.processes or binomial.n.has_parameters:
                 continue

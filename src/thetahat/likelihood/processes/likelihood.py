@@ -99,7 +99,7 @@ class ProcessLikelihood(LogLikelihood):
     def cost(self) -> float:
         system = self.system
         updates = sum(len(step.first) for step in system.pattern.rounds)
-        dense = system.n_points**2 * (3 + system.n_points / 100)
+        dense = len(system.pattern.core) ** 2 * (3 + len(system.pattern.core) / 100)
         return (1 if system.density.is_gaussian else 2) * (40 + (10 * updates + dense) / self.rows.size)
 
     @property
@@ -237,7 +237,7 @@ class ProcessLikelihood(LogLikelihood):
     # The latents
 
     def pilot(self) -> Pilot:
-        return ProcessPilot(self, self.system, proxies_of(self.system))
+        return ProcessPilot(self, self.system, proxies_of(self.system).values)
 
     def findings(self) -> list[Finding]:
         return approximation_findings(self, self.system)

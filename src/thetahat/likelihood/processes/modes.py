@@ -60,13 +60,13 @@ def saddle_of(system: LatentSystem, theta: Array, dataset_index: Index, near: Ar
     """The mode. `near` is that of a similar problem, and only saves some steps."""
     kernels = system.kernel_matrices(theta)
     covariance = system.covariance(kernels)
-    start = np.zeros((2, 1, system.size))
+    start = np.zeros((2, len(theta), system.size))
     if system.density.is_gaussian:
         point, found, factor = _after_one_step(system, theta, dataset_index, covariance, start)
         return SaddlePoint(point, found.value, found.slopes, factor, kernels, factor.is_positive)
     if near is None:
         if system.unpaired.any():
-            start[0] = proxies_of(system) * system.unpaired
+            start[0] = proxies_of(system).at(theta) * system.unpaired
         point, found = _at_means(system, theta, dataset_index, covariance, start)
     else:
         point, found, _ = _after_one_step(system, theta, dataset_index, covariance, near)

@@ -150,8 +150,8 @@ class ProcessPilot:
         for law in self._density.laws.values():
             own_memory = memory if law.name == self._density.model.processes[0] else rng.random(len(theta))
             aims += self._aims(law, scatters[law.name], own_memory, rng)
-        for factor in self._density.integrand.observations:
-            if (form := factor.distribution.location_scale()) is not None:
+        for factor in self._costly.observations:
+            if factor.by_row and (form := factor.distribution.location_scale()) is not None:
                 noise = self._mean_of(ops.log(self._at_centre(form.scale)))
                 aims.append(_Aim(noise, noise(theta) + _between(_NOISES, rng.random(len(theta)) ** 0.5)))
         return self._meeting(aims, theta)

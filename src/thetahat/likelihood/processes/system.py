@@ -25,6 +25,9 @@ from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.kernels import KernelMatrix
 from thetahat.numerics.saddle import SaddlePattern
 
+#: A group effect with more levels has few rows in each, and is eliminated before the core.
+_MOST_DENSE_LEVELS = 200
+
 
 class Expansion(NamedTuple):
     """The value (problems, blocks), the slopes (2, problems, nodes), and minus the Hessian but for the kernels."""
@@ -227,6 +230,11 @@ class LatentSystem:
         if has_law.any():
             read = {slot: nodes[has_law] for slot, nodes in read.items()}
             self.law_terms[name] = NodeTerm(self, law.formula, rows.take(has_law), read)
+        # A group effect is tied to many points of a process, so it is best factorised with them.
+        model = self.density.model
+        is_group = name not in (*model.processes, *model.per_row) and law.is_paired and len(read) == 2
+        if is_group and any(isinstance(other.process, KernelForm) for other in self.density.laws.values()):
+            self._dense[numbers] = len(numbers) <= _MOST_DENSE_LEVELS
         if isinstance(law.process, KernelForm):
             first = int(self._dense.sum())
             self._dense[numbers] = True
@@ -236,7 +244,7 @@ class LatentSystem:
     @property
     def n_points(self) -> int:
         """The distinct points of all the Gaussian processes."""
-        return int(self._dense.sum())
+        return sum(term.rows.size for term in self.kernels)
 
     @cached_property
     def pattern(self) -> SaddlePattern:
@@ -248,7 +256,7 @@ class LatentSystem:
         """About the numbers that one problem holds at once."""
         updates = max((len(step.first) for step in self.pattern.rounds), default=0)
         by_row = max(term.rows.size * (1 + len(term.slopes) + len(term.curvatures)) for term in self.terms)
-        return 16 * (self.pattern.entries + updates) + 4 * by_row + 8 * self.n_points**2
+        return 16 * (self.pattern.entries + updates) + 4 * by_row + 8 * len(self.pattern.core) ** 2
 
     @cached_property
     def _to_blocks(self) -> sparse.csr_array:
@@ -275,11 +283,12 @@ class LatentSystem:
         return found
 
     def covariance(self, matrices: Sequence[KernelMatrix]) -> Array | None:
-        """K on the core."""
+        """The kernels' part of K, on all the core."""
         parts = [matrix.covariances() for matrix in matrices]
-        if len(parts) < 2:
+        size = len(self.pattern.core)
+        if not parts or parts[0].shape[-1] == size:
             return parts[0] if parts else None
-        whole = np.zeros((len(parts[0]), self.n_points, self.n_points))
+        whole = np.zeros((len(parts[0]), size, size))
         for term, part in zip(self.kernels, parts, strict=True):
             whole[:, term.span, term.span] = part
         return whole
