@@ -69,7 +69,7 @@ def continued(model: Model, fitted: Data, new: Data, order_header: str | None, r
     asked |= {SERIES: numbers[places], TIME: own_times}
     asked |= {_PLACE: places.astype(float), _COMPLETE: new.rows.frequencies[places]}
     columns = _merged(series, calendar, history, asked, new, responses)
-    levels = _with_new_steps(series, columns, steps.levels, new.levels)
+    levels = _with_new_steps(model, series, columns, steps.levels, new.levels)
     return _classified(model, replace(new, levels=levels), columns, responses)
 
 
@@ -162,7 +162,7 @@ def _off_the_steps(series: Series, new: Data, place: int, trouble: str) -> DataE
 
 
 def _with_new_steps(
-    series: Series, columns: dict[str, Array], fitted: Mapping[str, tuple[str, ...]], new: Mapping[str, tuple[str, ...]]
+    model: Model, series: Series, columns: dict[str, Array], fitted: Mapping[str, tuple[str, ...]], new: Mapping[str, tuple[str, ...]]
 ) -> dict[str, tuple[str, ...]]:
     """The levels, with one for each step that has no label yet where steps index a latent. Fills in their codes."""
     levels = dict(new)
@@ -176,6 +176,11 @@ def _with_new_steps(
         times, which = np.unique(columns[TIME][np.isnan(codes)], return_inverse=True)
         codes[np.isnan(codes)] = len(levels[series.order]) + which
         levels[series.order] += tuple(f"new {time:.15g}" for time in times)
+    for header in (header for header, join in model.joins.items() if series.order in join.headers):
+        codes = columns[codes_of(header)]
+        skipped = np.flatnonzero(np.isnan(codes))
+        codes[skipped] = len(levels[header]) + np.arange(len(skipped))
+        levels[header] += tuple(f"skipped {step + 1}" for step in range(len(skipped)))
     return levels
 
 

@@ -117,7 +117,7 @@ def _cells(model: Model, fitted: Data, table: Table, used: set[str], optional: C
     columns = {header: table.numbers(source[header]) for header in numeric}
     levels = dict(fitted.levels)
     for header in labelled:
-        cells = (np.zeros(table.size, np.intp), (_NEW_GROUP,)) if header in ungrouped else table.labels(source[header])
+        cells = _new_groups(model, header, table.size) if header in ungrouped else table.labels(source[header])
         columns[codes_of(header)] = _codes(model, levels, header, table, cells)
     for join in joins:
         columns[codes_of(join.header)] = _codes(model, levels, join.header, table, join.labels(columns, levels))
@@ -219,6 +219,15 @@ def _find(table: Table, header: str, needed: list[str]) -> str:
         hint = f"Is it {near}? Rename it." if near else f"They have: {listing(table.names) or 'nothing'}."
         raise DataError(f"The new data have no column {header}, which the model uses. {hint}", header)
     return matches[0]
+
+
+def _new_groups(model: Model, header: str, size: int) -> Labels:
+    """The cells of a column that the new rows lack: one new group; or for a process, a new level for each row."""
+    holding = {header, *(joined for joined, join in model.joins.items() if header in join.headers)}
+    is_by = model.series is not None and header in model.series.by
+    if is_by or all(holding.isdisjoint(model.index_columns[name]) for name in model.processes):
+        return np.zeros(size, np.intp), (_NEW_GROUP,)
+    return np.arange(size), tuple(f"{_NEW_GROUP} {row + 1}" for row in range(size))
 
 
 def _lacks_groups(model: Model, table: Table, header: str, needed: list[str]) -> bool:

@@ -49,7 +49,7 @@ def make_likelihood(
         from thetahat.likelihood.marginal.likelihood import MarginalLikelihood
 
         return MarginalLikelihood.of(transformed, rows)
-    if depends_on_past(model):
+    if depends_on_past(model) or (model.processes and model.series):
         from thetahat.likelihood.series.likelihood import SeriesLikelihood
 
         return SeriesLikelihood(transformed, rows)

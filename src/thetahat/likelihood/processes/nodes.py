@@ -12,7 +12,7 @@ from thetahat.errors import DataError, ModelError
 from thetahat.families.traits import ArmaForm, KernelForm
 from thetahat.language.factor import arguments_of
 from thetahat.language.processes import steps_back
-from thetahat.language.series import POSITION, LaggedColumn
+from thetahat.language.series import POSITION, TIME, LaggedColumn
 from thetahat.language.steps import availability
 from thetahat.likelihood.marginal.integrand import codes_in
 from thetahat.likelihood.processes.density import PREDECESSORS, JointDensity, Slot
@@ -90,7 +90,9 @@ class Nodes:
     def _steps(self, name: str, codes: Index) -> tuple[Index, Index, Index]:
         """For each level of a series, its row that has the most rows before it; each row's node; and `previous`."""
         position = self.rows.columns[POSITION]
-        node_of_row = np.unique(codes, return_inverse=True)[1]
+        model = self.density.model
+        is_by_time = model.series is not None and model.index_columns[name] == (model.series.order,)
+        node_of_row = np.unique(self.rows.columns[TIME] if is_by_time else codes, return_inverse=True)[1]
         order = np.lexsort((-position, node_of_row))
         rows = order[np.flatnonzero(np.diff(node_of_row[order], prepend=-1))]
         before = np.where(position > 0, np.roll(node_of_row, 1), -1)

@@ -241,7 +241,7 @@ class RegressionView(CovariateView):
     def _along(self, grid: Array, rows: Rows, level: float) -> Series:
         if not self._has_factor_bands:
             predictor = FitPredictor(self.optimum, self.dataset, self.seed)
-            found = predictor.columns(self.which, replace(self.dataset, rows=rows, steps=None), level)
+            found = predictor.columns(self.which, replace(self.dataset, rows=rows, kept=None, steps=None), level)
             size = on_rows(self._trials, rows)
             for_new = (found["low"], found["high"]) if self._is_predictable else None
             return Series(grid, found["mean"] / size, (found["mean_low"] / size, found["mean_high"] / size), for_new)
