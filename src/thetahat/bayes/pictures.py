@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter1d
 from thetahat.bayes.prediction import predict_rows
 from thetahat.bayes.priors import draw_prior
 from thetahat.bayes.summaries import values_of
+from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import column_names
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.opaque import needs_all_rows
@@ -65,8 +66,12 @@ def density_curves(post: Posterior, targets: Sequence[str]) -> dict[str, tuple[S
     """For each target, its posterior density, and its prior's if that is proper."""
     likelihood, found = post.likelihood, {}
     count = min(_PRIOR_DRAWS, _MOST_NUMBERS // likelihood.transform.size)
+    of_latents = not likelihood.model.latents.keys().isdisjoint(names_in(*map(post.target, targets)))
+    if of_latents and likelihood.model.processes:
+        count = min(count, len(post.theta))
     try:
-        before = likelihood.transform.unconstrain(draw_prior(likelihood, count, np.random.default_rng(post.seed)))
+        drawn = draw_prior(likelihood, count, np.random.default_rng(post.seed), processes=of_latents)
+        before = likelihood.transform.unconstrain(drawn)
     except FitError:
         before = np.full((1, likelihood.transform.size), np.nan)
     for target in targets:

@@ -240,6 +240,10 @@ def simulated_table(post: Posterior, new: object, reps: int, prior: bool, seed: 
     """Data sets from the posterior predictive distribution, or from the prior's, whose latents are drawn too."""
     if prior and (names := improper_names(post.likelihood)):
         raise FitError(f"{listing(names)} cannot be drawn from a {post.prior} prior. Give each a prior in the text.")
+    if prior and post.likelihood.model.processes:
+        from thetahat.bayes.processes import check_proper_latents
+
+        check_proper_latents(post.likelihood)
     if not prior:
         _check_proper(post)
 

@@ -94,7 +94,7 @@ def _recorded(post: Posterior, which: int) -> list[Array]:
     drawn = simulator.rows(theta, rng)
     factor = simulator.likelihood.observations[which]
     parts = factor.parts if factor.is_censored else factor.parts[:1]
-    own = factor.describes(simulator.base)
+    own = factor.describes(simulator.base) & (simulator.base.frequencies > 0)
     return [np.vstack([on_rows(part, simulator.observed), drawn.columns[part.name]])[:, own] for part in parts]
 
 

@@ -89,7 +89,7 @@ def draw_law(
 def unconditioned(likelihood: LogLikelihood, count: int, rng: np.random.Generator, base: Array | None = None) -> Array:
     """Draws of the user's parameters that heed their bounds, but no ordering or other condition.
 
-    Those with an improper prior keep their values in `base`, or are NaN.
+    Those with an improper prior keep their values in `base`, or are NaN. So do the latents of a model with a process.
     """
     model, transform = likelihood.model, likelihood.transform
     values = np.full((count, transform.size), np.nan if base is None else base)
@@ -107,10 +107,6 @@ def unconditioned(likelihood: LogLikelihood, count: int, rng: np.random.Generato
         elif name not in improper:
             values[:, at] = rng.uniform(unknown.low, unknown.high, (count, len(at)))
         values[:, at[held]] = unknown.low[held]
-    if together and likelihood.has_latent_coordinates:
-        from thetahat.bayes.processes import with_prior_latents
-
-        return with_prior_latents(likelihood, values, rng)
     return values
 
 
@@ -125,12 +121,19 @@ def _allowed(likelihood: LogLikelihood, values: Array) -> Mask:
     return allowed
 
 
-def draw_prior(likelihood: LogLikelihood, count: int, rng: np.random.Generator) -> Array:
-    """Draws of the user's parameters and latents, shape (count, size). NaN where a prior is improper."""
+def draw_prior(likelihood: LogLikelihood, count: int, rng: np.random.Generator, processes: bool = True) -> Array:
+    """Draws of the user's parameters and latents, shape (count, size). NaN where a prior is improper.
+
+    The latents of a model with a process are costly, and are NaN unless `processes` asks for them.
+    """
     kept = np.empty((0, likelihood.transform.size))
     for _ in range(_ROUNDS):
         values = unconditioned(likelihood, max(count, 2000) if likelihood.model.conditions else count, rng)
         kept = np.concatenate([kept, values[_allowed(likelihood, values)]])
+        if len(kept) >= count and processes and likelihood.model.processes:
+            from thetahat.bayes.processes import with_prior_latents
+
+            return with_prior_latents(likelihood, kept[:count], rng)
         if len(kept) >= count:
             return kept[:count]
     conditions = listing(condition.label for condition in likelihood.model.conditions)

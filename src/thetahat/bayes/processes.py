@@ -13,6 +13,7 @@ import numpy as np
 from thetahat.engine.graph import ZERO, column, gather, substitute
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
+from thetahat.errors import FitError
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.processes.likelihood import ProcessLikelihood
 from thetahat.likelihood.transformed import TransformedModel
@@ -31,6 +32,12 @@ def of_parameters(joint: LogLikelihood) -> ProcessLikelihood:
 def _in_coordinates(marginal: LogLikelihood, joint: LogLikelihood, values: Array) -> Array:
     """From the user's parameters and latents, the coordinates of the parameters alone."""
     return marginal.transform.unconstrain(values[:, joint.transform.positions(marginal.transform.parameters)])
+
+
+def check_proper_latents(joint: LogLikelihood) -> None:
+    """Refuse to draw from the prior if a first value has a flat law."""
+    if of_parameters(joint).n_flat:
+        raise FitError("A first value with a flat law cannot be drawn. Give it one, as in lag(level, first=start).")
 
 
 def with_prior_latents(joint: LogLikelihood, values: Array, rng: np.random.Generator) -> Array:

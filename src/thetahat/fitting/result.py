@@ -30,6 +30,7 @@ from thetahat.inference.standard_errors import standard_errors
 from thetahat.language.empty_cells import empty_cell_findings
 from thetahat.language.far_columns import far_column_findings
 from thetahat.language.ordering import uncounted_steps, uneven_steps
+from thetahat.language.steps import uses_order
 from thetahat.likelihood.targets import target_of
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array
@@ -195,7 +196,8 @@ class Fit(Result):
             return self.reported.findings
         of_data = self.dataset.table.findings(self.dataset.levels)
         of_data += empty_cell_findings(self.optimum.likelihood.model, self.dataset)
-        of_data += uneven_steps(self.optimum.likelihood.model.series, self.dataset)
+        if uses_order(self.optimum.likelihood.model):
+            of_data += uneven_steps(self.optimum.likelihood.model.series, self.dataset)
         of_data += far_column_findings(self.optimum.likelihood.model, self.dataset.rows, self.optimum.findings)
         check = adequacy if self.optimum.likelihood.has_all_rows else adequacy_on_sample
         return self.optimum.findings + check(without_restriction(self.optimum), self.dataset) + of_data

@@ -21,6 +21,7 @@ from thetahat.engine.rows import Rows
 from thetahat.engine.scan import bodies_of, has_scans, needed_by, opened, scan
 from thetahat.engine.sweep import Recursion
 from thetahat.errors import DataError, ModelError, listing
+from thetahat.families.traits import KernelForm
 from thetahat.language.binding import ROW
 from thetahat.language.factor import expressions_of
 from thetahat.language.model import Model
@@ -70,7 +71,10 @@ def needs_every_step(model: Model) -> bool:
     assert model.series is not None
     along = {ROW, model.series.order}
     along |= {header for header, join in model.joins.items() if not along.isdisjoint(join.headers)}
-    has_latent_series = any(not along.isdisjoint(model.index_columns[name]) for name in model.latents)
+    stepping = (
+        name for name, law in model.latent_laws.items() if not isinstance(law.distribution.process_form(), KernelForm)
+    )
+    has_latent_series = any(not along.isdisjoint(model.index_columns[name]) for name in stepping)
     return has_latent_series or has_scans(expressions_of(model.observations))
 
 

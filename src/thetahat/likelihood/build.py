@@ -5,7 +5,7 @@ from __future__ import annotations
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.language.model import Model
-from thetahat.language.steps import depends_on_past
+from thetahat.language.steps import depends_on_past, uses_order
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.events import check_processes
 from thetahat.likelihood.rows import RowSum
@@ -49,7 +49,7 @@ def make_likelihood(
         from thetahat.likelihood.marginal.likelihood import MarginalLikelihood
 
         return MarginalLikelihood.of(transformed, rows)
-    if depends_on_past(model) or (model.processes and model.series):
+    if depends_on_past(model) or (model.processes and uses_order(model)):
         from thetahat.likelihood.series.likelihood import SeriesLikelihood
 
         return SeriesLikelihood(transformed, rows)

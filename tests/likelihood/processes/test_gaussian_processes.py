@@ -133,6 +133,13 @@ def test_the_plot_is_a_curve_or_a_map():
     assert list(cells.value) == pytest.approx(list(fit.predict({"x": cells.x, "y": cells.y})["mean"]))
 
 
+def test_an_order_changes_nothing():
+    table = TABLE[:30]
+    ordered, plain = (th.fit(text + CURVE, table, fixed=HELD) for text in ("order x; ", ""))
+    assert ordered.findings == plain.findings
+    assert ordered.predict(pd.DataFrame(NEW)).to_numpy() == pytest.approx(plain.predict(pd.DataFrame(NEW)).to_numpy())
+
+
 def test_a_column_or_a_parameter_may_be_called_gp():
     assert th.fit("z ~ normal(gp*x, s)", TABLE).names == ("gp", "s")
     assert th.fit("z ~ normal(b*gp, s)", TABLE.assign(gp=TABLE.x)).names == ("b", "s")

@@ -84,6 +84,15 @@ def test_several_arma_series_beside_a_group_effect_have_the_dense_likelihood():
     assert np.cov(drawn[:, 38:44].T) == pytest.approx(covariance(best.x[1])[38:44, 38:44], abs=0.7)
 
 
+def test_a_fitted_step_may_be_asked_for_at_other_covariates_and_a_joined_index_may_skip_steps():
+    table = pd.concat([TABLE.assign(id="a"), walk(25, 1).assign(id="b")]).assign(x=0.0)
+    model = "order t by id; u[id, t] ~ arma(b*x, 1, ar=(0.9)); y ~ normal(u[id, t], noise)"
+    fit = th.fit(model, table, fixed={"b": 2.0, "noise": 1.0})
+    means = fit.predict({"id": "b", "t": [24, 27], "x": [1.0, 0.0]})["mean"]
+    last = fit.latent["u[b,24]"].estimate
+    assert list(means) == pytest.approx([last + 2, 0.9**3 * last])
+
+
 def test_a_level_that_series_share_and_a_first_value():
     table = pd.concat([TABLE.assign(id="a"), walk(40, 1).assign(id="b")], ignore_index=True)
     model = "order t by id; level[t] ~ normal(lag(level, first=start), step); y ~ normal(level[t], noise)"

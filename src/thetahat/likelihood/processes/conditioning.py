@@ -8,7 +8,7 @@ import numpy as np
 
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
-from thetahat.language.series import SERIES
+from thetahat.language.steps import uses_order
 from thetahat.likelihood.processes.draws import by_level, fresh_nodes, nodes_given_data
 from thetahat.likelihood.processes.joining import joined
 from thetahat.likelihood.processes.modes import saddle_of
@@ -31,13 +31,14 @@ class Conditioning:
     def __init__(self, system: LatentSystem, fitted: Rows) -> None:
         self._system = system
         self._fitted = fitted
+        self._in_order = uses_order(system.density.model)
         self._parts: WeakKeyDictionary[Rows, list[tuple[LatentSystem, Index]]] = WeakKeyDictionary()
 
     def _with(self, rows: Rows) -> tuple[LatentSystem, Index]:
         """The system of the fitted rows and these, and where these are in it."""
         if rows is self._fitted:
             return self._system, np.arange(rows.size)
-        both, places = joined(self._fitted.single(0), rows.single(0))
+        both, places = joined(self._fitted.single(0), rows.single(0), self._in_order)
         system = LatentSystem(self._system.density, both)
         if system.flat.sum() > self._system.flat.sum():
             raise FitError(
@@ -49,7 +50,7 @@ class Conditioning:
     @np.errstate(all="ignore")
     def smoothed(self, theta: Array, rows: Rows) -> list[Smoothed]:
         """At one point: solved systems that hold, in turn, all the rows."""
-        if rows is self._fitted or SERIES in rows.columns:
+        if rows is self._fitted or self._in_order:
             at_once = rows.size
         else:
             at_once = max(_NEW_POINTS, self._system.n_points)

@@ -13,7 +13,8 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.findings import Finding
-from thetahat.language.series import AHEAD, SERIES
+from thetahat.language.series import AHEAD
+from thetahat.language.steps import uses_order
 from thetahat.likelihood.base import LogLikelihood, Pilot, Simulator
 from thetahat.likelihood.marginal.likelihood import without_vanished
 from thetahat.likelihood.predictive import Predictive
@@ -278,4 +279,4 @@ class ProcessLikelihood(LogLikelihood):
 
     def simulator(self, rows: Rows | None = None) -> Simulator:
         rows = rows or self.rows
-        return SeriesSimulator(self, rows) if SERIES in rows.columns else RowSimulator(self, rows)
+        return SeriesSimulator(self, rows) if uses_order(self.model) else RowSimulator(self, rows)

@@ -138,7 +138,7 @@ class Nodes:
         """A node has a flat law if its own needs a lag that its row lacks."""
         model, latent = self.density.model, self.latents[name]
         arguments = arguments_of([model.latent_laws[name]])
-        if model.series is None or name not in model.processes:
+        if name not in model.processes or self.density.laws[name].process is not None:
             return np.ones(rows.size, dtype=bool)
         columns = dict(rows.columns)
         for leaf in unknowns(arguments):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from thetahat.engine import ops
 from thetahat.engine.algebra import names_in
@@ -26,7 +27,7 @@ from thetahat.optimize.result import distinct
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
 #: Candidates come in strata, from a short memory to a long one. The best of each stratum may lead to its own maximum.
-_STRATA, _PER_STRATUM = 4, 8
+_STRATA, _PER_STRATUM = 6, 6
 #: Rows × cost up to which all the strata are followed, and up to which two are.
 _CHEAP, _AFFORDABLE = 1e6, 5e6
 #: With more maxima of the pilot than this, the search screens the starts itself.
@@ -35,12 +36,14 @@ _FEW_MAXIMA = 3
 _SAME_END = 0.01
 #: A latent's spread and the noise, as shares of the rows' scatter.
 _SPREADS, _NOISES = (0.3, 1.2), (0.1, 1.0)
-#: The same for one step of a series, whose steps add up.
+#: The sd of the points along an axis, in the longest of the lengths that are tried.
+_LEAST_EXTENT = 0.4
+#: One step of a series as such a share. Its steps add up.
 _STEPS = 0.01, 0.7
 #: A latent that the rows do not read, such as a slope, is given this share of the others' scatter.
 _INDIRECT = 0.1
 #: The first coefficient of an autoregression, by memory.
-_AUTOCORRELATIONS = (0.0, 0.25, 0.5, 0.75, 1.0), (-0.6, 0.1, 0.6, 0.9, 0.98)
+_AUTOCORRELATIONS = (0.0, 0.25, 0.5, 0.75, 1.0), (-0.9, 0.1, 0.6, 0.9, 0.98)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,12 @@ class _Aim:
 def _between(ends: tuple[float, float], share: Array) -> Array:
     """The logarithm of a value that is this share of the way between two ends, by ratio."""
     return np.asarray((1 - share) * np.log(ends[0]) + share * np.log(ends[1]))
+
+
+def _near_distance(places: Array) -> float:
+    """The lower quartile of the distances to each point's nearest neighbour, in sds of the `places` (axes, points)."""
+    points = np.unique(np.nan_to_num((places / places.std(axis=1, keepdims=True)).T, posinf=0, neginf=0), axis=0)
+    return float(np.quantile(KDTree(points).query(points, 2)[0][:, 1], 0.25)) if len(points) > 1 else 1.0
 
 
 class ProcessPilot:
@@ -149,14 +158,14 @@ class ProcessPilot:
         aims = []
         for law in self._density.laws.values():
             own_memory = memory if law.name == self._density.model.processes[0] else rng.random(len(theta))
-            aims += self._aims(law, scatters[law.name], own_memory, rng)
+            aims += self._aims(law, theta, scatters[law.name], own_memory, rng)
         for factor in self._costly.observations:
             if factor.by_row and (form := factor.distribution.location_scale()) is not None:
                 noise = self._mean_of(ops.log(self._at_centre(form.scale)))
                 aims.append(_Aim(noise, noise(theta) + _between(_NOISES, rng.random(len(theta)) ** 0.5)))
         return self._meeting(aims, theta)
 
-    def _aims(self, law: NodeLaw, scatter: Array, memory: Array, rng: np.random.Generator) -> list[_Aim]:
+    def _aims(self, law: NodeLaw, theta: Array, scatter: Array, memory: Array, rng: np.random.Generator) -> list[_Aim]:
         if law.name not in self._system.law_terms:
             return []
         rows = self._system.law_terms[law.name].rows
@@ -164,10 +173,9 @@ class ProcessPilot:
         aims = []
         process = law.process
         if isinstance(process, KernelForm):
-            # From about the distance between neighbours to the whole extent.
-            extent = rows.size ** (1 / len(process.places))
-            for place in process.places:
-                aims.append(_Aim(self._log_sd_of(place, rows), _between((max(extent / 3, 1.0), 0.4), memory)))
+            # The points' spread in lengths: from where near neighbours are a length apart, to where all are within one.
+            ends = 1 / _near_distance(self.likelihood.evaluate(process.places, theta[:1], rows)[:, 0]), _LEAST_EXTENT
+            aims += [_Aim(self._log_sd_of(place, rows), _between(ends, memory)) for place in process.places]
         elif isinstance(process, ArmaForm):
             first = np.interp(memory, *_AUTOCORRELATIONS)
             coefficients = {each: rng.uniform(-0.02, 0.02, len(memory)) for each in process.ar[1:]}
