@@ -104,18 +104,18 @@ def decay_with_correlated_errors(rng):
     return {"x": x, "y": rng.multivariate_normal(3 * np.exp(-x), correlated_errors(x), method="cholesky")}
 
 
-def smooth_field(rng):
+def counts_in_space(rng):
     points = np.linspace(0, 4, 10)
     distances = math.sqrt(3) * np.abs(points - points[:, None]) / 0.5
-    u = rng.multivariate_normal(np.zeros(10), (1 + distances) * np.exp(-distances), method="cholesky")
+    u = 0.5 * rng.multivariate_normal(np.zeros(10), (1 + distances) * np.exp(-distances), method="cholesky")
     x = rng.normal(size=40)
-    return {"at": np.repeat(points, 4), "x": x, "y": rng.normal(2 * x + np.repeat(u, 4), 0.4)}
+    return {"at": np.repeat(points, 4), "x": x, "y": rng.poisson(np.exp(2 + 0.5 * x + np.repeat(u, 4)))}
 
 
-def counts_in_time(rng):
-    u = 0.4 * np.convolve(rng.normal(size=80), 0.7 ** np.arange(40))[40:80]
-    z = rng.normal(size=40)
-    return {"t": np.arange(40), "z": z, "y": rng.poisson(np.exp(2 + 0.5 * z + u))}
+def noisy_series(rng):
+    u = np.convolve(rng.normal(size=60), 0.7 ** np.arange(30))[30:60]
+    z = rng.normal(size=30)
+    return {"t": np.arange(30), "z": z, "y": rng.normal(2 * z + u, 0.5)}
 
 
 def line(rng, n=30):
@@ -772,31 +772,31 @@ KINDS = [
     ),
     Kind(
         "gaussian process",
-        "u[row] ~ gp(sd, 0.5, at=at); y ~ normal(b*x + u[row], s)",
-        smooth_field,
-        truth={"sd": 1, "b": 2, "s": 0.4},
+        "u[row] ~ gp(sd, 0.5, at=at); y ~ poisson(exp(2 + b*x + u[row]))",
+        counts_in_space,
+        truth={"sd": 0.5, "b": 0.5},
         target="b",
-        null="s = 0.4",
-        nested="u[row] ~ gp(sd, 0.5, at=at); y ~ normal(b*x + u[row], 0.4)",
-        priors="sd ~ half_normal(5); b ~ normal(0, 10); s ~ half_normal(5)",
-        new={"x": [0.2, 0.6], "at": [0.3, 2.2], "y": [0.5, 1.0]},
-        units=(["y"], {"sd": 1, "b": 1, "s": 1}),
-        method="ml (exact)",
+        null="sd = 0.5",
+        nested="u[row] ~ gp(0.5, 0.5, at=at); y ~ poisson(exp(2 + b*x + u[row]))",
+        priors="sd ~ half_normal(5); b ~ normal(0, 10)",
+        new={"x": [0.2, 0.6], "at": [0.3, 2.2], "y": [9, 12]},
+        units=(["x"], {"b": -1}),
+        method="ml (laplace)",
         sum_of_rows=False,
         refuses=ONE_BLOCK,
     ),
     Kind(
         "latent series",
-        "order t; u[t] ~ arma(0, sd, ar=(0.7)); y ~ poisson(exp(2 + b*z + u[t]))",
-        counts_in_time,
-        truth={"sd": 0.4, "b": 0.5},
+        "order t; u[t] ~ arma(0, sd, ar=(0.7)); y ~ normal(b*z + u[t], 0.5)",
+        noisy_series,
+        truth={"sd": 1, "b": 2},
         target="b",
-        null="sd = 0.4",
-        nested="order t; u[t] ~ arma(0, 0.4, ar=(0.7)); y ~ poisson(exp(2 + b*z + u[t]))",
+        null="sd = 1",
+        nested="order t; u[t] ~ arma(0, 1, ar=(0.7)); y ~ normal(b*z + u[t], 0.5)",
         priors="sd ~ half_normal(5); b ~ normal(0, 10)",
-        new={"t": [40, 41], "z": [0.2, 0.6], "y": [9, 12]},
+        new={"t": [30, 31], "z": [0.2, 0.6], "y": [0.5, 1.0]},
         units=(["z"], {"b": -1}),
-        method="ml (laplace)",
+        method="ml (exact)",
         sum_of_rows=False,
         refuses=ONE_BLOCK | {"weights": "each step of a series occurs once"},
     ),

@@ -9,12 +9,12 @@ from thetahat.numerics.saddle import SaddleFactor, SaddlePattern
 SIZE = 30
 
 
-@pytest.mark.parametrize("n_dense", [0, 6])
+@pytest.mark.parametrize("n_dense", [0, 6, 20])
 @pytest.mark.parametrize("variance", [1.0, 1e-30])
 def test_solve_determinant_and_inverse(n_dense, variance):
     rng = np.random.default_rng(0)
     nodes = np.arange(SIZE)
-    dense, unpaired = nodes < n_dense, np.isin(nodes, [10, 11])
+    dense, unpaired = nodes < n_dense, np.isin(nodes, [23, 25])
     paired = ~dense & ~unpaired
     design = np.eye(SIZE) * (nodes % 3 > 0) + np.eye(SIZE, k=1) * (nodes % 5 == 1)
     transition = np.diag(1.0 * ~unpaired) - paired[:, None] * (0.7 * np.eye(SIZE, k=-1) + 0.2 * np.eye(SIZE, k=-3))

@@ -114,8 +114,8 @@ def posterior_prepared(
     _check_repeats(model, dataset)
     draws = check_draws(draws, MIN_DRAWS, seed, likelihood.transform.size)
     rng = np.random.default_rng(seed)
-    summed = summed_out(likelihood)
-    exact = closed_form(likelihood) if method in ("auto", "exact") and summed is None else None
+    summed = None if model.processes else summed_out(likelihood)
+    exact = closed_form(likelihood) if method in ("auto", "exact") and summed is None and not model.processes else None
     if exact is None and method == "exact":
         raise FitError(
             "This posterior has no closed form: its priors are not conjugate, a bound cuts one, or it is improper. "
@@ -123,6 +123,12 @@ def posterior_prepared(
         )
     if exact:
         outcome = exact.outcome(draws, rng)
+    elif model.processes:
+        from thetahat.bayes.processes import of_parameters, with_process_draws
+
+        marginal = of_parameters(likelihood)
+        outcome = _approximate(marginal, dataset, method, draws, rng, thorough)
+        outcome = with_process_draws(outcome, marginal, likelihood, rng)
     elif summed is not None:
         outcome = _approximate(summed, dataset, method, draws, rng, thorough)
         outcome = with_discrete_draws(outcome, summed, likelihood, rng)

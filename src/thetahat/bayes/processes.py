@@ -1,32 +1,101 @@
 """Posteriors with a Gaussian process or a latent series.
 
 The parameters are sampled with the latents integrated out, and the latents are then drawn given each draw of them.
-New points and times are drawn in the same way, together with the fitted ones.
+Where the integral is Laplace's, importance weights take its error out (Vihola, Helske and Franks 2020). New points and
+times are drawn from the normal distribution at the mode, together with the fitted ones.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
+from thetahat.bayes.draws import Evidence, PosteriorDraws
+from thetahat.bayes.weighting import effective_draws
 from thetahat.engine.graph import ZERO, column, gather, substitute
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
-from thetahat.errors import FitError
+from thetahat.errors import FitError, listing
+from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.processes.likelihood import ProcessLikelihood
 from thetahat.likelihood.transformed import TransformedModel
-from thetahat.numerics.arrays import Array
+from thetahat.numerics.arrays import Array, Index
 from thetahat.tables.data import codes_of
 
 #: A prediction at new points factorises a matrix for this many draws of the parameters, and draws this many times.
 _MOST_FACTORISED, _MOST_DRAWN = 400, 4_000
+#: The draws of the latents that are weighed for each draw of the parameters, and how many of those are tried first.
+_PROPOSALS, _TRIAL_DRAWS = 12, 200
+#: Weights that are worth a smaller share of the draws would add more error than they take out.
+_LEAST_EFFICIENCY = 0.2
 
 
 def of_parameters(joint: LogLikelihood) -> ProcessLikelihood:
     """The likelihood of the parameters alone, with their priors."""
     return ProcessLikelihood.of(TransformedModel.of(joint.model, joint.rows, priors=True, joint=False), joint.rows)
+
+
+def with_process_draws(
+    outcome: PosteriorDraws, marginal: ProcessLikelihood, joint: LogLikelihood, rng: np.random.Generator
+) -> PosteriorDraws:
+    """Draws of the parameters alone, completed by the latents and put in the coordinates of the joint likelihood."""
+    shape = (*outcome.theta.shape[:2], joint.transform.size)
+    if marginal.n_flat:
+        refusal = "a first value has a flat law, so the evidence would hold an arbitrary constant. Give it one: first=."
+        outcome = replace(outcome, evidence=Evidence(refusal=refusal))
+    if outcome.method == "none":
+        return replace(outcome, theta=np.full(shape, np.nan))
+    theta = outcome.theta.reshape(-1, marginal.transform.size)
+    chosen = np.arange(len(theta))
+    corrected = _corrected(outcome, marginal, rng) if marginal.is_approximate else None
+    if corrected is not None:
+        outcome, latents, chosen = corrected
+    else:
+        latents = marginal.latents_given_data(theta, marginal.rows, rng)
+    if marginal.is_approximate and corrected is None:
+        message = (
+            f"This posterior rests on Laplace's approximation for {listing(joint.model.latents)}, which importance "
+            "weights could not correct. Where each latent value has few counts or trials, it understates a spread."
+        )
+        outcome = replace(outcome, findings=(*outcome.findings, Finding("approximate", (), message)))
+    values = np.empty((len(theta), joint.transform.size))
+    values[:, joint.transform.positions(marginal.transform.parameters)] = marginal.transform.constrain(theta)
+    values[:, joint.transform.positions(latents)] = np.hstack(list(latents.values()))
+    return replace(outcome, theta=joint.transform.unconstrain(values[chosen]).reshape(shape))
+
+
+def are_even(log_weights: Array, efficiency: float) -> bool:
+    """Whether importance weights are all known, and worth this share of their number."""
+    if np.isnan(log_weights).any() or not np.isfinite(log_weights).any():
+        return False
+    return bool(effective_draws(special.softmax(log_weights)) >= efficiency * len(log_weights))
+
+
+def _corrected(
+    outcome: PosteriorDraws, marginal: ProcessLikelihood, rng: np.random.Generator
+) -> tuple[PosteriorDraws, dict[str, Array], Index] | None:
+    """The outcome with the exact evidence; latents for each draw; and a resample of the draws. None if that fails."""
+    theta = outcome.theta.reshape(-1, marginal.transform.size)
+    trial = theta[:: max(1, len(theta) // _TRIAL_DRAWS)]
+    if not are_even(marginal.weighed_latents(trial, rng, _PROPOSALS)[1], _LEAST_EFFICIENCY):
+        return None
+    latents, log_weights = marginal.weighed_latents(theta, rng, _PROPOSALS)
+    if not are_even(log_weights, _LEAST_EFFICIENCY):
+        return None
+    weights = special.softmax(log_weights)
+    effective = float(effective_draws(weights))
+    chosen = np.searchsorted(np.cumsum(weights), (np.arange(len(theta)) + rng.random()) / len(theta))
+    evidence = outcome.evidence._replace(
+        value=outcome.evidence.value + float(special.logsumexp(log_weights)) - math.log(len(theta)),
+        se=math.hypot(outcome.evidence.se, math.sqrt(max(1 / effective - 1 / len(theta), 0))),
+    )
+    diagnostics = dict(outcome.diagnostics)
+    diagnostics["effective_draws"] = diagnostics.get("effective_draws", len(theta)) * effective / len(theta)
+    return replace(outcome, evidence=evidence, diagnostics=diagnostics), latents, np.minimum(chosen, len(theta) - 1)
 
 
 def _in_coordinates(marginal: LogLikelihood, joint: LogLikelihood, values: Array) -> Array:

@@ -13,6 +13,7 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 
 from thetahat.errors import ModelError
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -22,6 +23,8 @@ from thetahat.numerics.sparse import Pattern, links_of
 
 #: The most updates of one factorisation: this many, and some for each node. Their indices take 50 bytes apiece.
 _MOST_UPDATES, _MOST_PER_NODE = 5_000_000, 30
+#: Up to this size, a call from Python costs more than the factorisation of a core.
+_SMALL = 16
 
 
 class SaddlePattern(Pattern):
@@ -149,8 +152,6 @@ class _DenseCore:
     """[[H, I], [I, -K]]. With X = (I + KH)⁻¹, its inverse is [[XK, X], [Xᵀ, -HX]]."""
 
     def __init__(self, pattern: SaddlePattern, blocks: Array, covariance: Array) -> None:
-        from scipy.linalg.lapack import dgetrf
-
         self._rows, self._columns, places = pattern.dense
         self._size = size = len(pattern.core)
         if (own := blocks[1, 1][:, pattern.core]).any():
@@ -162,37 +163,24 @@ class _DenseCore:
             entries, self._curvature = self._curvature, np.zeros(covariance.shape)
             self._curvature[:, self._rows, self._columns] = self._curvature[:, self._columns, self._rows] = entries
         with blas_threads_for(size, size):
-            # This is the transpose of I + KH, which LAPACK reads by columns as I + KH itself.
             transposed = self._times_curvature(covariance)
             transposed[:, np.arange(size), np.arange(size)] += 1
-            self._factors = [dgetrf(matrix.T, overwrite_a=True)[:2] for matrix in transposed]
-        pivots = np.array([triangles.diagonal() for triangles, _ in self._factors])
-        exchanges = np.array([order != np.arange(size) for _, order in self._factors])
-        is_negative = ((pivots < 0).sum(axis=1) + exchanges.sum(axis=1)) % 2 == 1
-        self.log_determinant = np.where(is_negative, np.nan, np.log(np.abs(pivots)).sum(axis=1))
+            self._factors = (_SmallSystems if size <= _SMALL else _LargeSystems)(transposed.swapaxes(1, 2))
+        self.log_determinant = self._factors.log_determinant
 
     def _times_curvature(self, matrices: Array) -> Array:
         return np.asarray(self._curvature[..., None] * matrices if self._is_diagonal else self._curvature @ matrices)
 
     def solve(self, right: Array) -> Array:
-        from scipy.linalg.lapack import dgetrs
-
-        solved = np.empty(right.shape)
         with blas_threads_for(self._size, 1):
             first = (self._covariance @ right[0][..., None])[..., 0] + right[1]
             second = right[0] - self._times_curvature(right[1][..., None])[..., 0]
-            for at, (triangles, order) in enumerate(self._factors):
-                solved[0, at] = dgetrs(triangles, order, first[at])[0]
-                solved[1, at] = dgetrs(triangles, order, second[at], trans=1)[0]
-        return solved
+            return np.array([self._factors.solve(first, False), self._factors.solve(second, True)])
 
     @cached_property
     def _inverse(self) -> Array:
-        from scipy.linalg.lapack import dgetri, dgetri_lwork
-
         with blas_threads_for(self._size, self._size):
-            room = int(dgetri_lwork(self._size)[0])
-            return np.array([dgetri(triangles, order, lwork=room)[0] for triangles, order in self._factors])
+            return self._factors.inverse()
 
     @cached_property
     def precision(self) -> Array:
@@ -208,3 +196,41 @@ class _DenseCore:
                 variances = (inverse @ self._covariance)[:, rows, columns]
         lower = [inverse[:, columns, rows], -self.precision[:, rows, columns]]
         return np.array([[variances, inverse[:, rows, columns]], lower])
+
+
+class _LargeSystems:
+    """LU factors, one matrix at a time. It overwrites the matrices. A negative determinant has the logarithm NaN."""
+
+    def __init__(self, matrices: Array) -> None:
+        self._factors = [lapack.dgetrf(matrix, overwrite_a=True)[:2] for matrix in matrices]
+        pivots = np.array([triangles.diagonal() for triangles, _ in self._factors])
+        exchanges = np.array([order for _, order in self._factors]) != np.arange(matrices.shape[1])
+        is_negative = ((pivots < 0).sum(axis=1) + exchanges.sum(axis=1)) % 2 == 1
+        self.log_determinant: Array = np.where(is_negative, np.nan, np.log(np.abs(pivots)).sum(axis=1))
+
+    def solve(self, right: Array, transposed: bool) -> Array:
+        pairs = zip(self._factors, right, strict=True)
+        return np.array([lapack.dgetrs(*factors, vector, trans=int(transposed))[0] for factors, vector in pairs])
+
+    def inverse(self) -> Array:
+        room = int(lapack.dgetri_lwork(len(self._factors[0][1]))[0])
+        return np.array([lapack.dgetri(*factors, lwork=room)[0] for factors in self._factors])
+
+
+class _SmallSystems:
+    """The same for a whole batch in each call, which factorises anew. NumPy would raise for one bad matrix."""
+
+    def __init__(self, matrices: Array) -> None:
+        signs, logs = np.linalg.slogdet(matrices)
+        self.log_determinant: Array = np.where(signs > 0, logs, np.nan)
+        self._matrices = np.where(np.isfinite(logs)[:, None, None], matrices, np.eye(matrices.shape[1]))
+
+    def solve(self, right: Array, transposed: bool) -> Array:
+        matrices = self._matrices.swapaxes(1, 2) if transposed else self._matrices
+        try:
+            return np.asarray(np.linalg.solve(matrices, right[..., None])[..., 0], dtype=float)
+        except np.linalg.LinAlgError:  # the transpose of a nearly singular matrix may meet a pivot of exactly 0
+            return _LargeSystems(self._matrices.copy()).solve(right, transposed)
+
+    def inverse(self) -> Array:
+        return np.asarray(np.linalg.inv(self._matrices), dtype=float)

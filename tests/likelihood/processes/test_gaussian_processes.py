@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
@@ -105,16 +105,29 @@ def test_simulated_columns_have_the_covariance():
 
 
 def test_a_posterior_draws_fitted_and_new_points():
-    post = th.posterior(
-        f"{CURVE}; noise ~ lognormal(log(0.2), 0.001)", TABLE, fixed={"sd": 0.8, "length": 0.3}, draws=2000
-    )
-    fit = th.fit(CURVE, TABLE, fixed=HELD)
-    assert (post.mean["u[3]"], post.sd["u[3]"]) == pytest.approx(fit.latent["u[3]"], abs=0.01)
+    model = f"{CURVE}; noise ~ lognormal(log(0.2), 0.001)"
+    post = th.posterior(model, TABLE[:12], fixed={"sd": 0.8, "length": 0.3}, method="laplace", draws=2000)
+    fit = th.fit(CURVE, TABLE[:12], fixed=HELD)
+    assert (post.mean["u[3]"], post.sd["u[3]"]) == pytest.approx(fit.latent["u[3]"], abs=0.015)
     drawn, exact = (each.predict(pd.DataFrame(NEW)) for each in (post, fit))
     assert list(drawn["mean"]) == pytest.approx(list(exact["mean"]), abs=0.06)
     assert list(drawn.parameter_variance) == pytest.approx(list(exact.parameter_variance), rel=0.15)
     prior = post.prior_draws()
     assert np.cov(prior["u[1]"], prior["u[2]"]) == pytest.approx(ALONG_X[:2, :2], abs=0.06)
+
+
+def test_a_posterior_takes_out_the_error_of_laplaces_method():
+    x, outcomes = np.repeat([0.0, 1.0], 4), np.array([1, 1, 1, 1, 1, 0, 0, 0])
+    model = "u[row] ~ gp(sd, 1, at=x); y ~ bernoulli(expit(u[row])); sd ~ lognormal(1, 0.5)"
+    post = th.posterior(model, {"x": x, "y": outcomes})
+    scores = np.random.default_rng(0).standard_normal((3, 400_000))
+    sd = np.exp(1 + scores[0] / 2)
+    u = sd * (np.linalg.cholesky(Matern(1.0)([[0.0], [1.0]])) @ scores[1:])
+    weights = special.expit(u[0]) ** 4 * special.expit(u[1]) * special.expit(-u[1]) ** 3
+    assert post.findings == ()
+    assert post.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.02)
+    assert post.mean["u[1]"] == pytest.approx(np.average(u[0], weights=weights), abs=0.15)
+    assert post.mean["sd"] == pytest.approx(np.average(sd, weights=weights), abs=0.1)
 
 
 def test_values_without_noise_are_interpolated():

@@ -126,7 +126,7 @@ def test_a_population_that_grows_to_its_capacity_needs_no_start():
 
 
 def test_a_posterior_has_the_smoothed_states_and_forecasts():
-    post = th.posterior(f"{LEVEL}; noise ~ lognormal(0, 0.001)", WITH_GAPS, fixed={"step": 0.5}, draws=2000)
+    post = th.posterior(f"{LEVEL}; noise ~ lognormal(0, 0.001)", WITH_GAPS, fixed={"step": 0.5}, method="laplace", draws=2000)
     fit = th.fit(LEVEL, WITH_GAPS, fixed={"step": 0.5, "noise": 1.0})
     assert (post.mean["level[9]"], post.sd["level[9]"]) == pytest.approx(fit.latent["level[9]"], abs=0.05)
     drawn, exact = (each.predict(pd.DataFrame({"t": [44, 40]})) for each in (post, fit))

@@ -137,7 +137,7 @@ class MarginalLikelihood(LogLikelihood):
         return (SeriesSimulator if depends_on_past(self.model) else RowSimulator)(self, rows or self.rows)
 
     @np.errstate(all="ignore")
-    def draw_fitted_latents(self, theta: Array, rng: np.random.Generator) -> Array:
+    def draw_discrete_latent(self, theta: Array, rng: np.random.Generator) -> Array:
         """One draw of the model's only latent given the data and each row of `theta`: shape (points, levels)."""
         method, grouping = self.plan.method, self.plan.grouping
         assert isinstance(method, Summation)

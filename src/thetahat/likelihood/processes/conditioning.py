@@ -9,7 +9,7 @@ import numpy as np
 from thetahat.engine.rows import Rows
 from thetahat.errors import FitError
 from thetahat.language.steps import uses_order
-from thetahat.likelihood.processes.draws import by_level, fresh_nodes, nodes_given_data
+from thetahat.likelihood.processes.draws import by_level, fresh_nodes, log_weights, nodes_given_data
 from thetahat.likelihood.processes.joining import joined
 from thetahat.likelihood.processes.modes import saddle_of
 from thetahat.likelihood.processes.predictive import Smoothed
@@ -74,6 +74,22 @@ class Conditioning:
             saddle = saddle_of(system, theta[some], first_dataset(len(theta[some])))
             x[:, some] = list(nodes_given_data(system, theta[some], saddle, rng, count))
         return by_level(system, np.tile(theta, (count, 1)), x.reshape(-1, system.size), rows, places)
+
+    @np.errstate(all="ignore")
+    def weighed(self, theta: Array, rng: np.random.Generator, count: int) -> tuple[dict[str, Array], Array]:
+        """For each row of `theta`: one of `count` draws, chosen by their weights, and the log of their mean weight."""
+        system = self._system
+        near = saddle_of(system, np.median(theta, axis=0)[None], first_dataset(1)).point
+        x, log_means = np.empty((len(theta), system.size)), np.empty(len(theta))
+        for some in chunks(len(theta), system.room):
+            points = theta[some]
+            saddle = saddle_of(system, points, first_dataset(len(points)), near)
+            drawn = np.array(list(nodes_given_data(system, points, saddle, rng, count)))
+            logs = log_weights(system, points, saddle.point, drawn)
+            chosen = (np.nan_to_num(logs, neginf=-np.inf) + rng.gumbel(size=logs.shape)).argmax(axis=0)
+            x[some] = drawn[chosen, np.arange(len(points))]
+            log_means[some] = np.logaddexp.reduce(logs, axis=0) - np.log(count)
+        return by_level(system, theta, x, self._fitted, np.arange(self._fitted.size)), log_means
 
     @np.errstate(all="ignore")
     def from_laws(self, theta: Array, rows: Rows, rng: np.random.Generator, hold_flat: bool) -> dict[str, Array]:

@@ -17,6 +17,9 @@ from thetahat.numerics.blas import blas_threads_for
 from thetahat.numerics.kernels import semidefinite_root
 from thetahat.optimize.trust_region import first_dataset
 
+#: A negative curvature that is a smaller share of the row's largest is rounding error.
+_ROUNDING = 1e-9
+
 
 def _innovations(system: LatentSystem, theta: Array, rng: np.random.Generator, count: int) -> Array:
     """Draws with the covariance K, shape (count, problems, nodes). They are 0 for the unpaired nodes."""
@@ -99,8 +102,34 @@ def nodes_given_data(
         yield saddle.point[0] + saddle.factor.solve(np.array([noise[:, : system.size], innovations]))[0]
 
 
-def _curvature_roots(term: NodeTerm, inputs: Array) -> tuple[Index, Array]:
-    """The variables of a term that H holds, and for each row a root of its share, less any negative curvature."""
+def log_weights(system: LatentSystem, theta: Array, mode: Array, drawn: Array) -> Array:
+    """For `drawn` (draws, problems, nodes) from the normal at the mode: what the log density has beyond second order.
+
+    It is NaN for a problem with a row that is not concave, since its draws do not quite follow that normal.
+    """
+    index = first_dataset(len(theta))
+    found = np.zeros(drawn.shape[:2])
+    inputs = system.inputs(theta, mode)
+    for term in system.terms:
+        used, matrices = _curvatures(term, inputs)
+        if not len(used):
+            continue
+        at_mode = term.values([term.formula], inputs, index)[0].sum(axis=1)
+        slopes = term.values([term.slopes[at] for at in used], inputs, index)
+        for own, x in zip(found, drawn, strict=True):
+            moves = (x - mode[0])[:, term.nodes[used]]
+            quadratic = (
+                np.einsum("ibr,bir->b", slopes, moves) - np.einsum("bir,brij,bjr->b", moves, matrices, moves) / 2
+            )
+            value = term.values([term.formula], system.inputs(theta, np.array([x, mode[1]])), index)[0].sum(axis=1)
+            own += np.fmax(value, -np.inf) - at_mode - quadratic
+        sizes = matrices[..., 0] if len(used) == 1 else np.linalg.eigvalsh(matrices)
+        found[:, (sizes.min(axis=2) < -_ROUNDING * sizes.max(axis=2)).any(axis=1)] = np.nan
+    return found
+
+
+def _curvatures(term: NodeTerm, inputs: Array) -> tuple[Index, Array]:
+    """The variables of a term that H holds, and each row's share of H: shape (problems, rows, variables, variables)."""
     pairs = [pair for pair in term.curvatures if not any(term.slots[at].is_multiplier for at in pair)]
     used = np.unique(np.array(pairs, dtype=np.intp))
     matrices = np.zeros((len(inputs), term.rows.size, len(used), len(used)))
@@ -108,6 +137,12 @@ def _curvature_roots(term: NodeTerm, inputs: Array) -> tuple[Index, Array]:
         values = term.values([term.curvatures[pair] for pair in pairs], inputs, first_dataset(len(inputs)))
         for (a, b), value in zip(np.searchsorted(used, pairs), np.nan_to_num(values), strict=True):
             matrices[..., a, b] = matrices[..., b, a] = value
+    return used, matrices
+
+
+def _curvature_roots(term: NodeTerm, inputs: Array) -> tuple[Index, Array]:
+    """The same with a root of each share, less any negative curvature."""
+    used, matrices = _curvatures(term, inputs)
     if len(used) < 2:
         return used, np.sqrt(np.maximum(matrices, 0))
     sizes, vectors = np.linalg.eigh(matrices)

@@ -260,9 +260,12 @@ class ProcessLikelihood(LogLikelihood):
         """Each latent at the levels of some rows, shape (count × points, levels), from the normal law at its mode."""
         return self._conditioning.given_data(theta, rows, rng, count)
 
-    def draw_fitted_latents(self, theta: Array, rng: np.random.Generator) -> Array:
-        """One such draw for each point, of all the fitted levels side by side."""
-        return np.hstack(list(self.latents_given_data(theta, self.rows, rng).values()))
+    def weighed_latents(self, theta: Array, rng: np.random.Generator, count: int) -> tuple[dict[str, Array], Array]:
+        """The fitted latents by importance resampling of `count` such draws, and the log of each point's mean weight.
+
+        That weight estimates the true likelihood over Laplace's. It is NaN where some row's term is not concave.
+        """
+        return self._conditioning.weighed(theta, rng, count)
 
     def latents_from_laws(self, theta: Array, rows: Rows, rng: np.random.Generator) -> dict[str, Array]:
         """The same without the data. What follows a flat first value is NaN."""
