@@ -205,7 +205,7 @@ class _Binder(Statements):
     def _bind_order(self) -> Series | None:
         names = [name for statement in self.of("order") for name in statement.children]
         for name in names:
-            self._require(name, " To keep the rows as they stand, add a column that numbers them.")
+            self._require(name, " To keep the rows as they stand, write: order row")
         headers = self._headers(names)
         if len(set(headers)) < len(headers):
             raise self.error("order names a column twice.", names[-1])

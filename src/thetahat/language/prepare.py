@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import filterfalse
+
+import numpy as np
 
 from thetahat import families
 from thetahat.errors import DataError, ModelError
 from thetahat.families.traits import Event
 from thetahat.families.vector_registry import VECTORS
 from thetahat.language.binder import bind, response_names
-from thetahat.language.binding import Binding
+from thetahat.language.binding import ROW, Binding
 from thetahat.language.events import counts_as_response, notes_on_bins
 from thetahat.language.far_columns import check_group_slopes
 from thetahat.language.functions import Functions, checked_functions
@@ -23,11 +26,13 @@ from thetahat.language.several_tables import check_rowwise
 from thetahat.language.statements import CONSTANTS, without_definitions
 from thetahat.language.steps import arranged, complete_rows
 from thetahat.language.sums import range_names, with_sizes
+from thetahat.language.syntax import parse
 from thetahat.language.validation import check_rows
 from thetahat.language.vocabulary import group_of, no_family
 from thetahat.language.whole_table import on_table, whole_table
 from thetahat.numerics.arrays import Index
 from thetahat.tables import Table, read
+from thetahat.tables.columns import NumberColumn
 from thetahat.tables.data import Data, find_column
 from thetahat.tables.stack import is_presence
 
@@ -71,6 +76,16 @@ def _no_table(model: object) -> Table:
     return Table((), max(1, len(measurements)), ())
 
 
+def _with_row_numbers(table: Table, text: str) -> Table:
+    """For `order row`: the table with a column that numbers its rows, unless it has one of that name."""
+    is_by_row = any(statement.kind == "order" and statement.children[0].text == ROW for statement in parse(text))
+    if not is_by_row or ROW in map(str.casefold, table.names):
+        return table
+    if table.unnamed:
+        table = replace(table, names=tuple(response_names(text)[:1]) or table.names, unnamed=False)
+    return table.with_column(ROW, NumberColumn(np.arange(1, table.size + 1)))
+
+
 def prepare(
     model: object,
     data: object,
@@ -96,6 +111,7 @@ def prepare(
     if isinstance(fixed, Mapping) and (sizes := {name: fixed[name] for name in range_names(text) if name in fixed}):
         text = with_sizes(without_definitions(text, sizes), sizes)
         fixed = {name: value for name, value in fixed.items() if name not in sizes}
+    table = _with_row_numbers(table, text)
     # A bare sequence of values is the first response.
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
     binding = bind_to_table(text, table, list(source) or table.names, reserved, checked_functions(functions))

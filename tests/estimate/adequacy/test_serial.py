@@ -62,3 +62,19 @@ def test_sorted_values_step_one_way():
     assert is_sorted(np.array([3, 3, 2, np.inf, 1]))
     assert not is_sorted(np.ones(5))
     assert not is_sorted(np.cumsum(np.random.default_rng(0).normal(size=50)))
+
+
+@pytest.mark.parametrize("case", ["bare values", "counts", "scattered"])
+def test_the_suggestion_fits_and_accounts_for_the_correlation(case):
+    rng = np.random.default_rng(4)
+    errors, x = ar1(rng, 0.8), np.sort(rng.uniform(0, 10, 100))
+    model, data = {
+        "bare values": ("y ~ normal(m, s)", errors),
+        "counts": ("y ~ poisson(m)", {"y": rng.poisson(20 * np.exp(errors / 4))}),
+        "scattered": ("y ~ normal(a + b*x, s)", {"x": x, "y": np.sin(2 * x) + rng.normal(0, 0.3, 100)}),
+    }[case]
+    plain = th.fit(model, data)
+    better = th.fit(dependent(plain).message.partition("Try: ")[2], data)
+    assert better.ok
+    assert better.loglik > plain.loglik + 15
+    assert abs(np.corrcoef(better.residuals()[1:], better.residuals()[:-1])[0, 1]) < 0.35
