@@ -20,6 +20,7 @@ from thetahat.engine.graph import Expr
 from thetahat.errors import FitError
 from thetahat.findings import Finding, warn_of
 from thetahat.inference.intervals import Interval
+from thetahat.language.ordering import uneven_steps
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.targets import target_of
 from thetahat.numerics.arrays import Array
@@ -87,7 +88,9 @@ class Posterior(Result):
     @property
     def findings(self) -> tuple[Finding, ...]:
         """The doubts about this posterior."""
-        return tuple(dict.fromkeys(self.outcome.findings + self.dataset.table.findings(self.dataset.levels)))
+        of_data = self.dataset.table.findings(self.dataset.levels)
+        of_data += uneven_steps(self.likelihood.model.series, self.dataset)
+        return tuple(dict.fromkeys(self.outcome.findings + of_data))
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -124,7 +124,8 @@ def fit_groups(
 
     groups = Groups(dataset, {label: len(own) for label, own in rows.items()})
     numbers = groups.numbers
-    found |= {label: DataError("Each of its rows has an empty cell.") for label in rows if label not in numbers}
+    cause = "an empty cell" if model.series is None else "an empty cell, or too few rows before it for its lags"
+    found |= {label: DataError(f"Each of its rows has {cause}.") for label in rows if label not in numbers}
     # A group that lacks a level has fewer parameters, so it needs a model of its own.
     complete = groups.have_all_levels(model)
     if complete.sum() > _FEW and not thorough and _suits_a_batch(model):
