@@ -74,7 +74,7 @@ def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> list[Finding]
 def find_collapse(
     likelihood: LogLikelihood, factor: Factor, theta: Array, alternatives: Alternatives
 ) -> Finding | None:
-    """The finding, if at some of the points a component of a mixture rests on tied values and is as narrow as a step."""
+    """The finding, if at some of the points a mixture's component rests on tied values and is as narrow as a step."""
     components, rows = factor.distribution.mixture_components(), likelihood.rows
     if not components or factor.distribution.discrete or not factor.is_exact or not factor.by_row:
         return None

@@ -7,34 +7,25 @@ independent, and more follow while few starts agree on the best curve or its res
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
-from thetahat.engine import ops
-from thetahat.engine.algebra import components, factors, linear_names, names_in
-from thetahat.engine.graph import ZERO, Expr, column_names, substitute, unknowns, walk
-from thetahat.engine.opaque import needs_all_rows
-from thetahat.engine.program import program
+from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.rows import Rows
-from thetahat.estimate.starts.amplitudes import find_amplitudes
-from thetahat.estimate.starts.by_dimension import DimensionSampler
+from thetahat.estimate.starts.curve_draws import CurveDraws
 from thetahat.estimate.starts.frequencies import band_beyond
 from thetahat.estimate.starts.like_terms import MANY_TERMS, TermwiseSearch, in_order, like_terms
 from thetahat.estimate.starts.lines import placed_lines
-from thetahat.estimate.starts.opaque import opaque_amplitudes, partly_redrawn
 from thetahat.estimate.starts.ranges import StatedRanges
-from thetahat.estimate.starts.sampler import WAVES, WORKING, Hints, StartSampler
-from thetahat.estimate.starts.sizes import NaturalSizes
+from thetahat.estimate.starts.sampler import WORKING, StartSampler
 from thetahat.estimate.starts.structure import has_serial_structure, has_wave
 from thetahat.estimate.starts.varpro import VariableProjection
 from thetahat.estimate.tally import (
     SAME_MAXIMUM,
     best_maxima,
-    best_of_each,
     is_likely_miss,
     needs_another_round,
     starts_reaching,
@@ -44,21 +35,12 @@ from thetahat.numerics.arrays import Array
 from thetahat.optimize.result import OptimizeResult, distinct, optimistic_value
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
-#: By the number of nonlinear parameters (1, 2, more): candidates drawn, and candidates refined.
-_EFFORT = ((200, 12), (800, 40), (2000, 128))
-#: The share of that effort which goes into drawing one component again.
+#: The share of a first draw's effort which goes into drawing one component again.
 _REDRAW_EFFORT = 0.4
-#: Candidates × coordinates² past which fewer are drawn, down to `_LEAST_DRAWN`.
-_MOST_ENTRIES = 2e7
-_LEAST_DRAWN = 16
-#: Candidates refined, and runs continued, when each evaluation is a Python call.
-_MOST_OPAQUE, _OPAQUE_FINALISTS = 24, 4
-#: Draws by dimension have their heights fitted, so this share of the usual number will do.
-_DIMENSIONED_SHARE = 0.25
-#: If structure is left after so many rounds of them, the trials may have misled, and blind draws join in.
+#: The runs that are continued when each evaluation is a Python call.
+_OPAQUE_FINALISTS = 4
+#: If structure is left after so many rounds of draws by dimension, its trials may have misled: blind draws join in.
 _DIMENSIONED_ROUNDS = 3
-#: Blind draws from which an opaque curve's natural sizes are learnt, and the share of later draws that uses those.
-_SIZE_STARTS, _SIZED_SHARE = 60, 0.75
 #: The runs that are continued after their first few iterations.
 _FINALISTS = 8
 #: The steps from a draw to a rough fit.
@@ -112,37 +94,11 @@ class CurveSearch:
         rng: np.random.Generator,
         ranges: StatedRanges | None = None,
     ) -> None:
-        self.curve, self.transform, self.rows, self.base, self.rng = curve, transform, rows, base, rng
-        self.ranges = ranges
-        self.opaque = needs_all_rows([curve])
-        if self.opaque:
-            self.linear, amplitudes = opaque_amplitudes(curve, transform, rows, base, names, rng)
-        else:
-            amplitudes = find_amplitudes(curve, tuple(names))
-            self.linear = linear_names(amplitudes.curve if amplitudes else curve, names)
-        self.nonlinear = [name for name in names if name not in self.linear]
-        self.objective = VariableProjection(curve, transform, rows, base, self.linear, self.nonlinear, amplitudes)
-        #: The curve for which values are drawn.
-        self.form = amplitudes.curve if amplitudes else curve
-        #: For an opaque curve whose parameters' units can be found by trials.
-        self.dimensioned = None
-        if self.opaque and self.nonlinear:
-            self.dimensioned = DimensionSampler.of(curve, transform, rows, base, names, rng)
-        parts = self.dimensioned.components if self.dimensioned else components(self.form)
-        groups = (tuple(name for name in group if name in self.nonlinear) for group in parts)
-        #: The nonlinear parameters of each component.
-        self.groups = [list(group) for group in dict.fromkeys(groups) if 0 < len(group) < len(self.nonlinear)]
-        #: Whether a part of the curve has no linear parameter to scale it, as in (1 + a*f)/(b + c*g).
-        self.has_unscaled_part = not self.opaque and _has_unscaled_part(self.form, self.linear)
-        #: For an opaque curve, once blind draws have left it in doubt.
-        self.sizes: NaturalSizes | None = None
-        self.waves = [node for node in walk([curve]) if node.op in WAVES and node.by_row and node.has_parameters]
-        #: The parameters that are known to be in waves.
-        self.in_waves = set(self.dimensioned.waves if self.dimensioned else names_in(*self.waves))
-        #: Whether draws are needed that know nothing of what the parameters do.
-        self.is_blind = self.opaque and self.dimensioned is None
+        self.transform, self.rows, self.base, self.rng = transform, rows, base, rng
+        self.draws = CurveDraws(curve, transform, rows, base, names, rng, ranges)
+        self.objective, self.groups, self.nonlinear = self.draws.objective, self.draws.groups, self.draws.nonlinear
         #: The terms that can change places.
-        self.like = like_terms(curve, transform, names) if len(self.groups) > 1 and not self.opaque else None
+        self.like = like_terms(curve, transform, names) if len(self.groups) > 1 and not self.draws.opaque else None
         self.termwise = None
         if self.like and len(self.like.terms) >= MANY_TERMS:
             self.termwise = TermwiseSearch(curve, self.like, transform, rows, base, names, ranges)
@@ -159,26 +115,26 @@ class CurveSearch:
             reached = starts_reaching(ends, found.value.max())
             if not needs_another_round(rounds, reached, len(ends), structured, thorough):
                 break
-            if self.opaque and structured and rounds >= _DIMENSIONED_ROUNDS:
-                self.is_blind = True
+            if self.draws.opaque and structured and rounds >= _DIMENSIONED_ROUNDS:
+                self.draws.is_blind = True
             more, more_ends = self._round(with_exchanges=structured)
             found = OptimizeResult.join([found, more])
             ends = np.concatenate([ends, more_ends])
             rounds += 1
         if not len(found):
             return CurveFits(np.empty((0, len(self.base))), np.empty(0))
-        if self.in_waves:  # a phase has endless equal values, which are no other solutions
+        if self.draws.in_waves:  # a phase has endless equal values, which are no other solutions
             found = found[best_maxima(found, _SAME_MAXIMUM, twins=False)]
         found = OptimizeResult.join([found, *self._exchanged(found, ties_only=True)])
         chosen = best_maxima(found, _SAME_MAXIMUM, twins=True)
-        if self.opaque:
+        if self.draws.opaque:
             is_rival = found.converged[chosen] & (found.value[chosen] > found.value.max() - _OPAQUE_RIVAL)
             chosen = chosen[is_rival | (chosen == chosen[0])][:_OPAQUE_FINALISTS]
         points = found.theta[chosen]
         points[0] = _with_positive_signs(self.objective, points[0])
         theta = self.objective.complete(points)
         if self.like:
-            theta = in_order(theta, self.like, self.transform, self.linear)
+            theta = in_order(theta, self.like, self.transform, self.draws.linear)
         counts = np.zeros(len(chosen))
         for at in distinct(found.value[chosen], len(chosen), SAME_MAXIMUM):
             counts[at] = starts_reaching(ends, found.value[chosen[at]])
@@ -190,15 +146,10 @@ class CurveSearch:
         """Good curves that are only a few steps from their draws, and so have not yet gone to any extreme."""
         points = np.empty((1, 0))
         if self.nonlinear:
-            drawn = self._draw(self.nonlinear, self.base, self._first_hints(), 1.0)
+            drawn = self.draws.draw(self.nonlinear, self.base, self.draws.first_hints(), 1.0)
             rough = trust_region_newton(self.objective, drawn, iterations=_ROUGH_ITERATIONS, tolerance=1.0)
             points = rough.theta[distinct(rough.value, count)]
         return CurveFits(self.objective.complete(points), np.ones(len(points)))
-
-    def _first_hints(self) -> Hints:
-        working = self.rows.columns[WORKING]
-        n_waves = len(self.dimensioned.waves) if self.dimensioned else len({wave.args[0] for wave in self.waves})
-        return Hints(working - np.median(working), ranges=self.ranges, beats=n_waves > 1)
 
     def _best(self, found: OptimizeResult) -> Array:
         return np.asarray(self.objective.complete(found.theta[[found.value.argmax()]])[0])
@@ -210,7 +161,7 @@ class CurveSearch:
         residual = residual * np.sqrt(self.rows.frequencies)
         if has_serial_structure(residual, self.columns):
             return True
-        return bool(self.in_waves or self.opaque) and has_wave(residual, self.columns)
+        return bool(self.draws.in_waves or self.draws.opaque) and has_wave(residual, self.columns)
 
     def _is_in_doubt(self, found: OptimizeResult, ends: Array) -> bool:
         reached = starts_reaching(ends, found.value.max())
@@ -220,29 +171,35 @@ class CurveSearch:
         """The maxima of one round, and the value on which each of its independent starts ended."""
         if self.termwise:
             found, ends = self._refine(self.termwise.run(self.rng)[:, self.objective.moving])
-            if len(found) and self.in_waves and any(map(band_beyond, self.columns)) and self._leaves_structure(found):
+            if (
+                len(found)
+                and self.draws.in_waves
+                and any(map(band_beyond, self.columns))
+                and self._leaves_structure(found)
+            ):
                 found = self._with_short_waves(found, self.groups)
                 ends[ends.argmax()] = found.value.max()
             return found, ends
-        hints = self._first_hints()
-        if self.sizes:  # each round learns its own, so that the rounds stay independent
-            self._learn_sizes()
-        found, ends = self._refine(self._draw(self.nonlinear, self.base, hints, 1.0))
+        hints = self.draws.first_hints()
+        if self.draws.sizes:  # each round learns its own, so that the rounds stay independent
+            self.draws.learn_sizes()
+        found, ends = self._refine(self.draws.draw(self.nonlinear, self.base, hints, 1.0))
         groups = list(self.groups)
-        if self.is_blind and (self.sizes or not len(found) or self._is_in_doubt(found, ends)):
+        if self.draws.is_blind and (self.draws.sizes or not len(found) or self._is_in_doubt(found, ends)):
             groups.append(self.nonlinear)
-            if self.sizes is None:
-                self._learn_sizes()
-                more, more_ends = self._refine(self._draw(self.nonlinear, self.base, hints, 1.0))
+            if self.draws.sizes is None:
+                self.draws.learn_sizes()
+                more, more_ends = self._refine(self.draws.draw(self.nonlinear, self.base, hints, 1.0))
                 found, ends = OptimizeResult.join([found, more]), np.concatenate([ends, more_ends])
         if not len(found):
             return found, ends
         found = self._improved(found, groups)
         lesser = found[found.value < found.value.max() - _OTHER_CURVE]
-        if self.has_unscaled_part and len(lesser):
+        if self.draws.has_unscaled_part and len(lesser):
             # The other parts have adapted to a wrong one, and no linear parameter can take that back in a draw.
             found = OptimizeResult.join([found, self._improved(lesser, groups)])
-        if any(map(band_beyond, self.columns)) and (self.in_waves or (self.is_blind and self._leaves_structure(found))):
+        may_have_waves = self.draws.in_waves or (self.draws.is_blind and self._leaves_structure(found))
+        if may_have_waves and any(map(band_beyond, self.columns)):
             found = self._with_short_waves(found, groups)
         if with_exchanges and self._leaves_structure(found):
             # Two components may each have the other's place, which shows only once the rest has been drawn again.
@@ -256,10 +213,12 @@ class CurveSearch:
         """As `_round`, for a curve of densities, from the lines that the data show. None if it has no such start."""
         moving = self.objective.moving
         theta = placed_lines(
-            self.form,
+            self.draws.form,
             self.rows,
             self.base,
-            lambda theta: StartSampler(self.transform, self.rows, theta, self.nonlinear, self.rng, linear=self.linear),
+            lambda theta: StartSampler(
+                self.transform, self.rows, theta, self.nonlinear, self.rng, linear=self.draws.linear
+            ),
             lambda theta: self.objective.value(theta[:, moving], first_dataset(len(theta))),
         )
         if not len(theta):
@@ -270,20 +229,13 @@ class CurveSearch:
         more, more_ends = self._round()  # these starts share their places, so their agreement shows little
         return OptimizeResult.join([found, more]), np.append(ends.max(), more_ends)
 
-    def _learn_sizes(self) -> None:
-        names = [*self.linear, *self.nonlinear]
-        theta = np.tile(self.base, (_SIZE_STARTS, 1))
-        hints = Hints(ranges=self.ranges)
-        StartSampler(self.transform, self.rows, theta, names, self.rng, hints=hints).match_curve(self.curve)
-        self.sizes = NaturalSizes(self.curve, self.transform, self.rows, theta, names, self.rng)
-
     def _improved(self, found: OptimizeResult, groups: list[list[str]]) -> OptimizeResult:
         """Draw each group of parameters again in turn, until all have failed to improve the best curve."""
         failures = 0
         for turn in range(len(groups) * (len(groups) + 3)):
             before = found.value.max()
             found = OptimizeResult.join([found, self._redrawn(found, groups[turn % len(groups)])])
-            if turn % len(groups) == len(groups) - 1 and not self.is_blind:
+            if turn % len(groups) == len(groups) - 1 and not self.draws.is_blind:
                 found = OptimizeResult.join([found, *self._exchanged(found, ties_only=False)])
             failures = 0 if found.value.max() > before + _PROGRESS else failures + 1
             if failures == len(groups):
@@ -292,7 +244,7 @@ class CurveSearch:
 
     def _with_short_waves(self, found: OptimizeResult, groups: list[list[str]]) -> OptimizeResult:
         """Try each wave above the usual band of frequencies."""
-        for names in [group for group in groups if self.in_waves.intersection(group)] or [self.nonlinear]:
+        for names in [group for group in groups if self.draws.in_waves.intersection(group)] or [self.nonlinear]:
             short = self._redrawn(found, names, short_waves=True)
             if short.value.max(initial=-np.inf) > found.value.max() + _ALIAS_HANDICAP:
                 found = self._improved(OptimizeResult.join([found, short]), groups)
@@ -301,55 +253,16 @@ class CurveSearch:
     def _redrawn(self, found: OptimizeResult, names: list[str], *, short_waves: bool = False) -> OptimizeResult:
         """The maxima that come of drawing some parameters of the best curve again."""
         best = self._best(found)
-        without_wave = None
-        if self.dimensioned and self.in_waves.intersection(names):
-            without_wave = np.nan_to_num(self.rows.columns[WORKING] - self.dimensioned.without_waves(best, names))
-        elif waves := [wave for wave in self.waves if set(names).intersection(names_in(wave))]:
-            rest = program(substitute([self.curve], dict.fromkeys(waves, ZERO)), self.transform.layout, "interpreter")
-            without_wave = np.nan_to_num(self.rows.columns[WORKING] - rest.values(best[None], self.rows)[0, 0])
-        hints = Hints(self.objective.residual(best), without_wave, self.ranges, short_waves)
-        return self._refine(self._draw(names, best, hints, _REDRAW_EFFORT), found.value.max())[0]
-
-    def _draw(self, names: list[str], around: Array, hints: Hints, effort: float) -> Array:
-        """Draw `names`, and keep the other parameters as in `around`. Gives the most promising draws, best first."""
-        n_drawn, n_refined = (math.ceil(effort * count) for count in _EFFORT[min(len(names), len(_EFFORT)) - 1])
-        n_drawn = max(_LEAST_DRAWN, min(n_drawn, int(_MOST_ENTRIES / self.transform.size**2)))
-        n_refined = min(n_refined, n_drawn // 8)
-        theta = np.tile(around, (n_drawn, 1))
-        sampler = StartSampler(self.transform, self.rows, theta, names, self.rng, linear=self.linear, hints=hints)
-        sampler.match_curve(self.form)
-        if self.has_unscaled_part:  # the data's size must then guide some of the draws
-            drawn = names if around is not self.base else [*self.linear, *names]
-            half = theta[: n_drawn // 2]
-            StartSampler(self.transform, self.rows, half, drawn, self.rng, hints=hints).match_curve(self.curve)
-        moving = self.objective.moving
-        points = theta[:, moving]
-        lobes = sampler.lobes
-        if self.opaque:
-            is_whole = self.dimensioned and around is self.base
-            n_refined = min(n_refined, 2 * _MOST_OPAQUE if is_whole else _MOST_OPAQUE)
-        if self.dimensioned and not (self.is_blind and names is self.nonlinear and around is not self.base):
-            count = math.ceil(_DIMENSIONED_SHARE * n_drawn)
-            theta, lobes = self.dimensioned.draw(names, around, count, hints, self.linear)
-            points = np.concatenate([theta[:, moving], points[: count // 4]])
-            lobes = np.pad(lobes, (0, count // 4))
-        elif self.is_blind:
-            if self.sizes and names is self.nonlinear:
-                n_sized = int(_SIZED_SHARE * n_drawn)
-                points[:n_sized] = self.sizes.draw(n_sized, sampler.waves)[:, moving]
-            if around is not self.base and names is self.nonlinear and len(moving) > 2:
-                points = partly_redrawn(around[moving], points, self.rng)
-        values = self.objective.value(points, first_dataset(len(points)))
-        chosen = np.union1d(distinct(values, n_refined, apart=0.0), best_of_each(values, lobes))
-        return np.asarray(points[chosen[np.argsort(-values[chosen])]])
+        hints = self.draws.hints_around(best, names, short_waves)
+        return self._refine(self.draws.draw(names, best, hints, _REDRAW_EFFORT), found.value.max())[0]
 
     def _refine(self, points: Array, to_beat: float = -np.inf) -> tuple[OptimizeResult, Array]:
         """Take a few steps from each point, and run the best to convergence. Also gives each run's last value."""
         rough = trust_region_newton(self.objective, points, iterations=12, tolerance=1e-5, prune=True)
         is_hopeless = optimistic_value(rough.value, rough.decrement) < to_beat - _HOPELESS
         alive = np.flatnonzero(~rough.dominated & ~is_hopeless)
-        chosen = alive[best_maxima(rough[alive], _SAME_MAXIMUM, twins=not self.in_waves, least=_FINALISTS)]
-        if self.opaque:
+        chosen = alive[best_maxima(rough[alive], _SAME_MAXIMUM, twins=not self.draws.in_waves, least=_FINALISTS)]
+        if self.draws.opaque:
             chosen = chosen[:_OPAQUE_FINALISTS]
         finalists = rough[chosen]
         if not finalists.converged.all():
@@ -383,13 +296,6 @@ class CurveSearch:
         else:
             chosen = distinct(values, _FINALISTS, apart=0.0)
         return [self._refine(points[chosen], best)[0]] if len(chosen) else []
-
-
-def _has_unscaled_part(curve: Expr, linear: Sequence[str]) -> bool:
-    """Whether the curve has linear parameters, and still depends on others when those are 0."""
-    zeros = {leaf: ZERO for leaf in unknowns([curve]) if leaf.name in linear}
-    left = ops.terms(substitute([curve], zeros)[0]) if zeros else []
-    return any(term.has_parameters and ZERO not in factors(term) for term in left)
 
 
 def _with_positive_signs(objective: VariableProjection, point: Array) -> Array:
