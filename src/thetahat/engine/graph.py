@@ -206,16 +206,22 @@ ZERO, ONE = constant(0), constant(1)
 def walk(roots: Iterable[Expr], stop: Collection[Expr] = ()) -> Iterator[Expr]:
     """Each node under `roots` once, arguments first. Nodes in `stop` are yielded but not entered."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, entered = stack.pop()
-        if entered:
-            yield node
-        elif node not in seen:
+    entered: list[Expr] = []
+    unvisited = [iter(list(roots))]
+    while unvisited:
+        for node in unvisited[-1]:
+            if node in seen:
+                continue
             seen.add(node)
-            stack.append((node, True))
-            if node not in stop:
-                stack.extend((arg, False) for arg in reversed(node.args))
+            if node.args and node not in stop:
+                entered.append(node)
+                unvisited.append(iter(node.args))
+                break
+            yield node
+        else:
+            unvisited.pop()
+            if entered:
+                yield entered.pop()
 
 
 def unknowns(roots: Iterable[Expr]) -> list[Expr]:

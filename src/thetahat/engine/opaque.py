@@ -316,4 +316,9 @@ def opaque_functions(roots: Iterable[Expr]) -> list[Opaque]:
 
 def needs_all_rows(roots: Iterable[Expr]) -> bool:
     """Whether a row's value may depend on the other rows, so that they cannot be sampled, padded or reordered."""
+    return _needs_all_rows(tuple(roots))
+
+
+@lru_cache(maxsize=256)
+def _needs_all_rows(roots: tuple[Expr, ...]) -> bool:
     return not all(node.op.rowwise for node in walk(roots))

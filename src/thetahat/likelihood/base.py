@@ -309,6 +309,8 @@ class LogLikelihood(ABC):
 
     def subsample(self, size: int, rng: np.random.Generator) -> Rows:
         """About `size` of the rows, or more if there are many parameters, on which a search can begin."""
+        if self.rows.size <= size:  # this spares a small fit the making of its units
+            return self.rows
         return self.units.subsample(max(size, _ROWS_PER_COORDINATE * self.transform.size), rng)
 
     def evaluate(
