@@ -58,7 +58,10 @@ def test_a_row_with_a_high_pareto_k_is_refitted():
 
 def test_comparisons_take_a_thorough_search():
     y = np.random.default_rng(0).gamma(3, size=80)
-    for choose in (lambda **given: th.rank(y, families=["gev"], **given), lambda **given: th.compare(["gev"], y, **given)):
+    for choose in (
+        lambda **given: th.rank(y, families=["gev"], **given),
+        lambda **given: th.compare(["gev"], y, **given),
+    ):
         usual, thorough = (choose(search=search).fits["gev"].starts.tried for search in ("auto", "thorough"))
         assert thorough > 4 * usual
         with pytest.raises(th.ModelError, match="thorough"):
