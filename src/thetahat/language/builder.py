@@ -235,6 +235,8 @@ class ModelBuilder:
             for name, unknown in unknowns.items()
             if unknown.remainder is not None
         }
+        for name, unknown in unknowns.items():
+            derived |= {unknown.labels[free[-1]]: gather(name, free[-1]) for _, free in unknown.transition_rows}
         for name, expr in definitions.items():
             if not expr.by_row and latents.keys().isdisjoint(names_in(expr)):
                 derived[name] = expr

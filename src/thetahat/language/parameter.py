@@ -70,6 +70,25 @@ class Parameter:
         """The reported name of each element."""
         return [self.name] if self.levels is None else [f"{self.name}[{level}]" for level in self.levels]
 
+    @property
+    def n_simplexes(self) -> int:
+        """Into how many equal runs its elements fall, each of which adds up to 1. 0 if they are no such chances."""
+        return self.n_states or int(self.remainder is not None)
+
+    @property
+    def transition_rows(self) -> list[tuple[list[int], list[int]]]:
+        """Of a transition matrix, each row that is not all fixed: its positions, and those of its free elements.
+
+        Among those, the chance of staying comes last. The last is reported as what the others leave.
+        """
+        found = []
+        for state in range(self.n_states):
+            row = list(range(state * self.n_states, (state + 1) * self.n_states))
+            free = [at for at in (*row[:state], *row[state + 1 :], row[state]) if self.low[at] < self.high[at]]
+            if free:
+                found.append((row, free))
+        return found
+
     def allows(self, value: float, element: int = 0) -> bool:
         """Whether an element may take this value."""
         if value == 0 and (self.positive or self.negative):

@@ -17,7 +17,7 @@ from thetahat.language.covariance import Triangle, correlation_root, dot
 from thetahat.language.factor import Constraint
 from thetahat.language.parameter import CorrelationBlock, Parameter
 from thetahat.likelihood.joint_coordinates import JointCoordinates
-from thetahat.numerics.arrays import Array
+from thetahat.numerics.arrays import Array, Mask
 
 _NEARLY_ONE = np.nextafter(1.0, 0.0)
 #: The Cholesky factor of a singular matrix keeps half of the digits.
@@ -74,6 +74,10 @@ class CorrelationCoordinates(JointCoordinates):
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         """Correlations start at 0, or as near to it as they may."""
         return np.tile(np.clip(0.0, *self.box()), (count, 1))
+
+    def idle(self, coordinates: Array) -> Mask:
+        """A singular matrix is a limit of these coordinates, and no side of their box."""
+        return np.zeros(len(coordinates), dtype=bool)
 
     def conditions(self) -> list[Constraint]:
         return self._bounds_as_conditions(self._parameter, self._free & ~self._direct, -1.0, 1.0)

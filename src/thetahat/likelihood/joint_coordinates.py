@@ -84,8 +84,16 @@ class JointCoordinates(ABC):
         return self.depends_on(marked)
 
     def idle(self, coordinates: Array) -> Mask:
-        """The coordinates that have no effect, because others are on sides of the box."""
-        return np.zeros(len(coordinates), dtype=bool)
+        """The coordinates that do nothing that the others cannot, because some are on sides of the box."""
+        low, high = self.box()
+        inside = (low < coordinates) & (coordinates < high)
+        found = np.zeros(len(coordinates), dtype=bool)
+        if np.isfinite(coordinates).all() and (~inside & (low < high)).any():
+            slopes = self.jacobian(coordinates)
+            for at in np.flatnonzero(inside):
+                kept = np.flatnonzero(inside[: at + 1] & ~found[: at + 1])
+                found[at] = np.linalg.matrix_rank(slopes[:, kept]) < len(kept)
+        return found
 
     def edge(self, coordinates: Array, marked: Mask) -> str:
         """What it is called when the marked coordinates are on sides of the box, if it has a name."""

@@ -29,10 +29,8 @@ class TransitionCoordinates(JointCoordinates):
         self._direct = np.zeros(matrix.size, dtype=bool)
         #: For each row, the positions of its free elements in the order in which they take their shares.
         self._turns: list[list[int]] = []
-        for state, row in enumerate(np.arange(matrix.size).reshape(matrix.n_states, -1).tolist()):
-            turns = [at for at in (*row[:state], *row[state + 1 :], row[state]) if self._free[at]]
-            if turns:
-                self._add_row(turns, max(0.0, 1 - sum(matrix.low[at] for at in row if at not in turns)))
+        for row, turns in matrix.transition_rows:
+            self._add_row(turns, max(0.0, 1 - sum(matrix.low[at] for at in row if at not in turns)))
 
     def _add_row(self, turns: list[int], total: float) -> None:
         self._turns.append(turns)
@@ -74,6 +72,3 @@ class TransitionCoordinates(JointCoordinates):
         moving = ~marked & (self._box[0] < self._box[1])
         slopes = self.jacobian(coordinates)[:, moving]
         return np.asarray(self.depends_on(marked) & ~slopes.any(axis=1))
-
-    def idle(self, coordinates: Array) -> Mask:
-        return np.asarray((self._box[0] < self._box[1]) & ~self.jacobian(coordinates).any(axis=0))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.continuation import LOCAL, PRECISE, follow_central_path
 from thetahat.optimize.objective import Objective, best_of, rounding_noise
 from thetahat.optimize.result import OptimizeResult
@@ -19,6 +20,10 @@ _STATIONARY_DECREMENT = 1e-6
 _MOST_NOISE = 1e-2
 #: The continuation's maximum replaces the point at which a run stalled unless it is lower by more than this.
 _MOST_LOSS = 1e-6
+#: The score on an edge is near 0 if the Newton decrement is below this. The edge is then found on ever finer grids.
+_WEAK_EDGE, _GRID, _REFINEMENTS = 0.05, 8, 5
+#: A maximum is on a bound if it is within this share of both its standard error and its range.
+_ON_BOUND = 1e-5
 
 
 def maximise(
@@ -34,6 +39,7 @@ def maximise(
     dataset_index = first_dataset(len(start)) if dataset_index is None else dataset_index
     held = np.broadcast_to(False if held is None else held, start.shape)
     result = trust_region_newton(objective, start, dataset_index, held=held, iterations=iterations, tolerance=tolerance)
+    _settle_on_bounds(objective, result, dataset_index, held)
     stalled = np.flatnonzero(~result.converged & np.isfinite(result.value))
     if not len(stalled):
         return result
@@ -53,9 +59,45 @@ def maximise(
         theta, _ = best_of(objective, path.candidates, datasets)
         derivatives = objective.value_grad_hess(theta, datasets)
         finished = OptimizeResult(theta, *derivatives, np.zeros(len(theta)), path.followed)
+        _reach_weak_edges(objective, finished, datasets, held[stalled])
         better = finished.converged & (finished.value > result.value[stalled] - _MOST_LOSS)
         result[stalled[better]] = finished[better]
     return result
+
+
+def _reach_weak_edges(objective: Objective, ends: OptimizeResult, dataset_index: Index, held: Mask) -> None:
+    """Where the score on an edge is near 0, a central path stops short of it. Newton's step leads on to it."""
+    interior = (objective.low < ends.theta) & (ends.theta < objective.high)
+    with np.errstate(all="ignore"):
+        curvature = DenseCurvature(ends.information, interior & ~held)
+        steps = (curvature.inverse() @ ends.score[..., None])[..., 0]
+        at = np.flatnonzero(ends.converged & ~curvature.is_singular & ((steps * ends.score).sum(axis=1) < _WEAK_EDGE))
+    if not len(at):
+        return
+    theta = ends.theta[at]
+    for refinement in range(1, _REFINEMENTS + 1):
+        options = theta + np.arange(_GRID)[:, None, None] * steps[at] / _GRID**refinement
+        theta = best_of(objective, options.clip(objective.low, objective.high), dataset_index[at])[0]
+    ends[at] = OptimizeResult(
+        theta, *objective.value_grad_hess(theta, dataset_index[at]), ends.decrement[at], ends.converged[at]
+    )
+
+
+def _settle_on_bounds(objective: Objective, result: OptimizeResult, dataset_index: Index, held: Mask) -> None:
+    """Where the score is 0 on a bound, as at a unit root of a moving average, Newton's method ends just short."""
+    theta, low, high = result.theta, objective.low, objective.high
+    has_both = np.isfinite(low) & np.isfinite(high)
+    if not has_both.any():
+        return
+    with np.errstate(all="ignore"):
+        distance = np.minimum(theta - low, high - theta)
+        near = (distance > 0) & (distance * np.sqrt(result.information.diagonal(0, 1, 2)) < _ON_BOUND)
+        near &= has_both & (distance < _ON_BOUND * (high - low)) & ~held & result.converged[:, None]
+    at = np.flatnonzero(near.any(axis=1))
+    if len(at):
+        moved = np.where(near, np.where(theta - low < high - theta, low, high), theta)[at]
+        as_high = np.abs(objective.value(moved, dataset_index[at]) - result.value[at]) < _LEAST_NOISE
+        result.theta[at[as_high]] = moved[as_high]
 
 
 def is_limited_by_rounding(decrement: Array, noise: Array) -> Mask:

@@ -24,6 +24,8 @@ from thetahat.optimize.trust_region import first_dataset
 
 #: A slack of this many standard errors is none.
 _TOUCHING = 1e-5
+#: With no score to press a run against a condition, it stops farther away. This is in standard errors, and absolute.
+_TOUCHING_WITHOUT_SCORE = 1e-3
 #: A score above this many of its own standard deviations shows that something holds the coordinate back.
 _HELD_BACK = 1e-4
 #: A coordinate is part of a kink if it has this share of the kink's normal, measured in standard errors.
@@ -53,6 +55,7 @@ def active_constraints(likelihood: LogLikelihood, result: OptimizeResult) -> lis
     if names := step_positions(arguments) | step_positions(hazards_of(likelihood.observations)):
         found.append(_involving(likelihood, names, Status.ON_KINK))
     held_back = np.abs(result.score[0]) > _HELD_BACK * np.sqrt(np.abs(np.diag(result.information[0])))
+    found += _touched_conditions(likelihood, result, held_back)
     if not any(term.kinks or (term.constraints and held_back.any()) for term in likelihood.terms):
         return found
 
@@ -81,6 +84,25 @@ def active_constraints(likelihood: LogLikelihood, result: OptimizeResult) -> lis
                 shares = np.abs(normals * unit) / np.linalg.norm(normals * unit, axis=1, keepdims=True)
                 status = Status.ON_CORNER if kink in in_arguments else Status.ON_KINK
                 found.append(ActiveConstraint(status, "", (shares > _LEAST_SHARE).any(axis=0), normals))
+    return found
+
+
+def _touched_conditions(likelihood: LogLikelihood, result: OptimizeResult, held_back: Mask) -> list[ActiveConstraint]:
+    """The conditions that hold with equality where the score is 0, as it is on the edge of invertibility."""
+    transform, theta = likelihood.transform, result.theta
+    conditions = [condition for condition in transform.conditions if not condition.slack.by_row]
+    if not conditions:
+        return []
+    slacks = [transform.rewrite(condition.slack) for condition in conditions]
+    sizes = likelihood.evaluate(slacks, theta)[:, 0, 0]
+    unit = conditional_errors(result.information[0]) * likelihood.interior(theta[0])
+    found = []
+    for at in np.flatnonzero(sizes < _TOUCHING_WITHOUT_SCORE):
+        normals = likelihood.jacobian(slacks[at], theta)[0]
+        resolution = np.linalg.norm(normals * unit)
+        is_pressed = sizes[at] < _TOUCHING * resolution and held_back[normals[0] != 0].any()
+        if sizes[at] < _TOUCHING_WITHOUT_SCORE * resolution and not is_pressed:
+            found.append(ActiveConstraint(Status.ON_CONSTRAINT, conditions[at].label, normals[0] != 0, normals))
     return found
 
 

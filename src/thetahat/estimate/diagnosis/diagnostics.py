@@ -43,12 +43,13 @@ class OptimumDiagnostics:
             self.curvature = likelihood.score_outer_product(result.theta)[0]
         on_step = self._held_by(Status.ON_KINK) & (np.diag(self.curvature) == 0)
         set_by_score = likelihood.interior(theta) & ~self._held_by(_CONSTRAINED | Status.IRREGULAR_REGION) & ~on_step
-        self.ridges = find_ridges(likelihood, theta, self.curvature, set_by_score)
+        held_by_sides = likelihood.transform.idle(theta)
+        self.ridges = find_ridges(likelihood, theta, self.curvature, set_by_score & ~held_by_sides)
 
-        held = self._nonsmooth | self.ridges.redundant
+        held = self._nonsmooth | self.ridges.redundant | held_by_sides
         found = detect_divergence(likelihood, result, likelihood.transform.logged, held)
         self.result, self.theta, self.limits = found.result, found.result.theta[0], found.diverging
-        self._at_bound = likelihood.free & ~likelihood.interior(self.theta)
+        self._at_bound = (likelihood.free & ~likelihood.interior(self.theta)) | held_by_sides
         self._flat = self._mask(found.flat)
         self._diverging = self._mask(list(found.diverging))
         self._not_quadratic = self._mask(found.not_quadratic)
