@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import signal, special, stats
 
 import thetahat as th
 from thetahat.engine.rows import Rows
@@ -148,6 +148,13 @@ def binary_clusters(rng):
     return {"cluster": cluster, "treated": treated, "y": rng.binomial(12, chance)}
 
 
+def drifting_trend(rng):
+    """A line with stationary AR(1) errors, whose coefficient is 0.7."""
+    shocks, t = rng.standard_normal(50), np.arange(50)
+    shocks[0] /= np.sqrt(1 - 0.7**2)
+    return {"t": t, "y": 0.1 * t + signal.lfilter([1], [1, -0.7], shocks)}
+
+
 WEIBULL, LIFE = "censored(t, failed) ~ weibull(k, s)", {"k": 2, "s": 100}
 ENTERED = "censored(t, failed) ~ truncated(weibull(k, s), entry, inf)"
 INSPECTED = "between(lo, hi) ~ weibull(k, s)"
@@ -225,6 +232,9 @@ DESIGNS = {
         {"a": -0.5, "b": 1, "tau": 0.8},
         "b",
         1000,
+    ),
+    "trend under AR(1) errors, n = 50": Design(
+        "order t; y ~ arma(a + b*t, sd, ar=(phi))", drifting_trend, {"a": 0, "b": 0.1, "sd": 1, "phi": 0.7}, "b", 2000
     ),
 }
 

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import signal
 
 import thetahat as th
 
@@ -63,7 +64,54 @@ def their_garch(table):
     return fit.loglikelihood
 
 
+def arma_series(rows, rng):
+    values = signal.lfilter([1, 0.4], [1, -1.1, 0.3], rng.standard_normal(rows + 500))
+    return {"t": np.arange(rows), "y": 10 + values[500:]}
+
+
+def our_arma(table):
+    return fitted_loglik("order t; y ~ arma(mu, sd, ar=(p1, p2), ma=(q))", table)
+
+
+def their_arma(table):
+    from statsmodels.tsa.arima.model import ARIMA
+
+    fit = ARIMA(table["y"], order=(2, 0, 1)).fit()
+    assert np.isfinite(fit.bse).all()
+    return fit.llf
+
+
+def regimes(rows, rng):
+    """Three states whose means are 2.5 apart, with standard deviations of 1, 1.2 and 1.4."""
+    limits = np.cumsum([[0.9, 0.07], [0.05, 0.9], [0.04, 0.11]], axis=1)
+    states = np.zeros(rows, dtype=int)
+    for row, chance in enumerate(rng.random(rows)):
+        states[row] = np.searchsorted(limits[states[row - 1]], chance)
+    return {"t": np.arange(rows), "y": rng.normal(2.5 * states, 1 + 0.2 * states)}
+
+
+def our_hmm(table):
+    return fitted_loglik("order t; state ~ markov(3); y ~ normal(m[state], s[state])", table)
+
+
+def their_hmm(table):
+    """From the sample's quantiles, with hmmlearn's own tolerance. Its estimates are scored with a stationary start."""
+    from hmmlearn.hmm import GaussianHMM
+
+    y = table["y"][:, None]
+    model = GaussianHMM(3, n_iter=1000, init_params="")
+    model.startprob_ = np.full(3, 1 / 3)
+    model.transmat_ = 0.7 * np.eye(3) + 0.1
+    model.means_ = np.quantile(y, [1 / 6, 1 / 2, 5 / 6])[:, None]
+    model.covars_ = np.full((3, 1), y.var() / 4)
+    model.fit(y)
+    model.startprob_ = model.get_stationary_distribution()
+    return model.score(y)
+
+
 CONTESTS = {
+    "arma": Contest(20_000, 3.0, arma_series, our_arma, their_arma),
+    "hmm": Contest(50_000, 3.0, regimes, our_hmm, their_hmm),
     "garch": Contest(20_000, 2.0, returns, our_garch, their_garch),
 }
 

@@ -132,6 +132,22 @@ def two_series(rng, step):
     return {"t": np.repeat(np.arange(30), 2), "g": np.tile(["a", "b"], 30), "y": y.ravel()}
 
 
+def two_regimes(rng):
+    """Two series of 60 rows, whose states change on 30 % of the steps."""
+    states = np.cumsum(rng.random((60, 2)) < [[0.5], *[[0.3]] * 59], axis=0) % 2
+    return {"t": np.repeat(np.arange(60), 2), "g": np.tile(["a", "b"], 60), "y": rng.normal(3 * states, 0.7).ravel()}
+
+
+def autoregressive_errors(rng):
+    """Two stationary series of 40 rows."""
+    errors = rng.normal(0, 0.5, (40, 2))
+    errors[0] /= math.sqrt(1 - 0.5**2)
+    for t in range(1, 40):
+        errors[t] += 0.5 * errors[t - 1]
+    z = np.sin(np.arange(80.0))
+    return {"t": np.repeat(np.arange(40), 2), "g": np.tile(["a", "b"], 40), "z": z, "y": 1 + z + errors.ravel()}
+
+
 def decay(rng):
     x = np.linspace(0, 3, 30)
     return {"x": x, "y": rng.normal(3 * np.exp(-x), 0.1)}
@@ -824,6 +840,33 @@ KINDS = [
         priors="a ~ normal(0, 10); s ~ half_normal(5)",
         new={"t": [30, 30], "g": ["b", "a"], "y": [1.5, 2.0]},
         units=(["y"], {"s": 1}),
+        refuses=OF_SERIES,
+    ),
+    Kind(
+        "arma",
+        "order t by g; y ~ arma(a + b*z, s, ar=(p1, p2))",
+        autoregressive_errors,
+        truth={"a": 1, "b": 1, "s": 0.5, "p1": 0.5, "p2": 0},
+        target="p1",
+        null="p2 = 0",
+        nested="order t by g; y ~ arma(a + b*z, s, ar=(p1))",
+        priors="a ~ normal(0, 10); b ~ normal(0, 10); s ~ half_normal(5); p1 ~ normal(0, 5); p2 ~ normal(0, 5)",
+        new={"t": [40, 40], "g": ["b", "a"], "z": [0.2, 0.6], "y": [1.5, 2.0]},
+        units=(["y"], {"a": 1, "b": 1, "s": 1}),
+        refuses=OF_SERIES,
+    ),
+    Kind(
+        "hidden chain",
+        "order t by g; state ~ markov(2); y ~ normal(m[state], s); m[1] < m[2]",
+        two_regimes,
+        truth={"m[1]": 0, "m[2]": 3, "s": 0.7}
+        | {"state.p[1,1]": 0.7, "state.p[1,2]": 0.3, "state.p[2,1]": 0.3, "state.p[2,2]": 0.7},
+        target="state.p[1,2]",
+        null="s = 0.7",
+        nested="order t by g; state ~ markov(2); y ~ normal(m[state], 0.7); m[1] < m[2]",
+        priors="m[state] ~ normal(0, 10); s ~ half_normal(5)",
+        new={"t": [60, 60], "g": ["b", "a"], "y": [0.5, 2.5]},
+        units=(["y"], {"m[1]": 1, "m[2]": 1, "s": 1}),
         refuses=OF_SERIES,
     ),
     Kind(

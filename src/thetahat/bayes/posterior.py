@@ -151,7 +151,9 @@ def joint_problem(model: Model, dataset: Data, prior: str | None) -> LogLikeliho
             for expr, domain, _ in factor.distribution.arguments()
         ):
             raise ModelError(f"fixed leaves {name} no spread, so it cannot be sampled. Write its centre in its place.")
-    if (bare := without_prior(model)) and prior is None:
+    # A transition matrix is bounded, and is uniform on each row, as a correlation matrix is over its range.
+    bare = [name for name in without_prior(model) if not model.parameters[name].n_states]
+    if bare and prior is None:
         raise ModelError(
             f"{listing(bare)} {'has' if len(bare) == 1 else 'have'} no prior. Add one for each, such as "
             f'{_example_prior(model, bare[0])}, or pass prior="flat" or prior="jeffreys".'

@@ -38,7 +38,7 @@ def improper_names(likelihood: LogLikelihood) -> list[str]:
 
 def cut_vectors(model: Model) -> list[str]:
     """The probability vectors and correlation matrices with bounds or fixed levels, which renormalise no prior."""
-    vectors = (unknown for unknown in model.parameters.values() if unknown.remainder is not None)
+    vectors = (unknown for unknown in model.parameters.values() if unknown.n_simplexes)
     cut = [unknown.name for unknown in vectors if unknown.low.any() or (unknown.high < 1).any()]
     matrices = (unknown for name, unknown in model.parameters.items() if unknown.blocks and name in model.priors)
     return cut + [unknown.name for unknown in matrices if (unknown.high - unknown.low < 2).any()]
@@ -56,7 +56,10 @@ def log_flat(likelihood: LogLikelihood) -> float:
     total = 0.0
     for unknown in (likelihood.model.parameters[name] for name in without_prior(likelihood.model)):
         widths = (unknown.high - unknown.low)[unknown.low < unknown.high]
-        total += -np.log(widths).sum() if unknown.remainder is None else math.lgamma(len(widths))
+        if count := unknown.n_simplexes:
+            total += count * math.lgamma(len(widths) / count)
+        else:
+            total -= np.log(widths).sum()
     return float(total)
 
 
@@ -102,8 +105,9 @@ def unconditioned(likelihood: LogLikelihood, count: int, rng: np.random.Generato
         if name in factors:
             rows, ends = likelihood.transformed.prior_term(name).rows, (unknown.low, unknown.high)
             values[:, at] = draw_law(factors[name].distribution, ends, values, transform.layout, rows, rng)
-        elif name not in improper and unknown.remainder is not None:
-            values[:, at] = rng.dirichlet(np.ones(len(at)), count)
+        elif name not in improper and (rows_of_chances := unknown.n_simplexes):
+            shares = rng.dirichlet(np.ones(len(at) // rows_of_chances), count * rows_of_chances)
+            values[:, at] = shares.reshape(count, len(at))
         elif name not in improper:
             values[:, at] = rng.uniform(unknown.low, unknown.high, (count, len(at)))
         values[:, at[held]] = unknown.low[held]

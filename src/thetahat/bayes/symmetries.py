@@ -11,6 +11,7 @@ from thetahat.bayes.target import Target
 from thetahat.engine.algebra import names_in, whole_sums
 from thetahat.engine.graph import PARAMETER, Expr
 from thetahat.engine.ops import terms
+from thetahat.estimate.starts.labels import with_states_in_order
 from thetahat.language.factor import arguments_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
@@ -25,6 +26,7 @@ def images_of(target: Target, v: Array) -> Array:
     values = target.transform.constrain(v)
     images = [
         *_relabelled(likelihood, values),
+        *_with_states_exchanged(likelihood, values),
         *_with_terms_exchanged(likelihood, values),
         *_flipped(likelihood, values[:_MOST_FLIPPED]),
     ]
@@ -60,6 +62,15 @@ def _relabelled(likelihood: LogLikelihood, values: Array) -> Iterator[Array]:
                 if weights[own].op is PARAMETER:
                     image[:, transform.layout[weights[own].name]] = shares[other]
             yield image
+
+
+def _with_states_exchanged(likelihood: LogLikelihood, values: Array) -> Iterator[Array]:
+    """With two states of a hidden chain exchanged, for each pair."""
+    for chain in likelihood.model.chains.values():
+        for i, j in combinations(range(chain.size), 2):
+            order = list(range(chain.size))
+            order[i], order[j] = j, i
+            yield with_states_in_order(likelihood, chain, values, order)
 
 
 def _with_terms_exchanged(likelihood: LogLikelihood, values: Array) -> Iterator[Array]:

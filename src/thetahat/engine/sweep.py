@@ -52,11 +52,14 @@ class Sweep:
     def __call__(self, given: Mapping[Expr, Any], problems: int, size: int, plain: bool = False) -> tuple[Array, Array]:
         """The stored values (expressions, problems, rows) and the sums (problems, expressions).
 
-        `given` holds each scalar and stream, as an array that broadcasts to (problems, rows). With `plain`, `times`
-        may be an ordinary product, which is quicker, and gives NaN where the two differ.
+        `given` holds each scalar and stream, as an array that broadcasts to (problems, rows). A stream may also have
+        one row of values for every k problems. With `plain`, `times` may be an ordinary product, which is quicker, and
+        gives NaN where the two differ.
         """
         if problems and size and self._kernel is not None:
             return self._kernel.run(given, problems, size, plain)
+        shared = (leaf for leaf in self.streams if 1 < len(np.atleast_2d(given[leaf])) < problems)
+        given = {**given, **{leaf: given[leaf].repeat(problems // len(given[leaf]), axis=0) for leaf in shared}}
         states = self._states(given, problems, size)
         values = compute([*self.stored, *self.summed, *self.rare, self.rarely], {**given, **states})
         *terms, rarely = (np.broadcast_to(value, (problems, size)) for value in values)

@@ -14,6 +14,7 @@ from thetahat.estimate.multistart import SAMPLE_ROWS, finalists, leaders
 from thetahat.estimate.starts.candidates import StartCandidates
 from thetahat.estimate.starts.data_scales import with_data_scales
 from thetahat.estimate.starts.given import with_start
+from thetahat.estimate.starts.labels import renumbered, without_orderings
 from thetahat.estimate.tally import SearchResult, gathered, needs_another_round, starts_reaching
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
@@ -28,6 +29,8 @@ _GUESSES, _COPIES = 8, 12
 _BEST_RUNS, _RANDOM_RUNS = 5, 3
 #: The iterations of a run at first and if it goes on, and the Newton decrement at which it ends.
 _SHORT_RUN, _LONG_RUN, _ROUGH = 14, 40, 1e-5
+#: The best candidates lead to one start each on this many rows, and to more on fewer rows, up to a limit.
+_ROWS_FOR_VARIANTS, _MOST_VARIANTS = 2_000, 6
 #: The values of `shrink` that are tried until some candidate is possible.
 _SHRINKS = (1.0, 0.5, 0.1, 0.0, 0.0, 0.0)
 
@@ -37,7 +40,8 @@ def search_recursions(
 ) -> SearchResult:
     """Rounds of runs until enough of them agree, and then the best on all the rows. Any from `start` comes first."""
     rows = likelihood.subsample(SAMPLE_ROWS, rng)
-    screen = likelihood if rows is likelihood.rows else likelihood.on(rows)
+    ordered = likelihood if rows is likelihood.rows else likelihood.on(rows)
+    screen = without_orderings(ordered)
     starts = np.empty((0, likelihood.transform.size))
     runs: list[OptimizeResult] = []
     while len(theta := _starts(screen, rng, len(runs))):
@@ -51,10 +55,10 @@ def search_recursions(
     theta, counts = starts, np.empty(0)
     if runs:
         rough = OptimizeResult.join(runs)
-        chosen = finalists(rough) if screen is likelihood or thorough else leaders(rough)
+        chosen = finalists(rough) if ordered is likelihood or thorough else leaders(rough)
         counts = gathered(np.ones(len(rough)), rough.value, chosen)
-        theta = rough.theta[chosen]
-        if screen is not likelihood:  # a maximum of the stretches may be impossible on all the rows
+        theta = renumbered(ordered, rough.theta[chosen])
+        if ordered is not likelihood:  # a maximum of the stretches may be impossible on all the rows
             theta = best_of(likelihood, np.stack([theta, starts[chosen]]), first_dataset(len(chosen)))[0]
     if start:
         base = theta[likelihood.value(theta).argmax()] if len(theta) else np.zeros(likelihood.transform.size)
@@ -90,5 +94,6 @@ def _starts(screen: LogLikelihood, rng: np.random.Generator, earlier_rounds: int
         if len(possible):
             best = distinct(values, _BEST_RUNS, apart=0.0)
             others = rng.permutation(np.setdiff1d(possible, best))[:_RANDOM_RUNS]
-            return theta[np.concatenate([best, others])]
+            variants = int(np.clip(_ROWS_FOR_VARIANTS // screen.rows.size, 1, _MOST_VARIANTS))
+            return np.vstack([pilot.starts(theta[best], variants, rng), theta[others]])
     return np.empty((0, screen.transform.size))

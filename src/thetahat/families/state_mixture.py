@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import ONE, ZERO, Expr
 from thetahat.engine.ops import exp, floor, log, times, where
 from thetahat.engine.special.stable import greater
@@ -16,7 +16,6 @@ from thetahat.families.combinators.mixture import Mixture
 from thetahat.families.derived import MINUS_INF, Derived, is_finite
 from thetahat.families.traits import StateChances
 from thetahat.families.vector import Categorical
-from thetahat.numerics.arrays import Array
 
 
 class ScaledTerms(NamedTuple):
@@ -49,6 +48,19 @@ def _arguments(chances: StateChances, components: Sequence[Distribution]) -> lis
     return weights + [argument for component in components for argument in component.arguments()]
 
 
+def _guess(
+    components: Sequence[Distribution], sample: Sample, rng: np.random.Generator | None
+) -> list[tuple[Expr, float]]:
+    """Every state gets a guess from the whole sample. Which rows are its own depends on their order."""
+    guesses: list[tuple[Expr, float]] = []
+    named: set[str] = set()
+    for component in components:
+        if not named.issuperset(own := names_in(*(argument.expr for argument in component.arguments()))):
+            guesses += component.guess(sample, rng)
+            named.update(own)
+    return guesses
+
+
 class StateMixture(Mixture):
     """For families of numbers. Every weight is given, since 1 minus the others would lose a small one."""
 
@@ -77,13 +89,7 @@ class StateMixture(Mixture):
         return scaled.shift + log(scaled.total)
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
-        """The states split the sample as any mixture's components do. Their shares of it say little of the chain."""
-
-        def known(expr: Expr) -> Array | None:
-            return None if expr in self.weights else sample.known(expr)
-
-        guesses = super().guess(replace(sample, known=known), rng)
-        return [(expr, value) for expr, value in guesses if expr not in self.weights]
+        return _guess(self.components, sample, rng)
 
 
 class LabelStateMixture(Categorical):
@@ -115,9 +121,7 @@ class LabelStateMixture(Categorical):
         return list(zip(self._chances.given, self._components, strict=True))
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
-        """Equal guesses would leave the states alike for ever, so even the first is random."""
-        rng = rng or np.random.default_rng(0)
-        return [guess for component in self._components for guess in component.guess(sample, rng)]
+        return _guess(self._components, sample, rng)
 
     def compound(self, *prior: Expr) -> None:
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
@@ -18,7 +19,7 @@ from thetahat.tables.data import codes_of
 MARKOV = "markov"
 #: The kind of node that such a statement becomes. It is no factor of its own.
 CHAIN = "chain"
-#: The filter's second derivatives grow with the fifth power of the states.
+#: A chain of this many states has 56 chances to estimate.
 MAX_CHAIN_STATES = 8
 #: How far rounding may take a row of chances from a sum of 1.
 _ROUNDING = 1e-9
@@ -64,6 +65,20 @@ class HiddenChain:
     def paths(self, memory: int) -> list[tuple[int, ...]]:
         """Every sequence of the states at a row and at that many rows before it, the latest first."""
         return list(product(range(self.size), repeat=memory + 1))
+
+    def memory_of(self, n_paths: int) -> int:
+        """The memory for which there are that many `paths`."""
+        return round(math.log(n_paths, self.size)) - 1
+
+    def moves(self, memory: int) -> dict[tuple[int, int], Expr]:
+        """The positions of two `paths` -> the chance that the second follows the first, where it can."""
+        transitions = self.transitions
+        position = {path: at for at, path in enumerate(self.paths(memory))}
+        return {
+            (at, position[(latest, *path[:-1])]): transitions[path[0]][latest]
+            for path, at in position.items()
+            for latest in range(self.size)
+        }
 
     def along(self, path: Sequence[int]) -> Callable[[Expr], Expr]:
         """The function that puts a path's states into an expression."""
@@ -140,7 +155,7 @@ def _check_other_statement(chain: HiddenChain, statement: Node, text: str) -> No
             raise ModelError(message, text, node.position)
         if node.text == chain.matrix:
             raise ModelError(
-                f'{chain.matrix} is estimated with the chain. prior="flat" is uniform on each of its rows, `fixed` '
+                f"{chain.matrix} is estimated with the chain. Its prior is uniform on each of its rows, `fixed` "
                 f"holds single chances, and knowledge of one is written as a count: 2 ~ binomial(20, {name}.p[1,2]).",
                 text,
                 node.position,

@@ -1,7 +1,7 @@
 """The forward filter of a hidden Markov chain (Hamilton 1989; Zucchini and MacDonald 2009, chapter 3).
 
-Its states are the chances of the chain's states at a row, given the rows before it. Each observed line is a mixture with
-those weights, which it then updates by Bayes' rule for the next line. If the lines read earlier states too, as in
+Its states are the chances of the chain's states at a row, given the rows before it. Each observed line is a mixture
+with those weights, which it then updates by Bayes' rule for the next line. If the lines read earlier states too, as in
 lag(y - m[state]), the chances are those of the paths that reach so far back.
 """
 
@@ -49,32 +49,28 @@ def filtered(chain: HiddenChain, factors: Sequence[Factor], seen: Expr) -> tuple
             components = [factor.distribution.map(chain.along(path)) for path in paths]
             mixture = over_states(StateChances(chain.name, chances, predicted), components)
             factor = replace(factor, distribution=mixture)
-            chances = updated_chances(factor, seen)
+            chances = _updated(chances, factor, seen)
         found.append(factor)
-    following = _one_step_on(chain, dict(zip(paths, chances, strict=True)))
+    following = [ZERO] * len(paths)
+    for (origin, target), chance in chain.moves(memory).items():
+        following[target] += chances[origin] * chance
     return found, list(map(Recursion, predicted, chain.stationary(memory), following))
 
 
-def updated_chances(factor: Factor, seen: Expr) -> tuple[Expr, ...]:
-    """The weights of a mixture's components, given the factor's own value too where that is `seen`."""
-    weights, components = zip(*factor.distribution.mixture_components(), strict=True)
+def state_logliks(factor: Factor) -> list[Expr]:
+    """The log-likelihood of a row under each component of a factor's mixture."""
     logs = []
-    for component in components:
+    for _, component in factor.distribution.mixture_components():
         loglik = replace(factor, distribution=component).loglik()
         guarded = log_density_beside(component, factor.distribution, factor.response)
         logs.append(substitute([loglik], {component.logpdf_inside(factor.response): guarded})[0])
-    scaled = scaled_terms(weights, logs)
-    return tuple(where(seen, term / scaled.total, weight) for term, weight in zip(scaled.terms, weights, strict=True))
+    return logs
 
 
-def _one_step_on(chain: HiddenChain, chances: Mapping[tuple[int, ...], Expr]) -> list[Expr]:
-    """The chance of each path at the following row."""
-    moves = chain.transitions
-    following = []
-    for latest, *rest in chances:
-        before = [(*rest, oldest) for oldest in range(chain.size)]
-        following.append(sum((chances[path] * moves[path[0]][latest] for path in before), ZERO))
-    return following
+def _updated(chances: Sequence[Expr], factor: Factor, seen: Expr) -> tuple[Expr, ...]:
+    """The chances given the factor's own value too, on the rows where that is `seen`."""
+    scaled = scaled_terms(chances, state_logliks(factor))
+    return tuple(where(seen, term / scaled.total, chance) for term, chance in zip(scaled.terms, chances, strict=True))
 
 
 def _check_factor(chain: HiddenChain, factor: Factor) -> None:

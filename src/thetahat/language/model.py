@@ -375,6 +375,10 @@ class Model:
         """The latents whose levels depend on each other: Gaussian processes and series."""
         return process_names(self.latent_laws, self.observations, self.per_row)
 
+    def by_state(self, chain: HiddenChain) -> list[str]:
+        """The parameters that have an element for each state of a chain."""
+        return [name for name in self.parameters if self.index_columns.get(name) == (chain.name,)]
+
     # Formulas
 
     @cached_property

@@ -103,6 +103,7 @@ def _with_scans(parts: ModelParts, reader: FactorReader) -> ModelParts:
 def _summed_over(chain: HiddenChain, parts: ModelParts, reader: FactorReader, seen: Expr) -> ModelParts:
     """The parts with a hidden chain summed out of the observations."""
     check_transitions(parts.parameters[chain.matrix])
+    observations, recursions = filtered(chain, parts.observations, seen)
     if chain.memory(reader.recursions.bodies()) is not None:
         raise ModelError(
             f"A recursion or an arma that depends on {chain.name} would depend on its whole history, which cannot be "
@@ -111,7 +112,6 @@ def _summed_over(chain: HiddenChain, parts: ModelParts, reader: FactorReader, se
     for law in parts.latent_laws.values():
         if chain.memory(law.expressions) is not None:
             raise ModelError(f"The latent {law.label} cannot depend on the hidden chain {chain.name}.")
-    observations, recursions = filtered(chain, parts.observations, seen)
     reader.recursions.declare(*recursions)
     return parts._replace(observations=observations)
 

@@ -17,6 +17,7 @@ from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.engine.scan_sums import ScanSum, holds_recursions, scan_sum
 from thetahat.language.factor import Constraint
+from thetahat.likelihood.chain_sum import ChainSum
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
 
@@ -34,6 +35,8 @@ class Term:
     kinks: tuple[Expr, ...]
     rows: Rows
     prior: bool = False
+    #: A quicker way to the sum of `guarded` and its derivatives, if the term is the filter of a hidden chain.
+    chain: ChainSum | None = None
 
     @property
     def guarded(self) -> Expr:
@@ -42,7 +45,7 @@ class Term:
 
     def on(self, rows: Rows) -> Term:
         """The same term on other rows."""
-        return Term(self.formula, self.constraints, self.kinks, rows, self.prior)
+        return Term(self.formula, self.constraints, self.kinks, rows, self.prior, self.chain)
 
     def own_index(self, dataset_index: Index | None, problems: int) -> Index:
         """The data set of this term that each problem runs on. Priors and outside measurements usually have one."""
@@ -71,9 +74,10 @@ class TermSum:
         self._layout = transform.layout | {name: transform.size + i for i, name in enumerate(self.hyperparameters)}
         self._guarded = [term.guarded for term in self.terms]
         #: The terms that have a quicker way through their recursions than the graph's own.
-        self._scans: dict[Expr, ScanSum | None] = {}
-        for formula in filter(holds_recursions, self._guarded):
-            self._scans[formula] = scan_sum(formula, tuple(transform.layout))
+        self._scans: dict[Expr, ChainSum | ScanSum | None] = {}
+        for term, formula in zip(self.terms, self._guarded, strict=True):
+            if holds_recursions(formula):
+                self._scans[formula] = term.chain or scan_sum(formula, tuple(transform.layout))
 
     def with_terms(self, terms: Sequence[Term]) -> TermSum:
         """The sum of other terms, which may read the same hyperparameters."""
@@ -150,7 +154,8 @@ class TermSum:
             # The barriers of every term weigh as much as the rows of the first.
             weight = self.terms[0].rows.size / term.rows.size / max(1, len(term.constraints))
             formula = substitute([term.formula], rounded)[0] + weight * parameter(_BARRIER_MU) * barrier
-            terms.append(replace(term, formula=formula, kinks=()))
+            chain = term.chain if formula is term.formula else None
+            terms.append(replace(term, formula=formula, kinks=(), chain=chain))
         return TermSum(terms, self.transform, hyperparameters)
 
     def _spread(self, exprs: Sequence[Expr], term: Term, theta: Array, dataset_index: Index) -> float:

@@ -143,6 +143,15 @@ class Transform(Coordinates):
         mask[self.positions(names)] = True
         return mask
 
+    @property
+    def simplexes(self) -> dict[int, Index]:
+        """For chances that add up to 1: the position of the one that the others leave -> the positions of all."""
+        found = {last: np.append(others, last) for last, others in self.remainders.items()}
+        for name, matrix in self.parameters.items():
+            positions = self.positions([name])
+            found |= {int(positions[turns[-1]]): positions[row] for row, turns in matrix.transition_rows}
+        return found
+
     def range_of(self, name: str) -> tuple[float, float]:
         """The least and the greatest value of any of a parameter's coordinates."""
         return self.low[self._spans[name]].min().item(), self.high[self._spans[name]].max().item()

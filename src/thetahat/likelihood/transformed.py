@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -19,6 +19,7 @@ from thetahat.errors import ModelError
 from thetahat.language.factor import Constraint, Factor, expressions_of
 from thetahat.language.model import Model
 from thetahat.language.parameter import Parameter
+from thetahat.likelihood.chain_sum import chain_sum
 from thetahat.likelihood.events import count_terms
 from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transform import Transform
@@ -61,7 +62,10 @@ class TransformedModel:
     @cached_property
     def row_term(self) -> Term:
         """The factors that describe the table's rows, as one term that has no rows yet."""
-        return self._term([factor for factor in self.observations if factor.by_row], self._conditions(True), NO_ROWS)
+        term = self._term([factor for factor in self.observations if factor.by_row], self._conditions(True), NO_ROWS)
+        if not self.model.chains:
+            return term
+        return replace(term, chain=chain_sum(self.model, self.transform, self.observations, term.constraints))
 
     def other_terms(self, rows: Rows) -> tuple[Term, ...]:
         """The terms that go with these rows but are no sum over them: numbers of events, outside data, priors."""

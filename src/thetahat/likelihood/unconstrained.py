@@ -155,8 +155,11 @@ class UnconstrainedTransform(Coordinates):
             else:
                 low, high = map(constant, self._ends(leaf.name)[:, 0])
             value, log_slope = self._softmax(leaf, low, high) if leaf.name in self._simplexes else _box(z, low, high)
-            if leaf.name in self.inner.joint and (leaf.by_row or not leaf.args):  # its rows share the Jacobian
-                joint = self.rewrite_inner(self.inner.joint[leaf.name].log_jacobians[leaf.name])
+            block = self.inner.joint.get(leaf.name)
+            if block is not None and not leaf.args:  # a single number's share of the Jacobian holds no other
+                log_slope += substitute([block.log_jacobians[leaf.name]], {leaf: value})[0]
+            elif block is not None and leaf.by_row:  # the rows share that of the whole vector
+                joint = self.rewrite_inner(block.log_jacobians[leaf.name])
                 log_slope += joint / self.rows[leaf.name].size
             self._stages[leaf] = Stages(z, width, value, log_slope + ops.log(width))
         return self._stages[leaf]

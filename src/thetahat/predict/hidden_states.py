@@ -1,4 +1,4 @@
-"""What `Fit.memberships` and `Fit.latent` give for hidden Markov chains: their states, given the whole of each series."""
+"""What `Fit.memberships` and `Fit.latent` give for hidden Markov chains: their smoothed states."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def state_memberships(optimum: Optimum, fitted: Data, new: object) -> tuple[Data
     dataset = new_rows(model, fitted, new, expressions_of(model.observations), responses=True)
     assert dataset.kept is not None
     check_recording(model.observations, dataset.counted())
-    columns = {}
+    columns: dict[str, Array] = {}
     for chain in model.chains.values():
         chances = smoothed_states(likelihood, chain, optimum.theta, dataset.rows)
         if dataset is fitted:

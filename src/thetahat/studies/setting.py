@@ -280,8 +280,7 @@ def _coordinates(likelihood: LogLikelihood, at: object, option: str, base: Array
             values[transform.positions([name])] = value
         elif name in transform.labels:
             values[transform.labels.index(name)] = value
-    for last, others in transform.remainders.items():
-        whole = np.append(others, last)
+    for last, whole in transform.simplexes.items():
         name = transform.leaf(last).name
         if base is not None and transform.labels[last] not in given:
             values[last] = np.nan

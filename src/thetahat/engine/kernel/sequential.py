@@ -3,7 +3,7 @@
     kernel(scalars, table, stored, sums, problems, size, first, last)
 
 The first four arguments are contiguous NumPy arrays, and the call is made as in `loop`. `scalars` has a row for each
-problem. `table` holds an address for each stream, and the stride from one problem's rows to the next.
+problem. `table` holds an address for each stream, and how many problems in turn share each of its rows of values.
 A row needs the one before it, so vector lanes run across problems. Spare lanes repeat the last problem.
 """
 
@@ -64,7 +64,7 @@ class SequentialKernel:
         for k, node in enumerate(self._scalars):
             scalars[:, k : k + 1] = given[node]
         streams = [_stream(given[node], problems, size) for node in self._streams]
-        table = np.array([(x.ctypes.data, size if len(x) > 1 else 0) for x in streams], dtype=np.int64)
+        table = np.array([(x.ctypes.data, problems // len(x)) for x in streams], dtype=np.int64)
         stored = np.empty((len(self._sweep.stored), problems, size))
         sums = np.empty((problems, len(self._sweep.summed)))
         lanes = _LANES if 2 * problems > _LANES and problems * size >= _WORTH_VECTORS else 1
@@ -93,9 +93,10 @@ class SequentialKernel:
 
 
 def _stream(values: Any, problems: int, size: int) -> Array:
-    """Contiguous, with one row of `size` values, or one for each problem. The kernel trusts that."""
+    """Contiguous, with rows of `size` values, whose number divides that of the problems. The kernel trusts that."""
     array = np.asarray(values, dtype=np.float64)
-    shape = (problems if array.ndim == 2 and len(array) > 1 else 1), size
+    count = len(array) if array.ndim == 2 else 1
+    shape = (problems if problems % count else count), size
     if array.shape == shape and array.flags.c_contiguous and array.flags.aligned:
         return array
     return np.array(np.broadcast_to(array, shape), order="C")
@@ -176,10 +177,11 @@ class _SequentialLoop:
         first, last = self._integer("%i"), self._integer("%last") - 1
         self.problems = [select(first + lane < last, first + lane, last) for lane in range(self.lanes)]
         self.known |= {node: self._gather(self._own(inputs, len(scalars)), k) for k, node in enumerate(scalars)}
-        self.streams = {
-            node: self._own(self._load(table, 2 * k, "ptr").text, self._load(table, 2 * k + 1, "i64"))
-            for k, node in enumerate(streams)
-        }
+        self.streams = {}
+        for k, node in enumerate(streams):
+            address, sharing = self._load(table, 2 * k, "ptr").text, self._load(table, 2 * k + 1, "i64")
+            places = (problem.apply("udiv", sharing) * self._integer("%size") for problem in self.problems)
+            self.streams[node] = [self._at(address, place) for place in places]
 
     def _close_problem(self, sums: Sequence[Value]) -> None:
         code = self.code

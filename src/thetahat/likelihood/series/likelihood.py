@@ -12,10 +12,13 @@ from thetahat.engine.graph import CONSTANT, ONE, Expr, substitute, unknowns
 from thetahat.engine.rows import Rows
 from thetahat.engine.scan import has_scans
 from thetahat.language.factor import expressions_of
+from thetahat.language.kalman_filter import ArmaStep
 from thetahat.language.series import POSITION, SERIES, positions_in
 from thetahat.likelihood.base import LogLikelihood, Pilot, Simulator
 from thetahat.likelihood.predictive import Predictive
 from thetahat.likelihood.rows import RowSum
+from thetahat.likelihood.series.arma_starts import arma_starts
+from thetahat.likelihood.series.chain_starts import chain_starts
 from thetahat.likelihood.series.forecasts import SeriesPredictive
 from thetahat.likelihood.series.simulation import SeriesSimulator
 from thetahat.likelihood.series.stepping import opened_factors
@@ -26,6 +29,10 @@ from thetahat.tables.units import COPIES, UnitKind, Units
 
 #: The rows in one stretch of a subsample, and those at its beginning that only let the states settle.
 _STRETCH, _BURN_IN = 500, 50
+#: The splits of the rows among a hidden chain's states from which a round of the search chooses its starts.
+_SPLITS = 16
+#: They all begin from the best of this many of the pilot's points, whose best guesses come first.
+_POOLED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +104,7 @@ class SeriesLikelihood(LogLikelihood):
         if not self.is_recursive:
             return self.stepwise.subsample(size, rng)
         rows = self.rows
-        size = max(size, 100 * self.transform.size)
+        size = max(size, 100 * int(self.free.sum()))
         if rows.size <= 2 * size or any(leaf.by_row for leaf in unknowns(expressions_of(self.observations))):
             return rows
         position = positions_in(rows.columns[SERIES])
@@ -134,10 +141,30 @@ class StaticPilot:
         return RowSum(replace(transformed, observations=static), counted)
 
     def starts(self, maxima: Array, variants: int, rng: np.random.Generator) -> Array:
-        return np.tile(maxima, (variants, 1))
+        """Only a filter has starts of its own, and so more than one for each point."""
+        factors = self.series.observations
+        steps = [(each.response, each.distribution) for each in factors if isinstance(each.distribution, ArmaStep)]
+        theta = np.tile(maxima, (variants if any(step.process.ma for _, step in steps) else 1, 1))
+        if self.series.model.chains and variants > 1:
+            theta = np.vstack([maxima, self._split(maxima[0], (variants - 1) * len(maxima), rng)])
+        for y, step in steps:
+            theta = arma_starts(self.series, y, step.process, theta, rng)
+        return theta
 
     def scattered(self, points: Array, rng: np.random.Generator) -> Array:
-        return points
+        """The pilot's points give a chain's states the same parameters, so for a chain the best of them is split."""
+        if not self.series.model.chains or not len(points):
+            return points
+        best = np.nan_to_num(self.likelihood.value(points[:_POOLED]), nan=-np.inf).argmax()
+        return self._split(points[best], min(len(points), _SPLITS), rng)
+
+    def _split(self, theta: Array, count: int, rng: np.random.Generator) -> Array:
+        """Starts in which the states of each chain differ. Chains share no line, so each is split on its own."""
+        starts = np.tile(theta, (count, 1))
+        for chain in self.series.model.chains.values():
+            own = chain_starts(self.series, chain, theta, count, rng)
+            starts = np.where(own == theta, starts, own)
+        return starts
 
 
 def _is_nan(expr: Expr) -> bool:
