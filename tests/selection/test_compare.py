@@ -110,7 +110,8 @@ def test_psis_loo_agrees_with_the_exact_leave_one_out(line):
     )
 
 
-def test_loo_says_which_row_it_cannot_leave_out(line):
+def test_loo_says_which_row_it_cannot_leave_out(line, monkeypatch):
+    monkeypatch.setattr("thetahat.selection.leave_one_out._MOST_REFITS", 0)
     line["x"][4] = 60
     table = th.compare([conjugate("a + b*x")], line, "loo").table()
     assert "Leaving out row 5 " in table["findings"][0]

@@ -9,7 +9,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import column, parameter
 from thetahat.estimate import tally
 from thetahat.estimate.search import search
-from thetahat.estimate.starts import curves
+from thetahat.estimate.starts import curve_draws
 from thetahat.estimate.starts.amplitudes import find_amplitudes
 from thetahat.estimate.starts.structure import has_serial_structure, has_wave
 
@@ -111,8 +111,8 @@ def test_a_wrong_curve_that_is_easy_to_fit_is_no_failure_of_the_search():
 
 def test_a_likely_miss_is_blamed_on_the_search(monkeypatch):
     """Ten peaks are fitted from a handful of draws, which cannot find them."""
-    monkeypatch.setattr(curves, "_EFFORT", ((16, 2),) * 3)
-    monkeypatch.setattr(curves, "components", lambda _: [])
+    monkeypatch.setattr(curve_draws, "_EFFORT", ((16, 2),) * 3)
+    monkeypatch.setattr(curve_draws, "components", lambda _: [])
     monkeypatch.setattr(tally, "_MOST_STRUCTURED", 3)
     y = sum(np.exp(-(((X - centre) / 2) ** 2)) for centre in range(5, 100, 10)) + 0.01 * NOISE
     peaks = " + ".join(f"exp(-((x - c{i})/2)^2)" for i in range(10))
