@@ -53,6 +53,12 @@ CASES = {
         lambda y: gamma(y - 1, 3),
         [1, 6],
     ),
+    "extended": (
+        lambda c, y: c("extended", 2, c("normal", A, 1), B, c("normal", 3, 0.5)),
+        (-2, 6),
+        lambda y: 0.25 * norm(y, -2) + 0.75 * norm(y, 3, 0.5),
+        [-12, 0, 9],
+    ),
     "mixture": (
         lambda c, y: c("mixture", 0.2, c("normal", A, 1), B, c("normal", 3, 0.5), c("uniform", 0, 9)),
         (-2, 0.3),

@@ -138,9 +138,9 @@ def _polygamma(order: Array, x: Array) -> Array:
 
 
 def _lambertw(x: Array) -> Array:
-    x = np.asarray(x)
+    z: Any = x
     at_branch = np.where(x == -1 / math.e, -1.0, np.nan)  # scipy gives NaN there
-    return np.where(x > -1 / math.e, special.lambertw(x.astype(complex)).real, at_branch)
+    return np.where(x > -1 / math.e, special.lambertw(z).real, at_branch)
 
 
 def _normal_hazard(x: Array) -> Array:

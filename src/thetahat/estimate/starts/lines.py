@@ -118,7 +118,7 @@ class _Pursuit:
 
     def run(self, count: int) -> OptimizeResult:
         """Fits of `count` lines. One may only make up for another's shape, so one too many is found, and one leaves."""
-        theta = np.polynomial.polynomial.polyfit(self.x, self.y, _BACKGROUND - 1, w=np.sqrt(self.weights))
+        theta: Array = np.polyfit(self.x, self.y, _BACKGROUND - 1, w=np.sqrt(self.weights))[::-1]
         for _ in range(count + 1):
             splits = [_split(theta, at) for at in range(_BACKGROUND, len(theta), 4)]
             reached = self._fitted([*self._with_new_line(theta), *splits])
