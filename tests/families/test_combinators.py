@@ -54,8 +54,8 @@ CASES = {
         [1, 6],
     ),
     "extended": (
-        lambda c, y: c("extended", 2, c("normal", A, 1), B, c("normal", 3, 0.5)),
-        (-2, 6),
+        lambda c, y: c("extended", A, c("normal", -2, 1), B, c("normal", 3, 0.5)),
+        (2, 6),
         lambda y: 0.25 * norm(y, -2) + 0.75 * norm(y, 3, 0.5),
         [-12, 0, 9],
     ),

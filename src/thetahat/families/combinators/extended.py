@@ -50,7 +50,8 @@ class Extended(Mixture):
 
     def guess(self, sample: Sample, rng: np.random.Generator | None) -> list[tuple[Expr, float]]:
         """As for the mixture, with each share of the events as a yield."""
-        is_line = rng is not None and len(self.components) > 1 and rng.random() < _LINE_GUESSES
+        has_range = len(sample.values) > 1 and np.isfinite(sample.values).all() and sample.weights.any()
+        is_line = rng is not None and has_range and len(self.components) > 1 and rng.random() < _LINE_GUESSES
         found = self._guess_line(sample, rng) if rng and is_line else super().guess(sample, rng)
         shares = {expr: value for expr, value in found if expr in self.weights}
         rest = max(1 - sum(shares.values()), 0.01) / max(len(self.yields) - len(shares), 1)
