@@ -52,6 +52,18 @@ def test_each_group_gets_its_own_part_of_the_matrix():
     assert list(fits["1"].estimate.values()) == pytest.approx(least_squares(table[1::2], C[1::2, 1::2])[0])
 
 
+def test_a_matrix_may_be_for_one_of_several_tables():
+    other = pd.DataFrame({"x": [0.0, 2.0, 5.0], "z": [1.2, 4.7, 11.4]})
+    fit = th.fit(f"{LINE}; z ~ normal(a + b*x, 0.3)", [other, TABLE], matrices={"C": C})
+    both = pd.concat([TABLE, other.rename(columns={"z": "y"})])
+    estimate, covariance, chi_square = least_squares(both, linalg.block_diag(C, 0.09 * np.eye(3)))
+    assert list(fit.estimate.values()) == pytest.approx(estimate)
+    assert (fit.chi_square.statistic, fit.findings) == (pytest.approx(chi_square), ())
+    assert fit.standard_errors("bootstrap", reps=400)["b"] == pytest.approx(covariance[1, 1] ** 0.5, rel=0.15)
+    with pytest.raises(th.DataError, match="size of another table"):
+        th.fit(f"{LINE}; z ~ normal(a + b*x, 0.3)", [other, TABLE], matrices={"C": np.eye(3)})
+
+
 def test_held_out_rows_are_scored_given_the_others():
     tested = np.arange(24) % 3 == 0
     choice = th.compare([LINE], TABLE.assign(test=tested * 1), "holdout", holdout="test", matrices={"C": C})

@@ -128,7 +128,11 @@ def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
         kind = "cluster" if not likelihood.factorises else kind
         outside = not all(factor.by_row for factor in likelihood.observations)
         by_default = plan.resample is None and plan.cluster is None
-        few_series = likelihood.stepwise is not None and by_default and units.n < _FEWEST_SERIES
+        few_series = (
+            (likelihood.stepwise is not None or bool(likelihood.model.processes))
+            and by_default
+            and units.n < _FEWEST_SERIES
+        )
         if outside or units.n < 2 or few_series:
             if not by_default:
                 why = "An outside measurement cannot be resampled" if outside else "There is only one independent group"

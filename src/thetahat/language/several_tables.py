@@ -17,6 +17,7 @@ from thetahat.engine.opaque import opaque_functions
 from thetahat.errors import DataError, ModelError, listing
 from thetahat.language.binding import Binding
 from thetahat.language.factor import Factor, expressions_of
+from thetahat.language.multi_normal import KNOWN_MATRIX
 from thetahat.language.syntax import Node
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
@@ -52,8 +53,6 @@ class NeededCells:
     """Which rows of a stack of tables need each column."""
 
     def __init__(self, binding: Binding, table: Table) -> None:
-        if binding.matrices:
-            raise ModelError("A known covariance matrix goes with the rows of one table. Join the tables in one.")
         if binding.series is not None and binding.partial:
             raise ModelError("order puts all the rows in one order, so each table needs all the responses.")
         self._table = table
@@ -64,7 +63,13 @@ class NeededCells:
             left, right = statement.children
             responses = [] if binding.is_prior(statement) else _headers(binding, left)
             if responses:
-                described |= self._add(left, responses, _headers(binding, right))
+                rows = self._add(left, responses, _headers(binding, right))
+                described |= rows
+                for name in binding.matrices.keys() & {
+                    node.text for node in right.children if node.kind == KNOWN_MATRIX
+                }:
+                    if not binding.matrices[name].diagonal()[rows].all():
+                        raise DataError(f"The matrix {name} has the size of another table than that with {left}.")
         if not described.all():
             raise DataError(
                 f"Table {table.number_of_table(int(np.argmin(described)))} has none of the model's responses "

@@ -21,6 +21,7 @@ from thetahat.families.vector import Evaluate
 from thetahat.language.factor import Factor
 from thetahat.language.known_covariance import MATRIX_ROW
 from thetahat.language.model import Model
+from thetahat.language.steps import uses_order
 from thetahat.likelihood.base import LogLikelihood, Pilot, Simulator
 from thetahat.likelihood.predictive import FactorPredictive, Predictive
 from thetahat.likelihood.rows import RowSum
@@ -81,6 +82,8 @@ class KnownCovariance(LogLikelihood):
                 f"A known covariance matrix does not go with latents ({listing(latents)}). Add their covariance to the "
                 "matrix, or drop their families, so that each level has its own parameter."
             )
+        if uses_order(transformed.model):
+            raise ModelError("A known covariance matrix already ties the rows together, so it does not go with lags.")
         return KnownCovariance(transformed, rows)
 
     def __post_init__(self) -> None:
@@ -103,15 +106,18 @@ class KnownCovariance(LogLikelihood):
         others = (factor for factor in self.observations if factor not in self._correlated)
         return RowSum(self.transformed, self.rows).with_observations(others)
 
-    def _parts(self, theta: Array, dataset_index: Index | None, each: int) -> Iterator[tuple[Index, Index, Index]]:
+    def _parts(
+        self, factor: Factor, theta: Array, dataset_index: Index | None, each: int
+    ) -> Iterator[tuple[Index, Index, Index]]:
         """Some problems that use the same rows, their data sets, and those rows. Each holds `each` numbers a row."""
         _check_fitted(self.rows, "these rows have no likelihood")
         index = first_dataset(len(theta)) if dataset_index is None else dataset_index
-        differ = self.rows.weights is not None and self.rows.weights.ndim == 2
+        counted = factor.counted(self.rows)
+        differ = counted.weights is not None and counted.weights.ndim == 2
         kinds = index if differ else np.zeros_like(index)
         for kind in np.unique(kinds):
             problems = np.flatnonzero(kinds == kind)
-            used = np.flatnonzero(self.rows.counts(index[problems[:1]])[0])
+            used = np.flatnonzero(counted.counts(index[problems[:1]])[0])
             for some in chunks(len(problems), each * self.rows.size) if len(used) else ():
                 yield problems[some], index[problems[some]], used
 
@@ -124,7 +130,7 @@ class KnownCovariance(LogLikelihood):
     def _own_value(self, theta: Array, dataset_index: Index | None) -> Array:
         total = np.zeros(len(theta))
         for factor in self._correlated:
-            for at, index, used in self._parts(theta, dataset_index, 1):
+            for at, index, used in self._parts(factor, theta, dataset_index, 1):
                 total[at] += _log_density(*self._whitened(factor, theta[at], index, used))
         return total
 
@@ -136,12 +142,12 @@ class KnownCovariance(LogLikelihood):
             mean = factor.distribution.mean()
             # The mean's slopes and second derivatives enter with the weights C⁻¹·residuals.
             weighted = assembler(column(_MULTIPLIER) * mean, self.transform.layout)
-            for at, index, used in self._parts(theta, dataset_index, max(size, 1)):
+            for at, index, used in self._parts(factor, theta, dataset_index, max(size, 1)):
                 root, whitened = self._whitened(factor, theta[at], index, used)
                 multipliers = np.zeros((len(at), self.rows.size))
                 multipliers[:, used] = _solve(root, whitened, transposed=True)
                 columns = {name: x[index] if x.ndim == 2 else x for name, x in self.rows.columns.items()}
-                weights = None if len(used) == self.rows.size else np.array(self.rows.counts(index[:1])[0])
+                weights = None if len(used) == self.rows.size else np.bincount(used, minlength=self.rows.size) * 1.0
                 rows = Rows(self.rows.size, columns | {_MULTIPLIER: multipliers}, weights)
                 _, slope, bend = weighted(theta[at], rows, np.arange(len(at)), size)
                 design = _solve(root, self.jacobian(mean, theta[at], self.rows, index)[:, used].swapaxes(1, 2))
@@ -182,32 +188,38 @@ class KnownCovariance(LogLikelihood):
     def cost(self) -> float:
         return 3.0 + self.rows.size / _PRODUCTS_PER_PASS
 
-    def whitened_residuals(self, theta: Array) -> dict[str, Array] | None:
-        used = np.flatnonzero(self.rows.frequencies)
-        whitened = {each: self._whitened(each, theta[None], first_dataset(1), used)[1][0] for each in self._correlated}
-        return {factor.label: values for factor, values in whitened.items()}
+    def _own_rows(self, factor: Factor) -> Index:
+        return np.flatnonzero(factor.counted(self.rows).frequencies)
 
-    def _precisions(self, matrix: str) -> Array:
-        """The diagonal of the inverse: 1 over each row's variance given all the others."""
-        root = _root(self.model, matrix, self.rows.columns[MATRIX_ROW].astype(np.intp))
+    def whitened_residuals(self, theta: Array) -> dict[str, Array] | None:
+        return {
+            factor.label: self._whitened(factor, theta[None], first_dataset(1), self._own_rows(factor))[1][0]
+            for factor in self._correlated
+        }
+
+    def _precisions(self, factor: Factor) -> Array:
+        """For each of a factor's rows: 1 over its variance given all the others."""
+        positions = self.rows.columns[MATRIX_ROW][self._own_rows(factor)].astype(np.intp)
+        root = _root(self.model, self._correlated[factor], positions)
         return np.asarray((_solve(root, np.eye(len(root))) ** 2).sum(axis=1))
 
     def terms_by_row(self, theta: Array) -> Array:
-        total = self._rest.pointwise(theta)
-        for factor, matrix in self._correlated.items():
-            root, whitened = self._whitened(factor, theta, first_dataset(len(theta)), np.arange(self.rows.size))
-            precisions = self._precisions(matrix)
+        total = np.array(self._rest.pointwise(theta))
+        for factor in self._correlated:
+            own, precisions = self._own_rows(factor), self._precisions(factor)
+            root, whitened = self._whitened(factor, theta, first_dataset(len(theta)), own)
             squares = _solve(root, whitened, transposed=True) ** 2 / precisions
-            total = total + (np.log(precisions / (2 * math.pi)) - squares) / 2
+            total[:, own] += (np.log(precisions / (2 * math.pi)) - squares) / 2
         return total
 
     def pilot(self) -> Pilot:
         """Independent rows, each with its variance given all the others: an error that they share hides no feature."""
         columns = dict(self.rows.columns)
         factors = list(self._rest.observations)
-        for factor, matrix in self._correlated.items():
-            sd = column(f"#conditional sd {matrix}")
-            columns[sd.name] = self._precisions(matrix) ** -0.5
+        for factor in self._correlated:
+            sd = column(f"#conditional sd of {factor.label}")
+            columns[sd.name] = np.ones(self.rows.size)
+            columns[sd.name][self._own_rows(factor)] = self._precisions(factor) ** -0.5
             factors.append(replace(factor, distribution=Member(FAMILIES["normal"], [factor.distribution.mean(), sd])))
         rows = Rows(self.rows.size, columns, self.rows.weights)
         return _IndependentPilot(RowSum(self.transformed, rows).with_observations(factors))
@@ -257,6 +269,8 @@ class _CorrelatedSimulator(RowSimulator):
         matrix = factor.distribution.known_covariance
         if matrix is None:
             return super()._draw_factor(factor, evaluate, rng)
-        root = _root(self.likelihood.model, matrix, self.base.columns[MATRIX_ROW].astype(np.intp))
-        mean = evaluate(self._rewritten(factor).distribution.mean())
-        return {factor.label: mean + rng.standard_normal(mean.shape) @ root.T}
+        own = factor.describes(self.base)
+        root = _root(self.likelihood.model, matrix, self.base.columns[MATRIX_ROW][own].astype(np.intp))
+        drawn = np.array(evaluate(self._rewritten(factor).distribution.mean()))
+        drawn[:, own] += rng.standard_normal((len(drawn), len(root))) @ root.T
+        return {factor.label: drawn}

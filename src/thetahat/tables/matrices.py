@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def with_matrices(data: object, matrices: Matrices | None) -> object:
             f"The data have {table.size:,} rows, and the limit for a known covariance matrix is {MAX_ROWS:,}. "
             "Bin the data, or write the matrix's diagonal as a column of errors: y ~ normal(mu, err)."
         )
-    checked = {name: _checked(name, _numbers(name, given), table) for name, given in matrices.items()}
+    checked = {name: _for_rows_of(table, name, _numbers(name, given)) for name, given in matrices.items()}
     return replace(table, matrices=checked)
 
 
@@ -59,9 +60,20 @@ def _numbers(name: str, given: object) -> Array:
         raise DataError(f"The matrix {name} is a square array of numbers or a file's path, not this {kind}.") from None
 
 
-def _checked(name: str, matrix: Array, table: Table) -> Array:
+def _for_rows_of(table: Table, name: str, matrix: Array) -> Array:
+    """Among several tables, a matrix may be for one. It serves each of its size, and other rows get zeros."""
+    spans = [slice(*ends) for ends in pairwise([*table.starts, table.size])]
+    suited = [span for span in spans if matrix.shape == (span.stop - span.start,) * 2]
+    if not suited:
+        return _checked(name, matrix, table.size)
+    whole = np.zeros((table.size, table.size))
+    for span in suited:
+        whole[span, span] = _checked(name, matrix, len(matrix))
+    return whole
+
+
+def _checked(name: str, matrix: Array, size: int) -> Array:
     """The matrix, made exactly symmetric."""
-    size = table.size
     if matrix.shape != (size, size):
         shape = " by ".join(f"{length:,}" for length in matrix.shape) or "one number"
         hint = "It needs a row and a column for each row of the data, also for those with an empty cell."
