@@ -162,7 +162,11 @@ def _off_the_steps(series: Series, new: Data, place: int, trouble: str) -> DataE
 
 
 def _with_new_steps(
-    model: Model, series: Series, columns: dict[str, Array], fitted: Mapping[str, tuple[str, ...]], new: Mapping[str, tuple[str, ...]]
+    model: Model,
+    series: Series,
+    columns: dict[str, Array],
+    fitted: Mapping[str, tuple[str, ...]],
+    new: Mapping[str, tuple[str, ...]],
 ) -> dict[str, tuple[str, ...]]:
     """The levels, with one for each step that has no label yet where steps index a latent. Fills in their codes."""
     levels = dict(new)

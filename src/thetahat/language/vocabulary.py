@@ -24,6 +24,7 @@ _ELSEWHERE = {
     **dict.fromkeys(("ordered_logistic", "ordinal", "cumulative", "polr", "ologit"), "ordered_logit"),
     **dict.fromkeys(("ar", "ar1", "ma", "arima", "sarima", "sarimax"), "arma"),
     **dict.fromkeys(("hmm", "markov_chain", "hidden_markov"), "markov"),
+    **dict.fromkeys(("gp", "gaussian_process"), "gp"),
     "dpois": "poisson",
     "dlnorm": "lognormal",
     "genextreme": "gev",
@@ -41,7 +42,7 @@ def is_family(node: Node) -> bool:
 
 def no_family(name: str, own: Collection[str] = ()) -> str:
     """The message for an unknown family. `own` names the user's."""
-    known = [*own, *families.FAMILIES, *VECTORS, *families.COMBINATORS, MULTI_NORMAL, LKJ, "arma", "markov"]
+    known = [*own, *families.FAMILIES, *VECTORS, *families.COMBINATORS, MULTI_NORMAL, LKJ, "arma", "markov", "gp"]
     return f"There is no family {name}.{suggestion(_ELSEWHERE.get(name.casefold(), name), known)}"
 
 

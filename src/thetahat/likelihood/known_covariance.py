@@ -147,7 +147,9 @@ class KnownCovariance(LogLikelihood):
                 multipliers = np.zeros((len(at), self.rows.size))
                 multipliers[:, used] = _solve(root, whitened, transposed=True)
                 columns = {name: x[index] if x.ndim == 2 else x for name, x in self.rows.columns.items()}
-                weights = None if len(used) == self.rows.size else np.bincount(used, minlength=self.rows.size) * 1.0
+                weights = (
+                    None if len(used) == self.rows.size else np.bincount(used, minlength=self.rows.size).astype(float)
+                )
                 rows = Rows(self.rows.size, columns | {_MULTIPLIER: multipliers}, weights)
                 _, slope, bend = weighted(theta[at], rows, np.arange(len(at)), size)
                 design = _solve(root, self.jacobian(mean, theta[at], self.rows, index)[:, used].swapaxes(1, 2))

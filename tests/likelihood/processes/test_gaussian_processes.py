@@ -10,6 +10,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
 import thetahat as th
+from thetahat.bayes.processes import are_even
 
 pytestmark = pytest.mark.filterwarnings("ignore::thetahat.FitWarning")
 
@@ -128,6 +129,15 @@ def test_a_posterior_takes_out_the_error_of_laplaces_method():
     assert post.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.02)
     assert post.mean["u[1]"] == pytest.approx(np.average(u[0], weights=weights), abs=0.15)
     assert post.mean["sd"] == pytest.approx(np.average(sd, weights=weights), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("weights", "is_even"),
+    [([1, 1, 1, 1], True), ([1, 1, 0, 0], True), ([9, 1, 1, 1], False), ([1, 1, 1, np.nan], False)],
+)
+def test_weights_must_be_known_and_worth_their_share(weights, is_even):
+    with np.errstate(divide="ignore"):
+        assert are_even(np.log(weights), 0.49) is is_even
 
 
 def test_values_without_noise_are_interpolated():

@@ -126,7 +126,9 @@ def test_a_population_that_grows_to_its_capacity_needs_no_start():
 
 
 def test_a_posterior_has_the_smoothed_states_and_forecasts():
-    post = th.posterior(f"{LEVEL}; noise ~ lognormal(0, 0.001)", WITH_GAPS, fixed={"step": 0.5}, method="laplace", draws=2000)
+    post = th.posterior(
+        f"{LEVEL}; noise ~ lognormal(0, 0.001)", WITH_GAPS, fixed={"step": 0.5}, method="laplace", draws=2000
+    )
     fit = th.fit(LEVEL, WITH_GAPS, fixed={"step": 0.5, "noise": 1.0})
     assert (post.mean["level[9]"], post.sd["level[9]"]) == pytest.approx(fit.latent["level[9]"], abs=0.05)
     drawn, exact = (each.predict(pd.DataFrame({"t": [44, 40]})) for each in (post, fit))
@@ -134,6 +136,20 @@ def test_a_posterior_has_the_smoothed_states_and_forecasts():
     assert list(drawn.parameter_variance) == pytest.approx(list(exact.parameter_variance), rel=0.15)
     with pytest.raises(th.FitError, match="flat law"):
         assert post.log_evidence
+
+
+def test_a_series_of_zeros_does_not_determine_a_flat_first_value():
+    table = {"id": np.repeat([1, 2], 6), "t": np.tile(np.arange(6), 2), "y": [0, 0, 0, 0, 0, 0, 3, 1, 7, 9, 20, 14]}
+    fit = th.fit("order t by id; level[row] ~ normal(lag(level), step); y ~ poisson(exp(level[row]))", table)
+    (finding,) = (finding for finding in fit.findings if finding.grave)
+    assert finding.kind == "too_few_data"
+    assert "same end of its range" in finding.message
+
+
+def test_an_intercept_beside_a_flat_first_value_is_unidentified():
+    model = "order t; level[t] ~ normal(lag(level), step); y ~ poisson(exp(m + level[t]))"
+    fit = th.fit(model, TABLE[:20].assign(y=np.round(np.exp(TABLE.y[:20] / 2))))
+    assert ("unidentified", ("m",)) in [(finding.kind, finding.names) for finding in fit.findings]
 
 
 def test_flat_first_values_make_likelihoods_incomparable():

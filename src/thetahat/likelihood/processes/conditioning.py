@@ -50,10 +50,8 @@ class Conditioning:
     @np.errstate(all="ignore")
     def smoothed(self, theta: Array, rows: Rows) -> list[Smoothed]:
         """At one point: solved systems that hold, in turn, all the rows."""
-        if rows is self._fitted or self._in_order:
-            at_once = rows.size
-        else:
-            at_once = max(_NEW_POINTS, self._system.n_points)
+        is_whole = rows is self._fitted or self._in_order
+        at_once = rows.size if is_whole else max(_NEW_POINTS, self._system.n_points)
         if rows not in self._parts:
             spans = list(slices(rows.size, at_once))
             parts = [rows.take(np.arange(some.start, some.stop)) for some in spans] if len(spans) > 1 else [rows]

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from itertools import compress
+
 import numpy as np
 
-from thetahat.engine.graph import ONE
-from thetahat.families.traits import Event, Trials
 from thetahat.engine.algebra import names_in
+from thetahat.engine.graph import ONE
 from thetahat.engine.interpreter import on_rows
 from thetahat.errors import ModelError, listing
+from thetahat.families.traits import Event, Trials
 from thetahat.findings import Finding
 from thetahat.language.factor import arguments_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.processes.system import LatentSystem
+from thetahat.likelihood.recording import has_response
 
 #: Laplace's method understates a spread when a typical node has fewer trials than this (Breslow and Lin 1995).
 _ENOUGH_TRIALS = 5
@@ -23,7 +26,9 @@ def approximation_findings(likelihood: LogLikelihood, system: LatentSystem) -> l
     density, rows = system.density, system.nodes.rows
     reasons = {}
     for factor in density.integrand.observations:
-        binomial = Trials(ONE, None) if factor.distribution.event is Event.LABEL else factor.distribution.binomial_trials()
+        binomial = (
+            Trials(ONE, None) if factor.distribution.event is Event.LABEL else factor.distribution.binomial_trials()
+        )
         for name in names_in(*factor.expressions):
             if binomial is None or name not in density.model.processes or binomial.n.has_parameters:
                 continue
@@ -46,6 +51,27 @@ def approximation_findings(likelihood: LogLikelihood, system: LatentSystem) -> l
         )
         found.append(Finding("approximate", labels, message))
     return found
+
+
+def separation_findings(likelihood: LogLikelihood, system: LatentSystem) -> list[Finding]:
+    """A series of counts that are all at one end says only that its level is far out, and a flat law has no limit."""
+    factor, *others = system.density.integrand.observations
+    if others or not (system.flat.any() and factor.is_exact and factor.distribution.discrete):
+        return []
+    rows, block = system.nodes.rows, system.terms[0].block
+    if not has_response(factor, rows):
+        return []
+    responses = on_rows(factor.response, rows)
+    for end in (end for end in factor.distribution.support()[:2] if not end.has_parameters):
+        inside = (responses != on_rows(end, rows)) * rows.frequencies
+        if not np.bincount(block, inside, system.n_blocks)[system.block_of_node[system.flat]].all():
+            labels = tuple(compress(likelihood.transform.labels, likelihood.free))
+            message = (
+                f"In some series every value of {factor.label} is at the same end of its range, so under a flat law "
+                "its first value runs off, and the likelihood is infinite. Give it a law: lag(level, first=start)."
+            )
+            return [Finding("too_few_data", labels, message, grave=True)]
+    return []
 
 
 def undetermined_start(system: LatentSystem) -> ModelError:

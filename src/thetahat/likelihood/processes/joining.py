@@ -25,7 +25,7 @@ def joined(fitted: Rows, new: Rows, in_order: bool) -> tuple[Rows, Index]:
     steps = columns[SERIES] + 1j * columns[TIME]  # complex numbers sort by one part, then the other
     _, first_rows, places = np.unique(steps, return_index=True, return_inverse=True)
     places = places[fitted.size :]
-    # A row that is asked for at a fitted step may have other covariates. It stands apart, at the end, on the same level.
+    # A row that is asked for at a fitted step may have other covariates. It stands at the end, on the same level.
     repeated = np.flatnonzero((first_rows[places] < fitted.size) & (new.frequencies > 0))
     merged = both.take(np.concatenate([first_rows, fitted.size + repeated]))
     merged.columns[POSITION][len(first_rows) :] = 0

@@ -20,7 +20,7 @@ from thetahat.likelihood.marginal.likelihood import without_vanished
 from thetahat.likelihood.predictive import Predictive
 from thetahat.likelihood.processes.conditioning import Conditioning
 from thetahat.likelihood.processes.density import JointDensity
-from thetahat.likelihood.processes.findings import approximation_findings
+from thetahat.likelihood.processes.findings import approximation_findings, separation_findings
 from thetahat.likelihood.processes.modes import SaddlePoint, block_scores, moved_saddle, saddle_of
 from thetahat.likelihood.processes.pilot import ProcessPilot
 from thetahat.likelihood.processes.predictive import ProcessPredictive
@@ -241,7 +241,7 @@ class ProcessLikelihood(LogLikelihood):
         return ProcessPilot(self, self.system, proxies_of(self.system).values)
 
     def findings(self) -> list[Finding]:
-        return approximation_findings(self, self.system)
+        return separation_findings(self, self.system) or approximation_findings(self, self.system)
 
     @property
     def n_flat(self) -> int:

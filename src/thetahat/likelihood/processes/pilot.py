@@ -62,7 +62,7 @@ def _between(ends: tuple[float, float], share: Array) -> Array:
 def _near_distance(places: Array) -> float:
     """The lower quartile of the distances to each point's nearest neighbour, in sds of the `places` (axes, points)."""
     points = np.unique(np.nan_to_num((places / places.std(axis=1, keepdims=True)).T, posinf=0, neginf=0), axis=0)
-    return float(np.quantile(KDTree(points).query(points, 2)[0][:, 1], 0.25)) if len(points) > 1 else 1.0
+    return float(np.quantile(KDTree(points).query(points, [2])[0], 0.25)) if len(points) > 1 else 1.0
 
 
 class ProcessPilot:
