@@ -12,7 +12,7 @@ from thetahat.language.steps import uses_order
 from thetahat.likelihood.processes.draws import by_level, fresh_nodes, log_weights, nodes_given_data
 from thetahat.likelihood.processes.joining import joined
 from thetahat.likelihood.processes.modes import saddle_of
-from thetahat.likelihood.processes.predictive import Smoothed
+from thetahat.likelihood.processes.predictive import SolvedSystem
 from thetahat.likelihood.processes.system import LatentSystem
 from thetahat.likelihood.recording import has_response
 from thetahat.numerics.arrays import Array, Index
@@ -48,7 +48,7 @@ class Conditioning:
         return system, places
 
     @np.errstate(all="ignore")
-    def smoothed(self, theta: Array, rows: Rows) -> list[Smoothed]:
+    def smoothed(self, theta: Array, rows: Rows) -> list[SolvedSystem]:
         """At one point: solved systems that hold, in turn, all the rows."""
         is_whole = rows is self._fitted or self._in_order
         at_once = rows.size if is_whole else max(_NEW_POINTS, self._system.n_points)
@@ -59,7 +59,9 @@ class Conditioning:
         found = []
         for system, places in self._parts[rows]:
             saddle = saddle_of(system, theta[None], first_dataset(1))
-            found.append(Smoothed(system, theta, saddle.point, saddle.converged[0], saddle.factor.inverse(), places))
+            found.append(
+                SolvedSystem(system, theta, saddle.point, saddle.converged[0], saddle.factor.inverse(), places)
+            )
         return found
 
     @np.errstate(all="ignore")

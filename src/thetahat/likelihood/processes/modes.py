@@ -15,7 +15,7 @@ from thetahat.engine.derivatives import gradient
 from thetahat.engine.program import program
 from thetahat.likelihood.marginal.integrand import codes_in
 from thetahat.likelihood.processes.proxies import proxies_of
-from thetahat.likelihood.processes.system import Expansion, LatentSystem, summed
+from thetahat.likelihood.processes.system import DensityExpansion, LatentSystem, summed
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.kernels import KernelMatrix
 from thetahat.numerics.saddle import SaddleFactor
@@ -93,7 +93,7 @@ def moved_saddle(system: LatentSystem, theta: Array, dataset_index: Index, start
 
 def _after_one_step(
     system: LatentSystem, theta: Array, dataset_index: Index, covariance: Array | None, start: Array
-) -> tuple[Array, Expansion, SaddleFactor]:
+) -> tuple[Array, DensityExpansion, SaddleFactor]:
     """The point after a whole Newton step, the expansion there, and the factors that gave the step."""
     point = np.array(np.broadcast_to(start, (2, len(theta), system.size)))
     found = system.expansion(theta, point, dataset_index, covariance)
@@ -104,7 +104,7 @@ def _after_one_step(
 
 def _at_means(
     system: LatentSystem, theta: Array, dataset_index: Index, covariance: Array | None, start: Array
-) -> tuple[Array, Expansion]:
+) -> tuple[Array, DensityExpansion]:
     """`start` with the paired nodes moved to their means, where the value is the joint density; and the expansion."""
     point = np.array(np.broadcast_to(start, (2, len(theta), system.size)))
     found = system.expansion(theta, point, dataset_index, covariance)
@@ -127,7 +127,7 @@ def _newton(
     dataset_index: Index,
     covariance: Array | None,
     point: Array,
-    found: Expansion,
+    found: DensityExpansion,
     iterations: int,
 ) -> Mask:
     """Move `point` and `found` to the mode, in place. The constraints are linear, so every step keeps them."""

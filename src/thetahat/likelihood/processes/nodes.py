@@ -34,7 +34,7 @@ class LatentNodes:
     of_row: Index | None
 
 
-class Nodes:
+class NodeNumbering:
     """The rows of a series are sorted. Where the rows hold several data sets, they differ only in their responses."""
 
     def __init__(self, density: JointDensity, rows: Rows) -> None:

@@ -34,7 +34,7 @@ _FINENESS_FOR_NEW_ROWS = 3
 _BEYOND_NOISE = 1.01
 
 
-class Smoothed(NamedTuple):
+class SolvedSystem(NamedTuple):
     """A system at one point, with the blocks of M⁻¹ and the position in it of each row that is asked about."""
 
     system: LatentSystem
@@ -64,7 +64,7 @@ class Smoothed(NamedTuple):
 class NormalLatents(ConditionalLatents):
     """Every effect counts as seen, with the moments that the `parts` give it on their rows, in turn."""
 
-    def __init__(self, likelihood: LogLikelihood, parts: Sequence[Smoothed], rows: Rows, seed: int) -> None:
+    def __init__(self, likelihood: LogLikelihood, parts: Sequence[SolvedSystem], rows: Rows, seed: int) -> None:
         density = parts[0].system.density
         self.likelihood = likelihood
         self.integrand = density.integrand
@@ -97,7 +97,7 @@ class NormalLatents(ConditionalLatents):
 class ProcessPredictive(MixturePredictive):
     """Whatever is not known of the latents counts as `latent_variance`, at new points and times too."""
 
-    def __init__(self, likelihood: LogLikelihood, parts: Sequence[Smoothed], rows: Rows, seed: int) -> None:
+    def __init__(self, likelihood: LogLikelihood, parts: Sequence[SolvedSystem], rows: Rows, seed: int) -> None:
         self._normal = NormalLatents(likelihood, parts, rows, seed)
         super().__init__(self._normal)
         self._parts = parts

@@ -20,7 +20,7 @@ from thetahat.families.traits import KernelForm
 from thetahat.likelihood.marginal.integrand import codes_in
 from thetahat.likelihood.marginal.layout import LATENT_VECTOR
 from thetahat.likelihood.processes.density import JointDensity, Slot
-from thetahat.likelihood.processes.nodes import Nodes
+from thetahat.likelihood.processes.nodes import NodeNumbering
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.kernels import KernelMatrix
 from thetahat.numerics.saddle import SaddlePattern
@@ -29,7 +29,7 @@ from thetahat.numerics.saddle import SaddlePattern
 _MOST_DENSE_LEVELS = 200
 
 
-class Expansion(NamedTuple):
+class DensityExpansion(NamedTuple):
     """The value (problems, blocks), the slopes (2, problems, nodes), and minus the Hessian but for the kernels."""
 
     value: Array
@@ -151,7 +151,7 @@ class NodeTerm:
         return sparse.csr_array(both[:end])
 
     def expansion(self, inputs: Array, dataset_index: Index) -> Array:
-        """Its share of the parts of an `Expansion`, side by side."""
+        """Its share of the parts of a `DensityExpansion`, side by side."""
         exprs = [self.formula, *self.slopes, *self.curvatures.values()]
         return summed(self._to_expansion, self.values(exprs, inputs, dataset_index))
 
@@ -196,7 +196,7 @@ class LatentSystem:
 
     def __init__(self, density: JointDensity, rows: Rows) -> None:
         self.density = density
-        self.nodes = nodes = Nodes(density, rows)
+        self.nodes = nodes = NodeNumbering(density, rows)
         self.size = nodes.size
         # The rows also read each latent at its own index, so that its variance there is in the pattern.
         own = [leaf for leaf in map(density.own_leaf, density.laws) if leaf.args[0].name in rows.columns]
@@ -295,7 +295,7 @@ class LatentSystem:
 
     def expansion(
         self, theta: Array, point: Array, dataset_index: Index, covariance: Array | None, terms: Sequence[NodeTerm] = ()
-    ) -> Expansion:
+    ) -> DensityExpansion:
         """At a `point` of x and λ, shape (2, problems, nodes). By default it is that of all the terms."""
         inputs = self.inputs(theta, point)
         total = sum(term.expansion(inputs, dataset_index) for term in terms or self.terms)
@@ -308,4 +308,4 @@ class LatentSystem:
             moved = np.einsum("bij,bj->bi", covariance, multipliers)
             slopes[1][:, self.pattern.core] += moved
             value = value + (multipliers * moved).sum(axis=1, keepdims=True) / 2
-        return Expansion(value, slopes, blocks)
+        return DensityExpansion(value, slopes, blocks)
