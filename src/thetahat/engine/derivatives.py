@@ -10,7 +10,7 @@ differentiated beforehand, and then count as one step of the sweep:
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
@@ -48,6 +48,18 @@ def _gradient(output: Expr, variables: tuple[Expr, ...]) -> list[Expr]:
 def hessian(output: Expr, variables: Sequence[Expr]) -> tuple[list[Expr], Pairs]:
     """The gradient, and the second derivatives that are not zero, keyed by positions (i, j) with i <= j."""
     return _sweep(output, variables, True, _DEPTH)
+
+
+def directional(outputs: Sequence[Expr], seeds: Mapping[Expr, Expr]) -> list[Expr]:
+    """Each output's derivative along a direction, given that of some nodes (forward mode)."""
+    slopes = dict(seeds)
+    for node in walk(outputs, stop=seeds):
+        if node not in slopes and node.op.partials and any(arg in slopes for arg in node.args):
+            partials = zip(node.op.partials(node, *node.args), node.args, strict=True)
+            slope = _total(times(partial, slopes[arg]) for partial, arg in partials if arg in slopes)
+            if slope is not ZERO:
+                slopes[node] = slope
+    return [slopes.get(output, ZERO) for output in outputs]
 
 
 def _plus(a: Expr, b: Expr) -> Expr:

@@ -4,22 +4,25 @@ With states s, a term ℓ and a transition f, the forward pass gives the states.
 λ = ∂(Σℓ)/∂s and the gradient. The Hessian is then Σ Jᵀ∇²(ℓ + λ·f)J, where J holds the first derivatives of the states
 by the parameters, which a last forward pass carries along. No second derivative of a state is needed. This is the
 second-order adjoint method of discrete optimal control.
+
+That last pass grows with states × parameters². So a large system differentiates its first two passes along one
+parameter at a time instead, which takes longer to run and far less time to compile.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from thetahat.engine.assembly import unguarded
-from thetahat.engine.derivatives import Pairs, gradient, hessian
-from thetahat.engine.graph import ZERO, Expr, column, substitute, unknowns
+from thetahat.engine.derivatives import Pairs, directional, gradient, hessian
+from thetahat.engine.graph import ZERO, Expr, column, parameter, substitute, unknowns
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.ops import times, where
@@ -27,9 +30,14 @@ from thetahat.engine.rows import Rows
 from thetahat.engine.scan import bodies_of, has_scans, inputs_of, opened, sensitivities
 from thetahat.engine.sweep import Recursion, Sweep
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.chunks import chunks
+from thetahat.numerics.chunks import chunk_size, chunks, slices
 
 _WEIGHT, _STARTS, _ENDS = column("@weight"), column("@starts"), column("@ends")
+
+#: The most states × parameters whose derivatives one pass carries.
+_MOST_CARRIED = 120
+#: Directions are taken at least this many at a time, which fills a vector.
+_LANES = 4
 
 #: The positions among the variables of an entry of the gradient, or of the Hessian.
 _Key = tuple[int, ...]
@@ -138,7 +146,50 @@ class ScanSum:
         if order == 1:
             return entries
         given = {**given, **dict(zip(self._adjoints, adjoints, strict=True))}
-        return entries | self._second_forward(given, problems, size, plain)[1]
+        if self._indexed or len(self._states) * len(self._variables) <= _MOST_CARRIED:
+            return entries | self._second_forward(given, problems, size, plain)[1]
+        return entries | self._along_each(given, problems, size, plain)
+
+    def _along_each(self, given: Mapping[Expr, Any], problems: int, size: int, plain: bool) -> dict[_Key, Array]:
+        """The second derivatives, with each problem and direction as a problem of the sweeps."""
+        forward, backward = self._directional
+        count = len(self._variables)
+        entries: dict[_Key, Array] = {}
+        for some in slices(count, max(_LANES, chunk_size(problems * size * len(self._states)))):
+            directions = np.eye(count)[some]
+            own = {**given, **{leaf: given[leaf].repeat(len(directions), axis=0) for leaf in self._scalars}}
+            own |= zip(map(_slope_of, self._variables), np.tile(directions.T, problems)[..., None], strict=True)
+            slopes = forward(own, problems * len(directions), size, plain)[0]
+            own |= zip(map(_slope_of, self._states), slopes, strict=True)
+            sums = backward(own, problems * len(directions), size, plain)[1].reshape(problems, len(directions), -1, 1)
+            for (at, (i,)), j in product(enumerate(self._backward.summed), range(some.start, some.stop)):
+                if i <= j:
+                    entries[i, j] = sums[:, j - some.start, at]
+        return entries
+
+    @cached_property
+    def _directional(self) -> tuple[Sweep, Sweep]:
+        """The derivatives along one direction of the forward pass's states, and of the backward pass's sums."""
+        seeds = {leaf: _slope_of(leaf) for leaf in (*self._variables, *self._states, *self._adjoints)}
+        scalars = [*self._scalars, *map(_slope_of, self._variables)]
+
+        def carried(recursions: Sequence[Recursion]) -> list[Recursion]:
+            bodies = directional(bodies_of(recursions), seeds)
+            return list(map(Recursion, (seeds[each.state] for each in recursions), bodies[::2], bodies[1::2]))
+
+        slopes = [seeds[state] for state in self._states]
+        forward = Sweep(carried(self._recursions), _STARTS, scalars, [*self._inputs, *self._states], slopes)
+        first = self._backward.sweep
+        backward = replace(
+            first,
+            recursions=carried(first.recursions),
+            scalars=scalars,
+            streams=[*first.streams, *self._adjoints, *slopes],
+            stored=(),
+            summed=directional(first.summed, seeds),
+            rare=directional(first.rare, seeds),
+        )
+        return forward, backward
 
     @cached_property
     def _forward(self) -> Sweep:
@@ -170,16 +221,21 @@ class ScanSum:
         """The adjoint of each state at the row itself."""
         return gradient(self._hamiltonian, [*self._states, *self._variables])[: len(self._states)]
 
-    def _at_starts(self, of_firsts: list[Expr]) -> Expr:
-        """What a derivative of each state's first value adds to that of the sum."""
-        return sum(map(times, self._own_adjoints, of_firsts), ZERO)
+    @cached_property
+    def _of_firsts(self) -> Expr:
+        """Σ λ·first, with the adjoints' leaves standing for those at the row itself."""
+        return sum(map(times, self._adjoints, (each.first for each in self._recursions)), ZERO)
+
+    def _at_starts(self, derivatives: Mapping[_Key, Expr]) -> dict[_Key, Expr]:
+        """What the derivatives of `_of_firsts` add to those of the sum."""
+        own = dict(zip(self._adjoints, self._own_adjoints, strict=True))
+        return dict(zip(derivatives, substitute(list(derivatives.values()), own), strict=True))
 
     @cached_property
     def _backward(self) -> _Pass:
         slopes = gradient(self._hamiltonian, [*self._states, *self._variables])[len(self._states) :]
-        of_firsts = [gradient(each.first, self._variables) for each in self._recursions]
         terms: dict[_Key, Expr] = {(i,): slope for i, slope in enumerate(slopes)}
-        at_starts = {key: self._at_starts([own[key[0]] for own in of_firsts]) for key in terms}
+        at_starts = self._at_starts(dict(zip(terms, gradient(self._of_firsts, self._variables), strict=True)))
         recursions = [Recursion(leaf, ZERO, own) for leaf, own in zip(self._adjoints, self._own_adjoints, strict=True)]
         streams = [*self._inputs, _ENDS, *self._states]
         return self._pass(
@@ -201,17 +257,22 @@ class ScanSum:
             return _entry(bends, k, count + i) + 0.5 * through_states
 
         halves = {(k, i): half(k, i) for k in range(count) for i in range(len(self._variables))}
-        of_firsts = [hessian(each.first, self._variables)[1] for each in self._recursions]
         terms: dict[_Key, Expr] = {}
-        at_starts: dict[_Key, Expr] = {}
         for i, j in combinations_with_replacement(range(len(self._variables)), 2):
             terms[i, j] = _entry(bends, count + i, count + j)
             for k in range(count):
                 terms[i, j] += times(tangent(k, i), halves[k, j])
                 terms[i, j] += times(tangent(k, j), halves[k, i])
-            at_starts[i, j] = self._at_starts([_entry(own, i, j) for own in of_firsts])
+        of_firsts = hessian(self._of_firsts, self._variables)[1]
+        at_starts = self._at_starts({key: _entry(of_firsts, *key) for key in terms})
         streams = [*self._inputs, *self._states, *self._adjoints]
         return self._pass(Sweep(list(tangents.values()), _STARTS, self._scalars, streams), terms, at_starts)
+
+
+def _slope_of(leaf: Expr) -> Expr:
+    """The leaf of another's derivative along a direction."""
+    name = f"@slope of {leaf.name} {leaf.args[0].number if leaf.args else ''}"
+    return column(name) if leaf.by_row else parameter(name)
 
 
 def _add_entry(total: Array, places: list[Any], entry: Array, mirrored: bool) -> None:

@@ -10,6 +10,7 @@ from scipy import special
 from thetahat.engine import ops
 from thetahat.engine.algebra import linear_names, names_in
 from thetahat.engine.graph import PARAMETER, ZERO, Expr
+from thetahat.engine.scan import has_scans
 from thetahat.families.member import Member
 from thetahat.language.factor import arguments_of
 from thetahat.likelihood.base import LogLikelihood
@@ -24,7 +25,7 @@ def without_signal(likelihood: LogLikelihood, theta: Array, dataset_index: Index
     """For each problem, the coordinates that shape a curve which the data cannot tell from a flat one."""
     found = np.zeros(theta.shape, dtype=bool)
     terms = _terms_of_mean(likelihood)
-    if not terms:
+    if not terms or has_scans(terms):  # a mean one step ahead may well be flat, as it is for white noise
         return found
     curve = sum(terms, ZERO)
     names = names_in(curve)
