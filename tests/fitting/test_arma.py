@@ -1,5 +1,6 @@
 """`arma` as the distribution of a column, against the dense Gaussian likelihood and statsmodels."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -71,6 +72,8 @@ def test_forecasts_and_residuals_are_those_of_statsmodels(gappy, fit, peer):
     assert ahead["mean"].to_numpy() == pytest.approx(expected.predicted_mean)
     assert ahead["noise_variance"].to_numpy() == pytest.approx(expected.var_pred_mean)
     assert (ahead["parameter_variance"] > 0).all()
+    upper = fit.predict(pd.DataFrame({"t": np.arange(80, 88)}), of="quantile", at=0.975)["estimate"]
+    assert upper.to_numpy() == pytest.approx(expected.conf_int()[:, 1])
     rows = gappy.sample(frac=1, random_state=0).dropna().index
     assert np.asarray(fit.residuals()) == pytest.approx(peer.standardized_forecasts_error[0, rows], abs=1e-6)
 
@@ -111,6 +114,59 @@ def test_other_spellings_of_the_coefficients_reach_the_same_maximum(gappy, fit):
     bounded = th.fit("order t; y ~ arma(mu, sd, ar=(p1, p2), ma=(q)); p1 > 0", gappy)
     assert [cycle.loglik, bounded.loglik] == pytest.approx([fit.loglik] * 2)
     assert bounded.se["p1"] == pytest.approx(fit.se["p1"], rel=1e-4)
+
+
+def test_a_high_order_has_the_errors_of_statsmodels():
+    table = series(100, (0.5,))
+    names = [f"p{lag}" for lag in range(1, 7)]
+    found = th.fit(f"order t; y ~ arma(mu, sd, ar=({', '.join(names)}))", table)
+    point = [found.estimate[name] for name in ("mu", *names)] + [found.estimate["sd"] ** 2]
+    peer = ARIMA(table.y.to_numpy(), order=(6, 0, 0)).smooth(point, cov_type="approx")
+    assert found.loglik == pytest.approx(peer.llf)
+    assert [found.se[name] for name in ("mu", *names)] == pytest.approx(peer.bse[:-1], rel=1e-4)
+
+
+def test_white_noise_is_a_regular_autoregression():
+    assert not th.fit("order t; y ~ arma(mu, sd, ar=(phi))", series(100)).findings
+
+
+def test_the_best_of_several_maxima_is_found_alone_and_in_a_batch():
+    text = "order t; y ~ arma(mu, sd, ar=(phi), ma=(q))"
+    parts = [series(60, (0.5,), (-0.3,), seed).assign(g=seed) for seed in range(8)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", th.FitWarning)
+        batch = th.fit_each(text, pd.concat(parts), by="g").table()["loglik"].to_numpy()
+        alone = [th.fit(text, part).loglik for part in parts]
+    assert batch == pytest.approx(alone)
+    assert (batch >= highest_on_a_grid(np.array([part.y for part in parts]).T) - 1e-8).all()
+
+
+def highest_on_a_grid(values):
+    """Of ARMA(1,1) for each column, with the mean and the sd at their generalised least squares estimates."""
+    size, best = len(values), -np.inf
+    for phi, q in itertools.product(np.linspace(-0.95, 0.95, 20), np.linspace(-1, 1, 21)):
+        first = (1 + phi * q) * (phi + q) * phi ** np.arange(size - 1)
+        root = linalg.cholesky(linalg.toeplitz([1 + 2 * phi * q + q**2, *first]) / (1 - phi**2), lower=True)
+        ones, white = (linalg.solve_triangular(root, x, lower=True) for x in (np.ones(size), values))
+        variances = (white - np.outer(ones, ones @ white / (ones @ ones))) ** 2
+        best = np.maximum(
+            best, -size / 2 * np.log(2 * np.pi * np.e * variances.mean(0)) - np.log(root.diagonal()).sum()
+        )
+    return best
+
+
+def test_a_flat_prior_is_uniform_over_the_stationary_coefficients():
+    y = series(6, (0.5,)).y.to_numpy() - 5
+    posterior = th.posterior("order t; y ~ arma(0, 1, ar=(p1, p2))", {"t": np.arange(6), "y": y}, prior="flat")
+    grid = np.array(list(itertools.product(np.arange(-1.975, 2, 0.05), np.arange(-0.99, 1, 0.05))))
+    grid = grid[np.abs(grid[:, 0]) < 1 - grid[:, 1]]
+    # The density of the first two values, and then of each given the two before it.
+    p1, p2 = grid.T
+    rho, variance = p1 / (1 - p2), 1 / ((1 - p2**2) * (1 - (p1 / (1 - p2)) ** 2))
+    density = stats.norm.pdf(y[0], 0, np.sqrt(variance)) * stats.norm.pdf(y[1], rho * y[0], 1 / np.sqrt(1 - p2**2))
+    density *= stats.norm.pdf(y[2:], np.outer(p1, y[1:-1]) + np.outer(p2, y[:-2])).prod(axis=1)
+    assert [posterior.mean["p1"], posterior.mean["p2"]] == pytest.approx(density @ grid / density.sum(), abs=0.03)
+    assert posterior.log_evidence == pytest.approx(np.log(density.mean()), abs=0.06)
 
 
 @pytest.mark.parametrize("coefficients", ["q", "q, q2", "-a*b, 0, c"])

@@ -148,6 +148,9 @@ def test_forecasts_move_the_last_chances_on_by_the_matrix(table, fit):
     ahead = fit.predict(pd.DataFrame({"t": [200, 201, 204]}))
     squares = means_of(fit) ** 2 + np.array([fit.estimate["s[1]"], fit.estimate["s[2]"]]) ** 2
     assert ahead["mean"].to_numpy() == pytest.approx(chances @ means_of(fit))
+    at_most_1 = stats.norm.cdf(1, means_of(fit), [fit.estimate["s[1]"], fit.estimate["s[2]"]])
+    below = fit.predict(pd.DataFrame({"t": [200, 201, 204]}), of="cdf(y, 1)")["estimate"]
+    assert below.to_numpy() == pytest.approx(chances @ at_most_1)
     assert ahead["noise_variance"].to_numpy() == pytest.approx(chances @ squares - (chances @ means_of(fit)) ** 2)
 
 
@@ -161,6 +164,18 @@ def test_simulated_lines_share_one_chain():
     assert (high == (drawn["k"][0] > 20)).all()
     pairs = np.bincount(2 * high[::2] + high[1::2]) / 4000
     assert pairs == pytest.approx((stationary(TWO)[:, None] * TWO).ravel(), abs=0.02)
+
+
+def test_the_prior_is_uniform_on_each_row_of_the_matrix():
+    """With known states the evidence is the mean over such matrices of the chance of their path."""
+    path, rng = np.array([0, 0, 1, 2, 2, 0, 1, 1]), np.random.default_rng(0)
+    table = {"t": np.arange(8), "y": 20.0 * (path + 1)}
+    posterior = th.posterior("order t; state ~ markov(3); y ~ normal(20*state, 1)", table, prior="flat")
+    moves = rng.dirichlet(np.ones(3), (100_000, 3))
+    chances = np.linalg.matrix_power(moves, 256)[:, 0, 0] * moves[:, path[:-1], path[1:]].prod(axis=1)
+    found = [[posterior.mean[f"state.p[{i},{j}]"] for j in (1, 2, 3)] for i in (1, 2, 3)]
+    assert np.array(found) == pytest.approx(np.average(moves, axis=0, weights=chances), abs=0.015)
+    assert posterior.log_evidence == pytest.approx(np.log(chances.mean()) + 8 * stats.norm.logpdf(0), abs=0.05)
 
 
 def quiet_fit(*args, **options):

@@ -44,6 +44,8 @@ _FEW = 6
 _CONFIRMATIONS = 2
 #: A gain in log-likelihood that is more than the solver's tolerance, and so shows another local maximum.
 _OTHER_MAXIMUM = 1e-4
+#: The starts of a filter that every group gets.
+_FILTER_STARTS = 10
 _ITERATIONS = 60
 
 
@@ -210,6 +212,8 @@ class _BatchSearch:
         found: dict[str, Fit | GroupEstimates | Error] = {}
         if start is not None:
             self._refit(start)
+            if self.likelihood.is_recursive:
+                self._vary_dynamics(start, by_size[0])
             smallest = self.likelihood.on(self.groups.dataset(by_size[-1]).rows)
             if not is_unimodal(smallest) and family_start_count(smallest) != 1:
                 self._confirm()
@@ -238,8 +242,21 @@ class _BatchSearch:
             if block == len(self.estimates):
                 self.estimates.append(found)
             else:
-                best = self.estimates[block]
-                self.estimates[block] = best.replaced(found.value > best.value + 1e-6, found)
+                self._keep_better(block, found)
+
+    def _keep_better(self, block: int, found: Estimates) -> None:
+        best = self.estimates[block]
+        self.estimates[block] = best.replaced(found.value > best.value + 1e-6, found)
+
+    def _vary_dynamics(self, start: Array, group: int) -> None:
+        """A filter has several maxima in many a short series, so every group also gets the starts of one group's."""
+        pilot = self.likelihood.on(self.groups.dataset(group).rows).pilot()
+        assert pilot is not None
+        for variant in pilot.starts(start[None], _FILTER_STARTS, np.random.default_rng(self.options.seed))[1:]:
+            own = (variant == start) | self.likelihood.transform.logged  # each group keeps its mean and its scale
+            for block, (_, likelihood) in enumerate(self.blocks):
+                starts = np.where(own, self.estimates[block].theta, variant)
+                self._keep_better(block, refit(likelihood, starts, partial(maximise, iterations=_ITERATIONS)))
 
     def _confirm(self) -> None:
         """Search the groups that fit worst, until enough in a row confirm the batch."""

@@ -68,7 +68,7 @@ class HiddenChain:
 
     def memory_of(self, n_paths: int) -> int:
         """The memory for which there are that many `paths`."""
-        return round(math.log(n_paths, self.size)) - 1
+        return round(math.log(n_paths, self.size)) - 1 if self.size > 1 else 0
 
     def moves(self, memory: int) -> dict[tuple[int, int], Expr]:
         """The positions of two `paths` -> the chance that the second follows the first, where it can."""

@@ -34,7 +34,7 @@ from thetahat.language.dates import at_date, converted
 from thetahat.language.densities import PDF
 from thetahat.language.events import of_events
 from thetahat.language.factor import Factor, Recording, expressions_of
-from thetahat.language.forward_filter import in_the_long_run
+from thetahat.language.forward_filter import over_chains
 from thetahat.language.functions import Functions, apply
 from thetahat.language.lags import OWN_LEVEL, Recursions, lag
 from thetahat.language.linear.coding import find_level, level_text
@@ -133,6 +133,8 @@ class ExpressionReader(ABC):
     recursions: Recursions = field(default_factory=Recursions, kw_only=True)
     #: Gives the graph that stands for a function of a response.
     summarise: Callable[[ResponseSummary], Expr] = field(default=operator.attrgetter("expr"), kw_only=True)
+    #: Whether such a function is about a row given those before it, as in a prediction, and not about the long run.
+    given_past: bool = field(default=False, kw_only=True)
 
     @abstractmethod
     def factors(self, statement: Node) -> list[Factor]:
@@ -440,8 +442,10 @@ class ExpressionReader(ABC):
         argument = substitute([value], given)[0] if function.is_moment else self.expr(ordered[1])
         if function is SummaryFunction.QUANTILE and argument.op is CONSTANT and not 0 <= argument.number <= 1:
             raise self.error(f"A quantile's probability lies between 0 and 1, not at {argument.number:g}.", ordered[1])
-        alone = (factor.distribution.stationary.map(lambda expr: substitute([expr], given)[0]) for factor in factors)
-        causes = tuple(in_the_long_run(self.binding.chains, distribution) for distribution in alone)
+        alone = (each.distribution.marginal if self.given_past else each.distribution.stationary for each in factors)
+        settled = (distribution.map(lambda expr: substitute([expr], given)[0]) for distribution in alone)
+        predicted = self.recursions.of_chains if self.given_past else {}
+        causes = tuple(over_chains(self.binding.chains, predicted, distribution) for distribution in settled)
         return self.summarise(ResponseSummary(function, argument, causes, cause))
 
     def _cause(self, factors: list[Factor], events: list[Node], given: Mapping[Expr, Expr], node: Node) -> int | None:

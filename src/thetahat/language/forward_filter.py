@@ -89,11 +89,14 @@ def _check_factor(chain: HiddenChain, factor: Factor) -> None:
         raise ModelError(f"The measurement {factor.label} is in no row. Name one state in it, as in m[1].")
 
 
-def in_the_long_run(chains: Mapping[str, HiddenChain], distribution: Distribution) -> Distribution:
-    """A distribution that reads a chain, averaged over that chain's stationary distribution."""
-    for chain in chains.values():
+def over_chains(
+    chains: Mapping[str, HiddenChain], predicted: Mapping[str, Sequence[Expr]], distribution: Distribution
+) -> Distribution:
+    """A distribution that reads a chain, averaged over the `predicted` chances of its paths, or the stationary ones."""
+    for name, chain in chains.items():
         if (memory := chain.memory(argument.expr for argument in distribution.arguments())) is not None:
-            chances = tuple(chain.stationary(memory))
-            components = [distribution.map(chain.along(path)) for path in chain.paths(memory)]
-            distribution = over_states(StateChances(chain.name, chances, chances), components)
+            chances = tuple(predicted.get(name) or chain.stationary(memory))
+            paths = chain.paths(max(memory, chain.memory_of(len(chances))))
+            components = [distribution.map(chain.along(path)) for path in paths]
+            distribution = over_states(StateChances(name, chances, chances), components)
     return distribution

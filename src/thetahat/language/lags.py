@@ -52,6 +52,8 @@ class Recursions:
         self._declared: dict[Expr, Recursion] = {}
         #: The lags that have states, by their text.
         self.of_lags: dict[str, Expr] = {}
+        #: Each hidden chain -> the states of its filter.
+        self.of_chains: dict[str, list[Expr]] = {}
         #: What is left to read: a definition cannot be read for its lag while it is itself being read.
         self.pending: list[Callable[[], None]] = []
 

@@ -298,7 +298,8 @@ class Model:
             if any(node.calls(*SUMMARIES) or node.text in stale for node in statement.children[1].walk()):
                 kept.pop(name, None)
         names = old.given | dict(given)
-        return replace(old, given=names, definitions=kept, summarise=summarise, rows=old.rows or rows).expression(text)
+        reader = replace(old, given=names, definitions=kept, summarise=summarise, given_past=True)
+        return replace(reader, rows=old.rows or rows).expression(text)
 
     def expand(self, node: Node, text: str, rows: Rows | None = None) -> list[Expr]:
         """The graph of a part of `text`; or one for each level, if it is an indexed name alone or with its column."""

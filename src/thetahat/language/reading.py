@@ -113,6 +113,7 @@ def _summed_over(chain: HiddenChain, parts: ModelParts, reader: FactorReader, se
         if chain.memory(law.expressions) is not None:
             raise ModelError(f"The latent {law.label} cannot depend on the hidden chain {chain.name}.")
     reader.recursions.declare(*recursions)
+    reader.recursions.of_chains[chain.name] = [recursion.state for recursion in recursions]
     return parts._replace(observations=observations)
 
 

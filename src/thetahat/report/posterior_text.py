@@ -82,7 +82,7 @@ def facts(post: Posterior) -> list[tuple[str, str]]:
         where = ", in table()" if latents > _MOST_LATENTS else ""
         found.append(("latents", f"{listing(model.latents)} ({latents:,} values{where})"))
     if bare := without_prior(model):
-        found.append(("prior", f"{post.prior} for {listing(bare)}"))
+        found.append(("prior", f"{post.prior or 'flat'} for {listing(bare)}"))
     return found + [("note", note) for note in post.notes]
 
 

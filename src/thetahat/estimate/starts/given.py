@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from thetahat.engine.algebra import names_in
-from thetahat.errors import ModelError
+from thetahat.errors import ModelError, listing
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Mask
 
@@ -21,6 +21,14 @@ def with_start(transform: Transform, start: Mapping[str, float], base: Array) ->
     theta = transform.unconstrain(values)
     slack = 1e-12 * np.abs(theta)  # a start on a bound may round past it
     inside = (transform.low <= theta + slack) & (theta - slack <= transform.high)
+    for block in dict.fromkeys(transform.joint.values()):
+        own = transform.positions(block.names)
+        if len(block.names) > 1 and not inside[own].all():  # coefficients are in range only together
+            if given[own].all():
+                raise ModelError(
+                    f"start puts a root of the polynomial of {listing(block.names)} inside the unit circle."
+                )
+            theta[own], inside[own] = base[own], True
     for at in np.flatnonzero(given & (transform.low < transform.high) & ~inside).tolist():
         ordering = transform.gaps.get(transform.leaf(at).name)
         if ordering is None or set(names_in(ordering.slack)) <= start.keys():
