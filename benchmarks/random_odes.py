@@ -233,11 +233,11 @@ KINDS = ("kinetics", "epidemics", "oscillators")
 
 
 def solve(system, values, unit, times):
-    """The states at the times, shape (states, times)."""
+    """The states at the times, shape (states, times). It raises ODEintWarning if the solver fails."""
     initial = [values[start] if isinstance(start, str) else start * unit for _, start in system.equations.values()]
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="error", category=integrate.ODEintWarning):
         found = integrate.odeint(
-            lambda y, t: system.rates(*y, **values), initial, [0, *times], rtol=1e-9, atol=1e-13 * unit
+            lambda y, t: system.rates(*y, **values), initial, [0, *times], rtol=1e-9, atol=1e-13 * unit, mxstep=5000
         )
     return found[1:].T
 
@@ -282,7 +282,10 @@ def random_ode(seed):
         lines += [f"{name} > 0" for name in truth]
 
     def residuals(logs):
-        fitted = solve(system, dict(zip(truth, np.exp(logs), strict=True)), unit, times)[rows]
+        try:
+            fitted = solve(system, dict(zip(truth, np.exp(logs), strict=True)), unit, times)[rows]
+        except integrate.ODEintWarning:
+            return np.full(data.size, 1e6)
         if family == "poisson":
             found = np.sign(data - fitted) * np.sqrt(2 * special.kl_div(data, fitted.clip(1e-300)))
         else:
