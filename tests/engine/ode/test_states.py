@@ -82,6 +82,13 @@ def test_a_long_decay_keeps_its_relative_accuracy():
     np.testing.assert_allclose(at(solved([-A * X], [1]), [5, 10, 20])[0], np.exp([-5, -10, -20]), rtol=1e-5)
 
 
+def test_a_state_that_has_decayed_to_nothing_is_not_negative():
+    (state,) = solved([-A * X], [1])
+    found = compute([state], {T: np.linspace(1, 10, 10), A: np.geomspace(10, 1e6, 24)[:, None]})[0]
+    assert (found >= 0).all()
+    assert (found[:, 3:] < 1e-13).all()
+
+
 def test_a_long_chain_that_starts_empty():
     leaves = [column(f"y{k}") for k in range(16)]
     rates = [A * (before - own) for before, own in zip([ZERO, *leaves], leaves, strict=False)]

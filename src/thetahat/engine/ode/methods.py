@@ -263,12 +263,14 @@ def _conclude(system: AugmentedSystem, excess: Expr) -> list[Instruction]:
     halt = where(has_failed, Halt.FAILED, HALT)
     if system.switched.watched:
         halt = where((CROSSED_BY - CLOCK < RESOLUTION) * (STEPS_LEFT > 0), Halt.CROSSING, halt)
+    # A state that has decayed to nothing keeps its sign, since a logarithm or a Poisson mean would refuse the other.
+    is_noise = (_NEW < 0) * (POINT >= 0) * (abs(_NEW) < _STIFF_SLACK * TOLERANCE * _FLOOR_SHARE * LARGEST)
     return [
         *instructions,
         Assign(_ACCEPTED, _ACTIVE * is_accurate * is_clear),
         Assign(STEP, where(_ACTIVE, maximum(_SPAN * factor, where(was_cut_short, STEP, 0)), STEP)),
         Assign(CLOCK, where(_ACCEPTED, _END, CLOCK)),
-        Assign(POINT, where(_ACCEPTED, _NEW, POINT)),
+        Assign(POINT, where(_ACCEPTED, where(is_noise, -_NEW, _NEW), POINT)),
         Assign(LARGEST, maximum(LARGEST, abs(POINT))),
         Assign(STEPS_LEFT, STEPS_LEFT - _ACTIVE * where(STEP < _CRAWLING * CLOCK, _CRAWLING_COST, 1)),
         Assign(HALT, where(_ACTIVE, halt, HALT)),

@@ -7,6 +7,7 @@ over the decades between the whole span of the times and their finest spacing.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,19 @@ _COMPARISONS = (ops.less, ops.less_equal)
 _SCATTERS = (0.3, 0.7, 1.2)
 #: The share of the candidates whose terms have unrelated rates, and of those in which unbounded signs may change.
 _UNRELATED_SHARE, _SIGNED_SHARE = 0.25, 0.25
+#: The share of the signs that change in those, and the chance of the usual kind of initial value.
+_REVERSED_SHARE, _USUALLY = 0.4, 0.7
+#: In decades: how far an estimated initial time lies before the first row, relative to the span of the times; and a
+#: small initial value, such as the first cases of an epidemic, relative to its state's size.
+_LEAD, _SEED = (-2.5, -0.3), (-4, 0)
+
+
+class _Rates(NamedTuple):
+    """Each candidate's common rate, and the decades from which it comes."""
+
+    common: Array
+    low: float
+    high: float
 
 
 class RateSampler:
@@ -80,55 +94,65 @@ class RateSampler:
         columns = {name: values[chosen] for name, values in self.rows.columns.items()}
         columns |= {self._stand_ins[state].name: size for state, size in sizes.items()}
         theta = np.tile(base, (count, 1))
-        sampler = StartSampler(
-            transform, Rows(count, columns), theta, self.names, self.rng, hints=Hints(ranges=self._ranges)
-        )
-        own = sampler.reference_rows
+        hints = Hints(ranges=self._ranges)
+        sampler = StartSampler(transform, Rows(count, columns), theta, self.names, self.rng, hints=hints)
 
-        wanted = []
+        terms = []
         for solved in self.systems:
             times = times_of(solved, self.rows)
-            lead = np.nanmin(times) - (np.nanmax(times) - np.nanmin(times)) * self._decades(-2.5, -0.3, count)
-            sampler.match(solved.elapsed, times[chosen][own] - lead)
+            start = np.nanmin(times) - (np.nanmax(times) - np.nanmin(times)) * self._decades(*_LEAD, count)
+            sampler.match(solved.elapsed, times[chosen][sampler.reference_rows] - start)
             for state in solved.states:
-                wanted += [(term, (sizes[state] * self._scattered(*rates[solved]))[own]) for term in self._terms[state]]
+                terms += [(term, sizes[state] * self._scattered(rates[solved])) for term in self._terms[state]]
         for solved in self.systems:
             self._match_initial(sampler, solved, sizes)
         for condition in self._conditions:
             sampler.sample_scale(condition)
-        wanted = [wanted[at] for at in self.rng.permutation(len(wanted))]
-        while wanted := [each for each in wanted if not sampler.open.isdisjoint(names_in(each[0]))]:
-            fewest = min(range(len(wanted)), key=lambda at: len(sampler.open.intersection(names_in(wanted[at][0]))))
-            sampler.match(*wanted.pop(fewest))
+        self._match_terms(sampler, terms)
         for curve in self.curves:
             sampler.match(self._in_sizes(curve.unlinked), _largest(curve) * self._decades(-0.3, 0, count))
         sampler.finish()
-
-        is_signed = (transform.low < 0) & ~transform.logged & (transform.low == -transform.high)
-        is_signed[np.setdiff1d(np.arange(transform.size), transform.positions(self.names))] = False
-        flipped = is_signed & (self.rng.random((count, 1)) < _SIGNED_SHARE) & (self.rng.random(theta.shape) < 0.4)
-        theta = np.where(flipped, -theta, theta)
+        theta = self._with_other_signs(theta)
         return into_bounds(self.likelihood, theta, self.rows) if transform.conditions else theta
+
+    def _match_terms(self, sampler: StartSampler, terms: list[tuple[Expr, Array]]) -> None:
+        """Give each term its size, beginning with those that have the fewest parameters left to draw."""
+
+        def open_names(term: tuple[Expr, Array]) -> int:
+            return len(sampler.open.intersection(names_in(term[0])))
+
+        waiting = [terms[at] for at in self.rng.permutation(len(terms))]
+        while waiting := list(filter(open_names, waiting)):
+            term, size = waiting.pop(int(np.argmin(list(map(open_names, waiting)))))
+            sampler.match(term, size[sampler.reference_rows])
+
+    def _with_other_signs(self, theta: Array) -> Array:
+        """Terms are drawn with the signs that the text gives them, which an unbounded parameter may reverse."""
+        transform = self.likelihood.transform
+        is_drawn = np.isin(np.arange(transform.size), transform.positions(self.names))
+        is_signed = is_drawn & ~transform.logged & (transform.low == -transform.high)
+        may_change = self.rng.random((len(theta), 1)) < _SIGNED_SHARE
+        return np.where(is_signed & may_change & (self.rng.random(theta.shape) < _REVERSED_SHARE), -theta, theta)
 
     def _decades(self, low: float, high: float, count: int) -> Array:
         return np.asarray(10 ** self.rng.uniform(low, high, count))
 
-    def _rates(self, solved: Solved, count: int) -> tuple[Array, float, float]:
-        """Each candidate's common rate, and the decades from which it comes."""
+    def _rates(self, solved: Solved, count: int) -> _Rates:
         times = times_of(solved, self.rows)
         times = times[np.isfinite(times)]
         distinct = np.unique(times if solved.elapsed.has_parameters else np.append(times, 0))
         gaps = np.diff(distinct) if len(distinct) > 1 else np.ones(1)
         low, high = np.log10(1 / gaps.sum()), np.log10(2 / np.quantile(gaps, 0.1))
-        return self._decades(low, high, count), low, high
+        return _Rates(self._decades(low, high, count), low, high)
 
-    def _scattered(self, common: Array, low: float, high: float) -> Array:
+    def _scattered(self, rates: _Rates) -> Array:
         """The rate of one term."""
+        common, low, high = rates
         count = len(common)
         near = common * 10 ** (np.resize(_SCATTERS, count) * self.rng.standard_normal(count))
         return np.where(np.arange(count) < _UNRELATED_SHARE * count, self._decades(low - 0.5, high + 0.5, count), near)
 
-    def _sizes(self, count: int, rates: dict[Solved, tuple[Array, float, float]]) -> dict[Expr, Array]:
+    def _sizes(self, count: int, rates: dict[Solved, _Rates]) -> dict[Expr, Array]:
         """A size for each state: from its own data, its initial value, an equation such as dx/dt = v, or the others."""
         sizes: dict[Expr, Array] = {}
         for solved in self.systems:
@@ -145,7 +169,7 @@ class RateSampler:
                 borrowed = np.array(typical)[self.rng.integers(len(typical), size=count), np.arange(count)]
                 fed = [own for own in solved.states if own in sizes and self._terms[own] == [self._stand_ins[state]]]
                 if state not in sizes and fed:
-                    sizes[state] = sizes[fed[0]] * rates[solved][0]
+                    sizes[state] = sizes[fed[0]] * rates[solved].common
                 elif state not in sizes:
                     sizes[state] = borrowed * 10 ** (0.7 * self.rng.standard_normal(count))
         return sizes
@@ -153,21 +177,21 @@ class RateSampler:
     def _match_initial(self, sampler: StartSampler, solved: Solved, sizes: dict[Expr, Array]) -> None:
         """An initial value is near the first observed one, or of its state's size, or a small seed."""
         count, times = sampler.count, times_of(solved, self.rows)
-        pairs = zip(solved.states, map(solved.fill, solved.system.initial), strict=True)
-        for state, initial in sorted(
-            pairs, key=lambda pair: (pair[1].op is ops.subtract, pair[0] not in self._observed)
+        initial = dict(zip(solved.states, map(solved.fill, solved.system.initial), strict=True))
+        # A remainder, as in S(0) = n - i0, comes last, and an observed state first.
+        for state in sorted(
+            initial, key=lambda state: (initial[state].op is ops.subtract, state not in self._observed)
         ):
             size = sizes[state][sampler.reference_rows]
-            wanted = np.where(self.rng.random(count) < 0.7, size, size * self._decades(-4, 0, count))
+            wanted = np.where(self.rng.random(count) < _USUALLY, size, size * self._decades(*_SEED, count))
             if (curve := self._observed.get(state)) is not None:
                 first = curve.values[np.argmin(np.where(curve.weights > 0, times, np.inf))]
                 if abs(first) > 0.1 * _largest(curve):
                     wanted = first * self._decades(-0.1, 0.1, count)
-                elif first > 0:
-                    wanted = np.where(
-                        self.rng.random(count) < 0.7, first * self._decades(-0.7, 0.1, count), 0.1 * wanted
-                    )
-            sampler.match(self._in_sizes(initial), wanted)
+                elif first > 0:  # it may be mostly noise
+                    is_usual = self.rng.random(count) < _USUALLY
+                    wanted = np.where(is_usual, first * self._decades(-0.7, 0.1, count), 0.1 * wanted)
+            sampler.match(self._in_sizes(initial[state]), wanted)
 
 
 def _dynamic_names(likelihood: LogLikelihood, states: list[Expr], curves: Sequence[WorkingCurve]) -> list[str]:

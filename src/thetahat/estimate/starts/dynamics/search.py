@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from thetahat.engine.ode.solver import SolverLimits
 from thetahat.engine.ode.states import PRECISE, ROUGH, solved_in, solver_limits
 from thetahat.estimate.starts.candidates import StartCandidates
 from thetahat.estimate.starts.change_points import scan_switches
@@ -39,6 +40,8 @@ _LATER_STRETCHES = (0.06, 0.12, 0.2, 0.3, 0.42, 0.55, 0.7, 0.85)
 _LEAST_EARLY_NOISE, _LEAST_NOISE = 0.02, 1e-4
 #: If this share of the starts agree, the likelihood has one maximum to speak of, however poor the fit.
 _UNANIMOUS = 0.8
+#: The factor on the solver's limits while a fit misses the pattern.
+_MORE_STEPS = 8
 #: Rough runs that end this close in log-likelihood have reached one maximum. Those further than the second number
 #: below the best are not finished, and no more than the third are.
 _SAME_ROUGH, _HOPELESS, _FINALISTS = 0.05, 10.0, 4
@@ -63,16 +66,26 @@ def is_doubtful(reached: int, tried: int, fit: Residuals) -> bool:
     return is_likely_miss(reached, tried, fit is Residuals.STRUCTURE)
 
 
-class DynamicsSearch:
-    """One search."""
+def _with_more_steps(limits: SolverLimits) -> SolverLimits:
+    """A pattern may have been missed because it has more cycles than a candidate is allowed to go through."""
+    most_steps = min(_MORE_STEPS * limits.most_steps, PRECISE.most_steps)
+    most_switches = min(_MORE_STEPS * limits.most_switches, PRECISE.most_switches)
+    return limits._replace(most_steps=most_steps, most_switches=most_switches)
 
-    def __init__(self, likelihood: LogLikelihood, rng: np.random.Generator, thorough: bool = False) -> None:
+
+class DynamicsSearch:
+    """One search. Unless it is `by_squares`, its runs are on the likelihood itself."""
+
+    def __init__(
+        self, likelihood: LogLikelihood, rng: np.random.Generator, thorough: bool = False, by_squares: bool = True
+    ) -> None:
         self.likelihood, self.rng, self.thorough = likelihood, rng, thorough
         self.rows = likelihood.subsample(_SAMPLE_ROWS, rng)
         self.curves = working_curves(likelihood.observations, self.rows)
         self.sampler = RateSampler(likelihood, self.rows, self.curves, rng)
-        #: None if no response has a typical value that holds a state. Runs are then on the likelihood itself.
-        self.squares = ConcentratedSquares(likelihood, self.rows, self.curves, _LEAST_NOISE) if self.curves else None
+        self.squares = None
+        if by_squares and self.curves:
+            self.squares = ConcentratedSquares(likelihood, self.rows, self.curves, _LEAST_NOISE)
         self.objective: Objective = self.squares or likelihood.on(self.rows)
         self.held = np.ones(likelihood.transform.size, dtype=bool)
         self.held[likelihood.transform.positions(self.sampler.names)] = False
@@ -94,10 +107,13 @@ class DynamicsSearch:
         """The results of the best runs. Any from the user's `start` comes first."""
         for limits in (ROUGH, PRECISE):  # the equations may need many steps or switches wherever they are
             with solver_limits(limits):
-                runs, counts, fit = self._rounds(start)
+                runs, counts, fit = self._rounds(start, limits)
             if np.isfinite(runs.value).any():
                 break
         found = self._finished(runs, counts, fit)
+        if self.squares is not None and not np.isfinite(found.maxima.value).any():
+            # Least squares know no limits on an argument, such as p <= 1.
+            return DynamicsSearch(self.likelihood, self.rng, self.thorough, by_squares=False).run(start)
         if len(found.maxima):
             found = found.extended_to(scan_switches(self.likelihood, found.maxima))
         if not start:
@@ -106,7 +122,7 @@ class DynamicsSearch:
         given = maximise(self.likelihood, with_start(self.likelihood.transform, start, base)[0][None])
         return SearchResult(given, np.ones(1), 1, found.likely_miss).followed_by(found)
 
-    def _rounds(self, start: Mapping[str, float]) -> tuple[OptimizeResult, Array, Residuals]:
+    def _rounds(self, start: Mapping[str, float], limits: SolverLimits) -> tuple[OptimizeResult, Array, Residuals]:
         """All the runs, how many independent starts each counts as, and what the best one leaves."""
         runs = self._round(_FIRST_STRETCHES, start)
         counts = np.ones(len(runs))
@@ -119,7 +135,8 @@ class DynamicsSearch:
             reached = int(counts[runs.value > best.value - _SAME_ROUGH].sum())
             if not needs_more_search(rounds, reached, int(counts.sum()), fit, self.thorough):
                 return runs, counts, fit
-            fresh, varied = self._round(_LATER_STRETCHES, {}), self._varied(best.theta[0])
+            with solver_limits(_with_more_steps(limits) if fit is Residuals.PATTERN else limits):
+                fresh, varied = self._round(_LATER_STRETCHES, {}), self._varied(best.theta[0])
             # A variation of the best point is no independent start, unless it finds something new.
             counts = np.concatenate([counts, np.ones(len(fresh)), varied.value > best.value + _SAME_ROUGH])
             runs = OptimizeResult.join([runs, fresh, varied])
