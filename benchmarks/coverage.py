@@ -233,7 +233,7 @@ DESIGNS = {
         "b",
         1000,
     ),
-    "trend under AR(1) errors, n = 50": Design(
+    "trend under AR(1) errors, φ = 0.7, n = 50": Design(
         "order t; y ~ arma(a + b*t, sd, ar=(phi))", drifting_trend, {"a": 0, "b": 0.1, "sd": 1, "phi": 0.7}, "b", 2000
     ),
 }

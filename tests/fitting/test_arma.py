@@ -126,6 +126,12 @@ def test_a_high_order_has_the_errors_of_statsmodels():
     assert [found.se[name] for name in ("mu", *names)] == pytest.approx(peer.bse[:-1], rel=1e-4)
 
 
+@pytest.mark.parametrize(("phi", "detail"), [(0.9, "r*"), (0.1, "")])
+def test_a_long_series_whose_rows_are_much_alike_is_a_small_sample(phi, detail):
+    found = th.fit("order t; y ~ arma(mu, sd, ar=(phi))", series(300, (phi,)))
+    assert found.interval("mu").detail == detail
+
+
 def test_white_noise_is_a_regular_autoregression():
     assert not th.fit("order t; y ~ arma(mu, sd, ar=(phi))", series(100)).findings
 

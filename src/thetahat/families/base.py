@@ -316,6 +316,10 @@ class Distribution(ABC):
         """The distribution of this response given no other row. It differs from `marginal` only for a process."""
         return self.marginal
 
+    def effective_share(self) -> Expr:
+        """The share of an independent row that one row of a process is worth, for estimating its mean."""
+        return constant(1)
+
     def share(self, y: Expr) -> Expr:
         """This response's term of the joint log density. It differs from `logpdf_inside` only for such an element."""
         return self.logpdf_inside(y)

@@ -8,7 +8,7 @@ from enum import Enum
 
 import numpy as np
 
-from thetahat.engine.graph import Expr
+from thetahat.engine.graph import ONE, Expr
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import NO_ROWS, Rows
@@ -93,10 +93,22 @@ def _informative_rows(factor: Factor, rows: Rows, dataset_index: Index) -> Array
     return np.minimum(np.minimum(events, trials - events), independent)
 
 
+def _effective_share(factor: Factor, estimates: Estimates) -> Array | float:
+    """Rows that are much alike make a small sample, however many they are."""
+    share = factor.distribution.effective_share()
+    if share is ONE:
+        return 1.0
+    rows = estimates.rows if share.by_row else NO_ROWS
+    index = estimates.dataset_index if share.by_row else None
+    return np.asarray(np.fmin(estimates.likelihood.evaluate([share], estimates.theta, rows, index)[0], 1).mean(axis=1))
+
+
 def rows_per_parameter(estimates: Estimates) -> Array:
     """Each member's informative rows, or the groups of a latent if those are fewer, for each free parameter."""
     likelihood, index = estimates.likelihood, estimates.dataset_index
-    rows = np.sum([_informative_rows(factor, estimates.rows, index) for factor in likelihood.observations], axis=0)
+    rows = np.zeros(len(index))
+    for factor in likelihood.observations:
+        rows += _informative_rows(factor, estimates.rows, index) * _effective_share(factor, estimates)
     return np.asarray(np.minimum(rows, likelihood.n_groups(index)) / max(int(likelihood.free.sum()), 1))
 
 

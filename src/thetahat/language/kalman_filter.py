@@ -55,6 +55,11 @@ class ArmaStep(Member):
         process = self.process
         return Member(self.family, [process.mean, process.sd * sqrt(process.autocovariances(1)[0])])
 
+    def effective_share(self) -> Expr:
+        """The variance over the sum of all the autocovariances."""
+        process = self.process
+        return process.autocovariances(1)[0] * ((1 - sum(process.ar, ZERO)) / sum(process.ma, ONE)) ** 2
+
     @property
     def _white_noise(self) -> Member:
         return Member(self.family, [self.process.mean, self.process.sd])

@@ -54,7 +54,7 @@ class SequentialKernel:
         self._scalars = [*sweep.scalars, *(node for node in extras if node not in by_row)]
         self._streams = [*sweep.streams, *(node for node in extras if node in by_row)]
         self._work = len(sweep.nodes(extras)) + 1
-        self._functions: dict[tuple[bool, int], Callable[..., int]] = {}
+        self._functions: dict[tuple[bool, int, bool], Callable[..., int]] = {}
 
     def run(self, given: Mapping[Expr, Any], problems: int, size: int, plain: bool) -> tuple[Array, Array]:
         """As `Sweep.__call__`."""
@@ -68,7 +68,8 @@ class SequentialKernel:
         stored = np.empty((len(self._sweep.stored), problems, size))
         sums = np.empty((problems, len(self._sweep.summed)))
         lanes = _LANES if 2 * problems > _LANES and problems * size >= _WORTH_VECTORS else 1
-        function = self._function(plain, lanes)
+        in_step = lanes > 1 and all(len(x) == 1 or problems // len(x) % lanes == 0 for x in streams)
+        function = self._function(plain, lanes, in_step)
         step = lanes * max(1, _PIECE // (size * self._work))
 
         def piece(first: int) -> None:
@@ -80,16 +81,17 @@ class SequentialKernel:
             share(piece, range(0, problems, step))
         return stored, sums
 
-    def _function(self, plain: bool, lanes: int) -> Callable[..., int]:
-        if (plain, lanes) not in self._functions:
+    def _function(self, plain: bool, lanes: int, in_step: bool) -> Callable[..., int]:
+        """With `in_step`, all lanes read the same values of each stream."""
+        if (plain, lanes, in_step) not in self._functions:
             code = Code(jit.has_fma())
             products = plain_products(self._sweep.roots) if plain else set()
-            _SequentialLoop(code, self._sweep, self._scalars, self._streams, products, lanes)
+            _SequentialLoop(code, self._sweep, self._scalars, self._streams, products, lanes, in_step)
             head = "define ptr @kernel(ptr %self, ptr %args, i64 %count) nounwind {"
             weights = '!0 = !{!"branch_weights", i32 1, i32 1000}'
             lines = [head, *code.lines, "}", *sorted(code.declarations), weights]
-            self._functions[plain, lanes] = jit.build("\n".join(lines))
-        return self._functions[plain, lanes]
+            self._functions[plain, lanes, in_step] = jit.build("\n".join(lines))
+        return self._functions[plain, lanes, in_step]
 
 
 def _stream(values: Any, problems: int, size: int) -> Array:
@@ -113,8 +115,10 @@ class _SequentialLoop:
         streams: Sequence[Expr],
         plain: Collection[Expr],
         lanes: int,
+        in_step: bool,
     ) -> None:
         self.code, self.sweep, self.plain = code, sweep, plain
+        self.in_step = in_step
         self.lanes, self.zero = lanes, Value(code, "", lanes).like(0)
         self.known: dict[Expr, Value] = {}
         self._open_problem(scalars, streams)
@@ -132,9 +136,11 @@ class _SequentialLoop:
         return Value(self.code, self.code.let(f"load {element}, ptr {self._at(pointer, index)}"), 1, element)
 
     def _gather(self, pointers: Sequence[str], index: Value | int) -> Value:
-        """Each lane's number from its own array."""
+        """Each lane's number from its own array, or from one that all share."""
         if self.lanes == 1:
             return self._load(pointers[0], index)
+        if len(pointers) == 1:
+            return self._load(pointers[0], index).spread(self.lanes)
         vector = Value(self.code, "poison", self.lanes)
         for lane, pointer in enumerate(pointers):
             vector = vector.derive(f"insertelement {vector}, {self._load(pointer, index)}, i32 {lane}")
@@ -178,9 +184,10 @@ class _SequentialLoop:
         self.problems = [select(first + lane < last, first + lane, last) for lane in range(self.lanes)]
         self.known |= {node: self._gather(self._own(inputs, len(scalars)), k) for k, node in enumerate(scalars)}
         self.streams = {}
+        readers = self.problems[:1] if self.in_step else self.problems
         for k, node in enumerate(streams):
             address, sharing = self._load(table, 2 * k, "ptr").text, self._load(table, 2 * k + 1, "i64")
-            places = (problem.apply("udiv", sharing) * self._integer("%size") for problem in self.problems)
+            places = (problem.apply("udiv", sharing) * self._integer("%size") for problem in readers)
             self.streams[node] = [self._at(address, place) for place in places]
 
     def _close_problem(self, sums: Sequence[Value]) -> None:

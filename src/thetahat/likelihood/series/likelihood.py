@@ -29,6 +29,8 @@ from thetahat.tables.units import COPIES, UnitKind, Units
 
 #: The rows in one stretch of a subsample, and those at its beginning that only let the states settle.
 _STRETCH, _BURN_IN = 500, 50
+#: A subsample has at least this many rows for each free parameter.
+_ROWS_PER_PARAMETER = 80
 #: The splits of the rows among a hidden chain's states from which a round of the search chooses its starts.
 _SPLITS = 16
 #: They all begin from the best of this many of the pilot's points, whose best guesses come first.
@@ -104,7 +106,7 @@ class SeriesLikelihood(LogLikelihood):
         if not self.is_recursive:
             return self.stepwise.subsample(size, rng)
         rows = self.rows
-        size = max(size, 100 * int(self.free.sum()))
+        size = max(size, _ROWS_PER_PARAMETER * int(self.free.sum()))
         if rows.size <= 2 * size or any(leaf.by_row for leaf in unknowns(expressions_of(self.observations))):
             return rows
         position = positions_in(rows.columns[SERIES])
