@@ -16,7 +16,7 @@ from thetahat.language.linear.formula import Role
 from thetahat.language.linear.statements import FormulaFinder, coefficients_index, parameter_names, refuse_notation
 from thetahat.language.multi_normal import MATRIX, describes_latents, is_multi_normal
 from thetahat.language.ordinal import check_cuts_name, cuts_index, cuts_name, is_ordinal
-from thetahat.language.series import Series
+from thetahat.language.series import SeriesOrder
 from thetahat.language.statements import CONSTANTS, Statements, index_parts, references
 from thetahat.language.summaries import SUMMARIES
 from thetahat.language.syntax import Node
@@ -202,14 +202,14 @@ class _Binder(Statements):
             hint = " The left of ~ holds data alone: parameters go on the right." if name in in_formula else ""
             self._require(name, hint)
 
-    def _bind_order(self) -> Series | None:
+    def _bind_order(self) -> SeriesOrder | None:
         names = [name for statement in self.of("order") for name in statement.children]
         for name in names:
             self._require(name, " To keep the rows as they stand, write: order row")
         headers = self._headers(names)
         if len(set(headers)) < len(headers):
             raise self.error("order names a column twice.", names[-1])
-        return Series(headers[0], tuple(headers[1:])) if names else None
+        return SeriesOrder(headers[0], tuple(headers[1:])) if names else None
 
     def _bind_vectors(self) -> None:
         """Bind the columns that vector families describe. They index a name that is the family's only argument."""

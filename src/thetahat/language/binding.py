@@ -11,7 +11,7 @@ from thetahat.language.linear.smooths import SmoothBasis
 from thetahat.language.linear.splines import Knots
 from thetahat.language.multi_normal import describes_latents
 from thetahat.language.parameter import Parameter
-from thetahat.language.series import Series
+from thetahat.language.series import SeriesOrder
 from thetahat.language.statements import dependencies
 from thetahat.language.syntax import Node
 from thetahat.numerics.arrays import Array
@@ -70,7 +70,7 @@ class Binding:
     #: Whether the text calls the built-in average, which reads the rows.
     averages: bool = False
     #: What the `order` statement says, if there is one.
-    series: Series | None = None
+    series: SeriesOrder | None = None
     #: The hidden Markov chains. Each indexes parameters, by `groups`.
     chains: dict[str, HiddenChain] = field(default_factory=dict)
     #: Each call of linear; the table's headers and those reserved, on which a dot depends; and the headers that stand

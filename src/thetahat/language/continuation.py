@@ -18,7 +18,7 @@ from thetahat.language.binding import ROW
 from thetahat.language.factor import expressions_of
 from thetahat.language.model import Model
 from thetahat.language.ordering import Calendar, refuse_ties, times_of
-from thetahat.language.series import AHEAD, KNOWN, SEEN, SERIES, TIME, LaggedColumn, Series, positions_in
+from thetahat.language.series import AHEAD, KNOWN, SEEN, SERIES, TIME, LaggedColumn, SeriesOrder, positions_in
 from thetahat.language.steps import (
     availability,
     depends_on_past,
@@ -73,7 +73,7 @@ def continued(model: Model, fitted: Data, new: Data, order_header: str | None, r
     return _classified(model, replace(new, levels=levels), columns, responses)
 
 
-def _series_numbers(series: Series, steps: Data, new: Data) -> Array:
+def _series_numbers(series: SeriesOrder, steps: Data, new: Data) -> Array:
     """Each new row's series: the number of a fitted one, a higher number for a new one, or NaN for an empty label."""
     fitted = steps.rows.columns[SERIES]
     absent = [header for header in series.by if codes_of(header) not in new.rows.columns]
@@ -99,7 +99,7 @@ def _last_times(history: Rows, numbers: Array) -> Array:
 
 
 def _merged(
-    series: Series, calendar: Calendar, history: Rows, asked: dict[str, Array], new: Data, responses: bool
+    series: SeriesOrder, calendar: Calendar, history: Rows, asked: dict[str, Array], new: Data, responses: bool
 ) -> dict[str, Array]:
     """The columns of the fitted steps, the skipped ones and the new ones, in order."""
     numbers, times = asked[SERIES], asked[TIME]
@@ -152,7 +152,7 @@ def _fitted_steps(history: Rows, numbers: Array, times: Array) -> Index:
     return np.where(np.abs(keys[found] - numbers - 1j * times) <= slack, found, -1)
 
 
-def _off_the_steps(series: Series, new: Data, place: int, trouble: str) -> DataError:
+def _off_the_steps(series: SeriesOrder, new: Data, place: int, trouble: str) -> DataError:
     return DataError(
         f"The {series.order} in {new.table.place(place)} of the new data {trouble}. Give fitted values of "
         f"{series.order}, or later ones at the same spacing. Without that column, the rows are the next steps.",
@@ -163,7 +163,7 @@ def _off_the_steps(series: Series, new: Data, place: int, trouble: str) -> DataE
 
 def _with_new_steps(
     model: Model,
-    series: Series,
+    series: SeriesOrder,
     columns: dict[str, Array],
     fitted: Mapping[str, tuple[str, ...]],
     new: Mapping[str, tuple[str, ...]],

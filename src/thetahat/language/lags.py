@@ -19,7 +19,7 @@ from thetahat.engine.scan import bodies_of, inputs_of, new_state, scan
 from thetahat.engine.sweep import Recursion
 from thetahat.errors import ModelError
 from thetahat.language.binding import Binding
-from thetahat.language.series import POSITION, Series
+from thetahat.language.series import POSITION, SeriesOrder
 from thetahat.language.statements import LAG, references
 from thetahat.language.syntax import Node
 from thetahat.tables.data import codes_of
@@ -89,7 +89,7 @@ class Recursions:
 
 
 def _by_indicators(
-    reader: Reader, series: Series, bodies: Sequence[Expr], latents: Collection[str]
+    reader: Reader, series: SeriesOrder, bodies: Sequence[Expr], latents: Collection[str]
 ) -> dict[Expr, Expr]:
     """Each indexed parameter that may change along a series -> a sum over its levels, as a scan requires."""
     constant_along = {column(codes_of(header)) for header in series.by}
@@ -190,7 +190,7 @@ def _rows_without_value(reader: Reader, node: Node, entered: frozenset[str]) -> 
     return max((_rows_without_value(reader, child, entered) for child in node.children), default=0)
 
 
-def _of_columns(value: Expr, steps: int, first: Expr | None, supplied: int, series: Series) -> Expr:
+def _of_columns(value: Expr, steps: int, first: Expr | None, supplied: int, series: SeriesOrder) -> Expr:
     """A lag of an expression without states. `first` stands in on the first `supplied` rows of each series."""
     shifted = series.shifted(value, steps)
     has_none = column(POSITION) < supplied

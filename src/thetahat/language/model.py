@@ -31,7 +31,7 @@ from thetahat.language.parameter import Parameter, numbers_by_name
 from thetahat.language.predictors import choices_of, described_predictors, with_bases, with_coefficients
 from thetahat.language.processes import process_names
 from thetahat.language.reading import declared_unknowns, idle_definitions, latent_averages, read_parts
-from thetahat.language.series import Series
+from thetahat.language.series import SeriesOrder
 from thetahat.language.summaries import SUMMARIES, ResponseSummary
 from thetahat.language.syntax import Node
 from thetahat.numerics.arrays import Array
@@ -312,7 +312,7 @@ class Model:
     # The columns
 
     @property
-    def series(self) -> Series | None:
+    def series(self) -> SeriesOrder | None:
         """The order of the rows, if the text gives one."""
         return self._reader.binding.series
 

@@ -18,7 +18,7 @@ from thetahat.language.joins import recoded
 from thetahat.language.known_covariance import sd_column
 from thetahat.language.loading import check_finite
 from thetahat.language.model import Model
-from thetahat.language.series import Series
+from thetahat.language.series import SeriesOrder
 from thetahat.language.steps import uses_order
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table, read
@@ -83,7 +83,7 @@ def new_rows(model: Model, fitted: Data, new: object, exprs: Iterable[Expr], res
 
 
 def _new_steps(
-    model: Model, series: Series, fitted: Data, table: Table, exprs: Iterable[Expr], responses: bool
+    model: Model, series: SeriesOrder, fitted: Data, table: Table, exprs: Iterable[Expr], responses: bool
 ) -> Data:
     needed, optional = columns_to_read(model, exprs, responses)
     if table.unnamed and not needed.intersection(model.numeric_columns) - {series.order}:

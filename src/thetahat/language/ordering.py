@@ -11,7 +11,7 @@ import numpy as np
 
 from thetahat.errors import DataError
 from thetahat.findings import Finding
-from thetahat.language.series import SERIES, TIME, Series
+from thetahat.language.series import SERIES, TIME, SeriesOrder
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables import Table
 from thetahat.tables.cells import is_number
@@ -50,7 +50,7 @@ def times_of(table: Table, header: str) -> Array:
     return numbers
 
 
-def ordering(series: Series, table: Table, apart: Sequence[str] = ()) -> Ordering:
+def ordering(series: SeriesOrder, table: Table, apart: Sequence[str] = ()) -> Ordering:
     """Sort by series, then by time. No series spans two labels of a column in `apart`."""
     times = times_of(table, series.order)
     keys = np.array([table.labels(header)[0] for header in (*apart, *series.by)], np.intp).reshape(-1, table.size)
@@ -64,7 +64,7 @@ def ordering(series: Series, table: Table, apart: Sequence[str] = ()) -> Orderin
     return Ordering(rows, {SERIES: np.cumsum(begins) - 1.0, TIME: times[rows]})
 
 
-def refuse_ties(series: Series, table: Table, rows: Index, is_tied: Mask) -> None:
+def refuse_ties(series: SeriesOrder, table: Table, rows: Index, is_tied: Mask) -> None:
     """Refuse two rows at one time. `is_tied` marks each of the sorted `rows` that has the time of the next."""
     if not is_tied.any():
         return
@@ -143,7 +143,7 @@ class Calendar:
         return np.where(np.abs(steps - whole) <= _EVEN - 1 + _DRIFT * whole, whole, np.nan)
 
 
-def uneven_steps(series: Series | None, dataset: Data) -> tuple[Finding, ...]:
+def uneven_steps(series: SeriesOrder | None, dataset: Data) -> tuple[Finding, ...]:
     """The finding for rows that are not evenly spaced, though the model takes each for one step."""
     if series is None or dataset.steps is None:
         return ()

@@ -30,7 +30,7 @@ _LAGGED = "#lag"
 
 
 @dataclass(frozen=True)
-class Series:
+class SeriesOrder:
     """The header that orders the rows, and those whose labels tell one series from another."""
 
     order: str

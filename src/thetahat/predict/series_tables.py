@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from thetahat.language.series import Series
+from thetahat.language.series import SeriesOrder
 from thetahat.numerics.arrays import Array, Index
 from thetahat.tables.data import Data
 
@@ -33,7 +33,7 @@ def step_cells(dataset: Data, fitted: Data, name: str, drawn: Array) -> Array:
     return cells[:, table_rows(dataset, fitted)]
 
 
-def order_column(series: Series, dataset: Data, fitted: Data, reps: int) -> dict[str, Any]:
+def order_column(series: SeriesOrder, dataset: Data, fitted: Data, reps: int) -> dict[str, Any]:
     """The order column as the table has it, if it has it, for each data set in turn."""
     table, rows = dataset.table, np.tile(table_rows(dataset, fitted), reps)
     if series.order not in table.names:

@@ -118,7 +118,7 @@ class _DivergenceScanner:
             zeroed = np.where(np.arange(len(theta)) == at, 0.0, theta)
             if abs(objective.value(zeroed[None], first_dataset(1))[0] - result.value[0]) < _FLAT_CHANGE:
                 theta = zeroed
-        return theta
+        return np.asarray(theta)
 
     def run(self, doubtful: Index, held: Mask) -> ProfileScan:
         """Move each doubtful coordinate alone, then profile those that remain in doubt. Returns the last scan."""

@@ -67,7 +67,7 @@ def _inner_rule(axes: int, gaussian: bool) -> tuple[Array, Array]:
     return rule.points, rule.weights[:, -1]
 
 
-class Panels(Quadrature):
+class PanelQuadrature(Quadrature):
     """For blocks in which one latent, the outer one, moves all the breaks."""
 
     resolves_breaks = True

@@ -14,7 +14,7 @@ from thetahat.likelihood.marginal.conjugate import conjugate_integral
 from thetahat.likelihood.marginal.integrand import Integrand
 from thetahat.likelihood.marginal.laplace import LaplaceIntegral, LinearGaussian
 from thetahat.likelihood.marginal.method import IntegrationMethod
-from thetahat.likelihood.marginal.panels import Panels, suits_panels
+from thetahat.likelihood.marginal.panels import PanelQuadrature, suits_panels
 from thetahat.likelihood.marginal.quadrature import WIDEST, Quadrature
 from thetahat.likelihood.marginal.summation import Summation
 from thetahat.numerics.chunks import MEMORY_BUDGET
@@ -42,7 +42,7 @@ def _choose_method(grouping: LevelBlocks) -> IntegrationMethod:
     if closed_form := conjugate_integral(integrand):
         return closed_form
     if integrand.breaks and (width == 1 or suits_panels(grouping)):
-        return Panels(grouping)
+        return PanelQuadrature(grouping)
     if integrand.cusps:
         raise ModelError(
             f"The likelihood has a kink or an edge that moves with {listing(integrand.latents)}, and that can be "

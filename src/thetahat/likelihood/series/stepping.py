@@ -23,7 +23,7 @@ from thetahat.families.traits import Event
 from thetahat.families.vector import Evaluate
 from thetahat.language.factor import Factor, expressions_of
 from thetahat.language.new_rows import covariates
-from thetahat.language.series import POSITION, SEEN, SERIES, LaggedColumn, Series, positions_in
+from thetahat.language.series import POSITION, SEEN, SERIES, LaggedColumn, SeriesOrder, positions_in
 from thetahat.language.steps import described_column
 from thetahat.likelihood.simulation import ancestral_order
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -61,7 +61,7 @@ def solved(part: Expr, lagged: Sequence[str]) -> tuple[str, Expr] | None:
     return (leaf.name, value) if part is leaf else None
 
 
-def with_stand_ins(observations: Sequence[Factor], series: Series, rows: Rows) -> tuple[tuple[Factor, ...], Rows]:
+def with_stand_ins(observations: Sequence[Factor], series: SeriesOrder, rows: Rows) -> tuple[tuple[Factor, ...], Rows]:
     """With a column of its own for each left side that cannot be solved for its column, such as y > 0, and its lags."""
     lags = [lagged for lagged in map(LaggedColumn.named, rows.columns) if lagged.steps]
     sources = [lagged.source for lagged in lags]
@@ -88,7 +88,7 @@ def with_stand_ins(observations: Sequence[Factor], series: Series, rows: Rows) -
 class Stepper:
     """Gives new responses to the `chosen` rows. The other rows keep theirs, and feed the later ones as they are."""
 
-    def __init__(self, observations: Sequence[Factor], series: Series, rows: Rows, chosen: Mask) -> None:
+    def __init__(self, observations: Sequence[Factor], series: SeriesOrder, rows: Rows, chosen: Mask) -> None:
         self._rows, self._starts = rows, series.starts
         by_row = [factor for factor in observations if factor.by_row]
         factors, self._recursions = opened_factors(by_row)

@@ -148,7 +148,7 @@ class RangeSums:
         return found
 
 
-class Partition(NamedTuple):
+class Subdivision(NamedTuple):
     """Pieces in order of group and place, and each range as the pieces from `start` up to `stop`."""
 
     group: Index
@@ -160,7 +160,7 @@ class Partition(NamedTuple):
     stop: Index
 
 
-def partition(group: Index, low: Array, high: Array, marks: Array) -> Partition:
+def partition(group: Index, low: Array, high: Array, marks: Array) -> Subdivision:
     """Cut each group's line at the limits of its ranges, and at its row of `marks`. The first three broadcast."""
     sides = [np.broadcast_arrays(group, limit) for limit in (low, high)]
     sides.append(np.broadcast_arrays(np.arange(len(marks))[:, None], np.where(np.isfinite(marks), marks, 0.0)))
@@ -180,4 +180,4 @@ def partition(group: Index, low: Array, high: Array, marks: Array) -> Partition:
     start, stop = np.broadcast_arrays(first.reshape(sides[0][0].shape), second.reshape(sides[1][0].shape))
     stop = np.where(low < high, stop, start)
     opened = np.bincount(start.ravel(), minlength=len(cuts)) - np.bincount(stop.ravel(), minlength=len(cuts))
-    return Partition(owners[:-1], cuts[:-1], cuts[1:], np.cumsum(opened)[:-1] > 0, start, stop)
+    return Subdivision(owners[:-1], cuts[:-1], cuts[1:], np.cumsum(opened)[:-1] > 0, start, stop)
