@@ -1,6 +1,26 @@
 site_name: thetahat
-theme: readthedocs
-exclude_docs: "*.py"
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme)"
+      toggle: {icon: material/brightness-auto, name: Switch to light mode}
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: {icon: material/brightness-7, name: Switch to dark mode}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: {icon: material/brightness-4, name: Follow the system}
+extra_css: [style.css]
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+hooks: [docs/run_tutorials.py]
+exclude_docs: |
+  *.py
+  __pycache__/
 validation:
   omitted_files: warn
   anchors: warn
@@ -21,6 +41,16 @@ plugins:
             filters: ["!^_", "!^(target|solution|dataset|problem|outcome|theta)$"]
 nav:
   - index.md
+  - Tutorials:
+      - tutorials/flood.md
+      - tutorials/life-test.md
+      - tutorials/dose-response.md
+      - tutorials/regression.md
+      - tutorials/mixed.md
+      - tutorials/series.md
+      - tutorials/epidemic.md
+      - tutorials/peak.md
+      - tutorials/ideas.md
   - Models:
       - model-text.md
       - regression.md
