@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py [NAME ...] [--write]
 
-Each time is the best of a few warm runs, by the wall clock. --write puts the table into docs/performance.md.
+Each time is the best of a few warm runs, by the wall clock. --write puts the table, without its targets, into
+docs/performance.md.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import numpy as np
 from workloads import RACES
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+HEADINGS = ["Workload", "Peer", "Peer's time", "Ours", "Ours, first call", "Times faster"]
 
 
 def timed(call):
@@ -33,13 +35,16 @@ def shown(seconds):
 
 
 def run(race):
-    """One line of the table. The two sides take turns, so that a busy moment slows both."""
+    """The cells of one row. The two sides take turns, so that a busy moment slows both."""
     first, ours = timed(race.ours)
     turns = [(warm(race.ours, race.burst)[0], *warm(race.theirs, race.burst)) for _ in range(race.repeats)]
     mine, theirs, peer = min(t[0] for t in turns), min(t[1] for t in turns), race.score(turns[0][2])
     if not ours >= peer - 1e-6 - 1e-11 * abs(peer):
         raise SystemExit(f"{race.name}: our log-likelihood {ours} is below the peer's {peer}")
-    cells = [race.name, race.peer, shown(theirs), shown(mine), shown(first), f"{theirs / mine:.3g}", f"{race.target:g}"]
+    return [race.name, race.peer, shown(theirs), shown(mine), shown(first), f"{theirs / mine:.3g}"]
+
+
+def line(cells):
     return f"| {' | '.join(cells)} |"
 
 
@@ -49,12 +54,14 @@ def main():
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    lines = ["| Workload | Peer | Peer's time | Ours | Ours, first call | Times faster | Target |", "|---" * 7 + "|"]
-    print(*lines, sep="\n")
-    for race in RACES:
-        if race.__name__ in options.names or not options.names:
-            lines.append(run(race(np.random.default_rng(0))))
-            print(lines[-1], flush=True)
+    lines = [line(HEADINGS), "|---" * len(HEADINGS) + "|"]
+    print(line([*HEADINGS, "Target"]))
+    for workload in RACES:
+        if workload.__name__ in options.names or not options.names:
+            race = workload(np.random.default_rng(0))
+            cells = run(race)
+            lines.append(line(cells))
+            print(line([*cells, f"{race.target:g}"]), flush=True)
     if options.write and not options.names:
         table = "\n".join(lines)
         page = re.sub(
