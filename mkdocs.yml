@@ -79,6 +79,7 @@ nav:
       - api.md
       - limits.md
       - performance.md
+      - accuracy.md
       - scale.md
   - Development:
       - architecture.md
