@@ -51,17 +51,19 @@ nav:
       - tutorials/epidemic.md
       - tutorials/peak.md
       - tutorials/ideas.md
-  - Models:
+  - Writing a model:
       - model-text.md
-      - regression.md
       - families.md
       - own-families.md
-      - spectra.md
       - data.md
+      - coming-from.md
+  - Kinds of model:
+      - regression.md
       - latents.md
       - lifetimes.md
-      - differential-equations.md
       - series.md
+      - differential-equations.md
+      - spectra.md
   - Results:
       - findings.md
       - intervals.md
@@ -75,7 +77,6 @@ nav:
       - multivariate.md
       - nonparametric.md
   - Reference:
-      - coming-from.md
       - api.md
       - limits.md
       - performance.md
