@@ -3,6 +3,7 @@
 import datetime
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import polars as pl
@@ -109,3 +110,15 @@ read("large.csv").numbers("y"), read("large.csv").labels("g")
 assert "pandas" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == 0
+
+
+def test_an_opendocument_sheet(tmp_path):
+    cells = ['<table:table-cell office:value-type="string"><text:p>y</text:p></table:table-cell>']
+    cells += [f'<table:table-cell office:value-type="float" office:value="{value}"/>' for value in (1.5, 2, -4)]
+    rows = "".join(f"<table:table-row>{cell}</table:table-row>" for cell in cells)
+    sheet = f'<office:spreadsheet><table:table table:name="data">{rows}</table:table></office:spreadsheet>'
+    with zipfile.ZipFile(tmp_path / "book.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f"<office:document-content>{sheet}</office:document-content>")
+    assert_array_equal(read(tmp_path / "book.ods").numbers("y"), [1.5, 2, -4])

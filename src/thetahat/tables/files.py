@@ -112,7 +112,7 @@ def _sheet(content: bytes, options: ReadOptions) -> list[Record]:
             if str(options.sheet) not in known:
                 raise DataError(f"It has no sheet {options.sheet!r}. Give a number from 1, or {listing(names)}.")
             names = [known[str(options.sheet)]]
-        sheets = {name: _sheet_records(book.get_sheet_by_name(name), options.decimal or ".") for name in names}
+        sheets = {name: _sheet_records(book, name, options.decimal or ".") for name in names}
     except (CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
         message = f"It is a damaged or password-protected workbook, or some other archive ({error})."
         raise DataError(f"{message} Unpack it, or save it again as .xlsx or CSV.") from None
@@ -124,13 +124,20 @@ def _sheet(content: bytes, options: ReadOptions) -> list[Record]:
     return sheets[tables[0]] if tables else []
 
 
-def _sheet_records(sheet: Any, mark: str) -> list[Record]:
+def _sheet_records(book: Any, name: str, mark: str) -> list[Record]:
     """A sheet's rows, in which an error cell is empty. A cell that is merged downwards holds for each of its rows."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # in OpenDocument files
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     grid = [
         [certain(cell, mark) if isinstance(cell, float) else cell_text(cell).replace("\0", "") for cell in row]
         for row in sheet.to_python(skip_empty_area=False)
     ]
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in merged:
         for row in grid[top + 1 : bottom + 1]:
             if left < len(row) and any(row):
                 row[left] = grid[top][left]
