@@ -143,7 +143,7 @@ def make_plan(
             other = setting(true_model, own, spelt, table, fixed=_within(true_model, fixed, functions), **options)
             if other.likelihood.has_random_size:
                 raise ModelError("true_model has a fixed number of rows. Write mixture(...) in place of extended.")
-            if not np.array_equal(positions(found.dataset), positions(other.dataset)):
+            if table is not None and not np.array_equal(positions(found.dataset), positions(other.dataset)):
                 raise DataError("Empty cells leave the model and true_model with different rows. Remove those rows.")
             order = None if table is None else covariate_order([found, other])
             source = SimulationSpec.of(other, size, order, *limits)
