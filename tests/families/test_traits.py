@@ -275,7 +275,7 @@ def test_declarations_name_real_arguments_and_alternatives_are_model_text(family
     wider, *others = family.alternatives
     for text in filter(None, [*(wider.values() if isinstance(wider, dict) else [wider]), *others]):
         call = parse(text.replace("[", "").replace("]", "").format(*family.arguments))[0]
-        assert call.text in {*FAMILIES, "zero_inflated"}
+        assert call.text in {*FAMILIES, "zero_inflated", "arma"}
 
 
 EQUAL_MODELS = [
