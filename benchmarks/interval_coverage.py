@@ -1,6 +1,6 @@
 """How often 95 % intervals miss the truth on small samples: the default, beside Wald's and the plain profile.
 
-    python benchmarks/coverage.py [data sets] [part of a design's name]
+    python benchmarks/interval_coverage.py [data sets] [part of a design's name]
 
 The data come from NumPy alone, by each design's own rule, and never from thetahat's simulator. Smooth maxima get their
 intervals in one batch. Any other data set goes through `fit` and `interval`, and an unknown end counts as a miss.
