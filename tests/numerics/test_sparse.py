@@ -18,9 +18,27 @@ GRAPHS = {
 }
 
 
-@pytest.mark.parametrize(("size", "i", "j"), GRAPHS.values(), ids=GRAPHS)
-def test_agrees_with_dense_algebra(size, i, j):
-    rng, pattern, own = np.random.default_rng(1), Pattern(size, i, j), np.arange(size)
+# Each of 120 groups has an intercept and a slope, and meets 4 of the 20 variables from 240 on, which also meet.
+GROUP, MET = np.repeat(EACH[:120], 4), 240 + RNG.integers(0, 20, 480)
+GRAPHS["slopes"] = (260, np.r_[GROUP, GROUP, GROUP + 120, MET[:9]], np.r_[GROUP + 120, MET, MET, MET[9:18]])
+
+
+@pytest.fixture(params=["no border", "full border", "paired border"])
+def last(request, monkeypatch):
+    """The first variable that is offered as a border."""
+    if request.param == "paired border":
+        monkeypatch.setattr("thetahat.numerics.border._PAIR_COST", 0)
+        monkeypatch.setattr("thetahat.numerics.border._SPARSE_START", 0)
+        monkeypatch.setattr("thetahat.numerics.dense_core.LARGE_CORE", 1)
+    return np.inf if request.param == "no border" else 240
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_agrees_with_dense_algebra(name, last):
+    size, i, j = GRAPHS[name]
+    rng, own = np.random.default_rng(1), np.arange(size)
+    pattern = Pattern(size, i, j, own >= last)
+    assert pattern.border.any() == (last < size and name in ("crossed", "slopes"))
     dense = np.zeros((3, size, size))
     dense[:, i, j] = rng.normal(size=(3, len(i)))
     dense += dense.swapaxes(1, 2).copy()
@@ -34,6 +52,14 @@ def test_agrees_with_dense_algebra(size, i, j):
     assert np.log(factor.pivots).sum(axis=1) == pytest.approx(np.linalg.slogdet(dense)[1], rel=1e-12)
     assert factor.solve(right) == pytest.approx(np.linalg.solve(dense, right[..., None])[..., 0], abs=1e-12)
     assert factor.inverse()[:, pattern.place(i, j)] == pytest.approx(np.linalg.inv(dense)[:, i, j], abs=1e-12)
+
+    directions = np.zeros((3, 4, size, size))
+    directions[:, :2, i, j] = rng.normal(size=(3, 2, len(i)))
+    directions += directions.swapaxes(2, 3).copy()
+    directions[:, 2] = directions[:, 0] - 2 * directions[:, 1]
+    steps = np.linalg.solve(dense[:, None], directions)
+    traces = factor.trace_products(directions[..., pattern.row, pattern.column], np.full((3, size), 2.0))
+    assert traces == pytest.approx(2 * np.einsum("paij,pbji->pab", steps, steps), abs=1e-10)
 
 
 def sparse_curvature(dense):

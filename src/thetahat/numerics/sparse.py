@@ -7,7 +7,6 @@ border, or core, which goes to LAPACK. scipy's sparse LU takes no batch, and giv
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,12 +14,16 @@ import numpy as np
 
 from thetahat.errors import ModelError
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.border import BorderLinks, border_links
 from thetahat.numerics.curvature import Curvature, singular_below
+from thetahat.numerics.dense_core import DenseCore
 
 MOST_CROSSED = 5_000
 _MOST_UPDATES = 60_000_000
 #: One indexed update costs as much as this many dense operations.
 _SPARSE_COST = 200
+#: Variables are a dense border from the start if elimination would join at least this share of their pairs.
+_DENSE_SHARE = 0.1
 #: Each step of inverse iteration shrinks a direction of ordinary curvature by many orders of magnitude.
 _INVERSE_ITERATIONS = 4
 
@@ -53,7 +56,9 @@ class _Round(NamedTuple):
     entries: Index
     owners: Index
     ends: Index
-    #: By pair of links with one owner: the two links, and the entry between their ends.
+    #: The links that end in the border.
+    to_border: Index
+    #: By pair of links with one owner, unless both end in the border: the two links, and the entry between their ends.
     first: Index
     second: Index
     between: Index
@@ -65,20 +70,25 @@ class _Round(NamedTuple):
 
 
 class Pattern:
-    """The diagonal, the entries (i, j), and those that elimination fills in. Entry k < size is the diagonal's k."""
+    """The diagonal, the entries (i, j), and those that elimination fills in. Entry k < size is the diagonal's k.
 
-    def __init__(self, size: int, i: Index, j: Index) -> None:
+    `last` marks variables to leave to the core if the others tie them closely together, as crossed groups do. They
+    are then the `border`, within which nothing counts as filled in.
+    """
+
+    def __init__(self, size: int, i: Index, j: Index, last: Mask | None = None) -> None:
         self.size = size
-        edges = np.unique(self._keys(i, j)[i != j])
+        edges = _distinct(self._keys(i, j)[i != j])
+        self.border = last if last is not None and self._is_dense(edges, last) else np.zeros(size, dtype=bool)
         left, found, steps = np.ones(size, dtype=bool), [edges], []
         shuffled = np.random.default_rng(0).permutation(size) if len(edges) else np.arange(size)
         while len(edges) and (step := self._choose(edges, left, shuffled)):
             chosen, owners, ends, first, second = step
             steps.append(step)
             left = left & ~chosen
-            found.append(np.unique(self._keys(ends[first], ends[second])[first != second]))
-            edges = np.union1d(edges[left[edges // size] & left[edges % size]], found[-1])
-        self._edges = np.unique(np.concatenate(found))
+            found.append(_distinct(self._keys(ends[first], ends[second])[first != second]))
+            edges = _distinct(np.concatenate([edges[left[edges // size] & left[edges % size]], found[-1]]))
+        self._edges = _distinct(np.concatenate(found))
         self.entries = size + len(self._edges)
         #: The row and the column of each entry, in the upper triangle.
         self.row = np.concatenate([np.arange(size), self._edges // size])
@@ -86,14 +96,44 @@ class Pattern:
         self.rounds = []
         for chosen, owners, ends, first, second in steps:
             between = self.place(ends[first], ends[second])
-            indices = np.flatnonzero(chosen), self.place(owners, ends), owners, ends, first, second, between
-            self.rounds.append(_Round(*indices, *map(Scatter, (owners, ends, first, second, between))))
+            links = self.place(owners, ends), owners, ends, np.flatnonzero(self.border[ends])
+            scatters = map(Scatter, (owners, ends, first, second, between))
+            self.rounds.append(_Round(np.flatnonzero(chosen), *links, first, second, between, *scatters))
+        self.outside: Mask = ~self.border
+        self.outside[edges // size] = self.outside[edges % size] = False
         #: The variables that are left joined, and among them the rows, columns and places of the entries.
-        self.core = np.unique([edges // size, edges % size])
+        self.core = np.flatnonzero(~self.outside)
         own = np.arange(len(self.core))
         rows, columns = (np.concatenate([own, np.searchsorted(self.core, end)]) for end in divmod(edges, size))
         self.dense = rows, columns, self.place(self.core[rows], self.core[columns])
-        self.outside: Mask = ~np.isin(np.arange(size), self.core)
+
+    def _is_dense(self, edges: Index, last: Mask) -> bool:
+        """Whether the other variables join many of the pairs of `last`, and some of them more than two."""
+        count = int(np.count_nonzero(last))
+        low, high = divmod(edges, self.size)
+        others, ends = np.where(last[high], [low, high], [high, low])[:, last[low] != last[high]]
+        degrees = np.bincount(others)
+        if count > MOST_CROSSED or degrees.max(initial=0) <= 2 or degrees @ degrees > 2 * _MOST_UPDATES:
+            return False
+        from scipy.sparse import csr_array
+
+        links = csr_array((np.ones(len(ends), dtype=bool), (others, ends)), shape=(self.size, self.size))
+        return bool((links.T @ links).nnz >= _DENSE_SHARE * count**2)
+
+    @cached_property
+    def border_links(self) -> BorderLinks | None:
+        """Those of all the rounds in turn, with their ends as places in the core."""
+        if not any(len(step.to_border) for step in self.rounds):
+            return None
+        owners = np.concatenate([step.owners[step.to_border] for step in self.rounds])
+        ends = np.concatenate([step.ends[step.to_border] for step in self.rounds])
+        return border_links(owners, np.searchsorted(self.core, ends), len(self.core))
+
+    @property
+    def room(self) -> int:
+        """About how many numbers the largest array in the factorisation of one matrix holds."""
+        updates = max((len(step.first) for step in self.rounds), default=0)
+        return max(self.entries, updates, len(self.core) ** 2, self.border_links.room if self.border_links else 0)
 
     def _keys(self, i: Index, j: Index) -> Index:
         return np.asarray(np.minimum(i, j) * self.size + np.maximum(i, j))
@@ -106,10 +146,14 @@ class Pattern:
         """The next round, or None if the rest is better done densely."""
         low, high = divmod(edges, self.size)
         degree = np.bincount(low, minlength=self.size) + np.bincount(high, minlength=self.size)
-        rank, chosen = degree * self.size + shuffled, left & (degree > 0)
-        joined = int(np.count_nonzero(chosen))
+        rank = (degree + self.size * self.border) * self.size + shuffled
+        chosen = left & (degree > 0) & ~self.border
+        joined = int(np.count_nonzero(chosen | self.border))
         chosen[np.where(rank[low] > rank[high], low, high)] = False
-        updates = int((degree * (degree + 1) // 2)[chosen].sum())
+        if not chosen.any():
+            return None
+        to_border = np.bincount(low, self.border[high], self.size) + np.bincount(high, self.border[low], self.size)
+        updates = int((degree * (degree + 1) - to_border * (to_border + 1))[chosen].sum()) // 2
         saved = joined**3 - (joined - int(np.count_nonzero(chosen))) ** 3
         if degree[chosen].max() > 2 and (_SPARSE_COST * updates > saved or updates > _MOST_UPDATES):
             if joined > MOST_CROSSED:
@@ -118,16 +162,26 @@ class Pattern:
                     "Pool the levels of the smaller factors, or fit a part of the data."
                 )
             return None
-        return chosen, *links_of(chosen, low, high)
+        return chosen, *links_of(chosen, low, high, self.border)
 
 
-def links_of(chosen: Mask, low: Index, high: Index) -> tuple[Index, Index, Index, Index]:
-    """For the edges at chosen variables: their owners and ends, both rising, and all pairs of them with one owner."""
+def _distinct(keys: Index) -> Index:
+    """np.unique, by a sort, which is many times quicker than its hash table."""
+    ordered = np.sort(keys)
+    return np.asarray(ordered[np.diff(ordered, prepend=-1) != 0])
+
+
+def links_of(chosen: Mask, low: Index, high: Index, border: Mask | None = None) -> tuple[Index, Index, Index, Index]:
+    """For the edges at chosen variables: their owners and ends, both rising, and all pairs of them with one owner.
+
+    An owner's links to the `border` come after its others, and make no pairs with each other.
+    """
     touched = chosen[low] | chosen[high]
     owners, ends = np.where(chosen[low], [low, high], [high, low])[:, touched]
-    order = np.argsort(owners, kind="stable")
+    is_last = np.zeros(len(ends), dtype=bool) if border is None else border[ends]
+    order = np.argsort(2 * owners + is_last, kind="stable")
     owners, ends = owners[order], ends[order]
-    partners = np.searchsorted(owners, owners, side="right") - np.arange(len(owners))
+    partners = np.where(is_last[order], 0, np.searchsorted(owners, owners, side="right") - np.arange(len(owners)))
     first = np.repeat(np.arange(len(owners)), partners)
     return owners, ends, first, first + np.arange(len(first)) - (np.cumsum(partners) - partners)[first]
 
@@ -153,11 +207,27 @@ class SparseCurvature(Curvature):
         self._make_positive(entries, np.flatnonzero(pattern.outside) if len(pattern.core) else slice(size))
         self.pivots = entries[:, :size]
         if len(pattern.core):
-            rows, columns, places = pattern.dense
-            dense = np.zeros((len(entries), len(pattern.core), len(pattern.core)))
-            dense[:, rows, columns] = dense[:, columns, rows] = entries[:, places]
-            self._root, self.modified_pivots[:, pattern.core] = _cholesky(dense)
-            self.pivots[:, pattern.core] = np.einsum("bii->bi", self._root) ** 2
+            by_round = [entries[:, None, step.entries] for step in pattern.rounds]
+            self._core = DenseCore(self._on_core(entries[:, None], by_round)[:, 0])
+            self.modified_pivots[:, pattern.core] = self._core.modified
+            self.pivots[:, pattern.core] = self._core.pivots
+
+    def _to_border(self, by_round: list[Array]) -> Array:
+        """Of values on each round's links, those on the `border_links`."""
+        rounds = zip(self.pattern.rounds, by_round, strict=True)
+        return np.concatenate([values.take(step.to_border, axis=-1) for step, values in rounds], axis=-1)
+
+    def _on_core(self, entries: Array, links: list[Array]) -> Array:
+        """Entries (problems, matrices, entries) as matrices on the core, less L·linksᵀ on the border."""
+        pattern = self.pattern
+        rows, columns, places = pattern.dense
+        if pattern.border_links:
+            dense = pattern.border_links.outer(-self._to_border(self._lower), self._to_border(links))
+        else:
+            dense = np.zeros((*entries.shape[:2], len(pattern.core), len(pattern.core)))
+        dense[..., rows, columns] += entries[..., places]
+        dense[..., columns, rows] += entries[..., places] * (rows != columns)
+        return dense
 
     def _make_positive(self, entries: Array, at: Index | slice) -> None:
         if (bad := ~(entries[:, at] > 0)).any():
@@ -204,13 +274,17 @@ class SparseCurvature(Curvature):
 
     def solve(self, right: Array) -> Array:
         """H⁻¹·right, shape (problems, size)."""
-        x, core = right.copy(), self.pattern.core
+        return self.solve_each(right[:, None])[:, 0]
+
+    def solve_each(self, rights: Array) -> Array:
+        """The same for several vectors, shape (problems, vectors, size)."""
+        x, core = rights.swapaxes(0, 1).copy(), self.pattern.core
         for step, lower in zip(self.pattern.rounds, self._lower, strict=True):
-            step.to_end.add(x, -lower * x[:, step.owners])
+            step.to_end.add(x, -lower * x[..., step.owners])
         scaled = x / self.pivots
         if len(core):
-            scaled[:, core] = _solve_factored(self._root, x[:, core])
-        return self._back(scaled, slice(None))
+            scaled[..., core] = self._core.solve(x[..., core].swapaxes(0, 1)).swapaxes(0, 1)
+        return self._back(scaled, slice(None)).swapaxes(0, 1)
 
     def solve_Lt(self, white: Array, problems: Index) -> Array:
         """Vectors of covariance H⁻¹ from ones of covariance 1, shape (..., problems, size). There must be no core."""
@@ -222,44 +296,67 @@ class SparseCurvature(Curvature):
         return x
 
     def inverse(self) -> Array:
-        """The entries of H⁻¹ that lie in the pattern, by Takahashi's recurrence."""
+        """The entries of H⁻¹ that lie in the pattern. They must not be changed."""
+        return self._inverse
+
+    @cached_property
+    def _inverse(self) -> Array:
+        """By Takahashi's recurrence."""
         pattern = self.pattern
         entries = np.zeros((len(self.pivots), pattern.entries))
         entries[:, : pattern.size] = 1 / self.pivots
         if len(pattern.core):
             rows, columns, places = pattern.dense
-            entries[:, places] = _invert_factored(self._root)[:, rows, columns]
-        for step, lower in zip(pattern.rounds[::-1], self._lower[::-1], strict=True):
-            between, links = entries[:, step.between], np.zeros(lower.shape)
-            step.to_first.add(links, -between * lower[:, step.second])
-            step.to_second.add(links, -between * (step.first != step.second) * lower[:, step.first])
-            entries[:, step.entries] = links
-            step.to_owner.add(entries, -links * lower)
+            entries[:, places] = self._core.inverse[:, rows, columns]
+        lowers = [lower[:, None] for lower in self._lower]
+        for step, lower, links in reversed(
+            list(zip(pattern.rounds, lowers, self._through_border(lowers), strict=True))
+        ):
+            _add_through_pairs(links, step, entries, lower)
+            entries[:, step.entries] = -links[:, 0]
+            step.to_owner.add(entries, (links * lower)[:, 0])
         return entries
 
+    def _through_border(self, by_round: list[Array]) -> list[Array]:
+        """For vectors on each owner's links: the part of H⁻¹ times them that lies within the border."""
+        pattern = self.pattern
+        products = [np.zeros(vectors.shape) for vectors in by_round]
+        if pattern.border_links:
+            whole = pattern.border_links.applied(self._core.inverse, self._to_border(by_round))
+            cuts = np.cumsum([len(step.to_border) for step in pattern.rounds])[:-1]
+            for step, product, part in zip(pattern.rounds, products, np.split(whole, cuts, axis=-1), strict=True):
+                product[..., step.to_border] = part
+        return products
 
-def _cholesky(dense: Array) -> tuple[Array, Mask]:
-    """Lower factors, and which matrices needed a shift. One bad matrix makes NumPy raise for the whole stack."""
-    dense = np.where(np.isfinite(dense), dense, 0.0)
-    with suppress(np.linalg.LinAlgError):
-        return np.asarray(np.linalg.cholesky(dense), dtype=float), np.zeros((len(dense), 1), dtype=bool)
-    if len(dense) > 1:
-        roots, modified = zip(*map(_cholesky, np.array_split(dense, 2)), strict=True)
-        return np.concatenate(roots), np.concatenate(modified)
-    values, vectors = np.linalg.eigh(dense)
-    values = np.maximum(np.abs(values), np.maximum(1.0, 1e-10 * np.abs(values).max()))
-    root = np.linalg.cholesky((vectors * values[:, None]) @ vectors.swapaxes(1, 2))
-    return np.asarray(root, dtype=float), np.ones((1, 1), dtype=bool)
+    def trace_products(self, directions: Array, weights: Array) -> Array:
+        """trace(W·H⁻¹·A·H⁻¹·B) for each pair of symmetric matrices A and B, shape (problems, directions, directions).
+
+        It is minus the second derivative of log det H along them. `directions` has their entries, and shape (problems,
+        directions, entries). W has the diagonal `weights`, which must be equal for variables that are joined.
+        Each round takes A to L⁻¹·A·L⁻ᵀ, in which the pivots, the links and the rest have separate shares.
+        """
+        pattern, directions = self.pattern, directions.copy()
+        halves, remainders = [], []
+        for step, lower in zip(pattern.rounds, self._lower, strict=True):
+            shift = lower[:, None] * directions[..., step.owners] / 2
+            half = directions[..., step.entries] - shift
+            update = half[..., step.first] * lower[:, None, step.second]
+            update += half[..., step.second] * lower[:, None, step.first]
+            step.to_between.add(directions, -update)
+            halves.append(half)
+            remainders.append(half - shift)
+        relative = directions[..., : pattern.size] / self.pivots[:, None] * pattern.outside
+        traces = (relative * weights[:, None]) @ relative.swapaxes(1, 2)
+        for step, remainder, links in zip(pattern.rounds, remainders, self._through_border(remainders), strict=True):
+            _add_through_pairs(links, step, self._inverse, remainder)
+            traces += 2 * (remainder * (weights / self.pivots)[:, None, step.owners]) @ links.swapaxes(1, 2)
+        if len(pattern.core):
+            traces += self._core.trace_products(self._on_core(directions / 2, halves), weights[:, pattern.core])
+        return np.asarray(traces)
 
 
-def _solve_factored(roots: Array, right: Array) -> Array:
-    from scipy.linalg.lapack import dpotrs
-
-    return np.array([dpotrs(root.T, vector)[0] for root, vector in zip(roots, right, strict=True)])
-
-
-def _invert_factored(roots: Array) -> Array:
-    """The upper triangles of the inverses."""
-    from scipy.linalg.lapack import dpotri
-
-    return np.array([dpotri(root.T)[0] for root in roots])
+def _add_through_pairs(products: Array, step: _Round, inverse: Array, vectors: Array) -> None:
+    """For vectors on each owner's links: add the part of H⁻¹ times them that lies outside the border."""
+    between = inverse[:, None, step.between]
+    step.to_first.add(products, between * vectors[..., step.second])
+    step.to_second.add(products, between * (step.first != step.second) * vectors[..., step.first])

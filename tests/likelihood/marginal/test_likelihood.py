@@ -197,6 +197,23 @@ def test_value_and_derivatives(name):
     assert information[0] == pytest.approx(-scores, rel=1e-5, abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y ~ normal(m[school] + u[g] + w[g]*x + v[h], s*exp(b*x)); w[g] ~ normal(u[g], c); v[h] ~ normal(0, c)",
+        "k ~ negative_binomial(mean=exp(m[school] + u[g] - u[o] + v[h]*x), size=c); v[h] ~ student_t(9, b, s)",
+        "d ~ bernoulli(expit(exp(v[h]) * (u[g] + b*x))); v[h] ~ normal(a, s)",
+    ],
+)
+def test_the_exact_information_of_laplaces_method_is_the_differenced_one(text, monkeypatch):
+    _, objective, theta = setup(text + NORMAL, AT | {"m[0]": 0.2, "m[1]": -0.1})
+    exact = objective.value_grad_hess(theta, ONE)[2]
+    monkeypatch.setattr("thetahat.likelihood.marginal.laplace._MOST_HELD", 0)
+    differenced = objective.value_grad_hess(theta, ONE)[2]
+    assert (exact != differenced).any()
+    assert exact == pytest.approx(differenced, rel=1e-6, abs=1e-6)
+
+
 METHODS = ["intercept", "nested", "gamma-Poisson", "wide logit", "kinks", "jumps", "crossed counts"]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -16,13 +16,13 @@ from thetahat.errors import DataError
 from thetahat.likelihood.marginal.integrand import Integrand, codes_in
 from thetahat.likelihood.marginal.layout import LATENT_VECTOR, N_LEVELS, entry_column
 from thetahat.likelihood.simulation import MAX_ROWS
-from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import chunks
 from thetahat.numerics.sparse import Pattern, Scatter
 from thetahat.tables.units import COPIES
 
 #: Rows from which a kernel repays its cost, since each Newton step passes over them several times.
-_WORTH_COMPILING = 25_000
+_WORTH_COMPILING = 8_000
 #: Columns of a batch: each row's block; and where the integrand jumps, the row's own number and the number of rows.
 BLOCK, ROW_NUMBER, N_ROWS = "#block", "#row", "#rows"
 
@@ -109,7 +109,8 @@ class BlockBatch:
         self._to_block = Scatter(self.block_of_level)
 
         first, second = np.triu_indices(len(level_index), 1)
-        self.pattern = Pattern(self.n_levels, level_index[first].ravel(), level_index[second].ravel())
+        edges = level_index[first].ravel(), level_index[second].ravel()
+        self.pattern = Pattern(self.n_levels, *edges, self._outside_largest_factor(level_index))
         positions = {BLOCK: block, N_LEVELS: np.full(len(chosen), self.n_levels)}
         positions |= {entry_column(a, a): levels for a, levels in enumerate(level_index)}
         for a, b in zip(first.tolist(), second.tolist(), strict=True):
@@ -135,6 +136,13 @@ class BlockBatch:
                 self.normal[present] = 0
                 self.terms.append(BlockTerm(self, effect.density, _unweighted(rows, first_row)))
 
+    def _outside_largest_factor(self, level_index: Index) -> Mask:
+        """All the levels but those of the index that reaches the most, whose own curvature is block diagonal."""
+        reached: dict[Expr, Mask] = {}
+        for effect, levels in zip(self.integrand.effects, level_index, strict=True):
+            reached.setdefault(effect.leaf.args[0], np.zeros(self.n_levels, dtype=bool))[levels] = True
+        return ~max(reached.values(), key=np.count_nonzero)
+
     @cached_property
     def first_rows(self) -> BlockTerm:
         """One row for each block."""
@@ -149,9 +157,8 @@ class BlockBatch:
     def room(self) -> int:
         """About how many numbers the largest array of one problem holds."""
         effects = len(self.integrand.effects)
-        updates = max((len(step.first) for step in self.pattern.rounds), default=0)
         by_row = self.terms[0].rows.size * (effects + 1) * (effects + 2) // 2
-        return max(by_row, updates, len(self.pattern.core) ** 2, self.blocks * self.integrand.size)
+        return max(by_row, self.pattern.room, self.blocks * self.integrand.size)
 
     def total(self, scores: Array, dataset_index: Index) -> Array:
         """The sum of (problems, coordinates, blocks) over the blocks, each as often as it counts."""
@@ -200,13 +207,26 @@ class BlockTerm:
             self._scatters[name] = Scatter(self.rows.columns[name].astype(np.intp))
         return self._scatters[name]
 
+    def add_curvature(self, entries: Array, a: int, b: int, by_row: Array) -> None:
+        """Add a second derivative by the z of two random-effect terms to the entries of the sparse curvature."""
+        effects, columns = self.integrand.effects, self.rows.columns
+        if a != b and effects[a].name == effects[b].name:
+            # Where both terms are at one level, their mixed derivative falls on the diagonal twice.
+            by_row = by_row * (1 + (columns[entry_column(a, b)] < columns[N_LEVELS]))
+        self.scatter(entry_column(a, b)).add(entries, by_row)
+
     def values(
-        self, exprs: Sequence[Expr], inputs: Array, dataset_index: Index, evaluator: Evaluator = "auto"
+        self,
+        exprs: Sequence[Expr],
+        inputs: Array,
+        dataset_index: Index,
+        evaluator: Evaluator = "auto",
+        layout: Mapping[str, int] | None = None,
     ) -> Array:
         """By row and weighted, shape (expressions, problems, rows)."""
         evaluator = "kernel" if self.rows.size > _WORTH_COMPILING else evaluator
         dataset_index = self._own_index(dataset_index)
-        values = program(exprs, self.integrand.layout, evaluator).values(inputs, self.rows, dataset_index)
+        values = program(exprs, layout or self.integrand.layout, evaluator).values(inputs, self.rows, dataset_index)
         if self.rows.weights is None:
             return values
         weights = self.rows.counts(dataset_index)
@@ -226,13 +246,16 @@ class BlockTerm:
 
     def scores(self, expr: Expr, inputs: Array, dataset_index: Index, evaluator: Evaluator = "auto") -> Array:
         """The gradient in the coordinates of each block's total, shape (problems, coordinates, blocks)."""
-        leaves, slopes = _slopes(expr)
-        totals = np.zeros((len(inputs), self.integrand.size * self.blocks))
+        leaves, slopes = coordinate_slopes(expr)
+        totals = np.zeros((len(inputs), self.integrand.size, self.blocks))
         for some in chunks(len(inputs), len(slopes) * self.rows.size) if slopes else ():
-            by_row = self.values(slopes, inputs[some], dataset_index[some], evaluator)
-            for leaf, slope in zip(leaves, by_row, strict=True):
-                self._by_coordinate(leaf).add(totals[some], slope)
-        return totals.reshape(len(inputs), self.integrand.size, self.blocks)
+            self.add_scores(totals[some], leaves, self.values(slopes, inputs[some], dataset_index[some], evaluator))
+        return totals
+
+    def add_scores(self, totals: Array, leaves: Sequence[Expr], by_row: Array) -> None:
+        """Add the derivatives by some leaves to contiguous totals of shape (problems, coordinates, blocks)."""
+        for leaf, slope in zip(leaves, by_row, strict=True):
+            self._by_coordinate(leaf).add(totals.reshape(len(totals), -1), slope)
 
     def _by_coordinate(self, leaf: Expr) -> Scatter:
         """Sums by block and by the coordinate that the leaf is on each row."""
@@ -249,6 +272,7 @@ class BlockTerm:
 
 
 @lru_cache(maxsize=256)
-def _slopes(expr: Expr) -> tuple[list[Expr], list[Expr]]:
+def coordinate_slopes(expr: Expr) -> tuple[list[Expr], list[Expr]]:
+    """The leaves that are coordinates, and the derivatives by them."""
     leaves = [leaf for leaf in unknowns([expr]) if leaf.name != LATENT_VECTOR]
     return leaves, gradient(expr, leaves)

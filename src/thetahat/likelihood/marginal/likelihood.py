@@ -174,7 +174,7 @@ class MarginalLikelihood(LogLikelihood):
             plan = self._plans[which]
             chosen = np.flatnonzero(usable & (plan_index == which))
             for batch in plan.batches:
-                for some in chunks(len(chosen), batch.room):
+                for some in chunks(len(chosen), plan.method.room(batch, order)):
                     at = chosen[some]
                     values, scores, information = plan.method.integrate(batch, theta[at], index_in_plan[at], order)
                     copies = batch.copies(index_in_plan[at])

@@ -43,6 +43,10 @@ class IntegrationMethod(ABC):
         """About how many arrays of scores it holds at once."""
         return self.effort
 
+    def room(self, batch: BlockBatch, order: int) -> int:
+        """About how many numbers the largest array of one problem holds."""
+        return batch.room
+
     @abstractmethod
     def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
         """With derivatives up to that order."""

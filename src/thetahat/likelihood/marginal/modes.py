@@ -59,7 +59,6 @@ def _value_grad_hess(
     batch: BlockBatch, theta: Array, z: Array, dataset_index: Index, held: Index | None
 ) -> tuple[Array, Array, Array]:
     """The log integrand by block, its gradient by level, and the entries of minus its Hessian."""
-    effects = batch.integrand.effects
     inputs = Z_ALONE.pack(theta, z)
     slope = -z * batch.normal
     value = batch.by_block(slope * z / 2)
@@ -74,11 +73,7 @@ def _value_grad_hess(
         for a in slopes:
             term.scatter(entry_column(a, a)).add(slope, next(by_row))
         for a, b in curvatures:
-            curvature = next(by_row)
-            if a != b and effects[a].name == effects[b].name:
-                # Where both terms are at one level, their mixed derivative falls on the diagonal twice.
-                curvature = curvature * (1 + (term.rows.columns[entry_column(a, b)] < batch.n_levels))
-            term.scatter(entry_column(a, b)).add(entries, curvature)
+            term.add_curvature(entries, a, b, next(by_row))
     if held is not None:
         slope[:, held] = 0
         entries[:, np.isin(batch.pattern.row, held) | np.isin(batch.pattern.column, held)] = 0
