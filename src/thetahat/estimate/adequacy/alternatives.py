@@ -14,12 +14,16 @@ from thetahat.families.base import POSITIVE, REAL, Domain
 from thetahat.families.combinators.extended import EXTENDED
 from thetahat.families.derived import is_constant
 from thetahat.families.traits import AlternativeFamilies
+from thetahat.language.arma import ARMA
 from thetahat.language.binding import ROW
 from thetahat.language.factor import Factor
 from thetahat.language.model import Model
 from thetahat.language.syntax import Node, parse
 from thetahat.language.vocabulary import is_family
 from thetahat.tables.dates import conversion_of
+
+#: No combinator takes arma, and it has no form with other innovations.
+_FOR_ARMA = "Transform the response, as by log or sqrt, or make the process a latent series under another family."
 
 
 class Misfit(StrEnum):
@@ -58,6 +62,8 @@ class Alternatives:
         if not self._sides:
             return ""
         left, right = self._sides
+        if right.calls(ARMA):
+            return _FOR_ARMA
         narrower = self._filled(_declared(right).narrower, right)
         if misfit is Misfit.NARROW and self._factor.is_exact and narrower:
             return f"Try: rounded({left}, 1) ~ {narrower}"
@@ -79,6 +85,8 @@ class Alternatives:
         if not self._sides:
             return ""
         left, right = self._sides
+        if right.calls(ARMA):
+            return _FOR_ARMA
         distribution = self._factor.distribution
         response = str(left)
         robust = self._filled(_declared(_core(right)).robust, _core(right))
