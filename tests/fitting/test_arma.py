@@ -207,3 +207,20 @@ def test_differences_of_white_noise_put_the_maximum_on_the_edge_of_invertibility
 def test_mistakes_are_explained(gappy, text, cause):
     with pytest.raises(th.ModelError, match=cause):
         th.fit(text, gappy)
+
+
+def test_the_advice_for_a_misfit_puts_arma_in_no_combinator():
+    table = series(200, ar=[0.3])
+    table["y"] = np.exp(table.y)
+    table.loc[50, "y"] *= 40
+    fit = th.fit("order t; y ~ arma(m, s, ar=(phi))", table)
+    assert {"misfit", "outliers"} <= kinds(fit)
+    assert all("mixture" not in finding.message and "log" in finding.message for finding in fit.findings)
+    assert "misfit" not in kinds(th.fit("order t; log(y) ~ arma(m, s, ar=(phi))", table.drop(50).assign(t=range(199))))
+
+
+def test_a_plan_may_keep_the_order_of_its_rows():
+    plan = {"x": np.linspace(0, 1, 30)}
+    found = th.information("order row; y ~ arma(b*x, 1, ar=(0.6))", {"b": 1}, data=plan)
+    covariance = linalg.toeplitz(0.6 ** np.arange(30)) / (1 - 0.6**2)
+    assert found.matrix[0, 0] == pytest.approx(plan["x"] @ np.linalg.solve(covariance, plan["x"]), rel=0.1)

@@ -76,7 +76,7 @@ def _no_table(model: object) -> Table:
     return Table((), max(1, len(measurements)), ())
 
 
-def _with_row_numbers(table: Table, text: str) -> Table:
+def with_row_numbers(table: Table, text: str) -> Table:
     """For `order row`: the table with a column that numbers its rows, unless it has one of that name."""
     is_by_row = any(statement.kind == "order" and statement.children[0].text == ROW for statement in parse(text))
     if not is_by_row or ROW in map(str.casefold, table.names):
@@ -111,7 +111,7 @@ def prepare(
     if isinstance(fixed, Mapping) and (sizes := {name: fixed[name] for name in range_names(text) if name in fixed}):
         text = with_sizes(without_definitions(text, sizes), sizes)
         fixed = {name: value for name, value in fixed.items() if name not in sizes}
-    table = _with_row_numbers(table, text)
+    table = with_row_numbers(table, text)
     # A bare sequence of values is the first response.
     source = dict.fromkeys(response_names(text)[:1], table.names[0]) if table.unnamed else {}
     binding = bind_to_table(text, table, list(source) or table.names, reserved, checked_functions(functions))

@@ -12,6 +12,7 @@ from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.loading import load
 from thetahat.language.model import Model
 from thetahat.language.predictors import bind_to_table
+from thetahat.language.prepare import with_row_numbers
 from thetahat.language.steps import arranged, complete_rows
 from thetahat.language.syntax import parse
 from thetahat.tables import Table
@@ -34,6 +35,7 @@ def planned_series(
     if table is None:
         size = n or _USUAL_STEPS
         table = Table((str(order_name(text)),), size, [NumberColumn(np.arange(1.0, size + 1))])
+    table = with_row_numbers(table, text)
     folded = {header.casefold() for header in table.names}
     absent = [name for name in response_names(text) if name.strip().casefold() not in folded]
     for name in absent:
