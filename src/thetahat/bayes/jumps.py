@@ -7,7 +7,8 @@ every mode looks alike in u, and a change of mode at the same u is often accepte
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -16,8 +17,9 @@ from thetahat.bayes.bridge import bridge
 from thetahat.bayes.draws import Evidence
 from thetahat.bayes.metric import Metric
 from thetahat.bayes.modes import PosteriorMode, log_masses
-from thetahat.bayes.nuts import MAX_DEPTH, Chains
+from thetahat.bayes.nuts import Chains
 from thetahat.bayes.target import Target
+from thetahat.bayes.trajectories import MAX_DEPTH
 from thetahat.bayes.weighting import StandardT, proposal_shares
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import chunks
@@ -62,21 +64,23 @@ class JumpingChains(Chains):
 
     def _log_ratio(self, v: Array) -> Array:
         """The log of the posterior's density over the mixture's."""
-        return np.asarray(self.target.value(v) - np.logaddexp.reduce(self._log_terms(v)[0], axis=0))
+        return np.asarray(self._log_densities(v) - np.logaddexp.reduce(self._log_terms(v)[0], axis=0))
 
     def _draw_modes(self, count: int) -> Index:
         return self.rng.choice(len(self._shares), count, p=self._shares)
 
-    def _density_of(self, chains: Index) -> Callable[[Array], Array]:
+    def _metrics_of_v(self) -> Sequence[Metric]:
+        of_u = self.metric
+        centres, loadings = self._centres + of_u.centre @ self._loadings, of_u.loadings @ self._loadings
+        return [replace(of_u, centre=centre, loadings=own) for centre, own in zip(centres, loadings, strict=True)]
+
+    def _metric_index(self) -> Sequence[int]:
+        return list(self._mode)
+
+    def _density(self, chains: Index, x: Array) -> tuple[Array, Array]:
         mode = self._mode[chains]
-        loadings = self._loadings[mode]
-
-        def gradient_and_value(u: Array) -> Array:
-            found = self.target.gradient_and_value(self._place(mode, u))
-            found[:, :-1] = np.einsum("pij,pj->pi", loadings, found[:, :-1])
-            return found
-
-        return gradient_and_value
+        found = self.target.gradient_and_value(self._place(mode, self.metric.forward(x)))
+        return self.metric.vjp(np.einsum("pij,pj->pi", self._loadings[mode], found[:, :-1])), found[:, -1]
 
     def position(self) -> Array:
         return self._place(self._mode, self.metric.forward(self.x))
@@ -96,7 +100,7 @@ class JumpingChains(Chains):
             accepted = ratio - current > -self.rng.standard_exponential(len(v))
             self._mode = np.where(accepted, mode, self._mode)
             current = np.where(accepted, ratio, current)
-        self._start_at(self.metric, u)
+        self._start_at(u)
         return acceptance
 
     def _retuned(self, points: Array) -> Array:

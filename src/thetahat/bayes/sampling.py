@@ -23,6 +23,7 @@ _ACCEPTANCES = (0.85, 0.95, 0.99)
 #: The share of transitions that may diverge.
 _DIVERGING = 5e-4
 _MOST_THINNING, _ATTEMPTS = 16, 6
+_FEWEST_CHAINS = 4
 #: Calls for the gradient, for each draw, that a further attempt may be expected to take.
 _GRADIENTS_PER_DRAW = 15
 #: Below the first R-hat, longer chains will do. Above the second, chains from different modes have not met.
@@ -52,9 +53,12 @@ def diverges_often(counts: TransitionCounts) -> bool:
 
 def sample(target: Target, modes: Sequence[PosteriorMode], draws: int, rng: np.random.Generator) -> PosteriorDraws:
     """Draws by NUTS. Divergences lead to a run with shorter steps, and slow mixing to a longer one."""
-    # A gradient for more chains costs little more while Python's overhead outweighs the arithmetic.
+    # More chains cost little more while Python's overhead outweighs the arithmetic.
     cheap = target.likelihood.rows.size + 4 * target.size < 4_000
-    count, length = shape_of(draws, 16 if cheap and draws >= 3_200 else 8 if cheap and draws >= 1_000 else 4)
+    in_step = 16 if cheap and draws >= 3_200 else 8 if cheap and draws >= 1_000 else _FEWEST_CHAINS
+    needs_python = target.compiled_gradient is None or len(modes) > 1
+    count, length = shape_of(draws, in_step if needs_python else _FEWEST_CHAINS)
+    affordable_gradients = _GRADIENTS_PER_DRAW * max(draws, 4_000) * max(1, in_step / count)
     starts = _starts(target, modes, count, rng)
     chains = (
         JumpingChains(target, modes, starts, rng) if len(modes) > 1 else Chains(target, modes[0].metric, starts, rng)
@@ -77,7 +81,7 @@ def sample(target: Target, modes: Sequence[PosteriorMode], draws: int, rng: np.r
         shorter_steps = diverges_often(chains.counts) and acceptance_level + 1 < len(_ACCEPTANCES)
         longer = bool(thresholds.missed(found).any()) and thinning < _MOST_THINNING
         futile = draws < thresholds.ess or (len(modes) > 1 and found.rhat.max() > _SEPARATE_RHAT)
-        too_costly = chains.counts.gradients * (2 if longer else 1) > _GRADIENTS_PER_DRAW * max(draws, 4_000)
+        too_costly = chains.counts.gradients * (2 if longer else 1) > affordable_gradients
         if futile or too_costly or not (shorter_steps or longer):
             break
         if shorter_steps:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from thetahat.engine.assembly import assembler
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ZERO, Expr, column, constant, substitute, unknowns
 from thetahat.engine.interpreter import data_values
-from thetahat.engine.program import Program, program
+from thetahat.engine.program import Program, can_compile, program
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.estimate.search import check_default_prior
 from thetahat.likelihood.base import LogLikelihood
@@ -21,10 +22,15 @@ from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import chunks
 from thetahat.optimize.trust_region import first_dataset
 
+if TYPE_CHECKING:
+    from thetahat.engine.kernel.gradient import GradientKernel
+
 #: A sum over rows.
 Piece = tuple[Expr, Rows]
 #: Up to this many rows, one call and one kernel cost less than two.
 _FEW_ROWS = 256
+#: Past this many rows a gradient is shared among threads by rows, and Python's part of the time no longer shows.
+_MOST_FUSED_ROWS = 100_000
 
 
 class Target:
@@ -122,6 +128,21 @@ class Target:
         """Edges and kinks are not smoothed, since a mode is only a place to start from."""
 
     @cached_property
+    def _fused(self) -> GradientKernel | None:
+        """The gradient of all the pieces in one call."""
+        if sum(rows.size for _, rows in self._pieces) > _MOST_FUSED_ROWS or not can_compile():
+            return None
+        from thetahat.engine.kernel.gradient import GradientKernel
+
+        width = self.transform.inputs(np.empty((0, self.size))).shape[1]
+        return GradientKernel.of(self._pieces, self.layout, self.size, width)
+
+    @property
+    def compiled_gradient(self) -> GradientKernel | None:
+        """`gradient_and_value` as machine code that needs no Python, if it has such a form."""
+        return None if self._implicit else self._fused
+
+    @cached_property
     def _gradients(self) -> list[_SumGradient]:
         pieces = sorted(self._pieces, key=lambda piece: (piece[1] is not NO_ROWS, piece[1].size))
         if len(pieces) > 1 and pieces[0][1] is NO_ROWS:  # shared out over another's rows, it needs no call of its own
@@ -131,9 +152,13 @@ class Target:
 
     def gradient_and_value(self, v: Array) -> Array:
         """The gradient, with the log density as a last column. It is made for very many small calls."""
-        inputs, out = self.transform.inputs(v), np.zeros((len(v), self.size + 1))
-        for piece in self._gradients:
-            piece.add(inputs, out)
+        inputs = self.transform.inputs(v)
+        if self._fused is not None:
+            out = self._fused(inputs)
+        else:
+            out = np.zeros((len(v), self.size + 1))
+            for piece in self._gradients:
+                piece.add(inputs, out)
         if self._implicit:
             value, score = self._expand_implicit(v, order=1)
             out += np.column_stack([score, value])

@@ -136,7 +136,7 @@ class _Loop:
             elif node.op is PARAMETER or node.op is GATHER:
                 self.scalars[node] = self._load(self.theta, position(node, self.layout))
             else:
-                self.scalars[node] = _write(node, self.scalars)
+                self.scalars[node] = write_node(node, self.scalars)
         return [self.scalars[root] for root in roots]
 
     def _vector(self, root: Expr, row: Value) -> Value:
@@ -150,7 +150,7 @@ class _Loop:
             elif node in self.plain:
                 self.vectors[node] = self.vectors[node.args[0]] * self.vectors[node.args[1]]
             else:
-                self.vectors[node] = _write(node, self.vectors)
+                self.vectors[node] = write_node(node, self.vectors)
         return self.vectors[root]
 
     def _gather(self, offset: int, index: Value) -> Value:
@@ -207,7 +207,7 @@ class _Loop:
 
     def _finish(self, outputs: Iterable[Expr], sums: list[Value], seen: Value) -> Value:
         for k, vector in enumerate(sums):
-            self.scalars[total(k)] = _add_lanes(vector)
+            self.scalars[total(k)] = add_lanes(vector)
         counted = Value(self.code, seen.any(), 1, "i1")
         origin = self._at(self.out, self.problem * self.plan.outputs * self.chunks + self.chunk)
         status = self._integer("0")
@@ -224,7 +224,8 @@ def position(node: Expr, layout: Mapping[str, int]) -> int:
     return layout[node.name] + (int(max(0, node.args[0].number)) if node.op is GATHER else 0)
 
 
-def _write(node: Expr, known: Mapping[Expr, Value]) -> Value:
+def write_node(node: Expr, known: Mapping[Expr, Value]) -> Value:
+    """A node whose arguments are known."""
     if node.op is power and node.by_row and node.args[1].op is subtract and node.args[1].args[1] is ONE:
         base, exponent = node.args
         if (above := known.get(base ** exponent.args[0])) is not None:
@@ -234,7 +235,8 @@ def _write(node: Expr, known: Mapping[Expr, Value]) -> Value:
     return found.write(*(known[arg] for arg in node.args))
 
 
-def _add_lanes(vector: Value) -> Value:
+def add_lanes(vector: Value) -> Value:
+    """The sum of a vector's numbers."""
     name = f"llvm.vector.reduce.fadd.v{vector.lanes}f64"
     vector.code.declarations.add(f"declare double @{name}(double, {vector.type})")
     return Value(vector.code, vector.code.let(f"call reassoc double @{name}(double -0.0, {vector})"), 1)

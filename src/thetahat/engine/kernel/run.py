@@ -20,7 +20,7 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import slices
 
 # Work is counted in rows × instructions, of which a core does ten or twenty in a nanosecond.
-_WORTH_A_THREAD = 4_000_000
+WORTH_A_THREAD = 4_000_000
 _LONGEST_PIECE = 100_000_000
 _PIECES = 16
 _MOST_PARTIAL_SUMS = 1_000_000
@@ -113,10 +113,10 @@ class Kernel:
             theta = np.concatenate([theta, _by_problem(self._extras, theta)], axis=1)
             width = theta.shape[1]
         theta, items = np.ascontiguousarray(theta, np.float64), problems * chunks
-        if items * work < _WORTH_A_THREAD:
+        if items * work < WORTH_A_THREAD:
             status = function(theta, dataset_index, out, table, problems, width, 0, items)
         else:
-            step = max(1, min(max(items // _PIECES, _WORTH_A_THREAD // 4 // work), _LONGEST_PIECE // work))
+            step = max(1, min(max(items // _PIECES, WORTH_A_THREAD // 4 // work), _LONGEST_PIECE // work))
             status = _in_pieces(function, (theta, dataset_index, out, table, problems, width), items, step)
         if status & NO_SUCH_DATASET:
             raise IndexError(

@@ -8,19 +8,17 @@ and the places and sizes of its registers. So one kernel serves most systems, an
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
-from thetahat.engine import ops
-from thetahat.engine.graph import CONSTANT, Expr, unknowns, walk
+from thetahat.engine.graph import Expr, unknowns, walk
 from thetahat.engine.kernel import jit
-from thetahat.engine.kernel.code import Code, Value, muladd
+from thetahat.engine.kernel.code import Value
 from thetahat.engine.kernel.forms import form
 from thetahat.engine.kernel.library import python_function
-from thetahat.engine.kernel.loop import ARRAY_DATA, module
+from thetahat.engine.kernel.loop import module
+from thetahat.engine.kernel.vector_code import Address, VectorCode
 from thetahat.engine.routine import (
     OUTPUT,
     STOP,
@@ -82,86 +80,7 @@ def _shared_kernel(source: str) -> Callable[..., int]:
     return jit.build(source)
 
 
-class _Address(NamedTuple):
-    """A register's first vector, and the doubles from one to the next."""
-
-    pointer: str
-    stride: Value | int
-
-
-class _VectorCode:
-    """The body of one function."""
-
-    def __init__(self, lanes: int, has_fma: bool) -> None:
-        self.code, self.lanes = Code(has_fma), lanes
-        self.vector = Value(self.code, "", lanes)
-        self.code.begin("entry")
-
-    def integer(self, value: str | int) -> Value:
-        return Value(self.code, str(value), 1, "i64")
-
-    def at(self, address: _Address, index: Value | int) -> str:
-        """The pointer to one of a register's vectors."""
-        offset = index if address.stride == 1 else index * address.stride
-        if offset == 0:
-            return address.pointer
-        return self.code.let(f"getelementptr double, ptr {address.pointer}, {self.integer(0).like(offset)}")
-
-    def load(self, pointer: str) -> Value:
-        return self.vector.derive(f"load {self.vector.type}, ptr {pointer}, align 8")
-
-    def store(self, value: Value, pointer: str) -> None:
-        self.code.write(f"store {value}, ptr {pointer}, align 8")
-
-    def evaluate(self, root: Expr, known: dict[Expr, Value], read: Callable[[Expr], Value]) -> Value:
-        """An expression, with `read` for its leaves. Its nodes are added to those that are `known`."""
-        for node in walk([root], stop=known):
-            if node in known:
-                continue
-            if not node.args:
-                known[node] = self.vector.like(node.number) if node.op is CONSTANT else read(node)
-            elif node.op is ops.add and node.args[1].op is ops.multiply:
-                first, second = node.args[1].args
-                known[node] = muladd(known[first], known[second], known[node.args[0]])
-            else:
-                found = form(node)
-                assert found is not None
-                known[node] = found.write(*(known[arg] for arg in node.args))
-        return known[root]
-
-    @contextmanager
-    def loop(self, first: Value, last: Value, stride: int = 1, carried: str = "") -> Iterator[Value]:
-        """A body that runs at least once. `carried` names a vector that starts at 0, and goes on as `carried`.next."""
-        code = self.code
-        before, label = code.block, f"loop{len(code.lines)}"
-        code.write(f"br label %{label}")
-        code.begin(label)
-        code.write(f"%{label}.i = phi i64 [{first.text}, %{before}], [%{label}.next, %{label}.tail]")
-        if carried:
-            sources = f"[zeroinitializer, %{before}], [{carried}.next, %{label}.tail]"
-            code.write(f"{carried} = phi {self.vector.type} {sources}")
-        with code.apart():
-            yield self.integer(f"%{label}.i")
-        code.write(f"br label %{label}.tail")
-        code.begin(f"{label}.tail")
-        code.write(f"%{label}.next = add i64 %{label}.i, {stride}")
-        code.write(f"%{label}.more = icmp slt i64 %{label}.next, {last.text}")
-        code.write(f"br i1 %{label}.more, label %{label}, label %{label}.end")
-        code.begin(f"{label}.end")
-
-    def argument(self, position: int) -> str:
-        """One of the Python objects that the kernel is called with."""
-        return self.code.let(f"load ptr, ptr {self.at(_Address('%args', 1), position)}")
-
-    def array(self, position: int) -> str:
-        """The data of an argument that is an array."""
-        return self.code.let(f"load ptr, ptr {self.at(_Address(self.argument(position), 1), ARRAY_DATA)}")
-
-    def finish(self) -> None:
-        self.code.write(f"%result = {python_function('ptr', 'PyLong_FromLongLong', 'i64 0')}", "ret ptr %result")
-
-
-class _RoutineWriter(_VectorCode):
+class _RoutineWriter(VectorCode):
     """Writes the kernel as it is made. Each instruction is written `apart`, so no load is reused after a store."""
 
     def __init__(self, routine: Routine, lanes: int, has_fma: bool) -> None:
@@ -185,39 +104,39 @@ class _RoutineWriter(_VectorCode):
         thread = code.let(python_function("ptr", "PyEval_SaveThread"))
         # A vector that straddles two cache lines is slow to load.
         padding = (0 - self.integer(code.let(f"ptrtoint ptr {scratch} to i64"))) & (8 * lanes - 1)
-        self._scratch = _Address(code.let(f"getelementptr i8, ptr {scratch}, {padding}"), lanes)
+        self._scratch = Address(code.let(f"getelementptr i8, ptr {scratch}, {padding}"), lanes)
         with self.loop(first, last, lanes) as lane:
             memory_at, stops_at, outputs_at = (
-                _Address(self.at(_Address(array, 1), lane), width) for array in (memory, stops, outputs)
+                Address(self.at(Address(array, 1), lane), width) for array in (memory, stops, outputs)
             )
             kept, n_kept = self._address(next(iter(routine.kept))), sum(routine.kept.values())
             self._copy(memory_at, kept, n_kept)
             self._write(routine.begin)
             with self.loop(self.integer(0), n_stops) as stop:
-                self._copy(_Address(self.at(stops_at, stop), width), self._address(STOP), 1)
+                self._copy(Address(self.at(stops_at, stop), width), self._address(STOP), 1)
                 self._while_running()
-                self._output = _Address(self.at(outputs_at, stop * self._looked_up(sizes[OUTPUT])), width)
+                self._output = Address(self.at(outputs_at, stop * self._looked_up(sizes[OUTPUT])), width)
                 self._write(routine.record)
             self._copy(kept, memory_at, n_kept)
         code.write(python_function("void", "PyEval_RestoreThread", f"ptr {thread}"))
         self.finish()
 
     def _entry(self, position: int, element: str) -> Value:
-        return self.integer("").derive(f"load {element}, ptr {self.at(_Address(self._table, 1), position)}", element)
+        return self.integer("").derive(f"load {element}, ptr {self.at(Address(self._table, 1), position)}", element)
 
     def _looked_up(self, number: int) -> Value:
         """A number that differs between systems."""
         self.table.append(number)
         return self._entry(len(self.table) - 1, "i64")
 
-    def _address(self, register: Expr) -> _Address:
+    def _address(self, register: Expr) -> Address:
         if register is OUTPUT:
             return self._output
         start = self._spans[register].start
         offset = start * self.lanes if self._is_fixed[register] else self._looked_up(start * self.lanes)
-        return _Address(self.at(_Address(self._scratch.pointer, 1), offset), self.lanes)
+        return Address(self.at(Address(self._scratch.pointer, 1), offset), self.lanes)
 
-    def _indices(self, size: int, carried: str = "") -> Iterator[Value | int]:
+    def _indices(self, size: int, carried: Sequence[Value] = ()) -> Iterator[Value | int]:
         """The index of a register's numbers, once, for a body that is to run on each."""
         if size == 1 and not carried:
             yield 0
@@ -225,7 +144,7 @@ class _RoutineWriter(_VectorCode):
             with self.loop(self.integer(0), self._looked_up(size), carried=carried) as index:
                 yield index
 
-    def _copy(self, source: _Address, target: _Address, size: int) -> None:
+    def _copy(self, source: Address, target: Address, size: int) -> None:
         for index in self._indices(size):
             self.store(self.load(self.at(source, index)), self.at(target, index))
 
@@ -275,19 +194,19 @@ class _RoutineWriter(_VectorCode):
             for index in self._indices(sizes[instruction.target]):
                 self.store(value_at(index), self.at(target, index))
             return
-        total = Value(self.code, f"%total{len(self.code.lines)}", self.lanes)
-        for index in self._indices(max(sizes[register] for register in unknowns([instruction.value])), total.text):
-            self.code.write(f"{total.text}.next = fadd {total}, {value_at(index).text}")
-        self.store(Value(self.code, f"{total.text}.next", self.lanes), target.pointer)
+        (total,) = self.accumulators(1)
+        for index in self._indices(max(sizes[register] for register in unknowns([instruction.value])), [total]):
+            last = self.carry(total, total + value_at(index))
+        self.store(last, target.pointer)
 
 
 def _formulas_source(functions: dict[Formulas, int], lanes: int, has_fma: bool) -> str:
     """The functions, and a kernel that writes their addresses at these positions of its argument."""
-    kernel = _VectorCode(lanes, has_fma)
-    table = _Address(kernel.array(0), 1)
+    kernel = VectorCode(lanes, has_fma)
+    table = Address(kernel.array(0), 1)
     lines = []
     for formulas, position in functions.items():
-        body = _VectorCode(lanes, has_fma)
+        body = VectorCode(lanes, has_fma)
         lines += _function(body, formulas, f"@formulas{position}")
         kernel.code.declarations |= body.code.declarations
         kernel.code.write(f"store ptr @formulas{position}, ptr {kernel.at(table, position)}")
@@ -295,9 +214,9 @@ def _formulas_source(functions: dict[Formulas, int], lanes: int, has_fma: bool) 
     return module(kernel.code, lanes, lines)
 
 
-def _function(body: _VectorCode, formulas: Formulas, name: str) -> list[str]:
+def _function(body: VectorCode, formulas: Formulas, name: str) -> list[str]:
     """The formulas as a function of pointers to their registers, the result's last."""
-    addresses = [_Address(f"%register{k}", body.lanes) for k in range(len(formulas.inputs) + 1)]
+    addresses = [Address(f"%register{k}", body.lanes) for k in range(len(formulas.inputs) + 1)]
     places = {leaf: (addresses[k], at) for k, leaves in enumerate(formulas.inputs) for at, leaf in enumerate(leaves)}
     known: dict[Expr, Value] = {}
     for at, output in enumerate(formulas.outputs):
