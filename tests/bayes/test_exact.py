@@ -130,8 +130,9 @@ def test_regression_without_priors_on_timestamps(prior, df):
     ],
 )
 def test_each_conjugate_form_agrees_with_the_sampler(text, data, prior):
-    sampler = "importance" if prior == "jeffreys" else "nuts"  # the gradient of Jeffreys' prior is not compiled
-    exact, drawn = (th.posterior(text, data, prior=prior, method=m, draws=3200) for m in ("exact", sampler))
+    # The gradient of Jeffreys' prior is not compiled. The sd of a chain's draws from a long tail settles slowly.
+    sampler, draws = ("importance", 3200) if prior == "jeffreys" else ("nuts", 12_800)
+    exact, drawn = (th.posterior(text, data, prior=prior, method=m, draws=draws) for m in ("exact", sampler))
     assert drawn.ok
     for name, sd in exact.sd.items():
         assert drawn.mean[name] == pytest.approx(exact.mean[name], abs=0.12 * sd)

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from thetahat.bayes.marginal_target import AnyTarget
 from thetahat.bayes.priors import improper_names, unconditioned
 from thetahat.bayes.symmetries import images_of
 from thetahat.bayes.target import Target
@@ -67,7 +66,7 @@ class Maxima:
     visits: Index
 
     @staticmethod
-    def reached(target: AnyTarget, starts: Array, at_random: bool = False) -> Maxima:
+    def reached(target: Target, starts: Array, at_random: bool = False) -> Maxima:
         """Those to which these starts lead."""
         ends = trust_region_newton(target, starts, iterations=100, tolerance=1e-9)
         again = np.flatnonzero(~ends.converged & (ends.value > ends.value.max() - OUT_OF_REACH))

@@ -10,12 +10,14 @@ from scipy import special
 
 from thetahat.bayes.diagonal import NONE_HELD, diagonal_metric, lbfgs_steps
 from thetahat.bayes.funnels import funnel, short_of_tip
-from thetahat.bayes.marginal_target import AnyTarget, integrated
 from thetahat.bayes.maxima import OUT_OF_REACH, SAME_PLACE, Maxima, affordable_runs, explore, with_images
 from thetahat.bayes.metric import DENSE, Metric
 from thetahat.bayes.priors import unconditioned
 from thetahat.bayes.target import Target
+from thetahat.errors import FitError, ModelError
 from thetahat.estimate.search import is_unimodal, plausible_points, search
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.build import make_likelihood
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.curvature import conditional_errors
 from thetahat.optimize.trust_region import trust_region_newton
@@ -107,6 +109,25 @@ def find_modes(target: Target, rng: np.random.Generator, thorough: bool = False)
     return found
 
 
+def integrated(joint: LogLikelihood) -> LogLikelihood | None:
+    """The likelihood with its latents integrated out. None if they can only be sampled.
+
+    The joint density is highest at the tip of a funnel, and its profiles follow the latents there. This one has neither
+    fault, so it serves to search for modes and to test for a finite mass. It is too slow to sample.
+    """
+    try:
+        marginal = make_likelihood(joint.model, joint.rows)
+        return marginal if marginal.units.n else None  # counting the units plans the integrals, which may be refused
+    except (ModelError, FitError):
+        return None
+
+
+def search_optima(target: Target, rng: np.random.Generator, thorough: bool = False) -> Array:
+    """Where the search that `fit` runs ends, in v."""
+    ends = search(target.likelihood, rng, thorough=thorough)
+    return target.transform.from_inner(ends.theta, conditional_errors(ends.information))
+
+
 def _with_marginal_optima(target: Target, maxima: Maxima, rng: np.random.Generator, thorough: bool) -> Maxima:
     """Add the maxima near those that `fit` finds with the latents integrated out, and non-centre for the best."""
     marginal = integrated(target.likelihood)
@@ -144,8 +165,7 @@ def _starts(target: Target, rng: np.random.Generator, thorough: bool) -> Array:
     optima = np.empty((0, target.size))
     # With latents, the mode of the joint density in the parameters as written is the tip of the funnel.
     if not likelihood.has_latent_coordinates and target.size <= DENSE:
-        ends = search(likelihood, rng, thorough=thorough)
-        optima = transform.from_inner(ends.theta, conditional_errors(ends.information))
+        optima = search_optima(target, rng, thorough)
     found = [optima]
     if not unimodal or not np.isfinite(target.value(optima)).any():
         calls = 1 if unimodal else 1 + count // _PLAUSIBLE_PER_CALL
@@ -166,7 +186,7 @@ def _best(target: Target, v: Array, count: int) -> Array:
     return v[order[np.isfinite(values[order])]]
 
 
-def select_modes(target: AnyTarget, maxima: Maxima) -> FoundModes:
+def select_modes(target: Target, maxima: Maxima) -> FoundModes:
     """The maxima that have mass and that a dip sets apart, and how much mass they leave out."""
     ends, regular = maxima.ends, maxima.regular
     within_reach = ends.value > ends.value.max(initial=-np.inf) - np.where(regular, OUT_OF_REACH, _NEGLIGIBLE)
@@ -192,7 +212,7 @@ def select_modes(target: AnyTarget, maxima: Maxima) -> FoundModes:
     return FoundModes(modes[:count], float(np.exp(missed)))
 
 
-def is_separate_mode(target: AnyTarget, modes: Sequence[PosteriorMode], v: Array, value: float) -> bool:
+def is_separate_mode(target: Target, modes: Sequence[PosteriorMode], v: Array, value: float) -> bool:
     """Whether the density dips on the way from each of the modes to a point."""
     if not modes:
         return True
@@ -205,7 +225,7 @@ def is_separate_mode(target: AnyTarget, modes: Sequence[PosteriorMode], v: Array
     return bool((lowest < lower_ends - _DIP).all())
 
 
-def _probed(target: AnyTarget, v: Array) -> Metric:
+def _probed(target: Target, v: Array) -> Metric:
     """A metric for a point with no useful curvature: how far each coordinate can go before the density falls by e."""
     sizes = np.where(target.bounded | (v == 0), 1.0, np.abs(v))
     top = target.value(v[None])[0]

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thetahat.bayes.marginal_target import AnyTarget, MarginalTarget, integrated
 from thetahat.bayes.maxima import Maxima
 from thetahat.bayes.metric import DENSE
-from thetahat.bayes.modes import PosteriorMode, select_modes
+from thetahat.bayes.modes import PosteriorMode, integrated, search_optima, select_modes
 from thetahat.bayes.priors import improper_names
 from thetahat.bayes.target import Target
 from thetahat.engine.interpreter import data_values
@@ -63,7 +62,7 @@ def improper(target: Target, modes: Sequence[PosteriorMode], dataset: Data, rng:
 
 def _density_to_test(
     target: Target, modes: Sequence[PosteriorMode], rng: np.random.Generator
-) -> tuple[AnyTarget, Sequence[PosteriorMode]]:
+) -> tuple[Target, Sequence[PosteriorMode]]:
     """The joint density, unless a flat prior meets latents that Laplace's method cannot be trusted to integrate."""
     joint = target.likelihood
     if not (joint.has_latent_coordinates and improper_names(joint)) or (is_unimodal(joint) and not len(modes[0].held)):
@@ -71,9 +70,9 @@ def _density_to_test(
     marginal = integrated(joint)
     if marginal is None or marginal.is_approximate or marginal.transform.size > DENSE:
         return target, modes
-    tested = MarginalTarget(marginal)
+    tested = Target(marginal)
     with np.errstate(all="ignore"):
-        optima = tested.optima(rng)
+        optima = search_optima(tested, rng)
         found = select_modes(tested, Maxima.reached(tested, optima)).modes if len(optima) else []
     return (tested, found) if found else (target, modes)
 
@@ -83,7 +82,7 @@ def _has_improper_prior(likelihood: LogLikelihood) -> Mask:
     return np.isin(np.arange(transform.size), transform.positions(improper_names(likelihood)))
 
 
-def _runs_off(target: AnyTarget, mode: PosteriorMode) -> Mask:
+def _runs_off(target: Target, mode: PosteriorMode) -> Mask:
     """For each coordinate, whether there is infinite mass above the mode, and below it: shape (2, size)."""
     transform = target.likelihood.transform
     flat = _has_improper_prior(target.likelihood)
@@ -133,7 +132,7 @@ def _advice_on_ties(likelihood: LogLikelihood, dataset: Data) -> str:
     return ""
 
 
-def _growth(target: AnyTarget, mode: PosteriorMode, at: Index, sign: Array, profile: bool) -> Array:
+def _growth(target: Target, mode: PosteriorMode, at: Index, sign: Array, profile: bool) -> Array:
     """For each profile, the change in log mass between its last two distances; -inf if it ended early."""
     metric = mode.metric
     live = np.arange(len(at))

@@ -9,7 +9,7 @@ from scipy import special
 
 from thetahat.bayes.bridge import log_mass_ratio
 from thetahat.bayes.diagnostics import pareto_smooth
-from thetahat.bayes.marginal_target import integrated
+from thetahat.bayes.modes import integrated
 from thetahat.bayes.prediction import pointwise
 from thetahat.bayes.result import Posterior
 from thetahat.bayes.weighting import UNRELIABLE_K
