@@ -154,7 +154,11 @@ class Estimates:
 
     def parameters(self) -> tuple[Array, Array]:
         """The estimates and standard errors of all the user's parameters, each of shape (members, parameters)."""
-        transform = self.likelihood.transform
         with np.errstate(all="ignore"):
-            covariance = transform.jvp(self.theta, transform.jvp(self.theta, self.covariance).swapaxes(1, 2))
-            return transform.constrain(self.theta), np.sqrt(covariance.diagonal(0, 1, 2))
+            errors = np.sqrt(self.parameter_covariance().diagonal(0, 1, 2))
+            return self.likelihood.transform.constrain(self.theta), errors
+
+    def parameter_covariance(self) -> Array:
+        """Their covariance matrices, whatever the status."""
+        transform = self.likelihood.transform
+        return transform.jvp(self.theta, transform.jvp(self.theta, self.covariance).swapaxes(1, 2))

@@ -13,6 +13,7 @@ import numpy as np
 from thetahat.errors import DataError, listing
 from thetahat.findings import Finding, all_clear, warn
 from thetahat.fitting.batches import FitOptions, GroupEstimates, fit_groups
+from thetahat.fitting.group_dicts import unremarkable_dicts
 from thetahat.fitting.result import Fit
 from thetahat.fitting.summary import GroupSummary
 from thetahat.language.functions import Functions
@@ -150,7 +151,8 @@ class Fits(Result, Mapping[str, Fit]):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values: for each group what `Fit.to_dict` gives, less the intervals, which are computed on demand."""
-        fits = {label: fit.to_dict(intervals=False) for label, fit in self.items()}
+        quick = unremarkable_dicts(self._fits, self.summary)
+        fits = {label: quick.get(label) or self[label].to_dict(intervals=False) for label in self}
         of_data = {"notes": list(self.notes), "findings": [finding.to_dict() for finding in self.data_findings]}
         return {"by": list(self.by), "fits": fits, "unlabelled": self.unlabelled, "ok": self.ok} | of_data
 

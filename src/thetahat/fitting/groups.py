@@ -25,7 +25,8 @@ class Groups:
         #: Where each starts in the table and among the usable rows, and its lengths there.
         self._origins, self._lengths = edges[present], np.diff(edges)[present]
         self._firsts, self.sizes = bounds[present], np.diff(bounds)[present]
-        #: Their numbers of observations.
+        #: Their numbers of rows with an empty cell, if they are no series, and of observations.
+        self.dropped = self._lengths - self.sizes
         self.counts = np.add.reduceat(pooled.rows.frequencies, self._firsts).round().astype(int)
 
     def dataset(self, group: int) -> Data:

@@ -23,6 +23,7 @@ from thetahat.estimate.partitioned import adequacy_on_sample
 from thetahat.estimate.restricted import without_restriction
 from thetahat.estimate.tally import Starts
 from thetahat.findings import Finding, all_clear, warn_of
+from thetahat.fitting.criteria import InformationCriteria
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.calibration import relative_cost
 from thetahat.inference.intervals import Interval, intervals
@@ -146,18 +147,21 @@ class Fit(Result):
     @property
     def aic(self) -> float:
         """2k - 2·loglik, where k counts the free parameters, less those that are redundant."""
-        return 2 * self.optimum.n_determined - 2 * self.loglik
+        return self._criteria.aic
 
     @property
     def aicc(self) -> float:
         """AIC with the correction for small samples; infinite unless n > k + 1."""
-        k = self.optimum.n_determined
-        return self.aic + 2 * k * (k + 1) / (self.n - k - 1) if self.n > k + 1 else math.inf
+        return self._criteria.aicc
 
     @property
     def bic(self) -> float:
         """k·log n - 2·loglik."""
-        return self.optimum.n_determined * math.log(max(self.n, 1)) - 2 * self.loglik
+        return self._criteria.bic
+
+    @property
+    def _criteria(self) -> InformationCriteria:
+        return InformationCriteria.of(self.loglik, self.optimum.n_determined, self.n)
 
     @cached_property
     def chi_square(self) -> ChiSquare | None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from thetahat.errors import listing
 from thetahat.findings import Finding
+from thetahat.language.linear.predictor import DesignBlock
 from thetahat.language.model import Model
 from thetahat.tables.data import Data, codes_of
 
@@ -13,14 +14,23 @@ from thetahat.tables.data import Data, codes_of
 _MOST_NAMED = 100
 
 
+def _interactions(model: Model) -> list[DesignBlock]:
+    """One block for each set of factors that interact."""
+    blocks = (block for predictor in model.predictors.values() for block in predictor.blocks)
+    return list({frozenset(block.factors): block for block in blocks if len(block.factors) > 1}.values())
+
+
+def has_interactions(model: Model) -> bool:
+    """Whether some data could leave a cell empty."""
+    return bool(_interactions(model))
+
+
 def empty_cell_findings(model: Model, dataset: Data) -> tuple[Finding, ...]:
     """One finding for each set of factors that interact, but do not occur in every combination."""
     if dataset.whole is not None:  # a sample may miss a cell that the frame has
         return ()
-    blocks = (block for predictor in model.predictors.values() for block in predictor.blocks)
-    crossed = {frozenset(block.factors): block for block in blocks if len(block.factors) > 1}
     findings = []
-    for block in crossed.values():
+    for block in _interactions(model):
         codes = tuple(dataset.rows.columns[codes_of(header)].astype(np.intp) for header in block.factors)
         counts = np.bincount(np.ravel_multi_index(codes, block.shape), dataset.rows.frequencies, math.prod(block.shape))
         empty = np.argwhere(counts.reshape(block.shape) == 0)

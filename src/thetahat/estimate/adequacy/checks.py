@@ -6,19 +6,21 @@ from thetahat.engine import ops
 from thetahat.engine.interpreter import data_values
 from thetahat.estimate.adequacy import dependent
 from thetahat.estimate.adequacy.alternatives import Alternatives, Misfit
-from thetahat.estimate.adequacy.error_bars import check_error_bars
-from thetahat.estimate.adequacy.fitted import FittedFactor
-from thetahat.estimate.adequacy.misfit import misfit_finding, smooth_test
-from thetahat.estimate.adequacy.outliers import can_have_outliers, find_outliers
-from thetahat.estimate.adequacy.serial import find_dependence
+from thetahat.estimate.adequacy.error_bars import check_error_bars, may_contradict_error_bars
+from thetahat.estimate.adequacy.fitted import FittedBatch, FittedFactor
+from thetahat.estimate.adequacy.misfit import may_misfit, misfit_finding, smooth_test
+from thetahat.estimate.adequacy.outliers import can_have_outliers, find_outliers, may_have_outliers
+from thetahat.estimate.adequacy.serial import find_dependence, may_be_dependent
 from thetahat.estimate.adequacy.smooths import saturated_smooths
-from thetahat.estimate.adequacy.ties import find_ties
+from thetahat.estimate.adequacy.ties import find_ties, may_have_ties
+from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.families.traits import Event
 from thetahat.findings import Finding
 from thetahat.language.factor import Factor
 from thetahat.likelihood.ranks import has_ranks
+from thetahat.numerics.arrays import Mask
 from thetahat.tables.data import Data
 
 #: Fewer rows than this say too little of a distribution's shape for any check but χ².
@@ -35,16 +37,35 @@ def adequacy(optimum: Optimum, dataset: Data) -> tuple[Finding, ...]:
     checked = [
         (FittedFactor(optimum, factor, dataset), _alternatives(optimum, factor, dataset))
         for factor in likelihood.observations
-        if dataset.n >= _FEWEST_ROWS
-        and factor.response.by_row
-        and factor.distribution.event is Event.NUMBER
-        and has_ranks(factor.distribution)
+        if dataset.n >= _FEWEST_ROWS and _is_checked(factor)
     ]
     if likelihood.factorises:
         return tuple(_of_independent_rows(optimum, dataset, checked))
     if scatter := check_error_bars(optimum, dataset.table.names, suspected=False):
         return (scatter.finding,)
     return tuple(_of_dependent_rows(optimum, checked)) if checked else ()
+
+
+@np.errstate(all="ignore")
+def may_be_inadequate(estimates: Estimates) -> Mask:
+    """The members for which `adequacy` may find something, at a small part of its cost for each.
+
+    They are regular optima, one for each data set in order, whose columns all have a row for each data set.
+    """
+    likelihood = estimates.likelihood
+    factors = list(filter(_is_checked, likelihood.observations))
+    if not likelihood.factorises or likelihood.model.series is not None or any(each.is_partial for each in factors):
+        return np.ones(len(estimates), dtype=bool)
+    suspect = may_contradict_error_bars(estimates)
+    for factor in factors:
+        batch = FittedBatch(estimates, factor)
+        found = may_have_ties(batch) | may_misfit(batch) | may_have_outliers(batch) | may_be_dependent(batch)
+        suspect |= found & (batch.n >= _FEWEST_ROWS)
+    return suspect
+
+
+def _is_checked(factor: Factor) -> bool:
+    return factor.response.by_row and factor.distribution.event is Event.NUMBER and has_ranks(factor.distribution)
 
 
 def _alternatives(optimum: Optimum, factor: Factor, dataset: Data) -> Alternatives:

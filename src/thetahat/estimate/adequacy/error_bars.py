@@ -10,13 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from thetahat.engine.graph import Expr
 from thetahat.estimate.adequacy.alternatives import Alternatives, Misfit
-from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, chance
+from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, SCREEN_SLACK, chance
+from thetahat.estimate.estimates import Estimates
 from thetahat.estimate.optimum import Optimum
 from thetahat.families.traits import Event
 from thetahat.findings import Finding
 from thetahat.language.factor import Factor
-from thetahat.numerics.arrays import Array
+from thetahat.numerics.arrays import Array, Mask
 
 #: In each tail: the level of the χ² test alone, and that at which it explains a misfit that another test found.
 _LEVEL, _LEVEL_AS_CAUSE = FALSE_ALARM_RATE / 2, 0.025
@@ -66,17 +68,43 @@ def pulls_of(optimum: Optimum) -> list[Pulls]:
         if factor.label in whitened:
             found.append(Pulls(factor, whitened[factor.label], np.ones(len(whitened[factor.label]))))
             continue
-        form = factor.distribution.gaussian()
-        if form is None or form.sd.has_parameters or not factor.is_exact:
-            return []
-        if factor.distribution.event is not Event.NUMBER:
+        if (pull := _pull(factor)) is None:
             return []
         rows = factor.counted(likelihood.rows)
-        pull = (form.link(factor.response) - form.mean) / form.sd
         weights = np.asarray(rows.frequencies)
         values = likelihood.evaluate([pull], optimum.theta[None], rows)[0, 0]
         found.append(Pulls(factor, values[weights > 0], weights[weights > 0]))
     return found
+
+
+def _pull(factor: Factor) -> Expr | None:
+    """A residual over its error, if that is known and normal."""
+    form = factor.distribution.gaussian()
+    if form is None or form.sd.has_parameters or not factor.is_exact or factor.distribution.event is not Event.NUMBER:
+        return None
+    return (form.link(factor.response) - form.mean) / form.sd
+
+
+def chi_squares(estimates: Estimates) -> list[ChiSquare | None]:
+    """As `chi_square`, for regular optima of a likelihood that factorises."""
+    likelihood, index = estimates.likelihood, estimates.dataset_index
+    statistics, counts = np.zeros((2, len(estimates)))
+    for factor in likelihood.observations:
+        if likelihood.has_prior or (pull := _pull(factor)) is None:
+            return [None] * len(estimates)
+        rows = factor.counted(likelihood.rows)
+        own = index if rows.n_datasets > 1 else np.zeros_like(index)
+        weights, squares = rows.counts(own), likelihood.evaluate([pull], estimates.theta, rows, own)[0] ** 2
+        statistics += np.vecdot(weights, np.where(weights > 0, squares, 0.0))
+        counts += weights.sum(axis=1)
+    dfs = counts.round().astype(int) - likelihood.free.sum()
+    return list(map(_tested, statistics.tolist(), dfs.tolist()))
+
+
+def may_contradict_error_bars(estimates: Estimates) -> Mask:
+    """The members for which `check_error_bars` may give a verdict though no other check suspects a misfit."""
+    pvalues = np.array([total.pvalue if total else 0.5 for total in chi_squares(estimates)])
+    return np.asarray(np.minimum(pvalues, 1 - pvalues) < SCREEN_SLACK * _LEVEL)
 
 
 def chi_square(optimum: Optimum) -> ChiSquare | None:
@@ -86,7 +114,10 @@ def chi_square(optimum: Optimum) -> ChiSquare | None:
 
 def _total(pulls: list[Pulls], optimum: Optimum) -> ChiSquare | None:
     df = round(sum(each.weights.sum() for each in pulls)) - optimum.n_determined
-    statistic = sum(each.squares for each in pulls)
+    return _tested(sum(each.squares for each in pulls), df)
+
+
+def _tested(statistic: float, df: int) -> ChiSquare | None:
     if df < 1 or not math.isfinite(statistic):
         return None
     return ChiSquare(statistic, df, float(special.chdtrc(df, statistic)))

@@ -10,9 +10,11 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
 from thetahat.estimate.adequacy.alternatives import Alternatives, Misfit
-from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, FittedFactor, chance
+from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, SCREEN_SLACK, FittedBatch, FittedFactor, chance
 from thetahat.findings import Finding
-from thetahat.numerics.arrays import Array
+from thetahat.language.factor import Factor
+from thetahat.likelihood.base import LogLikelihood
+from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.numerics.quadrature.rules import gauss_legendre
 
@@ -26,6 +28,8 @@ _VARIANCE_FLOOR, _SECOND_ORDER = 0.02, 2
 _TWO_HUMPS = 4
 #: Rows × parameters past which estimation is not allowed for. That makes the test conservative.
 _MOST_SCORES = 50_000
+#: The values of one row at which its scores are taken.
+QUADRATURE_POINTS = 40
 
 _WORDING = {
     Misfit.SPREAD: "they are more spread out",
@@ -45,14 +49,36 @@ def smooth_test(fitted: FittedFactor) -> tuple[Misfit, float] | None:
     sums = polynomial_sums(np.exp(fitted.ranks.below), np.exp(fitted.ranks.up_to), fitted.weights)
     if not np.isfinite(sums).all():
         return None
-    variance = n * (residual_covariance(fitted) + (_VARIANCE_FLOOR + _SECOND_ORDER / n) * np.eye(len(sums)))
-    pvalue = float(special.chdtrc(len(sums), sums @ np.linalg.solve(variance, sums)))
+    variance = _variance(residual_covariance(fitted), np.array(n))
+    pvalue = float(_pvalue(sums, variance))
     if not pvalue < FALSE_ALARM_RATE:
         return None
     _, spread, skew, tails = sums / np.sqrt(np.diag(variance))
     if fitted.factor.distribution.discrete:
         return misfit_of_counts(fitted, spread, np.average(fitted.density(ZERO), weights=fitted.weights)), pvalue
     return misfit_of_density(spread, skew, tails), pvalue
+
+
+def may_misfit(batch: FittedBatch) -> Mask:
+    """The data sets for which `smooth_test` may find something."""
+    tested = batch.n >= FEWEST_ROWS
+    if not tested.any():
+        return tested
+    likelihood = batch.estimates.likelihood
+    sums = polynomial_sums(np.exp(batch.ranks.below), np.exp(batch.ranks.up_to), batch.weights)
+    kept = _residual_covariances(likelihood, batch.factor, batch.estimates.theta, likelihood.free, batch.weights)
+    return np.asarray(tested & ~(_pvalue(sums, _variance(kept, batch.n)) > SCREEN_SLACK * FALSE_ALARM_RATE))
+
+
+def _variance(kept: Array, n: Array) -> Array:
+    """Of the sums over n rows, given the covariance that one row keeps."""
+    n = n[..., None, None]
+    return n * (kept + (_VARIANCE_FLOOR + _SECOND_ORDER / n) * np.eye(POLYNOMIALS.shape[1]))
+
+
+def _pvalue(sums: Array, variance: Array) -> Array:
+    statistic = np.vecdot(sums, np.linalg.solve(variance, sums[..., None])[..., 0])
+    return np.asarray(special.chdtrc(POLYNOMIALS.shape[1], statistic))
 
 
 def misfit_finding(fitted: FittedFactor, kind: Misfit, pvalue: float, alternatives: Alternatives) -> Finding:
@@ -63,13 +89,14 @@ def misfit_finding(fitted: FittedFactor, kind: Misfit, pvalue: float, alternativ
 
 
 def polynomial_sums(low: Array, high: Array, weights: Array) -> Array:
-    """The sum of each polynomial over the rows, whose ranks lie between `low` and `high`.
+    """The sum of each polynomial over the rows (the last axis), whose ranks lie between `low` and `high`.
 
     A count or a censored row stands for the average over that range, which only lowers the variance.
     """
     points, shares = gauss_legendre(1 if np.array_equal(low, high) else 3)  # three are exact for degree 4
-    sums = [legendre.legval(2 * (low + point * (high - low)) - 1, POLYNOMIALS) @ weights for point in points]
-    return np.asarray(shares @ np.array(sums))
+    values = (legendre.legvander(2 * (low + point * (high - low)) - 1, len(POLYNOMIALS) - 1) for point in points)
+    sums = np.array([(weights[..., None, :] @ each)[..., 0, :] for each in values])
+    return np.asarray(np.tensordot(shares, sums, 1) @ POLYNOMIALS)
 
 
 def misfit_of_density(spread: float, skew: float, tails: float) -> Misfit:
@@ -102,11 +129,19 @@ def _pearson_dispersion(fitted: FittedFactor) -> float:
 
 def residual_covariance(fitted: FittedFactor) -> Array:
     """The covariance that the polynomials keep after regression on the scores, for one row, by quadrature."""
-    optimum, distribution = fitted.optimum, fitted.factor.distribution
-    likelihood, rows, theta = optimum.likelihood, optimum.likelihood.rows, optimum.theta[None]
-    whole = np.eye(POLYNOMIALS.shape[1])
+    optimum = fitted.optimum
     estimated = optimum.free & ~optimum.doubtful
-    if likelihood.has_prior or not estimated.any() or needs_all_rows(fitted.factor.expressions):
+    theta, weights = optimum.theta[None], fitted.weights[None]
+    return np.asarray(_residual_covariances(optimum.likelihood, fitted.factor, theta, estimated, weights)[0])
+
+
+def _residual_covariances(
+    likelihood: LogLikelihood, factor: Factor, theta: Array, estimated: Mask, weights: Array
+) -> Array:
+    """The same for each data set of the likelihood, given a row of `theta` and of `weights` for each."""
+    distribution, rows, dataset_index = factor.distribution, likelihood.rows, np.arange(len(theta))
+    whole = np.tile(np.eye(POLYNOMIALS.shape[1]), (len(theta), 1, 1))
+    if likelihood.has_prior or not estimated.any() or needs_all_rows(factor.expressions):
         return whole
     varies = any(argument.expr.by_row for argument in distribution.arguments())
     count = min(rows.size, max(100, 10 * len(estimated))) if varies else 1
@@ -114,15 +149,18 @@ def residual_covariance(fitted: FittedFactor) -> Array:
         return whole
 
     chosen = np.random.default_rng(0).choice(rows.size, count, replace=False)
-    points, shares = gauss_legendre(40)
+    points, shares = gauss_legendre(QUADRATURE_POINTS)
     grid = Rows(count * len(points), {**rows.take(chosen.repeat(len(points))).columns, "#u": np.tile(points, count)})
-    values = likelihood.evaluate([distribution.quantile(column("#u"))], theta, grid)[0, 0]
+    values = likelihood.evaluate([distribution.quantile(column("#u"))], theta, grid, dataset_index)[0]
     grid = Rows(grid.size, {**grid.columns, "#value": values})
-    scores = likelihood.jacobian(distribution.logpdf_inside(column("#value")), theta, grid)[0]
-    scores = np.nan_to_num(scores, posinf=0, neginf=0).reshape(count, len(points), -1)
-    scores -= (shares @ scores)[:, None]
-    weights = fitted.weights[chosen]
-    weighted = scores * np.outer(weights / weights.sum(), shares)[..., None]
-    crossed = legendre.legval(2 * points - 1, POLYNOMIALS) @ weighted.sum(axis=0)
-    information = weighted.reshape(grid.size, -1).T @ scores.reshape(grid.size, -1)
-    return np.asarray(whole - crossed @ DenseCurvature(information, estimated).inverse() @ crossed.T)
+    scores = likelihood.jacobian(distribution.logpdf_inside(column("#value")), theta, grid, dataset_index)
+    if not np.isfinite(scores.sum()):
+        scores = np.nan_to_num(scores, posinf=0, neginf=0)
+    scores = scores.swapaxes(1, 2).reshape(len(theta), len(estimated), count, len(points))
+    scores -= (scores @ shares)[..., None]
+    row_shares = weights[:, chosen] / weights[:, chosen].sum(axis=1, keepdims=True)
+    weighted = scores * (row_shares[..., None] * shares)[:, None]
+    crossed = weighted.sum(axis=2) @ legendre.legval(2 * points - 1, POLYNOMIALS).T
+    flat = len(theta), len(estimated), grid.size
+    information = weighted.reshape(flat) @ scores.reshape(flat).swapaxes(1, 2)
+    return np.asarray(whole - crossed.swapaxes(1, 2) @ DenseCurvature(information, estimated).inverse() @ crossed)

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import column_names
+from thetahat.engine.graph import column, column_names
 from thetahat.engine.interpreter import data_values
 from thetahat.estimate.adequacy.alternatives import Alternatives
-from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, FittedFactor, chance
+from thetahat.estimate.adequacy.fitted import FALSE_ALARM_RATE, SCREEN_SLACK, FittedBatch, FittedFactor, chance
 from thetahat.findings import Finding
-from thetahat.numerics.arrays import Array, Index
+from thetahat.language.factor import Factor
+from thetahat.language.model import Model
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.serial import neighbour_score
 
 _FEWEST_ROWS = 20
@@ -50,9 +52,8 @@ def find_dependence(fitted: FittedFactor, alternatives: Alternatives) -> list[Fi
     tests = []
     for along, order in _orders(fitted).items():
         residuals = ranks[order] - ranks.mean()
-        if along is not None:  # outliers may tilt the fit, which leaves a trend in the other rows' ranks
-            centred = rows.columns[along][order] - rows.columns[along][order].mean()
-            residuals -= centred * (centred @ residuals) / (centred @ centred)
+        if along is not None:
+            residuals = _detrended(residuals, rows.columns[along][order])
         tests.append(_test(along, residuals, n_parameters))
     found = [test for test in tests if test.pvalue * len(tests) < FALSE_ALARM_RATE]
     found = [test for test in found if abs(test.size) > _LEAST_CORRELATION]
@@ -60,6 +61,36 @@ def find_dependence(fitted: FittedFactor, alternatives: Alternatives) -> list[Fi
         return []
     strongest = max(found, key=lambda test: abs(test.size) * (1 if test.along else _TABLE_HANDICAP))
     return [_finding(fitted, strongest, alternatives)]
+
+
+def may_be_dependent(batch: FittedBatch) -> Mask:
+    """The data sets, which are no series, for which `find_dependence` may find something."""
+    likelihood, rows = batch.estimates.likelihood, batch.estimates.rows
+    suspect = np.zeros(len(batch.n), dtype=bool)
+    if rows.size < _FEWEST_ROWS:
+        return suspect
+    ranks = (np.exp(batch.ranks.below[:, :_MOST_ROWS]) + np.exp(batch.ranks.up_to[:, :_MOST_ROWS])) / 2
+    residuals = ranks - ranks.mean(axis=1, keepdims=True)
+
+    def is_correlated(residuals: Array) -> Mask:
+        return ~(_correlation(residuals, int(likelihood.free.sum()))[1] > SCREEN_SLACK * FALSE_ALARM_RATE)
+
+    for header in _covariates(likelihood.model, batch.factor):
+        values = batch.data(column(header))[:, :_MOST_ROWS]
+        order = _rising_order(values)
+        values, ordered = np.take_along_axis(values, order, axis=1), np.take_along_axis(residuals, order, axis=1)
+        n_distinct = 1 + np.count_nonzero(np.diff(values, axis=1), axis=1)
+        suspect |= (n_distinct >= _FEWEST_ROWS) & is_correlated(_detrended(ordered, values))
+    recorded = [batch.data(part)[:, :_MOST_ROWS] for part in batch.factor.parts if part.by_row]
+    for member in np.flatnonzero(is_correlated(residuals)):
+        suspect[member] |= not any(is_sorted(values[member]) for values in recorded)
+    return suspect
+
+
+def _detrended(residuals: Array, covariate: Array) -> Array:
+    """Outliers may tilt the fit, which leaves a trend in the other rows' ranks."""
+    centred = covariate - covariate.mean(axis=-1, keepdims=True)
+    return np.asarray(residuals - centred * (np.vecdot(centred, residuals) / np.vecdot(centred, centred))[..., None])
 
 
 def _along_series(fitted: FittedFactor) -> list[Finding]:
@@ -78,18 +109,28 @@ def _along_series(fitted: FittedFactor) -> list[Finding]:
     return [Finding("dependent", (), message)]
 
 
-def _orders(fitted: FittedFactor) -> dict[str | None, Index]:
-    """The orders to test. None of them may depend on the response, so ties in a covariate are broken at random."""
-    likelihood, factor = fitted.optimum.likelihood, fitted.factor
-    size = min(likelihood.rows.size, _MOST_ROWS)
+def _covariates(model: Model, factor: Factor) -> list[str]:
+    """The numeric columns on which the estimated arguments depend."""
     estimated = [argument.expr for argument in factor.distribution.arguments() if argument.expr.has_parameters]
     covariates = set(column_names(estimated)) - set(column_names(factor.parts))
-    shuffled = np.random.default_rng(0).permutation(size)
+    return [header for header in model.numeric_columns if header in covariates]
+
+
+def _rising_order(values: Array) -> Index:
+    """Along the last axis. It may not depend on the response, so ties are broken at random."""
+    shuffled = np.random.default_rng(0).permutation(values.shape[-1])
+    return shuffled[np.argsort(values[..., shuffled], kind="stable")]
+
+
+def _orders(fitted: FittedFactor) -> dict[str | None, Index]:
+    """The orders to test."""
+    likelihood, factor = fitted.optimum.likelihood, fitted.factor
+    size = min(likelihood.rows.size, _MOST_ROWS)
     orders: dict[str | None, Index] = {}
-    for header in filter(covariates.__contains__, likelihood.model.numeric_columns):
+    for header in _covariates(likelihood.model, factor):
         values = likelihood.rows.columns[header][:size]
         if len(np.unique(values)) >= _FEWEST_ROWS:
-            orders[header] = shuffled[np.argsort(values[shuffled], kind="stable")]
+            orders[header] = _rising_order(values)
     is_new = not any((np.abs(np.diff(order)) == 1).all() for order in orders.values())
     recorded = (data_values(part, likelihood.rows)[:size] for part in factor.parts if part.by_row)
     if is_new and not any(map(is_sorted, recorded)):
@@ -105,12 +146,14 @@ def is_sorted(values: Array) -> bool:
 
 
 def _test(along: str | None, residuals: Array, n_parameters: int) -> _Correlation:
-    """A one-sided p-value. Fitting p parameters to n rows may itself lower the correlation by p/n."""
-    size = float(residuals[1:] @ residuals[:-1] / (residuals @ residuals))
-    score = neighbour_score(residuals)
-    if size < 0:
-        score *= max(1 + n_parameters / len(residuals) / size, 0.0)
-    return _Correlation(along, size, float(special.ndtr(-abs(score))))
+    return _Correlation(along, *map(float, _correlation(residuals, n_parameters)))
+
+
+def _correlation(residuals: Array, n_parameters: int) -> tuple[Array, Array]:
+    """Along the last axis, with a one-sided p-value. Fitting p parameters to n rows may itself lower it by p/n."""
+    size = np.vecdot(residuals[..., 1:], residuals[..., :-1]) / np.vecdot(residuals, residuals)
+    discount = np.where(size < 0, np.maximum(1 + n_parameters / residuals.shape[-1] / size, 0.0), 1.0)
+    return size, special.ndtr(-np.abs(discount * neighbour_score(residuals)))
 
 
 def _finding(fitted: FittedFactor, test: _Correlation, alternatives: Alternatives) -> Finding:

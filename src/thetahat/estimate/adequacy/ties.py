@@ -5,7 +5,7 @@ from scipy import special
 
 from thetahat.engine.interpreter import data_values
 from thetahat.estimate.adequacy.alternatives import Alternatives
-from thetahat.estimate.adequacy.fitted import FittedFactor
+from thetahat.estimate.adequacy.fitted import FittedBatch, FittedFactor
 from thetahat.findings import Finding
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
@@ -69,6 +69,24 @@ def find_ties(fitted: FittedFactor, alternatives: Alternatives) -> list[Finding]
         high = float(values[-1]) if ceiling else None
         advice = alternatives.for_heap(float(values[top]), low, high)
     return [Finding("ties", (), f"{message} {advice}")]
+
+
+def may_have_ties(batch: FittedBatch) -> Mask:
+    """The data sets whose values repeat often enough for `find_ties` to find something."""
+    distribution = batch.factor.distribution
+    if distribution.discrete or not batch.factor.is_exact:
+        return np.zeros(len(batch.n), dtype=bool)
+    y = batch.data(batch.factor.response)
+    weights = batch.weights * (y != 0) if distribution.is_semicontinuous else batch.weights
+    order = np.argsort(y, axis=1)
+    is_first = np.diff(np.take_along_axis(y, order, axis=1), axis=1, prepend=-np.inf) != 0
+    value_of_row = is_first.cumsum(axis=1) - 1 + y.shape[1] * np.arange(len(y))[:, None]
+    counts = np.bincount(value_of_row.ravel(), np.take_along_axis(weights, order, 1).ravel(), y.size).reshape(y.shape)
+    n, most = counts.sum(axis=1), counts.max(axis=1)
+    if distribution.mixture_components():
+        return np.asarray(is_first.sum(axis=1) < batch.n)
+    coarse = (most >= _FEWEST_TIED) & (np.count_nonzero(counts, axis=1) < _DISTINCT_SHARE * n)
+    return np.asarray(coarse | (most >= np.maximum(_HEAP_ROWS, _HEAP_SHARE * n)))
 
 
 def find_collapse(
