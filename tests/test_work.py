@@ -5,13 +5,16 @@ import math
 import pickle
 import sys
 import threading
+import time
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 import thetahat as th
 from thetahat import work
-from thetahat.work import ignore_warnings, progress, run_each
+from thetahat.work import ignore_warnings, progress, reported_loops, run_each
 
 
 def test_warnings_are_ignored_by_thread_category_and_text():
@@ -89,14 +92,76 @@ class Terminal(io.StringIO):
         return True
 
 
-def test_prints_stay_on_stdout_while_a_bar_shows(monkeypatch):
-    out, err = io.StringIO(), Terminal()
+@pytest.fixture
+def at_once(monkeypatch):
     monkeypatch.setattr(work, "_PATIENCE", -1)
+    monkeypatch.setattr(work, "_REDRAW", 0.002)
+    monkeypatch.setenv("TERM", "xterm")
+
+
+def wait_for(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    raise AssertionError("It was never drawn.")
+
+
+def test_nested_loops_show_during_a_long_step_while_prints_stay_on_stdout(monkeypatch, at_once):
+    out, err = io.StringIO(), Terminal()
     monkeypatch.setattr(sys, "stdout", out)
     monkeypatch.setattr(sys, "stderr", err)
-    monkeypatch.setenv("TERM", "xterm")
-    with progress("Resampling", 2) as advance:
-        advance(1)
+    with progress("Testing [b]"), progress("Resampling", 2000) as advance:
+        advance(1500)
+        wait_for(lambda: "1,500/2,000" in err.getvalue())
         print("the user's own")
     assert out.getvalue() == "the user's own\n"
-    assert "Resampling" in err.getvalue()
+    assert "Testing [b]" in err.getvalue()
+    assert sys.stderr is err
+
+
+def test_a_notebook_gets_one_output_that_is_emptied_at_the_end(monkeypatch, at_once):
+    outputs, updates = [], []
+
+    def display(bundle, **options):
+        outputs.append(bundle)
+        return SimpleNamespace(update=lambda bundle, raw: updates.append(bundle["text/html"]))
+
+    shell = SimpleNamespace(kernel=object())
+    ipython = SimpleNamespace(get_ipython=lambda: shell, display=SimpleNamespace(display=display))
+    monkeypatch.setitem(sys.modules, "IPython", ipython)
+    with progress("a < b", 4) as advance:
+        advance(3)
+        wait_for(lambda: any('a &lt; b <progress value="3" max="4">' in each for each in updates))
+    assert len(outputs) == 1
+    assert updates[-1] == ""
+
+
+def test_piped_output_and_short_work_show_nothing(monkeypatch):
+    for err, expected in ((io.StringIO(), []), (Terminal(), ["Resampling"])):
+        monkeypatch.setattr(sys, "stderr", err)
+        monkeypatch.setattr(work, "_PATIENCE", math.inf)
+        with progress("Resampling"):
+            assert [loop.label for loop in reported_loops()] == expected
+        assert not err.getvalue()
+
+
+def test_workers_threads_and_an_interrupt_leave_no_loop_behind(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", Terminal())
+
+    def labels(_):
+        with progress("inner"):
+            return [loop.label for loop in reported_loops()]
+
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    assert run_each(labels, [0], None, "outer") == [["outer", "inner"]]
+    assert not any("inner" in each for each in run_each(labels, range(4), 2, "outer"))
+    with pytest.raises(KeyboardInterrupt):
+        run_each(interrupted, [0], None, "outer")
+    assert not reported_loops()
+
+
+def test_work_stops_once_its_results_suffice():
+    assert run_each(abs, range(-9, 0), None, "", until=lambda results: sum(results) > 20) == [9, 8, 7]

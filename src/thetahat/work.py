@@ -1,8 +1,7 @@
-"""Long work in pieces: shared among workers, with a progress bar on a terminal, and stopped cleanly by Ctrl-C."""
+"""Long work in pieces: shared among workers, with its progress on show, and stopped cleanly by Ctrl-C."""
 
 import pickle
 import re
-import sys
 import threading
 import time
 import warnings
@@ -13,11 +12,13 @@ from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from thetahat.errors import Error, FitError, ModelError
+from thetahat.progress_bars import Bars, Loop, available_bars
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_PATIENCE = 0.7  # seconds before a bar appears
+#: Seconds before a bar appears, and between two drawings of it.
+_PATIENCE, _REDRAW = 0.7, 0.15
 
 
 class Submitter(Protocol):
@@ -64,39 +65,101 @@ def ignore_warnings(category: type[Warning] = Warning, message: str = "") -> Ite
             filters.remove(entry)
 
 
+class _Monitor:
+    """The nested loops of one thread, which another thread draws once they have lasted. So a long step shows too.
+
+    While one thread has a loop open, those of any others are not shown: they are its workers, or would fight for the
+    same lines.
+    """
+
+    def __init__(self) -> None:
+        self.loops: list[Loop] = []
+        self._lock = threading.RLock()
+        self._owner = 0
+        self._is_watched = False
+        self._make_bars: Callable[[], Bars] | None = None
+        self._bars: Bars | None = None
+
+    def open(self, loop: Loop, make_bars: Callable[[], Bars]) -> None:
+        with self._lock:
+            if not self.loops:
+                self._owner, self._make_bars = threading.get_ident(), make_bars
+            if self._owner != threading.get_ident():
+                return
+            self.loops.append(loop)
+            if not self._is_watched:
+                with suppress(RuntimeError):  # no thread can start once Python is shutting down
+                    threading.Thread(target=self._watch, name="thetahat progress", daemon=True).start()
+                    self._is_watched = True
+
+    def close(self, loop: Loop) -> None:
+        with self._lock:
+            if loop in self.loops:
+                self.loops.remove(loop)
+            if not self.loops and self._bars is not None:
+                bars, self._bars = self._bars, None
+                with suppress(OSError):
+                    bars.close()
+
+    def _watch(self) -> None:
+        """Draw until no loop is open. Many short loops in a row thus share one thread."""
+        while True:
+            time.sleep(_REDRAW)
+            with self._lock, suppress(OSError):  # a terminal that has gone is no reason to stop the work
+                if not self.loops or self._make_bars is None:
+                    self._is_watched = False
+                    return
+                if lasting := [loop for loop in self.loops if loop.seconds > _PATIENCE]:
+                    self._bars = self._bars or self._make_bars()
+                    self._bars.draw(lasting)
+
+
+_monitor = _Monitor()
+
+
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each amount done. The bar shows only on a terminal, and only if the work lasts."""
-    began = time.monotonic()
-    done = 0
-    bars: list[Any] = []
-    with ExitStack() as stack:
+def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with each amount done. Every long loop reports here, and loops may be nested.
 
-        def advance(amount: int) -> None:
-            nonlocal done
-            done += amount
-            if not bars and time.monotonic() - began > _PATIENCE and sys.stderr and sys.stderr.isatty():
-                from rich.console import Console
-                from rich.progress import Progress
-
-                # By default rich would print the user's own standard output above the bar, and so on stderr.
-                bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-                stack.enter_context(bar)
-                bars.append((bar, bar.add_task(label, total=total)))
-            for bar, task in bars:
-                bar.update(task, completed=done)
-
-        yield advance
+    A bar shows on a terminal or in a notebook, and only if the work lasts. This also serves as a decorator, for work
+    that has no steps to count.
+    """
+    loop = Loop(label, total)
+    if (make_bars := available_bars()) is None:
+        yield loop.advance
+        return
+    try:
+        _monitor.open(loop, make_bars)
+        yield loop.advance
+    finally:
+        _monitor.close(loop)
 
 
-def run_each(function: Callable[[Task], Result], tasks: Sequence[Task], workers: Workers, label: str) -> list[Result]:
-    """`function` of each task, in order. For other processes both must pickle, so use no lambda or closure."""
+def reported_loops() -> list[Loop]:
+    """The loops that are on show, or will be if they last, from the outermost on."""
+    return list(_monitor.loops)
+
+
+def run_each(
+    function: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    workers: Workers,
+    label: str,
+    *,
+    sizes: Sequence[int] | None = None,
+    until: Callable[[list[Result]], bool] | None = None,
+) -> list[Result]:
+    """`function` of each task, in order. For other processes both must pickle, so use no lambda or closure.
+
+    Progress counts the tasks' `sizes`, by default 1 each. The work stops once `until` holds of the results so far.
+    """
     if not (workers is None or hasattr(workers, "submit") or (isinstance(workers, int) and workers > 0)):
         raise ModelError(f"workers is a positive number, an executor or a Dask client, not {workers!r}.")
     # As one opaque call each, since Dask would look inside a tuple for tasks of its own.
     calls = [partial(function, task) for task in tasks]
+    sizes = sizes or [1] * len(tasks)
     with ExitStack() as stack:
-        advance = stack.enter_context(progress(label, len(tasks)))
+        advance = stack.enter_context(progress(label, sum(sizes)))
         pool = workers
         if isinstance(pool, int):
             # A task may call code that uses `catch_warnings`, whose threads restore the filters in any order.
@@ -107,9 +170,11 @@ def run_each(function: Callable[[Task], Result], tasks: Sequence[Task], workers:
         for call in calls:
             futures.append(None if pool is None else _submit(pool, call))
         results = []
-        for call, future in zip(calls, futures, strict=True):
+        for call, future, size in zip(calls, futures, sizes, strict=True):
             results.append(call() if future is None else _outcome(future, call, pool))
-            advance(1)
+            advance(size)
+            if until is not None and until(results):
+                break
         return results
 
 

@@ -35,6 +35,7 @@ from thetahat.likelihood.build import make_likelihood
 from thetahat.options import check_prior, is_thorough, one_of
 from thetahat.tables.data import Data
 from thetahat.tables.matrices import Matrices, with_matrices
+from thetahat.work import progress
 
 METHODS = ("auto", "exact", "laplace", "importance", "nuts")
 MIN_DRAWS = 20
@@ -97,6 +98,7 @@ def posterior(
     return result
 
 
+@progress("Finding the posterior")
 def posterior_prepared(
     model: Model,
     dataset: Data,

@@ -102,18 +102,17 @@ def replicate(
     *,
     solver: Solver = maximise,
     most: int | None = None,
-    label: str | None = None,
+    label: str = "Refitting simulated data",
     workers: Workers = None,
 ) -> list[Summary]:
     """Draw `reps` data sets, refit them from `start`, and give what `summarise` makes of each chunk of estimates.
 
-    A chunk has at most `most` data sets, and a generator of its own, so that workers do not change a result. With a
-    `label`, long work shows its progress.
+    A chunk has at most `most` data sets, and a generator of its own, so that workers do not change a result.
     """
     size = max(1, min(source.chunk, most or reps))
     chunks = [(min(size, reps - first), [seed, number]) for number, first in enumerate(range(0, reps, size))]
     run = partial(_one_chunk, source, start, summarise, solver)
-    return list(map(run, chunks)) if label is None else run_each(run, chunks, workers, label)
+    return run_each(run, chunks, workers, label, sizes=[count for count, _ in chunks])
 
 
 def _one_chunk(

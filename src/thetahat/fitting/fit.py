@@ -26,6 +26,7 @@ from thetahat.options import check_prior, check_seed, is_thorough, one_of
 from thetahat.tables.data import Data
 from thetahat.tables.matrices import Matrices, with_matrices
 from thetahat.tables.sources import dask_collection
+from thetahat.work import progress
 
 
 def fit(
@@ -104,6 +105,7 @@ def fit_prepared(
     return _estimated(likelihood_for(model, dataset.rows, method, prior), dataset, start, seed, is_thorough(search))
 
 
+@progress("Fitting")
 def _estimated(
     likelihood: LogLikelihood, dataset: Data, start: Mapping[str, float] | None, seed: int, thorough: bool
 ) -> Fit:

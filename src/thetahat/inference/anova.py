@@ -31,6 +31,7 @@ from thetahat.optimize.approximate import approximate_maxima
 from thetahat.optimize.result import OptimizeResult
 from thetahat.result import Result
 from thetahat.tables.output import make_frame
+from thetahat.work import run_each
 
 METHODS = ("auto", "chi2")
 #: A small sample makes χ² too eager. So a larger p-value stands, and so does one that is far below any usual level.
@@ -103,7 +104,8 @@ def anova(optimum: Optimum, method: str, seed: int) -> Anova:
             'anova tests the terms of linear(...), and this model has none. Use fit.test, as in fit.test("b = 0").'
         )
     tester = _TermTester(optimum, method, seed)
-    rows = {comparison.label: tester.test(comparison) for comparison in comparisons}
+    tests = run_each(tester.test, comparisons, None, "Testing terms")
+    rows = {comparison.label: test for comparison, test in zip(comparisons, tests, strict=True)}
     columns: dict[str, Any] = {key: {term: getattr(row, key) for term, row in rows.items()} for key in TermTest._fields}
     return Anova(**columns, findings=tuple(dict.fromkeys(tester.findings)))
 

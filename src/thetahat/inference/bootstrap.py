@@ -149,7 +149,7 @@ def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
         plan.seed,
         solver=solver,
         most=_MOST_AT_ONCE,
-        label="bootstrap",
+        label="Bootstrapping",
         workers=plan.workers,
     )
     theta, converged, lost, scores = (np.concatenate(part) for part in zip(*parts, strict=True))

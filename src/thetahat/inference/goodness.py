@@ -19,12 +19,14 @@ from thetahat.likelihood.ranks import Ranks, has_ranks, ranks
 from thetahat.numerics.arrays import Array, Index
 from thetahat.optimize.approximate import approximate_maxima
 from thetahat.optimize.trust_region import first_dataset
+from thetahat.work import progress
 
 _CELLS = 400
 #: A narrower range of ranks is a point.
 _POINT = 1e-8
 
 
+@progress("Testing")
 def goodness(optimum: Optimum, plan: Resampling) -> Test:
     """Test whether the data could have come from the fitted model. Several responses add their statistics."""
     likelihood, found = optimum.likelihood, doubts(optimum)
@@ -49,7 +51,6 @@ def goodness(optimum: Optimum, plan: Resampling) -> Test:
         plan.seed,
         solver=partial(approximate_maxima, rough=optimum.has(Status.NONREGULAR)),
         most=max(1, min(simulator.chunk // 4, 1000)),
-        label="goodness",
     )
     statistic = _total(simulator.likelihood, optimum.theta[None], simulator.observed, first_dataset(1)).item()
     null = "; ".join(

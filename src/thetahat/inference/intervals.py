@@ -25,6 +25,7 @@ from thetahat.numerics.arrays import Array
 from thetahat.options import check_level
 from thetahat.result import Result
 from thetahat.tables.output import make_frame
+from thetahat.work import progress
 
 METHODS = ("auto", "wald", "profile", "calibrated", "sandwich", "bootstrap")
 SIDES = ("both", "lower", "upper")
@@ -95,6 +96,7 @@ def check_request(level: float, method: str, side: str) -> None:
             raise ModelError(f"An interval has no {option} {value!r}.{suggestion(str(value), choices)}")
 
 
+@progress("Finding intervals")
 def intervals(
     optimum: Optimum,
     targets: Mapping[str, Expr],

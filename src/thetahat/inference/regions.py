@@ -23,6 +23,7 @@ from thetahat.numerics.arrays import Array
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.options import check_level
 from thetahat.tables.output import make_frame
+from thetahat.work import progress
 
 _MOST_LEVELS = 8
 
@@ -67,6 +68,7 @@ def checked_levels(level: float | Sequence[float]) -> tuple[float, ...]:
     return tuple(sorted(set(map(check_level, levels))))
 
 
+@progress("Tracing the region")
 def joint_regions(
     optimum: Optimum, names: Sequence[str], level: float | Sequence[float], target: Callable[[str], Expr]
 ) -> JointRegions:

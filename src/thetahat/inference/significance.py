@@ -30,6 +30,7 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.approximate import approximate_maxima
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.result import OptimizeResult
+from thetahat.work import progress
 
 METHODS = ("auto", "chi2", "simulation", "asymptotic")
 #: Below this many informative rows per parameter, a regular statistic is scaled to its simulated mean.
@@ -80,6 +81,7 @@ def suits_bartlett(optimum: Optimum, budget: float = BUDGET) -> bool:
     return not (optimum.likelihood.has_prior or optimum.has(Status.SEPARATED))
 
 
+@progress("Testing")
 def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling) -> Test:
     """Test equalities among the parameters."""
     found = doubts(optimum)
@@ -115,6 +117,7 @@ def of_constraints(optimum: Optimum, null: object, method: str, plan: Resampling
     return _test(optimum, hypothesis, method, plan)
 
 
+@progress("Testing")
 def of_nested(one: Optimum, other: Optimum, method: str, plan: Resampling) -> Test:
     """Test the fit with fewer parameters against the other, which must contain it."""
     found = doubts(one, other)
@@ -246,6 +249,6 @@ def _simulate(optimum: Optimum, null: _FittedNull, shape: NullShape, reps: int, 
         seed,
         solver=lambda objective, start, dataset_index: null.refit(objective, start, dataset_index, rough),
         most=_AT_ONCE_WITH_SEARCH if shape.needs_search else _AT_ONCE,
-        label="simulating the null",
+        label="Simulating the null",
     )
     return np.concatenate(drawn)

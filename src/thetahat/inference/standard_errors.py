@@ -24,6 +24,7 @@ from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.blas import eigh
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.trust_region import first_dataset
+from thetahat.work import progress
 
 
 def expected(optimum: Optimum) -> Array:
@@ -101,6 +102,7 @@ _COVARIANCES: dict[str, Callable[[Optimum], Array]] = {
 }
 
 
+@progress("Finding standard errors")
 def standard_errors(optimum: Optimum, method: str, plan: Resampling) -> tuple[dict[str, float], tuple[Finding, ...]]:
     """Name -> standard error for the parameters and the derived quantities, and any finding about the replicates."""
     if method not in METHODS:

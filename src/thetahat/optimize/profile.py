@@ -21,6 +21,7 @@ from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import Objective, best_of
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.subproblem import blocked
+from thetahat.work import progress
 
 _MOST_ROUNDS = 45
 #: Solves that may fail before an end is given up. Each runs to its last iteration, so they are what takes the time.
@@ -237,21 +238,27 @@ class ProfileSolver:
 
     def run(self) -> ProfileLimits:
         distances, roots = np.full((2, len(self.end), _MOST_ROUNDS), np.nan)
-        for turn in range(_MOST_ROUNDS):
-            live = np.flatnonzero((self.outcome == ProfileOutcome.SEARCHING) & (self.failures < _MOST_FAILURES))
-            if not len(live):
-                break
-            trial = self._solve(live)
-            distances[live, turn], roots[live, turn] = trial.distance, trial.root
-            self._advance(live, trial)
-            irregular = (self.inner.distance[live] > _POLE_DISTANCE * self.scale[live]) | (self.failures[live] > 0)
-            self._open_at_poles(live[irregular & ~np.isinf(self.end[live])])
+        live = self._searching()
+        with progress("Profiling", len(live)) as advance:
+            for turn in range(_MOST_ROUNDS):
+                if not len(live):
+                    break
+                trial = self._solve(live)
+                distances[live, turn], roots[live, turn] = trial.distance, trial.root
+                self._advance(live, trial)
+                irregular = (self.inner.distance[live] > _POLE_DISTANCE * self.scale[live]) | (self.failures[live] > 0)
+                self._open_at_poles(live[irregular & ~np.isinf(self.end[live])])
+                before, live = len(live), self._searching()
+                advance(before - len(live))
         # Toward a limit of the model the other coordinates run off ever faster, until the solves cannot keep up.
         lost = np.flatnonzero((self.outcome == ProfileOutcome.SEARCHING) & np.isinf(self.outer.distance))
         level = [has_levelled(distances[at], roots[at], self.cutoff[at]) for at in lost]
         self._settle(lost[np.array(level, dtype=bool)], ProfileOutcome.OPEN, np.inf)
         target = self.estimate + self.side * self.end
         return ProfileLimits(target, self.inner.theta, self.side * self.inner.root, self.slope, self.excess)
+
+    def _searching(self) -> Index:
+        return np.flatnonzero((self.outcome == ProfileOutcome.SEARCHING) & (self.failures < _MOST_FAILURES))
 
     def _advance(self, at: Index, trial: _ProfilePoint) -> None:
         """Take one more point of each profile, and settle the ends that it shows."""

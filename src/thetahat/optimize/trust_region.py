@@ -18,6 +18,7 @@ from thetahat.numerics.stacked import is_crowded
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.result import OptimizeResult, is_dominated
 from thetahat.optimize.subproblem import Step, blocked, trust_region_step
+from thetahat.work import progress
 
 # When a run ends.
 #: A run has converged where the objective is concave and the decrement is below this: 3e-7 standard errors away.
@@ -70,7 +71,7 @@ def trust_region_newton(
 
     With `prune`, the rows are starts for one problem, and a run is stopped once a converged one dominates it.
     """
-    with np.errstate(all="ignore"), batch_size_hint(len(start)):
+    with np.errstate(all="ignore"), batch_size_hint(len(start)), progress("Maximising", len(start)) as advance:
         count = len(start)
         dataset_index = first_dataset(count) if dataset_index is None else dataset_index
         theta = start.clip(objective.low, objective.high)
@@ -99,6 +100,7 @@ def trust_region_newton(
                     break
                 if prune:
                     best_value = result.best_value
+                advance(int(ended.sum()))
                 running = ~ended
                 state.keep(running)
                 step = Step(*(_select(part, running) for part in step))

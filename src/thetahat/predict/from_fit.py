@@ -26,6 +26,7 @@ from thetahat.predict.factor_bands import FactorBands
 from thetahat.predict.predictive_bands import PredictiveBands
 from thetahat.predict.targets import PredictedExpression
 from thetahat.tables.data import Data
+from thetahat.work import progress
 
 
 class FitPredictor(Predictor):
@@ -107,10 +108,11 @@ def predict(
 ) -> Any:
     """The frame that `Fit.predict` returns."""
     predictor = FitPredictor(optimum, fitted, seed)
-    if of is None and at is None:
-        frame = predictor.predict(new, level, response)
-    else:
-        frame = predict_expression(predictor, new, level, response, of, at)
+    with progress("Predicting"):
+        if of is None and at is None:
+            frame = predictor.predict(new, level, response)
+        else:
+            frame = predict_expression(predictor, new, level, response, of, at)
     warn_of(optimum.findings)
     return frame
 

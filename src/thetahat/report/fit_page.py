@@ -8,6 +8,7 @@ from thetahat.errors import FitError, ModelError, listing
 from thetahat.report import page
 from thetahat.report.files import FilePath, as_path
 from thetahat.report.text import chi_square_text, estimate_rows, fit_facts, fit_method, interval_remarks, model_lines
+from thetahat.work import progress
 
 if TYPE_CHECKING:
     from thetahat.fitting.result import Fit
@@ -54,6 +55,7 @@ def notebook_html(fit: Fit) -> str:
     return page.fragment([_model(fit), _estimates(fit, _NOTEBOOK_ROWS), _facts(fit), _findings(fit)])
 
 
+@progress("Writing the report")
 def write_report(fit: Fit, path: FilePath) -> None:
     """Write the model, the findings, the estimates and the pictures as one page."""
     file, likelihood = as_path(path), fit.optimum.likelihood

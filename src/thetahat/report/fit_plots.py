@@ -32,6 +32,7 @@ from thetahat.report.event_plots import counts_sheet
 from thetahat.report.parameter_plots import contour_sheet, draw_shares, latents_sheet, profile_panels
 from thetahat.report.sheets import MOST_PANELS, Panel, Sheet, draw_sheet
 from thetahat.report.text import model_title
+from thetahat.work import progress
 
 if TYPE_CHECKING:
     from thetahat.fitting.result import Fit
@@ -73,6 +74,7 @@ def spelt_kind(kind: object) -> str:
     return found
 
 
+@progress("Drawing")
 def plot_fit(
     fit: Fit,
     kind: str = "auto",

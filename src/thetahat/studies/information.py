@@ -27,6 +27,7 @@ from thetahat.studies.censoring import Censoring
 from thetahat.studies.precision import Precision, parameter_gradients, standard_errors, target_gradients
 from thetahat.studies.setting import MAX_N, Setting, setting
 from thetahat.tables.matrices import Matrices, with_matrices
+from thetahat.work import progress
 
 MAX_PARAMETERS = 2_000
 #: Where rows are dependent: the fewest and the most data sets to simulate, and the most rows × cost in all.
@@ -209,6 +210,7 @@ def check_size(found: Setting) -> None:
         raise ModelError(f"The model has {len(found.theta):,} parameters, and the limit here is {MAX_PARAMETERS:,}.")
 
 
+@progress("Finding the information")
 def information_of(found: Setting, n: int | None = None, seed: int = 0) -> Information:
     """The information of a setting, scaled to n rows like its own. It does not warn."""
     check_size(found)

@@ -22,11 +22,13 @@ from thetahat.language.factor import Factor
 from thetahat.likelihood.ranks import has_ranks
 from thetahat.numerics.arrays import Mask
 from thetahat.tables.data import Data
+from thetahat.work import progress
 
 #: Fewer rows than this say too little of a distribution's shape for any check but χ².
 _FEWEST_ROWS = 8
 
 
+@progress("Checking the family")
 @np.errstate(all="ignore")
 def adequacy(optimum: Optimum, dataset: Data) -> tuple[Finding, ...]:
     """The findings about each factor's family. A fit with a grave finding gets none."""
