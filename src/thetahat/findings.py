@@ -42,7 +42,8 @@ def warn(message: str, category: type[Warning] = FitWarning) -> None:
     """Issue a warning that points at the line which called into the package, however deep the call has gone."""
     frame = inspect.currentframe()
     level = 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "thetahat":
+    # A context manager that serves as a decorator puts a frame of contextlib among the package's own.
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("thetahat", "contextlib"):
         frame = frame.f_back
         level += 1
     warnings.warn(encodable(message), category, stacklevel=level)
