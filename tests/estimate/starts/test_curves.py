@@ -146,3 +146,14 @@ def test_an_epoch_stays_near_the_times(seed):
     table = {"t": 2.46e6 + X, "y": 9 * np.sin(X) + NOISE}
     fit = th.fit("y ~ normal(K*sin(2*pi*(t - t0)/P), sd)", table, seed=seed)
     assert fit.estimate["t0"] == pytest.approx(2.46e6, abs=1000)
+
+
+@pytest.mark.parametrize("fixed", [{}, {"b[0]": 0.0}])
+def test_a_slope_and_a_crossing_for_each_of_many_levels_are_solved_for(fixed):
+    g = np.arange(len(X)) % 15
+    slopes, crossings = np.resize([1, -2, 0.5], 15), np.resize([0, -300, 50, 900], 15)
+    y = slopes[g] * (X - crossings[g]) + NOISE
+    fit = th.fit("y ~ normal(a[g]*(x - b[g]), sd)", {"x": X, "g": g, "y": y}, fixed=fixed)
+    for level in range(1, 15):
+        slope, intercept = np.polyfit(X[g == level], y[g == level], 1)
+        assert (fit.estimate[f"a[{level}]"], fit.estimate[f"b[{level}]"]) == pytest.approx((slope, -intercept / slope))

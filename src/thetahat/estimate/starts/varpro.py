@@ -77,10 +77,12 @@ class VariableProjection:
             self._in_all = cache(partial(assembler, constrained, transform.layout, curve, linear + nonlinear))
         self._amplitudes = amplitudes
         if amplitudes:
-            #: Where the amplitudes are among the linear coordinates, and the box of what least squares solves for.
-            self._changed = np.array([self.linear.tolist().index(transform.layout[name]) for name in amplitudes.names])
+            place = {at: i for i, at in enumerate(self.linear.tolist())}
+            #: Where each level's amplitudes are among the linear coordinates, and the box of what is solved for.
+            self._changed = np.array([[place[at] for at in transform.positions([name])] for name in amplitudes.names]).T
             self._coefficient_box = np.array(self._box)
-            self._coefficient_box[:, self._changed] = amplitudes.box(*self._coefficient_box[:, self._changed])
+            for level in self._changed:
+                self._coefficient_box[:, level] = amplitudes.box(*self._coefficient_box[:, level])
         self._half_n = rows.size / 2
         #: For each data set, the sum of squares that rounding alone would leave. It keeps an exact fit's value finite.
         total_squares = (rows.counts(np.arange(rows.n_datasets)) * rows.columns[WORKING] ** 2).sum(axis=1)
