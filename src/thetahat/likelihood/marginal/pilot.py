@@ -12,6 +12,7 @@ from thetahat.families.traits import IDENTITY
 from thetahat.language.factor import Factor, Recording
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.marginal.conditional import ConditionalLatents
+from thetahat.likelihood.marginal.factor_scores import factor_scores
 from thetahat.likelihood.marginal.integrand import Integrand, RandomEffectTerm
 from thetahat.likelihood.rows import RowSum
 from thetahat.likelihood.terms import Term, TermSum
@@ -22,18 +23,24 @@ from thetahat.optimize.trust_region import trust_region_newton
 _FRACTIONS = np.array([0.6, 0.2, 0.04, 1.5])
 _SAMPLE_ROWS = 500
 _SHIFT = parameter("#shift")
+_SCORES = column("#factor scores")
 
 
 class PooledPilot:
-    """The model with each latent replaced by a column that measures it, or else by its value at z = 0."""
+    """The model with each latent replaced by a column that measures it, by factor scores, or by its value at z = 0."""
 
     def __init__(self, likelihood: LogLikelihood, integrand: Integrand) -> None:
         self._integrand = integrand
         self._centre = dict.fromkeys(integrand.variables, ZERO)
         self._replacements: dict[Expr, Expr] = {}
         factors = list(likelihood.observations)
+        rows = integrand.with_lookups(likelihood.rows)
         for effect in integrand.effects:
             self._replacements[effect.leaf] = self._at_centre(effect.value)
+            scores = None if _SCORES.name in rows.columns else factor_scores(likelihood, integrand, effect, rows)
+            if scores is not None:  # for one latent only, since a second would get the same
+                self._replacements[effect.leaf] = substitute([effect.value], {effect.z: _SCORES})[0]
+                rows = Rows(rows.size, {**rows.columns, _SCORES.name: scores}, rows.weights)
             for at, factor in enumerate(factors):
                 if _measures(factor, effect):
                     self._replacements[effect.leaf] = factor.response
@@ -41,7 +48,6 @@ class PooledPilot:
                     factors[at] = Factor(factor.label, Recording.EXACT, factor.parts, distribution)
                     break
         pooled = [factor.map(lambda expr: substitute([expr], self._replacements)[0]) for factor in factors]
-        rows = integrand.with_lookups(likelihood.rows)
         self.likelihood = RowSum(likelihood.transformed, rows).with_observations(pooled)
 
     def _at_centre(self, expr: Expr) -> Expr:
