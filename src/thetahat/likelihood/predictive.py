@@ -72,6 +72,11 @@ class Predictive(ABC):
         """The mean alone."""
         return self.moments(which).mean
 
+    def covers(self, which: int, tail: Array, value: float) -> Mask:
+        """The rows whose `quantiles` have the value between them."""
+        low, high = self.quantiles(which, tail)
+        return (low <= value) & (value <= high)
+
     def category_moments(self, which: int, category: int) -> Moments:
         """The moments of the indicator that a response of labels is this category. Its mean is the probability."""
         raise FitError("This kind of model cannot predict a category. Use simulate or log_predictive.")

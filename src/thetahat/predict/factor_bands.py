@@ -199,6 +199,11 @@ class FactorBands:
             )
         return ends[-1], ends[1]
 
+    def covers_observation(self, value: float, seed: int) -> Mask:
+        """The rows whose band for one new observation holds the value."""
+        low, high = self.for_observation(seed)
+        return (low <= value) & (value <= high)
+
     def _t_band(self, multiplier: Array) -> dict[int, Array]:
         assert self._gaussian is not None
         centre = self._propagate(self._gaussian.mean)

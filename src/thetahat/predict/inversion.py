@@ -28,6 +28,7 @@ from thetahat.numerics.roots import bisect
 from thetahat.options import check_level
 from thetahat.predict.from_fit import FitPredictor
 from thetahat.tables.data import Data
+from thetahat.work import run_each
 
 #: A mean that is this many times larger or smaller than at the data has a band that is lost in rounding.
 _EXTREME_RATIO = 1e100
@@ -54,7 +55,9 @@ def invert(
 
     def covers(x: Array) -> Mask:
         bands = predictor.response_bands(which, rows_at(x), level)
-        low, high = bands.for_observation(seed) if observed else bands.for_mean()
+        if observed:
+            return bands.covers_observation(wanted, seed)
+        low, high = bands.for_mean()
         return (low <= wanted) & (wanted <= high)
 
     data = optimum.likelihood.rows.columns[header]
@@ -76,8 +79,8 @@ def invert(
         low = high = math.nan
     else:
         extreme = _is_extreme(grid, means, data)
-        paths = (np.flatnonzero(side * grid > side * root)[::side] for side in (-1, 1))
-        low, high = (_end(covers, root, grid[path], extreme[path], data) for path in paths)
+        paths = [np.flatnonzero(side * grid > side * root)[::side] for side in (-1, 1)]
+        low, high = run_each(lambda path: _end(covers, root, grid[path], extreme[path], data), paths, None, "Inverting")
     warn_of(findings)
     detail = "of the band for an observation" if observed else "of the band for the mean"
     return Interval(target, root, low, high, level, "inversion", tuple(findings), detail, frame=fitted.table.kind)

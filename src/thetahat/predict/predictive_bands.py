@@ -148,11 +148,24 @@ class PredictiveBands:
     @np.errstate(all="ignore")
     def for_observation(self, seed: int) -> tuple[Array, Array]:
         """The ends of the band for one new observation."""
-        mean, noise_variance, latent_variance = self._moments
+        if not self._predictive.is_normal(self._which):
+            return self._predictive.quantiles(self._which, self._tail())
+        total = self._moments.noise_variance + self._parameter_variance
+        half_width = self._multiplier(total, self._of_variance) * np.sqrt(total)
+        return self._moments.mean - half_width, self._moments.mean + half_width
+
+    def covers_observation(self, value: float, seed: int) -> Mask:
+        """The rows whose band for one new observation holds the value."""
+        if not self._predictive.is_normal(self._which):
+            return self._predictive.covers(self._which, self._tail(), value)
+        low, high = self.for_observation(seed)
+        return (low <= value) & (value <= high)
+
+    @np.errstate(all="ignore")
+    def _tail(self) -> Array:
+        """The probability that the predictive distribution has beyond each end of the band for an observation."""
+        _, noise_variance, latent_variance = self._moments
         total = noise_variance + self._parameter_variance
-        multiplier = self._multiplier(total, self._of_variance)
-        if self._predictive.is_normal(self._which):
-            return mean - multiplier * np.sqrt(total), mean + multiplier * np.sqrt(total)
         inflation = total / (noise_variance + latent_variance)
-        score = multiplier * np.sqrt(np.where(np.isfinite(inflation), inflation, 1.0))
-        return self._predictive.quantiles(self._which, special.ndtr(-np.minimum(score, _LARGEST_SCORE)))
+        score = self._multiplier(total, self._of_variance) * np.sqrt(np.where(np.isfinite(inflation), inflation, 1.0))
+        return np.asarray(special.ndtr(-np.minimum(score, _LARGEST_SCORE)))

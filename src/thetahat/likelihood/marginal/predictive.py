@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import special
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import ZERO, Expr, column
+from thetahat.engine.graph import ZERO, Expr, column, constant
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.rows import Rows
 from thetahat.families.base import REAL, Distribution
@@ -100,6 +101,20 @@ class MixturePredictive(Predictive):
             for side, ends in ((-1, low), (1, high)):
                 ends[nodes.positions] = self._quantile(law, nodes.rows, z, weights[kept], tail[nodes.positions], side)
         return low, high
+
+    @np.errstate(all="ignore")
+    def covers(self, which: int, tail: Array, value: float) -> Mask:
+        """By the two tail probabilities of the value, which need no search."""
+        law = self._law(which)
+        at_most, above = (math.floor(value), math.ceil(value) - 1) if law.discrete else (value, value)
+        tails = [ops.exp(law.logcdf(constant(at_most))), ops.exp(law.logsf(constant(above)))]
+        covered = np.empty(len(tail), dtype=bool)
+        for nodes, z, weights in self._joint_nodes(tails):
+            probabilities = self._conditional.at_nodes(tails, nodes.rows, z).swapaxes(0, 1)
+            covered[nodes.positions] = (
+                weighted_sum(weights[:, None], probabilities).min(axis=0) >= tail[nodes.positions]
+            )
+        return covered
 
     def _quantile(
         self, law: Distribution, rows: Rows, z: dict[RandomEffectTerm, Array], weights: Array, tail: Array, side: int
