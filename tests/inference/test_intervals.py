@@ -291,3 +291,16 @@ def test_an_infinite_estimate_gets_an_accurate_inner_end():
     best = optimize.minimize(lambda at: -stats.skewnorm.logpdf(y, low, *at).sum(), [0, 1], method="Nelder-Mead")
     assert high == math.inf
     assert 2 * (fit.loglik + best.fun) == pytest.approx(Z**2, abs=0.01)
+
+
+def test_an_end_is_found_where_the_profile_lies_at_a_limit_of_the_family():
+    """As q grows, the generalised gamma becomes the power law (t/exp(mu))^s below exp(mu)."""
+    rng = np.random.default_rng(2)
+    life, limit = rng.weibull(1.5, 100), rng.uniform(0, 1.5, 100)
+    t, failed = np.minimum(life, limit), life < limit
+    fit = th.fit("censored(t, failed) ~ generalized_gamma(mu, sigma, q)", {"t": t, "failed": failed})
+    end = fit.interval("mu", 0.975, "profile", "upper").high
+    s = np.linspace(0.5, 3, 2000)[:, None]
+    log_cdf = s * (np.log(t) - end)
+    highest = np.where(failed, np.log(s / t) + log_cdf, np.log1p(-np.exp(log_cdf))).sum(axis=1).max()
+    assert 2 * (fit.loglik - highest) == pytest.approx(3.8415, abs=0.01)

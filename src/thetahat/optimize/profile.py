@@ -26,6 +26,8 @@ from thetahat.work import progress
 _MOST_ROUNDS = 45
 #: Solves that may fail before an end is given up. Each runs to its last iteration, so they are what takes the time.
 _MOST_FAILURES = 6
+#: A solve whose supremum lies at a limit of the model never converges. With this little to gain, it has the value.
+_NEGLIGIBLE_DECREMENT = 1e-3
 #: A failed solve that beats the maximum by this much is heading for an infinite likelihood, and counts as three.
 _UNBOUNDED_EXCESS = 1.0
 #: rho over the profile's own curvature: enough to land near the wanted distance, and still well conditioned.
@@ -56,6 +58,8 @@ _FLAT_RISE = 0.1
 #: than this share of its size: a fifth of what a parabola gains.
 _LAST_STRETCH = 0.25
 _LEVEL_GAIN = 0.05
+#: This many standard errors out, one failed solve shows that a profile cannot be followed further.
+_LEVEL_DISTANCE = 30
 #: Past this many standard errors the profile is far from quadratic, and the target may have a pole ahead.
 _POLE_DISTANCE = 3
 
@@ -131,6 +135,11 @@ class _ProfilePoint(NamedTuple):
     #: Newton's estimate of the distance at which the root is the cut-off.
     newton: Array
 
+    @property
+    def is_on_profile(self) -> Mask:
+        """Whether the solve reached its maximum, or as good as reached its supremum."""
+        return self.solve.converged | (self.solve.decrement < _NEGLIGIBLE_DECREMENT)
+
 
 @dataclass
 class _BracketEnd:
@@ -147,7 +156,7 @@ class _BracketEnd:
 def _has_reached(trial: _ProfilePoint, cutoff: Array) -> Mask:
     near_cutoff = np.abs(trial.root - cutoff) < _ROOT_TOLERANCE
     small_correction = np.abs(trial.newton - trial.distance) < _DISTANCE_TOLERANCE * trial.distance
-    return trial.solve.converged & near_cutoff & small_correction
+    return trial.is_on_profile & near_cutoff & small_correction
 
 
 def _has_not_moved(trial: _ProfilePoint, inner: Array, wanted: Array, retried: Mask) -> Mask:
@@ -248,21 +257,26 @@ class ProfileSolver:
                 self._advance(live, trial)
                 irregular = (self.inner.distance[live] > _POLE_DISTANCE * self.scale[live]) | (self.failures[live] > 0)
                 self._open_at_poles(live[irregular & ~np.isinf(self.end[live])])
+                is_far = self.inner.distance[live] > _LEVEL_DISTANCE * self.scale[live]
+                self._open_if_levelled(live[is_far & (self.failures[live] > 0)], distances, roots)
                 before, live = len(live), self._searching()
                 advance(before - len(live))
-        # Toward a limit of the model the other coordinates run off ever faster, until the solves cannot keep up.
-        lost = np.flatnonzero((self.outcome == ProfileOutcome.SEARCHING) & np.isinf(self.outer.distance))
-        level = [has_levelled(distances[at], roots[at], self.cutoff[at]) for at in lost]
-        self._settle(lost[np.array(level, dtype=bool)], ProfileOutcome.OPEN, np.inf)
+        self._open_if_levelled(np.arange(len(self.end)), distances, roots)
         target = self.estimate + self.side * self.end
         return ProfileLimits(target, self.inner.theta, self.side * self.inner.root, self.slope, self.excess)
+
+    def _open_if_levelled(self, at: Index, distances: Array, roots: Array) -> None:
+        """Toward a limit of the model the other coordinates run off ever faster, until the solves cannot keep up."""
+        lost = at[(self.outcome[at] == ProfileOutcome.SEARCHING) & np.isinf(self.outer.distance[at])]
+        level = [has_levelled(distances[end], roots[end], self.cutoff[end]) for end in lost]
+        self._settle(lost[np.array(level, dtype=bool)], ProfileOutcome.OPEN, np.inf)
 
     def _searching(self) -> Index:
         return np.flatnonzero((self.outcome == ProfileOutcome.SEARCHING) & (self.failures < _MOST_FAILURES))
 
     def _advance(self, at: Index, trial: _ProfilePoint) -> None:
         """Take one more point of each profile, and settle the ends that it shows."""
-        converged, cutoff = trial.solve.converged, self.cutoff[at]
+        converged, cutoff = trial.is_on_profile, self.cutoff[at]
         inner, inner_root, wanted = self.inner.distance[at], self.inner.root[at], self.wanted[at]
         self.excess[at] = np.fmax(self.excess[at], np.where(np.isfinite(trial.drop), -trial.drop, 0.0))
         self.failures[at] += np.where(converged, 0, np.where(trial.drop < -_UNBOUNDED_EXCESS, 3, 1))
@@ -353,7 +367,7 @@ class ProfileSolver:
         self.rechecked[at[recheck]] = True
         # After a solve that failed or showed nothing, at most double the distance, or halve the step.
         cautious = np.where(inside, np.minimum(2 * low, following), (low + wanted) / 2)
-        trusted = trial.solve.converged & (inside | outside)
+        trusted = trial.is_on_profile & (inside | outside)
         self.wanted[at] = np.where(trusted, following, cautious)
         self.slope[at] = np.where(trusted & np.isfinite(trial.slope), trial.slope, self.slope[at])
 
