@@ -52,8 +52,6 @@ Inference = TypeVar("Inference", Interval, "Test", "Anova", "Means", "Quantities
 
 #: Printing profiles every quantity up to this many rows × quantities × parameters, and this many quantities.
 _PRINT_WORK, _PRINT_COUNT = 1_000_000, 30
-#: The simulated rows that printing may spend on calibration.
-_PRINT_BUDGET = 1.5e6
 
 
 def _within_bounds(found: list[Interval], transform: Transform) -> list[Interval]:
@@ -314,7 +312,7 @@ class Fit(Result):
         names = list(dict.fromkeys([*self.names, *self.optimum.likelihood.model.derived]))
         method = "auto" if self._can_profile_all else "wald"
         targets = {name: self.target(name) for name in names}
-        found = intervals(self.optimum, targets, 0.95, method, "both", Resampling(seed=self.seed), _PRINT_BUDGET)
+        found = intervals(self.optimum, targets, 0.95, method, "both", Resampling(seed=self.seed), in_passing=True)
         if method == "wald":
             found = _within_bounds(found, self.optimum.likelihood.transform)
         return {name: replace(one, frame=self.dataset.table.kind) for name, one in zip(names, found, strict=True)}
@@ -331,6 +329,7 @@ class Fit(Result):
 
         `method` is "chi2", "simulation" or "asymptotic". "auto" corrects for a small sample. It simulates at a boundary
         and where a parameter vanishes under the null, and goes on by an asymptotic law beyond the simulation's reach.
+        Unless `reps` is given, it skips or stops a slow simulation that could not change the verdict at a usual level.
         Under REML, constraints on fixed effects get a Wald F test.
         """
         from thetahat.inference.significance import of_constraints, of_nested

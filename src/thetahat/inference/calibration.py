@@ -8,10 +8,11 @@ from enum import Enum
 
 import numpy as np
 
-from thetahat.engine.graph import ONE, Expr
+from thetahat.engine.graph import ONE, Expr, walk
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import opaque_functions
 from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.engine.special.tails import takes_integral
 from thetahat.estimate.estimates import Estimates
 from thetahat.families.traits import Event
 from thetahat.inference import rstar
@@ -26,12 +27,16 @@ from thetahat.numerics.arrays import Array, Index, Mask
 SMALL_SAMPLE = 40
 #: The rows that one call may evaluate or refit in simulation: a few seconds of work.
 BUDGET = 2e7
+#: The same for intervals that are found in passing.
+_PASSING_BUDGET = 1.5e6
 #: Replicates for a simulated cut-off. The fewest leave ten in a tail of 2.5 %.
 _REPS, _FEWEST_REPS = 2000, 400
 #: What a refit costs apart from its rows, in rows; and a refit by continuation against one by Newton's method.
 _OVERHEAD, _CONTINUATION_COST = 40, 3
 #: A Python function is called once for each problem and each difference.
 _OPAQUE_COST = 10_000
+#: A row whose derivatives take integrals, against one in closed form.
+_INTEGRAL_COST = 100
 
 
 class Calibration(Enum):
@@ -60,9 +65,15 @@ class CalibrationOptions:
     always: bool = False
     reps: int | None = None
     seed: int = 0
-    budget: float = BUDGET
     #: Whether each end is a one-sided limit, even if both are asked for.
     one_sided: bool = False
+    #: Whether the user waits for something else, as in printing. Refits that take integrals then count in full.
+    in_passing: bool = False
+
+    @property
+    def budget(self) -> float:
+        """The rows that may be evaluated or refitted in simulation."""
+        return _PASSING_BUDGET if self.in_passing else BUDGET
 
 
 def _informative_rows(factor: Factor, rows: Rows, dataset_index: Index) -> Array:
@@ -117,6 +128,11 @@ def relative_cost(estimates: Estimates) -> float:
     opaque = opaque_functions(expressions_of(estimates.likelihood.observations))
     density = max(factor.distribution.cost for factor in estimates.likelihood.observations)
     return float(estimates.likelihood.cost) * (_OPAQUE_COST if opaque else density)
+
+
+def takes_integrals(estimates: Estimates) -> bool:
+    """Whether a row or its derivatives may need a quadrature or a solver, as a hazard or a censored gamma does."""
+    return any(map(takes_integral, walk(factor.loglik() for factor in estimates.likelihood.observations)))
 
 
 def evaluation_cost(estimates: Estimates) -> float:
@@ -194,7 +210,7 @@ class Calibrator:
         self._trace_uncorrected(paths)
         good = rstar.correct(self.profiles, paths, self.z[paths], held, self.options.seed, self.one_sided)
         self._settle(paths[good], Calibration.R_STAR)
-        self.rstar_failed[paths[~good]] = True
+        self.rstar_failed[paths] = ~good & ~np.isnan(self.profiles.ends.target[paths])
 
     def by_simulation(self, chosen: Mask, pivotal: bool = False, rough: bool = False) -> None:
         """Move the ends to simulated cut-offs, if enough replicates are affordable."""
@@ -205,6 +221,8 @@ class Calibrator:
         if reps is None:
             fits = 1 + len(np.unique(paths // 2)) if pivotal else 12 * len(paths)
             cost = evaluation_cost(estimates) * fits * (_CONTINUATION_COST if rough or pivotal else 1)
+            if options.in_passing and takes_integrals(estimates):
+                cost *= _INTEGRAL_COST
             if options.budget / cost < _FEWEST_REPS and not options.always:
                 return
             reps = int(np.clip(options.budget / cost, _FEWEST_REPS, _REPS))

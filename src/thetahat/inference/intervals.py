@@ -15,7 +15,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.findings import Finding
 from thetahat.inference.bootstrap import USUAL_FAILURES, Resampling, bootstrap, failures
-from thetahat.inference.calibration import BUDGET, Calibration, CalibrationOptions
+from thetahat.inference.calibration import Calibration, CalibrationOptions
 from thetahat.inference.nonsmooth import without_flat
 from thetahat.inference.profile_intervals import normal_deviates, profile_intervals
 from thetahat.inference.profiles import beats_maximum
@@ -104,9 +104,13 @@ def intervals(
     method: str,
     side: str = "both",
     resampling: Resampling | None = None,
-    budget: float = BUDGET,
+    *,
+    in_passing: bool = False,
 ) -> list[Interval]:
-    """Intervals for several expressions at once. `side="lower"` gives a lower limit, with the upper end open."""
+    """Intervals for several expressions at once. `side="lower"` gives a lower limit, with the upper end open.
+
+    Those that are found `in_passing`, as for printing, spend less on simulation.
+    """
     check_request(level, method, side)
     plan, z = resampling or Resampling(), normal_deviates(level, side)
     plan.check(method)
@@ -140,7 +144,9 @@ def intervals(
                 interval = _with(found[name], z, ends, failures(name, failed, replicates.reps))
                 found[name] = replace(interval, detail=replicates.kind, reps=replicates.reps, failed=failed)
     else:
-        options = None if method == "profile" else CalibrationOptions(method != "auto", plan.reps, plan.seed, budget)
+        options = None
+        if method != "profile":
+            options = CalibrationOptions(method != "auto", plan.reps, plan.seed, in_passing=in_passing)
         for name, profile in zip(varying, profile_intervals(optimum, exprs, z, options), strict=True):
             extra = (_AT_POLE,) if profile.at_pole else beaten(optimum, name, profile.excess)
             if profile.out_of_range:
