@@ -11,7 +11,7 @@ from scipy import special, stats
 from statsmodels.stats.anova import anova_lm
 
 import thetahat as th
-from thetahat.inference.anova import may_change_verdict
+from thetahat.inference.sequential import may_change_verdict
 
 
 @pytest.fixture(scope="module")

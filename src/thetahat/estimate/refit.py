@@ -104,15 +104,17 @@ def replicate(
     most: int | None = None,
     label: str = "Refitting simulated data",
     workers: Workers = None,
+    until: Callable[[list[Summary]], bool] | None = None,
 ) -> list[Summary]:
     """Draw `reps` data sets, refit them from `start`, and give what `summarise` makes of each chunk of estimates.
 
-    A chunk has at most `most` data sets, and a generator of its own, so that workers do not change a result.
+    A chunk has at most `most` data sets, and a generator of its own, so that workers do not change a result. No more
+    are drawn once `until` holds of the summaries.
     """
     size = max(1, min(source.chunk, most or reps))
     chunks = [(min(size, reps - first), [seed, number]) for number, first in enumerate(range(0, reps, size))]
     run = partial(_one_chunk, source, start, summarise, solver)
-    return run_each(run, chunks, workers, label, sizes=[count for count, _ in chunks])
+    return run_each(run, chunks, workers, label, sizes=[count for count, _ in chunks], until=until)
 
 
 def _one_chunk(

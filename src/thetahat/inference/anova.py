@@ -24,6 +24,7 @@ from thetahat.inference.hypothesis import best_under
 from thetahat.inference.normal_errors import NormalErrors, normal_errors
 from thetahat.inference.profiles import beats_maximum
 from thetahat.inference.satterthwaite import wald_f
+from thetahat.inference.sequential import bartlett_pvalue, may_change_verdict
 from thetahat.inference.significance import stopped_short, suits_bartlett
 from thetahat.inference.test_result import doubts
 from thetahat.numerics.arrays import Array
@@ -34,8 +35,6 @@ from thetahat.tables.output import make_frame
 from thetahat.work import run_each
 
 METHODS = ("auto", "chi2")
-#: A small sample makes χ² too eager. So a larger p-value stands, and so does one that is far below any usual level.
-_DOUBTFUL_PVALUES = (1e-3, 0.1)
 #: These give the mean of a statistic on one degree of freedom to 4.5 %.
 _BARTLETT_REPS = 1000
 #: A table has many terms, so each gets a share of what one test may spend: a second or two.
@@ -159,7 +158,7 @@ class _TermTester:
         if self._method == "auto" and may_change_verdict(pvalue) and suits_bartlett(optimum, _TERM_BUDGET):
             mean = self._mean_deviance(comparison)
             if mean > 0:
-                return TermTest(df, deviance, float(special.chdtrc(df, deviance * df / mean)), "bartlett")
+                return TermTest(df, deviance, float(bartlett_pvalue(deviance, df, mean)), "bartlett")
         return TermTest(df, deviance, pvalue, "chi2")
 
     def _mean_deviance(self, comparison: _Comparison) -> float:
@@ -188,11 +187,6 @@ class _TermTester:
                 message = f"A fit for the test of {label} did not converge, so its statistic may be wrong."
                 self.findings.append(Finding("not_converged", (), message, grave=True))
         return float(self._fits[dropped].value[0])
-
-
-def may_change_verdict(pvalue: float) -> bool:
-    """Whether a correction for a small sample could take a p-value across one of the usual levels."""
-    return _DOUBTFUL_PVALUES[0] < pvalue < _DOUBTFUL_PVALUES[1]
 
 
 def _wald_test(optimum: Optimum, comparison: _Comparison, df: int) -> TermTest:

@@ -12,7 +12,8 @@ from thetahat.estimate.refit import Simulated, replicate
 from thetahat.estimate.status import Status
 from thetahat.families.member import Member
 from thetahat.inference.bootstrap import Resampling
-from thetahat.inference.calibration import affordable_reps
+from thetahat.inference.calibration import affordable_reps, evaluation_cost
+from thetahat.inference.sequential import between_checks, is_quick, rank_suffices
 from thetahat.inference.test_result import Test, doubts, simulated
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.ranks import Ranks, has_ranks, ranks
@@ -22,6 +23,8 @@ from thetahat.optimize.trust_region import first_dataset
 from thetahat.work import progress
 
 _CELLS = 400
+#: The most replicates in one chunk.
+_AT_ONCE = 1000
 #: A narrower range of ranks is a point.
 _POINT = 1e-8
 
@@ -43,21 +46,27 @@ def goodness(optimum: Optimum, plan: Resampling) -> Test:
         totals = _total(estimates.likelihood, estimates.theta, estimates.rows, estimates.dataset_index)
         return np.where(estimates.converged, totals, np.nan)
 
+    statistic = _total(simulator.likelihood, optimum.theta[None], simulator.observed, first_dataset(1)).item()
+    reps, cost = plan.reps or affordable_reps(simulator.base.size), evaluation_cost(Estimates.of(optimum))
+    sequential = plan.reps is None and not is_quick(cost, reps)
+    at_once = max(1, min(simulator.chunk // 4, between_checks(cost) if sequential else _AT_ONCE))
     drawn = replicate(
         Simulated(simulator, optimum.theta),
         optimum.theta,
         statistics,
-        plan.reps or affordable_reps(simulator.base.size),
+        reps,
         plan.seed,
         solver=partial(approximate_maxima, rough=optimum.has(Status.NONREGULAR)),
-        most=max(1, min(simulator.chunk // 4, 1000)),
+        most=at_once,
+        until=partial(rank_suffices, statistic, reps) if sequential else None,
     )
-    statistic = _total(simulator.likelihood, optimum.theta[None], simulator.observed, first_dataset(1)).item()
     null = "; ".join(
         f"{factor.label} ~ {factor.distribution.name}{'' if isinstance(factor.distribution, Member) else '(…)'}"
         for factor in factors
     )
-    return simulated("Anderson-Darling", null, statistic, None, np.concatenate(drawn), found)
+    return simulated(
+        "Anderson-Darling", null, statistic, None, np.concatenate(drawn), found, reps if sequential else None
+    )
 
 
 def _total(likelihood: LogLikelihood, theta: Array, rows: Rows, dataset_index: Index) -> Array:

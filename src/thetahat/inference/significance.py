@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -15,6 +16,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.refit import Simulated, replicate
 from thetahat.estimate.status import Status
 from thetahat.findings import Finding
+from thetahat.inference import sequential
 from thetahat.inference.asymptotic_tails import TailLaw, log_chi2_tail
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.calibration import BUDGET, SMALL_SAMPLE, affordable_reps, evaluation_cost, rows_per_parameter
@@ -172,13 +174,23 @@ def _test(optimum: Optimum, null: _FittedNull, method: str, plan: Resampling) ->
             return replace(asymptotic, pvalue=f_tail(statistic, null.df, errors.n[0], errors.df[0]), method="f")
         if not suits_bartlett(optimum):
             return _with_logarithm(asymptotic)
-        drawn = _simulate(optimum, null, null.shape, plan.reps or _BARTLETT_REPS, plan.seed)
-        result = simulated(_NAME, null.text, statistic, null.df, drawn, found)
-        if not np.isfinite(result.pvalue) or np.nanmean(drawn) <= 0:
-            return asymptotic
-        pvalue = special.chdtrc(null.df, statistic * null.df / np.nanmean(drawn))
-        return replace(result, pvalue=float(pvalue), method="bartlett")
+        return _by_bartlett(optimum, null, null.shape, asymptotic, plan)
     return _irregular(optimum, null, null.shape, asymptotic, method, plan)
+
+
+def _by_bartlett(optimum: Optimum, null: _FittedNull, shape: NullShape, chi2: Test, plan: Resampling) -> Test:
+    """The statistic scaled to its simulated mean, unless that would take long and could not change the verdict."""
+    until = None
+    if plan.reps is None and not sequential.is_quick(evaluation_cost(Estimates.of(optimum)), _BARTLETT_REPS):
+        if not sequential.may_change_verdict(chi2.pvalue):
+            return _with_logarithm(chi2)
+        until = partial(sequential.mean_suffices, chi2.statistic, null.df)
+    drawn = _simulate(optimum, null, shape, plan.reps or _BARTLETT_REPS, plan.seed, until)
+    result = simulated(_NAME, null.text, chi2.statistic, null.df, drawn, chi2.findings)
+    if not np.isfinite(result.pvalue) or np.nanmean(drawn) <= 0:
+        return chi2
+    pvalue = sequential.bartlett_pvalue(chi2.statistic, null.df, float(np.nanmean(drawn)))
+    return replace(result, pvalue=float(pvalue), method="bartlett")
 
 
 def _with_logarithm(test: Test) -> Test:
@@ -206,11 +218,16 @@ def _irregular(
     law = None if method == "simulation" else _tail_law(optimum, null, shape)
     if method == "asymptotic" and law is None:
         raise FitError(f'No asymptotic law is known for the statistic under {null.text}. Use method="simulation".')
-    if method == "asymptotic" and law is not None and not law.searched:
-        return _by_law(replace(chi2, one_sided=True), law)
-    reps = plan.reps or affordable_reps(evaluation_cost(Estimates.of(optimum)) * shape.cost)
-    drawn = _simulate(optimum, null, shape, reps, plan.seed)
-    result = simulated(_NAME, null.text, chi2.statistic, null.df, drawn, chi2.findings)
+    cost = evaluation_cost(Estimates.of(optimum)) * shape.cost
+    reps = plan.reps or affordable_reps(cost)
+    saves_time = method == "auto" and plan.reps is None and not sequential.is_quick(cost, reps)
+    if law is not None and not law.searched:
+        by_law = _by_law(replace(chi2, one_sided=True), law)
+        if method == "asymptotic" or (saves_time and sequential.is_far_below_levels(by_law.pvalue)):
+            return by_law
+    until = partial(sequential.rank_suffices, chi2.statistic, reps) if saves_time else None
+    drawn = _simulate(optimum, null, shape, reps, plan.seed, until)
+    result = simulated(_NAME, null.text, chi2.statistic, null.df, drawn, chi2.findings, reps if saves_time else None)
     result = replace(result, one_sided=shape.on_boundary)
     drawn = drawn[~np.isnan(drawn)]
     if law is not None and law.searched:
@@ -232,8 +249,18 @@ def _by_law(test: Test, law: TailLaw) -> Test:
     )
 
 
-def _simulate(optimum: Optimum, null: _FittedNull, shape: NullShape, reps: int, seed: int) -> Array:
-    """The statistic on data drawn under the null: NaN where a fit failed."""
+def _simulate(
+    optimum: Optimum,
+    null: _FittedNull,
+    shape: NullShape,
+    reps: int,
+    seed: int,
+    until: Callable[[list[Array]], bool] | None,
+) -> Array:
+    """The statistic on data drawn under the null, `until` the chunks so far suffice: NaN where a fit failed."""
+    at_once = _AT_ONCE_WITH_SEARCH if shape.needs_search else _AT_ONCE
+    if until is not None:
+        at_once = min(at_once, sequential.between_checks(evaluation_cost(Estimates.of(optimum)) * shape.cost))
     rough, full = optimum.has(Status.NONREGULAR), optimum.likelihood.simulator().likelihood
 
     def statistics(under_null: Estimates, rng: np.random.Generator) -> Array:
@@ -248,7 +275,8 @@ def _simulate(optimum: Optimum, null: _FittedNull, shape: NullShape, reps: int, 
         reps,
         seed,
         solver=lambda objective, start, dataset_index: null.refit(objective, start, dataset_index, rough),
-        most=_AT_ONCE_WITH_SEARCH if shape.needs_search else _AT_ONCE,
+        most=at_once,
+        until=until,
         label="Simulating the null",
     )
     return np.concatenate(drawn)

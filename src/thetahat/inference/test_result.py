@@ -12,13 +12,12 @@ from thetahat.errors import FitError
 from thetahat.estimate.optimum import Optimum
 from thetahat.findings import Finding
 from thetahat.inference.bootstrap import USUAL_FAILURES, failures
+from thetahat.inference.sequential import exceeds, stopping_point
 from thetahat.numerics.arrays import Array
 from thetahat.plain import plain
 from thetahat.result import Result
 from thetahat.tables.output import make_frame
 
-#: A simulated statistic this near the observed one is the same outcome, refitted less precisely.
-_TIE = 1e-3
 _HOW = {"chi2": "χ²", "f": "F", "bartlett": "χ² with Bartlett's correction"}
 _HOW |= {"chernoff": "half χ²", "look_elsewhere": "allowing for the search"}
 
@@ -121,10 +120,24 @@ def doubts(*optima: Optimum) -> tuple[Finding, ...]:
     return tuple(dict.fromkeys(finding for optimum in optima for finding in optimum.findings if finding.grave))
 
 
-def simulated(name: str, null: str, statistic: float, df: int | None, drawn: Array, found: tuple[Finding, ...]) -> Test:
-    """The test whose p-value is the statistic's rank among simulated ones, of which the failed are NaN."""
+def simulated(
+    name: str,
+    null: str,
+    statistic: float,
+    df: int | None,
+    drawn: Array,
+    found: tuple[Finding, ...],
+    most_reps: int | None = None,
+) -> Test:
+    """The test whose p-value is the statistic's rank among simulated ones, of which the failed are NaN.
+
+    With `most_reps`, they were drawn until their `stopping_point`, or until there were that many.
+    """
+    stop = None if most_reps is None else stopping_point(statistic, most_reps, drawn)
+    drawn = drawn[:stop]
     usable = drawn[~np.isnan(drawn)]
-    pvalue = (1 + np.count_nonzero(usable >= statistic - _TIE)) / (1 + len(usable)) if len(usable) else np.nan
+    itself = int(stop is None)  # at a stopping point, the last one drawn takes the place of the observed one
+    pvalue = (itself + np.count_nonzero(exceeds(usable, statistic))) / (itself + len(usable)) if len(usable) else np.nan
     failed = len(drawn) - len(usable)
     found += failures("the statistic", failed, len(drawn), quiet=USUAL_FAILURES)
     return Test(name, null, statistic, df, float(pvalue), "simulation", found, len(drawn), failed)
