@@ -10,6 +10,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from operator import getitem
 from typing import NamedTuple
 
 from thetahat.errors import ModelError, suggestion
@@ -173,16 +174,19 @@ class Coder:
                 f"The term {label} has {count:,} coefficients, and the limit is {MAX_PARAMETERS:,}. "
                 f"Make its levels a group term: (1 | {':'.join(headers.values())})."
             )
+        # What does not depend on the cell is found first, as a term may have a great many cells.
+        parts = [{code: self._part(each, code) for code in codes} for each, codes in zip(term, choices, strict=True)]
+        factors = {headers[variable]: at for at, variable in enumerate(term) if variable in headers}
+        numbers = [at for at, variable in enumerate(term) if variable not in headers]
+        last_codes = {header: len(self.levels[header]) - 1 for header in factors}
         for backwards in product(*reversed(choices)):
-            chosen = dict(zip(term, reversed(backwards), strict=True))
-            cell = {headers[variable]: code for variable, code in chosen.items() if variable in headers}
+            chosen = backwards[::-1]
             # In 1 + a:b the cells add up to the intercept, so the last one is left out, as R leaves it.
-            distinct = contrasted | {header for header, code in cell.items() if code < len(self.levels[header]) - 1}
+            distinct = contrasted | {header for header, at in factors.items() if chosen[at] < last_codes[header]}
             if any(distinct <= other for other in spanned):
                 continue
-            label = ":".join(self._part(variable, code) for variable, code in chosen.items()) or INTERCEPT
-            basis = tuple(code for variable, code in chosen.items() if variable not in headers)
-            yield Coefficient(label, tuple(cell.values()), basis)
+            label = ":".join(map(getitem, parts, chosen)) or INTERCEPT
+            yield Coefficient(label, tuple(chosen[at] for at in factors.values()), tuple(chosen[at] for at in numbers))
 
     def _part(self, variable: FormulaVariable, code: int) -> str:
         if variable.role is Role.FACTOR:
