@@ -13,6 +13,7 @@ import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.blas import eigh
+from thetahat.numerics.bordered import Symmetric, diagonal
 from thetahat.numerics.stacked import eliminate, is_crowded
 
 #: A scaled eigenvalue below this leaves fewer than three digits of a standard error.
@@ -20,13 +21,13 @@ _SINGULAR = 1e-13
 #: Rounding error in an eigenvalue grows with the matrix, and past this many coordinates the threshold grows with it.
 _SMALL_MATRIX = 5
 #: Scaled eigenvalues above this are so far from singular that a factorisation needs no second look.
-_WELL_CONDITIONED = 1e-6
+WELL_CONDITIONED = 1e-6
 #: From this many coordinates on, a Cholesky factor is tried first. It costs a tenth of the eigenvectors.
 _LARGE_MATRIX = 200
 #: A smaller change along a null direction, in conditional standard errors, is rounding error in that direction.
 _NEGLIGIBLE_CHANGE = 1e-5
 #: Entries are clipped to this, so that an infinite one cannot stop LAPACK.
-_LARGEST_ENTRY = 1e100
+LARGEST_ENTRY = 1e100
 
 
 def singular_below(size: int) -> float:
@@ -34,10 +35,10 @@ def singular_below(size: int) -> float:
     return _SINGULAR * max(1.0, size / _SMALL_MATRIX)
 
 
-def conditional_errors(information: Array) -> Array:
+def conditional_errors(information: Symmetric) -> Array:
     """Each coordinate's standard error if the others were known: 1/√diagonal, or 1 where there is none."""
-    diagonal = np.abs(information.diagonal(0, -2, -1))
-    return np.asarray(1 / np.sqrt(np.where((diagonal > 0) & (diagonal < np.inf), diagonal, 1.0)))
+    sizes = np.abs(diagonal(information))
+    return np.asarray(1 / np.sqrt(np.where((sizes > 0) & (sizes < np.inf), sizes, 1.0)))
 
 
 class Curvature(ABC):
@@ -87,7 +88,7 @@ class DenseCurvature(Curvature):
         with np.errstate(all="ignore"):
             scaled = self.matrix * scale[..., None]
             scaled *= scale[..., None, :]
-        scaled.clip(-_LARGEST_ENTRY, _LARGEST_ENTRY, out=scaled)
+        scaled.clip(-LARGEST_ENTRY, LARGEST_ENTRY, out=scaled)
         scaled[np.isnan(scaled)] = 0.0
         np.einsum("...ii->...i", scaled)[...] += ~self.free
         return scaled, scale
@@ -112,10 +113,24 @@ class DenseCurvature(Curvature):
         if failed:
             return None
         reciprocal_condition = lapack.dpocon(root, np.abs(scaled).sum(axis=0).max())[0]
-        if not reciprocal_condition > _WELL_CONDITIONED / self.size:
+        if not reciprocal_condition > WELL_CONDITIONED / self.size:
             return None
         upper = lapack.dpotri(root, overwrite_c=True)[0]
         return np.asarray((upper + np.triu(upper, 1).T) * scale * scale[:, None]).reshape(self.matrix.shape)
+
+    @property
+    def eigenvalues(self) -> Array:
+        """Those of the `spectrum`."""
+        return self.spectrum.values
+
+    def eigenvectors(self, which: Index) -> Array:
+        """For one matrix: the columns for these `eigenvalues`."""
+        return self.spectrum.vectors[:, which]
+
+    @property
+    def is_well_conditioned(self) -> bool:
+        """True only if that is known without the `spectrum`."""
+        return self.large_inverse is not None
 
     @property
     def is_singular(self) -> Mask:
@@ -147,7 +162,7 @@ class DenseCurvature(Curvature):
             scaled, scale = self._scaled
             inverse = eliminate(scaled, np.eye(self.size)[None], 0.0)
             # The trace of the inverse bounds the least eigenvalue from below.
-            unsafe = ~(np.einsum("bii->b", inverse) < 1 / max(threshold, _WELL_CONDITIONED))
+            unsafe = ~(np.einsum("bii->b", inverse) < 1 / max(threshold, WELL_CONDITIONED))
             inverse = inverse * scale[..., None] * scale[:, None]
             inverse[unsafe] = DenseCurvature(self.matrix[unsafe], self.free[unsafe])._inverse_by_spectrum(threshold)
             return inverse
@@ -165,6 +180,10 @@ class DenseCurvature(Curvature):
 
     def solve(self, right: Array) -> Array:
         return np.asarray((self.inverse() @ right[..., None])[..., 0])
+
+    def solve_rows(self, right: Array) -> Array:
+        """H⁻¹ times rows of shape (..., k, size)."""
+        return np.asarray(right @ self.inverse())
 
     def inverse_diagonal(self) -> Array:
         return self.inverse().diagonal(0, -2, -1)

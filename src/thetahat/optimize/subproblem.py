@@ -10,7 +10,10 @@ import numpy as np
 
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.blas import eigh
+from thetahat.numerics.bordered import BorderedMatrix, Symmetric, multiply, restricted
+from thetahat.numerics.curvature import LARGEST_ENTRY
 from thetahat.numerics.stacked import FEW_COORDINATES, eliminate, is_crowded
+from thetahat.optimize.bordered_step import ModifiedSystem
 
 #: Eigenvalues of the scaled information below this are rounding error.
 _LEAST_EIGENVALUE = 1e-14
@@ -48,7 +51,7 @@ def blocked(theta: Array, direction: Array, low: Array, high: Array) -> Mask:
 def trust_region_step(
     theta: Array,
     score: Array,
-    information: Array,
+    information: Symmetric,
     scale: Array,
     trust_radius: Array,
     low: Array,
@@ -61,10 +64,10 @@ def trust_region_step(
     if on_bound:
         free &= ~blocked(theta, score, low, high)
     if free.all():
-        gradient, matrix = score / scale, information / scale[:, None] / scale[..., None]
+        gradient, matrix = score / scale, _scaled(information, scale)
     else:
         scale = np.where(free, scale, 1.0)
-        gradient, matrix = _restricted(score / scale, information / scale[:, None] / scale[..., None], free)
+        gradient, matrix = _restricted(score / scale, _scaled(information, scale), free)
     move, decrement, concave = _solve_subproblem(gradient, matrix, trust_radius)
     move *= free
     if on_bound:  # the step may leave the box although the gradient points into it: fix those coordinates too
@@ -74,12 +77,12 @@ def trust_region_step(
             if not len(again):
                 break
             free &= ~outward
-            restricted = _restricted(gradient[again], matrix[again], free[again])
-            move[again] = _solve_subproblem(*restricted, trust_radius[again])[0] * free[again]
+            equations = _restricted(gradient[again], matrix[again], free[again])
+            move[again] = _solve_subproblem(*equations, trust_radius[again])[0] * free[again]
 
     def predicted_gain(end: Array) -> Array:
         scaled = (end - theta) * scale
-        return _dot(gradient - 0.5 * np.einsum("bij,bj->bi", matrix, scaled), scaled)
+        return _dot(gradient - 0.5 * multiply(matrix, scaled), scaled)
 
     delta = move / scale
     delta /= (np.abs(delta) / max_step).max(axis=1, initial=1.0, keepdims=True)
@@ -108,19 +111,31 @@ def _norm(vectors: Array) -> Array:
     return np.sqrt(_dot(vectors, vectors))
 
 
-def _restricted(gradient: Array, matrix: Array, free: Mask) -> tuple[Array, Array]:
+def _scaled(information: Symmetric, scale: Array) -> Symmetric:
+    if isinstance(information, BorderedMatrix):
+        return information.scaled(1 / scale)
+    return information / scale[:, None] / scale[..., None]
+
+
+def _restricted(gradient: Array, matrix: Symmetric, free: Mask) -> tuple[Array, Symmetric]:
     """The same equations, with a step of zero for each coordinate that is not free."""
-    matrix = np.where(free[:, None] & free[..., None], matrix, 0.0)
-    np.einsum("bii->bi", matrix)[~free] = 1.0
+    matrix = restricted(matrix, free)
+    if isinstance(matrix, BorderedMatrix):
+        matrix.add_to_diagonal(np.where(free, 0.0, 1.0))
+    else:
+        np.einsum("bii->bi", matrix)[~free] = 1.0
     return np.where(free, gradient, 0.0), matrix
 
 
-def _solve_subproblem(gradient: Array, matrix: Array, trust_radius: Array) -> tuple[Array, Array, Mask]:
+def _solve_subproblem(gradient: Array, matrix: Symmetric, trust_radius: Array) -> tuple[Array, Array, Mask]:
     """The step without regard to the box, the Newton decrement, and whether the model is concave."""
     count, size = gradient.shape
     if not size:
         return gradient.copy(), np.zeros(count), np.ones(count, dtype=bool)
-    matrix = np.minimum(np.maximum(matrix, -1e100), 1e100)  # so that products of entries do not overflow
+    if isinstance(matrix, BorderedMatrix):
+        clipped = BorderedMatrix(matrix.layout, matrix.entries.clip(-LARGEST_ENTRY, LARGEST_ENTRY))
+        return _eliminated_steps(gradient, ModifiedSystem(clipped), trust_radius)
+    matrix = np.minimum(np.maximum(matrix, -LARGEST_ENTRY), LARGEST_ENTRY)  # so that products do not overflow
     if size <= _MANY_COORDINATES and not is_crowded(count, size):
         return _damped_steps(gradient, matrix, trust_radius)
     move = _newton_steps(gradient, matrix)
@@ -177,3 +192,30 @@ def _damped_steps(gradient: Array, matrix: Array, trust_radius: Array) -> tuple[
         escape = np.copysign(np.minimum(trust_radius, 1 / np.sqrt(curvature[:, 0])), slope[:, 0])
         move[:, 0] = np.where(~concave & (decrement < _SADDLE_DECREMENT), escape, move[:, 0])
     return (vectors @ move[..., None])[..., 0], decrement, concave
+
+
+def _eliminated_steps(gradient: Array, system: ModifiedSystem, trust_radius: Array) -> tuple[Array, Array, Mask]:
+    """As `_damped_steps`, for matrices that are too large for their eigenvectors. Each λ takes a factorisation."""
+    move = system.solve(gradient)
+    decrement = _dot(gradient, move)
+    concave = system.least > -_CONCAVITY_TOLERANCE
+    first_radius = np.where(system.least > 10 * system.floor, np.inf, 1 + 3 * _norm(gradient))
+    trust_radius = np.where(np.isnan(trust_radius), first_radius, trust_radius)
+    damping = np.zeros(len(move))
+    for _ in range(_DAMPING_ITERATIONS):
+        length = _norm(move)
+        too_long = length > _RADIUS_SLACK * trust_radius
+        if not too_long.any():
+            break
+        direction = np.where(too_long[:, None], move / length[:, None], 0.0)
+        increase = (length / trust_radius - 1) / _dot(direction, system.solve(direction))
+        damping += np.where(too_long & np.isfinite(increase), increase, 0.0)
+        system.damp(damping)
+        move = system.solve(gradient)
+
+    near_saddle = ~concave & (decrement < _SADDLE_DECREMENT)
+    if near_saddle.any():
+        direction, curvature = system.most_convex()
+        escape = np.copysign(np.minimum(trust_radius, 1 / np.sqrt(-curvature)), _dot(direction, gradient))
+        move[near_saddle] += ((escape - _dot(direction, move))[:, None] * direction)[near_saddle]
+    return move, decrement, concave
