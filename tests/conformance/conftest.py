@@ -14,6 +14,7 @@ import pytest
 from scipy import special
 
 import thetahat as th
+from thetahat.engine import levels
 
 
 @dataclass
@@ -54,6 +55,8 @@ class Kind:
     random_size: bool = False
     #: Whether the response has a finite mean. It has none if some never fail.
     has_mean: bool = True
+    #: Whether its few levels are to be eliminated, as hundreds would be.
+    many_levels: bool = False
     #: Turns a pandas frame into what `th.fit` is given.
     container: Callable = pd.DataFrame
     #: Operation -> a pattern for the cause that its error must name. Every other operation must work.
@@ -166,6 +169,11 @@ def counts_by_site(rng):
     x = np.linspace(-1, 1, 40)
     level = np.tile([1.0, 2.0], 20)
     return {"x": x, "site": np.tile(["north", "south"], 20), "y": rng.poisson(np.exp(level + 0.5 * x))}
+
+
+def counts_by_level(rng):
+    x, g = np.linspace(-1, 1, 60), np.arange(60) % 5
+    return {"x": x, "g": g, "y": rng.poisson(np.exp(1 + g / 4 + 0.5 * x))}
 
 
 def lifetimes(rng):
@@ -402,6 +410,20 @@ KINDS = [
         priors="a[site] ~ normal(0, 10); b ~ normal(0, 10)",
         new={"x": [0.2, 0.6], "site": ["south", "north"], "y": [7, 3]},
         units=(["x"], {"b": -1}),
+        refuses=NOT_A_NORMAL_CURVE,
+    ),
+    Kind(
+        "many levels",
+        "y ~ poisson(exp(a[g] + b*x))",
+        counts_by_level,
+        truth={f"a[{g}]": 1 + g / 4 for g in range(5)} | {"b": 0.5},
+        target="b",
+        null="b = 0.5",
+        nested="y ~ poisson(exp(a[g] + 0.5*x))",
+        priors="a[g] ~ normal(0, 10); b ~ normal(0, 10)",
+        new={"x": [0.2, 0.6], "g": [3, 0], "y": [7, 3]},
+        units=(["x"], {"b": -1}),
+        many_levels=True,
         refuses=NOT_A_NORMAL_CURVE,
     ),
     Kind(
@@ -927,6 +949,13 @@ def kind_with_units(request):
 @pytest.fixture(params=[kind for kind in KINDS if "x" in kind.new], ids=lambda kind: kind.name)
 def kind_with_covariate(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def few_levels_as_many(request, monkeypatch):
+    chosen = request.node.callspec.params.values() if hasattr(request.node, "callspec") else ()
+    if any(isinstance(each, Kind) and each.many_levels for each in chosen):
+        monkeypatch.setattr(levels, "MANY_LEVELS", 3)
 
 
 @pytest.fixture(autouse=True)

@@ -139,7 +139,6 @@ def test_bad_data_are_named_by_column_row_and_value(text, column, row, value, wo
         ("g ~ categorical(p)", DATA, {"fixed": {"p": 0.5}}, "by its elements"),
         ("categorical", ["u", "u"], {}, "two or more categories"),
         ("categorical", np.arange(1001), {}, "limit is 1,000"),
-        ("y ~ normal(b[g], s)", {"y": np.ones(10_001), "g": np.arange(10_001)}, {}, "limit is 10,000"),
         ("normal", [1, 2, np.inf], {}, "must be finite"),
         ("y ~ normal(m, s)", {"y": [None, None], "x": [1, 2]}, {}, "No rows are left"),
         ("y ~ normal(m, s)", None, {}, "needs data"),

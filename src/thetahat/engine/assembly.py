@@ -17,12 +17,13 @@ import numpy as np
 from thetahat.engine.algebra import SUMS
 from thetahat.engine.derivatives import Pairs, gradient, hessian
 from thetahat.engine.graph import PARAMETER, ZERO, Expr, substitute, unknowns, walk
-from thetahat.engine.interpreter import data_values
+from thetahat.engine.levels import leaf_positions
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.ops import terms, times, where
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.bordered import BlockLayout, BorderedMatrix, Symmetric
 from thetahat.numerics.chunks import chunk_size, chunks, slices
 
 #: With more scalar parameters than this, a matrix product is quicker than an expression for each pair of them.
@@ -83,25 +84,45 @@ class HessianAssembler:
 
     def _positions_by_row(self, leaf: Expr, rows: Rows, dataset_index: Index) -> Index:
         """Shape (problems, rows)."""
-        position = np.asarray(self._layout[leaf.name], np.intp)
-        if leaf.args:
-            index = np.broadcast_to(data_values(leaf.args[0], rows), (rows.n_datasets, rows.size))
-            position = position + index[dataset_index].astype(np.intp)
+        position = leaf_positions(leaf, self._layout, rows)
+        position = position[dataset_index] if position.ndim == 2 else position
         return np.broadcast_to(position, (len(dataset_index), rows.size))
 
     def __call__(self, theta: Array, rows: Rows, dataset_index: Index, size: int) -> tuple[Array, Array, Array]:
         """Shapes (problems,), (problems, size) and (problems, size, size). `theta` may have further columns."""
+        matrix = np.zeros((len(theta), size, size))
+        return *self._assemble(theta, rows, dataset_index, size, matrix), matrix
+
+    def bordered(
+        self, theta: Array, rows: Rows, dataset_index: Index, blocks: BlockLayout
+    ) -> tuple[Array, Array, BorderedMatrix]:
+        """The same with a bordered matrix. No row may read two of the `blocks`, and the scalars are in the border."""
+        matrix = BorderedMatrix.zeros(blocks, (len(theta),))
+        return *self._assemble(theta, rows, dataset_index, blocks.size, matrix), matrix
+
+    def first_order(self, theta: Array, rows: Rows, dataset_index: Index, size: int) -> tuple[Array, Array]:
+        """The same without the matrix."""
+        return self._assemble(theta, rows, dataset_index, size, None)
+
+    def _assemble(
+        self, theta: Array, rows: Rows, dataset_index: Index, size: int, matrix: Symmetric | None
+    ) -> tuple[Array, Array]:
+        """The value and the gradient. It fills in the matrix, which starts as zeros."""
         sums = self._summed.sums(theta, rows, dataset_index)
         score = np.zeros((len(theta), size))
-        matrix = np.zeros((len(theta), size, size))
         score[:, self._slopes] = sums[:, 1 : 1 + len(self._slopes)]
-        first, second = self._pairs
-        matrix[:, first, second] = matrix[:, second, first] = sums[:, 1 + len(self._slopes) :]
+        (first, second), pairs = self._pairs, sums[:, 1 + len(self._slopes) :]
+        if isinstance(matrix, BorderedMatrix):
+            place = matrix.layout.place
+            matrix.edge[:, place[first], second] = matrix.edge[:, place[second], first] = pairs
+        elif matrix is not None:
+            matrix[:, first, second] = matrix[:, second, first] = pairs
         if self._scattered:
             with np.errstate(all="ignore"):
                 for problems, part in self._chunks(len(theta), rows):
-                    self._scatter(theta[problems], part, dataset_index[problems], score[problems], matrix[problems])
-        return sums[:, 0], score, matrix
+                    own = None if matrix is None else matrix[problems]
+                    self._scatter(theta[problems], part, dataset_index[problems], score[problems], own)
+        return sums[:, 0], score
 
     def _chunks(self, problems: int, rows: Rows) -> Iterator[tuple[slice, Rows]]:
         per_row = len(self._scattered) + sum(len(predictor.positions) for predictor in self._predictors.values())
@@ -113,9 +134,9 @@ class HessianAssembler:
             for some in chunks(problems, per_row * width):
                 yield some, part
 
-    def _scatter(self, theta: Array, rows: Rows, dataset_index: Index, score: Array, matrix: Array) -> None:
+    def _scatter(self, theta: Array, rows: Rows, dataset_index: Index, score: Array, matrix: Symmetric | None) -> None:
         """Add these rows' share of the entries that are computed by row."""
-        count, size = score.shape
+        size = score.shape[1]
         values = self._by_row.values(theta, rows, dataset_index)
         if rows.weights is not None:
             weights = rows.counts(dataset_index)
@@ -123,15 +144,21 @@ class HessianAssembler:
         predictors = self._predictors
         jacobians = {x: self._jacobian(predictors[x].slopes, theta, rows, dataset_index) for x in predictors}
 
+        found: dict[Expr, Index] = {}
+
         def places(leaf: Expr) -> Index:
-            return self._positions_by_row(leaf, rows, dataset_index)
+            if leaf not in found:
+                found[leaf] = self._positions_by_row(leaf, rows, dataset_index)
+            return found[leaf]
 
         for key, entry in zip(self._scattered, values, strict=True):
             a, b = key[0], key[-1]
             if len(key) == 1 and a in predictors:
                 score[:, predictors[a].positions] += (jacobians[a] @ entry[..., None])[..., 0]
             elif len(key) == 1:
-                score += _sum_by_position(places(a), entry, size)
+                score += sum_by_position(places(a), entry, size)
+            elif matrix is None:
+                continue
             elif a in predictors:
                 weighted = jacobians[a] * entry[:, None, :]
                 if b in predictors:
@@ -139,19 +166,21 @@ class HessianAssembler:
                     block = weighted @ jacobians[b].swapaxes(-1, -2)
                 elif b.by_row:
                     there = np.arange(size)
-                    block = np.stack([_sum_by_position(places(b), x, size) for x in weighted.swapaxes(0, 1)], axis=1)
+                    block = np.stack([sum_by_position(places(b), x, size) for x in weighted.swapaxes(0, 1)], axis=1)
                 else:
                     there = self._positions([b])
                     block = weighted.sum(axis=2, keepdims=True)
-                here = predictors[a].positions
-                matrix[:, here[:, None], there] += block
-                if a is not b:
-                    matrix[:, there[:, None], here] += block.swapaxes(1, 2)
+                _add_rows(matrix, predictors[a].positions, there, block, mirrored=a is not b)
+            elif isinstance(matrix, BorderedMatrix) and a is b:
+                matrix.add_to_diagonal(sum_by_position(places(a), entry, size))
+            elif isinstance(matrix, BorderedMatrix) and not (a.by_row and b.by_row):
+                scalar, indexed = (b, a) if a.by_row else (a, b)
+                row = sum_by_position(places(indexed), entry, size)[:, None]
+                matrix.add_rows(self._positions([scalar]), np.arange(size), row, mirrored=True)
             else:
-                problem = np.arange(count)[:, None]
-                np.add.at(matrix, (problem, places(a), places(b)), entry)
+                _add_at(matrix, places(a), places(b), entry)
                 if a is not b:
-                    np.add.at(matrix, (problem, places(b), places(a)), entry)
+                    _add_at(matrix, places(b), places(a), entry)
 
     def _jacobian(self, slopes: list[Expr], theta: Array, rows: Rows, dataset_index: Index) -> Array:
         """Shape (problems or 1, parameters, rows)."""
@@ -161,6 +190,22 @@ class HessianAssembler:
         if rows.weights is None:
             return values
         return np.where(rows.counts(dataset_index[chosen])[:, None] == 0, 0.0, values)
+
+
+def _add_rows(matrix: Symmetric, rows: Index, columns: Index, values: Array, *, mirrored: bool) -> None:
+    if isinstance(matrix, BorderedMatrix):
+        matrix.add_rows(rows, columns, values, mirrored=mirrored)
+        return
+    matrix[:, rows[:, None], columns] += values
+    if mirrored:
+        matrix[:, columns[:, None], rows] += values.swapaxes(1, 2)
+
+
+def _add_at(matrix: Symmetric, rows: Index, columns: Index, values: Array) -> None:
+    if isinstance(matrix, BorderedMatrix):
+        matrix.add_at(rows, columns, values)
+    else:
+        np.add.at(matrix, (np.arange(len(matrix))[:, None], rows, columns), values)
 
 
 def _entries(value: Expr, squared: Expr | None, variables: list[Expr]) -> _Entries:
@@ -175,10 +220,10 @@ def _entries(value: Expr, squared: Expr | None, variables: list[Expr]) -> _Entri
     return entries | {(variables[i], variables[j]): entry for (i, j), entry in pairs.items()}
 
 
-def _sum_by_position(positions: Index, values: Array, size: int) -> Array:
+def sum_by_position(positions: Index, values: Array, size: int) -> Array:
     """Each problem's values (problems, rows) added up by position: shape (problems, size)."""
     count = len(positions)
-    flat = (positions + size * np.arange(count)[:, None]).ravel()
+    flat = (positions if count == 1 else positions + size * np.arange(count)[:, None]).ravel()
     return np.bincount(flat, values.ravel(), count * size).reshape(count, size).astype(float, copy=False)
 
 

@@ -21,6 +21,7 @@ from thetahat.engine.interpreter import data_values
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.numerics.arrays import Array
+from thetahat.numerics.bordered import require_dense
 
 
 def average(body: Expr, rows: Rows) -> Expr:
@@ -101,6 +102,7 @@ class _RowAverage:
         if last is None or not all(map(operator.is_, args, last[0])):
             points, shape = _points(args)
             size, total = len(args), self._rows.frequencies.sum()
+            require_dense(size, size)
             first = np.zeros(len(points), dtype=np.intp)
             _, slopes, minus_hessian = assembler(self._body, self._layout)(points, self._rows, first, size)
             derivatives = slopes.reshape(*shape, size) / total, minus_hessian.reshape(*shape, size, size) / -total

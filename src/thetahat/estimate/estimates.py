@@ -19,6 +19,9 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status, Statuses, flag, flagged
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import require_dense
+from thetahat.numerics.bordered_curvature import BorderedCurvature, curvature_of
+from thetahat.numerics.covariance import FactoredCovariance
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import first_dataset
@@ -62,7 +65,7 @@ class Estimates:
         """The value, score and information of each member, and whether it converged."""
         if self.solved is not None:
             return self.solved
-        derivatives = self.likelihood.value_grad_hess(self.theta, self.dataset_index)
+        derivatives = self.likelihood.compact_derivatives(self.theta, self.dataset_index)
         return OptimizeResult(self.theta, *derivatives, np.zeros(len(self)), np.ones(len(self), dtype=bool))
 
     @property
@@ -81,14 +84,29 @@ class Estimates:
         return self.likelihood.loglik(self.theta, self.dataset_index) if self.likelihood.has_prior else self.value
 
     @cached_property
-    def curvature(self) -> DenseCurvature:
+    def curvature(self) -> DenseCurvature | BorderedCurvature:
         """The information about the coordinates that no bound holds."""
-        return DenseCurvature(self.result.information, self.likelihood.interior(self.theta))
+        return curvature_of(self.result.compact_information, self.likelihood.interior(self.theta))
 
     @cached_property
     def covariance(self) -> Array:
         """In the coordinates, shape (members, coordinates, coordinates)."""
-        return self.likelihood.sampling_covariance(self.curvature.inverse(), self.curvature.matrix, self.dataset_index)
+        curvature = self.curvature
+        if isinstance(curvature, BorderedCurvature):
+            require_dense(curvature.size, curvature.size)
+            matrices = [self._factored_covariance(member).dense() for member in range(len(self))]
+            return np.reshape(matrices, (len(self), curvature.size, curvature.size))
+        return self.likelihood.sampling_covariance(curvature.inverse(), curvature.matrix, self.dataset_index)
+
+    def _factored_covariance(self, member: int) -> FactoredCovariance:
+        assert isinstance(self.curvature, BorderedCurvature)
+        return BorderedCurvature(self.curvature.matrix[member], self.curvature.free[member]).inverse()
+
+    def times_covariance(self, gradients: Array) -> Array:
+        """Rows of shape (members, k, coordinates), each times its member's covariance."""
+        if isinstance(self.curvature, BorderedCurvature):
+            return self.curvature.solve_rows(gradients)
+        return np.asarray(gradients @ self.covariance)
 
     @cached_property
     def status(self) -> Statuses:
@@ -122,13 +140,14 @@ class Estimates:
         likelihood = self.likelihood.on(rows or self.rows.single(int(self.dataset_index[member])))
         if not self.regular[member]:
             return diagnose(likelihood, self.result[[member]])
+        is_bordered = isinstance(self.curvature, BorderedCurvature)
         return Optimum(
             likelihood,
             self.theta[member],
             float(self.value[member]),
             float(self.loglik[member]),
-            self.result.information[member],
-            self.covariance[member],
+            self.result.compact_information[member],
+            self._factored_covariance(member) if is_bordered else self.covariance[member],
             self.status[member],
             ridges=np.empty((likelihood.transform.size, 0)),
         ).with_findings(likelihood.findings())
@@ -149,14 +168,19 @@ class Estimates:
         """Their standard errors by the delta method, whatever the status. `covariance` replaces the observed one."""
         gradients = self.gradients(exprs)
         with np.errstate(all="ignore"):
-            pulled = gradients @ (self.covariance if covariance is None else covariance)
+            pulled = self.times_covariance(gradients) if covariance is None else gradients @ covariance
             return np.asarray(np.sqrt((pulled * gradients).sum(axis=2)))
 
     def parameters(self) -> tuple[Array, Array]:
         """The estimates and standard errors of all the user's parameters, each of shape (members, parameters)."""
+        transform = self.likelihood.transform
         with np.errstate(all="ignore"):
-            errors = np.sqrt(self.parameter_covariance().diagonal(0, 1, 2))
-            return self.likelihood.transform.constrain(self.theta), errors
+            if isinstance(self.curvature, BorderedCurvature):
+                jacobians = enumerate(map(transform.sparse_jacobian, self.theta))
+                variances = np.array([self._factored_covariance(at).variances(each) for at, each in jacobians])
+            else:
+                variances = self.parameter_covariance().diagonal(0, 1, 2)
+            return transform.constrain(self.theta), np.sqrt(variances).reshape(self.theta.shape)
 
     def parameter_covariance(self) -> Array:
         """Their covariance matrices, whatever the status."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +14,12 @@ from thetahat.estimate.status import Status, Statuses, flagged, statuses_of
 from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import Symmetric, dense, require_dense
+from thetahat.numerics.covariance import Covariance, FactoredCovariance, SandwichCovariance
 from thetahat.numerics.curvature import conditional_errors, is_change
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 #: Data whose log-likelihood is this close to 0 have probability 1.
 CERTAIN = 1e-6
@@ -28,9 +34,9 @@ class Optimum:
     theta: Array
     value: float
     loglik: float
-    information: Array
+    compact_information: Symmetric
     #: The inverse of the information, within the directions that bounds, edges and ridges leave free.
-    covariance: Array
+    compact_covariance: Covariance
     status: Statuses
     #: Columns: directions along which the likelihood is constant, each of length 1 in units of `unit`.
     ridges: Array
@@ -45,10 +51,21 @@ class Optimum:
     def failed(likelihood: LogLikelihood, finding: Finding) -> Optimum:
         """No estimates at all, for the reason that the finding gives."""
         size = likelihood.transform.size
-        unknown = np.full((size, size), np.nan)
+        unknown = np.broadcast_to(np.nan, (size, size))
         status = np.full(size, int(Status.NO_STANDARD_ERROR))
         empty = Optimum(likelihood, np.full(size, np.nan), np.nan, np.nan, unknown, unknown, status, unknown[:, :0])
         return empty.with_findings([finding])
+
+    @cached_property
+    def information(self) -> Array:
+        """As a dense matrix. A FitError refuses that if there are too many levels."""
+        return dense(self.compact_information)
+
+    @cached_property
+    def covariance(self) -> Array:
+        """Likewise."""
+        covariance = self.compact_covariance
+        return covariance.dense() if isinstance(covariance, FactoredCovariance) else covariance
 
     def has(self, status: Status) -> bool:
         """Whether any coordinate has any of these flags."""
@@ -97,7 +114,7 @@ class Optimum:
     @property
     def unit(self) -> Array:
         """Each coordinate's standard error if the others were known."""
-        return conditional_errors(self.information)
+        return conditional_errors(self.compact_information)
 
     @property
     def degenerate(self) -> bool:
@@ -134,6 +151,7 @@ class Optimum:
 
     def gradients(self, exprs: Sequence[Expr]) -> Array:
         """Each expression's gradient in the coordinates, shape (expressions, coordinates)."""
+        require_dense(len(exprs), len(self.theta))
         rewrite = self.likelihood.transform.rewrite
         rows = [self.likelihood.jacobian(rewrite(expr), self.theta[None])[0, 0] for expr in exprs]
         return np.array(rows).reshape(len(exprs), len(self.theta))
@@ -142,6 +160,18 @@ class Optimum:
         """The score of one occurrence of each independent unit, or its sums within clusters."""
         scores = self.likelihood.scores(self.theta[None])[0]
         return scores if cluster is None else self.likelihood.units.totals(scores, cluster)
+
+    def sparse_unit_scores(self, cluster: Index | None = None) -> csr_array:
+        """The same for a sum over rows with many levels, with 0 where a score is undefined."""
+        from scipy import sparse
+
+        likelihood = self.likelihood
+        scores = likelihood.sparse_jacobian(likelihood.row_term.formula, self.theta, likelihood.rows)
+        scores.data = np.nan_to_num(scores.data)
+        if cluster is None:
+            return scores
+        members = sparse.csr_array((likelihood.units.counts, (cluster, np.arange(len(cluster)))))
+        return sparse.csr_array(members @ scores)
 
     def undetermined(self, gradients: Array) -> Mask:
         """Which quantities, given their gradients, have no standard error."""
@@ -159,9 +189,9 @@ class Optimum:
         lost |= uses(empty_category) & ~uses(~self.doubtful)
         return lost | transform.varies_with(gradients, centred)
 
-    def errors(self, exprs: Sequence[Expr], covariance: Array | None = None) -> Array:
+    def errors(self, exprs: Sequence[Expr], covariance: Covariance | SandwichCovariance | None = None) -> Array:
         """Standard errors of expressions, by the delta method. `covariance` replaces the observed one."""
-        covariance = self.covariance if covariance is None else covariance
+        covariance = self.compact_covariance if covariance is None else covariance
         with np.errstate(all="ignore"):
             gradients = self.gradients(exprs)
             variances = ((gradients @ covariance) * gradients).sum(axis=1)
@@ -178,7 +208,22 @@ class Optimum:
         transform = self.likelihood.transform
         half = transform.jvp(self.theta, self.covariance if covariance is None else covariance)
         result = transform.jvp(self.theta, half.T)
-        if self.doubtful.any() or self.ridges.size:
-            lost = self.affected(self.doubtful) | transform.changes_along(self.theta, self.ridges, self.unit)
-            result[lost], result[:, lost] = np.nan, np.nan
+        result[self._without_errors], result[:, self._without_errors] = np.nan, np.nan
         return result
+
+    @np.errstate(invalid="ignore")
+    def parameter_errors(self, covariance: Covariance | SandwichCovariance | None = None) -> Array:
+        """The roots of its diagonal, which are known however many levels there are."""
+        covariance = self.compact_covariance if covariance is None else covariance
+        if isinstance(covariance, np.ndarray):
+            return np.asarray(np.sqrt(np.diag(self.parameter_covariance(covariance))))
+        variances = covariance.variances(self.likelihood.transform.sparse_jacobian(self.theta))
+        return np.where(self._without_errors, np.nan, np.sqrt(variances))
+
+    @cached_property
+    def _without_errors(self) -> Mask:
+        """Among the user's parameters."""
+        if not (self.doubtful.any() or self.ridges.size):
+            return np.zeros(len(self.theta), dtype=bool)
+        on_ridges = self.likelihood.transform.changes_along(self.theta, self.ridges, self.unit)
+        return self.affected(self.doubtful) | on_ridges

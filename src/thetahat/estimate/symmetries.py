@@ -29,8 +29,8 @@ _EPOCHS = 5
 def mirror_images(likelihood: LogLikelihood, maximum: OptimizeResult) -> OptimizeResult:
     """The maxima that tie with one after a change of sign, as a sigmoid does when its ends swap."""
     theta = maximum.theta[0]
-    flippable = (maximum.information[0].diagonal() > 0) & (likelihood.low < -theta) & (-theta < likelihood.high)
-    flipped = np.eye(len(theta), dtype=bool)[flippable & ~likelihood.transform.logged][:_MOST_MIRRORED]
+    flippable = (maximum.information_diagonal[0] > 0) & (likelihood.low < -theta) & (-theta < likelihood.high)
+    flipped = np.flatnonzero(flippable & ~likelihood.transform.logged)[:_MOST_MIRRORED, None] == np.arange(len(theta))
     if not len(flipped):
         return maximum[:0]
     images = trust_region_newton(likelihood, np.where(flipped, -theta, theta), held=flipped, iterations=40)
@@ -76,7 +76,7 @@ def phase_shifts(likelihood: LogLikelihood, theta: Array) -> list[PhaseShifts]:
 def _shifts_of(likelihood: LogLikelihood, theta: Array, at: int, half_turn: float, angles: Array) -> PhaseShifts | None:
     if not np.isfinite(half_turn * angles).all():
         return None
-    signs = np.vstack([np.ones(len(theta)), 1 - 2 * np.eye(len(theta))[:_MOST_MIRRORED]])
+    signs = np.vstack([np.ones(len(theta)), 1 - 2 * np.eye(min(len(theta), _MOST_MIRRORED), len(theta))])
     signs[:, at] = 1.0
     half_turns = np.array([2, *np.ones(len(signs) - 1)])
     trials = signs * theta

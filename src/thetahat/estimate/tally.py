@@ -129,7 +129,7 @@ def best_maxima(results: OptimizeResult, apart: float, *, twins: bool, least: in
     is_rival = results.converged[chosen] & (results.value[chosen] > best - _RIVAL)
     chosen = chosen[(np.arange(len(chosen)) < least) | is_rival]
     found = [chosen[0]]
-    sizes = np.abs(results.theta[:, results.information[chosen[0]].diagonal() > 0])
+    sizes = np.abs(results.theta[:, results.information_diagonal[chosen[0]] > 0])
     tied = np.flatnonzero(results.converged & (results.value > best - apart) & twins)
     while len(found) <= _MOST_TWINS:
         last = sizes[found[-1]]

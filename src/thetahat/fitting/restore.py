@@ -13,7 +13,10 @@ from thetahat.findings import Finding
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import DenseCurvature, conditional_errors
+from thetahat.numerics.bordered import dense
+from thetahat.numerics.bordered_curvature import curvature_of
+from thetahat.numerics.covariance import Covariance
+from thetahat.numerics.curvature import conditional_errors
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import best_of, jiggled
 from thetahat.optimize.trust_region import first_dataset
@@ -104,22 +107,25 @@ def rebuild(
     labels, size = transform.labels, transform.size
     place = {name: at for at, name in enumerate(saved.names)}
     order = np.array([place[label] for label in labels], dtype=np.intp)
+    own_place = {label: at for at, label in enumerate(labels)}
     doubtful = np.isin(labels, saved.without_error)
     stored = _coordinates_of(likelihood, saved.point[order])
     for side, bound in (("low", likelihood.low), ("high", likelihood.high)):
         stored = np.where([saved.on_bound.get(label) == side for label in labels], bound, stored)
     ridges = _in_coordinates(likelihood, stored, saved.ridges.reshape(len(saved.ridges), size)[:, order].T)
 
+    covariance: Covariance
     if curvature is None:
         wanted = saved.objective
         theta, value = _undo_rounding(likelihood, stored, wanted, held=doubtful | (ridges != 0).any(axis=1))
-        information = likelihood.value_grad_hess(theta[None])[2][0]
+        information = likelihood.compact_derivatives(theta[None])[2][0]
         if saved.covariance is not None and (doubtful.any() or ridges.size):
             half = _in_coordinates(likelihood, theta, saved.covariance[np.ix_(order, order)])
             covariance = _finite(_in_coordinates(likelihood, theta, half.T))
         else:  # the covariance of nearly collinear parameters has lost digits that the data still hold
-            covariance = DenseCurvature(information, likelihood.free & ~doubtful).inverse()
-        covariance = likelihood.sampling_covariance(covariance[None], information[None])[0]
+            covariance = curvature_of(information, likelihood.free & ~doubtful).inverse()
+        if isinstance(covariance, np.ndarray):
+            covariance = likelihood.sampling_covariance(covariance[None], dense(information)[None])[0]
     else:
         wanted = curvature.on_sample.item()
         theta, value = _undo_rounding(likelihood.on(likelihood.rows), stored, wanted, held=np.full(size, True))
@@ -128,7 +134,7 @@ def rebuild(
     unit = conditional_errors(information)
     with np.errstate(all="ignore"):
         ridges = ridges / np.linalg.norm(ridges / unit[:, None], axis=0)
-        limits = {labels.index(name): limit for name, limit in saved.tends_to.items()}
+        limits = {own_place[name]: limit for name, limit in saved.tends_to.items()}
         diverging = {at: _limit_of_coordinate(transform, at, x) for at, x in limits.items()}
     rivals = transform.unconstrain(saved.rivals.reshape(len(saved.rivals), size)[:, order])
     status = _status(saved, findings, labels) | flag(Status.NO_STANDARD_ERROR, doubtful)
@@ -214,5 +220,13 @@ def _in_coordinates(likelihood: LogLikelihood, theta: Array, directions: Array) 
     """The inverse of `Transform.jvp`, on the coordinates that are free."""
     if not directions.size:
         return np.zeros(directions.shape)
+    if likelihood.blocks is not None and not likelihood.transform.joint:
+        from scipy.sparse.linalg import splu
+
+        free, moved = np.flatnonzero(likelihood.free), np.zeros(directions.shape)
+        linear = likelihood.transform.sparse_jacobian(np.zeros(len(theta)))[free][:, free]
+        moved[free] = splu(linear.tocsc()).solve(_finite(directions)[free])
+        with np.errstate(all="ignore"):
+            return _finite(moved / np.exp(np.where(likelihood.transform.logged, theta, 0.0))[:, None])
     with np.errstate(all="ignore"):
         return likelihood.transform.inverse_jacobian(theta) @ _finite(directions)

@@ -26,7 +26,7 @@ from thetahat.findings import Finding, all_clear, warn_of
 from thetahat.fitting.criteria import InformationCriteria
 from thetahat.inference.bootstrap import Resampling
 from thetahat.inference.calibration import relative_cost
-from thetahat.inference.intervals import Interval, intervals
+from thetahat.inference.intervals import Interval, intervals, parameter_intervals
 from thetahat.inference.standard_errors import standard_errors
 from thetahat.language.empty_cells import empty_cell_findings
 from thetahat.language.far_columns import far_column_findings
@@ -35,6 +35,7 @@ from thetahat.language.steps import uses_order
 from thetahat.likelihood.targets import target_of
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array
+from thetahat.numerics.bordered import fits_densely
 from thetahat.plain import plain
 from thetahat.result import Result
 from thetahat.tables.data import Data
@@ -311,11 +312,14 @@ class Fit(Result):
             return self.reported.intervals
         names = list(dict.fromkeys([*self.names, *self.optimum.likelihood.model.derived]))
         method = "auto" if self._can_profile_all else "wald"
-        targets = {name: self.target(name) for name in names}
+        of_levels = {}
+        if method == "wald" and self.optimum.likelihood.blocks is not None:
+            of_levels = parameter_intervals(self.optimum, 0.95, self.dataset.table.kind)
+        targets = {name: self.target(name) for name in names if name not in of_levels}
         found = intervals(self.optimum, targets, 0.95, method, "both", Resampling(seed=self.seed), in_passing=True)
-        if method == "wald":
+        if method == "wald" and found:
             found = _within_bounds(found, self.optimum.likelihood.transform)
-        return {name: replace(one, frame=self.dataset.table.kind) for name, one in zip(names, found, strict=True)}
+        return of_levels | {one.target: replace(one, frame=self.dataset.table.kind) for one in found}
 
     def test(
         self,
@@ -489,10 +493,15 @@ class Fit(Result):
         )
 
     def to_dict(self, *, intervals: bool = True) -> dict[str, Any]:
-        """The attributes as plain values that strict JSON can hold. Leaving out the `intervals` saves their time."""
+        """The attributes as plain values that strict JSON can hold. Leaving out the `intervals` saves their time.
+
+        `cov` is None if there are too many parameters for a dense matrix.
+        """
         keys = "model columns names estimate se cov intervals loglik aic aicc bic chi_square n dropped method latent"
         keys += " starts notes findings ok"
-        return {key: plain(getattr(self, key)) for key in keys.split() if intervals or key != "intervals"}
+        size = len(self.optimum.theta)
+        wanted = (key for key in keys.split() if intervals or key != "intervals")
+        return {key: plain(getattr(self, key)) if key != "cov" or fits_densely(size, size) else None for key in wanted}
 
     def _text(self) -> str:
         from thetahat.report.text import fit_text

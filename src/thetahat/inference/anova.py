@@ -19,7 +19,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.refit import Simulated, Solver, refit, replicate
 from thetahat.findings import Finding
 from thetahat.inference.calibration import BUDGET
-from thetahat.inference.coefficients import Coefficients, coordinates_of, estimable, without
+from thetahat.inference.coefficients import Coefficients, coordinates_of, estimable, n_estimable, without
 from thetahat.inference.hypothesis import best_under
 from thetahat.inference.normal_errors import NormalErrors, normal_errors
 from thetahat.inference.profiles import beats_maximum
@@ -136,7 +136,7 @@ class _TermTester:
 
     def test(self, comparison: _Comparison) -> TermTest:
         optimum = self._optimum
-        df = len(estimable(optimum, comparison.both)) - len(estimable(optimum, comparison.higher))
+        df = n_estimable(optimum, comparison.both) - n_estimable(optimum, comparison.higher)
         if df == 0:
             message = f"{comparison.label} adds nothing that the other terms lack, so it has no test."
             self.findings.append(Finding("unidentified", (), message))

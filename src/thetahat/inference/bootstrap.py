@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,10 +18,15 @@ from thetahat.findings import Finding
 from thetahat.inference.bca import acceleration, bca_limits
 from thetahat.likelihood.events import processes
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import MOST_DENSE, finite_part, fits_densely
+from thetahat.numerics.bordered_curvature import BorderedCurvature, curvature_of
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.maximise import maximise
 from thetahat.options import check_seed, one_of, whole_number
 from thetahat.work import Workers
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 KINDS = ("rows", "cluster", "parametric")
 REPS, MAX_REPS = 2000, 1_000_000
@@ -73,7 +79,7 @@ class Replicates:
     #: Coordinates that a replicate does not determine, as when it lacks a level.
     lost: Mask
     #: The scores at the original estimate: of each unit, or of each simulated data set. And how often each occurred.
-    scores: Array
+    scores: Array | csr_array
     counts: Array
 
     @property
@@ -96,7 +102,7 @@ class Replicates:
         likelihood = optimum.likelihood
         estimate = likelihood.evaluate([likelihood.transform.rewrite(expr)], optimum.theta[None]).item()
         with np.errstate(all="ignore"):
-            influence = self.scores @ (optimum.covariance @ optimum.gradients([expr])[0])
+            influence = self.scores @ (optimum.gradients([expr])[0] @ optimum.compact_covariance)
         return bca_limits(values, estimate, acceleration(influence, self.counts), z), self.reps - len(values)
 
     @cached_property
@@ -119,6 +125,8 @@ def failures(name: str, failed: int, reps: int, quiet: float = 0.0, grave: float
 def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
     """Draw the replicates and refit them. Latents' groups are kept whole, and crossed ones are simulated."""
     likelihood = optimum.likelihood
+    if not fits_densely(len(optimum.theta), len(optimum.theta)):
+        raise FitError(f'The bootstrap is for up to {MOST_DENSE:,} parameters. Use method="sandwich".')
     kind = plan.resample or ("rows" if plan.cluster is None else "cluster")
     units = None
     if kind == "cluster" and plan.cluster is None and likelihood.factorises:
@@ -154,6 +162,8 @@ def bootstrap(optimum: Optimum, plan: Resampling) -> Replicates:
     )
     theta, converged, lost, scores = (np.concatenate(part) for part in zip(*parts, strict=True))
     counts = np.full(len(theta), 1 / len(theta))
+    if units is not None and likelihood.blocks is not None and not units.events:
+        return Replicates(optimum, kind, theta, converged, lost, optimum.sparse_unit_scores(plan.cluster), units.counts)
     if units is not None:
         scores, counts = optimum.unit_scores(plan.cluster), units.counts
         if units.events:
@@ -170,7 +180,9 @@ def _as_events(optimum: Optimum, scores: Array, counts: Array) -> tuple[Array, A
     return np.vstack([scores, np.zeros(scores.shape[1])]), np.append(counts, 1e6 * counts.sum())
 
 
-def _in_null_space(curvature: DenseCurvature) -> Mask:
+def _in_null_space(curvature: DenseCurvature | BorderedCurvature) -> Mask:
+    if isinstance(curvature, BorderedCurvature):
+        return curvature.null_shares() > _IN_NULL_SPACE
     eigenvalues, vectors = curvature.spectrum
     with np.errstate(all="ignore"):
         shares = vectors**2 / (vectors**2).sum(axis=2, keepdims=True)
@@ -185,10 +197,10 @@ def _summary(scored_at: Array | None, estimates: Estimates, _: np.random.Generat
     if len(doubtful):
         # On an edge or a kink the likelihood has no curvature, and yet its slopes determine the coordinate.
         some = estimates[doubtful]
-        outer = np.nan_to_num(some.likelihood.score_outer_product(some.theta, some.dataset_index))
-        lost[doubtful] &= _in_null_space(DenseCurvature(some.result.information + outer, some.curvature.free))
+        outer = finite_part(some.likelihood.compact_outer_product(some.theta, some.dataset_index))
+        lost[doubtful] &= _in_null_space(curvature_of(some.result.compact_information + outer, some.curvature.free))
     scores = np.empty((0, estimates.theta.shape[1]))
     if scored_at is not None:
         points = np.tile(scored_at, (len(estimates), 1))
-        scores = estimates.likelihood.value_grad_hess(points, estimates.dataset_index)[1]
+        scores = estimates.likelihood.compact_derivatives(points, estimates.dataset_index)[1]
     return estimates.theta, estimates.converged, lost, scores

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -25,12 +27,16 @@ from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.ranks import has_ranks, on_turn
 from thetahat.likelihood.recording import later_limits, observed_intervals
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import require_dense
 from thetahat.numerics.chunks import chunks
 from thetahat.numerics.quadrature.rules import gauss_hermite
 from thetahat.optimize.trust_region import first_dataset
 
-#: Points (k, p) and the member of each -> φ (k, p) and its Jacobian (k, p, p).
-Canonical = Callable[[Array, Index], tuple[Array, Array]]
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+#: Points (k, p) and the member of each -> φ (k, p) and its Jacobian (k, p, p), which with many levels is sparse.
+Canonical = Callable[[Array, Index], tuple[Array, "Array | list[csr_array]"]]
 
 _VALUE, _SEEN, _CHANCE = column("#value"), column("#seen"), column("#chance")
 #: Failure times that stand for a row's distribution up to its censoring. The correction is small, so few will do.
@@ -78,6 +84,8 @@ def rows_of(factor: Factor, estimates: Estimates) -> tuple[Rows, Index]:
 def closed_form(estimates: Estimates) -> Canonical:
     """φ as a sum over the factors and their rows."""
     likelihood, parts = estimates.likelihood, []
+    if likelihood.blocks is not None and len(estimates) == 1 and (sparse := _sparse_closed_form(estimates)):
+        return sparse
     for factor in likelihood.observations:
         smooth = np.ones(len(estimates), dtype=bool)
         if factor.is_censored:
@@ -99,6 +107,36 @@ def closed_form(estimates: Estimates) -> Canonical:
                 slopes = np.where(used, likelihood.jacobian(term, theta[at], rows, own), 0)
                 jacobian[at] += directions.swapaxes(1, 2) @ slopes
         return phi, jacobian
+
+    return canonical
+
+
+def _sparse_closed_form(estimates: Estimates) -> Canonical | None:
+    """The same for one fit with many levels. None if a factor's outcomes are integrated over, as only few rows are."""
+    likelihood, point, parts = estimates.likelihood, estimates.theta[0], []
+    for factor in likelihood.observations:
+        rows, dataset_index = rows_of(factor, estimates)
+        if not factor.is_censored or is_censored_at_failures(factor, rows, dataset_index)[0]:
+            term, moving, spacing, rows = _tangent_graphs(factor, rows)
+        elif _uses_observed_outcomes(factor, rows):
+            term, moving, spacing = factor.loglik(), factor.loglik(), ONE
+        else:
+            return None
+        counts, dataset = rows.counts(dataset_index)[0], int(dataset_index[0])
+        rows = rows.single(dataset).take(counts > 0)
+        weights = counts[counts > 0] * likelihood.evaluate([spacing], point[None], rows)[0, 0]
+        directions = likelihood.sparse_jacobian(moving, point, rows).multiply(weights[:, None]).T.tocsr()
+        directions.data = np.nan_to_num(directions.data, posinf=0, neginf=0)
+        directions.eliminate_zeros()
+        parts.append((term, rows, directions))
+
+    def canonical(theta: Array, member: Index) -> tuple[Array, list[csr_array]]:
+        phi = [(directions @ likelihood.evaluate([term], theta, rows)[0].T).T for term, rows, directions in parts]
+        jacobians = [
+            reduce(add, (directions @ likelihood.sparse_jacobian(term, each, rows) for term, rows, directions in parts))
+            for each in theta
+        ]
+        return reduce(add, phi), jacobians
 
     return canonical
 
@@ -125,21 +163,31 @@ def _tangent(factor: Factor, estimates: Estimates) -> _CanonicalTerm:
 
     A count moves with its mean (Davison, Fraser and Reid 2006).
     """
-    likelihood, theta, distribution = estimates.likelihood, estimates.theta, factor.distribution
+    likelihood, theta = estimates.likelihood, estimates.theta
     rows, dataset_index = rows_of(factor, estimates)
+    slope, moving, spacing, rows = _tangent_graphs(factor, rows)
+    directions = likelihood.jacobian(moving, theta, rows, dataset_index)
+    if spacing is not ONE:
+        directions *= likelihood.evaluate([spacing], theta, rows, dataset_index)[0, ..., None]
+        directions = np.nan_to_num(directions, posinf=0, neginf=0)
+    return _weighted(slope, rows, dataset_index, directions)
+
+
+def _tangent_graphs(factor: Factor, rows: Rows) -> tuple[Expr, Expr, Expr, Rows]:
+    """∂loglik/∂y; two expressions, the first's gradient times the second being V; and the rows that they read."""
+    distribution = factor.distribution
     if distribution.discrete:
-        slope = distribution.logpdf_inside(ONE) - distribution.logpdf_inside(ZERO)
-        directions = likelihood.jacobian(distribution.mean(), theta, rows, dataset_index)
-        return _weighted(slope, rows, dataset_index, directions)
+        return distribution.logpdf_inside(ONE) - distribution.logpdf_inside(ZERO), distribution.mean(), ONE, rows
     values = np.atleast_1d(data_values(factor.response, rows))
     rows = Rows(rows.size, {**rows.columns, _VALUE.name: values}, rows.weights)
     slope = gradient(replace(factor, parts=(_VALUE, *factor.parts[1:])).loglik(), [_VALUE])[0]
     lower, upper = distribution.logcdf(on_turn(distribution, _VALUE)), distribution.logsf(on_turn(distribution, _VALUE))
     tail, density = ops.where(lower < upper, lower, upper), distribution.logpdf_inside(_VALUE)
-    spacing = ops.where(lower < upper, -1, 1) * ops.exp(tail - density)
-    directions = likelihood.jacobian(tail, theta, rows, dataset_index)
-    directions *= likelihood.evaluate([spacing], theta, rows, dataset_index)[0, ..., None]
-    return _weighted(slope, rows, dataset_index, np.nan_to_num(directions, posinf=0, neginf=0))
+    return slope, tail, ops.where(lower < upper, -1, 1) * ops.exp(tail - density), rows
+
+
+def _uses_observed_outcomes(factor: Factor, rows: Rows) -> bool:
+    return rows.size > _MOST_INTEGRATED_ROWS or any(edge.slack.has_parameters for edge in factor.edges())
 
 
 def _covariance(factor: Factor, estimates: Estimates) -> _CanonicalTerm:
@@ -150,7 +198,7 @@ def _covariance(factor: Factor, estimates: Estimates) -> _CanonicalTerm:
     """
     likelihood = estimates.likelihood
     rows, dataset_index = rows_of(factor, estimates)
-    if rows.size > _MOST_INTEGRATED_ROWS or any(edge.slack.has_parameters for edge in factor.edges()):
+    if _uses_observed_outcomes(factor, rows):
         scores = likelihood.jacobian(factor.loglik(), estimates.theta, rows, dataset_index)
         return _weighted(factor.loglik(), rows, dataset_index, scores)
     outcomes, chances = _outcomes(factor, estimates)
@@ -194,6 +242,7 @@ def _outcomes(factor: Factor, estimates: Estimates) -> tuple[Rows, Array]:
 
 def simulated(estimates: Estimates, seed: int) -> Canonical:
     """φ = Cov(score at the estimate, loglik at θ), over data drawn at the estimate (Skovgaard 1996)."""
+    require_dense(estimates.theta.shape[1], estimates.theta.shape[1])
     simulator, count = estimates.likelihood.simulator(estimates.rows), draws_needed(estimates.likelihood)
     each = np.arange(count)
 

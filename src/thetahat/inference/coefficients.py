@@ -27,8 +27,8 @@ _ORTHOGONAL = 1e-5
 
 def coordinates_of(optimum: Optimum, name: str, positions: Iterable[int]) -> Coefficients:
     """Where those of a predictor's coefficients stand that are not fixed."""
-    first = optimum.likelihood.transform.layout[name]
-    return tuple(first + at for at in sorted(positions) if optimum.free[first + at])
+    first, free = optimum.likelihood.transform.layout[name], optimum.free
+    return tuple(first + at for at in sorted(positions) if free[first + at])
 
 
 def free_coefficients(optimum: Optimum) -> dict[str, int]:
@@ -58,6 +58,11 @@ def estimable(optimum: Optimum, chosen: Coefficients) -> Array:
     ridges = np.linalg.qr(optimum.ridges / optimum.unit[:, None])[0]
     combinations, cosines, _ = np.linalg.svd(basis.T @ ridges)
     return np.asarray(np.linalg.solve(triangle, combinations[:, np.count_nonzero(cosines > _ORTHOGONAL) :]).T)
+
+
+def n_estimable(optimum: Optimum, chosen: Coefficients) -> int:
+    """How many of those there are."""
+    return len(estimable(optimum, chosen)) if optimum.ridges.size else len(chosen)
 
 
 class StudentScale(NamedTuple):
@@ -99,12 +104,17 @@ def coefficient_tests(optimum: Optimum, quick: bool) -> CoefficientTests:
     else:
         pvalues = {label: _likelihood_ratio_pvalue(optimum, at) for label, at in positions.items()}
         return CoefficientTests(pvalues, "likelihood-ratio")
-    exprs = [optimum.likelihood.transform.leaf(at) for at in positions.values()]
-    inflation, df = student_scale(optimum, optimum.gradients(exprs))
+    if optimum.likelihood.blocks is None:
+        exprs = [optimum.likelihood.transform.leaf(at) for at in positions.values()]
+        inflation, df = student_scale(optimum, optimum.gradients(exprs))
+        values, errors = optimum.values(exprs), optimum.errors(exprs)
+    else:  # without a gradient for each of the many levels, which share one scale
+        inflation, df = student_scale(optimum, np.zeros((1, len(optimum.theta))))
+        values, errors = (each[list(positions.values())] for each in (optimum.parameters(), optimum.parameter_errors()))
     if method == "Wald":  # as the printed intervals are
-        df = np.full(len(exprs), np.inf)
+        df = np.full(len(values), np.inf)
     with np.errstate(all="ignore"):
-        t = np.abs(optimum.values(exprs)) / (inflation * optimum.errors(exprs))
+        t = np.abs(values) / (inflation * errors)
     return CoefficientTests(dict(zip(positions, (2 * special.stdtr(df, -t)).tolist(), strict=True)), method)
 
 

@@ -14,6 +14,8 @@ import numpy as np
 from thetahat.engine import ops
 from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, Expr
+from thetahat.engine.levels import leaf_positions
+from thetahat.engine.rows import NO_ROWS
 from thetahat.errors import FitError, ModelError
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import is_unimodal, search
@@ -22,6 +24,7 @@ from thetahat.inference.profiles import rough_scales
 from thetahat.language.syntax import parse
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import require_dense
 from thetahat.optimize.approximate import approximate_maxima, is_spike
 from thetahat.optimize.constrained import PRECISE_PENALTIES, QUICK_PENALTIES, augmented_lagrangian
 from thetahat.optimize.maximise import maximise
@@ -56,7 +59,9 @@ class Hypothesis:
     def gradients(self, theta: Array) -> Array:
         """One row for each constraint."""
         slopes = [self.likelihood.jacobian(constraint, theta[None])[0, 0] for constraint in self.constraints]
-        return np.array([*np.eye(len(theta))[self.held], *slopes])
+        held = np.flatnonzero(self.held)
+        require_dense(len(held), len(theta))
+        return np.array([*(held[:, None] == np.arange(len(theta))), *slopes], dtype=float)
 
     def maximise(
         self, objective: Objective, start: Array, dataset_index: Index, rough: bool | None = None
@@ -111,7 +116,6 @@ def hypothesis_of(optimum: Optimum, text: str, equalities: Iterable[tuple[Expr, 
     """The constraints that each pair of graphs, in the user's parameters, is equal."""
     likelihood = optimum.likelihood
     transform = likelihood.transform
-    leaves = {transform.leaf(at): at for at in range(transform.size)}
     values = np.full(transform.size, np.nan)
     constraints, written = [], []
     for pair in equalities:
@@ -124,7 +128,8 @@ def hypothesis_of(optimum: Optimum, text: str, equalities: Iterable[tuple[Expr, 
             left = left.args[0]
             right = right.args[0] if right.args else ops.log(right)
         if left.op in (PARAMETER, GATHER) and right.op is CONSTANT:
-            at, value = leaves[left], _finite_value(optimum, leaves[left], right.number, text)
+            at = int(leaf_positions(left, transform.layout, NO_ROWS))
+            value = _finite_value(optimum, at, right.number, text)
             if not np.isnan(values[at]) and values[at] != value:
                 raise ModelError(f"{text} gives {transform.labels[at]} two values.")
             values[at] = value

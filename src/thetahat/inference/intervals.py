@@ -162,6 +162,24 @@ def intervals(
     return [_explained(interval) for interval in found.values()]
 
 
+def parameter_intervals(optimum: Optimum, level: float, frame: str) -> dict[str, Interval]:
+    """Wald intervals for all the free parameters, within their bounds. Their cost is linear in the number of levels."""
+    transform, values = optimum.likelihood.transform, optimum.parameters()
+    unknowns = transform.parameters.values()
+    errors = np.nan if optimum.degenerate else optimum.parameter_errors()
+    low, high = (np.concatenate([getattr(unknown, side) for unknown in unknowns]) for side in ("low", "high"))
+    with np.errstate(invalid="ignore"):
+        ends = np.clip(values + normal_deviates(level, "both")[:, None] * errors, low, high)
+    owners = [unknown.name for unknown in unknowns for _ in range(unknown.size)]
+    named = [(finding, set(finding.names)) for finding in optimum.findings]
+    found = {}
+    rows = zip(transform.labels, owners, values.tolist(), *ends.tolist(), strict=True)
+    for name, owner, value, lower, upper in compress(rows, optimum.free):
+        findings = tuple(finding for finding, names in named if _bears_on(finding, names, {name, owner}))
+        found[name] = _explained(Interval(name, value, lower, upper, level, "wald", findings, frame=frame))
+    return found
+
+
 def _with(interval: Interval, z: Array, ends: Array | float, extra: tuple[Finding, ...] = ()) -> Interval:
     """The interval with these ends, but open where z is infinite, and with further findings."""
     low, high = np.where(np.isinf(z), z, ends).tolist()
@@ -200,7 +218,11 @@ def _replicates_can_spread(optimum: Optimum, exprs: list[Expr]) -> bool:
 def inherited(optimum: Optimum, expr: Expr, name: str) -> tuple[Finding, ...]:
     """The fit's findings that bear on a target."""
     own = {name, *names_in(expr)}
-    return tuple(f for f in optimum.findings if f.grave or f.kind == "multimodal" or not own.isdisjoint(f.names))
+    return tuple(finding for finding in optimum.findings if _bears_on(finding, set(finding.names), own))
+
+
+def _bears_on(finding: Finding, its_names: set[str], names: set[str]) -> bool:
+    return finding.grave or finding.kind == "multimodal" or not names.isdisjoint(its_names)
 
 
 def beaten(optimum: Optimum, name: str, excess: float) -> tuple[Finding, ...]:

@@ -157,7 +157,7 @@ def _starts(large: Optimum, known: dict[str, float], extra: Mask) -> Array:
     named = np.array([known.get(label, known.get(label.partition("[")[0], np.nan)) for label in transform.labels])
     values = np.where(np.isnan(named), values, named)
     unnamed = extra & np.isnan(named)
-    changed = [*np.eye(len(values), dtype=bool)[unnamed][:20], unnamed]
+    changed = [*(np.flatnonzero(unnamed)[:20, None] == np.arange(len(values))), unnamed]
     with np.errstate(all="ignore"):
         choices = np.where(transform.logged, values * 1e-7, 0.0), 1.0, np.where(transform.logged, values * 1e7, 0.0)
         points = [values, *(np.where(at, choice, values) for choice in choices for at in changed)]

@@ -14,7 +14,7 @@ from thetahat.inference.profiles import Profiles, involved
 from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.curvature import DenseCurvature
+from thetahat.numerics.bordered_curvature import curvature_of
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def normal_errors(estimates: Estimates) -> NormalErrors | None:
         if not np.ptp(slopes) <= 1e-9 * np.abs(slopes).max():
             return None
     free = curve & likelihood.free
-    rank = free.sum() - DenseCurvature(estimates.result.information, free[None]).nullity
+    rank = free.sum() - curvature_of(estimates.result.compact_information, free[None]).nullity
     n = estimates.rows.counts(estimates.dataset_index).sum(axis=1)
     return NormalErrors(curve, noise, form.sd, n, np.where(n > rank, n - rank, np.nan))
 
@@ -83,8 +83,12 @@ def normal_errors(estimates: Estimates) -> NormalErrors | None:
 def _slopes(estimates: Estimates, expr: Expr, coordinate: Mask) -> Array:
     """An expression's slope in one coordinate, on each row that the first member uses."""
     rows, first = estimates.rows, estimates.dataset_index[:1]
-    jacobian = estimates.likelihood.jacobian(expr, estimates.theta[:1], rows, first)[0]
-    return np.asarray(jacobian[rows.counts(first)[0] > 0][:, coordinate])
+    if estimates.likelihood.blocks is None:
+        slopes = estimates.likelihood.jacobian(expr, estimates.theta[:1], rows, first)[0][:, coordinate]
+    else:
+        jacobian = estimates.likelihood.sparse_jacobian(expr, estimates.theta[0], rows, int(first[0]))
+        slopes = jacobian[:, np.flatnonzero(coordinate)].toarray()
+    return np.asarray(slopes[rows.counts(first)[0] > 0])
 
 
 def f_tail(deviance: float, constraints: int, n: float, df: float) -> float:

@@ -15,8 +15,9 @@ from thetahat.estimate.search import plausible_points
 from thetahat.estimate.starts.candidates import StartCandidates
 from thetahat.estimate.status import Status
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import diagonal
+from thetahat.numerics.bordered_curvature import curvature_of
 from thetahat.numerics.chunks import chunks
-from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.approximate import approximate_maxima, is_spike
 from thetahat.optimize.objective import Objective
 from thetahat.optimize.trust_region import trust_region_newton
@@ -123,25 +124,27 @@ def is_noticed(changes: Array) -> Mask:
 def null_shape(optimum: Optimum, theta: Array, tested: Mask) -> NullShape:
     """Examine a null's point. Only the `tested` coordinates can put it on a boundary."""
     objective, logged, free = optimum.likelihood, optimum.likelihood.transform.logged, optimum.free
-    at_fit, at_null = np.nan_to_num(objective.score_outer_product(np.stack([optimum.theta, theta])))
-    faint = free & has_no_effect(np.diag(at_null), np.diag(at_fit), logged)
+    outer = objective.compact_outer_product(np.stack([optimum.theta, theta]))
+    at_fit, at_null = np.nan_to_num(diagonal(outer))
+    faint = free & has_no_effect(at_null, at_fit, logged)
 
     start, vanished = theta.copy(), faint.copy()
     base = objective.value(theta[None])[0]
-    for at in np.flatnonzero(faint):
-        moves = np.arange(1.0, _MOST_MOVES + 1).repeat(2) * np.tile([1, -1], _MOST_MOVES)
-        points = np.tile(theta, (len(moves), 1))
-        points[:, at] = theta[at] + moves if logged[at] else theta[at] / 2 ** np.abs(moves)
-        with np.errstate(invalid="ignore"):
-            changes = np.abs(objective.value(np.clip(points, objective.low, objective.high)) - base)
-        noticed = is_noticed(changes)
+    moves = np.arange(1.0, _MOST_MOVES + 1).repeat(2) * np.tile([1, -1], _MOST_MOVES)
+    own = np.flatnonzero(faint)[:, None]
+    moved = np.where(logged[own], theta[own] + moves, theta[own] / 2 ** np.abs(moves))
+    inside = np.clip(moved, objective.low[own], objective.high[own])
+    values = objective.values_when_moved(theta, own.repeat(len(moves)), inside.ravel()).reshape(moved.shape)
+    with np.errstate(invalid="ignore"):
+        changes = np.abs(values - base)
+    for at, places, noticed in zip(own[:, 0].tolist(), moved, is_noticed(changes), strict=True):
         if noticed.any() and (tested[at] or at in optimum.diverging):
-            start[at] = points[noticed.argmax(), at]
+            start[at] = places[noticed.argmax()]
             vanished[at] = False
 
     margin = _ON_BOUNDARY * optimum.unit
     outermost = (theta <= objective.low + margin) | (theta >= objective.high - margin) | (faint & ~vanished)
-    ranks = [(DenseCurvature(matrix, free & ~faint).spectrum.values < _NO_EFFECT).sum() for matrix in (at_fit, at_null)]
+    ranks = (curvature_of(outer, free & ~faint).eigenvalues < _NO_EFFECT).sum(axis=1)
     on_boundary = bool((outermost & tested & free).any()) or _on_constraint(optimum, theta)
     return NullShape(optimum, theta, start, on_boundary, vanished, bool(ranks[1] > ranks[0]))
 

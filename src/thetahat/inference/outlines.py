@@ -18,7 +18,8 @@ from thetahat.engine.graph import Expr
 from thetahat.estimate.optimum import Optimum
 from thetahat.inference.profiles import SHORT_OF_CUTOFF, profiles_of, targets_of
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.curvature import DenseCurvature
+from thetahat.numerics.bordered import Symmetric
+from thetahat.numerics.bordered_curvature import curvature_of
 from thetahat.optimize.constrained import QuadraticPenalty, Targets
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.profile import profile_limits
@@ -250,7 +251,7 @@ class RegionTracer:
         if self.optimum.doubtful.any() or self.optimum.ridges.size:
             return float(self.scales[which])
         gradients = self._gradients()
-        (first, shared), (_, second) = gradients @ self.optimum.covariance @ gradients.T
+        (first, shared), (_, second) = gradients @ self.optimum.compact_covariance @ gradients.T
         return float(self.scales[which] * np.sqrt(np.fmax(1 - shared**2 / (first * second), 1e-10)))
 
     def _slices(self, held: int, extent: _Extent, root: float, shares: Array) -> _Slices:
@@ -272,17 +273,19 @@ class RegionTracer:
         is_lost = ~is_inside & ~is_tip & ~(self._root(theta) < root + SHORT_OF_CUTOFF)
         points[is_lost] = np.nan
         if len(cut := np.flatnonzero(is_inside & ~is_tip)):
-            points[cut], edges[cut] = self._ends(held, penalised, theta[cut], middle.information[cut], cut, root)
+            points[cut], edges[cut] = self._ends(
+                held, penalised, theta[cut], middle.compact_information[cut], cut, root
+            )
         return _Slices(shares, points, edges)
 
     def _ends(
-        self, held: int, penalised: QuadraticPenalty, theta: Array, information: Array, slices: Index, root: float
+        self, held: int, penalised: QuadraticPenalty, theta: Array, information: Symmetric, slices: Index, root: float
     ) -> tuple[Array, Index]:
         """Both ends of some slices, from the highest point of each."""
         free, count = 1 - held, 2 * len(slices)
         gradient = self.likelihood.jacobian(self.exprs[free], theta)[:, 0]
-        covariance = DenseCurvature(information, self.likelihood.interior(theta)).inverse()
-        errors = np.sqrt(np.einsum("ni,nij,nj->n", gradient, covariance, gradient))
+        pulled = curvature_of(information, self.likelihood.interior(theta)).solve(gradient)
+        errors = np.sqrt((pulled * gradient).sum(axis=1))
         scales = np.where(errors > 0, np.minimum(errors, self.scales[free]), self._conditional_scale(free))
         sides = np.tile([-1.0, 1.0], len(slices))
         problem = penalised, self._targets(free, count), theta.repeat(2, axis=0), slices.repeat(2)

@@ -203,7 +203,7 @@ def _calibrate_nonregular(calibrator: Calibrator, optimum: Optimum, gradients: A
     calibrator.by_simulation(calibrator.reps == 0, pivotal=True, rough=not smooth)
     if has_edges and not smooth:
         # A target that the edges alone determine has twice the drop χ² with 2 degrees of freedom, in the limit.
-        variance = ((gradients @ optimum.covariance) * gradients).sum(axis=1)
+        variance = ((gradients @ optimum.compact_covariance) * gradients).sum(axis=1)
         on_edges = variance <= _NO_VARIANCE * ((gradients * optimum.unit) ** 2).sum(axis=1)
         calibrator.by_roots(on_edges & doubtful, Calibration.EDGE, _exponential_roots(calibrator.z))
 

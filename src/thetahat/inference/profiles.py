@@ -15,7 +15,8 @@ from thetahat.estimate.search import plausible_points
 from thetahat.estimate.status import Status
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import DenseCurvature
+from thetahat.numerics.bordered import restricted
+from thetahat.numerics.bordered_curvature import curvature_of
 from thetahat.optimize.constrained import Targets
 from thetahat.optimize.profile import ProfileLimits, profile_limits
 from thetahat.optimize.trust_region import trust_region_newton
@@ -49,7 +50,7 @@ class Profiles:
             first = estimates if start is None else Estimates(estimates.likelihood, start, estimates.dataset_index)
             gradients = np.stack([first.likelihood.jacobian(expr, first.theta)[:, 0] for expr in self.exprs], axis=1)
             with np.errstate(all="ignore"):
-                scales = np.sqrt(((gradients @ first.covariance) * gradients).sum(axis=2))
+                scales = np.sqrt((first.times_covariance(gradients) * gradients).sum(axis=2))
         self.scale = np.where((scales > 0) & np.isfinite(scales), scales, 1.0)[self.member, self.which]
         count = len(self.member)
         #: The paths that stopped before their cut-off without being open, or whose end is unknown.
@@ -63,7 +64,7 @@ class Profiles:
     def gradients(self, paths: Index) -> Array:
         """The gradient of each path's expression at its member's maximum."""
         theta = self.estimates.theta[self.member[paths]]
-        return self.targets(paths).value_grad_hess(theta, np.arange(len(paths)))[1]
+        return self.targets(paths).value_grad(theta, np.arange(len(paths)))[1]
 
     def involved(self) -> Mask:
         """The coordinates in each path's expression."""
@@ -154,19 +155,21 @@ def rough_scales(optimum: Optimum, targets: Sequence[Expr]) -> Array:
     """A first step for each target's profile: its standard error, or a stand-in where that is none or vast."""
     likelihood, theta = optimum.likelihood, optimum.theta
     gradients = np.nan_to_num(np.array([likelihood.jacobian(target, theta[None])[0, 0] for target in targets]))
-    covariance = optimum.covariance
+    with np.errstate(all="ignore"):
+        pulled = gradients @ optimum.compact_covariance
     size = np.where(likelihood.transform.logged, 1.0, np.inf)
     if optimum.doubtful.any() or optimum.ridges.size:
         lost = optimum.doubtful | (optimum.ridges != 0).any(axis=1)
         # The scores of a few rows can all vanish at the estimate, so the curvature is added where it is sound.
-        sound = np.where(lost | lost[:, None], 0.0, optimum.information)
-        outer = optimum.likelihood.score_outer_product(theta[None])[0]
-        covariance = covariance + DenseCurvature(outer + sound, optimum.free).inverse()
+        sound = restricted(optimum.compact_information, ~lost)
+        outer = optimum.likelihood.compact_outer_product(theta[None])[0]
+        with np.errstate(all="ignore"):
+            pulled = pulled + curvature_of(outer + sound, optimum.free).solve_rows(gradients)
         # A bound or a constraint can hold a coordinate at or next to 0, where its value says nothing of its scale.
         least = np.where((theta == 0) | optimum.where(Status.AT_BOUND | Status.ON_CONSTRAINT), optimum.unit, 0.0)
         size = np.where(lost & np.isinf(size), np.maximum(np.abs(theta) / 4, least), size)
     with np.errstate(all="ignore"):
-        errors = np.sqrt(((gradients @ covariance) * gradients).sum(axis=1))
+        errors = np.sqrt((pulled * gradients).sum(axis=1))
         most = np.where(gradients != 0, np.abs(gradients) * size, 0.0).sum(axis=1)
     scales = np.where(errors > 0, np.minimum(errors, most), most)
     return np.where((scales > 0) & np.isfinite(scales), scales, 1.0)

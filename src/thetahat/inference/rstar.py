@@ -5,13 +5,20 @@ q comes from φ(θ), the canonical parameter of the exponential family that best
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from thetahat.inference.canonical import Canonical, closed_form, has_closed_form, simulated
 from thetahat.inference.counts import continuity_corrections
 from thetahat.inference.profiles import SHORT_OF_CUTOFF, Profiles
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import BlockLayout, BorderedMatrix, Symmetric, dense, times_each
 from thetahat.numerics.curvature import conditional_errors
+from thetahat.numerics.elimination import slogdet
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 #: Nearer to the estimate than this, log(q/r)/r begins to be lost in rounding, and at half of it, it is.
 _NEAREST = 0.15
@@ -79,30 +86,61 @@ def _shifts(profiles: Profiles, paths: Index, canonical: Canonical, held: Mask) 
     estimates, member, theta = profiles.estimates, profiles.member[paths], profiles.ends.theta[paths]
     members, back = np.unique(member, return_inverse=True)
     phi, jacobian = canonical(np.concatenate([theta, estimates.theta[members]]), np.concatenate([member, members]))
-    at_maximum, jacobian_at_maximum = phi[len(paths) :][back], jacobian[len(paths) :][back]
-    _, score, information = estimates.likelihood.value_grad_hess(theta, estimates.dataset_index[member])
-    _, slope, minus_hessian = profiles.targets(paths).value_grad_hess(theta, np.arange(len(paths)))
+    count, targets = len(paths), profiles.targets(paths)
+    _, score, information = estimates.likelihood.compact_derivatives(theta, estimates.dataset_index[member])
+    minus_hessian: Symmetric
+    if isinstance(information, BorderedMatrix):
+        _, slope, minus_hessian = targets.bordered(theta, np.arange(count), information.layout)
+    else:
+        _, slope, minus_hessian = targets.value_grad_hess(theta, np.arange(count))
 
     free = ~held & estimates.likelihood.interior(estimates.theta[member]) & estimates.likelihood.interior(theta)
-    unit = conditional_errors(estimates.result.information[member]) * free
-    slope, score, gap = (np.where(free, x * unit, 0.0) for x in (slope, score, phi[: len(paths)] - at_maximum))
+    observed = estimates.result.compact_information[member]
+    unit = conditional_errors(observed) * free
+    slope, score, gap = (np.where(free, x * unit, 0.0) for x in (slope, score, phi[:count] - phi[count:][back]))
     multiplier = (score * slope).sum(axis=1) / (slope * slope).sum(axis=1)
     slope /= np.linalg.norm(slope, axis=1, keepdims=True)
+    lagrangian = information + times_each(minus_hessian, -multiplier)
 
-    def scaled(matrix: Array) -> Array:
-        both = free[:, None] & free[..., None]
-        return np.where(both, matrix * unit[:, None] * unit[..., None], np.eye(len(held)))
-
-    def bordered(matrix: Array, last: Array) -> Array:
-        return np.block([[scaled(matrix), last[..., None]], [-slope[:, None], np.zeros((len(paths), 1, 1))]])
-
-    matrices = [
-        bordered(jacobian[: len(paths)], gap),
-        scaled(jacobian_at_maximum),
-        scaled(estimates.result.information[member]),
-        bordered(information - multiplier[:, None, None] * minus_hessian, slope),
-    ]
-    signs, logs = np.array([np.linalg.slogdet(np.nan_to_num(matrix)) for matrix in matrices]).swapaxes(0, 1)
+    if isinstance(jacobian, np.ndarray):
+        matrices = [jacobian[:count], jacobian[count:][back], dense(observed), dense(lagrangian)]
+        each = zip(matrices, (gap, None, None, slope), strict=True)
+        found = [_dense_slogdets(matrix, unit, slope, last) for matrix, last in each]
+    else:
+        assert isinstance(observed, BorderedMatrix)
+        assert isinstance(lagrangian, BorderedMatrix)
+        symmetric = ([matrix[at].sparse() for at in range(count)] for matrix in (observed, lagrangian))
+        lists = [jacobian[:count], [jacobian[count + at] for at in back], *symmetric]
+        pairs = zip(lists, (gap, None, None, slope), strict=True)
+        found = [_sparse_slogdets(matrix, unit, slope, last, lagrangian.layout) for matrix, last in pairs]
+    signs, logs = np.array(found).swapaxes(0, 1)
     root = profiles.ends.root[paths]
     sound = (signs[0] * signs[1] * root > 0) & (signs[2] > 0) & (signs[3] > 0)
     return np.where(sound, (logs[0] - logs[1] + (logs[2] - logs[3]) / 2 - np.log(np.abs(root))) / root, np.nan)
+
+
+def _dense_slogdets(matrices: Array, unit: Array, slope: Array, last: Array | None) -> Array:
+    """Signs and logarithms, of the matrices scaled where `unit` is not 0. A `last` column comes with the row -slope."""
+    both = (unit > 0)[:, None] & (unit > 0)[..., None]
+    scaled = np.where(both, matrices * unit[:, None] * unit[..., None], np.eye(unit.shape[1]))
+    if last is not None:
+        scaled = np.block([[scaled, last[..., None]], [-slope[:, None], np.zeros((len(unit), 1, 1))]])
+    return np.array(np.linalg.slogdet(np.nan_to_num(scaled)))
+
+
+def _sparse_slogdets(
+    matrices: list[csr_array], unit: Array, slope: Array, last: Array | None, layout: BlockLayout
+) -> Array:
+    """The same for matrices that are block diagonal but for a border."""
+    from scipy import sparse
+
+    found = []
+    for at, matrix in enumerate(matrices):
+        scaled = matrix.multiply(unit[at]).multiply(unit[at, :, None]).tocsr()
+        scaled.data = np.nan_to_num(scaled.data)
+        scaled = scaled + sparse.diags_array(1.0 * (unit[at] == 0))
+        if last is not None:
+            column, row = sparse.csr_array(last[at, :, None]), sparse.csr_array(-slope[at, None])
+            scaled = sparse.block_array([[scaled, column], [row, None]])
+        found.append(slogdet(sparse.csr_array(scaled), layout))
+    return np.array(found).T

@@ -113,7 +113,7 @@ def _roots(
         count, index = len(best), best.dataset_index
         start = np.tile(truth, (count, 1))
         targets, expr = profiles.targets(np.full(count, path)), profiles.exprs[profiles.which[path]]
-        true = targets.value_grad_hess(start, index)[0]
+        true = targets.value_grad(start, index)[0]
         if len(unknowns([expr])) == 1:
             null = solver(best.likelihood, start, index, involved(estimates.likelihood, expr))
             maximum = null.value
@@ -122,8 +122,8 @@ def _roots(
             penalised = QuadraticPenalty(best.likelihood, index, targets, np.full(count, rho), true)
             null = solver(penalised, start, index, retry=True)
             # The penalty leaves the target a little off its true value. The profile's slope makes up for that.
-            maximum = null.value - rho * (targets.value_grad_hess(null.theta, index)[0] - true) ** 2 / 2
-        sign = np.sign(true - targets.value_grad_hess(best.theta, index)[0])
+            maximum = null.value - rho * (targets.value_grad(null.theta, index)[0] - true) ** 2 / 2
+        sign = np.sign(true - targets.value_grad(best.theta, index)[0])
         return np.where(
             best.converged & null.converged, sign * np.sqrt(2 * np.maximum(best.value - maximum, 0)), np.nan
         )

@@ -22,6 +22,8 @@ from thetahat.inference.normal_errors import sole_factor
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.blas import eigh
+from thetahat.numerics.bordered import BorderedMatrix, dense, require_dense
+from thetahat.numerics.covariance import Covariance, FactoredCovariance, SandwichCovariance
 from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.trust_region import first_dataset
 from thetahat.work import progress
@@ -32,6 +34,7 @@ def expected(optimum: Optimum) -> Array:
     from thetahat.likelihood.information.expected import expected_information
 
     likelihood, theta = optimum.likelihood, optimum.theta[None]
+    require_dense(theta.size, theta.size)
     information = expected_information(likelihood, theta)[0]
     if likelihood.has_prior:
         bare = likelihood.without_priors()
@@ -43,21 +46,36 @@ def expected(optimum: Optimum) -> Array:
     return np.asarray(basis @ DenseCurvature(reduced).inverse() @ basis.T)
 
 
-def sandwich(optimum: Optimum, cluster: Index | None = None) -> Array:
+def sandwich(optimum: Optimum, cluster: Index | None = None) -> Array | SandwichCovariance:
     """H⁻¹·Σ score·scoreᵀ·H⁻¹ (White 1982), which holds even if the family is wrong. Clusters sum their scores first."""
     likelihood = optimum.likelihood
     if likelihood.stepwise is not None:  # scores one step ahead are uncorrelated (Bollerslev and Wooldridge 1992)
         likelihood.units.clustered(cluster)
         return sandwich(optimum.stepwise, cluster)
-    meat = np.nan_to_num(optimum.likelihood.score_outer_product(optimum.theta[None])[0])
     if cluster is not None or not likelihood.factorises:
         count = likelihood.units.clustered(cluster).n
         if count <= (1 if cluster is not None else optimum.free.sum()):
             raise FitError(f"The sandwich needs more independent groups than the {count} here. Use the default method.")
+    outer, bread = likelihood.compact_outer_product(optimum.theta[None])[0], optimum.compact_covariance
+    if isinstance(outer, BorderedMatrix) and isinstance(bread, FactoredCovariance):
+        return _sandwich_of_levels(optimum, bread, outer, cluster)
+    meat = np.nan_to_num(dense(outer))
     if cluster is not None:
         single, summed = (np.nan_to_num(optimum.unit_scores(units)) for units in (None, cluster))
         meat = meat + summed.T @ summed - (single.T * likelihood.units.counts) @ single
     return np.asarray(optimum.covariance @ meat @ optimum.covariance)
+
+
+def _sandwich_of_levels(
+    optimum: Optimum, bread: FactoredCovariance, outer: BorderedMatrix, cluster: Index | None
+) -> SandwichCovariance:
+    meat = outer.sparse()
+    meat.data = np.nan_to_num(meat.data)
+    if cluster is None:
+        return SandwichCovariance(bread, meat, meat[:0])
+    single = optimum.sparse_unit_scores()
+    of_rows = single.T @ single.multiply(optimum.likelihood.units.counts[:, None])
+    return SandwichCovariance(bread, (meat - of_rows).tocsr(), optimum.sparse_unit_scores(cluster))
 
 
 def _squares(residual: Expr, names: Sequence[str], transform: Transform, theta: Array, rows: Rows) -> list[Array]:
@@ -77,6 +95,7 @@ def least_squares(optimum: Optimum) -> Array:
         raise FitError(message)
     if set(names_in(form.mean)) & set(names_in(form.sd)):
         raise FitError("Least-squares errors need an sd that does not depend on the curve's parameters.")
+    require_dense(transform.size, transform.size)
     residual = (factor.response - form.mean) / form.sd
     chi_square, gram = likelihood.sum_over_rows(partial(_squares, residual, names_in(form.mean), transform, theta))
     in_curve = np.isin(np.arange(transform.size), transform.positions(names_in(form.mean)))
@@ -95,8 +114,8 @@ def _resampled_edge(names: tuple[str, ...]) -> Finding:
 
 
 METHODS = ("observed", "expected", "sandwich", "bootstrap", "least_squares")
-_COVARIANCES: dict[str, Callable[[Optimum], Array]] = {
-    "observed": lambda optimum: optimum.covariance,
+_COVARIANCES: dict[str, Callable[[Optimum], Covariance]] = {
+    "observed": lambda optimum: optimum.compact_covariance,
     "expected": expected,
     "least_squares": least_squares,
 }
@@ -126,8 +145,7 @@ def standard_errors(optimum: Optimum, method: str, plan: Resampling) -> tuple[di
             findings += (_resampled_edge(tuple(compress(transform.labels, on_edge))),)
     else:
         covariance = sandwich(optimum, plan.cluster) if method == "sandwich" else _COVARIANCES[method](optimum)
-        with np.errstate(invalid="ignore"):
-            errors = np.sqrt(np.diag(optimum.parameter_covariance(covariance))).tolist()
+        errors = optimum.parameter_errors(covariance).tolist()
         errors += without_flat(optimum, derived, optimum.errors(derived, covariance)).tolist() if derived else []
     found = dict(zip(transform.labels, errors, strict=False)) | dict.fromkeys(model.fixed, 0.0)
     return found | dict(zip(model.derived, errors[transform.size :], strict=True)), findings

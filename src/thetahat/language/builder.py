@@ -42,7 +42,8 @@ from thetahat.language.lag_polynomial import LagPolynomial
 from thetahat.language.parameter import Parameter
 from thetahat.language.processes import present_names
 
-MAX_PARAMETERS = 10_000
+#: A model whose information is dense has a far lower limit, which its likelihood checks.
+MAX_PARAMETERS = 2_000_000
 MAX_ORDERED = 100
 #: How far rounding may take a sum of probabilities from 1.
 _ROUNDING = 1e-9

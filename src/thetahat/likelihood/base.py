@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -31,14 +31,18 @@ from thetahat.likelihood.terms import Term
 from thetahat.likelihood.transform import Transform
 from thetahat.likelihood.transformed import TransformedModel
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.objective import Objective
+from thetahat.numerics.bordered import BlockLayout, Symmetric, require_dense
+from thetahat.optimize.objective import CompactObjective, Objective, values_when_moved
 from thetahat.tables.units import Units
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _ROWS_PER_COORDINATE = 20
 
 
 @dataclass(frozen=True, eq=False)
-class LogLikelihood(ABC):
+class LogLikelihood(CompactObjective):
     """A model's log-likelihood on some rows, plus its log prior if it has one. It is an `Objective` for the solver.
 
     `theta` has a row of coordinates for each problem of a batch. `rows` may hold several data sets, and
@@ -198,6 +202,29 @@ class LogLikelihood(ABC):
         """The doubts that this kind of likelihood has about its data, whatever the optimum."""
         return []
 
+    # What a likelihood with many levels adds.
+
+    @property
+    def blocks(self) -> BlockLayout | None:
+        """The coordinates of each level, if the information is block diagonal in them and that is worth using."""
+        return None
+
+    def compact_derivatives(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Symmetric]:
+        """`value_grad_hess`, with a bordered matrix if there are `blocks`."""
+        return self.value_grad_hess(theta, dataset_index)
+
+    def compact_outer_product(self, theta: Array, dataset_index: Index | None = None) -> Symmetric:
+        """`score_outer_product`, likewise."""
+        return self.score_outer_product(theta, dataset_index)
+
+    def level_values(self, theta: Array, dataset_index: Index | None = None) -> Array:
+        """By coordinate: the part of `value` that its block affects, or NaN if it is in no block."""
+        return np.full(theta.shape, np.nan)
+
+    def values_when_moved(self, theta: Array, positions: Index, moved: Array) -> Array:
+        """The values when one coordinate of a point at a time is moved: that at `positions[i]`, to `moved[i]`."""
+        return values_when_moved(self, theta, positions, moved)
+
     # What a restricted likelihood adds.
 
     @property
@@ -321,14 +348,35 @@ class LogLikelihood(ABC):
 
     def jacobian(self, expr: Expr, theta: Array, rows: Rows = NO_ROWS, dataset_index: Index | None = None) -> Array:
         """The gradient of an expression in the coordinates, by row: shape (problems, rows, coordinates)."""
+        if self.blocks is not None:
+            require_dense(rows.size, self.transform.size)
+        result = np.zeros((len(theta), rows.size, self.transform.size))
+        problem, row = np.ogrid[: len(theta), : rows.size]
+        for position, slope in self._slopes_by_leaf(expr, theta, rows, dataset_index):
+            result[problem, row, position] += slope
+        return result
+
+    def sparse_jacobian(self, expr: Expr, point: Array, rows: Rows = NO_ROWS, dataset: int = 0) -> csr_array:
+        """The same at one point, shape (rows, coordinates)."""
+        from scipy import sparse
+
+        found = self._slopes_by_leaf(expr, point[None], rows, np.array([dataset]))
+        positions = np.array([position[0] for position, _ in found], dtype=np.intp).T.ravel()
+        slopes = np.array([slope[0] for _, slope in found]).T.ravel()
+        starts = len(found) * np.arange(rows.size + 1)
+        matrix = sparse.csr_array((slopes, positions, starts), shape=(rows.size, self.transform.size))
+        matrix.sum_duplicates()
+        return matrix
+
+    def _slopes_by_leaf(
+        self, expr: Expr, theta: Array, rows: Rows, dataset_index: Index | None
+    ) -> list[tuple[Index, Array]]:
+        """For each leaf: the coordinate that it reads and the slope in it, both of shape (problems, rows)."""
         leaves = unknowns([expr])
         levels = [leaf.args[0] if leaf.args else ZERO for leaf in leaves]
         found = self.evaluate([*gradient(expr, leaves), *levels], theta, rows, dataset_index)
-        result = np.zeros((len(theta), rows.size, self.transform.size))
-        problem, row = np.ogrid[: len(theta), : rows.size]
-        for leaf, slope, level in zip(leaves, found, found[len(leaves) :], strict=False):
-            result[problem, row, self.transform.layout[leaf.name] + level.astype(np.intp)] += slope
-        return result
+        each = zip(leaves, found, found[len(leaves) :], strict=False)
+        return [(self.transform.layout[leaf.name] + level.astype(np.intp), slope) for leaf, slope, level in each]
 
     # Variants. All have the same coordinates.
 

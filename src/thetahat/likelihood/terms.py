@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import add
 
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.assembly import assembler
+from thetahat.engine.assembly import HessianAssembler, assembler
 from thetahat.engine.graph import ZERO, Expr, parameter, substitute
 from thetahat.engine.kinks import kink_gap, rounded_kink
 from thetahat.engine.program import program
@@ -20,6 +21,8 @@ from thetahat.language.factor import Constraint
 from thetahat.likelihood.chain_sum import ChainSum
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.bordered import BlockLayout, Symmetric
+from thetahat.optimize.objective import CompactObjective
 
 _BARRIER_MU = "#barrier_mu"
 #: The barrier at an end of the support fades beyond this many times the mean distance of the rows from that end.
@@ -61,14 +64,22 @@ def _guarded(formula: Expr, constraints: tuple[Constraint, ...]) -> Expr:
     return formula
 
 
-class TermSum:
-    """A sum of terms as an objective for the solver. `hyperparameters` are numbers that the graphs read by name."""
+class TermSum(CompactObjective):
+    """A sum of terms as an objective for the solver. `hyperparameters` are numbers that the graphs read by name.
+
+    With `blocks`, the layout of its Hessian, the solver gets that as a bordered matrix.
+    """
 
     def __init__(
-        self, terms: Sequence[Term], transform: Transform, hyperparameters: dict[str, float] | None = None
+        self,
+        terms: Sequence[Term],
+        transform: Transform,
+        hyperparameters: dict[str, float] | None = None,
+        blocks: BlockLayout | None = None,
     ) -> None:
         self.terms = tuple(terms)
         self.transform = transform
+        self.blocks = blocks
         self.hyperparameters = hyperparameters or {}
         self.low, self.high, self.max_step = transform.low, transform.high, transform.max_step
         self._layout = transform.layout | {name: transform.size + i for i, name in enumerate(self.hyperparameters)}
@@ -81,7 +92,7 @@ class TermSum:
 
     def with_terms(self, terms: Sequence[Term]) -> TermSum:
         """The sum of other terms, which may read the same hyperparameters."""
-        return TermSum(terms, self.transform, self.hyperparameters)
+        return TermSum(terms, self.transform, self.hyperparameters, self.blocks)
 
     def _inputs(self, theta: Array) -> Array:
         if not self.hyperparameters:
@@ -107,19 +118,33 @@ class TermSum:
         value, score, information = self.derivatives(theta, dataset_index, order=2)
         return value, score, information
 
+    def compact_derivatives(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Symmetric]:
+        """The same, with a bordered matrix if there are `blocks`."""
+        if self.blocks is None or not self.terms:
+            return self.value_grad_hess(theta, dataset_index)
+        inputs, parts = self._inputs(theta), []
+        for term, formula in zip(self.terms, self._guarded, strict=True):
+            index = term.own_index(dataset_index, len(theta))
+            parts.append(self._assembler(formula).bordered(inputs, term.rows, index, self.blocks))
+        with np.errstate(invalid="ignore"):
+            value, score, information = (reduce(add, each) for each in zip(*parts, strict=True))
+        return value, score, information
+
+    def _assembler(self, formula: Expr) -> HessianAssembler:
+        return assembler(formula, self._layout, None, tuple(self.transform.layout) if self.hyperparameters else None)
+
     def derivatives(self, theta: Array, dataset_index: Index | None, order: int) -> tuple[Array, ...]:
-        """The same up to the first order or the second."""
+        """The sum and its dense derivatives, up to the first order or the second."""
         if not self.terms:
             return (np.zeros(len(theta)), np.zeros(theta.shape), np.zeros((*theta.shape, theta.shape[1])))[: order + 1]
         inputs, size = self._inputs(theta), self.transform.size
-        only = tuple(self.transform.layout) if self.hyperparameters else None
         parts = []
         for term, formula in zip(self.terms, self._guarded, strict=True):
             index = term.own_index(dataset_index, len(theta))
             if scans := self._scans.get(formula):
                 parts.append(scans(inputs, self._layout, term.rows, index, size, order))
             else:
-                parts.append(assembler(formula, self._layout, None, only)(inputs, term.rows, index, size)[: order + 1])
+                parts.append(self._assembler(formula)(inputs, term.rows, index, size)[: order + 1])
         total = parts[0]
         with np.errstate(invalid="ignore"):
             for part in parts[1:]:
@@ -156,7 +181,7 @@ class TermSum:
             formula = substitute([term.formula], rounded)[0] + weight * parameter(_BARRIER_MU) * barrier
             chain = term.chain if formula is term.formula else None
             terms.append(replace(term, formula=formula, kinks=(), chain=chain))
-        return TermSum(terms, self.transform, hyperparameters)
+        return TermSum(terms, self.transform, hyperparameters, self.blocks)
 
     def _spread(self, exprs: Sequence[Expr], term: Term, theta: Array, dataset_index: Index) -> float:
         """The least of the expressions' mean sizes. A kink's value is less than its gap if one branch is very steep."""

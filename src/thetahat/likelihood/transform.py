@@ -19,11 +19,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.graph import GATHER, PARAMETER, ZERO, Expr, gather, parameter, substitute, walk
+from thetahat.engine.levels import MANY_LEVELS
 from thetahat.engine.rows import Rows
 from thetahat.language.factor import Constraint
 from thetahat.language.linear.predictor import LinearPredictor
@@ -32,15 +34,18 @@ from thetahat.likelihood.centring import centre
 from thetahat.likelihood.correlations import CorrelationCoordinates
 from thetahat.likelihood.formula_centring import centre_formula
 from thetahat.likelihood.joint_coordinates import JointCoordinates
+from thetahat.likelihood.mixing import CANCELLED, MixingMatrix
 from thetahat.likelihood.polynomials import polynomial_coordinates
 from thetahat.likelihood.transitions import TransitionCoordinates
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import require_dense
 from thetahat.numerics.curvature import is_change
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 #: The longest step in a logarithm. A longer one could jump onto a plateau, such as df = 1e30.
 LOG_STEP = 3.0
-#: A sum of slopes that is a smaller share of its terms is rounding error.
-_CANCELLED = 1e-9
 
 
 class Coordinates(ABC):
@@ -215,43 +220,40 @@ class Transform(Coordinates):
         return np.array(positions, dtype=np.intp)
 
     @cached_property
-    def _matrix(self) -> tuple[Index, Array]:
-        """The positions that A mixes, and A on them."""
+    def _matrix(self) -> MixingMatrix:
+        """A, on the positions that it mixes."""
         mixed = np.unique(self.positions({name for mix in self._mixing.values() for name in mix}))
-        mixed = np.union1d(mixed, self._formula_positions)
-        matrix = np.eye(len(mixed))
+        entries = []
         for name, formula in self._formulas.items():
-            for at, combination in formula.mixing.items():
-                own, *others = np.searchsorted(mixed, self.layout[name] + np.array([at, *combination]))
-                matrix[own, others] = list(combination.values())
+            listed = [(at, other, weight) for at, mix in formula.mixing.items() for other, weight in mix.items()]
+            own, others, weights = (np.array(part) for part in zip(*listed, strict=True))
+            entries.append((self.layout[name] + own, self.layout[name] + others, weights))
         for name, mix in self._mixing.items():
-            own = np.searchsorted(mixed, self.positions([name]))
             for other, weight in mix.items():
-                matrix[own, np.searchsorted(mixed, self.positions([other]))] = weight
-        return mixed, matrix
+                own, others = np.broadcast_arrays(self.positions([name]), self.positions([other]))
+                entries.append((own, others, np.full(len(own), weight)))
+        depth = max([len(self._mixing), *(formula.depth for formula in self._formulas.values())])
+        return MixingMatrix(np.union1d(mixed, self._formula_positions), entries, depth)
 
     def constrain(self, theta: Array) -> Array:
         """The user's parameters, for coordinates of shape (..., size). One on its bound is exactly the bound."""
-        mixed, matrix = self._matrix
+        mixed = self._matrix.positions
         with np.errstate(all="ignore"):
             values = np.where(self.logged, self.signs * np.exp(theta), theta)
             values = np.where(self.logged & (theta == self.low), self._bounds[0], values)
             values = np.where(self.logged & (theta == self.high), self._bounds[1], values)
             for block, span in self._blocks.items():
                 values[..., span] = block.constrain(theta[..., span])
-            values[..., mixed] = values[..., mixed] @ matrix.T
+            values[..., mixed] = self._matrix.times(values[..., mixed])
             for at, others in self.remainders.items():
                 values[..., at] = 1 - values[..., others].sum(axis=-1)
         return values
 
     def unconstrain(self, values: Array) -> Array:
-        mixed, matrix = self._matrix
+        mixed = self._matrix.positions
         theta = np.array(values, dtype=float)
-        shift = matrix - np.eye(len(mixed))
         with np.errstate(all="ignore"):
-            depth = max([len(self._mixing), *(formula.depth for formula in self._formulas.values())])
-            for _ in range(depth):  # substitution: each pass settles one more level of the triangle
-                theta[..., mixed] = values[..., mixed] - theta[..., mixed] @ shift.T
+            theta[..., mixed] = self._matrix.solve(theta[..., mixed])
             theta[..., list(self.remainders)] = 1.0
             for block, span in self._blocks.items():
                 theta[..., span] = block.unconstrain(values[..., span])
@@ -259,21 +261,42 @@ class Transform(Coordinates):
 
     def jvp(self, theta: Array, directions: Array) -> Array:
         """Jacobian × directions: how the user's parameters move. Shapes (..., size) and (..., size, k)."""
-        mixed, matrix = self._matrix
+        mixed = self._matrix.positions
         with np.errstate(all="ignore"):
             moved = (self.signs * np.exp(np.where(self.logged, theta, 0.0)))[..., None] * directions
             for block, span in self._blocks.items():
                 moved[..., span, :] = block.jacobian(theta[..., span]) @ moved[..., span, :]
-            moved[..., mixed, :] = matrix @ moved[..., mixed, :]
+            moved[..., mixed, :] = self._matrix.times_columns(moved[..., mixed, :])
             for at, others in self.remainders.items():
                 moved[..., at, :] -= moved[..., others, :].sum(axis=-2)
         return moved
+
+    def sparse_jacobian(self, theta: Array) -> csr_array:
+        """d(parameters)/d(coordinates) at one point."""
+        from scipy import sparse
+
+        others = [*self._blocks.values(), *self.remainders.values()]
+        joint = np.unique(np.concatenate([np.empty(0, dtype=np.intp), *others]))
+        with np.errstate(all="ignore"):
+            stretch = self.signs * np.exp(np.where(self.logged, theta, 0.0))
+        stretch[joint] = 0.0
+        columns = np.zeros((self.size, len(joint)))
+        columns[joint, np.arange(len(joint))] = 1.0
+        of_joint = sparse.csr_array(self.jvp(theta, columns)) @ sparse.csr_array(columns.T)
+        return sparse.csr_array(self._matrix.whole(self.size) @ sparse.diags_array(stretch) + of_joint)
+
+    def conditional_errors(self, theta: Array, scale: Array) -> Array:
+        """The standard errors of the user's parameters, if the coordinates had independent ones of `scale`."""
+        if self.size < MANY_LEVELS:
+            return np.asarray(np.linalg.norm(self.jvp(theta, np.diag(scale)), axis=1))
+        return np.asarray(np.sqrt(self.sparse_jacobian(theta).power(2) @ scale**2))
 
     def inverse_jacobian(self, theta: Array) -> Array:
         """d(coordinates)/d(parameters) at one point, with zeros in the rows and columns of those that are not free.
 
         `inverse @ directions` undoes `jvp`, and `gradients @ inverse` gives gradients in the user's parameters.
         """
+        require_dense(self.size, self.size)
         free = np.ix_(self.low < self.high, self.low < self.high)
         inverse = np.zeros((self.size, self.size))
         linear = self.jvp(np.zeros(self.size), np.eye(self.size))
@@ -283,7 +306,7 @@ class Transform(Coordinates):
         for block, span in self._blocks.items():
             moving = self.low[span] < self.high[span]
             slopes = np.nan_to_num(block.jacobian(theta[span]))[np.ix_(moving, moving)]
-            inverse[np.ix_(span[moving], span[moving])] = np.linalg.pinv(slopes, rcond=_CANCELLED**2)
+            inverse[np.ix_(span[moving], span[moving])] = np.linalg.pinv(slopes, rcond=CANCELLED**2)
         with np.errstate(all="ignore"):  # a logarithm may be infinite
             return np.where(inverse == 0, 0.0, inverse / np.exp(np.where(self.logged, theta, 0.0))[:, None])
 
@@ -299,7 +322,7 @@ class Transform(Coordinates):
         if not directions.size:
             return np.zeros(len(theta), dtype=bool)
         change = np.abs(self.jvp(theta, directions)).max(axis=1)
-        return is_change(change, np.linalg.norm(self.jvp(theta, np.diag(scale)), axis=1))
+        return is_change(change, self.conditional_errors(theta, scale))
 
     def emptied(self, theta: Array) -> Mask:
         """The coordinates that make a chance 0, in probability vectors and transition matrices."""
@@ -347,18 +370,16 @@ class Transform(Coordinates):
 
     def varies_with(self, gradients: Array, parameters: Mask) -> Mask:
         """Which quantities, given their gradients in the coordinates, change with the marked centred parameters."""
-        mixed, matrix = self._matrix
+        mixed = self._matrix.positions
         if not parameters.any():
             return np.zeros(len(gradients), dtype=bool)
-        alone = np.linalg.inv(matrix)[:, parameters[mixed]]
-        slopes = gradients[:, mixed]
-        return np.asarray((np.abs(slopes @ alone) > _CANCELLED * np.abs(slopes) @ np.abs(alone)).any(axis=1))
+        return self._matrix.varies_with(gradients[:, mixed], parameters[mixed])
 
     def depends_on(self, coordinates: Mask) -> Mask:
         """Which of the user's parameters depend on the marked coordinates."""
-        mixed, matrix = self._matrix
+        mixed = self._matrix.positions
         result = coordinates.copy()
-        result[mixed] = (matrix[:, coordinates[mixed]] != 0).any(axis=1)
+        result[mixed] = self._matrix.reads(coordinates[mixed])
         for block, span in self._blocks.items():
             result[span] = block.depends_on(coordinates[span])
         # A category with no counts leaves the others as regular as they were.

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from thetahat.engine.assembly import assembler
-from thetahat.engine.graph import Expr
+from thetahat.engine.assembly import HessianAssembler, assembler
+from thetahat.engine.graph import Expr, unknowns
+from thetahat.engine.levels import leaf_positions
 from thetahat.engine.program import program
-from thetahat.engine.rows import NO_ROWS
+from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.objective import Objective
+from thetahat.numerics.bordered import (
+    BlockLayout,
+    BorderedMatrix,
+    Symmetric,
+    dense,
+    plus_outer,
+    require_dense,
+    times_each,
+)
+from thetahat.optimize.objective import CompactObjective, Objective, compact_derivatives
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import first_dataset
 
@@ -36,26 +46,55 @@ QUICK_PENALTIES = PenaltySchedule(PRECISE_PENALTIES.rhos[1:], tolerance=1e-3)
 
 @dataclass(frozen=True)
 class Targets:
-    """Expressions in the coordinates, and which of them belongs to each problem."""
+    """Expressions in the coordinates, and which of them belongs to each problem.
+
+    With `rows` there is one expression, and `which` names the data set, of one row, on which each problem has it.
+    """
 
     exprs: Sequence[Expr]
     layout: Mapping[str, int]
     which: Index
+    rows: Rows = NO_ROWS
+
+    def _each(self, problems: Index) -> Iterator[tuple[Index, HessianAssembler, Index]]:
+        """For each expression: its places among the problems, its assembler, and their data sets."""
+        which = self.which[problems]
+        if self.rows is not NO_ROWS:
+            yield np.arange(len(which)), assembler(self.exprs[0], self.layout), which * (self.rows.n_datasets > 1)
+            return
+        for own in np.unique(which):
+            at = np.flatnonzero(which == own)
+            yield at, assembler(self.exprs[own], self.layout), np.zeros_like(at)
+
+    def value_grad(self, theta: Array, problems: Index) -> tuple[Array, Array]:
+        """Each problem's target and its gradient."""
+        value, gradient = np.empty(len(theta)), np.empty(theta.shape)
+        for at, assemble, index in self._each(problems):
+            value[at], gradient[at] = assemble.first_order(theta[at], self.rows, index, theta.shape[1])
+        return value, gradient
 
     def value_grad_hess(self, theta: Array, problems: Index) -> tuple[Array, Array, Array]:
-        """Each problem's target, its gradient and minus its Hessian."""
+        """The same, and minus its Hessian."""
         count, size = theta.shape
-        parts = np.empty(count), np.empty((count, size)), np.empty((count, size, size))
-        for which in np.unique(self.which[problems]):
-            at = np.flatnonzero(self.which[problems] == which)
-            found = assembler(self.exprs[which], self.layout)(theta[at], NO_ROWS, np.zeros_like(at), size)
-            for part, values in zip(parts, found, strict=True):
-                part[at] = values
-        return parts
+        require_dense(size, size)
+        value, gradient, matrix = np.empty(count), np.empty((count, size)), np.empty((count, size, size))
+        for at, assemble, index in self._each(problems):
+            value[at], gradient[at], matrix[at] = assemble(theta[at], self.rows, index, size)
+        return value, gradient, matrix
+
+    def bordered(self, theta: Array, problems: Index, blocks: BlockLayout) -> tuple[Array, Array, BorderedMatrix]:
+        """The same with a bordered matrix, in which the targets' coordinates have joined the border."""
+        read = [leaf_positions(leaf, self.layout, self.rows).ravel() for leaf in unknowns(self.exprs)]
+        blocks = blocks.without(np.concatenate([np.empty(0, dtype=np.intp), *read]))
+        value, gradient = np.empty(len(theta)), np.empty(theta.shape)
+        matrix = BorderedMatrix.zeros(blocks, (len(theta),))
+        for at, assemble, index in self._each(problems):
+            value[at], gradient[at], matrix[at] = assemble.bordered(theta[at], self.rows, index, blocks)
+        return value, gradient, matrix
 
 
 @dataclass
-class QuadraticPenalty:
+class QuadraticPenalty(CompactObjective):
     """The objective of the quadratic penalty method: base - ½·rho·(target - centre)².
 
     `base_index`, `rho` and `centre` have an entry for each problem. The `dataset_index` of the methods are positions in
@@ -73,19 +112,26 @@ class QuadraticPenalty:
 
     def value(self, theta: Array, dataset_index: Index) -> Array:
         with np.errstate(all="ignore"):
-            violation = self.targets.value_grad_hess(theta, dataset_index)[0] - self.centre[dataset_index]
+            violation = self.targets.value_grad(theta, dataset_index)[0] - self.centre[dataset_index]
             penalty = self.rho[dataset_index] * violation**2 / 2
             return np.asarray(self.base.value(theta, self.base_index[dataset_index]) - penalty)
 
     def value_grad_hess(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
-        value, score, information = self.base.value_grad_hess(theta, self.base_index[dataset_index])
-        target, gradient, minus_hessian = self.targets.value_grad_hess(theta, dataset_index)
+        value, score, information = self.compact_derivatives(theta, dataset_index)
+        return value, score, dense(information)
+
+    def compact_derivatives(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Symmetric]:
+        value, score, information = compact_derivatives(self.base, theta, self.base_index[dataset_index])
+        minus_hessian: Symmetric
+        if isinstance(information, BorderedMatrix):
+            target, gradient, minus_hessian = self.targets.bordered(theta, dataset_index, information.layout)
+        else:
+            target, gradient, minus_hessian = self.targets.value_grad_hess(theta, dataset_index)
         with np.errstate(all="ignore"):
             rho = self.rho[dataset_index]
             violation = target - self.centre[dataset_index]
             multiplier = rho * violation
-            outer = rho[:, None, None] * gradient[:, None] * gradient[..., None]
-            penalty_hessian = outer - multiplier[:, None, None] * minus_hessian
+            penalty_hessian = plus_outer(times_each(minus_hessian, -multiplier), gradient, rho)
             return (
                 value - multiplier * violation / 2,
                 score - multiplier[:, None] * gradient,

@@ -3,9 +3,9 @@
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import DenseCurvature
+from thetahat.numerics.bordered_curvature import curvature_of
 from thetahat.optimize.continuation import LOCAL, PRECISE, follow_central_path
-from thetahat.optimize.objective import Objective, best_of, rounding_noise
+from thetahat.optimize.objective import Objective, best_of, compact_derivatives, rounding_noise
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import TOLERANCE, first_dataset, trust_region_newton
 
@@ -57,7 +57,7 @@ def maximise(
         if path is None or not path.followed.any():
             break
         theta, _ = best_of(objective, path.candidates, datasets)
-        derivatives = objective.value_grad_hess(theta, datasets)
+        derivatives = compact_derivatives(objective, theta, datasets)
         finished = OptimizeResult(theta, *derivatives, np.zeros(len(theta)), path.followed)
         _reach_weak_edges(objective, finished, datasets, held[stalled])
         better = finished.converged & (finished.value > result.value[stalled] - _MOST_LOSS)
@@ -69,8 +69,8 @@ def _reach_weak_edges(objective: Objective, ends: OptimizeResult, dataset_index:
     """Where the score on an edge is near 0, a central path stops short of it. Newton's step leads on to it."""
     interior = (objective.low < ends.theta) & (ends.theta < objective.high)
     with np.errstate(all="ignore"):
-        curvature = DenseCurvature(ends.information, interior & ~held)
-        steps = (curvature.inverse() @ ends.score[..., None])[..., 0]
+        curvature = curvature_of(ends.compact_information, interior & ~held)
+        steps = curvature.solve(ends.score)
         at = np.flatnonzero(ends.converged & ~curvature.is_singular & ((steps * ends.score).sum(axis=1) < _WEAK_EDGE))
     if not len(at):
         return
@@ -79,7 +79,7 @@ def _reach_weak_edges(objective: Objective, ends: OptimizeResult, dataset_index:
         options = theta + np.arange(_GRID)[:, None, None] * steps[at] / _GRID**refinement
         theta = best_of(objective, options.clip(objective.low, objective.high), dataset_index[at])[0]
     ends[at] = OptimizeResult(
-        theta, *objective.value_grad_hess(theta, dataset_index[at]), ends.decrement[at], ends.converged[at]
+        theta, *compact_derivatives(objective, theta, dataset_index[at]), ends.decrement[at], ends.converged[at]
     )
 
 
@@ -91,7 +91,7 @@ def _settle_on_bounds(objective: Objective, result: OptimizeResult, dataset_inde
         return
     with np.errstate(all="ignore"):
         distance = np.minimum(theta - low, high - theta)
-        near = (distance > 0) & (distance * np.sqrt(result.information.diagonal(0, 1, 2)) < _ON_BOUND)
+        near = (distance > 0) & (distance * np.sqrt(result.information_diagonal) < _ON_BOUND)
         near &= has_both & (distance < _ON_BOUND * (high - low)) & ~held & result.converged[:, None]
     at = np.flatnonzero(near.any(axis=1))
     if len(at):

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from typing import Protocol
 
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.bordered import Symmetric
+from thetahat.numerics.chunks import chunks
 
 
 class Objective(Protocol):
     """A function of `theta` (problems × coordinates) and of each problem's data set, `dataset_index` (problems,).
 
-    Where it is undefined it gives NaN or -inf, and never raises or warns.
+    Where it is undefined it gives NaN or -inf, and never raises or warns. It may also be a `CompactObjective`.
     """
 
     @property
@@ -38,6 +41,31 @@ class Objective(Protocol):
 
         It tends to this objective as `barrier_mu` goes to 0.
         """
+
+
+class CompactObjective(ABC):
+    """What an objective adds if its information may be block diagonal in many levels."""
+
+    @abstractmethod
+    def compact_derivatives(self, theta: Array, dataset_index: Index) -> tuple[Array, Array, Symmetric]:
+        """`value_grad_hess`, with a bordered matrix where that is the smaller."""
+
+
+def compact_derivatives(objective: Objective, theta: Array, dataset_index: Index) -> tuple[Array, Array, Symmetric]:
+    """The value, the score and the information, in the smallest form that the objective has."""
+    if isinstance(objective, CompactObjective):
+        return objective.compact_derivatives(theta, dataset_index)
+    return objective.value_grad_hess(theta, dataset_index)
+
+
+def values_when_moved(objective: Objective, theta: Array, positions: Index, moved: Array) -> Array:
+    """The values when one coordinate of `theta` at a time is moved: that at `positions[i]`, to `moved[i]`."""
+    values = np.empty(len(positions))
+    for some in chunks(len(positions), len(theta)):
+        points = np.tile(theta, (some.stop - some.start, 1))
+        points[np.arange(len(points)), positions[some]] = moved[some]
+        values[some] = objective.value(points, np.zeros(len(points), dtype=np.intp))
+    return values
 
 
 def best_of(objective: Objective, options: Array, dataset_index: Index) -> tuple[Array, Array]:

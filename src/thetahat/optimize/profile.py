@@ -15,10 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.curvature import DenseCurvature
+from thetahat.numerics.bordered import Symmetric, plus_outer
+from thetahat.numerics.bordered_curvature import curvature_of
 from thetahat.optimize.constrained import QuadraticPenalty, Targets
 from thetahat.optimize.maximise import maximise
-from thetahat.optimize.objective import Objective, best_of
+from thetahat.optimize.objective import Objective, best_of, compact_derivatives
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.subproblem import blocked
 from thetahat.work import progress
@@ -212,14 +213,13 @@ class ProfileSolver:
         self.side = np.where(root < 0, -1.0, 1.0)
         self.cutoff = np.abs(root)
         self.penalised = QuadraticPenalty(objective, dataset_index, targets, np.ones(count), np.zeros(count))
-        value, _, information = objective.value_grad_hess(theta, dataset_index)
+        value, _, information = compact_derivatives(objective, theta, dataset_index)
         self.maximum = value if maximum is None else maximum
-        self.estimate, gradient, _ = targets.value_grad_hess(theta, np.arange(count))
+        self.estimate, gradient = targets.value_grad(theta, np.arange(count))
         #: The farthest point known to be inside the interval, and the nearest known to be outside it.
         self.inner = _BracketEnd(theta.copy(), np.zeros(count), np.sqrt(2 * np.maximum(self.maximum - value, 0)))
         self.outer = _BracketEnd(theta.copy(), np.full(count, np.inf), np.full(count, np.inf))
-        penalty_hessian = gradient[:, None] * gradient[..., None] / scale[:, None, None] ** 2
-        self.tangent = self._tangent(np.arange(count), theta, information + penalty_hessian, gradient)
+        self.tangent = self._tangent(np.arange(count), theta, plus_outer(information, gradient, 1 / scale**2), gradient)
         #: The distance of the next trial, and the slope that the root is expected to have there.
         self.wanted = self.cutoff * scale
         self.slope = 1 / scale
@@ -234,7 +234,7 @@ class ProfileSolver:
 
     def warm_start(self, near: ProfileLimits) -> None:
         """Take the ends of the same profiles at other cut-offs as known points."""
-        target = self.targets.value_grad_hess(near.theta, np.arange(len(self.end)))[0]
+        target = self.targets.value_grad(near.theta, np.arange(len(self.end)))[0]
         distance = self.side * (target - self.estimate)
         root = self.side * near.root
         useful = np.isfinite(near.target) & (distance > 0) & (root > 0) & (near.slope > 0)
@@ -318,7 +318,7 @@ class ProfileSolver:
         start, _ = best_of(self.penalised, self._predictions(at), at)
         solve = maximise(self.penalised, start, at, held=self.held[at], iterations=60, tolerance=1e-9)
 
-        target, gradient, _ = self.targets.value_grad_hess(solve.theta, at)
+        target, gradient = self.targets.value_grad(solve.theta, at)
         shortfall = side * (centre - target)
         distance = side * (target - self.estimate[at])
         drop = self.maximum[at] - solve.value - rho * shortfall**2 / 2
@@ -335,16 +335,16 @@ class ProfileSolver:
         on_chord = theta + share[:, None] * (self.outer.theta[at] - theta)
         return np.concatenate([along_tangent, [on_chord]])
 
-    def _tangent(self, at: Index, theta: Array, information: Array, gradient: Array) -> Array:
+    def _tangent(self, at: Index, theta: Array, information: Symmetric, gradient: Array) -> Array:
         """How the coordinates move along the profile, per unit of distance."""
         outward = gradient * self.side[at, None]
         free = ~self.held[at] & ~blocked(theta, outward, self.objective.low, self.objective.high)
-        direction = (DenseCurvature(information, free).inverse() @ outward[..., None])[..., 0]
+        direction = curvature_of(information, free).solve(outward)
         tangent: Array = direction / (direction * outward).sum(axis=1, keepdims=True)
         return np.nan_to_num(tangent, posinf=0.0, neginf=0.0)
 
     def _narrow_bracket(self, at: Index, trial: _ProfilePoint, inside: Mask, outside: Mask) -> None:
-        theta, information = trial.solve.theta, trial.solve.information
+        theta, information = trial.solve.theta, trial.solve.compact_information
         self.inner.move(at[inside], theta[inside], trial.distance[inside], trial.root[inside])
         self.outer.move(at[outside], theta[outside], trial.distance[outside], trial.root[outside])
         refuted = at[inside & (trial.distance >= self.outer.distance[at])]
@@ -393,7 +393,7 @@ class ProfileSolver:
         points = np.clip(theta + np.concatenate([along_chord, along_tangent]), self.objective.low, self.objective.high)
         owners = np.tile(at, len(points))
         points = points.reshape(len(owners), -1)
-        pole = self.side[owners] * self.targets.value_grad_hess(points, owners)[0] == np.inf
+        pole = self.side[owners] * self.targets.value_grad(points, owners)[0] == np.inf
         if pole.any():
             owners = owners[pole]
             drop = self.maximum[owners] - self.objective.value(points[pole], self.dataset_index[owners])

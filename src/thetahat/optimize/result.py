@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import BorderedMatrix, Symmetric, concatenate, dense, diagonal
 
 #: A run whose optimistic value is this far below a converged run's value, in log-likelihood, cannot catch up.
 _DOMINATED_BY = 30.0
@@ -28,7 +30,7 @@ class OptimizeResult:
     theta: Array
     value: Array
     score: Array
-    information: Array
+    compact_information: Symmetric
     #: The Newton decrement gᵀH⁻¹g: twice the gain that a full Newton step predicts.
     decrement: Array
     converged: Mask
@@ -41,13 +43,24 @@ class OptimizeResult:
 
     def __setitem__(self, which: Index | Mask, other: OptimizeResult) -> None:
         for name, part in vars(self).items():
-            part[which] = getattr(other, name)
+            new = getattr(other, name)
+            part[which] = new if isinstance(part, BorderedMatrix) else dense(new)
+
+    @property
+    def information(self) -> Array:
+        """Dense, shape (problems, coordinates, coordinates)."""
+        return dense(self.compact_information)
+
+    @property
+    def information_diagonal(self) -> Array:
+        """Shape (problems, coordinates)."""
+        return diagonal(self.compact_information)
 
     @property
     def sharp(self) -> Mask:
         """Whether some coordinate is determined to within its last few digits, as near an infinite likelihood."""
         with np.errstate(all="ignore"):
-            curvature = np.abs(self.information.diagonal(0, 1, 2))
+            curvature = np.abs(self.information_diagonal)
             standardised = np.abs(self.theta) * np.sqrt(curvature)
             return np.asarray(((standardised > _SHARP) & (curvature < np.inf)).any(axis=1))
 
@@ -67,13 +80,14 @@ class OptimizeResult:
         That is the sign of an unbounded likelihood: a density that collapses on one row grows as -log(scale).
         """
         slope = np.abs(self.score)
-        curvature = np.abs(self.information.diagonal(0, 1, 2))
+        curvature = np.abs(self.information_diagonal)
         return np.asarray(~self.converged[:, None] & logged & (slope > _RISING_SLOPE) & (curvature < linearity * slope))
 
     @staticmethod
     def join(parts: Sequence[OptimizeResult]) -> OptimizeResult:
         """Several batches as one."""
-        return OptimizeResult(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
+        joined: list[Any] = [concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])]
+        return OptimizeResult(*joined)
 
 
 def optimistic_value(value: Array, decrement: Array) -> Array:

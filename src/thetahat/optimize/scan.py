@@ -7,12 +7,14 @@ predict the next where Newton's method alone would be slow.
 Distances are in e-folds: a coordinate that is a logarithm is shifted by s, and any other is multiplied by exp(±s).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.optimize.objective import Objective, best_of, rounding_noise
+from thetahat.optimize.objective import Objective, best_of, rounding_noise, values_when_moved
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
 
 #: The distances, in units of `_UNIT` e-folds. From the fourth on, each has three equally spaced predecessors.
@@ -43,6 +45,7 @@ class ProfileScan:
     """A row for each scan. Scans 2i and 2i + 1 move the i-th of the moved coordinates in opposite directions.
 
     For a logarithm, or a coordinate at 0, these are up and down. For any other they are away from 0 and toward it.
+    If the other coordinates stay, a point holds the moved one alone.
     """
 
     #: The best point met (scans × coordinates), and how far its value is above the optimum's: 0 if none was.
@@ -63,19 +66,27 @@ class ProfileScan:
 
 
 def scan_profile(
-    objective: Objective, theta: Array, logged: Mask, moved: Index, held: Mask | None, tolerance: float
+    objective: Objective,
+    theta: Array,
+    logged: Mask,
+    moved: Index,
+    held: Mask | None,
+    tolerance: float,
+    when_moved: Callable[[Array, Index, Array], Array] | None = None,
 ) -> ProfileScan:
     """Scan each of the `moved` coordinates both ways from `theta`. `logged` marks the coordinates that are logarithms.
 
-    The others are maximised unless `held`; with None they all stay. A change below `tolerance` is not a fall.
+    The others are maximised unless `held`; with None they all stay, and `when_moved` may stand in for
+    `values_when_moved`. A change below `tolerance` is not a fall.
     """
+    when_moved = when_moved or partial(values_when_moved, objective)
     coordinate = np.repeat(moved, 2)
     side = np.tile([1.0, -1.0], len(moved))
     count = len(coordinate)
     each = np.arange(count)
     opposite = each ^ 1
     start_value = objective.value(theta[None], first_dataset(1))[0]
-    path = {0: np.tile(theta, (count, 1))}
+    path = {0: theta[coordinate, None] if held is None else np.tile(theta, (count, 1))}
     scan = _unstarted(path[0])
     last_value = np.full(count, start_value)
     last_rate = np.zeros(count)
@@ -87,13 +98,15 @@ def scan_profile(
         distance = knot * _UNIT
         wanted = _moved_by(theta[coordinate], logged[coordinate], side, distance)
         allowed = np.clip(wanted, objective.low[coordinate], objective.high[coordinate])
-        options = path[previous][None].copy() if held is None else _predictions(path, knot, logged, side)
-        options[:, each, coordinate] = allowed
-        if held is not None:
+        if held is None:
+            point, settled = allowed[live, None], np.ones(len(live), dtype=bool)
+            value = when_moved(theta, coordinate[live], allowed[live])
+            value[~np.isfinite(value)] = -np.inf
+        else:
+            options = _predictions(path, knot, logged, side)
+            options[:, each, coordinate] = allowed
             options[:, :, held] = theta[held]
-        point, value = best_of(objective, options[:, live], first_dataset(len(live)))
-        settled = np.ones(len(live), dtype=bool)
-        if held is not None:
+            point = best_of(objective, options[:, live], first_dataset(len(live)))[0]
             fixed = held | (np.arange(len(theta)) == coordinate[live, None])
             reached = trust_region_newton(objective, point, held=fixed, iterations=40, tolerance=1e-10)
             # A scan ends where rounding is large enough to fake a rise.

@@ -7,18 +7,20 @@ depends on the units of the data or the parameters.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from thetahat.engine.program import batch_size_hint
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import BorderedMatrix, Symmetric, diagonal, entry_sums, multiply, restricted
 from thetahat.numerics.stacked import is_crowded
-from thetahat.optimize.objective import Objective
+from thetahat.optimize.objective import Objective, compact_derivatives
 from thetahat.optimize.result import OptimizeResult, is_dominated
 from thetahat.optimize.subproblem import Step, blocked, trust_region_step
 from thetahat.work import progress
+
+_Batch = TypeVar("_Batch", bound=Symmetric)
 
 # When a run ends.
 #: A run has converged where the objective is concave and the decrement is below this: 3e-7 standard errors away.
@@ -77,7 +79,7 @@ def trust_region_newton(
         theta = start.clip(objective.low, objective.high)
         fixed = False if held is None else held
         low, high = np.where(fixed, theta, objective.low), np.where(fixed, theta, objective.high)
-        value, score, information = objective.value_grad_hess(theta, dataset_index)
+        value, score, information = compact_derivatives(objective, theta, dataset_index)
         usable = _is_usable(theta, value, score, information, low, high)
         value[~np.isfinite(value)] = -np.inf
         result = OptimizeResult(theta, value, score, information, np.full(count, np.inf), np.zeros(count, dtype=bool))
@@ -104,7 +106,7 @@ def trust_region_newton(
                 running = ~ended
                 state.keep(running)
                 step = Step(*(_select(part, running) for part in step))
-            state.update(step, *objective.value_grad_hess(step.theta, state.dataset_index))
+            state.update(step, *compact_derivatives(objective, step.theta, state.dataset_index))
     return result
 
 
@@ -120,7 +122,7 @@ class _TrustRegionState:
         self.theta = _arranged(start.theta)
         self.value = start.value
         self.score = _arranged(start.score)
-        self.information = _arranged(start.information)
+        self.information = _arranged(start.compact_information)
         self.start = self.theta.copy("K")
         #: The trust region is the ellipsoid |scale · step| <= trust_radius. The radius is NaN until the first step.
         self.scale = np.zeros_like(self.theta)
@@ -133,7 +135,7 @@ class _TrustRegionState:
         self.idle_steps = np.zeros(count, dtype=int)
 
     @property
-    def point(self) -> tuple[Array, Array, Array, Array]:
+    def point(self) -> tuple[Array, Array, Array, Symmetric]:
         return self.theta, self.value, self.score, self.information
 
     @property
@@ -146,7 +148,7 @@ class _TrustRegionState:
 
     def propose(self, max_step: Array) -> Step:
         """Rescale the coordinates, and solve the trust-region subproblem."""
-        root_curvature = np.sqrt(np.abs(self.information.diagonal(0, 1, 2)))
+        root_curvature = np.sqrt(np.abs(diagonal(self.information)))
         # The old scale fades slowly: at an inflection the diagonal alone would allow a step of any length.
         self.scale = np.fmax(np.where(root_curvature > 0, root_curvature, np.abs(self.score)), self.scale / 2)
         return trust_region_step(
@@ -179,19 +181,19 @@ class _TrustRegionState:
         """
         move = step.theta - self.theta
         moved = move != 0
-        curvature = self.information.diagonal(0, 1, 2)
+        curvature = diagonal(self.information)
         share = np.abs(move / (self.theta - self.previous_theta)).max(axis=1, where=moved, initial=0.0)
         change = np.abs(self.previous_curvature / curvature - 1).max(axis=1, where=moved, initial=0.0)
         undamped = step.predicted_gain > 0.499 * step.decrement  # a full Newton step gains half the decrement
         taken: Mask = close & undamped & (share < _LAST_STEP_SHARE) & (share * change < _LAST_STEP_CHANGE)
         if taken.any():
-            score_change = np.einsum("bij,bj->bi", self.information, move)
+            score_change = multiply(self.information, move)
             self.score = np.where(taken[:, None] & np.isfinite(score_change), self.score - score_change, self.score)
             self.theta = np.where(taken[:, None], step.theta, self.theta)
             self.value = np.where(taken, self.value + step.predicted_gain, self.value)
         return taken
 
-    def update(self, step: Step, value: Array, score: Array, information: Array) -> None:
+    def update(self, step: Step, value: Array, score: Array, information: Symmetric) -> None:
         """Accept or reject each step, given the objective at its end, and resize the trust region."""
         theta = step.theta
         score, information = _arranged(score), _arranged(information)
@@ -210,28 +212,32 @@ class _TrustRegionState:
             self.trust_radius = np.where(rho > _RHO_POOR, grown, shrunk)
             rejected = ~(rho > _RHO_ACCEPT)
             theta = theta.copy("K")
-            for new, old in zip((theta, value, score, information), self.point, strict=True):
+            reached: tuple[Any, ...] = theta, value, score, information
+            for new, old in zip(reached, self.point, strict=True):
                 new[rejected] = old[rejected]
         self.previous_theta = self.theta
-        self.previous_curvature = self.information.diagonal(0, 1, 2)
+        self.previous_curvature = diagonal(self.information)
         self.theta, self.value, self.score, self.information = theta, value, score, information
 
 
-def _arranged(rows: Array) -> Array:
+def _arranged(rows: _Batch) -> _Batch:
     """The array with the problems side by side in memory, if they are many: NumPy is slow along a short axis."""
-    return np.asfortranarray(rows) if is_crowded(*rows.shape[:2]) else rows
+    if isinstance(rows, np.ndarray) and is_crowded(*rows.shape[:2]):
+        return cast(_Batch, np.asfortranarray(rows))
+    return rows
 
 
-def _select(rows: NDArray[Any], chosen: Mask) -> NDArray[Any]:
+def _select(rows: Any, chosen: Mask) -> Any:
     """The chosen problems, in the same memory order."""
-    return rows[chosen] if rows.flags.c_contiguous else rows.T.compress(chosen, axis=-1).T
+    if isinstance(rows, BorderedMatrix) or rows.flags.c_contiguous:
+        return rows[chosen]
+    return rows.T.compress(chosen, axis=-1).T
 
 
-def _is_usable(theta: Array, value: Array, score: Array, information: Array, low: Array, high: Array) -> Mask:
+def _is_usable(theta: Array, value: Array, score: Array, information: Symmetric, low: Array, high: Array) -> Mask:
     """Whether the value and its derivatives are finite, leaving out the coordinates that a bound holds anyway."""
-    usable: Mask = np.isfinite(value + score.sum(axis=1) + information.sum(axis=(1, 2)))
+    usable: Mask = np.isfinite(value + score.sum(axis=1) + entry_sums(information))
     if not usable.all():
         free = ~blocked(theta, score, low, high)
-        both_free = free[:, None] & free[..., None]
-        usable = np.isfinite(value + score.sum(axis=1, where=free) + information.sum(axis=(1, 2), where=both_free))
+        usable = np.isfinite(value + score.sum(axis=1, where=free) + entry_sums(restricted(information, free)))
     return usable

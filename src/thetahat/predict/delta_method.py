@@ -13,7 +13,9 @@ from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.curvature import DenseCurvature, is_change
+from thetahat.numerics.bordered_curvature import curvature_of
+from thetahat.numerics.covariance import Covariance
+from thetahat.numerics.curvature import is_change
 from thetahat.predict.driver import row_chunks
 
 
@@ -41,15 +43,21 @@ def only_kinked(optimum: Optimum) -> bool:
     return optimum.likelihood.smoothed(1e-3, optimum.theta[None]) is not None
 
 
-def working_covariance(optimum: Optimum) -> Array:
+def working_covariance(optimum: Optimum) -> Covariance:
     """The covariance for bands: 0 for coordinates without a standard error, unless the scores' spread gives one."""
     if only_kinked(optimum):
-        return DenseCurvature(optimum.likelihood.score_outer_product(optimum.theta[None])[0], optimum.free).inverse()
-    sound = ~optimum.doubtful
-    return np.where(sound & sound[:, None], optimum.covariance, 0.0) if optimum.doubtful.any() else optimum.covariance
+        return curvature_of(optimum.likelihood.compact_outer_product(optimum.theta[None])[0], optimum.free).inverse()
+    covariance, sound = optimum.compact_covariance, ~optimum.doubtful
+    if sound.all():
+        return covariance
+    return (
+        np.where(sound & sound[:, None], covariance, 0.0)
+        if isinstance(covariance, np.ndarray)
+        else covariance.restricted(sound)
+    )
 
 
-def propagate(optimum: Optimum, exprs: Sequence[Expr], rows: Rows, covariance: Array) -> Propagated:
+def propagate(optimum: Optimum, exprs: Sequence[Expr], rows: Rows, covariance: Covariance) -> Propagated:
     """The delta method for expressions in the coordinates. Its cost does not grow with the number of levels."""
     leaves = sorted(unknowns(exprs), key=lambda leaf: leaf.by_row)
     each = len(leaves) * max(len(exprs), optimum.ridges.shape[1])
@@ -60,7 +68,9 @@ def propagate(optimum: Optimum, exprs: Sequence[Expr], rows: Rows, covariance: A
     return Propagated(*(np.concatenate([getattr(part, name) for part in parts], axis) for name, axis in axes.items()))
 
 
-def _propagate(optimum: Optimum, exprs: Sequence[Expr], leaves: list[Expr], rows: Rows, whole: Array) -> Propagated:
+def _propagate(
+    optimum: Optimum, exprs: Sequence[Expr], leaves: list[Expr], rows: Rows, whole: Covariance
+) -> Propagated:
     likelihood, count, width = optimum.likelihood, len(exprs), len(leaves)
     formulas = [slope for expr in exprs for slope in gradient(expr, leaves)]
     outputs = [*exprs, *formulas, *(leaf.args[0] if leaf.args else ZERO for leaf in leaves)]
@@ -71,12 +81,12 @@ def _propagate(optimum: Optimum, exprs: Sequence[Expr], leaves: list[Expr], rows
 
     # The first `shared` leaves are the same coordinates on every row.
     shared = sum(not leaf.by_row for leaf in leaves)
-    block = whole[at[:shared, 0]]
+    same = at[:shared, :1]
     covariance_times_slopes = np.zeros(slopes.shape)
     with np.errstate(all="ignore"):
-        covariance_times_slopes[:, :shared] = block[:, at[:shared, 0]] @ slopes[:, :shared]
+        covariance_times_slopes[:, :shared] = whole[same, same.T] @ slopes[:, :shared]
         for own in range(shared, width):
-            covariance_times_slopes[:, :shared] += block[:, at[own]] * slopes[:, own, None]
+            covariance_times_slopes[:, :shared] += whole[same, at[own]] * slopes[:, own, None]
             covariance_times_slopes[:, own] = (whole[at[own], at] * slopes).sum(axis=1)
         covariance = np.einsum("aln,bln->nab", slopes, covariance_times_slopes)
 

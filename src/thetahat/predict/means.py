@@ -29,6 +29,8 @@ from thetahat.language.new_rows import choose_response, covariates, only_latents
 from thetahat.language.steps import depends_on_past, lagged_columns
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.blas import eigh
+from thetahat.numerics.bordered import require_dense
+from thetahat.numerics.covariance import FactoredCovariance
 from thetahat.numerics.curvature import is_change
 from thetahat.numerics.differences import central_difference
 from thetahat.options import check_level
@@ -63,10 +65,13 @@ class _Linearised:
     def loadings(self) -> Array:
         """Rows whose inner products are the covariances. They are NaN for a quantity without a standard error."""
         lost = self.optimum.undetermined(self.gradients) | ~np.isfinite(self.gradients).all(axis=1)
-        used = (self.gradients[~lost] != 0).any(axis=0)
-        unit = self.optimum.unit[used]
-        sizes, vectors = eigh(self.optimum.covariance[np.ix_(used, used)] / np.outer(unit, unit))
-        loadings = (self.gradients[:, used] * unit) @ (vectors * np.sqrt(np.maximum(sizes, 0)))
+        used, covariance = (self.gradients[~lost] != 0).any(axis=0), self.optimum.compact_covariance
+        if isinstance(covariance, FactoredCovariance):
+            loadings = covariance.whitened(np.where(used, self.gradients, 0.0))
+        else:
+            unit = self.optimum.unit[used]
+            sizes, vectors = eigh(covariance[np.ix_(used, used)] / np.outer(unit, unit))
+            loadings = (self.gradients[:, used] * unit) @ (vectors * np.sqrt(np.maximum(sizes, 0)))
         return np.where(lost[:, None], np.nan, np.column_stack([loadings, np.zeros(len(lost))]))
 
     def intervals(self, ends: Array, level: float, detail: str, frame: str) -> dict[str, Interval]:
@@ -170,6 +175,7 @@ def means(optimum: Optimum, fitted: Data, by: str, level: float, response: str |
     chosen = _category(model, which, category)
     fitted = fitted.only(model.observations[which].describes(fitted.rows))
     names = _levels(model, fitted.rows, header)
+    require_dense(len(names), len(optimum.theta))
     found = [_margin(optimum, which, chosen, _rows_at(model, fitted.rows, header, name)) for name in names]
     values, gradients = map(np.array, zip(*found, strict=True))
     margins = _Linearised(optimum, names, values, gradients)

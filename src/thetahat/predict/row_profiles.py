@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
@@ -17,17 +14,6 @@ from thetahat.optimize.constrained import Targets
 from thetahat.optimize.profile import ProfileLimits, profile_limits
 from thetahat.optimize.trust_region import first_dataset
 from thetahat.predict.delta_method import working_covariance
-
-
-@dataclass(frozen=True)
-class _RowTargets(Targets):
-    """One expression, which each problem follows on a row of its own. Each row is a data set of `rows`."""
-
-    rows: Rows
-
-    def value_grad_hess(self, theta: Array, problems: Index) -> tuple[Array, Array, Array]:
-        dataset_index = self.which[problems] if self.rows.n_datasets > 1 else np.zeros_like(problems)
-        return assembler(self.exprs[0], self.layout)(theta, self.rows, dataset_index, theta.shape[1])
 
 
 def profile_rows(optimum: Optimum, expr: Expr, rows: Rows, roots: Array) -> ProfileLimits:
@@ -41,7 +27,7 @@ def profile_rows(optimum: Optimum, expr: Expr, rows: Rows, roots: Array) -> Prof
     scales = np.where((scales > 0) & np.isfinite(scales), scales, 1.0)
     datasets = Rows(1, {name: np.ascontiguousarray(rows.columns[name][:, None]) for name in column_names([expr])})
     which = np.tile(np.arange(rows.size), len(roots))
-    return _follow(optimum, _RowTargets([expr], likelihood.transform.layout, which, datasets), roots, scales)
+    return _follow(optimum, Targets([expr], likelihood.transform.layout, which, datasets), roots, scales)
 
 
 def profile_coordinates(optimum: Optimum, positions: Index, roots: Array) -> ProfileLimits:

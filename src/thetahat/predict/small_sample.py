@@ -75,7 +75,7 @@ def exact_multiplier(optimum: Optimum, which: int, centre: Expr, sd: Expr, rows:
     own = factor.own(likelihood.rows)
     counts = own.frequencies
     used = _parameters_in(optimum, centre)
-    fitted = propagate(optimum, [centre, sd, scales[0]], own, optimum.covariance)
+    fitted = propagate(optimum, [centre, sd, scales[0]], own, optimum.compact_covariance)
     with np.errstate(all="ignore"):
         log_slope = fitted.covariance[:, 1, 2] / fitted.values[1]
     if fitted.doubtful[1].any() or not (scales[0].by_row or np.ptp(log_slope) <= 1e-9 * np.abs(log_slope).max()):

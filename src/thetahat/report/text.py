@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from thetahat.errors import listing
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from thetahat.fitting.result import Fit
 
 WIDTH = 100
+#: A fit with many levels prints only the first few coefficients of any parameter or term that has more than this.
+_MOST_LEVELS, _FIRST_LEVELS = 50, 5
 
 
 def printable(text: str) -> str:
@@ -138,18 +141,36 @@ def fit_facts(fit: Fit) -> list[tuple[str, str]]:
     return facts + [("note", note) for note in fit.notes]
 
 
+def _levels_left_out(fit: Fit) -> list[list[str]]:
+    """The names of the rows that are not printed, for each parameter or term that is cut short."""
+    likelihood = fit.optimum.likelihood
+    if likelihood.blocks is None:
+        return []
+    runs = []
+    for name, unknown in likelihood.model.parameters.items():
+        labels, predictor = unknown.labels, likelihood.model.predictors.get(name)
+        runs += [[labels[at] for at in term.positions] for term in predictor.terms] if predictor else [labels]
+    return [run[_FIRST_LEVELS:] for run in runs if len(run) > _MOST_LEVELS]
+
+
 def estimate_rows(fit: Fit) -> list[list[str]]:
     """The table of estimates, with its header."""
     rows = [["", "estimate", "std. error", "2.5 %", "97.5 %"]]
+    runs = _levels_left_out(fit)
+    counts, left_out = {run[0]: len(run) for run in runs}, set(chain.from_iterable(runs))
     for name, value in fit.estimate.items():
-        if name in fit.intervals:
+        if name in counts:
+            rows.append([f"and {counts[name]:,} more", "", "", "", ""])
+        elif name in left_out:
+            continue
+        elif name in fit.intervals:
             error = fit.se[name]
             ends = [number(end, error) for end in fit.intervals[name]]
             rows.append([name, number(value, error), standard_error(error), *ends])
         else:
             rows.append([name, number(value), "fixed", "", ""])
     if fit.pvalues:
-        cells = ["p", *(pvalue_text(fit.pvalues[name]) if name in fit.pvalues else "" for name in fit.estimate)]
+        cells = ["p", *(pvalue_text(fit.pvalues[name]) if name in fit.pvalues else "" for name, *_ in rows[1:])]
         rows = [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
     return rows
 
@@ -227,7 +248,8 @@ def chi_square_text(fit: Fit) -> list[str]:
 
 def fit_text(fit: Fit) -> str:
     """A fit as it is printed."""
-    foot = [wrapped(fit_method(fit)), *pvalue_remarks(fit), *map(wrapped, interval_remarks(fit))]
+    foot = ["fit.table() has all the levels."] if _levels_left_out(fit) else []
+    foot += [wrapped(fit_method(fit)), *pvalue_remarks(fit), *map(wrapped, interval_remarks(fit))]
     foot += [f"log-likelihood {fit.loglik:.3f}   AIC {fit.aic:.2f}   BIC {fit.bic:.2f}", *chi_square_text(fit)]
     foot += findings_text(fit.findings)
     return paragraphs(model_lines(fit.model), facts_text(fit_facts(fit)), *estimate_blocks(fit), foot)

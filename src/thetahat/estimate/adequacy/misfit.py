@@ -24,6 +24,9 @@ FEWEST_ROWS = 20
 POLYNOMIALS = np.diag(np.sqrt(np.arange(1, 10, 2)))[:, 1:]
 #: Added to each variance, for the error of the quadrature; and over n, for the terms of second order.
 _VARIANCE_FLOOR, _SECOND_ORDER = 0.02, 2
+#: Each fitted level draws its own rows toward the middle, which moves a sum by up to about this much. With many levels
+#: that bias outgrows the sums' standard errors (Neyman and Scott 1948).
+_BIAS_PER_LEVEL = 0.5
 #: Tails that are lighter by this normal score mean two humps, which no skewed family mends.
 _TWO_HUMPS = 4
 #: Rows × parameters past which estimation is not allowed for. That makes the test conservative.
@@ -50,6 +53,8 @@ def smooth_test(fitted: FittedFactor) -> tuple[Misfit, float] | None:
     if not np.isfinite(sums).all():
         return None
     variance = _variance(residual_covariance(fitted), np.array(n))
+    if (blocks := fitted.optimum.likelihood.blocks) is not None:
+        variance += (_BIAS_PER_LEVEL * (blocks.size - len(blocks.border))) ** 2 * np.eye(len(sums))
     pvalue = float(_pvalue(sums, variance))
     if not pvalue < FALSE_ALARM_RATE:
         return None

@@ -96,8 +96,9 @@ def outlier_finding(fitted: FittedFactor, rows: Index, without: Array, alternati
     optimum, dataset = fitted.optimum, fitted.dataset
     transform = optimum.likelihood.transform
     moves = np.abs(transform.constrain(without) - optimum.parameters())
-    moves = np.nan_to_num(moves / np.sqrt(np.diag(optimum.parameter_covariance())), posinf=0)
-    names = tuple(transform.labels[at] for at in np.argsort(-moves) if moves[at] >= min(1, moves.max()))
+    moves = np.nan_to_num(moves / optimum.parameter_errors(), posinf=0)
+    least = min(1, moves.max())
+    names = tuple(transform.labels[at] for at in np.argsort(-moves) if moves[at] >= least)
     places = listing(dataset.table.place(dataset.original(row)) for row in sorted(rows.tolist()))
     message = (
         f"{fitted.factor.label} is far out in {places}. Without {'them' if len(rows) > 1 else 'it'}, {names[0]} moves "

@@ -18,6 +18,7 @@ from thetahat.language.factor import arguments_of, hazards_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.terms import Term
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import require_dense
 from thetahat.numerics.curvature import conditional_errors
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import first_dataset
@@ -54,15 +55,15 @@ def active_constraints(likelihood: LogLikelihood, result: OptimizeResult) -> lis
     arguments = arguments_of(likelihood.observations)
     if names := step_positions(arguments) | step_positions(hazards_of(likelihood.observations)):
         found.append(_involving(likelihood, names, Status.ON_KINK))
-    held_back = np.abs(result.score[0]) > _HELD_BACK * np.sqrt(np.abs(np.diag(result.information[0])))
+    held_back = np.abs(result.score[0]) > _HELD_BACK * np.sqrt(np.abs(result.information_diagonal[0]))
     found += _touched_conditions(likelihood, result, held_back)
     if not any(term.kinks or (term.constraints and held_back.any()) for term in likelihood.terms):
         return found
 
     theta = result.theta[0]
-    unit = conditional_errors(likelihood.score_outer_product(result.theta)[0])
+    unit = conditional_errors(likelihood.compact_outer_product(result.theta)[0])
     # The score of a parameter that has one row to itself is 0, and so is no measure of its error.
-    smooth_unit = np.fmin(unit, conditional_errors(result.information[0]))
+    smooth_unit = np.fmin(unit, conditional_errors(result.compact_information[0]))
     in_arguments = set(walk(arguments))
     for term in likelihood.terms:
         for constraint in term.constraints:
@@ -95,7 +96,7 @@ def _touched_conditions(likelihood: LogLikelihood, result: OptimizeResult, held_
         return []
     slacks = [transform.rewrite(condition.slack) for condition in conditions]
     sizes = likelihood.evaluate(slacks, theta)[:, 0, 0]
-    unit = conditional_errors(result.information[0]) * likelihood.interior(theta[0])
+    unit = conditional_errors(result.compact_information[0]) * likelihood.interior(theta[0])
     found = []
     for at in np.flatnonzero(sizes < _TOUCHING_WITHOUT_SCORE):
         normals = likelihood.jacobian(slacks[at], theta)[0]
@@ -129,11 +130,16 @@ def _normals_where_zero(likelihood: LogLikelihood, slack: Expr, term: Term, thet
     sizes = np.abs(likelihood.evaluate([slack], theta[None], term.rows)[0, 0])
     sizes = np.where(term.rows.frequencies > 0, sizes, np.inf)
     nearest = np.argsort(sizes)[: 50 + 10 * len(theta)]
+    resolution = _TOUCHING * unit + 8 * np.spacing(np.abs(theta))
+    if likelihood.blocks is not None:
+        slopes = likelihood.sparse_jacobian(slack, theta, term.rows.take(nearest))
+        touching = slopes[np.flatnonzero(sizes[nearest] < np.sqrt(slopes.power(2) @ resolution**2))]
+        require_dense(*touching.shape)
+        return touching.toarray()
     if has_scans([slack]):
         gradients = likelihood.jacobian(slack, theta[None], term.rows)[0, nearest]
     else:
         gradients = likelihood.jacobian(slack, theta[None], term.rows.take(nearest))[0]
-    resolution = _TOUCHING * unit + 8 * np.spacing(np.abs(theta))
     return np.asarray(gradients[sizes[nearest] < np.linalg.norm(gradients * resolution, axis=1)])
 
 

@@ -10,7 +10,8 @@ from thetahat.engine.opaque import opaque_functions
 from thetahat.language.factor import expressions_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
-from thetahat.numerics.curvature import DenseCurvature
+from thetahat.numerics.bordered import Symmetric, finite_part, multiply
+from thetahat.numerics.bordered_curvature import curvature_of
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.objective import best_of
 from thetahat.optimize.result import OptimizeResult
@@ -33,7 +34,10 @@ def higher_off_bounds(likelihood: LogLikelihood, result: OptimizeResult) -> Opti
     doubtful = likelihood.free & ~likelihood.interior(theta)
     # A difference quotient that straddles a bound says little of the slope inside it.
     if doubtful.any() and not opaque_functions(expressions_of(likelihood.observations)):
-        doubtful &= ~is_held_firmly(inward * result.score[0], np.diag(result.information[0]))
+        doubtful &= ~is_held_firmly(inward * result.score[0], result.information_diagonal[0])
+    if doubtful.any() and likelihood.blocks is not None:
+        # Of many levels some always have a score near 0. Where the curvature is sound, that is a maximum too.
+        doubtful &= curvature_of(result.compact_information[0], likelihood.interior(theta) | doubtful).is_singular
     if not result.converged[0] and (squeezed := _squeezed(likelihood, result, inward)).any():
         doubtful |= squeezed
         result = maximise(likelihood, result.theta, held=squeezed[None])
@@ -42,7 +46,7 @@ def higher_off_bounds(likelihood: LogLikelihood, result: OptimizeResult) -> Opti
         return None
 
     others = likelihood.interior(theta) & ~doubtful
-    moves = _DISTANCES[:, None, None] * _directions(result.information[0], inward, doubtful, others)
+    moves = _DISTANCES[:, None, None] * _directions(result.compact_information[0], inward, doubtful, others)
     start, reached = best_of(likelihood, result.theta + moves.reshape(-1, 1, len(theta)), first_dataset(1))
     if reached[0] > result.value[0] + _LEAST_GAIN:
         result = maximise(likelihood, start)
@@ -62,16 +66,15 @@ def _squeezed(likelihood: LogLikelihood, result: OptimizeResult, inward: Array) 
     found: Mask = np.isfinite(bound) & likelihood.interior(theta)
     at = np.flatnonzero(found)
     if len(at):
-        halfway = np.tile(theta, (len(at), 1))
-        halfway[np.arange(len(at)), at] = (theta[at] + bound[at]) / 2
-        found[at] = np.abs(likelihood.value(halfway) - result.value[0]) < _LEAST_GAIN
+        halfway = likelihood.values_when_moved(theta, at, (theta[at] + bound[at]) / 2)
+        found[at] = np.abs(halfway - result.value[0]) < _LEAST_GAIN
     return found
 
 
-def _directions(information: Array, inward: Array, doubtful: Mask, others: Mask) -> Array:
+def _directions(information: Symmetric, inward: Array, doubtful: Mask, others: Mask) -> Array:
     """Rows: ways off the bounds. Each coordinate alone and all together, with and without the others following."""
-    alone = np.diag(inward)[np.flatnonzero(doubtful)[:_MOST_MOVED]]
+    alone = np.where(np.flatnonzero(doubtful)[:_MOST_MOVED, None] == np.arange(len(inward)), inward, 0.0)
     moves = np.unique(np.vstack([alone, inward * doubtful]), axis=0)
-    information = np.nan_to_num(information, posinf=0, neginf=0)
-    following = moves - moves @ information @ DenseCurvature(information, others).inverse()
+    information = finite_part(information)
+    following = moves - curvature_of(information, others).solve_rows(multiply(information, moves))
     return np.unique(np.vstack([moves, following]), axis=0)

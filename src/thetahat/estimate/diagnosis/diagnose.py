@@ -17,6 +17,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status, flag
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.covariance import FactoredCovariance
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.trust_region import first_dataset
 
@@ -123,15 +124,15 @@ def _stands_beside_spike(optimum: Optimum, spike: Array) -> bool:
 
 
 def _on_spike(likelihood: LogLikelihood, result: OptimizeResult, spike: Mask) -> Optimum:
-    size = len(spike)
+    size, blocks = len(spike), likelihood.blocks
     rising = np.flatnonzero(result.rising_logarithms(likelihood.transform.logged)[0]).tolist()
     return Optimum(
         likelihood,
         result.theta[0],
         value=np.inf,
         loglik=np.inf,
-        information=result.information[0],
-        covariance=np.zeros((size, size)),
+        compact_information=result.compact_information[0],
+        compact_covariance=np.zeros((size, size)) if blocks is None else FactoredCovariance.zeros(blocks),
         status=flag(Status.ON_SPIKE, spike) | flag(Status.NO_STANDARD_ERROR, likelihood.free),
         ridges=np.empty((size, 0)),
         diverging={at: float(np.copysign(np.inf, result.score[0, at])) for at in rising},
@@ -169,5 +170,5 @@ def _with_rivals(optimum: Optimum, rivals: OptimizeResult) -> Optimum:
         return optimum
     transform = optimum.likelihood.transform
     distances = np.abs(transform.constrain(rivals.theta[0]) - transform.constrain(optimum.theta))
-    apart = ~(distances < APART * np.sqrt(np.diag(optimum.parameter_covariance()))) & optimum.free
+    apart = ~(distances < APART * optimum.parameter_errors()) & optimum.free
     return optimum.with_status(flag(Status.MULTIMODAL, apart if apart.any() else optimum.free))

@@ -13,7 +13,10 @@ from thetahat.estimate.optimum import CERTAIN, Optimum
 from thetahat.estimate.status import Status, Statuses, flag
 from thetahat.language.factor import arguments_of
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.arrays import Mask
+from thetahat.numerics.bordered import Symmetric, dense, diagonal
+from thetahat.numerics.bordered_curvature import curvature_of
+from thetahat.numerics.covariance import Covariance
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 from thetahat.optimize.result import OptimizeResult
 
@@ -38,10 +41,10 @@ class OptimumDiagnostics:
         self.active = active_constraints(likelihood, result) if result.converged[0] else []
         self._nonsmooth = self._held_by(_NONSMOOTH)
         #: The information, or where that means nothing, the variance of the score.
-        self.curvature = result.information[0]
+        self.curvature = result.compact_information[0]
         if self._nonsmooth.any():
-            self.curvature = likelihood.score_outer_product(result.theta)[0]
-        on_step = self._held_by(Status.ON_KINK) & (np.diag(self.curvature) == 0)
+            self.curvature = likelihood.compact_outer_product(result.theta)[0]
+        on_step = self._held_by(Status.ON_KINK) & (diagonal(self.curvature) == 0)
         set_by_score = likelihood.interior(theta) & ~self._held_by(_CONSTRAINED | Status.IRREGULAR_REGION) & ~on_step
         held_by_sides = likelihood.transform.idle(theta)
         self.ridges = find_ridges(likelihood, theta, self.curvature, set_by_score & ~held_by_sides)
@@ -81,7 +84,7 @@ class OptimumDiagnostics:
     def optimum(self) -> Optimum:
         """The optimum with its status, and no findings yet."""
         likelihood, result = self.likelihood, self.result
-        value, information = float(result.value[0]), result.information[0]
+        value, information = float(result.value[0]), result.compact_information[0]
         loglik = float(likelihood.loglik(result.theta)[0]) if likelihood.has_prior else value
         separated = self._is_completely_separated(loglik)
         if separated:
@@ -93,8 +96,10 @@ class OptimumDiagnostics:
         varying = likelihood.free & ~held
         if self._not_quadratic.any() and not (separated or self._diverging.any()):
             # A skewed likelihood still has its curvature.
-            self._not_quadratic &= DenseCurvature(information, varying & ~self._nonsmooth).is_singular
-        covariance = likelihood.sampling_covariance(self._covariance(information, varying)[None], information[None])[0]
+            self._not_quadratic &= curvature_of(information, varying & ~self._nonsmooth).is_singular
+        covariance = self._covariance(information, varying)
+        if isinstance(covariance, np.ndarray):
+            covariance = likelihood.sampling_covariance(covariance[None], dense(information)[None])[0]
         status = self._status(separated)
         return Optimum(
             likelihood, self.theta, value, loglik, information, covariance, status, self.ridges.directions, self.limits
@@ -118,12 +123,13 @@ class OptimumDiagnostics:
         without_error = self._at_bound | self._flat | unsettled | self._held_by(_WITHOUT_CURVATURE)
         return status | flag(Status.NO_STANDARD_ERROR, without_error)
 
-    def _covariance(self, information: Array, varying: Mask) -> Array:
+    def _covariance(self, information: Symmetric, varying: Mask) -> Covariance:
         """The inverse information, within the null space of the active constraints' gradients."""
         threshold = _CURVATURE_AT_LIMIT if self._diverging.any() else None
         normals = [constraint.normals for constraint in self.active if constraint.status & _CONSTRAINED]
         if not normals:
-            return DenseCurvature(information, varying).inverse(threshold)
+            return curvature_of(information, varying).inverse(threshold)
+        information = dense(information)
         scale = conditional_errors(information) * varying
         scaled = np.concatenate(normals) * scale
         _, sizes, directions = np.linalg.svd(np.nan_to_num(scaled / np.linalg.norm(scaled, axis=1, keepdims=True)))

@@ -8,7 +8,7 @@ from thetahat.estimate.diagnosis.regularity import is_regular_maximum, may_be_sp
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.maximise import NOISE_MULTIPLE, maximise
-from thetahat.optimize.objective import Objective, rounding_noise
+from thetahat.optimize.objective import rounding_noise
 from thetahat.optimize.result import OptimizeResult
 from thetahat.optimize.scan import ProfileScan, scan_profile
 from thetahat.optimize.trust_region import first_dataset
@@ -65,7 +65,7 @@ def detect_divergence(objective: LogLikelihood, result: OptimizeResult, logged: 
         if not spike and (found.unbounded or scan.gain.max() > _LARGE_GAIN):
             best = scan.shoulder[scan.gain.argmax()][None]
         elif found.diverging:
-            derivatives = objective.value_grad_hess(best, first_dataset(1))
+            derivatives = objective.compact_derivatives(best, first_dataset(1))
             return replace(found, result=OptimizeResult(best, *derivatives, np.zeros(1), converged))
         result = maximise(objective, best, held=held[None])
     result.converged[:] = False
@@ -102,7 +102,7 @@ def has_run_off(start: float, end: float, logged: bool) -> bool:
 class _DivergenceScanner:
     """Scans around one result, and records in `found` what they show."""
 
-    def __init__(self, objective: Objective, result: OptimizeResult, logged: Mask) -> None:
+    def __init__(self, objective: LogLikelihood, result: OptimizeResult, logged: Mask) -> None:
         self.objective, self.logged = objective, logged
         self.found = Divergence(result)
         noise = rounding_noise(objective, result.theta, first_dataset(1))[0]
@@ -112,8 +112,15 @@ class _DivergenceScanner:
     def _with_exact_zeros(self, result: OptimizeResult) -> Array:
         """A coordinate that is 0 but for rounding is scanned from 0, as no factor would move it anywhere."""
         objective, theta = self.objective, result.theta[0]
-        is_tiny = np.abs(theta) * np.sqrt(np.abs(result.information[0].diagonal())) < _ROUNDED_ZERO
+        is_tiny = np.abs(theta) * np.sqrt(np.abs(result.information_diagonal[0])) < _ROUNDED_ZERO
         is_tiny &= ~self.logged & (objective.low < 0) & (objective.high > 0)
+        if objective.blocks is not None:  # these may be thousands, so they are first tried all at once
+            tiny = np.flatnonzero(is_tiny)
+            alone = objective.values_when_moved(theta, tiny, np.zeros(len(tiny)))
+            is_tiny[tiny] = np.abs(alone - result.value[0]) < _FLAT_CHANGE
+            zeroed = np.where(is_tiny, 0.0, theta)
+            if abs(objective.value(zeroed[None], first_dataset(1))[0] - result.value[0]) < _FLAT_CHANGE:
+                return zeroed
         for at in np.flatnonzero(is_tiny):
             zeroed = np.where(np.arange(len(theta)) == at, 0.0, theta)
             if abs(objective.value(zeroed[None], first_dataset(1))[0] - result.value[0]) < _FLAT_CHANGE:
@@ -122,8 +129,8 @@ class _DivergenceScanner:
 
     def run(self, doubtful: Index, held: Mask) -> ProfileScan:
         """Move each doubtful coordinate alone, then profile those that remain in doubt. Returns the last scan."""
-        found = self.found
-        scan = scan_profile(self.objective, self.theta, self.logged, doubtful, None, self.tolerance)
+        found, when_moved = self.found, self.objective.values_when_moved
+        scan = scan_profile(self.objective, self.theta, self.logged, doubtful, None, self.tolerance, when_moved)
         if found.result.converged[0] and scan.gain.max(initial=0) < self.tolerance:
             doubtful = np.array(self._classify(doubtful, scan, profiled=False), dtype=np.intp)
         if len(doubtful):
@@ -143,7 +150,7 @@ class _DivergenceScanner:
         """Record the coordinates that are flat, diverging or unbounded. Returns the others."""
         low, high = self.objective.low, self.objective.high
         scanned = np.repeat(moved, 2)
-        reached = scan.last[np.arange(len(scanned)), scanned]
+        reached = scan.last[np.arange(len(scanned)), scanned if profiled else 0]
         reached_bound = (reached <= low[scanned]) | (reached >= high[scanned])
         # From here on, a row for each coordinate and a column for each direction.
         opened = is_open(scan, reached_bound, self.tolerance).reshape(-1, 2)
@@ -169,7 +176,8 @@ class _DivergenceScanner:
         if not self.found.diverging or not opened.any():
             return
         far = scan.last[np.where(opened, scan.distance + scan.gain, -1).argmax()]
-        for at in list(self.found.not_quadratic):
+        found = self.found
+        for at in found.not_quadratic:
             if has_run_off(self.theta[at], far[at], self.logged[at]):
-                self.found.not_quadratic.remove(at)
-                self.found.diverging[at] = float(np.copysign(np.inf, far[at] - self.theta[at]))
+                found.diverging[at] = float(np.copysign(np.inf, far[at] - self.theta[at]))
+        found.not_quadratic = [at for at in found.not_quadratic if at not in found.diverging]

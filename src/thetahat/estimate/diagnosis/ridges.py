@@ -11,6 +11,8 @@ import numpy as np
 from thetahat.estimate.search import plausible_points
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.bordered import Symmetric, entry_sums
+from thetahat.numerics.bordered_curvature import BorderedCurvature, curvature_of
 from thetahat.numerics.curvature import DenseCurvature, conditional_errors
 
 #: A scaled eigenvalue below this calls for the test. The solver stops only near a curved ridge, where it is not yet 0.
@@ -32,44 +34,47 @@ class Ridges:
     determined: tuple[str, ...] = ()
 
 
-def find_ridges(likelihood: LogLikelihood, theta: Array, information: Array, free: Mask) -> Ridges:
+def find_ridges(likelihood: LogLikelihood, theta: Array, information: Symmetric, free: Mask) -> Ridges:
     """`information` is that at the optimum `theta`, or any matrix with the same null space."""
     size = len(theta)
     none = Ridges(np.empty((size, 0)), np.zeros(size, dtype=bool))
-    curvature = DenseCurvature(information, free)
-    if curvature.large_inverse is not None:
+    curvature = curvature_of(information, free)
+    if curvature.is_well_conditioned:
         return none
-    eigenvalues, vectors = curvature.spectrum
+    eigenvalues = curvature.eigenvalues
     n_suspect = int(np.count_nonzero(np.abs(eigenvalues) < _SUSPECT_EIGENVALUE))
     if not n_suspect:
         return none
     points, elsewhere = _score_variance_elsewhere(likelihood, free)
-    count = min(n_suspect, int(elsewhere.nullity.min())) if len(points) else 0
+    count = min(n_suspect, *(int(each.nullity) for each in elsewhere)) if elsewhere else 0
     if not count:
         return none
 
     unit = conditional_errors(information)
-    directions = vectors[:, np.argsort(np.abs(eigenvalues))[:count]]
+    directions = curvature.eigenvectors(np.argsort(np.abs(eigenvalues))[:count])
     # On a curved ridge the information is singular only at the exact maximum, but the scores are dependent anywhere.
-    here = DenseCurvature(likelihood.score_outer_product(theta[None])[0], free)
+    here = curvature_of(likelihood.compact_outer_product(theta[None])[0], free)
     if here.nullity == count:
         exact = here.null_directions()
         directions = exact / np.linalg.norm(exact / unit[:, None], axis=0)
     redundant = np.isin(np.arange(size), echelon_pivots((directions / unit[:, None]).T))
-    clearest = int(elsewhere.spectrum.values[:, min(count, size - 1)].argmax())
-    at_two_points = [(theta, directions), (points[clearest], elsewhere.spectrum.vectors[clearest, :, :count])]
+    clearest = int(np.argmax([np.sort(each.eigenvalues)[min(count, size - 1)] for each in elsewhere]))
+    there = elsewhere[clearest].eigenvectors(np.argsort(elsewhere[clearest].eigenvalues, kind="stable")[:count])
+    at_two_points = [(theta, directions), (points[clearest], there)]
     named = likelihood.transform.changes_along(theta, directions, unit)
     return Ridges(directions, redundant, determined_combinations(likelihood, named, at_two_points, unit))
 
 
-def _score_variance_elsewhere(likelihood: LogLikelihood, free: Mask) -> tuple[Array, DenseCurvature]:
+def _score_variance_elsewhere(
+    likelihood: LogLikelihood, free: Mask
+) -> tuple[Array, list[DenseCurvature | BorderedCurvature]]:
     """Some points with nothing special about them, and the variance of the score at each."""
     points = plausible_points(likelihood, np.random.default_rng(0))
     count = 12 if len(free) < 300 else 2
     points = points[np.isfinite(likelihood.value(points))][:count]
-    variances = likelihood.score_outer_product(points)
-    usable = np.isfinite(variances).all(axis=(1, 2))
-    return points[usable], DenseCurvature(variances[usable], free)
+    variances = likelihood.compact_outer_product(points)
+    usable = np.flatnonzero(np.isfinite(entry_sums(variances)))
+    return points[usable], [curvature_of(variances[at], free) for at in usable]
 
 
 def echelon_pivots(matrix: Array) -> list[int]:
@@ -93,10 +98,10 @@ def determined_combinations(
     moves = [transform.jvp(theta, directions)[named].T for theta, directions in ridges]
     if len(labels) <= len(moves[0]):
         return ()
-    sizes = np.linalg.norm(transform.jvp(ridges[0][0], np.diag(unit))[named], axis=1)
+    sizes = transform.conditional_errors(ridges[0][0], unit)[named]
     with np.errstate(all="ignore"):
         pivots = echelon_pivots(moves[0] / sizes)
-        rest = [i for i in range(len(labels)) if i not in pivots]
+        rest = np.setdiff1d(np.arange(len(labels)), pivots).tolist()
         relative = [move / transform.constrain(theta)[named] for move, (theta, _) in zip(moves, ridges, strict=True)]
         weights = [-np.linalg.pinv(np.nan_to_num(move[:, pivots])) @ move[:, rest] for move in moves]
         powers = [-np.linalg.pinv(np.nan_to_num(move[:, pivots])) @ move[:, rest] for move in relative]

@@ -30,7 +30,7 @@ def is_relabelling(optimum: Optimum, twin: Array) -> bool:
     if _moves_components(optimum, points):
         return True
     values = transform.constrain(points)
-    errors = np.sqrt(np.diag(optimum.parameter_covariance()))
+    errors = optimum.parameter_errors()
     errors[_angles(optimum)] = np.nan
     if derived := list(likelihood.model.derived.values()):
         found = likelihood.evaluate([transform.rewrite(expr) for expr in derived], points)[..., 0]

@@ -63,7 +63,7 @@ def _better_maxima(
 def possible_gain(results: OptimizeResult, at: int, room: Array) -> Array:
     """The most that moving one coordinate by `room` can add. Up to the next row the likelihood is near a parabola."""
     slope = np.abs(results.score[:, at])
-    convexity = np.fmax(-results.information[:, at, at], 0)
+    convexity = np.fmax(-results.information_diagonal[:, at], 0)
     return np.where(results.converged, room * (slope + room * convexity / 2), _ASSUMED_GAIN)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from thetahat.engine import ops
 from thetahat.engine.algebra import names_in
 from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import Expr, column
+from thetahat.engine.levels import find_blocks
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
@@ -20,6 +21,8 @@ from thetahat.estimate.starts.differenced import DifferencedSquares
 from thetahat.estimate.starts.sampler import WORKING
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.bordered import BlockLayout, BorderedMatrix, Symmetric, diagonal, multiply, submatrix
+from thetahat.numerics.bordered_curvature import BorderedCurvature
 from thetahat.numerics.stacked import eliminate, is_crowded
 from thetahat.optimize.trust_region import first_dataset
 
@@ -27,7 +30,7 @@ from thetahat.optimize.trust_region import first_dataset
 _LEAST_TERM = 1e-9
 
 #: From points, rows, data sets and a size: minus half the sum of squares, its gradient, and Gauss-Newton's matrix.
-_NormalEquations = Callable[[Array, Rows, Index, int], tuple[Array, Array, Array]]
+_NormalEquations = Callable[[Array, Rows, Index, int], tuple[Array, Array, Symmetric]]
 
 
 class VariableProjection:
@@ -73,8 +76,9 @@ class VariableProjection:
             self._in_linear = DifferencedSquares(of_form, form, transform, self.linear, self.moving[:0])
             self._in_all = cache(partial(DifferencedSquares, constrained, curve, transform, self.linear, self.moving))
         else:
-            self._in_linear = assembler(of_form, transform.layout, form, linear)
-            self._in_all = cache(partial(assembler, constrained, transform.layout, curve, linear + nonlinear))
+            blocks = find_blocks([(of_form, rows), (constrained, rows)], transform.layout, transform.size)
+            self._in_linear = _equations(blocks, of_form, transform.layout, form, linear)
+            self._in_all = cache(partial(_equations, blocks, constrained, transform.layout, curve, linear + nonlinear))
         self._amplitudes = amplitudes
         if amplitudes:
             place = {at: i for i, at in enumerate(self.linear.tolist())}
@@ -101,13 +105,13 @@ class VariableProjection:
         if not len(linear):
             return theta, np.empty((len(points), 0), dtype=bool)
         _, score, gram = self._in_linear(theta, self.rows, dataset_index, len(self._base))
-        gram, right = gram[:, linear[:, None], linear], score[:, linear, None]
+        gram, right = submatrix(gram, linear), score[:, linear, None]
         low, high = self._box
         if self._amplitudes is None:
             theta[:, linear] = solution = solve_in_box(gram, right, low, high)
             return theta, (solution > low) & (solution < high)
 
-        least = _LEAST_TERM * self._norm[dataset_index, None] / np.sqrt(gram.diagonal(0, 1, 2))
+        least = _LEAST_TERM * self._norm[dataset_index, None] / np.sqrt(diagonal(gram))
         least = np.where((least > 0) & (least < np.inf), least, _LEAST_TERM)
         floor, ceiling = self._coefficient_box
         floor, ceiling = np.where(floor == 0, least, floor), np.where(ceiling == 0, -least, ceiling)
@@ -136,11 +140,12 @@ class VariableProjection:
         theta, free = self._completed(theta, dataset_index)
         minus_half_squares, score, gram = self._in_all()(theta, self.rows, dataset_index, len(self._base))
         # With the score as a last column, one Schur complement eliminates the linear coordinates from both.
-        augmented = np.concatenate([gram[:, :, moving], score[..., None]], axis=2)
+        columns = gram.rows(moving).swapaxes(1, 2) if isinstance(gram, BorderedMatrix) else gram[:, :, moving]
+        augmented = np.concatenate([columns, score[..., None]], axis=2)
         reduced = augmented[:, moving]
         if len(linear):
             coupling = augmented[:, linear]
-            reduced -= coupling[..., :-1].swapaxes(1, 2) @ _solve(gram[:, linear[:, None], linear], coupling, free)
+            reduced -= coupling[..., :-1].swapaxes(1, 2) @ _solve(submatrix(gram, linear), coupling, free)
         half_squares = self._floor[dataset_index] - minus_half_squares
         reduced *= (self._half_n / half_squares)[:, None, None]
         return -self._half_n * np.log(half_squares), reduced[..., -1], reduced[..., :-1]
@@ -149,12 +154,21 @@ class VariableProjection:
         return None
 
 
-def solve_in_box(gram: Array, right: Array, low: Array, high: Array) -> Array:
+def _equations(
+    blocks: BlockLayout | None, value: Expr, layout: Mapping[str, int], curve: Expr, names: list[str]
+) -> _NormalEquations:
+    assemble = assembler(value, layout, curve, names)
+    if blocks is None:
+        return assemble
+    return lambda theta, rows, dataset_index, _: assemble.bordered(theta, rows, dataset_index, blocks)
+
+
+def solve_in_box(gram: Symmetric, right: Array, low: Array, high: Array) -> Array:
     """Bounded least squares, roughly: solve, hold the unknowns that passed a bound on it, and solve once more."""
     free = low < high
     solution = np.minimum(np.maximum(0.0, low), high)
     for _ in range(2):
-        remaining = right - gram @ solution[..., None] if solution.any() else right
+        remaining = right - multiply(gram, solution)[..., None] if solution.any() else right
         unbounded = solution + _solve(gram, remaining, free)[..., 0]
         solution = np.minimum(np.maximum(unbounded, low), high)
         passed = (unbounded < solution) | (unbounded > solution)
@@ -164,8 +178,10 @@ def solve_in_box(gram: Array, right: Array, low: Array, high: Array) -> Array:
     return np.asarray(solution)
 
 
-def _solve(gram: Array, right: Array, free: Mask) -> Array:
+def _solve(gram: Symmetric, right: Array, free: Mask) -> Array:
     """Normal equations in the free unknowns. A ridge at the rounding level lets collinear terms share their effect."""
+    if isinstance(gram, BorderedMatrix):
+        return BorderedCurvature(gram, free).solve_rows(right.swapaxes(1, 2)).swapaxes(1, 2)
     size = np.sqrt(gram.diagonal(0, 1, 2))
     unit = np.where(free & (size > 0) & (size < np.inf), 1 / size, 0.0)[..., None]
     scaled = gram * unit * unit.swapaxes(1, 2)

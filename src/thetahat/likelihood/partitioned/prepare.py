@@ -21,7 +21,7 @@ from thetahat.language.model import Model
 from thetahat.language.predictors import bind_to_table
 from thetahat.language.prepare import model_text
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.likelihood.build import make_likelihood
+from thetahat.likelihood.build import check_dense, make_likelihood
 from thetahat.likelihood.events import processes
 from thetahat.likelihood.partitioned.likelihood import PartitionedSum
 from thetahat.likelihood.partitioned.rows import RANDOM_KEY, Loader, PartitionedRows, lowest, strata
@@ -71,6 +71,7 @@ def prepare_partitions(
     if sample.size == whole.counts.size:  # a table so small that its sample is all of it
         likelihood = make_likelihood(built, sample, priors=priors)
     else:
+        check_dense(built)
         note = f"The fit is to all rows. Misfit and ties are looked for in a random {is_random.sum():,} of them."
         transformed = TransformedModel.of(built.with_notes(note), weighted, priors=priors, joint=False)
         likelihood = PartitionedSum(transformed, weighted, sample.take(is_random), whole, sample)

@@ -14,6 +14,7 @@ import numpy as np
 
 from thetahat.errors import FitError, ModelError
 from thetahat.likelihood.base import LogLikelihood
+from thetahat.likelihood.build import check_dense
 from thetahat.likelihood.marginal.likelihood import MarginalLikelihood
 from thetahat.likelihood.restricted.design import FixedDesign, fixed_design
 from thetahat.likelihood.restricted.objective import RestrictedObjective
@@ -25,6 +26,7 @@ from thetahat.optimize.trust_region import first_dataset
 
 def restricted(likelihood: LogLikelihood) -> LogLikelihood:
     """The restricted form of a likelihood without priors. Refuses a model that has none."""
+    check_dense(likelihood.model)
     result: RestrictedLikelihood
     if isinstance(likelihood, MarginalLikelihood):
         result = RestrictedMarginal(likelihood.transformed, likelihood.rows, likelihood.shared)
