@@ -35,6 +35,14 @@ class Recording(StrEnum):
     ROUNDED = "rounded"
 
 
+#: A way of recording a value -> the names of its two arguments.
+RECORDINGS: dict[str, tuple[str, str]] = {
+    Recording.CENSORED: ("t", "event"),
+    Recording.BETWEEN: ("lo", "hi"),
+    Recording.ROUNDED: ("y", "step"),
+}
+
+
 class Constraint(NamedTuple):
     """A condition, `slack >= 0` if closed and `slack > 0` if not."""
 

@@ -31,12 +31,13 @@ from thetahat.families.traits import Event
 from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
 from thetahat.families.vector_registry import VECTORS
 from thetahat.language.arma import ARMA, is_arma, read_arma
+from thetahat.language.built_in import BUILT_IN
 from thetahat.language.chains import MARKOV
 from thetahat.language.covariance import Triangle, cholesky, free_covariances, lkj_prior, normal_chain, normal_columns
 from thetahat.language.densities import density_at
 from thetahat.language.events import as_events
-from thetahat.language.expressions import BUILT_IN, RECORDINGS, ExpressionReader
-from thetahat.language.factor import Factor, Recording, arguments_of
+from thetahat.language.expressions import ExpressionReader
+from thetahat.language.factor import RECORDINGS, Factor, Recording, arguments_of
 from thetahat.language.kalman_filter import kalman_filter
 from thetahat.language.known_covariance import correlated_factor
 from thetahat.language.multi_normal import LKJ, MATRIX, describes_latents, has_known_covariance, is_multi_normal
