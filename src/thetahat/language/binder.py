@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import filterfalse
 
-from thetahat.errors import nearest, suggestion
+from thetahat.errors import suggestion
 from thetahat.families.traits import Event
 from thetahat.language.binding import AVERAGE, ROW, Binding
 from thetahat.language.chains import CHAIN
@@ -17,6 +17,7 @@ from thetahat.language.linear.statements import FormulaFinder, coefficients_inde
 from thetahat.language.multi_normal import MATRIX, describes_latents, is_multi_normal
 from thetahat.language.ordinal import check_cuts_name, cuts_index, cuts_name, is_ordinal
 from thetahat.language.series import SeriesOrder
+from thetahat.language.spelling import near_misses, power_of_e
 from thetahat.language.statements import CONSTANTS, Statements, index_parts, references
 from thetahat.language.summaries import SUMMARIES
 from thetahat.language.syntax import Node
@@ -30,10 +31,6 @@ from thetahat.language.vocabulary import (
     vector_family,
 )
 from thetahat.tables.stack import is_presence, presence_of
-
-#: A parameter is compared with the unused headers if it has this many letters, and noted if it is this similar to one.
-_MISSPELT_LETTERS = 3
-_MISSPELT_SIMILARITY = 0.75
 
 
 def bind(
@@ -123,7 +120,7 @@ class _Binder(Statements):
         names = self._value_names()
         self._bind_covariates(names)
         unknowns = self._unknowns(names)
-        notes = [*self._near_misses(unknowns.values()), *self._power_of_e(unknowns)]
+        notes = self._notes_on_spelling(unknowns)
         self._check_used(unknowns)
         hidden = [name for name in self.chains if name in self.table_headers]
         notes += [f"{name} is a hidden chain, so the column of that name is not used." for name in hidden]
@@ -379,33 +376,11 @@ class _Binder(Statements):
                 names.append(name.text)
         return frozenset(name for name in names if name in self.indexed and name not in self.definitions)
 
-    def _near_misses(self, unknowns: Iterable[Node]) -> list[str]:
-        """Notes on parameters that are spelt nearly like an unused column. One that differs only in case is refused."""
-        if self.declared:
-            return []
+    def _notes_on_spelling(self, unknowns: dict[str, Node]) -> list[str]:
+        """With a `data` line, no other column can have been meant."""
         taken = self.reserved | set(self.columns.values())
-        unused = {header.casefold(): header for header in self.headers if header not in taken}
-        notes = []
-        for name in unknowns:
-            if name.kind != "name":
-                continue
-            if header := unused.get(name.text.casefold()):
-                raise self.error(
-                    f"{name.text} differs from the column {header} only in case. If you mean the column, spell it "
-                    f"{header}. If {name.text} is a parameter, rename it or list the columns: "
-                    f"data {', '.join(self.columns)}",
-                    name,
-                )
-            if len(name.text) < _MISSPELT_LETTERS:
-                continue
-            if header := nearest(name.text, unused.values(), cutoff=_MISSPELT_SIMILARITY):
-                notes.append(f"{name.text} is fitted as a parameter. Did you mean the unused column {header}?")
-        return notes
-
-    def _power_of_e(self, unknowns: dict[str, Node]) -> list[str]:
-        if "e" in unknowns and any(node.kind == "power" and node.children[0].text == "e" for node in self.nodes):
-            return ["e is fitted as a parameter. For the exponential function, write exp(...)."]
-        return []
+        unused = [] if self.declared else [header for header in self.headers if header not in taken]
+        return [*near_misses(unknowns.values(), unused, self.columns, self.text), *power_of_e(unknowns, self.nodes)]
 
     def _check_used(self, unknowns: dict[str, Node]) -> None:
         rights = [statement.children[1] for statement in self.factor_statements]

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from thetahat.engine.algebra import names_in
+from thetahat.engine.graph import GATHER, Expr, column_names, unknowns
+from thetahat.errors import ModelError
 from thetahat.language.chains import HiddenChain
 from thetahat.language.covariance import BlockLabels, free_covariances
 from thetahat.language.joins import Join
@@ -15,6 +18,7 @@ from thetahat.language.series import SeriesOrder
 from thetahat.language.statements import dependencies
 from thetahat.language.syntax import Node
 from thetahat.numerics.arrays import Array
+from thetahat.tables.data import Levels, codes_of
 
 #: The index of `u[row]`, unless the table has a column of that name.
 ROW = "row"
@@ -102,3 +106,27 @@ class Binding:
         left = statement.children[0]
         may_be_unknown = left.kind == "index" or (left.kind == "name" and left.text not in self.columns)
         return describes_latents(statement) or (may_be_unknown and left.text in self.unknowns)
+
+
+def binding_of_graphs(roots: list[Expr], first: list[str], levels: Levels, text: str) -> Binding:
+    """The columns and unknowns of some graphs, as a binding without statements. The unknowns begin with `first`."""
+    coded = {codes_of(header): header for header in levels}
+    used = column_names(roots)
+    numeric = tuple(name for name in used if name not in coded)
+    labelled = tuple(coded[name] for name in used if name in coded)
+    indexed: dict[str, tuple[str, ...]] = {}
+    for leaf in unknowns(roots):
+        if leaf.op is GATHER:
+            header = [coded[name] for name in column_names([leaf]) if name in coded]
+            indexed[leaf.name] = (*indexed.get(leaf.name, ()), *header)
+    for name, headers in indexed.items():
+        if not headers:
+            raise ModelError(f"{name} is indexed, but by no column that `levels` lists.")
+    return Binding(
+        text=text,
+        columns={header: header for header in (*numeric, *labelled)},
+        unknowns=tuple(dict.fromkeys([*first, *names_in(*roots)])),
+        indexed=indexed,
+        numeric=numeric,
+        labelled=labelled,
+    )

@@ -6,9 +6,7 @@ from collections.abc import Callable, Collection
 from functools import reduce
 
 from thetahat.engine import ops
-from thetahat.engine.graph import (
-    Expr,
-)
+from thetahat.engine.graph import Expr
 from thetahat.engine.special.stable import ndtri_exp
 from thetahat.errors import suggestion
 from thetahat.language.binding import AVERAGE

@@ -10,16 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from thetahat.engine.averages import average
-from thetahat.engine.graph import (
-    CONSTANT,
-    Expr,
-    column,
-    column_names,
-    constant,
-    gather,
-    parameter,
-    substitute,
-)
+from thetahat.engine.graph import CONSTANT, Expr, column, column_names, constant, gather, parameter, substitute
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError, suggestion
 from thetahat.language import equations

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
@@ -12,23 +11,19 @@ from thetahat.engine.graph import (
     COLUMN,
     CONSTANT,
     GATHER,
-    ONE,
     ZERO,
     Expr,
     column,
     column_names,
-    constant,
     parameter,
     substitute,
     unknowns,
     walk,
 )
-from thetahat.errors import ModelError, listing
+from thetahat.errors import ModelError
 from thetahat.families.base import Distribution
 from thetahat.families.member import Member
-from thetahat.families.ordinal import LINKS, Ordinal
-from thetahat.families.traits import Event
-from thetahat.families.vector import Categorical, DirichletPrior, VectorPart
+from thetahat.families.ordinal import LINKS
 from thetahat.families.vector_registry import VECTORS
 from thetahat.language.arma import ARMA, is_arma, read_arma
 from thetahat.language.built_in import BUILT_IN
@@ -41,27 +36,16 @@ from thetahat.language.factor import RECORDINGS, Factor, Recording, arguments_of
 from thetahat.language.kalman_filter import kalman_filter
 from thetahat.language.known_covariance import correlated_factor
 from thetahat.language.multi_normal import LKJ, MATRIX, describes_latents, has_known_covariance, is_multi_normal
-from thetahat.language.ordinal import cuts_name, is_ordinal
+from thetahat.language.ordinal import is_ordinal
 from thetahat.language.own_families import own_families
 from thetahat.language.process_laws import is_process_law, process_law
 from thetahat.language.several_tables import presence
 from thetahat.language.syntax import Node
-from thetahat.language.vocabulary import (
-    HAZARD,
-    group_of,
-    is_family,
-    is_vector,
-    is_vector_prior,
-    named_labels,
-    no_family,
-    takes_response,
-    vector_family,
-)
+from thetahat.language.vector_factors import ordinal_factor, vector_factors
+from thetahat.language.vocabulary import HAZARD, is_family, is_vector, no_family, takes_response
 from thetahat.tables.data import codes_of, header_of
 
 MAX_COMBINATORS = 5
-#: Names that other tools give a multinomial's total, which is no argument here.
-_TOTALS = ("n", "total", "size", "trials")
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,13 +82,13 @@ class FactorReader(ExpressionReader):
             label = self.header(left) or str(left)
             return [correlated_factor(self.binding, statement, label, self.expr(left), self.expr(right.children[0]))]
         if is_ordinal(statement):
-            return [self._ordinal(statement)]
+            return [ordinal_factor(self, statement)]
         if is_arma(statement):
             return [self._arma(statement)]
         matrices = self.binding.covariance_parameters
         if right.calls(LKJ) or (left.text in matrices and matrices[left.text].blocks):
             return [self._lkj(statement)]
-        return self._vector(statement) if is_vector(statement) else [self._scalar(statement)]
+        return vector_factors(self, statement) if is_vector(statement) else [self._scalar(statement)]
 
     # Covariance matrices
 
@@ -310,116 +294,6 @@ class FactorReader(ExpressionReader):
 
     def _holds_fixed(self, node: Node) -> bool:
         return not self.binding.names_under(node).isdisjoint(self.fixed)
-
-    # Vector families
-
-    def _ordinal(self, statement: Node) -> Factor:
-        left, call = statement.children
-        header = self.binding.columns[left.text]
-        eta = self.expr(call.children[0])
-        if not {header, codes_of(header)}.isdisjoint(column_names([eta])):
-            raise self.error(f"{header} is on both sides of ~. Give the parameter another name.", call)
-        distribution = Ordinal(call.text, eta, self.elements(cuts_name(statement)))
-        return Factor(header, Recording.EXACT, (column(codes_of(header)),), distribution)
-
-    def _vector(self, statement: Node) -> list[Factor]:
-        left, call = statement.children
-        if is_vector_prior(statement):
-            response = self.all_levels(left)
-            index = self.binding.indexed[left.text][0]
-            prior = DirichletPrior(tuple(self._weights(statement, index)), column(codes_of(index)))
-            return [Factor(left.text, Recording.EXACT, (response,), prior)]
-
-        headers = [self.binding.columns[name.text] for name in left.children or (left,)]
-        index = group_of(headers) if left.kind == "tuple" else headers[0]
-        weights = self._weights(statement, index)
-        on_both_sides = {codes_of(index), *headers}.intersection(column_names(weights))
-        if on_both_sides:
-            header = header_of(min(on_both_sides))
-            raise self.error(f"{header} is on both sides of ~. Give the parameter another name.", call)
-        name = weights[0].name
-        add_up_to_one = name in self.binding.simplexes and weights == self.elements(name)
-        whole = ONE if add_up_to_one else sum(weights, ZERO)
-        if vector_family(statement).event is Event.LABEL:
-            vectors = frozenset(name for name, by in self.binding.indexed.items() if index in by)
-            distribution = Categorical(tuple(weights), whole, vectors)
-            return [Factor(index, Recording.EXACT, (column(codes_of(index)),), distribution)]
-        trials = ONE if vector_family(statement).event is Event.COMPOSITION else sum(map(column, headers), ZERO)
-        return [
-            Factor(
-                header, Recording.EXACT, (column(header),), VectorPart(call.text, index, j, weights[j], whole, trials)
-            )
-            for j, header in enumerate(headers)
-        ]
-
-    def _weights(self, statement: Node, index: str) -> list[Expr]:
-        """A vector family's probability or concentration for each level of `index`."""
-        call = statement.children[1]
-        labels = self.labels(index)
-        if len(labels) < 2:
-            raise self.error(f"{call.text} needs two or more categories, but {index} is always {labels[0]}.", call)
-        nodes = self._listed(statement, labels)
-        if len(nodes) == len(labels):
-            weights = [self.expr(node) for node in nodes]
-        else:
-            weights = self._at_each_level(statement, nodes[0], index)
-        probabilities = not vector_family(statement).concentrations
-        may_be_zero = probabilities and len(set(weights)) > 1
-        for weight in weights:
-            if weight.op is CONSTANT and not (0 < weight.number < math.inf or (weight is ZERO and may_be_zero)):
-                least = "0 or more, and not all 0" if probabilities else "above 0"
-                raise self.error(f"{call.text}'s arguments must be finite and {least}, not {weight.number:g}.", call)
-        return weights
-
-    def _at_each_level(self, statement: Node, node: Node, index: str) -> list[Expr]:
-        """The values of one argument that stands for all the categories."""
-        labels = self.labels(index)
-        if node.kind == "name" and node.text in self.binding.indexed:
-            levels = self.levels_of(node.text)
-            by_position = index in self.binding.groups and len(levels) == len(labels)
-            if levels != labels and not by_position:
-                raise self.error(f"The levels of {node} are not the categories {listing(labels)}.", node)
-            return self.elements(node.text)
-        expr, codes = self.expr(node), column(codes_of(index))
-        weights = [substitute([expr], {codes: constant(j)})[0] for j in range(len(labels))]
-        family = vector_family(statement)
-        if weights[0] is weights[1] and expr.op is not CONSTANT and not family.concentrations:
-            raise self.error(
-                f"{node} is the same for every category. Write {family.signature} with a new name, "
-                "or one expression for each category. For a vector in each group, fit the groups apart.",
-                node,
-            )
-        return weights
-
-    def _listed(self, statement: Node, labels: tuple[str, ...]) -> list[Node]:
-        """A vector family's arguments: one for all the categories, or one for each in their order."""
-        call = statement.children[1]
-        family = vector_family(statement)
-        nodes, named = self.arguments(call)
-        if named_labels(statement):
-            if nodes or named.keys() != set(labels):
-                raise self.error(f"Name each of the categories once: {listing(labels)}.", call)
-            return [named[label].children[1] for label in labels]
-        for name, node in named.items():
-            if name != family.argument:
-                raise self.error(f"{call.text} has no argument called {name}. Write {family.signature}.", node)
-            nodes = [node.children[1]]
-        of_counts = family.event is Event.COUNTS
-        if of_counts and len(nodes) == 2 and _is_total(nodes[0]) and nodes[1].kind in ("name", "tuple"):
-            raise self.error(f"The total is the sum of each row's counts. Write {family.signature}.", nodes[0])
-        if len(nodes) == 1 and nodes[0].kind == "tuple":
-            nodes = list(nodes[0].children)
-        if len(nodes) not in (1, len(labels)):
-            raise self.error(
-                f"{call.text} has {len(nodes)} arguments for the {len(labels)} categories {listing(labels)}. "
-                f"Write {family.signature}, or one expression for each category.",
-                call,
-            )
-        return nodes
-
-
-def _is_total(node: Node) -> bool:
-    return node.text.casefold() in _TOTALS or (node.kind == "number" and float(node.text) > 1)
 
 
 def _possibly_degenerate(

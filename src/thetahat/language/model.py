@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn, TypeVar
+from typing import Any
 
 import numpy as np
 
 from thetahat.engine.algebra import names_in
-from thetahat.engine.graph import GATHER, PARAMETER, Expr, column_names, constant, parameter, unknowns
+from thetahat.engine.graph import GATHER, PARAMETER, Expr, constant, parameter
 from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.families.base import Domain
 from thetahat.families.member import Member
 from thetahat.language.binder import bind
-from thetahat.language.binding import ROW, Binding
+from thetahat.language.binding import ROW, Binding, binding_of_graphs
 from thetahat.language.builder import ModelBuilder, ModelParts
 from thetahat.language.chains import HiddenChain
 from thetahat.language.covariance import lkj_prior
@@ -30,26 +30,13 @@ from thetahat.language.ordinal import cut_labels, empty_levels
 from thetahat.language.parameter import Parameter, numbers_by_name
 from thetahat.language.predictors import choices_of, described_predictors, with_bases, with_coefficients
 from thetahat.language.processes import process_names
+from thetahat.language.read_only import ReadOnly
 from thetahat.language.reading import declared_unknowns, idle_definitions, latent_averages, read_parts
 from thetahat.language.series import SeriesOrder
 from thetahat.language.summaries import SUMMARIES, ResponseSummary
 from thetahat.language.syntax import Node
 from thetahat.numerics.arrays import Array
-from thetahat.tables.data import Levels, codes_of
-
-_Value = TypeVar("_Value")
-
-
-class ReadOnly(dict[str, _Value]):
-    """A dict that refuses changes. Unlike a `MappingProxyType`, it can be pickled and written as JSON."""
-
-    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        raise TypeError("A Model cannot be changed. Its with_... methods give a changed copy.")
-
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
-        return ReadOnly, (dict(self),)
+from thetahat.tables.data import Levels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -145,7 +132,7 @@ class Model:
         factors, conditions = list(factors), list(conditions)
         ranges, definitions, levels = ranges or {}, definitions or {}, levels or {}
         roots = [*expressions_of(factors), *(condition.slack for condition in conditions), *definitions.values()]
-        binding = _binding_of(roots, list(ranges), levels, text)
+        binding = binding_of_graphs(roots, list(ranges), levels, text)
         builder = ModelBuilder(declared_unknowns(binding, levels).values())
         for name, domain in ranges.items():
             builder.restrict(parameter(name), domain)
@@ -443,28 +430,4 @@ def _assembled(parts: ModelParts, reader: FactorReader) -> Model:
         derived=ReadOnly(parts.derived),
         fixed=ReadOnly(reader.fixed),
         _reader=reader,
-    )
-
-
-def _binding_of(roots: list[Expr], first: list[str], levels: Levels, text: str) -> Binding:
-    """The columns and unknowns of some graphs, as a binding without statements. The unknowns begin with `first`."""
-    coded = {codes_of(header): header for header in levels}
-    used = column_names(roots)
-    numeric = tuple(name for name in used if name not in coded)
-    labelled = tuple(coded[name] for name in used if name in coded)
-    indexed: dict[str, tuple[str, ...]] = {}
-    for leaf in unknowns(roots):
-        if leaf.op is GATHER:
-            header = [coded[name] for name in column_names([leaf]) if name in coded]
-            indexed[leaf.name] = (*indexed.get(leaf.name, ()), *header)
-    for name, headers in indexed.items():
-        if not headers:
-            raise ModelError(f"{name} is indexed, but by no column that `levels` lists.")
-    return Binding(
-        text=text,
-        columns={header: header for header in (*numeric, *labelled)},
-        unknowns=tuple(dict.fromkeys([*first, *names_in(*roots)])),
-        indexed=indexed,
-        numeric=numeric,
-        labelled=labelled,
     )

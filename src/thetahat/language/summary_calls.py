@@ -5,15 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from thetahat.engine.graph import (
-    CONSTANT,
-    ONE,
-    Expr,
-    column,
-    column_names,
-    substitute,
-    walk,
-)
+from thetahat.engine.graph import CONSTANT, ONE, Expr, column, column_names, substitute, walk
 from thetahat.errors import listing, suggestion
 from thetahat.families.traits import Event
 from thetahat.language.competing import compete
