@@ -49,14 +49,12 @@ class LatentArma(Member):
         return LatentArma, (self._form, self.written[1])
 
     def arguments(self) -> list[Argument]:
-        mean, sd, ar, ma = self._form
-        coefficients = [Argument(coefficient, REAL, "arma's coefficient") for coefficient in (*ar, *ma)]
-        return [Argument(mean, REAL, "arma's mean"), Argument(sd, POSITIVE, "arma's sd"), *coefficients]
+        form = self._form
+        coefficients = [Argument(coefficient, REAL, "arma's coefficient") for coefficient in (*form.ar, *form.ma)]
+        return [Argument(form.mean, REAL, "arma's mean"), Argument(form.sd, POSITIVE, "arma's sd"), *coefficients]
 
     def map(self, change: Callable[[Expr], Expr]) -> LatentArma:
-        mean, sd, ar, ma = self._form
-        form = ArmaForm(change(mean), change(sd), tuple(map(change, ar)), tuple(map(change, ma)))
-        return LatentArma(form, change(self.written[1]))
+        return LatentArma(self._form.map(change), change(self.written[1]))
 
     def process_form(self) -> ArmaForm:
         return self._form

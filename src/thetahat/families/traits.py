@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from thetahat.engine.graph import ZERO, Expr, Operand
 from thetahat.engine.ops import exp, log
@@ -124,7 +125,8 @@ class KernelForm(NamedTuple):
         return [self.sd, *self.places]
 
 
-class ArmaForm(NamedTuple):
+@dataclass(frozen=True)
+class ArmaForm:
     """A stationary ARMA process, with R's signs. `sd` is that of the innovations."""
 
     mean: Expr
@@ -136,6 +138,10 @@ class ArmaForm(NamedTuple):
     def spread_and_shape(self) -> list[Expr]:
         """All that its covariances depend on."""
         return [self.sd, *self.ar, *self.ma]
+
+    def map(self, change: Callable[[Expr], Expr]) -> Self:
+        """The process with `change` applied to each of its expressions."""
+        return type(self)(change(self.mean), change(self.sd), tuple(map(change, self.ar)), tuple(map(change, self.ma)))
 
 
 class Trials(NamedTuple):

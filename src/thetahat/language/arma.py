@@ -7,15 +7,17 @@ The moments are graphs, for innovations of variance 1 (Brockwell and Davis 1991,
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr
+from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, column_names
+from thetahat.engine.ops import sqrt
 from thetahat.errors import suggestion
+from thetahat.families.traits import ArmaForm
 from thetahat.language.covariance import dot
 from thetahat.language.lag_polynomial import LagPolynomial, partial_autocorrelations, predictors_by_order
+from thetahat.language.series import SeriesOrder
 from thetahat.language.syntax import Node
+from thetahat.tables.data import codes_of, header_of
 
 if TYPE_CHECKING:
     from thetahat.language.expressions import ExpressionReader
@@ -27,14 +29,8 @@ _ARGUMENTS = ("mean", "sd", "ar", "ma")
 _SIGNATURE = "arma(mean, sd, ar=(p1, p2), ma=(q))"
 
 
-@dataclass(frozen=True)
-class ArmaProcess:
-    """A stationary Gaussian ARMA process, with R's signs. `sd` is that of the innovations."""
-
-    mean: Expr
-    sd: Expr
-    ar: tuple[Expr, ...] = ()
-    ma: tuple[Expr, ...] = ()
+class ArmaProcess(ArmaForm):
+    """A stationary Gaussian ARMA process, with its polynomials and moments."""
 
     @property
     def expressions(self) -> list[Expr]:
@@ -45,10 +41,6 @@ class ArmaProcess:
     def polynomials(self) -> tuple[LagPolynomial, LagPolynomial]:
         """That of the autoregression, and that of the moving average."""
         return LagPolynomial(self.ar, is_moving_average=False), LagPolynomial(self.ma, is_moving_average=True)
-
-    def map(self, change: Callable[[Expr], Expr]) -> ArmaProcess:
-        """The process with `change` applied to each of its expressions."""
-        return ArmaProcess(change(self.mean), change(self.sd), tuple(map(change, self.ar)), tuple(map(change, self.ma)))
 
     def impulse_response(self, count: int) -> list[Expr]:
         """The weights of e[t], e[t-1], ... in x[t]."""
@@ -67,6 +59,11 @@ class ArmaProcess:
         return [
             sum((overlap * pure[abs(lag + shift)] for shift, overlap in overlaps.items()), ZERO) for lag in range(count)
         ]
+
+    @property
+    def stationary_sd(self) -> Expr:
+        """That of one value, given no others."""
+        return self.sd * sqrt(self.autocovariances(1)[0])
 
 
 def _autoregressive_autocovariances(ar: tuple[Expr, ...], count: int) -> list[Expr]:
@@ -101,6 +98,23 @@ def read_arma(reader: ExpressionReader, call: Node) -> ArmaProcess:
             given["ar"],
         )
     return ArmaProcess(mean, sd, ar, ma)
+
+
+def order_for_arma(reader: ExpressionReader, call: Node) -> SeriesOrder:
+    """The order of the rows, which a text that calls arma must give."""
+    if reader.binding.series is None:
+        raise reader.error("arma needs the order of the rows. Add a line such as: order year", call)
+    return reader.binding.series
+
+
+def check_constant_along(reader: ExpressionReader, call: Node, process: ArmaProcess, series: SeriesOrder) -> None:
+    """Refuse coefficients that change within a series."""
+    if varying := set(column_names([*process.ar, *process.ma])) - set(map(codes_of, series.by)):
+        raise reader.error(
+            f"arma's coefficients are the same all along a series, but these vary with {header_of(min(varying))}. "
+            "They may be indexed by a column after `by`. For one that changes, write normal(phi*x*lag(y), sd).",
+            call,
+        )
 
 
 def _arguments(reader: ExpressionReader, call: Node) -> dict[str, Node]:

@@ -25,7 +25,7 @@ from thetahat.families.base import Distribution
 from thetahat.families.member import Member
 from thetahat.families.ordinal import LINKS
 from thetahat.families.vector_registry import VECTORS
-from thetahat.language.arma import ARMA, is_arma, read_arma
+from thetahat.language.arma import ARMA, check_constant_along, is_arma, order_for_arma, read_arma
 from thetahat.language.built_in import BUILT_IN
 from thetahat.language.chains import MARKOV
 from thetahat.language.covariance import Triangle, cholesky, free_covariances, lkj_prior, normal_chain, normal_columns
@@ -43,7 +43,6 @@ from thetahat.language.several_tables import presence
 from thetahat.language.syntax import Node
 from thetahat.language.vector_factors import ordinal_factor, vector_factors
 from thetahat.language.vocabulary import HAZARD, is_family, is_vector, no_family, takes_response
-from thetahat.tables.data import codes_of, header_of
 
 MAX_COMBINATORS = 5
 
@@ -151,9 +150,7 @@ class FactorReader(ExpressionReader):
 
     def _arma(self, statement: Node) -> Factor:
         left, call = statement.children
-        series = self.binding.series
-        if series is None:
-            raise self.error("arma needs the order of the rows. Add a line such as: order year", call)
+        series = order_for_arma(self, call)
         if self._recording(left)[0] is not Recording.EXACT or not (y := self.expr(left)).by_row or y.has_parameters:
             raise self.error(
                 "arma describes a column of exact values, or a latent. For values that are censored, rounded or "
@@ -164,13 +161,7 @@ class FactorReader(ExpressionReader):
         label = self.header(left) or str(left)
         if y.op is COLUMN and y.name in column_names(process.expressions):
             raise self.error(f"{label} is on both sides of ~. If one is a parameter, give it another name.", call)
-        varying = set(column_names([*process.ar, *process.ma])) - set(map(codes_of, series.by))
-        if varying:
-            raise self.error(
-                f"arma's coefficients are the same all along a series, but these vary with {header_of(min(varying))}. "
-                "They may be indexed by a column after `by`. For one that changes, write normal(phi*x*lag(y), sd).",
-                call,
-            )
+        check_constant_along(self, call, process, series)
         distribution, recursions = kalman_filter(process, y, series.seen)
         self.recursions.declare(*recursions)
         return Factor(label, Recording.EXACT, (y,), distribution)

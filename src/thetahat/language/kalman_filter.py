@@ -52,8 +52,7 @@ class ArmaStep(Member):
 
     @property
     def stationary(self) -> Distribution:
-        process = self.process
-        return Member(self.family, [process.mean, process.sd * sqrt(process.autocovariances(1)[0])])
+        return Member(self.family, [self.process.mean, self.process.stationary_sd])
 
     def effective_share(self) -> Expr:
         """The variance over the sum of all the autocovariances."""

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from thetahat.engine.graph import CONSTANT, GATHER, Expr, column_names
-from thetahat.engine.ops import sqrt
+from thetahat.engine.graph import CONSTANT, GATHER, Expr
 from thetahat.errors import suggestion
 from thetahat.families.processes import GaussianProcess, LatentArma
-from thetahat.families.traits import ArmaForm, KernelForm
-from thetahat.language.arma import is_arma, read_arma
+from thetahat.families.traits import KernelForm
+from thetahat.language.arma import check_constant_along, is_arma, order_for_arma, read_arma
 from thetahat.language.binding import Binding
 from thetahat.language.expressions import ExpressionReader
 from thetahat.language.factor import Factor, Recording
 from thetahat.language.syntax import Node
 from thetahat.numerics.kernels import KERNELS
-from thetahat.tables.data import codes_of, header_of
 
 GP = "gp"
 _ARGUMENTS = ("sd", "length", "at", "kernel")
@@ -32,18 +30,12 @@ def process_law(reader: ExpressionReader, statement: Node) -> Factor:
 
 def _arma_factor(reader: ExpressionReader, statement: Node) -> Factor:
     left, call = statement.children
-    series, leaf = reader.binding.series, reader.all_levels(left)
-    if series is None:
-        raise reader.error("arma needs the order of the rows. Add a line such as: order year", call)
+    series, leaf = order_for_arma(reader, call), reader.all_levels(left)
     if leaf.op is not GATHER or not leaf.by_row:
         raise reader.error(f"A latent series has a value at every step, and none is fixed: {left.text}[row].", left)
     process = read_arma(reader, call)
-    if varying := set(column_names([*process.ar, *process.ma])) - set(map(codes_of, series.by)):
-        message = f"arma's coefficients are the same all along a series, but these vary with {header_of(min(varying))}."
-        raise reader.error(f"{message} They may be indexed by a column after `by`.", call)
-    form = ArmaForm(process.mean, process.sd, process.ar, process.ma)
-    distribution = LatentArma(form, process.sd * sqrt(process.autocovariances(1)[0]))
-    return Factor(str(left), Recording.EXACT, (leaf,), distribution)
+    check_constant_along(reader, call, process, series)
+    return Factor(str(left), Recording.EXACT, (leaf,), LatentArma(process, process.stationary_sd))
 
 
 def _gp_factor(reader: ExpressionReader, statement: Node) -> Factor:
