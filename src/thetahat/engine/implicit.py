@@ -176,6 +176,19 @@ _SWITCHES = (ops.less, ops.less_equal, ops.sign)
 _LANDMARKS = (*_SWITCHES, ops.add, ops.subtract, ops.minimum, ops.maximum)
 
 
+def undone(
+    expr: Expr, value: Expr, varies: Callable[[Expr], bool], inverses: Mapping[Primitive, Sequence[_Undo]] = INVERSES
+) -> tuple[Expr, Expr]:
+    """The equation expr = value, after undoing each operation in turn that has just one argument which `varies`."""
+    while expr.op in inverses:
+        places = [at for at, arg in enumerate(expr.args) if varies(arg)]
+        if len(places) != 1:
+            break
+        value = inverses[expr.op][places[0]](value, expr.args[0], expr.args[-1])
+        expr = expr.args[places[0]]
+    return expr, value
+
+
 def _zeros(roots: Sequence[Expr], x: Expr, kinds: Sequence[Primitive]) -> list[Expr]:
     """The values of x, where algebra finds them, at which nodes of these kinds vanish or their two sides meet."""
     bound = dependents(roots, [x])
@@ -189,12 +202,7 @@ def _zeros(roots: Sequence[Expr], x: Expr, kinds: Sequence[Primitive]) -> list[E
 
 def _solutions(side: Expr, value: Expr, x: Expr, bound: Collection[Expr]) -> list[Expr]:
     """The x at which `side` has this value, if undoing its operations one by one finds it."""
-    while side is not x and side.op in _SOLUTIONS:
-        varying = [i for i, arg in enumerate(side.args) if arg in bound]
-        if len(varying) != 1:
-            break
-        value = _SOLUTIONS[side.op][varying[0]](value, side.args[0], side.args[-1])
-        side = side.args[varying[0]]
+    side, value = undone(side, value, bound.__contains__, _SOLUTIONS)
     return [value] if side is x and (value.op is not CONSTANT or math.isfinite(value.number)) else []
 
 

@@ -14,7 +14,7 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from thetahat.engine.graph import COLUMN, Expr, column, column_names, substitute
-from thetahat.engine.implicit import INVERSES
+from thetahat.engine.implicit import undone
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.rows import NO_ROWS, Rows
 from thetahat.errors import FitError
@@ -205,8 +205,5 @@ def ancestral_order(factors: Sequence[Factor]) -> list[Factor]:
 
 def _inverted(left: Expr, value: Expr) -> tuple[str, Expr] | None:
     """The one column under a left side such as log(y), and its values given those of the left side."""
-    while left.op in INVERSES and sum(arg.by_row for arg in left.args) == 1:
-        place = int(not left.args[0].by_row)
-        value = INVERSES[left.op][place](value, left.args[0], left.args[-1])
-        left = left.args[place]
+    left, value = undone(left, value, lambda part: part.by_row)
     return (left.name, value) if left.op is COLUMN else None

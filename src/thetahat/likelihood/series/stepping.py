@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine.graph import COLUMN, ZERO, Expr, column, column_names, substitute, unknowns
-from thetahat.engine.implicit import INVERSES, compute, dependents
+from thetahat.engine.implicit import compute, dependents, undone
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.kinks import KINKS
 from thetahat.engine.ops import maximum, where
@@ -53,12 +53,8 @@ def solved(part: Expr, lagged: Sequence[str]) -> tuple[str, Expr] | None:
     if (name := described_column(part, lagged)) is None:
         return None
     leaf = column(name)
-    inside, value = dependents([part], [leaf]), _VALUE
-    while part.op in INVERSES and sum(arg in inside for arg in part.args) == 1:
-        place = int(part.args[0] not in inside)
-        value = INVERSES[part.op][place](value, part.args[0], part.args[-1])
-        part = part.args[place]
-    return (leaf.name, value) if part is leaf else None
+    innermost, value = undone(part, _VALUE, dependents([part], [leaf]).__contains__)
+    return (leaf.name, value) if innermost is leaf else None
 
 
 def with_stand_ins(observations: Sequence[Factor], series: SeriesOrder, rows: Rows) -> tuple[tuple[Factor, ...], Rows]:
