@@ -8,11 +8,9 @@ from contextvars import ContextVar
 from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-
 from thetahat.engine.graph import Expr, walk
 from thetahat.engine.interpreter import Interpreter
-from thetahat.engine.rows import Rows
+from thetahat.engine.rows import Rows, datasets_of
 from thetahat.numerics.arrays import Array, Index
 
 if TYPE_CHECKING:
@@ -60,7 +58,7 @@ class Program:
 
     def sums(self, theta: Array, rows: Rows, dataset_index: Index | None = None) -> Array:
         """Each output's weighted sum over the rows, shape (problems, outputs)."""
-        dataset_index = _named(dataset_index, theta)
+        dataset_index = datasets_of(theta, dataset_index)
         if (kernel := self._kernel(len(theta), rows, True)) is None:
             return self._interpreter.sums(theta, rows, dataset_index)
         sums, doubtful = kernel.sums(theta, rows, dataset_index)
@@ -71,7 +69,7 @@ class Program:
     def values(self, theta: Array, rows: Rows, dataset_index: Index | None = None) -> Array:
         """Each output by row, unweighted, shape (outputs, problems, rows)."""
         return (self._kernel(len(theta), rows, False) or self._interpreter).values(
-            theta, rows, _named(dataset_index, theta)
+            theta, rows, datasets_of(theta, dataset_index)
         )
 
     def runs_on(self, problems: int, rows: Rows, summed: bool = True) -> Literal["interpreter", "kernel"]:
@@ -133,10 +131,6 @@ def can_compile() -> bool:
     except (ImportError, OSError):
         return False
     return True
-
-
-def _named(dataset_index: Index | None, theta: Array) -> Index:
-    return np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
 
 
 def program(

@@ -55,11 +55,22 @@ class Rows:
         weights = None if self.weights is None else np.ascontiguousarray(self.weights[..., rows])
         return Rows(int(np.count_nonzero(rows)) if rows.dtype == bool else len(rows), columns, weights)
 
+    def for_problems(self, dataset_index: Index) -> Rows:
+        """The set that each problem names, in turn. What all sets share stays shared."""
+        columns = {name: x[dataset_index] if x.ndim == 2 else x for name, x in self.columns.items()}
+        shared = self.weights is None or self.weights.ndim == 1
+        return Rows(self.size, columns, self.weights if shared else self.counts(dataset_index))
+
     def single(self, which: int) -> Rows:
         """One set on its own."""
         columns = {name: values[which] if values.ndim == 2 else values for name, values in self.columns.items()}
         shared = self.weights is None or self.weights.ndim == 1
         return Rows(self.size, columns, self.weights if shared else self.counts(np.array([which]))[0])
+
+
+def datasets_of(theta: Array, dataset_index: Index | None) -> Index:
+    """The data set of each problem, which is the first unless the caller names them."""
+    return np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
 
 
 #: For expressions that use no column.

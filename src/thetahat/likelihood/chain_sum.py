@@ -132,8 +132,8 @@ class ChainSum:
         through_firsts = (fundamental @ found.by_first[..., None])[:, self._targets, 0]
         by_move = found.by_move + leaving * through_firsts
         columns = {name: batch.rows.columns[name] for name in self._columns}
-        columns = {name: x[batch.dataset_index] if x.ndim == 2 else x for name, x in columns.items()}
-        of_rows = _weighted(self._over_logs, found.filtered * found.lifts, theta, Rows(batch.rows.size, columns))
+        rows = Rows(batch.rows.size, columns).for_problems(batch.dataset_index)
+        of_rows = _weighted(self._over_logs, found.filtered * found.lifts, theta, rows)
         of_moves = _weighted(self._over_chances, by_move.T[..., None], theta, NO_ROWS)
         score, information = map(np.add, of_rows, of_moves)
         if order == 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from thetahat.engine.rows import Rows
+from thetahat.engine.rows import Rows, datasets_of
 from thetahat.errors import FitError
 from thetahat.likelihood.events import observed_numbers, processes
 from thetahat.likelihood.simulation import MAX_ROWS, RowSimulator
@@ -21,7 +21,7 @@ class EventSimulator(RowSimulator):
         self, theta: Array, rng: np.random.Generator, dataset_index: Index | None = None
     ) -> tuple[Rows, dict[str, Array]]:
         likelihood, base = self._given[0], self.base
-        dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
+        dataset_index = datasets_of(theta, dataset_index)
         found = processes(likelihood.observations)
         expected = likelihood.evaluate([mean for _, mean in found], theta)[..., 0]
         if not expected.sum() <= MAX_ROWS:

@@ -13,7 +13,7 @@ from scipy import linalg
 
 from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import Expr, column
-from thetahat.engine.rows import Rows
+from thetahat.engine.rows import Rows, datasets_of
 from thetahat.errors import FitError, ModelError, listing
 from thetahat.families.member import Member
 from thetahat.families.registry import FAMILIES
@@ -111,7 +111,7 @@ class KnownCovariance(LogLikelihood):
     ) -> Iterator[tuple[Index, Index, Index]]:
         """Some problems that use the same rows, their data sets, and those rows. Each holds `each` numbers a row."""
         _check_fitted(self.rows, "these rows have no likelihood")
-        index = first_dataset(len(theta)) if dataset_index is None else dataset_index
+        index = datasets_of(theta, dataset_index)
         counted = factor.counted(self.rows)
         differ = counted.weights is not None and counted.weights.ndim == 2
         kinds = index if differ else np.zeros_like(index)
@@ -146,11 +146,11 @@ class KnownCovariance(LogLikelihood):
                 root, whitened = self._whitened(factor, theta[at], index, used)
                 multipliers = np.zeros((len(at), self.rows.size))
                 multipliers[:, used] = _solve(root, whitened, transposed=True)
-                columns = {name: x[index] if x.ndim == 2 else x for name, x in self.rows.columns.items()}
+                columns = self.rows.for_problems(index).columns
                 weights = (
                     None if len(used) == self.rows.size else np.bincount(used, minlength=self.rows.size).astype(float)
                 )
-                rows = Rows(self.rows.size, columns | {_MULTIPLIER: multipliers}, weights)
+                rows = Rows(self.rows.size, {**columns, _MULTIPLIER: multipliers}, weights)
                 _, slope, bend = weighted(theta[at], rows, np.arange(len(at)), size)
                 design = _solve(root, self.jacobian(mean, theta[at], self.rows, index)[:, used].swapaxes(1, 2))
                 value[at] += _log_density(root, whitened)

@@ -16,7 +16,7 @@ import numpy as np
 from thetahat.engine.graph import COLUMN, Expr, column, column_names, substitute
 from thetahat.engine.implicit import undone
 from thetahat.engine.interpreter import data_values
-from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.engine.rows import NO_ROWS, Rows, datasets_of
 from thetahat.errors import FitError
 from thetahat.families.traits import Event
 from thetahat.families.vector import Evaluate, draw_parts
@@ -54,11 +54,10 @@ class RowSimulator(Simulator):
         self._columns = {factor: self._recorded_in(factor, i) for i, factor in enumerate(self._factors)}
 
         rewritten = tuple(self._rewritten(factor) if factor.by_row else factor for factor in observations)
-        outside = [factor for factor in observations if not factor.by_row and factor.is_exact]
-        self._outside = tuple(replace(factor, parts=(column(f"#outside{i}"),)) for i, factor in enumerate(outside))
+        self._outside = outside_measurements(observations)
         has_responses = all(has_response(factor, self.base) for factor in self._factors)
         self.likelihood = likelihood.on(self.observed if has_responses else self.base)
-        if rewritten != observations or outside:
+        if rewritten != observations or self._outside:
             transformed = replace(likelihood.transformed, observations=rewritten, simulated_outside=self._outside)
             self.likelihood = self.likelihood.with_model(transformed)
 
@@ -101,9 +100,9 @@ class RowSimulator(Simulator):
     def draw(
         self, theta: Array, rng: np.random.Generator, dataset_index: Index | None = None
     ) -> tuple[Rows, dict[str, Array]]:
-        dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
-        size = self.base.size
-        columns = {name: x[dataset_index] if x.ndim == 2 else x for name, x in self.base.columns.items()}
+        dataset_index = datasets_of(theta, dataset_index)
+        given = self.base.for_problems(dataset_index)
+        size, columns = given.size, dict(given.columns)
         theta, layout = self._given[0].with_drawn_latents(theta, self.base, rng)
         drawn: dict[str, Array] = {}
         for factor in self._factors:
@@ -124,13 +123,8 @@ class RowSimulator(Simulator):
             columns |= {target.name: np.ascontiguousarray(x) for target, x in zip(targets, recorded, strict=True)}
             if factor.response in self._stand_ins and (inverse := _inverted(factor.response, targets[0])):
                 columns[inverse[0]] = data_values(inverse[1], Rows(size, columns))
-        for factor in self._outside:
-            values = factor.distribution.draw(evaluator(theta, layout, NO_ROWS), rng)
-            columns[factor.response.name] = np.repeat(values, size, axis=1)
-        weights = self.base.weights
-        if weights is not None and weights.ndim == 2:
-            weights = weights[dataset_index]
-        return Rows(size, columns, weights), drawn
+        columns |= draw_outside(self._outside, evaluator(theta, layout, NO_ROWS), size, rng)
+        return Rows(size, columns, given.weights), drawn
 
     def _draw_first(
         self, causes: Sequence[Factor], dataset_index: Index, evaluate: Evaluate, rng: np.random.Generator
@@ -158,6 +152,21 @@ def draw_factor(
     columns = {other.label: other.distribution.vector_column() for other in every}
     group = {label: each for label, each in columns.items() if each and each.group == own.group}
     return dict(zip(group, draw_parts(list(group.values()), factor.distribution.event, evaluate, rng), strict=True))
+
+
+def outside_measurements(observations: Sequence[Factor]) -> tuple[Factor, ...]:
+    """The factors of exact values that are in no row, each with a column for its draws in place of its value."""
+    outside = [factor for factor in observations if not factor.by_row and factor.is_exact]
+    return tuple(replace(factor, parts=(column(f"#outside{i}"),)) for i, factor in enumerate(outside))
+
+
+def draw_outside(
+    outside: Sequence[Factor], evaluate: Evaluate, size: int, rng: np.random.Generator
+) -> dict[str, Array]:
+    """The columns of `outside_measurements`: one draw for each data set, which all its rows repeat."""
+    return {
+        factor.response.name: np.repeat(factor.distribution.draw(evaluate, rng), size, axis=1) for factor in outside
+    }
 
 
 def _weights_as_repeats(rows: Rows) -> tuple[Rows, Index]:

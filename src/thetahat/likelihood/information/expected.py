@@ -17,7 +17,7 @@ from thetahat.engine.assembly import assembler
 from thetahat.engine.graph import COLUMN, CONSTANT, ONE, ZERO, Expr, column_names, lift, unknowns
 from thetahat.engine.implicit import frozen, variable
 from thetahat.engine.ops import gap, times, where
-from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.engine.rows import NO_ROWS, Rows, datasets_of
 from thetahat.errors import FitError, listing
 from thetahat.families.derived import Derived
 from thetahat.families.traits import Fisher
@@ -61,7 +61,7 @@ def expected_information(
     """
     if rows is None and not likelihood.has_all_rows:
         return _over_partitions(likelihood, theta)
-    dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
+    dataset_index = datasets_of(theta, dataset_index)
     return total_information(likelihood, information_terms(likelihood, rows or likelihood.rows), theta, dataset_index)
 
 

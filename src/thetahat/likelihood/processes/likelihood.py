@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from thetahat.engine.algebra import names_in
-from thetahat.engine.rows import Rows
+from thetahat.engine.rows import Rows, datasets_of
 from thetahat.errors import ModelError
 from thetahat.findings import Finding
 from thetahat.language.series import AHEAD
@@ -138,7 +138,7 @@ class ProcessLikelihood(LogLikelihood):
 
     def _batches(self, theta: Array, dataset_index: Index | None) -> Iterator[tuple[Index, Index, SaddlePoint]]:
         """Some problems, their data sets and their modes. Those with a NaN in theta are left out."""
-        dataset_index = first_dataset(len(theta)) if dataset_index is None else dataset_index
+        dataset_index = datasets_of(theta, dataset_index)
         usable = np.flatnonzero(~np.isnan(theta).any(axis=1))
         near = None
         if len(usable) >= _MANY_POINTS and self.rows.n_datasets == 1 and self.is_approximate:
@@ -180,7 +180,7 @@ class ProcessLikelihood(LogLikelihood):
 
     def score_outer_product(self, theta: Array, dataset_index: Index | None = None) -> Array:
         scores = self.scores(theta, dataset_index)
-        copies = self._copies(first_dataset(len(theta)) if dataset_index is None else dataset_index)[:, self._blocks[0]]
+        copies = self._copies(datasets_of(theta, dataset_index))[:, self._blocks[0]]
         with np.errstate(all="ignore"):
             outer = (scores * copies[..., None]).swapaxes(1, 2) @ scores
             return np.asarray(outer + self._rest.value_grad_hess(theta, dataset_index)[2])

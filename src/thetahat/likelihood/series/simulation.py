@@ -8,8 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from thetahat.engine.graph import column
-from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.engine.rows import NO_ROWS, Rows, datasets_of
 from thetahat.errors import FitError
 from thetahat.families.vector import Evaluate
 from thetahat.language.competing import compete
@@ -19,7 +18,7 @@ from thetahat.likelihood.base import LogLikelihood, Simulator
 from thetahat.likelihood.latent_draws import evaluator
 from thetahat.likelihood.recording import record
 from thetahat.likelihood.series.stepping import Choose, Stepper, with_stand_ins
-from thetahat.likelihood.simulation import draw_factor
+from thetahat.likelihood.simulation import draw_factor, draw_outside, outside_measurements
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import chunk_size
 
@@ -63,10 +62,9 @@ class SeriesSimulator(Simulator):
         self.base, self.origin = rows, np.arange(rows.size)
         self._chosen = (rows.frequencies > 0) | (rows.columns.get(AHEAD, np.zeros(rows.size)) > 0)
         self._stepper = Stepper(observations, likelihood.model.series, rows, self._chosen)
-        outside = [factor for factor in observations if not factor.by_row and factor.is_exact]
-        self._outside = tuple(replace(factor, parts=(column(f"#outside{i}"),)) for i, factor in enumerate(outside))
+        self._outside = outside_measurements(observations)
         self.likelihood = likelihood.on(rows)
-        if outside or observations != likelihood.observations:
+        if self._outside or observations != likelihood.observations:
             transformed = replace(likelihood.transformed, observations=observations, simulated_outside=self._outside)
             self.likelihood = self.likelihood.with_model(transformed)
 
@@ -84,7 +82,7 @@ class SeriesSimulator(Simulator):
     def draw(
         self, theta: Array, rng: np.random.Generator, dataset_index: Index | None = None
     ) -> tuple[Rows, dict[str, Array]]:
-        dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
+        dataset_index = datasets_of(theta, dataset_index)
         base, tail = self.base, self._stepper.tail
         theta, layout = self._given[0].with_drawn_latents(theta, base, rng)
         if self._stepper.as_one_recursion is None:
@@ -92,7 +90,8 @@ class SeriesSimulator(Simulator):
             changed = self._stepper.run(theta, layout, len(theta), choose, dataset_index)
         else:
             changed, drawn = self._stepper.draw_at_once(theta, layout, rng, dataset_index)
-        columns = {name: x[dataset_index] if x.ndim == 2 else x for name, x in base.columns.items()}
+        given = base.for_problems(dataset_index)
+        columns = dict(given.columns)
         columns[SEEN] = np.maximum(columns[SEEN], self._chosen)
 
         def filled(known: Array | float, on_tail: Array) -> Array:
@@ -102,8 +101,6 @@ class SeriesSimulator(Simulator):
 
         for name, values in changed.items():
             columns[name] = filled(columns.get(name, np.nan), values)
-        for factor in self._outside:
-            values = factor.distribution.draw(evaluator(theta, layout, NO_ROWS), rng)
-            columns[factor.response.name] = np.repeat(values, base.size, axis=1)
-        weights = base.weights[dataset_index] if base.weights is not None and base.weights.ndim == 2 else base.weights
-        return Rows(base.size, columns, weights), {label: filled(np.nan, values) for label, values in drawn.items()}
+        columns |= draw_outside(self._outside, evaluator(theta, layout, NO_ROWS), base.size, rng)
+        by_label = {label: filled(np.nan, values) for label, values in drawn.items()}
+        return Rows(base.size, columns, given.weights), by_label

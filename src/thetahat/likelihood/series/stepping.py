@@ -15,7 +15,7 @@ from thetahat.engine.interpreter import on_rows
 from thetahat.engine.kinks import KINKS
 from thetahat.engine.ops import maximum, where
 from thetahat.engine.program import program
-from thetahat.engine.rows import NO_ROWS, Rows
+from thetahat.engine.rows import NO_ROWS, Rows, datasets_of
 from thetahat.engine.scan import bodies_of, inputs_of, needed_by, new_state, opened, scan
 from thetahat.engine.sweep import Recursion
 from thetahat.errors import FitError
@@ -160,7 +160,7 @@ class Stepper:
         self, theta: Array, layout: Mapping[str, int], paths: int, choose: Choose, dataset_index: Index | None = None
     ) -> dict[str, Array]:
         """The columns that change, on the tail: shape (paths, rows). `theta` has one row, or one for each path."""
-        dataset_index = np.zeros(len(theta), dtype=np.intp) if dataset_index is None else dataset_index
+        dataset_index = datasets_of(theta, dataset_index)
         columns = {}  # with a row for each row of the tail, so that one step's values lie together
         for name in {*self._names, *self._changing}:
             values = self._rows.columns.get(name, np.full(self._rows.size, np.nan))[..., self.tail]
