@@ -18,7 +18,17 @@ from thetahat.language.binding import ROW
 from thetahat.language.factor import expressions_of
 from thetahat.language.model import Model
 from thetahat.language.ordering import Calendar, refuse_ties, times_of
-from thetahat.language.series import AHEAD, KNOWN, SEEN, SERIES, TIME, LaggedColumn, SeriesOrder, positions_in
+from thetahat.language.series import (
+    AHEAD,
+    KNOWN,
+    SEEN,
+    SERIES,
+    TIME,
+    LaggedColumn,
+    SeriesOrder,
+    any_so_far,
+    positions_in,
+)
 from thetahat.language.steps import (
     availability,
     depends_on_past,
@@ -202,9 +212,8 @@ def _classified(model: Model, new: Data, columns: dict[str, Array], responses: b
         ahead = _after_last_response(model, columns)
         drawn = {name: np.where(ahead, 1.0, columns[name]) for name in response_columns(model)}
         rows_drawn = Rows(size, with_lags(model, columns | drawn), np.maximum(complete, ahead))
-        stuck = np.cumsum(ahead & ~availability(model, expressions_of(factors), rows_drawn).in_full)
-        first_rows = np.arange(size) - positions_in(columns[SERIES])
-        possible = known | (ahead & (stuck == np.append(0, stuck)[first_rows]))
+        stuck = ahead & ~availability(model, expressions_of(factors), rows_drawn).in_full
+        possible = known | (ahead & ~any_so_far(stuck, columns[SERIES]))
         _check_reach(model, new, columns, places, ahead, possible)
     asked = (places >= 0) & possible
     hidden = {SEEN: found.of_columns.astype(float), AHEAD: ahead.astype(float), KNOWN: known.astype(float)}
@@ -222,9 +231,7 @@ def _classified(model: Model, new: Data, columns: dict[str, Array], responses: b
 
 def _after_last_response(model: Model, columns: Mapping[str, Array]) -> Mask:
     has_response = np.any([~np.isnan(columns[name]) for name in response_columns(model)], axis=0)
-    still_to_come = np.cumsum(has_response[::-1])[::-1]
-    ends = np.searchsorted(columns[SERIES], columns[SERIES], side="right")
-    return np.asarray(still_to_come == np.append(still_to_come, 0)[ends])
+    return ~any_so_far(has_response[::-1], columns[SERIES][::-1])[::-1]
 
 
 def _check_reach(

@@ -12,7 +12,7 @@ from thetahat.engine.graph import Expr, column, column_names, substitute
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.ops import equal
 from thetahat.engine.rows import Rows
-from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.tables.data import codes_of
 
 #: Each row's series, numbered from 0; its value of the order column, in days if that holds dates; and how many rows of
@@ -79,6 +79,13 @@ def positions_in(series: Array) -> Index:
     """How many rows of its own series come before each row."""
     rows = np.arange(len(series))
     return rows - np.maximum.accumulate(np.where(np.diff(series, prepend=-1) != 0, rows, 0))
+
+
+def any_so_far(marked: Mask, series: Array) -> Mask:
+    """Whether each row is marked, or an earlier one of its own series is."""
+    rows = np.arange(len(series))
+    latest = np.maximum.accumulate(np.where(marked, rows, -1))
+    return np.asarray(latest >= rows - positions_in(series))
 
 
 def with_lagged(columns: Mapping[str, Array], lags: Iterable[LaggedColumn]) -> dict[str, Array]:

@@ -25,7 +25,17 @@ from thetahat.families.traits import KernelForm
 from thetahat.language.binding import ROW
 from thetahat.language.factor import expressions_of
 from thetahat.language.model import Model
-from thetahat.language.series import HELD, KNOWN, POSITION, SEEN, SERIES, LaggedColumn, positions_in, with_lagged
+from thetahat.language.series import (
+    HELD,
+    KNOWN,
+    POSITION,
+    SEEN,
+    SERIES,
+    LaggedColumn,
+    any_so_far,
+    positions_in,
+    with_lagged,
+)
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.tables.data import Data, header_of
 
@@ -212,9 +222,7 @@ def _available(model: Model, steps: Rows) -> tuple[Rows, Availability]:
 
 def _without_leading_gaps(steps: Data) -> Data:
     assert steps.kept is not None
-    complete = np.cumsum(steps.rows.frequencies > 0)
-    first_rows = np.arange(steps.rows.size) - positions_in(steps.rows.columns[SERIES])
-    begun = complete > np.append(0, complete)[first_rows]
+    begun = any_so_far(steps.rows.frequencies > 0, steps.rows.columns[SERIES])
     return replace(steps, rows=steps.rows.take(begun), kept=steps.kept[begun])
 
 

@@ -23,7 +23,7 @@ from thetahat.families.traits import Event
 from thetahat.families.vector import Evaluate
 from thetahat.language.factor import Factor, expressions_of
 from thetahat.language.new_rows import covariates
-from thetahat.language.series import POSITION, SEEN, SERIES, LaggedColumn, SeriesOrder, positions_in
+from thetahat.language.series import POSITION, SEEN, SERIES, LaggedColumn, SeriesOrder, any_so_far, positions_in
 from thetahat.language.steps import described_column
 from thetahat.likelihood.simulation import ancestral_order
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -98,10 +98,8 @@ class Stepper:
         responses = [name for targets in self._targets.values() for name, _ in targets]
 
         numbers = np.atleast_2d(rows.columns[SERIES])[0]
-        position = positions_in(numbers)
-        so_far = np.cumsum(chosen)
         #: The rows from the first chosen one of each series on.
-        self.tail = np.flatnonzero(so_far > np.append(0, so_far)[np.arange(rows.size) - position])
+        self.tail = np.flatnonzero(any_so_far(chosen, numbers))
         self._chosen = chosen[self.tail]
         self._rank = positions_in(numbers[self.tail])
         self._sources = {lagged: self._earlier(lagged.steps) for lagged in lags if lagged.source in responses}
