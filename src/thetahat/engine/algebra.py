@@ -8,6 +8,8 @@ from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, ZERO, Expr, constant, unknowns, walk
 
 SUMS = (ops.add, ops.subtract)
+ARITHMETIC = (*SUMS, ops.multiply, ops.divide, ops.negative)
+INEQUALITIES = (ops.less, ops.less_equal)
 #: Brackets are left as they are once multiplying out has given this many terms.
 _MOST_TERMS = 200
 

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine import ops
+from thetahat.engine.algebra import ARITHMETIC, INEQUALITIES
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import CONSTANT, ONE, PARAMETER, ZERO, Expr, Primitive, constant, substitute, unknowns, walk
 from thetahat.engine.implicit import (
@@ -41,7 +42,7 @@ _MOST_MARKS = 128
 #: The nodes, and the sets of them, that are kept for the derivatives that follow a value.
 _MOST_NODES = 1 << 20
 _FEWEST_KEPT, _MOST_KEPT = 4, 32
-_ARITHMETIC = (ops.add, ops.subtract, ops.multiply, ops.times, ops.divide, ops.negative)
+_CHEAP = (*ARITHMETIC, ops.times)
 _RECENT = threading.local()
 _LOG_X = variable()
 _MINUS_INF = constant(-math.inf)
@@ -69,7 +70,7 @@ def _in_closed_form(g: Expr, x: Expr, low: Expr, high: Expr) -> Expr | None:
         return _of_one_piece(g, x, low, high)
     step = steps[0]
     places = [arg for arg in step.args if arg not in varying]
-    if len(steps) > _MOST_STEPS or step.op not in (ops.less, ops.less_equal) or x not in step.args or not places:
+    if len(steps) > _MOST_STEPS or step.op not in INEQUALITIES or x not in step.args or not places:
         return None
     before, after = (ONE, ZERO) if step.args[0] is x else (ZERO, ONE)
     first = _in_closed_form(substitute([g], {step: before})[0], x, low, lesser(high, places[0]))
@@ -193,7 +194,7 @@ def _stages(h: Expr) -> list[tuple[Expr, list[Expr]]]:
         for node in walk([h])
         if node is h
         or node.op is PARAMETER
-        or (node not in with_arguments and node.op is not CONSTANT and node.op not in _ARITHMETIC)
+        or (node not in with_arguments and node.op is not CONSTANT and node.op not in _CHEAP)
     ]
     among = set(kept)
     return [(node, [each for each in walk(node.args, stop=among) if each in among]) for node in kept]

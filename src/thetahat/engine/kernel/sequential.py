@@ -22,6 +22,7 @@ from thetahat.engine.kernel import jit
 from thetahat.engine.kernel.code import Code, Value, select
 from thetahat.engine.kernel.forms import form
 from thetahat.engine.kernel.library import python_function
+from thetahat.engine.kernel.loop import ARRAY_DATA, module
 from thetahat.engine.threads import share
 from thetahat.numerics.arrays import Array
 
@@ -34,7 +35,6 @@ _PIECE = 4_000_000
 _FUSED = {ops.add: "fadd contract", ops.subtract: "fsub contract", ops.multiply: "fmul contract"}
 #: Problems to a vector. A function with vectors is a second one to build, which this many problems × rows repay.
 _LANES, _WORTH_VECTORS = 4, 8_000
-_ARRAY_DATA = object.__basicsize__ // 8
 
 
 def compiled(sweep: Sweep) -> SequentialKernel | None:
@@ -87,10 +87,7 @@ class SequentialKernel:
             code = Code(jit.has_fma())
             products = plain_products(self._sweep.roots) if plain else set()
             _SequentialLoop(code, self._sweep, self._scalars, self._streams, products, lanes, in_step)
-            head = "define ptr @kernel(ptr %self, ptr %args, i64 %count) nounwind {"
-            weights = '!0 = !{!"branch_weights", i32 1, i32 1000}'
-            lines = [head, *code.lines, "}", *sorted(code.declarations), weights]
-            self._functions[plain, lanes, in_step] = jit.build("\n".join(lines))
+            self._functions[plain, lanes, in_step] = jit.build(module(code, lanes))
         return self._functions[plain, lanes, in_step]
 
 
@@ -174,7 +171,7 @@ class _SequentialLoop:
         code = self.code
         code.begin("entry")
         args = [self._load("%args", k, "ptr") for k in range(8)]
-        inputs, table, self.stored, self.sums = (self._load(array.text, _ARRAY_DATA, "ptr").text for array in args[:4])
+        inputs, table, self.stored, self.sums = (self._load(array.text, ARRAY_DATA, "ptr").text for array in args[:4])
         for name, number in zip(("problems", "size", "first", "last"), args[4:], strict=True):
             code.write(f"%{name} = {python_function('i64', 'PyLong_AsLongLong', str(number))}")
         code.write(f"%thread = {python_function('ptr', 'PyEval_SaveThread')}", "br label %problem")

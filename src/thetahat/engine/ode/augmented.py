@@ -12,6 +12,7 @@ from itertools import combinations_with_replacement
 from operator import mul
 
 from thetahat.engine import ops
+from thetahat.engine.algebra import ARITHMETIC
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import CONSTANT, ZERO, Expr, parameter, substitute, walk
 from thetahat.engine.implicit import dependents, free_parts
@@ -24,7 +25,6 @@ DIRECTION = parameter("@direction")
 _DIAGONAL = parameter("@diagonal")
 #: A sensitivity is negligible below this share of the state's largest size over the argument's.
 _NEGLIGIBLE_ELASTICITY = 1e-3
-_RATIONAL = (ops.add, ops.subtract, ops.multiply, ops.divide, ops.negative)
 
 
 class AugmentedSystem:
@@ -185,7 +185,7 @@ def _is_rational(exprs: Sequence[Expr]) -> bool:
     """Whether they hold only arithmetic, whose derivatives are finite wherever its values are."""
     for node in walk(exprs):
         is_whole_power = node.op is ops.power and node.args[1].op is CONSTANT and node.args[1].number.is_integer()
-        if node.args and node.op not in _RATIONAL and not is_whole_power:
+        if node.args and node.op not in ARITHMETIC and not is_whole_power:
             return False
     return True
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from thetahat.engine import ops
+from thetahat.engine.algebra import INEQUALITIES
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import ONE, ZERO, Expr, Primitive, declare, substitute, walk
 from thetahat.engine.implicit import dependents
@@ -29,7 +30,7 @@ def corner_terms(system: OdeSystem, state: int, fill: Callable[[Expr], Expr]) ->
     rate = system.rates[state]
     total = ZERO
     for node in dependents([rate], [ELAPSED]):
-        if node.op not in (ops.less, ops.less_equal) or dependents([node], system.states):
+        if node.op not in INEQUALITIES or dependents([node], system.states):
             continue
         gap = node.args[1] - node.args[0]
         speed = gradient(gap, [ELAPSED])[0]

@@ -19,11 +19,12 @@ from typing import Any
 import numpy as np
 
 from thetahat.engine.graph import ZERO, Expr, Primitive, substitute, walk
+from thetahat.engine.implicit import distinct_columns
 from thetahat.engine.ode.augmented import AugmentedSystem, augmented
 from thetahat.engine.ode.corners import corner_terms
 from thetahat.engine.ode.solver import SolverLimits, solve
 from thetahat.engine.ode.system import ELAPSED, Component, OdeSystem, closed_system, components_in, differentiated
-from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.arrays import Array
 from thetahat.numerics.chunks import chunks
 
 #: For results, and for the candidates of a search, most of which are wild.
@@ -131,10 +132,11 @@ class _Request:
         table[:, self._undefined] = 0.0
 
         # Rows of one trajectory are usually neighbours, so only the first of each run is sorted.
-        begins_run = _changes(table[:-1])
-        self._arguments, owner_of_run = _distinct_columns(table[:-1, begins_run])
+        begins_run = np.ones(table.shape[1], dtype=bool)
+        begins_run[1:] = (table[:-1, 1:] != table[:-1, :-1]).any(axis=0)
+        self._arguments, owner_of_run = distinct_columns(table[:-1, begins_run])
         owners = owner_of_run[np.cumsum(begins_run) - 1]
-        (self._times, owners), self._place = _distinct_columns(np.array([table[-1], owners]))
+        (owners, self._times), self._place = distinct_columns(np.array([owners, table[-1]]))
         self._owners = owners.astype(np.intp)
         #: Where each trajectory's times begin, and each time's position among them.
         self._firsts = np.searchsorted(self._owners, np.arange(self._arguments.shape[1] + 1))
@@ -164,26 +166,6 @@ class _Request:
             outputs = solve(system, self._arguments[:, some], np.maximum.accumulate(stops), limits)
             found[:, own] = outputs[ranks, :, owners].T
         return found
-
-
-def _changes(table: Array) -> Mask:
-    """The columns that differ from the one before."""
-    changes = np.ones(table.shape[1], dtype=bool)
-    changes[1:] = (table[:, 1:] != table[:, :-1]).any(axis=0)
-    return changes
-
-
-def _distinct_columns(table: Array) -> tuple[Array, Index]:
-    """They are sorted, by the last row first. With them comes each column's position among them.
-
-    `np.unique` along an axis does the same, ten times more slowly.
-    """
-    order = np.lexsort(table)
-    ordered = table.take(order, axis=1)
-    is_new = _changes(ordered)
-    positions = np.empty(len(order), dtype=np.intp)
-    positions[order] = np.cumsum(is_new) - 1
-    return ordered[:, is_new], positions
 
 
 class _RecentRequests(threading.local):

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from thetahat.engine import ops
+from thetahat.engine.algebra import ARITHMETIC
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import CONSTANT, ZERO, Expr, parameter, substitute, walk
 from thetahat.engine.implicit import blank, dependents, free_parts
@@ -132,9 +133,6 @@ def _shared(
     return OdeSystem(rates, initial, origin, n_arguments, estimated)
 
 
-_ARITHMETIC = (ops.add, ops.subtract, ops.multiply, ops.divide, ops.negative)
-
-
 def _fewest(parts: Sequence[Expr]) -> list[Expr]:
     """The parts without their signs, less those that are arithmetic on others, as -(a + b) is beside a and b.
 
@@ -144,6 +142,6 @@ def _fewest(parts: Sequence[Expr]) -> list[Expr]:
     for part in list(kept):
         others = kept.keys() - {part}
         steps = [node for node in walk([part], stop=others) if node not in others]
-        if all(node.op is CONSTANT or node.op in _ARITHMETIC for node in steps):
+        if all(node.op is CONSTANT or node.op in ARITHMETIC for node in steps):
             del kept[part]
     return list(kept)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.algebra import linear_names, names_in
+from thetahat.engine.algebra import INEQUALITIES, linear_names, names_in
 from thetahat.engine.cumulative import log_cumulative
 from thetahat.engine.graph import GATHER, ONE, ZERO, Expr, substitute, walk
 from thetahat.engine.implicit import dependents, free_parts, frozen, root, variable
@@ -182,7 +182,7 @@ def _with_jumps_held(rate: Expr) -> Expr:
 
     The likelihood itself jumps wherever that time passes an event, so its slope in between would only mislead a solver.
     """
-    jumps = [node for node in dependents([rate], [_TIME]) if node.op in (ops.less, ops.less_equal)]
+    jumps = [node for node in dependents([rate], [_TIME]) if node.op in INEQUALITIES]
     held = {}
     for jump in jumps:
         parts = [part for part in free_parts([jump], [_TIME]) if part.has_parameters]

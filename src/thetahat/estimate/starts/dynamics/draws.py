@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.algebra import multiplied_out, names_in
+from thetahat.engine.algebra import INEQUALITIES, multiplied_out, names_in
 from thetahat.engine.graph import CONSTANT, ONE, ZERO, Expr, column, substitute, walk
 from thetahat.engine.interpreter import on_rows
 from thetahat.engine.ode.states import Solved, solved_in
@@ -25,7 +25,6 @@ from thetahat.language.factor import arguments_of, expressions_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
 
-_COMPARISONS = (ops.less, ops.less_equal)
 #: How many decades the rates of one candidate's terms may scatter about their common rate.
 _SCATTERS = (0.3, 0.7, 1.2)
 #: The share of the candidates whose terms have unrelated rates, and of those in which unbounded signs may change.
@@ -72,7 +71,7 @@ class RateSampler:
         """The terms without their signs, with every input switched on."""
         switched_on: dict[Expr, Expr] = {}
         for node in walk([rate]):
-            if node.op in _COMPARISONS:
+            if node.op in INEQUALITIES:
                 self._conditions.append(node)
                 switched_on[node] = ONE
             elif node.op is ops.where:
