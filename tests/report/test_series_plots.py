@@ -6,6 +6,7 @@ from scipy import signal
 from statsmodels.tsa.stattools import acf
 
 import thetahat as th
+from thetahat.predict.views.processes import process_view
 from thetahat.predict.views.series import autocorrelation
 from thetahat.report.canvas import offscreen
 
@@ -80,3 +81,17 @@ def test_the_states_are_the_memberships():
 def test_a_plot_that_cannot_be_drawn_is_explained(model, kind, message):
     with pytest.raises(th.FitError, match=message):
         th.fit(model, DATA).plot(kind)
+
+
+@pytest.mark.parametrize(
+    ("times", "are_dates"),
+    [
+        ([f"2021-03-{day:02d}" for day in range(1, 26)], True),
+        (20210301 + np.arange(25), True),
+        ([f"00:{minute:02d}" for minute in range(25)], False),
+        (np.arange(25), False),
+    ],
+)
+def test_a_latent_series_is_drawn_along_dates_only_if_its_times_are_dates(times, are_dates):
+    fit = th.fit("order t; u[row] ~ normal(lag(u), 1); y ~ normal(u[row], s)", {"t": times, "y": 3 * Y[:25]})
+    assert process_view(fit.optimum, fit.dataset, "u", 0.95).are_dates == are_dates

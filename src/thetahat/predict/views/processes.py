@@ -16,6 +16,7 @@ from thetahat.language.series import SERIES, TIME
 from thetahat.numerics.arrays import Array
 from thetahat.predict.views.plot_data import Series
 from thetahat.tables.data import Data, codes_of
+from thetahat.tables.dates import holds_dates
 
 _CURVE_POINTS, _MAP_POINTS = 240, 40
 #: The series of one latent that are drawn.
@@ -91,5 +92,5 @@ def _states(optimum: Optimum, dataset: Data, name: str, level: float) -> LatentC
         own = own[np.unique(columns[TIME][own], return_index=True)[1]]
         labels = (dataset.levels[header][int(columns[codes_of(header)][own[0]])] for header in series.by)
         curves.append(_with_band(columns[TIME][own], mean[own], sd[own], level, "" if is_shared else "/".join(labels)))
-    are_dates = series.order in dataset.table.names and not dataset.table.is_numeric(series.order)
+    are_dates = series.order in dataset.table.names and holds_dates(dataset.table, series.order, columns[TIME])
     return LatentCurves(name, series.order, curves, len(np.unique(numbers)), are_dates)
