@@ -9,14 +9,18 @@ from typing import Any, TypeAlias
 from thetahat.errors import ModelError
 from thetahat.families import COMBINATORS, Family
 from thetahat.families.vector_registry import VECTORS
+from thetahat.language.arma import ARMA
+from thetahat.language.chains import MARKOV
+from thetahat.language.factor import RECORDINGS
 from thetahat.language.functions import Functions, checked_functions
 from thetahat.language.multi_normal import LKJ, MULTI_NORMAL
+from thetahat.language.processes import GP
 
 #: Name in the text -> what `thetahat.family` gives, or what it takes.
 Families: TypeAlias = Mapping[str, Any]
 
 #: These decide how a statement is read before any family is looked up.
-_RESERVED: Collection[str] = {*COMBINATORS, *VECTORS, MULTI_NORMAL, LKJ, "censored", "between", "rounded"}
+_RESERVED: Collection[str] = {*COMBINATORS, *VECTORS, *RECORDINGS, MULTI_NORMAL, LKJ, ARMA, GP, MARKOV}
 
 
 def with_families(functions: Functions | None, families: Families | None) -> Functions | None:

@@ -10,10 +10,10 @@ from thetahat.language.arma import check_constant_along, is_arma, order_for_arma
 from thetahat.language.binding import Binding
 from thetahat.language.expressions import ExpressionReader
 from thetahat.language.factor import Factor, Recording
+from thetahat.language.processes import GP
 from thetahat.language.syntax import Node
 from thetahat.numerics.kernels import KERNELS
 
-GP = "gp"
 _ARGUMENTS = ("sd", "length", "at", "kernel")
 _EXAMPLE = 'u[row] ~ gp(sd, length, at=(x, y), kernel="matern32")'
 

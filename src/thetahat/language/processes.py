@@ -8,6 +8,8 @@ from thetahat.engine.graph import GATHER, Expr, unknowns
 from thetahat.language.factor import Factor, arguments_of
 from thetahat.language.series import LaggedColumn
 
+GP = "gp"
+
 
 def steps_back(leaf: Expr) -> int:
     """By how many rows an unknown is lagged."""
