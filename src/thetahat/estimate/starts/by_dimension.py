@@ -13,14 +13,17 @@ import numpy as np
 from thetahat.engine.graph import Expr, column_names
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.dimensions import LINKS, CurveOfValues, Dimensions, find_dimensions
-from thetahat.estimate.starts.frequencies import band_beyond, likely_frequencies, usual_band
-from thetahat.estimate.starts.sampler import WORKING, Hints
+from thetahat.estimate.starts.hints import Hints
+from thetahat.estimate.starts.sampler import WORKING
 from thetahat.estimate.starts.varpro import solve_in_box
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.random_draws import log_uniform
 
 #: The ranges of a width, in units of the column's span, and of a number that has no unit.
 _WIDTHS, _NUMBERS = (0.01, 1.5), (0.2, 5.0)
+#: That of a position's distance from a row, in the same units as a width.
+_NEAR_ROW = (1e-3, 0.1)
 #: The share of the draws that takes the unusual case: a negative sign, or a length that is a position after all.
 _UNUSUAL = 0.15
 #: Gauss-Newton steps for the heights, and the lengths at which each is tried.
@@ -87,7 +90,6 @@ class DimensionSampler:
         """Fill in the chosen parameters that are no heights. An offset comes last, as it may depend on a rate."""
         dimensions, curve, count = self._dimensions, self._curve, len(values)
         lobes = np.zeros(count, dtype=np.intp)
-        usual = usual_band(self._x)
         for at in sorted(set(chosen) - set(self._heights.tolist()), key=lambda at: (at in dimensions.offsets, at)):
             power = dimensions.powers[at]
             if offset := dimensions.offsets.get(at):
@@ -95,10 +97,8 @@ class DimensionSampler:
                 drawn = offset.factor * rate * self._positions(count, hints)
                 if offset.rate in dimensions.waves:
                     drawn = self._rng.uniform(-np.pi, np.pi, count)
-            elif at in dimensions.waves and usual:
-                band = (band_beyond(self._x) if hints.short_waves else None) or usual
-                signals = [signal for signal in (hints.residual, hints.without_wave) if signal is not None]
-                angular, lobes = likely_frequencies(self._x, signals, band, count, self._rng, hints.beats)
+            elif at in dimensions.waves and (found := hints.frequencies(self._x, count, self._rng)):
+                angular, lobes = found
                 drawn = (angular / dimensions.waves[at]) ** -power
             else:
                 drawn = self._sized(power, count, hints)
@@ -107,15 +107,12 @@ class DimensionSampler:
             values[:, at] = drawn.clip(curve.low[at], curve.high[at])
         return lobes
 
-    def _log_uniform(self, ends: tuple[float, float], count: int) -> Array:
-        return np.exp(self._rng.uniform(np.log(ends[0]), np.log(ends[1]), count))
-
     def _sized(self, power: float, count: int, hints: Hints) -> Array:
         """A parameter whose unit is this power of the column's."""
         signs = np.where(self._rng.random(count) < _UNUSUAL, -1.0, 1.0)
         if not power:
-            return signs * self._log_uniform(_NUMBERS, count)
-        widths = np.ptp(self._x) * self._log_uniform(_WIDTHS, count)
+            return signs * log_uniform(self._rng, *_NUMBERS, count)
+        widths = np.ptp(self._x) * log_uniform(self._rng, *_WIDTHS, count)
         # Where no shift of the column could be made up for, a position has not been told from a width.
         is_position = self._rng.random(count) < (_UNUSUAL if self._dimensions.offsets else 0.5)
         positions = self._positions(count, hints)
@@ -128,7 +125,7 @@ class DimensionSampler:
         rows = self._rng.integers(len(self._x), size=count)
         if hints.residual is not None and 0 < (total := np.sum(hints.residual**2)) < np.inf:
             rows[::2] = self._rng.choice(len(self._x), len(rows[::2]), p=hints.residual**2 / total)
-        offsets = np.ptp(self._x) * self._log_uniform((1e-3, 0.1), count) * self._rng.normal(size=count)
+        offsets = np.ptp(self._x) * log_uniform(self._rng, *_NEAR_ROW, count) * self._rng.normal(size=count)
         return np.asarray(self._x[rows] + offsets)
 
     def _squares(self, values: Array) -> Array:

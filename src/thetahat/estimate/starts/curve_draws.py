@@ -15,14 +15,13 @@ from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.amplitudes import find_amplitudes
 from thetahat.estimate.starts.by_dimension import DimensionSampler
+from thetahat.estimate.starts.hints import Hints
 from thetahat.estimate.starts.opaque import opaque_amplitudes, partly_redrawn
 from thetahat.estimate.starts.ranges import StatedRanges
-from thetahat.estimate.starts.sampler import WAVES, WORKING, Hints, StartSampler
+from thetahat.estimate.starts.sampler import WAVES, WORKING, StartSampler
 from thetahat.estimate.starts.sizes import NaturalSizes
 from thetahat.estimate.starts.varpro import VariableProjection
-from thetahat.estimate.tally import (
-    best_of_each,
-)
+from thetahat.estimate.tally import best_of_each
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.result import distinct

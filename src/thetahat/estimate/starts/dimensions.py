@@ -21,6 +21,7 @@ from thetahat.engine.rows import Rows
 from thetahat.engine.whole_table import rows_as_given
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index, Mask
+from thetahat.numerics.random_draws import log_uniform
 
 #: Functions that undo an outer function of a curve. A height is a parameter in which one of them makes it linear.
 LINKS: tuple[Callable[[Array], Array], ...] = (
@@ -133,7 +134,7 @@ def _trial_points(curve: CurveOfValues, rng: np.random.Generator) -> Array | Non
     low, high = np.maximum(_LOW, 1.2 * curve.low), np.minimum(_HIGH, curve.high / 1.2)
     if len(low) > _MOST_PARAMETERS or not (low < high).all():
         return None
-    points = np.exp(rng.uniform(np.log(low), np.log(high), (_DRAWN, len(low))))
+    points = log_uniform(rng, low, high, (_DRAWN, len(low)))
     values = curve.along(_COLUMN, points)
     roughness = np.abs(np.diff(values, 2)).max(axis=1) / np.ptp(values, axis=1)
     defined = np.isfinite(roughness)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.random_draws import log_uniform
 
 #: The most cycles over the data's span, which limits the periodogram's length.
 _MOST_CYCLES = 30_000
@@ -59,7 +60,7 @@ def likely_frequencies(
 
     With `beats`, some are half the sum or the difference of two maxima, as a product of two waves has those two.
     """
-    anywhere = np.exp(rng.uniform(np.log(band.low), np.log(band.high), count))
+    anywhere = log_uniform(rng, band.low, band.high, count)
     centres, chances = [], []
     for signal in signals:
         frequencies, power = periodogram(time, signal, band)

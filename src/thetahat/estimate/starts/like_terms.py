@@ -17,8 +17,9 @@ from thetahat.engine.graph import GATHER, ZERO, Expr, column, constant, substitu
 from thetahat.engine.implicit import blank
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.amplitudes import find_amplitudes
+from thetahat.estimate.starts.hints import Hints
 from thetahat.estimate.starts.ranges import StatedRanges
-from thetahat.estimate.starts.sampler import Hints, StartSampler
+from thetahat.estimate.starts.sampler import StartSampler
 from thetahat.estimate.starts.varpro import VariableProjection
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index

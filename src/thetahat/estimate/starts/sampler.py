@@ -9,7 +9,6 @@ the range that bounds or a prior state instead.
 
 from collections.abc import Callable, Collection, Iterable
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -22,72 +21,43 @@ from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
 from thetahat.engine.rows import Rows
 from thetahat.engine.whole_table import rows_as_given
-from thetahat.estimate.starts.frequencies import FrequencyBand, band_beyond, likely_frequencies, usual_band
-from thetahat.estimate.starts.ranges import StatedRanges
+from thetahat.estimate.starts.blind_arguments import BlindArguments
+from thetahat.estimate.starts.frequencies import FrequencyBand
+from thetahat.estimate.starts.hints import NO_HINTS, Hints
+from thetahat.estimate.starts.magnitudes import ORDER_ONE, USUALLY, Magnitudes
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.random_draws import either
 
 #: The column that holds the values to which a curve is being fitted.
 WORKING = "#working"
 
-#: Among more rows than this, a feature of the curve may be too narrow and faint for random rows to meet it.
-_MANY_ROWS = 2_000
 #: The rows at which a shape is evaluated to find its height.
 _ROWS_FOR_EXTREME = 24
 
 
-class Hints(NamedTuple):
-    """What guides the draws for a curve."""
-
-    #: By row, what the drawn terms should explain. Rows with a large one are more often reference rows, and its
-    #: spectrum suggests frequencies, as does that of the residual which is left without the wave that is being drawn.
-    residual: Array | None = None
-    without_wave: Array | None = None
-    ranges: StatedRanges | None = None
-    #: Whether frequencies come from above the usual band.
-    short_waves: bool = False
-    #: Whether several waves are drawn together, which may multiply each other.
-    beats: bool = False
-
-
-_NO_HINTS = Hints()
-
-
-class _Sizes(NamedTuple):
-    """A log-uniform distribution of magnitudes, and the share of the draws that is positive."""
-
-    low: float
-    high: float
-    positive: float = 1.0
-
-
-#: The chance of the usual case, such as a positive sign, where the other must be tried too.
-_USUALLY = 0.85
-#: A parameter that the data say nothing about, and an expression whose form does not tell its size.
-_UNINFORMED = _Sizes(0.1, 3, _USUALLY)
-_ORDER_ONE = _Sizes(0.1, 10, _USUALLY)
-_EXPONENT = _Sizes(0.1, 10, 0.65)
+#: A parameter that the data say nothing about.
+_UNINFORMED = Magnitudes(0.1, 3, USUALLY)
+_EXPONENT = Magnitudes(0.1, 10, 0.65)
 #: The argument of a function such as exp: usually moderate, and sometimes large, as in an Arrhenius rate.
-_ARGUMENT = _Sizes(0.05, 50, 0.5)
-_LARGE_ARGUMENT = _Sizes(50, 5e3, 0.5)
+_ARGUMENT = Magnitudes(0.05, 50, 0.5)
+_LARGE_ARGUMENT = Magnitudes(50, 5e3, 0.5)
 #: The spread of a sum is the size of its terms, which may cancel. This is the spread over the sum's wanted value,
-_RELATIVE_SPREAD = _Sizes(0.02, 2)
+_RELATIVE_SPREAD = Magnitudes(0.02, 2)
 #: these are the spreads inside a function that is matched and inside one that is only given a size,
-_MATCHED_ARGUMENT_SPREAD = _Sizes(0.1, 20)
-_ARGUMENT_SPREAD = _Sizes(0.3, 30)
+_MATCHED_ARGUMENT_SPREAD = Magnitudes(0.1, 20)
+_ARGUMENT_SPREAD = Magnitudes(0.3, 30)
 #: and this is one term over the spread.
-_TERM = _Sizes(0.3, 3, 0.5)
+_TERM = Magnitudes(0.3, 3, 0.5)
 #: A term over the constant that it modulates, as in 1 + m*sin(x). It keeps the sum from changing sign.
-_MODULATION = _Sizes(0.1, 0.9, 0.5)
+_MODULATION = Magnitudes(0.1, 0.9, 0.5)
 #: Offsets of a location, in units of its column's range: from a row, from a salient row, and beyond the range.
-_NEAR_ROW = _Sizes(1e-3, 0.1, 0.5)
-_NEAR_SALIENT_ROW = _Sizes(1e-4, 0.03, 0.5)
-_BEYOND_RANGE = _Sizes(0.01, 10)
-#: The width of a peak or a step, in the same units.
-_WIDTH = _Sizes(0.01, 0.5)
-#: The same for a density, which may be one line of many; and a term of that width, as a Voigt profile has two.
-_PEAK_WIDTH = _Sizes(0.004, 0.25)
-_PART_OF_WIDTH = _Sizes(0.4, 1)
+_NEAR_ROW = Magnitudes(1e-3, 0.1, 0.5)
+_NEAR_SALIENT_ROW = Magnitudes(1e-4, 0.03, 0.5)
+_BEYOND_RANGE = Magnitudes(0.01, 10)
+#: In the same units, the width of a density, which may be one line of many; and a term of it, as a Voigt has two.
+_PEAK_WIDTH = Magnitudes(0.004, 0.25)
+_PART_OF_WIDTH = Magnitudes(0.4, 1)
 
 #: The share of a parameter's draws that comes from its stated range, whatever the data suggest.
 _STATED_SHARE = 0.25
@@ -110,18 +80,6 @@ INVERSES: dict[Primitive, Callable[[Array], Array]] = {
 }
 
 
-def _salient_rows(rows: Rows, residual: Array) -> Index:
-    """A scan statistic: along each column and for each window length, the middle of the largest sum of residuals."""
-    salient = []
-    for name in sorted(rows.columns.keys() - {WORKING}):
-        order = np.argsort(rows.columns[name])
-        totals = np.cumsum((residual - residual.mean())[order])
-        for window in 2 ** np.arange(2, int(np.log2(rows.size / 20))):
-            sums = totals[window:] - totals[:-window]
-            salient.append(order[np.abs(sums).argmax() + window // 2])
-    return np.array(salient, dtype=np.intp)
-
-
 class StartSampler:
     """Fills in the `open` parameters of `theta` (candidates × coordinates), in place.
 
@@ -138,7 +96,7 @@ class StartSampler:
         rng: np.random.Generator,
         *,
         linear: Collection[str] = (),
-        hints: Hints = _NO_HINTS,
+        hints: Hints = NO_HINTS,
         n_deterministic: int = 0,
     ) -> None:
         self.transform = transform
@@ -151,27 +109,16 @@ class StartSampler:
         self.count = len(theta)
         #: Which candidates get random slopes.
         self.random_mask = np.arange(self.count) >= n_deterministic
-        self.reference_rows = rng.integers(rows.size, size=self.count)
-        #: Which candidates have a salient reference row, and put any location close to it.
-        self.focused = np.zeros(self.count, dtype=bool)
+        covariates = [rows.columns[name] for name in sorted(rows.columns.keys() - {WORKING})]
+        #: `focused` marks the candidates that have a salient reference row, and put any location close to it.
+        self.reference_rows, self.focused = hints.reference_rows(rows.size, covariates, self.count, rng)
         #: The maximum of a periodogram from which each candidate's last frequency came, or else 0.
         self.lobes: Index = np.zeros(self.count, dtype=np.intp)
         #: The frequencies and periods that were offered to an opaque function.
         self.waves: Array = np.empty(0)
-        if hints.residual is not None:
-            self._prefer_large_residuals(hints.residual)
         columns = {name: values[self.reference_rows, None] for name, values in rows.columns.items()}
         self._at_reference_rows = Rows(1, columns)
         self._names: dict[Expr, frozenset[str]] = {}
-
-    def _prefer_large_residuals(self, residual: Array) -> None:
-        """Draw half of the reference rows in proportion to the squared residual, and a quarter among salient rows."""
-        total = np.sum(residual**2)
-        if 0 < total < np.inf:
-            self.reference_rows[1::2] = self.rng.choice(self.rows.size, self.count // 2, p=residual**2 / total)
-        if self.rows.size > _MANY_ROWS and len(salient := _salient_rows(self.rows, residual)):
-            self.focused[::4] = True
-            self.reference_rows[::4] = self.rng.choice(salient, self.focused.sum())
 
     def _has(self, node: Expr, names: set[str]) -> bool:
         if node not in self._names:
@@ -196,12 +143,11 @@ class StartSampler:
         values = np.column_stack([self._value(node), values])
         return np.asarray(values[np.arange(self.count), np.abs(values).argmax(axis=1)])
 
-    def _draw(self, sizes: _Sizes) -> Array:
-        magnitudes: Array = np.exp(self.rng.uniform(np.log(sizes.low), np.log(sizes.high), self.count))
-        return magnitudes * self._either(sizes.positive, 1.0, -1.0)
+    def _draw(self, magnitudes: Magnitudes) -> Array:
+        return magnitudes.draw(self.count, self.rng)
 
     def _either(self, chance: float, first: Array | float, second: Array | float) -> Array:
-        return np.where(self.rng.random(self.count) < chance, first, second)
+        return either(self.rng, chance, first, second, self.count)
 
     def _implies_size(self, node: Expr) -> bool:
         """Whether the expression's own form says how large its unknowns should be."""
@@ -315,7 +261,7 @@ class StartSampler:
             return
         op, args = node.op, node.args
         if not self._implies_size(node) and not self._has(node, self.linear):
-            self.match(node, self._draw(_ORDER_ONE))
+            self.match(node, self._draw(ORDER_ONE))
         elif op in SUMS:
             self._sample_sum(node)
         elif op in _PRODUCTS:
@@ -338,7 +284,7 @@ class StartSampler:
         elif op in _UNIT_KEEPING:
             self.sample_scale(args[0])
         elif len(args) == 1 and op.rowwise:
-            size = self._either(_USUALLY, self._draw(_ARGUMENT), self._draw(_LARGE_ARGUMENT))
+            size = self._either(USUALLY, self._draw(_ARGUMENT), self._draw(_LARGE_ARGUMENT))
             self.match(args[0], size, self._draw(_ARGUMENT_SPREAD))
         else:
             self._sample_opaque(node)
@@ -356,11 +302,11 @@ class StartSampler:
         values = self._value(known)
         for term in unknown:
             subtracted = term.op is ops.negative
-            wanted = np.abs(values) * self._draw(_Sizes(0.01, 100, positive=0.5 if subtracted else 0.75))
+            wanted = np.abs(values) * self._draw(Magnitudes(0.01, 100, positive=0.5 if subtracted else 0.75))
             if term.by_row and not known.by_row:
                 wanted = self._either(0.5, wanted, np.abs(values) * self._draw(_MODULATION))
             if known.by_row and not term.by_row:
-                location_chance = _USUALLY if subtracted else 0.4
+                location_chance = USUALLY if subtracted else 0.4
                 wanted = self._either(location_chance, -self._locations(values), wanted)
             self.match(term, wanted)
 
@@ -389,7 +335,7 @@ class StartSampler:
         low, high = values.min(), values.max()
         beyond = (high - low) * self._draw(_BEYOND_RANGE)
         among = self.rng.choice(values, self.count) + (high - low) * self._draw(_NEAR_ROW)
-        locations = self._either(_USUALLY, among, self._either(0.5, low - beyond, high + beyond))
+        locations = self._either(USUALLY, among, self._either(0.5, low - beyond, high + beyond))
         if self.focused.any():
             locations = np.where(self.focused, column + (high - low) * self._draw(_NEAR_SALIENT_ROW), locations)
         return locations
@@ -433,36 +379,19 @@ class StartSampler:
         return FrequencyBand(low, np.abs(values).max()) if low < np.abs(values).max() < np.inf else None
 
     def _frequencies(self, time: Array, stated: FrequencyBand | None = None) -> tuple[Array, Index]:
-        usual = usual_band(time)
-        if usual is None:
-            return np.ones(self.count), self.lobes
-        beyond = band_beyond(time)
-        band = beyond if beyond and self.hints.short_waves else usual
-        # Even times cannot tell a frequency from its aliases, so of those that are allowed the lowest are taken.
-        if stated and (beyond or stated.high < usual.high):
-            band = FrequencyBand(max(stated.low, min(usual.low, stated.high / 10)), stated.high)
-        elif stated and stated.low > usual.low:
-            band = FrequencyBand(stated.low, min(stated.high, usual.high * np.ceil(stated.low / usual.high + 1)))
-        signals = [signal for signal in (self.hints.residual, self.hints.without_wave) if signal is not None]
-        return likely_frequencies(time, signals, band, self.count, self.rng, self.hints.beats)
+        return self.hints.frequencies(time, self.count, self.rng, stated) or (np.ones(self.count), self.lobes)
 
     def _sample_opaque(self, node: Expr) -> None:
         """The arguments of an opaque function may be anything: try each scale that the data suggest."""
         known = [arg for arg in node.args if arg.by_row and self._known(arg)]
         columns = [self._value(arg) for arg in known] or [np.ones(self.count)]
-        widest = max(columns, key=np.ptp)
-        scales = self._data_scales(columns)
-        # A peak or a step needs a location and a width at once, which the whole pool of scales would seldom give.
-        is_feature = self.rng.random(self.count) < (0.3 if np.ptp(widest) else 0)
+        heights = [] if self.hints.residual is None else [np.abs(self.hints.residual[self.reference_rows])]
+        if WORKING in self.rows.columns:
+            heights.append(self.rows.columns[WORKING][self.reference_rows])
+        blind = BlindArguments(columns, heights, self.rng)
         waves = self.waves = self._wave_arguments([arg for arg in known if not arg.has_parameters])
         for arg in node.args:
-            chosen = scales[self.rng.integers(len(scales), size=self.count), self.rng.permutation(self.count)]
-            anything = chosen * self._either(0.4, 1.0, self._draw(_ORDER_ONE))
-            location_or_width = self._either(0.5, widest, np.ptp(widest) * self._draw(_WIDTH))
-            wanted = np.where(is_feature, location_or_width, anything)
-            if len(waves):
-                wanted = self._either(0.85, wanted, self.rng.choice(waves, self.count))
-            self.match(arg, wanted)
+            self.match(arg, blind.draw(waves))
 
     def _wave_arguments(self, times: list[Expr]) -> Array:
         """The residual's likely waves, each as an angular frequency, a frequency and a period."""
@@ -471,15 +400,3 @@ class StartSampler:
         drawn = [self._frequencies(data_values(time, self.rows)) for time in times]
         angular = np.concatenate([frequencies[lobes > 0] for frequencies, lobes in drawn])
         return np.concatenate([angular, angular / (2 * np.pi), 2 * np.pi / angular])
-
-    def _data_scales(self, columns: list[Array]) -> Array:
-        """Sizes that a parameter may have (kinds × candidates): 1, a height, a position, a width, a rate or a slope."""
-        heights = []
-        if self.hints.residual is not None:
-            heights.append(np.abs(self.hints.residual[self.reference_rows]))
-        if WORKING in self.rows.columns:
-            heights.append(self.rows.columns[WORKING][self.reference_rows])
-        widths = [np.full(self.count, np.ptp(x) / 5) for x in columns]
-        lengths_and_rates = [x**power for x in columns + widths for power in (1, -1)]
-        slopes = [height / width for height in heights for width in widths]
-        return np.array([np.ones(self.count), *heights, *lengths_and_rates, *slopes])

@@ -17,6 +17,7 @@ from thetahat.families.derived import Derived
 from thetahat.families.member import Member
 from thetahat.families.registry import FAMILIES
 from thetahat.numerics.arrays import Array
+from thetahat.numerics.random_draws import log_uniform
 
 #: The share of the random starts that look for narrow lines. The others split the events, as for any mixture.
 _LINE_GUESSES = 0.7
@@ -84,7 +85,7 @@ def _crowded_window(values: Array, weights: Array, rng: np.random.Generator) -> 
     low, high = values[0], values[-1]
     totals = np.append(0, np.cumsum(weights))
     centres = np.where(rng.random(count) < 0.5, rng.uniform(low, high, count), rng.choice(values, count))
-    reaches = (high - low) * np.exp(rng.uniform(np.log(_REACHES[0]), np.log(_REACHES[1]), count))
+    reaches = (high - low) * log_uniform(rng, *_REACHES, count)
     inner, outer = (
         totals[np.searchsorted(values, centres + k * reaches, "right")]
         - totals[np.searchsorted(values, centres - k * reaches)]

@@ -17,6 +17,7 @@ from thetahat.families.family import Family
 from thetahat.families.registry import FAMILIES
 from thetahat.families.traits import IDENTITY, LOG, LocationScale, StandardLaw
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.random_draws import log_uniform
 
 #: A density whose integral is this near to 1 is normalised. Quadrature next to a pole is no more accurate.
 _UNIT_MASS = 1e-4
@@ -53,7 +54,7 @@ def is_normalised(log_mass: Array) -> Mask:
 def random_probes(stated: Sequence[Domain | None]) -> Array:
     """Sets of arguments within any stated ranges. The others are mostly positive, and often below 1."""
     rng = np.random.default_rng(0)
-    probes: Array = np.exp(rng.uniform(math.log(_SIZES[0]), math.log(_SIZES[1]), (_PROBES, len(stated))))
+    probes = log_uniform(rng, *_SIZES, (_PROBES, len(stated)))
     probes[::4] = rng.uniform(0.2, 0.9, probes[::4].shape)
     probes[1::4] *= rng.choice([-1, 1], probes[1::4].shape)
     for i, domain in enumerate(stated):

@@ -19,8 +19,9 @@ from thetahat.engine.ode.states import Solved, solved_in
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.dynamics.squares import WorkingCurve, times_of
 from thetahat.estimate.starts.feasible import into_bounds
+from thetahat.estimate.starts.hints import Hints
 from thetahat.estimate.starts.ranges import StatedRanges
-from thetahat.estimate.starts.sampler import Hints, StartSampler
+from thetahat.estimate.starts.sampler import StartSampler
 from thetahat.language.factor import arguments_of, expressions_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array
