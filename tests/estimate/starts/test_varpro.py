@@ -5,6 +5,7 @@ import pytest
 
 import thetahat as th
 from thetahat.engine.rows import Rows
+from thetahat.estimate.starts.curve_problem import CurveProblem
 from thetahat.estimate.starts.curves import CurveSearch
 from thetahat.estimate.starts.sampler import WORKING, StartSampler
 from thetahat.estimate.starts.varpro import VariableProjection
@@ -59,7 +60,8 @@ def test_a_linear_parameter_stays_on_its_bound_and_the_other_adapts():
 def test_a_curve_is_found_with_positive_widths_and_frequencies(mean, y, truth):
     curve, transform, rows = curve_of(mean, y + NOISE)
     with np.errstate(all="ignore"):
-        fits = CurveSearch(curve, transform, rows, np.zeros(3), list(truth), np.random.default_rng(0)).run().theta
+        problem = CurveProblem(curve, transform, rows, np.zeros(3), list(truth), np.random.default_rng(0))
+        fits = CurveSearch(problem).run().theta
     assert fits[0, transform.positions(truth)] == pytest.approx(list(truth.values()), rel=0.01)
 
 

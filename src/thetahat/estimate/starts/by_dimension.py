@@ -10,13 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thetahat.engine.graph import Expr, column_names
-from thetahat.engine.rows import Rows
+from thetahat.engine.graph import column_names
+from thetahat.estimate.starts.curve_problem import CurveProblem
 from thetahat.estimate.starts.dimensions import LINKS, CurveOfValues, Dimensions, find_dimensions
 from thetahat.estimate.starts.hints import Hints
-from thetahat.estimate.starts.sampler import WORKING
 from thetahat.estimate.starts.varpro import solve_in_box
-from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.random_draws import log_uniform
 
@@ -35,14 +33,12 @@ _SHAPES, _AVERAGED = 3, 32
 
 
 class DimensionSampler:
-    """Draws any of `names`, which are all the open parameters of a curve of one column."""
+    """Draws any of the open parameters of a curve of one column."""
 
-    def __init__(
-        self, curve: CurveOfValues, dimensions: Dimensions, rows: Rows, names: Sequence[str], rng: np.random.Generator
-    ) -> None:
-        self._curve, self._dimensions, self._rows, self._rng = curve, dimensions, rows, rng
-        self._names = list(names)
-        self._x, self._y = rows.columns[curve.column], rows.columns[WORKING]
+    def __init__(self, problem: CurveProblem, curve: CurveOfValues, dimensions: Dimensions) -> None:
+        self._curve, self._dimensions, self._rows, self._rng = curve, dimensions, problem.rows, problem.rng
+        self._names = list(problem.names)
+        self._x, self._y = problem.rows.columns[curve.column], problem.working
         self._heights = np.flatnonzero(dimensions.heights)
         #: The parameters of each part of the curve, and those that are frequencies or periods.
         self.components = [[self._names[at] for at in part] for part in dimensions.components]
@@ -51,16 +47,15 @@ class DimensionSampler:
         self._flat, self._sizes = self._flat_heights()
 
     @staticmethod
-    def of(
-        curve: Expr, transform: Transform, rows: Rows, base: Array, names: Sequence[str], rng: np.random.Generator
-    ) -> DimensionSampler | None:
+    def of(problem: CurveProblem) -> DimensionSampler | None:
         """None unless the curve has one column that varies and only scalar parameters, and trials show their units."""
-        columns = column_names([curve])
+        transform, rows, names = problem.transform, problem.rows, problem.names
+        columns = column_names([problem.curve])
         if len(columns) != 1 or len(transform.positions(names)) != len(names) or not np.ptp(rows.columns[columns[0]]):
             return None
-        of_values = CurveOfValues(curve, transform, base, names)
-        dimensions = find_dimensions(of_values, rng)
-        return None if dimensions is None else DimensionSampler(of_values, dimensions, rows, names, rng)
+        of_values = CurveOfValues(problem.curve, transform, problem.base, names)
+        dimensions = find_dimensions(of_values, problem.rng)
+        return None if dimensions is None else DimensionSampler(problem, of_values, dimensions)
 
     def draw(
         self, names: Sequence[str], around: Array, count: int, hints: Hints, solved: Sequence[str]

@@ -14,6 +14,7 @@ from thetahat.engine.graph import GATHER, ONE, PARAMETER, Expr, constant
 from thetahat.engine.interpreter import data_values
 from thetahat.engine.opaque import calling_in_batches
 from thetahat.engine.rows import Rows
+from thetahat.estimate.starts.curve_problem import CurveProblem
 from thetahat.estimate.starts.curves import CurveFits, CurveSearch
 from thetahat.estimate.starts.feasible import into_bounds
 from thetahat.estimate.starts.hazards import match_hazards
@@ -191,7 +192,7 @@ class StartCandidates:
         rows = Rows(self.rows.size, {**self.rows.columns, WORKING: working}, None if (weights == 1).all() else weights)
         ranges = None if is_linear(curve) else StatedRanges(self.likelihood, names)
         with calling_in_batches():
-            search = CurveSearch(curve, self.transform, rows, self.theta[0], names, self.rng, ranges)
+            search = CurveSearch(CurveProblem(curve, self.transform, rows, self.theta[0], names, self.rng, ranges))
             found = search.rough_fits(self.count) if self.rough else search.run(self.thorough)
         if found.tried:
             self.curve = found

@@ -12,17 +12,14 @@ from thetahat.engine.algebra import components, factors, linear_names, names_in
 from thetahat.engine.graph import ZERO, Expr, substitute, unknowns, walk
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import program
-from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.amplitudes import find_amplitudes
 from thetahat.estimate.starts.by_dimension import DimensionSampler
+from thetahat.estimate.starts.curve_problem import CurveProblem
 from thetahat.estimate.starts.hints import Hints
 from thetahat.estimate.starts.opaque import opaque_amplitudes, partly_redrawn
-from thetahat.estimate.starts.ranges import StatedRanges
-from thetahat.estimate.starts.sampler import WAVES, WORKING, StartSampler
+from thetahat.estimate.starts.sampler import WAVES
 from thetahat.estimate.starts.sizes import NaturalSizes
-from thetahat.estimate.starts.varpro import VariableProjection
 from thetahat.estimate.tally import best_of_each
-from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.result import distinct
 from thetahat.optimize.trust_region import first_dataset
@@ -41,34 +38,24 @@ _SIZE_STARTS, _SIZED_SHARE = 60, 0.75
 
 
 class CurveDraws:
-    """Draws the nonlinear ones among `names`, and screens them by `objective`. Other parameters stay as in `base`."""
+    """Draws a problem's nonlinear parameters, and screens them by `objective`."""
 
-    def __init__(
-        self,
-        curve: Expr,
-        transform: Transform,
-        rows: Rows,
-        base: Array,
-        names: Sequence[str],
-        rng: np.random.Generator,
-        ranges: StatedRanges | None,
-    ) -> None:
-        self.curve, self.transform, self.rows, self.base, self.rng = curve, transform, rows, base, rng
-        self.ranges = ranges
+    def __init__(self, problem: CurveProblem) -> None:
+        self.problem, curve = problem, problem.curve
         self.opaque = needs_all_rows([curve])
         if self.opaque:
-            self.linear, amplitudes = opaque_amplitudes(curve, transform, rows, base, names, rng)
+            self.linear, amplitudes = opaque_amplitudes(problem)
         else:
-            amplitudes = find_amplitudes(curve, tuple(names))
-            self.linear = linear_names(amplitudes.curve if amplitudes else curve, names)
-        self.nonlinear = [name for name in names if name not in self.linear]
-        self.objective = VariableProjection(curve, transform, rows, base, self.linear, self.nonlinear, amplitudes)
+            amplitudes = find_amplitudes(curve, tuple(problem.names))
+            self.linear = linear_names(amplitudes.curve if amplitudes else curve, problem.names)
+        self.nonlinear = problem.other_than(self.linear)
+        self.objective = problem.projection(self.linear, amplitudes)
         #: The curve for which values are drawn.
         self.form = amplitudes.curve if amplitudes else curve
         #: For an opaque curve whose parameters' units can be found by trials.
         self.dimensioned = None
         if self.opaque and self.nonlinear:
-            self.dimensioned = DimensionSampler.of(curve, transform, rows, base, names, rng)
+            self.dimensioned = DimensionSampler.of(problem)
         parts = self.dimensioned.components if self.dimensioned else components(self.form)
         groups = (tuple(name for name in group if name in self.nonlinear) for group in parts)
         #: The nonlinear parameters of each component.
@@ -85,57 +72,60 @@ class CurveDraws:
 
     def first_hints(self) -> Hints:
         """What guides a draw of all the parameters."""
-        working = self.rows.columns[WORKING]
+        working = self.problem.working
         n_waves = len(self.dimensioned.waves) if self.dimensioned else len({wave.args[0] for wave in self.waves})
-        return Hints(working - np.median(working), ranges=self.ranges, beats=n_waves > 1)
+        return Hints(working - np.median(working), ranges=self.problem.ranges, beats=n_waves > 1)
 
     def hints_around(self, best: Array, names: list[str], short_waves: bool) -> Hints:
         """What guides a draw of some parameters of the best curve so far."""
-        without_wave = None
+        problem, without_wave = self.problem, None
         if self.dimensioned and self.in_waves.intersection(names):
-            without_wave = np.nan_to_num(self.rows.columns[WORKING] - self.dimensioned.without_waves(best, names))
+            without_wave = np.nan_to_num(problem.working - self.dimensioned.without_waves(best, names))
         elif waves := [wave for wave in self.waves if set(names).intersection(names_in(wave))]:
-            rest = program(substitute([self.curve], dict.fromkeys(waves, ZERO)), self.transform.layout, "interpreter")
-            without_wave = np.nan_to_num(self.rows.columns[WORKING] - rest.values(best[None], self.rows)[0, 0])
-        return Hints(self.objective.residual(best), without_wave, self.ranges, short_waves)
+            rest = program(
+                substitute([problem.curve], dict.fromkeys(waves, ZERO)), problem.transform.layout, "interpreter"
+            )
+            without_wave = np.nan_to_num(problem.working - rest.values(best[None], problem.rows)[0, 0])
+        return Hints(self.objective.residual(best), without_wave, problem.ranges, short_waves)
 
     def learn_sizes(self) -> None:
         """Find the natural sizes of an opaque curve's parameters, for the blind draws that follow."""
-        names = [*self.linear, *self.nonlinear]
-        theta = np.tile(self.base, (_SIZE_STARTS, 1))
-        hints = Hints(ranges=self.ranges)
-        StartSampler(self.transform, self.rows, theta, names, self.rng, hints=hints).match_curve(self.curve)
-        self.sizes = NaturalSizes(self.curve, self.transform, self.rows, theta, names, self.rng)
+        problem, names = self.problem, [*self.linear, *self.nonlinear]
+        theta = np.tile(problem.base, (_SIZE_STARTS, 1))
+        hints = Hints(ranges=problem.ranges)
+        problem.sampler(theta, names, hints=hints).match_curve(problem.curve)
+        self.sizes = NaturalSizes(problem, theta, names)
 
     def draw(self, names: list[str], around: Array, hints: Hints, effort: float) -> Array:
         """Draw `names`, and keep the other parameters as in `around`. Gives the most promising draws, best first."""
+        problem = self.problem
+        is_first, draws_all = around is problem.base, names is self.nonlinear
         n_drawn, n_refined = (math.ceil(effort * count) for count in _EFFORT[min(len(names), len(_EFFORT)) - 1])
-        n_drawn = max(_LEAST_DRAWN, min(n_drawn, int(_MOST_ENTRIES / self.transform.size**2)))
+        n_drawn = max(_LEAST_DRAWN, min(n_drawn, int(_MOST_ENTRIES / problem.transform.size**2)))
         n_refined = min(n_refined, n_drawn // 8)
         theta = np.tile(around, (n_drawn, 1))
-        sampler = StartSampler(self.transform, self.rows, theta, names, self.rng, linear=self.linear, hints=hints)
+        sampler = problem.sampler(theta, names, self.linear, hints)
         sampler.match_curve(self.form)
         if self.has_unscaled_part:  # the data's size must then guide some of the draws
-            drawn = names if around is not self.base else [*self.linear, *names]
+            drawn = [*self.linear, *names] if is_first else names
             half = theta[: n_drawn // 2]
-            StartSampler(self.transform, self.rows, half, drawn, self.rng, hints=hints).match_curve(self.curve)
+            problem.sampler(half, drawn, hints=hints).match_curve(problem.curve)
         moving = self.objective.moving
         points = theta[:, moving]
         lobes = sampler.lobes
         if self.opaque:
-            is_whole = self.dimensioned and around is self.base
-            n_refined = min(n_refined, 2 * _MOST_OPAQUE if is_whole else _MOST_OPAQUE)
-        if self.dimensioned and not (self.is_blind and names is self.nonlinear and around is not self.base):
+            n_refined = min(n_refined, 2 * _MOST_OPAQUE if self.dimensioned and is_first else _MOST_OPAQUE)
+        if self.dimensioned and not (self.is_blind and draws_all and not is_first):
             count = math.ceil(_DIMENSIONED_SHARE * n_drawn)
             theta, lobes = self.dimensioned.draw(names, around, count, hints, self.linear)
             points = np.concatenate([theta[:, moving], points[: count // 4]])
             lobes = np.pad(lobes, (0, count // 4))
         elif self.is_blind:
-            if self.sizes and names is self.nonlinear:
+            if self.sizes and draws_all:
                 n_sized = int(_SIZED_SHARE * n_drawn)
                 points[:n_sized] = self.sizes.draw(n_sized, sampler.waves)[:, moving]
-            if around is not self.base and names is self.nonlinear and len(moving) > 2:
-                points = partly_redrawn(around[moving], points, self.rng)
+            if draws_all and not is_first and len(moving) > 2:
+                points = partly_redrawn(around[moving], points, problem.rng)
         values = self.objective.value(points, first_dataset(len(points)))
         chosen = np.union1d(distinct(values, n_refined, apart=0.0), best_of_each(values, lobes))
         return np.asarray(points[chosen[np.argsort(-values[chosen])]])

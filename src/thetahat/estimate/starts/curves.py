@@ -7,30 +7,20 @@ independent, and more follow while few starts agree on the best curve or its res
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
-from thetahat.engine.graph import Expr, column_names
-from thetahat.engine.rows import Rows
+from thetahat.engine.graph import column_names
 from thetahat.estimate.starts.curve_draws import CurveDraws
+from thetahat.estimate.starts.curve_problem import CurveProblem
 from thetahat.estimate.starts.frequencies import band_beyond
 from thetahat.estimate.starts.like_terms import MANY_TERMS, TermwiseSearch, in_order, like_terms
 from thetahat.estimate.starts.lines import placed_lines
-from thetahat.estimate.starts.ranges import StatedRanges
-from thetahat.estimate.starts.sampler import WORKING, StartSampler
 from thetahat.estimate.starts.structure import has_serial_structure, has_wave
 from thetahat.estimate.starts.varpro import VariableProjection
-from thetahat.estimate.tally import (
-    SAME_MAXIMUM,
-    best_maxima,
-    is_likely_miss,
-    needs_another_round,
-    starts_reaching,
-)
-from thetahat.likelihood.transform import Transform
+from thetahat.estimate.tally import SAME_MAXIMUM, best_maxima, is_likely_miss, needs_another_round, starts_reaching
 from thetahat.numerics.arrays import Array
 from thetahat.optimize.result import OptimizeResult, distinct, optimistic_value
 from thetahat.optimize.trust_region import first_dataset, trust_region_newton
@@ -82,27 +72,19 @@ class CurveFits:
 
 
 class CurveSearch:
-    """Fits `curve` to the column WORKING. The parameters that are not in `names` keep their values in `base`."""
+    """The rounds of draws and refinements for one curve."""
 
-    def __init__(
-        self,
-        curve: Expr,
-        transform: Transform,
-        rows: Rows,
-        base: Array,
-        names: Sequence[str],
-        rng: np.random.Generator,
-        ranges: StatedRanges | None = None,
-    ) -> None:
-        self.transform, self.rows, self.base, self.rng = transform, rows, base, rng
-        self.draws = CurveDraws(curve, transform, rows, base, names, rng, ranges)
+    def __init__(self, problem: CurveProblem) -> None:
+        self.problem = problem
+        self.transform, self.rows, self.base = problem.transform, problem.rows, problem.base
+        self.draws = CurveDraws(problem)
         self.objective, self.groups, self.nonlinear = self.draws.objective, self.draws.groups, self.draws.nonlinear
         #: The terms that can change places.
-        self.like = like_terms(curve, transform, names) if len(self.groups) > 1 and not self.draws.opaque else None
-        self.termwise = None
-        if self.like and len(self.like.terms) >= MANY_TERMS:
-            self.termwise = TermwiseSearch(curve, self.like, transform, rows, base, names, ranges)
-        self.columns = [rows.columns[name] for name in column_names([curve])]
+        self.like = None
+        if len(self.groups) > 1 and not self.draws.opaque:
+            self.like = like_terms(problem.curve, problem.transform, problem.names)
+        self.termwise = TermwiseSearch(problem, self.like) if self.like and len(self.like.terms) >= MANY_TERMS else None
+        self.columns = [problem.rows.columns[name] for name in column_names([problem.curve])]
 
     def run(self, thorough: bool = False) -> CurveFits:
         """Copies of `base` with the open parameters set."""
@@ -156,7 +138,7 @@ class CurveSearch:
 
     def _leaves_structure(self, found: OptimizeResult) -> bool:
         residual = self.objective.residual(self._best(found))
-        if np.abs(residual).max() <= _EXACT * np.abs(self.rows.columns[WORKING]).max():
+        if np.abs(residual).max() <= _EXACT * np.abs(self.problem.working).max():
             return False
         residual = residual * np.sqrt(self.rows.frequencies)
         if has_serial_structure(residual, self.columns):
@@ -170,7 +152,7 @@ class CurveSearch:
     def _round(self, with_exchanges: bool = False) -> tuple[OptimizeResult, Array]:
         """The maxima of one round, and the value on which each of its independent starts ended."""
         if self.termwise:
-            found, ends = self._refine(self.termwise.run(self.rng)[:, self.objective.moving])
+            found, ends = self._refine(self.termwise.run()[:, self.objective.moving])
             if (
                 len(found)
                 and self.draws.in_waves
@@ -216,9 +198,7 @@ class CurveSearch:
             self.draws.form,
             self.rows,
             self.base,
-            lambda theta: StartSampler(
-                self.transform, self.rows, theta, self.nonlinear, self.rng, linear=self.draws.linear
-            ),
+            lambda theta: self.problem.sampler(theta, self.nonlinear, self.draws.linear),
             lambda theta: self.objective.value(theta[:, moving], first_dataset(len(theta))),
         )
         if not len(theta):

@@ -7,6 +7,7 @@ This is orthogonal matching pursuit with a least-squares fit after each new term
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,8 @@ from thetahat.engine.graph import GATHER, ZERO, Expr, column, constant, substitu
 from thetahat.engine.implicit import blank
 from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.amplitudes import find_amplitudes
+from thetahat.estimate.starts.curve_problem import CurveProblem
 from thetahat.estimate.starts.hints import Hints
-from thetahat.estimate.starts.ranges import StatedRanges
-from thetahat.estimate.starts.sampler import StartSampler
 from thetahat.estimate.starts.varpro import VariableProjection
 from thetahat.likelihood.transform import Transform
 from thetahat.numerics.arrays import Array, Index
@@ -89,37 +89,29 @@ def _switch(term: int) -> Expr:
 
 
 class TermwiseSearch:
-    """Fits `curve` to the column WORKING. The parameters that are not in `names` keep their values in `base`."""
+    """Its own `problem` has the curve with a switch on each of the `like` terms."""
 
-    def __init__(
-        self,
-        curve: Expr,
-        like: LikeTerms,
-        transform: Transform,
-        rows: Rows,
-        base: Array,
-        names: Sequence[str],
-        ranges: StatedRanges | None,
-    ) -> None:
-        self.like, self.transform, self.rows, self.base, self.ranges = like, transform, rows, base, ranges
-        self.positions = like.positions(transform)
+    def __init__(self, problem: CurveProblem, like: LikeTerms) -> None:
+        self.like = like
+        self.positions = like.positions(problem.transform)
         switches = {term: _switch(at) for at, term in enumerate(like.terms)}
         switched = sum((switches.get(term, 1.0) * term for term in ops.terms(like.whole)), ZERO)
-        self.curve = substitute([curve], {like.whole: switched})[0]
-        self.amplitudes = find_amplitudes(self.curve, tuple(names))
-        self.form = self.amplitudes.curve if self.amplitudes else self.curve
-        self.linear = linear_names(self.form, names)
-        self.nonlinear = [name for name in names if name not in self.linear]
+        curve = substitute([problem.curve], {like.whole: switched})[0]
+        self.problem = replace(problem, curve=curve)
+        self.amplitudes = find_amplitudes(curve, tuple(problem.names))
+        self.form = self.amplitudes.curve if self.amplitudes else curve
+        self.linear = linear_names(self.form, problem.names)
+        self.nonlinear = problem.other_than(self.linear)
         self.count = len(like.terms)
 
-    def run(self, rng: np.random.Generator) -> Array:
+    def run(self) -> Array:
         """A few curves, each built independently of the others."""
-        theta = np.tile(self.base, (_BUILDS, 1))
+        theta = np.tile(self.problem.base, (_BUILDS, 1))
         for term in range(self.count):
-            theta, values = self._with_new_term(theta, term, rng)
+            theta, values = self._with_new_term(theta, term)
         failures = 0
         for _ in range(_FAILED_MOVES * self.count):
-            moved, moved_values = self._with_new_term(self._with_last(theta, failures), self.count - 1, rng)
+            moved, moved_values = self._with_new_term(self._with_last(theta, failures), self.count - 1)
             failures = 0 if (moved_values > values + _PROGRESS).any() else failures + 1
             theta = np.where((moved_values > values)[:, None], moved, theta)
             values = np.fmax(values, moved_values)
@@ -129,24 +121,24 @@ class TermwiseSearch:
 
     def _objective(self, switches: Array) -> VariableProjection:
         """The fit of the terms that are switched on. Each row of `switches` makes one data set."""
-        columns = dict(self.rows.columns)
+        rows = self.problem.rows
+        columns = dict(rows.columns)
         for term, states in enumerate(switches.T):
-            columns[_switch(term).name] = np.repeat(states[:, None], self.rows.size, axis=1)
-        rows = Rows(self.rows.size, columns, self.rows.weights)
-        return VariableProjection(
-            self.curve, self.transform, rows, self.base, self.linear, self.nonlinear, self.amplitudes
+            columns[_switch(term).name] = np.repeat(states[:, None], rows.size, axis=1)
+        return replace(self.problem, rows=Rows(rows.size, columns, rows.weights)).projection(
+            self.linear, self.amplitudes
         )
 
     def _with_first(self, count: int) -> VariableProjection:
         return self._objective((np.arange(self.count) < count)[None].astype(float))
 
-    def _with_new_term(self, theta: Array, term: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def _with_new_term(self, theta: Array, term: int) -> tuple[Array, Array]:
         """Each curve with this term where it adds most to the earlier ones, and the curves' values."""
         before, objective = self._with_first(term), self._with_first(term + 1)
         moving = objective.moving
         starts = []
         for point in theta:
-            drawn = self._draws(point, term, before, rng)[:, moving]
+            drawn = self._draws(point, term, before)[:, moving]
             values = np.nan_to_num(objective.value(drawn, first_dataset(len(drawn))), nan=-np.inf)
             best = distinct(values, _REFINED, apart=0.0)
             starts.append(drawn[np.resize(best, _REFINED) if len(best) else np.arange(_REFINED)])
@@ -157,7 +149,7 @@ class TermwiseSearch:
         best = reached.value.reshape(len(theta), _REFINED).argmax(axis=1) + _REFINED * np.arange(len(theta))
         return objective.complete(reached.theta[best]), reached.value[best]
 
-    def _draws(self, point: Array, term: int, before: VariableProjection, rng: np.random.Generator) -> Array:
+    def _draws(self, point: Array, term: int, before: VariableProjection) -> Array:
         """Copies of a curve with a term drawn, guided by what the earlier ones leave. The first draws the rest too."""
         later = {name for names in self.like.names[term + 1 :] for name in names}
         own = self.like.names[term] if term else self.nonlinear
@@ -165,8 +157,8 @@ class TermwiseSearch:
         residual = before.residual(before.complete(point[None, before.moving])[0])
         theta = np.tile(point, (_DRAWN, 1))
         form = substitute([self.form], {_switch(other): constant(other <= term) for other in range(self.count)})[0]
-        hints = Hints(residual - np.median(residual), residual, self.ranges)
-        StartSampler(self.transform, self.rows, theta, names, rng, linear=self.linear, hints=hints).match_curve(form)
+        hints = Hints(residual - np.median(residual), residual, self.problem.ranges)
+        self.problem.sampler(theta, names, self.linear, hints).match_curve(form)
         # A term that is switched off must still be finite.
         theta[:, self.positions[term + 1 :]] = theta[:, None, self.positions[term]]
         return theta

@@ -1,16 +1,15 @@
 """What trials show of a curve with a Python function in it, whose graph shows nothing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from thetahat.engine import ops
 from thetahat.engine.graph import Expr, parameter, substitute, walk
 from thetahat.engine.program import program
-from thetahat.engine.rows import Rows
 from thetahat.estimate.starts.amplitudes import Amplitudes
-from thetahat.estimate.starts.sampler import StartSampler
-from thetahat.likelihood.transform import Transform
+from thetahat.estimate.starts.curve_problem import CurveProblem
 from thetahat.numerics.arrays import Array
 
 #: A curve is linear along a step if its second difference is below this share of its first difference,
@@ -21,10 +20,9 @@ _LEAST_CHANGE = 1e-4
 _LARGEST_COMPONENT = 4
 
 
-def opaque_amplitudes(
-    curve: Expr, transform: Transform, rows: Rows, base: Array, names: Sequence[str], rng: np.random.Generator
-) -> tuple[list[str], Amplitudes | None]:
+def opaque_amplitudes(problem: CurveProblem) -> tuple[list[str], Amplitudes | None]:
     """Parameters in which the curve is jointly linear, and the change of variables if any of them is a logarithm."""
+    curve, transform, names = problem.curve, problem.transform, problem.names
     exponentials = {name: ops.exp(parameter(name)) for name in names}
     outside = set(walk([curve], stop=set(exponentials.values())))
     logged = [name for name in names if exponentials[name] in outside and parameter(name) not in outside]
@@ -32,21 +30,20 @@ def opaque_amplitudes(
     def unlogged(chosen: Sequence[str]) -> Expr:
         return substitute([curve], {exponentials[name]: parameter(name) for name in chosen})[0]
 
-    theta = np.tile(base, (40, 1))
-    StartSampler(transform, rows, theta, names, rng).match_curve(curve)
+    theta = np.tile(problem.base, (40, 1))
+    problem.sampler(theta, names).match_curve(curve)
     theta[:, transform.positions(logged)] = np.exp(theta[:, transform.positions(logged)])
-    linear = _seem_linear(unlogged(logged), transform, rows, theta, names, rng)
+    linear = _seem_linear(replace(problem, curve=unlogged(logged)), theta)
     changed = [name for name in linear if name in logged]
     if not changed:
         return linear, None
     return linear, Amplitudes(unlogged(changed), changed, np.eye(len(changed)), np.ones(len(changed), dtype=bool))
 
 
-def _seem_linear(
-    curve: Expr, transform: Transform, rows: Rows, theta: Array, names: Sequence[str], rng: np.random.Generator
-) -> list[str]:
+def _seem_linear(problem: CurveProblem, theta: Array) -> list[str]:
     """A large set of parameters in which second differences at the points `theta` vanish."""
-    evaluate = program([curve], transform.layout)
+    transform, rows, rng = problem.transform, problem.rows, problem.rng
+    evaluate = program([problem.curve], transform.layout)
     middle = evaluate.values(theta, rows)[0]
 
     def is_linear_in(chosen: list[str]) -> bool:
@@ -66,7 +63,7 @@ def _seem_linear(
                 chosen.append(name)
         return chosen
 
-    alone = [name for name in names if is_linear_in([name])]
+    alone = [name for name in problem.names if is_linear_in([name])]
     first = greedily(alone)
     if len(first) == len(alone):
         return first

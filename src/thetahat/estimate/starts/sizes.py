@@ -9,11 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from thetahat.engine.graph import Expr, column_names
+from thetahat.engine.graph import column_names
 from thetahat.engine.program import program
-from thetahat.engine.rows import Rows
-from thetahat.estimate.starts.sampler import WORKING
-from thetahat.likelihood.transform import Transform
+from thetahat.estimate.starts.curve_problem import CurveProblem
 from thetahat.numerics.arrays import Array
 
 #: Ascents, passes over the parameters, and the values that are tried for each parameter in a pass.
@@ -27,19 +25,12 @@ _DEAD = 30.0
 class NaturalSizes:
     """A few points at which the curve responds to each of `names`, and draws around them."""
 
-    def __init__(
-        self,
-        curve: Expr,
-        transform: Transform,
-        rows: Rows,
-        starts: Array,
-        names: Sequence[str],
-        rng: np.random.Generator,
-    ) -> None:
+    def __init__(self, problem: CurveProblem, starts: Array, names: Sequence[str]) -> None:
+        curve, transform, rows, rng = problem.curve, problem.transform, problem.rows, problem.rng
         self._curve, self._rows, self._rng = program([curve], transform.layout), rows, rng
         self._transform = transform
         self._at = transform.positions(names)
-        self._working = rows.columns[WORKING]
+        self._working = problem.working
         self._scales = _data_scales([rows.columns[name] for name in column_names([curve])], self._working)
         values = np.where(transform.logged, np.exp(starts), starts)
         points = values[np.argsort(-self._merit(values))[:_CHAINS]]
