@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -136,7 +136,7 @@ def bands_along(
             found = predict_rows(post, which, rows.take(shown), level)
         order, places = np.argsort(found["mean"], kind="stable"), np.arange(1.0, len(shown) + 1)
         title = "rows, in the order of their means" if used else "rows"
-        curve = _predictions(places, {name: values[order] for name, values in found.items()})
+        curve = Series.of_predictions(places, {name: values[order] for name, values in found.items()})
         return CurvePlot(title, factor.label, curve, Series(places, y[shown][order]))
     try:
         low, high = (rows.columns[x].min(), rows.columns[x].max()) if span is None else map(float, span)
@@ -152,16 +152,12 @@ def bands_along(
         notes.append("the rest at typical values")
     title = f"{x} ({'; '.join(notes)})" if notes else x
     try:
-        curve = _predictions(grid, predict_rows(post, which, along, level))
+        curve = Series.of_predictions(grid, predict_rows(post, which, along, level))
     except UnplacedRowsError:  # a convolution has no values between its rows
         order, title = np.argsort(rows.columns[x], kind="stable"), f"{x} (the fitted rows)"
         found = predict_rows(post, which, rows, level)
-        curve = _predictions(rows.columns[x][order], {name: values[order] for name, values in found.items()})
+        curve = Series.of_predictions(rows.columns[x][order], {name: values[order] for name, values in found.items()})
     return CurvePlot(title, factor.label, curve, Series(rows.columns[x], y), scale=scale)
-
-
-def _predictions(x: Array, found: Mapping[str, Array]) -> Series:
-    return Series(x, found["mean"], (found["mean_low"], found["mean_high"]), (found["low"], found["high"]))
 
 
 def _typical(post: Posterior) -> dict[str, float]:

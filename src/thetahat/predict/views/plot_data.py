@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +23,11 @@ class Series:
     band: Limits | None = None
     prediction_band: Limits | None = None
     name: str = ""
+
+    @classmethod
+    def of_predictions(cls, x: Array, columns: Mapping[str, Array]) -> Series:
+        """The mean and both bands, from the columns that `predict` gives."""
+        return cls(x, columns["mean"], (columns["mean_low"], columns["mean_high"]), (columns["low"], columns["high"]))
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,7 @@ class SeriesView:
     def fitted(self, level: float) -> Series:
         """What `predict` gives for the fitted rows."""
         found = self._predictor.columns(self.which, self.dataset, level)
-        return _predictions(self.times, {name: self._on_steps(values) for name, values in found.items()})
+        return Series.of_predictions(self.times, {name: self._on_steps(values) for name, values in found.items()})
 
     @cached_property
     def residuals(self) -> Array:
@@ -184,7 +184,7 @@ class SeriesView:
         order = np.argsort(times)
         parts = {track.number: order[numbers[order] == track.number] for track in self.tracks}
         return {
-            number: _predictions(times[rows], {name: values[rows] for name, values in found.items()})
+            number: Series.of_predictions(times[rows], {name: values[rows] for name, values in found.items()})
             for number, rows in parts.items()
             if len(rows)
         }
@@ -209,7 +209,3 @@ class SeriesView:
             header: np.repeat([each[header] for each in labels], count) for header in self._by
         }
         return columns | {self.order: iso_dates(times) if self.has_dates else times}
-
-
-def _predictions(times: Array, found: dict[str, Array]) -> Series:
-    return Series(times, found["mean"], (found["mean_low"], found["mean_high"]), (found["low"], found["high"]))
