@@ -111,17 +111,17 @@ class _Separator:
         return self._whole(node) if others else first
 
     def _whole(self, node: Expr) -> SeparatedTerm:
-        return SeparatedTerm(log_shape=ops.log(node)) if self._has_no_sign(node) else SeparatedTerm(signed=node)
+        return SeparatedTerm(log_shape=ops.log(node)) if self._cannot_be_negative(node) else SeparatedTerm(signed=node)
 
-    def _has_no_sign(self, node: Expr) -> bool:
+    def _cannot_be_negative(self, node: Expr) -> bool:
         if node is self._x or _is_indicator(node) or is_non_negative(node):
             return True
         if node.op is ops.maximum:
-            return any(map(self._has_no_sign, node.args))
+            return any(map(self._cannot_be_negative, node.args))
         if node.op is ops.power:
-            return self._has_no_sign(node.args[0])
+            return self._cannot_be_negative(node.args[0])
         keeping = (ops.add, ops.multiply, ops.divide, ops.minimum, ops.log1p, ops.expm1, ops.tanh, ops.floor)
-        return node.op in keeping and all(map(self._has_no_sign, node.args))
+        return node.op in keeping and all(map(self._cannot_be_negative, node.args))
 
     def _power(self, base: Expr, exponent: Expr) -> list[SeparatedTerm] | None:
         term = self._one_term(base)

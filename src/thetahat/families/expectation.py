@@ -15,6 +15,8 @@ from thetahat.numerics.quadrature import counting
 
 #: A sum over counts leaves out tails of this log probability. It is far below rounding, as the terms may grow fast.
 _LOG_TAIL = -150.0
+#: Beside a mass at infinity, it leaves out a tail of this share of that mass.
+_BESIDE_INFINITY = 1e-11
 #: Operations that have no value for some arguments, and the probability of those that does not spoil a mean.
 _PARTIAL = (ops.log, ops.log1p, ops.sqrt, ops.power)
 _NEGLIGIBLE = 1e-12
@@ -69,6 +71,6 @@ def _counted_range(distribution: Derived, high: Expr) -> tuple[Expr, Expr]:
     first = distribution.solve(tail, rest)
     never = distribution.log_mass_at_infinity()
     if never is not MINUS_INF:  # the mass at infinity hides any tail that is smaller than its rounding
-        tail = ops.logaddexp(tail, never + 1e-11)
+        tail = ops.logaddexp(tail, never + _BESIDE_INFINITY)
         rest = ops.log1mexp(tail)
     return frozen(first), frozen(ops.floor(lesser(high, distribution.solve(rest, tail))))

@@ -34,7 +34,8 @@ def with_known_matrices(binding: Binding, given: Mapping[str, Array]) -> Binding
     for name in names:
         if name not in given:
             raise ModelError(f"The text names the matrix {name}, but matrices has only {listing(given)}.")
-    for name in binding.covariances.keys() & given.keys():
+    if estimated := binding.covariances.keys() & given.keys():
+        name = min(estimated)
         raise ModelError(
             f"{name} is estimated, as the covariance between several variables. A matrix in matrices is that between "
             f"the rows of one column: y ~ multi_normal(mu, {name}). Write a known one out, as in ((1, 0.5), (0.5, 2))."

@@ -118,7 +118,7 @@ def lag(reader: Reader, call: Node) -> Expr:
     if series is None:
         raise reader.error("lag needs the order of the rows. Add a line such as: order year", call)
     operand, steps, first = lag_arguments(reader, call)
-    #: The rows at the start of a series on which the operand itself has no value.
+    # The rows at the start of a series on which the operand itself has no value.
     late = _rows_without_value(reader, operand, frozenset())
     if not _is_recursive(operand, reader.binding.definitions):
         value = reader.expr(_at_own_levels(operand, reader.binding))

@@ -65,9 +65,8 @@ class NeededCells:
             if responses:
                 rows = self._add(left, responses, _headers(binding, right))
                 described |= rows
-                for name in binding.matrices.keys() & {
-                    node.text for node in right.children if node.kind == KNOWN_MATRIX
-                }:
+                named = {node.text for node in right.children if node.kind == KNOWN_MATRIX}
+                for name in binding.matrices.keys() & named:
                     if not binding.matrices[name].diagonal()[rows].all():
                         raise DataError(f"The matrix {name} has the size of another table than that with {left}.")
         if not described.all():

@@ -76,10 +76,10 @@ class StateReader:
                     node,
                 )
             changing = dependents([part], [time, *states])
-            for operation in (each.op for each in walk([part]) if each in changing and not each.op.rowwise):
+            if across_rows := [each.op for each in walk([part]) if each in changing and not each.op.rowwise]:
                 raise self.error(
-                    f"{operation.name} needs whole columns, but a right side is computed between the rows. Write it "
-                    "with NumPy's ufuncs and np.where, or in the text.",
+                    f"{across_rows[0].name} needs whole columns, but a right side is computed between the rows. "
+                    "Write it with NumPy's ufuncs and np.where, or in the text.",
                     node,
                 )
         return solution(rates, initial, states, time, start)[0]

@@ -37,8 +37,8 @@ class ChainPasses:
         self.size = size = 1 + max(max(move) for move in moves)
         self._chances = _numbers("chance", len(moves))
         self._ratios, self._filtered = _columns("ratio", size), _columns("filtered", size)
-        #: b at a row, and r·b at the next.
-        self._lifts, self._later = _columns("lift", size), _columns("later", size)
+        #: b at a row, which is Rabiner's β; and r·b at the next.
+        self._betas, self._later = _columns("beta", size), _columns("later", size)
         self._tangents: dict[tuple[int, ...], Sweep] = {}
 
     def _arriving(self, flows: Iterable[Expr]) -> list[Expr]:
@@ -76,14 +76,14 @@ class ChainPasses:
 
         A weighted sum of the log c is a combination of the log-likelihoods up to each row at which the weight drops.
         """
-        lifts = [WEIGHT_DROP] * self.size
+        betas = [WEIGHT_DROP] * self.size
         for (i, j), chance in zip(self.moves, self._chances, strict=True):
-            lifts[i] += chance * self._later[j]
-        adjoints = [ratio * lift for ratio, lift in zip(self._ratios, lifts, strict=True)]
+            betas[i] += chance * self._later[j]
+        adjoints = [ratio * beta for ratio, beta in zip(self._ratios, betas, strict=True)]
         recursions = [Recursion(later, ZERO, adjoint) for later, adjoint in zip(self._later, adjoints, strict=True)]
         summed = [*(self._filtered[i] * self._later[j] for i, j in self.moves), *(STARTS * each for each in adjoints)]
         streams = [STARTS, ENDS, WEIGHT_DROP, *self._filtered, *self._ratios]
-        return Sweep(recursions, ENDS, self._chances, streams, [*lifts, *self._later], summed, backward=True)
+        return Sweep(recursions, ENDS, self._chances, streams, [*betas, *self._later], summed, backward=True)
 
     def tangent(self, owners: tuple[int, ...]) -> Sweep:
         """For slopes g of the log densities of the states `owners`, and a direction that selects some of them:
@@ -109,14 +109,14 @@ class ChainPasses:
         filtered = [raw[k] - self._filtered[k] * score for k in range(self.size)]
         moves = zip(self.moves, self._chances, chance_slopes, strict=True)
         following = self._arriving(filtered[i] * p + self._filtered[i] * slope for (i, _), p, slope in moves)
-        halves = [0.5 * self._lifts[k] * (inherited[k] + filtered[k]) for k in range(self.size)]
+        halves = [0.5 * self._betas[k] * (inherited[k] + filtered[k]) for k in range(self.size)]
         summed = [halves[state] * slope for state, slope in zip(owners, slopes, strict=True)]
         summed += [filtered[i] * self._later[j] for i, j in self.moves]
         return Sweep(
             list(map(Recursion, predicted, first, following)),
             STARTS,
             [*self._chances, *chance_slopes, *first, *selection],
-            [STARTS, *self._filtered, *self._ratios, *self._lifts, *self._later, *slopes],
+            [STARTS, *self._filtered, *self._ratios, *self._betas, *self._later, *slopes],
             [score, sum(halves, ZERO)],
             summed,
         )

@@ -53,7 +53,7 @@ class _Smoothed(NamedTuple):
     value: Array
     filtered: Array
     ratios: Array
-    lifts: Array
+    betas: Array
     later: Array
     #: The slopes of the value by the chance of each move and by each first chance: (problems, ...).
     by_move: Array
@@ -90,7 +90,7 @@ class ChainSum:
         """The chance of each path at each row, given the whole of its series: shape (paths, rows), at one point."""
         with np.errstate(all="ignore"):
             found = self._smooth(self._batch(theta[None], Rows(rows.size, rows.columns), np.zeros(1, dtype=np.intp)))
-        return np.asarray(found.filtered[:, 0] * found.lifts[:, 0])
+        return np.asarray(found.filtered[:, 0] * found.betas[:, 0])
 
     def _batch(self, theta: Array, rows: Rows, dataset_index: Index) -> _Batch:
         starts = (_of_datasets(rows.columns[POSITION], dataset_index) == 0).astype(float)
@@ -133,7 +133,7 @@ class ChainSum:
         by_move = found.by_move + leaving * through_firsts
         columns = {name: batch.rows.columns[name] for name in self._columns}
         rows = Rows(batch.rows.size, columns).for_problems(batch.dataset_index)
-        of_rows = _weighted(self._over_logs, found.filtered * found.lifts, theta, rows)
+        of_rows = _weighted(self._over_logs, found.filtered * found.betas, theta, rows)
         of_moves = _weighted(self._over_chances, by_move.T[..., None], theta, NO_ROWS)
         score, information = map(np.add, of_rows, of_moves)
         if order == 1:
@@ -168,7 +168,7 @@ class ChainSum:
             *first_slopes.swapaxes(0, 1).reshape(-1, count * directions, 1),
             *np.tile(selection, count)[..., None],
         ]
-        streams = [batch.starts, *found.filtered, *found.ratios, *found.lifts, *found.later]
+        streams = [batch.starts, *found.filtered, *found.ratios, *found.betas, *found.later]
         streams += list(self._by_row(slopes, batch)) if slopes else []
         stored, sums = _run(self._passes.tangent(owners), [*scalars, *streams], count * directions, size)
         scores, halves = stored.reshape(2, count, directions, size)

@@ -97,8 +97,9 @@ class KnownCovariance(LogLikelihood):
     def _correlated(self) -> dict[Factor, str]:
         """Each factor that has a known covariance -> the name of its matrix."""
         named = {factor: factor.distribution.known_covariance for factor in self.observations}
-        for factor in (factor for factor, matrix in named.items() if matrix and not factor.is_exact):
-            raise ModelError(f"{factor.label} has a known covariance matrix, so it cannot be censored or binned.")
+        for factor, matrix in named.items():
+            if matrix and not factor.is_exact:
+                raise ModelError(f"{factor.label} has a known covariance matrix, so it cannot be censored or binned.")
         return {factor: matrix for factor, matrix in named.items() if matrix}
 
     @cached_property

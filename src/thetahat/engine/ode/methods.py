@@ -71,6 +71,8 @@ _POLE_ERROR = 100.0
 #: Rounding errors hold back a step that is shorter than this share of the time so far, and a trajectory that takes
 #: many such steps seldom recovers. So each counts as this many of those that are allowed.
 _CRAWLING, _CRAWLING_COST = minimum(1e-15 / TOLERANCE, 1e-7), 50
+#: A trajectory has failed once its step is lost in rounding: that of the time, or at the start that of the stop.
+_LEAST_STEP = 1e-15 * CLOCK + 1e-30 * STOP
 #: The Rosenbrock method's error estimate is of a lower order than its solution, and so overstates its error more.
 _STIFF_SLACK = 10.0
 
@@ -259,7 +261,7 @@ def _conclude(system: AugmentedSystem, excess: Expr) -> list[Instruction]:
         ]
     factor = where(excess < _SAFETY / _MOST_SHRINKING, minimum(_SAFETY / excess, _MOST_GROWTH), _MOST_SHRINKING)
     was_cut_short = is_accurate * (_SPAN < STEP) * (np.inf > STEP)
-    has_failed = maximum(STEPS_LEFT <= 0, STEP < 1e-15 * CLOCK + 1e-30 * STOP)
+    has_failed = maximum(STEPS_LEFT <= 0, STEP < _LEAST_STEP)
     halt = where(has_failed, Halt.FAILED, HALT)
     if system.switched.watched:
         halt = where((CROSSED_BY - CLOCK < RESOLUTION) * (STEPS_LEFT > 0), Halt.CROSSING, halt)

@@ -42,6 +42,8 @@ _DRAWN, _USED = 120, 6
 _STEP, _LONG_STEP = 1e-4, 0.02
 #: An identity holds if it is off by less than this share. It allows for the differences and for a careful solver.
 _HOLDS = 1e-5
+#: A parameter that moves by less than this with a unit shift of the column is no offset.
+_LEAST_FACTOR = 0.01
 #: The most parameters for which the trials are worth their calls, and the most in a component, with its height.
 _MOST_PARAMETERS, _LARGEST_COMPONENT = 30, 3
 #: A parameter is tried as a frequency at this rate, on a column that is fine enough for 2π times as much.
@@ -187,7 +189,9 @@ def _offsets(points: Array, slopes: Array, by_column: Array, powers: Array, heig
     factors = _solve_identity(shared, slopes[:, heights], -by_column)
     if factors is None:
         return {}
-    return {at: Offset(f, rate) for (at, rate), f in zip(terms, factors.tolist(), strict=True) if abs(f) > 0.01}
+    return {
+        at: Offset(f, rate) for (at, rate), f in zip(terms, factors.tolist(), strict=True) if abs(f) > _LEAST_FACTOR
+    }
 
 
 def _frequency_unit(curve: CurveOfValues, points: Array, at: int, power: float) -> float | None:

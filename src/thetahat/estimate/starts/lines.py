@@ -30,6 +30,8 @@ from thetahat.optimize.trust_region import trust_region_newton
 _MOST_ROWS = 600
 #: The coefficients of the background, which is a parabola.
 _BACKGROUND = 3
+#: The coordinates of a line: a height, a centre, a log half width and a Lorentzian share.
+_PER_LINE = 4
 #: For each new line: the places that are tried, and the steps that each trial gets.
 _PLACES, _ITERATIONS = 2, 12
 #: The sets of lines that are handed on.
@@ -47,7 +49,7 @@ def _shapes(z: Array) -> tuple[Array, Array]:
 class _StandIn:
     """The normal log-likelihood of pseudo-Voigt lines on a parabola, for x from -1 to 1, with the noise profiled out.
 
-    After the background, each line has a height, a centre, a log half width and a Lorentzian share.
+    Its coordinates are those of the background, and then those of each line.
     """
 
     def __init__(self, x: Array, y: Array, weights: Array, lines: int, sign: float) -> None:
@@ -61,7 +63,7 @@ class _StandIn:
 
     def residuals_and_slopes(self, theta: Array) -> tuple[Array, Array]:
         """Weighted, with shapes (problems, rows) and (problems, coordinates, rows)."""
-        height, centre, log_width, share = (theta[:, _BACKGROUND + i :: 4, None] for i in range(4))
+        height, centre, log_width, share = (theta[:, _BACKGROUND + i :: _PER_LINE, None] for i in range(_PER_LINE))
         z = (self.x - centre) * np.exp(-log_width)
         gaussian, lorentzian = _shapes(z)
         shape = gaussian + share * (lorentzian - gaussian)
@@ -69,7 +71,7 @@ class _StandIn:
         slopes = np.empty((*theta.shape, len(self.x)))
         slopes[:, :_BACKGROUND] = self._powers
         for i, slope in enumerate((shape, falling * np.exp(-log_width), falling * z, height * (lorentzian - gaussian))):
-            slopes[:, _BACKGROUND + i :: 4] = slope
+            slopes[:, _BACKGROUND + i :: _PER_LINE] = slope
         fitted = theta[:, :_BACKGROUND] @ self._powers + (height * shape).sum(axis=1)
         return (self.y - fitted) * self.roots, slopes * self.roots
 
@@ -114,16 +116,18 @@ class _Pursuit:
 
     def objective(self, theta: Array) -> _StandIn:
         """For as many lines as `theta` has."""
-        return _StandIn(self.x, self.y, self.weights, (len(theta) - _BACKGROUND) // 4, self.sign)
+        return _StandIn(self.x, self.y, self.weights, (len(theta) - _BACKGROUND) // _PER_LINE, self.sign)
 
     def run(self, count: int) -> OptimizeResult:
         """Fits of `count` lines. One may only make up for another's shape, so one too many is found, and one leaves."""
         theta: Array = np.polyfit(self.x, self.y, _BACKGROUND - 1, w=np.sqrt(self.weights))[::-1]
         for _ in range(count + 1):
-            splits = [_split(theta, at) for at in range(_BACKGROUND, len(theta), 4)]
+            splits = [_split(theta, at) for at in range(_BACKGROUND, len(theta), _PER_LINE)]
             reached = self._fitted([*self._with_new_line(theta), *splits])
             theta = reached.theta[reached.value.argmax()]
-        return self._fitted([np.delete(theta, slice(at, at + 4)) for at in range(_BACKGROUND, len(theta), 4)])
+        return self._fitted(
+            [np.delete(theta, slice(at, at + _PER_LINE)) for at in range(_BACKGROUND, len(theta), _PER_LINE)]
+        )
 
     def _fitted(self, starts: list[Array]) -> OptimizeResult:
         objective = self.objective(starts[0])
@@ -163,7 +167,7 @@ def find_lines(x: Array, y: Array, weights: Array, count: int) -> Lines:
     if has_serial_structure(pursuit.objective(best).residuals_and_slopes(best[None])[0][0], [x]):
         mixed = _Pursuit(x, y, weights, 0.0).run(count)
         reached = OptimizeResult.join([reached[[int(reached.value.argmax())]], mixed[[int(mixed.value.argmax())]]])
-    lines = reached.theta[distinct(reached.value, _SETS, apart=1.0), _BACKGROUND:].reshape(-1, count, 4)
+    lines = reached.theta[distinct(reached.value, _SETS, apart=1.0), _BACKGROUND:].reshape(-1, count, _PER_LINE)
     lines = np.take_along_axis(lines, np.argsort(lines[:, :, 1:2], axis=1), axis=1)
     heights, centres, log_widths, shares = np.moveaxis(lines, 2, 0)
     return Lines(heights, middle + half * centres, half * np.exp(log_widths), shares)
@@ -171,9 +175,9 @@ def find_lines(x: Array, y: Array, weights: Array, count: int) -> Lines:
 
 def _split(theta: Array, at: int) -> Array:
     """With one line as two that lie side by side."""
-    height, centre, log_width, share = theta[at : at + 4]
+    height, centre, log_width, share = theta[at : at + _PER_LINE]
     left, right = ([0.7 * height, centre + side * np.exp(log_width), log_width - 0.4, share] for side in (-0.5, 0.5))
-    return np.concatenate([theta[:at], left, theta[at + 4 :], right])
+    return np.concatenate([theta[:at], left, theta[at + _PER_LINE :], right])
 
 
 def _peaks_of(curve: Expr) -> list[Expr]:
@@ -197,7 +201,7 @@ def placed_lines(
     x = np.broadcast_to(data_values(peaks[0].args[1], rows), rows.size)
     usable = np.isfinite(x) & (rows.frequencies > 0)
     x, y = x[usable], rows.columns[WORKING][usable]
-    if len(np.unique(x)) <= _BACKGROUND + 4 * (len(peaks) + 1) or not np.ptp(y):
+    if len(np.unique(x)) <= _BACKGROUND + _PER_LINE * (len(peaks) + 1) or not np.ptp(y):
         return np.empty((0, len(base)))
     found = find_lines(x, y, rows.frequencies[usable], len(peaks))
 
@@ -211,7 +215,7 @@ def placed_lines(
     chosen = orders[np.arange(_CANDIDATES) % len(orders)].T
     sets = np.where(np.arange(_CANDIDATES) < _CANDIDATES - _MOST_ORDERS, 0, len(found.centres) - 1)
     lines = Lines(*(each[sets, chosen] for each in found))
-    #: Each term of a width -> its logarithm as each line that has it suggests, with the line's height.
+    # Each term of a width -> its logarithm as each line that has it suggests, with the line's height.
     suggested: dict[Expr, list[tuple[Array, Array]]] = {}
     for k, peak in enumerate(peaks):
         terms = ops.terms(peak.args[3])

@@ -34,6 +34,8 @@ _USUAL_SUPPORTS = (
 )
 #: Quadrature may miss at a few odd arguments. A density is refused if it is wrong at more than this share of them.
 _MOST_WRONG = 0.2
+#: A distance from an end of the support, at which no formula is likely to be special.
+_INSIDE = 0.7
 
 
 def graph_of(name: str, function: Callable[..., object], count: int) -> tuple[Expr, Elementwise | None]:
@@ -182,8 +184,8 @@ class FunctionFamily(UserFamily):
 def _within(low: Expr, high: Expr) -> Expr:
     """Some point between two ends."""
     if low is lift(-math.inf):
-        return lift(0.7) if high is lift(math.inf) else high - 0.7
-    return low + 0.7 if high is lift(math.inf) else (low + high) / 2
+        return lift(_INSIDE) if high is lift(math.inf) else high - _INSIDE
+    return low + _INSIDE if high is lift(math.inf) else (low + high) / 2
 
 
 def _merit(probes: Array, log_masses: Array) -> tuple[int, float]:

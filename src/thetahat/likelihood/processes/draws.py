@@ -72,9 +72,9 @@ def _drawn_in_turn(system: LatentSystem, theta: Array, x: Array, wanted: Mask, r
                 parents[node] = {other for other in read if other != node and wanted[other]}
     inputs = np.hstack([theta, x])
     x = inputs[:, theta.shape[1] :]
-    waves = TopologicalSorter(parents)
-    waves.prepare()
-    while ready := waves.get_ready():
+    sorter = TopologicalSorter(parents)
+    sorter.prepare()
+    while ready := sorter.get_ready():
         nodes = np.array(ready)
         for owner, (name, term) in enumerate(system.law_terms.items()):
             law, own = system.density.laws[name], nodes[owners[nodes] == owner]
@@ -83,7 +83,7 @@ def _drawn_in_turn(system: LatentSystem, theta: Array, x: Array, wanted: Mask, r
                     evaluator(inputs, system.density.layout, term.rows.take(places[own])), rng
                 )
                 x[:, own] = np.log(drawn) if law.link.logarithmic else drawn
-        waves.done(*ready)
+        sorter.done(*ready)
     return x
 
 

@@ -85,11 +85,12 @@ class ProcessLikelihood(LogLikelihood):
     @cached_property
     def system(self) -> LatentSystem:
         """The joint density on these rows."""
-        if self.rows.weights is not None and (self.rows.weights > 1).any():
-            for name in self.model.latents.keys() & set(self.model.per_row) - set(self.model.processes):
-                raise ModelError(
-                    f"Each repeat of a row would need its own {name}[row]. Repeat the rows, with no weights."
-                )
+        model, weights = self.model, self.rows.weights
+        by_row = [name for name in model.per_row if name in model.latents and name not in model.processes]
+        if by_row and weights is not None and (weights > 1).any():
+            raise ModelError(
+                f"Each repeat of a row would need its own {by_row[0]}[row]. Repeat the rows, with no weights."
+            )
         return LatentSystem(self.shared.density, self.rows)
 
     @cached_property

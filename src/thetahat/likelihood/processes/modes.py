@@ -27,6 +27,10 @@ _ITERATIONS = 60
 _FEW_ITERATIONS = 8
 #: A step is cut to a quarter at most this often.
 _CUTS = 20
+#: A step must gain this share of what its slope promises.
+_SUFFICIENT_GAIN = 0.1
+#: The error of a value, and the part of that which grows with its size.
+_ROUNDING, _RELATIVE_ROUNDING = 1e-7, 1e-11
 #: Where the curvature is not positive, these shares of its diagonal are added in turn (Marquardt 1963).
 _DAMPINGS = np.array([0.0, 1e-3, 1e-2, 0.1, 0.5, 2.0, 10.0, 100.0])
 
@@ -115,10 +119,10 @@ def _at_means(
     return point, system.expansion(theta, point, dataset_index, covariance)
 
 
-def is_ascent(gain: Array, share: float, decrement: Array, value: Array) -> Mask:
+def _is_ascent(gain: Array, share: float, decrement: Array, value: Array) -> Mask:
     """Armijo's condition for this share of Newton's step, unless the whole gain would be lost in rounding."""
-    rounding = 1e-7 + 1e-11 * np.abs(value)
-    return (gain > 0.1 * share * decrement) | ((decrement < rounding) & (gain > -rounding))
+    rounding = _ROUNDING + _RELATIVE_ROUNDING * np.abs(value)
+    return (gain > _SUFFICIENT_GAIN * share * decrement) | ((decrement < rounding) & (gain > -rounding))
 
 
 def _newton(
@@ -157,7 +161,7 @@ def _newton(
                 theta[own], moved, dataset_index[own], None if covariance is None else covariance[own]
             )
             value = found.value[own].sum(axis=1)
-            accepted = is_ascent(new.value.sum(axis=1) - value, share, decrement[pending], value)
+            accepted = _is_ascent(new.value.sum(axis=1) - value, share, decrement[pending], value)
             accepted &= np.isfinite(new.slopes.sum(axis=(0, 2)))
             taken = own[accepted]
             point[:, taken] = moved[:, accepted]

@@ -146,7 +146,8 @@ class NodeNumbering:
                 earlier = self.of_slot(Slot(leaf, steps_back(leaf)), latent.rows, rows)
                 columns[leaf.args[0].name] = np.where(earlier < 0, np.nan, 0.0)
         unlagged = (key for key in column_names(arguments) if not LaggedColumn.named(key).steps)
-        for key in (key for key in unlagged if np.isnan(columns[key]).any()):
+        if with_gaps := [key for key in unlagged if np.isnan(columns[key]).any()]:
+            key = with_gaps[0]
             raise DataError(
                 f"The family of {name} needs {key} at every step, but some have none. Fill those cells.", key
             )

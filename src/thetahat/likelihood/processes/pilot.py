@@ -163,7 +163,7 @@ class ProcessPilot:
             if factor.by_row and (form := factor.distribution.location_scale()) is not None:
                 noise = self._mean_of(ops.log(self._at_centre(form.scale)))
                 aims.append(_Aim(noise, noise(theta) + _between(_NOISES, rng.random(len(theta)) ** 0.5)))
-        return self._meeting(aims, theta)
+        return self._moved_towards(aims, theta)
 
     def _aims(self, law: NodeLaw, theta: Array, scatter: Array, memory: Array, rng: np.random.Generator) -> list[_Aim]:
         if law.name not in self._system.law_terms:
@@ -215,7 +215,7 @@ class ProcessPilot:
         indirect = _INDIRECT * np.min(list(found.values()), axis=0)
         return {name: found.get(name, indirect) for name in density.laws}
 
-    def _meeting(self, aims: list[_Aim], theta: Array) -> Array:
+    def _moved_towards(self, aims: list[_Aim], theta: Array) -> Array:
         """Gauss-Newton steps of least length, which move only the coordinates that the aims depend on."""
         box = self._costly.low, self._costly.high
         wanted = np.column_stack([aim.wanted for aim in aims])

@@ -43,6 +43,13 @@ class _Paths(NamedTuple):
     variances: Array
 
 
+class _Linearity(NamedTuple):
+    """Whether the means are linear in the earlier noise, and whether the variances are free of it as well."""
+
+    has_linear_means: bool = False
+    has_fixed_variances: bool = False
+
+
 @dataclass(frozen=True)
 class SeriesPredictive(FactorPredictive):
     """The rows are a likelihood's own, or new ones as `continued` lays them out."""
@@ -117,14 +124,14 @@ class SeriesPredictive(FactorPredictive):
 
     @cached_property
     @np.errstate(all="ignore")
-    def _linearity(self) -> tuple[bool, bool]:
-        """Whether the means are linear in the earlier noise, and whether the variances are free of it as well."""
-        if not all(each.is_exact and not each.distribution.event.is_vector for each in self._stepper.factors):
-            return False, False
-        if any(each.distribution.category_weights() is not None for each in self._stepper.factors):
-            return False, False
-        if not self._stepper.is_smooth([each.distribution.mean() for each in self._stepper.factors]):
-            return False, False
+    def _linearity(self) -> _Linearity:
+        """As trials with random noise show it."""
+        stepper = self._stepper
+        laws = [factor.distribution for factor in stepper.factors]
+        are_numbers = not any(law.event.is_vector or law.category_weights() is not None for law in laws)
+        are_exact = all(factor.is_exact for factor in stepper.factors)
+        if not (are_numbers and are_exact and stepper.is_smooth([law.mean() for law in laws])):
+            return _Linearity()
         centre = self._noiseless
         scores = np.random.default_rng(0).standard_normal((self._shape[0], _PROBES, self._shape[1]))
         noise = _PROBE_SIZE * scores * np.sqrt(np.where(np.isfinite(centre.variances), centre.variances, 1.0))
@@ -133,10 +140,8 @@ class SeriesPredictive(FactorPredictive):
         size = np.abs(centre.means) + np.abs(forth) + np.abs(noise)
         is_linear = bool((np.isnan(centre.means) | (np.abs(forth + 2 * back) <= _ROUNDING * size)).all())
         is_fixed = np.allclose(probed.variances, centre.variances, _ROUNDING, 0, equal_nan=True)
-        is_fixed = is_fixed and self._stepper.is_smooth(
-            [each.distribution.variance() for each in self._stepper.factors]
-        )
-        return is_linear, is_linear and is_fixed
+        is_fixed = is_fixed and stepper.is_smooth([law.variance() for law in laws])
+        return _Linearity(is_linear, is_linear and is_fixed)
 
     @cached_property
     def _exact_variances(self) -> Array | None:
@@ -144,7 +149,7 @@ class SeriesPredictive(FactorPredictive):
         factors, size = self._shape
         step = positions_in(self.rows.columns[SERIES][self._stepper.tail])
         count = factors * (step.max() + 1)
-        if not self._linearity[1] or count * size > _CELLS:
+        if not self._linearity.has_fixed_variances or count * size > _CELLS:
             return None
         impulses = np.arange(count)[:, None] == step * factors + np.arange(factors)[:, None, None]
         paths = self._with_noise(np.where(impulses, np.sqrt(self._noiseless.variances), 0.0))
@@ -159,7 +164,8 @@ class SeriesPredictive(FactorPredictive):
 
     def mean(self, which: int) -> Array:
         def ahead() -> Array:
-            return np.asarray((self._noiseless if self._linearity[0] else self._simulated).means[which].mean(axis=0))
+            paths = self._noiseless if self._linearity.has_linear_means else self._simulated
+            return np.asarray(paths.means[which].mean(axis=0))
 
         return self._merged(super().mean(which), ahead)
 
@@ -196,11 +202,11 @@ class SeriesPredictive(FactorPredictive):
     def is_normal(self, which: int) -> bool:
         if not self._unknown.any():
             return _is_normal(self.transformed.observations[which].marginal)
-        return all(map(_is_normal, self._stepper.factors)) and self._linearity[1]
+        return all(map(_is_normal, self._stepper.factors)) and self._linearity.has_fixed_variances
 
     @property
     def is_simulated(self) -> bool:
-        return bool(self._unknown.any()) and not self._linearity[0]
+        return bool(self._unknown.any()) and not self._linearity.has_linear_means
 
     def quantiles(self, which: int, tail: Array) -> tuple[Array, Array]:
         def ahead(probability: Array) -> Array:
@@ -220,18 +226,16 @@ class SeriesPredictive(FactorPredictive):
         """
         rows = np.flatnonzero(self._unknown)
         at = np.searchsorted(self._stepper.tail, rows)
-        is_linear = self._linearity[0]
+        is_linear = self._linearity.has_linear_means
         thinned = draws if is_linear else draws[:: max(1, len(draws) // _DRAWS_WITH_PATHS)]
         copies = max(1, self._count // len(thinned))
         paths = replace(self, theta=np.repeat(thinned, copies, axis=0))._simulated
         if is_linear:
-            means = replace(self, theta=draws)._with_noise(np.zeros((self._shape[0], len(draws), self._shape[1]))).means
-            return rows, means[which][:, at], paths.values[which][:, at]
-        return (
-            rows,
-            paths.means[which][:, at].reshape(len(thinned), copies, -1).mean(axis=1),
-            paths.values[which][:, at],
-        )
+            no_noise = np.zeros((self._shape[0], len(draws), self._shape[1]))
+            means = replace(self, theta=draws)._with_noise(no_noise).means[which][:, at]
+        else:
+            means = paths.means[which][:, at].reshape(len(thinned), copies, -1).mean(axis=1)
+        return rows, means, paths.values[which][:, at]
 
     def out_of_range(self, which: int) -> dict[str, Mask]:
         asked = (self.rows.frequencies > 0) & ~self._unknown

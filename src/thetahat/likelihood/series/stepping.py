@@ -144,11 +144,8 @@ class Stepper:
         if self._recursions:
             rows, exprs = self._rows, list(scan(self._recursions, self._starts).values())
             if not np.atleast_2d(rows.columns[POSITION])[0, firsts].any():  # no earlier row needs to be run
-                rows, exprs, firsts = (
-                    rows.take(firsts),
-                    [each.first for each in self._recursions],
-                    np.arange(len(firsts)),
-                )
+                exprs = [each.first for each in self._recursions]
+                rows, firsts = rows.take(firsts), np.arange(len(firsts))
             for some in chunks(len(theta), rows.size * len(exprs)):
                 found[:, some] = program(exprs, layout).values(theta[some], rows, dataset_index[some])[..., firsts]
         return found[:, places.ravel()]

@@ -24,7 +24,7 @@ from thetahat.predict.predictive_bands import error_directions
 from thetahat.predict.views.plot_data import Series
 
 #: A time of the grid, and the one before it.
-TIME, PREVIOUS = column("#time"), column("#previous")
+TIME, PREVIOUS = column("#grid time"), column("#previous time")
 #: The rows that stand for a group. Each takes an integral if there are latents.
 _MOST_ROWS, _MOST_ROWS_WITH_LATENTS = 150, 40
 #: The times that stand for its entries.

@@ -45,6 +45,12 @@ _MORE_STEPS = 8
 #: Rough runs that end this close in log-likelihood have reached one maximum. Those further than the second number
 #: below the best are not finished, and no more than the third are.
 _SAME_ROUGH, _HOPELESS, _FINALISTS = 0.05, 10.0, 4
+#: A finalist that has not converged goes on if it is this close to the best.
+_CLOSE_RIVAL = 1.0
+#: The Newton decrement at which a rough run ends.
+_ROUGH_TOLERANCE = 5e-3
+#: The candidates that are handed on as plausible points.
+_PLAUSIBLE = 8
 
 
 def has_states(likelihood: LogLikelihood) -> bool:
@@ -100,8 +106,8 @@ class DynamicsSearch:
         """Random points whose solutions are about as large as the data."""
         with solver_limits(ROUGH):
             theta = self.sampler.draw(_DRAWS, self.base)
-            best = self._best(self.objective, theta, 8)
-            return self._with_noise(best if len(best) else theta[:8])
+            best = self._best(self.objective, theta, _PLAUSIBLE)
+            return self._with_noise(best if len(best) else theta[:_PLAUSIBLE])
 
     def run(self, start: Mapping[str, float]) -> SearchResult:
         """The results of the best runs. Any from the user's `start` comes first."""
@@ -154,10 +160,10 @@ class DynamicsSearch:
             stretches = [self.squares.early(share, self._least_times, _LEAST_EARLY_NOISE) for share in shares]
             growing = np.concatenate([*chosen, self._best(stretches[1], theta, _GROWING)])
             for stretch in stretches:
-                growing = self._fitted(stretch, growing, 8).theta
+                growing = self._fitted(stretch, growing, iterations=8).theta
             chosen.append(growing)
         chosen.append(self._best(self.objective, theta, _DIRECT))
-        return self._fitted(self.objective, np.concatenate(chosen), 40)
+        return self._fitted(self.objective, np.concatenate(chosen), iterations=40)
 
     @property
     def _least_times(self) -> int:
@@ -169,7 +175,7 @@ class DynamicsSearch:
         slopes = slope_squares(self.likelihood, self.rows, self.curves)
         if slopes is None:
             return theta[:0]
-        fitted = self._fitted(slopes, self._best(slopes, theta, 2 * _MATCHED), 10)
+        fitted = self._fitted(slopes, self._best(slopes, theta, 2 * _MATCHED), iterations=10)
         return fitted.theta[distinct(fitted.value, _MATCHED, apart=0.0)]
 
     def _varied(self, best: Array) -> OptimizeResult:
@@ -179,7 +185,7 @@ class DynamicsSearch:
         redrawn = self.rng.random(drawn.shape) * len(moving) < 1
         if len(moving):
             redrawn[np.arange(len(drawn)), np.resize(moving, len(drawn))] = True
-        return self._fitted(self.objective, np.where(redrawn, drawn, best), 30)
+        return self._fitted(self.objective, np.where(redrawn, drawn, best), iterations=30)
 
     def _best(self, objective: Objective, theta: Array, count: int) -> Array:
         return theta[distinct(objective.value(theta, first_dataset(len(theta))), count, apart=0.0)]
@@ -187,7 +193,7 @@ class DynamicsSearch:
     def _fitted(self, objective: Objective, theta: Array, iterations: int) -> OptimizeResult:
         is_last = objective is self.objective
         return trust_region_newton(
-            objective, theta, held=self.held, iterations=iterations, tolerance=5e-3, prune=is_last
+            objective, theta, held=self.held, iterations=iterations, tolerance=_ROUGH_TOLERANCE, prune=is_last
         )
 
     def _with_noise(self, theta: Array) -> Array:
@@ -204,7 +210,8 @@ class DynamicsSearch:
         chosen = chosen[runs.value[chosen] > runs.value.max(initial=-np.inf) - _HOPELESS]
         chosen = chosen[: _FINALISTS * (2 if self.thorough else 1)]
         maxima = trust_region_newton(self.likelihood, self._with_noise(runs.theta[chosen]), iterations=25, prune=True)
-        unfinished = np.flatnonzero(~maxima.converged & (maxima.value > maxima.value.max(initial=-np.inf) - 1))
+        is_rival = maxima.value > maxima.value.max(initial=-np.inf) - _CLOSE_RIVAL
+        unfinished = np.flatnonzero(is_rival & ~maxima.converged)
         if len(unfinished):
             maxima[unfinished] = maximise(self.likelihood, maxima.theta[unfinished], iterations=100)
         tried = int(counts.sum())
