@@ -8,7 +8,7 @@ from thetahat.engine import ops
 from thetahat.engine.graph import ZERO, Expr, constant, substitute
 from thetahat.engine.implicit import Integral, dependents, frozen
 from thetahat.engine.ops import exp, log, times, where
-from thetahat.engine.special.stable import is_non_negative, lesser
+from thetahat.engine.special.stable import greater, is_non_negative, lesser
 from thetahat.families.base import Distribution
 from thetahat.families.derived import INF, MINUS_INF, Derived
 from thetahat.numerics.quadrature import counting
@@ -32,6 +32,8 @@ def expectation(distribution: Distribution, value: Expr, y: Expr) -> Expr:
         beyond = cap
         log_beyond = where(cap < INF, distribution.logsf(cap), distribution.log_mass_at_infinity())
         high = lesser(high, cap)
+        if not distribution.discrete:  # a cap below the support leaves nothing to integrate
+            high = greater(high, low)
     total = times(exp(log_beyond), substitute([value], {y: beyond})[0])
     if distribution.is_semicontinuous:
         at_zero = exp(distribution.logpdf(ZERO)) * (1 if cap is None else cap >= 0)
