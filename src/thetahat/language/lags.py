@@ -7,7 +7,7 @@ columns. Only a lag that depends on itself needs a state.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -50,8 +50,8 @@ class Recursions:
 
     def __init__(self) -> None:
         self._declared: dict[Expr, Recursion] = {}
-        #: The lags that have states, by their text.
-        self.of_lags: dict[str, Expr] = {}
+        #: The lags that have states, by the `_structure` of their calls.
+        self.of_lags: dict[Hashable, Expr] = {}
         #: Each hidden chain -> the states of its filter.
         self.of_chains: dict[str, list[Expr]] = {}
         #: What is left to read: a definition cannot be read for its lag while it is itself being read.
@@ -203,12 +203,17 @@ def _of_columns(value: Expr, steps: int, first: Expr | None, supplied: int, seri
     return where(has_none, first, shifted)
 
 
+def _structure(node: Node) -> Hashable:
+    """A node without its positions. Its text would not do, as a sum prints as written, whatever its indices are."""
+    return node.kind, node.text, tuple(map(_structure, node.children))
+
+
 def _of_states(reader: Reader, call: Node, operand: Node, steps: int, first: Expr, late: int) -> Expr:
     """A lag as a chain of states, each of which hands its value on to the next."""
-    recursions = reader.recursions
-    if str(call) not in recursions.of_lags:
+    recursions, key = reader.recursions, _structure(call)
+    if key not in recursions.of_lags:
         states = [new_state() for _ in range(steps)]
-        recursions.of_lags[str(call)] = states[-1]
+        recursions.of_lags[key] = states[-1]
 
         def declare() -> None:
             value = reader.expr(operand)
@@ -218,5 +223,5 @@ def _of_states(reader: Reader, call: Node, operand: Node, steps: int, first: Exp
 
         recursions.pending.append(declare)
     if first.by_row and steps + late > 1:  # each row that has no earlier value takes its own
-        return where(column(POSITION) < steps + late, first, recursions.of_lags[str(call)])
-    return recursions.of_lags[str(call)]
+        return where(column(POSITION) < steps + late, first, recursions.of_lags[key])
+    return recursions.of_lags[key]

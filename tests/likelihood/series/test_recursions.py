@@ -251,3 +251,14 @@ def test_a_recursion_of_growth_needs_no_starts(unit):
     expected = optimize.curve_fit(sizes, np.arange(40), y, [0.3, 400 * unit, 20 * unit])[0]
     fit = th.fit("order t; N = lag(N + r*N*(1 - N/K), first=n0); y ~ normal(N, s)", series(y))
     assert [fit.estimate[name] for name in ("r", "K", "n0")] == pytest.approx(expected, rel=1e-5)
+
+
+def test_lags_of_sums_that_differ_only_in_an_index_are_different_states():
+    text = "h[j] = x/j + lag(sum(h[k]/(j + 2*k), k=1:2), first=0); y ~ normal(b*sum(h[j], j=1:2), 1)"
+    x, y = np.random.default_rng(0).normal(size=(2, 30))
+    j, state, total = np.array([1, 2]), np.zeros(2), np.empty(30)
+    for t in range(30):
+        state = x[t] / j + (state / (j[:, None] + 2 * j)).sum(axis=1)
+        total[t] = state.sum()
+    fit = th.fit(f"order t; {text}", series(y).assign(x=x))
+    assert fit.estimate["b"] == pytest.approx(total @ y / (total @ total))
