@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
-from thetahat.engine.graph import CONSTANT, GATHER, PARAMETER, ZERO, Expr, constant, unknowns, walk
+from thetahat.engine.graph import CONSTANT, GATHER, ONE, PARAMETER, ZERO, Expr, constant, unknowns, walk
 
 SUMS = (ops.add, ops.subtract)
 ARITHMETIC = (*SUMS, ops.multiply, ops.divide, ops.negative)
@@ -149,3 +149,39 @@ def power_of(x: Expr, leaf: Expr) -> float | None:
                 return None
             total += power * inner * (0.5 if base.op is ops.sqrt else base.args[1].number)
     return total
+
+
+def coefficients_of_data(x: Expr) -> dict[Expr, Expr] | None:
+    """x as a sum of products: each term without parameters -> its coefficient, which does not vary by row.
+
+    None if x has no such form.
+    """
+    plain = {node for node in walk([x]) if not (node.by_row and node.has_parameters)}
+    sums: dict[Expr, dict[Expr, Expr]] = {}
+    for node in walk([x], stop=plain):
+        if node in plain:
+            sums[node] = {node: ONE} if node.by_row else {ONE: node}
+            continue
+        parts = _products_in(node, [sums[arg] for arg in node.args])
+        if parts is None or len(parts) > _MOST_TERMS:
+            return None
+        sums[node] = {}
+        for data, coefficient in parts:
+            sums[node][data] = sums[node].get(data, ZERO) + coefficient
+    return sums[x]
+
+
+def _products_in(node: Expr, args: list[dict[Expr, Expr]]) -> list[tuple[Expr, Expr]] | None:
+    """The pairs of data and coefficient in a node, given those of its arguments."""
+    first, last = list(args[0].items()), list(args[-1].items())
+    if node.op is ops.add:
+        return first + last
+    if node.op in (ops.subtract, ops.negative):
+        negated = [(data, -coefficient) for data, coefficient in last]
+        return negated if node.op is ops.negative else first + negated
+    if node.op in (ops.multiply, ops.times) or (node.op is ops.divide and len(last) == 1):
+        combine = ops.divide if node.op is ops.divide else ops.multiply
+        return [(combine(a, b), combine(c, d)) for a, c in first for b, d in last]
+    if node.op is ops.sqrt and len(first) == 1:
+        return [(ops.sqrt(first[0][0]), ops.sqrt(first[0][1]))]
+    return None

@@ -9,6 +9,7 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.build import make_likelihood
+from thetahat.likelihood.marginal.projection import ProjectedIntegral
 from thetahat.tables.units import COPIES
 
 RNG = np.random.default_rng(0)
@@ -212,6 +213,31 @@ def test_the_exact_information_of_laplaces_method_is_the_differenced_one(text, m
     differenced = objective.value_grad_hess(theta, ONE)[2]
     assert (exact != differenced).any()
     assert exact == pytest.approx(differenced, rel=1e-6, abs=1e-6)
+
+
+LINEAR_FORMS = [
+    "y ~ normal(m[school] + b*x + u[g] + v[g]*x, s); v[g] ~ normal(b*u[g], c)",
+    "y ~ normal(a*(1 + b*x) + u[g]*(1 - c*x), s*t)",
+    "t ~ lognormal(a + u[g] + v[g]*size + e[g]*x + f[g]*d, s); "
+    "v[g] ~ normal(0, c); e[g] ~ normal(b, s); f[g] ~ normal(0, w)",
+    "y ~ normal(a + u[g] + v[g], variance=s*t); v[g] ~ normal(b*size, c)",
+]
+
+
+@pytest.mark.parametrize("text", LINEAR_FORMS)
+def test_the_closed_form_of_one_grouping_is_the_general_integral(text, monkeypatch):
+    def evaluated():
+        weighted = DATA | {"n": 1 + np.arange(N) % 3}
+        _, objective, theta = setup(text + NORMAL, AT | {"m[0]": 0.2, "m[1]": -0.1}, weighted, weights="n")
+        found = *objective.value_grad_hess(theta, ONE), objective.pointwise(theta), objective.scores(theta)
+        return isinstance(objective.plan.method, ProjectedIntegral), found
+
+    is_projected, closed = evaluated()
+    monkeypatch.setattr("thetahat.likelihood.marginal.linear_form._MOST_RANDOM", 0)
+    is_still_projected, general = evaluated()
+    assert (is_projected, is_still_projected) == (True, False)
+    for ours, theirs in zip(closed, general, strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-9, abs=1e-9)
 
 
 METHODS = ["intercept", "nested", "gamma-Poisson", "wide logit", "kinks", "jumps", "crossed counts"]

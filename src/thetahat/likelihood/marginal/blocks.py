@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import combinations
 
 import numpy as np
 
@@ -101,45 +102,55 @@ class BlockBatch:
     def __init__(self, grouping: LevelBlocks, chosen: Index) -> None:
         self.integrand = grouping.integrand
         self.row_ids = chosen
-        self.block_ids, block = np.unique(grouping.block_of_row[chosen], return_inverse=True)
-        self.level_ids, level_index = np.unique(grouping.level_index[:, chosen], return_inverse=True)
-        level_index = level_index.reshape(len(grouping.level_index), -1)
+        self.block_ids, block = _renumbered(grouping.block_of_row[chosen])
+        #: Each random-effect term's level on each row.
+        self.level_ids, self.level_index = _renumbered(grouping.level_index[:, chosen])
         self.blocks, self.n_levels = len(self.block_ids), len(self.level_ids)
         self.block_of_level = np.searchsorted(self.block_ids, grouping.block_of_level[self.level_ids])
         self._to_block = Scatter(self.block_of_level)
+        #: The table's rows with their blocks. Unlike `terms`, this needs no sparsity pattern.
+        self.table = BlockTerm(self, ZERO, _with_positions(grouping.rows.take(chosen), {BLOCK: block}))
+        self._first = np.full(self.blocks, len(chosen))
+        np.minimum.at(self._first, block, np.arange(len(chosen)))
+        columns = self.table.rows.columns
+        self._copies = columns[COPIES][..., self._first] if COPIES in columns else np.ones(self.blocks)
 
-        first, second = np.triu_indices(len(level_index), 1)
-        edges = level_index[first].ravel(), level_index[second].ravel()
-        self.pattern = Pattern(self.n_levels, *edges, self._outside_largest_factor(level_index))
-        positions = {BLOCK: block, N_LEVELS: np.full(len(chosen), self.n_levels)}
-        positions |= {entry_column(a, a): levels for a, levels in enumerate(level_index)}
-        for a, b in zip(first.tolist(), second.tolist(), strict=True):
-            positions[entry_column(a, b)] = self.pattern.place(level_index[a], level_index[b])
-        if self.integrand.jumps:
-            positions |= {ROW_NUMBER: np.arange(len(chosen)), N_ROWS: np.full(len(chosen), len(chosen))}
-        taken = grouping.rows.take(chosen)
-        columns = {name: values.astype(float) for name, values in positions.items()}
-        rows = Rows(taken.size, {**taken.columns, **columns}, taken.weights)
-        self._first = np.unique(block, return_index=True)[1]
-        self._copies = rows.columns[COPIES][..., self._first] if COPIES in rows.columns else np.ones(self.blocks)
-
-        #: The table's rows, and then one row a level for each latent whose z is not standard normal.
-        self.terms = [BlockTerm(self, self.integrand.formula, rows)]
         #: By level: 1 if z is standard normal, and 0 if its density is among the terms.
         self.normal = np.ones(self.n_levels)
-        for effect, levels in zip(self.integrand.effects, level_index, strict=True):
+        self._densities = []
+        for effect, levels in zip(self.integrand.effects, self.level_index, strict=True):
             if effect.density is None:
                 continue
             present, first_row = np.unique(levels, return_index=True)
             first_row = first_row[self.normal[present] == 1]  # another term may have reached the same levels
             if len(first_row):
                 self.normal[present] = 0
-                self.terms.append(BlockTerm(self, effect.density, _unweighted(rows, first_row)))
+                self._densities.append((effect.density, first_row))
 
-    def _outside_largest_factor(self, level_index: Index) -> Mask:
+    @cached_property
+    def pattern(self) -> Pattern:
+        """Of the curvature in the standard variables."""
+        first, second = (self.level_index[terms].ravel() for terms in np.triu_indices(len(self.level_index), 1))
+        return Pattern(self.n_levels, first, second, self._outside_largest_factor())
+
+    @cached_property
+    def terms(self) -> list[BlockTerm]:
+        """The table's rows, and then one row a level for each latent whose z is not standard normal."""
+        size, level_index = len(self.row_ids), self.level_index
+        positions = {N_LEVELS: np.full(size, self.n_levels)}
+        positions |= {entry_column(a, a): levels for a, levels in enumerate(level_index)}
+        for a, b in combinations(range(len(level_index)), 2):
+            positions[entry_column(a, b)] = self.pattern.place(level_index[a], level_index[b])
+        if self.integrand.jumps:
+            positions |= {ROW_NUMBER: np.arange(size), N_ROWS: np.full(size, size)}
+        rows = _with_positions(self.table.rows, positions)
+        densities = (BlockTerm(self, density, _unweighted(rows, chosen)) for density, chosen in self._densities)
+        return [BlockTerm(self, self.integrand.formula, rows), *densities]
+
+    def _outside_largest_factor(self) -> Mask:
         """All the levels but those of the index that reaches the most, whose own curvature is block diagonal."""
         reached: dict[Expr, Mask] = {}
-        for effect, levels in zip(self.integrand.effects, level_index, strict=True):
+        for effect, levels in zip(self.integrand.effects, self.level_index, strict=True):
             reached.setdefault(effect.leaf.args[0], np.zeros(self.n_levels, dtype=bool))[levels] = True
         return ~max(reached.values(), key=np.count_nonzero)
 
@@ -178,12 +189,24 @@ class BlockBatch:
         return totals
 
 
+def _renumbered(codes: Index) -> tuple[Index, Index]:
+    """The codes that occur, and each one's place among them."""
+    shifted = codes - codes.min()
+    present = np.bincount(shifted.ravel()) > 0
+    return codes.min() + np.flatnonzero(present), (np.cumsum(present) - 1)[shifted]
+
+
 def places_within(block: Index) -> Index:
     """Each item's place among those of its block."""
     order = np.argsort(block, kind="stable")
     places = np.empty_like(order)
     places[order] = np.arange(len(order)) - np.searchsorted(block[order], block[order])
     return places
+
+
+def _with_positions(rows: Rows, positions: Mapping[str, Index]) -> Rows:
+    columns = {name: values.astype(float) for name, values in positions.items()}
+    return Rows(rows.size, {**rows.columns, **columns}, rows.weights)
 
 
 def _unweighted(rows: Rows, chosen: Index) -> Rows:

@@ -18,7 +18,7 @@ from thetahat.likelihood.marginal.conditional import ConditionalLatents
 from thetahat.likelihood.marginal.findings import group_findings
 from thetahat.likelihood.marginal.imputation import ImputedPilot
 from thetahat.likelihood.marginal.integrand import Integrand
-from thetahat.likelihood.marginal.method import Integrals
+from thetahat.likelihood.marginal.method import Integrals, IntegrationMethod
 from thetahat.likelihood.marginal.pilot import PooledPilot, with_known_latents
 from thetahat.likelihood.marginal.plan import IntegrationPlan, groups_differ
 from thetahat.likelihood.marginal.predictive import MixturePredictive
@@ -161,10 +161,10 @@ class MarginalLikelihood(LogLikelihood):
     def findings(self) -> list[Finding]:
         return group_findings(self, self.plan)
 
-    def _integrals(
+    def _parts(
         self, theta: Array, dataset_index: Index | None, order: int
-    ) -> Iterator[tuple[Index, BlockBatch, Array, Integrals]]:
-        """Some problems, a batch, the copies of its blocks, and their integrals, which are 0 without copies."""
+    ) -> Iterator[tuple[Index, IntegrationMethod, BlockBatch, Index]]:
+        """Some problems, their method, a batch of their blocks, and their data sets in that batch."""
         if dataset_index is None:
             dataset_index = first_dataset(len(theta))
         zero = np.zeros_like(dataset_index)
@@ -175,13 +175,15 @@ class MarginalLikelihood(LogLikelihood):
             chosen = np.flatnonzero(usable & (plan_index == which))
             for batch in plan.batches:
                 for some in chunks(len(chosen), plan.method.room(batch, order)):
-                    at = chosen[some]
-                    values, scores, information = plan.method.integrate(batch, theta[at], index_in_plan[at], order)
-                    copies = batch.copies(index_in_plan[at])
-                    counted = copies > 0
-                    values = np.where(counted, np.where(np.isnan(values), -np.inf, values), 0.0)
-                    scores = None if scores is None else np.where(counted[:, None], scores, 0.0)
-                    yield at, batch, copies, Integrals(values, scores, information)
+                    yield chosen[some], plan.method, batch, index_in_plan[chosen[some]]
+
+    def _integrals(
+        self, theta: Array, dataset_index: Index | None, order: int
+    ) -> Iterator[tuple[Index, BlockBatch, Array, Integrals]]:
+        """Some problems, a batch, the copies of its blocks, and their integrals, which are 0 without copies."""
+        for at, method, batch, index in self._parts(theta, dataset_index, order):
+            copies = batch.copies(index)
+            yield at, batch, copies, method.integrate(batch, theta[at], index, order).counted(copies)
 
     def _total(self, theta: Array, dataset_index: Index | None, total: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -213,12 +215,9 @@ class MarginalLikelihood(LogLikelihood):
     def value_grad_hess(self, theta: Array, dataset_index: Index | None = None) -> tuple[Array, Array, Array]:
         value, score, information = self._rest.value_grad_hess(theta, dataset_index)
         with np.errstate(all="ignore"):
-            for at, _, copies, found in self._integrals(theta, dataset_index, 2):
-                assert found.scores is not None
-                assert found.information is not None
-                value[at] += (copies * found.values).sum(axis=1)
-                score[at] += (found.scores @ copies[..., None])[..., 0]
-                information[at] += found.information
+            for at, method, batch, index in self._parts(theta, dataset_index, 2):
+                for total, part in zip((value, score, information), method.total(batch, theta[at], index), strict=True):
+                    total[at] += part
             value = np.where(np.isnan(theta).any(axis=1), np.nan, value)
             return value, *without_vanished(score, information, self.transform.logged)
 

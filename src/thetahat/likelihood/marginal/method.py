@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import numpy as np
+
 from thetahat.likelihood.marginal.blocks import BlockBatch
 from thetahat.numerics.arrays import Array, Index
 
@@ -18,6 +20,13 @@ class Integrals(NamedTuple):
     values: Array
     scores: Array | None = None
     information: Array | None = None
+
+    def counted(self, copies: Array) -> Integrals:
+        """With 0 for the blocks that have no copies, and -inf for the other values that are undefined."""
+        counted = copies > 0
+        values = np.where(counted, np.where(np.isnan(self.values), -np.inf, self.values), 0.0)
+        scores = None if self.scores is None else np.where(counted[:, None], self.scores, 0.0)
+        return Integrals(values, scores, self.information)
 
 
 class IntegrationMethod(ABC):
@@ -50,3 +59,11 @@ class IntegrationMethod(ABC):
     @abstractmethod
     def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
         """With derivatives up to that order."""
+
+    def total(self, batch: BlockBatch, theta: Array, dataset_index: Index) -> tuple[Array, Array, Array]:
+        """The value, the score and the information of the sum over the blocks."""
+        copies = batch.copies(dataset_index)
+        values, scores, information = self.integrate(batch, theta, dataset_index, 2).counted(copies)
+        assert scores is not None
+        assert information is not None
+        return (copies * values).sum(axis=1), (scores @ copies[..., None])[..., 0], information

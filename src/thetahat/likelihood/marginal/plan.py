@@ -13,8 +13,10 @@ from thetahat.likelihood.marginal.blocks import BlockBatch, LevelBlocks
 from thetahat.likelihood.marginal.conjugate import conjugate_integral
 from thetahat.likelihood.marginal.integrand import Integrand
 from thetahat.likelihood.marginal.laplace import LaplaceIntegral, LinearGaussian
+from thetahat.likelihood.marginal.linear_form import linear_mixed_form
 from thetahat.likelihood.marginal.method import IntegrationMethod
 from thetahat.likelihood.marginal.panels import PanelQuadrature, suits_panels
+from thetahat.likelihood.marginal.projection import ProjectedIntegral
 from thetahat.likelihood.marginal.quadrature import WIDEST, Quadrature
 from thetahat.likelihood.marginal.summation import Summation
 from thetahat.numerics.chunks import MEMORY_BUDGET
@@ -49,6 +51,8 @@ def _choose_method(grouping: LevelBlocks) -> IntegrationMethod:
             "integrated only if one latent for each group moves it. Use a smooth family, such as student_t for "
             "laplace; keep each argument in its range with exp or expit; or use posterior."
         )
+    if form := linear_mixed_form(grouping):
+        return ProjectedIntegral(form)
     if width > WIDEST:
         return LaplaceIntegral(integrand.gaussian)
     return LinearGaussian(width) if integrand.gaussian else Quadrature(width, gaussian=False)
