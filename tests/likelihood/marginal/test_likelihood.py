@@ -215,6 +215,26 @@ def test_the_exact_information_of_laplaces_method_is_the_differenced_one(text, m
     assert exact == pytest.approx(differenced, rel=1e-6, abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "k ~ negative_binomial(mean=exp(m[school] + u[g] + b*x + c*size), size=w)",
+        "y ~ normal(a + w/(1 + (c/size)^exp(u[g])), s*exp(b*x))",  # a size of 0 makes a part infinite
+        "d ~ bernoulli(expit(u[g] + a + v[g]*x)); v[g] ~ student_t(w, b, s)",
+    ],
+)
+def test_rows_as_problems_give_what_nodes_as_problems_give(text, monkeypatch):
+    def evaluated():
+        weighted = DATA | {"n": 1 + np.arange(N) % 3}
+        _, objective, theta = setup(text + NORMAL, AT | {"m[0]": 0.2, "m[1]": -0.1}, weighted, weights="n")
+        return *objective.value_grad_hess(theta + np.array([[0.0], [0.1]])), objective.scores(theta)
+
+    by_row = evaluated()
+    monkeypatch.setattr("thetahat.likelihood.marginal.node_sums._MANY_NODES", np.inf)
+    for ours, theirs in zip(by_row, evaluated(), strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-9, abs=1e-9)
+
+
 LINEAR_FORMS = [
     "y ~ normal(m[school] + b*x + u[g] + v[g]*x, s); v[g] ~ normal(b*u[g], c)",
     "y ~ normal(a*(1 + b*x) + u[g]*(1 - c*x), s*t)",

@@ -230,6 +230,15 @@ class BlockTerm:
             self._scatters[name] = Scatter(self.rows.columns[name].astype(np.intp))
         return self._scatters[name]
 
+    @cached_property
+    def cells(self) -> tuple[Index, Index]:
+        """A cell is the rows that have all their levels in common. Each row's cell, and one row of each cell."""
+        cell = np.zeros(self.rows.size, dtype=np.intp)
+        for effect in self.integrand.effects:
+            keys = self.rows.columns[effect.level_column].astype(np.intp) * self.rows.size + cell
+            _, first, cell = np.unique(keys, return_index=True, return_inverse=True)
+        return cell, first
+
     def add_curvature(self, entries: Array, a: int, b: int, by_row: Array) -> None:
         """Add a second derivative by the z of two random-effect terms to the entries of the sparse curvature."""
         effects, columns = self.integrand.effects, self.rows.columns
@@ -248,14 +257,15 @@ class BlockTerm:
     ) -> Array:
         """By row and weighted, shape (expressions, problems, rows)."""
         evaluator = "kernel" if self.rows.size > _WORTH_COMPILING else evaluator
-        dataset_index = self._own_index(dataset_index)
+        dataset_index = self.own_index(dataset_index)
         values = program(exprs, layout or self.integrand.layout, evaluator).values(inputs, self.rows, dataset_index)
         if self.rows.weights is None:
             return values
         weights = self.rows.counts(dataset_index)
         return np.where(weights == 0, 0.0, values * weights)
 
-    def _own_index(self, dataset_index: Index) -> Index:
+    def own_index(self, dataset_index: Index) -> Index:
+        """The data set of these rows that each problem runs on."""
         return dataset_index if self.rows.n_datasets > 1 else np.zeros_like(dataset_index)
 
     def totals(
@@ -291,7 +301,7 @@ class BlockTerm:
     def curvature(self, expr: Expr, inputs: Array, dataset_index: Index, squared: bool = False) -> Array:
         """Minus the Hessian in the coordinates of the sum over all rows; or the sum of the squared scores."""
         assemble = assembler(expr, self.integrand.layout, expr if squared else None, self.integrand.names)
-        return assemble(inputs, self.rows, self._own_index(dataset_index), self.integrand.size)[2]
+        return assemble(inputs, self.rows, self.own_index(dataset_index), self.integrand.size)[2]
 
 
 @lru_cache(maxsize=256)

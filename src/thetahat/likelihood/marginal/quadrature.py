@@ -8,18 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import eval_hermitenorm
 
-from thetahat.engine.ops import where
-from thetahat.engine.program import Evaluator
-from thetahat.likelihood.marginal.blocks import BLOCK, BlockBatch
-from thetahat.likelihood.marginal.layout import LatentLayout
+from thetahat.likelihood.marginal.blocks import BlockBatch
 from thetahat.likelihood.marginal.method import Integrals, IntegrationMethod
 from thetahat.likelihood.marginal.modes import LatentMode, find_modes
+from thetahat.likelihood.marginal.node_sums import NodeSums, node_sums
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import chunks
 from thetahat.numerics.quadrature.rules import gauss_hermite, sinh_trapezoid
@@ -40,7 +38,6 @@ _NEGLIGIBLE_TAIL = 1e-13
 _FINEST, _FARTHEST = 5, 4
 #: Nodes × rows, from which a compiled kernel repays its cost over a fit and its intervals.
 _WORTH_COMPILING = 20_000
-_LAYOUT = LatentLayout("weight")
 
 
 class LogRule(NamedTuple):
@@ -166,13 +163,14 @@ class Quadrature(IntegrationMethod):
         """One rule, at the modes of the chosen problems."""
         log_volume = mode.log_volume(batch)
         log_weights = rule.weights[:, None, np.bincount(batch.block_of_level) - 1]
-        points = rule.points[:, None, batch.axis]
-        for some in chunks(len(chosen), len(points) * (batch.n_levels + batch.blocks * theta.shape[1])):
+        axes = np.eye(rule.points.shape[1])[:, None, batch.axis]
+        for some in chunks(len(chosen), len(rule.points) * (batch.n_levels + batch.blocks * theta.shape[1])):
             at = chosen[some]
-            z = mode.z[at] + mode.factor.solve_Lt(points, at)
+            steps = np.moveaxis(mode.factor.solve_Lt(axes, at), 0, -1) @ rule.points.T
+            z = np.moveaxis(steps + mode.z[at, :, None], -1, 0)  # in memory the nodes stay side by side
             if self.is_exact:
                 values = mode.value[at] + log_volume[at]
-                logs = log_weights - batch.by_block(points**2) / 2 + np.zeros_like(values)
+                logs = log_weights - batch.by_block(rule.points[:, None, batch.axis] ** 2) / 2 + np.zeros_like(values)
                 yield Nodes(at, z, np.exp(logs), values, np.zeros_like(values))
             else:
                 values, weights = self._sum(batch, theta[at], dataset_index[at], z, log_weights + log_volume[at])
@@ -180,10 +178,9 @@ class Quadrature(IntegrationMethod):
 
     def _log_integrand(self, batch: BlockBatch, theta: Array, dataset_index: Index, z: Array) -> Array:
         """Of each block at each node."""
-        inputs, repeated = _by_node(theta, dataset_index, z, np.empty((*z.shape[:2], 0)))
         logs = -batch.by_block(z * z * batch.normal) / 2
-        for term in batch.terms:
-            logs += term.totals([term.formula], inputs, repeated, self._evaluator(batch)).reshape(logs.shape)
+        for term in self._node_sums(batch, theta, dataset_index, z):
+            logs = term.values() + logs
         return np.where(logs < np.inf, logs, -np.inf)
 
     def _sum(
@@ -197,37 +194,27 @@ class Quadrature(IntegrationMethod):
         total = weights.sum(axis=0)
         return np.where(possible, largest + np.log(total), -np.inf), np.where(possible, weights / total, 0.0)
 
-    def _evaluator(self, batch: BlockBatch) -> Evaluator:
-        costly = not self.is_exact and self.effort * batch.terms[0].rows.size > _WORTH_COMPILING
-        return "kernel" if costly else "auto"
+    def _node_sums(self, batch: BlockBatch, theta: Array, dataset_index: Index, z: Array) -> list[NodeSums]:
+        costly = not self.is_exact and self.effort * batch.table.rows.size > _WORTH_COMPILING
+        return [node_sums(term, theta, dataset_index, z, "kernel" if costly else "auto") for term in batch.terms]
 
     def _derivatives(
         self, batch: BlockBatch, theta: Array, dataset_index: Index, nodes: Nodes, order: int
     ) -> tuple[Array, Array]:
         count, size = theta.shape
-        probabilities = np.where(nodes.weights > 1e-24, nodes.weights, 0.0)
-        weights = probabilities * batch.copies(dataset_index)
-        inputs, repeated = _by_node(theta, dataset_index, nodes.z, weights)
-        scores = sum(term.scores(term.formula, inputs, repeated, self._evaluator(batch)) for term in batch.terms)
-        scores = np.reshape(scores, (len(nodes.z), count, size, batch.blocks))
+        terms = self._node_sums(batch, theta, dataset_index, nodes.z)
+        probabilities = np.moveaxis(np.where(nodes.weights > 1e-24, nodes.weights, 0.0), 0, -1)
+        scores = reduce(np.add, (term.scores() for term in terms))
         if not np.isfinite(scores.sum()):
-            scores = np.where(probabilities[:, :, None] > 0, scores, 0.0)
-        mean = np.einsum("kbg,kbpg->bpg", probabilities, scores)
+            scores = np.where(probabilities[:, None] > 0, scores, 0.0)
+        mean = np.einsum("bgk,bpgk->bpg", probabilities, scores)
         if order < 2:
             return mean, np.zeros((count, size, size))
-        scores -= mean
-        scores *= np.sqrt(weights)[:, :, None]
+        weights = probabilities * batch.copies(dataset_index)[..., None]
+        scores -= mean[..., None]
+        scores *= np.sqrt(weights)[:, None]
         if not np.isfinite(scores.sum()):
-            scores = np.where(weights[:, :, None] > 0, scores, 0.0)
-        information = -(scores @ scores.swapaxes(-1, -2))
-        weight = _LAYOUT.read("weight", BLOCK)
-        for term in batch.terms:
-            weighted = where(weight > 0, weight * term.formula, 0)
-            information += term.curvature(weighted, inputs, repeated).reshape(information.shape)
-        return mean, information.sum(axis=0)
-
-
-def _by_node(theta: Array, dataset_index: Index, z: Array, weights: Array) -> tuple[Array, Index]:
-    """The inputs and data sets of one problem for each node and each row of theta."""
-    inputs = _LAYOUT.pack(np.broadcast_to(theta, (len(z), *theta.shape)), z, weight=weights)
-    return inputs.reshape(-1, inputs.shape[2]), np.tile(dataset_index, len(z))
+            scores = np.where(weights[:, None] > 0, scores, 0.0)
+        scores = scores.reshape(count, size, -1)
+        given_z = sum(term.information(np.moveaxis(weights, -1, 0)) for term in terms)
+        return mean, given_z - scores @ scores.swapaxes(1, 2)
