@@ -137,3 +137,14 @@ def test_draws_follow_it_and_the_rest_never_fail(kit, make, cdf):
     drawn, times = kit.draws(make(kit.call), 2000), np.append(TIMES, 1e30)
     assert not np.isnan(drawn).any()
     assert_allclose((drawn[:, None] <= times).mean(axis=0), cdf(times), atol=0.04)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_truncated_weibull_that_tends_to_a_pareto_gives_no_wrong_summary(seed):
+    table = {"y": stats.pareto(3, scale=10).rvs(200, random_state=seed)}
+    summaries = "; capped = mean(min(y, 15)); share = survival(y, 15)"
+    fit = th.fit("y ~ truncated(weibull(a, s), 10, inf)" + summaries, table)
+    pareto = stats.pareto(1 / np.log(table["y"] / 10).mean(), scale=10)
+    assert fit.estimate["share"] == pytest.approx(pareto.sf(15), rel=0.02)
+    capped = 10 + integrate.quad(pareto.sf, 10, 15)[0]
+    assert math.isnan(fit.estimate["capped"]) or fit.estimate["capped"] == pytest.approx(capped, rel=0.02)

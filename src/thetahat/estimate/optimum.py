@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 #: Data whose log-likelihood is this close to 0 have probability 1.
 CERTAIN = 1e-6
+#: A fall in log-likelihood that shows a point to be off the path to a limit.
+_STEEP_FALL = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,13 +143,25 @@ class Optimum:
         return np.where(np.isnan(limit), np.where(infinite, np.copysign(np.inf, near), near), limit)
 
     def values(self, exprs: Sequence[Expr]) -> Array:
-        """The estimate of each expression. One of several parameters that diverge is taken near their limit."""
+        """The estimate of each expression. One of several parameters that move to a limit is taken near it."""
         transform = self.likelihood.transform
         rewritten = [transform.rewrite(expr) for expr in exprs]
         near, limit = self.likelihood.evaluate(rewritten, np.stack([self.theta, self._at_limits()]))[..., 0].T
-        diverging = {transform.leaf(at) for at in self.diverging}
-        several = np.array([len(diverging.intersection(unknowns([expr]))) > 1 for expr in rewritten], dtype=bool)
+        leaves = [set(unknowns([expr])) for expr in rewritten]
+        if not self._others_follow():
+            diverging = {transform.leaf(at) for at in self.diverging}
+            leaves = [each & diverging for each in leaves]
+        several = np.array([len(each) > 1 for each in leaves], dtype=bool)
         return np.asarray(np.where(np.isnan(limit) | several, near, limit))
+
+    def _others_follow(self) -> bool:
+        """Whether the likelihood falls if the diverging coordinates go further while the others stay."""
+        if not self.diverging:
+            return False
+        limits = self._at_limits()
+        further = np.where(np.isinf(limits), self.theta + np.sign(limits) * np.abs(self.theta), limits)
+        here, there = self.likelihood.value(np.stack([self.theta, further]))
+        return bool(there < here - _STEEP_FALL)
 
     def gradients(self, exprs: Sequence[Expr]) -> Array:
         """Each expression's gradient in the coordinates, shape (expressions, coordinates)."""

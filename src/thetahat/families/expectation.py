@@ -9,7 +9,7 @@ from thetahat.engine.graph import ZERO, Expr, constant, substitute
 from thetahat.engine.implicit import Integral, dependents, frozen
 from thetahat.engine.ops import exp, log, times, where
 from thetahat.engine.special.stable import greater, is_non_negative, lesser
-from thetahat.families.base import Distribution
+from thetahat.families.base import POSITIVE, Distribution
 from thetahat.families.derived import INF, MINUS_INF, Derived
 from thetahat.numerics.quadrature import counting
 
@@ -53,7 +53,10 @@ def expectation(distribution: Distribution, value: Expr, y: Expr) -> Expr:
         total += sign * integral(where(sign * value <= 0, MINUS_INF, logpdf + log(sign * value)))
     if any(node.op in _PARTIAL for node in dependents([value], [y])):  # the integrals would pass over such values
         undefined = integral(where(ops.equal(value, value), MINUS_INF, logpdf))
-        return where(undefined > _NEGLIGIBLE, math.nan, total)
+        total = where(undefined > _NEGLIGIBLE, math.nan, total)
+    for argument in distribution.arguments():
+        if argument.domain == POSITIVE:  # a scale that has underflowed leaves no density, which is not one of 0
+            total = where(argument.expr > 0, total, math.nan)
     return total
 
 
