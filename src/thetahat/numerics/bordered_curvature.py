@@ -95,10 +95,14 @@ class BorderedCurvature(Curvature):
         lengths = lengths[..., None, :] * np.tile(np.eye(width), count)
         return self._parts.joined(lengths, 0.0) * self._scale[..., None, :]
 
-    def border_steps(self) -> Array:
-        """Shape (..., border, size): steps of one standard error along the complement's vectors."""
+    def border_steps(self, weights: Array | None = None) -> Array:
+        """Shape (..., border, size): steps of one standard error along the complement's vectors.
+
+        With `weights`, shape (k, border), it gives those k combinations of them.
+        """
         values, vectors = self._complement
         border = vectors.swapaxes(-1, -2) * self._standard_errors(values)[..., None]
+        border = border if weights is None else weights @ border
         return self._parts.followed(border, self._reciprocals) * self._scale[..., None, :]
 
     def _standard_errors(self, values: Array) -> Array:

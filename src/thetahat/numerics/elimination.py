@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 #: From this size on, a Cholesky factor of the complement is tried before its eigenvectors.
 _LARGE_BORDER = 100
 #: A large border is multiplied as a sparse matrix if less than this share of its coupling is filled.
-_SPARSE_SHARE = 0.03
+_SPARSE_SHARE = 0.08
 
 
 class Diagonalised(NamedTuple):
@@ -125,4 +125,14 @@ class Elimination:
 
     def followed(self, border: Array, reciprocals: Array) -> Array:
         """Moves of the border (..., k, border), each with the blocks following to their conditional maxima."""
-        return self.joined(-(border @ self.coupling) * reciprocals[..., None, :], border)
+        if self._sparse_couplings is None:
+            pulled = border @ self.coupling
+        else:
+            each = zip(
+                border.reshape(len(self._sparse_couplings), *border.shape[-2:]), self._sparse_couplings, strict=True
+            )
+            pulled = np.reshape(
+                [moves @ coupling for moves, coupling in each], (*border.shape[:-1], reciprocals.shape[-1])
+            )
+        pulled *= -reciprocals[..., None, :]
+        return self.joined(pulled, border)

@@ -14,7 +14,7 @@ from thetahat.optimize.scan import ProfileScan, scan_profile
 from thetahat.optimize.trust_region import first_dataset
 
 #: Scans in which the other coordinates are maximised are costly, so only this many coordinates get them.
-_MOST_PROFILED = 10
+_MOST_PROFILED, _MOST_PROFILED_LEVELS = 10, 3
 #: A smaller change of the log-likelihood, absolutely or relatively, is within the solver's own error.
 _NEGLIGIBLE, _RELATIVELY_NEGLIGIBLE = 1e-5, 1e-12
 #: A scan that went this many e-folds (a factor of 3.3) has left the neighbourhood of any maximum.
@@ -134,10 +134,11 @@ class _DivergenceScanner:
         if found.result.converged[0] and scan.gain.max(initial=0) < self.tolerance:
             doubtful = np.array(self._classify(doubtful, scan, profiled=False), dtype=np.intp)
         if len(doubtful):
-            moved = doubtful[:_MOST_PROFILED]
+            moved = self._worth_profiling(doubtful)
             settled = held | np.isin(np.arange(len(held)), [*found.diverging, *found.flat])
             scan = scan_profile(self.objective, self.theta, self.logged, moved, settled, self.tolerance)
-            found.not_quadratic = self._classify(moved, scan, profiled=True) + doubtful[_MOST_PROFILED:].tolist()
+            unprofiled = doubtful[~np.isin(doubtful, moved)].tolist()
+            found.not_quadratic = self._classify(moved, scan, profiled=True) + unprofiled
             self._add_followers(scan)
         if not np.isinf(list(found.diverging.values())).any():  # then an interior 0 is only a point on the way
             for at, limit in list(found.diverging.items()):
@@ -145,6 +146,14 @@ class _DivergenceScanner:
                     del found.diverging[at]
                     found.not_quadratic.append(at)
         return scan
+
+    def _worth_profiling(self, doubtful: Index) -> Index:
+        """Among many levels, the coordinates that they share: any levels that run off with those show as followers."""
+        blocks = self.objective.blocks
+        if blocks is None:
+            return doubtful[:_MOST_PROFILED]
+        shared = doubtful[blocks.place[doubtful] >= 0]
+        return shared[:_MOST_PROFILED] if len(shared) else doubtful[:_MOST_PROFILED_LEVELS]
 
     def _classify(self, moved: Index, scan: ProfileScan, *, profiled: bool) -> list[int]:
         """Record the coordinates that are flat, diverging or unbounded. Returns the others."""

@@ -96,8 +96,7 @@ def _unequal_weights(count: int) -> Array:
 @np.errstate(all="ignore")
 def _mixed_border_steps(curvature: BorderedCurvature) -> Array:
     """As `_mixed_steps`, in the directions of the border. It is 0 if none of those is free."""
-    directions = curvature.border_steps()
-    steps = _unequal_weights(directions.shape[1]) @ directions
+    steps = curvature.border_steps(_unequal_weights(len(curvature.matrix.layout.border))[None])[:, 0]
     squared_length = (steps * multiply(finite_part(curvature.matrix), steps)).sum(axis=1, keepdims=True)
     return np.where(steps == 0, 0.0, steps / np.sqrt(squared_length))
 

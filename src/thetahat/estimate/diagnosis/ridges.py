@@ -84,7 +84,8 @@ def echelon_pivots(matrix: Array) -> list[int]:
     for i, row in enumerate(matrix):
         pivot = int(np.flatnonzero(np.abs(row) >= _PIVOT_SHARE * np.abs(row).max())[-1])
         row /= row[pivot]
-        matrix -= np.outer(matrix[:, pivot] * (np.arange(len(matrix)) != i), row)
+        others = np.flatnonzero((matrix[:, pivot] != 0) & (np.arange(len(matrix)) != i))
+        matrix[others] -= np.outer(matrix[others, pivot], row)
         pivots.append(pivot)
     return pivots
 
