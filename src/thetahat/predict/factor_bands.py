@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from thetahat.engine import ops
-from thetahat.engine.graph import Expr, column, column_names
+from thetahat.engine.graph import Expr, column, column_names, unknowns
 from thetahat.engine.interpreter import on_rows
+from thetahat.engine.levels import leaf_positions
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.rows import Rows
 from thetahat.estimate.optimum import Optimum
@@ -96,9 +97,28 @@ class FactorBands:
         multiplier = float(small_sample.student(n, spare, self.level))
         return multiplier if math.isinf(spare) else math.sqrt(n * math.log1p(multiplier**2 / n))
 
+    @property
+    def _has_too_many_doubts(self) -> bool:
+        """Whether the profiles of the coordinates leave a row's errors unknown, unless it has a profile of its own."""
+        return self._infinite_errors or int(self.optimum.doubtful.sum()) > _MOST_COORDINATES
+
+    @cached_property
+    def _doubtful_coordinates(self) -> Index:
+        """Of many levels, only those on which some band depends."""
+        likelihood, doubtful = self.optimum.likelihood, self.optimum.doubtful
+        if likelihood.blocks is None:
+            return np.flatnonzero(doubtful)
+        rows = self.rows.take(self._profiled_rows[0]) if self._has_too_many_doubts else self.rows
+        matters = likelihood.blocks.place >= 0
+        for leaf in unknowns(self.form.inner):
+            matters[leaf_positions(leaf, likelihood.transform.layout, rows)] = True
+        return np.flatnonzero(doubtful & matters)
+
     def _profile_points(self, share: float) -> Array:
         """Points at which the coordinates without a standard error are as far out as a share of the cut-off allows."""
-        positions = np.flatnonzero(self.optimum.doubtful)[:_MOST_COORDINATES]
+        positions = self._doubtful_coordinates[:_MOST_COORDINATES]
+        if not len(positions):
+            return np.empty((0, len(self.optimum.theta)))
         return profile_coordinates(self.optimum, positions, share * self._cutoff * np.array(SIDES)).theta
 
     @cached_property
@@ -137,7 +157,7 @@ class FactorBands:
     def _undetermined(self) -> Mask:
         """Rows about which the data are not known to say anything."""
         unprofiled = self._delta.doubtful[-1] & (self._profiled_rows[1] < 0)
-        uncovered = self._infinite_errors or np.count_nonzero(self.optimum.doubtful) > _MOST_COORDINATES
+        uncovered = self._has_too_many_doubts
         return np.asarray(self._delta.unidentified[-1] | (unprofiled & uncovered & (not only_kinked(self.optimum))))
 
     def estimate(self) -> tuple[Array, Array]:

@@ -22,7 +22,7 @@ def profile_rows(optimum: Optimum, expr: Expr, rows: Rows, roots: Array) -> Prof
     slopes = np.nan_to_num(likelihood.jacobian(expr, optimum.theta[None], rows)[0])
     with np.errstate(all="ignore"):
         scales = np.sqrt(np.abs(((slopes @ working_covariance(optimum)) * slopes).sum(axis=1)))
-        if len(lost := np.flatnonzero(optimum.doubtful)):
+        if len(lost := np.flatnonzero(optimum.doubtful & slopes.any(axis=0))):
             scales += np.linalg.norm(slopes[:, lost] * _scales(optimum, lost), axis=1)
     scales = np.where((scales > 0) & np.isfinite(scales), scales, 1.0)
     datasets = Rows(1, {name: np.ascontiguousarray(rows.columns[name][:, None]) for name in column_names([expr])})
