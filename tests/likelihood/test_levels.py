@@ -33,6 +33,7 @@ def table(count, each, seed=0):
 
 
 SMALL = table(12, 16)
+NEW = pd.DataFrame({"g": [1, 3], "x": [0.5, -0.2]})
 
 
 @pytest.fixture
@@ -109,7 +110,7 @@ def test_elimination_changes_no_inference(both_ways, model):
         found = [fit.interval(target) for target in ("b", "a[1]*a[2]")]
         errors = [fit.standard_errors("sandwich", cluster=cluster) for cluster in (None, "other")]
         numbers = [*found[0], *found[1], *errors[0].values(), *errors[1].values(), fit.test("a[1] = a[2]").statistic]
-        return [interval.detail for interval in found], [*numbers, *fit.predict(SMALL[:4]).to_numpy().ravel()]
+        return [interval.detail for interval in found], [*numbers, *fit.predict(NEW).to_numpy().ravel()]
 
     (details, numbers), (wanted_details, wanted) = both_ways(inference)
     assert details == wanted_details == [("" if "sparse" in model else "r*")] * 2
@@ -168,6 +169,7 @@ def test_no_operation_makes_a_square_matrix(beyond_the_limit, tmp_path):
         lambda: fit.cov,
         fit.scores,
         lambda: fit.means("g"),
+        lambda: fit.interval("average(mean(y))"),
         *(lambda method=method: fit.standard_errors(method) for method in ("expected", "bootstrap", "least_squares")),
     ]
     for operation in refused:
@@ -188,6 +190,19 @@ def test_every_level_without_counts_is_found_among_thousands():
     assert finding.names == tuple(f"a[{level}]" for level in range(4, 3000, 10))
     assert {fit.estimate[name] for name in finding.names} == {-np.inf}
     assert {name: fit.se[name] for name in rest.se} == approx(rest.se)
+    assert not fit.intervals["b"].ok
+    assert not fit.intervals["b"].findings[0].names
+
+
+def test_the_levels_that_their_own_slopes_separate_are_named():
+    data = table(120, 8)
+    fit = th.fit("won ~ bernoulli(expit(a[g] + b[g]*x))", data)
+    changes = data.sort_values("x").groupby("g")["won"].agg(lambda won: np.count_nonzero(np.diff(won)))
+    assert fit.optimum.likelihood.blocks is not None
+    assert {name for name, error in fit.se.items() if np.isnan(error)} == {
+        f"{name}[{level}]" for name in "ab" for level in changes.index[changes < 2]
+    }
+    assert fit.findings[0].kind == "separation"
 
 
 def test_the_fitted_levels_do_not_pass_for_a_misfit():

@@ -33,6 +33,7 @@ def average(body: Expr, rows: Rows) -> Expr:
         if not leaf.args:
             elements[leaf.name] = [leaf]
         elif (count := int(np.nanmax(data_values(leaf.args[0], rows))) + 1) > len(elements.get(leaf.name, ())):
+            require_dense(count, count)  # for the second derivatives
             elements[leaf.name] = [gather(leaf.name, at) for at in range(count)]
     args: list[Expr] = []
     layout = {}
@@ -102,7 +103,6 @@ class _RowAverage:
         if last is None or not all(map(operator.is_, args, last[0])):
             points, shape = _points(args)
             size, total = len(args), self._rows.frequencies.sum()
-            require_dense(size, size)
             first = np.zeros(len(points), dtype=np.intp)
             _, slopes, minus_hessian = assembler(self._body, self._layout)(points, self._rows, first, size)
             derivatives = slopes.reshape(*shape, size) / total, minus_hessian.reshape(*shape, size, size) / -total

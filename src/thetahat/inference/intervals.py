@@ -29,6 +29,7 @@ from thetahat.work import progress
 
 METHODS = ("auto", "wald", "profile", "calibrated", "sandwich", "bootstrap")
 SIDES = ("both", "lower", "upper")
+_MOST_NAMES = 12
 _AT_POLE = Finding(
     "unbounded",
     (),
@@ -171,7 +172,8 @@ def parameter_intervals(optimum: Optimum, level: float, frame: str) -> dict[str,
     with np.errstate(invalid="ignore"):
         ends = np.clip(values + normal_deviates(level, "both")[:, None] * errors, low, high)
     owners = [unknown.name for unknown in unknowns for _ in range(unknown.size)]
-    named = [(finding, set(finding.names)) for finding in optimum.findings]
+    # A finding about thousands of levels is repeated in each interval, so there it goes without their names.
+    named = [(replace(f, names=()) if len(f.names) > _MOST_NAMES else f, set(f.names)) for f in optimum.findings]
     found = {}
     rows = zip(transform.labels, owners, values.tolist(), *ends.tolist(), strict=True)
     for name, owner, value, lower, upper in compress(rows, optimum.free):

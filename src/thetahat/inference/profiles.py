@@ -15,7 +15,7 @@ from thetahat.estimate.search import plausible_points
 from thetahat.estimate.status import Status
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.bordered import restricted
+from thetahat.numerics.bordered import require_dense, restricted
 from thetahat.numerics.bordered_curvature import curvature_of
 from thetahat.optimize.constrained import Targets
 from thetahat.optimize.profile import ProfileLimits, profile_limits
@@ -154,6 +154,7 @@ def _finite_start(optimum: Optimum) -> Array | None:
 def rough_scales(optimum: Optimum, targets: Sequence[Expr]) -> Array:
     """A first step for each target's profile: its standard error, or a stand-in where that is none or vast."""
     likelihood, theta = optimum.likelihood, optimum.theta
+    require_dense(len(targets), len(theta))
     gradients = np.nan_to_num(np.array([likelihood.jacobian(target, theta[None])[0, 0] for target in targets]))
     with np.errstate(all="ignore"):
         pulled = gradients @ optimum.compact_covariance

@@ -17,6 +17,7 @@ from thetahat.estimate.starts.candidates import behind_link
 from thetahat.language.new_rows import covariates
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.numerics.bordered import require_dense
 from thetahat.numerics.chunks import chunks
 from thetahat.optimize.maximise import maximise
 from thetahat.optimize.trust_region import trust_region_newton
@@ -109,6 +110,7 @@ def early_stopping(
     Each slope is measured in units of its own curvature, as when inputs are standardised, and the rate is 1 over the
     largest curvature. The other coordinates follow by Newton's method, so they are near their best all the way.
     """
+    require_dense(len(slopes), len(slopes))
     first = fit_settings(likelihood, rows, starts, held | slopes)
     current = first.result
     if not np.isfinite(current.value).any():

@@ -83,9 +83,11 @@ def _boundary(optimum: Optimum, active: Sequence[ActiveConstraint]) -> Finding:
 def _separation(optimum: Optimum) -> Finding:
     names, estimates = _names(optimum, Status.SEPARATED), optimum.parameters()
     limits = _assignments(optimum, estimates, np.isinf(estimates), "->")
+    # Jeffreys' prior needs a dense matrix.
+    remedy = 'use prior="jeffreys"' if optimum.likelihood.blocks is None else "give the levels a prior"
     message = (
         f"A predictor splits the outcomes, so the fit improves without end ({limits or listing(names)}). "
-        'For finite estimates use prior="jeffreys", or merge the levels that have only one outcome.'
+        f"For finite estimates {remedy}, or merge the levels that have only one outcome."
     )
     return Finding("separation", names, message, grave=True)
 
