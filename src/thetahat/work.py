@@ -95,7 +95,7 @@ class _Monitor:
     def close(self, loop: Loop) -> None:
         with self._lock:
             if loop in self.loops:
-                self.loops.remove(loop)
+                del self.loops[self.loops.index(loop) :]  # with any inner one that Ctrl-C kept from closing
             if not self.loops and self._bars is not None:
                 bars, self._bars = self._bars, None
                 with suppress(OSError):
