@@ -34,6 +34,8 @@ from thetahat.work import run_each
 _EXTREME_RATIO = 1e100
 #: A band that still covers the response this many ranges of the data away is taken to cover it for ever.
 _ENDLESS_RANGES = 1e8
+#: Most intervals end within this many ranges of the data. Farther out, a band can be slow to find.
+_NEAR_RANGES = 2
 
 
 @np.errstate(all="ignore")  # the grid goes far beyond the data, where anything may overflow
@@ -173,7 +175,13 @@ def _end(covers: Callable[[Array], Mask], root: float, path: Array, extreme: Mas
     """Where the band stops covering the response along a path from the root. The path may end where the mean does."""
     if not len(path):
         return root
-    covered = covers(path)
+    is_near = np.abs(path - root) <= _NEAR_RANGES * np.ptp(data)
+    covered = np.zeros(len(path), dtype=bool)
+    for part in (is_near, ~is_near):
+        if part.any():
+            covered[part] = covers(path[part])
+            if not covered[part].all():
+                break
     infinity = math.copysign(math.inf, path[-1] - root)
     first_extreme = int(np.argmax(extreme))
     if first_extreme > 0 and covered[:first_extreme].all():
