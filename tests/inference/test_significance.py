@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 import thetahat as th
+from thetahat.inference.nesting import embedding
 
 RNG = np.random.default_rng(0)
 TABLE = {"x": RNG.normal(size=18), "z": RNG.normal(size=18), "g": np.tile(list("abc"), 6)}
@@ -151,3 +152,21 @@ def test_a_fixed_level_adds_no_constraint(reference):
     assert result.statistic == pytest.approx(stats.power_divergence([4, 6, 8], lambda_=0).statistic)
     with pytest.raises(th.ModelError, match="no free parameter"):
         fit.test(f"r[{reference}] = 0")
+
+
+def test_a_line_lies_in_a_smooth_where_its_spread_vanishes():
+    x = np.linspace(0, 1, 40)
+    table = {"x": x, "y": np.random.default_rng(0).normal(3 * x + np.sin(6 * x), 0.3)}
+    line, smooth = (th.fit(f"y ~ normal(linear({term}), s)", table) for term in ("x", "smooth(x, knots=4)"))
+    theta, _ = embedding(line.optimum, smooth.optimum)
+    _, slope, spread, noise = smooth.optimum.likelihood.transform.constrain(theta)
+    assert (slope, spread, noise) == pytest.approx((np.polyfit(x, table["y"], 1)[0], 0, line.estimate["s"]), abs=1e-5)
+
+
+def test_the_fitted_parameters_of_a_single_block_are_not_taken_to_have_vanished():
+    rng = np.random.default_rng(0)
+    g, h = np.divmod(np.arange(36), 6)
+    x = rng.normal(size=36)
+    table = {"x": x, "g": g, "h": h, "y": rng.normal(0.3 * x + rng.normal(size=6)[g] + rng.normal(size=6)[h])}
+    fit = th.fit("y ~ normal(a + b*x + u[g] + v[h], s); u[g] ~ normal(0, su); v[h] ~ normal(0, sv)", table)
+    assert [fit.test(null, method="asymptotic").method for null in ("b = 0", "su = 0")] == ["chi2", "chernoff"]

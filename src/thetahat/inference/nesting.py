@@ -16,13 +16,16 @@ from thetahat.language.factor import Factor
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.partitioned.checksum import check_same_rows
 from thetahat.numerics.arrays import Array, Mask
+from thetahat.optimize.trust_region import trust_region_newton
 from thetahat.tables.data import header_of
 
 #: Rows' log-likelihoods that differ by less than this, in the root mean square, are those of one distribution.
 _SAME, _NEARLY = 1e-6, 2e-3
 #: The same for blocks of rows that share latents, whose integrals the two fits may take by different rules.
 _SAME_BLOCKS, _NEARLY_BLOCKS = 2e-3, 2e-2
-_STARTS = 8
+_STARTS, _ITERATIONS = 8, 20
+#: This share of a positive parameter's estimate stands for 0.
+_VANISHED = 1e-7
 _NOT_NESTED = (
     "The larger model cannot reproduce the smaller fit, so they seem not to be nested. Use compare, or state the null "
     'as a constraint, such as fit.test("b = 0").'
@@ -39,6 +42,10 @@ class _Match(NamedTuple):
     #: The distances at which to stop searching, and up to which the models count as nested.
     same: float
     nearly: float
+
+    def errors(self, points: Array) -> Array:
+        """The distance at each point."""
+        return np.asarray(np.sqrt(((self.values(points) - self.wanted) ** 2).mean(axis=1)))
 
 
 def check_same_data(small: LogLikelihood, large: LogLikelihood) -> None:
@@ -79,7 +86,19 @@ def embedding(small: Optimum, large: Optimum) -> tuple[Array, Mask]:
     by_row = small.stepwise.likelihood.factorises and large.stepwise.likelihood.factorises
     with np.errstate(all="ignore"):
         match = _by_row(small.stepwise, large.stepwise) if by_row else _by_block(small, large)
+        spreads = extra & large.likelihood.transform.logged
+        if not by_row and spreads.any() and not (match.errors(starts) < match.same).any():
+            starts = np.vstack([starts, _best_without(large, starts[0], spreads)])
         return _closest(large, match, starts), extra
+
+
+def _best_without(large: Optimum, start: Array, spreads: Mask) -> Array:
+    """The maximum at which these spreads have vanished, as when a smooth is a line.
+
+    Least squares would only creep toward it, since the few blocks' log-likelihoods may be level there.
+    """
+    start = np.where(spreads, large.theta + np.log(_VANISHED), start)
+    return trust_region_newton(large.likelihood, start[None], held=spreads, iterations=_ITERATIONS).theta
 
 
 def joint_rows(small: LogLikelihood, large: LogLikelihood) -> Rows:
@@ -133,7 +152,7 @@ def _closest(large: Optimum, match: _Match, starts: Array) -> Array:
     def slopes(moves: Array, start: Array) -> Array:
         return np.asarray(np.nan_to_num(match.scores(point(moves, start))[:, free] * unit, posinf=0, neginf=0))
 
-    errors = np.sqrt(((match.values(starts) - match.wanted) ** 2).mean(axis=1))
+    errors = match.errors(starts)
     best, least = starts[0], np.inf
     for i in (i for i in np.argsort(errors)[:_STARTS] if np.isfinite(errors[i])):
         theta, error = starts[i], errors[i]
@@ -159,7 +178,8 @@ def _starts(large: Optimum, known: dict[str, float], extra: Mask) -> Array:
     unnamed = extra & np.isnan(named)
     changed = [*(np.flatnonzero(unnamed)[:20, None] == np.arange(len(values))), unnamed]
     with np.errstate(all="ignore"):
-        choices = np.where(transform.logged, values * 1e-7, 0.0), 1.0, np.where(transform.logged, values * 1e7, 0.0)
+        near_zero, near_infinity = np.where(transform.logged, [values * _VANISHED, values / _VANISHED], 0.0)
+        choices = near_zero, 1.0, near_infinity
         points = [values, *(np.where(at, choice, values) for choice in choices for at in changed)]
         starts = [*transform.unconstrain(np.array(points)), large.theta]
     if likelihood.factorises:

@@ -14,8 +14,9 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.search import plausible_points
 from thetahat.estimate.starts.candidates import StartCandidates
 from thetahat.estimate.status import Status
+from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.bordered import diagonal
+from thetahat.numerics.bordered import Symmetric, diagonal
 from thetahat.numerics.bordered_curvature import curvature_of
 from thetahat.numerics.chunks import chunks
 from thetahat.optimize.approximate import approximate_maxima, is_spike
@@ -124,7 +125,7 @@ def is_noticed(changes: Array) -> Mask:
 def null_shape(optimum: Optimum, theta: Array, tested: Mask) -> NullShape:
     """Examine a null's point. Only the `tested` coordinates can put it on a boundary."""
     objective, logged, free = optimum.likelihood, optimum.likelihood.transform.logged, optimum.free
-    outer = objective.compact_outer_product(np.stack([optimum.theta, theta]))
+    outer = _score_variance(objective, np.stack([optimum.theta, theta]))
     at_fit, at_null = np.nan_to_num(diagonal(outer))
     faint = free & has_no_effect(at_null, at_fit, logged)
 
@@ -147,6 +148,14 @@ def null_shape(optimum: Optimum, theta: Array, tested: Mask) -> NullShape:
     ranks = (curvature_of(outer, free & ~faint).eigenvalues < _NO_EFFECT).sum(axis=1)
     on_boundary = bool((outermost & tested & free).any()) or _on_constraint(optimum, theta)
     return NullShape(optimum, theta, start, on_boundary, vanished, bool(ranks[1] > ranks[0]))
+
+
+def _score_variance(likelihood: LogLikelihood, points: Array) -> Symmetric:
+    """The score of a single block is 0 in every coordinate that is fitted, so there the curvatures stand in for it."""
+    if likelihood.factorises or likelihood.stepwise is not None or likelihood.units.n > 1:
+        return likelihood.compact_outer_product(points)
+    curvatures = np.abs(diagonal(likelihood.compact_derivatives(points)[2]))
+    return np.asarray(curvatures[..., None] * np.eye(points.shape[1]))
 
 
 def _on_constraint(optimum: Optimum, theta: Array) -> bool:
