@@ -38,6 +38,8 @@ _ENDLESS_RATE = 0.05
 _ENDLESS_SHARE = 0.8
 #: A point replaces the best one only if it is higher by more than rounding.
 _LEAST_IMPROVEMENT = 1e-9
+#: A step that changes the value by less than this shows by itself that it was well predicted, and free of noise.
+_STILL = 1e-9
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ def scan_profile(
     last_value = np.full(count, start_value)
     last_rate = np.zeros(count)
     failures = np.zeros(count, dtype=int)
+    way = np.zeros(count, dtype=np.intp)  # which of the predictions served last
 
     live = each
     for knot in _GRID:
@@ -106,11 +109,15 @@ def scan_profile(
             options = _predictions(path, knot, logged, side)
             options[:, each, coordinate] = allowed
             options[:, :, held] = theta[held]
-            point = best_of(objective, options[:, live], first_dataset(len(live)))[0]
+            is_still = np.abs(scan.last_gain[live]) < _STILL
+            way[live] = _best_ways(objective, options[:, live], way[live], np.where(is_still, last_value[live], np.nan))
+            point = options[way[live], live]
             fixed = held | (np.arange(len(theta)) == coordinate[live, None])
             reached = trust_region_newton(objective, point, held=fixed, iterations=40, tolerance=1e-10)
             # A scan ends where rounding is large enough to fake a rise.
-            precise = rounding_noise(objective, reached.theta, first_dataset(len(live))) < tolerance
+            precise = np.abs(reached.value - last_value[live]) < _STILL
+            if len(changed := reached.theta[~precise]):
+                precise[~precise] = rounding_noise(objective, changed, first_dataset(len(changed))) < tolerance
             live, reached = live[precise], reached[precise]
             point, value, settled = reached.theta, reached.value, reached.converged
         path[knot] = path[previous].copy()
@@ -142,6 +149,19 @@ def scan_profile(
         if not len(live):
             break
     return scan
+
+
+def _best_ways(objective: Objective, options: Array, previous: Index, plateau: Array) -> Index:
+    """Each scan's best prediction. The `previous` way will do if it stays on the `plateau`, which is NaN if none."""
+    options = options.clip(objective.low, objective.high)
+    ways, is_open = previous.copy(), np.isnan(plateau)
+    if len(level := np.flatnonzero(~is_open)):
+        values = objective.value(options[previous[level], level], first_dataset(len(level)))
+        is_open[level] = ~(np.abs(values - plateau[level]) < _STILL)
+    if is_open.any():
+        best = best_of(objective, options[:, is_open], first_dataset(int(is_open.sum())))[0]
+        ways[is_open] = (options[:, is_open] == best).all(axis=2).argmax(axis=0)
+    return ways
 
 
 def _unstarted(theta: Array) -> ProfileScan:
