@@ -13,11 +13,13 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import walk
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import batch_size_hint
+from thetahat.estimate.edges import pole_coordinates
 from thetahat.estimate.starts.candidates import StartCandidates, is_bare
 from thetahat.estimate.starts.change_points import scan_switches
 from thetahat.estimate.starts.curves import CurveFits
 from thetahat.estimate.starts.given import with_start
 from thetahat.estimate.starts.least_squares import is_least_squares
+from thetahat.estimate.starts.plain_sample import family_maxima
 from thetahat.estimate.starts.structure import leaves_clusters
 from thetahat.estimate.tally import SearchResult, best_maxima, gathered, is_likely_miss, needs_another_round
 from thetahat.language.factor import arguments_of, expressions_of
@@ -40,6 +42,10 @@ _AMPLE_ROWS = 240
 _GUESSES, _COPIES, _MOST_RUNS = 40, 24, 32
 #: Converged and unfinished runs that go on to the end. Fewer starts than the first need no screening.
 _FINALISTS, _UNFINISHED_FINALISTS = 5, 4
+#: Few parameters that still move after so many iterations are on their way to a limit, which a scan finds sooner.
+_FEW_PARAMETER_ITERATIONS = 60
+#: The iterations that suffice from a point that is known to be near a regular maximum.
+_POLISHING_ITERATIONS = 6
 #: The values of `shrink` that are tried until some candidate is possible.
 _SHRINKS = (1.0, 0.5, 0.1, 0.001, 0.0, 0.0)
 
@@ -101,6 +107,37 @@ class Multistart:
         """The results of the best runs. Any from the user's `start` come first."""
         if self.opaque and not self.thorough and self._names_in_opaque_calls() <= start.keys():
             return self._maximise(self._near_given(start))
+        found = self._from_family()
+        if found is None:
+            found = self._from_starts()
+        elif self.thorough:
+            found = found.followed_by(self._from_starts())
+        if start:
+            maxima = found.maxima
+            base = maxima.theta[maxima.value.argmax()] if len(maxima) else np.zeros(self.likelihood.transform.size)
+            found = self._maximise(StartPoints(self._from_given(start, base))).followed_by(found)
+        return found
+
+    def _from_family(self) -> SearchResult | None:
+        """The maxima of a plain sample, if its family finds them itself."""
+        likelihood = self.likelihood
+        theta = family_maxima(likelihood) if self.n_family_starts else None
+        if theta is None:
+            return None
+        counts = np.ones(len(theta))
+        if self.nonsmooth:
+            exact = OptimizeResult(theta, *likelihood.value_grad_hess(theta), np.zeros(len(theta)), counts > 0)
+            return SearchResult(exact, counts, len(theta))
+        results = trust_region_newton(likelihood, theta, iterations=_POLISHING_ITERATIONS)
+        going = ~results.converged
+        # A run into a pole would only stall there, at great length.
+        going[going] = [not pole_coordinates(likelihood, end[None], poles=False).any() for end in results.theta[going]]
+        if going.any():
+            results[going] = maximise(likelihood, results.theta[going], iterations=_FEW_PARAMETER_ITERATIONS)
+        return SearchResult(results, counts, len(theta))
+
+    def _from_starts(self) -> SearchResult:
+        """The family's own starts, and random ones unless those suffice."""
         results = []
         if self.unimodal or self.n_family_starts:
             results.append(self._maximise(self._first_starts()))
@@ -113,10 +150,6 @@ class Multistart:
         found = reduce(SearchResult.followed_by, results)
         if len(found.maxima) and not self.unimodal:
             found = found.extended_to(scan_switches(self.likelihood, found.maxima))
-        if start:
-            maxima = found.maxima
-            base = maxima.theta[maxima.value.argmax()] if len(maxima) else np.zeros(self.likelihood.transform.size)
-            found = self._maximise(StartPoints(self._from_given(start, base))).followed_by(found)
         return found
 
     def _broad_search(self) -> SearchResult:
@@ -243,8 +276,8 @@ class Multistart:
             results = maximise(likelihood, theta, iterations=0)  # by the barrier continuation alone
             if results.converged.all():
                 return results, counts
-        # Few parameters that still move after 60 iterations are on their way to a limit, which a scan finds sooner.
-        return maximise(likelihood, theta, iterations=200 if likelihood.transform.size > 3 else 60), counts
+        iterations = 200 if likelihood.transform.size > 3 else _FEW_PARAMETER_ITERATIONS
+        return maximise(likelihood, theta, iterations=iterations), counts
 
     def _screened(self, theta: Array, counts: Array, curve: CurveFits | None) -> tuple[Array, Array]:
         """The most promising points that runs on the sample reach, and their counts."""

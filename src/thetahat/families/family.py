@@ -12,6 +12,7 @@ from thetahat.engine.ops import (
 )
 from thetahat.engine.special.stable import LOG_ROOT_2PI
 from thetahat.families.base import REAL, Domain
+from thetahat.families.profiles import Points, SortedSample
 from thetahat.families.summary import SampleSummary, Values
 from thetahat.families.traits import (
     IDENTITY,
@@ -214,6 +215,19 @@ class Family:
     def start(self, summary: SampleSummary) -> Sequence[Values]:
         """A guess at each usual argument, under which every row is possible."""
         raise NotImplementedError
+
+    def maxima(self, sample: SortedSample) -> Points:
+        """The maxima of the likelihood of a plain sample, if it has a way to find them all. Otherwise none.
+
+        One at a kink or on an end of the support must be exact. Any other is a start for Newton's method, and a limit
+        or a pole is given by a point far towards it. NumPy's warnings are off.
+        """
+        return []
+
+    @property
+    def finds_maxima(self) -> bool:
+        """Whether it has `maxima` of its own."""
+        return type(self).maxima is not Family.maxima
 
     def mustart(self, y: Array, *args: Any, **kwargs: Any) -> Array:
         """The linked argument estimated from each row alone, given typical values of all the arguments."""

@@ -25,6 +25,7 @@ from thetahat.engine.special.stable import greater, lesser
 from thetahat.families.base import Argument, Distribution, Domain, Sample, Support
 from thetahat.families.derived import INF, LOG_HALF, MINUS_INF, Derived, is_finite
 from thetahat.families.family import Family, Spelling
+from thetahat.families.profiles import SortedSample
 from thetahat.families.registry import FAMILIES
 from thetahat.families.summary import SampleSummary, Values
 from thetahat.families.traits import (
@@ -213,6 +214,12 @@ class Member(Derived):
                 for (name, domain), expr, x in zip(self.spelling.arguments.items(), self.written, values, strict=True)
                 if name not in known
             ]
+
+    def maxima(self, sample: SortedSample) -> list[Array]:
+        """The values of each written argument at `Family.maxima`. It is empty if the family gives none."""
+        with np.errstate(all="ignore"):
+            points = self.family.maxima(sample)
+            return self._as_written(list(np.transpose(points))) if points else []
 
     def _as_written(self, usual: Sequence[Values]) -> list[Array]:
         """Values of the usual arguments, turned into those of the spelling."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from thetahat.estimate.diagnosis import regularity
+from thetahat.estimate.edges import is_pole
 from thetahat.optimize.maximise import is_stationary, maximise
 from thetahat.optimize.result import OptimizeResult
 
@@ -54,7 +55,7 @@ def test_only_the_coordinate_without_curvature_is_singled_out():
     [(-0.5, 1e-4, False, True), (-1e-4, 1e-9, False, False), (0, 1e-9, True, True), (0, 1e-4, True, False)],
 )
 def test_a_negative_power_of_the_slack_is_a_pole(power, slack, others, pole):
-    assert regularity.is_pole(power, slack, others) == pole
+    assert is_pole(power, slack, others) == pole
 
 
 @pytest.mark.parametrize(("y", "spike"), [([1, 2, 3, 4], True), ([1, 2, 3, 5], False)])

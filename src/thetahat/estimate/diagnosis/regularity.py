@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from thetahat.estimate.edges import pole_coordinates
 from thetahat.estimate.starts.candidates import typical_values
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index, Mask
@@ -20,10 +21,6 @@ _PROBES = (2e-2, 3e-4)
 _CURVATURE_ERROR, _ASYMMETRY = 0.03, 0.3
 #: A level follows a coordinate of the border if their estimates have this correlation.
 _FOLLOWING_CORRELATION = 0.9
-#: A value whose slack is below this share of the mean slack is near an end of the support, or against it.
-_NEAR_EDGE, _AGAINST_EDGE = 1e-3, 1e-6
-#: An estimated power of the slack is negative beyond doubt below minus this, less ten times the relative slack.
-_POWER_ERROR = 1e-3
 #: A log density this far above that of values spread evenly over the range is finer than a double resolves.
 _UNRESOLVABLE = 37.0
 #: If rounding the coordinates changes a row's log density by this much, the density is a few doubles wide.
@@ -176,7 +173,7 @@ def spike_coordinates(likelihood: LogLikelihood, result: OptimizeResult, poles: 
         found[:] = False
     stalled = not is_stationary(result)[0]
     if stalled and likelihood.factorises:
-        found |= _pole_coordinates(likelihood, result.theta, poles)
+        found |= pole_coordinates(likelihood, result.theta, poles)
     if found.any() or all(factor.distribution.discrete for factor in likelihood.observations):
         return found
     if (stalled or result.sharp[0]) and _has_collapsed(likelihood, result):
@@ -196,29 +193,6 @@ def may_be_spike(likelihood: LogLikelihood, theta: Array, narrowing: float = _NA
         if factor.edges() or highest + np.log(size) > np.log(narrowing):
             return True
     return False
-
-
-def is_pole(power: float, relative_slack: float, others_met_poles: bool) -> bool:
-    """Whether the density, which is this power of the slack near an end of the support, is infinite at that end."""
-    stuck = others_met_poles and relative_slack < _AGAINST_EDGE
-    return stuck or power < -_POWER_ERROR - 10 * relative_slack
-
-
-def _pole_coordinates(likelihood: LogLikelihood, theta: Array, poles: bool) -> Mask:
-    """The coordinates that move an end of the support onto a value at which the density is infinite."""
-    term = likelihood.row_term
-    found = np.zeros(theta.shape[1], dtype=bool)
-    for edge in (constraint for constraint in term.constraints if constraint.edge):
-        slack = likelihood.evaluate([edge.slack], theta, term.rows)[0, 0]
-        finite = slack[np.isfinite(slack)]
-        relative_slack = slack.min() / finite.mean() if len(finite) else np.inf
-        if relative_slack < _NEAR_EDGE:
-            nearest = term.rows.take(slack.argmin()[None])
-            normal, score = (likelihood.jacobian(x, theta, nearest)[0, 0] for x in (edge.slack, term.formula))
-            power = (score * slack.min() / normal).max(where=normal != 0, initial=-np.inf)
-            if is_pole(power, relative_slack, poles):
-                found |= normal != 0
-    return found
 
 
 def _has_collapsed(likelihood: LogLikelihood, result: OptimizeResult) -> bool:

@@ -16,8 +16,10 @@ from thetahat.engine.ops import (
     where,
 )
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, REAL, Domain
+from thetahat.families.bounded.triangular_maximum import triangular_maximum
 from thetahat.families.bounded.uniform import enclose
 from thetahat.families.family import Family
+from thetahat.families.profiles import Points, SortedSample
 from thetahat.families.summary import SampleSummary, Values, clip
 
 
@@ -81,6 +83,9 @@ class Triangular(Family):
         start, width = np.max(low), np.min(high) - np.max(low)
         place = clip((summary.mean(3 * summary.y - low - high) - start) / width, 0.05, 0.95)
         return low, start + width * summary.choose(place, 0.01, 0.99), high
+
+    def maxima(self, sample: SortedSample) -> Points:
+        return [triangular_maximum(sample)]
 
 
 class _Falling(Triangular):

@@ -15,6 +15,7 @@ from thetahat.engine.ops import (
 )
 from thetahat.families.base import POSITIVE, REAL, Domain
 from thetahat.families.family import Family
+from thetahat.families.profiles import Points, SortedSample
 from thetahat.families.summary import SampleSummary, Values
 from thetahat.families.traits import (
     Fisher,
@@ -66,6 +67,9 @@ class Uniform(Family):
 
     def start(self, summary: SampleSummary) -> Sequence[Values]:
         return enclose(summary)
+
+    def maxima(self, sample: SortedSample) -> Points:
+        return [(sample.y[0], sample.y[-1])]
 
     def fisher(self, low: Expr, high: Expr) -> Fisher:
         return diagonal((low, math.inf), (high, math.inf))

@@ -25,9 +25,21 @@ from thetahat.engine.special.stable import (
 )
 from thetahat.families.base import POSITIVE
 from thetahat.families.family import Family
+from thetahat.families.profiles import Points, SortedSample, is_within_reach, location_scale_maxima, peaks
 from thetahat.families.real.gumbel import log_hazard
 from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.numerics.arrays import Array
+
+#: The grid of a profile over k. Its last point is far enough out to show whether the Weibull is a local maximum.
+_KS = np.append(np.geomspace(0.03, 500, 22), 1e7)
+#: A k at which Newton's method has nothing left to gain on the way to the Weibull.
+_WEIBULL_K = 1e15
+
+
+def _standard_law(z: Array, k: Array) -> tuple[Array, Array, Array]:
+    """The log density of c·log(Y/scale), and two derivatives."""
+    log_sf, share = special.log_expit(-z), special.expit(z)
+    return np.log(k) + z + (k + 1) * log_sf, 1 - (k + 1) * share, -(k + 1) * share * np.exp(log_sf)
 
 
 def burr_moments(c: Expr, k: Expr, scale: Expr) -> tuple[Expr, Expr]:
@@ -80,6 +92,22 @@ class Burr(Family):
         if "scale" in summary.known:
             return c, 1 / summary.mean(np.logaddexp(0, c * logs)), summary.known["scale"]
         return c, k, np.exp(summary.mean(summary.logs() - (special.digamma(1) - special.digamma(k)) / c))
+
+    def maxima(self, sample: SortedSample) -> Points:
+        """By a profile over k, given which the logarithms are a log-concave location-scale family."""
+        logs = sample.with_values(np.log(sample.y))
+        standard = logs.standardised().condensed()
+        scale = 1 / np.sqrt(special.zeta(2) + special.zeta(2, _KS))
+        # By moments alone, the greatest value could be far out in a Weibull's tail, and none near a Pareto's end.
+        scale = np.maximum(scale, np.where(_KS > 1, standard.y[-1] / 4, 0.0))
+        at_corner = standard.y[np.searchsorted(standard.shares.cumsum(), 1 - 0.5 ** np.minimum(_KS, 1))]
+        loc = np.where(_KS > 1, scale * (special.digamma(_KS) - special.digamma(1)), at_corner)
+        loc, scale, profile = location_scale_maxima(standard, _standard_law, _KS, loc, scale)
+        if is_within_reach(-np.log(-standard.y[0]) - 1, profile.max(), sample.n):
+            return []  # towards the Pareto, whose likelihood that is, the profile has many maxima
+        loc[-1] += scale[-1] * math.log(_WEIBULL_K / _KS[-1])
+        c, k = 1 / (logs.sd * scale), np.append(_KS[:-1], _WEIBULL_K)
+        return [(c[at], k[at], np.exp(logs.mean + logs.sd * loc[at])) for at in peaks(profile, sample.n)]
 
     def mustart(self, y: Array, c: Values, k: Values, scale: Values) -> Array:
         return np.asarray(positive(y) * np.exp((special.digamma(k) - special.digamma(1)) / c))

@@ -13,6 +13,7 @@ from thetahat.engine.special.stable import ln, log1p_over, log1pmx_over, stirlin
 from thetahat.engine.special.tails import log_gamma_density, log_gamma_tails
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.family import Family
+from thetahat.families.profiles import Points, SortedSample, is_within_reach, location_scale_maxima, peaks, refined
 from thetahat.families.real.normal import normal_quantile
 from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.families.traits import LOG, LocationScale
@@ -24,6 +25,15 @@ _LEAST_Q = 1e-6
 _SHAPES = np.linspace(-3, 3, 61)
 #: A start keeps q·w below this on every row, since the density falls as exp(-exp(q·w)/q²).
 _FARTHEST = 5.0
+#: The grid of a profile over asinh(q). It leaves out 0.
+_GRID = np.linspace(-2.5, 2.5, 26)
+
+
+def _standard_law(w: Array, q: Array) -> tuple[Array, Array, Array]:
+    """The log density of W, and two derivatives."""
+    excess, shape = np.expm1(q * w), q**-2
+    constant = np.log(np.abs(q)) + shape * (np.log(shape) - 1) - special.gammaln(shape)
+    return constant + shape * (q * w - excess), -excess / q, -1 - excess
 
 
 def _log_moment(power: Expr, q: Expr) -> Expr:
@@ -102,6 +112,20 @@ class GeneralizedGamma(Family):
         if "q" in summary.known:
             return summary.given("mu", centre), sigma * reach, q
         return summary.given("mu", centre), sigma, q / reach
+
+    def maxima(self, sample: SortedSample) -> Points:
+        """By a profile over q, given which the logarithms are a log-concave location-scale family."""
+        logs = sample.with_values(np.log(sample.y))
+        standard, q = logs.standardised().condensed(), np.sinh(_GRID)
+        farthest = np.where(q > 0, standard.y[-1], standard.y[0])
+        sigma = np.maximum(1 / _cumulants(q)[1], q * farthest / _FARTHEST)
+        mu = sigma / q * np.log(standard.average(np.exp((q / sigma)[:, None] * standard.y)))  # the best, given sigma
+        mu, sigma, profile = location_scale_maxima(standard, _standard_law, q, mu, sigma)
+        if is_within_reach(-np.log(np.abs(standard.y[[0, -1]]).min()) - 1, profile.max(), sample.n):
+            return []  # towards a Pareto or a power law, whose likelihood that is, the profile has many maxima
+        places = refined(_GRID, profile, peaks(profile, sample.n))
+        mu, sigma = np.interp(places, _GRID, mu), np.interp(places, _GRID, sigma)
+        return list(zip(logs.mean + logs.sd * mu, logs.sd * sigma, np.sinh(places), strict=True))
 
     def mustart(self, y: Array, mu: Values, sigma: Values, q: Values) -> Array:
         return np.asarray(np.log(positive(y)) - sigma * _cumulants(q)[0])

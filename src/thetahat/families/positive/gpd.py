@@ -18,12 +18,39 @@ from thetahat.engine.special.stable import (
 )
 from thetahat.families.base import NON_NEGATIVE, POSITIVE, REAL
 from thetahat.families.family import Family
+from thetahat.families.profiles import Points, SortedSample, peaks, refined
 from thetahat.families.summary import SampleSummary, Values, clip, inside_support, positive
 from thetahat.families.traits import (
     Fisher,
     two_by_two,
 )
 from thetahat.numerics.arrays import Array
+
+#: A profile's grid, in log(1 + shape·greatest value/scale): its step, where it meets the pole, and how far it goes
+#: beyond the ratio of the greatest value to the least.
+_STEP, _AT_POLE, _BEYOND = 0.2, -18.0, 5.0
+
+
+def gpd_profile(sample: SortedSample, grid: Array) -> tuple[Array, Array, Array]:
+    """Given their ratio, the best scale and shape and their mean log-likelihood (Grimshaw 1993)."""
+    ratio = np.expm1(grid) / sample.y[-1]
+    shape = sample.average(np.log1p(ratio[:, None] * sample.y))
+    scale = shape / ratio
+    return scale, shape, -np.log(scale) - shape - 1
+
+
+def gpd_maxima(sample: SortedSample, heavy_only: bool) -> Array | None:
+    """Where on the grid `gpd_profile` is highest, with NaN for the exponential at the end of the heavy tails.
+
+    It is None if the scale may collapse on the least value.
+    """
+    least = sample.y[sample.y > 0][0]
+    grid = np.arange(0 if heavy_only else _AT_POLE, np.log(sample.y[-1] / least) + _BEYOND, _STEP) + _STEP / 2
+    profile = gpd_profile(sample.condensed(), grid)[2]
+    at = peaks(profile, sample.n, ends_are_poles=not heavy_only)
+    if not len(at) or profile[-1] > profile[-2]:
+        return None
+    return np.where(heavy_only & (at == 0) & (sample.sd <= sample.mean), np.nan, refined(grid, profile, at))
 
 
 def gpd_start(summary: SampleSummary, y: Values, least: float) -> tuple[float, float]:
@@ -72,6 +99,10 @@ class Gpd(Family):
         scale, shape = gpd_start(summary, summary.y / summary.given("scale", 1.0), -0.4)
         names = ("loc", "scale", "shape")
         return inside_support(summary, names, 0.0, summary.given("scale", scale), summary.given("shape", shape))[1:]
+
+    def maxima(self, sample: SortedSample) -> Points:
+        found = gpd_maxima(sample, heavy_only=False)
+        return [] if found is None else list(zip(*gpd_profile(sample, found)[:2], strict=True))
 
     def mustart(self, y: Array, scale: Values, shape: Values) -> Array:
         return positive(y)

@@ -15,7 +15,8 @@ from thetahat.engine.ops import (
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
 from thetahat.families.family import Family
-from thetahat.families.positive.gpd import gpd_start
+from thetahat.families.positive.gpd import gpd_maxima, gpd_profile, gpd_start
+from thetahat.families.profiles import NEAR_LIMIT, Points, SortedSample
 from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.families.traits import (
     Fisher,
@@ -59,6 +60,13 @@ class Lomax(Family):
             return summary.vary(1 / summary.size(np.log1p(summary.y / summary.known["scale"]))), summary.known["scale"]
         shape = summary.given("shape", 1 / gpd_start(summary, summary.y, 0.05)[1])
         return shape, summary.spread(summary.y) / np.expm1(math.log(2) / shape)
+
+    def maxima(self, sample: SortedSample) -> Points:
+        if (found := gpd_maxima(sample, heavy_only=True)) is None:
+            return []
+        scales, shapes, _ = gpd_profile(sample, found)
+        exponential = NEAR_LIMIT, NEAR_LIMIT * sample.mean
+        return [(1 / k, scale / k) if k > 0 else exponential for scale, k in zip(scales, shapes, strict=True)]
 
     def mustart(self, y: Array, shape: Values, scale: Values) -> Array:
         return np.asarray(positive(y) / np.expm1(math.log(2) / shape))

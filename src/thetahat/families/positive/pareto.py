@@ -15,6 +15,7 @@ from thetahat.engine.ops import (
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import NON_NEGATIVE, POSITIVE
 from thetahat.families.family import Family
+from thetahat.families.profiles import Points, SortedSample
 from thetahat.families.summary import SampleSummary, Values, positive
 from thetahat.families.traits import (
     Fisher,
@@ -59,6 +60,10 @@ class Pareto(Family):
         margin = summary.vary(max(summary.median(logs) - logs.min(), 1e-6) / (len(logs) + 1))
         edge = np.log(summary.given("scale", np.exp(logs.min() - margin)))
         return summary.vary(1 / summary.mean(logs - edge)), np.exp(edge)
+
+    def maxima(self, sample: SortedSample) -> Points:
+        least = sample.y[0]
+        return [(float(1 / sample.average(np.log1p((sample.y - least) / least))), least)]
 
     def mustart(self, y: Array, shape: Values, scale: Values) -> Array:
         return 1 / (np.maximum(np.log(positive(y) / scale), 0) + 0.1 / shape)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
+
 from thetahat.engine.graph import Expr
 from thetahat.engine.ops import (
     exp,
@@ -13,6 +15,7 @@ from thetahat.engine.ops import (
 from thetahat.engine.special.stable import ln
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.family import LocationScaleFamily
+from thetahat.families.profiles import Points, SortedSample
 from thetahat.families.real.normal import SKEW_NORMAL, STUDENT_T
 from thetahat.families.summary import SampleSummary, Values
 from thetahat.families.traits import (
@@ -53,6 +56,11 @@ class Laplace(LocationScaleFamily):
     def start(self, summary: SampleSummary) -> Sequence[Values]:
         loc = summary.given("loc", summary.locate(summary.y))
         return loc, summary.vary(summary.size(summary.y - loc))
+
+    def maxima(self, sample: SortedSample) -> Points:
+        """Where the two middle values differ, any location between them is as good."""
+        median = sample.y[np.searchsorted(sample.shares.cumsum(), 0.5 + np.array([-0.1, 0.1]) / sample.n)].mean()
+        return [(median, float(sample.average(np.abs(sample.y - median))))]
 
     def fisher(self, loc: Expr, scale: Expr) -> Fisher:
         return diagonal((loc, scale**-2), (ln(scale), 1))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
+from scipy import special
 
 from thetahat.engine.graph import Expr
 from thetahat.engine.ops import (
@@ -15,12 +16,33 @@ from thetahat.engine.special.stable import LOG_ROOT_2PI, ln, log1pmx_over, stirl
 from thetahat.engine.special.tails import standard_gamma_tails
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.family import Family
+from thetahat.families.profiles import Points, SortedSample, peaks, refined
 from thetahat.families.real.normal import normal_quantile
 from thetahat.families.summary import SampleSummary, Values, clip, inside_support
 from thetahat.families.traits import (
     LocationScale,
 )
 from thetahat.numerics.arrays import Array
+
+#: The logarithm of the gap between the end of the support and the nearest value, in standard deviations.
+_LOG_GAPS = np.linspace(-18.0, 7.0, 101)
+
+
+def _gamma_fits(standard: SortedSample, side: Array, log_gaps: Array) -> tuple[Array, Array, Array]:
+    """For ends below (side 1) or above (-1) standardised values: the best sd and skew, and their mean log-likelihood.
+
+    The distances from the end are a gamma sample, whose shape a solves log a - ψ(a) = -mean log(distance/mean).
+    """
+    nearest = np.where(side > 0, standard.y[0], standard.y[-1])[:, None]
+    gaps = np.exp(log_gaps)
+    reach = gaps - side * nearest[:, 0]
+    ratios = (side[:, None] * (standard.y - nearest) + gaps[:, None]) / reach[:, None]
+    spread = standard.average(ratios - 1 - np.log(ratios))
+    shape = (3 - spread + np.sqrt((spread - 3) ** 2 + 24 * spread)) / (12 * spread)  # within 1.5 % (Minka 2002)
+    for _ in range(2):
+        shape *= (np.log(shape) - special.digamma(shape)) / spread
+    value = shape * (np.log(shape) - 1) - special.gammaln(shape) - (shape - 1) * spread - np.log(reach)
+    return reach / np.sqrt(shape), 2 * side / np.sqrt(shape), value
 
 
 class Pearson3(Family):
@@ -68,6 +90,16 @@ class Pearson3(Family):
         k = summary.given("skew", summary.choose(skew, -2, 2)) / 2
         mean, sd, k = inside_support(summary, ("mean", "sd", "skew"), mean, sd, k)
         return mean, sd, 2 * k
+
+    def maxima(self, sample: SortedSample) -> Points:
+        """By a profile over the end of the support, from just above the values, by way of infinity, to just below."""
+        standard = sample.standardised()
+        side, log_gaps = np.repeat([-1.0, 1.0], len(_LOG_GAPS)), np.append(_LOG_GAPS, _LOG_GAPS[::-1])
+        profile = _gamma_fits(standard.condensed(), side, log_gaps)[2]
+        at = peaks(profile, sample.n, ends_are_poles=True)
+        places = np.arange(len(profile), dtype=float)
+        sd, skew, _ = _gamma_fits(standard, side[at], np.interp(refined(places, profile, at), places, log_gaps))
+        return [(sample.mean, sample.sd * each, own) for each, own in zip(sd, skew, strict=True)]
 
     def location_scale(self, mean: Expr, sd: Expr, skew: Expr) -> LocationScale:
         return LocationScale(mean, sd)

@@ -19,11 +19,45 @@ from thetahat.engine.special.stable import lesser, ln
 from thetahat.engine.special.tails import log_student_density, student_tails
 from thetahat.families.base import POSITIVE, REAL
 from thetahat.families.family import LocationScaleFamily
+from thetahat.families.profiles import NEAR_LIMIT, Points, SortedSample, peaks
 from thetahat.families.summary import SampleSummary, Values
 from thetahat.families.traits import (
     Fisher,
 )
 from thetahat.numerics.arrays import Array
+
+#: The grid of a profile. From 1 on, the location and the scale have a single maximum (Kent and Tyler 1991).
+_DFS = np.geomspace(1, 300, 18)
+_EM_STEPS = 25
+#: With fewer degrees of freedom, a cluster may have a maximum of its own: this share of the values, within that share
+#: of the range of their middle half.
+_CLUSTER_SHARE, _CLUSTER_WIDTH = 0.125, 0.03
+
+
+def _has_cluster(sample: SortedSample) -> bool:
+    reached = sample.shares.cumsum()
+    first, last = sample.y[np.searchsorted(reached, [0.25, 0.75])]
+    ends = np.searchsorted(reached, reached - sample.shares + _CLUSTER_SHARE)
+    whole = ends < len(reached)
+    return bool((sample.y[ends[whole]] - sample.y[whole]).min() <= _CLUSTER_WIDTH * (last - first))
+
+
+def _profile(sample: SortedSample) -> tuple[Array, Array, Array]:
+    """For each of `_DFS`, the best location and scale and their mean log-likelihood, by the EM algorithm of Kent, Tyler
+    and Vardi (1994)."""
+    first, middle, last = sample.y[np.searchsorted(sample.shares.cumsum(), [0.25, 0.5, 0.75])]
+    unit = (last - first) / 2
+    y, df = (sample.y - middle) / unit, _DFS[:, None]
+    loc, variance = np.zeros(df.shape), np.ones(df.shape)
+    squares = y * y
+    for _ in range(_EM_STEPS):
+        weights = sample.shares / (df * variance + squares)
+        weights /= weights.sum(axis=1, keepdims=True)
+        loc = weights @ y[:, None]
+        squares = np.square(y - loc)
+        variance = np.vecdot(weights, squares)[:, None]
+    kernel = (_DFS + 1) * sample.average(np.log1p(squares / (df * variance))) + np.log(_DFS * variance[:, 0])
+    return middle + unit * loc[:, 0], unit * np.sqrt(variance[:, 0]), -kernel / 2 - special.betaln(_DFS / 2, 0.5)
 
 
 class StudentT(LocationScaleFamily):
@@ -62,6 +96,16 @@ class StudentT(LocationScaleFamily):
         observed = summary.quantiles(np.abs(summary.y - loc), 0.9)[0] / middle
         df = summary.given("df", summary.vary(float(candidates[np.argmin(np.abs(np.log(ratios / observed)))]), 1))
         return df, loc, summary.vary(middle / float(special.stdtrit(summary.median(df), 0.75)))
+
+    def maxima(self, sample: SortedSample) -> Points:
+        """By a profile over df. The normal is a local maximum unless the values have excess kurtosis."""
+        if _has_cluster(sample):
+            return []
+        loc, scale, profile = _profile(sample.condensed())
+        excess = float(sample.average(np.square(sample.standardised().y ** 2))) - 3
+        beyond_grid = max(6 / excess, _DFS[-1]) if excess > 0 else NEAR_LIMIT, sample.mean, sample.sd
+        found = peaks(profile, sample.n)
+        return [beyond_grid if at == len(_DFS) - 1 else (_DFS[at], loc[at], scale[at]) for at in found]
 
     def tail_index(self, df: Expr, loc: Expr, scale: Expr) -> Expr:
         return df
