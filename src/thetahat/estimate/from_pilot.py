@@ -33,6 +33,8 @@ _ROUGH_FITS = 10
 _LEVEL_CURVATURE = 1e-4
 #: The most moves from one epoch of a wave to a better one.
 _MOST_SHIFTS = 8
+#: The iterations of a run on a coarse likelihood, and the Newton decrement at which it hands over.
+_COARSE_ITERATIONS, _COARSE_TOLERANCE = 15, 1e-2
 
 # These are in units of log-likelihood.
 #: Maxima of a pilot that are closer than this would lead to much the same start, if the likelihood is costly or cheap.
@@ -64,6 +66,8 @@ class PilotSearch:
         self.unimodal, self.thorough = unimodal, thorough
         self.cheap = likelihood.rows.size * likelihood.cost <= _CHEAP
         self.variants = 4 if self.cheap or thorough else 2
+        # Where there may be several maxima, a coarse likelihood could lead to another one.
+        self.coarse = likelihood.coarse() if unimodal and not self.cheap else None
 
     def run(self, start: Mapping[str, float]) -> SearchResult:
         """Search the pilot in full, and maximise the costly likelihood from near each of its good maxima."""
@@ -86,7 +90,7 @@ class PilotSearch:
         maxima, n_own = self._going_on(pooled.maxima)
         points = maxima.theta if len(maxima) else self.plausible(self.pilot.likelihood)[:3]
         theta = self.pilot.starts(points, self.variants, self.rng)
-        values = likelihood.value(theta)
+        values = (self.coarse or likelihood).value(theta)
         if not np.isfinite(values).any():
             theta = self.plausible(likelihood)
             values = likelihood.value(theta)
@@ -138,6 +142,8 @@ class PilotSearch:
 
     def _maximised(self, starts: Array, best: float = -np.inf) -> tuple[OptimizeResult, Index]:
         """A run from each start, and which of them were worth finishing beside a maximum of the value `best`."""
+        if self.coarse is not None and len(starts):
+            starts = _near_maxima(self.coarse, starts)
         if self.unimodal or (len(starts) <= _FEW_STARTS and best == -np.inf):
             return maximise(self.likelihood, starts), np.arange(len(starts))
         found = trust_region_newton(self.likelihood, starts, iterations=_SCREENING_ITERATIONS, prune=True)
@@ -225,6 +231,16 @@ class PilotSearch:
         if maxima.value.max(initial=-np.inf) < own.value[0] - SAME_MAXIMUM:  # this search failed, and shows nothing
             return found
         return replace(found, likely_miss=again.likely_miss)
+
+
+def _near_maxima(coarse: LogLikelihood, starts: Array) -> Array:
+    """Where runs on a coarse likelihood end, and then Newton's step further, which needs no evaluation."""
+    ends = trust_region_newton(coarse, starts, iterations=_COARSE_ITERATIONS, tolerance=_COARSE_TOLERANCE)
+    curvature = DenseCurvature(ends.information, coarse.interior(ends.theta))
+    stepped = ends.theta + curvature.solve(ends.score)
+    is_safe = ends.converged & ~curvature.is_singular & (np.abs(stepped - ends.theta) < coarse.max_step).all(axis=1)
+    is_safe &= (coarse.interior(stepped) == coarse.interior(ends.theta)).all(axis=1)
+    return np.where(is_safe[:, None], stepped, ends.theta)
 
 
 def _best(found: SearchResult) -> Array:

@@ -165,6 +165,10 @@ class LogLikelihood(CompactObjective):
         """A cheaper likelihood on which to search first. None if this one can be searched as it is."""
         return None
 
+    def coarse(self) -> LogLikelihood | None:
+        """A likelihood that costs several times less, and whose maximum is a small step from this one's."""
+        return None
+
     def given_latents(self, theta: Array) -> LogLikelihood | None:
         """The likelihood with the latents held at their estimates at one point, if it has any. It factorises."""
         return None

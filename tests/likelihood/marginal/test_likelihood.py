@@ -9,6 +9,7 @@ from thetahat.engine.rows import Rows
 from thetahat.errors import ModelError
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.build import make_likelihood
+from thetahat.likelihood.marginal.log_linear import LogLinearQuadrature
 from thetahat.likelihood.marginal.projection import ProjectedIntegral
 from thetahat.tables.units import COPIES
 
@@ -235,6 +236,30 @@ def test_rows_as_problems_give_what_nodes_as_problems_give(text, monkeypatch):
         assert ours == pytest.approx(theirs, rel=1e-9, abs=1e-9)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "k ~ poisson(t*exp(m[school] + u[g] + v[g]*x)); v[g] ~ normal(b*u[g], s)",
+        "k ~ poisson(exp(a + u[g] + v[g]*x + e[g]*d)); v[g] ~ normal(0, b); e[g] ~ normal(0, b)",
+        "censored(t, d) ~ exponential(exp(a + u[g] + v[g]*x)); v[g] ~ normal(0, w)",
+        "t ~ gamma(shape=c, mean=exp(a + b*u[g] + v[g]*x)); v[g] ~ normal(0, s)",
+    ],
+)
+def test_a_log_linear_model_has_the_sums_of_the_general_quadrature(text, monkeypatch):
+    def evaluated():
+        weighted = DATA | {"n": 1 + np.arange(N) % 3}
+        _, objective, theta = setup(text + NORMAL, AT | {"m[0]": 0.2, "m[1]": -0.1}, weighted, weights="n")
+        found = *objective.value_grad_hess(theta + np.array([[0.0], [-0.5]])), objective.scores(theta)
+        return isinstance(objective.plan.method, LogLinearQuadrature), found
+
+    is_factored, factored = evaluated()
+    monkeypatch.setattr("thetahat.likelihood.marginal.log_linear._MOST_COORDINATES", 0)
+    is_still_factored, general = evaluated()
+    assert (is_factored, is_still_factored) == (True, False)
+    for ours, theirs in zip(factored, general, strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-6, abs=1e-5)  # the general rule leaves out its corners
+
+
 LINEAR_FORMS = [
     "y ~ normal(m[school] + b*x + u[g] + v[g]*x, s); v[g] ~ normal(b*u[g], c)",
     "y ~ normal(a*(1 + b*x) + u[g]*(1 - c*x), s*t)",
@@ -260,7 +285,7 @@ def test_the_closed_form_of_one_grouping_is_the_general_integral(text, monkeypat
         assert ours == pytest.approx(theirs, rel=1e-9, abs=1e-9)
 
 
-METHODS = ["intercept", "nested", "gamma-Poisson", "wide logit", "kinks", "jumps", "crossed counts"]
+METHODS = ["intercept", "nested", "gamma-Poisson", "wide logit", "kinks", "jumps", "two latents", "crossed counts"]
 
 
 def assert_same(first, second):

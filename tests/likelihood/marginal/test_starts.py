@@ -172,3 +172,19 @@ def test_three_latents_a_block_agree_with_a_fine_grid():
     assert fit.latent["w[4]"].estimate == pytest.approx(
         fit.estimate["s"] * special.softmax(logs[:, 4]) @ z[:, 2], abs=1e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "method"),
+    [("k ~ poisson(exp(linear(x + (1 + x | g))))", "ml"), ("y ~ normal(linear(x + (1 | g)), s)", "reml")],
+)
+def test_a_search_by_way_of_a_coarse_likelihood_ends_at_the_same_maximum(text, method, monkeypatch):
+    slopes = 1.5 * np.cos(2 * G) * X
+    data = {"k": np.random.default_rng(0).poisson(np.exp(1 + 0.5 * (U + slopes))), "y": Y, "x": X, "g": G}
+    monkeypatch.setattr("thetahat.estimate.from_pilot._CHEAP", np.inf)
+    direct = th.fit(text, data, method=method)
+    monkeypatch.setattr("thetahat.estimate.from_pilot._CHEAP", 0)
+    by_coarse = th.fit(text, data, method=method)
+    assert by_coarse.optimum.likelihood.coarse() is not None
+    assert by_coarse.estimate == pytest.approx(direct.estimate, abs=1e-6)
+    assert by_coarse.se == pytest.approx(direct.se, rel=1e-5)

@@ -23,7 +23,7 @@ from thetahat.numerics.sparse import Pattern, Scatter
 from thetahat.tables.units import COPIES
 
 #: Rows from which a kernel repays its cost, since each Newton step passes over them several times.
-_WORTH_COMPILING = 8_000
+_WORTH_COMPILING = 4_000
 #: Columns of a batch: each row's block; and where the integrand jumps, the row's own number and the number of rows.
 BLOCK, ROW_NUMBER, N_ROWS = "#block", "#row", "#rows"
 
@@ -222,6 +222,7 @@ class BlockTerm:
         self.formula = formula
         self.rows = rows
         self.block = rows.columns[BLOCK].astype(np.intp)
+        self.evaluator: Evaluator = "kernel" if rows.size > _WORTH_COMPILING else "auto"
         self._scatters: dict[object, Scatter] = {}
 
     def scatter(self, name: str) -> Scatter:
@@ -256,13 +257,24 @@ class BlockTerm:
         layout: Mapping[str, int] | None = None,
     ) -> Array:
         """By row and weighted, shape (expressions, problems, rows)."""
-        evaluator = "kernel" if self.rows.size > _WORTH_COMPILING else evaluator
+        evaluator = self.evaluator if evaluator == "auto" else evaluator
         dataset_index = self.own_index(dataset_index)
         values = program(exprs, layout or self.integrand.layout, evaluator).values(inputs, self.rows, dataset_index)
         if self.rows.weights is None:
             return values
         weights = self.rows.counts(dataset_index)
         return np.where(weights == 0, 0.0, values * weights)
+
+    def for_problems(self, dataset_index: Index, columns: Mapping[str, Array]) -> Rows:
+        """The rows with a data set for each problem, and further columns of shape (problems, rows)."""
+        own = self.own_index(dataset_index)
+
+        def chosen(values: Array) -> Array:
+            return values[own] if values.ndim == 2 else values
+
+        given = {name: chosen(values) for name, values in self.rows.columns.items()}
+        weights = None if self.rows.weights is None else chosen(self.rows.weights)
+        return Rows(self.rows.size, {**given, **columns}, weights)
 
     def own_index(self, dataset_index: Index) -> Index:
         """The data set of these rows that each problem runs on."""

@@ -288,9 +288,14 @@ def is_linear_normal(factor: Factor, variables: Sequence[Expr]) -> bool:
     normal = factor.distribution.gaussian()
     if not (factor.is_exact or factor.is_optional) or normal is None:
         return False
-    slopes, curvatures = hessian(normal.mean, variables)
-    steps = [node for node in walk([normal.mean]) if node.args and not node.op.partials and node.op is not GATHER]
-    return not curvatures and not _holds_any([normal.sd, *slopes, *steps], variables)
+    return is_affine(normal.mean, variables) and not _holds_any([normal.sd], variables)
+
+
+def is_affine(expr: Expr, variables: Sequence[Expr]) -> bool:
+    """Whether the variables enter an expression, if at all, only linearly."""
+    slopes, curvatures = hessian(expr, variables)
+    steps = [node for node in walk([expr]) if node.args and not node.op.partials and node.op is not GATHER]
+    return not curvatures and not _holds_any([*slopes, *steps], variables)
 
 
 def codes_in(index: Expr, rows: Rows) -> Index:

@@ -64,6 +64,8 @@ class MarginalLikelihood(LogLikelihood):
     """The latents stand in `observations` as gathers that are no coordinates. The units are the blocks."""
 
     shared: _SharedIntegrand
+    #: Whether it integrates with few nodes, which serves only to come near a maximum.
+    is_coarse: bool = False
 
     @staticmethod
     def of(transformed: TransformedModel, rows: Rows) -> MarginalLikelihood:
@@ -82,7 +84,7 @@ class MarginalLikelihood(LogLikelihood):
     def _plans(self) -> list[IntegrationPlan]:
         """One for all the data sets, or one for each if their groups differ."""
         datasets = map(self.rows.single, range(self.rows.n_datasets)) if self._groups_differ else [self.rows]
-        return [IntegrationPlan(self.integrand, rows) for rows in datasets]
+        return [IntegrationPlan(self.integrand, rows, self.is_coarse) for rows in datasets]
 
     @cached_property
     def _groups_differ(self) -> bool:
@@ -152,6 +154,9 @@ class MarginalLikelihood(LogLikelihood):
 
     def pilot(self) -> Pilot:
         return (ImputedPilot if self.integrand.is_discrete else PooledPilot)(self, self.integrand)
+
+    def coarse(self) -> LogLikelihood | None:
+        return replace(self, is_coarse=True) if self.plan.method.has_coarse_form else None
 
     def given_latents(self, theta: Array) -> LogLikelihood | None:
         if self.integrand.is_discrete or any(effect.per_row for effect in self.integrand.effects):

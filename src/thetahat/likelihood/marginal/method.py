@@ -39,6 +39,8 @@ class IntegrationMethod(ABC):
     approximates_by_normal = False
     #: Whether it stays accurate where the integrand has kinks or jumps.
     resolves_breaks = False
+    #: Whether a coarse plan would integrate with much less effort.
+    has_coarse_form = False
 
     @property
     def name(self) -> str:

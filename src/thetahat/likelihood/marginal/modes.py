@@ -15,7 +15,7 @@ from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.sparse import SparseCurvature
 
 #: After a step of this Newton decrement, the next would be lost in rounding.
-_LAST_DECREMENT = 1e-11
+LAST_DECREMENT = 1e-11
 #: A mode at a kink or a jump is approached slowly, and only serves to place the first nodes.
 _ITERATIONS, _ROUGH_ITERATIONS = 100, 6
 _FIRST_RADIUS = 4.0
@@ -93,7 +93,12 @@ def _is_accepted(gain: Array, length: Array, decrement: Array, value: Array) -> 
 
 
 def find_modes(
-    batch: BlockBatch, theta: Array, dataset_index: Index, start: Array | None = None, held: Index | None = None
+    batch: BlockBatch,
+    theta: Array,
+    dataset_index: Index,
+    start: Array | None = None,
+    held: Index | None = None,
+    last_decrement: float = LAST_DECREMENT,
 ) -> LatentMode:
     """Without a start the result depends on theta alone, not on any earlier call.
 
@@ -129,7 +134,7 @@ def find_modes(
         new_value, new_slope, new_entries = derivatives(theta[at], new_z, dataset_index[at])
         accepted = _is_accepted(new_value - value[at], length, decrement, value[at])
         radius[at] = np.where(accepted, np.maximum(radius[at], 3 * length * norm), length * norm / 4)
-        done[at] |= ~(decrement > _LAST_DECREMENT) | (length * decrement < 1e-3 * _LAST_DECREMENT)
+        done[at] |= ~(decrement > last_decrement) | (length * decrement < 1e-3 * LAST_DECREMENT)
         if not (accepted | (norm == 0) | ~np.isfinite(value[at])).all():
             new_z = np.where(accepted[:, block], new_z, z[at])
             new_value = np.where(accepted, new_value, value[at])

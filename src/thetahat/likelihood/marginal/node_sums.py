@@ -223,13 +223,7 @@ class _RowsAsProblems(NodeSums):
         by_row = np.zeros((len(names), len(self._theta), rows.size))
         found = moments.sums(self._inputs, nodes, self._cell), self._inputs[:, : len(split.slopes)]
         by_row[:, self._problem, self._row] = np.hstack(found).T
-
-        def of_problems(values: Array) -> Array:
-            return values[self._dataset_index] if values.ndim == 2 else values
-
-        columns = {name: of_problems(values) for name, values in rows.columns.items()}
-        columns |= dict(zip(names, by_row, strict=True))
-        table = Rows(rows.size, columns, None if rows.weights is None else of_problems(rows.weights))
+        table = self._term.for_problems(self._dataset_index, dict(zip(names, by_row, strict=True)))
         assemble = assembler(split.quadratic, integrand.layout)
         return assemble(self._theta, table, np.arange(len(self._theta)), integrand.size)[2]
 

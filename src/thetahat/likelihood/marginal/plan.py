@@ -14,6 +14,7 @@ from thetahat.likelihood.marginal.conjugate import conjugate_integral
 from thetahat.likelihood.marginal.integrand import Integrand
 from thetahat.likelihood.marginal.laplace import LaplaceIntegral, LinearGaussian
 from thetahat.likelihood.marginal.linear_form import linear_mixed_form
+from thetahat.likelihood.marginal.log_linear import LogLinearQuadrature, log_linear_form
 from thetahat.likelihood.marginal.method import IntegrationMethod
 from thetahat.likelihood.marginal.panels import PanelQuadrature, suits_panels
 from thetahat.likelihood.marginal.projection import ProjectedIntegral
@@ -25,9 +26,9 @@ from thetahat.numerics.chunks import MEMORY_BUDGET
 class IntegrationPlan:
     """Rows whose groups are the same in every data set, cut into batches of blocks, and the method that suits them."""
 
-    def __init__(self, integrand: Integrand, rows: Rows) -> None:
+    def __init__(self, integrand: Integrand, rows: Rows, coarse: bool = False) -> None:
         self.grouping = LevelBlocks(integrand, rows)
-        self.method = _choose_method(self.grouping)
+        self.method = _choose_method(self.grouping, coarse)
 
     @cached_property
     def batches(self) -> list[BlockBatch]:
@@ -37,7 +38,7 @@ class IntegrationPlan:
         return grouping.batches(int(np.clip(blocks * grouping.rows.size // grouping.blocks, 16, 1 << 16)))
 
 
-def _choose_method(grouping: LevelBlocks) -> IntegrationMethod:
+def _choose_method(grouping: LevelBlocks, coarse: bool) -> IntegrationMethod:
     integrand, width = grouping.integrand, grouping.width
     if integrand.is_discrete:
         return Summation(grouping)
@@ -55,7 +56,11 @@ def _choose_method(grouping: LevelBlocks) -> IntegrationMethod:
         return ProjectedIntegral(form)
     if width > WIDEST:
         return LaplaceIntegral(integrand.gaussian)
-    return LinearGaussian(width) if integrand.gaussian else Quadrature(width, gaussian=False)
+    if integrand.gaussian:
+        return LinearGaussian(width)
+    if width > 1 and (log_linear := log_linear_form(integrand, width)):
+        return LogLinearQuadrature(log_linear, coarse)
+    return Quadrature(width, gaussian=False, coarse=coarse)
 
 
 def groups_differ(integrand: Integrand, rows: Rows) -> bool:

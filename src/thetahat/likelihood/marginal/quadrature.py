@@ -16,7 +16,7 @@ from scipy.special import eval_hermitenorm
 
 from thetahat.likelihood.marginal.blocks import BlockBatch
 from thetahat.likelihood.marginal.method import Integrals, IntegrationMethod
-from thetahat.likelihood.marginal.modes import LatentMode, find_modes
+from thetahat.likelihood.marginal.modes import LAST_DECREMENT, LatentMode, find_modes
 from thetahat.likelihood.marginal.node_sums import NodeSums, node_sums
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import chunks
@@ -25,8 +25,12 @@ from thetahat.numerics.quadrature.rules import gauss_hermite, sinh_trapezoid
 #: The most latents in a block, and the Gauss-Hermite nodes on each axis for two and three of them.
 WIDEST = 3
 _NODES = {2: 19, 3: 11}
+#: The same for a rule whose maximum is usually within a hundredth of a standard error of the other's.
+_COARSE_NODES = {2: 7, 3: 5}
+#: A step of this Newton decrement ends near enough to a mode for such a rule.
+_COARSE_DECREMENT = 0.03
 #: The nodes on each of two axes for an integrand that is far from normal, and the most rows on which they are used.
-_MORE_NODES, _FEW_ROWS = 35, 1000
+MORE_NODES, _FEW_ROWS = 35, 1000
 #: The last Hermite coefficients that a rule sees are 0 for a normal integrand. At this size its error nears 1e-6.
 _UNRESOLVED = 0.5
 #: The trapezoid rule's error squares when its step is halved, so this gap to the rule of twice the step means 1e-11.
@@ -36,6 +40,8 @@ _FAILED_GAP = 1e-3
 #: A rule whose outermost node has more probability than this stops too soon.
 _NEGLIGIBLE_TAIL = 1e-13
 _FINEST, _FARTHEST = 5, 4
+#: A node with less probability than this adds nothing to the derivatives, even if they are not finite there.
+_NEGLIGIBLE_NODE = 1e-24
 #: Nodes × rows, from which a compiled kernel repays its cost over a fit and its intervals.
 _WORTH_COMPILING = 20_000
 
@@ -61,9 +67,9 @@ def trapezoid(fineness: int, extent: int) -> LogRule:
     return LogRule(points, np.log(weights / math.sqrt(2 * math.pi))[:, None])
 
 
-def is_unresolved(probabilities: Array) -> Mask:
+def is_unresolved(probabilities: Array, corners: bool = False) -> Mask:
     """Where the usual rule on two axes is too coarse, given its nodes' probabilities along the first axis."""
-    points = hermite(_NODES[2], 2).points
+    points = hermite(_NODES[2], 2, corners).points
     degrees = (_NODES[2] - 2, _NODES[2] - 1)
     polynomials = np.hstack([eval_hermitenorm(n, points) / math.sqrt(math.factorial(n)) for n in degrees])
     return np.asarray(np.abs(np.tensordot(polynomials, probabilities, (0, 0))).max(axis=0) > _UNRESOLVED)
@@ -87,14 +93,17 @@ class Nodes(NamedTuple):
 class Quadrature(IntegrationMethod):
     """For blocks of up to `width` latents. If they are normal given the data, three nodes an axis are exact."""
 
-    def __init__(self, width: int, gaussian: bool) -> None:
+    def __init__(self, width: int, gaussian: bool, coarse: bool = False) -> None:
         self.is_exact = gaussian
-        count = 3 if gaussian else _NODES.get(width)
+        self.has_coarse_form = not gaussian and not coarse and width in _COARSE_NODES
+        self.points_per_axis = count = 3 if gaussian else (_COARSE_NODES if coarse else _NODES).get(width)
+        self._last_decrement = _COARSE_DECREMENT if coarse else LAST_DECREMENT
         self._rule = hermite(count, width) if count else None
         self.effort = 5 + len((self._rule or trapezoid(0, 0)).points)
 
     def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
-        return self.about(find_modes(batch, theta, dataset_index), batch, theta, dataset_index, order)
+        mode = find_modes(batch, theta, dataset_index, last_decrement=self._last_decrement)
+        return self.about(mode, batch, theta, dataset_index, order)
 
     def about(self, mode: LatentMode, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
         """`integrate`, given the modes."""
@@ -143,18 +152,21 @@ class Quadrature(IntegrationMethod):
                 if finished.any():
                     yield nodes if finished.all() else nodes.take(np.flatnonzero(finished))
 
+    def needs_more_nodes(self, batch: BlockBatch, probabilities: Array, corners: bool = False) -> Mask:
+        """For each problem: whether to follow the first product rule with one of `MORE_NODES` an axis."""
+        if self.points_per_axis != _NODES[2] or batch.table.rows.size > _FEW_ROWS:
+            return np.zeros(probabilities.shape[1], dtype=bool)
+        return np.asarray(is_unresolved(probabilities, corners).any(axis=1))
+
     def _hermite_nodes(
         self, batch: BlockBatch, theta: Array, dataset_index: Index, mode: LatentMode, rule: LogRule
     ) -> Iterator[Nodes]:
-        may_refine = rule is hermite(_NODES[2], 2) and batch.terms[0].rows.size <= _FEW_ROWS
         for nodes in self._place(batch, theta, dataset_index, mode, rule, np.arange(len(theta))):
-            rough = (
-                is_unresolved(nodes.weights).any(axis=1) if may_refine else np.zeros(len(nodes.problems), dtype=bool)
-            )
+            rough = self.needs_more_nodes(batch, nodes.weights)
             if not rough.all():
                 yield nodes.take(np.flatnonzero(~rough)) if rough.any() else nodes
             if rough.any():
-                finer = hermite(_MORE_NODES, 2, corners=True)
+                finer = hermite(MORE_NODES, 2, corners=True)
                 yield from self._place(batch, theta, dataset_index, mode, finer, nodes.problems[rough])
 
     def _place(
@@ -187,12 +199,7 @@ class Quadrature(IntegrationMethod):
         self, batch: BlockBatch, theta: Array, dataset_index: Index, z: Array, log_weights: Array
     ) -> tuple[Array, Array]:
         """The log integrals, and each node's probability given the data."""
-        logs = np.fmax(log_weights + self._log_integrand(batch, theta, dataset_index, z), -np.inf)
-        largest = logs.max(axis=0)
-        possible = largest > -np.inf
-        weights = np.exp(logs - largest)
-        total = weights.sum(axis=0)
-        return np.where(possible, largest + np.log(total), -np.inf), np.where(possible, weights / total, 0.0)
+        return normalised(log_weights + self._log_integrand(batch, theta, dataset_index, z))
 
     def _node_sums(self, batch: BlockBatch, theta: Array, dataset_index: Index, z: Array) -> list[NodeSums]:
         costly = not self.is_exact and self.effort * batch.table.rows.size > _WORTH_COMPILING
@@ -201,20 +208,41 @@ class Quadrature(IntegrationMethod):
     def _derivatives(
         self, batch: BlockBatch, theta: Array, dataset_index: Index, nodes: Nodes, order: int
     ) -> tuple[Array, Array]:
-        count, size = theta.shape
-        terms = self._node_sums(batch, theta, dataset_index, nodes.z)
-        probabilities = np.moveaxis(np.where(nodes.weights > 1e-24, nodes.weights, 0.0), 0, -1)
-        scores = reduce(np.add, (term.scores() for term in terms))
-        if not np.isfinite(scores.sum()):
-            scores = np.where(probabilities[:, None] > 0, scores, 0.0)
-        mean = np.einsum("bgk,bpgk->bpg", probabilities, scores)
+        terms, copies = self._node_sums(batch, theta, dataset_index, nodes.z), batch.copies(dataset_index)
+        mean, variance = score_moments(reduce(np.add, (term.scores() for term in terms)), nodes.weights, copies, order)
         if order < 2:
-            return mean, np.zeros((count, size, size))
-        weights = probabilities * batch.copies(dataset_index)[..., None]
-        scores -= mean[..., None]
-        scores *= np.sqrt(weights)[:, None]
-        if not np.isfinite(scores.sum()):
-            scores = np.where(weights[:, None] > 0, scores, 0.0)
-        scores = scores.reshape(count, size, -1)
-        given_z = sum(term.information(np.moveaxis(weights, -1, 0)) for term in terms)
-        return mean, given_z - scores @ scores.swapaxes(1, 2)
+            return mean, variance
+        weights = np.where(nodes.weights > _NEGLIGIBLE_NODE, nodes.weights, 0.0) * copies
+        return mean, sum(term.information(weights) for term in terms) - variance
+
+
+def normalised(logs: Array) -> tuple[Array, Array]:
+    """The log of the sum of exp(logs) over the nodes, which run along the first axis, and each node's share."""
+    weights = np.fmax(logs, -np.inf)
+    largest = weights.max(axis=0)
+    possible = largest > -np.inf
+    weights -= np.where(possible, largest, 0.0)
+    total = np.where(possible, np.exp(weights, out=weights).sum(axis=0), 1.0)
+    weights /= total
+    return largest + np.log(total), weights
+
+
+def score_moments(scores: Array, probabilities: Array, copies: Array, order: int) -> tuple[Array, Array]:
+    """Each block's mean score over the nodes, and for the second order the sum of their variances.
+
+    It overwrites the `scores`, which have the shape (problems, coordinates, blocks, nodes).
+    """
+    count, size = scores.shape[:2]
+    probabilities = np.moveaxis(np.where(probabilities > _NEGLIGIBLE_NODE, probabilities, 0.0), 0, -1)
+    if not np.isfinite(scores.sum()):
+        scores = np.where(probabilities[:, None] > 0, scores, 0.0)
+    mean = np.einsum("bgk,bpgk->bpg", probabilities, scores)
+    if order < 2:
+        return mean, np.zeros((count, size, size))
+    weights = probabilities * copies[..., None]
+    scores -= mean[..., None]
+    scores *= np.sqrt(weights)[:, None]
+    if not np.isfinite(scores.sum()):
+        scores = np.where(weights[:, None] > 0, scores, 0.0)
+    scores = scores.reshape(count, size, -1)
+    return mean, scores @ scores.swapaxes(1, 2)

@@ -78,6 +78,9 @@ class RestrictedLikelihood(LogLikelihood):
     def cost(self) -> float:
         return self.unrestricted.cost * (2 + int(self.fixed_effects.sum()))
 
+    def coarse(self) -> LogLikelihood:
+        return self.unrestricted
+
     def value(self, theta: Array, dataset_index: Index | None = None) -> Array:
         return self._objective.value(theta, _or_first(dataset_index, theta))
 
