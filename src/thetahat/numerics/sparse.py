@@ -197,6 +197,7 @@ class SparseCurvature(Curvature):
         self.pattern = pattern
         self._entries = entries.copy()
         self._lower = []
+        self._last_traces: tuple[Array, Array, Array] | None = None
         #: The variables whose pivot had to be replaced.
         self.modified_pivots = np.zeros((len(entries), size), dtype=bool)
         for step in pattern.rounds:
@@ -211,6 +212,10 @@ class SparseCurvature(Curvature):
             self._core = DenseCore(self._on_core(entries[:, None], by_round)[:, 0])
             self.modified_pivots[:, pattern.core] = self._core.modified
             self.pivots[:, pattern.core] = self._core.pivots
+
+    def has_entries(self, entries: Array) -> bool:
+        """Whether it is the factorisation of these matrices."""
+        return np.array_equal(self._entries, entries)
 
     def _to_border(self, by_round: list[Array]) -> Array:
         """Of values on each round's links, those on the `border_links`."""
@@ -333,8 +338,14 @@ class SparseCurvature(Curvature):
 
         It is minus the second derivative of log det H along them. `directions` has their entries, and shape (problems,
         directions, entries). W has the diagonal `weights`, which must be equal for variables that are joined.
-        Each round takes A to L⁻¹·A·L⁻ᵀ, in which the pivots, the links and the rest have separate shares.
         """
+        last = self._last_traces
+        if last is None or not (np.array_equal(last[0], directions) and np.array_equal(last[1], weights)):
+            last = self._last_traces = directions, weights, self._trace_products(directions, weights)
+        return last[2]
+
+    def _trace_products(self, directions: Array, weights: Array) -> Array:
+        """Each round takes A to L⁻¹·A·L⁻ᵀ, in which the pivots, the links and the rest have separate shares."""
         pattern, directions = self.pattern, directions.copy()
         halves, remainders = [], []
         for step, lower in zip(pattern.rounds, self._lower, strict=True):

@@ -260,6 +260,17 @@ def test_a_log_linear_model_has_the_sums_of_the_general_quadrature(text, monkeyp
         assert ours == pytest.approx(theirs, rel=1e-6, abs=1e-5)  # the general rule leaves out its corners
 
 
+def test_points_that_share_a_large_factorisation_give_what_they_give_apart(monkeypatch):
+    _, objective, theta = setup(CASES["crossed"][0], AT)
+    is_mean = np.array(objective.transform.labels) == "a"
+    points = theta + np.array([0 * is_mean, 0.3 * is_mean, 0.3 * ~is_mean])
+    together = objective.value_grad_hess(points)
+    for module in ("likelihood.marginal.laplace", "numerics.dense_core"):
+        monkeypatch.setattr(f"thetahat.{module}.LARGE_CORE", 1)
+    assert len(objective.plan.batches[0].pattern.core)
+    assert_same(together, objective.value_grad_hess(points))
+
+
 LINEAR_FORMS = [
     "y ~ normal(m[school] + b*x + u[g] + v[g]*x, s); v[g] ~ normal(b*u[g], c)",
     "y ~ normal(a*(1 + b*x) + u[g]*(1 - c*x), s*t)",

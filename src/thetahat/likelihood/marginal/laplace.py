@@ -27,7 +27,8 @@ from thetahat.likelihood.marginal.method import Integrals, IntegrationMethod
 from thetahat.likelihood.marginal.modes import LatentMode, find_modes, latent_derivatives
 from thetahat.likelihood.marginal.quadrature import Quadrature
 from thetahat.numerics.arrays import Array, Index
-from thetahat.numerics.chunks import chunks
+from thetahat.numerics.chunks import chunks, slices
+from thetahat.numerics.dense_core import LARGE_CORE
 
 #: A latent's variance, over its variance given the data, past which Louis's formula keeps fewer than six digits.
 _LARGEST_VARIANCE_RATIO = 1e6
@@ -150,11 +151,25 @@ class LaplaceIntegral(IntegrationMethod):
         self.is_exact = gaussian
         self.approximates_by_normal = not gaussian
 
+    def _goes_singly(self, batch: BlockBatch) -> bool:
+        """Normal models that differ only in their fixed effects share H, as those behind one REML evaluation do."""
+        return self.is_exact and len(batch.pattern.core) >= LARGE_CORE
+
     def room(self, batch: BlockBatch, order: int) -> int:
+        if self._goes_singly(batch):
+            return batch.integrand.size * max(batch.blocks, batch.integrand.size)
         return batch.room * (batch.integrand.size if order == 2 else 1)
 
     def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
-        mode = find_modes(batch, theta, dataset_index)
+        found, factor = [], None
+        for some in slices(len(theta), 1 if self._goes_singly(batch) else len(theta)):
+            mode = find_modes(batch, theta[some], dataset_index[some], earlier=factor)
+            found.append(self.about(mode, batch, theta[some], dataset_index[some], order))
+            factor = mode.factor
+        return Integrals(*map(np.concatenate, list(zip(*found, strict=True))[: order + 1]))
+
+    def about(self, mode: LatentMode, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
+        """`integrate`, given the modes."""
         values = np.where(mode.converged, mode.laplace(batch), -np.inf)
         if not order:
             return Integrals(values)
@@ -202,5 +217,5 @@ class LinearGaussian(IntegrationMethod):
         if not order:
             return Integrals(mode.laplace(batch))
         if (mode.factor.pivots > _LARGEST_VARIANCE_RATIO).any():
-            return LaplaceIntegral(gaussian=True).integrate(batch, theta, dataset_index, order)
+            return LaplaceIntegral(gaussian=True).about(mode, batch, theta, dataset_index, order)
         return self._quadrature.about(mode, batch, theta, dataset_index, order)

@@ -99,16 +99,18 @@ def find_modes(
     start: Array | None = None,
     held: Index | None = None,
     last_decrement: float = LAST_DECREMENT,
+    earlier: SparseCurvature | None = None,
 ) -> LatentMode:
     """Without a start the result depends on theta alone, not on any earlier call.
 
-    `held` names the levels that move the integrand's breaks, if they are to keep their values in `start`.
+    `held` names the levels that move the integrand's breaks, if they are to keep their values in `start`. An
+    `earlier` factorisation is used again if the latents are normal and their curvature is the same.
     """
     derivatives = partial(_value_grad_hess, batch, held=held)
     z = np.zeros((len(theta), batch.n_levels)) if start is None else start.copy()
     value, slope, entries = derivatives(theta, z, dataset_index)
     if batch.integrand.gaussian if held is None else batch.integrand.gaussian_between_breaks:
-        factor = SparseCurvature(batch.pattern, entries)
+        factor = earlier if earlier and earlier.has_entries(entries) else SparseCurvature(batch.pattern, entries)
         z = z + factor.solve(slope)
         value, slope, _ = derivatives(theta, z, dataset_index)
         return LatentMode(z, value, _is_concave(batch, factor), slope, factor)
