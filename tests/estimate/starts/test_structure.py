@@ -3,7 +3,7 @@
 import numpy as np
 
 from thetahat.estimate import multistart
-from thetahat.estimate.starts.structure import has_cluster
+from thetahat.estimate.starts.structure import has_cluster, has_serial_structure
 from thetahat.fitting.fit import fit_prepared
 from thetahat.language.prepare import prepare
 
@@ -41,3 +41,11 @@ def test_a_missed_mixture_is_a_failed_search(monkeypatch):
     fit = fit_prepared(model, dataset)
     assert len(rounds) > 3
     assert fit.findings[0].kind == "search_failed"
+
+
+def test_a_curve_that_fails_along_a_short_stretch_leaves_structure_and_unequal_noise_seldom_does():
+    rng = np.random.default_rng(0)
+    x = np.arange(120.0)
+    wiggle = np.where(x < 24, 5 * np.sin(x / 1.3), 0)
+    assert np.mean([has_serial_structure(wiggle + rng.normal(size=120), [x]) for _ in range(100)]) > 0.85
+    assert np.mean([has_serial_structure(rng.normal(0, np.where(x < 24, 5, 1)), [x]) for _ in range(300)]) < 0.06

@@ -15,6 +15,8 @@ from thetahat.numerics.serial import neighbour_score
 
 #: A normal score that noise passes about once in a thousand fits. Fitting makes it rarer still.
 _SERIAL_SCORE = 3.0
+#: The score that suffices where large residuals lie together. Noise of unequal variance passes it once in 25 fits.
+_LOCAL_SCORE = 1.75
 #: Residuals are clipped at this many times their median size, or a few large ones would drown all the others.
 _CLIPPED_AT = 3.0
 #: The chance that noise shows as strong a wave, anywhere in the periodogram.
@@ -31,7 +33,16 @@ def has_serial_structure(residual: Array, columns: Sequence[Array]) -> bool:
     """Whether residuals resemble their neighbours along some column. The test allows for unequal variances."""
     limit = _CLIPPED_AT * np.median(np.abs(residual))
     clipped = residual.clip(-limit, limit)
-    return any(neighbour_score(clipped[np.argsort(values, kind="stable")]) > _SERIAL_SCORE for values in columns)
+    for values in columns:
+        order = np.argsort(values, kind="stable")
+        score = neighbour_score(clipped[order])
+        if score > _SERIAL_SCORE:
+            return True
+        # A curve may fail along a short stretch, whose few rows cannot give a high score. They are large too, though.
+        sizes = clipped[order] ** 2 - np.mean(clipped**2)
+        if score > _LOCAL_SCORE and neighbour_score(sizes) > _SERIAL_SCORE:
+            return True
+    return False
 
 
 def leaves_structure(likelihood: LogLikelihood, theta: Array) -> bool:
