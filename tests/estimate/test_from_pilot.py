@@ -55,3 +55,14 @@ def test_the_latents_can_be_held_at_their_conditional_means():
     expected = np.sum(-(((y - m - shrunk[GROUPS]) / sd) ** 2) / 2 - np.log(sd * np.sqrt(2 * np.pi)))
     given = fit.optimum.likelihood.given_latents(fit.optimum.theta)
     assert given.value(fit.optimum.theta[None])[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("varying", "steady"), [(3, 7), (7, 3)])
+def test_a_latent_goes_to_the_peak_that_varies(varying, steady):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, len(GROUPS))
+    centres = varying + rng.normal(0, 0.05, 8)
+    y = np.exp(-((x - centres[GROUPS]) ** 2)) + 0.7 * np.exp(-((x - steady) ** 2)) + rng.normal(0, 0.005, len(x))
+    model = "y ~ normal(arctan(a*exp(-p*(x - c - u[g])^2) + b*exp(-q*(x - d)^2)), s); u[g] ~ normal(0, tau)"
+    fit = th.fit(model, {"x": x, "y": np.arctan(y), "g": GROUPS})
+    assert (fit.estimate["c"], fit.estimate["d"]) == pytest.approx((varying, steady), abs=0.2)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import thetahat as th
 from thetahat.estimate.multistart import finalists, first_runs_suffice, has_close_rival, leaders
 from thetahat.estimate.search import family_start_count, is_unimodal
 
@@ -50,3 +51,14 @@ def test_finalists_are_distinct_and_the_first_run_stands_for_its_equals(runs):
 def test_leaders_are_the_few_converged_runs_near_the_best(runs):
     assert leaders(runs([-3, 0, -0.05, -20, 4], unfinished=[4])).tolist() == [0, 1]
     assert leaders(runs([0, -20], unfinished=[0, 1])).tolist() == [0]
+
+
+@pytest.mark.parametrize("statement", ["{} ~ normal({}, 2)", "{1} ~ normal({0}, 2)"], ids=["priors", "measurements"])
+@pytest.mark.parametrize("places", [(8, 2, 5), (5, 8, 2), (2, 5, 8)])
+def test_the_rest_of_a_model_says_which_peak_is_which(statement, places):
+    x = np.linspace(0, 10, 100)
+    y = sum(np.exp(-2 * (x - place) ** 2) for place in places) + np.random.default_rng(0).normal(0, 0.03, 100)
+    curve = " + ".join(f"a{k}*exp(-2*(x - c{k})^2)" for k in range(3))
+    rest = [statement.format(f"c{k}", place) for k, place in enumerate(places)]
+    fit = th.fit("; ".join([f"y ~ normal({curve}, s)", *rest]), {"x": x, "y": y})
+    assert [fit.estimate[f"c{k}"] for k in range(3)] == pytest.approx(places, abs=0.05)

@@ -12,7 +12,7 @@ from thetahat.estimate.starts.candidates import StartCandidates
 from thetahat.estimate.starts.dynamics.search import has_states
 from thetahat.estimate.starts.given import with_start
 from thetahat.estimate.starts.structure import leaves_structure
-from thetahat.estimate.symmetries import PhaseShifts, mirror_images, phase_shifts
+from thetahat.estimate.symmetries import EXCHANGE_ROUNDS, PhaseShifts, mirror_images, phase_shifts, term_exchanges
 from thetahat.estimate.tally import SAME_MAXIMUM, SearchResult, best_maxima, best_of_each, gathered, is_easy
 from thetahat.likelihood.base import LogLikelihood, Pilot
 from thetahat.numerics.arrays import Array, Index
@@ -74,6 +74,7 @@ class PilotSearch:
         pooled = self.search(self.pilot.likelihood)
         found = self._from_pooled(pooled, start)
         if not self.unimodal and np.isfinite(found.maxima.value).any():
+            found = self._with_exchanges(found)
             is_hard = self.thorough or not is_easy(pooled.starts(pooled.maxima.best_value).reached, pooled.tried)
             has_rival = is_hard and has_close_rival(pooled.maxima, nonsmooth=False)
             in_doubt = self.thorough or has_rival or self._is_degenerate(found)
@@ -174,6 +175,18 @@ class PilotSearch:
         candidates = StartCandidates(pilot, rows, self.rng, _ROUGH_FITS, only_best=True, rough=True)
         points = candidates.theta[: candidates.n_deterministic]
         return self._extended(found, self._with_best_spreads(points))
+
+    def _with_exchanges(self, found: SearchResult) -> SearchResult:
+        """Exchange the pilot's like terms while that helps. The spreads start afresh, as a wrong place leaves none."""
+        for _ in range(EXCHANGE_ROUNDS):
+            before = found.maxima.value.max()
+            start = self.pilot.starts(_best(found)[None], 1, self.rng)[0]
+            theta = term_exchanges(self.likelihood, start, self.pilot.likelihood)
+            if len(theta):
+                found = self._extended(found, self._with_best_spreads(theta))
+            if found.maxima.value.max() < before + SAME_MAXIMUM:
+                break
+        return found
 
     def _with_other_epochs(self, found: SearchResult) -> SearchResult:
         """Try the equal phases of each wave, where the costly likelihood tells them apart."""

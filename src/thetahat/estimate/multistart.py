@@ -21,7 +21,15 @@ from thetahat.estimate.starts.given import with_start
 from thetahat.estimate.starts.least_squares import is_least_squares
 from thetahat.estimate.starts.plain_sample import family_maxima
 from thetahat.estimate.starts.structure import leaves_clusters
-from thetahat.estimate.tally import SearchResult, best_maxima, gathered, is_likely_miss, needs_another_round
+from thetahat.estimate.symmetries import EXCHANGE_ROUNDS, term_exchanges
+from thetahat.estimate.tally import (
+    SAME_MAXIMUM,
+    SearchResult,
+    best_maxima,
+    gathered,
+    is_likely_miss,
+    needs_another_round,
+)
 from thetahat.language.factor import arguments_of, expressions_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
@@ -164,6 +172,19 @@ class Multistart:
                 return replace(found, likely_miss=is_likely_miss(reached, found.tried, structured))
             found = found.followed_by(self._maximise(self._broad_starts()))
             rounds += 1
+        return found if starts.curve is None or is_least_squares(self.likelihood) else self._with_exchanges(found)
+
+    def _with_exchanges(self, found: SearchResult) -> SearchResult:
+        """Exchange the curve's like terms while that helps. Least squares could not say which belongs where."""
+        for _ in range(EXCHANGE_ROUNDS):
+            maxima, before = found.maxima, found.maxima.value.max(initial=-np.inf)
+            if not np.isfinite(before):
+                break
+            theta = term_exchanges(self.likelihood, maxima.theta[maxima.value.argmax()])
+            if len(theta):
+                found = found.extended_to(OptimizeResult.join([maxima, maximise(self.likelihood, theta)]))
+            if found.maxima.value.max() < before + SAME_MAXIMUM:
+                break
         return found
 
     def _leaves_clusters(self, maxima: OptimizeResult) -> bool:

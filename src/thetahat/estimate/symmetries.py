@@ -1,11 +1,12 @@
-"""Points that fit as well as a given one in a pilot, and perhaps better in the costly likelihood that it stands for.
+"""Points that give the same curve as a given one, and may yet differ in the whole likelihood.
 
 A latent on a height makes the two directions of a sigmoid unequal, and one on a period or a phase does so to the
-epochs t + kP of a wave.
+epochs t + kP of a wave. A latent, a prior or a second response can tell two peaks of one form apart.
 """
 
 from __future__ import annotations
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +14,22 @@ import numpy as np
 from thetahat.engine import ops
 from thetahat.engine.derivatives import gradient
 from thetahat.engine.graph import PARAMETER, unknowns, walk
+from thetahat.estimate.starts.like_terms import like_terms
 from thetahat.estimate.tally import SAME_MAXIMUM
 from thetahat.language.factor import arguments_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
-from thetahat.optimize.result import OptimizeResult
+from thetahat.optimize.result import OptimizeResult, distinct
 from thetahat.optimize.trust_region import trust_region_newton
 
 #: The most coordinates whose sign is changed.
 _MOST_MIRRORED = 20
 #: How many places along the rows are offered as a wave's epoch.
 _EPOCHS = 5
+#: The most exchanges of like terms that are followed up at once, and the most times that one may lead to the next.
+_MOST_EXCHANGES, EXCHANGE_ROUNDS = 6, 10
+#: An exchange that changes the log-likelihood by less than this only relabels the terms.
+_RELABELLED = 1e-6
 
 
 def mirror_images(likelihood: LogLikelihood, maximum: OptimizeResult) -> OptimizeResult:
@@ -35,6 +41,26 @@ def mirror_images(likelihood: LogLikelihood, maximum: OptimizeResult) -> Optimiz
         return maximum[:0]
     images = trust_region_newton(likelihood, np.where(flipped, -theta, theta), held=flipped, iterations=40)
     return images[np.abs(images.value - maximum.value[0]) < SAME_MAXIMUM]
+
+
+def term_exchanges(likelihood: LogLikelihood, theta: Array, pilot: LogLikelihood | None = None) -> Array:
+    """The best points at which two like terms of a curve have changed places, of those that the likelihood tells apart.
+
+    If there is a `pilot`, the terms need only be alike in that.
+    """
+    transform = likelihood.transform
+    points = [theta]
+    for argument in arguments_of((pilot or likelihood).observations):
+        like = like_terms(argument, transform, list(transform.layout)) if argument.by_row else None
+        for one, other in combinations(like.positions(transform), 2) if like else ():
+            exchanged = theta.copy()
+            exchanged[one], exchanged[other] = theta[other], theta[one]
+            points.append(exchanged)
+    if len(points) == 1:
+        return np.empty((0, len(theta)))
+    values = likelihood.value(np.array(points))
+    values[np.abs(values - values[0]) < _RELABELLED] = -np.inf
+    return np.array(points)[distinct(values, _MOST_EXCHANGES, apart=0.0)]
 
 
 class PhaseShifts(NamedTuple):
