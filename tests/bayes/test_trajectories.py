@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 
-from thetahat.bayes import nuts
+from thetahat.bayes import nuts, trajectory_kernel
 from thetahat.bayes.diagonal import diagonal_metric
 from thetahat.bayes.jumps import JumpingChains
 from thetahat.bayes.metric import Metric
 from thetahat.bayes.modes import find_modes
 from thetahat.bayes.posterior import joint_problem
 from thetahat.bayes.target import Target
-from thetahat.bayes.trajectories import follow_trajectories
+from thetahat.bayes.trajectories import Launches, follow_trajectories
+from thetahat.engine.threads import threads
 from thetahat.language.prepare import prepare
 
 RNG = np.random.default_rng(0)
@@ -53,10 +54,10 @@ def moves_alike(chains, step_sizes, monkeypatch):
     """Follow each trajectory both ways. Gives what the compiled ones met."""
     kernel, met = chains._kernel, []
 
-    def both(launch, metric_index):
-        found = kernel(launch, metric_index)
-        expected = follow_trajectories(chains._density, launch, chains.target.has_constraints)
-        for ours, theirs in zip(found[:-1], expected[:-1], strict=True):
+    def both(state, launch, metric_index):
+        found = kernel(state, launch, metric_index)
+        expected = follow_trajectories(chains._density, state, launch, chains.target.has_constraints)
+        for ours, theirs in zip([*found.state, *found[1:-1]], [*expected.state, *expected[1:-1]], strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
         met.append(found)
         return found
@@ -78,6 +79,30 @@ def test_compiled_trajectories_are_those_of_numpy(head, monkeypatch):
     assert any(each.at_max_depth for each in met)
     assert any(each.divergences for each in met)
     assert any(each.gradients > 7 and not each.at_max_depth for each in met)
+
+
+def started_chains():
+    target, rng = target_of(INTERCEPTS), np.random.default_rng(5)
+    v = np.zeros((4, target.size))
+    return nuts.Chains(target, diagonal_metric(target, v[:1]), v, rng)
+
+
+def test_a_block_of_transitions_on_threads_is_those_transitions_one_by_one(monkeypatch):
+    chains = started_chains()
+    kernel, state, rng = chains._kernel, chains.state, chains.rng
+    launches = Launches(rng.standard_normal((6, *state.x.shape)), np.full((6, 4), 0.1), rng.random((6, 4, 5, 3)))
+    monkeypatch.setattr(trajectory_kernel, "WORTH_A_THREAD", -1)
+    with threads(3):
+        path = kernel(state, launches, [0] * 4).path
+    monkeypatch.undo()
+    for i, x in enumerate(path):
+        state = kernel(state, Launches(*(part[i : i + 1] for part in launches)), [0] * 4).state
+        np.testing.assert_array_equal(state.x, x)
+
+
+def test_thinning_keeps_every_third_draw_across_blocks():
+    every, thinned = (started_chains().sample(240 // step, step, lambda _: None) for step in (1, 3))
+    np.testing.assert_array_equal(thinned, every[:, 2::3])
 
 
 def test_a_trajectory_that_leaves_the_support_is_no_divergence(monkeypatch):

@@ -83,7 +83,7 @@ class JumpingChains(Chains):
         return self.metric.vjp(np.einsum("pij,pj->pi", self._loadings[mode], found[:, :-1])), found[:, -1]
 
     def position(self) -> Array:
-        return self._place(self._mode, self.metric.forward(self.x))
+        return self._place(self._mode, self.metric.forward(self.state.x))
 
     def transition(self, max_depth: int = MAX_DEPTH) -> float:
         before = self.position()
@@ -102,6 +102,10 @@ class JumpingChains(Chains):
             current = np.where(accepted, ratio, current)
         self._start_at(u)
         return acceptance
+
+    def _next_positions(self, most: int) -> Array:
+        self.transition()
+        return self.position()[None]
 
     def _retuned(self, points: Array) -> Array:
         """The non-centring stays as it is, since the modes are given in its coordinates."""

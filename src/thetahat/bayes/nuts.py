@@ -16,7 +16,7 @@ from thetahat.bayes.bridge import bridge
 from thetahat.bayes.draws import Evidence
 from thetahat.bayes.metric import Metric
 from thetahat.bayes.target import Target
-from thetahat.bayes.trajectories import MAX_DEPTH, Launch, follow_trajectories
+from thetahat.bayes.trajectories import MAX_DEPTH, Launches, Moves, State, follow_trajectories
 from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.chunks import chunks
 
@@ -66,12 +66,12 @@ class Chains:
 
     def _metric_index(self) -> Sequence[int]:
         """Which of those each chain is under."""
-        return [0] * len(self.x)
+        return [0] * len(self.state.x)
 
     def _start_at(self, v: Array) -> None:
-        self.x = self.metric.whiten(v)
+        x = self.metric.whiten(v)
         with np.errstate(all="ignore"):
-            self.gradient, self.log_density = self._density(np.arange(len(v)), self.x)
+            self.state = State(x, *self._density(np.arange(len(v)), x))
 
     def _density(self, chains: Index, x: Array) -> tuple[Array, Array]:
         """The gradient by x and the log density, at one point for each of these chains."""
@@ -80,7 +80,7 @@ class Chains:
 
     def position(self) -> Array:
         """Each chain's v."""
-        return self.metric.forward(self.x)
+        return self.metric.forward(self.state.x)
 
     def evidence(self, v: Array) -> Evidence:
         """From these chains' draws, shape (chains, length, size)."""
@@ -96,22 +96,31 @@ class Chains:
 
     def transition(self, max_depth: int = MAX_DEPTH) -> float:
         """Move every chain once. Gives the mean Metropolis probability along the trajectories, for adaptation."""
-        rng, counts, chains = self.rng, self.counts, len(self.x)
+        return self._move(1, max_depth).acceptance
+
+    def _move(self, count: int, max_depth: int) -> Moves:
+        """Make so many transitions. More than one need the kernel."""
+        rng, counts, (chains, size) = self.rng, self.counts, self.state.x.shape
         depth = max_depth if counts.gradients < self._gradient_budget else _SHORT_DEPTH
         # Varying the step keeps a trajectory from circling back to its start, and lets a chain into narrow places.
-        step_sizes = rng.uniform(0.7 * self.step_size, 1.1 * self.step_size, chains)
-        momentum, uniforms = rng.standard_normal(self.x.shape), rng.random((chains, depth, 3))
-        launch = Launch(self.x, momentum, self.gradient, self.log_density, step_sizes, uniforms)
+        step_sizes = rng.uniform(0.7 * self.step_size, 1.1 * self.step_size, (count, chains))
+        momenta, uniforms = rng.standard_normal((count, chains, size)), rng.random((count, chains, depth, 3))
+        launches = Launches(momenta, step_sizes, uniforms)
         if self._kernel is None:
-            moved = follow_trajectories(self._density, launch, self.target.has_constraints)
+            moves = follow_trajectories(self._density, self.state, launches, self.target.has_constraints)
         else:
-            moved = self._kernel(launch, self._metric_index())
-        self.x, self.gradient, self.log_density = moved.x, moved.gradient, moved.log_density
-        counts.transitions += chains
-        counts.divergences += moved.divergences
-        counts.at_max_depth += moved.at_max_depth
-        counts.gradients += moved.gradients
-        return moved.acceptance
+            moves = self._kernel(self.state, launches, self._metric_index())
+        self.state = moves.state
+        counts.transitions += count * chains
+        counts.divergences += moves.divergences
+        counts.at_max_depth += moves.at_max_depth
+        counts.gradients += moves.gradients
+        return moves
+
+    def _next_positions(self, most: int) -> Array:
+        """Make one transition or more, and give the v after each: shape (transitions, chains, size)."""
+        path = self._move(1 if self._kernel is None else min(most, self._kernel.block_length), MAX_DEPTH).path
+        return self.metric.forward(path.reshape(-1, self.target.size)).reshape(path.shape)
 
     def warm_up(self, length: int, acceptance: float, tick: Callable[[int], None]) -> None:
         """Adapt the step size, the metric and the non-centring of the latents, from all the chains together."""
@@ -123,7 +132,7 @@ class Chains:
             for i in range(1, length + 1):
                 max_depth = 6 if i <= window_ends[0] else 8 if i <= window_ends[1] else MAX_DEPTH
                 error = self.transition(max_depth) - acceptance
-                draws.append(self.metric.forward(self.x))
+                draws.append(self.metric.forward(self.state.x))
                 # Robbins and Monro's rule, in place of dual averaging. Near an acceptance of 1 the error is small,
                 # and so counts for more.
                 self.step_size *= math.exp(max(-1.0, error * 0.5 / (1 - acceptance) ** 0.7 / len(draws) ** 0.5))
@@ -147,16 +156,18 @@ class Chains:
         points = self._retuned(draws.reshape(-1, self.target.size))
         usable = points[np.isfinite(points).all(axis=1)]
         self._set_metric(self.metric.refit(usable, len(usable) / 2))
-        self._start_at(points[-len(self.x) :])
+        self._start_at(points[-len(self.state.x) :])
 
     def sample(self, length: int, thinning: int, tick: Callable[[int], None]) -> Array:
         """Draws of v, shape (chains, length, size). `counts` run from the end of the warm-up."""
-        draws = np.empty((len(self.x), length, self.target.size))
+        draws = np.empty((len(self.state.x), length, self.target.size))
         self._gradient_budget = self.counts.gradients + _GRADIENTS_PER_TRANSITION * length * thinning
         with np.errstate(all="ignore"):
-            for i in range(length):
-                for _ in range(thinning):
-                    self.transition()
-                draws[:, i] = self.position()
-                tick(thinning)
+            done = 0
+            while done < length * thinning:
+                positions = self._next_positions(length * thinning - done)
+                kept = positions[(thinning - 1 - done) % thinning :: thinning]
+                draws[:, done // thinning : done // thinning + len(kept)] = kept.swapaxes(0, 1)
+                done += len(positions)
+                tick(len(positions))
         return draws

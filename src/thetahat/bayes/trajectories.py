@@ -29,42 +29,48 @@ _SPAN_ENDS = np.array([[0, 0, 1], [2, 3, 3]])
 Density = Callable[[Index, Array], tuple[Array, Array]]
 
 
-class Launch(NamedTuple):
-    """All that decides the trajectories, random numbers included. Each array has a row for each chain."""
+class State(NamedTuple):
+    """Where the chains are. Each array has a row for each."""
 
     x: Array
-    momentum: Array
     gradient: Array
     log_density: Array
+
+
+class Launches(NamedTuple):
+    """The random numbers of some transitions in a row. The first two axes are the transitions and the chains."""
+
+    momentum: Array
     step_size: Array
-    #: Shape (chains, greatest depth, 3).
+    #: Three for each depth that a trajectory may reach.
     uniforms: Array
 
 
-class Transition(NamedTuple):
-    """Where the trajectories took the chains, and what they met."""
+class Moves(NamedTuple):
+    """Where some transitions took the chains, and what they met."""
 
-    x: Array
-    gradient: Array
-    log_density: Array
-    #: The mean Metropolis probability along a trajectory, averaged over the chains.
+    state: State
+    #: The x after each transition.
+    path: Array
+    #: The mean Metropolis probability along a chain's trajectories, averaged over the chains.
     acceptance: float
     divergences: int
     at_max_depth: int
-    #: The leapfrog steps of the longest trajectory.
+    #: The leapfrog steps of the chain that took the most.
     gradients: int
 
 
-def follow_trajectories(density: Density, launch: Launch, has_constraints: bool) -> Transition:
-    """Move every chain once. With constraints, a point of no density ends a trajectory but is no divergence."""
-    chains, max_depth, _ = launch.uniforms.shape
-    x, gradient, log_density = launch.x.copy(), launch.gradient.copy(), launch.log_density.copy()
-    momentum_sum = launch.momentum.copy()  # Betancourt's rho, of a trajectory of one point so far
+def follow_trajectories(density: Density, state: State, launch: Launches, has_constraints: bool) -> Moves:
+    """Make one transition. With constraints, a point of no density ends a trajectory but is no divergence."""
+    (momentum,), (step_size,), (uniforms,) = launch
+    chains, max_depth, _ = uniforms.shape
+    x, gradient, log_density = (part.copy() for part in state)
+    momentum_sum = momentum.copy()  # Betancourt's rho, of a trajectory of one point so far
     initial_energy = np.vecdot(momentum_sum, momentum_sum) / 2 - log_density
     ends = np.array([[x, momentum_sum, gradient]] * 2)  # the backward and the forward end
     log_total_weight, acceptance_sum, points_seen = np.zeros((3, chains))
-    sides = (launch.uniforms[..., DIRECTION] < 0.5).astype(np.intp)
-    log_uniforms = np.log(launch.uniforms)
+    sides = (uniforms[..., DIRECTION] < 0.5).astype(np.intp)
+    log_uniforms = np.log(uniforms)
     live = np.arange(chains)
     divergences = gradients = 0
     for depth in range(max_depth):
@@ -72,7 +78,7 @@ def follow_trajectories(density: Density, launch: Launch, has_constraints: bool)
         count = 1 << depth
         side = sides[live, depth]
         near = ends[side, :, live].swapaxes(0, 1)
-        step = ((2 * side - 1) * launch.step_size[live])[:, None]
+        step = ((2 * side - 1) * step_size[live])[:, None]
         states, log_densities, taken = _leapfrog(density, live, near, step, count)
         gradients += taken
         momenta = states[MOMENTUM]
@@ -114,7 +120,7 @@ def follow_trajectories(density: Density, launch: Launch, has_constraints: bool)
         if not len(live):
             break
     acceptance = float((acceptance_sum / points_seen).sum() / chains)
-    return Transition(x, gradient, log_density, acceptance, divergences, len(live), gradients)
+    return Moves(State(x, gradient, log_density), x[None], acceptance, divergences, len(live), gradients)
 
 
 def _leapfrog(density: Density, chains: Index, start: Array, step: Array, count: int) -> tuple[Array, Array, int]:

@@ -1,4 +1,4 @@
-"""The trajectories of `trajectories.py` as machine code, one chain at a time. The same launch gives the same move.
+"""The trajectories of `trajectories.py` as machine code, one chain at a time, with the same moves.
 
     kernel(table, chain, steps, gradient's memory, gradient's table, head, map)
 
@@ -26,8 +26,9 @@ from thetahat.bayes.trajectories import (
     MAX_ENERGY_ERROR,
     MOMENTUM,
     POSITION,
-    Launch,
-    Transition,
+    Launches,
+    Moves,
+    State,
 )
 from thetahat.engine.kernel import jit
 from thetahat.engine.kernel.code import Value, muladd, select
@@ -38,9 +39,12 @@ from thetahat.engine.kernel.run import WORTH_A_THREAD
 from thetahat.engine.kernel.vector_code import VectorCode
 from thetahat.engine.threads import share
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.chunks import chunk_size
 
 #: Vectors are filled up with zeros to a multiple of this. It spans several registers, whose sums then overlap.
 _LANES = 16
+#: One chain's share of a call, in rows × instructions, and the most transitions in it.
+_WORK_IN_A_BLOCK, _LONGEST_BLOCK = 100_000_000, 100
 #: The table.
 _WIDTH, _HEAD_SIZE, _DEPTH, _HAS_CONSTRAINTS, _GRADIENT_PLACE = range(5)
 #: A point is a block of numbers, followed by a state and the sum of the momenta up to it.
@@ -70,6 +74,7 @@ class TrajectoryKernel:
         self._inputs = np.zeros((chains, gradient.length + _LANES))
         self._memory = list(zip(self._chains, steps, self._inputs, strict=True))
         self._maps: list[tuple[Index, Array]] = []
+        #: Rows × instructions in a recent transition of one chain.
         self._work = 0.0
 
     def set_metrics(self, metrics: Sequence[Metric], inputs: Array) -> None:
@@ -84,30 +89,41 @@ class TrajectoryKernel:
             rows[_CENTRE, size : len(inputs)] = inputs[size : self._width]  # the last vector of v reaches into them
             self._maps.append((metric.head.astype(np.int64), rows))
 
-    def __call__(self, launch: Launch, metric_index: Sequence[int]) -> Transition:
-        """Move every chain once, under its own metric."""
+    @property
+    def block_length(self) -> int:
+        """How many transitions to make in one call, so that threads repay their start and Ctrl-C is still seen."""
+        most = chunk_size(self._states[:, POSITION].size)
+        return int(np.clip(_WORK_IN_A_BLOCK // max(self._work, 1.0), 1, min(most, _LONGEST_BLOCK)))
+
+    def __call__(self, state: State, launches: Launches, metric_index: Sequence[int]) -> Moves:
+        """Move every chain, under its own metric."""
         numbers, states = self._chains, self._states
-        states[:, POSITION], states[:, MOMENTUM], states[:, GRADIENT] = launch.x, launch.momentum, launch.gradient
-        numbers[:, _LOG_DENSITY], numbers[:, _STEP_SIZE] = launch.log_density, launch.step_size
+        count, chains, depth, _ = launches.uniforms.shape
+        states[:, POSITION], states[:, GRADIENT], numbers[:, _LOG_DENSITY] = state
         numbers[:, _ACCEPTANCE_SUM:_LANES] = 0.0
-        self._table[_DEPTH] = depth = launch.uniforms.shape[1]
-        self._uniforms[:, :depth] = launch.uniforms
+        self._table[_DEPTH] = depth
+        path = np.empty(launches.momentum.shape)
 
         def run(chain: int) -> None:
-            self._function(self._table, *self._memory[chain], self._gradient.table, *self._maps[metric_index[chain]])
+            arguments = self._table, *self._memory[chain], self._gradient.table, *self._maps[metric_index[chain]]
+            own, uniforms = numbers[chain], self._uniforms[chain, :depth]
+            position, momentum = states[chain, POSITION], states[chain, MOMENTUM]
+            for i, launch in enumerate(zip(*(part[:, chain] for part in launches), strict=True)):
+                momentum[:], own[_STEP_SIZE], uniforms[:] = launch
+                self._function(*arguments)
+                path[i, chain] = position
 
-        if self._work > WORTH_A_THREAD:
-            share(run, range(len(numbers)))
+        if count * self._work > WORTH_A_THREAD:
+            share(run, range(chains))
         else:
-            for chain in range(len(numbers)):
+            for chain in range(chains):
                 run(chain)
-        _, _, _, sums, seen, diverged, at_max_depth, gradients = numbers[:, : _GRADIENTS + 1].T.tolist()
-        self._work = min(gradients) * self._gradient.work
-        return Transition(
-            states[:, POSITION].copy(),
-            states[:, GRADIENT].copy(),
-            numbers[:, _LOG_DENSITY].copy(),
-            sum(each / count for each, count in zip(sums, seen, strict=True)) / len(numbers),
+        sums, seen, diverged, at_max_depth, gradients = numbers[:, _ACCEPTANCE_SUM : _GRADIENTS + 1].T.tolist()
+        self._work = self._gradient.work * sum(gradients) / (count * chains)
+        return Moves(
+            State(path[-1], states[:, GRADIENT].copy(), numbers[:, _LOG_DENSITY].copy()),
+            path,
+            sum(each / points for each, points in zip(sums, seen, strict=True)) / chains,
             int(sum(diverged)),
             int(sum(at_max_depth)),
             int(max(gradients)),
