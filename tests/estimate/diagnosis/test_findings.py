@@ -307,3 +307,12 @@ def test_a_warning_points_at_the_line_that_called():
     with pytest.warns(th.FitWarning) as predicting:
         fit.predict({"y": [1.0]})
     assert {warning.filename for warning in [*fitting, *predicting]} == {__file__}
+
+
+def test_a_failed_fit_of_levels_with_a_prior_suggests_a_latent():
+    table = {"y": [1.0, 2, 3, 4, 2, 3], "g": list("aabbcc"), "x": [1, 2, 3, 4, 5, 6]}
+    with pytest.warns(th.FitWarning, match="u has a prior.*the word latent"):
+        th.fit("y ~ normal(a*c + u[g], 1); u[g] ~ normal(0, 1)", table)
+    with pytest.warns(th.FitWarning) as caught:
+        th.fit("y ~ normal(a*c + linear(x), 1); b ~ normal(0, 1)", table)
+    assert "latent" not in str(caught[0].message)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from thetahat.estimate.diagnosis.diagnostics import OptimumDiagnostics
 from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.status import Status
 from thetahat.findings import Finding
+from thetahat.language.binding import ROW
 from thetahat.numerics.arrays import Array, Mask
 from thetahat.numerics.curvature import conditional_errors
 
@@ -40,7 +42,19 @@ def findings_of(optimum: Optimum, diagnostics: OptimumDiagnostics | None, rival_
         Status.BESIDE_SPIKE: lambda: _beside_spike(optimum),
         Status.MULTIMODAL: lambda: _multimodal(optimum, float(rival_values[0])),
     }
-    return tuple(word() for status, word in wordings.items() if optimum.has(status))
+    found = (word() for status, word in wordings.items() if optimum.has(status))
+    return tuple(_with_advice_on_latents(optimum, finding) if finding.grave else finding for finding in found)
+
+
+def _with_advice_on_latents(optimum: Optimum, finding: Finding) -> Finding:
+    """Levels with a known law are estimated one by one, which may fail where integrating them out would not."""
+    model = optimum.likelihood.model
+    groupings = {*model.label_columns, ROW}
+    candidates = [name for name in optimum.likelihood.priors if groupings & set(model.index_columns.get(name, ()))]
+    if not candidates:
+        return finding
+    advice = f"{candidates[0]} has a prior. If it is a random effect, start that line with the word latent."
+    return replace(finding, message=f"{finding.message} {advice}")
 
 
 def _labels(optimum: Optimum, parameters: Mask) -> tuple[str, ...]:
