@@ -137,7 +137,7 @@ def curves(rng):
     return Race(
         "1,000 four-parameter curves of 16 points",
         "a loop of `curve_fit`",
-        5,
+        10,
         lambda: _total(th.fit_each(model, data, by="well")),
         lambda: [optimize.curve_fit(curve, x, row, [0.15, 2, 1, 1.2])[0] for row in y],
         lambda found: sum(_least_squares_loglik(row - curve(x, *p)) for row, p in zip(y, found, strict=True)),
