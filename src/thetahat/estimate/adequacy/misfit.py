@@ -66,13 +66,28 @@ def smooth_test(fitted: FittedFactor) -> tuple[Misfit, float] | None:
 
 def may_misfit(batch: FittedBatch) -> Mask:
     """The data sets for which `smooth_test` may find something."""
-    tested = batch.n >= FEWEST_ROWS
-    if not tested.any():
-        return tested
-    likelihood = batch.estimates.likelihood
+    suspect = batch.n >= FEWEST_ROWS
+    if not suspect.any():
+        return suspect
     sums = polynomial_sums(np.exp(batch.ranks.below), np.exp(batch.ranks.up_to), batch.weights)
-    kept = _residual_covariances(likelihood, batch.factor, batch.estimates.theta, likelihood.free, batch.weights)
-    return np.asarray(tested & ~(_pvalue(sums, _variance(kept, batch.n)) > SCREEN_SLACK * FALSE_ALARM_RATE))
+    level = SCREEN_SLACK * FALSE_ALARM_RATE
+    if batch.factor.distribution.gaussian() is not None:
+        suspect &= ~(_pvalue(sums, _variance(_least_gaussian_covariance(), batch.n)) > level)
+    if len(at := np.flatnonzero(suspect)):
+        rows, theta = batch.estimates.rows, batch.estimates.theta[at]
+        likelihood = batch.estimates.likelihood.on(Rows(rows.size, {name: x[at] for name, x in rows.columns.items()}))
+        kept = _residual_covariances(likelihood, batch.factor, theta, likelihood.free, batch.weights[at])
+        suspect[at] = ~(_pvalue(sums[at], _variance(kept, batch.n[at])) > level)
+    return suspect
+
+
+def _least_gaussian_covariance() -> Array:
+    """A lower bound on `residual_covariance`: any score of a normal row is a combination of z and z²."""
+    points, shares = gauss_legendre(QUADRATURE_POINTS)
+    scores = special.ndtri(points) ** np.array([[1], [2]])
+    scores -= (scores @ shares)[:, None]
+    crossed = (scores * shares) @ legendre.legval(2 * points - 1, POLYNOMIALS).T
+    return np.asarray(np.eye(POLYNOMIALS.shape[1]) - crossed.T @ np.linalg.solve((scores * shares) @ scores.T, crossed))
 
 
 def _variance(kept: Array, n: Array) -> Array:
