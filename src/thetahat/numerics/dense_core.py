@@ -12,7 +12,7 @@ from thetahat.numerics.arrays import Array, Mask
 #: From this size, a factorisation or a product costs more than the search for a way around it.
 LARGE_CORE = 200
 #: A vector is a combination of others if they leave less than this share of its length.
-_DEPENDENT = 1e-13
+_DEPENDENT = 1e-10
 
 
 class DenseCore:
