@@ -176,7 +176,11 @@ def test_three_latents_a_block_agree_with_a_fine_grid():
 
 @pytest.mark.parametrize(
     ("text", "method"),
-    [("k ~ poisson(exp(linear(x + (1 + x | g))))", "ml"), ("y ~ normal(linear(x + (1 | g)), s)", "reml")],
+    [
+        (COUNTS, "ml"),
+        ("k ~ poisson(exp(linear(x + (1 + x | g))))", "ml"),
+        ("y ~ normal(linear(x + (1 | g)), s)", "reml"),
+    ],
 )
 def test_a_search_by_way_of_a_coarse_likelihood_ends_at_the_same_maximum(text, method, monkeypatch):
     slopes = 1.5 * np.cos(2 * G) * X

@@ -39,8 +39,6 @@ class IntegrationMethod(ABC):
     approximates_by_normal = False
     #: Whether it stays accurate where the integrand has kinks or jumps.
     resolves_breaks = False
-    #: Whether a coarse plan would integrate with much less effort.
-    has_coarse_form = False
 
     @property
     def name(self) -> str:
@@ -48,6 +46,11 @@ class IntegrationMethod(ABC):
         if self.is_exact:
             return "exact"
         return "laplace" if self.approximates_by_normal else "quadrature"
+
+    @property
+    def has_coarse_form(self) -> bool:
+        """Whether a coarse plan would integrate with much less effort."""
+        return False
 
     @property
     def arrays_held(self) -> int:

@@ -26,7 +26,7 @@ from thetahat.numerics.quadrature.rules import gauss_hermite, sinh_trapezoid
 WIDEST = 3
 _NODES = {2: 19, 3: 11}
 #: The same for a rule whose maximum is usually within a hundredth of a standard error of the other's.
-_COARSE_NODES = {2: 7, 3: 5}
+_COARSE_NODES = {1: 9, 2: 7, 3: 5}
 #: A step of this Newton decrement ends near enough to a mode for such a rule.
 _COARSE_DECREMENT = 0.03
 #: The nodes on each of two axes for an integrand that is far from normal, and the most rows on which they are used.
@@ -94,15 +94,18 @@ class Quadrature(IntegrationMethod):
     """For blocks of up to `width` latents. If they are normal given the data, three nodes an axis are exact."""
 
     def __init__(self, width: int, gaussian: bool, coarse: bool = False) -> None:
-        self.is_exact = gaussian
-        self.has_coarse_form = not gaussian and not coarse and width in _COARSE_NODES
+        self.is_exact, self._is_coarse = gaussian, coarse
         self.points_per_axis = count = 3 if gaussian else (_COARSE_NODES if coarse else _NODES).get(width)
-        self._last_decrement = _COARSE_DECREMENT if coarse else LAST_DECREMENT
         self._rule = hermite(count, width) if count else None
         self.effort = 5 + len((self._rule or trapezoid(0, 0)).points)
 
+    @property
+    def has_coarse_form(self) -> bool:
+        return not (self.is_exact or self.resolves_breaks or self._is_coarse)
+
     def integrate(self, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
-        mode = find_modes(batch, theta, dataset_index, last_decrement=self._last_decrement)
+        last_decrement = _COARSE_DECREMENT if self._is_coarse else LAST_DECREMENT
+        mode = find_modes(batch, theta, dataset_index, last_decrement=last_decrement)
         return self.about(mode, batch, theta, dataset_index, order)
 
     def about(self, mode: LatentMode, batch: BlockBatch, theta: Array, dataset_index: Index, order: int) -> Integrals:
