@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import thetahat as th
 from thetahat.estimate.starts.frequencies import FrequencyBand, band_beyond, likely_frequencies, periodogram, usual_band
 
 
@@ -35,3 +36,12 @@ def test_the_periodogram_is_the_share_that_least_squares_explains():
     for frequency, share in zip(frequencies[::20], power[::20], strict=True):
         basis = np.column_stack([np.ones(16), np.sin(frequency * time), np.cos(frequency * time)])
         assert share == pytest.approx(1 - np.linalg.lstsq(basis, signal)[1][0] / (signal @ signal), abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_product_of_a_long_wave_and_one_shorter_than_the_gaps(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 100, 90)
+    y = 3 + 2 * np.sin(0.7 * x + 1) * np.sin(9.3 * x - 0.4) + rng.normal(0, 0.1, 90)
+    fit = th.fit("y ~ normal(b + a*sin(v*x + p)*sin(w*x + q), s)", {"x": x, "y": y})
+    assert sorted(abs(fit.estimate[name]) for name in "vw") == pytest.approx([0.7, 9.3], abs=0.01)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -73,8 +73,13 @@ class CurveDraws:
     def first_hints(self) -> Hints:
         """What guides a draw of all the parameters."""
         working = self.problem.working
-        n_waves = len(self.dimensioned.waves) if self.dimensioned else len({wave.args[0] for wave in self.waves})
-        return Hints(working - np.median(working), ranges=self.problem.ranges, beats=n_waves > 1)
+        return Hints(working - np.median(working), ranges=self.problem.ranges, beats=self._n_waves(self.nonlinear) > 1)
+
+    def _n_waves(self, names: Collection[str]) -> int:
+        """How many waves these parameters shape."""
+        if self.dimensioned:
+            return len(self.in_waves.intersection(names))
+        return len({wave.args[0] for wave in self.waves if not set(names).isdisjoint(names_in(wave))})
 
     def hints_around(self, best: Array, names: list[str], short_waves: bool) -> Hints:
         """What guides a draw of some parameters of the best curve so far."""
@@ -86,7 +91,7 @@ class CurveDraws:
                 substitute([problem.curve], dict.fromkeys(waves, ZERO)), problem.transform.layout, "interpreter"
             )
             without_wave = np.nan_to_num(problem.working - rest.values(best[None], problem.rows)[0, 0])
-        return Hints(self.objective.residual(best), without_wave, problem.ranges, short_waves)
+        return Hints(self.objective.residual(best), without_wave, problem.ranges, short_waves, self._n_waves(names) > 1)
 
     def learn_sizes(self) -> None:
         """Find the natural sizes of an opaque curve's parameters, for the blind draws that follow."""

@@ -39,6 +39,8 @@ _ROUGH_ITERATIONS = 4
 _MOST_EXCHANGES = 3
 #: The parameters whose signs and exchanges are examined. The work grows with the square of their number.
 _MOST_PAIRED = 30
+#: The waves that are drawn again in pairs.
+_MOST_PAIRED_WAVES = 4
 
 # These are in units of log-likelihood.
 #: Values closer than the first belong to one local maximum, and closer than the second to one curve.
@@ -223,8 +225,12 @@ class CurveSearch:
         return found
 
     def _with_short_waves(self, found: OptimizeResult, groups: list[list[str]]) -> OptimizeResult:
-        """Try each wave above the usual band of frequencies."""
-        for names in [group for group in groups if self.draws.in_waves.intersection(group)] or [self.nonlinear]:
+        """Try each wave above the usual band of frequencies, and then each pair: neither shows alone in a product."""
+        waves = [group for group in groups if self.draws.in_waves.intersection(group)] or [self.nonlinear]
+        pairs = [list(dict.fromkeys(one + other)) for one, other in combinations(waves[:_MOST_PAIRED_WAVES], 2)]
+        for number, names in enumerate(waves + pairs):
+            if number >= len(waves) and not self._leaves_structure(found):
+                break
             short = self._redrawn(found, names, short_waves=True)
             if short.value.max(initial=-np.inf) > found.value.max() + _ALIAS_HANDICAP:
                 found = self._improved(OptimizeResult.join([found, short]), groups)

@@ -68,9 +68,11 @@ def likely_frequencies(
         strongest = maxima[np.argsort(-power[maxima])[:_MOST_MAXIMA]]
         centres += frequencies[strongest].tolist()
         chances += (power[strongest] / power[strongest].sum()).tolist()
-        for one, other in combinations(strongest[:_BEATING_MAXIMA], 2) if beats else ():
-            centres += [(frequencies[one] + frequencies[other]) / 2, abs(frequencies[one] - frequencies[other]) / 2]
-            chances += [power[other] / power[strongest].sum() / 2] * 2
+        if beats and len(strongest) > 1:  # two such draws must coincide, so they get as much chance as all the others
+            one, other = np.array(list(combinations(strongest[:_BEATING_MAXIMA], 2))).T
+            shares = power[other] ** 2 / np.sum(power[other] ** 2) / 2
+            centres += [*(frequencies[one] + frequencies[other]) / 2, *abs(frequencies[one] - frequencies[other]) / 2]
+            chances += [*shares, *shares]
     if not centres:
         return anywhere, np.zeros(count, dtype=np.intp)
     chosen = rng.choice(len(centres), count, p=np.array(chances) / sum(chances))

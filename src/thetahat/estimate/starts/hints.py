@@ -52,7 +52,9 @@ class Hints(NamedTuple):
         if usual is None:
             return None
         beyond = band_beyond(time)
-        band = beyond if beyond and self.short_waves else usual
+        band = usual
+        if beyond and self.short_waves:  # of the two lines that a product of waves has, only one need be short
+            band = FrequencyBand(usual.low, beyond.high) if self.beats else beyond
         # Even times cannot tell a frequency from its aliases, so of those that are allowed the lowest are taken.
         if stated and (beyond or stated.high < usual.high):
             band = FrequencyBand(max(stated.low, min(usual.low, stated.high / 10)), stated.high)
