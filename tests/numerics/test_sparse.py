@@ -27,8 +27,8 @@ GRAPHS["slopes"] = (260, np.r_[GROUP, GROUP, GROUP + 120, MET[:9]], np.r_[GROUP 
 def last(request, monkeypatch):
     """The first variable that is offered as a border."""
     if request.param == "paired border":
-        monkeypatch.setattr("thetahat.numerics.border._PAIR_COST", 0)
-        monkeypatch.setattr("thetahat.numerics.border._SPARSE_START", 0)
+        monkeypatch.setattr("thetahat.numerics.border_links._PAIR_COST", 0)
+        monkeypatch.setattr("thetahat.numerics.border_links._SPARSE_START", 0)
         monkeypatch.setattr("thetahat.numerics.dense_core.LARGE_CORE", 1)
     return np.inf if request.param == "no border" else 240
 

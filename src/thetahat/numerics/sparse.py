@@ -14,7 +14,7 @@ import numpy as np
 
 from thetahat.errors import ModelError
 from thetahat.numerics.arrays import Array, Index, Mask
-from thetahat.numerics.border import BorderLinks, border_links
+from thetahat.numerics.border_links import BorderLinks, border_links
 from thetahat.numerics.curvature import Curvature, singular_below
 from thetahat.numerics.dense_core import DenseCore
 

@@ -19,7 +19,7 @@ from thetahat.estimate.starts.curves import CurveFits, CurveSearch
 from thetahat.estimate.starts.feasible import into_bounds
 from thetahat.estimate.starts.hazards import match_hazards
 from thetahat.estimate.starts.ranges import StatedRanges
-from thetahat.estimate.starts.sampler import INVERSES, WORKING, StartSampler
+from thetahat.estimate.starts.sampler import INVERSE_FUNCTIONS, WORKING, StartSampler
 from thetahat.families.base import REAL, Sample
 from thetahat.language.factor import Factor
 from thetahat.language.vectors import starts
@@ -207,7 +207,7 @@ class StartCandidates:
         """Move link functions from the curve to the working values, as far as most of those allow it."""
         while (inner := _inside_link(curve)) is not None:
             if curve.op in _LINKS:
-                moved = INVERSES[curve.op](working)
+                moved = INVERSE_FUNCTIONS[curve.op](working)
             else:
                 known = reduce(mul, (base**k for base, k in factors(curve).items() if base is not inner), ONE)
                 moved = working / data_values(known, self.rows)

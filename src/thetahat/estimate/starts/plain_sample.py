@@ -6,7 +6,7 @@ import numpy as np
 
 from thetahat.engine.graph import PARAMETER
 from thetahat.engine.interpreter import data_values
-from thetahat.estimate.starts.sampler import INVERSES
+from thetahat.estimate.starts.sampler import INVERSE_FUNCTIONS
 from thetahat.families.member import Member
 from thetahat.families.profiles import SortedSample
 from thetahat.likelihood.base import LogLikelihood
@@ -37,8 +37,8 @@ def family_maxima(likelihood: LogLikelihood) -> Array | None:
         return None
     theta = np.full((len(arguments[0]), likelihood.transform.size), np.nan)
     for expr, values in zip(member.written, arguments, strict=True):
-        while expr.op in INVERSES:
-            expr, values = expr.args[0], INVERSES[expr.op](values)
+        while expr.op in INVERSE_FUNCTIONS:
+            expr, values = expr.args[0], INVERSE_FUNCTIONS[expr.op](values)
         if expr.op is PARAMETER:
             theta[:, layout[expr.name]] = values
     if not ((likelihood.low < theta) & (theta < likelihood.high)).all():

@@ -67,7 +67,7 @@ WAVES = (ops.sin, ops.cos, ops.tan)
 _SWITCHES = (ops.less, ops.less_equal, ops.equal, ops.minimum, ops.maximum)
 #: Functions that pass their argument's units on, and so do not say how large it is.
 _UNIT_KEEPING = (ops.sqrt, ops.absolute, ops.log)
-INVERSES: dict[Primitive, Callable[[Array], Array]] = {
+INVERSE_FUNCTIONS: dict[Primitive, Callable[[Array], Array]] = {
     ops.exp: np.log,
     ops.expm1: np.log1p,
     ops.expit: special.logit,
@@ -200,8 +200,8 @@ class StartSampler:
         elif op is ops.power:
             self.match(node.args[1], self._exponents(node))
             self.match(node.args[0], np.abs(target) ** (1 / self._value(node.args[1])))
-        elif op in INVERSES:
-            wanted = INVERSES[op](np.abs(target) if op is ops.exp else target)
+        elif op in INVERSE_FUNCTIONS:
+            wanted = INVERSE_FUNCTIONS[op](np.abs(target) if op is ops.exp else target)
             self.match(node.args[0], wanted, None if op in _UNIT_KEEPING else self._draw(_MATCHED_ARGUMENT_SPREAD))
         else:
             self.sample_scale(node)
