@@ -126,3 +126,13 @@ def test_each_broken_stick_gets_its_best_break():
     hinges = np.maximum(x - np.linspace(0, 9.5, 2000)[:, None], 0)
     best = np.sqrt(y.var(axis=1) * (1 - np.corrcoef(y, hinges)[:12, 12:].max(axis=1) ** 2))
     assert (np.array(fits.table()["sd"]) < best + 1e-8).all()
+
+
+def test_a_group_in_small_units_that_ends_on_its_lesser_peak_is_searched():
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 10, 60)
+    y = np.exp(-((x - 3) ** 2)) + rng.normal(0, 0.02, (20, 60))
+    y[7] = 1e-3 * (y[7] + 1.2 * np.exp(-((x - 8) ** 2)))
+    table = {"g": np.arange(20).repeat(60), "x": np.tile(x, 20), "y": y.ravel()}
+    fits = th.fit_each("y ~ normal(a*exp(-(x - c)^2), s)", table, by="g")
+    assert [fits[g].estimate["c"] for g in (6, 7)] == pytest.approx([3, 8], abs=0.05)

@@ -1,7 +1,7 @@
 """Many groups fitted as one batch, from the maxima of a few that were searched in full.
 
-A group that does not end on a regular maximum gets the full search. So do the groups that fit worst, until
-several in a row confirm the batch; each that does not gives all groups one more start.
+A group that does not end on a regular maximum gets the full search. So do the groups that fit worst, and those whose
+residuals show structure, until several in a row confirm the batch; each that does not gives all groups one more start.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from thetahat.estimate.optimum import Optimum
 from thetahat.estimate.refit import refit, widened_starts
 from thetahat.estimate.search import family_start_count, is_unimodal
 from thetahat.estimate.starts.least_squares import is_least_squares, regress
+from thetahat.estimate.starts.structure import serial_scores
 from thetahat.findings import Finding
 from thetahat.fitting.fit import fit_prepared, likelihood_for
 from thetahat.fitting.groups import Groups
@@ -31,7 +32,7 @@ from thetahat.language.functions import Functions
 from thetahat.language.model import Model
 from thetahat.language.prepare import prepare
 from thetahat.likelihood.base import LogLikelihood
-from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.optimize.maximise import maximise
 from thetahat.options import is_thorough
 from thetahat.tables import Table
@@ -42,6 +43,10 @@ from thetahat.work import Workers, run_each
 _FEW = 6
 #: This many full searches in a row must find nothing higher than the batch did.
 _CONFIRMATIONS = 2
+#: One will do for a curve if this share of the starts agreed in every search, and no group's residuals show structure.
+_EASY_SHARE = 0.75
+#: The serial score from which they do. A fitted curve lowers the score, so noise seldom passes this in a short series.
+_STRUCTURED = 2.0
 #: A gain in log-likelihood that is more than the solver's tolerance, and so shows another local maximum.
 _OTHER_MAXIMUM = 1e-4
 #: The starts of a filter that every group gets.
@@ -259,26 +264,45 @@ class _BatchSearch:
                 self._keep_better(block, refit(likelihood, starts, partial(maximise, iterations=_ITERATIONS)))
 
     def _confirm(self) -> None:
-        """Search the groups that fit worst, until enough in a row confirm the batch."""
-        counts = self.groups.counts
-        values = np.zeros(len(counts))
-        converged = np.zeros(len(counts), dtype=bool)
+        """Search the most doubtful groups, until enough in a row confirm the batch."""
         streak = 0
         needed = _CONFIRMATIONS
         while streak < needed:
-            for (at, _), estimates in zip(self.blocks, self.estimates, strict=True):
-                values[at], converged[at] = estimates.value, estimates.converged
-            converged[list(self.searched)] = False
-            if not converged.any():
+            values, scores, candidates = self._standing()
+            if not candidates.any():
                 return
-            worst = int(np.where(converged, values / counts, np.inf).argmin())
-            theta = self._search(worst)
-            found = self.searched[worst]
+            scores = np.where(candidates, scores, -np.inf)
+            is_structured = scores.max() > _STRUCTURED
+            if streak and needed == _CONFIRMATIONS and -np.inf < scores.max() <= _STRUCTURED and self._is_easy():
+                return
+            # The likelihood finds a miss among groups of like noise, and the residuals among groups of any.
+            worst = int(np.where(candidates, values / self.groups.counts, np.inf).argmin())
+            chosen = int(scores.argmax()) if is_structured and streak % 2 else worst
+            theta = self._search(chosen)
+            found = self.searched[chosen]
             if theta is None or isinstance(found, Error):
                 continue
-            if found.optimum.value > values[worst] + _OTHER_MAXIMUM:
+            if found.optimum.value > values[chosen] + _OTHER_MAXIMUM:
                 streak = 0
                 needed += 2  # each miss makes others likelier
                 self._refit(theta)
             else:
                 streak += 1
+
+    @np.errstate(all="ignore")
+    def _standing(self) -> tuple[Array, Array, Mask]:
+        """By group: its value in the batch, its residuals' serial score, and whether it has converged unsearched."""
+        values, scores = np.zeros((2, len(self.groups.counts)))
+        candidates = np.zeros(len(values), dtype=bool)
+        for (at, likelihood), estimates in zip(self.blocks, self.estimates, strict=True):
+            values[at], candidates[at] = estimates.value, estimates.converged
+            scores[at] = -np.inf
+            if self.likelihood.factorises:
+                scores[at] = serial_scores(likelihood, estimates.theta, estimates.dataset_index)
+        candidates[list(self.searched)] = False
+        return values, scores, candidates
+
+    def _is_easy(self) -> bool:
+        """Whether nearly every start reached the maximum, in each group that was searched."""
+        tallies = [None if isinstance(fit, Error) else fit.starts for fit in self.searched.values()]
+        return all(starts is not None and starts.reached >= _EASY_SHARE * starts.tried > 1 for starts in tallies)

@@ -1,16 +1,16 @@
 """Whether a fit's residuals still show structure, which is the sign of a missed optimum or of a wrong model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import special
 
-from thetahat.engine.graph import column_names
+from thetahat.engine.graph import Expr, column_names
 from thetahat.estimate.starts.frequencies import FrequencyBand, band_beyond, periodogram, usual_band
 from thetahat.families.traits import IDENTITY, Event
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.likelihood.ranks import has_ranks, ranks
-from thetahat.numerics.arrays import Array
+from thetahat.numerics.arrays import Array, Index
 from thetahat.numerics.serial import neighbour_score
 
 #: A normal score that noise passes about once in a thousand fits. Fitting makes it rarer still.
@@ -48,13 +48,32 @@ def has_serial_structure(residual: Array, columns: Sequence[Array]) -> bool:
 def leaves_structure(likelihood: LogLikelihood, theta: Array) -> bool:
     """Whether the residuals of some normal response, at one point, resemble their neighbours along a covariate."""
     rows = likelihood.rows
+    for standardised, covariates in _normal_residuals(likelihood):
+        residual = likelihood.evaluate([standardised], theta[None], rows)[0, 0]
+        if has_serial_structure(residual, [rows.columns[name] for name in covariates]):
+            return True
+    return False
+
+
+def serial_scores(likelihood: LogLikelihood, theta: Array, dataset_index: Index) -> Array:
+    """For each problem, the highest `neighbour_score` of a normal response's residuals along a covariate, or -inf."""
+    rows, counted = likelihood.rows, likelihood.rows.counts(dataset_index) > 0
+    scores = np.full(len(theta), -np.inf)
+    for standardised, covariates in _normal_residuals(likelihood):
+        residuals = np.where(counted, likelihood.evaluate([standardised], theta, rows, dataset_index)[0], 0.0)
+        for name in covariates:
+            values = rows.columns[name][dataset_index] if rows.columns[name].ndim == 2 else rows.columns[name]
+            order = np.argsort(np.where(counted, values, np.inf), axis=1, kind="stable")
+            scores = np.fmax(scores, neighbour_score(np.take_along_axis(residuals, order, axis=1)))
+    return scores
+
+
+def _normal_residuals(likelihood: LogLikelihood) -> Iterator[tuple[Expr, list[str]]]:
+    """Each normal response's standardised residual, and the columns of its mean."""
     for factor in likelihood.observations:
         gaussian = factor.distribution.gaussian()
         if factor.by_row and factor.is_exact and gaussian is not None and gaussian.link == IDENTITY:
-            residual = likelihood.evaluate([(factor.response - gaussian.mean) / gaussian.sd], theta[None], rows)[0, 0]
-            if has_serial_structure(residual, [rows.columns[name] for name in column_names([gaussian.mean])]):
-                return True
-    return False
+            yield (factor.response - gaussian.mean) / gaussian.sd, list(column_names([gaussian.mean]))
 
 
 def leaves_clusters(likelihood: LogLikelihood, theta: Array, rng: np.random.Generator) -> bool:
