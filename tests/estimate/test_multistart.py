@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import thetahat as th
 from thetahat.estimate.multistart import finalists, first_runs_suffice, has_close_rival, leaders
@@ -62,3 +63,14 @@ def test_the_rest_of_a_model_says_which_peak_is_which(statement, places):
     rest = [statement.format(f"c{k}", place) for k, place in enumerate(places)]
     fit = th.fit("; ".join([f"y ~ normal({curve}, s)", *rest]), {"x": x, "y": y})
     assert [fit.estimate[f"c{k}"] for k in range(3)] == pytest.approx(places, abs=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_censored_skew_normal_is_no_worse_than_its_half_normal_limit(seed):
+    rng = np.random.default_rng(seed)
+    life = rng.uniform(1, 3, 80)
+    limit = rng.uniform(1, 3, 80) + rng.exponential(0.7, 80)
+    t, failed = np.minimum(life, limit), life <= limit
+    fit = th.fit("censored(t, failed) ~ skew_normal(m, s, shape)", {"t": t, "failed": failed})
+    halves = stats.halfnorm(t[failed].min(), np.linspace(0.5, 3, 200)[:, None])
+    assert fit.loglik > np.where(failed, halves.logpdf(t), halves.logsf(t)).sum(axis=1).max() - 0.01

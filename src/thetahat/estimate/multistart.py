@@ -13,13 +13,14 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import walk
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import batch_size_hint
+from thetahat.estimate.diagnosis.regularity import is_regular_maximum
 from thetahat.estimate.edges import pole_coordinates
 from thetahat.estimate.starts.candidates import StartCandidates, is_bare
 from thetahat.estimate.starts.change_points import scan_switches
 from thetahat.estimate.starts.curves import CurveFits
 from thetahat.estimate.starts.given import with_start
 from thetahat.estimate.starts.least_squares import is_least_squares
-from thetahat.estimate.starts.plain_sample import family_maxima
+from thetahat.estimate.starts.plain_sample import censored_starts, family_maxima
 from thetahat.estimate.starts.structure import leaves_clusters
 from thetahat.estimate.symmetries import EXCHANGE_ROUNDS, term_exchanges
 from thetahat.estimate.tally import (
@@ -129,20 +130,39 @@ class Multistart:
     def _from_family(self) -> SearchResult | None:
         """The maxima of a plain sample, if its family finds them itself."""
         likelihood = self.likelihood
-        theta = family_maxima(likelihood) if self.n_family_starts else None
+        if not self.n_family_starts:
+            return None
+        theta = family_maxima(likelihood)
+        if theta is None:
+            return self._from_censored_sample()
+        if not self.nonsmooth:
+            return self._polished(theta)
+        counts = np.ones(len(theta))
+        exact = OptimizeResult(theta, *likelihood.value_grad_hess(theta), np.zeros(len(theta)), counts > 0)
+        return SearchResult(exact, counts, len(theta))
+
+    def _from_censored_sample(self) -> SearchResult | None:
+        """From near those maxima. No run returns from a limit, so one stands only if the usual start does no better."""
+        theta = None if self.nonsmooth or self.n_family_starts == 1 else censored_starts(self.likelihood)
         if theta is None:
             return None
-        counts = np.ones(len(theta))
-        if self.nonsmooth:
-            exact = OptimizeResult(theta, *likelihood.value_grad_hess(theta), np.zeros(len(theta)), counts > 0)
-            return SearchResult(exact, counts, len(theta))
+        found = self._polished(theta)
+        best = found.maxima[[int(found.maxima.value.argmax())]]
+        if is_regular_maximum(self.likelihood, best, first_dataset(1), self.likelihood.free[None])[0]:
+            return found
+        usual = StartCandidates(self.likelihood, self.rows, self.rng, 1).theta
+        reached = trust_region_newton(self.likelihood, usual, iterations=2 * _POLISHING_ITERATIONS)
+        return found if reached.value[0] < best.value[0] + _SAME_SCREENED else None
+
+    def _polished(self, theta: Array) -> SearchResult:
+        likelihood = self.likelihood
         results = trust_region_newton(likelihood, theta, iterations=_POLISHING_ITERATIONS)
         going = ~results.converged
         # A run into a pole would only stall there, at great length.
         going[going] = [not pole_coordinates(likelihood, end[None], poles=False).any() for end in results.theta[going]]
         if going.any():
             results[going] = maximise(likelihood, results.theta[going], iterations=_FEW_PARAMETER_ITERATIONS)
-        return SearchResult(results, counts, len(theta))
+        return SearchResult(results, np.ones(len(theta)), len(theta))
 
     def _from_starts(self) -> SearchResult:
         """The family's own starts, and random ones unless those suffice."""
