@@ -1,5 +1,6 @@
 """Settings for every test."""
 
+import gc
 import os
 import sys
 import zlib
@@ -17,6 +18,10 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % config.getoption("--one-in") == 0]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all the imported modules and collected tests again
 
 
 @pytest.fixture(autouse=True)
