@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from thetahat.estimate.multistart import SAMPLE_ROWS, finalists, has_close_rival
+from thetahat.estimate.multistart import SAMPLE_ROWS, finalists, has_close_rival, is_degenerate
 from thetahat.estimate.starts.candidates import StartCandidates
 from thetahat.estimate.starts.dynamics.search import has_states
 from thetahat.estimate.starts.given import with_start
@@ -29,8 +29,6 @@ _LESSER_MAXIMA = {False: 2, True: 5}
 _FEW_STARTS, _SCREENING_ITERATIONS, _FINISHING_ITERATIONS = 3, 15, 100
 #: The rough fits that are tried if the pilot was hard to search, or leaves a doubt.
 _ROUGH_FITS = 10
-#: A logarithm with less curvature than this is on its way to a limit.
-_LEVEL_CURVATURE = 1e-4
 #: The most moves from one epoch of a wave to a better one.
 _MOST_SHIFTS = 8
 #: The iterations of a run on a coarse likelihood, and the Newton decrement at which it hands over.
@@ -77,7 +75,7 @@ class PilotSearch:
             found = self._with_exchanges(found)
             is_hard = self.thorough or not is_easy(pooled.starts(pooled.maxima.best_value).reached, pooled.tried)
             has_rival = is_hard and has_close_rival(pooled.maxima, nonsmooth=False)
-            in_doubt = self.thorough or has_rival or self._is_degenerate(found)
+            in_doubt = self.thorough or has_rival or is_degenerate(self.likelihood, found.maxima)
             if self.thorough or (self.cheap and (is_hard or in_doubt)):
                 found = self._from_rough_fits(found)
             found = self._with_other_epochs(found)
@@ -158,13 +156,6 @@ class PilotSearch:
     def _extended(self, found: SearchResult, starts: Array) -> SearchResult:
         more, kept = self._maximised(starts, found.maxima.value.max())
         return found.extended_to(OptimizeResult.join([found.maxima, more[kept]]))
-
-    def _is_degenerate(self, found: SearchResult) -> bool:
-        """Whether the best run leaves a coordinate undetermined, as when a part of a curve has vanished."""
-        best = found.maxima[[int(found.maxima.value.argmax())]]
-        is_level = self.likelihood.transform.logged & (best.information.diagonal(0, 1, 2) < _LEVEL_CURVATURE)
-        singular = DenseCurvature(best.information, self.likelihood.free[None]).is_singular
-        return bool(singular[0] or not best.converged[0] or (is_level & self.likelihood.free).any())
 
     def _from_rough_fits(self, found: SearchResult) -> SearchResult:
         """What the latents would explain may have driven all the pilot's maxima to extremes, so stop short of them."""

@@ -13,7 +13,6 @@ from thetahat.engine.algebra import names_in
 from thetahat.engine.graph import walk
 from thetahat.engine.opaque import needs_all_rows
 from thetahat.engine.program import batch_size_hint
-from thetahat.estimate.diagnosis.regularity import is_regular_maximum
 from thetahat.estimate.edges import pole_coordinates
 from thetahat.estimate.starts.candidates import StartCandidates, is_bare
 from thetahat.estimate.starts.change_points import scan_switches
@@ -34,6 +33,7 @@ from thetahat.estimate.tally import (
 from thetahat.language.factor import arguments_of, expressions_of
 from thetahat.likelihood.base import LogLikelihood
 from thetahat.numerics.arrays import Array, Index
+from thetahat.numerics.curvature import DenseCurvature
 from thetahat.optimize.maximise import is_stationary, maximise, smoothed_maxima
 from thetahat.optimize.objective import best_of
 from thetahat.optimize.result import OptimizeResult, distinct, optimistic_value
@@ -55,6 +55,8 @@ _FINALISTS, _UNFINISHED_FINALISTS = 5, 4
 _FEW_PARAMETER_ITERATIONS = 60
 #: The iterations that suffice from a point that is known to be near a regular maximum.
 _POLISHING_ITERATIONS = 6
+#: A logarithm with less curvature than this is on its way to a limit.
+_LEVEL_CURVATURE = 1e-4
 #: The values of `shrink` that are tried until some candidate is possible.
 _SHRINKS = (1.0, 0.5, 0.1, 0.001, 0.0, 0.0)
 
@@ -147,12 +149,11 @@ class Multistart:
         if theta is None:
             return None
         found = self._polished(theta)
-        best = found.maxima[[int(found.maxima.value.argmax())]]
-        if is_regular_maximum(self.likelihood, best, first_dataset(1), self.likelihood.free[None])[0]:
+        if not is_degenerate(self.likelihood, found.maxima):
             return found
         usual = StartCandidates(self.likelihood, self.rows, self.rng, 1).theta
         reached = trust_region_newton(self.likelihood, usual, iterations=2 * _POLISHING_ITERATIONS)
-        return found if reached.value[0] < best.value[0] + _SAME_SCREENED else None
+        return found if reached.value[0] < found.maxima.value.max() + _SAME_SCREENED else None
 
     def _polished(self, theta: Array) -> SearchResult:
         likelihood = self.likelihood
@@ -357,6 +358,14 @@ def first_runs_suffice(results: OptimizeResult, trusted: bool) -> bool:
     """
     n_maxima = len(distinct(results.value[is_stationary(results)], 2, _SAME_FINISHED))
     return n_maxima == 1 or (n_maxima == 0 and trusted and bool(np.isfinite(results.value).any()))
+
+
+def is_degenerate(likelihood: LogLikelihood, results: OptimizeResult) -> bool:
+    """Whether the best run leaves a coordinate undetermined, as at a limit or when a part of a curve has vanished."""
+    best = results[[int(results.value.argmax())]]
+    is_level = likelihood.transform.logged & (best.information_diagonal < _LEVEL_CURVATURE)
+    singular = DenseCurvature(best.information, likelihood.free[None]).is_singular
+    return bool(singular[0] or not best.converged[0] or (is_level & likelihood.free).any())
 
 
 def has_close_rival(results: OptimizeResult, nonsmooth: bool) -> bool:
