@@ -17,7 +17,7 @@ from thetahat.estimate.estimates import Estimates
 from thetahat.fitting.batches import GroupEstimates
 from thetahat.fitting.criteria import InformationCriteria
 from thetahat.fitting.result import Fit
-from thetahat.fitting.summary import GroupSummary
+from thetahat.fitting.summary import GroupSummary, rows_by_batch
 from thetahat.language.empty_cells import empty_cell_findings, has_interactions
 from thetahat.numerics.arrays import Array, Index, Mask
 from thetahat.numerics.chunks import chunks
@@ -26,12 +26,8 @@ from thetahat.plain import plain
 
 def unremarkable_dicts(fits: Mapping[str, Fit | GroupEstimates], summary: GroupSummary) -> dict[str, dict[str, Any]]:
     """By label, for the groups that have no Fit yet and surely no finding of their own."""
-    rows_of: dict[GroupEstimates, dict[str, int]] = {}
-    for row, (label, found) in enumerate(fits.items()):
-        if isinstance(found, GroupEstimates):
-            rows_of.setdefault(found, {})[label] = row
     dicts: dict[str, dict[str, Any]] = {}
-    for batch, row_of in rows_of.items():
+    for batch, row_of in rows_by_batch(fits).items():
         labels = np.array(list(row_of), dtype=object)
         labels = labels[_are_unremarkable(batch, labels.tolist())].tolist()
         rows = np.array([row_of[label] for label in labels], dtype=np.intp)

@@ -12,6 +12,15 @@ from thetahat.fitting.result import Fit
 from thetahat.numerics.arrays import Array, Index
 
 
+def rows_by_batch(fits: Mapping[str, Fit | GroupEstimates]) -> dict[GroupEstimates, dict[str, int]]:
+    """For each batch: the labels of its groups that have no Fit yet, and their positions among all the groups."""
+    rows_of: dict[GroupEstimates, dict[str, int]] = {}
+    for row, (label, found) in enumerate(fits.items()):
+        if isinstance(found, GroupEstimates):
+            rows_of.setdefault(found, {})[label] = row
+    return rows_of
+
+
 class GroupSummary:
     """A row for each group. One that lacks a parameter has NaN for it."""
 
@@ -22,11 +31,7 @@ class GroupSummary:
         self.se: dict[str, Array] = {}
         #: Those about each optimum.
         self.findings: list[tuple[Finding, ...]] = [()] * len(fits)
-        rows_of: dict[GroupEstimates, dict[str, int]] = {}
-        for row, (label, found) in enumerate(fits.items()):
-            if isinstance(found, GroupEstimates):
-                rows_of.setdefault(found, {})[label] = row
-        for batch, rows in rows_of.items():  # first, as they have all the parameters in the model's order
+        for batch, rows in rows_by_batch(fits).items():  # first, as they have all the parameters in the model's order
             self._add_batch(batch, rows)
         for row, found in enumerate(fits.values()):
             if not isinstance(found, GroupEstimates):
